@@ -1,0 +1,153 @@
+// Memory that knows its limit. Every large host buffer is taken from an Arena, which refuses to pass its budget.
+// Large buffers are mapped and unmapped one by one, so what is freed leaves the resident size at once.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+
+namespace capsule::detail {
+
+/// Owns `size()` elements, wherever they live; the deleter gives them back.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(std::shared_ptr<void> memory, std::size_t size) : memory_{std::move(memory)}, size_{size} {}
+  Buffer(Buffer&& other) noexcept : memory_{std::move(other.memory_)}, size_{std::exchange(other.size_, 0)} {}
+  Buffer& operator=(Buffer&& other) noexcept {
+    memory_ = std::move(other.memory_);
+    size_ = std::exchange(other.size_, 0);
+    return *this;
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() = default;
+
+  [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] T* begin() const { return data(); }
+  [[nodiscard]] T* end() const { return data() + size_; }
+  [[nodiscard]] std::span<T> span() const { return {data(), size_}; }
+  [[nodiscard]] std::span<T> first(std::size_t count) const { return span().first(count); }
+  T& operator[](std::size_t index) const { return data()[index]; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::size_t size_ = 0;
+};
+
+/// A handle: copies share one budget, and buffers may outlive them all. Safe to use from any thread.
+class Arena {
+ public:
+  explicit Arena(std::size_t limit) : ledger_{std::make_shared<Ledger>()} { ledger_->limit = limit; }
+
+  /// A budget inside this one: what it hands out counts against both.
+  [[nodiscard]] Arena part(std::size_t limit) const {
+    Arena inner{limit};
+    inner.ledger_->parent = ledger_;
+    return inner;
+  }
+
+  /// Zeroed and page-aligned.
+  template <class T>
+  [[nodiscard]] Buffer<T> allocate(std::size_t count) const {
+    static_assert(std::is_trivially_copyable_v<T>, "Arena: elements are never constructed or destroyed");
+    if (count == 0) return {};
+    const std::size_t bytes = count * sizeof(T);
+    ledger_->take(charge(bytes));
+    void* const memory = obtain(bytes);
+    if (memory == nullptr) {
+      ledger_->give_back(charge(bytes));
+      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), "lower --memory"};
+    }
+    const auto release = [ledger = ledger_, bytes](void* used) {
+      relinquish(used, bytes);
+      ledger->give_back(charge(bytes));
+    };
+    return {std::shared_ptr<void>{memory, release}, count};
+  }
+
+  /// What a buffer of this size costs.
+  static constexpr std::size_t charge(std::size_t bytes) { return round_up(bytes, page_bytes); }
+
+  [[nodiscard]] std::size_t limit() const { return ledger_->limit; }
+  [[nodiscard]] std::size_t available() const { return ledger_->available(); }
+  [[nodiscard]] std::size_t peak() const {
+    const std::scoped_lock lock{ledger_->mutex};
+    return ledger_->peak;
+  }
+
+ private:
+  struct Ledger {
+    std::mutex mutex;
+    std::size_t limit = 0;
+    std::size_t used = 0;
+    std::size_t peak = 0;
+    std::shared_ptr<Ledger> parent;
+
+    void take(std::size_t bytes) {
+      const std::scoped_lock lock{mutex};
+      if (bytes > limit - used) {
+        throw Error{fmt::format("{} more would pass the memory budget of {}, of which {} is in use", format_size(bytes),
+                                format_size(limit), format_size(used)),
+                    "raise --memory or --device-memory"};
+      }
+      if (parent) parent->take(bytes);
+      used += bytes;
+      peak = std::max(peak, used);
+    }
+
+    void give_back(std::size_t bytes) {
+      const std::scoped_lock lock{mutex};
+      used -= bytes;
+      if (parent) parent->give_back(bytes);
+    }
+
+    std::size_t available() {
+      const std::scoped_lock lock{mutex};
+      return parent ? std::min(limit - used, parent->available()) : limit - used;
+    }
+  };
+
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr std::size_t mapped_from = 1_GiB;  // The sanitizer guards only what the heap hands out.
+#else
+  static constexpr std::size_t mapped_from = 1;
+#endif
+
+  static void* obtain(std::size_t bytes) {
+    if (bytes < mapped_from) {
+      void* const memory = ::operator new(bytes, std::align_val_t{page_bytes}, std::nothrow);
+      return memory == nullptr ? nullptr : std::memset(memory, 0, bytes);
+    }
+    void* const memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return nullptr;
+    if (bytes >= 2_MiB) ::madvise(memory, bytes, MADV_HUGEPAGE);  // Gathers miss the TLB far less.
+    return memory;
+  }
+
+  static void relinquish(void* memory, std::size_t bytes) {
+    if (bytes < mapped_from) {
+      ::operator delete(memory, std::align_val_t{page_bytes});
+    } else {
+      ::munmap(memory, bytes);
+    }
+  }
+
+  std::shared_ptr<Ledger> ledger_;
+};
+
+}  // namespace capsule::detail

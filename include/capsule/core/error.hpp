@@ -1,0 +1,22 @@
+// The library's one error type. Every message has two halves: what is wrong, and what to do about it.
+#pragma once
+
+#include <stdexcept>
+#include <string_view>
+
+#include <fmt/core.h>
+
+namespace capsule {
+
+class Error : public std::runtime_error {
+ public:
+  Error(std::string_view cause, std::string_view remedy) : std::runtime_error{fmt::format("{}; {}", cause, remedy)} {}
+};
+
+/// Thrown by work whose stop token was triggered.
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error{"stopped on request", "nothing was left half written"} {}
+};
+
+}  // namespace capsule

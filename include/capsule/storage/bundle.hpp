@@ -1,0 +1,232 @@
+// A bundle is a folder of named, shaped, checksummed columns with a text manifest. Stores, plans and checkpoints
+// are all bundles, so all are versioned, verified and replaced atomically in the same way. See docs/formats.md.
+#pragma once
+
+#include <bit>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <fstream>
+#include <iomanip>
+#include <map>
+#include <span>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/draft.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/hash.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+static_assert(std::endian::native == std::endian::little, "capsule's files are little-endian");
+
+struct BundleKind {
+  std::string_view name;
+  unsigned version;
+  std::string_view remedy;  // For one that is missing or damaged.
+};
+
+template <class T>
+std::string element_name() {
+  const char kind = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : std::is_integral_v<T> ? 'u' : 'r';
+  return fmt::format("{}{}", kind, sizeof(T));
+}
+
+struct ColumnInfo {
+  std::string element;  // A kind and a size in bytes, as in NumPy: "f4".
+  std::uint64_t rows = 0;
+  std::uint64_t width = 1;
+  std::uint64_t bytes = 0;
+  std::uint64_t digest = 0;
+};
+
+class Bundle {
+ public:
+  /// Checks the manifest and the size of every file, and reads no data.
+  Bundle(fs::path path, BundleKind kind) : path_{std::move(path)}, kind_{kind} {
+    parse(read_manifest());
+    for (const auto& [name, column] : columns_) {
+      const std::uint64_t pages = divide_up(column.bytes, page_bytes);
+      check_size(path_ / name, pages * page_bytes);
+      check_size(PagedFile::sums_path(path_ / name), pages * sizeof(std::uint64_t));
+    }
+  }
+
+  /// Whether the folder claims to be a bundle of this kind, whole or not.
+  static bool is_at(const fs::path& path, BundleKind kind) {
+    std::ifstream manifest{path / "manifest"};
+    std::string magic;
+    std::string name;
+    return manifest >> std::setw(16) >> magic >> std::setw(16) >> name && magic == "capsule" && name == kind.name;
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  /// A hash of everything in the bundle.
+  [[nodiscard]] std::uint64_t fingerprint() const { return fingerprint_; }
+
+  [[nodiscard]] const std::map<std::string, ColumnInfo, std::less<>>& columns() const { return columns_; }
+  [[nodiscard]] const ColumnInfo& column(std::string_view name) const { return find(columns_, name); }
+  [[nodiscard]] const std::map<std::string, std::string, std::less<>>& attributes() const { return attributes_; }
+  [[nodiscard]] const std::string& text(std::string_view name) const { return find(attributes_, name); }
+
+  template <class T>
+  [[nodiscard]] T number(std::string_view name) const {
+    const std::string& digits = text(name);
+    T value{};
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc{}) {
+      throw damaged(fmt::format("its '{}' is not a number", name));
+    }
+    return value;
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const {
+    std::uint64_t total = 0;
+    for (const auto& [name, column] : columns_) total += column.bytes;
+    return total;
+  }
+
+  [[nodiscard]] Extent open(std::string_view name, Context& context) const {
+    Extent extent{PagedFile::open(path_ / name, std::string{kind_.remedy}, context), 0, column(name).bytes};
+    if (read_manifest() != manifest_) {
+      throw Error{fmt::format("{} was replaced while it was in use", path_.string()), "open it again"};
+    }
+    return extent;
+  }
+
+ private:
+  [[nodiscard]] Error damaged(std::string_view how) const {
+    return {fmt::format("the {} {} is damaged: {}", kind_.name, path_.string(), how), kind_.remedy};
+  }
+
+  template <class Map>
+  [[nodiscard]] const typename Map::mapped_type& find(const Map& map, std::string_view name) const {
+    const auto found = map.find(name);
+    if (found == map.end()) throw damaged(fmt::format("it has no '{}'", name));
+    return found->second;
+  }
+
+  [[nodiscard]] std::string read_manifest() const {
+    if (!is_at(path_, kind_)) {
+      std::error_code ignored;
+      const char* const why = fs::exists(path_, ignored) ? "it has no readable manifest of one" : "nothing is there";
+      throw Error{fmt::format("{} is not a capsule {}: {}", path_.string(), kind_.name, why),
+                  fmt::format("check the path, or {}", kind_.remedy)};
+    }
+    const File file = File::open(path_ / "manifest");
+    if (file.size() > 16_MiB) throw damaged("its manifest is far too large");
+    std::string text(file.size(), '\0');
+    file.read(0, std::as_writable_bytes(std::span{text}));
+    return text;
+  }
+
+  void parse(std::string manifest) {
+    manifest_ = std::move(manifest);
+    std::istringstream words{manifest_};
+    std::string word;
+    unsigned version = 0;
+    words >> word >> word >> version;
+    if (version > kind_.version) {
+      throw Error{fmt::format("the {} {} has format version {}, and this capsule reads up to {}", kind_.name,
+                              path_.string(), version, kind_.version),
+                  "upgrade capsule"};
+    }
+    const std::string_view body = std::string_view{manifest_}.substr(0, manifest_.rfind("checksum "));
+    fingerprint_ = hash(body);
+    if (manifest_.substr(body.size()) != fmt::format("checksum {}\n", fingerprint_)) {
+      throw damaged("its manifest does not match its checksum");
+    }
+    for (std::string name; words >> word >> name && word != "checksum";) {
+      if (word == "column") {
+        ColumnInfo& column = columns_[name];
+        words >> column.element >> column.rows >> column.width >> column.bytes >> column.digest;
+      } else {
+        words >> std::quoted(attributes_[name]);
+      }
+    }
+  }
+
+  void check_size(const fs::path& file, std::uint64_t expected) const {
+    std::error_code missing;
+    const std::uint64_t found = fs::file_size(file, missing);
+    if (missing) throw damaged(fmt::format("{} is missing", file.string()));
+    if (found != expected) throw damaged(fmt::format("{} has {} bytes, not {}", file.string(), found, expected));
+  }
+
+  fs::path path_;
+  BundleKind kind_;
+  std::string manifest_;
+  std::uint64_t fingerprint_ = 0;
+  std::map<std::string, ColumnInfo, std::less<>> columns_;
+  std::map<std::string, std::string, std::less<>> attributes_;
+};
+
+/// Nothing appears at `path` before publish(). Names are single words.
+class BundleWriter {
+ public:
+  BundleWriter(const fs::path& path, BundleKind kind, Context& context)
+      : kind_{kind}, context_{&context}, draft_{path} {
+    make_folders(draft_.path());
+  }
+
+  /// A file to fill and hand to add().
+  [[nodiscard]] PagedFile create(std::string_view name) const {
+    return PagedFile::create(draft_.path() / name, *context_);
+  }
+
+  /// Records a filled file as a column of rows of `width` elements.
+  template <class T>
+  void add(const std::string& name, const Extent& filled, std::uint64_t width = 1) {
+    filled.file.sync();
+    const std::uint64_t rows = width == 0 ? 0 : filled.bytes / sizeof(T) / width;
+    columns_[name] = {element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
+  }
+
+  template <class T>
+  void write(const std::string& name, std::span<T> elements, std::uint64_t width = 1) {
+    Appender column{create(name), 0, std::min(context_->stream_bytes(), elements.size_bytes())};
+    column.append(elements);
+    add<T>(name, column.finish(), width);
+  }
+
+  template <class T>
+  void set(const std::string& name, const T& value) {
+    attributes_[name] = fmt::format("{}", value);
+  }
+
+  void publish() const {
+    std::ostringstream lines;
+    lines << fmt::format("capsule {} {}\n", kind_.name, kind_.version);
+    for (const auto& [name, value] : attributes_) lines << "attribute " << name << ' ' << std::quoted(value) << '\n';
+    for (const auto& [name, column] : columns_) {
+      lines << fmt::format("column {} {} {} {} {} {}\n", name, column.element, column.rows, column.width, column.bytes,
+                           column.digest);
+    }
+    const std::string text = fmt::format("{}checksum {}\n", lines.str(), hash(lines.str()));
+    const File manifest = File::create(draft_.path() / "manifest");
+    manifest.write(0, std::as_bytes(std::span{text}));
+    manifest.sync();
+    context_->check_stop();
+    draft_.publish();
+  }
+
+ private:
+  BundleKind kind_;
+  Context* context_;
+  Draft draft_;
+  std::map<std::string, ColumnInfo> columns_;
+  std::map<std::string, std::string> attributes_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,69 @@
+// What one import, loader or trainer works with: its memory, threads, files and callbacks. Nothing is global.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/budget.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/thread_pool.hpp>
+#include <capsule/storage/backend.hpp>
+#include <capsule/storage/backends.hpp>
+
+namespace capsule::detail {
+
+class Context {
+ public:
+  Context(Budget granted, std::size_t threads, Monitor monitor = {})
+      : budget{granted}, arena{budget.usable()}, pool{budget.threads(threads)}, monitor_{std::move(monitor)} {}
+
+  /// Tells the user something, once.
+  void notice(std::string_view message) {
+    const std::scoped_lock lock{mutex_};
+    if (monitor_.log && said_.emplace(message).second) monitor_.log(message);
+  }
+
+  /// Long loops call this often: it is also where they notice a request to stop.
+  void report(const Progress& progress) {
+    check_stop();
+    const std::scoped_lock lock{mutex_};
+    if (monitor_.progress) monitor_.progress(progress);
+  }
+
+  void check_stop() const {
+    if (monitor_.stop.stop_requested()) throw Cancelled{};
+  }
+
+  [[nodiscard]] const std::stop_token& stop_token() const { return monitor_.stop; }
+  [[nodiscard]] Traffic traffic() const { return {bytes_read, bytes_written}; }
+
+  /// The buffer of one sequential stream: large enough for a disk's full rate, small beside the budget.
+  [[nodiscard]] std::size_t stream_bytes() const {
+    return std::clamp(round_down(arena.limit() / 64, 2 * page_bytes), smallest_stream_bytes, 8_MiB);
+  }
+  static constexpr std::size_t smallest_stream_bytes = 16_KiB;
+
+  Budget budget;
+  Arena arena;
+  ThreadPool pool;
+  AnyStorage storage = PreadStorage{};
+  fs::path scratch;           // An existing folder for nameless files.
+  bool bypass_cache = false;  // Set when the data does not fit the budget.
+  std::atomic<std::uint64_t> bytes_read = 0;
+  std::atomic<std::uint64_t> bytes_written = 0;
+
+ private:
+  Monitor monitor_;
+  std::mutex mutex_;
+  std::set<std::string, std::less<>> said_;
+};
+
+}  // namespace capsule::detail

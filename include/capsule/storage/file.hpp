@@ -1,0 +1,135 @@
+// A file descriptor that closes itself, finishes short transfers, and turns errno into an Error with a remedy.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <capsule/core/error.hpp>
+
+namespace capsule::detail {
+
+namespace fs = std::filesystem;
+
+inline Error system_error(std::string_view action, const fs::path& path, int code = errno) {
+  const auto remedy = [code]() -> std::string_view {
+    switch (code) {
+      case ENOENT:
+      case ENOTDIR:
+      case EISDIR: return "check the path";
+      case EACCES:
+      case EPERM:
+      case EROFS: return "check its permissions, or choose another place";
+      case ENOSPC:
+      case EDQUOT:
+      case EFBIG: return "free some disk space, or choose another disk";
+      case EMFILE: return "raise the limit on open files (ulimit -n)";
+      default: return "check the disk and try again";
+    }
+  };
+  return {fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code)), remedy()};
+}
+
+inline Error truncated_error(const fs::path& path, std::uint64_t found, std::uint64_t needed) {
+  return {fmt::format("{} is cut short: it has {} bytes and needs {}", path.string(), found, needed),
+          "copy or make it again"};
+}
+
+inline void make_folders(const fs::path& path) {
+  std::error_code failure;
+  fs::create_directories(path, failure);
+  if (failure) throw system_error("create the folder", path, failure.value());
+}
+
+class File {
+ public:
+  File() = default;
+  File(File&& other) noexcept : path_{std::move(other.path_)}, descriptor_{std::exchange(other.descriptor_, -1)} {}
+  File& operator=(File&& other) noexcept {
+    std::swap(path_, other.path_);
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    if (is_open()) ::close(descriptor_);
+  }
+
+  static File open(const fs::path& path) { return {path, ::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open"}; }
+
+  static File create(const fs::path& path) {
+    return {path, ::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), "create"};
+  }
+
+  /// Has no name, so its space is freed however the process ends.
+  static File anonymous(const fs::path& folder) {
+    std::string name = (folder / ".capsule-scratch-XXXXXX").string();
+    File file{folder / "(scratch file)", ::mkostemp(name.data(), O_CLOEXEC), "create"};
+    ::unlink(name.c_str());
+    return file;
+  }
+
+  /// Turns on O_DIRECT, if the file system has it. Transfers must then be aligned to pages.
+  [[nodiscard]] bool bypass_cache() const {
+    return ::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) | O_DIRECT) == 0;
+  }
+
+  [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  [[nodiscard]] std::uint64_t size() const {
+    struct stat status{};
+    if (::fstat(descriptor_, &status) != 0) throw system_error("measure", path_);
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  void read(std::uint64_t offset, std::span<std::byte> into) const {
+    while (!into.empty()) {
+      const ssize_t got = ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) throw system_error("read", path_);
+      if (got == 0) throw truncated_error(path_, size(), offset + into.size());
+      offset += static_cast<std::uint64_t>(got);
+      into = into.subspan(static_cast<std::size_t>(got));
+    }
+  }
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      if (put < 0 && errno == EINTR) continue;
+      if (put < 0) throw system_error("write", path_);
+      offset += static_cast<std::uint64_t>(put);
+      bytes = bytes.subspan(static_cast<std::size_t>(put));
+    }
+  }
+
+  void sync() const {
+    if (::fsync(descriptor_) != 0 && errno != EINVAL) throw system_error("write", path_);
+  }
+
+ private:
+  File(fs::path path, int descriptor, std::string_view action) : descriptor_{descriptor} {
+    if (descriptor < 0) throw system_error(action, path);
+    path_ = std::move(path);
+  }
+
+  fs::path path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,152 @@
+// A file that is read and written in whole 4 KiB pages, the unit of direct I/O.
+//
+// A file that is kept has a companion, NAME.sum, with the XXH3 hash of each page, seeded by the page's number. Every
+// read checks the pages that it brings, so damage is found wherever it is met, at no extra read of data.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/storage/backend.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/hash.hpp>
+
+namespace capsule::detail {
+
+/// A handle: copies share the open file. Reads, and writes to different pages, may come from any thread.
+class PagedFile {
+ public:
+  PagedFile() = default;
+
+  /// Reads go through the context's storage backend. `remedy` is what to tell a user who finds the file damaged.
+  static PagedFile open(const fs::path& path, std::string remedy, Context& context) {
+    PagedFile file{path, context};
+    file.state_->remedy = std::move(remedy);
+    file.state_->sums = File::open(sums_path(path));
+    file.state_->reader = context.storage.reader(
+        {path, context.bypass_cache, [&context](std::string_view message) { context.notice(message); }});
+    return file;
+  }
+
+  static PagedFile create(const fs::path& path, Context& context) {
+    PagedFile file{File::create(path), context};
+    file.state_->sums = File::create(sums_path(path));
+    return file;
+  }
+
+  /// Nameless, and without checksums.
+  static PagedFile scratch(Context& context) { return {File::anonymous(context.scratch), context}; }
+
+  static fs::path sums_path(fs::path path) { return path += ".sum"; }
+
+  void read(std::span<const ReadRequest> requests) const {
+    if (state_->reader) {
+      state_->reader(requests);
+    } else {
+      for (const ReadRequest& request : requests) state_->data.read(request.offset, request.into);
+    }
+    for (const ReadRequest& request : requests) {
+      state_->context->bytes_read += request.into.size();
+      state_->bytes_read += request.into.size();
+      verify(request);
+    }
+  }
+
+  void read(std::uint64_t offset, std::span<std::byte> pages) const { read(std::array{ReadRequest{offset, pages}}); }
+
+  /// Each page is written at most once.
+  void write(std::uint64_t offset, std::span<const std::byte> pages) const {
+    state_->data.write(offset, pages);
+    state_->context->bytes_written += pages.size();
+    hash_pages(offset, pages, [&](std::uint64_t first_page, std::span<const std::uint64_t> hashes) {
+      state_->sums.write(first_page * sizeof(std::uint64_t), std::as_bytes(hashes));
+      for (const std::uint64_t hash : hashes) state_->digest += hash;
+    });
+  }
+
+  void sync() const {
+    state_->data.sync();
+    state_->sums.sync();
+  }
+
+  /// The sum of the hashes of the pages written: the same for the same contents, in any order of writing.
+  [[nodiscard]] std::uint64_t digest() const { return state_->digest; }
+  [[nodiscard]] std::uint64_t bytes_read() const { return state_->bytes_read; }
+  [[nodiscard]] Context& context() const { return *state_->context; }
+
+ private:
+  struct State {
+    fs::path path;
+    Context* context = nullptr;
+    std::string remedy = "check the disk and try again";
+    File data;
+    File sums;
+    AnyStorage::Reader reader;
+    std::atomic<std::uint64_t> digest = 0;
+    std::atomic<std::uint64_t> bytes_read = 0;
+  };
+
+  PagedFile(const fs::path& path, Context& context) : state_{std::make_shared<State>()} {
+    state_->path = path;
+    state_->context = &context;
+  }
+
+  PagedFile(File data, Context& context) : PagedFile{data.path(), context} {
+    if (context.bypass_cache && !data.bypass_cache()) context.notice(no_direct_io);
+    state_->data = std::move(data);
+  }
+
+  static constexpr std::size_t hashes_at_once = 512;
+
+  template <class Use>
+  void hash_pages(std::uint64_t offset, std::span<const std::byte> pages, Use use) const {
+    if (!state_->sums.is_open()) return;
+    std::array<std::uint64_t, hashes_at_once> hashes;  // NOLINT(*-member-init): filled before use.
+    for (std::uint64_t page = offset / page_bytes; !pages.empty();) {
+      const std::size_t count = std::min(hashes.size(), pages.size() / page_bytes);
+      for (std::size_t i = 0; i < count; ++i) hashes[i] = hash(pages.subspan(i * page_bytes, page_bytes), page + i);
+      use(page, std::span{hashes}.first(count));
+      page += count;
+      pages = pages.subspan(count * page_bytes);
+    }
+  }
+
+  void verify(const ReadRequest& request) const {
+    hash_pages(request.offset, request.into, [&](std::uint64_t first_page, std::span<const std::uint64_t> found) {
+      std::array<std::uint64_t, hashes_at_once> kept;  // NOLINT(*-member-init): filled before use.
+      state_->sums.read(first_page * sizeof(std::uint64_t),
+                        std::as_writable_bytes(std::span{kept}.first(found.size())));
+      const auto intact = static_cast<std::size_t>(std::ranges::mismatch(found, kept).in1 - found.begin());
+      if (intact == found.size()) return;
+      throw Error{fmt::format("{} is damaged: the page at byte {} does not match its checksum", state_->path.string(),
+                              (first_page + intact) * page_bytes),
+                  state_->remedy};
+    });
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+/// A range of bytes in a paged file.
+struct Extent {
+  PagedFile file;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+
+  [[nodiscard]] Extent part(std::uint64_t skipped, std::uint64_t length) const {
+    return {file, offset + skipped, length};
+  }
+};
+
+}  // namespace capsule::detail
