@@ -53,6 +53,14 @@ inline void make_folders(const fs::path& path) {
   if (failure) throw system_error("create the folder", path, failure.value());
 }
 
+/// The space that an ordinary user may still fill where `folder` is.
+inline std::uint64_t free_disk(const fs::path& folder) {
+  std::error_code failure;
+  const fs::space_info space = fs::space(folder, failure);
+  if (failure) throw system_error("measure", folder, failure.value());
+  return space.available;
+}
+
 class File {
  public:
   File() = default;
