@@ -1,0 +1,64 @@
+// Makes a store from a graph in memory, or from one that your code streams. To import files, see readers.hpp.
+//
+// Memory does not grow with the graph. The input is read once, and the edges go through one external sort. The
+// store appears whole or not at all, and its bytes depend only on the graph and on the options that shape it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <type_traits>
+
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import_options.hpp>
+#include <capsule/io/importer.hpp>
+#include <capsule/io/source.hpp>
+
+namespace capsule {
+
+struct GraphSpans {
+  std::size_t nodes = 0;
+  std::span<const std::int64_t> sources{};  ///< Edge i leads from sources[i] to targets[i].
+  std::span<const std::int64_t> targets{};
+  std::span<const float> features{};  ///< nodes x feature_width, row after row.
+  std::size_t feature_width = 0;
+  std::span<const std::int64_t> labels{};  ///< A class for each node, negative for none; or empty.
+  std::span<const std::int64_t> train{};   ///< Node ids. If all three splits are empty, they are drawn.
+  std::span<const std::int64_t> val{};
+  std::span<const std::int64_t> test{};
+};
+
+namespace detail {
+
+struct SpanSource {
+  GraphSpans graph;
+
+  [[nodiscard]] GraphOutline outline() const {
+    return {.nodes = graph.nodes, .feature_width = graph.feature_width, .edges = graph.sources.size()};
+  }
+  void read_edges(const EdgeSink& sink) const { sink(graph.sources, graph.targets); }
+  void read_features(const FeatureSink& sink) const { sink(graph.features); }
+  void read_labels(const LabelSink& sink) const { sink(graph.labels); }
+  void read_splits(const SplitSink& sink) const {
+    if (!graph.train.empty()) sink(Split::train, graph.train);
+    if (!graph.val.empty()) sink(Split::val, graph.val);
+    if (!graph.test.empty()) sink(Split::test, graph.test);
+  }
+};
+
+}  // namespace detail
+
+template <class Source>
+  requires GraphSource<std::remove_reference_t<Source>>
+// NOLINTNEXTLINE(*-missing-std-forward): a temporary is welcome, and is read in place.
+ImportReport import_graph(Source&& source, const std::filesystem::path& store, const ImportOptions& options = {}) {
+  return detail::Importer{store, options}.run(source);
+}
+
+inline ImportReport import_graph(const GraphSpans& graph, const std::filesystem::path& store,
+                                 const ImportOptions& options = {}) {
+  return import_graph(detail::SpanSource{graph}, store, options);
+}
+
+}  // namespace capsule

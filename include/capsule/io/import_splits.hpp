@@ -1,0 +1,152 @@
+// The train, val and test columns: the source's own ids, sorted and checked, or else a split drawn by the seed.
+// Either way they are written in one walk along the labels, so nothing is held for each node.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import_job.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/external_sort.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+inline constexpr std::array every_split{Split::train, Split::val, Split::test};
+
+class SplitWriter {
+ public:
+  SplitWriter(const ImportJob& job, const Extent& labels)
+      : job_{&job},
+        labels_{labels},
+        columns_{Appender{job.store.create("train")}, Appender{job.store.create("val")},
+                 Appender{job.store.create("test")}} {}
+
+  /// Ask in ascending order.
+  bool is_labelled(std::size_t node) {
+    for (; labels_read_ <= node; ++labels_read_) label_ = labels_.read<std::int32_t>();
+    return label_ != unlabelled;
+  }
+
+  void add(Split split, std::size_t node) { column(split).push(static_cast<NodeId>(node)); }
+
+  void finish() {
+    job_->report.train = finish(Split::train);
+    job_->report.val = finish(Split::val);
+    job_->report.test = finish(Split::test);
+  }
+
+ private:
+  Appender& column(Split split) { return columns_.at(static_cast<std::size_t>(split)); }
+
+  std::size_t finish(Split split) {
+    const Extent written = column(split).finish();
+    job_->store.add<NodeId>(std::string{name_of(split)}, written);
+    return written.bytes / sizeof(NodeId);
+  }
+
+  const ImportJob* job_;
+  Scanner labels_;
+  std::array<Appender, every_split.size()> columns_;
+  std::size_t labels_read_ = 0;
+  std::int32_t label_ = unlabelled;
+};
+
+/// Shuffles the labelled nodes and cuts the shuffle, so the sizes are exact.
+inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
+  const std::size_t labelled = job.outline.nodes - job.report.unlabelled;
+  if (labelled == 0) return;
+  std::array<std::size_t, every_split.size()> cuts{};
+  double share = 0;
+  for (std::size_t i = 0; i < cuts.size(); ++i) {
+    share += job.options.split.at(i);
+    cuts.at(i) = static_cast<std::size_t>(std::llround(share * static_cast<double>(labelled)));
+  }
+  const Permutation shuffle{labelled, Random{job.options.seed, Purpose::split}};
+  for (std::size_t node = 0, rank = 0; node < job.outline.nodes; ++node) {
+    if (node % chunk_values == 0) job.context.report({"drawing a split", "nodes", node, job.outline.nodes});
+    if (!splits.is_labelled(node)) continue;
+    const auto part = static_cast<std::size_t>(std::ranges::upper_bound(cuts, shuffle(rank++)) - cuts.begin());
+    if (part < cuts.size()) splits.add(every_split.at(part), node);
+  }
+  job.context.report({"drawing a split", "nodes", job.outline.nodes, job.outline.nodes});
+  job.report.split_drawn = true;
+  const auto& [train, val, test] = job.options.split;
+  job.context.notice(fmt::format("the source has no split; drew {:g},{:g},{:g} of the labelled nodes with seed {}",
+                                 train, val, test, job.options.seed));
+}
+
+/// A node's place in a split, as a key that sorts by node.
+struct Membership {
+  std::uint64_t node = 0;
+  Split split = Split::train;
+
+  static Membership of(SortKey key) { return {key / 4, static_cast<Split>(key % 4)}; }
+  [[nodiscard]] SortKey key() const { return node * 4 + static_cast<SortKey>(split); }
+};
+
+inline void write_given_splits(const ImportJob& job, ExternalSorter& memberships, SplitWriter& splits) {
+  Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
+  memberships.drain([&](std::span<const SortKey> keys) {
+    for (const SortKey key : keys) {
+      const Membership member = Membership::of(key);
+      if (member.node == previous.node && member.split != previous.split) {
+        throw Error{fmt::format("{}: node {} is in both {} and {}", job.outline.splits_name, member.node,
+                                name_of(previous.split), name_of(member.split)),
+                    "put each node in one split at most"};
+      }
+      if (member.node == previous.node) {
+        ++job.report.repeated_split_ids;
+      } else if (splits.is_labelled(member.node)) {
+        splits.add(member.split, member.node);
+      } else {
+        ++job.report.unlabelled_split_ids;
+      }
+      previous = member;
+    }
+  });
+  if (job.report.repeated_split_ids != 0) {
+    job.context.notice(fmt::format("dropped {} repeated ids from the splits", job.report.repeated_split_ids));
+  }
+  if (job.report.unlabelled_split_ids != 0) {
+    job.context.notice(fmt::format("dropped {} nodes with no label from the splits", job.report.unlabelled_split_ids));
+  }
+}
+
+template <GraphSource Source>
+void import_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  ExternalSorter memberships{job.context, job.sorter_bytes(), job.outline.nodes};
+  bool given = false;
+  source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
+    given = true;
+    job.context.check_stop();
+    for (const std::int64_t id : nodes) {
+      const auto node = static_cast<std::uint64_t>(id);
+      if (node >= job.outline.nodes) {
+        throw job.no_such_node(job.outline.splits_name, fmt::format("the {} split", name_of(split)), id);
+      }
+      memberships.push(Membership{node, split}.key());
+    }
+  }});
+
+  SplitWriter splits{job, labels};
+  if (given) {
+    write_given_splits(job, memberships, splits);
+  } else {
+    draw_splits(job, splits);
+  }
+  splits.finish();
+}
+
+}  // namespace capsule::detail

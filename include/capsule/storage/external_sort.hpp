@@ -1,0 +1,152 @@
+// Sorts any number of 64-bit keys in a fixed amount of memory.
+//
+// Keys are gathered into runs, which are radix-sorted and spilled. The merge works in batches: all keys up to the
+// lowest end of the runs' windows are in memory, so they can be put in order together. That is a radix sort too,
+// which unlike a heap uses every thread and costs the same for any number of runs.
+//
+// Each key is written and read once, up to (memory / 16) * (memory / 64 KiB) keys: 250 billion in 512 MiB. Beyond
+// that, runs are first merged into longer ones.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/radix_sort.hpp>
+#include <capsule/storage/sorted_run.hpp>
+
+namespace capsule::detail {
+
+template <class F>
+concept KeyConsumer = std::invocable<F&, std::span<const SortKey>>;
+
+class ExternalSorter {
+ public:
+  /// The least `memory`, beside one of the context's streams.
+  static constexpr std::size_t least_bytes = 128_KiB;
+
+  /// Takes at most `memory` from the arena, and less if few keys are `expected` (zero: unknown).
+  ExternalSorter(Context& context, std::size_t memory, std::uint64_t expected)
+      : context_{&context}, memory_{memory - context.stream_bytes()}, writer_{std::make_unique<RunWriter>(context)} {
+    assert(memory >= least_bytes + context.stream_bytes());
+    std::size_t run_keys = std::min(round_down(memory_ / 2, page_bytes) / sizeof(SortKey), longest_run_keys);
+    if (expected != 0) run_keys = std::min(run_keys, std::max(expected, shortest_run_keys));
+    keys_ = context.arena.allocate<SortKey>(run_keys);
+    spare_ = context.arena.allocate<SortKey>(run_keys);
+  }
+
+  void push(SortKey key) {
+    if (filled_ == keys_.size()) spill();
+    keys_[filled_++] = key;
+  }
+
+  [[nodiscard]] std::uint64_t size() const { return spilled_ + filled_; }
+
+  /// Shows `consume` every key, repeats included, in ascending batches. Call it once.
+  template <KeyConsumer Consume>
+  void drain(Consume consume) {
+    spill();
+    keys_ = {};
+    spare_ = {};
+    writer_->finish();
+    writer_.reset();
+    while (runs_.size() > most_runs()) lengthen_runs();
+    merge(runs_, consume);
+    runs_.clear();
+  }
+
+ private:
+  static constexpr std::size_t shortest_run_keys = std::size_t{1} << 16U;
+  static constexpr std::size_t longest_run_keys = std::size_t{1} << 25U;  // Longer runs only sort more slowly.
+  static constexpr std::size_t batch_keys = std::size_t{1} << 20U;        // About a last-level cache.
+  static constexpr std::size_t page_keys = page_bytes / sizeof(SortKey);
+  static constexpr std::size_t least_bytes_a_run = least_bytes / 2;
+
+  [[nodiscard]] std::size_t most_runs() const { return memory_ / least_bytes_a_run; }
+
+  void spill() {
+    if (filled_ == 0) return;
+    radix_sort(keys_.first(filled_), spare_.span(), context_->pool);
+    writer_->append(keys_.first(filled_));
+    runs_.push_back(writer_->end_run());
+    spilled_ += std::exchange(filled_, 0);
+  }
+
+  // Merges no more runs than it takes for the rest to be merged at once.
+  void lengthen_runs() {
+    RunWriter writer{*context_};
+    std::vector<Extent> longer;
+    std::span<const Extent> rest = runs_;
+    while (rest.size() > 1 && longer.size() + rest.size() > most_runs()) {
+      const std::size_t count = std::min({rest.size(), most_runs(), longer.size() + rest.size() - most_runs() + 1});
+      merge(rest.first(count), [&](std::span<const SortKey> keys) { writer.append(keys); });
+      longer.push_back(writer.end_run());
+      rest = rest.subspan(count);
+    }
+    writer.finish();
+    longer.insert(longer.begin(), rest.begin(), rest.end());
+    runs_ = std::move(longer);
+  }
+
+  template <KeyConsumer Consume>
+  void merge(std::span<const Extent> runs, Consume consume) const {
+    if (runs.empty()) return;
+    // Half of a run's share buffers its file. The other half is its window, and as much again in `batch` and `spare`.
+    const std::size_t half_share = memory_ / runs.size() / 2;
+    const std::size_t wanted_keys = std::min(batch_keys, spilled_) / runs.size() + 2 * page_keys;
+    const std::size_t window_keys = round_down(std::min(half_share / 3 / sizeof(SortKey), wanted_keys), page_keys);
+    const auto batch = context_->arena.allocate<SortKey>(window_keys * runs.size());
+    const auto spare = context_->arena.allocate<SortKey>(batch.size());
+    std::vector<RunReader> readers;
+    readers.reserve(runs.size());
+    for (const Extent& run : runs) {
+      readers.emplace_back(run, std::min(half_share, context_->stream_bytes()), window_keys);
+    }
+
+    while (true) {
+      context_->pool.run(readers.size(), [&](std::size_t i) { readers[i].refill(); });
+      const std::span<SortKey> keys = take_batch(readers, batch.span());
+      if (keys.empty()) return;
+      if (!std::ranges::is_sorted(keys)) radix_sort(keys, spare.span(), context_->pool);
+      consume(std::span<const SortKey>{keys});
+    }
+  }
+
+  // Moves out of the windows the keys that no key still on disk comes before.
+  static std::span<SortKey> take_batch(std::span<RunReader> readers, std::span<SortKey> batch) {
+    SortKey bound = std::numeric_limits<SortKey>::max();
+    for (const RunReader& reader : readers) {
+      if (reader.has_more_beyond_window()) bound = std::min(bound, reader.window().back());
+    }
+    auto end = batch.begin();
+    for (RunReader& reader : readers) {
+      const auto window = reader.window();
+      const std::span taken{window.begin(), std::ranges::upper_bound(window, bound)};
+      end = std::ranges::copy(taken, end).out;
+      reader.drop(taken.size());
+    }
+    return {batch.begin(), end};
+  }
+
+  Context* context_;
+  std::size_t memory_;
+  std::unique_ptr<RunWriter> writer_;
+  Buffer<SortKey> keys_;
+  Buffer<SortKey> spare_;
+  std::size_t filled_ = 0;
+  std::uint64_t spilled_ = 0;
+  std::vector<Extent> runs_;
+};
+
+}  // namespace capsule::detail
