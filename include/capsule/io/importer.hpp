@@ -55,6 +55,7 @@ class Importer {
     make_folders(context_.scratch);
 
     BundleWriter store{path_, store_kind, context_};
+    check_disk(outline);
     ImportReport report{.nodes = outline.nodes, .feature_width = outline.feature_width};
     const ImportJob job{options_, outline, context_, store, report};
     import_splits(job, source, import_labels(job, source));
@@ -111,6 +112,16 @@ class Importer {
                               outline.feature_width, widest_features),
                   "check that nodes are the rows, or reduce the features"};
     }
+  }
+
+  // Counts only what is certain, since edges may turn out to be repeats.
+  void check_disk(const GraphOutline& outline) const {
+    const std::uint64_t node_bytes = outline.feature_width * sizeof(float) + sizeof(std::uint64_t) + sizeof unlabelled;
+    const std::uint64_t free = free_disk(path_.parent_path());
+    if (outline.nodes * node_bytes <= free) return;
+    throw Error{fmt::format("{} needs more than {}, and its disk has {} free", path_.string(),
+                            format_size(outline.nodes * node_bytes), format_size(free)),
+                "free some disk space, or choose another disk"};
   }
 
   [[nodiscard]] bool fits(const GraphOutline& outline) const {

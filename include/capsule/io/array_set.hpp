@@ -1,0 +1,115 @@
+// Arrays by name: a folder of .npy files, or one .npz. Only the arrays that are asked for are ever opened.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/entry.hpp>
+#include <capsule/io/npy_header.hpp>
+#include <capsule/io/zip.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+enum class FileKind : std::uint8_t { folder, npy, zip };
+
+/// By the file's first bytes, whatever its name.
+inline FileKind kind_of(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return FileKind::folder;
+  std::string start(std::min(Entry::whole_file(path).bytes, npy_magic.size()), '\0');
+  File::open(path).read(0, std::as_writable_bytes(std::span{start}));
+  if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
+  if (npy_magic.starts_with(start)) return FileKind::npy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileKind::zip;
+  throw Error{
+      fmt::format("{} is neither an .npy nor an .npz file, and text tables cannot be imported yet", path.string()),
+      "convert it with numpy.save"};
+}
+
+class ArraySet {
+ public:
+  /// A folder that holds one .npz and no .npy stands for that .npz.
+  explicit ArraySet(fs::path path) : path_{std::move(path)} {
+    switch (kind_of(path_)) {
+      case FileKind::folder: list_folder(); break;
+      case FileKind::zip: list_zip(); break;
+      case FileKind::npy:
+        throw Error{fmt::format("{} is a single array", path_.string()),
+                    "name its folder, or name each file with --edges, --features, --labels and --splits"};
+    }
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  /// The first of these that is there.
+  [[nodiscard]] std::optional<Array> find(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) {
+      if (const auto found = entries_.find(name); found != entries_.end()) return open_array(found->second);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Error lacks(std::string_view what, std::string_view remedy) const {
+    constexpr std::size_t most_listed = 20;
+    std::string names;
+    std::size_t listed = 0;
+    for (const auto& [name, entry] : entries_) {
+      names += fmt::format("{}{}", listed == 0 ? "" : ", ", listed == most_listed ? "..." : name);
+      if (listed++ == most_listed) break;
+    }
+    return {fmt::format("{} has no {} (its arrays: {})", path_.string(), what, names.empty() ? "none" : names), remedy};
+  }
+
+ private:
+  void list_folder() {
+    std::vector<fs::path> archives;
+    std::error_code failure;
+    for (const auto& file : fs::directory_iterator{path_, failure}) {
+      if (file.path().extension() == ".npy") add(file.path(), Entry::whole_file(file.path()));
+      if (file.path().extension() == ".npz") archives.push_back(file.path());
+    }
+    if (failure) throw system_error("list", path_, failure.value());
+    if (!entries_.empty()) return;
+    if (archives.empty()) {
+      throw Error{fmt::format("{} holds no .npy or .npz file, and text tables cannot be imported yet", path_.string()),
+                  "check the path, or convert the files with numpy.save"};
+    }
+    if (archives.size() > 1)
+      throw Error{fmt::format("{} holds several .npz files", path_.string()), "name one of them"};
+    path_ = archives.front();
+    list_zip();
+  }
+
+  void list_zip() {
+    for (auto& [name, entry] : ZipReader{path_}.members()) {
+      if (name.ends_with(".npy")) add(name, std::move(entry));
+    }
+  }
+
+  void add(const fs::path& file, Entry entry) {
+    const std::string name = file.stem().string();
+    if (!entries_.emplace(name, std::move(entry)).second) {
+      throw Error{fmt::format("{} holds two arrays called {}", path_.string(), name), "keep one of them"};
+    }
+  }
+
+  fs::path path_;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+}  // namespace capsule::detail

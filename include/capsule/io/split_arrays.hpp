@@ -1,0 +1,146 @@
+// Splits as people save them: lists of ids, masks, tables of several masks, or one code for each node.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/import_splits.hpp>
+#include <capsule/io/npy_header.hpp>
+#include <capsule/io/npy_reader.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/context.hpp>
+
+namespace capsule::detail {
+
+class SplitArrays {
+ public:
+  /// None: the importer draws them.
+  SplitArrays() = default;
+
+  /// The *_idx, *_mask and *_masks of a set. `index` picks from tables of masks.
+  SplitArrays(const ArraySet& arrays, std::size_t nodes, std::size_t index)
+      : name_{arrays.path().string()}, nodes_{nodes} {
+    add(Split::train, arrays, {"train_idx"}, {"train_mask", "train_masks"}, index);
+    add(Split::val, arrays, {"val_idx", "valid_idx"}, {"val_mask", "valid_mask", "val_masks", "valid_masks"}, index);
+    add(Split::test, arrays, {"test_idx"}, {"test_mask", "test_masks"}, index);
+  }
+
+  /// 0, 1 and 2 are train, val and test; a negative code is none.
+  SplitArrays(Array codes, std::size_t nodes) : name_{codes.name()}, nodes_{nodes} {
+    if (!codes.is_vector() || codes.size != nodes) {
+      throw codes.wrong_shape(fmt::format("({}), and {}", nodes, codes_remedy));
+    }
+    if (codes.kind == 'b') throw Error{fmt::format("{} is a mask, not codes", name_), codes_remedy};
+    parts_.push_back({.array = std::move(codes), .form = Form::codes});
+  }
+
+  [[nodiscard]] bool empty() const { return parts_.empty(); }
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// Refuses an index that picked nothing, since the user expected another split than the one that is there.
+  void check_index_used(std::size_t index) const {
+    if (index == 0 || has_table_) return;
+    throw Error{fmt::format("--split-index is {}, but the source has no table of splits", index), "leave it out"};
+  }
+
+  void read(const SplitSink& sink, Context& context) const {
+    for (const Part& part : parts_) {
+      sink(part.split, {});  // A split that is given empty is still given.
+      if (part.form == Form::ids) {
+        ArrayReader<std::int64_t>{part.array, context}.for_each_chunk([&](auto ids) { sink(part.split, ids); });
+      } else {
+        read_node_by_node(part, sink, context);
+      }
+    }
+  }
+
+ private:
+  using Names = std::initializer_list<std::string_view>;
+  enum class Form : std::uint8_t { ids, mask, codes };
+
+  struct Part {
+    Array array;
+    Form form = Form::ids;
+    Split split = Split::train;
+    std::uint64_t first = 0;  // Node v's element is at first + v * stride.
+    std::uint64_t stride = 1;
+  };
+
+  static constexpr std::string_view codes_remedy = "give each node 0 (train), 1 (val), 2 (test) or -1 (none)";
+
+  void add(Split split, const ArraySet& arrays, Names id_names, Names mask_names, std::size_t index) {
+    if (auto ids = arrays.find(id_names)) {
+      if (ids->kind == 'b') return add_mask(split, std::move(*ids), index);  // NumPy indexes by either.
+      if (!ids->is_vector()) throw ids->wrong_shape("a list of node ids");
+      parts_.push_back({std::move(*ids), Form::ids, split});
+    } else if (auto mask = arrays.find(mask_names)) {
+      add_mask(split, std::move(*mask), index);
+    }
+  }
+
+  void add_mask(Split split, Array mask, std::size_t index) {
+    Part part{std::move(mask), Form::mask, split};
+    const Array& array = part.array;
+    if (!array.is_vector() || array.size != nodes_) {
+      if (array.shape.size() != 2 || std::ranges::count(array.shape, nodes_) == 0) {
+        throw array.wrong_shape(fmt::format("({0}), a flag for each node, or (splits, {0})", nodes_));
+      }
+      const bool split_is_row = array.shape.back() == nodes_;
+      const std::uint64_t splits = split_is_row ? array.shape.front() : array.shape.back();
+      if (index >= splits) {
+        throw Error{fmt::format("--split-index is {}, but {} holds {} splits", index, array.name(), splits),
+                    "count them from 0"};
+      }
+      const bool contiguous = split_is_row != array.fortran_order;
+      part.first = contiguous ? index * nodes_ : index;
+      part.stride = contiguous ? 1 : splits;
+      has_table_ = true;
+    }
+    parts_.push_back(std::move(part));
+  }
+
+  static std::optional<Split> split_of(const Part& part, std::int64_t value, std::int64_t node) {
+    if (part.form == Form::mask) {
+      if (value == 0) return std::nullopt;
+      if (value == 1) return part.split;
+    } else {
+      if (value < 0) return std::nullopt;
+      if (value < std::ssize(every_split)) return static_cast<Split>(value);
+    }
+    throw Error{fmt::format("{}: node {} has the value {}", part.array.name(), node, value),
+                part.form == Form::mask ? "a mask holds only 0 and 1; name a list of ids *_idx" : codes_remedy};
+  }
+
+  void read_node_by_node(const Part& part, const SplitSink& sink, Context& context) const {
+    ArrayReader<std::int64_t> reader{part.array, context, part.first, (nodes_ - 1) * part.stride + 1};
+    if (part.form == Form::codes) reader.read_nan_as(-1);
+    std::int64_t node = 0;
+    std::uint64_t at = 0;
+    reader.for_each_chunk([&](std::span<const std::int64_t> values) {
+      for (; at < values.size(); at += part.stride, ++node) {
+        if (const auto split = split_of(part, values[at], node)) sink(*split, {&node, 1});
+      }
+      at -= values.size();
+    });
+  }
+
+  std::string name_;
+  std::size_t nodes_ = 0;
+  std::vector<Part> parts_;
+  bool has_table_ = false;
+};
+
+}  // namespace capsule::detail
