@@ -283,7 +283,7 @@ class CycleSearch {
 /// Starts at capsule 0.
 inline std::vector<std::size_t> short_cycle(const TransferCosts& costs) {
   constexpr std::size_t kicks_per_capsule = 50;
-  constexpr std::size_t most_kicks = 50'000;
+  constexpr std::size_t most_kicks = 15'000;
   if (costs.size() == 0) return {};
   std::vector<std::size_t> order;
   if (costs.size() <= most_solved_exactly) {
