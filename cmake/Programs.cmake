@@ -1,0 +1,45 @@
+# How capsule's own programs are compiled. None of this reaches a project that links the library.
+
+if(capsule_readers_missing)
+  message(FATAL_ERROR "${capsule_readers_missing}The command, examples, benchmarks and tests use it.")
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release, RelWithDebInfo or MinSizeRel" FORCE)
+  endif()
+  find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+add_library(capsule_program_settings INTERFACE)
+target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
+target_compile_options(capsule_program_settings INTERFACE
+                       -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
+if(CAPSULE_SANITIZE)
+  target_compile_options(capsule_program_settings INTERFACE
+                         -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
+                         -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+  target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
+endif()
+
+# capsule_add_program(target FILE bin/name SOURCES ... [LIBRARIES ...]); FILE is within the build folder.
+function(capsule_add_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 program "" "FILE" "SOURCES;LIBRARIES")
+  cmake_path(GET program_FILE PARENT_PATH folder)
+  cmake_path(GET program_FILE FILENAME name)
+  add_executable(${target} ${program_SOURCES})
+  target_link_libraries(${target} PRIVATE capsule_program_settings ${program_LIBRARIES})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+                                             RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+endfunction()
+
+macro(capsule_require package target)
+  if(NOT TARGET ${target})
+    find_package(${package} REQUIRED)
+  endif()
+endmacro()

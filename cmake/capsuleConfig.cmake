@@ -1,0 +1,24 @@
+# find_package(capsule [COMPONENTS readers uring]) gives capsule::capsule, and a target for each component named.
+
+cmake_policy(VERSION 3.21)
+include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
+
+foreach(capsule_part capsule ${capsule_FIND_COMPONENTS})
+  set(capsule_part_file "${CMAKE_CURRENT_LIST_DIR}/capsule-${capsule_part}.cmake")
+  if(EXISTS "${capsule_part_file}")
+    capsule_find_dependencies(${capsule_part} capsule_part_links capsule_part_missing)
+  else()
+    set(capsule_part_missing "This copy of capsule was installed without a component '${capsule_part}'.")
+  endif()
+
+  if(NOT capsule_part_missing)
+    include("${capsule_part_file}")
+    set(capsule_${capsule_part}_FOUND TRUE)
+  elseif(capsule_part STREQUAL "capsule" OR capsule_FIND_REQUIRED_${capsule_part})
+    set(capsule_FOUND FALSE)
+    set(capsule_NOT_FOUND_MESSAGE "${capsule_part_missing}")
+    return()
+  else()
+    set(capsule_${capsule_part}_FOUND FALSE)
+  endif()
+endforeach()

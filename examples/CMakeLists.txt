@@ -1,0 +1,13 @@
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp)
+if(CAPSULE_BUILD_COMMAND AND command_sources)
+  capsule_require(CLI11 CLI11::CLI11)
+  capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources} LIBRARIES CLI11::CLI11)
+endif()
+
+if(CAPSULE_BUILD_EXAMPLES)
+  file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+  foreach(source IN LISTS examples)
+    cmake_path(GET source STEM name)
+    capsule_add_program(example_${name} FILE examples/${name} SOURCES "${source}")
+  endforeach()
+endif()

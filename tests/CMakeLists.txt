@@ -1,0 +1,56 @@
+capsule_require(doctest doctest::doctest)
+
+# Each folder's *_test.cpp files make one executable, FOLDER_tests. They are compiled as one translation unit, because
+# most of the time goes to the library's headers; so two files of a folder must not define the same name.
+add_library(capsule_test_main OBJECT main.cpp)
+target_link_libraries(capsule_test_main PUBLIC doctest::doctest capsule_program_settings)
+target_include_directories(capsule_test_main PUBLIC .)
+target_compile_definitions(capsule_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_compile_options(capsule_test_main PUBLIC -UNDEBUG)
+if(NOT CAPSULE_SANITIZE)
+  target_compile_options(capsule_test_main PUBLIC $<$<CONFIG:Release>:-O2>)
+endif()
+
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp)
+if(NOT TARGET capsule_command)
+  list(FILTER test_sources EXCLUDE REGEX "^cli/")
+endif()
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  if(NOT TARGET ${folder}_tests)
+    capsule_add_program(${folder}_tests FILE tests/${folder}_tests LIBRARIES capsule_test_main)
+    set_target_properties(${folder}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    add_test(NAME ${folder} COMMAND ${folder}_tests $<$<BOOL:${CAPSULE_SANITIZE}>:--test-suite-exclude=slow>
+             COMMAND_EXPAND_LISTS)
+    set_tests_properties(${folder} PROPERTIES LABELS unit)
+  endif()
+  target_sources(${folder}_tests PRIVATE ${source})
+endforeach()
+
+if(TARGET cli_tests)
+  target_compile_definitions(cli_tests PRIVATE "CAPSULE_COMMAND=\"$<TARGET_FILE:capsule_command>\"")
+  add_dependencies(cli_tests capsule_command)
+endif()
+
+add_test(NAME layout COMMAND ${CMAKE_COMMAND} "-DINCLUDE=${PROJECT_SOURCE_DIR}/include"
+                             -P "${CMAKE_CURRENT_SOURCE_DIR}/layout.cmake")
+
+file(GLOB wrong_programs CONFIGURE_DEPENDS compile_errors/*.cpp)
+foreach(source IN LISTS wrong_programs)
+  cmake_path(GET source STEM name)
+  add_test(NAME compile_error.${name}
+           COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DSOURCE=${source}"
+                   "-DINCLUDES=$<TARGET_PROPERTY:capsule_test_main,INCLUDE_DIRECTORIES>"
+                   -P "${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake")
+endforeach()
+
+foreach(way subdirectory own_fmt installed)
+  add_test(NAME package.${way}
+           COMMAND ${CMAKE_COMMAND} -DWAY=${way} "-DCAPSULE=${PROJECT_SOURCE_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+                   "-DGENERATOR=${CMAKE_GENERATOR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
+  set_tests_properties(package.${way} PROPERTIES LABELS package)
+endforeach()
+
+if(CAPSULE_BUILD_EXAMPLES AND TARGET capsule_command)
+  include(examples.cmake)
+endif()
