@@ -66,7 +66,7 @@ class Arena {
   [[nodiscard]] Buffer<T> allocate(std::size_t count) const {
     static_assert(std::is_trivially_copyable_v<T>, "Arena: elements are never constructed or destroyed");
     if (count == 0) return {};
-    const std::size_t bytes = count * sizeof(T);
+    const std::size_t bytes = std::min(count, beyond_any_machine / sizeof(T)) * sizeof(T);
     ledger_->take(charge(bytes));
     void* const memory = obtain(bytes);
     if (memory == nullptr) {
@@ -121,6 +121,9 @@ class Arena {
       return parent ? std::min(limit - used, parent->available()) : limit - used;
     }
   };
+
+  // An absurd count is held to this, so that it is refused and does not wrap round to a small size.
+  static constexpr std::size_t beyond_any_machine = std::size_t{1} << 62U;
 
 #ifdef __SANITIZE_ADDRESS__
   static constexpr std::size_t mapped_from = 1_GiB;  // The sanitizer guards only what the heap hands out.

@@ -42,7 +42,7 @@ inline std::size_t parse_size(std::string_view text) {
     count *= std::pow(suffix == "b" ? 1000.0 : 1024.0, static_cast<double>(power + 1));
   }
   if (std::isnan(count) || count < 0 || count > 0x1p60) throw refuse();
-  return static_cast<std::size_t>(std::ceil(count));
+  return static_cast<std::size_t>(std::round(count));
 }
 
 /// Writes a size that parse_size reads. It rounds up, so a budget quoted in an error is enough.
