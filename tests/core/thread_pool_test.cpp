@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <latch>
+#include <stdexcept>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <doctest/doctest.h>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/core/thread_pool.hpp>
+
+namespace capsule::test {
+namespace {
+
+using detail::ThreadPool;
+
+bool runs_each_task_once(ThreadPool& pool, std::size_t count) {
+  std::vector<int> runs(count);
+  pool.run(count, [&](std::size_t i) { ++runs.at(i); });
+  return std::ranges::all_of(runs, [](int times) { return times == 1; });
+}
+
+TEST_CASE("a pool runs each task once, and cuts ranges alike, whatever its size") {
+  for (const std::size_t threads : {1U, 2U, 5U}) {
+    ThreadPool pool{threads};
+    CHECK(pool.threads() == threads);
+    for (const std::size_t count : {0U, 1U, 2U, 1000U}) CHECK(runs_each_task_once(pool, count));
+
+    std::vector<std::pair<std::size_t, std::size_t>> ranges(3);
+    pool.run_ranges(10, 4, [&](std::size_t begin, std::size_t end) { ranges.at(begin / 4) = {begin, end}; });
+    CHECK(ranges == decltype(ranges){{0, 4}, {4, 8}, {8, 10}});
+  }
+}
+
+TEST_CASE("all of a pool's threads join a loop") {
+  ThreadPool pool{4};
+  std::latch all_here{4};
+  pool.run(4, [&](std::size_t) { all_here.arrive_and_wait(); });
+  CHECK(all_here.try_wait());
+}
+
+TEST_CASE("several callers share a pool, and a task may start a loop of its own") {
+  ThreadPool pool{3};
+  std::atomic<int> right = 0;
+  std::vector<std::jthread> callers(4);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread{[&] { pool.run(25, [&](std::size_t i) { right += runs_each_task_once(pool, i) ? 1 : 0; }); }};
+  }
+  callers.clear();
+  CHECK(right == 100);
+}
+
+TEST_CASE("a task's exception reaches the caller once the others have ended, and the pool goes on") {
+  ThreadPool pool{3};
+  const std::thread::id caller = std::this_thread::get_id();
+  for (const bool on_caller : {true, false}) {
+    std::latch all_here{3};
+    std::atomic<int> ended = 0;
+    const auto task = [&](std::size_t) {
+      all_here.arrive_and_wait();
+      ++ended;
+      if ((std::this_thread::get_id() == caller) == on_caller) throw std::range_error{"a task failed"};
+    };
+    CHECK_THROWS_AS(pool.run(3, task), std::range_error);
+    CHECK(ended == 3);
+    CHECK(runs_each_task_once(pool, 100));
+  }
+}
+
+TEST_CASE("atomic_min keeps the least of many threads' values") {
+  ThreadPool pool{4};
+  std::uint32_t least = 1'000'000;
+  pool.run(10'000,
+           [&](std::size_t i) { detail::atomic_min(&least, static_cast<std::uint32_t>(3 + (i + 1) * 37 % 10'000)); });
+  CHECK(least == 3);
+}
+
+}  // namespace
+}  // namespace capsule::test
