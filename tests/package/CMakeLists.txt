@@ -1,0 +1,36 @@
+# A user's project. check.cmake copies it out of the tree and builds it in each WAY.
+cmake_minimum_required(VERSION 3.21)
+project(consumer LANGUAGES CXX)
+
+if(WAY STREQUAL "own_fmt")
+  # Stands for a copy of fmt that the project builds itself.
+  find_path(fmt_headers fmt/core.h REQUIRED)
+  add_library(fmt INTERFACE)
+  add_library(fmt::fmt ALIAS fmt)
+  target_include_directories(fmt INTERFACE "${fmt_headers}")
+  target_compile_definitions(fmt INTERFACE FMT_HEADER_ONLY)
+  add_compile_definitions(EXPECT_OWN_FMT)
+endif()
+
+if(WAY STREQUAL "installed")
+  find_package(capsule 0.1 REQUIRED)
+  if(TARGET ZLIB::ZLIB OR TARGET capsule::readers)
+    message(FATAL_ERROR "find_package(capsule) brought in a component that was not asked for")
+  endif()
+  find_package(capsule REQUIRED COMPONENTS readers OPTIONAL_COMPONENTS uring no_such_component)
+else()
+  add_subdirectory("${CAPSULE}" capsule)
+  if(CMAKE_BUILD_TYPE OR TARGET capsule_program_settings)
+    message(FATAL_ERROR "add_subdirectory(capsule) did more than define the library")
+  endif()
+endif()
+
+add_executable(plain plain.cpp second_unit.cpp)
+target_link_libraries(plain PRIVATE capsule::capsule)
+
+if(NOT WAY STREQUAL "own_fmt")
+  add_executable(with_components with_components.cpp)
+  target_link_libraries(with_components PRIVATE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
+  add_custom_command(TARGET with_components POST_BUILD COMMAND with_components)
+endif()
+add_custom_command(TARGET plain POST_BUILD COMMAND plain)

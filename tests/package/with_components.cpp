@@ -1,0 +1,17 @@
+// Links code that needs each component's libraries. Nothing is at these paths, so it must be refused.
+#include <capsule/io/readers.hpp>
+#ifdef CAPSULE_HAS_URING
+#include <capsule/storage/uring.hpp>
+#endif
+
+int main() {
+  try {
+    capsule::import_graph("absent.npz", "absent.capsule");
+#ifdef CAPSULE_HAS_URING
+    capsule::open("absent.capsule", capsule::UringStorage{});
+#endif
+  } catch (const capsule::Error&) {
+    return 0;
+  }
+  return 1;
+}
