@@ -66,7 +66,7 @@ class Inflater {
     while (stream_.avail_out != 0) {
       if (stream_.avail_in == 0) {
         const auto input = deflated.next(1_MiB);
-        // NOLINTNEXTLINE(*-const-cast): zlib only reads it.
+        // zlib only reads it.
         stream_.next_in = const_cast<Bytef*>(reinterpret_cast<const Bytef*>(input.data()));
         stream_.avail_in = static_cast<uInt>(input.size());
       }
@@ -119,7 +119,7 @@ class EntryReader {
 
  private:
   void discard_until(std::uint64_t position) {
-    std::array<std::byte, 32_KiB> unwanted;  // NOLINT(*-member-init): never looked at.
+    std::array<std::byte, 32_KiB> unwanted;  // Never looked at.
     while (position_ < position) read(std::span{unwanted}.first(std::min(unwanted.size(), position - position_)));
   }
 

@@ -51,7 +51,6 @@ struct SpanSource {
 
 template <class Source>
   requires GraphSource<std::remove_reference_t<Source>>
-// NOLINTNEXTLINE(*-missing-std-forward): a temporary is welcome, and is read in place.
 ImportReport import_graph(Source&& source, const std::filesystem::path& store, const ImportOptions& options = {}) {
   return detail::Importer{store, options}.run(source);
 }

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
-#include <string_view>
 #include <system_error>
 
 #include <fmt/core.h>
@@ -90,9 +90,22 @@ class Importer {
       throw Error{fmt::format("{} exists and is not a capsule store, so it is never replaced", path_.string()),
                   "choose another path"};
     }
+    check_holds_nothing_else();
     if (!options_.force) {
       throw Error{fmt::format("{} is already there, as {}", path_.string(), is_store ? "a store" : "an empty folder"),
                   "replace it with --force, or choose another path"};
+    }
+  }
+
+  // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
+  void check_holds_nothing_else() const {
+    constexpr std::array own{"manifest", "offsets", "sources", "features", "labels", "train", "val", "test"};
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator{path_, ignored}) {
+      const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
+      if (std::ranges::count(own, name.string()) != 0) continue;
+      throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
+                  "move it out, or choose another path"};
     }
   }
 

@@ -30,19 +30,25 @@ class ZipReader {
   explicit ZipReader(const fs::path& path) : file_{File::open(path)}, size_{file_.size()} {}
 
   [[nodiscard]] std::vector<ZipMember> members() const {
-    const std::string directory = read_directory();
+    const Directory directory = read_directory();
     std::vector<ZipMember> members;
-    for (std::string_view rest = directory; !rest.empty();) {
+    for (std::string_view rest = directory.records; !rest.empty();) {
       if (!rest.starts_with("PK\1\2")) throw damaged();
       const std::string_view name = field(rest, 46, number(rest, 28, 2));
       const std::string_view extras = field(rest, 46 + name.size(), number(rest, 30, 2));
       members.push_back({std::string{name}, entry_of(rest, name, extras)});
       rest.remove_prefix(field(rest, 0, 46 + name.size() + extras.size() + number(rest, 32, 2)).size());
     }
+    if (members.size() != directory.count) throw damaged();
     return members;
   }
 
  private:
+  struct Directory {
+    std::string records;
+    std::uint64_t count = 0;
+  };
+
   static constexpr std::size_t longest_directory = 256_KiB;
   static constexpr std::uint64_t best_deflate_ratio = 1032;
 
@@ -70,7 +76,7 @@ class ZipReader {
     return record;
   }
 
-  [[nodiscard]] std::string read_directory() const {
+  [[nodiscard]] Directory read_directory() const {
     constexpr std::size_t end_bytes = 22;
     constexpr std::size_t locator_bytes = 20;
     const std::size_t tail_bytes = std::min(size_, locator_bytes + end_bytes + 64_KiB);  // A comment may follow.
@@ -80,11 +86,13 @@ class ZipReader {
       throw Error{fmt::format("{} is cut short: its zip directory is missing", file_.path().string()),
                   "copy or make it again"};
     }
+    std::uint64_t count = number(tail, end + 10, 2);
     std::uint64_t bytes = number(tail, end + 12, 4);
     std::uint64_t offset = number(tail, end + 16, 4);
     if (end >= locator_bytes && field(tail, end - locator_bytes, 4) == "PK\6\7") {
       const std::string end64 = read(number(tail, end - locator_bytes + 8, 8), 56);
       if (!end64.starts_with("PK\6\6")) throw damaged();
+      count = number(end64, 32, 8);
       bytes = number(end64, 40, 8);
       offset = number(end64, 48, 8);
     }
@@ -92,7 +100,7 @@ class ZipReader {
     if (bytes > longest_directory) {
       throw Error{fmt::format("{} holds thousands of files", file_.path().string()), "save only the graph's arrays"};
     }
-    return read(offset, bytes);
+    return {read(offset, bytes), count};
   }
 
   [[nodiscard]] std::string_view zip64_values(std::string_view extras) const {
@@ -124,9 +132,11 @@ class ZipReader {
                   "unzip the file and import the folder"};
     }
 
-    const std::string header = read(header_offset, 30);
-    if (!header.starts_with("PK\3\4")) throw damaged();
-    entry.offset = header_offset + header.size() + number(header, 26, 2) + number(header, 28, 2);
+    // No checksum covers a name, and a damaged one would hide an array; but the member's own header repeats it.
+    const std::string header = read(header_offset, 30 + name.size());
+    if (!header.starts_with("PK\3\4") || !header.ends_with(name) || number(header, 26, 2) != name.size())
+      throw damaged();
+    entry.offset = header_offset + header.size() + number(header, 28, 2);
     check_inside(entry.offset, entry.stored_bytes);
     if (entry.deflated ? entry.bytes / best_deflate_ratio > entry.stored_bytes : entry.bytes != entry.stored_bytes) {
       throw damaged_input(entry.name, fmt::format("{} bytes cannot hold {}", entry.stored_bytes, entry.bytes));

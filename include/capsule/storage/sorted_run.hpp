@@ -55,7 +55,7 @@ class RunWriter {
     SortKey widest = keys.front() - last_;
     for (std::size_t i = 1; i < keys.size(); ++i) widest |= keys[i] - keys[i - 1];
     const std::size_t gap_bytes = sizeof(SortKey) - static_cast<std::size_t>(std::countl_zero(widest | 1U)) / 8;
-    RunBlock::Gaps gaps;  // NOLINT(*-member-init): filled before use.
+    RunBlock::Gaps gaps;  // Filled before use.
     SortKey last = std::exchange(last_, keys.back());
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const SortKey gap = keys[i] - std::exchange(last, keys[i]);
