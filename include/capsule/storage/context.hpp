@@ -46,8 +46,11 @@ class Context {
   [[nodiscard]] Traffic traffic() const { return {bytes_read, bytes_written}; }
 
   /// The buffer of one sequential stream: large enough for a disk's full rate, small beside the budget.
-  [[nodiscard]] std::size_t stream_bytes() const {
-    return std::clamp(round_down(arena.limit() / 64, 2 * page_bytes), smallest_stream_bytes, 8_MiB);
+  [[nodiscard]] std::size_t stream_bytes() const { return round_down(most_stream_bytes(arena.limit()), 2 * page_bytes); }
+
+  /// A bound on it with no steps, so that a budget which is enough stays enough when it grows.
+  static constexpr std::size_t most_stream_bytes(std::size_t memory) {
+    return std::clamp(memory / 64, smallest_stream_bytes, 8_MiB);
   }
   static constexpr std::size_t smallest_stream_bytes = 16_KiB;
 
