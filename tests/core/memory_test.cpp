@@ -154,7 +154,8 @@ TEST_CASE("a refused budget quotes the smallest that works") {
       const std::size_t quoted = parse_size(message.substr(message.rfind(' ') + 1));
       CHECK(refusal(quoted).empty());
 
-      std::size_t smallest = detail::first_where(1, quoted, [&](std::size_t bytes) { return refusal(bytes).empty(); });
+      const std::size_t smallest =
+          detail::first_where(1, quoted, [&](std::size_t bytes) { return refusal(bytes).empty(); });
       CHECK(Budget{smallest, whole_process}.usable() == needed);
       CHECK(message.ends_with(" " + format_size(smallest)));
       CHECK_FALSE(refusal(smallest - 1).empty());

@@ -155,7 +155,7 @@ TEST_CASE("after stop() no stage runs, and next() says so") {
 }
 
 TEST_CASE("leaving a pipeline early ends its threads and frees its items") {
-  const auto token = std::make_shared<int>();
+  auto token = std::make_shared<int>();
   for (int taken = 0; taken < 20; ++taken) {
     Pipeline pipeline{Endless{}, [&](int) { return token; }};
     for (int i = 0; i < taken; ++i) pipeline.next();

@@ -53,7 +53,7 @@ class PullIterator {
   PullIterator() = default;
   PullIterator(Source& source, std::optional<Item>& current) : source_{&source}, current_{&current} { ++*this; }
 
-  Item& operator*() const { return **current_; }  // NOLINT(bugprone-unchecked-optional-access): not at the end.
+  Item& operator*() const { return **current_; }
   PullIterator& operator++() {
     current_->reset();  // First: making the next item may need the buffers that this one holds.
     if (auto item = source_->next()) current_->emplace(std::move(*item));
@@ -106,7 +106,8 @@ class Pipeline {
   explicit Pipeline(Stages... stages) : Pipeline{PipelineOptions{}, std::move(stages)...} {}
 
   /// The threads start here.
-  Pipeline(PipelineOptions options, Stages... stages) : options_{std::move(options)}, stages_{std::move(stages)...} {
+  explicit Pipeline(PipelineOptions options, Stages... stages)
+      : options_{std::move(options)}, stages_{std::move(stages)...} {
     if (options_.capacity.empty() || std::ranges::count(options_.capacity, 0U) != 0) {
       throw Error{"a pipeline's queue has no room", "give each a capacity of at least 1"};
     }
