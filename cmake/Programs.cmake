@@ -21,9 +21,10 @@ target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARG
 target_compile_options(capsule_program_settings INTERFACE
                        -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
 if(CAPSULE_SANITIZE)
+  # Under a sanitizer, GCC finds uninitialised values in the standard library that are not.
   target_compile_options(capsule_program_settings INTERFACE
                          -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
-                         -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+                         -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
 endif()
 
