@@ -1,0 +1,191 @@
+// The CPU as a Device: a thread pool, BLAS, and vector kernels picked at run time. Its work is done when a call
+// returns, so events are empty. Results are the same bits on any number of threads.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/thread_pool.hpp>
+#include <capsule/device/cpu/aggregate.hpp>
+#include <capsule/device/cpu/blas.hpp>
+#include <capsule/device/cpu/simd.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/storage/context.hpp>
+
+namespace capsule {
+namespace detail {
+
+template <std::floating_point T>
+class BasicCpu {
+ public:
+  using Scalar = T;
+  struct Event {};
+  static constexpr bool shares_host_memory = true;
+
+  BasicCpu(Context& context, std::size_t limit, VectorUnit unit = best_vector_unit())
+      : host_{context.arena}, arena_{context.arena.part(limit)}, pool_{&context.pool}, unit_{unit} {}
+
+  template <class U>
+  [[nodiscard]] Buffer<U> allocate(std::size_t count) const {
+    return arena_.allocate<U>(count);
+  }
+  [[nodiscard]] Buffer<std::byte> allocate_staging(std::size_t bytes) const { return host_.allocate<std::byte>(bytes); }
+  [[nodiscard]] std::size_t peak_bytes() const { return arena_.peak(); }
+
+  template <class U>
+  void upload(std::span<const U> host, U* there) const {
+    std::ranges::copy(host, there);
+  }
+  template <class U>
+  void download(const std::type_identity_t<U>* there, std::span<U> host) const {
+    std::copy_n(there, host.size(), host.begin());
+  }
+
+  void copy(const std::byte* from, std::size_t bytes, std::byte* to) const { std::copy_n(from, bytes, to); }
+
+  [[nodiscard]] BasicCpu fork() const { return *this; }
+  void record(Event& /*event*/) const {}
+  void wait(const Event& /*event*/) const {}
+  void synchronize(const Event& /*event*/) const {}
+  void synchronize() const {}
+
+  /// Calls `function(i)` for each i below `count`, in any order.
+  template <class Function>
+  void for_each(std::size_t count, const Function& function) const {
+    pool_->run_ranges(count, 2048, [&](std::size_t begin, std::size_t end) {
+      const Function local = function;  // Stores through its pointers cannot alias a copy.
+      for (std::size_t i = begin; i < end; ++i) local(i);
+    });
+  }
+
+  /// Calls `function(row, column)` for each element, in any order. Columns fill the vector lanes.
+  template <class Function>
+  void for_each(std::size_t rows, std::size_t columns, const Function& function) const {
+    pool_->run_ranges(rows, rows_per_task(columns),
+                      [&](std::size_t begin, std::size_t end) { visit(begin, end, columns, function); });
+  }
+
+  /// Replaces each value by the sum of those before it.
+  void exclusive_scan(std::uint32_t* values, std::size_t count) const {
+    std::uint32_t sum = 0;
+    for (std::uint32_t& value : std::span{values, count}) sum += std::exchange(value, sum);
+  }
+
+  /// A stable sort by key: the indices whose key is g are order[offsets[g] .. offsets[g + 1]), ascending.
+  void group(const std::uint32_t* keys, std::size_t count, std::size_t groups, std::uint32_t* offsets,
+             std::uint32_t* order) const {
+    std::fill_n(offsets, groups + 1, 0U);
+    for (std::size_t i = 0; i < count; ++i) ++offsets[keys[i] + 1];
+    exclusive_scan(offsets + 1, groups);
+    for (std::uint32_t i = 0; i < count; ++i) order[offsets[keys[i] + 1]++] = i;
+  }
+
+  /// out = (out, if accumulating) + the sum of the terms; then `epilogue(row, column)` for each element.
+  template <class Epilogue>
+  void multiply(std::span<const Product<T>> terms, Matrix<T> out, bool accumulate, const Epilogue& epilogue) const {
+    // BLAS packs the right side again for each tile, so tiles are tall unless that would leave threads idle.
+    const std::size_t tile_rows = std::clamp<std::size_t>(round_up(out.rows / 16, 64), 128, 512);
+    pool_->run_ranges(out.rows, tile_rows, [&](std::size_t begin, std::size_t end) {
+      for (const Product<T>& term : terms) {
+        gemm(term.left.row_range(begin, end - begin), term.right, out.row_range(begin, end - begin),
+             {.transpose_right = term.transpose_right, .accumulate = accumulate || &term != terms.data()});
+      }
+      visit(begin, end, out.columns, epilogue);
+    });
+  }
+
+  /// out += transpose(left) x right, for a dense `out`. Scratch holds partial_sums(rows) - 1 copies of it.
+  void add_outer_products(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, T* scratch) const {
+    constexpr std::size_t tile_columns = 256;
+    const std::size_t tiles = divide_up(out.columns, tile_columns);
+    add_in_parts(left.rows, tiles, out, scratch, [&](const Part& part) {
+      const std::size_t first = part.tile * tile_columns;
+      const std::size_t count = std::min(tile_columns, out.columns - first);
+      gemm(left.row_range(part.begin, part.rows), right.row_range(part.begin, part.rows).column_range(first, count),
+           part.sum.column_range(first, count), {.transpose_left = true, .accumulate = part.begin == 0});
+    });
+  }
+
+  /// sums[c] += the sum of column c. Scratch holds partial_sums(rows) - 1 copies of `sums`.
+  void add_rows(Matrix<const T> matrix, T* sums, T* scratch) const {
+    add_in_parts(matrix.rows, 1, {sums, 1, matrix.columns}, scratch, [&](const Part& part) {
+      T* const sum = part.sum.data;
+      if (part.begin != 0) std::fill_n(sum, matrix.columns, T{0});
+      visit(part.begin, part.begin + part.rows, matrix.columns,
+            [=](std::size_t row, std::size_t column) { sum[column] += matrix(row, column); });
+    });
+  }
+
+  /// out = sparse x source, added to what the first `rows_to_keep` rows already hold.
+  template <class In>
+  void aggregate(SparseRows<T> sparse, Matrix<const In> source, Matrix<T> out, std::size_t rows_to_keep) const {
+    pool_->run_ranges(out.rows, rows_per_task(out.columns), [&](std::size_t begin, std::size_t end) {
+      vectorised(unit_, [&](auto bytes) {
+        const AggregateKernel<In, T> kernel{sparse, source, out, rows_to_keep};
+        kernel.template rows<decltype(bytes)::value>(begin, end);
+      });
+    });
+  }
+
+ private:
+  struct Part {
+    std::size_t begin;
+    std::size_t rows;
+    std::size_t tile;
+    Matrix<T> sum;  // The first part adds to the result itself; the others overwrite scratch.
+  };
+
+  static std::size_t rows_per_task(std::size_t columns) { return divide_up(32768, columns + 16); }
+
+  template <class Function>
+  void visit(std::size_t begin, std::size_t end, std::size_t columns, const Function& function) const {
+    if constexpr (!std::is_same_v<Function, NoEpilogue>) {
+      vectorised(unit_, [&](auto /*bytes*/) {
+        const Function local = function;
+        for (std::size_t row = begin, last = end, width = columns; row < last; ++row) {
+          independent_loop(0, width, [&](std::size_t column) { local(row, column); });
+        }
+      });
+    }
+  }
+
+  template <class Sum>
+  void add_in_parts(std::size_t rows, std::size_t tiles, Matrix<T> out, T* scratch, const Sum& sum) const {
+    if (rows == 0) return;
+    const std::size_t parts = partial_sums(rows);
+    const std::size_t size = out.rows * out.columns;
+    pool_->run(parts * tiles, [&](std::size_t task) {
+      const std::size_t part = task / tiles;
+      const std::size_t begin = rows * part / parts;
+      T* const target = part == 0 ? out.data : scratch + (part - 1) * size;
+      sum(Part{begin, rows * (part + 1) / parts - begin, task % tiles, {target, out.rows, out.columns}});
+    });
+    pool_->run_ranges(parts == 1 ? 0 : size, 8192, [&](std::size_t begin, std::size_t end) {
+      const Matrix<const T> partial{scratch + begin, parts - 1, end - begin, size};
+      T* const total = out.data + begin;
+      visit(0, partial.rows, partial.columns, [=](std::size_t part, std::size_t i) { total[i] += partial(part, i); });
+    });
+  }
+
+  Arena host_;
+  Arena arena_;
+  ThreadPool* pool_;
+  VectorUnit unit_;
+  SerialBlas serial_blas_;
+};
+
+}  // namespace detail
+
+using Cpu = detail::BasicCpu<float>;
+
+/// For checking gradients.
+using CpuDouble = detail::BasicCpu<double>;
+
+}  // namespace capsule

@@ -1,0 +1,98 @@
+// Sparse times dense, the one kernel behind every hop, forward and backward.
+//
+// It is bound by memory: each entry reads one scattered row. So a result row is summed in vector registers and
+// written once, and the rows of later entries are prefetched. Entries are added in order, in the result's type.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <capsule/device/views.hpp>
+
+namespace capsule::detail {
+
+template <class In, class T>
+struct AggregateKernel {
+  SparseRows<T> sparse;
+  Matrix<const In> source;
+  Matrix<T> out;
+  std::size_t rows_to_keep;  // The first rows are added to; the rest are overwritten.
+
+  template <std::size_t VectorBytes>
+  void rows(std::size_t begin, std::size_t end) const {
+    for (std::size_t row = begin; row < end; ++row) {
+      if (row < rows_to_keep && sparse.begins[row] == sparse.ends[row]) continue;
+      if constexpr (std::is_same_v<In, T>) {
+        if (out.columns * sizeof(T) >= VectorBytes) {
+          vector_row<VectorBytes>(row, end);
+          continue;
+        }
+      }
+      scalar_row(row);
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_vectors = 8;
+  static constexpr std::uint32_t prefetch_distance = 6;
+
+  [[nodiscard]] T value(std::uint32_t entry) const { return sparse.values == nullptr ? T{1} : sparse.values[entry]; }
+
+  void scalar_row(std::size_t row) const {
+    T* const sum = out.row(row);
+    if (row >= rows_to_keep) std::fill_n(sum, out.columns, T{0});
+    for (std::uint32_t entry = sparse.begins[row]; entry < sparse.ends[row]; ++entry) {
+      const In* const term = source.row(sparse.columns[entry]);
+      for (std::size_t column = 0; column < out.columns; ++column) sum[column] += value(entry) * term[column];
+    }
+  }
+
+  template <std::size_t VectorBytes>
+  void vector_row(std::size_t row, std::size_t last_row) const {
+    constexpr std::size_t lanes = VectorBytes / sizeof(T);
+    // In a whole CSR matrix the entries after this row's are the next rows', and worth fetching too.
+    const std::uint32_t horizon = sparse.ends[sparse.ends == sparse.begins + 1 ? last_row - 1 : row];
+    for (std::size_t first = 0; first < out.columns;) {
+      std::size_t count = std::min(out.columns - first, most_vectors * lanes);
+      if (const std::size_t left = out.columns - first - count; left != 0 && left < lanes) count -= lanes;
+      tile<VectorBytes, most_vectors>(row, first, count, horizon);
+      first += count;
+    }
+  }
+
+  // A ragged tile's last vector steps back to overlap the one before; both compute the same sums there.
+  template <std::size_t VectorBytes, std::size_t Vectors>
+  void tile(std::size_t row, std::size_t first, std::size_t count, std::uint32_t horizon) const {
+    constexpr std::size_t lanes = VectorBytes / sizeof(T);
+    if constexpr (Vectors > 1) {
+      if (count <= (Vectors - 1) * lanes) return tile<VectorBytes, Vectors - 1>(row, first, count, horizon);
+    }
+    using Vector [[gnu::vector_size(VectorBytes)]] = T;
+    const auto at = [&](std::size_t vector) { return first + (vector + 1 < Vectors ? vector * lanes : count - lanes); };
+
+    Vector sums[Vectors] = {};  // NOLINT(*-avoid-c-arrays): a template argument would drop the vector attribute.
+    if (row < rows_to_keep) {
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(&sums[v], out.row(row) + at(v), VectorBytes);
+    }
+    for (std::uint32_t entry = sparse.begins[row], end = sparse.ends[row]; entry < end; ++entry) {
+      const T* const term = source.row(sparse.columns[entry]);
+      const T* const later = source.row(sparse.columns[std::min(entry + prefetch_distance, horizon - 1)]);
+      const T weight = value(entry);
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < Vectors; ++v) {
+        if (v * VectorBytes % 64 == 0) __builtin_prefetch(later + at(v));
+        Vector loaded;
+        std::memcpy(&loaded, term + at(v), VectorBytes);
+        sums[v] += weight * loaded;
+      }
+    }
+#pragma GCC unroll 8
+    for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(out.row(row) + at(v), &sums[v], VectorBytes);
+  }
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,68 @@
+// One loop body, compiled for each vector unit and picked at run time, so that users need no -march flag.
+// (target_clones would do the same, but it crashes under ThreadSanitizer and is refused on templates by Clang.)
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace capsule::detail {
+
+enum class VectorUnit : std::uint8_t { portable, avx2, avx512 };
+
+template <std::size_t Bytes>
+using VectorBytes = std::integral_constant<std::size_t, Bytes>;
+
+template <class Body>
+[[gnu::flatten]] void on_portable(const Body& body) {
+  body(VectorBytes<16>{});
+}
+
+#ifdef __x86_64__
+
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::flatten]] void on_avx2(const Body& body) {
+  body(VectorBytes<32>{});
+}
+
+template <class Body>
+[[gnu::target("avx2,fma,avx512f,avx512dq,avx512vl"), gnu::flatten]] void on_avx512(const Body& body) {
+  body(VectorBytes<64>{});
+}
+
+inline VectorUnit best_vector_unit() {
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return VectorUnit::portable;
+  const bool wide = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return wide ? VectorUnit::avx512 : VectorUnit::avx2;
+}
+
+#else
+
+inline VectorUnit best_vector_unit() { return VectorUnit::portable; }
+
+#endif
+
+/// Calls `body(VectorBytes<N>)`, with all that it calls inlined and compiled for `unit`.
+template <class Body>
+void vectorised([[maybe_unused]] VectorUnit unit, const Body& body) {
+#ifdef __x86_64__
+  if (unit == VectorUnit::avx512) return on_avx512(body);
+  if (unit == VectorUnit::avx2) return on_avx2(body);
+#endif
+  on_portable(body);
+}
+
+/// Calls `function(i)` for each i in [begin, end); the calls must be independent. GCC at -O2 vectorises a loop only
+/// if it needs no remainder and no check for aliasing, hence the whole blocks and the pragma.
+template <class Function>
+void independent_loop(std::size_t begin, std::size_t end, const Function& function) {
+  constexpr std::size_t block = 16;
+  const std::size_t whole = (end - begin) / block * block;
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC ivdep
+#endif
+  for (std::size_t i = 0; i < whole; ++i) function(begin + i);
+  for (std::size_t i = begin + whole; i < end; ++i) function(i);
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,71 @@
+// A Device is one in-order stream of work on some processor's memory, and a handful of primitives. Sampling, the
+// layers, the loss and the optimisers are written once, as functors over these primitives.
+//
+// A call may return before its work is done. Order between streams comes only from events, and the host sees a
+// result only through download(). Every primitive is deterministic.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/storage/context.hpp>
+
+namespace capsule {
+namespace detail {
+
+template <class D>
+concept DeviceMemory = requires(D& device, std::size_t count, std::span<float> host, float* there, std::byte* bytes) {
+  { D::shares_host_memory } -> std::convertible_to<bool>;
+  { device.template allocate<float>(count) } -> std::same_as<Buffer<float>>;  // Zeroed.
+  { device.allocate_staging(count) } -> std::same_as<Buffer<std::byte>>;      // Host memory, quick to upload from.
+  { device.peak_bytes() } -> std::same_as<std::size_t>;
+  device.upload(std::span<const float>{host}, there);  // `host` must stay as it is until the stream gets there.
+  device.download(there, host);                        // Waits for the stream.
+  device.copy(bytes, count, bytes);
+};
+
+template <class D>
+concept DeviceStreams = requires(D& device, typename D::Event& event) {
+  { device.fork() } -> std::same_as<D>;  // Another stream on the same memory.
+  device.record(event);
+  device.wait(event);         // Holds back this stream, not the host.
+  device.synchronize(event);  // Holds back the host.
+  device.synchronize();
+};
+
+template <class D, class T = typename D::Scalar>
+concept DevicePrimitives = requires(D& device, std::size_t count, std::uint32_t* indices, Matrix<const T> in,
+                                    Matrix<T> out, T* scratch, std::span<const Product<T>> terms) {
+  device.for_each(count, Fill<T>{});
+  device.for_each(count, count, NoEpilogue{});
+  device.exclusive_scan(indices, count);
+  device.group(indices, count, count, indices, indices);
+  device.multiply(terms, out, true, NoEpilogue{});
+  device.add_outer_products(in, in, out, scratch);
+  device.add_rows(in, scratch, scratch);
+  device.aggregate(SparseRows<T>{}, in, out, count);
+};
+
+/// Stands in for a device or an arena to learn what a set of buffers would cost, by the code that allocates them.
+struct Tally {
+  std::size_t bytes = 0;
+
+  template <class T>
+  Buffer<T> allocate(std::size_t count) {
+    bytes += Arena::charge(count * sizeof(T));
+    return {};
+  }
+};
+
+}  // namespace detail
+
+/// device/cpu.hpp documents each primitive. A device is made from a context and the most memory that it may hold.
+template <class D>
+concept Device = std::constructible_from<D, detail::Context&, std::size_t> && detail::DeviceMemory<D> &&
+                 detail::DeviceStreams<D> && detail::DevicePrimitives<D>;
+
+}  // namespace capsule

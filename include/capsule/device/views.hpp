@@ -1,0 +1,86 @@
+// Trivially copyable views of device memory: what functors and primitives receive.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <capsule/core/portable.hpp>
+
+namespace capsule {
+
+/// Row-major, with `stride` elements from one row to the next.
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = columns;
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE T* row(std::size_t index) const { return data + index * stride; }
+  CAPSULE_HOST_DEVICE T& operator()(std::size_t index, std::size_t column) const { return row(index)[column]; }
+
+  [[nodiscard]] Matrix row_range(std::size_t first, std::size_t count) const {
+    return {row(first), count, columns, stride};
+  }
+  [[nodiscard]] Matrix column_range(std::size_t first, std::size_t count) const {
+    return {data + first, rows, count, stride};
+  }
+
+  // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
+  operator Matrix<const T>() const
+    requires(!std::is_const_v<T>)
+  {
+    return {data, rows, columns, stride};
+  }
+};
+
+namespace detail {
+
+/// Row r holds the entries [begins[r], ends[r]). For a whole CSR matrix, `ends` is `begins + 1`.
+template <class T>
+struct SparseRows {
+  const std::uint32_t* begins = nullptr;
+  const std::uint32_t* ends = nullptr;
+  const std::uint32_t* columns = nullptr;
+  const T* values = nullptr;  // Null: all ones.
+};
+
+/// One term of a sum of matrix products: left x right, or left x transpose(right).
+template <class T>
+struct Product {
+  Matrix<const T> left;
+  Matrix<const T> right;
+  bool transpose_right = false;
+};
+
+/// Sums over many rows are made in this many partial sums, added in order, so that the result does not depend on
+/// how many threads ran. The caller's scratch holds the partial sums.
+constexpr std::size_t partial_sums(std::size_t rows) { return smaller<std::size_t>(16, rows / 1024 + 1); }
+
+struct NoEpilogue {
+  CAPSULE_HOST_DEVICE void operator()(std::size_t /*row*/, std::size_t /*column*/) const {}
+};
+
+template <class T>
+struct Fill {
+  T* out;
+  T value;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { out[i] = value; }
+};
+
+/// out[r] = table[picked[r]], or table[r] when nothing is picked.
+template <class In, class Out>
+struct GatherRows {
+  Matrix<const In> table;
+  const std::uint32_t* picked;
+  Matrix<Out> out;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
+    out(row, column) = static_cast<Out>(table(picked == nullptr ? row : picked[row], column));
+  }
+};
+
+}  // namespace detail
+}  // namespace capsule

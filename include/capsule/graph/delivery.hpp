@@ -1,0 +1,131 @@
+// One scan that serves many readers. Each orders the rows, or the neighbour lists, of some nodes, and gets them end to
+// end in a file of its own. This turns what would be a pass, or scattered reads, for each reader into sequential I/O.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+/// An ascending list of nodes on disk, and where what they ask for is to be written.
+struct Order {
+  Extent nodes;
+  PagedFile file;
+  std::uint64_t offset = 0;
+};
+
+/// Serves many orders from one scan of some source, in which they advance side by side.
+class OrderDesk {
+ public:
+  static constexpr std::size_t smallest_bytes = 2 * page_bytes;
+
+  /// Takes from `orders` as many as the free memory serves well; the rest need another scan.
+  OrderDesk(std::span<const Order>& orders, const Arena& arena) {
+    const std::size_t memory = arena.available();
+    const std::size_t count = std::clamp<std::size_t>(memory / 32_KiB, 1, orders.size());
+    const std::size_t each = std::min(memory / count, 4_MiB);
+    const std::size_t list_bytes = std::max(page_bytes, round_down(each / 8, page_bytes));
+    customers_.reserve(count);
+    for (const Order& order : orders.first(count)) {
+      customers_.push_back(
+          {Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, minus_or_zero(each, list_bytes)}});
+    }
+    orders = orders.subspan(count);
+  }
+
+  /// Calls `serve(node, out)` for each ordered node below `end`. One that it returns false for is offered again.
+  template <class Serve>
+  void serve_below(std::uint64_t end, ThreadPool& pool, const Serve& serve) {
+    pool.run(customers_.size(), [&](std::size_t index) {
+      Customer& customer = customers_[index];
+      while (!customer.waiting.empty() || !(customer.waiting = customer.list.next<NodeId>()).empty()) {
+        const NodeId node = customer.waiting.front();
+        if (node >= end || !serve(node, customer.out)) break;
+        customer.waiting = customer.waiting.subspan(1);
+      }
+    });
+  }
+
+  void finish() {
+    for (Customer& customer : customers_) customer.out.finish();
+  }
+
+ private:
+  struct Customer {
+    Scanner list;
+    Appender out;
+    std::span<const NodeId> waiting{};
+  };
+
+  std::vector<Customer> customers_;
+};
+
+/// Writes each order's rows one after another. One scan of the table serves all the orders that memory allows.
+inline void deliver_rows(const RowTable& table, std::span<const Order> orders, std::size_t nodes,
+                         std::string_view task) {
+  Context& context = table.context();
+  const std::size_t window_rows = divide_up(context.stream_bytes(), table.row_bytes());
+  const Buffer<float> window = context.arena.allocate<float>(window_rows * table.width);
+  while (!orders.empty()) {
+    Scanner rows{table.extent};
+    OrderDesk desk{orders, context.arena};
+    for (std::size_t first = 0; first < table.rows(); first += window_rows) {
+      const std::size_t last = std::min(table.rows(), first + window_rows);
+      rows.read(window.first((last - first) * table.width));
+      const std::size_t end =
+          first_where(0, nodes, [&](std::size_t node) { return table.position(static_cast<NodeId>(node)) >= last; });
+      desk.serve_below(end, context.pool, [&](NodeId node, Appender& out) {
+        out.append(window.span().subspan((table.position(node) - first) * table.width, table.width));
+        return true;
+      });
+      context.report({task, "rows", last, table.rows()});
+    }
+    desk.finish();
+  }
+}
+
+/// Likewise for neighbour lists. A list that runs past the end of a window goes on in the next.
+inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t> degrees,
+                               std::span<const Order> orders, Context& context) {
+  const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
+  while (!orders.empty()) {
+    Scanner sources{open_column(graph, "sources", context)};
+    OrderDesk desk{orders, context.arena};
+    std::uint64_t done = 0;
+    std::size_t first = 0;      // The window's first node,
+    std::size_t delivered = 0;  // and how much of its list earlier windows held.
+    while (!sources.done()) {
+      std::size_t reach = 0;
+      const std::size_t room = std::min(starts.size() - 1, degrees.size() - first);
+      std::size_t count = 0;
+      for (; count < room && reach < starts.size(); ++count) {
+        starts[count] = static_cast<std::uint32_t>(reach);
+        reach += degrees[first + count] - (count == 0 ? delivered : 0);
+      }
+      const auto window = sources.next<NodeId>(reach);
+      while (count > 1 && starts[count - 1] > window.size()) reach = starts[--count];
+      starts[count] = static_cast<std::uint32_t>(window.size());
+      const std::size_t whole = count - (reach > window.size() ? 1 : 0);
+      desk.serve_below(first + count, context.pool, [&](NodeId node, Appender& out) {
+        const std::size_t row = node - first;
+        out.append(window.subspan(starts[row], starts[row + 1] - starts[row]));
+        return row < whole;
+      });
+      delivered = (whole == 0 ? delivered : 0) + window.size() - starts[whole];
+      first += whole;
+      context.report({"reading neighbours", "edges", done += window.size(), graph.edges()});
+    }
+    desk.finish();
+  }
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,108 @@
+// A set of nodes in 1.5 bits a node, which also tells each member's position among the members.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/storage/hash.hpp>
+
+namespace capsule::detail {
+
+class NodeSet {
+ public:
+  NodeSet(const Arena& arena, std::size_t nodes)
+      : nodes_{nodes},
+        words_{arena.allocate<std::uint64_t>(nodes / 64 + 1)},
+        before_{arena.allocate<std::uint32_t>(nodes / 64 + 1)} {}
+
+  static constexpr std::size_t bytes_for(std::size_t nodes) {
+    return Arena::charge((nodes / 64 + 1) * 8) + Arena::charge((nodes / 64 + 1) * 4);
+  }
+
+  void insert(NodeId node) { words_[node / 64] |= bit(node); }
+  [[nodiscard]] bool contains(NodeId node) const { return (words_[node / 64] & bit(node)) != 0; }
+  void clear() { std::ranges::fill(words_, 0); }
+
+  void insert_all() {
+    std::ranges::fill(words_, ~std::uint64_t{0});
+    words_[nodes_ / 64] = bit(nodes_) - 1;
+  }
+
+  void insert(const NodeSet& other) {
+    for (std::size_t i = 0; i < words_.size(); ++i) words_[i] |= other.words_[i];
+  }
+
+  /// Makes size() and rank() valid, until the next change.
+  void count() {
+    size_ = 0;
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      before_[i] = static_cast<std::uint32_t>(size_);
+      size_ += static_cast<std::size_t>(std::popcount(words_[i]));
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t universe() const { return nodes_; }
+  [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(words_.span())); }
+
+  /// How many members are below `node`.
+  [[nodiscard]] std::uint32_t rank(NodeId node) const {
+    return before_[node / 64] + static_cast<std::uint32_t>(std::popcount(words_[node / 64] & (bit(node) - 1)));
+  }
+
+  /// The first member at or after `from`, or universe() if there is none.
+  [[nodiscard]] std::size_t next(std::size_t from) const {
+    if (from >= nodes_) return nodes_;
+    std::size_t index = from / 64;
+    std::uint64_t word = words_[index] & ~(bit(from) - 1);
+    while (word == 0) {
+      if (++index == words_.size()) return nodes_;
+      word = words_[index];
+    }
+    return index * 64 + static_cast<std::size_t>(std::countr_zero(word));
+  }
+
+  /// In ascending order.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t index = 0; index < words_.size(); ++index) {
+      for (std::uint64_t word = words_[index]; word != 0; word &= word - 1) {
+        visit(static_cast<NodeId>(index * 64 + static_cast<std::size_t>(std::countr_zero(word))));
+      }
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t bit(std::size_t node) { return std::uint64_t{1} << (node % 64); }
+
+  std::size_t nodes_;
+  std::size_t size_ = 0;
+  Buffer<std::uint64_t> words_;
+  Buffer<std::uint32_t> before_;
+};
+
+/// Walks a set in ascending order, a run at a time.
+class NodeCursor {
+ public:
+  explicit NodeCursor(const NodeSet& set) : set_{&set} {}
+
+  /// Fills as much of `run` as there are members left, and returns that part.
+  std::span<NodeId> take(std::span<NodeId> run) {
+    std::size_t count = 0;
+    for (; count < run.size() && (from_ = set_->next(from_)) < set_->universe(); ++from_) {
+      run[count++] = static_cast<NodeId>(from_);
+    }
+    return run.first(count);
+  }
+
+ private:
+  const NodeSet* set_;
+  std::size_t from_ = 0;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,129 @@
+// Sequential passes over a store's columns, each in a stream buffer or two, whatever the degrees.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule {
+
+/// Some of a node's incoming edges. Every node gets at least one piece; a long list may come in several, in a row.
+struct Neighbours {
+  NodeId node = 0;
+  std::span<const NodeId> sources;
+  bool last = true;  ///< No more pieces follow for this node.
+};
+
+namespace detail {
+
+class EdgeScan {
+ public:
+  /// Progress is reported under the name `task`, unless that is empty.
+  EdgeScan(const Graph& graph, Context& context, std::string_view task = {})
+      : context_{&context},
+        progress_{task, "edges", 0, graph.edges()},
+        offsets_{open_column(graph, "offsets", context)},
+        sources_{open_column(graph, "sources", context)},
+        list_end_{offsets_.read<std::uint64_t>()} {}
+
+  /// The piece is valid until the next call.
+  std::optional<Neighbours> next() {
+    if (progress_.done == list_end_) {
+      if (offsets_.done()) {
+        report();
+        return std::nullopt;
+      }
+      list_end_ = offsets_.read<std::uint64_t>();
+      node_ = nodes_begun_++;
+      if (node_ % 65536 == 0) report();
+      if (progress_.done == list_end_) return Neighbours{node_, {}, true};
+    }
+    const auto sources = sources_.next<NodeId>(list_end_ - progress_.done);
+    if (sources.empty()) throw Error{"the store's offsets run past its edges", store_kind.remedy};
+    progress_.done += sources.size();
+    return Neighbours{node_, sources, progress_.done == list_end_};
+  }
+
+ private:
+  void report() const {
+    if (!progress_.task.empty()) context_->report(progress_);
+  }
+
+  Context* context_;
+  Progress progress_;
+  Scanner offsets_;
+  Scanner sources_;
+  std::uint64_t list_end_;
+  NodeId node_ = 0;
+  NodeId nodes_begun_ = 0;
+};
+
+/// Every node's number of incoming edges.
+inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) {
+  Buffer<std::uint32_t> degrees = context.arena.allocate<std::uint32_t>(graph.nodes());
+  Scanner offsets{open_column(graph, "offsets", context)};
+  auto begin = offsets.read<std::uint64_t>();
+  for (std::uint32_t& degree : degrees) {
+    const auto end = offsets.read<std::uint64_t>();
+    if (end - begin > std::numeric_limits<std::uint32_t>::max()) {
+      throw Error{"a node has 2^32 or more incoming edges", "import with --undirected, which drops repeats"};
+    }
+    degree = static_cast<std::uint32_t>(end - begin);
+    begin = end;
+  }
+  return degrees;
+}
+
+/// The labels of nodes that are asked for in ascending order.
+class LabelScan {
+ public:
+  LabelScan(const Graph& graph, Context& context) : labels_{open_column(graph, "labels", context)} {}
+
+  std::int32_t at(NodeId node) {
+    while (node >= first_ + held_.size()) {
+      first_ += held_.size();
+      held_ = labels_.next<std::int32_t>();
+      if (held_.empty()) throw Error{"a split names a node that the store lacks", store_kind.remedy};
+    }
+    return held_[node - first_];
+  }
+
+ private:
+  Scanner labels_;
+  std::span<const std::int32_t> held_;
+  std::size_t first_ = 0;
+};
+
+inline NodeSet read_node_set(const Extent& ids, std::size_t nodes) {
+  NodeSet set{ids.file.context().arena, nodes};
+  for (Scanner scanner{ids}; !scanner.done();) set.insert(scanner.read<NodeId>());
+  set.count();
+  return set;
+}
+
+/// The nodes of `set` and all that send them a message.
+inline NodeSet with_neighbours(const Graph& graph, const NodeSet& set, Context& context) {
+  NodeSet grown{context.arena, graph.nodes()};
+  grown.insert(set);
+  if (set.size() < graph.nodes()) {
+    EdgeScan edges{graph, context, "finding neighbours"};
+    while (const auto piece = edges.next()) {
+      if (!set.contains(piece->node)) continue;
+      for (const NodeId source : piece->sources) grown.insert(source);
+    }
+  }
+  grown.count();
+  return grown;
+}
+
+}  // namespace detail
+}  // namespace capsule

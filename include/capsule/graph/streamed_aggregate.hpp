@@ -1,0 +1,235 @@
+// One exact hop over a table that does not fit in memory. It serves pre-aggregation and layer-wise inference.
+//
+// A block of result rows stays in memory with its edges, and the source rows that it needs stream past in windows.
+// Neighbour lists ascend, so each result row meets its sources in order and keeps only a cursor. A hub's list may
+// span blocks; its partial sum is carried over. The source rows come by the cheaper of two routes:
+//
+//   block scans        each block reads the pages that it needs: up to the whole table, once a block
+//   spilled messages   one scan deals every block its rows, into scratch; each block then reads only its own
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <future>
+#include <span>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/device/cpu.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/delivery.hpp>
+#include <capsule/graph/edge_block.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+
+namespace capsule::detail {
+
+enum class SourceRoute : std::uint8_t { cheaper, block_scans, spilled_messages };
+
+struct HopShape {
+  std::size_t rows = 0;   // Of the result.
+  std::size_t edges = 0;  // Into those rows.
+  std::size_t table_rows = 0;
+  std::size_t width = 0;
+};
+
+/// How a hop divides its memory, and what each route then costs in bytes moved.
+struct HopLayout {
+  std::size_t window_rows;
+  BlockSize block;
+  double scan_bytes;
+  double spill_bytes;
+  double scratch_bytes;
+
+  HopLayout(const HopShape& hop, std::size_t memory) {
+    const std::size_t row_bytes = hop.width * sizeof(float);
+    window_rows = std::clamp<std::size_t>(memory / 16 / (row_bytes + 4), 1, std::max<std::size_t>(hop.table_rows, 1));
+    const std::size_t left = minus_or_zero(memory, 2 * window_rows * (row_bytes + 4) + rounding);
+    const auto real = [](std::size_t count) { return static_cast<double>(count); };
+    const double degree = real(hop.edges) / real(hop.rows + 1) + 1;
+    const auto rows = static_cast<std::size_t>(real(left) / (real(row_bytes + row_overhead) + 4 * degree));
+    block.rows = std::clamp<std::size_t>(rows, 1, hop.rows + 1);
+    block.edges = std::clamp<std::size_t>(minus_or_zero(left, block.rows * (row_bytes + row_overhead)) / 4, 2,
+                                          std::min<std::size_t>(hop.edges + hop.rows + 2, 1U << 31U));
+
+    const double blocks = std::ceil(real(hop.rows) / real(block.rows));
+    const double table_bytes = real(hop.table_rows * row_bytes);
+    const double distinct = -real(hop.table_rows) * std::expm1(-real(block.rows) * degree / real(hop.table_rows + 1));
+    scratch_bytes = blocks * distinct * real(row_bytes + 4);
+    scan_bytes = blocks * std::min(table_bytes, distinct * real(row_bytes + 16_KiB));
+    spill_bytes = table_bytes + 2.5 * scratch_bytes + 4 * real(hop.edges);  // A write costs more than a read.
+  }
+
+  static constexpr std::size_t row_overhead = 5 * sizeof(std::uint32_t);
+  static constexpr std::size_t rounding = 12 * page_bytes;
+};
+
+class StreamedAggregate {
+ public:
+  struct Hop {
+    Aggregation how;
+    RowTable source;
+    const NodeSet* targets;
+    std::span<const std::uint32_t> degrees;
+  };
+
+  /// The least `memory` that will do.
+  static constexpr std::size_t smallest_bytes(std::size_t nodes, std::size_t width, std::size_t stream_bytes) {
+    return fixed_bytes(nodes, width, stream_bytes) + HopLayout::rounding + 32 * (width * sizeof(float) + 64);
+  }
+
+  static HopLayout layout_for(const Graph& graph, const HopShape& shape, std::size_t memory, const Context& context) {
+    return {shape, minus_or_zero(memory, fixed_bytes(graph.nodes(), shape.width, context.stream_bytes()))};
+  }
+
+  StreamedAggregate(const Graph& graph, const Hop& hop, std::size_t memory, SourceRoute route = SourceRoute::cheaper)
+      : hop_{hop},
+        context_{&hop.source.context()},
+        cpu_{*context_, 0},
+        layout_{layout_for(graph, shape_of(hop), memory, *context_)},
+        spilled_{should_spill(route) ? spill_messages(graph) : std::vector<Extent>{}},
+        block_{graph, *hop.targets, adds_self_loop(hop.how), layout_.block, *context_},
+        sums_{context_->arena.allocate<float>(layout_.block.rows * hop.source.width)},
+        cursors_{context_->arena.allocate<std::uint32_t>(3 * layout_.block.rows)},
+        window_rows_{context_->arena.allocate<float>(2 * layout_.window_rows * hop.source.width)},
+        window_nodes_{context_->arena.allocate<NodeId>(2 * layout_.window_rows)} {}
+
+  /// The results for the next `out.rows` targets, in ascending order.
+  void read(Matrix<float> out) {
+    for (std::size_t done = 0; done < out.rows;) {
+      while (handed_ == block_.rows - (block_.unfinished ? 1 : 0)) sum_next_block();
+      const std::size_t count = std::min(out.rows - done, block_.rows - (block_.unfinished ? 1 : 0) - handed_);
+      cpu_.for_each(count, out.columns,
+                    [this, how = hop_.how, sums = sums().row_range(handed_, count), nodes = &block_.nodes[handed_],
+                     part = out.row_range(done, count)](std::size_t row, std::size_t column) {
+                      part(row, column) = sums(row, column) * target_scale<float>(how, hop_.degrees[nodes[row]]);
+                    });
+      handed_ += count;
+      done += count;
+    }
+  }
+
+ private:
+  // A block's set of sources, its scan of the edges, and the buffer through which source rows arrive.
+  static constexpr std::size_t fixed_bytes(std::size_t nodes, std::size_t width, std::size_t stream_bytes) {
+    return NodeSet::bytes_for(nodes) + 2 * stream_bytes + RowGatherer::bytes_for(width, stream_bytes);
+  }
+
+  static HopShape shape_of(const Hop& hop) {
+    HopShape shape{hop.targets->size(), 0, hop.source.rows(), hop.source.width};
+    hop.targets->for_each([&](NodeId node) { shape.edges += hop.degrees[node]; });
+    return shape;
+  }
+
+  [[nodiscard]] bool should_spill(SourceRoute route) const {
+    if (route != SourceRoute::cheaper) return route == SourceRoute::spilled_messages;
+    return layout_.spill_bytes < layout_.scan_bytes &&
+           layout_.scratch_bytes < static_cast<double>(free_disk(context_->scratch)) / 2;
+  }
+
+  std::vector<Extent> spill_messages(const Graph& graph) {
+    const PagedFile messages = PagedFile::scratch(*context_);
+    std::vector<Order> orders;
+    std::vector<Extent> parcels;
+    {
+      EdgeBlock block{graph, *hop_.targets, adds_self_loop(hop_.how), layout_.block, *context_};
+      const PagedFile list_file = PagedFile::scratch(*context_);
+      Appender lists{list_file};
+      for (std::uint64_t offset = 0; block.load_next(); offset += round_up(parcels.back().bytes, page_bytes)) {
+        orders.push_back({{list_file, lists.position(), block.sources.size() * sizeof(NodeId)}, messages, offset});
+        parcels.push_back({messages, offset, block.sources.size() * hop_.source.row_bytes()});
+        block.sources.for_each([&](NodeId source) { lists.push(source); });
+      }
+      lists.finish();
+    }
+    deliver_rows(hop_.source, orders, graph.nodes(), "spilling messages");
+    return parcels;
+  }
+
+  [[nodiscard]] Matrix<float> sums() const { return {sums_.data(), block_.rows, hop_.source.width}; }
+
+  void sum_next_block() {
+    const Matrix<float> before = sums();
+    if (!block_.load_next()) throw Error{"rows were asked of an aggregate past its end", "report this as a bug"};
+    if (block_.continues && before.rows > 1) std::copy_n(before.row(before.rows - 1), before.columns, before.row(0));
+    std::fill(sums().row(block_.continues ? 1 : 0), sums().row(block_.rows), 0.0F);
+    handed_ = 0;
+
+    cpu_.for_each(block_.offsets[block_.rows],
+                  [this](std::size_t edge) { block_.columns[edge] = block_.sources.rank(block_.columns[edge]); });
+    cpu_.for_each(block_.rows, [this](std::size_t row) { move_cursor(row, block_.offsets[row]); });
+    if (spilled_.empty()) {
+      RowGatherer table{hop_.source};
+      stream_sources([&](std::span<const NodeId> nodes, Matrix<float> rows) { table.gather(nodes, rows); });
+    } else {
+      Scanner parcel{spilled_[blocks_begun_++]};
+      stream_sources(
+          [&](auto /*nodes*/, Matrix<float> rows) { parcel.read(std::span{rows.data, rows.row(rows.rows)}); });
+    }
+  }
+
+  // Fetches one window of the block's sources while the one before is being added.
+  template <class Fetch>
+  void stream_sources(const Fetch& fetch) {
+    const std::size_t size = layout_.window_rows;
+    NodeCursor sources{block_.sources};
+    const auto fill = [&](std::size_t half) {
+      const auto nodes = sources.take(window_nodes_.span().subspan(half * size, size));
+      const Matrix<float> rows{&window_rows_[half * size * hop_.source.width], nodes.size(), hop_.source.width};
+      fetch(nodes, rows);
+      if (hop_.how == Aggregation::gcn) {
+        cpu_.for_each(rows.rows, rows.columns, [=, this](std::size_t row, std::size_t column) {
+          rows(row, column) *= source_scale<float>(Aggregation::gcn, hop_.degrees[nodes[row]]);
+        });
+      }
+      return rows;
+    };
+    const auto launch = size * hop_.source.row_bytes() >= 256_KiB ? std::launch::async : std::launch::deferred;
+    std::future<Matrix<float>> ahead = std::async(std::launch::deferred, fill, 0);
+    for (std::size_t first = 0, half = 1; first < block_.sources.size(); first += size, half ^= 1U) {
+      const Matrix<float> window = ahead.get();
+      if (first + size < block_.sources.size()) ahead = std::async(launch, fill, half);
+      add_window(window, static_cast<std::uint32_t>(first));
+    }
+  }
+
+  void add_window(Matrix<const float> window, std::uint32_t first) {
+    cpu_.for_each(block_.rows, [&](std::size_t row) {
+      std::uint32_t edge = begins()[row] = ends()[row];
+      if (upcoming()[row] >= first + window.rows) return;
+      for (; edge < block_.offsets[row + 1] && block_.columns[edge] < first + window.rows; ++edge) {
+        block_.columns[edge] -= first;
+      }
+      move_cursor(row, edge);
+    });
+    cpu_.aggregate(SparseRows<float>{begins(), ends(), block_.columns.data()}, window, sums(), block_.rows);
+  }
+
+  // Most rows have nothing in a given window. A copy of each one's next source lets them be passed without a cache
+  // miss.
+  void move_cursor(std::size_t row, std::uint32_t edge) {
+    ends()[row] = edge;
+    upcoming()[row] = edge < block_.offsets[row + 1] ? block_.columns[edge] : ~0U;
+  }
+
+  [[nodiscard]] std::uint32_t* ends() const { return cursors_.data(); }
+  [[nodiscard]] std::uint32_t* begins() const { return cursors_.data() + layout_.block.rows; }
+  [[nodiscard]] std::uint32_t* upcoming() const { return cursors_.data() + 2 * layout_.block.rows; }
+
+  Hop hop_;
+  Context* context_;
+  Cpu cpu_;
+  HopLayout layout_;
+  std::vector<Extent> spilled_;  // A parcel of rows for each block; empty for block scans.
+  EdgeBlock block_;
+  Buffer<float> sums_;
+  Buffer<std::uint32_t> cursors_;
+  Buffer<float> window_rows_;
+  Buffer<NodeId> window_nodes_;
+  std::size_t blocks_begun_ = 0;
+  std::size_t handed_ = 0;
+};
+
+}  // namespace capsule::detail
