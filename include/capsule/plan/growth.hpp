@@ -1,0 +1,263 @@
+// Grows one capsule by one hop, and prunes it back to its limit.
+//
+// Each member pushes its mass, times the chance min(1, fanout / degree) that the sampler takes an edge, to its
+// neighbours. A node's importance is the sum of what it gets over the hops. The planner has already dealt each
+// capsule its members' neighbour lists, so this reads only that capsule's file, and needs 4 bytes a node.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <tuple>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+struct Member {
+  NodeId node;
+  std::uint32_t hop;  // At which it joined. Seeds have 0.
+  float importance;
+  float entry_mass;  // What it got at that hop: the weight of its aggregate in the plan's averages.
+  float mass;        // What it got at the latest hop, and pushes at the next.
+  float weight;      // 1 / the probability with which it was kept.
+};
+
+/// What pruning has cost one capsule, or the sum of several.
+struct Losses {
+  double frontier = 0;    // The mass that the latest hop would have had with no pruning.
+  double importance = 0;  // Likewise, over all hops.
+  double kept = 0;
+  double rows = 0;  // The mass of the aggregates over which the next two are summed.
+  double dropped = 0;
+  double variance = 0;
+
+  void operator+=(const Losses& other) {
+    importance += other.importance;
+    kept += other.kept;
+    rows += other.rows;
+    dropped += other.dropped;
+    variance += other.variance;
+  }
+};
+
+/// Thrown under Keep::all, to make the planner try again with more capsules.
+struct DoesNotFit {};
+
+/// The neighbour lists of some members, end to end on disk.
+struct MemberLists {
+  std::span<const Member> members;
+  Extent lists;
+  std::span<const std::uint32_t> degrees;
+
+  /// Calls `visit(member, sources)` for each piece of each list.
+  template <class Visit>
+  void scan(Visit visit) const {
+    if (members.empty()) return;
+    Scanner scanner{lists};
+    for (const Member& member : members) {
+      for (std::size_t left = degrees[member.node]; left != 0;) {
+        const auto sources = scanner.next<NodeId>(left);
+        left -= sources.size();
+        visit(member, sources);
+      }
+    }
+  }
+};
+
+class Growth {
+  struct Ranked {
+    Member member;
+    float score;
+    float draw;
+  };
+
+ public:
+  static constexpr std::size_t bytes_per_member = 2 * sizeof(Ranked) + sizeof(Member);
+
+  /// `cells` holds a zero for every node, and does again after each call.
+  Growth(const PlanSpec& spec, const AnyPruner& pruner, std::span<float> cells, const Arena& arena)
+      : spec_{&spec},
+        pruner_{&pruner},
+        cells_{cells},
+        reached_{arena, cells.size()},
+        ranked_{arena.allocate<Ranked>(2 * spec.limits.nodes + 1)},
+        grown_{arena.allocate<Member>(spec.limits.nodes)} {}
+
+  /// The members after hop number `hop` (from 1), ascending, valid until the next call.
+  std::span<const Member> grow(const MemberLists& before, std::uint32_t hop, std::size_t capsule, Losses& losses) {
+    before_ = before;
+    hop_ = hop;
+    random_ = Random{spec_->seed, Purpose::prune}[capsule][hop];
+    size_ = 0;
+    push(losses);
+    if (pruner_->keep == Keep::proportional) {
+      keep_in_proportion();
+      add_variance(losses);
+    } else {
+      keep_highest();
+    }
+    reached_.for_each([&](NodeId node) { cells_[node] = 0; });
+    reached_.clear();
+    std::ranges::sort(grown_.first(size_), {}, &Member::node);
+    return grown_.first(size_);
+  }
+
+ private:
+  void push(Losses& losses) {
+    const int fanout = spec_->fanout[hop_ - 1];
+    double pushed = 0;
+    before_.scan([&](const Member& member, std::span<const NodeId> sources) {
+      if (member.mass == 0) return;
+      const auto degree = static_cast<float>(before_.degrees[member.node]);
+      const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
+      const float share = std::clamp(member.mass * chance, 1e-20F, 1e20F);
+      for (const NodeId source : sources) {
+        cells_[source] += share;
+        reached_.insert(source);
+      }
+      pushed += static_cast<double>(share) * static_cast<double>(sources.size());
+    });
+    double held = 0;
+    for (const Member& member : before_.members) {
+      held += member.mass;
+      reached_.insert(member.node);
+    }
+    // The mass that earlier pruning cut off is taken to have grown as the rest did.
+    losses.frontier = held == 0 ? losses.frontier : pushed * (losses.frontier / held);
+    losses.importance += losses.frontier;
+  }
+
+  /// Calls `visit(member)` for every old member and every node just reached, with the latest mass added in.
+  template <class Visit>
+  void for_each_reached(Visit visit) const {
+    auto old = before_.members.begin();
+    reached_.for_each([&](NodeId node) {
+      Member member =
+          old != before_.members.end() && old->node == node ? *old++ : Member{node, hop_, 0, cells_[node], 0, 1};
+      member.mass = cells_[node];
+      member.importance += member.mass;
+      visit(member);
+    });
+  }
+
+  [[nodiscard]] Ranked rank(const Member& member) const {
+    const float draw = random_[member.node].uniform();
+    const float score =
+        pruner_->score({member.node, member.importance, before_.degrees[member.node], member.hop, draw});
+    if (std::isnan(score) || (pruner_->keep == Keep::proportional && (score <= 0 || std::isinf(score)))) {
+      throw Error{fmt::format("the pruner gave node {} the score {}", member.node, score),
+                  "return a number, and under Keep::proportional a finite one above zero"};
+    }
+    return {member, score, draw};
+  }
+
+  static bool better(const Ranked& a, const Ranked& b) {
+    return std::tie(a.score, a.draw, a.member.node) > std::tie(b.score, b.draw, b.member.node);
+  }
+
+  struct Contest {
+    std::span<Ranked> best;
+    std::size_t entrants = 0;
+    double total_score = 0;
+  };
+
+  /// Keeps the members whose hop is below `safe_hops`, and finds the best `room` of the others in bounded memory.
+  Contest hold_contest(std::uint32_t safe_hops, std::size_t room) {
+    Contest contest;
+    std::size_t held = 0;
+    float threshold = -std::numeric_limits<float>::infinity();
+    const auto cut = [&] {
+      if (held <= room) return;
+      std::nth_element(ranked_.begin(), ranked_.begin() + room, ranked_.begin() + held, better);
+      threshold = ranked_[room].score;
+      held = room;
+    };
+    for_each_reached([&](const Member& member) {
+      if (member.hop < safe_hops) {
+        grown_[size_++] = member;
+        return;
+      }
+      const Ranked entrant = rank(member);
+      ++contest.entrants;
+      contest.total_score += entrant.score;
+      if (entrant.score < threshold) return;
+      ranked_[held++] = entrant;
+      if (held == ranked_.size()) cut();
+    });
+    cut();
+    contest.best = ranked_.first(held);
+    return contest;
+  }
+
+  void keep_highest() {
+    const auto seeds = static_cast<std::size_t>(std::ranges::count(before_.members, 0U, &Member::hop));
+    const Contest contest = hold_contest(1, spec_->limits.nodes - seeds);
+    if (pruner_->keep == Keep::all && contest.entrants > contest.best.size()) throw DoesNotFit{};
+    for (const Ranked& winner : contest.best) grown_[size_++] = winner.member;
+  }
+
+  // A node's fate is drawn once and never revised, which is what keeps the estimate unbiased. So an inner hop must
+  // leave room for the later ones. Afterwards each cell holds its node's probability.
+  void keep_in_proportion() {
+    const std::size_t room = spec_->limits.nodes - before_.members.size();
+    const std::size_t hops_left = spec_->fanout.size() - hop_ + 1;
+    const bool all_would_fit = spec_->limits.nodes >= cells_.size();
+    const Contest contest = hold_contest(hop_, hops_left == 1 || all_would_fit ? room : room * 3 / (2 * hops_left));
+    const double sure_from = score_kept_for_sure(contest);
+    for_each_reached([&](Member member) {
+      float& chance = cells_[member.node] = 1;
+      if (member.hop < hop_) return;
+      const Ranked entrant = rank(member);
+      if (entrant.score < sure_from) chance = static_cast<float>(entrant.score / sure_from);
+      member.weight = 1 / chance;
+      if (entrant.draw < chance && size_ < grown_.size()) grown_[size_++] = member;
+    });
+  }
+
+  /// The t for which the sum of min(1, score / t) falls five deviations short of the room, so that the draw fits.
+  static double score_kept_for_sure(const Contest& contest) {
+    if (contest.entrants == contest.best.size()) return 0;
+    const auto room = static_cast<double>(contest.best.size());
+    double expected = std::max({room - 5 * std::sqrt(room), room / 4, 0.25});
+    double rest = contest.total_score;
+    std::ranges::sort(contest.best, better);
+    for (const Ranked& entrant : contest.best) {
+      if (entrant.score * expected < rest || expected <= 1) break;
+      rest -= entrant.score;
+      expected -= 1;
+    }
+    return rest / expected;
+  }
+
+  void add_variance(Losses& losses) const {
+    before_.scan([&](const Member& member, std::span<const NodeId> sources) {
+      if (member.hop + 1 != hop_) return;
+      double odds = 0;
+      for (const NodeId source : sources) odds += 1 / static_cast<double>(cells_[source]) - 1;
+      const double degree = before_.degrees[member.node];
+      losses.variance += member.entry_mass * odds / (degree * degree);
+    });
+  }
+
+  const PlanSpec* spec_;
+  const AnyPruner* pruner_;
+  std::span<float> cells_;
+  NodeSet reached_;
+  Buffer<Ranked> ranked_;
+  Buffer<Member> grown_;
+  std::size_t size_ = 0;
+  MemberLists before_;
+  std::uint32_t hop_ = 0;
+  Random random_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,124 @@
+// A plan: the capsules, in the order of their visits, as a bundle on disk.
+//
+//   capsules   a CapsuleRecord each: the training capsules, then the validation capsules. Together they form a ring
+//   members    each capsule's nodes, ascending. A node's place in this list is its local id
+//   topology   each capsule's edges, degrees, seeds and labels, as the device holds them (TopologyLayout)
+//   pack0...   for each input table, the rows that each capsule lacks of the one before it in the ring
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/storage/bundle.hpp>
+
+namespace capsule {
+
+/// What a plan does with the training nodes.
+struct PlanSummary {
+  std::size_t capsules = 0;
+  std::size_t validation_capsules = 0;  ///< Those that hold validation nodes alone.
+  std::size_t capsule_nodes = 0;        ///< Of the largest.
+  double kept_mass = 1;                 ///< The share of the importance that pruning kept.
+  double dropped_weight = 0;            ///< The share of its neighbours that an aggregate lost, on average.
+  double variance_coefficient = 0;      ///< Of an aggregate under unbiased pruning, on average.
+  bool preaggregated = false;
+  bool cached = false;                ///< It was found on disk, not made.
+  std::uint64_t bytes_per_epoch = 0;  ///< Loaded in one turn through the training capsules.
+  std::uint64_t disk_bytes = 0;       ///< Of the plan and its pre-aggregated tables.
+  std::size_t device_bytes = 0;       ///< Held while training.
+  double prepare_seconds = 0;
+  Traffic planning_traffic{};
+  Traffic preaggregation_traffic{};
+};
+
+namespace detail {
+
+inline constexpr BundleKind plan_kind{"plan", 1, "delete that folder, and it will be made again"};
+
+/// A table that a model reads: the features as they are, or aggregated once.
+using InputTable = std::optional<Aggregation>;
+
+inline constexpr int all_neighbours = -1;
+
+/// The planner's tables grow with the square of this, and its lists of files with it.
+inline constexpr std::size_t most_capsules = 4096;
+
+struct CapsuleLimits {
+  std::size_t nodes = 0;
+  std::size_t edges = 0;
+};
+
+/// Everything that shapes a plan, beside the graph and the policies.
+struct PlanSpec {
+  CapsuleLimits limits;
+  std::vector<int> fanout;
+  std::vector<InputTable> inputs;
+  std::size_t least_capsules = 1;
+  std::size_t mix = 0;
+  std::size_t batch_size = 1;
+  std::uint64_t disk = 0;
+  std::uint64_t seed = 0;
+  bool validation = false;
+};
+
+/// Where each array of a capsule's topology starts, in 4-byte words.
+struct TopologyLayout {
+  std::size_t degrees = 0;  // In the whole graph.
+  std::size_t scales;       // What a sum over the kept neighbours is multiplied by, to stand for all of them.
+  std::size_t offsets;
+  std::size_t seeds;  // Local ids: the training seeds, then the validation seeds.
+  std::size_t labels;
+  std::size_t sources;
+  std::size_t weights;  // One for each edge, under unbiased pruning only.
+  std::size_t words;
+
+  constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted)
+      : scales{nodes},
+        offsets{2 * nodes},
+        seeds{3 * nodes + 1},
+        labels{seeds + seed_count},
+        sources{labels + seed_count},
+        weights{sources + edges},
+        words{weights + (weighted ? edges : 0)} {}
+};
+
+struct CapsuleRecord {
+  static constexpr std::uint64_t no_pack = ~std::uint64_t{0};
+
+  std::uint64_t members_offset = 0;
+  std::uint64_t topology_offset = 0;
+  std::uint64_t pack_offset = no_pack;
+  std::uint32_t nodes = 0;
+  std::uint32_t edges = 0;
+  std::uint32_t train_seeds = 0;
+  std::uint32_t val_seeds = 0;
+  std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
+  std::uint32_t weighted = 0;
+
+  [[nodiscard]] TopologyLayout layout() const { return {nodes, train_seeds + val_seeds, edges, weighted != 0}; }
+  [[nodiscard]] std::size_t seeds(Split split) const { return split == Split::train ? train_seeds : val_seeds; }
+  [[nodiscard]] Extent members_in(const Extent& column) const { return column.part(members_offset, nodes * 4UL); }
+
+  /// What is read on every visit, whatever came before.
+  [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes) * 4; }
+};
+
+/// With its files open, so that it outlives its folder.
+struct Plan {
+  std::vector<CapsuleRecord> capsules;
+  Extent members;
+  Extent topology;
+  std::vector<Extent> packs;
+  std::vector<RowTable> tables;
+  PlanSummary summary;
+};
+
+}  // namespace detail
+}  // namespace capsule

@@ -1,0 +1,257 @@
+// From a store to a plan: partition, prune, order, pre-aggregate, pack. Or finds the plan in the cache.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <capsule/graph/delivery.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/plan/carver.hpp>
+#include <capsule/plan/first_hop.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/plan/ring.hpp>
+#include <capsule/plan/seeds.hpp>
+
+namespace capsule::detail {
+
+inline Traffic operator-(const Traffic& after, const Traffic& before) {
+  return {after.bytes_read - before.bytes_read, after.bytes_written - before.bytes_written};
+}
+
+class Planner {
+ public:
+  /// The least memory in which a plan with these limits can be made.
+  static std::size_t smallest_bytes(const Graph& graph, CapsuleLimits limits, std::size_t stream_bytes) {
+    const std::size_t seeds = graph.size(Split::train) + graph.size(Split::val);
+    const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
+    const std::size_t carving = 8 * graph.nodes() + SeedDealer::bytes_per_seed * seeds + per_member * limits.nodes +
+                                4 * limits.edges + 4 * stream_bytes + 16 * page_bytes;
+    const std::size_t first_hop = 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
+                                  StreamedAggregate::smallest_bytes(graph.nodes(), graph.feature_width(), stream_bytes);
+    return std::max(carving, first_hop) + 4 * NodeSet::bytes_for(graph.nodes()) + bookkeeping_bytes(graph);
+  }
+
+  /// The lists with an entry for each capsule, which live outside the arena.
+  static std::size_t bookkeeping_bytes(const Graph& graph) {
+    return 384 * (std::min(graph.size(Split::train), most_capsules) + std::min(graph.size(Split::val), most_capsules));
+  }
+
+  Planner(const Graph& graph, const PlanSpec& spec, const AnyCapsules& method, const Cache& cache, Context& context)
+      : graph_{&graph}, spec_{&spec}, method_{&method}, cache_{&cache}, context_{&context} {}
+
+  Plan find_or_make() {
+    const Stopwatch watch;
+    const Traffic before = context_->traffic();
+    cache_->prepare();
+    const std::optional<std::string> key = cache_key();
+    const fs::path entry = cache_->entry(plan_kind, key.value_or(std::to_string(std::random_device{}())));
+    std::optional<Plan> plan = open(entry);
+    const bool cached = plan.has_value();
+    if (!cached) {
+      make(entry);
+      plan = open(entry);
+      if (!plan) throw Error{fmt::format("{} was removed as it was made", entry.string()), "try again"};
+      std::error_code ignored;
+      if (!key) fs::remove_all(entry, ignored);
+    }
+    plan->summary.cached = cached;
+    plan->summary.prepare_seconds = watch.seconds();
+    plan->summary.preaggregation_traffic = first_hop_traffic_;
+    plan->summary.planning_traffic = context_->traffic() - before - first_hop_traffic_;
+    return std::move(*plan);
+  }
+
+ private:
+  [[nodiscard]] std::size_t table_row_bytes() const { return graph_->feature_width() * sizeof(float); }
+  [[nodiscard]] std::size_t row_bytes() const { return spec_->inputs.size() * table_row_bytes(); }
+
+  [[nodiscard]] std::optional<std::string> cache_key() const {
+    const auto& [partitioner, pruner, order] = *method_;
+    if (!partitioner.cache_key || !pruner.cache_key || !order.cache_key) return std::nullopt;
+    std::string key =
+        fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|{}|", *partitioner.cache_key, *pruner.cache_key, *order.cache_key,
+                    spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules, spec_->mix, spec_->batch_size,
+                    spec_->disk, spec_->seed, spec_->validation, fmt::join(spec_->fanout, ","));
+    for (const InputTable& input : spec_->inputs) key += input ? name_of(*input) : "features";
+    return key;
+  }
+
+  [[nodiscard]] std::optional<Plan> open(const fs::path& entry) const {
+    const auto bundle = Cache::find(entry, plan_kind);
+    if (!bundle) return std::nullopt;
+    Plan plan;
+    PlanSummary& summary = plan.summary;
+    summary.disk_bytes = bundle->bytes();
+    for (std::size_t input = 0; input < spec_->inputs.size(); ++input) {
+      auto table = open_table(spec_->inputs[input] ? bundle->text(fmt::format("table{}", input)) : "");
+      if (!table) return std::nullopt;
+      if (spec_->inputs[input]) {
+        summary.preaggregated = true;
+        summary.disk_bytes += table->extent.bytes;
+      }
+      plan.tables.push_back(std::move(*table));
+      plan.packs.push_back(bundle->open(fmt::format("pack{}", input), *context_));
+    }
+    plan.members = bundle->open("members", *context_);
+    plan.topology = bundle->open("topology", *context_);
+    plan.capsules.resize(bundle->column("capsules").rows);
+    Scanner{bundle->open("capsules", *context_)}.read(std::span{plan.capsules});
+
+    summary.kept_mass = bundle->number<double>("kept_mass");
+    summary.dropped_weight = bundle->number<double>("dropped_weight");
+    summary.variance_coefficient = bundle->number<double>("variance_coefficient");
+    for (const CapsuleRecord& capsule : plan.capsules) {
+      ++(capsule.train_seeds == 0 ? summary.validation_capsules : summary.capsules);
+      summary.capsule_nodes = std::max<std::size_t>(summary.capsule_nodes, capsule.nodes);
+      if (capsule.train_seeds == 0 || plan.capsules.size() == 1) continue;
+      summary.bytes_per_epoch += capsule.fixed_bytes() + capsule.new_rows * row_bytes();
+    }
+    return plan;
+  }
+
+  /// A pre-aggregated table by its name in the cache; with no name, the features.
+  [[nodiscard]] std::optional<RowTable> open_table(const std::string& name) const {
+    if (name.empty()) return open_features(*graph_, *context_);
+    return open_first_hop(*graph_, cache_->folder() / name, *context_);
+  }
+
+  void make(const fs::path& entry) {
+    cache_->trim(free_disk(cache_->folder()) / 2, {});
+    BundleWriter bundle{entry, plan_kind, *context_};
+    Carving carving = carve(bundle);
+    bundle.add<NodeId>("members", carving.members);
+    bundle.add<std::uint32_t>("topology", carving.topology);
+    const Losses& losses = carving.losses;
+    const double kept_mass = losses.kept / losses.importance;
+    bundle.set("kept_mass", losses.dropped == 0 ? 1.0 : std::min(kept_mass, 1.0));  // Exactly 1, not a rounded sum.
+    bundle.set("dropped_weight", losses.rows == 0 ? 0 : losses.dropped / losses.rows);
+    bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
+
+    const auto trains = [](const CapsuleRecord& capsule) { return capsule.train_seeds != 0; };
+    const auto first_val = std::ranges::partition_point(carving.capsules, trains);
+    const RingMaker ring{carving.members, graph_->nodes(), row_bytes()};
+    ring.arrange({carving.capsules.begin(), first_val}, method_->order);
+    ring.arrange({first_val, carving.capsules.end()}, method_->order);
+
+    std::uint64_t used = carving.members.bytes + carving.topology.bytes;
+    const std::vector<fs::path> first_hops = preaggregate(carving, bundle, used);
+    used += pack(carving, first_hops, bundle, used);
+    bundle.write("capsules", std::span{carving.capsules});
+    if (spec_->disk != 0) cache_->trim(minus_or_zero(spec_->disk, used), first_hops);
+    bundle.publish();
+  }
+
+  Carving carve(const BundleWriter& bundle) const {
+    SeedDealer dealer{*graph_, *spec_, *context_};
+    for (std::size_t boost = 1, tried = 0;; boost *= 2) {
+      const std::vector<CapsuleSeeds> seeds = dealer.deal(method_->partitioner, boost);
+      if (std::exchange(tried, seeds.size()) == seeds.size()) {
+        throw Error{
+            fmt::format("unpruned, the neighbourhoods do not fit capsules of {} nodes and {} edges, even {} of them",
+                        spec_->limits.nodes, spec_->limits.edges, seeds.size()),
+            "choose another --pruner, or raise --memory and --device-memory"};
+      }
+      try {
+        Carver carver{*graph_, *spec_, method_->pruner, *context_};
+        return carver.carve(seeds, bundle.create("members"), bundle.create("topology"));
+      } catch (const DoesNotFit&) {
+        context_->notice("nothing may be pruned, so the seeds are spread over more capsules");
+      }
+    }
+  }
+
+  /// The cache entry of each input table; empty for the features. Adds their sizes to `used`.
+  std::vector<fs::path> preaggregate(const Carving& carving, BundleWriter& bundle, std::uint64_t& used) {
+    std::vector<fs::path> entries(spec_->inputs.size());
+    NodeSet needed = read_node_set(carving.members, graph_->nodes());
+    for (std::size_t input = 0; input < entries.size(); ++input) {
+      const InputTable& how = spec_->inputs[input];
+      if (!how) continue;
+      entries[input] = first_hop_for(*graph_, *cache_, *how, needed);
+      bundle.set(fmt::format("table{}", input), entries[input].filename().string());
+      used += needed.size() * table_row_bytes();
+      require_disk(used);
+      if (Cache::find(entries[input], first_hop_kind)) continue;
+      const Traffic before = context_->traffic() - first_hop_traffic_;
+      make_first_hop(*graph_, entries[input], *how, needed, *context_);
+      first_hop_traffic_ = context_->traffic() - before;
+    }
+    require_disk(used);
+    return entries;
+  }
+
+  void require_disk(std::uint64_t needed) const {
+    if (spec_->disk == 0 || needed <= spec_->disk) return;
+    throw Error{
+        fmt::format("a disk budget of {} is too small for the plan, even with no packs", format_size(spec_->disk)),
+        fmt::format("raise --disk to at least {}", format_size(needed))};
+  }
+
+  /// Scattered rows waste most of a disk page, so each capsule's new rows are copied end to end, while disk lasts.
+  /// Returns the bytes written.
+  std::uint64_t pack(Carving& carving, std::span<const fs::path> first_hops, BundleWriter& bundle,
+                     std::uint64_t used) const {
+    const std::uint64_t room =
+        std::min(spec_->disk != 0 ? spec_->disk - used : ~0UL, free_disk(cache_->folder()) / 4 * 3) / first_hops.size();
+    std::vector<Order> orders;
+    const std::uint64_t bytes = list_new_rows(carving, room, orders);
+    for (std::size_t input = 0; input < first_hops.size(); ++input) {
+      const std::string name = fmt::format("pack{}", input);
+      const PagedFile file = bundle.create(name);
+      for (Order& order : orders) order.file = file;
+      const auto table = open_table(first_hops[input].filename().string());
+      if (!table) throw Error{fmt::format("{} was removed as it was made", first_hops[input].string()), "try again"};
+      deliver_rows(*table, orders, graph_->nodes(), "packing");
+      bundle.add<float>(name, {file, 0, bytes});
+    }
+    return bytes * first_hops.size();
+  }
+
+  /// Notes in each record the rows that it lacks of the one before, and orders a pack of them if that fits `room`.
+  std::uint64_t list_new_rows(Carving& carving, std::uint64_t room, std::vector<Order>& orders) const {
+    const PagedFile lists_file = PagedFile::scratch(*context_);
+    Appender lists{lists_file};
+    std::uint64_t end = 0;
+    Buffer<NodeId> before = load<NodeId>(carving.capsules.back().members_in(carving.members));
+    for (CapsuleRecord& capsule : carving.capsules) {
+      Buffer<NodeId> nodes = load<NodeId>(capsule.members_in(carving.members));
+      const std::uint64_t start = lists.position();
+      const NodeId* old = before.begin();
+      for (const NodeId node : nodes) {
+        while (old != before.end() && *old < node) ++old;
+        if (old == before.end() || *old != node) lists.push(node);
+      }
+      before = std::move(nodes);
+      capsule.new_rows = static_cast<std::uint32_t>((lists.position() - start) / sizeof(NodeId));
+      const std::uint64_t bytes = round_up(capsule.new_rows * table_row_bytes(), page_bytes);
+      if (end + bytes > room) {
+        context_->notice(
+            "the disk has no room for every pack, so some capsules are gathered row by row, which is slower");
+      } else if (bytes != 0) {
+        capsule.pack_offset = std::exchange(end, end + bytes);
+        orders.push_back({{lists_file, start, lists.position() - start}, {}, capsule.pack_offset});
+      }
+    }
+    lists.finish();
+    return end;
+  }
+
+  const Graph* graph_;
+  const PlanSpec* spec_;
+  const AnyCapsules* method_;
+  const Cache* cache_;
+  Context* context_;
+  Traffic first_hop_traffic_;
+};
+
+}  // namespace capsule::detail

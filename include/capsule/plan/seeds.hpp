@@ -1,0 +1,193 @@
+// Deals the seeds out to capsules.
+//
+// The partition with the best locality trains worst: steps on one community after another make the model forget. So
+// a capsule gets many small clusters from all over the graph, dealt class by class to whichever has the least load.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <queue>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+
+namespace capsule::detail {
+
+struct Seed {
+  NodeId node;
+  std::int32_t label;
+  std::uint32_t load;   // The slots that it and its first hop should get.
+  std::uint32_t group;  // First its cluster, then its capsule.
+};
+
+struct CapsuleSeeds {
+  std::span<const Seed> train;  // Ascending, as is `val`.
+  std::span<const Seed> val;
+};
+
+class SeedDealer {
+  struct Cluster {
+    std::uint32_t first;
+    std::uint32_t seeds;
+    std::int32_t label;
+  };
+
+ public:
+  static constexpr std::size_t bytes_per_seed = sizeof(Seed) + sizeof(Cluster);
+
+  SeedDealer(const Graph& graph, const PlanSpec& spec, Context& context)
+      : graph_{&graph}, spec_{&spec}, context_{&context} {
+    const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+    train_ = read_seeds(Split::train, degrees);
+    if (spec.validation) val_ = read_seeds(Split::val, degrees);
+  }
+
+  /// `boost` times as many capsules as the seeds' first hop needs. The result is valid until the next call.
+  std::vector<CapsuleSeeds> deal(const AnyPartitioner& partitioner, std::size_t boost) {
+    const std::size_t train_count = capsules_for(train_.span(), spec_->least_capsules, boost);
+    const std::size_t val_count = capsules_for(val_.span(), 1, boost);
+    if (train_count > 1 || val_count > 1) cluster(partitioner, train_count);
+    const auto train = deal_split(train_.span(), train_count);
+    const auto val = deal_split(val_.span(), val_count);
+    if (train_count == 1 && val_count == 1 && everything_fits()) return {{train.front(), val.front()}};
+
+    std::vector<CapsuleSeeds> capsules;
+    capsules.reserve(train.size() + val.size());
+    for (const auto seeds : train) capsules.push_back({seeds, {}});
+    for (const auto seeds : val) capsules.push_back({{}, seeds});
+    return capsules;
+  }
+
+ private:
+  /// A seed's neighbours beyond this many times the fanout add little to what its samples can see.
+  static constexpr std::uint32_t first_hop_depth = 4;
+  static constexpr std::size_t clusters_per_step = 256;
+
+  [[nodiscard]] bool everything_fits() const {
+    return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
+  }
+
+  [[nodiscard]] std::size_t most_seeds() const {
+    return everything_fits() || spec_->fanout.empty() ? spec_->limits.nodes : divide_up(spec_->limits.nodes, 2);
+  }
+
+  [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Buffer<std::uint32_t>& degrees) const {
+    const int fanout = spec_->fanout.empty() ? 0 : spec_->fanout.front();
+    const std::size_t most_neighbours = std::min(
+        spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
+    Buffer<Seed> seeds = context_->arena.allocate<Seed>(graph_->size(split));
+    Scanner ids{open_column(*graph_, name_of(split), *context_)};
+    LabelScan labels{*graph_, *context_};
+    for (Seed& seed : seeds) {
+      const auto node = ids.read<NodeId>();
+      seed = {node, labels.at(node),
+              static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours)), 0};
+    }
+    return seeds;
+  }
+
+  static std::uint64_t load_of(std::span<const Seed> seeds) {
+    std::uint64_t load = 0;
+    for (const Seed& seed : seeds) load += seed.load;
+    return load;
+  }
+
+  [[nodiscard]] std::size_t capsules_for(std::span<const Seed> seeds, std::size_t least, std::size_t boost) const {
+    std::size_t count = 1;
+    if (!everything_fits() && !spec_->fanout.empty()) {
+      // So many nodes drawn at random, with repeats, would fill a capsule. Real neighbourhoods overlap more.
+      const auto nodes = static_cast<double>(graph_->nodes());
+      const double draws = -nodes * std::log1p(-static_cast<double>(spec_->limits.nodes) / (nodes + 1));
+      count = static_cast<std::size_t>(std::ceil(static_cast<double>(load_of(seeds)) / draws));
+    }
+    count = std::max({count, least, divide_up(seeds.size(), most_seeds())});
+    return std::min({count * boost, most_capsules, seeds.size()});
+  }
+
+  void cluster(const AnyPartitioner& partitioner, std::size_t capsules) const {
+    // A step that spans several capsules is mixed by them all, so each of those needs fewer clusters.
+    const std::size_t per_capsule = divide_up(train_.size(), capsules);
+    const std::size_t mix = spec_->mix != 0
+                                ? spec_->mix
+                                : divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
+    const std::size_t parts = std::min(capsules * std::min(mix, graph_->nodes()), graph_->nodes());
+    const Buffer<std::uint32_t> part_of = context_->arena.allocate<std::uint32_t>(graph_->nodes());
+    partitioner.partition(PartitionJob{*graph_, parts, spec_->seed, *context_}, part_of.span());
+    for (const auto seeds : {train_.span(), val_.span()}) {
+      for (Seed& seed : seeds) {
+        seed.group = part_of[seed.node];
+        if (seed.group < parts) continue;
+        throw Error{fmt::format("the partitioner put node {} in part {}", seed.node, seed.group),
+                    fmt::format("give every node a part below job.parts(), which is {}", parts)};
+      }
+    }
+  }
+
+  /// Sorts the seeds by cluster, and returns the clusters by class.
+  [[nodiscard]] std::span<Cluster> list_clusters(std::span<Seed> seeds, const Buffer<Cluster>& room) const {
+    std::ranges::sort(seeds, {}, [](const Seed& seed) { return std::tuple{seed.group, seed.label, seed.node}; });
+    std::size_t count = 0;
+    for (std::uint32_t first = 0, end = 0; first < seeds.size(); first = end) {
+      while (end < seeds.size() && seeds[end].group == seeds[first].group) ++end;
+      room[count++] = {first, end - first, seeds[first + (end - first) / 2].label};  // A majority holds the median.
+    }
+    const Random random = Random{spec_->seed, Purpose::shuffle};
+    std::ranges::sort(room.first(count), {},
+                      [&](const Cluster& cluster) { return std::pair{cluster.label, random[cluster.first].bits()}; });
+    return room.first(count);
+  }
+
+  [[nodiscard]] std::vector<std::span<const Seed>> deal_split(std::span<Seed> seeds, std::size_t count) const {
+    if (seeds.empty()) return {};
+    using Hand = std::tuple<std::uint64_t, std::uint32_t, std::size_t>;  // Load, capsule, seeds.
+    std::priority_queue<Hand, std::vector<Hand>, std::greater<>> hands;
+    for (std::uint32_t capsule = 0; capsule < count; ++capsule) hands.emplace(0, capsule, 0);
+
+    const std::uint64_t full = divide_up(load_of(seeds), count) * 9 / 8;
+    std::size_t undealt = seeds.size();
+    std::size_t empty = count;
+    const Buffer<Cluster> room = context_->arena.allocate<Cluster>(seeds.size());
+    for (const Cluster& cluster : list_clusters(seeds, room)) {
+      // A cluster is cut only where it would overfill a capsule, or leave too few seeds for those still empty.
+      for (auto rest = seeds.subspan(cluster.first, cluster.seeds); !rest.empty();) {
+        auto [load, capsule, held] = hands.top();
+        hands.pop();
+        if (held == 0) --empty;
+        for (bool more = true; more; more = !rest.empty() && load < full && held < most_seeds() && undealt > empty) {
+          rest.front().group = capsule;
+          load += rest.front().load;
+          rest = rest.subspan(1);
+          ++held;
+          --undealt;
+        }
+        if (held < most_seeds()) hands.emplace(load, capsule, held);
+      }
+    }
+
+    std::ranges::sort(seeds, {}, [](const Seed& seed) { return std::pair{seed.group, seed.node}; });
+    std::vector<std::span<const Seed>> capsules;
+    capsules.reserve(count);
+    for (std::uint32_t capsule = 0; capsule < count; ++capsule) {
+      capsules.emplace_back(std::ranges::equal_range(seeds, capsule, {}, &Seed::group));
+    }
+    return capsules;
+  }
+
+  const Graph* graph_;
+  const PlanSpec* spec_;
+  Context* context_;
+  Buffer<Seed> train_;
+  Buffer<Seed> val_;
+};
+
+}  // namespace capsule::detail
