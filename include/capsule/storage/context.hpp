@@ -46,7 +46,9 @@ class Context {
   [[nodiscard]] Traffic traffic() const { return {bytes_read, bytes_written}; }
 
   /// The buffer of one sequential stream: large enough for a disk's full rate, small beside the budget.
-  [[nodiscard]] std::size_t stream_bytes() const { return round_down(most_stream_bytes(arena.limit()), 2 * page_bytes); }
+  [[nodiscard]] std::size_t stream_bytes() const {
+    return round_down(most_stream_bytes(arena.limit()), 2 * page_bytes);
+  }
 
   /// A bound on it with no steps, so that a budget which is enough stays enough when it grows.
   static constexpr std::size_t most_stream_bytes(std::size_t memory) {

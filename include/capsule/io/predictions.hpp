@@ -1,0 +1,93 @@
+// Writes a model's results as .npy or .csv, streamed. The file appears whole, or not at all.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <span>
+#include <string>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/storage/draft.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+class PredictionFile {
+ public:
+  /// A row is a probability for each class, or an embedding.
+  PredictionFile(const fs::path& path, std::size_t rows, std::size_t width, bool embeddings)
+      : csv_{is_csv(path)}, embeddings_{embeddings}, draft_{path}, file_{File::create(draft_.path())} {
+    if (!csv_) {
+      write_npy_header(rows, width);
+    } else if (embeddings) {
+      print("id");
+      for (std::size_t column = 0; column < width; ++column) print(",e{}", column);
+      print("\n");
+    } else {
+      print("id,prediction,probability\n");
+    }
+  }
+
+  void add(NodeId node, std::span<const float> row) {
+    if (!csv_) {
+      pending_.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
+    } else if (embeddings_) {
+      print("{},{}\n", node, fmt::join(row, ","));
+    } else {
+      const auto best = std::ranges::max_element(row);
+      print("{},{},{:.6g}\n", node, best - row.begin(), *best);
+    }
+    if (pending_.size() >= 64_KiB) flush();
+  }
+
+  void publish() {
+    flush();
+    draft_.publish();
+  }
+
+ private:
+  static bool is_csv(const fs::path& path) {
+    std::string ending = path.extension().string();
+    for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (ending != ".csv" && ending != ".npy") {
+      throw Error{fmt::format("the format of {} cannot be told from its name", path.string()),
+                  "end it in .csv or .npy"};
+    }
+    if (std::error_code ignored; fs::is_directory(path, ignored)) throw system_error("write", path, EISDIR);
+    return ending == ".csv";
+  }
+
+  template <class... Args>
+  void print(fmt::format_string<Args...> format, Args&&... args) {
+    fmt::format_to(std::back_inserter(pending_), format, std::forward<Args>(args)...);
+  }
+
+  // Version 1.0: magic, a two-byte length, and a Python literal padded so that the data starts at byte 128.
+  void write_npy_header(std::size_t rows, std::size_t width) {
+    pending_ = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, 118, 0};
+    print("{:<117}\n", fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width));
+  }
+
+  void flush() {
+    file_.write(written_, std::as_bytes(std::span{pending_}));
+    written_ += pending_.size();
+    pending_.clear();
+  }
+
+  bool csv_;
+  bool embeddings_;
+  Draft draft_;
+  File file_;
+  std::string pending_;
+  std::uint64_t written_ = 0;
+};
+
+}  // namespace capsule::detail

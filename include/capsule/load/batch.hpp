@@ -1,0 +1,58 @@
+// What a model is run on: sets of rows, and sparse relations between them. All spans are in device memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
+
+namespace capsule {
+
+struct RowSet {
+  std::span<const NodeId> nodes;
+  std::span<const std::uint32_t> degrees;  ///< In the whole graph.
+
+  [[nodiscard]] std::size_t size() const { return nodes.size(); }
+};
+
+/// Target row t hears from the source rows sources[offsets[t] .. offsets[t + 1]).
+struct Relation {
+  std::span<const std::uint32_t> offsets;
+  std::span<const std::uint32_t> sources;
+  std::span<const float> weights;  ///< With these, a sum over the sample stands for the sum over all neighbours.
+};
+
+/// A view, valid until the loader is asked for the next one.
+struct Batch {
+  /// rows[0] are the seeds, and rows[h + 1] are rows[h] followed by the nodes first reached at hop h + 1.
+  std::vector<RowSet> rows;
+  /// relations[h] has the targets rows[h] and the sources rows[h + 1].
+  std::vector<Relation> relations;
+
+  /// The capsule's features, which are not copied: those of row r are features.row(slots[r]).
+  Matrix<const float> features;
+  std::span<const std::uint32_t> slots;
+  std::span<const std::int32_t> labels;  ///< Of the seeds.
+
+  // A step has `batch_size` seeds. Where they span capsules, or are too many for the budget, it comes as several
+  // batches, whose gradients are to be summed.
+  Split split = Split::train;
+  std::size_t epoch = 0;
+  std::size_t step = 0;  ///< Counted from the first epoch on.
+  std::size_t step_seeds = 0;
+  bool ends_step = true;
+};
+
+namespace detail {
+
+/// The most that each row set and relation of a batch may hold.
+struct BatchLimits {
+  std::vector<std::size_t> rows;
+  std::vector<std::size_t> edges;
+};
+
+}  // namespace detail
+}  // namespace capsule

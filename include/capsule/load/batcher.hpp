@@ -1,0 +1,148 @@
+// The stage that owns the resident capsule: it puts arriving parcels in place, and cuts a whole capsule into batches.
+//
+// Steps are cut from the epoch's seeds regardless of capsules, so training takes the same steps, of the same size,
+// whatever the budget. A step that spans capsules, or is too large, comes as several batches.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <variant>
+
+#include <capsule/core/channel.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/resident.hpp>
+#include <capsule/load/sampler.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule::detail {
+
+/// A batch, with what keeps its arrays and the capsule's rows in place.
+template <class D>
+struct Delivery {
+  Batch batch;
+  std::shared_ptr<Shared<D, BatchBuffers>> buffers;
+  std::uint64_t bytes_read = 0;  // For its capsule, if it is the capsule's first batch.
+  std::uint64_t bytes_uploaded = 0;
+};
+
+template <Device D>
+class Batcher {
+ public:
+  Batcher(const Graph& graph, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const D& device)
+      : graph_{&graph},
+        plan_{&plan},
+        spec_{&spec},
+        device_{device.fork()},
+        resident_{device_, plan.summary.capsule_nodes, plan.tables.size() * graph.feature_width(), most_words(plan)},
+        sampler_{device_, spec.fanout, capacity.batch, plan.summary.capsule_nodes} {
+    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch}});
+  }
+
+  [[nodiscard]] std::size_t steps_per_epoch(Split split) const {
+    return divide_up(graph_->size(split), spec_->batch_size);
+  }
+
+  /// How many loads were finished.
+  [[nodiscard]] std::size_t loads() const { return loads_; }
+  void forget() { loads_ = 0; }
+
+  void receive(const Parcel<D>& parcel, std::size_t first_step, Emit<Delivery<D>>& emit) {
+    if (const auto* visit = std::get_if<Visit>(&parcel.what)) {
+      if (visit->bytes_uploaded != 0) ++loads_;
+      cut_batches(parcel.capsule, *visit, first_step, emit);
+      return;
+    }
+    device_.wait(parcel.crate->done);
+    if (const auto* block = std::get_if<BlockPart>(&parcel.what)) {
+      device_.copy(parcel.bytes.data(), parcel.bytes.size(), resident_.block() + block->offset);
+    } else {
+      scatter(parcel, std::get<RowsPart>(parcel.what), emit);
+    }
+    device_.record(parcel.crate->done);
+  }
+
+ private:
+  static std::size_t most_words(const Plan& plan) {
+    std::size_t words = 0;
+    for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, ResidentLayout{capsule}.words);
+    return words;
+  }
+
+  void scatter(const Parcel<D>& parcel, RowsPart part, Emit<Delivery<D>>& emit) {
+    // Batches point into the slots, so none is overwritten before the last capsule's batches are done with.
+    if (std::exchange(slots_in_use_, false)) {
+      emit.wait([&](const std::stop_token& stop) {
+        buffers_.when_all_returned(stop, [&](auto& buffers) { device_.wait(buffers.done); });
+      });
+    }
+    const std::size_t width = graph_->feature_width();
+    const auto values = view_as<const float>(parcel.bytes);
+    const Matrix<const float> rows{values.data(), values.size() / width, width};
+    device_.for_each(rows.rows, width,
+                     ScatterRows{rows, resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first,
+                                 resident_.table().column_range(part.table * width, width)});
+  }
+
+  void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {
+    const CapsuleRecord& record = plan_->capsules[capsule];
+    const std::size_t count = record.seeds(visit.split);
+    const bool training = visit.split == Split::train;
+    // Validation draws the same neighbours every epoch, so that its scores differ only by the weights.
+    const Random shuffles = Random{spec_->seed, Purpose::shuffle}[training ? visit.epoch + 1 : 0];
+    SeedRange seeds{Permutation{count, shuffles[capsule]}, training ? 0 : record.train_seeds};
+    std::size_t most_seeds = spec_->batch_size;
+
+    for (slots_in_use_ = true; seeds.first < count; seeds.first += seeds.count) {
+      const std::size_t position = visit.seeds_before + seeds.first;
+      const std::size_t step = position / spec_->batch_size;
+      const std::size_t step_begin = step * spec_->batch_size;
+      const std::size_t step_seeds = std::min(spec_->batch_size, graph_->size(visit.split) - step_begin);
+      const std::size_t left = std::min(step_begin + step_seeds - position, count - seeds.first);
+
+      Delivery<D> delivery{{}, emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); })};
+      Batch& batch = delivery.batch;
+      batch.step = visit.epoch * steps_per_epoch(visit.split) + step;
+      const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
+      device_.wait(delivery.buffers->done);
+      while (true) {
+        seeds.count = divide_up(left, divide_up(left, most_seeds));
+        const double full =
+            sampler_.sample(device_, resident_.view(record), seeds, draws, delivery.buffers->memory, batch);
+        if (full <= 1) break;
+        if (seeds.count == 1) throw Error{"one seed's sample does not fit its buffers", "report this as a bug"};
+        most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
+      }
+      device_.record(delivery.buffers->done);
+
+      batch.features = resident_.table();
+      batch.split = visit.split;
+      batch.epoch = visit.epoch;
+      batch.step_seeds = step_seeds;
+      batch.ends_step = position + seeds.count == step_begin + step_seeds;
+      if (training && batch.step < first_step) continue;
+      delivery.bytes_read = std::exchange(visit.bytes_read, 0);
+      delivery.bytes_uploaded = std::exchange(visit.bytes_uploaded, 0);
+      emit(std::move(delivery));
+    }
+  }
+
+  const Graph* graph_;
+  const Plan* plan_;
+  const PlanSpec* spec_;
+  D device_;
+  Resident resident_;
+  Sampler sampler_;
+  Pool<Shared<D, BatchBuffers>> buffers_;
+  bool slots_in_use_ = false;
+  std::size_t loads_ = 0;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,199 @@
+// Divides the budgets, before any work: how large a capsule and a batch may be, and how much is read ahead.
+// Sizes come from the constructors that will allocate, run against a Tally, so they cannot drift apart.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include <capsule/core/budget.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/resident.hpp>
+#include <capsule/load/sampler.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/slots.hpp>
+#include <capsule/plan/planner.hpp>
+
+namespace capsule::detail {
+
+/// What the consumer of the batches needs.
+struct Demand {
+  std::vector<InputTable> inputs{std::nullopt};
+  std::vector<int> fanout{};
+  std::size_t device_bytes = 0;  // Held from start to end, as are the next.
+  std::size_t host_bytes = 0;
+  std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
+  // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
+  std::size_t other_device_bytes = 0;
+  std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
+
+  [[nodiscard]] std::size_t other_bytes(std::size_t memory) const {
+    return device_bytes + host_bytes + other_device_bytes + other_host_bytes(Context::most_stream_bytes(memory));
+  }
+};
+
+struct Capacity {
+  /// One is being sampled, one waits, and one is being trained on.
+  static constexpr std::size_t batches_in_flight = 3;
+
+  CapsuleLimits capsule;
+  BatchLimits batch;
+  std::size_t parcel_bytes = 0;
+  std::size_t parcels = 0;  // The reserve into which the next capsule is read.
+  std::size_t device_bytes = 0;
+};
+
+class CapacitySolver {
+ public:
+  CapacitySolver(const HostSession& session, const Demand& demand, Keep keep)
+      : session_{&session}, graph_{&session.graph}, options_{&session.options}, demand_{&demand}, keep_{keep} {}
+
+  /// Throws, naming the smallest budget that would do, if either is too small.
+  [[nodiscard]] Capacity solve() const {
+    if (graph_->size(Split::train) == 0) {
+      throw Error{fmt::format("{} has no training nodes", graph_->path().string()),
+                  "import it with labels and a split"};
+    }
+    const std::size_t memory = session_->context.budget.usable();
+    const std::size_t device_limit = session_->device_limit();
+    refuse_if_too_small();
+
+    const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
+      return device_bytes(nodes, rows) <= device_limit && host_bytes(nodes, rows, reserve, memory) <= memory;
+    };
+    // A graph that fits whole is never pruned, even if its batches must then come in several pieces.
+    std::size_t nodes = std::min(graph_->nodes(), most_indices);
+    std::size_t reserve = smallest_reserve();
+    if (options_->capsules > 1 || !fits(nodes, std::max(fewest_rows(nodes), most_rows(nodes) / 8), reserve)) {
+      const std::size_t spare = memory - host_bytes(fewest_nodes(), fewest_rows(fewest_nodes()), reserve, memory);
+      reserve += std::min(spare * 3 / 10, graph_->nodes() * row_bytes() + 4 * graph_->edges());
+      const std::size_t room = std::min(device_limit, memory - reserve) - demand_->device_bytes;
+      const auto rows_for = [&](std::size_t size) {
+        return largest(fewest_rows(size), most_rows(size),
+                       [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 2 / 5; });
+      };
+      nodes = largest(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
+    }
+    const std::size_t rows =
+        largest(fewest_rows(nodes), most_rows(nodes), [&](std::size_t count) { return fits(nodes, count, reserve); });
+    reserve = largest(reserve, std::max(reserve, std::min(nodes * row_bytes() + 4 * resident_words(nodes), 32_MiB)),
+                      [&](std::size_t bytes) { return fits(nodes, rows, bytes); });
+
+    const std::size_t parcel = std::max(smallest_parcel(), std::min(round_down(reserve / 8, page_bytes), 4_MiB));
+    return {capsule_limits(nodes), batch_limits(nodes, rows), parcel, reserve / parcel, device_bytes(nodes, rows)};
+  }
+
+ private:
+  static constexpr std::size_t most_indices = sampling::claimed - 2;
+
+  /// The largest value in [low, high] that is fine, or `low`.
+  template <class Fine>
+  static std::size_t largest(std::size_t low, std::size_t high, Fine fine) {
+    return first_where(low + 1, high + 1, [&](std::size_t value) { return !fine(value); }) - 1;
+  }
+
+  void refuse_if_too_small() const {
+    const std::size_t nodes = fewest_nodes();
+    const std::size_t rows = fewest_rows(nodes);
+    const std::size_t device = std::max(device_bytes(nodes, rows), demand_->device_bytes + demand_->other_device_bytes);
+    require_budgets(*session_, device, [&](std::size_t memory) {
+      return std::max(demand_->other_bytes(memory), host_bytes(nodes, rows, smallest_reserve(), memory));
+    });
+  }
+
+  [[nodiscard]] std::size_t row_bytes() const {
+    return demand_->inputs.size() * graph_->feature_width() * sizeof(float);
+  }
+  [[nodiscard]] std::size_t smallest_parcel() const {
+    return round_up(graph_->feature_width() * sizeof(float), page_bytes) + 8 * page_bytes;
+  }
+  [[nodiscard]] std::size_t smallest_reserve() const { return 2 * smallest_parcel(); }
+  [[nodiscard]] std::size_t seeds() const { return graph_->size(Split::train) + graph_->size(Split::val); }
+
+  [[nodiscard]] std::size_t fewest_nodes() const {
+    return std::min(graph_->nodes(), std::max<std::size_t>(64, 2 * divide_up(seeds(), most_capsules)));
+  }
+
+  // How many edges a capsule will have is known only once it is pruned. This much room is enough for most, and the
+  // longest lists of the others are thinned, which costs a sampler little.
+  [[nodiscard]] CapsuleLimits capsule_limits(std::size_t nodes) const {
+    if (demand_->fanout.empty()) return {nodes, 0};
+    if (nodes == graph_->nodes()) return {nodes, std::min(graph_->edges(), most_indices)};
+    const double share = static_cast<double>(nodes) / static_cast<double>(graph_->nodes());
+    const auto expected = static_cast<std::size_t>(static_cast<double>(graph_->edges()) * share * (1 + share) / 2);
+    const std::size_t sampled =
+        std::ranges::count(demand_->fanout, all_neighbours) != 0 || keep_ == Keep::all
+            ? 2 * expected
+            : std::min(expected, 8 * nodes * static_cast<std::size_t>(std::ranges::max(demand_->fanout)));
+    return {nodes, std::min({std::max(sampled, 8 * nodes), graph_->edges(), most_indices})};
+  }
+
+  /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
+  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
+    const std::size_t capsule_edges = capsule_limits(nodes).edges;
+    BatchLimits limits{{std::min(seed_count, most)}, {}};
+    std::size_t frontier = limits.rows.front();
+    std::size_t edges = 0;
+    for (const int fanout : demand_->fanout) {
+      const std::size_t drawn = fanout == all_neighbours ? capsule_edges : frontier * static_cast<std::size_t>(fanout);
+      limits.edges.push_back(edges = std::min(edges + drawn, capsule_edges));
+      limits.rows.push_back(std::min(limits.rows.back() + drawn, most));
+      frontier = std::min(drawn, most);
+    }
+    return limits;
+  }
+
+  [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
+    return reach(nodes, std::min(options_->batch_size, seeds()), rows);
+  }
+
+  /// A batch of one seed must always fit.
+  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, 1, nodes).rows.back(); }
+  [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
+
+  [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
+    const TopologyLayout topology{nodes, std::min(nodes, seeds()), capsule_limits(nodes).edges,
+                                  keep_ == Keep::proportional};
+    return ResidentLayout{topology, nodes}.words;
+  }
+
+  [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
+    const BatchLimits limits = batch_limits(nodes, rows);
+    Tally tally;
+    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) BatchBuffers{tally, limits};
+    Sampler{tally, {}, limits, nodes};
+    return tally.bytes + demand_->workspace_bytes(limits);
+  }
+
+  [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows) const {
+    Tally tally;
+    Resident{tally, nodes, row_bytes() / sizeof(float), resident_words(nodes)};
+    return demand_->device_bytes + tally.bytes + batch_bytes(nodes, rows);
+  }
+
+  /// The larger of what planning and training take.
+  [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
+                                       std::size_t memory) const {
+    const std::size_t stream = Context::most_stream_bytes(memory);
+    Tally tally;
+    SlotMap{tally, nodes};
+    const std::size_t training = device_bytes(nodes, rows) + tally.bytes + reserve + stream +
+                                 RowGatherer::bytes_for(graph_->feature_width(), stream) +
+                                 (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) +
+                                 Planner::bookkeeping_bytes(*graph_);
+    const std::size_t planning =
+        demand_->device_bytes + Planner::smallest_bytes(*graph_, capsule_limits(nodes), stream);
+    return demand_->host_bytes + std::max(training, planning);
+  }
+
+  const HostSession* session_;
+  const Graph* graph_;
+  const Options* options_;
+  const Demand* demand_;
+  Keep keep_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,77 @@
+// The options of a Loader and of an OutOfCoreTrainer. docs/training.md says how to choose them.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule {
+
+struct Options {
+  std::size_t memory = 0;         ///< Bytes of RAM. Zero: a share of what is free.
+  std::size_t device_memory = 0;  ///< Bytes that the device holds; on the CPU, a part of `memory`. Zero: what fits.
+  std::size_t disk = 0;           ///< Bytes for plans and packs. Zero: a share of what is free.
+  bool whole_process = false;     ///< `memory` bounds the resident size of a program that does nothing else.
+  std::size_t threads = 0;        ///< Zero: one a core.
+  std::filesystem::path cache{};  ///< Where plans are kept. Empty: beside the store.
+
+  /// Neighbours drawn at each hop, the seeds' first; -1 takes all. One figure serves every hop; none means 10.
+  std::vector<int> fanout{};
+  std::size_t batch_size = 1024;
+  std::size_t capsules = 1;  ///< At least this many.
+  std::size_t mix = 0;       ///< Clusters in a capsule. Zero: enough that a step sees 256.
+  std::uint64_t seed = 0;
+  bool validate = true;  ///< Plan for the validation nodes too; a trainer then scores them after each epoch.
+
+  // The rest concern only a trainer.
+  bool preaggregate = true;  ///< Compute the first hop once, where the model allows and the epochs repay it.
+  bool keep_best = false;    ///< End with the weights of the epoch with the best validation accuracy.
+  float learning_rate = 0.003F;
+  float weight_decay = 0;
+
+  Monitor monitor{};
+};
+
+namespace detail {
+
+inline Options checked(Options options) {
+  for (const int fanout : options.fanout) {
+    if (fanout > 0 || fanout == all_neighbours) continue;
+    throw Error{fmt::format("a fanout of {} draws nothing", fanout), "give --fanout positive numbers, or -1 for all"};
+  }
+  if (options.batch_size == 0) throw Error{"the batch size is 0", "set --batch-size to 1 or more"};
+  if (options.capsules > most_capsules) {
+    throw Error{fmt::format("{} capsules are too many", options.capsules),
+                fmt::format("set --capsules to at most {}", most_capsules)};
+  }
+  for (const float rate : {options.learning_rate, options.weight_decay}) {
+    if (std::isfinite(rate) && rate >= 0) continue;
+    throw Error{fmt::format("{} is no learning rate or weight decay", rate), "give --lr and --weight-decay 0 or more"};
+  }
+  if (options.keep_best && !options.validate) {
+    throw Error{"keeping the best epoch needs validation", "leave out --keep-best or --no-validate"};
+  }
+  return options;
+}
+
+/// One figure for each of a model's `hops`.
+inline std::vector<int> fanout_for(const Options& options, std::size_t hops) {
+  if (options.fanout.size() == hops) return options.fanout;
+  if (options.fanout.size() > 1) {
+    throw Error{fmt::format("the fanout has {} figures and the model has {} hops", options.fanout.size(), hops),
+                "give --fanout one figure for each layer, or one for all"};
+  }
+  std::vector<int> repeated(hops, options.fanout.empty() ? 10 : options.fanout.front());
+  return repeated;
+}
+
+}  // namespace detail
+}  // namespace capsule

@@ -1,0 +1,64 @@
+// What flows down the loading pipeline. A capsule travels as parcels of bounded size, so the next one can be on its
+// way, as far as the reserve allows, while this one is trained on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/channel.hpp>
+#include <capsule/graph/graph.hpp>
+
+namespace capsule::detail {
+
+/// Memory that passes between streams. Whoever used it last recorded `done`; the next user waits for that.
+template <class D, class Memory>
+struct Shared {
+  Memory memory;
+  typename D::Event done{};
+};
+
+template <class D>
+using Crate = Shared<D, Buffer<std::byte>>;
+
+/// Bytes for the resident block.
+struct BlockPart {
+  std::size_t offset;
+};
+
+/// Some of the capsule's missing rows, of one input table.
+struct RowsPart {
+  std::size_t table;
+  std::size_t first;
+};
+
+/// The capsule is whole: sample its seeds of this split.
+struct Visit {
+  Split split;
+  std::size_t epoch;
+  std::size_t seeds_before;  // In this epoch's earlier capsules.
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_uploaded = 0;
+};
+
+template <class D>
+struct Parcel {
+  std::size_t capsule;
+  std::variant<BlockPart, RowsPart, Visit> what;
+  std::shared_ptr<Crate<D>> crate{};
+  std::span<const std::byte> bytes{};  // In the crate.
+};
+
+/// The steps that one run of the pipeline yields.
+struct Schedule {
+  std::size_t first_epoch = 0;
+  std::size_t epochs = 1;
+  bool train = true;
+  bool validate = false;
+  std::size_t first_step = 0;  // Training steps before this one are left out.
+};
+
+}  // namespace capsule::detail

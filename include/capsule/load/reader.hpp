@@ -1,0 +1,152 @@
+// The first stage: walks the ring, and reads what each capsule lacks of the one before. That is one sequential pack,
+// unless the walk starts here or the disk had no room for it; then the rows are gathered from their tables.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include <capsule/core/channel.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/resident.hpp>
+#include <capsule/load/slots.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class CapsuleReader {
+ public:
+  CapsuleReader(const Plan& plan, const Capacity& capacity, const D& device, Context& context)
+      : plan_{&plan},
+        context_{&context},
+        device_{device},
+        slots_{context.arena, capacity.capsule.nodes},
+        crate_bytes_{capacity.parcel_bytes} {
+    for (std::size_t i = 0; i < capacity.parcels; ++i) crates_.add({device_.allocate_staging(crate_bytes_)});
+  }
+
+  /// How many loads were begun. If the device has finished fewer, call forget().
+  [[nodiscard]] std::size_t loads() const { return loads_; }
+  void forget() {
+    slots_.forget();
+    resident_.reset();
+    loads_ = 0;
+  }
+
+  /// Training capsules that end within the first `seeds_to_skip` seeds of the first epoch are passed over.
+  void read(const Schedule& schedule, std::size_t seeds_to_skip, Emit<Parcel<D>>& emit) {
+    for (std::size_t epoch = schedule.first_epoch; epoch < schedule.first_epoch + schedule.epochs; ++epoch) {
+      if (schedule.train) walk({Split::train, epoch, 0}, std::exchange(seeds_to_skip, 0), emit);
+      if (schedule.validate) walk({Split::val, epoch, 0}, 0, emit);
+    }
+  }
+
+ private:
+  void walk(Visit visit, std::size_t seeds_to_skip, Emit<Parcel<D>>& emit) {
+    for (std::size_t capsule = 0; capsule < plan_->capsules.size(); ++capsule) {
+      const std::size_t seeds = plan_->capsules[capsule].seeds(visit.split);
+      if (seeds != 0 && visit.seeds_before + seeds > seeds_to_skip) {
+        const std::uint64_t read_before = context_->bytes_read;
+        sent_ = 0;
+        if (resident_ != capsule) load(capsule, emit);
+        visit.bytes_read = context_->bytes_read - read_before;
+        visit.bytes_uploaded = sent_;
+        emit({capsule, visit});
+      }
+      visit.seeds_before += seeds;
+    }
+  }
+
+  void load(std::size_t capsule, Emit<Parcel<D>>& emit) {
+    const CapsuleRecord& record = plan_->capsules[capsule];
+    const bool follows = resident_ && (*resident_ + 1) % plan_->capsules.size() == capsule;
+    ++loads_;
+    resident_ = capsule;
+    slots_.advance(record.members_in(plan_->members));
+
+    const ResidentLayout layout{record};
+    send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
+              [](std::size_t word) { return BlockPart{word * 4}; });
+    send_words(slots_.nodes(), layout.nodes, emit);
+    send_words(slots_.slots(), layout.slots, emit);
+    send_words(slots_.missing_slots(), layout.missing_slots, emit);
+    for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
+      const std::size_t row_bytes = plan_->tables[table].row_bytes();
+      if (follows && record.pack_offset != CapsuleRecord::no_pack) {
+        send_file(plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes), row_bytes, emit,
+                  [table](std::size_t row) { return RowsPart{table, row}; });
+      } else {
+        send_gathered(table, emit);
+      }
+    }
+  }
+
+  /// Cuts `count` records into parcels. `fill(first, count, crate)` returns where in the crate it put them.
+  template <class Describe, class Fill>
+  void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
+    const std::size_t most = (crate_bytes_ - 2 * page_bytes) / record_bytes;  // A read spills into a page at each end.
+    for (std::size_t first = 0; first < count; first += most) {
+      auto crate = emit.wait([&](const std::stop_token& stop) {
+        auto borrowed = crates_.borrow(stop);
+        device_.synchronize(borrowed->done);
+        return borrowed;
+      });
+      const std::size_t size = std::min(most, count - first);
+      const std::span<const std::byte> bytes{fill(first, size, crate->memory.span()), size * record_bytes};
+      sent_ += bytes.size();
+      emit({resident_.value_or(0), describe(first), std::move(crate), bytes});
+    }
+  }
+
+  template <class Describe>
+  void send_file(const Extent& extent, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe) {
+    send(extent.bytes / record_bytes, record_bytes, emit, describe,
+         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
+           const std::uint64_t begin = extent.offset + first * record_bytes;
+           const std::size_t skipped = begin % page_bytes;
+           extent.file.read(begin - skipped, crate.first(round_up(skipped + count * record_bytes, page_bytes)));
+           return crate.data() + skipped;
+         });
+  }
+
+  void send_words(std::span<const std::uint32_t> words, std::size_t place, Emit<Parcel<D>>& emit) {
+    send(
+        words.size(), 4, emit, [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
+        [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
+          std::memcpy(crate.data(), &words[first], count * 4);
+          return crate.data();
+        });
+  }
+
+  void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
+    const RowTable& rows = plan_->tables[table];
+    RowGatherer gatherer{rows};
+    send(
+        slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
+        [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
+          gatherer.gather(slots_.missing_nodes().subspan(first, count),
+                          {view_as<float>(crate).data(), count, rows.width});
+          return crate.data();
+        });
+  }
+
+  const Plan* plan_;
+  Context* context_;
+  D device_;
+  SlotMap slots_;
+  std::size_t crate_bytes_;
+  Pool<Crate<D>> crates_;
+  std::optional<std::size_t> resident_;
+  std::size_t loads_ = 0;
+  std::uint64_t sent_ = 0;
+};
+
+}  // namespace capsule::detail

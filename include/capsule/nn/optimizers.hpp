@@ -1,0 +1,101 @@
+// Optimisers. All parameters are one flat buffer, so a step is one functor over it.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/device/cpu.hpp>
+#include <capsule/device/device.hpp>
+
+namespace capsule {
+
+/// What an optimiser works with. The pointers are device memory.
+template <class T>
+struct Step {
+  std::size_t number = 0;  ///< From 1.
+  std::size_t size = 0;    ///< How many parameters there are.
+  T* parameters = nullptr;
+  T* state = nullptr;  ///< `state_per_parameter` arrays of `size`, end to end, zero at first.
+  T learning_rate = 0;
+  T weight_decay = 0;
+
+  /// The gradient of the step's loss at the parameters as they are now. It may be called again, and then has the same
+  /// seeds, neighbours and dropout masks; where the step spans capsules, that loads them again.
+  std::function<const T*()> gradient;
+};
+
+template <class O, class D = Cpu>
+concept Optimizer = requires(const O& optimizer, D& device, const Step<typename D::Scalar>& step) {
+  { O::state_per_parameter } -> std::convertible_to<std::size_t>;
+  optimizer.step(device, step);
+};
+
+namespace detail {
+
+template <class T>
+struct SgdUpdate {
+  T* parameters;
+  T* velocity;
+  const T* gradient;
+  T rate, decay, momentum;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    velocity[i] = momentum * velocity[i] + gradient[i] + decay * parameters[i];
+    parameters[i] -= rate * velocity[i];
+  }
+};
+
+template <class T>
+struct AdamUpdate {
+  T* parameters;
+  T* mean;
+  T* square;
+  const T* gradient;
+  T rate, decay, beta1, beta2, epsilon, square_correction;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    const T slope = gradient[i] + decay * parameters[i];
+    mean[i] = flushed(beta1 * mean[i] + (1 - beta1) * slope);
+    square[i] = flushed(beta2 * square[i] + (1 - beta2) * slope * slope);
+    parameters[i] = flushed(parameters[i] - rate * mean[i] / (std::sqrt(square[i] * square_correction) + epsilon));
+  }
+
+  // Weights that no gradient reaches decay into subnormal numbers, on which a CPU is many times slower.
+  CAPSULE_HOST_DEVICE static T flushed(T value) { return std::abs(value) < static_cast<T>(1e-30) ? 0 : value; }
+};
+
+}  // namespace detail
+
+/// As torch.optim.SGD.
+struct Sgd {
+  static constexpr std::size_t state_per_parameter = 1;
+  double momentum = 0;
+
+  template <Device D, class T>
+  void step(D& device, const Step<T>& step) const {
+    device.for_each(step.size, detail::SgdUpdate<T>{step.parameters, step.state, step.gradient(), step.learning_rate,
+                                                    step.weight_decay, static_cast<T>(momentum)});
+  }
+};
+
+/// Kingma and Ba, ICLR 2015. As in torch.optim.Adam, weight decay is added to the gradient.
+struct Adam {
+  static constexpr std::size_t state_per_parameter = 2;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+
+  template <Device D, class T>
+  void step(D& device, const Step<T>& step) const {
+    const auto correction = [&](double beta) { return static_cast<T>(1 / (1 - std::pow(beta, step.number))); };
+    device.for_each(step.size, detail::AdamUpdate<T>{step.parameters, step.state, step.state + step.size,
+                                                     step.gradient(), step.learning_rate * correction(beta1),
+                                                     step.weight_decay, static_cast<T>(beta1), static_cast<T>(beta2),
+                                                     static_cast<T>(epsilon), correction(beta2)});
+  }
+};
+
+}  // namespace capsule

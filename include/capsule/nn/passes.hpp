@@ -1,0 +1,145 @@
+// From a recording to a Program that is ready to run: fold the first hop, fuse, drop what is dead, assign levels.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include <capsule/nn/layers.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/nn/value.hpp>
+
+namespace capsule::detail {
+
+template <Layer Model>
+Program record_model(const Model& model, std::size_t feature_width) {
+  Recorder recorder;
+  recorder.program.output = index_of(model.forward(Value{recorder, {.kind = OpKind::input, .width = feature_width}}));
+  return std::move(recorder.program);
+}
+
+/// How many live operations read each value; the output counts as read.
+inline std::vector<std::size_t> count_readers(const Program& program) {
+  std::vector<std::size_t> readers(program.ops.size());
+  readers[program.output] = 1;
+  for (std::size_t index = program.ops.size(); index-- > 0;) {
+    if (readers[index] == 0) continue;
+    for (const std::size_t operand : program.ops[index].operands) ++readers[operand];
+  }
+  return readers;
+}
+
+/// An aggregate of the features becomes an input of its own. Dropout of the features moves behind it.
+inline Program fold_first_hop(const Program& recorded) {
+  Program folded{.ops = {}, .parameters = recorded.parameters};
+  std::vector<std::size_t> moved;
+  for (Op op : recorded.ops) {
+    const Op* source = op.kind == OpKind::aggregate ? &recorded.ops[op.operands.front()] : nullptr;
+    Activation dropout;
+    if (source != nullptr && source->kind == OpKind::activate && !source->activation.relu) {
+      dropout = {.dropout = source->activation.dropout, .stream = ~source->activation.stream};
+      source = &recorded.ops[source->operands.front()];
+    }
+    for (std::size_t& operand : op.operands) operand = moved[operand];
+    if (source != nullptr && source->kind == OpKind::input) {
+      op = {.kind = OpKind::input, .width = op.width, .table = op.how};
+      if (!dropout.is_identity()) {
+        folded.ops.push_back(op);
+        op = {.kind = OpKind::activate, .width = op.width, .operands = {folded.ops.size() - 1}, .activation = dropout};
+      }
+    }
+    moved.push_back(folded.ops.size());
+    folded.ops.push_back(std::move(op));
+  }
+  folded.output = moved[recorded.output];
+  return folded;
+}
+
+/// A sum of linear maps becomes one operation, and takes in the ReLU and dropout after it: the result is written once.
+inline void fuse(Program& program) {
+  const std::vector<std::size_t> readers = count_readers(program);
+  const auto sole = [&](const Op& op, std::size_t which) -> const Op* {
+    return readers[op.operands[which]] == 1 ? &program.ops[op.operands[which]] : nullptr;
+  };
+  const auto is_plain_dense = [](const Op* op) {
+    return op != nullptr && op->kind == OpKind::dense && op->activation.is_identity();
+  };
+  for (Op& op : program.ops) {
+    if (op.kind == OpKind::combine && op.factors == std::vector<double>{1, 1}) {
+      const Op* const left = sole(op, 0);
+      const Op* const right = sole(op, 1);
+      if (!is_plain_dense(left) || !is_plain_dense(right) || (left->bias && right->bias)) continue;
+      op = *left;
+      op.operands.insert(op.operands.end(), right->operands.begin(), right->operands.end());
+      op.weights.insert(op.weights.end(), right->weights.begin(), right->weights.end());
+      if (right->bias) op.bias = right->bias;
+    } else if (op.kind == OpKind::activate) {
+      const Op* const before = sole(op, 0);
+      if (before == nullptr || (before->kind != OpKind::dense && before->kind != OpKind::activate)) continue;
+      if (before->activation.dropout != 0 && op.activation.dropout != 0) continue;
+      Activation both = op.activation.dropout != 0 ? op.activation : before->activation;  // The two commute.
+      both.relu = op.activation.relu || before->activation.relu;
+      op = *before;
+      op.activation = both;
+    }
+  }
+}
+
+inline void remove_dead(Program& program) {
+  const std::vector<std::size_t> readers = count_readers(program);
+  std::vector<std::size_t> moved(program.ops.size());
+  std::vector<Op> live;
+  for (std::size_t index = 0; index < program.ops.size(); ++index) {
+    if (readers[index] == 0) continue;
+    moved[index] = live.size();
+    live.push_back(std::move(program.ops[index]));
+    for (std::size_t& operand : live.back().operands) operand = moved[operand];
+  }
+  program.ops = std::move(live);
+  program.output = moved[program.output];
+}
+
+inline void assign_levels(Program& program) {
+  program.ops[program.output].level = 0;
+  for (std::size_t index = program.ops.size(); index-- > 0;) {
+    const Op& op = program.ops[index];
+    for (const std::size_t operand : op.operands) {
+      Op& source = program.ops[operand];
+      if (op.kind == OpKind::aggregate && source.kind == OpKind::input) continue;
+      source.level = std::max(source.level, op.level + (op.kind == OpKind::aggregate ? 1 : 0));
+    }
+  }
+}
+
+inline Program compile(Program program) {
+  fuse(program);
+  remove_dead(program);
+  assign_levels(program);
+  for (Op& op : program.ops) {
+    op.has_gradient = op.kind == OpKind::dense || std::ranges::any_of(op.operands, [&](std::size_t operand) {
+                        return program.ops[operand].has_gradient;
+                      });
+    if (op.kind != OpKind::input) continue;
+    const auto table = std::ranges::find(program.inputs, op.table);
+    op.first_column = static_cast<std::size_t>(table - program.inputs.begin()) * op.width;
+    if (table == program.inputs.end()) program.inputs.push_back(op.table);
+  }
+  return program;
+}
+
+/// The recording with the last layer's input as its output: what the final linear map, or its aggregate, reads.
+inline Program up_to_embedding(Program recorded) {
+  std::size_t index = recorded.output;
+  while (recorded.ops[index].kind != OpKind::dense && !recorded.ops[index].operands.empty()) {
+    index = recorded.ops[index].operands.front();
+  }
+  for (bool more = recorded.ops[index].kind == OpKind::dense; more;
+       more = recorded.ops[index].kind == OpKind::aggregate) {
+    index = recorded.ops[index].operands.front();
+  }
+  if (recorded.ops[index].kind != OpKind::input) recorded.output = index;
+  return recorded;
+}
+
+}  // namespace capsule::detail
