@@ -1,0 +1,66 @@
+// The commands, and the arguments that main.cpp gathers for them.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include <capsule/io/import_options.hpp>
+#include <capsule/load/options.hpp>
+
+#include "console.hpp"
+
+namespace cli {
+
+struct ImportArguments {
+  std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges.
+  std::string edges;
+  std::string features;
+  std::string labels;
+  std::string splits;
+  capsule::ImportOptions options{.whole_process = true};
+};
+
+struct ModelArguments {
+  std::string name = "sage";
+  std::size_t layers = 3;
+  std::size_t hidden = 256;
+  float dropout = 0.5F;
+};
+
+/// How a store is read, and on what.
+struct MachineArguments {
+  std::string storage = "auto";
+  std::string device = "auto";
+  capsule::Options options{.whole_process = true};
+};
+
+struct TrainArguments {
+  std::string store;
+  std::string run;
+  ModelArguments model;
+  std::string method = "capsule";
+  std::string partitioner = "label-propagation";
+  std::string pruner = "importance";
+  std::string order = "hamiltonian";
+  std::string optimizer = "adam";
+  std::size_t epochs = 20;
+  MachineArguments machine;
+};
+
+struct PredictArguments {
+  std::string run;
+  std::string out;
+  std::string split;
+  std::string nodes;
+  bool embeddings = false;
+  MachineArguments machine;
+};
+
+Report run_import(ImportArguments arguments, Console& console);
+Report run_info(const std::string& store);
+Report run_plan(const TrainArguments& arguments, Console& console);
+Report run_train(const TrainArguments& arguments, Console& console);
+Report run_predict(const PredictArguments& arguments, Console& console);
+
+}  // namespace cli

@@ -1,0 +1,136 @@
+#include "console.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <capsule/core/sizes.hpp>
+
+namespace cli {
+namespace {
+
+// A handler may do next to nothing, so it only wakes a thread.
+sem_t signalled;
+
+void on_signal(int /*number*/) { ::sem_post(&signalled); }
+
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<std::uint64_t>(std::ceil(seconds));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string format_rate(double rate, std::string_view unit) {
+  if (unit == "bytes") return capsule::format_size(static_cast<std::size_t>(rate)) + "/s";
+  if (rate >= 1e6) return fmt::format("{:.1f}M {}/s", rate / 1e6, unit);
+  return rate >= 1e3 ? fmt::format("{:.1f}k {}/s", rate / 1e3, unit) : fmt::format("{:.1f} {}/s", rate, unit);
+}
+
+struct ForPeople {
+  std::string_view key;
+
+  std::string operator()(std::monostate /*none*/) const { return "none"; }
+  std::string operator()(bool value) const { return value ? "yes" : "no"; }
+  std::string operator()(double value) const { return std::isnan(value) ? "none" : fmt::format("{:.4g}", value); }
+  std::string operator()(const std::string& text) const { return text; }
+  std::string operator()(const std::vector<double>& values) const {
+    return values.empty() ? "none" : fmt::format("{:.4g} at first, {:.4g} at last", values.front(), values.back());
+  }
+  std::string operator()(std::uint64_t value) const {
+    return key.find("bytes") == std::string_view::npos ? std::to_string(value) : capsule::format_size(value);
+  }
+};
+
+struct ForPrograms {
+  nlohmann::ordered_json operator()(std::monostate /*none*/) const { return nullptr; }
+  nlohmann::ordered_json operator()(const auto& value) const { return value; }
+};
+
+}  // namespace
+
+Console::Console(bool json) : json_{json}, terminal_{::isatty(STDERR_FILENO) != 0} {
+  ::sem_init(&signalled, 0, 0);
+  signal_watcher_ = std::jthread{[this] {
+    while (::sem_wait(&signalled) != 0) {
+    }
+    interrupted_.request_stop();
+  }};
+  struct sigaction action{};
+  action.sa_handler = on_signal;
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  ::sigaction(SIGINT, &action, nullptr);
+  ::sigaction(SIGTERM, &action, nullptr);
+  action.sa_handler = SIG_IGN;  // A file that is too large is then an error like any other.
+  ::sigaction(SIGXFSZ, &action, nullptr);
+}
+
+Console::~Console() { ::sem_post(&signalled); }
+
+capsule::Monitor Console::monitor() {
+  return {.log = [this](std::string_view message) { say(fmt::format("note: {}", message)); },
+          .progress = [this](const capsule::Progress& progress) { show(progress); },
+          .stop = interrupted_.get_token()};
+}
+
+void Console::say(std::string_view line) {
+  const std::scoped_lock lock{mutex_};
+  clear_bar();
+  fmt::print(stderr, "{}\n", line);
+}
+
+void Console::print(const Report& report) {
+  clear_bar();
+  if (json_) {
+    auto object = nlohmann::ordered_json::object();
+    for (const auto& [key, figure] : report) object[key] = std::visit(ForPrograms{}, figure);
+    fmt::print("{}\n", object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  } else {
+    for (const auto& [key, figure] : report) fmt::print("{:<30}{}\n", key, std::visit(ForPeople{key}, figure));
+  }
+}
+
+void Console::fail(std::string_view message) {
+  say(fmt::format("capsule: {}", message));
+  if (json_) print({{"error", std::string{message}}});
+}
+
+// A terminal gets a bar that is redrawn; a log gets a line now and then.
+void Console::show(const capsule::Progress& progress) {
+  const std::scoped_lock lock{mutex_};
+  if (progress.task != task_ || progress.done < done_) {
+    task_ = progress.task;
+    task_watch_ = {};
+    done_at_start_ = progress.done;
+    shown_at_ = 0;
+  }
+  done_ = progress.done;
+  const double elapsed = task_watch_.seconds();
+  if (elapsed - shown_at_ < (terminal_ ? 0.1 : 10) || done_ == done_at_start_ || done_ > progress.total) return;
+  shown_at_ = elapsed;
+
+  constexpr std::size_t bar_width = 20;
+  const double rate = static_cast<double>(done_ - done_at_start_) / elapsed;
+  const std::string line =
+      fmt::format("{:<20} [{:<{}}] {:3}%  {}  {} left", task_, std::string(done_ * bar_width / progress.total, '#'),
+                  bar_width, done_ * 100 / progress.total, format_rate(rate, progress.unit),
+                  format_duration(static_cast<double>(progress.total - done_) / rate));
+  if (terminal_) {
+    fmt::print(stderr, "\r{}\x1b[K", line);
+    bar_shown_ = true;
+  } else {
+    fmt::print(stderr, "{}\n", line);
+  }
+}
+
+void Console::clear_bar() {
+  if (std::exchange(bar_shown_, false)) fmt::print(stderr, "\r\x1b[K");
+}
+
+}  // namespace cli

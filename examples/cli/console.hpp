@@ -1,0 +1,53 @@
+// The terminal: progress and notices on standard error, the result on standard output, and Ctrl-C.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <capsule/core/monitor.hpp>
+
+namespace cli {
+
+using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>>;
+
+/// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
+using Report = std::vector<std::pair<std::string, Figure>>;
+
+class Console {
+ public:
+  /// From here on, the first Ctrl-C or SIGTERM stops the work cleanly, and the second ends the process.
+  explicit Console(bool json);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console();
+
+  [[nodiscard]] capsule::Monitor monitor();
+  void say(std::string_view line);
+  void print(const Report& report);
+  void fail(std::string_view message);
+
+ private:
+  void show(const capsule::Progress& progress);
+  void clear_bar();
+
+  std::mutex mutex_;
+  bool json_;
+  bool terminal_;
+  bool bar_shown_ = false;
+  std::string task_;
+  std::uint64_t done_at_start_ = 0;
+  std::uint64_t done_ = 0;
+  double shown_at_ = 0;
+  capsule::detail::Stopwatch task_watch_;
+  std::stop_source interrupted_;
+  std::jthread signal_watcher_;
+};
+
+}  // namespace cli
