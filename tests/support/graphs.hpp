@@ -1,0 +1,117 @@
+// Seeded random graphs in plain vectors: what the tests import, and what their oracles read.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <random>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import.hpp>
+
+namespace capsule::test {
+
+/// The same numbers with every standard library, which the distributions of <random> do not give.
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : bits_{seed} {}
+
+  std::size_t below(std::size_t bound) { return bits_() % bound; }
+  double uniform() { return static_cast<double>(bits_() >> 11U) * 0x1p-53; }
+  bool chance(double probability) { return uniform() < probability; }
+
+ private:
+  std::mt19937_64 bits_;
+};
+
+struct GraphRecipe {
+  std::size_t nodes = 300;
+  std::size_t degree = 6;  ///< A node draws 0 to twice this many incoming edges.
+  std::size_t width = 8;
+  std::size_t classes = 4;
+  std::size_t communities = 0;  ///< Zero: one for each class. A community's nodes share a class.
+  double homophily = 0.8;       ///< The chance that an edge comes from its target's own community.
+  double signal = 1;            ///< Added to one feature for each class; the noise is uniform in [-1, 1).
+  std::size_t hub_degree = 0;   ///< The middle node hears from this many more nodes, and is a training node.
+  double train = 0.5;
+  double val = 0.2;  ///< The rest are test nodes.
+  std::uint64_t seed = 1;
+};
+
+/// Directed, with no repeated edge and no self loop. Communities are scattered over the ids.
+struct TestGraph {
+  std::size_t nodes;
+  std::size_t width;
+  std::vector<std::vector<NodeId>> neighbours;  ///< The sources of each node's incoming edges, ascending.
+  std::vector<float> features;
+  std::vector<std::size_t> community;
+  std::vector<std::int64_t> labels;
+  std::vector<NodeId> train;  ///< Ascending, as are the other splits.
+  std::vector<NodeId> val;
+  std::vector<NodeId> test;
+
+  explicit TestGraph(const GraphRecipe& recipe = {}) : nodes{recipe.nodes}, width{recipe.width}, neighbours(nodes) {
+    Dice dice{recipe.seed};
+    std::vector<std::vector<NodeId>> members(recipe.communities != 0 ? recipe.communities : recipe.classes);
+    for (NodeId node = 0; node < nodes; ++node) {
+      community.push_back(node < members.size() ? node : dice.below(members.size()));
+      members[community.back()].push_back(node);
+      const std::size_t label = community.back() % recipe.classes;
+      labels.push_back(static_cast<std::int64_t>(label));
+      for (std::size_t column = 0; column < width; ++column) {
+        features.push_back(static_cast<float>(2 * dice.uniform() - 1 + (column == label % width ? recipe.signal : 0)));
+      }
+      const double lot = node == 0 || (recipe.hub_degree != 0 && node == hub()) ? 0 : dice.uniform();
+      (lot < recipe.train ? train : lot < recipe.train + recipe.val ? val : test).push_back(node);
+    }
+    for (NodeId node = 0; node < nodes; ++node) {
+      std::vector<NodeId>& list = neighbours[node];
+      const std::vector<NodeId>& own = members[community[node]];
+      for (std::size_t left = dice.below(2 * recipe.degree + 1); left != 0; --left) {
+        list.push_back(dice.chance(recipe.homophily) ? own[dice.below(own.size())]
+                                                     : static_cast<NodeId>(dice.below(nodes)));
+      }
+      for (std::size_t i = 0; node == hub() && i < recipe.hub_degree; ++i) {
+        list.push_back(static_cast<NodeId>(i * nodes / recipe.hub_degree));
+      }
+      std::erase(list, node);
+      std::ranges::sort(list);
+      list.erase(std::unique(list.begin(), list.end()), list.end());
+    }
+  }
+
+  [[nodiscard]] NodeId hub() const { return static_cast<NodeId>(nodes / 2); }
+  [[nodiscard]] std::size_t degree(NodeId node) const { return neighbours[node].size(); }
+  [[nodiscard]] bool has_edge(NodeId from, NodeId to) const { return std::ranges::binary_search(neighbours[to], from); }
+  [[nodiscard]] std::span<const float> row(NodeId node) const { return {&features[node * width], width}; }
+
+  [[nodiscard]] const std::vector<NodeId>& nodes_of(Split split) const {
+    return split == Split::train ? train : split == Split::val ? val : test;
+  }
+
+  /// Each edge's source, and its target.
+  [[nodiscard]] std::pair<std::vector<std::int64_t>, std::vector<std::int64_t>> edge_ends() const {
+    std::vector<std::int64_t> sources;
+    std::vector<std::int64_t> targets;
+    for (NodeId node = 0; node < nodes; ++node) {
+      sources.insert(sources.end(), neighbours[node].begin(), neighbours[node].end());
+      targets.resize(sources.size(), node);
+    }
+    return {std::move(sources), std::move(targets)};
+  }
+
+  /// Imports the graph as it is now, so a test may edit it first. Replaces a store that is at `path`.
+  [[nodiscard]] Graph import_to(const std::filesystem::path& path) const {
+    const auto [sources, targets] = edge_ends();
+    const auto wide = [](const std::vector<NodeId>& ids) { return std::vector<std::int64_t>{ids.begin(), ids.end()}; };
+    import_graph(GraphSpans{nodes, sources, targets, features, width, labels, wide(train), wide(val), wide(test)}, path,
+                 {.memory = 16_MiB, .threads = 1, .force = true});
+    return open(path);
+  }
+};
+
+}  // namespace capsule::test
