@@ -123,12 +123,24 @@ class BasicCpu {
     });
   }
 
-  /// out = sparse x source, added to what the first `rows_to_keep` rows already hold.
-  template <class In>
-  void aggregate(SparseRows<T> sparse, Matrix<const In> source, Matrix<T> out, std::size_t rows_to_keep) const {
+  /// out[r] = table[picked[r]], or table[r] if nothing is picked.
+  template <class In, class Out>
+  void gather(Matrix<const In> table, const std::uint32_t* picked, Matrix<Out> out) const {
     pool_->run_ranges(out.rows, rows_per_task(out.columns), [&](std::size_t begin, std::size_t end) {
+      const auto source = [&](std::size_t row) { return table.row(picked == nullptr ? row : picked[row]); };
+      for (std::size_t row = begin; row < end; ++row) {
+        prefetch(source(std::min(row + 8, end - 1)), out.columns);
+        std::copy_n(source(row), out.columns, out.row(row));
+      }
+    });
+  }
+
+  /// See AggregateTarget.
+  template <class In>
+  void aggregate(SparseRows<T> sparse, Matrix<const In> source, AggregateTarget<T> target) const {
+    pool_->run_ranges(target.out.rows, rows_per_task(target.out.columns), [&](std::size_t begin, std::size_t end) {
       vectorised(unit_, [&](auto bytes) {
-        const AggregateKernel<In, T> kernel{sparse, source, out, rows_to_keep};
+        const AggregateKernel<In, T> kernel{sparse, source, target.out, target.start, target.gate};
         kernel.template rows<decltype(bytes)::value>(begin, end);
       });
     });

@@ -47,7 +47,8 @@ concept DevicePrimitives = requires(D& device, std::size_t count, std::uint32_t*
   device.multiply(terms, out, true, NoEpilogue{});
   device.add_outer_products(in, in, out, scratch);
   device.add_rows(in, scratch, scratch);
-  device.aggregate(SparseRows<T>{}, in, out, count);
+  device.gather(in, indices, out);
+  device.aggregate(SparseRows<T>{}, in, AggregateTarget<T>{});
 };
 
 /// Stands in for a device or an arena to learn what a set of buffers would cost, by the code that allocates them.
@@ -60,6 +61,14 @@ struct Tally {
     return {};
   }
 };
+
+/// What an `Owner{allocator, arguments...}` allocates.
+template <class Owner, class... Arguments>
+std::size_t bytes_of(const Arguments&... arguments) {
+  Tally tally;
+  [[maybe_unused]] const Owner owner{tally, arguments...};
+  return tally.bytes;
+}
 
 }  // namespace detail
 

@@ -46,6 +46,16 @@ struct SparseRows {
   const T* values = nullptr;  // Null: all ones.
 };
 
+/// Where an aggregate goes: out = start + sparse x source, in which `start` may have fewer rows and may be `out`.
+/// With a gate, the result is then multiplied by it where `out` was positive, and is zero elsewhere: ReLU's backward
+/// pass, written over ReLU's own output.
+template <class T>
+struct AggregateTarget {
+  Matrix<T> out;
+  Matrix<const T> start{};
+  T gate = 0;  // Zero: none.
+};
+
 /// One term of a sum of matrix products: left x right, or left x transpose(right).
 template <class T>
 struct Product {
@@ -68,18 +78,6 @@ struct Fill {
   T value;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { out[i] = value; }
-};
-
-/// out[r] = table[picked[r]], or table[r] when nothing is picked.
-template <class In, class Out>
-struct GatherRows {
-  Matrix<const In> table;
-  const std::uint32_t* picked;
-  Matrix<Out> out;
-
-  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
-    out(row, column) = static_cast<Out>(table(picked == nullptr ? row : picked[row], column));
-  }
 };
 
 }  // namespace detail

@@ -204,7 +204,7 @@ class StreamedAggregate {
       }
       move_cursor(row, edge);
     });
-    cpu_.aggregate(SparseRows<float>{begins(), ends(), block_.columns.data()}, window, sums(), block_.rows);
+    cpu_.aggregate(SparseRows<float>{begins(), ends(), block_.columns.data()}, window, {sums(), sums()});
   }
 
   // Most rows have nothing in a given window. A copy of each one's next source lets them be passed without a cache

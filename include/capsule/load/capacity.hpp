@@ -69,11 +69,11 @@ class CapacitySolver {
     std::size_t reserve = smallest_reserve();
     if (options_->capsules > 1 || !fits(nodes, std::max(fewest_rows(nodes), most_rows(nodes) / 8), reserve)) {
       const std::size_t spare = memory - host_bytes(fewest_nodes(), fewest_rows(fewest_nodes()), reserve, memory);
-      reserve += std::min(spare * 3 / 10, graph_->nodes() * row_bytes() + 4 * graph_->edges());
+      reserve += std::min(spare / 4, graph_->nodes() * row_bytes() + 4 * graph_->edges());
       const std::size_t room = std::min(device_limit, memory - reserve) - demand_->device_bytes;
       const auto rows_for = [&](std::size_t size) {
         return largest(fewest_rows(size), most_rows(size),
-                       [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 2 / 5; });
+                       [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
       };
       nodes = largest(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
     }
@@ -162,25 +162,21 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    Tally tally;
-    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) BatchBuffers{tally, limits};
-    Sampler{tally, {}, limits, nodes};
-    return tally.bytes + demand_->workspace_bytes(limits);
+    return Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits) +
+           bytes_of<Sampler>(demand_->fanout, limits, nodes) + demand_->workspace_bytes(limits);
   }
 
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows) const {
-    Tally tally;
-    Resident{tally, nodes, row_bytes() / sizeof(float), resident_words(nodes)};
-    return demand_->device_bytes + tally.bytes + batch_bytes(nodes, rows);
+    return demand_->device_bytes + bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes)) +
+           batch_bytes(nodes, rows);
   }
 
   /// The larger of what planning and training take.
   [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
                                        std::size_t memory) const {
     const std::size_t stream = Context::most_stream_bytes(memory);
-    Tally tally;
-    SlotMap{tally, nodes};
-    const std::size_t training = device_bytes(nodes, rows) + tally.bytes + reserve + stream +
+
+    const std::size_t training = device_bytes(nodes, rows) + bytes_of<SlotMap>(nodes) + reserve + stream +
                                  RowGatherer::bytes_for(graph_->feature_width(), stream) +
                                  (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) +
                                  Planner::bookkeeping_bytes(*graph_);

@@ -82,7 +82,9 @@ class Feed {
     pipeline_ = std::make_unique<Stages>(
         PipelineOptions{{capacity_.parcels + 2, 1}, session_->context.stop_token()},
         [=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, skipped, emit); },
-        [=, this](Parcel<D> parcel, Emit<Delivery<D>>& emit) { batcher_->receive(parcel, schedule.first_step, emit); },
+        [=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
+          batcher_->receive(parcel, schedule.first_step, emit);
+        },
         [stages](Delivery<D> delivery) {
           for (const BatchStage& stage : stages) delivery.batch = stage(std::move(delivery.batch));
           return delivery;
@@ -115,8 +117,9 @@ class Feed {
   }
 
  private:
-  using Stages = Pipeline<std::function<void(Emit<Parcel<D>>&)>, std::function<void(Parcel<D>, Emit<Delivery<D>>&)>,
-                          std::function<Delivery<D>(Delivery<D>)>>;
+  using Stages =
+      Pipeline<std::function<void(Emit<Parcel<D>>&)>, std::function<void(const Parcel<D>&, Emit<Delivery<D>>&)>,
+               std::function<Delivery<D>(Delivery<D>)>>;
 
   [[nodiscard]] PlanSpec spec_for(const Demand& demand) const {
     const Options& options = session_->options;

@@ -55,8 +55,7 @@ class Executor {
   void forward(const Op& op, std::size_t index) {
     const Matrix<T> out = value(index);
     switch (op.kind) {
-      case OpKind::input:
-        return device_->for_each(out.rows, out.columns, GatherRows<float, T>{table(op), batch_->slots.data(), out});
+      case OpKind::input: return device_->gather(table(op), batch_->slots.data(), out);
       case OpKind::dense:
         terms_.clear();
         for (std::size_t i = 0; i < op.operands.size(); ++i) {
@@ -83,8 +82,8 @@ class Executor {
   }
 
   void backward(const Op& op, std::size_t index, T* parameter_gradients) {
-    const Matrix<const T> incoming = gradient(index);
-    undo_activation(op, index);
+    const Matrix<const T> incoming = op.gradient_in_place ? value(index) : gradient(index);
+    if (!op.gradient_in_place) undo_activation(op, index);
     switch (op.kind) {
       case OpKind::input: return;
       case OpKind::dense: return dense_backward(op, incoming, parameter_gradients);
@@ -129,7 +128,7 @@ class Executor {
     const SparseRows<T> matrix{edges.offsets.data(), edges.offsets.data() + 1,
                                slots == nullptr ? edges.sources.data() : buffers.indices.data(),
                                buffers.coefficients.data()};
-    device_->aggregate(matrix, source, out, adds_self_loop(op.how) ? out.rows : 0);
+    device_->aggregate(matrix, source, {out, out.row_range(0, adds_self_loop(op.how) ? out.rows : 0)});
   }
 
   void aggregate_backward(const Op& op, std::size_t index) {
@@ -145,8 +144,11 @@ class Executor {
     device_->for_each(sources.size(),
                       TransposeEdges<T>{work_.ops[index].coefficients.data(), work_.ops[index].indices.data(), columns,
                                         work_.scratch.data()});
-    device_->aggregate(SparseRows<T>{offsets, offsets + 1, columns, work_.scratch.data()}, incoming, out,
-                       claim(op.operands[0], out.rows));
+    AggregateTarget<T> target{out, out.row_range(0, claim(op.operands[0], out.rows))};
+    if (const Op& source = program_->ops[op.operands[0]]; source.gradient_in_place && level(source) == level(op) + 1) {
+      target = {value(op.operands[0]), target.start, mask(source).scale};
+    }
+    device_->aggregate(SparseRows<T>{offsets, offsets + 1, columns, work_.scratch.data()}, incoming, target);
   }
 
   [[nodiscard]] DropoutMask<T> mask(const Op& op) const {

@@ -112,6 +112,18 @@ inline void assign_levels(Program& program) {
   }
 }
 
+/// For a ReLU's output whose outermost rows only one aggregate reads, and reads first, so last on the way back.
+inline bool can_take_gradient_in_place(const Program& program, std::size_t index) {
+  const Op& op = program.ops[index];
+  bool first = true;
+  for (const Op& reader : program.ops) {
+    if (std::ranges::count(reader.operands, index) == 0) continue;
+    const bool reads_all = reader.level + (reader.kind == OpKind::aggregate ? 1 : 0) == op.level;
+    if (std::exchange(first, false) ? !reads_all || reader.kind != OpKind::aggregate : reads_all) return false;
+  }
+  return !first && op.activation.relu && op.has_gradient;
+}
+
 inline Program compile(Program program) {
   fuse(program);
   remove_dead(program);
@@ -120,6 +132,7 @@ inline Program compile(Program program) {
     op.has_gradient = op.kind == OpKind::dense || std::ranges::any_of(op.operands, [&](std::size_t operand) {
                         return program.ops[operand].has_gradient;
                       });
+    op.gradient_in_place = can_take_gradient_in_place(program, static_cast<std::size_t>(&op - program.ops.data()));
     if (op.kind != OpKind::input) continue;
     const auto table = std::ranges::find(program.inputs, op.table);
     op.first_column = static_cast<std::size_t>(table - program.inputs.begin()) * op.width;

@@ -69,6 +69,8 @@ struct Op {
   std::size_t first_column = 0;
   int level = unused;  // An input that only aggregates read is unused: they read the table in place.
   bool has_gradient = false;
+  bool gradient_in_place =
+      false;  // An aggregate's backward pass writes it over the value, which saves the largest buffer.
 };
 
 struct Program {

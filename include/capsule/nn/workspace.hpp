@@ -46,7 +46,8 @@ struct Workspace {
         ops[index].indices = device.template allocate<std::uint32_t>(limits.edges[level]);
       }
       if (passes == Passes::forward || !op.has_gradient) continue;
-      ops[index].gradient = device.template allocate<T>(rows * op.width);
+      ops[index].gradient =
+          device.template allocate<T>((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
       for (const std::size_t weight : op.weights) {
         most_scratch = std::max(most_scratch, (partial_sums(rows) - 1) * program.parameters[weight].size());
       }

@@ -45,11 +45,8 @@ class EpochRunner {
 
  public:
   static std::size_t workspace_bytes(const Program& program, const BatchLimits& limits) {
-    Tally tally;
-    Workspace<T>{tally, program, limits, Passes::both};
-    CrossEntropy<T>{tally, limits.rows.front()};
-    tally.allocate<T>(program.parameter_count());
-    return tally.bytes;
+    return bytes_of<Workspace<T>>(program, limits, Passes::both) + bytes_of<CrossEntropy<T>>(limits.rows.front()) +
+           Arena::charge(program.parameter_count() * sizeof(T));
   }
 
   /// Starts the feed on `schedule`, whose epochs are then to be run in turn. `step` has all but its number and

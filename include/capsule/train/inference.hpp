@@ -104,10 +104,8 @@ class Inference {
 
   /// On the device; the host's side of a run is no larger.
   static std::size_t run_bytes(const Segment& segment, std::size_t rows) {
-    Tally tally;
-    Run{tally, segment, rows};
-    Workspace<T>{tally, segment.program, {{rows}, {}}, Passes::forward};
-    return tally.bytes;
+    return bytes_of<Run>(segment, rows) +
+           bytes_of<Workspace<T>>(segment.program, BatchLimits{{rows}, {}}, Passes::forward);
   }
 
   static std::size_t stream_memory(const Segment& segment, std::size_t nodes, std::size_t stream_bytes) {
@@ -192,7 +190,7 @@ class Inference {
       session_->device.download(value.data, values);
     } else {
       const Matrix<float> narrowed{there.data(), value.rows, value.columns};
-      session_->device.for_each(value.rows, value.columns, GatherRows<T, float>{value, nullptr, narrowed});
+      session_->device.gather(value, nullptr, narrowed);
       session_->device.download(there.data(), values);
     }
     return values;

@@ -19,12 +19,13 @@ struct AggregateKernel {
   SparseRows<T> sparse;
   Matrix<const In> source;
   Matrix<T> out;
-  std::size_t rows_to_keep;  // The first rows are added to; the rest are overwritten.
+  Matrix<const T> start;  // See AggregateTarget.
+  T gate;
 
   template <std::size_t VectorBytes>
   void rows(std::size_t begin, std::size_t end) const {
     for (std::size_t row = begin; row < end; ++row) {
-      if (row < rows_to_keep && sparse.begins[row] == sparse.ends[row]) continue;
+      if (sparse.begins[row] == sparse.ends[row] && row < start.rows && start.data == out.data && gate == 0) continue;
       if constexpr (std::is_same_v<In, T>) {
         if (out.columns * sizeof(T) >= VectorBytes) {
           vector_row<VectorBytes>(row, end);
@@ -42,11 +43,13 @@ struct AggregateKernel {
   [[nodiscard]] T value(std::uint32_t entry) const { return sparse.values == nullptr ? T{1} : sparse.values[entry]; }
 
   void scalar_row(std::size_t row) const {
-    T* const sum = out.row(row);
-    if (row >= rows_to_keep) std::fill_n(sum, out.columns, T{0});
-    for (std::uint32_t entry = sparse.begins[row]; entry < sparse.ends[row]; ++entry) {
-      const In* const term = source.row(sparse.columns[entry]);
-      for (std::size_t column = 0; column < out.columns; ++column) sum[column] += value(entry) * term[column];
+    for (std::size_t column = 0; column < out.columns; ++column) {
+      T sum = row < start.rows ? start(row, column) : 0;
+      for (std::uint32_t entry = sparse.begins[row]; entry < sparse.ends[row]; ++entry) {
+        sum += value(entry) * source(sparse.columns[entry], column);
+      }
+      if (gate != 0) sum *= out(row, column) > 0 ? gate : 0;
+      out(row, column) = sum;
     }
   }
 
@@ -74,9 +77,9 @@ struct AggregateKernel {
     const auto at = [&](std::size_t vector) { return first + (vector + 1 < Vectors ? vector * lanes : count - lanes); };
 
     Vector sums[Vectors] = {};  // NOLINT(*-avoid-c-arrays): a template argument would drop the vector attribute.
-    if (row < rows_to_keep) {
+    if (row < start.rows) {
 #pragma GCC unroll 8
-      for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(&sums[v], out.row(row) + at(v), VectorBytes);
+      for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(&sums[v], start.row(row) + at(v), VectorBytes);
     }
     for (std::uint32_t entry = sparse.begins[row], end = sparse.ends[row]; entry < end; ++entry) {
       const T* const term = source.row(sparse.columns[entry]);
@@ -88,6 +91,14 @@ struct AggregateKernel {
         Vector loaded;
         std::memcpy(&loaded, term + at(v), VectorBytes);
         sums[v] += weight * loaded;
+      }
+    }
+    if (gate != 0) {
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < Vectors; ++v) {
+        Vector activated;
+        std::memcpy(&activated, out.row(row) + at(v), VectorBytes);
+        sums[v] = activated > 0 ? gate * sums[v] : Vector{};
       }
     }
 #pragma GCC unroll 8

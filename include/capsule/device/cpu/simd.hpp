@@ -52,6 +52,12 @@ void vectorised([[maybe_unused]] VectorUnit unit, const Body& body) {
   on_portable(body);
 }
 
+/// The start of a row that will soon be read; the hardware follows a long one by itself.
+template <class T>
+void prefetch(const T* row, std::size_t count) {
+  for (std::size_t i = 0; i < count && i * sizeof(T) < 512; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
+}
+
 /// Calls `function(i)` for each i in [begin, end); the calls must be independent. GCC at -O2 vectorises a loop only
 /// if it needs no remainder and no check for aliasing, hence the whole blocks and the pragma.
 template <class Function>
