@@ -1,0 +1,184 @@
+#!/usr/bin/env python3
+"""Measure capsule against its targets, beside PyG in the same run; print a Markdown table.
+
+Graphs are generated and imported into WORK, and reused if they are there. `--peer` names a Python that has torch,
+torch_geometric and pyg-lib; without it, the rows that need PyG are left out. Exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+MIB = 1 << 20
+SAGE = "--model sage --layers 3 --fanout 10,10,10"
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    measured: str
+    target: str = ""
+    met: bool = True
+
+
+def run_json(*command: object) -> Report:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    report: Report = json.loads(done.stdout)
+    return report
+
+
+@dataclass(frozen=True)
+class Bench:
+    command: Path
+    work: Path
+    data: Path | None
+    peer: Path | None
+
+    def capsule(self, verb: str, *paths: Path, flags: str = "") -> Report:
+        return run_json(self.command, verb, *paths, *flags.split(), "--json")
+
+    def train(self, store: Path, flags: str) -> Report:
+        return run_json(self.command, "train", store, "--out", self.work / "run", *flags.split(), "--json")
+
+    def pyg(self, store: Path, flags: str) -> Report:
+        return run_json(self.peer, HERE / "peer_pyg.py", store, *flags.split())
+
+    def generated(self, shape: str, scale: float = 1) -> Path:
+        folder = self.work / f"{shape}-{scale:g}"
+        if not (folder / "x.npy").exists():
+            subprocess.run([sys.executable, HERE / "make_graph.py", shape, folder, f"--scale={scale}"], check=True)
+        return folder
+
+    def imported(self, source: Path, flags: str = "") -> tuple[Path, Report]:
+        """A fresh store, with nothing cached."""
+        store = self.work / f"{source.name.removesuffix('.npz')}.store"
+        shutil.rmtree(f"{store}.cache", ignore_errors=True)
+        return store, self.capsule("import", source, store, flags=f"--undirected --force {flags}")
+
+    def holding_a_tenth(self, store: Path, flags: str) -> int:
+        """A device budget, in KiB, whose capsules have just under a tenth of the nodes."""
+        info = self.capsule("info", store)
+        budget = info["nodes"] * info["feature_width"] * 4 * 2 // 5 // 1024
+        while True:
+            held = self.capsule("plan", store, flags=f"{flags} --device-memory {budget}KiB")["capsule_nodes"]
+            if held * 10 <= info["nodes"]:
+                return int(budget)
+            budget = budget * 97 // 100
+
+
+def mean_test(run: Callable[[Path, str], Report], store: Path, flags: str, seeds: int) -> tuple[float, Report]:
+    reports = [run(store, f"{flags} --seed {seed}") for seed in range(seeds)]
+    return 100 * statistics.mean(report["test"] for report in reports), reports[0]
+
+
+def capsules_of(report: Report) -> str:
+    return f"{report['capsules']} capsules of {report['capsule_nodes']:,} nodes, kept_mass {report['kept_mass']:.2f}"
+
+
+def cora(bench: Bench) -> Iterator[Row]:
+    if bench.data is None:
+        return
+    store, _ = bench.imported(bench.data / "cora/cora.npz")
+    flags = "--model gcn --layers 2 --hidden 64 --lr 0.01 --weight-decay 5e-4 --epochs 200 --keep-best"
+    whole, _ = mean_test(bench.train, store, f"{flags} --fanout -1,-1", 5)
+    yield Row("Cora, GCN, 5 seeds", f"{whole:.1f}%", "at least 79.5%", whole >= 79.5)
+    cut, _ = mean_test(bench.train, store, f"{flags} --fanout -1,-1 --capsules 4", 5)
+    yield Row("the same in 4 capsules", f"{cut:.1f}%", "within 1 point", cut >= whole - 1)
+    if bench.peer:
+        yield Row("the same in PyG", f"{mean_test(bench.pyg, store, flags, 5)[0]:.1f}%")
+
+
+def pruned(bench: Bench) -> Iterator[Row]:
+    sources = [("small", bench.generated("small"), 5, 2)]
+    if bench.data:
+        sources.append(("amazon_photo", bench.data / "amazon_photo/amazon_photo.npz", 20, 5))
+    for name, source, epochs, seeds in sources:
+        store, _ = bench.imported(source)
+        flags = f"{SAGE} --hidden 64 --epochs {epochs}"
+        best, _ = mean_test(bench.train, store, flags, seeds)
+        yield Row(f"{name}, SAGE, {epochs} epochs, {seeds} seeds, all fitting", f"{best:.1f}%")
+        if bench.peer:
+            peer, _ = mean_test(bench.pyg, store, f"{flags} --eval-fanout=-1,-1,-1", seeds)
+            best = max(best, peer)
+            yield Row("the same in PyG, scored exactly", f"{peer:.1f}%")
+        budget = bench.holding_a_tenth(store, flags)
+        score, report = mean_test(bench.train, store, f"{flags} --device-memory {budget}KiB", seeds)
+        measured = f"{score:.1f}% ({capsules_of(report)})"
+        yield Row(f"the same with `--device-memory {budget}KiB`", measured, "within 1 point of each", score >= best - 1)
+
+
+def medium(bench: Bench) -> Iterator[Row]:
+    budget = "--memory 512MiB"
+    store, imported = bench.imported(bench.generated("medium"), budget)
+    flags = f"{SAGE} --hidden 256"
+    planned = bench.capsule("plan", store, flags=f"{flags} {budget}")
+    trained = bench.train(store, f"{flags} {budget} --epochs 5")
+    predicted = bench.capsule("predict", bench.work / "run", Path("--out"), bench.work / "scores.npy", flags=budget)
+    for verb, report, seconds in [
+        ("import", imported, imported["seconds"]),
+        ("plan", planned, planned["prepare_seconds"]),
+        ("train (the time is the final exact scoring's)", trained, trained["evaluate_seconds"]),
+        ("predict, every node", predicted, predicted["seconds"]),
+    ]:
+        peak = report["peak_rss_bytes"] / MIB
+        yield Row(f"medium, {verb}", f"{seconds:.1f} s, peak RSS {peak:.0f} MiB", "under 512 MiB", peak < 512)
+    yield Row("test accuracy after 5 epochs", f"{trained['test']:.2%}", "at least 84.5%", trained["test"] >= 0.845)
+    epoch = trained["epoch_seconds"]
+    loading = f"{trained['bytes_read_per_epoch'] / 1e9:.1f} GB read, {trained['stall_seconds']:.1f} s stalled"
+    yield Row("an epoch", f"{epoch:.1f} s ({capsules_of(trained)}; {loading})")
+    if bench.peer:
+        peer = bench.pyg(store, f"{flags} --epochs 1 --batches 40")
+        ratio = peer["epoch_seconds"] / epoch
+        measured = f"{peer['epoch_seconds']:.1f} s, peak RSS {peer['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.1f}x"
+        yield Row("PyG's epoch, all in memory", measured, "at least 4x", ratio >= 4)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    for budget in ["--memory 512MiB", "--memory 128MiB"]:
+        moved = []
+        for scale in [0.25, 1]:
+            store, imported = bench.imported(bench.generated("medium", scale), budget)
+            planned = bench.capsule("plan", store, flags=f"{SAGE} --hidden 256 {budget}")
+            moved.append(imported["bytes_read"] + imported["bytes_written"] + planned["planning_bytes_moved"])
+        measured = f"{moved[0] / 1e9:.2f} GB, then {moved[1] / 1e9:.2f} GB: {moved[1] / moved[0]:.2f}x"
+        what = f"bytes moved to import and plan medium x 0.25, then medium, `{budget}`"
+        yield Row(what, measured, "at most 5x", moved[1] <= 5 * moved[0])
+
+
+GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder on the disk to be measured, with 25 GB free")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
+    parser.add_argument("--data", type=Path, help="a folder with cora/cora.npz and amazon_photo/amazon_photo.npz")
+    parser.add_argument("--peer", type=Path)
+    args = parser.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer)
+
+    print("| what | measured | target |\n|---|---|---|")
+    missed = False
+    for name in args.only:
+        for row in GROUPS[name](bench):
+            missed |= not row.met
+            print(f"| {row.what} | {row.measured} | {row.target}{'' if row.met else ': MISSED'} |", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

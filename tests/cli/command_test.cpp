@@ -1,0 +1,185 @@
+// The capsule command as a user runs it.
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+#include <sys/wait.h>
+
+#include "support/errors.hpp"
+#include "support/real_data.hpp"
+#include "support/stores.hpp"
+
+namespace capsule::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Outcome {
+  int status;
+  nlohmann::json report;
+  std::string said;
+
+  double operator[](const char* key) const { return report.at(key).get<double>(); }
+};
+
+struct Shell : Stored {
+  using Stored::Stored;
+
+  [[nodiscard]] std::string text_of(const fs::path& name) const {
+    std::ifstream file{folder / name, std::ios::binary};
+    return {std::istreambuf_iterator<char>{file}, {}};
+  }
+
+  [[nodiscard]] Outcome run(const std::string& arguments, const std::string& launcher = "") const {
+    const std::string line = fmt::format("cd '{}' && {} '{}' {} --json >stdout 2>stderr </dev/null",
+                                         folder.path().string(), launcher, CAPSULE_COMMAND, arguments);
+    const int status = std::system(line.c_str());
+    return {WEXITSTATUS(status), nlohmann::json::parse(text_of("stdout")), text_of("stderr")};
+  }
+
+  Outcome succeed(const std::string& arguments) const {
+    Outcome outcome = run(arguments);
+    REQUIRE_MESSAGE(outcome.status == 0, outcome.said);
+    return outcome;
+  }
+
+  void check_refused(const std::string& arguments, int status, std::string_view words) const {
+    const Outcome outcome = run(arguments);
+    CAPTURE(outcome.said);
+    CHECK(outcome.status == status);
+    CHECK(contains(outcome.said, words));
+    CHECK(contains(outcome.report.at("error").get<std::string>(), "; "));
+  }
+
+  [[nodiscard]] double mean_test_accuracy(const std::string& arguments, int seeds) const {
+    double sum = 0;
+    for (int seed = 0; seed < seeds; ++seed)
+      sum += succeed(fmt::format("train {} --out run --seed {}", arguments, seed))["test"];
+    return sum / seeds;
+  }
+};
+
+TEST_CASE("info, plan, train and predict give their keys, and agree with each other") {
+  const Shell shell{GraphRecipe{.nodes = 2000, .width = 32}};
+  const Outcome info = shell.succeed("info store");
+  CHECK(info["nodes"] == 2000);
+  CHECK(info["edges"] == shell.data.edge_ends().first.size());
+  CHECK(info["test"] == shell.data.test.size());
+
+  const std::string flags = "store --hidden 16 --fanout 5 --device-memory 500KiB --epochs 6 --batch-size 100 --lr 0.01";
+  const Outcome plan = shell.succeed("plan " + flags);
+  for (const char* key :
+       {"capsules", "kept_mass", "bytes_per_epoch", "device_bytes", "disk_bytes", "expected_epoch_seconds"}) {
+    CHECK(plan[key] > 0);
+  }
+  const Outcome train = shell.succeed("train --out run " + flags);
+  for (const char* key : {"val", "kept_mass", "prepare_seconds", "epoch_seconds", "stall_seconds", "peak_rss_bytes"}) {
+    CHECK(train[key] > 0);
+  }
+  CHECK(train.report.at("plan_cached") == true);
+  CHECK(train.report.at("loss").size() == 6);
+  CHECK(train["capsules"] == plan["capsules"]);
+  CHECK(train["peak_device_bytes"] <= plan["device_bytes"]);
+  CHECK(train["test"] > 0.9);
+
+  shell.succeed("predict run --out test.csv --split test");
+  std::ifstream rows{shell.folder / "test.csv"};
+  std::string line;
+  std::getline(rows, line);
+  CHECK(line == "id,prediction,probability");
+  double right = 0;
+  for (const NodeId node : shell.data.test) {
+    std::getline(rows, line);
+    right += line.starts_with(fmt::format("{},{},", node, shell.data.labels[node])) ? 1 : 0;
+  }
+  CHECK(right / info["test"] == doctest::Approx(train["test"]));
+}
+
+TEST_CASE("a list of nodes is read as people save it") {
+  const Shell shell;
+  shell.succeed("train store --out run --hidden 8 --epochs 1");
+  const auto with = [&](const std::string& text) {
+    std::ofstream{shell.folder / "nodes.txt", std::ios::binary} << text;
+    return "predict run --out some.csv --nodes nodes.txt";
+  };
+  shell.succeed(with("17\n4\n"));
+  const std::string expected = shell.text_of("some.csv");
+  CHECK(contains(expected, "probability\n17,"));
+  for (const char* text : {"\xEF\xBB\xBFid\r\n17\r\n\r\n4", "Wanted\n\"node\"\n\"17\"\n 4.0\n", "# mine\r17\r4\r"}) {
+    shell.succeed(with(text));
+    CHECK(shell.text_of("some.csv") == expected);
+  }
+  shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the graph has no node 300");
+  shell.check_refused(with("17,4\n"), 1, "line 1");
+  CHECK(shell.text_of("some.csv") == expected);
+}
+
+TEST_CASE("failures exit 1 and wrong usage 2, with a cause and a remedy, and nothing is written") {
+  const Shell shell;
+  shell.check_refused("train store --out run --memory 1MiB", 1, "raise --memory to at least");
+  shell.check_refused("train store --out run --device-memory 1KiB", 1, "raise --device-memory to at least");
+  shell.check_refused("train store --out run --fanout 5,5", 1, "3 hops");
+  shell.check_refused("train absent --out run", 1, "nothing is there");
+  shell.check_refused("import absent.npz new", 1, "absent.npz");
+  shell.check_refused("predict run --out a.csv", 1, "not a capsule checkpoint");
+  shell.check_refused("train store --out run --memory lots", 2, "not a size");
+  shell.check_refused("train store", 2, "--out");
+  fs::resize_file(shell.folder / "store/features", 100);
+  shell.check_refused("train store --out run", 1, "features has 100 bytes");
+  CHECK(entries_in(shell.folder.path()) == 3);  // The store, stdout and stderr.
+}
+
+TEST_CASE("a run is refused on a store that has changed") {
+  Shell shell;
+  shell.succeed("train store --out run --hidden 8 --epochs 1");
+  shell.data.features[0] += 1;
+  static_cast<void>(shell.data.import_to(shell.graph.path()));
+  shell.check_refused("predict run --out a.csv", 1, "has changed");
+}
+
+TEST_CASE("Ctrl-C stops training with a message") {
+  const Outcome outcome =
+      Shell{}.run("train store --out run --epochs 1000000", "timeout --foreground --preserve-status -k 60 -s INT 1");
+  CHECK(outcome.status == 1);
+  CHECK(contains(outcome.said, "stopped on request"));
+}
+
+TEST_CASE("every command stays inside a budget a third of the store" * doctest::test_suite("slow")) {
+  const Shell shell{GraphRecipe{.nodes = 200000, .width = 128, .train = 0.05, .val = 0.01}};
+  REQUIRE(shell.graph.bytes() > 3 * 32_MiB);
+  for (const char* command :
+       {"plan store --hidden 32", "train store --hidden 32 --epochs 2 --out run", "predict run --out all.npy"}) {
+    CHECK(shell.succeed(fmt::format("{} --memory 32MiB", command))["peak_rss_bytes"] < 32_MiB);
+  }
+}
+
+TEST_CASE("a GCN on Cora reaches PyG's accuracy, whole or in four capsules" * doctest::test_suite("slow")) {
+  const auto source = real_data("cora/cora.npz");
+  if (!source) return;
+  const Shell shell;
+  shell.succeed(fmt::format("import '{}' cora --undirected", source->string()));
+  const std::string flags =
+      "cora --model gcn --layers 2 --hidden 64 --fanout -1,-1 --lr 0.01 --weight-decay 5e-4 --epochs 200 --keep-best";
+  const double whole = shell.mean_test_accuracy(flags, 2);
+  CHECK(whole >= 0.795);
+  CHECK(shell.mean_test_accuracy(flags + " --capsules 4", 2) >= whole - 0.01);
+}
+
+TEST_CASE("amazon_photo keeps its accuracy in capsules of a tenth of its nodes" * doctest::test_suite("slow")) {
+  const auto source = real_data("amazon_photo/amazon_photo.npz");
+  if (!source) return;
+  const Shell shell;
+  shell.succeed(fmt::format("import '{}' photo --undirected", source->string()));
+  const Outcome cut = shell.succeed("train photo --out run --hidden 64 --epochs 10 --no-validate --device-memory 9MiB");
+  CHECK(cut["capsule_nodes"] <= 765);
+  CHECK(cut["test"] > 0.9);
+}
+
+}  // namespace
+}  // namespace capsule::test

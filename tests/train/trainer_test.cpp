@@ -1,0 +1,289 @@
+// OutOfCoreTrainer from end to end, against dense formulas and against itself under other budgets.
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <doctest/doctest.h>
+
+#include <capsule/capsule.hpp>
+
+#include "support/dense.hpp"
+#include "support/errors.hpp"
+#include "support/stores.hpp"
+
+namespace capsule::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr GraphRecipe wide{.nodes = 1500, .width = 32};
+constexpr Stack<SageConv> sage{3, 16, 4};
+constexpr Stack<GcnConv> gcn{2, 16, 4};
+
+Options tight() {
+  return {.memory = 4_MiB, .device_memory = 400_KiB, .fanout = {4}, .batch_size = 200, .learning_rate = 0.02F};
+}
+
+NamedWeights weights_of(const auto& trainer) {
+  const std::vector<float> values = trainer.weights();
+  return {trainer.parameters(), {values.begin(), values.end()}};
+}
+
+std::vector<float> read_npy(const fs::path& path) {
+  std::vector<float> values((fs::file_size(path) - 128) / 4);
+  std::ifstream{path, std::ios::binary}.seekg(128).read(reinterpret_cast<char*>(values.data()), 4 * std::ssize(values));
+  return values;
+}
+
+std::vector<float> predicted(auto& trainer, const PredictOptions& options = {}) {
+  const ScratchFolder folder;
+  trainer.predict(folder / "out.npy", options);
+  return read_npy(folder / "out.npy");
+}
+
+Evaluation score_of(const Dense& logits, const TestGraph& graph, Split split) {
+  const Dense chances = softmax(logits);
+  const auto count = static_cast<double>(graph.nodes_of(split).size());
+  Evaluation score;
+  for (const NodeId node : graph.nodes_of(split)) {
+    const double right = chances(node, static_cast<std::size_t>(graph.labels[node]));
+    score.accuracy += right == std::ranges::max(rows_of(chances, {&node, 1})) ? 1 / count : 0;
+    score.loss -= std::log(right) / count;
+  }
+  return score;
+}
+
+/// Raises the budgets to exactly what the refusals name.
+template <class Model>
+Options smallest_budgets(const Graph& graph, const Model& model, Options options) {
+  for (std::size_t* const budget : {&options.device_memory, &options.memory}) {
+    *budget = 1;
+    *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options}.plan(); }));
+  }
+  return options;
+}
+
+TEST_CASE("evaluation and prediction equal the formula, down to the smallest budgets, with a hub") {
+  const Stored stored{GraphRecipe{.nodes = 1500, .width = 32, .hub_degree = 1400, .train = 0.2}};
+  const auto check = [&](const auto& model, Aggregation how, const Options& options) {
+    CAPTURE(options.memory);
+    OutOfCoreTrainer trainer{stored.graph, model, options};
+    trainer.fit(1);
+    const NamedWeights weights = weights_of(trainer);
+    const Dense logits = dense_stack(stored.data, weights, how, model.layers);
+    for (const Split split : {Split::train, Split::val, Split::test}) {
+      const Evaluation found = trainer.evaluate(split);
+      CHECK(found.accuracy == doctest::Approx(score_of(logits, stored.data, split).accuracy));
+      CHECK(found.loss == doctest::Approx(score_of(logits, stored.data, split).loss));
+    }
+    CHECK(mismatch(predicted(trainer), softmax(logits).values) < 1e-5);
+    CHECK(mismatch(predicted(trainer, {.split = Split::val}), rows_of(softmax(logits), stored.data.val)) < 1e-5);
+    const std::vector<NodeId> nodes{900, 3, stored.data.hub(), 3};
+    const Dense embeddings = relu(dense_stack(stored.data, weights, how, model.layers - 1));
+    CHECK(mismatch(predicted(trainer, {.nodes = nodes, .embeddings = true}), rows_of(embeddings, nodes)) < 1e-5);
+    CHECK(trainer.usage().peak_bytes <= options.memory);
+    if (options.device_memory != 0) CHECK(trainer.usage().peak_device_bytes <= options.device_memory);
+  };
+  for (const bool preaggregate : {true, false}) {
+    const Options roomy{.memory = 64_MiB, .fanout = {3}, .preaggregate = preaggregate};
+    check(sage, Aggregation::mean, roomy);
+    check(sage, Aggregation::mean, smallest_budgets(stored.graph, sage, roomy));
+    check(gcn, Aggregation::gcn, smallest_budgets(stored.graph, gcn, roomy));
+  }
+}
+
+TEST_CASE("a user's layer, with a connection that skips a hop, is predicted exactly") {
+  struct Skipping {
+    static Value forward(Value x) {
+      const Value first = relu(linear(x, 8, {"first"}));
+      const Value second = sigmoid(linear(aggregate(first, Aggregation::sum), 8, {"second"}));
+      return linear(aggregate(second * first, Aggregation::gcn) + first, 4, {"out"}) + linear(x, 4, {"direct"});
+    }
+  };
+  const Stored stored{wide};
+  OutOfCoreTrainer trainer{stored.graph, Skipping{}, tight()};
+  trainer.fit(1);
+  const NamedWeights weights = weights_of(trainer);
+  const Dense x = features_of(stored.data);
+  const Dense first = relu(weights.linear(x, "first"));
+  const Dense second = sigmoid(weights.linear(propagate(stored.data, first, Aggregation::sum), "second"));
+  const Dense heard = propagate(stored.data, second * first, Aggregation::gcn);
+  CHECK(mismatch(predicted(trainer),
+                 softmax(weights.linear(heard + first, "out") + weights.linear(x, "direct")).values) < 1e-5);
+}
+
+TEST_CASE("with every neighbour, a step follows the whole graph's gradient however it is cut") {
+  const Stored stored{GraphRecipe{.nodes = 150, .degree = 3, .width = 3}};
+  const Stack<GcnConv> model{2, 3, 4, 0};
+  for (const std::size_t capsules : {1U, 5U}) {
+    for (const bool preaggregate : {true, false}) {
+      const Options options{
+          .memory = 8_MiB, .fanout = {-1}, .capsules = capsules, .preaggregate = preaggregate, .learning_rate = 1};
+      OutOfCoreTrainer trainer{stored.graph, model, options, Capsules<>{}, Sgd{}};
+      NamedWeights weights = weights_of(trainer);
+      const auto loss = [&] {
+        return score_of(dense_stack(stored.data, weights, Aggregation::gcn, 2), stored.data, Split::train).loss;
+      };
+      const double before = loss();
+      std::vector<double> expected;
+      for (double& value : weights.values) {
+        const double kept = std::exchange(value, value + 1e-8);
+        expected.push_back(kept - (loss() - before) / 1e-8);
+        value = kept;
+      }
+      CHECK(trainer.fit(1).front().loss == doctest::Approx(before));
+      CHECK(mismatch(trainer.weights(), expected) < 1e-5);
+    }
+  }
+}
+
+TEST_CASE("a run is the same bits on other threads, and when it is made in two calls") {
+  const Stored stored{wide};
+  Options options = tight();
+  options.threads = 1;
+  OutOfCoreTrainer whole{stored.graph, sage, options};
+  whole.fit(3);
+  options.threads = 3;
+  OutOfCoreTrainer broken{stored.graph, sage, options};
+  broken.forecast();
+  broken.fit(1);
+  broken.evaluate();
+  CHECK(broken.fit(2).back().epoch == 3);
+  CHECK(broken.weights() == whole.weights());
+}
+
+TEST_CASE("an optimiser that asks for the gradient again gets the same one") {
+  struct Twice {
+    static constexpr std::size_t state_per_parameter = Sgd::state_per_parameter;
+    static void step(Cpu& device, const Step<float>& step) {
+      step.gradient();
+      Sgd{}.step(device, step);
+    }
+  };
+  const Stored stored{wide};
+  for (const Options& options : {tight(), Options{.memory = 32_MiB, .batch_size = 200}}) {
+    OutOfCoreTrainer once{stored.graph, sage, options, Capsules<>{}, Sgd{}};
+    OutOfCoreTrainer twice{stored.graph, sage, options, Capsules<>{}, Twice{}};
+    CHECK(twice.fit(2).back().loss == once.fit(2).back().loss);
+    CHECK(twice.weights() == once.weights());
+  }
+}
+
+TEST_CASE("parts that each hold one class still train" * doctest::test_suite("slow")) {
+  struct ByClass {
+    const TestGraph* graph;
+    void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) const {
+      for (std::size_t node = 0; node < part_of.size(); ++node) {
+        part_of[node] = static_cast<std::uint32_t>(graph->community[node] % job.parts());
+      }
+    }
+  };
+  const Stored stored{GraphRecipe{.nodes = 12000, .width = 32, .classes = 8, .communities = 400, .signal = 0.5}};
+  const Stack<SageConv> model{3, 32, 8};
+  OutOfCoreTrainer fitting{stored.graph, model, {.memory = 128_MiB, .batch_size = 64, .learning_rate = 0.01F}};
+  OutOfCoreTrainer cut{stored.graph,
+                       model,
+                       {.memory = 16_MiB, .device_memory = 2_MiB, .batch_size = 64, .learning_rate = 0.01F},
+                       Capsules<ByClass>{{&stored.data}}};
+  fitting.fit(3);
+  cut.fit(3);
+  REQUIRE(cut.plan().capsules >= 8);
+  CHECK(fitting.evaluate().accuracy > 0.8);
+  CHECK(cut.evaluate().accuracy > fitting.evaluate().accuracy - 0.02);
+}
+
+TEST_CASE("a graph with no edges trains") {
+  const Stored stored{GraphRecipe{.degree = 0, .signal = 3}};
+  OutOfCoreTrainer trainer{stored.graph, gcn, tight()};
+  trainer.fit(30);
+  CHECK(trainer.evaluate().accuracy > 0.95);
+}
+
+TEST_CASE("keep_best ends with the weights of the best epoch") {
+  const Stored stored{GraphRecipe{.signal = 0.2}};
+  Options options = tight();
+  options.learning_rate = 0.1F;
+  OutOfCoreTrainer plain{stored.graph, sage, options};
+  std::vector<std::vector<float>> weights;
+  const auto epochs = plain.fit(15, [&](const EpochReport&) { weights.push_back(plain.weights()); });
+  const std::size_t best = std::ranges::max_element(epochs, {}, &EpochReport::val_accuracy)->epoch;
+  REQUIRE(best < 15);
+  options.keep_best = true;
+  OutOfCoreTrainer keeping{stored.graph, sage, options};
+  keeping.fit(15);
+  CHECK(keeping.weights() == weights[best - 1]);
+}
+
+TEST_CASE("a stop reaches the caller, and leaves the last checkpoint whole") {
+  const Stored stored{wide};
+  std::stop_source stop;
+  Options options = tight();
+  options.monitor.stop = stop.get_token();
+  OutOfCoreTrainer trainer{stored.graph, sage, options};
+  trainer.add_stage([&](Batch batch) {
+    if (batch.epoch == 2 && batch.split == Split::val) stop.request_stop();
+    return batch;
+  });
+  std::vector<float> saved;
+  CHECK_THROWS_AS(trainer.fit(5,
+                              [&](const EpochReport& epoch) {
+                                trainer.save(stored.folder / "model", {{"epoch", std::to_string(epoch.epoch)}});
+                                saved = trainer.weights();
+                              }),
+                  Cancelled);
+
+  OutOfCoreTrainer other{stored.graph, sage, tight()};
+  other.load(stored.folder / "model");
+  CHECK(other.weights() == saved);
+  CHECK(read_notes(stored.folder / "model").at("epoch") == "2");
+  CHECK(contains(error_of([&] { OutOfCoreTrainer{stored.graph, gcn}.load(stored.folder / "model"); }),
+                 "holds the parameters"));
+  CHECK(contains(error_of([&] { other.save(stored.graph.path()); }), "is not a checkpoint"));
+}
+
+TEST_CASE("a loss that is not a number stops training at its step") {
+  const Stored stored;
+  OutOfCoreTrainer trainer{stored.graph, sage, {.memory = 8_MiB, .batch_size = 32, .learning_rate = 1e30F}};
+  CHECK(contains(error_of([&] { return trainer.fit(3); }), "not a finite number at step 2 of epoch 1; lower --lr"));
+}
+
+TEST_CASE("a model or a request that does not suit the graph is refused, and nothing is written") {
+  const Stored stored;
+  const auto refusal = [&](const auto& model, const Options& options) {
+    return error_of([&] { return OutOfCoreTrainer{stored.graph, model, options}; });
+  };
+  CHECK(contains(refusal(Linear{8, 3}, {}), "has 3 outputs and the graph has 4 classes"));
+  CHECK(contains(refusal(Relu{}, {}), "depends on no parameter"));
+  CHECK(contains(refusal(sage, {.fanout = {5, 5}}), "2 figures and the model has 3 hops"));
+
+  const ScratchFolder out;
+  OutOfCoreTrainer trainer{stored.graph, sage, tight()};
+  CHECK(contains(error_of([&] { return trainer.predict(out / "scores.txt"); }), ".csv or .npy"));
+  CHECK(contains(error_of([&] { return trainer.predict(out / "a.csv", {.nodes = {{300}}}); }), "no node 300"));
+  CHECK(entries_in(out.path()) == 0);
+}
+
+TEST_CASE("200 epochs add no memory, open file or thread" * doctest::test_suite("slow")) {
+  const Stored stored{wide};
+  OutOfCoreTrainer trainer{stored.graph, gcn, tight()};
+  const auto held = [&] {
+    trainer.evaluate();
+    return std::array{entries_in("/proc/self/fd"), entries_in("/proc/self/task"), trainer.usage().peak_bytes};
+  };
+  const auto resident = [] { return detail::system_figure("/proc/self/status", "RssAnon:").value() * 1_KiB; };
+  trainer.fit(10);
+  const auto early = held();
+  const std::size_t early_resident = resident();
+  for (int call = 0; call < 10; ++call) trainer.fit(20);
+  CHECK(held() == early);
+  CHECK(resident() < early_resident + 1_MiB);
+}
+
+}  // namespace
+}  // namespace capsule::test
