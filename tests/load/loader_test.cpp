@@ -204,7 +204,8 @@ TEST_CASE("a pass that is left halfway does not spoil the next") {
   const Stored stored{wide};
   Loader loader{stored.graph, tight};
   for (std::size_t taken = 0; taken < 12; taken += 3) {
-    std::ranges::next(loader.begin(), static_cast<std::ptrdiff_t>(taken), loader.end());
+    auto batch = loader.begin();
+    std::ranges::advance(batch, static_cast<std::ptrdiff_t>(taken), loader.end());
     checked_pass(loader, stored.data, tight, taken);
   }
 }

@@ -139,8 +139,10 @@ std::map<NodeId, double> sampled_means(Loader<>& loader, Activate activate) {
 constexpr GraphRecipe crowded{.nodes = 1500, .degree = 20, .width = 128, .signal = 0, .train = 0.02, .val = 0};
 
 TEST_CASE("under top-k pruning the error of an aggregate is within the dropped weight times the inputs' spread") {
-  const Stored stored{crowded};
-  Loader loader{stored.graph, {.memory = 8_MiB, .device_memory = 220_KiB, .fanout = {-1}}};
+  GraphRecipe recipe = crowded;
+  recipe.degree = 300;  // Or the planner would add capsules until no seed lost a neighbour.
+  const Stored stored{recipe};
+  Loader loader{stored.graph, {.memory = 16_MiB, .device_memory = 640_KiB, .fanout = {-1}}};
   const Dense exact = propagate(stored.data, features_of(stored.data), Aggregation::mean);
   double dropped = 0;
   double rows = 0;

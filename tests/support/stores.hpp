@@ -24,7 +24,9 @@ struct Stored {
 };
 
 /// The size at the end of "raise --memory to at least SIZE".
-inline std::size_t size_named_in(const std::string& message) { return parse_size(message.substr(message.rfind(' '))); }
+inline std::size_t size_named_in(const std::string& message) {
+  return parse_size(message.substr(message.rfind(' ') + 1));
+}
 
 inline std::size_t entries_in(const std::filesystem::path& folder) {
   return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator{folder}, {}));

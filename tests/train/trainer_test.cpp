@@ -158,14 +158,15 @@ TEST_CASE("a run is the same bits on other threads, and when it is made in two c
   CHECK(broken.weights() == whole.weights());
 }
 
+struct Twice {
+  static constexpr std::size_t state_per_parameter = Sgd::state_per_parameter;
+  static void step(Cpu& device, const Step<float>& step) {
+    step.gradient();
+    Sgd{}.step(device, step);
+  }
+};
+
 TEST_CASE("an optimiser that asks for the gradient again gets the same one") {
-  struct Twice {
-    static constexpr std::size_t state_per_parameter = Sgd::state_per_parameter;
-    static void step(Cpu& device, const Step<float>& step) {
-      step.gradient();
-      Sgd{}.step(device, step);
-    }
-  };
   const Stored stored{wide};
   for (const Options& options : {tight(), Options{.memory = 32_MiB, .batch_size = 200}}) {
     OutOfCoreTrainer once{stored.graph, sage, options, Capsules<>{}, Sgd{}};
@@ -180,22 +181,21 @@ TEST_CASE("parts that each hold one class still train" * doctest::test_suite("sl
     const TestGraph* graph;
     void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) const {
       for (std::size_t node = 0; node < part_of.size(); ++node) {
-        part_of[node] = static_cast<std::uint32_t>(graph->community[node] % job.parts());
+        part_of[node] = static_cast<std::uint32_t>((8 * node + graph->community[node] % 8) % (job.parts() / 8 * 8));
       }
     }
   };
   const Stored stored{GraphRecipe{.nodes = 12000, .width = 32, .classes = 8, .communities = 400, .signal = 0.5}};
-  const Stack<SageConv> model{3, 32, 8};
-  OutOfCoreTrainer fitting{stored.graph, model, {.memory = 128_MiB, .batch_size = 64, .learning_rate = 0.01F}};
-  OutOfCoreTrainer cut{stored.graph,
-                       model,
-                       {.memory = 16_MiB, .device_memory = 2_MiB, .batch_size = 64, .learning_rate = 0.01F},
-                       Capsules<ByClass>{{&stored.data}}};
-  fitting.fit(3);
-  cut.fit(3);
-  REQUIRE(cut.plan().capsules >= 8);
-  CHECK(fitting.evaluate().accuracy > 0.8);
-  CHECK(cut.evaluate().accuracy > fitting.evaluate().accuracy - 0.02);
+  const auto accuracy = [&](const AnyPartitioner& partitioner, std::size_t mix) {
+    const Options options{.memory = 128_MiB, .batch_size = 64, .capsules = 8, .mix = mix, .learning_rate = 0.01F};
+    OutOfCoreTrainer trainer{stored.graph, Stack<SageConv>{3, 32, 8}, options, AnyCapsules{.partitioner = partitioner}};
+    trainer.fit(3);
+
+    return trainer.evaluate().accuracy;
+  };
+  const double at_random = accuracy(HashPartitioner{}, 0);
+  CHECK(accuracy(ByClass{&stored.data}, 0) > at_random - 0.02);
+  CHECK(accuracy(ByClass{&stored.data}, 1) < at_random - 0.2);  // Unmixed, the model forgets.
 }
 
 TEST_CASE("a graph with no edges trains") {

@@ -78,10 +78,11 @@ class Batcher {
 
   void scatter(const Parcel<D>& parcel, RowsPart part, Emit<Delivery<D>>& emit) {
     // Batches point into the slots, so none is overwritten before the last capsule's batches are done with.
-    if (std::exchange(slots_in_use_, false)) {
+    if (slots_in_use_) {
       emit.wait([&](const std::stop_token& stop) {
         buffers_.when_all_returned(stop, [&](auto& buffers) { device_.wait(buffers.done); });
       });
+      slots_in_use_ = false;
     }
     const std::size_t width = graph_->feature_width();
     const auto values = view_as<const float>(parcel.bytes);
