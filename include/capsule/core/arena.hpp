@@ -20,6 +20,8 @@
 
 namespace capsule::detail {
 
+inline constexpr std::size_t unlimited = std::size_t{1} << 60U;
+
 /// Owns `size()` elements, wherever they live; the deleter gives them back.
 template <class T>
 class Buffer {
@@ -61,23 +63,25 @@ class Arena {
     return inner;
   }
 
+    /// Counts memory that lives elsewhere against the budget, for as long as the result is kept.
+  [[nodiscard]] std::shared_ptr<void> reserve(std::size_t count, std::size_t element_bytes) const {
+    const std::size_t bytes = charge(std::min(count, beyond_any_machine / element_bytes) * element_bytes);
+    ledger_->take(bytes);
+    return {nullptr, [ledger = ledger_, bytes](void* /*nothing*/) { ledger->give_back(bytes); }};
+  }
+
   /// Zeroed and page-aligned.
   template <class T>
   [[nodiscard]] Buffer<T> allocate(std::size_t count) const {
     static_assert(std::is_trivially_copyable_v<T>, "Arena: elements are never constructed or destroyed");
     if (count == 0) return {};
-    const std::size_t bytes = std::min(count, beyond_any_machine / sizeof(T)) * sizeof(T);
-    ledger_->take(charge(bytes));
+    const std::shared_ptr<void> share = reserve(count, sizeof(T));
+const std::size_t bytes = count * sizeof(T);
     void* const memory = obtain(bytes);
     if (memory == nullptr) {
-      ledger_->give_back(charge(bytes));
       throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), "lower --memory"};
     }
-    const auto release = [ledger = ledger_, bytes](void* used) {
-      relinquish(used, bytes);
-      ledger->give_back(charge(bytes));
-    };
-    return {std::shared_ptr<void>{memory, release}, count};
+    return {{memory, [share, bytes](void* used) { relinquish(used, bytes); }}, count};
   }
 
   /// What a buffer of this size costs.

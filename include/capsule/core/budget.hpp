@@ -59,15 +59,15 @@ inline std::size_t usable_cores() {
 class Budget {
  public:
   /// Zero `bytes` takes a share of what is free, rounded down to a power of two so that cached plans keep matching.
-  /// A budget for the `whole_process` sets aside room for code, stacks and BLAS buffers.
-  Budget(std::size_t bytes, bool whole_process)
-      : bytes_{bytes != 0 ? bytes : std::bit_floor(free_memory() / 4 * 3)}, whole_process_{whole_process} {}
+  /// A budget for the `whole_process` sets aside room for code, stacks and BLAS buffers, and `runtime_bytes` for a GPU's driver.
+  Budget(std::size_t bytes, bool whole_process, std::size_t runtime_bytes = 0)
+      : bytes_{bytes != 0 ? bytes : std::bit_floor(free_memory() / 4 * 3)}, whole_process_{whole_process}, runtime_bytes_{runtime_bytes} {}
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
   /// What the library may allocate. It does not depend on the number of threads, so neither does a plan.
   [[nodiscard]] std::size_t usable() const {
-    return whole_process_ ? minus_or_zero(bytes_, program_bytes + thread_allowance()) : bytes_;
+    return whole_process_ ? minus_or_zero(bytes_, program_bytes + runtime_bytes_ + thread_allowance()) : bytes_;
   }
 
   /// As many of the `wanted` threads (zero: one a core) as the budget has room for.
@@ -80,7 +80,7 @@ class Budget {
   void require(std::size_t needed, std::string_view purpose) const {
     if (usable() >= needed) return;
     const std::size_t smallest = first_where(1, std::numeric_limits<std::size_t>::max() / 2, [&](std::size_t bytes) {
-      return Budget{bytes, whole_process_}.usable() >= needed;
+      return Budget{bytes, whole_process_, runtime_bytes_}.usable() >= needed;
     });
     throw Error{fmt::format("a memory budget of {} is too small {}", format_size(bytes_), purpose),
                 fmt::format("raise --memory to at least {}", format_size(smallest))};
@@ -94,6 +94,7 @@ class Budget {
 
   std::size_t bytes_;
   bool whole_process_;
+std::size_t runtime_bytes_;
 };
 
 }  // namespace capsule::detail

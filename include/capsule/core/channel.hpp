@@ -53,6 +53,7 @@ class Channel {
 };
 
 /// Lends out a fixed set of objects. One comes back when the last copy of its pointer goes, even after the pool has.
+/// The longest idle goes out first: a device is likeliest to have finished with it.
 template <class T>
 class Pool {
  public:
@@ -66,8 +67,7 @@ class Pool {
     {
       std::unique_lock lock{shelf_->mutex};
       if (!shelf_->returned.wait(lock, stop, [&] { return !shelf_->idle.empty(); })) throw Cancelled{};
-      item = shelf_->idle.back();
-      shelf_->idle.pop_back();
+      item = shelf_->idle.front(); shelf_->idle.pop_front();
     }
     return {item, [shelf = shelf_](T* used) {
               const std::scoped_lock lock{shelf->mutex};
@@ -91,7 +91,7 @@ class Pool {
     std::mutex mutex;
     std::condition_variable_any returned;
     std::vector<std::unique_ptr<T>> all;
-    std::vector<T*> idle;
+    std::deque<T*> idle;
   };
   std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
 };

@@ -27,17 +27,18 @@ class BasicCpu {
  public:
   using Scalar = T;
   struct Event {};
-  static constexpr bool shares_host_memory = true;
+  static constexpr DeviceCosts costs{};
 
-  BasicCpu(Context& context, std::size_t limit, VectorUnit unit = best_vector_unit())
-      : host_{context.arena}, arena_{context.arena.part(limit)}, pool_{&context.pool}, unit_{unit} {}
+  explicit BasicCpu(Context& context, DeviceOptions options = {}, VectorUnit unit = best_vector_unit())
+      : host_{context.arena}, arena_{context.arena.part(options.limit != 0 ? options.limit : unlimited)}, pool_{&context.pool}, unit_{unit} {}
 
   template <class U>
   [[nodiscard]] Buffer<U> allocate(std::size_t count) const {
     return arena_.allocate<U>(count);
   }
   [[nodiscard]] Buffer<std::byte> allocate_staging(std::size_t bytes) const { return host_.allocate<std::byte>(bytes); }
-  [[nodiscard]] std::size_t peak_bytes() const { return arena_.peak(); }
+  [[nodiscard]] std::size_t limit() const { return arena_.limit(); }
+[[nodiscard]] std::size_t peak_bytes() const { return arena_.peak(); }
 
   template <class U>
   void upload(std::span<const U> host, U* there) const {

@@ -17,12 +17,26 @@
 namespace capsule {
 namespace detail {
 
+struct DeviceOptions {
+  std::size_t limit = 0;  // The most memory that it may hold. Zero: it chooses.
+  bool tf32 = false;
+};
+
+/// What a device takes besides the buffers that it is asked for.
+struct DeviceCosts {
+  bool shares_host_memory = true;
+  std::size_t runtime_bytes = 0;    // Of the host's memory, for a driver and its libraries.
+  std::size_t fixed_bytes = 0;      // Of its own, for workspaces.
+  std::size_t bytes_per_index = 0;  // Of its own, while it scans or groups.
+};
+
 template <class D>
 concept DeviceMemory = requires(D& device, std::size_t count, std::span<float> host, float* there, std::byte* bytes) {
-  { D::shares_host_memory } -> std::convertible_to<bool>;
+  { D::costs } -> std::convertible_to<DeviceCosts>;
   { device.template allocate<float>(count) } -> std::same_as<Buffer<float>>;  // Zeroed.
   { device.allocate_staging(count) } -> std::same_as<Buffer<std::byte>>;      // Host memory, quick to upload from.
-  { device.peak_bytes() } -> std::same_as<std::size_t>;
+  { device.limit() } -> std::same_as<std::size_t>;
+{ device.peak_bytes() } -> std::same_as<std::size_t>;
   device.upload(std::span<const float>{host}, there);  // `host` must stay as it is until the stream gets there.
   device.download(there, host);                        // Waits for the stream.
   device.copy(bytes, count, bytes);
@@ -72,9 +86,9 @@ std::size_t bytes_of(const Arguments&... arguments) {
 
 }  // namespace detail
 
-/// device/cpu.hpp documents each primitive. A device is made from a context and the most memory that it may hold.
+/// device/cpu.hpp documents each primitive.
 template <class D>
-concept Device = std::constructible_from<D, detail::Context&, std::size_t> && detail::DeviceMemory<D> &&
+concept Device = std::constructible_from<D, detail::Context&, detail::DeviceOptions> && detail::DeviceMemory<D> &&
                  detail::DeviceStreams<D> && detail::DevicePrimitives<D>;
 
 }  // namespace capsule

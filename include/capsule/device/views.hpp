@@ -20,15 +20,15 @@ struct Matrix {
   [[nodiscard]] CAPSULE_HOST_DEVICE T* row(std::size_t index) const { return data + index * stride; }
   CAPSULE_HOST_DEVICE T& operator()(std::size_t index, std::size_t column) const { return row(index)[column]; }
 
-  [[nodiscard]] Matrix row_range(std::size_t first, std::size_t count) const {
+  [[nodiscard]] CAPSULE_HOST_DEVICE Matrix row_range(std::size_t first, std::size_t count) const {
     return {row(first), count, columns, stride};
   }
-  [[nodiscard]] Matrix column_range(std::size_t first, std::size_t count) const {
+  [[nodiscard]] CAPSULE_HOST_DEVICE Matrix column_range(std::size_t first, std::size_t count) const {
     return {data + first, rows, count, stride};
   }
 
   // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
-  operator Matrix<const T>() const
+  CAPSULE_HOST_DEVICE operator Matrix<const T>() const
     requires(!std::is_const_v<T>)
   {
     return {data, rows, columns, stride};
@@ -62,6 +62,12 @@ struct Product {
   Matrix<const T> left;
   Matrix<const T> right;
   bool transpose_right = false;
+};
+
+struct GemmMode {
+  bool transpose_left = false;
+  bool transpose_right = false;
+  bool accumulate = false;
 };
 
 /// Sums over many rows are made in this many partial sums, added in order, so that the result does not depend on

@@ -87,7 +87,7 @@ class StreamedAggregate {
   StreamedAggregate(const Graph& graph, const Hop& hop, std::size_t memory, SourceRoute route = SourceRoute::cheaper)
       : hop_{hop},
         context_{&hop.source.context()},
-        cpu_{*context_, 0},
+        cpu_{*context_},
         layout_{layout_for(graph, shape_of(hop), memory, *context_)},
         spilled_{should_spill(route) ? spill_messages(graph) : std::vector<Extent>{}},
         block_{graph, *hop.targets, adds_self_loop(hop.how), layout_.block, *context_},

@@ -16,6 +16,7 @@
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batcher.hpp>
 #include <capsule/load/capacity.hpp>
+#include <capsule/load/ram_tier.hpp>
 #include <capsule/load/reader.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/plan/planner.hpp>
@@ -23,7 +24,7 @@
 
 namespace capsule {
 
-/// Runs on a thread of its own, between sampling and whoever takes the batches.
+/// Runs on a thread of its own, between sampling and whoever takes the batches. Its batch is ready, in device memory.
 using BatchStage = std::function<Batch(Batch)>;
 
 /// Running totals over the batches taken so far.
@@ -59,13 +60,14 @@ class Feed {
   [[nodiscard]] const BatchLimits& batch_limits() const { return capacity_.batch; }
   [[nodiscard]] const LoaderCounters& counters() const { return counters_; }
 
-  /// What an epoch's bytes would take, at the rate of the first few of the packs.
+  /// What an epoch's reads from the disk would take, at the rate of the first few of the packs.
   [[nodiscard]] double time_reading() const {
     const Extent& file = plan_.packs.front().bytes != 0 ? plan_.packs.front() : plan_.topology;
     const std::uint64_t bytes = std::min<std::uint64_t>(file.bytes, 128_MiB);
     const Stopwatch watch;
     for (Scanner scanner{file.part(0, bytes)}; !scanner.done();) scanner.next<std::byte>();
-    return watch.seconds() * static_cast<double>(plan_.summary.bytes_per_epoch) / static_cast<double>(bytes);
+    const auto from_disk = RamTier{plan_, capacity_.ram_tier_bytes}.left_on_disk(plan_.summary.bytes_per_epoch);
+return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
   }
 
   void start(const Schedule& schedule, const std::vector<BatchStage>& stages) {
@@ -85,7 +87,8 @@ class Feed {
         [=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
           batcher_->receive(parcel, schedule.first_step, emit);
         },
-        [stages](Delivery<D> delivery) {
+        [stages, this](Delivery<D> delivery) {
+if (!stages.empty()) session_->device.synchronize(delivery.buffers->done);
           for (const BatchStage& stage : stages) delivery.batch = stage(std::move(delivery.batch));
           return delivery;
         });

@@ -21,8 +21,13 @@ struct Shared {
   typename D::Event done{};
 };
 
+struct CrateMemory {
+  Buffer<std::byte> staging;
+  Buffer<std::byte> inbox;  // On the device, unless that shares the host's memory.
+};
+
 template <class D>
-using Crate = Shared<D, Buffer<std::byte>>;
+using Crate = Shared<D, CrateMemory>;
 
 /// Bytes for the resident block.
 struct BlockPart {
@@ -49,7 +54,7 @@ struct Parcel {
   std::size_t capsule;
   std::variant<BlockPart, RowsPart, Visit> what;
   std::shared_ptr<Crate<D>> crate{};
-  std::span<const std::byte> bytes{};  // In the crate.
+  std::span<const std::byte> bytes{};  // Where the device can read them, once the crate is done.
 };
 
 /// The steps that one run of the pipeline yields.

@@ -1,5 +1,6 @@
-// The first stage: walks the ring, and reads what each capsule lacks of the one before. That is one sequential pack,
-// unless the walk starts here or the disk had no room for it; then the rows are gathered from their tables.
+// The first stage: walks the ring, reads what each capsule lacks of the one before, and uploads it on a stream of its
+// own. That is one sequential pack, unless the walk starts here, the disk had no room for it, or RAM holds the tables
+// and not the pack; then the rows are gathered from their tables.
 #pragma once
 
 #include <algorithm>
@@ -15,9 +16,11 @@
 #include <capsule/graph/row_table.hpp>
 #include <capsule/load/capacity.hpp>
 #include <capsule/load/parcel.hpp>
+#include <capsule/load/ram_tier.hpp>
 #include <capsule/load/resident.hpp>
 #include <capsule/load/slots.hpp>
 #include <capsule/plan/plan.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
@@ -27,10 +30,12 @@ class CapsuleReader {
   CapsuleReader(const Plan& plan, const Capacity& capacity, const D& device, Context& context)
       : plan_{&plan},
         context_{&context},
-        device_{device},
+        device_{device.fork()},
+ram_{plan, capacity.ram_tier_bytes},
         slots_{context.arena, capacity.capsule.nodes},
         crate_bytes_{capacity.parcel_bytes} {
-    for (std::size_t i = 0; i < capacity.parcels; ++i) crates_.add({device_.allocate_staging(crate_bytes_)});
+    const std::size_t inbox_bytes = D::costs.shares_host_memory ? 0 : crate_bytes_;
+for (std::size_t i = 0; i < capacity.parcels; ++i) {crates_.add({{device_.allocate_staging(crate_bytes_), device_.template allocate<std::byte>(inbox_bytes)}});}
   }
 
   /// How many loads were begun. If the device has finished fewer, call forget().
@@ -70,7 +75,12 @@ class CapsuleReader {
     const bool follows = resident_ && (*resident_ + 1) % plan_->capsules.size() == capsule;
     ++loads_;
     resident_ = capsule;
-    slots_.advance(record.members_in(plan_->members));
+    slots_.advance(record.nodes, [&](std::span<NodeId> nodes) {
+const Extent members = record.members_in(plan_->members);
+const std::byte* const held = ram_.find(members, device_);
+if (held == nullptr) return Scanner{members}.read(nodes);
+std::memcpy(nodes.data(), held, members.bytes);
+});
 
     const ResidentLayout layout{record};
     send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
@@ -80,8 +90,9 @@ class CapsuleReader {
     send_words(slots_.missing_slots(), layout.missing_slots, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
-      if (follows && record.pack_offset != CapsuleRecord::no_pack) {
-        send_file(plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes), row_bytes, emit,
+      const Extent pack = plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes);
+if (follows && record.pack_offset != CapsuleRecord::no_pack && (!ram_.holds_tables() || ram_.find(pack, device_))) {
+        send_file(pack, row_bytes, emit,
                   [table](std::size_t row) { return RowsPart{table, row}; });
       } else {
         send_gathered(table, emit);
@@ -89,7 +100,7 @@ class CapsuleReader {
     }
   }
 
-  /// Cuts `count` records into parcels. `fill(first, count, crate)` returns where in the crate it put them.
+  /// Cuts `count` records into parcels. `fill(first, count, crate)` returns where they are: in the crate, or the RAM tier.
   template <class Describe, class Fill>
   void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
     const std::size_t most = (crate_bytes_ - 2 * page_bytes) / record_bytes;  // A read spills into a page at each end.
@@ -100,7 +111,12 @@ class CapsuleReader {
         return borrowed;
       });
       const std::size_t size = std::min(most, count - first);
-      const std::span<const std::byte> bytes{fill(first, size, crate->memory.span()), size * record_bytes};
+      std::span<const std::byte> bytes{fill(first, size, crate->memory.staging.span()), size * record_bytes};
+if constexpr (!D::costs.shares_host_memory) {
+device_.upload(bytes, crate->memory.inbox.data());
+device_.record(crate->done);
+bytes = crate->memory.inbox.first(bytes.size());
+}
       sent_ += bytes.size();
       emit({resident_.value_or(0), describe(first), std::move(crate), bytes});
     }
@@ -108,8 +124,10 @@ class CapsuleReader {
 
   template <class Describe>
   void send_file(const Extent& extent, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe) {
-    send(extent.bytes / record_bytes, record_bytes, emit, describe,
-         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
+    const std::byte* const held = ram_.find(extent, device_);
+send(extent.bytes / record_bytes, record_bytes, emit, describe,
+         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) -> const std::byte* {
+if (held != nullptr) return held + first * record_bytes;
            const std::uint64_t begin = extent.offset + first * record_bytes;
            const std::size_t skipped = begin % page_bytes;
            extent.file.read(begin - skipped, crate.first(round_up(skipped + count * record_bytes, page_bytes)));
@@ -128,20 +146,29 @@ class CapsuleReader {
 
   void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
     const RowTable& rows = plan_->tables[table];
-    RowGatherer gatherer{rows};
+    const std::byte* const held = ram_.find(rows.extent, device_);
+RowGatherer gatherer{rows};
     send(
         slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
-          gatherer.gather(slots_.missing_nodes().subspan(first, count),
-                          {view_as<float>(crate).data(), count, rows.width});
+          const auto nodes = slots_.missing_nodes().subspan(first, count);
+const Matrix<float> out{view_as<float>(crate).data(), count, rows.width};
+if (held == nullptr) { gatherer.gather(nodes, out); } else { gather_held(rows, held, nodes, out); }
           return crate.data();
         });
   }
 
-  const Plan* plan_;
+  void gather_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes, Matrix<float> out) const {
+context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
+for (std::size_t i = begin; i < end; ++i) { std::memcpy(out.row(i), held + table.position(nodes[i]) * table.row_bytes(), table.row_bytes()); }
+});
+}
+
+const Plan* plan_;
   Context* context_;
   D device_;
-  SlotMap slots_;
+  RamTier ram_;
+SlotMap slots_;
   std::size_t crate_bytes_;
   Pool<Crate<D>> crates_;
   std::optional<std::size_t> resident_;

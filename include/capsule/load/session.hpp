@@ -12,13 +12,14 @@
 
 namespace capsule::detail {
 
-inline constexpr std::size_t unlimited = std::size_t{1} << 60U;
+
 
 struct HostSession {
-  HostSession(Graph opened, Options chosen)
+  HostSession(Graph opened, Options chosen, DeviceCosts of_device)
       : graph{std::move(opened)},
         options{checked(std::move(chosen))},
-        context{Budget{options.memory, options.whole_process}, options.threads, options.monitor},
+        costs{of_device},
+context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, options.threads, options.monitor},
         cache{graph, options.cache, context} {
     context.storage = store_of(graph).storage;
     context.scratch = cache.folder();
@@ -28,14 +29,17 @@ struct HostSession {
     }
   }
 
-  [[nodiscard]] std::size_t device_limit() const {
-    return options.device_memory != 0 ? options.device_memory : unlimited;
-  }
+  /// What the device has for buffers.
+[[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }
+
+/// How much of the host's memory these bytes on the device take.
+[[nodiscard]] std::size_t on_host(std::size_t device_bytes) const { return costs.shares_host_memory ? device_bytes : 0; }
 
   Graph graph;
   Options options;
-  Context context;
-  Cache cache;
+  DeviceCosts costs;
+Context context; Cache cache;
+std::size_t device_limit = 0;
 };
 
 /// Refuses a budget that is too small, naming the smallest that would do. Buffers grow with the budget, so what the
@@ -43,10 +47,10 @@ struct HostSession {
 template <class HostBytes>
 void require_budgets(const HostSession& session, std::size_t device_bytes, const HostBytes& host_bytes) {
   constexpr std::string_view purpose = "for this model and graph";
-  if (device_bytes > session.device_limit()) {
+  if (device_bytes > session.device_room()) {
     throw Error{
-        fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit()), purpose),
-        fmt::format("raise --device-memory to at least {}", format_size(device_bytes))};
+        fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
+        fmt::format("raise --device-memory to at least {}", format_size(device_bytes + session.costs.fixed_bytes))};
   }
   session.context.budget.require(
       first_where(0, unlimited, [&](std::size_t memory) { return host_bytes(memory) <= memory; }), purpose);
@@ -54,9 +58,9 @@ void require_budgets(const HostSession& session, std::size_t device_bytes, const
 
 template <Device D>
 struct Session : HostSession {
-  using HostSession::HostSession;
+  Session(Graph opened, Options chosen) : HostSession{std::move(opened), std::move(chosen), D::costs} { device_limit = device.limit(); }
 
-  D device{context, device_limit()};
+  D device{context, {options.device_memory, options.tf32}};
 };
 
 }  // namespace capsule::detail

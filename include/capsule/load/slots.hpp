@@ -10,7 +10,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/storage/streams.hpp>
+
 
 namespace capsule::detail {
 
@@ -26,11 +26,11 @@ class SlotMap {
   /// Nothing on the device can be trusted.
   void forget() { now_.size = 0; }
 
-  /// Makes `members` (ascending ids) the resident nodes.
-  void advance(const Extent& members) {
+  /// Makes `count` nodes the resident ones. `fill(span)` writes their ids, ascending.
+template <class Fill>
+  void advance(std::size_t count, const Fill& fill) {
     std::swap(now_, before_);
-    now_.size = members.bytes / sizeof(NodeId);
-    Scanner{members}.read(now_.nodes.first(now_.size));
+    now_.size = count; fill(now_.nodes.first(count));
 
     std::ranges::fill(taken_, false);
     for (std::size_t i = 0, old = 0; i < now_.size; ++i) {

@@ -106,7 +106,7 @@ class Engine {
     }
     const Demand demand = resting_demand(state_.size() != 0);
     require_budgets(session_, demand.device_bytes + demand.other_device_bytes,
-                    [&](std::size_t memory) { return demand.other_bytes(memory); });
+                    [&](std::size_t memory) { return demand.other_bytes(session_, memory); });
     if (feed_) feed_->unload();
     return {session_, recording_, weights_, demand.device_bytes};
   }

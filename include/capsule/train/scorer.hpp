@@ -172,7 +172,7 @@ class Scorer {
   void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
     if (targets->size() == 0) return;
     session_->cache.prepare();
-    const std::size_t device_bytes = session_->device_limit() - held_bytes_;
+    const std::size_t device_bytes = session_->device_room() - held_bytes_;
     for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
       const auto inputs = open_inputs(program);
       if (!inputs) continue;

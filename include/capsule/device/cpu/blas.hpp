@@ -34,11 +34,7 @@ class SerialBlas {
   static inline int threads_before_ = 1;
 };
 
-struct GemmMode {
-  bool transpose_left = false;
-  bool transpose_right = false;
-  bool accumulate = false;
-};
+
 
 template <class T>
 void gemm(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) {
