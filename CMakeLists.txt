@@ -5,6 +5,7 @@ option(CAPSULE_BUILD_COMMAND "Build the capsule command" ${PROJECT_IS_TOP_LEVEL}
 option(CAPSULE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(CAPSULE_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CAPSULE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CAPSULE_BUILD_CUDA "Build those programs for NVIDIA GPUs too, if nvcc is found" ON)
 option(CAPSULE_INSTALL "Install the headers, the CMake package and the command" ${PROJECT_IS_TOP_LEVEL})
 option(CAPSULE_WERROR "Make warnings in capsule's own programs errors" OFF)
 set(CAPSULE_SANITIZE "" CACHE STRING "Sanitizers for capsule's own programs, as for -fsanitize=")

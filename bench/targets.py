@@ -2,12 +2,15 @@
 """Measure capsule against its targets, beside PyG in the same run; print a Markdown table.
 
 Graphs are generated and imported into WORK, and reused if they are there. `--peer` names a Python that has torch,
-torch_geometric and pyg-lib; without it, the rows that need PyG are left out. Exits with 1 if a target is missed.
+torch_geometric and, for the CPU, pyg-lib; without it, the rows that need PyG are left out. Exits with 1 if a target is
+missed.
 """
 
 import argparse
 import json
+import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -45,15 +48,20 @@ class Bench:
     work: Path
     data: Path | None
     peer: Path | None
+    device: str
+
+    def on_device(self, flags: str) -> list[str]:
+        return [*flags.split(), "--device", self.device]
 
     def capsule(self, verb: str, *paths: Path, flags: str = "") -> Report:
-        return run_json(self.command, verb, *paths, *flags.split(), "--json")
+        words = flags.split() if verb in ("import", "info") else self.on_device(flags)
+        return run_json(self.command, verb, *paths, *words, "--json")
 
     def train(self, store: Path, flags: str) -> Report:
-        return run_json(self.command, "train", store, "--out", self.work / "run", *flags.split(), "--json")
+        return run_json(self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json")
 
     def pyg(self, store: Path, flags: str) -> Report:
-        return run_json(self.peer, HERE / "peer_pyg.py", store, *flags.split())
+        return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))
 
     def generated(self, shape: str, scale: float = 1) -> Path:
         folder = self.work / f"{shape}-{scale:g}"
@@ -157,19 +165,64 @@ def scaling(bench: Bench) -> Iterator[Row]:
         yield Row(what, measured, "at most 5x", moved[1] <= 5 * moved[0])
 
 
-GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling]}
+def train_watching_gpu(bench: Bench, store: Path, flags: str) -> tuple[Report, list[int]]:
+    """Also gives the share of the time that a kernel was running, in percent, sampled after the third epoch."""
+    command = [bench.command, "train", store, "--out", bench.work / "run", *bench.on_device(flags), "--json"]
+    watch = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--id=0", "--loop-ms=100"]
+    watcher, busy, said = None, [], []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as training:
+        for line in training.stderr or []:
+            said.append(line)
+            epoch = re.match(r"epoch (\d+)/(\d+) ", line)
+            if epoch and epoch[1] == "3" and bench.device == "cuda":
+                watcher = subprocess.Popen(watch, stdout=subprocess.PIPE, text=True)
+            if epoch and epoch[1] == epoch[2] and watcher:
+                watcher.send_signal(signal.SIGINT)
+                busy = [int(word) for word in watcher.communicate()[0].split() if word.isdigit()]
+        report: Report = json.loads(training.communicate()[0])
+    if training.returncode != 0:
+        sys.exit("".join(said))
+    return report, busy
+
+
+def gpu(bench: Bench) -> Iterator[Row]:
+    """With `--device cpu` it is a rehearsal, on a small graph, and its figures mean nothing."""
+    store, _ = bench.imported(bench.generated("medium", 1 if bench.device == "cuda" else 0.005))
+    flags = f"{SAGE} --hidden 256"
+    ours = f"{flags} --device-memory 512MiB --epochs 20 --no-validate"
+    trained, busy = train_watching_gpu(bench, store, ours)
+    epoch = trained["epoch_seconds"]
+    measured = f"{epoch:.3f} s ({capsules_of(trained)}; {trained['stall_seconds']:.3f} s stalled)"
+    yield Row("medium, `--device-memory 512MiB`, an epoch", measured, "under 0.5 s on an H100", epoch < 0.5)
+    yield Row("test accuracy", f"{trained['test']:.2%}", "at least 84.5%", trained["test"] >= 0.845)
+    share = statistics.mean(busy or [0])
+    yield Row("GPU busy", f"{share:.0f}% ({len(busy)} samples)", "at least 90%", share >= 90)
+    fast = bench.train(store, f"{ours} --tf32")
+    yield Row("the same with `--tf32`", f"{fast['epoch_seconds']:.3f} s, {fast['test']:.2%}")
+    tight = bench.train(store, f"{flags} --device-memory 512MiB --memory 1536MiB --epochs 2")
+    peak = tight["peak_rss_bytes"] / MIB
+    measured = f"{tight['epoch_seconds']:.3f} s, peak RSS {peak:.0f} MiB"
+    yield Row("the same with `--memory 1536MiB`", measured, "under 1536 MiB", peak < 1536)
+    for features, target in [("host", 12), ("device", 2)] if bench.peer else []:
+        peer = bench.pyg(store, f"{flags} --epochs 3 --torch-sampler --features {features}")["epoch_seconds"]
+        measured = f"{peer:.3f} s: {peer / epoch:.1f}x"
+        yield Row(f"PyG's epoch, features on the {features}", measured, f"at least {target}x", peer >= target * epoch)
+
+
+GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, gpu]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder on the disk to be measured, with 25 GB free")
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "gpu"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
     parser.add_argument("--data", type=Path, help="a folder with cora/cora.npz and amazon_photo/amazon_photo.npz")
     parser.add_argument("--peer", type=Path)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer)
+    bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.device)
 
     print("| what | measured | target |\n|---|---|---|")
     missed = False

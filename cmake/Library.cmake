@@ -11,7 +11,7 @@ target_include_directories(capsule INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE
 target_link_libraries(capsule INTERFACE ${dependencies})
 
 set(capsule_components "")
-foreach(component readers uring)
+foreach(component readers uring cuda)
   capsule_find_dependencies(${component} dependencies capsule_${component}_missing)
   if(capsule_${component}_missing)
     message(STATUS "${capsule_${component}_missing}It is left out.")
@@ -26,4 +26,9 @@ endforeach()
 
 if(TARGET capsule_uring)
   target_compile_definitions(capsule_uring INTERFACE CAPSULE_HAS_URING)
+endif()
+if(TARGET capsule_cuda)
+  # nvcc only warns when a kernel calls a host function, and the kernel then does nothing: those warnings are errors.
+  set(nvcc_options -std=c++20 --expt-relaxed-constexpr --diag-error=20011,20014 -DFMT_USE_CONSTEXPR=1)
+  target_compile_options(capsule_cuda INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 endif()

@@ -18,8 +18,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 
 add_library(capsule_program_settings INTERFACE)
 target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
-target_compile_options(capsule_program_settings INTERFACE
-                       -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
+target_compile_options(capsule_program_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 if(CAPSULE_SANITIZE)
   # Under a sanitizer, GCC finds uninitialised values in the standard library that are not.
   target_compile_options(capsule_program_settings INTERFACE
@@ -27,6 +27,8 @@ if(CAPSULE_SANITIZE)
                          -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
 endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/CudaPrograms.cmake")
 
 # capsule_add_program(target FILE bin/name SOURCES ... [LIBRARIES ...]); FILE is within the build folder.
 function(capsule_add_program target)

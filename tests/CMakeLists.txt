@@ -17,6 +17,10 @@ file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" 
 if(NOT TARGET capsule_command)
   list(FILTER test_sources EXCLUDE REGEX "^cli/")
 endif()
+if(NOT TARGET capsule::cuda)
+  list(FILTER test_sources EXCLUDE REGEX "^gpu/")
+  message(STATUS "The tests of the GPU code need the CUDA Toolkit's headers. They are left out.")
+endif()
 foreach(source IN LISTS test_sources)
   cmake_path(GET source PARENT_PATH folder)
   if(NOT TARGET ${folder}_tests)
@@ -31,6 +35,22 @@ endforeach()
 if(TARGET cli_tests)
   target_compile_definitions(cli_tests PRIVATE "CAPSULE_COMMAND=\"$<TARGET_FILE:capsule_command>\"")
   add_dependencies(cli_tests capsule_command)
+endif()
+
+if(TARGET gpu_tests)
+  find_package(CUDAToolkit REQUIRED)
+  foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
+    target_include_directories(gpu_tests SYSTEM PRIVATE "${folder}" "${folder}/cccl")
+  endforeach()
+  target_compile_definitions(gpu_tests PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+  target_link_libraries(gpu_tests PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
+if(TARGET capsule_cuda_settings)
+  capsule_add_program(cuda_tests FILE tests/cuda_tests SOURCES gpu/cuda_test.cu
+                      LIBRARIES capsule_test_main capsule_cuda_settings)
+  add_test(NAME cuda COMMAND cuda_tests)
+  set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 add_test(NAME layout COMMAND ${CMAKE_COMMAND} "-DINCLUDE=${PROJECT_SOURCE_DIR}/include"

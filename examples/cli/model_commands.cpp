@@ -3,13 +3,15 @@
 #include <array>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include <fmt/core.h>
 
-#include <capsule/train/trainer.hpp>
 
+
+#include "any_trainer.hpp"
 #include "choices.hpp"
 #include "commands.hpp"
 #include "node_list.hpp"
@@ -17,18 +19,36 @@
 namespace cli {
 namespace {
 
-using Trainer = capsule::OutOfCoreTrainer<NamedModel, capsule::AnyCapsules, capsule::Cpu, NamedOptimizer>;
+
 
 constexpr double seconds_between_checkpoints = 10;
 
 std::filesystem::path checkpoint_in(const std::filesystem::path& run) { return run / "checkpoint"; }
 
-Trainer make_trainer(const capsule::Graph& graph, const TrainArguments& arguments, Console& console) {
+#ifndef CAPSULE_COMMAND_HAS_CUDA
+std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) { return "this capsule was built without CUDA"; }
+#endif
+
+/// Says why, if it was left to choose and takes the CPU.
+bool wants_cuda(const MachineArguments& machine, Console& console) {
+if (machine.device == "cpu") return false;
+const std::optional<std::string> obstacle = why_not_cuda(machine);
+if (!obstacle) return true;
+if (machine.device == "cuda") { throw capsule::Error{fmt::format("no GPU can be used: {}", *obstacle), "use --device cpu"}; }
+console.say(fmt::format("computing on the CPU: {}", *obstacle));
+return false;
+}
+
+std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   if (graph.classes() == 0)
     throw capsule::Error{fmt::format("{} has no labels", arguments.store), "import it with some"};
-  capsule::Options options = arguments.machine.options;
-  options.monitor = console.monitor();
-  return {graph, {arguments.model, graph.classes()}, options, method_named(arguments), {arguments.optimizer == "sgd"}};
+  arguments.machine.options.monitor = console.monitor();
+if (wants_cuda(arguments.machine, console)) {
+#ifdef CAPSULE_COMMAND_HAS_CUDA
+return make_cuda_trainer(graph, arguments);
+#endif
+}
+return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
 }
 
 /// What `predict` needs to build the trainer again.
@@ -79,8 +99,7 @@ auto median(const std::vector<capsule::EpochReport>& epochs, Pick pick) {
   return values[(values.size() - 1) / 2];
 }
 
-Report describe(const capsule::PlanSummary& plan) {
-  return {{"capsules", plan.capsules},   {"capsule_nodes", plan.capsule_nodes},
+Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) { return {{"device", trainer.device()},{"capsules", plan.capsules},   {"capsule_nodes", plan.capsule_nodes},
           {"kept_mass", plan.kept_mass}, {"preaggregated", plan.preaggregated},
           {"plan_cached", plan.cached},  {"prepare_seconds", plan.prepare_seconds}};
 }
@@ -89,11 +108,11 @@ Report describe(const capsule::PlanSummary& plan) {
 
 Report run_plan(const TrainArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  Trainer trainer = make_trainer(graph, arguments, console);
-  const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
-  const capsule::Forecast forecast = trainer.forecast();
+  const auto trainer = make_trainer(graph, arguments, console);
+  const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
+  const capsule::Forecast forecast = trainer->forecast(arguments.epochs);
   const auto moved = [](const capsule::Traffic& traffic) { return traffic.bytes_read + traffic.bytes_written; };
-  Report report = describe(plan);
+  Report report = describe(*trainer, plan);
   report.insert(report.end(),
                 {{"validation_capsules", plan.validation_capsules},
                  {"dropped_weight", plan.dropped_weight},
@@ -113,34 +132,34 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 Report run_train(const TrainArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
   check_run_folder(arguments.run);
-  Trainer trainer = make_trainer(graph, arguments, console);
-  const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
+  const auto trainer = make_trainer(graph, arguments, console);
+  const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
   console.say(fmt::format("{} capsule{} of up to {} nodes, kept_mass {:.3f}, {} to load an epoch", plan.capsules,
                           plan.capsules == 1 ? "" : "s", plan.capsule_nodes, plan.kept_mass,
                           capsule::format_size(plan.bytes_per_epoch)));
 
   std::vector<double> losses;
   capsule::detail::Stopwatch since_checkpoint;
-  const auto epochs = trainer.fit(arguments.epochs, [&](const capsule::EpochReport& epoch) {
+  const auto epochs = trainer->fit(arguments.epochs, [&](const capsule::EpochReport& epoch) {
     losses.push_back(epoch.loss);
     const std::string val = epoch.val_accuracy ? fmt::format("  val {:.4f}", *epoch.val_accuracy) : "";
     console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
                             epoch.seconds));
     if (epoch.epoch < arguments.epochs && since_checkpoint.seconds() < seconds_between_checkpoints) return;
-    trainer.save(checkpoint_in(arguments.run), notes_for(graph, arguments));
+    trainer->save(checkpoint_in(arguments.run), notes_for(graph, arguments));
     since_checkpoint = {};
   });
 
   const capsule::detail::Stopwatch evaluating;
-  const auto scores = trainer.evaluate(std::array{capsule::Split::val, capsule::Split::test});
+  const auto scores = trainer->evaluate(std::array{capsule::Split::val, capsule::Split::test});
   Report report{{"val", scores[0].accuracy}, {"test", scores[1].accuracy}, {"loss", losses}};
-  std::ranges::copy(describe(plan), std::back_inserter(report));
+  std::ranges::copy(describe(*trainer, plan), std::back_inserter(report));
   report.insert(report.end(),
                 {{"epoch_seconds", median(epochs, [](const auto& epoch) { return epoch.seconds; })},
                  {"stall_seconds", median(epochs, [](const auto& epoch) { return epoch.loading.stall_seconds; })},
                  {"evaluate_seconds", evaluating.seconds()},
                  {"bytes_read_per_epoch", median(epochs, [](const auto& epoch) { return epoch.loading.bytes_read; })},
-                 {"peak_device_bytes", trainer.usage().peak_device_bytes},
+                 {"peak_device_bytes", trainer->usage().peak_device_bytes},
                  {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   return report;
 }
@@ -161,10 +180,10 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   std::optional<NodeList> nodes;
   if (!arguments.nodes.empty()) options.nodes = nodes.emplace(arguments.nodes, graph.nodes()).ids();
 
-  Trainer trainer = make_trainer(graph, trained, console);
-  trainer.load(checkpoint_in(arguments.run));
-  const std::size_t rows = trainer.predict(arguments.out, options);
-  return {{"rows", rows},
+  const auto trainer = make_trainer(graph, trained, console);
+  trainer->load(checkpoint_in(arguments.run));
+  const std::size_t rows = trainer->predict(arguments.out, options);
+  return {{"device", trainer->device()}, {"rows", rows},
           {"out", arguments.out},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};

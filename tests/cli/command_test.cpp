@@ -37,7 +37,7 @@ struct Shell : Stored {
   }
 
   [[nodiscard]] Outcome run(const std::string& arguments, const std::string& launcher = "") const {
-    const std::string line = fmt::format("cd '{}' && {} '{}' {} --json >stdout 2>stderr </dev/null",
+    const std::string line = fmt::format("cd '{}' && CUDA_VISIBLE_DEVICES= {} '{}' {} --json >stdout 2>stderr </dev/null",
                                          folder.path().string(), launcher, CAPSULE_COMMAND, arguments);
     const int status = std::system(line.c_str());
     return {WEXITSTATUS(status), nlohmann::json::parse(text_of("stdout")), text_of("stderr")};
@@ -133,6 +133,15 @@ TEST_CASE("failures exit 1 and wrong usage 2, with a cause and a remedy, and not
   fs::resize_file(shell.folder / "store/features", 100);
   shell.check_refused("train store --out run", 1, "features has 100 bytes");
   CHECK(entries_in(shell.folder.path()) == 3);  // The store, stdout and stderr.
+}
+
+TEST_CASE("with no GPU, auto takes the CPU and says why, and cuda is refused") {
+  const Shell shell;
+  shell.check_refused("train store --out run --device cuda", 1, "no GPU can be used: ");
+  const Outcome fallen = shell.succeed("train store --out run --hidden 8 --epochs 1");
+  CHECK(fallen.report.at("device") == "cpu");
+  CHECK(contains(fallen.said, "computing on the CPU: "));
+  CHECK_FALSE(contains(shell.succeed("predict run --out a.csv --device cpu").said, "computing on the CPU"));
 }
 
 TEST_CASE("a run is refused on a store that has changed") {

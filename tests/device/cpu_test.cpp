@@ -9,8 +9,8 @@ namespace capsule::test {
 /// The kernels of a narrower vector unit, where this processor has that one.
 template <detail::VectorUnit Unit>
 struct CpuWith : Cpu {
-  CpuWith(detail::Context& context, std::size_t limit)
-      : Cpu{context, limit, std::min(Unit, detail::best_vector_unit())} {}
+  CpuWith(detail::Context& context, detail::DeviceOptions options)
+      : Cpu{context, options, std::min(Unit, detail::best_vector_unit())} {}
 };
 
 CAPSULE_TEST_DEVICES(Cpu);

@@ -50,7 +50,7 @@ struct OnDevice {
 
   Dice dice{1};
   detail::Context context{{256_MiB, false}, 2};
-  D device{context, 128_MiB};
+  D device{context, {128_MiB}};
 };
 
 struct AddIndex {
@@ -205,6 +205,33 @@ TEST_CASE_TEMPLATE_DEFINE("events order the work of two streams", D, events_case
   CHECK(on.get(second) == values);
 }
 
+TEST_CASE_TEMPLATE_DEFINE("any stream may use a new buffer, and drop it or itself with work queued", D, lifetime_case) {
+  OnDevice<D> on;
+  const std::vector<std::uint32_t> values = on.indices(5000, 9);
+  D other = on.device.fork();
+  const auto result = on.device.template allocate<std::uint32_t>(values.size());
+  auto* const result_bytes = reinterpret_cast<std::byte*>(result.data());
+  other.upload(std::span{values}, result.data());
+  other.synchronize();
+  CHECK(on.get(result) == values);
+
+  const std::vector<std::uint32_t> later = on.indices(5000, 9);
+  other.copy(reinterpret_cast<const std::byte*>(on.put(later).data()), 4 * later.size(), result_bytes);
+  on.put(values);  // It may take the memory that was just dropped.
+  other.synchronize();
+  CHECK(on.get(result) == later);
+
+  {
+    const auto staged = on.device.allocate_staging(4 * values.size());
+    std::ranges::copy(std::as_bytes(std::span{values}), staged.begin());
+    on.device.upload(std::span<const std::byte>{staged.span()}, result_bytes);
+  }
+  CHECK(on.get(result) == values);
+
+  on.device.fork().exclusive_scan(result.data(), values.size());
+  CHECK(on.get(result).back() == std::reduce(values.begin(), values.end() - 1));
+}
+
 TEST_CASE_TEMPLATE_DEFINE("memory comes zeroed, and never past the limit", D, memory_case) {
   OnDevice<D> on;
   on.put(on.numbers(5000));
@@ -223,4 +250,5 @@ TEST_CASE_TEMPLATE_DEFINE("memory comes zeroed, and never past the limit", D, me
   TEST_CASE_TEMPLATE_INVOKE(dense_case, __VA_ARGS__);    \
   TEST_CASE_TEMPLATE_INVOKE(sparse_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(events_case, __VA_ARGS__);   \
-  TEST_CASE_TEMPLATE_INVOKE(memory_case, __VA_ARGS__)
+  TEST_CASE_TEMPLATE_INVOKE(lifetime_case, __VA_ARGS__); \
+ TEST_CASE_TEMPLATE_INVOKE(memory_case, __VA_ARGS__)

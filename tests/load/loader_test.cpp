@@ -195,9 +195,10 @@ TEST_CASE("only differences are loaded, and a graph that fits is read once") {
   Loader overlapping{stored.graph, {.memory = 32_MiB, .fanout = {-1, -1}, .capsules = 4, .validate = false}};
   const std::uint64_t planned = overlapping.plan().bytes_per_epoch;
   CHECK(planned < overlapping.plan().capsule_nodes * 48 * 4 * 2);  // Half of what four whole capsules would take.
-  const std::uint64_t read = second_epoch(overlapping).bytes_read;
-  CHECK(read >= planned);
-  CHECK(read < planned + 100_KiB);
+  const LoaderCounters loaded = second_epoch(overlapping);
+  CHECK(loaded.bytes_uploaded >= planned);
+  CHECK(loaded.bytes_uploaded < planned + 100_KiB);
+  CHECK(loaded.bytes_read == 0);
 }
 
 TEST_CASE("a pass that is left halfway does not spoil the next") {

@@ -118,7 +118,7 @@ struct Bench {
   WholeBatch whole;
   NamedWeights weights{program.parameters, std::vector<double>(program.parameter_count())};
   Context context{{64_MiB, false}, 1};
-  CpuDouble device{context, 64_MiB};
+  CpuDouble device{context};
   Executor<CpuDouble> executor{device, program, whole.limits, Passes::both};
 };
 

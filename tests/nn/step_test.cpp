@@ -15,7 +15,7 @@ namespace {
 
 struct StepFixture {
   detail::Context context{{8_MiB, false}, 1};
-  CpuDouble device{context, 8_MiB};
+  CpuDouble device{context};
 
   detail::Scores score(std::vector<double> logits, double* gradient) {
     const std::vector<std::int32_t> labels{2, 0};

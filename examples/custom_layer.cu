@@ -1,0 +1,2 @@
+// The same source, compiled by nvcc.
+#include "custom_layer.cpp"

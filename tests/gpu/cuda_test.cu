@@ -1,0 +1,43 @@
+// The suites of the strict device, on a real GPU. With none, it says so and exits with 77.
+#include <string>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <capsule/device/cuda.cuh>
+
+#include "device/suite.hpp"
+#include "gpu/training_suite.hpp"
+
+namespace capsule::test {
+
+
+
+CAPSULE_TEST_DEVICES(Cuda);
+CAPSULE_TEST_TRAINING(Cuda);
+
+TEST_CASE("TF32 keeps the loss within a percent") {
+  const Stored stored{outsize};
+  const auto loss = [&](bool tf32) {
+    const Options options{.memory = 64_MiB, .tf32 = tf32};
+    return OutOfCoreTrainer<Stack<SageConv>, Capsules<>, Cuda>{stored.graph, {2, 256, 4}, options}.fit(3).back().loss;
+  };
+  CHECK(loss(true) == doctest::Approx(loss(false)).epsilon(0.01));
+}
+
+}  // namespace capsule::test
+
+int main(int argc, char** argv) {
+  using namespace capsule;
+  // This much holds with no GPU too.
+  const std::string failure = test::error_of([] { CAPSULE_CUDA(cudaSetDevice, -1); });
+  if (!failure.starts_with("cudaSetDevice failed: ")) {
+    fmt::print("a failed call was reported as '{}'\n", failure);
+    return 1;
+  }
+  if (const auto obstacle = why_no_cuda()) {
+    fmt::print("SKIPPED: every test of Cuda, because {}\n", *obstacle);
+    return 77;
+  }
+  return doctest::Context{argc, argv}.run();
+}

@@ -1,0 +1,228 @@
+// What a device with memory of its own must do as a loader and a trainer, against the CPU and the graph in memory.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include <doctest/doctest.h>
+
+#include <capsule/capsule.hpp>
+
+#include "support/errors.hpp"
+#include "support/stores.hpp"
+
+namespace capsule::test {
+
+/// A graph that is cut into several capsules under budgets(), with rows that change slots.
+inline constexpr GraphRecipe outsize{.nodes = 3000, .width = 64};
+
+template <class D>
+Options budgets(std::size_t device_bytes = 900_KiB) {
+  return {.memory = 32_MiB,
+          .device_memory = D::costs.fixed_bytes + device_bytes,
+          .fanout = {4, 3},
+          .batch_size = 100,
+          .learning_rate = 0.01F};
+}
+
+template <class D, class T>
+std::vector<T> fetched(D& device, std::span<const T> there) {
+  std::vector<T> here(there.size());
+  device.download(there.data(), std::span{here});
+  return here;
+}
+
+/// Its features are their own places in the table, so that a device can check them.
+struct Numbered : Stored {
+  Numbered() : Stored{numbered()} {}
+
+  static TestGraph numbered() {
+    TestGraph data{outsize};
+    std::iota(data.features.begin(), data.features.end(), 0.0F);
+    return data;
+  }
+};
+
+struct AuditRows {
+  Matrix<const float> features;
+  const std::uint32_t* slots;
+  const NodeId* nodes;
+  std::size_t seeds;
+  std::uint32_t* times_seeded;  // For each node; a wrong feature spoils the count.
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    const NodeId node = nodes[row];
+    times_seeded[node] += row < seeds ? 1 : 0;
+    for (std::size_t column = 0; column < features.columns; ++column) {
+      if (features(slots[row], column) != static_cast<float>(node * features.columns + column)) times_seeded[node] += 9;
+    }
+  }
+};
+
+/// Queues work on every batch of an epoch, as a trainer does, and waits only at the end. Returns what was loaded.
+template <class D>
+LoaderCounters audited_epoch(Loader<D>& loader, const TestGraph& graph) {
+  const LoaderCounters before = loader.counters();
+  const auto counts = loader.device().template allocate<std::uint32_t>(graph.nodes);
+  for (const Batch& batch : loader) {
+    loader.device().for_each(batch.slots.size(), AuditRows{batch.features, batch.slots.data(),
+        batch.rows.back().nodes.data(), batch.rows[0].size(), counts.data()});
+  }
+  std::vector<std::uint32_t> expected(graph.nodes);
+  for (const NodeId seed : graph.train) expected[seed] = 1;
+  CHECK(fetched(loader.device(), std::span<const std::uint32_t>{counts.span()}) == expected);
+  return loader.counters() - before;
+}
+
+template <class D>
+std::vector<std::uint32_t> sampled_by(const Graph& graph, const Options& options) {
+  Loader<D> loader{graph, options};
+  std::vector<std::uint32_t> trace;
+  for (std::size_t epoch = 0; epoch < 2; ++epoch) {
+    for (const Batch& batch : loader) {
+      const Relation& edges = batch.relations.back();
+      for (const auto part : {batch.rows.back().nodes, edges.offsets, edges.sources}) {
+        std::ranges::copy(fetched(loader.device(), part), std::back_inserter(trace));
+      }
+    }
+  }
+  return trace;
+}
+
+/// In roomy budgets both devices make the same plan.
+template <class D, class Model>
+void check_against_cpu(const Graph& graph, const Model& model, const Options& options) {
+  CHECK(sampled_by<D>(graph, options) == sampled_by<Cpu>(graph, options));
+  OutOfCoreTrainer<Model, Capsules<>, D> trainer{graph, model, options};
+  OutOfCoreTrainer<Model> reference{graph, model, options};
+  const auto expected = reference.fit(5);
+  for (const EpochReport& epoch : trainer.fit(5)) {
+    CHECK(std::abs(epoch.loss - expected[epoch.epoch - 1].loss) < 1e-4);
+    CHECK(std::abs(epoch.val_accuracy.value() - expected[epoch.epoch - 1].val_accuracy.value()) < 0.005);
+  }
+  CHECK(trainer.plan().capsules >= options.capsules);
+  CHECK(std::abs(trainer.evaluate().loss - reference.evaluate().loss) < 1e-4);
+}
+
+TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case) {
+  const Stored stored{GraphRecipe{.nodes = 1200, .width = 20, .hub_degree = 600}};
+  Options options{.memory = 64_MiB, .fanout = {5, 3}, .batch_size = 128, .capsules = 4};
+  check_against_cpu<D>(stored.graph, Stack<SageConv>{2, 32, 4}, options);
+  options.preaggregate = false;
+  check_against_cpu<D>(stored.graph, Stack<GcnConv>{2, 15, 4}, options);
+}
+
+TEST_CASE_TEMPLATE_DEFINE("rows stay while work needs them, and what fits RAM is read once", D, tiers_case) {
+  const Numbered stored;
+  std::vector<std::uint64_t> read;
+  // Room for no table; for the table and no pack; for everything.
+  for (const std::size_t memory : {1200_KiB, 2200_KiB, 32_MiB}) {
+    Options options = budgets<D>();
+    options.memory = memory;
+    Loader<D> loader{stored.graph, options};
+    REQUIRE(loader.plan().capsules >= 4);
+    CHECK(audited_epoch(loader, stored.data).bytes_read > 0);
+    audited_epoch(loader, stored.data);
+    const LoaderCounters later = audited_epoch(loader, stored.data);
+    CHECK(later.bytes_uploaded > loader.plan().bytes_per_epoch / 2);
+    CHECK(loader.device().peak_bytes() <= options.device_memory);
+    read.push_back(later.bytes_read);
+  }
+  CHECK(read[0] > 0);
+  CHECK(read[1] == 0);
+  CHECK(read[2] == 0);
+}
+
+TEST_CASE_TEMPLATE_DEFINE("a pass may be left halfway, and a stage gets a finished batch", D, stage_case) {
+  const Numbered stored;
+  Loader<D> loader{stored.graph, budgets<D>()};
+  for (const std::ptrdiff_t taken : {0, 2, 7}) {
+    auto batch = loader.begin();
+    std::ranges::advance(batch, taken, loader.end());
+    audited_epoch(loader, stored.data);
+  }
+  std::vector<NodeId> seeds;
+  loader.add_stage([&seeds, stream = loader.device().fork()](Batch batch) {
+    std::ranges::copy(fetched(stream, batch.rows[0].nodes), std::back_inserter(seeds));
+    return batch;
+  });
+  audited_epoch(loader, stored.data);
+  std::ranges::sort(seeds);
+  CHECK(seeds == stored.data.train);
+}
+
+/// Adam, and a count of the bytes that cross the bus on its stream from a step's forward pass to its update.
+struct Metered {
+  static constexpr std::size_t state_per_parameter = Adam::state_per_parameter;
+  std::vector<std::uint64_t>* crossed;
+
+  template <class D>
+  void step(D& device, const Step<float>& step) const {
+    const std::uint64_t before = device.bus_bytes();
+    Adam{}.step(device, step);
+    crossed->push_back(device.bus_bytes() - before);
+  }
+};
+
+TEST_CASE_TEMPLATE_DEFINE("a step moves no byte over the bus, and training keeps its budgets", D, budget_case) {
+  const Stored stored{outsize};
+  const Stack<SageConv> model{2, 32, 4};
+  using Trainer = OutOfCoreTrainer<Stack<SageConv>, Capsules<>, D, Metered>;
+  std::vector<std::uint64_t> crossed;
+  Options smallest = budgets<D>();
+  for (std::size_t* const budget : {&smallest.device_memory, &smallest.memory}) {
+    *budget = 1;
+    *budget = size_named_in(error_of([&] { return Trainer{stored.graph, model, smallest, {}, {&crossed}}.plan(); }));
+  }
+  for (const Options& options : {smallest, budgets<D>()}) {
+    crossed.clear();
+    Trainer trainer{stored.graph, model, options, {}, {&crossed}};
+    trainer.fit(2);
+    CHECK(trainer.plan().capsules >= 4);
+    CHECK(crossed == std::vector<std::uint64_t>(2 * detail::divide_up(stored.data.train.size(), options.batch_size)));
+    CHECK(trainer.evaluate().accuracy > 0.7);
+    CHECK(trainer.usage().peak_device_bytes <= options.device_memory);
+    CHECK(trainer.usage().peak_bytes <= options.memory);
+  }
+}
+
+TEST_CASE_TEMPLATE_DEFINE("a run repeats bit for bit, and its checkpoint serves either device", D, checkpoint_case) {
+  const Stored stored{outsize};
+  const Stack<SageConv> model{2, 32, 4};
+  using Trainer = OutOfCoreTrainer<Stack<SageConv>, Capsules<>, D>;
+  Trainer first{stored.graph, model, budgets<D>()};
+  Trainer second{stored.graph, model, budgets<D>()};
+  first.fit(1);
+  second.fit(1);
+  CHECK(first.weights() == second.weights());
+
+  first.fit(1);
+  first.save(stored.folder / "model");
+  OutOfCoreTrainer on_cpu{stored.graph, model, budgets<Cpu>()};
+  on_cpu.load(stored.folder / "model");
+  second.load(stored.folder / "model");
+  CHECK(second.weights() == on_cpu.weights());
+  CHECK(std::abs(second.evaluate().loss - on_cpu.evaluate().loss) < 1e-5);
+}
+
+TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused", D, refusal_case) {
+  const Stored stored;
+  CHECK(contains(error_of([&] { return Loader<D>{stored.graph, {.device_memory = 4096_GiB}}; }), "lower --device-memory"));
+}
+
+}  // namespace capsule::test
+
+/// Use it inside capsule::test.
+#define CAPSULE_TEST_TRAINING(D) \
+  TEST_CASE_TEMPLATE_INVOKE(parity_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(tiers_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(stage_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(budget_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(checkpoint_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(refusal_case, D)

@@ -1,0 +1,140 @@
+// The strict device: the very Gpu that runs on CUDA, over a driver on a StrictMachine. Kernels run their indices in a
+// shuffled order, and Thrust's algorithms run on its host system.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <stdexcept>
+
+#include <cblas.h>
+#include <sys/mman.h>
+#include <thrust/system/cpp/execution_policy.h>
+
+#include <capsule/device/cpu/blas.hpp>
+#include <capsule/device/cuda/gpu.hpp>
+
+#include "support/strict_machine.hpp"
+
+namespace capsule::test {
+
+class StrictDriver {
+ public:
+  static constexpr std::size_t runtime_bytes = 64_MiB;
+  static constexpr std::size_t blas_workspace_bytes = 4_KiB;
+
+  static inline bool can_pin = true;
+
+  class Event {
+   public:
+    void synchronize() const {
+      if (machine != nullptr) machine->reach(mark);
+    }
+    StrictMachine* machine = nullptr;
+    StrictMachine::Mark mark;
+  };
+
+  class Stream {
+   public:
+    Stream(StrictDriver& driver, detail::Priority /*priority*/)
+        : machine_{&driver.machine_}, queue_{machine_->new_queue()} {}
+
+    [[nodiscard]] void* allocate(std::size_t bytes) const { return machine_->allocate(bytes); }
+    void release(void* memory) const noexcept {
+      defer([machine = machine_, memory] { machine->release(memory); });
+    }
+    void zero(void* memory, std::size_t bytes) const {
+      defer([=] { std::memset(memory, 0, bytes); });
+    }
+
+    void copy(const void* from, std::size_t bytes, void* to, detail::Direction direction) const {
+      if (machine_->owns(from) == (direction == detail::Direction::up) ||
+          machine_->owns(to) == (direction == detail::Direction::down)) {
+        throw std::logic_error{"strict: a copy has an end in the wrong memory"};
+      }
+      defer([=] { std::memcpy(to, from, bytes); });
+    }
+
+    template <class Function>
+    void launch(std::size_t count, const Function& function) const {
+      refuse_host_pointers(function);
+      defer([=] {
+        std::size_t step = count * 5 / 8 + 1;
+        while (std::gcd(step, count) != 1) ++step;
+        for (std::size_t done = 0, index = count - 1; done < count; ++done) {
+          function(index);
+          index = index + step < count ? index + step : index + step - count;
+        }
+      });
+    }
+
+    template <class Allocator, class Algorithm>
+    void thrust(const char* /*name*/, Allocator scratch, const Algorithm& algorithm) const {
+      refuse_host_pointers(algorithm);
+      defer([=]() mutable { algorithm(::thrust::cpp::par(scratch)); });
+    }
+
+    void record(Event& event) const { event = {machine_, machine_->end_of(queue_)}; }
+    void wait(const Event& event) const {
+      defer([event] { event.synchronize(); });
+    }
+    void synchronize() const { machine_->reach(machine_->end_of(queue_)); }
+
+    void defer(std::function<void()> work) const { machine_->defer(*queue_, std::move(work)); }
+
+    /// Looks through a kernel's arguments for the address of any mapped page that is not the device's.
+    template <class Arguments>
+    void refuse_host_pointers([[maybe_unused]] Arguments arguments) const {
+#if __has_builtin(__builtin_clear_padding)
+      __builtin_clear_padding(&arguments);
+      std::array<char*, sizeof arguments / sizeof(char*)> words{};
+      std::memcpy(words.data(), &arguments, sizeof words);
+      for (char* const word : words) {
+        const auto address = reinterpret_cast<std::uintptr_t>(word);
+        if (address < lowest_mapping || machine_->owns(word)) continue;
+        if (::msync(word - address % page_bytes, 1, MS_ASYNC) != 0) continue;
+        throw std::logic_error{"strict: a kernel is given host memory"};
+      }
+#endif
+    }
+
+   private:
+    static constexpr std::uintptr_t lowest_mapping = std::uintptr_t{0x55} << 40U;  // Smaller words are numbers.
+
+    StrictMachine* machine_;
+    std::shared_ptr<StrictMachine::Queue> queue_;
+  };
+
+  class Blas {
+   public:
+    Blas(Stream& stream, void* /*workspace*/, bool /*tf32*/) : stream_{&stream} {}
+
+    void gemm(const detail::GemmCall& call) const {
+      stream_->refuse_host_pointers(call);
+      stream_->defer([call] {
+        const auto flag = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
+        cblas_sgemm(CblasColMajor, flag(call.transpose_a), flag(call.transpose_b), call.m, call.n, call.k, 1, call.a,
+                    call.lda, call.b, call.ldb, call.beta, call.c, call.ldc);
+      });
+    }
+
+   private:
+    Stream* stream_;
+    detail::SerialBlas serial_;
+  };
+
+  static std::size_t free_bytes() { return StrictMachine::capacity; }
+  static bool pin(void* /*memory*/, std::size_t /*bytes*/) { return can_pin; }
+  static void unpin(void* /*memory*/) noexcept {}
+  void drain() noexcept { machine_.drain(); }
+
+ private:
+  StrictMachine machine_;
+};
+
+using Strict = detail::Gpu<StrictDriver>;
+
+}  // namespace capsule::test
