@@ -1,3 +1,5 @@
-// The entry point of every test executable.
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+// The entry point of every test executable that does not bring its own.
+#define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+
+[[gnu::weak]] int main(int argc, char** argv) { return doctest::Context{argc, argv}.run(); }

@@ -26,8 +26,9 @@ inline std::optional<std::string> why_no_cuda() {
 
   // One question covers a missing GPU, an old driver, and a GPU for which this program holds no code.
   cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, detail::for_each_kernel<detail::Fill<float>>);
-  if (const cudaError_t status = cudaGetLastError(); status != cudaSuccess) return cudaGetErrorString(status);
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, detail::for_each_kernel<detail::Fill<float>>);
+cudaGetLastError();
+  if (status != cudaSuccess) return cudaGetErrorString(status);
   try {
     detail::CublasLibrary::get();
   } catch (const Error& error) {

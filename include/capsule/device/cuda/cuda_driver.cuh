@@ -79,8 +79,9 @@ class CudaDriver {
 
   [[nodiscard]] bool pin(void* memory, std::size_t bytes) const {
     select();
-    cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
-    return cudaGetLastError() == cudaSuccess;
+    const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
+cudaGetLastError();
+return status == cudaSuccess;
   }
   void unpin(void* memory) const noexcept { cudaHostUnregister(memory); }
 
