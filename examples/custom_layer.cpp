@@ -55,9 +55,10 @@ int main(int /*argc*/, char** argv) {
 #endif
   const Graph graph = capsule::open(argv[1]);
   using Model = Sequential<GatedConv, Relu, Dropout, GatedConv>;
-const Model model{GatedConv{64}, Relu{}, Dropout{0.5F}, GatedConv{graph.classes()}};
+  const Model model{GatedConv{64}, Relu{}, Dropout{0.5F}, GatedConv{graph.classes()}};
 
-  OutOfCoreTrainer<Model, Capsules<>, Processor, RmsProp> trainer{graph, model, {.memory = 256_MiB, .fanout = {10, 10}, .learning_rate = 0.01F}};
+  OutOfCoreTrainer<Model, Capsules<>, Processor, RmsProp> trainer{
+      graph, model, {.memory = 256_MiB, .fanout = {10, 10}, .learning_rate = 0.01F}};
   trainer.fit(10, [](const EpochReport& epoch) { fmt::print("epoch {}: loss {:.3f}\n", epoch.epoch, epoch.loss); });
   fmt::print("test accuracy {:.3f}\n", trainer.evaluate(Split::test).accuracy);
 }

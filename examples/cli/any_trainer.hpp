@@ -37,15 +37,27 @@ template <capsule::Device D>
 class TrainerOn final : public AnyTrainer {
  public:
   TrainerOn(const capsule::Graph& graph, const TrainArguments& arguments)
-      : trainer_{graph, {arguments.model, graph.classes()}, arguments.machine.options, method_named(arguments), {arguments.optimizer == "sgd"}} {}
+      : trainer_{graph,
+                 {arguments.model, graph.classes()},
+                 arguments.machine.options,
+                 method_named(arguments),
+                 {arguments.optimizer == "sgd"}} {}
 
   [[nodiscard]] std::string device() const override { return D::costs.shares_host_memory ? "cpu" : "cuda"; }
   capsule::PlanSummary plan(std::size_t epochs) override { return trainer_.plan(epochs); }
   capsule::Forecast forecast(std::size_t epochs) override { return trainer_.forecast(epochs); }
-  std::vector<capsule::EpochReport> fit(std::size_t epochs, const OnEpoch& on_epoch) override { return trainer_.fit(epochs, on_epoch); }
-  std::vector<capsule::Evaluation> evaluate(std::span<const capsule::Split> splits) override { return trainer_.evaluate(splits); }
-  std::size_t predict(const std::filesystem::path& file, const capsule::PredictOptions& options) override { return trainer_.predict(file, options); }
-  void save(const std::filesystem::path& checkpoint, const capsule::Notes& notes) override { trainer_.save(checkpoint, notes); }
+  std::vector<capsule::EpochReport> fit(std::size_t epochs, const OnEpoch& on_epoch) override {
+    return trainer_.fit(epochs, on_epoch);
+  }
+  std::vector<capsule::Evaluation> evaluate(std::span<const capsule::Split> splits) override {
+    return trainer_.evaluate(splits);
+  }
+  std::size_t predict(const std::filesystem::path& file, const capsule::PredictOptions& options) override {
+    return trainer_.predict(file, options);
+  }
+  void save(const std::filesystem::path& checkpoint, const capsule::Notes& notes) override {
+    trainer_.save(checkpoint, notes);
+  }
   void load(const std::filesystem::path& checkpoint) override { trainer_.load(checkpoint); }
   [[nodiscard]] capsule::Usage usage() const override { return trainer_.usage(); }
 

@@ -17,10 +17,12 @@ std::optional<std::string> why_not_cuda(const MachineArguments& machine) {
   const capsule::Options& options = machine.options;
   if (machine.device == "auto") {
     if (capsule::detail::Budget{options.memory, true}.bytes() < 2 * costs.runtime_bytes) {
-      return fmt::format("a GPU is chosen only with a --memory of {} or more", capsule::format_size(2 * costs.runtime_bytes));
+      return fmt::format("a GPU is chosen only with a --memory of {} or more",
+                         capsule::format_size(2 * costs.runtime_bytes));
     }
     if (options.device_memory != 0 && options.device_memory < 2 * costs.fixed_bytes) {
-      return fmt::format("a GPU is chosen only with a --device-memory of {} or more", capsule::format_size(2 * costs.fixed_bytes));
+      return fmt::format("a GPU is chosen only with a --device-memory of {} or more",
+                         capsule::format_size(2 * costs.fixed_bytes));
     }
   }
   return capsule::why_no_cuda();

@@ -42,7 +42,7 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
   add_size(command, "--memory", machine.options.memory, memory_help);
   add_size(command, "--device-memory", machine.options.device_memory, "The most that the device holds");
   add_choice(command, "--device", machine.device, {"auto", "cpu", "cuda"}, "Where to compute");
-command.add_flag("--tf32", machine.options.tf32, "Let a GPU multiply with 10-bit mantissas, on its tensor cores");
+  command.add_flag("--tf32", machine.options.tf32, "Let a GPU multiply with 10-bit mantissas, on its tensor cores");
   add_count(command, "--threads", machine.options.threads, "Default: one a core", 4096);
   add_choice(command, "--storage", machine.storage, {"auto", "uring", "pread", "mmap"}, "How files are read");
   command.add_option("--cache", machine.options.cache, "Where plans and scratch files go; default: STORE.cache")

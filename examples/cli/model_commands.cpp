@@ -9,8 +9,6 @@
 
 #include <fmt/core.h>
 
-
-
 #include "any_trainer.hpp"
 #include "choices.hpp"
 #include "commands.hpp"
@@ -19,36 +17,38 @@
 namespace cli {
 namespace {
 
-
-
 constexpr double seconds_between_checkpoints = 10;
 
 std::filesystem::path checkpoint_in(const std::filesystem::path& run) { return run / "checkpoint"; }
 
 #ifndef CAPSULE_COMMAND_HAS_CUDA
-std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) { return "this capsule was built without CUDA"; }
+std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) {
+  return "this capsule was built without CUDA";
+}
 #endif
 
 /// Says why, if it was left to choose and takes the CPU.
 bool wants_cuda(const MachineArguments& machine, Console& console) {
-if (machine.device == "cpu") return false;
-const std::optional<std::string> obstacle = why_not_cuda(machine);
-if (!obstacle) return true;
-if (machine.device == "cuda") { throw capsule::Error{fmt::format("no GPU can be used: {}", *obstacle), "use --device cpu"}; }
-console.say(fmt::format("computing on the CPU: {}", *obstacle));
-return false;
+  if (machine.device == "cpu") return false;
+  const std::optional<std::string> obstacle = why_not_cuda(machine);
+  if (!obstacle) return true;
+  if (machine.device == "cuda") {
+    throw capsule::Error{fmt::format("no GPU can be used: {}", *obstacle), "use --device cpu"};
+  }
+  console.say(fmt::format("computing on the CPU: {}", *obstacle));
+  return false;
 }
 
 std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   if (graph.classes() == 0)
     throw capsule::Error{fmt::format("{} has no labels", arguments.store), "import it with some"};
   arguments.machine.options.monitor = console.monitor();
-if (wants_cuda(arguments.machine, console)) {
+  if (wants_cuda(arguments.machine, console)) {
 #ifdef CAPSULE_COMMAND_HAS_CUDA
-return make_cuda_trainer(graph, arguments);
+    return make_cuda_trainer(graph, arguments);
 #endif
-}
-return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
+  }
+  return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
 }
 
 /// What `predict` needs to build the trainer again.
@@ -99,9 +99,14 @@ auto median(const std::vector<capsule::EpochReport>& epochs, Pick pick) {
   return values[(values.size() - 1) / 2];
 }
 
-Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) { return {{"device", trainer.device()},{"capsules", plan.capsules},   {"capsule_nodes", plan.capsule_nodes},
-          {"kept_mass", plan.kept_mass}, {"preaggregated", plan.preaggregated},
-          {"plan_cached", plan.cached},  {"prepare_seconds", plan.prepare_seconds}};
+Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) {
+  return {{"device", trainer.device()},
+          {"capsules", plan.capsules},
+          {"capsule_nodes", plan.capsule_nodes},
+          {"kept_mass", plan.kept_mass},
+          {"preaggregated", plan.preaggregated},
+          {"plan_cached", plan.cached},
+          {"prepare_seconds", plan.prepare_seconds}};
 }
 
 }  // namespace
@@ -183,7 +188,8 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   const auto trainer = make_trainer(graph, trained, console);
   trainer->load(checkpoint_in(arguments.run));
   const std::size_t rows = trainer->predict(arguments.out, options);
-  return {{"device", trainer->device()}, {"rows", rows},
+  return {{"device", trainer->device()},
+          {"rows", rows},
           {"out", arguments.out},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};

@@ -37,8 +37,9 @@ struct Shell : Stored {
   }
 
   [[nodiscard]] Outcome run(const std::string& arguments, const std::string& launcher = "") const {
-    const std::string line = fmt::format("cd '{}' && CUDA_VISIBLE_DEVICES= {} '{}' {} --json >stdout 2>stderr </dev/null",
-                                         folder.path().string(), launcher, CAPSULE_COMMAND, arguments);
+    const std::string line =
+        fmt::format("cd '{}' && CUDA_VISIBLE_DEVICES= {} '{}' {} --json >stdout 2>stderr </dev/null",
+                    folder.path().string(), launcher, CAPSULE_COMMAND, arguments);
     const int status = std::system(line.c_str());
     return {WEXITSTATUS(status), nlohmann::json::parse(text_of("stdout")), text_of("stderr")};
   }

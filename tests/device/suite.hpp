@@ -251,4 +251,4 @@ TEST_CASE_TEMPLATE_DEFINE("memory comes zeroed, and never past the limit", D, me
   TEST_CASE_TEMPLATE_INVOKE(sparse_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(events_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(lifetime_case, __VA_ARGS__); \
- TEST_CASE_TEMPLATE_INVOKE(memory_case, __VA_ARGS__)
+  TEST_CASE_TEMPLATE_INVOKE(memory_case, __VA_ARGS__)

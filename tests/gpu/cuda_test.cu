@@ -11,8 +11,6 @@
 
 namespace capsule::test {
 
-
-
 CAPSULE_TEST_DEVICES(Cuda);
 CAPSULE_TEST_TRAINING(Cuda);
 

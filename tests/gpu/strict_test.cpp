@@ -44,7 +44,8 @@ TEST_CASE("where memory cannot be pinned, loading goes on and says so once") {
 
 TEST_CASE("a budget for the whole process leaves room for the GPU's runtime") {
   const Stored stored;
-  const auto refusal = error_of([&] { return Loader<Strict>{stored.graph, {.memory = 40_MiB, .whole_process = true}}; });
+  const auto refusal =
+      error_of([&] { return Loader<Strict>{stored.graph, {.memory = 40_MiB, .whole_process = true}}; });
   CHECK(size_named_in(refusal) > StrictDriver::runtime_bytes);
 }
 
@@ -83,7 +84,8 @@ TEST_CASE("the strict device puts work off, and keeps its memory apart" * doctes
   CHECK(on.get(there) == std::vector<float>(3, 1));
 
   std::vector<float> here(3);
-  CHECK_THROWS_WITH(on.device.for_each(3, detail::Fill<float>{here.data(), 1}), "strict: a kernel is given host memory");
+  CHECK_THROWS_WITH(on.device.for_each(3, detail::Fill<float>{here.data(), 1}),
+                    "strict: a kernel is given host memory");
   CHECK_THROWS_AS(on.device.download(here.data(), std::span{here}), std::logic_error);
 }
 

@@ -71,8 +71,9 @@ LoaderCounters audited_epoch(Loader<D>& loader, const TestGraph& graph) {
   const LoaderCounters before = loader.counters();
   const auto counts = loader.device().template allocate<std::uint32_t>(graph.nodes);
   for (const Batch& batch : loader) {
-    loader.device().for_each(batch.slots.size(), AuditRows{batch.features, batch.slots.data(),
-        batch.rows.back().nodes.data(), batch.rows[0].size(), counts.data()});
+    loader.device().for_each(batch.slots.size(),
+                             AuditRows{batch.features, batch.slots.data(), batch.rows.back().nodes.data(),
+                                       batch.rows[0].size(), counts.data()});
   }
   std::vector<std::uint32_t> expected(graph.nodes);
   for (const NodeId seed : graph.train) expected[seed] = 1;
@@ -213,16 +214,17 @@ TEST_CASE_TEMPLATE_DEFINE("a run repeats bit for bit, and its checkpoint serves 
 
 TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused", D, refusal_case) {
   const Stored stored;
-  CHECK(contains(error_of([&] { return Loader<D>{stored.graph, {.device_memory = 4096_GiB}}; }), "lower --device-memory"));
+  CHECK(contains(error_of([&] { return Loader<D>{stored.graph, {.device_memory = 4096_GiB}}; }),
+                 "lower --device-memory"));
 }
 
 }  // namespace capsule::test
 
 /// Use it inside capsule::test.
-#define CAPSULE_TEST_TRAINING(D) \
-  TEST_CASE_TEMPLATE_INVOKE(parity_case, D); \
-  TEST_CASE_TEMPLATE_INVOKE(tiers_case, D); \
-  TEST_CASE_TEMPLATE_INVOKE(stage_case, D); \
-  TEST_CASE_TEMPLATE_INVOKE(budget_case, D); \
+#define CAPSULE_TEST_TRAINING(D)                 \
+  TEST_CASE_TEMPLATE_INVOKE(parity_case, D);     \
+  TEST_CASE_TEMPLATE_INVOKE(tiers_case, D);      \
+  TEST_CASE_TEMPLATE_INVOKE(stage_case, D);      \
+  TEST_CASE_TEMPLATE_INVOKE(budget_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(checkpoint_case, D); \
   TEST_CASE_TEMPLATE_INVOKE(refusal_case, D)

@@ -88,7 +88,8 @@ class StrictMachine {
     if (place + bytes > memory_ + capacity) throw std::logic_error{"strict: out of memory"};
     blocks_[place] = bytes;
     if (place + bytes > memory_ + touched_) {
-      const std::size_t before = std::exchange(touched_, round_up(static_cast<std::size_t>(place - memory_) + bytes, page_bytes));
+      const std::size_t before =
+          std::exchange(touched_, round_up(static_cast<std::size_t>(place - memory_) + bytes, page_bytes));
       const Unlocked unlocked{*this};
       protect(PROT_READ | PROT_WRITE);
       std::memset(memory_ + before, garbage, touched_ - before);

@@ -63,7 +63,7 @@ class Arena {
     return inner;
   }
 
-    /// Counts memory that lives elsewhere against the budget, for as long as the result is kept.
+  /// Counts memory that lives elsewhere against the budget, for as long as the result is kept.
   [[nodiscard]] std::shared_ptr<void> reserve(std::size_t count, std::size_t element_bytes) const {
     const std::size_t bytes = charge(std::min(count, beyond_any_machine / element_bytes) * element_bytes);
     ledger_->take(bytes);
@@ -76,7 +76,7 @@ class Arena {
     static_assert(std::is_trivially_copyable_v<T>, "Arena: elements are never constructed or destroyed");
     if (count == 0) return {};
     const std::shared_ptr<void> share = reserve(count, sizeof(T));
-const std::size_t bytes = count * sizeof(T);
+    const std::size_t bytes = count * sizeof(T);
     void* const memory = obtain(bytes);
     if (memory == nullptr) {
       throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), "lower --memory"};

@@ -59,9 +59,12 @@ inline std::size_t usable_cores() {
 class Budget {
  public:
   /// Zero `bytes` takes a share of what is free, rounded down to a power of two so that cached plans keep matching.
-  /// A budget for the `whole_process` sets aside room for code, stacks and BLAS buffers, and `runtime_bytes` for a GPU's driver.
+  /// A budget for the `whole_process` sets aside room for code, stacks and BLAS buffers, and `runtime_bytes` for a
+  /// GPU's driver.
   Budget(std::size_t bytes, bool whole_process, std::size_t runtime_bytes = 0)
-      : bytes_{bytes != 0 ? bytes : std::bit_floor(free_memory() / 4 * 3)}, whole_process_{whole_process}, runtime_bytes_{runtime_bytes} {}
+      : bytes_{bytes != 0 ? bytes : std::bit_floor(free_memory() / 4 * 3)},
+        whole_process_{whole_process},
+        runtime_bytes_{runtime_bytes} {}
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
@@ -94,7 +97,7 @@ class Budget {
 
   std::size_t bytes_;
   bool whole_process_;
-std::size_t runtime_bytes_;
+  std::size_t runtime_bytes_;
 };
 
 }  // namespace capsule::detail

@@ -67,7 +67,8 @@ class Pool {
     {
       std::unique_lock lock{shelf_->mutex};
       if (!shelf_->returned.wait(lock, stop, [&] { return !shelf_->idle.empty(); })) throw Cancelled{};
-      item = shelf_->idle.front(); shelf_->idle.pop_front();
+      item = shelf_->idle.front();
+      shelf_->idle.pop_front();
     }
     return {item, [shelf = shelf_](T* used) {
               const std::scoped_lock lock{shelf->mutex};

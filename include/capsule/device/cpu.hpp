@@ -30,7 +30,10 @@ class BasicCpu {
   static constexpr DeviceCosts costs{};
 
   explicit BasicCpu(Context& context, DeviceOptions options = {}, VectorUnit unit = best_vector_unit())
-      : host_{context.arena}, arena_{context.arena.part(options.limit != 0 ? options.limit : unlimited)}, pool_{&context.pool}, unit_{unit} {}
+      : host_{context.arena},
+        arena_{context.arena.part(options.limit != 0 ? options.limit : unlimited)},
+        pool_{&context.pool},
+        unit_{unit} {}
 
   template <class U>
   [[nodiscard]] Buffer<U> allocate(std::size_t count) const {
@@ -38,7 +41,7 @@ class BasicCpu {
   }
   [[nodiscard]] Buffer<std::byte> allocate_staging(std::size_t bytes) const { return host_.allocate<std::byte>(bytes); }
   [[nodiscard]] std::size_t limit() const { return arena_.limit(); }
-[[nodiscard]] std::size_t peak_bytes() const { return arena_.peak(); }
+  [[nodiscard]] std::size_t peak_bytes() const { return arena_.peak(); }
 
   template <class U>
   void upload(std::span<const U> host, U* there) const {

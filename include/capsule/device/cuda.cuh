@@ -27,7 +27,7 @@ inline std::optional<std::string> why_no_cuda() {
   // One question covers a missing GPU, an old driver, and a GPU for which this program holds no code.
   cudaFuncAttributes attributes{};
   const cudaError_t status = cudaFuncGetAttributes(&attributes, detail::for_each_kernel<detail::Fill<float>>);
-cudaGetLastError();
+  cudaGetLastError();
   if (status != cudaSuccess) return cudaGetErrorString(status);
   try {
     detail::CublasLibrary::get();

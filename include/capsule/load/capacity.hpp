@@ -31,7 +31,8 @@ struct Demand {
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
 
   [[nodiscard]] std::size_t other_bytes(const HostSession& session, std::size_t memory) const {
-    return session.on_host(device_bytes + other_device_bytes) + host_bytes + other_host_bytes(Context::most_stream_bytes(memory));
+    return session.on_host(device_bytes + other_device_bytes) + host_bytes +
+           other_host_bytes(Context::most_stream_bytes(memory));
   }
 };
 
@@ -44,7 +45,7 @@ struct Capacity {
   std::size_t parcel_bytes = 0;
   std::size_t parcels = 0;  // The reserve into which the next capsule is read.
   std::size_t device_bytes = 0;
-std::size_t ram_tier_bytes = 0;
+  std::size_t ram_tier_bytes = 0;
 };
 
 class CapacitySolver {
@@ -70,10 +71,11 @@ class CapacitySolver {
     std::size_t reserve = smallest_reserve();
     if (options_->capsules > 1 || !fits(nodes, std::max(fewest_rows(nodes), most_rows(nodes) / 8), reserve)) {
       const std::size_t least_rows = fewest_rows(fewest_nodes());
-std::size_t spare = memory - host_bytes(fewest_nodes(), least_rows, reserve, memory);
-if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes(), least_rows, reserve));
+      std::size_t spare = memory - host_bytes(fewest_nodes(), least_rows, reserve, memory);
+      if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes(), least_rows, reserve));
       reserve += std::min(spare / 4, graph_->nodes() * row_bytes() + 4 * graph_->edges());
-      const std::size_t room = (shared() ? std::min(device_room, memory - reserve) : device_room - reserve) - demand_->device_bytes;
+      const std::size_t room =
+          (shared() ? std::min(device_room, memory - reserve) : device_room - reserve) - demand_->device_bytes;
       const auto rows_for = [&](std::size_t size) {
         return largest(fewest_rows(size), most_rows(size),
                        [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
@@ -86,7 +88,12 @@ if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes()
                       [&](std::size_t bytes) { return fits(nodes, rows, bytes); });
 
     const std::size_t parcel = std::max(smallest_parcel(), std::min(round_down(reserve / 8, page_bytes), 4_MiB));
-    return {capsule_limits(nodes), batch_limits(nodes, rows), parcel, reserve / parcel, device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes, memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory)};
+    return {capsule_limits(nodes),
+            batch_limits(nodes, rows),
+            parcel,
+            reserve / parcel,
+            device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
+            memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory)};
   }
 
  private:
@@ -101,7 +108,8 @@ if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes()
   void refuse_if_too_small() const {
     const std::size_t nodes = fewest_nodes();
     const std::size_t rows = fewest_rows(nodes);
-    const std::size_t device = std::max(device_bytes(nodes, rows, smallest_reserve()), demand_->device_bytes + demand_->other_device_bytes);
+    const std::size_t device =
+        std::max(device_bytes(nodes, rows, smallest_reserve()), demand_->device_bytes + demand_->other_device_bytes);
     require_budgets(*session_, device, [&](std::size_t memory) {
       return std::max(demand_->other_bytes(*session_, memory), host_bytes(nodes, rows, smallest_reserve(), memory));
     });
@@ -109,7 +117,7 @@ if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes()
 
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
 
-[[nodiscard]] std::size_t row_bytes() const {
+  [[nodiscard]] std::size_t row_bytes() const {
     return demand_->inputs.size() * graph_->feature_width() * sizeof(float);
   }
   [[nodiscard]] std::size_t smallest_parcel() const {
@@ -168,28 +176,31 @@ if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes()
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
     const std::size_t indices = limits.edges.empty() ? 0 : limits.edges.back() + limits.rows.back();
-return indices * session_->costs.bytes_per_index + Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits) +
+    return indices * session_->costs.bytes_per_index + Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits) +
            bytes_of<Sampler>(demand_->fanout, limits, nodes) + demand_->workspace_bytes(limits);
   }
 
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
-[[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
-    return demand_->device_bytes + bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes)) + batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
+  [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
+    return demand_->device_bytes + bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes)) +
+           batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
   }
 
   [[nodiscard]] std::size_t training_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
-                                       std::size_t memory) const {
+                                           std::size_t memory) const {
     const std::size_t stream = Context::most_stream_bytes(memory);
 
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
-                                 RowGatherer::bytes_for(graph_->feature_width(), stream) +
-                                 (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) +
-                                 Planner::bookkeeping_bytes(*graph_);
-    }
+           RowGatherer::bytes_for(graph_->feature_width(), stream) +
+           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(*graph_);
+  }
 
-/// The larger of what planning and training take.
-[[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve, std::size_t memory) const {
-const std::size_t planning = session_->on_host(demand_->device_bytes) + Planner::smallest_bytes(*graph_, capsule_limits(nodes), Context::most_stream_bytes(memory));
+  /// The larger of what planning and training take.
+  [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
+                                       std::size_t memory) const {
+    const std::size_t planning =
+        session_->on_host(demand_->device_bytes) +
+        Planner::smallest_bytes(*graph_, capsule_limits(nodes), Context::most_stream_bytes(memory));
     return demand_->host_bytes + std::max(training_bytes(nodes, rows, reserve, memory), planning);
   }
 

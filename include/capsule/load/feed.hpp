@@ -67,7 +67,7 @@ class Feed {
     const Stopwatch watch;
     for (Scanner scanner{file.part(0, bytes)}; !scanner.done();) scanner.next<std::byte>();
     const auto from_disk = RamTier{plan_, capacity_.ram_tier_bytes}.left_on_disk(plan_.summary.bytes_per_epoch);
-return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
+    return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
   }
 
   void start(const Schedule& schedule, const std::vector<BatchStage>& stages) {
@@ -88,7 +88,7 @@ return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(by
           batcher_->receive(parcel, schedule.first_step, emit);
         },
         [stages, this](Delivery<D> delivery) {
-if (!stages.empty()) session_->device.synchronize(delivery.buffers->done);
+          if (!stages.empty()) session_->device.synchronize(delivery.buffers->done);
           for (const BatchStage& stage : stages) delivery.batch = stage(std::move(delivery.batch));
           return delivery;
         });

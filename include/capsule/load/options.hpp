@@ -34,8 +34,8 @@ struct Options {
   // The rest concern only a trainer.
   bool preaggregate = true;  ///< Compute the first hop once, where the model allows and the epochs repay it.
   bool keep_best = false;    ///< End with the weights of the epoch with the best validation accuracy.
-  bool tf32 = false; ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
-float learning_rate = 0.003F;
+  bool tf32 = false;         ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
+  float learning_rate = 0.003F;
   float weight_decay = 0;
 
   Monitor monitor{};

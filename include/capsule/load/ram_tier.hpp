@@ -34,7 +34,7 @@ class RamTier {
     for (const Extent& pack : plan.packs) hold(pack, share, true);
   }
 
-    [[nodiscard]] bool holds_tables() const { return holds_tables_; }
+  [[nodiscard]] bool holds_tables() const { return holds_tables_; }
 
   /// Of the bytes that a walk loads, about how many the disk must supply each time.
   [[nodiscard]] std::uint64_t left_on_disk(std::uint64_t bytes) const {

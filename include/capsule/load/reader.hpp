@@ -31,11 +31,13 @@ class CapsuleReader {
       : plan_{&plan},
         context_{&context},
         device_{device.fork()},
-ram_{plan, capacity.ram_tier_bytes},
+        ram_{plan, capacity.ram_tier_bytes},
         slots_{context.arena, capacity.capsule.nodes},
         crate_bytes_{capacity.parcel_bytes} {
     const std::size_t inbox_bytes = D::costs.shares_host_memory ? 0 : crate_bytes_;
-for (std::size_t i = 0; i < capacity.parcels; ++i) {crates_.add({{device_.allocate_staging(crate_bytes_), device_.template allocate<std::byte>(inbox_bytes)}});}
+    for (std::size_t i = 0; i < capacity.parcels; ++i) {
+      crates_.add({{device_.allocate_staging(crate_bytes_), device_.template allocate<std::byte>(inbox_bytes)}});
+    }
   }
 
   /// How many loads were begun. If the device has finished fewer, call forget().
@@ -76,11 +78,11 @@ for (std::size_t i = 0; i < capacity.parcels; ++i) {crates_.add({{device_.alloca
     ++loads_;
     resident_ = capsule;
     slots_.advance(record.nodes, [&](std::span<NodeId> nodes) {
-const Extent members = record.members_in(plan_->members);
-const std::byte* const held = ram_.find(members, device_);
-if (held == nullptr) return Scanner{members}.read(nodes);
-std::memcpy(nodes.data(), held, members.bytes);
-});
+      const Extent members = record.members_in(plan_->members);
+      const std::byte* const held = ram_.find(members, device_);
+      if (held == nullptr) return Scanner{members}.read(nodes);
+      std::memcpy(nodes.data(), held, members.bytes);
+    });
 
     const ResidentLayout layout{record};
     send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
@@ -91,16 +93,17 @@ std::memcpy(nodes.data(), held, members.bytes);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
       const Extent pack = plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes);
-if (follows && record.pack_offset != CapsuleRecord::no_pack && (!ram_.holds_tables() || ram_.find(pack, device_))) {
-        send_file(pack, row_bytes, emit,
-                  [table](std::size_t row) { return RowsPart{table, row}; });
+      if (follows && record.pack_offset != CapsuleRecord::no_pack &&
+          (!ram_.holds_tables() || ram_.find(pack, device_))) {
+        send_file(pack, row_bytes, emit, [table](std::size_t row) { return RowsPart{table, row}; });
       } else {
         send_gathered(table, emit);
       }
     }
   }
 
-  /// Cuts `count` records into parcels. `fill(first, count, crate)` returns where they are: in the crate, or the RAM tier.
+  /// Cuts `count` records into parcels. `fill(first, count, crate)` returns where they are: in the crate, or the RAM
+  /// tier.
   template <class Describe, class Fill>
   void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
     const std::size_t most = (crate_bytes_ - 2 * page_bytes) / record_bytes;  // A read spills into a page at each end.
@@ -112,11 +115,11 @@ if (follows && record.pack_offset != CapsuleRecord::no_pack && (!ram_.holds_tabl
       });
       const std::size_t size = std::min(most, count - first);
       std::span<const std::byte> bytes{fill(first, size, crate->memory.staging.span()), size * record_bytes};
-if constexpr (!D::costs.shares_host_memory) {
-device_.upload(bytes, crate->memory.inbox.data());
-device_.record(crate->done);
-bytes = crate->memory.inbox.first(bytes.size());
-}
+      if constexpr (!D::costs.shares_host_memory) {
+        device_.upload(bytes, crate->memory.inbox.data());
+        device_.record(crate->done);
+        bytes = crate->memory.inbox.first(bytes.size());
+      }
       sent_ += bytes.size();
       emit({resident_.value_or(0), describe(first), std::move(crate), bytes});
     }
@@ -125,9 +128,9 @@ bytes = crate->memory.inbox.first(bytes.size());
   template <class Describe>
   void send_file(const Extent& extent, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe) {
     const std::byte* const held = ram_.find(extent, device_);
-send(extent.bytes / record_bytes, record_bytes, emit, describe,
+    send(extent.bytes / record_bytes, record_bytes, emit, describe,
          [&](std::size_t first, std::size_t count, std::span<std::byte> crate) -> const std::byte* {
-if (held != nullptr) return held + first * record_bytes;
+           if (held != nullptr) return held + first * record_bytes;
            const std::uint64_t begin = extent.offset + first * record_bytes;
            const std::size_t skipped = begin % page_bytes;
            extent.file.read(begin - skipped, crate.first(round_up(skipped + count * record_bytes, page_bytes)));
@@ -147,28 +150,35 @@ if (held != nullptr) return held + first * record_bytes;
   void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
     const RowTable& rows = plan_->tables[table];
     const std::byte* const held = ram_.find(rows.extent, device_);
-RowGatherer gatherer{rows};
+    RowGatherer gatherer{rows};
     send(
         slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
           const auto nodes = slots_.missing_nodes().subspan(first, count);
-const Matrix<float> out{view_as<float>(crate).data(), count, rows.width};
-if (held == nullptr) { gatherer.gather(nodes, out); } else { gather_held(rows, held, nodes, out); }
+          const Matrix<float> out{view_as<float>(crate).data(), count, rows.width};
+          if (held == nullptr) {
+            gatherer.gather(nodes, out);
+          } else {
+            gather_held(rows, held, nodes, out);
+          }
           return crate.data();
         });
   }
 
-  void gather_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes, Matrix<float> out) const {
-context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
-for (std::size_t i = begin; i < end; ++i) { std::memcpy(out.row(i), held + table.position(nodes[i]) * table.row_bytes(), table.row_bytes()); }
-});
-}
+  void gather_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes,
+                   Matrix<float> out) const {
+    context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t i = begin; i < end; ++i) {
+        std::memcpy(out.row(i), held + table.position(nodes[i]) * table.row_bytes(), table.row_bytes());
+      }
+    });
+  }
 
-const Plan* plan_;
+  const Plan* plan_;
   Context* context_;
   D device_;
   RamTier ram_;
-SlotMap slots_;
+  SlotMap slots_;
   std::size_t crate_bytes_;
   Pool<Crate<D>> crates_;
   std::optional<std::size_t> resident_;

@@ -12,14 +12,12 @@
 
 namespace capsule::detail {
 
-
-
 struct HostSession {
   HostSession(Graph opened, Options chosen, DeviceCosts of_device)
       : graph{std::move(opened)},
         options{checked(std::move(chosen))},
         costs{of_device},
-context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, options.threads, options.monitor},
+        context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, options.threads, options.monitor},
         cache{graph, options.cache, context} {
     context.storage = store_of(graph).storage;
     context.scratch = cache.folder();
@@ -30,16 +28,19 @@ context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, opti
   }
 
   /// What the device has for buffers.
-[[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }
+  [[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }
 
-/// How much of the host's memory these bytes on the device take.
-[[nodiscard]] std::size_t on_host(std::size_t device_bytes) const { return costs.shares_host_memory ? device_bytes : 0; }
+  /// How much of the host's memory these bytes on the device take.
+  [[nodiscard]] std::size_t on_host(std::size_t device_bytes) const {
+    return costs.shares_host_memory ? device_bytes : 0;
+  }
 
   Graph graph;
   Options options;
   DeviceCosts costs;
-Context context; Cache cache;
-std::size_t device_limit = 0;
+  Context context;
+  Cache cache;
+  std::size_t device_limit = 0;
 };
 
 /// Refuses a budget that is too small, naming the smallest that would do. Buffers grow with the budget, so what the
@@ -58,7 +59,9 @@ void require_budgets(const HostSession& session, std::size_t device_bytes, const
 
 template <Device D>
 struct Session : HostSession {
-  Session(Graph opened, Options chosen) : HostSession{std::move(opened), std::move(chosen), D::costs} { device_limit = device.limit(); }
+  Session(Graph opened, Options chosen) : HostSession{std::move(opened), std::move(chosen), D::costs} {
+    device_limit = device.limit();
+  }
 
   D device{context, {options.device_memory, options.tf32}};
 };

@@ -11,7 +11,6 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/graph/graph.hpp>
 
-
 namespace capsule::detail {
 
 class SlotMap {
@@ -27,10 +26,11 @@ class SlotMap {
   void forget() { now_.size = 0; }
 
   /// Makes `count` nodes the resident ones. `fill(span)` writes their ids, ascending.
-template <class Fill>
+  template <class Fill>
   void advance(std::size_t count, const Fill& fill) {
     std::swap(now_, before_);
-    now_.size = count; fill(now_.nodes.first(count));
+    now_.size = count;
+    fill(now_.nodes.first(count));
 
     std::ranges::fill(taken_, false);
     for (std::size_t i = 0, old = 0; i < now_.size; ++i) {

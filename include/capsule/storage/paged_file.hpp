@@ -85,7 +85,7 @@ class PagedFile {
   [[nodiscard]] std::uint64_t bytes_read() const { return state_->bytes_read; }
   [[nodiscard]] Context& context() const { return *state_->context; }
 
-bool operator==(const PagedFile&) const = default;
+  bool operator==(const PagedFile&) const = default;
 
  private:
   struct State {

@@ -34,8 +34,6 @@ class SerialBlas {
   static inline int threads_before_ = 1;
 };
 
-
-
 template <class T>
 void gemm(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) {
   const auto call = [&](auto routine) {

@@ -80,8 +80,8 @@ class CudaDriver {
   [[nodiscard]] bool pin(void* memory, std::size_t bytes) const {
     select();
     const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterDefault);
-cudaGetLastError();
-return status == cudaSuccess;
+    cudaGetLastError();
+    return status == cudaSuccess;
   }
   void unpin(void* memory) const noexcept { cudaHostUnregister(memory); }
 

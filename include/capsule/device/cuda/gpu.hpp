@@ -102,7 +102,8 @@ class Gpu {
 
   template <class Function>
   void for_each(std::size_t count, const Function& function) const {
-    static_assert(std::is_trivially_copyable_v<Function>, "Device: a functor may hold only numbers, pointers and views");
+    static_assert(std::is_trivially_copyable_v<Function>,
+                  "Device: a functor may hold only numbers, pointers and views");
     if (count != 0) queue().launch(count, function);
   }
 
