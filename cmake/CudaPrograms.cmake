@@ -19,5 +19,6 @@ set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 
 add_library(capsule_cuda_settings INTERFACE)
 target_link_libraries(capsule_cuda_settings INTERFACE capsule::cuda)
-set(warnings -Xcompiler=-Wall,-Wextra $<$<BOOL:${CAPSULE_WERROR}>:-Werror=all-warnings>)
+# Behind nvcc, GCC finds an overflow in fmt that is not one.
+set(warnings -Xcompiler=-Wall,-Wextra,-Wno-stringop-overflow $<$<BOOL:${CAPSULE_WERROR}>:-Werror=all-warnings>)
 target_compile_options(capsule_cuda_settings INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${warnings}>")

@@ -29,6 +29,8 @@ if(TARGET capsule_uring)
 endif()
 if(TARGET capsule_cuda)
   # nvcc only warns when a kernel calls a host function, and the kernel then does nothing: those warnings are errors.
-  set(nvcc_options -std=c++20 --expt-relaxed-constexpr --diag-error=20011,20014 -DFMT_USE_CONSTEXPR=1)
+  # 1675 is about the GCC pragmas of the CPU kernels, which nvcc passes on.
+  set(nvcc_options -std=c++20 --expt-relaxed-constexpr --diag-error=20011,20014 --diag-suppress=1675
+                    -DFMT_USE_CONSTEXPR=1)
   target_compile_options(capsule_cuda INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 endif()

@@ -10,7 +10,7 @@ target_compile_options(capsule_test_main PUBLIC -UNDEBUG)
 if(CAPSULE_SANITIZE)
   set(doctest_options --test-suite-exclude=slow)
 else()
-  target_compile_options(capsule_test_main PUBLIC $<$<CONFIG:Release>:-O2>)
+  target_compile_options(capsule_test_main PUBLIC $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp)

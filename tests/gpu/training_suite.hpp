@@ -123,7 +123,7 @@ TEST_CASE_TEMPLATE_DEFINE("rows stay while work needs them, and what fits RAM is
   const Numbered stored;
   std::vector<std::uint64_t> read;
   // Room for no table; for the table and no pack; for everything.
-  for (const std::size_t memory : {1200_KiB, 2200_KiB, 32_MiB}) {
+  for (const std::size_t memory : {1200_KiB, 2800_KiB, 32_MiB}) {
     Options options = budgets<D>();
     options.memory = memory;
     Loader<D> loader{stored.graph, options};

@@ -66,7 +66,7 @@ class StrictDriver {
         while (std::gcd(step, count) != 1) ++step;
         for (std::size_t done = 0, index = count - 1; done < count; ++done) {
           function(index);
-          index = index + step < count ? index + step : index + step - count;
+          for (index += step; index >= count;) index -= count;
         }
       });
     }
@@ -95,7 +95,7 @@ class StrictDriver {
       for (char* const word : words) {
         const auto address = reinterpret_cast<std::uintptr_t>(word);
         if (address < lowest_mapping || machine_->owns(word)) continue;
-        if (::msync(word - address % page_bytes, 1, MS_ASYNC) != 0) continue;
+        if (::msync(word - address % detail::page_bytes, 1, MS_ASYNC) != 0) continue;
         throw std::logic_error{"strict: a kernel is given host memory"};
       }
 #endif

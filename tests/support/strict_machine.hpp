@@ -79,7 +79,7 @@ class StrictMachine {
   /// The first gap that fits. It holds garbage.
   void* allocate(std::size_t bytes) {
     const std::scoped_lock lock{mutex_};
-    bytes = round_up(bytes, alignment);
+    bytes = detail::round_up(bytes, alignment);
     std::byte* place = memory_;
     for (const auto& [start, size] : blocks_) {
       if (place + bytes <= start) break;
@@ -88,8 +88,8 @@ class StrictMachine {
     if (place + bytes > memory_ + capacity) throw std::logic_error{"strict: out of memory"};
     blocks_[place] = bytes;
     if (place + bytes > memory_ + touched_) {
-      const std::size_t before =
-          std::exchange(touched_, round_up(static_cast<std::size_t>(place - memory_) + bytes, page_bytes));
+      const std::size_t before = std::exchange(
+          touched_, detail::round_up(static_cast<std::size_t>(place - memory_) + bytes, detail::page_bytes));
       const Unlocked unlocked{*this};
       protect(PROT_READ | PROT_WRITE);
       std::memset(memory_ + before, garbage, touched_ - before);

@@ -1,9 +1,9 @@
 // Trivially copyable views of device memory: what functors and primitives receive.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include <capsule/core/portable.hpp>
 
@@ -27,10 +27,9 @@ struct Matrix {
     return {data + first, rows, count, stride};
   }
 
+  template <std::same_as<const T> Const>
   // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
-  CAPSULE_HOST_DEVICE operator Matrix<const T>() const
-    requires(!std::is_const_v<T>)
-  {
+  CAPSULE_HOST_DEVICE operator Matrix<Const>() const {
     return {data, rows, columns, stride};
   }
 };

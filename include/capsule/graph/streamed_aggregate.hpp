@@ -175,9 +175,9 @@ class StreamedAggregate {
   void stream_sources(const Fetch& fetch) {
     const std::size_t size = layout_.window_rows;
     NodeCursor sources{block_.sources};
-    const auto fill = [&](std::size_t half) {
-      const auto nodes = sources.take(window_nodes_.span().subspan(half * size, size));
-      const Matrix<float> rows{&window_rows_[half * size * hop_.source.width], nodes.size(), hop_.source.width};
+    const auto fill = [&](std::size_t side) {
+      const auto nodes = sources.take(window_nodes_.span().subspan(side * size, size));
+      const Matrix<float> rows{&window_rows_[side * size * hop_.source.width], nodes.size(), hop_.source.width};
       fetch(nodes, rows);
       if (hop_.how == Aggregation::gcn) {
         cpu_.for_each(rows.rows, rows.columns, [=, this](std::size_t row, std::size_t column) {
@@ -188,9 +188,9 @@ class StreamedAggregate {
     };
     const auto launch = size * hop_.source.row_bytes() >= 256_KiB ? std::launch::async : std::launch::deferred;
     std::future<Matrix<float>> ahead = std::async(std::launch::deferred, fill, 0);
-    for (std::size_t first = 0, half = 1; first < block_.sources.size(); first += size, half ^= 1U) {
+    for (std::size_t first = 0, side = 1; first < block_.sources.size(); first += size, side ^= 1U) {
       const Matrix<float> window = ahead.get();
-      if (first + size < block_.sources.size()) ahead = std::async(launch, fill, half);
+      if (first + size < block_.sources.size()) ahead = std::async(launch, fill, side);
       add_window(window, static_cast<std::uint32_t>(first));
     }
   }

@@ -109,7 +109,12 @@ class Carver {
       carver->context_->report({"pruning", "capsules", capsule + 1, states.size()});
       const auto before = members.first(states[capsule].members.bytes / sizeof(Member));
       Scanner{states[capsule].members}.read(before);
-      inner = {before.first(hop == 0 ? 0 : before.size()), states[capsule].lists, carver->degrees_.span()};
+      // The lists are passed over up to three times, so they are kept if they fit.
+      const Extent& lists = states[capsule].lists;
+      held = {};
+      const Context& context = *carver->context_;
+      if (hop != 0 && lists.bytes + 2 * context.stream_bytes() <= context.arena.available()) held = load<NodeId>(lists);
+      inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span(), held.span()};
       return hop == 0 ? before : growth.grow(inner, hop, capsule, carver->losses_[capsule]);
     }
 
@@ -117,6 +122,7 @@ class Carver {
     Buffer<float> cells;
     Buffer<Member> members;
     Growth growth;
+    Buffer<NodeId> held;
     MemberLists inner;
   };
 

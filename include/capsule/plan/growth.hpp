@@ -57,10 +57,19 @@ struct MemberLists {
   std::span<const Member> members;
   Extent lists;
   std::span<const std::uint32_t> degrees;
+  std::span<const NodeId> held{};  // The same lists, if memory has room for them.
 
   /// Calls `visit(member, sources)` for each piece of each list.
   template <class Visit>
   void scan(Visit visit) const {
+    if (!held.empty()) {
+      std::size_t first = 0;
+      for (const Member& member : members) {
+        if (degrees[member.node] != 0) visit(member, held.subspan(first, degrees[member.node]));
+        first += degrees[member.node];
+      }
+      return;
+    }
     if (members.empty()) return;
     Scanner scanner{lists};
     for (const Member& member : members) {

@@ -190,7 +190,8 @@ class BundleWriter {
   void add(const std::string& name, const Extent& filled, std::uint64_t width = 1) {
     filled.file.sync();
     const std::uint64_t rows = width == 0 ? 0 : filled.bytes / sizeof(T) / width;
-    columns_[name] = {element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
+    columns_[name] =
+        ColumnInfo{element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
   }
 
   template <class T>

@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include <capsule/device/views.hpp>
 
@@ -71,8 +70,8 @@ concept GpuDriver =
       { driver.pin(memory, bytes) } -> std::same_as<bool>;
       { driver.unpin(memory) } noexcept;
       { driver.drain() } noexcept;  // Waits for all its streams.
-      typename Driver::Stream{driver, Priority::high};
-      typename Driver::Blas{stream, memory, tf32}.gemm(GemmCall{});
+      { typename Driver::Stream{driver, Priority::high} };
+      { typename Driver::Blas{stream, memory, tf32}.gemm(GemmCall{}) };
     };
 
 }  // namespace capsule::detail
