@@ -8,6 +8,7 @@ option(CAPSULE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CAPSULE_BUILD_CUDA "Build those programs for NVIDIA GPUs too, if nvcc is found" ON)
 option(CAPSULE_INSTALL "Install the headers, the CMake package and the command" ${PROJECT_IS_TOP_LEVEL})
 option(CAPSULE_WERROR "Make warnings in capsule's own programs errors" OFF)
+option(CAPSULE_QUICK "Optimise only the command's work on the CPU, to halve the time of a build" OFF)
 set(CAPSULE_SANITIZE "" CACHE STRING "Sanitizers for capsule's own programs, as for -fsanitize=")
 
 include(cmake/Dependencies.cmake)

@@ -16,6 +16,11 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 enable_language(CUDA)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+if(CAPSULE_QUICK)
+  # The same two GPUs, from one pass of the front end.
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  set(CMAKE_CUDA_FLAGS_RELEASE "-Xcompiler=-Og -arch=compute_75 -code=compute_75,sm_75,sm_90")
+endif()
 
 add_library(capsule_cuda_settings INTERFACE)
 target_link_libraries(capsule_cuda_settings INTERFACE capsule::cuda)

@@ -15,6 +15,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
+if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE -Og)
+endif()
 
 add_library(capsule_program_settings INTERFACE)
 target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
@@ -24,7 +27,7 @@ if(CAPSULE_SANITIZE)
   # Under a sanitizer, GCC finds uninitialised values in the standard library that are not.
   target_compile_options(capsule_program_settings INTERFACE
                          -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
-                         -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+                         -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
 endif()
 

@@ -9,7 +9,7 @@ target_compile_definitions(capsule_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_AS
 target_compile_options(capsule_test_main PUBLIC -UNDEBUG)
 if(CAPSULE_SANITIZE)
   set(doctest_options --test-suite-exclude=slow)
-else()
+elseif(NOT CAPSULE_QUICK)
   target_compile_options(capsule_test_main PUBLIC $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
 endif()
 
