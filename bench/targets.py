@@ -167,7 +167,15 @@ def scaling(bench: Bench) -> Iterator[Row]:
 
 def train_watching_gpu(bench: Bench, store: Path, flags: str) -> tuple[Report, list[int]]:
     """Also gives the share of the time that a kernel was running, in percent, sampled after the third epoch."""
-    command = [bench.command, "train", store, "--out", bench.work / "run", *bench.on_device(flags), "--json"]
+    command: list[str | Path] = [
+        bench.command,
+        "train",
+        store,
+        "--out",
+        bench.work / "run",
+        *bench.on_device(flags),
+        "--json",
+    ]
     watch = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--id=0", "--loop-ms=100"]
     watcher, busy, said = None, [], []
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as training:
