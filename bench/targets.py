@@ -187,9 +187,10 @@ def train_watching_gpu(bench: Bench, store: Path, flags: str) -> tuple[Report, l
             if epoch and epoch[1] == epoch[2] and watcher:
                 watcher.send_signal(signal.SIGINT)
                 busy = [int(word) for word in watcher.communicate()[0].split() if word.isdigit()]
-        report: Report = json.loads(training.communicate()[0])
+        printed = training.communicate()[0]
     if training.returncode != 0:
         sys.exit("".join(said))
+    report: Report = json.loads(printed)
     return report, busy
 
 
@@ -205,16 +206,16 @@ def gpu(bench: Bench) -> Iterator[Row]:
     yield Row("test accuracy", f"{trained['test']:.2%}", "at least 84.5%", trained["test"] >= 0.845)
     share = statistics.mean(busy or [0])
     yield Row("GPU busy", f"{share:.0f}% ({len(busy)} samples)", "at least 90%", share >= 90)
+    for features, target in [("host", 12), ("device", 2)] if bench.peer else []:
+        peer = bench.pyg(store, f"{flags} --epochs 3 --torch-sampler --features {features}")["epoch_seconds"]
+        measured = f"{peer:.3f} s: {peer / epoch:.1f}x"
+        yield Row(f"PyG's epoch, features on the {features}", measured, f"at least {target}x", peer >= target * epoch)
     fast = bench.train(store, f"{ours} --tf32")
     yield Row("the same with `--tf32`", f"{fast['epoch_seconds']:.3f} s, {fast['test']:.2%}")
     tight = bench.train(store, f"{flags} --device-memory 512MiB --memory 1536MiB --epochs 2")
     peak = tight["peak_rss_bytes"] / MIB
     measured = f"{tight['epoch_seconds']:.3f} s, peak RSS {peak:.0f} MiB"
     yield Row("the same with `--memory 1536MiB`", measured, "under 1536 MiB", peak < 1536)
-    for features, target in [("host", 12), ("device", 2)] if bench.peer else []:
-        peer = bench.pyg(store, f"{flags} --epochs 3 --torch-sampler --features {features}")["epoch_seconds"]
-        measured = f"{peer:.3f} s: {peer / epoch:.1f}x"
-        yield Row(f"PyG's epoch, features on the {features}", measured, f"at least {target}x", peer >= target * epoch)
 
 
 GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, gpu]}

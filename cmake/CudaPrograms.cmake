@@ -24,6 +24,5 @@ endif()
 
 add_library(capsule_cuda_settings INTERFACE)
 target_link_libraries(capsule_cuda_settings INTERFACE capsule::cuda)
-# Behind nvcc, GCC finds an overflow in fmt that is not one.
-set(warnings -Xcompiler=-Wall,-Wextra,-Wno-stringop-overflow $<$<BOOL:${CAPSULE_WERROR}>:-Werror=all-warnings>)
+set(warnings -Xcompiler=-Wall,-Wextra $<$<BOOL:${CAPSULE_WERROR}>:-Werror=all-warnings>)
 target_compile_options(capsule_cuda_settings INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${warnings}>")

@@ -53,6 +53,7 @@ struct PredictArguments {
   std::string out;
   std::string split;
   std::string nodes;
+  std::string store;
   bool embeddings = false;
   MachineArguments machine;
 };

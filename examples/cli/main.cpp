@@ -115,6 +115,7 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
   command.add_option("--nodes", predict.nodes, "Only these: an .npy, or an id on each line")
       ->excludes("--split")
       ->type_name("FILE");
+  command.add_option("--store", predict.store, "The run's store, if it has moved")->type_name("STORE");
   add_machine_flags(command, predict.machine);
 }
 
@@ -155,7 +156,8 @@ int run(int argc, char** argv) {
     return 1;
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    console.fail(std::string{error.what()} + "; see --help");
+    const bool unknown = app.get_subcommands().empty() && !app.remaining().empty();
+    console.fail((unknown ? "there is no command " + app.remaining().front() : error.what()) + "; see --help");
     return 2;
   } catch (const std::exception& error) {
     console.fail(error.what());

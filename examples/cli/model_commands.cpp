@@ -17,6 +17,8 @@
 namespace cli {
 namespace {
 
+using namespace capsule::literals;
+
 constexpr double seconds_between_checkpoints = 10;
 
 std::filesystem::path checkpoint_in(const std::filesystem::path& run) { return run / "checkpoint"; }
@@ -28,14 +30,18 @@ std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) {
 #endif
 
 /// Says why, if it was left to choose and takes the CPU.
-bool wants_cuda(const MachineArguments& machine, Console& console) {
+bool wants_cuda(MachineArguments& machine, Console& console) {
   if (machine.device == "cpu") return false;
+  const std::size_t resident_before = capsule::detail::peak_resident_bytes();
   const std::optional<std::string> obstacle = why_not_cuda(machine);
   if (!obstacle) return true;
   if (machine.device == "cuda") {
     throw capsule::Error{fmt::format("no GPU can be used: {}", *obstacle), "use --device cpu"};
   }
   console.say(fmt::format("computing on the CPU: {}", *obstacle));
+  // A driver that was asked stays in memory. It is charged in coarse steps, so that cached plans keep matching.
+  const std::size_t taken = capsule::detail::peak_resident_bytes() - resident_before;
+  if (machine.options.memory != 0 && taken > 8_MiB) machine.options.memory -= capsule::detail::round_up(taken, 256_MiB);
   return false;
 }
 
@@ -54,24 +60,37 @@ std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArgum
 /// What `predict` needs to build the trainer again.
 capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments) {
   const capsule::Options& options = arguments.machine.options;
-  return {{"store", graph.path().string()},
-          {"fingerprint", std::to_string(graph.fingerprint())},
-          {"model", arguments.model.name},
-          {"layers", std::to_string(arguments.model.layers)},
-          {"hidden", std::to_string(arguments.model.hidden)},
-          {"memory", std::to_string(options.memory)},
-          {"device_memory", std::to_string(options.device_memory)},
-          {"cache", options.cache.empty() ? "" : std::filesystem::absolute(options.cache).string()}};
+  return {
+      {"store", graph.path().string()},
+      {"store_from_run", std::filesystem::proximate(graph.path(), capsule::detail::plain_path(arguments.run)).string()},
+      {"fingerprint", std::to_string(graph.fingerprint())},
+      {"model", arguments.model.name},
+      {"layers", std::to_string(arguments.model.layers)},
+      {"hidden", std::to_string(arguments.model.hidden)},
+      {"memory", std::to_string(options.memory)},
+      {"device_memory", std::to_string(options.device_memory)},
+      {"cache", options.cache.empty() ? "" : std::filesystem::absolute(options.cache).string()}};
+}
+
+/// Where it was, or where it is if it has been moved along with the run.
+std::string find_store(const capsule::Notes& notes, const PredictArguments& given) {
+  if (!given.store.empty()) return given.store;
+  for (const auto& path :
+       {std::filesystem::path{notes.at("store")}, std::filesystem::path{given.run} / notes.at("store_from_run")}) {
+    if (std::filesystem::exists(path)) return path.string();
+  }
+  throw capsule::Error{fmt::format("{} was trained on {}, which is gone", given.run, notes.at("store")),
+                       "say where it is now with --store"};
 }
 
 /// Budgets that the command does not give are those of the run.
 TrainArguments arguments_from(const capsule::Notes& notes, const PredictArguments& given) {
-  if (!notes.contains("store")) {
+  if (!notes.contains("store_from_run")) {
     throw capsule::Error{fmt::format("{} was not made by capsule train", given.run),
                          "load it from the program that saved it"};
   }
   TrainArguments arguments;
-  arguments.store = notes.at("store");
+  arguments.store = find_store(notes, given);
   arguments.model = {notes.at("model"), std::stoul(notes.at("layers")), std::stoul(notes.at("hidden"))};
   arguments.machine = given.machine;
   capsule::Options& options = arguments.machine.options;
@@ -82,10 +101,10 @@ TrainArguments arguments_from(const capsule::Notes& notes, const PredictArgument
 }
 
 /// Refuses a folder that cannot take a checkpoint before hours are spent on making one.
-void check_run_folder(const std::filesystem::path& run) {
+void check_run_folder(const std::filesystem::path& run, const capsule::Graph& graph) {
+  capsule::detail::refuse_inside_store(graph, run, "--out");
   capsule::detail::check_checkpoint_place(checkpoint_in(run));
-  std::filesystem::path existing = capsule::detail::plain_path(run);
-  while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+  const std::filesystem::path existing = capsule::detail::nearest_existing(run);
   if (!std::filesystem::is_directory(existing)) throw capsule::detail::system_error("write into", existing, ENOTDIR);
   if (::access(existing.c_str(), W_OK) != 0) throw capsule::detail::system_error("write into", existing);
 }
@@ -104,6 +123,7 @@ Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) {
           {"capsules", plan.capsules},
           {"capsule_nodes", plan.capsule_nodes},
           {"kept_mass", plan.kept_mass},
+          {"dropped_weight", plan.dropped_weight},
           {"preaggregated", plan.preaggregated},
           {"plan_cached", plan.cached},
           {"prepare_seconds", plan.prepare_seconds}};
@@ -120,7 +140,7 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   Report report = describe(*trainer, plan);
   report.insert(report.end(),
                 {{"validation_capsules", plan.validation_capsules},
-                 {"dropped_weight", plan.dropped_weight},
+
                  {"variance_coefficient", arguments.pruner == "unbiased" ? plan.variance_coefficient : Figure{}},
                  {"bytes_per_epoch", plan.bytes_per_epoch},
                  {"device_bytes", plan.device_bytes},
@@ -136,7 +156,7 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 
 Report run_train(const TrainArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  check_run_folder(arguments.run);
+  check_run_folder(arguments.run, graph);
   const auto trainer = make_trainer(graph, arguments, console);
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
   console.say(fmt::format("{} capsule{} of up to {} nodes, kept_mass {:.3f}, {} to load an epoch", plan.capsules,
@@ -145,15 +165,25 @@ Report run_train(const TrainArguments& arguments, Console& console) {
 
   std::vector<double> losses;
   capsule::detail::Stopwatch since_checkpoint;
-  const auto epochs = trainer->fit(arguments.epochs, [&](const capsule::EpochReport& epoch) {
+  std::size_t saved = 0;
+  const auto on_epoch = [&](const capsule::EpochReport& epoch) {
     losses.push_back(epoch.loss);
     const std::string val = epoch.val_accuracy ? fmt::format("  val {:.4f}", *epoch.val_accuracy) : "";
     console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
                             epoch.seconds));
     if (epoch.epoch < arguments.epochs && since_checkpoint.seconds() < seconds_between_checkpoints) return;
     trainer->save(checkpoint_in(arguments.run), notes_for(graph, arguments));
+    saved = epoch.epoch;
     since_checkpoint = {};
-  });
+  };
+  std::vector<capsule::EpochReport> epochs;
+  try {
+    epochs = trainer->fit(arguments.epochs, on_epoch);
+  } catch (const capsule::Error&) {
+    console.say(saved == 0 ? "no epoch was saved"
+                           : fmt::format("{} was last saved after epoch {}", arguments.run, saved));
+    throw;
+  }
 
   const capsule::detail::Stopwatch evaluating;
   const auto scores = trainer->evaluate(std::array{capsule::Split::val, capsule::Split::test});
@@ -183,7 +213,10 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }
   std::optional<NodeList> nodes;
-  if (!arguments.nodes.empty()) options.nodes = nodes.emplace(arguments.nodes, graph.nodes()).ids();
+  if (!arguments.nodes.empty()) {
+    const std::size_t memory = capsule::detail::Budget{trained.machine.options.memory, true}.bytes();
+    options.nodes = nodes.emplace(arguments.nodes, graph.nodes(), memory, console).ids();
+  }
 
   const auto trainer = make_trainer(graph, trained, console);
   trainer->load(checkpoint_in(arguments.run));
@@ -193,6 +226,6 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
           {"out", arguments.out},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
-}
+}  // namespace cli
 
 }  // namespace cli

@@ -29,6 +29,9 @@ Report run_import(ImportArguments arguments, Console& console) {
       arguments.edges.empty()
           ? capsule::import_graph(std::filesystem::path{arguments.paths.front()}, store, arguments.options)
           : capsule::import_graph(files, store, arguments.options);
+  if (!imported.split_drawn && arguments.options.split != capsule::ImportOptions{}.split) {
+    console.say("--split is not used: the source has a split of its own, or no labels");
+  }
   Report report = run_info(store);
   report.insert(report.end(), {{"unlabelled", imported.unlabelled},
                                {"repeated_edges", imported.repeated_edges},

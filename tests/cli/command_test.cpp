@@ -112,13 +112,28 @@ TEST_CASE("a list of nodes is read as people save it") {
   shell.succeed(with("17\n4\n"));
   const std::string expected = shell.text_of("some.csv");
   CHECK(contains(expected, "probability\n17,"));
-  for (const char* text : {"\xEF\xBB\xBFid\r\n17\r\n\r\n4", "Wanted\n\"node\"\n\"17\"\n 4.0\n", "# mine\r17\r4\r"}) {
+  for (const char* text : {"\xEF\xBB\xBFid\r\n17\r\n\r\n4", "Wanted\n\"node\"\n\"17\"\n 4.0\n", "# mine\r17\r4\r",
+                           "1.7e1\n4", "name;ID\n\"a;b\";17\n1,5;4\n", expected.c_str()}) {
     shell.succeed(with(text));
     CHECK(shell.text_of("some.csv") == expected);
   }
   shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the graph has no node 300");
-  shell.check_refused(with("17,4\n"), 1, "line 1");
+  for (const char* text : {"17,4\n", "\u221217\n4\n", "1.000\n"}) shell.check_refused(with(text), 1, "line 1");
+  shell.check_refused(with("tensor(17)\ntensor(4)\n4\n"), 1, "line 2");
   CHECK(shell.text_of("some.csv") == expected);
+  CHECK(contains(shell.succeed(with("N/A\n17\n")).said, "line 1: 'N/A' is taken for a heading"));
+}
+
+TEST_CASE("a run finds its store after both have moved, or is told where it is") {
+  const Shell shell;
+  fs::create_directory(shell.folder / "a");
+  fs::rename(shell.folder / "store", shell.folder / "a/store");
+  shell.succeed("train a/store --out a/run --hidden 8 --epochs 1");
+  fs::rename(shell.folder / "a", shell.folder / "b");
+  CHECK(shell.succeed("predict b/run --out all.csv")["rows"] == 300);
+  fs::rename(shell.folder / "b/store", shell.folder / "store");
+  shell.check_refused("predict b/run --out all.csv", 1, "--store");
+  CHECK(shell.succeed("predict b/run --out all.csv --store store")["rows"] == 300);
 }
 
 TEST_CASE("failures exit 1 and wrong usage 2, with a cause and a remedy, and nothing is written") {
@@ -131,6 +146,9 @@ TEST_CASE("failures exit 1 and wrong usage 2, with a cause and a remedy, and not
   shell.check_refused("predict run --out a.csv", 1, "not a capsule checkpoint");
   shell.check_refused("train store --out run --memory lots", 2, "not a size");
   shell.check_refused("train store", 2, "--out");
+  shell.check_refused("trian store", 2, "no command trian");
+  shell.check_refused("train store --out store/run", 1, "is in the store");
+  shell.check_refused("train store --out run --cache store", 1, "is in the store");
   fs::resize_file(shell.folder / "store/features", 100);
   shell.check_refused("train store --out run", 1, "features has 100 bytes");
   CHECK(entries_in(shell.folder.path()) == 3);  // The store, stdout and stderr.
@@ -158,15 +176,23 @@ TEST_CASE("Ctrl-C stops training with a message") {
       Shell{}.run("train store --out run --epochs 1000000", "timeout --foreground --preserve-status -k 60 -s INT 1");
   CHECK(outcome.status == 1);
   CHECK(contains(outcome.said, "stopped on request"));
+  CHECK(contains(outcome.said, "no epoch was saved"));
 }
 
 TEST_CASE("every command stays inside a budget a third of the store" * doctest::test_suite("slow")) {
   const Shell shell{GraphRecipe{.nodes = 200000, .width = 128, .train = 0.05, .val = 0.01}};
   REQUIRE(shell.graph.bytes() > 3 * 32_MiB);
-  for (const char* command :
-       {"plan store --hidden 32", "train store --hidden 32 --epochs 2 --out run", "predict run --out all.npy"}) {
+  std::ofstream ids{shell.folder / "ids"};
+  for (int i = 0; i < 1000000; ++i) ids << i % 1000 * 7 << '\n';
+  ids.close();
+  for (const char* command : {"plan store --hidden 32", "train store --hidden 32 --epochs 2 --out run",
+                              "predict run --out all.npy", "predict run --out some.npy --nodes ids"}) {
     CHECK(shell.succeed(fmt::format("{} --memory 32MiB", command))["peak_rss_bytes"] < 32_MiB);
   }
+}
+
+TEST_CASE("planning many small capsules takes little memory" * doctest::test_suite("slow")) {
+  CHECK(Shell{}.succeed("plan store --hidden 8 --capsules 100 --memory 1GiB")["peak_rss_bytes"] < 64_MiB);
 }
 
 TEST_CASE("a GCN on Cora reaches PyG's accuracy, whole or in four capsules" * doctest::test_suite("slow")) {

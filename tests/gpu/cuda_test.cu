@@ -14,28 +14,31 @@ namespace capsule::test {
 CAPSULE_TEST_DEVICES(Cuda);
 CAPSULE_TEST_TRAINING(Cuda);
 
-TEST_CASE("TF32 keeps the loss within a percent") {
+TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") {
   const Stored stored{outsize};
   const auto loss = [&](bool tf32) {
     const Options options{.memory = 64_MiB, .tf32 = tf32};
     return OutOfCoreTrainer<Stack<SageConv>, Capsules<>, Cuda>{stored.graph, {2, 256, 4}, options}.fit(3).back().loss;
   };
-  CHECK(loss(true) == doctest::Approx(loss(false)).epsilon(0.01));
+  int major = 0;
+  CAPSULE_CUDA(cudaDeviceGetAttribute, &major, cudaDevAttrComputeCapabilityMajor, 0);
+  CHECK(loss(true) == doctest::Approx(loss(false)).epsilon(0.01).scale(0));
+  CHECK((loss(true) != loss(false)) == (major >= 8));
 }
 
 }  // namespace capsule::test
 
 int main(int argc, char** argv) {
   using namespace capsule;
-  // This much holds with no GPU too.
+  const auto obstacle = why_no_cuda();
+  if (!obstacle) return doctest::Context{argc, argv}.run();
+
+  // Only here: compute-sanitizer would count it as an error.
   const std::string failure = test::error_of([] { CAPSULE_CUDA(cudaSetDevice, -1); });
   if (!failure.starts_with("cudaSetDevice failed: ")) {
     fmt::print("a failed call was reported as '{}'\n", failure);
     return 1;
   }
-  if (const auto obstacle = why_no_cuda()) {
-    fmt::print("SKIPPED: every test of Cuda, because {}\n", *obstacle);
-    return 77;
-  }
-  return doctest::Context{argc, argv}.run();
+  fmt::print("SKIPPED: every test of Cuda, because {}\n", *obstacle);
+  return 77;
 }

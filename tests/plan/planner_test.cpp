@@ -16,11 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const Options tight{.memory = 8_MiB, .device_memory = 200_KiB, .fanout = {4, 4}};
-constexpr GraphRecipe wide{.nodes = 2000, .width = 64};
+const Options small_budgets{.memory = 8_MiB, .device_memory = 200_KiB, .fanout = {4, 4}};
+constexpr GraphRecipe planned_graph{.nodes = 2000, .width = 64};
 
 template <class Method = Capsules<>>
-PlanSummary plan_of(const Graph& graph, const Options& options = tight, const Method& method = {}) {
+PlanSummary plan_of(const Graph& graph, const Options& options = small_budgets, const Method& method = {}) {
   return Loader{graph, options, method}.plan();
 }
 
@@ -43,7 +43,7 @@ TEST_CASE("label propagation finds communities in even parts, where hashing cuts
 }
 
 TEST_CASE("a graph that fits is one capsule with nothing pruned") {
-  const Stored stored{wide};
+  const Stored stored{planned_graph};
   const PlanSummary plan = plan_of(stored.graph, {.memory = 32_MiB});
   CHECK(plan.capsules == 1);
   CHECK(plan.validation_capsules == 0);
@@ -53,11 +53,11 @@ TEST_CASE("a graph that fits is one capsule with nothing pruned") {
 }
 
 TEST_CASE("a plan is found again only with the same options and policies") {
-  const Stored stored{wide};
+  const Stored stored{planned_graph};
   CHECK(!plan_of(stored.graph).cached);
   CHECK(plan_of(stored.graph).cached);
   const auto is_new_after = [&](auto change) {
-    Options options = tight;
+    Options options = small_budgets;
     change(options);
     return !plan_of(stored.graph, options).cached;
   };
@@ -66,22 +66,22 @@ TEST_CASE("a plan is found again only with the same options and policies") {
   CHECK(is_new_after([](Options& options) { options.fanout = {4, 3}; }));
   CHECK(is_new_after([](Options& options) { options.mix = 2; }));
   CHECK(is_new_after([](Options& options) { options.device_memory = 300_KiB; }));
-  CHECK(!plan_of(stored.graph, tight, Capsules<LabelPropagation, DegreePruner>{}).cached);
-  CHECK(!plan_of(stored.graph, tight, Capsules<>{.partitioner = {.passes = 1}}).cached);
+  CHECK(!plan_of(stored.graph, small_budgets, Capsules<LabelPropagation, DegreePruner>{}).cached);
+  CHECK(!plan_of(stored.graph, small_budgets, Capsules<>{.partitioner = {.passes = 1}}).cached);
 }
 
 TEST_CASE("the plan of a policy with no version is never kept") {
   struct Unversioned {
     static float score(const Candidate& candidate) { return candidate.draw; }
   };
-  const Stored stored{wide};
+  const Stored stored{planned_graph};
   for (int turn = 0; turn < 2; ++turn)
-    CHECK(!plan_of(stored.graph, tight, Capsules<HashPartitioner, Unversioned>{}).cached);
+    CHECK(!plan_of(stored.graph, small_budgets, Capsules<HashPartitioner, Unversioned>{}).cached);
   CHECK(entries_in(stored.folder / "store.cache") == 0);
 }
 
 TEST_CASE("a store that is imported again never meets its old plan") {
-  Stored stored{wide};
+  Stored stored{planned_graph};
   plan_of(stored.graph);
   stored.data.features[100] += 1;
   CHECK(!plan_of(stored.data.import_to(stored.graph.path())).cached);
@@ -89,7 +89,7 @@ TEST_CASE("a store that is imported again never meets its old plan") {
 }
 
 TEST_CASE("a plan with a missing or empty file is made again") {
-  const Stored stored{wide};
+  const Stored stored{planned_graph};
   plan_of(stored.graph);
   const fs::path entry = fs::directory_iterator{stored.folder / "store.cache"} -> path();
   bool remove = false;
@@ -113,9 +113,9 @@ TEST_CASE("a policy that breaks its contract is told how") {
   struct Stuck {
     static std::vector<std::size_t> order(const TransferCosts& costs) { return std::vector<std::size_t>(costs.size()); }
   };
-  const Stored stored{wide};
+  const Stored stored{planned_graph};
   const auto refusal = [&](const AnyCapsules& method) {
-    return error_of([&] { return plan_of(stored.graph, tight, method); });
+    return error_of([&] { return plan_of(stored.graph, small_budgets, method); });
   };
   CHECK(contains(refusal({.partitioner = TooManyParts{}}), "a part below job.parts()"));
   CHECK(contains(refusal({.pruner = NotANumber{}}), "the score nan"));

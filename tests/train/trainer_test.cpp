@@ -13,6 +13,7 @@
 
 #include <capsule/capsule.hpp>
 
+#include "support/child_process.hpp"
 #include "support/dense.hpp"
 #include "support/errors.hpp"
 #include "support/stores.hpp"
@@ -22,11 +23,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr GraphRecipe wide{.nodes = 1500, .width = 32};
+constexpr GraphRecipe middling{.nodes = 1500, .width = 32};
 constexpr Stack<SageConv> sage{3, 16, 4};
 constexpr Stack<GcnConv> gcn{2, 16, 4};
 
-Options tight() {
+Options tight_budgets() {
   return {.memory = 4_MiB, .device_memory = 400_KiB, .fanout = {4}, .batch_size = 200, .learning_rate = 0.02F};
 }
 
@@ -106,8 +107,8 @@ TEST_CASE("a user's layer, with a connection that skips a hop, is predicted exac
       return linear(aggregate(second * first, Aggregation::gcn) + first, 4, {"out"}) + linear(x, 4, {"direct"});
     }
   };
-  const Stored stored{wide};
-  OutOfCoreTrainer trainer{stored.graph, Skipping{}, tight()};
+  const Stored stored{middling};
+  OutOfCoreTrainer trainer{stored.graph, Skipping{}, tight_budgets()};
   trainer.fit(1);
   const NamedWeights weights = weights_of(trainer);
   const Dense x = features_of(stored.data);
@@ -144,8 +145,8 @@ TEST_CASE("with every neighbour, a step follows the whole graph's gradient howev
 }
 
 TEST_CASE("a run is the same bits on other threads, and when it is made in two calls") {
-  const Stored stored{wide};
-  Options options = tight();
+  const Stored stored{middling};
+  Options options = tight_budgets();
   options.threads = 1;
   OutOfCoreTrainer whole{stored.graph, sage, options};
   whole.fit(3);
@@ -167,8 +168,8 @@ struct Twice {
 };
 
 TEST_CASE("an optimiser that asks for the gradient again gets the same one") {
-  const Stored stored{wide};
-  for (const Options& options : {tight(), Options{.memory = 32_MiB, .batch_size = 200}}) {
+  const Stored stored{middling};
+  for (const Options& options : {tight_budgets(), Options{.memory = 32_MiB, .batch_size = 200}}) {
     OutOfCoreTrainer once{stored.graph, sage, options, Capsules<>{}, Sgd{}};
     OutOfCoreTrainer twice{stored.graph, sage, options, Capsules<>{}, Twice{}};
     CHECK(twice.fit(2).back().loss == once.fit(2).back().loss);
@@ -200,14 +201,14 @@ TEST_CASE("parts that each hold one class still train" * doctest::test_suite("sl
 
 TEST_CASE("a graph with no edges trains") {
   const Stored stored{GraphRecipe{.degree = 0, .signal = 3}};
-  OutOfCoreTrainer trainer{stored.graph, gcn, tight()};
+  OutOfCoreTrainer trainer{stored.graph, gcn, tight_budgets()};
   trainer.fit(30);
   CHECK(trainer.evaluate().accuracy > 0.95);
 }
 
 TEST_CASE("keep_best ends with the weights of the best epoch") {
   const Stored stored{GraphRecipe{.signal = 0.2}};
-  Options options = tight();
+  Options options = tight_budgets();
   options.learning_rate = 0.1F;
   OutOfCoreTrainer plain{stored.graph, sage, options};
   std::vector<std::vector<float>> weights;
@@ -221,9 +222,9 @@ TEST_CASE("keep_best ends with the weights of the best epoch") {
 }
 
 TEST_CASE("a stop reaches the caller, and leaves the last checkpoint whole") {
-  const Stored stored{wide};
+  const Stored stored{middling};
   std::stop_source stop;
-  Options options = tight();
+  Options options = tight_budgets();
   options.monitor.stop = stop.get_token();
   OutOfCoreTrainer trainer{stored.graph, sage, options};
   trainer.add_stage([&](Batch batch) {
@@ -238,7 +239,7 @@ TEST_CASE("a stop reaches the caller, and leaves the last checkpoint whole") {
                               }),
                   Cancelled);
 
-  OutOfCoreTrainer other{stored.graph, sage, tight()};
+  OutOfCoreTrainer other{stored.graph, sage, tight_budgets()};
   other.load(stored.folder / "model");
   CHECK(other.weights() == saved);
   CHECK(read_notes(stored.folder / "model").at("epoch") == "2");
@@ -253,6 +254,44 @@ TEST_CASE("a loss that is not a number stops training at its step") {
   CHECK(contains(error_of([&] { return trainer.fit(3); }), "not a finite number at step 2 of epoch 1; lower --lr"));
 }
 
+TEST_CASE("a model that diverged at its last step is not scored") {
+  const Stored stored;
+  OutOfCoreTrainer trainer{stored.graph, sage, {.memory = 8_MiB, .learning_rate = 1e30F}};
+  trainer.fit(1);
+  CHECK(contains(error_of([&] { return trainer.evaluate(); }), "not a finite number"));
+  CHECK(contains(error_of([&] { return trainer.predict(stored.folder / "a.csv"); }), "not a finite number"));
+  CHECK_FALSE(fs::exists(stored.folder / "a.csv"));
+}
+
+TEST_CASE("every disk budget from the least that is named will do") {
+  const Stored stored{GraphRecipe{.width = 16}};
+  Options options{.memory = 8_MiB, .disk = 1, .capsules = 4};
+  const std::size_t least =
+      size_named_in(error_of([&] { return OutOfCoreTrainer{stored.graph, sage, options}.plan(); }));
+  for (options.disk = least; options.disk < 2 * least; options.disk += least / 4) {
+    CHECK(OutOfCoreTrainer{stored.graph, sage, options}.plan().disk_bytes <= options.disk + 4_KiB);
+  }
+}
+
+TEST_CASE("a read-only store trains, with its plans elsewhere" * doctest::test_suite("slow")) {
+  const Stored stored;
+  const ScratchFolder temporary;
+  fs::permissions(temporary.path(), fs::perms::all);
+  fs::permissions(stored.folder.path(), fs::perms{0555});
+  CHECK(status_of_child([&] {
+          if (::geteuid() == 0 && ::setuid(65534) != 0) return false;  // Root may write anywhere.
+          ::setenv("XDG_CACHE_HOME", stored.folder.path().c_str(), 1);
+          ::setenv("TMPDIR", temporary.path().c_str(), 1);
+          Options options = tight_budgets();
+          int notices = 0;
+          options.monitor.log = [&](std::string_view line) { notices += contains(line, "cannot be written") ? 1 : 0; };
+          return OutOfCoreTrainer{stored.graph, sage, options}.fit(1).size() == 1 && notices == 1;
+        }) == 0);
+  fs::permissions(stored.folder.path(), fs::perms::owner_all);
+  CHECK(entries_in(stored.folder.path()) == 1);
+  CHECK(entries_in(temporary.path()) == 1);
+}
+
 TEST_CASE("a model or a request that does not suit the graph is refused, and nothing is written") {
   const Stored stored;
   const auto refusal = [&](const auto& model, const Options& options) {
@@ -263,15 +302,15 @@ TEST_CASE("a model or a request that does not suit the graph is refused, and not
   CHECK(contains(refusal(sage, {.fanout = {5, 5}}), "2 figures and the model has 3 hops"));
 
   const ScratchFolder out;
-  OutOfCoreTrainer trainer{stored.graph, sage, tight()};
+  OutOfCoreTrainer trainer{stored.graph, sage, tight_budgets()};
   CHECK(contains(error_of([&] { return trainer.predict(out / "scores.txt"); }), ".csv or .npy"));
   CHECK(contains(error_of([&] { return trainer.predict(out / "a.csv", {.nodes = {{300}}}); }), "no node 300"));
   CHECK(entries_in(out.path()) == 0);
 }
 
 TEST_CASE("200 epochs add no memory, open file or thread" * doctest::test_suite("slow")) {
-  const Stored stored{wide};
-  OutOfCoreTrainer trainer{stored.graph, gcn, tight()};
+  const Stored stored{middling};
+  OutOfCoreTrainer trainer{stored.graph, gcn, tight_budgets()};
   const auto held = [&] {
     trainer.evaluate();
     return std::array{entries_in("/proc/self/fd"), entries_in("/proc/self/task"), trainer.usage().peak_bytes};

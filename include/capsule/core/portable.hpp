@@ -9,6 +9,13 @@
 #define CAPSULE_HOST_DEVICE
 #endif
 
+// Before a loop whose loads do not depend on each other, so that a GPU's thread has several in flight.
+#ifdef __CUDA_ARCH__
+#define CAPSULE_OVERLAP_LOADS _Pragma("unroll 8")
+#else
+#define CAPSULE_OVERLAP_LOADS
+#endif
+
 namespace capsule::detail {
 
 template <class T>

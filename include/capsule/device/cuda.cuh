@@ -24,17 +24,21 @@ inline std::optional<std::string> why_no_cuda() {
   cudaDriverGetVersion(&driver_version);
   if (driver_version == 0) return "no NVIDIA driver is installed";
 
-  // One question covers a missing GPU, an old driver, and a GPU for which this program holds no code.
-  cudaFuncAttributes attributes{};
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, detail::for_each_kernel<detail::Fill<float>>);
-  cudaGetLastError();
-  if (status != cudaSuccess) return cudaGetErrorString(status);
-  try {
-    detail::CublasLibrary::get();
-  } catch (const Error& error) {
-    return error.what();
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) {
+    try {
+      detail::CublasLibrary::get();
+    } catch (const Error& error) {
+      return error.what();
+    }
+    // Last, because it makes a context: does this program hold code for that GPU?
+    cudaFuncAttributes attributes{};
+    status = cudaFuncGetAttributes(&attributes, detail::for_each_kernel<detail::Fill<float>>);
   }
-  return std::nullopt;
+  if (status == cudaSuccess) return std::nullopt;
+  cudaGetLastError();
+  return cudaGetErrorString(status);
 }
 
 }  // namespace capsule

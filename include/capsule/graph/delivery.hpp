@@ -21,6 +21,7 @@ struct Order {
   Extent nodes;
   PagedFile file;
   std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
 };
 
 /// Serves many orders from one scan of some source, in which they advance side by side.
@@ -36,8 +37,9 @@ class OrderDesk {
     const std::size_t list_bytes = std::max(page_bytes, round_down(each / 8, page_bytes));
     customers_.reserve(count);
     for (const Order& order : orders.first(count)) {
-      customers_.push_back(
-          {Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, minus_or_zero(each, list_bytes)}});
+      const std::size_t out_bytes =
+          std::min<std::size_t>(minus_or_zero(each, list_bytes), round_up(order.bytes, page_bytes));
+      customers_.push_back({Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, out_bytes}});
     }
     orders = orders.subspan(count);
   }

@@ -138,8 +138,10 @@ class StreamedAggregate {
       const PagedFile list_file = PagedFile::scratch(*context_);
       Appender lists{list_file};
       for (std::uint64_t offset = 0; block.load_next(); offset += round_up(parcels.back().bytes, page_bytes)) {
-        orders.push_back({{list_file, lists.position(), block.sources.size() * sizeof(NodeId)}, messages, offset});
-        parcels.push_back({messages, offset, block.sources.size() * hop_.source.row_bytes()});
+        const std::uint64_t bytes = block.sources.size() * hop_.source.row_bytes();
+        orders.push_back(
+            {{list_file, lists.position(), block.sources.size() * sizeof(NodeId)}, messages, offset, bytes});
+        parcels.push_back({messages, offset, bytes});
         block.sources.for_each([&](NodeId source) { lists.push(source); });
       }
       lists.finish();

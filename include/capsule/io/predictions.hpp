@@ -10,7 +10,6 @@
 #include <string>
 
 #include <fmt/core.h>
-#include <fmt/format.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
@@ -40,7 +39,9 @@ class PredictionFile {
     if (!csv_) {
       pending_.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
     } else if (embeddings_) {
-      print("{},{}\n", node, fmt::join(row, ","));
+      print("{}", node);
+      for (const float value : row) print(",{}", value);
+      print("\n");
     } else {
       const auto best = std::ranges::max_element(row);
       print("{},{},{:.6g}\n", node, best - row.begin(), *best);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -87,9 +88,7 @@ class CapsuleReader {
     const ResidentLayout layout{record};
     send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
               [](std::size_t word) { return BlockPart{word * 4}; });
-    send_words(slots_.nodes(), layout.nodes, emit);
-    send_words(slots_.slots(), layout.slots, emit);
-    send_words(slots_.missing_slots(), layout.missing_slots, emit);
+    send_slot_map(layout.nodes, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
       const Extent pack = plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes);
@@ -138,11 +137,21 @@ class CapsuleReader {
          });
   }
 
-  void send_words(std::span<const std::uint32_t> words, std::size_t place, Emit<Parcel<D>>& emit) {
+  /// The three arrays lie end to end in the block, so they share crates.
+  void send_slot_map(std::size_t place, Emit<Parcel<D>>& emit) {
+    const std::array arrays{slots_.nodes(), slots_.slots(), slots_.missing_slots()};
     send(
-        words.size(), 4, emit, [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
+        arrays[0].size() + arrays[1].size() + arrays[2].size(), 4, emit,
+        [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
-          std::memcpy(crate.data(), &words[first], count * 4);
+          std::uint32_t* out = view_as<std::uint32_t>(crate).data();
+          for (const auto words : arrays) {
+            const std::size_t skipped = std::min(first, words.size());
+            const auto part = words.subspan(skipped, std::min(count, words.size() - skipped));
+            out = std::ranges::copy(part, out).out;
+            first -= skipped;
+            count -= part.size();
+          }
           return crate.data();
         });
   }

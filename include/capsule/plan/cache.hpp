@@ -21,6 +21,21 @@
 
 namespace capsule::detail {
 
+/// The path itself if it exists, or else the folder in which making it would begin.
+inline fs::path nearest_existing(const fs::path& path) {
+  fs::path existing = plain_path(path);
+  for (std::error_code ignored; !fs::exists(existing, ignored) && existing.has_relative_path();)
+    existing = existing.parent_path();
+  return existing;
+}
+
+inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view flag) {
+  std::error_code ignored;
+  if (!fs::equivalent(nearest_existing(path), graph.path(), ignored)) return;
+  throw Error{fmt::format("{} is in the store, which training never writes", path.string()),
+              fmt::format("give {} another folder", flag)};
+}
+
 class Cache {
  public:
   /// An empty `chosen` folder means the default. Nothing is created before prepare().
@@ -83,20 +98,27 @@ class Cache {
     return bytes;
   }
 
+  static bool can_write(const fs::path& folder) { return ::access(nearest_existing(folder).c_str(), W_OK) == 0; }
+
   static fs::path locate(const Graph& graph, const fs::path& chosen, Context& context) {
     // Elsewhere than beside the store, each store gets a folder of its own.
     const std::string own = fmt::format("{}-{:016x}", graph.path().filename().string(), hash(graph.path().string()));
-    if (!chosen.empty()) return plain_path(chosen) / own;
+    if (!chosen.empty()) {
+      refuse_inside_store(graph, chosen, "--cache");
+      return plain_path(chosen) / own;
+    }
     fs::path beside = fs::path{graph.path()} += ".cache";
     std::error_code ignored;
-    if (::access((fs::exists(beside, ignored) ? beside : beside.parent_path()).c_str(), W_OK) == 0) return beside;
+    if (can_write(beside)) return beside;
 
     const char* const caches = std::getenv("XDG_CACHE_HOME");  // NOLINT(concurrency-mt-unsafe): only read.
     const char* const home = std::getenv("HOME");              // NOLINT(concurrency-mt-unsafe)
-    const fs::path root = caches != nullptr && *caches != 0 ? fs::path{caches}
-                          : home != nullptr && *home != 0   ? fs::path{home} / ".cache"
-                                                            : fs::temp_directory_path(ignored);
-    fs::path elsewhere = root / "capsule" / own;
+    fs::path root;
+    if (home != nullptr && *home != 0) root = fs::path{home} / ".cache/capsule";
+    if (caches != nullptr && *caches != 0) root = fs::path{caches} / "capsule";
+    if (root.empty() || !can_write(root))
+      root = fs::temp_directory_path(ignored) / fmt::format("capsule-{}", ::getuid());
+    fs::path elsewhere = root / own;
     context.notice(fmt::format("{} cannot be written, so plans are kept in {} (--cache chooses another place)",
                                beside.string(), elsewhere.string()));
     return elsewhere;

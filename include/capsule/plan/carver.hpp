@@ -146,7 +146,9 @@ class Carver {
   void fetch_lists(std::span<const State> states) const {
     std::vector<Order> orders;
     orders.reserve(states.size());
-    for (const State& state : states) orders.push_back({state.nodes, state.lists.file, state.lists.offset});
+    for (const State& state : states) {
+      orders.push_back({state.nodes, state.lists.file, state.lists.offset, state.lists.bytes});
+    }
     deliver_neighbours(*graph_, degrees_.span(), orders, *context_);
   }
 

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include <fmt/core.h>
-#include <fmt/format.h>
 
 #include <capsule/graph/delivery.hpp>
 #include <capsule/plan/cache.hpp>
@@ -27,6 +26,10 @@ namespace capsule::detail {
 inline Traffic operator-(const Traffic& after, const Traffic& before) {
   return {after.bytes_read - before.bytes_read, after.bytes_written - before.bytes_written};
 }
+
+struct DiskTooSmall : Error {
+  using Error::Error;
+};
 
 class Planner {
  public:
@@ -78,10 +81,10 @@ class Planner {
   [[nodiscard]] std::optional<std::string> cache_key() const {
     const auto& [partitioner, pruner, order] = *method_;
     if (!partitioner.cache_key || !pruner.cache_key || !order.cache_key) return std::nullopt;
-    std::string key =
-        fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|{}|", *partitioner.cache_key, *pruner.cache_key, *order.cache_key,
-                    spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules, spec_->mix, spec_->batch_size,
-                    spec_->disk, spec_->seed, spec_->validation, fmt::join(spec_->fanout, ","));
+    std::string key = fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key,
+                                  *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
+                                  spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
+    for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += input ? name_of(*input) : "features";
     return key;
   }
@@ -192,7 +195,7 @@ class Planner {
 
   void require_disk(std::uint64_t needed) const {
     if (spec_->disk == 0 || needed <= spec_->disk) return;
-    throw Error{
+    throw DiskTooSmall{
         fmt::format("a disk budget of {} is too small for the plan, even with no packs", format_size(spec_->disk)),
         fmt::format("raise --disk to at least {}", format_size(needed))};
   }
@@ -239,7 +242,7 @@ class Planner {
             "the disk has no room for every pack, so some capsules are gathered row by row, which is slower");
       } else if (bytes != 0) {
         capsule.pack_offset = std::exchange(end, end + bytes);
-        orders.push_back({{lists_file, start, lists.position() - start}, {}, capsule.pack_offset});
+        orders.push_back({{lists_file, start, lists.position() - start}, {}, capsule.pack_offset, bytes});
       }
     }
     lists.finish();

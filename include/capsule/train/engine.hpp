@@ -64,8 +64,14 @@ class Engine {
         throw Error{"keeping the best epoch needs validation nodes",
                     "import a split that has some, or leave out --keep-best"};
       }
-      program_ = compile(should_fold(epochs) ? fold_first_hop(recording_) : recording_);
-      feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
+      if (should_fold(epochs)) {
+        try {
+          make_feed(fold_first_hop(recording_));
+        } catch (const DiskTooSmall&) {
+          session_.context.notice("the first hop is sampled: --disk has no room for its table");
+        }
+      }
+      if (!feed_) make_feed(recording_);
     }
     return feed_->summary();
   }
@@ -98,13 +104,14 @@ class Engine {
     return {EpochRunner<D>{session_, *feed_, program_, {}, stages_, blank_step()}.rehearse(), read_seconds};
   }
 
-  /// The scorer gets the memory that the loader held.
-  Scorer<D> scorer() {
+  /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names.
+  Scorer<D> scorer(std::size_t listed = 0) {
     if (fitting_) {
       throw Error{"exact inference was asked for during fit(), which holds the memory",
                   "call fit() for fewer epochs at a time, and evaluate between the calls"};
     }
-    const Demand demand = resting_demand(state_.size() != 0);
+    Demand demand = resting_demand(state_.size() != 0);
+    demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
     require_budgets(session_, demand.device_bytes + demand.other_device_bytes,
                     [&](std::size_t memory) { return demand.other_bytes(session_, memory); });
     if (feed_) feed_->unload();
@@ -145,6 +152,11 @@ class Engine {
   Step<T> blank_step() {
     const Options& options = session_.options;
     return {0, weights_.size(), weights_.data(), state_.data(), options.learning_rate, options.weight_decay, {}};
+  }
+
+  void make_feed(const Program& variant) {
+    program_ = compile(variant);
+    feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
   }
 
   bool should_fold(std::size_t epochs) {

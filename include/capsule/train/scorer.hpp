@@ -97,6 +97,7 @@ class Scorer {
 
   /// Returns the number of rows written.
   std::size_t predict(const fs::path& path, const PredictOptions& options) {
+    const auto list = context().arena.reserve(options.nodes.size(), sizeof(NodeId));  // It can rival the budget.
     const auto targets = std::make_shared<const NodeSet>(targets_of(options));
     const Program recording = options.embeddings ? up_to_embedding(*recording_) : *recording_;
     const std::size_t width = recording.ops[recording.output].width;
@@ -116,14 +117,7 @@ class Scorer {
         waiting ? waiting->append(row) : file.add(nodes[index], row);
       }
     });
-    if (waiting) {
-      RowGatherer table{{waiting->finish(), width, targets}};
-      std::vector<float> row(width);
-      for (const NodeId& node : options.nodes) {
-        table.gather({&node, 1}, {row.data(), 1, width});
-        file.add(node, row);
-      }
-    }
+    if (waiting) add_in_order(options.nodes, {waiting->finish(), width, targets}, file);
     file.publish();
     return rows;
   }
@@ -131,6 +125,19 @@ class Scorer {
  private:
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
   [[nodiscard]] Context& context() const { return session_->context; }
+
+  void add_in_order(std::span<const NodeId> nodes, const RowTable& table, PredictionFile& file) const {
+    const bool fits =
+        table.extent.bytes + RowGatherer::bytes_for(table.width, context().stream_bytes()) + 2 * page_bytes <=
+        context().arena.available();
+    const Buffer<float> rows = fits ? load<float>(table.extent) : context().arena.template allocate<float>(table.width);
+    RowGatherer disk{table};
+    for (std::size_t done = 0; done < nodes.size(); ++done) {
+      if (!fits) disk.gather(nodes.subspan(done, 1), {rows.data(), 1, table.width});
+      file.add(nodes[done], rows.span().subspan(fits ? table.position(nodes[done]) * table.width : 0, table.width));
+      if (done % 4096 == 0) context().report({"writing", "rows", done, nodes.size()});
+    }
+  }
 
   static void to_probabilities(std::span<float> logits) {
     const Softmax<float> softmax{logits.data(), logits.size()};
@@ -171,12 +178,21 @@ class Scorer {
 
   void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
     if (targets->size() == 0) return;
+    const ResultSink checked = [&](std::span<const NodeId> nodes, Matrix<float> values) {
+      for (std::size_t row = 0; row < nodes.size(); ++row) {
+        if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
+          continue;
+        throw Error{fmt::format("the model's output for node {} is not a finite number", nodes[row]),
+                    "train again with a lower --lr, or scale the features down"};
+      }
+      sink(nodes, values);
+    };
     session_->cache.prepare();
     const std::size_t device_bytes = session_->device_room() - held_bytes_;
     for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
       const auto inputs = open_inputs(program);
       if (!inputs) continue;
-      return Inference<D>{*session_, program, *inputs, weights_->data(), device_bytes}.run(std::move(targets), sink);
+      return Inference<D>{*session_, program, *inputs, weights_->data(), device_bytes}.run(std::move(targets), checked);
     }
   }
 

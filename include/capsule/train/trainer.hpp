@@ -62,7 +62,7 @@ class OutOfCoreTrainer {
   /// Exact. A .npy file gets a row of class probabilities for each node; a .csv file gets its id, the likeliest
   /// class, and that class's probability. Returns the number of rows.
   std::size_t predict(const std::filesystem::path& file, const PredictOptions& options = {}) {
-    return engine_->scorer().predict(file, options);
+    return engine_->scorer(options.nodes.size()).predict(file, options);
   }
 
   /// Writes the weights (under keep_best, the best so far) as a folder, atomically.

@@ -52,10 +52,13 @@ class CublasLibrary {
  private:
   static void* open() {
     const std::string name = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
+    std::string cause;
     for (const std::string& path : {name, "/usr/local/cuda/lib64/" + name}) {
       if (void* const library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+      if (cause.empty()) cause = ::dlerror();
     }
-    throw Error{fmt::format("{} cannot be loaded", name), "install cuBLAS, or add its folder to LD_LIBRARY_PATH"};
+    throw Error{fmt::format("{} cannot be loaded ({})", name, cause),
+                "install cuBLAS, or add its folder to LD_LIBRARY_PATH"};
   }
 
   template <class Function>

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <type_traits>
@@ -33,7 +33,7 @@ namespace capsule::detail {
 /// A handle: copies share the stream, which one thread uses at a time.
 template <GpuDriver Driver>
 class Gpu {
-  static constexpr std::size_t most_partial_sums = 64 * 1024;  // Floats, in add_rows().
+  static constexpr std::size_t most_partial_sums = 256 * 1024;  // Floats, in add_rows().
 
  public:
   using Scalar = float;
@@ -43,7 +43,7 @@ class Gpu {
   static constexpr DeviceCosts costs{
       .shares_host_memory = false,
       .runtime_bytes = Driver::runtime_bytes,
-      .fixed_bytes = Driver::blas_workspace_bytes + most_partial_sums * sizeof(float) + 64_KiB,
+      .fixed_bytes = Driver::blas_workspace_bytes + most_partial_sums * sizeof(float) + 128_KiB,
       .bytes_per_index = 16};
 
   Gpu(Context& context, DeviceOptions options) : context_{&context} {
@@ -82,8 +82,11 @@ class Gpu {
   }
   template <class U>
   void download(const std::type_identity_t<U>* there, std::span<U> host) const {
-    transfer(there, host.size_bytes(), host.data(), Direction::down);
+    const bool small = host.size_bytes() <= stream_->mailbox.size();
+    transfer(there, host.size_bytes(), small ? static_cast<void*>(stream_->mailbox.data()) : host.data(),
+             Direction::down);
     synchronize();
+    if (small && !host.empty()) std::memcpy(host.data(), stream_->mailbox.data(), host.size_bytes());
   }
   void copy(const std::byte* from, std::size_t bytes, std::byte* to) const {
     transfer(from, bytes, to, Direction::within);
@@ -151,18 +154,15 @@ class Gpu {
     if (left.rows != 0) stream_->gemm(column_major(left, right, out, {.transpose_left = true, .accumulate = true}));
   }
 
-  /// In two folds of about sqrt(rows) terms each. The caller's 16 partial sums would leave a GPU idle.
+  /// A tree of folds, about 32 rows to one. The caller's 16 partial sums would leave a GPU idle.
   void add_rows(Matrix<const float> matrix, float* sums, float* /*scratch*/) const {
-    const auto root = static_cast<std::size_t>(std::sqrt(static_cast<double>(matrix.rows)));
-    const std::size_t parts = std::min(root, most_partial_sums / matrix.columns);
-    Buffer<float> partial;
-    if (parts > 1) {
-      partial = stream_->template take<float>(parts * matrix.columns);
-      const Matrix<float> folded{partial.data(), parts, matrix.columns};
-      for_each(parts, matrix.columns, kernels::FoldRows{matrix, folded, false});
-      matrix = folded;
-    }
-    for_each(1, matrix.columns, kernels::FoldRows{matrix, {sums, 1, matrix.columns}, true});
+    const std::size_t parts = std::min(matrix.rows / 32, most_partial_sums / matrix.columns);
+    const bool last = parts <= 1;
+    const Buffer<float> partial = stream_->template take<float>(last ? 0 : parts * matrix.columns);
+    const Matrix<float> folded{last ? sums : partial.data(), last ? 1 : parts, matrix.columns};
+    const bool packed = kernels::packs_by_four(matrix) && kernels::packs_by_four(folded);
+    for_each_pack<kernels::FoldRows>(packed, folded, matrix, folded, last);
+    if (!last) add_rows(folded, sums, nullptr);
   }
 
   void gather(Matrix<const float> table, const std::uint32_t* picked, Matrix<float> out) const {

@@ -72,6 +72,7 @@ struct Aggregate {
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t pack) const {
     Pack<N> sum = row < target.start.rows ? Pack<N>::load(target.start.row(row), pack) : Pack<N>{};
+    CAPSULE_OVERLAP_LOADS
     for (std::uint32_t entry = sparse.begins[row], end = sparse.ends[row]; entry < end; ++entry) {
       sum.add(sparse.values == nullptr ? 1 : sparse.values[entry],
               Pack<N>::load(source.row(sparse.columns[entry]), pack));
@@ -85,15 +86,19 @@ struct Aggregate {
 };
 
 /// Row p of `sums` gets the sum of the rows p, p + sums.rows, ... of `in`.
+template <int N>
 struct FoldRows {
   Matrix<const float> in;
   Matrix<float> sums;
   bool accumulate;
 
-  CAPSULE_HOST_DEVICE void operator()(std::size_t part, std::size_t column) const {
-    float sum = 0;
-    for (std::size_t row = part; row < in.rows; row += sums.rows) sum += in(row, column);
-    sums(part, column) = accumulate ? sums(part, column) + sum : sum;
+  CAPSULE_HOST_DEVICE void operator()(std::size_t part, std::size_t pack) const {
+    Pack<N> sum{};
+    const auto terms = static_cast<std::uint32_t>((in.rows + sums.rows - 1 - part) / sums.rows);
+    CAPSULE_OVERLAP_LOADS
+    for (std::uint32_t term = 0; term < terms; ++term) sum.add(1, Pack<N>::load(in.row(part + term * sums.rows), pack));
+    if (accumulate) sum.add(1, Pack<N>::load(sums.row(part), pack));
+    sum.store(sums.row(part), pack);
   }
 };
 

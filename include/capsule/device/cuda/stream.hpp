@@ -2,6 +2,7 @@
 // cuBLAS's workspace all come from here, and all count against one budget.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/cuda/driver.hpp>
 
 namespace capsule::detail {
@@ -26,7 +28,9 @@ template <GpuDriver Driver>
 class GpuStream {
  public:
   GpuStream(std::shared_ptr<GpuShared<Driver>> gpu, Priority priority)
-      : shared{std::move(gpu)}, queue{shared->driver, priority} {}
+      : shared{std::move(gpu)},
+        queue{shared->driver, priority},
+        pinned_{shared->driver.pin(mailbox.data(), mailbox.size())} {}
 
   /// Not zeroed, and for this stream alone. It may be dropped as soon as its last use is queued: nothing waits.
   /// It must not outlive the stream.
@@ -54,8 +58,13 @@ class GpuStream {
 
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
-  ~GpuStream() { shared->driver.drain(); }
+  ~GpuStream() {
+    shared->driver.drain();
+    if (pinned_) shared->driver.unpin(mailbox.data());
+  }
 
+  /// Sizes and losses are read back through this pinned page: a copy to any other blocks inside the driver.
+  alignas(page_bytes) std::array<std::byte, page_bytes> mailbox{};
   std::shared_ptr<GpuShared<Driver>> shared;
   typename Driver::Stream queue;
   std::uint64_t bus_bytes = 0;
@@ -74,6 +83,7 @@ class GpuStream {
     void deallocate(char* memory, std::size_t /*bytes*/) const { stream->scratch_.erase(memory); }
   };
 
+  bool pinned_;
   std::map<char*, Buffer<char>> scratch_;
   Buffer<std::byte> blas_workspace_;
   std::optional<typename Driver::Blas> blas_;
