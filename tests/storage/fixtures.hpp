@@ -44,10 +44,6 @@ inline void flip_byte(const std::filesystem::path& path, std::size_t position) {
   write_file(path, bytes);
 }
 
-inline std::ptrdiff_t entries_in(const std::filesystem::path& folder) {
-  return std::distance(std::filesystem::directory_iterator{folder}, {});
-}
-
 /// A context of one thread, with a folder of its own.
 struct Workspace {
   ScratchFolder folder;

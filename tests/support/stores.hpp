@@ -28,8 +28,4 @@ inline std::size_t size_named_in(const std::string& message) {
   return parse_size(message.substr(message.rfind(' ') + 1));
 }
 
-inline std::size_t entries_in(const std::filesystem::path& folder) {
-  return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator{folder}, {}));
-}
-
 }  // namespace capsule::test
