@@ -17,6 +17,9 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -Og)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # It then finds uninitialised values in the standard library that are not.
+    string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized")
+  endif()
 endif()
 
 add_library(capsule_program_settings INTERFACE)
@@ -24,10 +27,9 @@ target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARG
 set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
 target_compile_options(capsule_program_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 if(CAPSULE_SANITIZE)
-  # Under a sanitizer, GCC finds uninitialised values in the standard library that are not.
   target_compile_options(capsule_program_settings INTERFACE
                          -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
-                         -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+                         -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
   target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
 endif()
 
