@@ -8,7 +8,9 @@ target_link_libraries(capsule_test_main PUBLIC doctest::doctest capsule_program_
 target_include_directories(capsule_test_main PUBLIC .)
 target_compile_definitions(capsule_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_compile_options(capsule_test_main PUBLIC -UNDEBUG)
-if(CAPSULE_SANITIZE)
+if(CAPSULE_SANITIZE MATCHES thread)
+  set(doctest_options --test-suite-exclude=slow,sweep)
+elseif(CAPSULE_SANITIZE)
   set(doctest_options --test-suite-exclude=slow)
 elseif(NOT CAPSULE_QUICK)
   target_compile_options(capsule_test_main PUBLIC $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
@@ -56,6 +58,12 @@ if(gpu_program)
   endforeach()
   target_compile_definitions(${gpu_program} PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
   target_link_libraries(${gpu_program} PRIVATE ${CMAKE_DL_LIBS})
+  if(CAPSULE_SANITIZE MATCHES undefined)
+    # Thrust's references bind a null pointer to pick a system. As a library's flag, this follows -fsanitize.
+    target_link_libraries(${gpu_program} PRIVATE capsule_null_allowed)
+    add_library(capsule_null_allowed INTERFACE)
+    target_compile_options(capsule_null_allowed INTERFACE -fno-sanitize=null)
+  endif()
 endif()
 
 # Never built. It lets clang-tidy read all the other programs at once, each with a name of its own for main().

@@ -171,7 +171,9 @@ struct Metered {
   }
 };
 
-TEST_CASE_TEMPLATE_DEFINE("a step moves no byte over the bus, and training keeps its budgets", D, budget_case) {
+TEST_CASE_TEMPLATE_DEFINE("a step moves no byte over the bus, and training keeps its budgets" *
+                              doctest::test_suite("sweep"),
+                          D, budget_case) {
   const Stored stored{outsize};
   const Stack<SageConv> model{2, 32, 4};
   using Trainer = OutOfCoreTrainer<Stack<SageConv>, Capsules<>, D, Metered>;

@@ -80,7 +80,8 @@ std::vector<std::uint32_t> trace_of(Loader<>&& loader) {
   return trace;
 }
 
-TEST_CASE("any graph, budget and policy gives true samples, with each seed once an epoch") {
+TEST_CASE("any graph, budget and policy gives true samples, with each seed once an epoch" *
+          doctest::test_suite("sweep")) {
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
     CAPTURE(seed);
     Dice dice{seed};
@@ -224,7 +225,8 @@ TEST_CASE("a disk budget holds, with packs left out, down to the least that it n
   }
 }
 
-TEST_CASE("a memory budget too small is refused before any work, and the one that it names runs") {
+TEST_CASE("a memory budget too small is refused before any work, and the one that it names runs" *
+          doctest::test_suite("sweep")) {
   const Stored stored{GraphRecipe{.nodes = 3000, .width = 100, .hub_degree = 2900}};
   Options options{.memory = 1_KiB, .fanout = {5, -1}, .batch_size = 64};
   const std::string refusal = error_of([&] { return Loader{stored.graph, options}; });

@@ -70,7 +70,8 @@ Options smallest_budgets(const Graph& graph, const Model& model, Options options
   return options;
 }
 
-TEST_CASE("evaluation and prediction equal the formula, down to the smallest budgets, with a hub") {
+TEST_CASE("evaluation and prediction equal the formula, down to the smallest budgets, with a hub" *
+          doctest::test_suite("sweep")) {
   const Stored stored{GraphRecipe{.nodes = 1500, .width = 32, .hub_degree = 1400, .train = 0.2}};
   const auto check = [&](const auto& model, Aggregation how, const Options& options) {
     CAPTURE(options.memory);
