@@ -60,6 +60,7 @@ struct PredictArguments {
 
 Report run_import(ImportArguments arguments, Console& console);
 Report run_info(const std::string& store);
+Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& arguments, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);

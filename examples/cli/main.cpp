@@ -52,7 +52,7 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
 void add_import_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
   command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->required()->expected(1, 2);
-  auto* edges = command.add_option("--edges", import.edges, "An .npy of shape (2, E) or (E, 2)");
+  auto* edges = command.add_option("--edges", import.edges, "An .npy of shape (2, E) or (E, 2), or an .mtx");
   command.add_option("--features", import.features, "An .npy with a row for each node")->needs(edges);
   command.add_option("--labels", import.labels, "An .npy with a class for each node")->needs(edges);
   command.add_option("--splits", import.splits, "An .npy with 0, 1, 2 or -1 for each node, or an .npz")->needs(edges);
@@ -136,6 +136,7 @@ int run(int argc, char** argv) {
   app.add_flag("--json")->group("");
   add_import_flags(add_command("import", "Make a store from a graph's files"), import);
   add_command("info", "Describe a store").add_option("store", train.store)->required();
+  add_command("verify", "Read a whole store, and check every checksum").add_option("store", train.store)->required();
   CLI::App& plan_command = add_command("plan", "Plan a training run, and train nothing");
   add_training_flags(plan_command, train);
   plan_command.add_option("--out", train.run)->group("");  // So that `plan` can stand in for `train` in any command.
@@ -148,6 +149,7 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
     if (app.got_subcommand("import")) console.print(run_import(import, console));
     if (app.got_subcommand("info")) console.print(run_info(train.store));
+    if (app.got_subcommand("verify")) console.print(run_verify(train.store, console));
     if (app.got_subcommand("plan")) console.print(run_plan(train, console));
     if (app.got_subcommand("train")) console.print(run_train(train, console));
     if (app.got_subcommand("predict")) console.print(run_predict(predict, console));

@@ -1,7 +1,8 @@
-// capsule import, capsule info.
+// capsule import, capsule info, capsule verify.
 #include <fmt/core.h>
 
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/verify.hpp>
 #include <capsule/io/readers.hpp>
 
 #include "commands.hpp"
@@ -19,6 +20,15 @@ Report run_info(const std::string& store) {
           {"test", graph.size(capsule::Split::test)},
           {"store_bytes", graph.bytes()},
           {"fingerprint", fmt::format("{:016x}", graph.fingerprint())}};
+}
+
+Report run_verify(const std::string& store, Console& console) {
+  const capsule::detail::Stopwatch watch;
+  const capsule::Graph graph = capsule::open(store);
+  capsule::verify(graph, console.monitor());
+  return {{"verified_bytes", graph.bytes()},
+          {"seconds", watch.seconds()},
+          {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
 }
 
 Report run_import(ImportArguments arguments, Console& console) {

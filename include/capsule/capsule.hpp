@@ -4,6 +4,7 @@
 #include <capsule/core/pipeline.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/verify.hpp>
 #include <capsule/io/import.hpp>
 #include <capsule/load/loader.hpp>
 #include <capsule/nn/layers.hpp>

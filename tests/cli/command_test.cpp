@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "support/errors.hpp"
+#include "support/numpy_files.hpp"
 #include "support/real_data.hpp"
 #include "support/stores.hpp"
 
@@ -161,6 +162,51 @@ TEST_CASE("with no GPU, auto takes the CPU and says why, and cuda is refused") {
   CHECK(fallen.report.at("device") == "cpu");
   CHECK(contains(fallen.said, "computing on the CPU: "));
   CHECK_FALSE(contains(shell.succeed("predict run --out a.csv --device cpu").said, "computing on the CPU"));
+}
+
+TEST_CASE("verify names each file of a store in which a byte is flipped") {
+  const Shell shell;
+  CHECK(shell.succeed("verify store")["verified_bytes"] == shell.graph.bytes());
+  Dice dice{1};
+  for (const auto& entry : fs::directory_iterator{shell.graph.path()}) {
+    const std::string name = entry.path().filename().string();
+    const std::string whole = contents_of(entry.path());
+    for (const std::size_t place : {std::size_t{0}, dice.below(whole.size()), whole.size() - 1}) {
+      std::string flipped = whole;
+      flipped[place] ^= 0x10;
+      save(entry.path(), flipped);
+      shell.check_refused("verify store", 1, name == "manifest" ? name : "store/" + name + " ");
+    }
+    save(entry.path(), whole);
+  }
+  shell.succeed("verify store");
+}
+
+TEST_CASE("an import that is killed at any moment leaves the old store or the new one" * doctest::test_suite("slow")) {
+  const Shell shell;
+  const TestGraph next{{.nodes = 20000, .width = 16}};
+  auto [ends, targets] = next.edge_ends();
+  ends.insert(ends.end(), targets.begin(), targets.end());
+  save_folder(shell.folder / "arrays", {{"edge_index", npy(ends, {"<i8", {2, targets.size()}})},
+                                        {"x", npy(next.features, {"<f4", {next.nodes, next.width}})},
+                                        {"y", npy(next.labels)}});
+  const detail::Stopwatch watch;
+  const Outcome whole = shell.succeed("import arrays elsewhere");
+  const double seconds = watch.seconds();
+  const auto old = shell.succeed("info store").report.at("fingerprint");
+  Dice dice{1};
+  int interrupted = 0;
+  for (int trial = 0; trial < 50; ++trial) {
+    const std::string line =
+        fmt::format("cd '{}' && timeout --foreground -s KILL {:.4f} '{}' import arrays store --force >/dev/null 2>&1",
+                    shell.folder.path().string(), 1e-4 + 1.2 * seconds * dice.uniform(), CAPSULE_COMMAND);
+    interrupted += std::system(line.c_str()) != 0 ? 1 : 0;
+    shell.succeed("verify store");
+    const auto found = shell.succeed("info store").report.at("fingerprint");
+    CHECK((found == old || found == whole.report.at("fingerprint")));
+    if (found != old) static_cast<void>(shell.data.import_to(shell.graph.path()));
+  }
+  CHECK(interrupted > 0);
 }
 
 TEST_CASE("a run is refused on a store that has changed") {

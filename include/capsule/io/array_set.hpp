@@ -31,14 +31,21 @@ enum class FileKind : std::uint8_t { folder, npy, zip };
 inline FileKind kind_of(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return FileKind::folder;
-  std::string start(std::min(Entry::whole_file(path).bytes, npy_magic.size()), '\0');
-  File::open(path).read(0, std::as_writable_bytes(std::span{start}));
+  const std::string start = first_bytes_of(path, npy_magic.size());
   if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
   if (npy_magic.starts_with(start)) return FileKind::npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileKind::zip;
   throw Error{
       fmt::format("{} is neither an .npy nor an .npz file, and text tables cannot be imported yet", path.string()),
       "convert it with numpy.save"};
+}
+
+inline Array open_npy(const fs::path& path) {
+  if (kind_of(path) != FileKind::npy) {
+    throw Error{fmt::format("{} is a folder or an .npz, where one array is needed", path.string()),
+                "name an .npy file, or import it whole as the SOURCE"};
+  }
+  return open_array(Entry::whole_file(path));
 }
 
 class ArraySet {
@@ -62,6 +69,12 @@ class ArraySet {
       if (const auto found = entries_.find(name); found != entries_.end()) return open_array(found->second);
     }
     return std::nullopt;
+  }
+
+  /// An array that its layout always has.
+  [[nodiscard]] Array get(std::string_view name) const {
+    if (auto found = find({name})) return std::move(*found);
+    throw lacks(fmt::format("array {}", name), "add it, or download the data set again");
   }
 
   [[nodiscard]] Error lacks(std::string_view what, std::string_view remedy) const {

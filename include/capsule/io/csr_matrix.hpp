@@ -25,14 +25,17 @@ namespace capsule::detail {
 
 class CsrMatrix {
  public:
-  /// The arrays are called NAME_indptr and so on, or NAME_matrix.indptr.
+  /// The arrays are called NAME_indptr and so on, or NAME_matrix.indptr; with no name, indptr, as SciPy saves them.
   static std::optional<CsrMatrix> find(const ArraySet& arrays, std::string_view name) {
     const auto find_part = [&](std::string_view part) {
+      if (name.empty()) return arrays.find({part});
       return arrays.find({fmt::format("{}_{}", name, part), fmt::format("{}_matrix.{}", name, part)});
     };
     const auto part = [&](std::string_view suffix) {
       auto array = find_part(suffix);
-      if (!array) throw arrays.lacks(fmt::format("{}_{}", name, suffix), "save all four arrays of the matrix");
+      if (!array)
+        throw arrays.lacks(name.empty() ? std::string{suffix} : fmt::format("{}_{}", name, suffix),
+                           "save all four arrays of the matrix");
       if (!array->is_vector()) throw array->wrong_shape("a vector");
       return std::move(*array);
     };

@@ -50,17 +50,32 @@ struct Entry {
   }
 };
 
+inline bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+/// Fewer if the file is shorter.
+inline std::string first_bytes_of(const fs::path& path, std::size_t count) {
+  std::string start(std::min(Entry::whole_file(path).bytes, count), '\0');
+  File::open(path).read(0, std::as_writable_bytes(std::span{start}));
+  return start;
+}
+
 class Inflater {
  public:
-  Inflater() {
-    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc{};
+  enum class Framing : std::uint8_t { none, gzip };
+
+  explicit Inflater(Framing framing) {
+    if (inflateInit2(&stream_, framing == Framing::gzip ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK) throw std::bad_alloc{};
   }
   Inflater(const Inflater&) = delete;
   Inflater& operator=(const Inflater&) = delete;
   ~Inflater() { inflateEnd(&stream_); }
 
-  /// False if the data is damaged or ends too soon. `into` has fewer than 2^32 bytes.
-  [[nodiscard]] bool fill(std::span<std::byte> into, InputStream& deflated) {
+  /// How many bytes it wrote: all, unless the data ends. Nothing if that is damaged or cut short. `into` has fewer than
+  /// 2^32 bytes.
+  [[nodiscard]] std::optional<std::size_t> fill(std::span<std::byte> into, InputStream& deflated) {
     stream_.next_out = reinterpret_cast<Bytef*>(into.data());
     stream_.avail_out = static_cast<uInt>(into.size());
     while (stream_.avail_out != 0) {
@@ -70,14 +85,18 @@ class Inflater {
         stream_.next_in = const_cast<Bytef*>(reinterpret_cast<const Bytef*>(input.data()));
         stream_.avail_in = static_cast<uInt>(input.size());
       }
+      if (ended_ && stream_.avail_in == 0) break;
+      if (ended_) inflateReset(&stream_);  // A gzip file may be several, end to end.
       const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK) return status == Z_STREAM_END && stream_.avail_out == 0;
+      ended_ = status == Z_STREAM_END;
+      if (status != Z_OK && !ended_) return std::nullopt;
     }
-    return true;
+    return into.size() - stream_.avail_out;
   }
 
  private:
   z_stream stream_{};
+  bool ended_ = false;
 };
 
 class EntryReader {
@@ -87,7 +106,7 @@ class EntryReader {
       : entry_{std::move(entry)},
         position_{entry_.crc ? 0 : skipped},
         stored_{entry_.file, entry_.offset + position_, entry_.stored_bytes - position_, context} {
-    if (entry_.deflated) inflater_.emplace();
+    if (entry_.deflated) inflater_.emplace(Inflater::Framing::none);
     discard_until(skipped);
   }
 
@@ -98,7 +117,7 @@ class EntryReader {
     }
     if (into.empty()) return;
     if (inflater_) {
-      if (!inflater_->fill(into, stored_)) throw damaged_input(entry_.name, "it cannot be decompressed");
+      if (inflater_->fill(into, stored_) != into.size()) throw damaged_input(entry_.name, "it cannot be decompressed");
     } else {
       for (auto rest = into; !rest.empty();) {
         const auto piece = stored_.next(rest.size());

@@ -19,6 +19,9 @@ namespace capsule::detail {
 /// Steps and readers work on this many values at a time, which stay in a core's cache.
 inline constexpr std::size_t chunk_values = 8192;
 
+inline constexpr std::string_view weights_not_kept =
+    "the adjacency has weights, which are not kept: each of its entries is one edge";
+
 /// A sorter leaves room for four streams and for some chunks. A reader of features may also hold a row.
 constexpr std::size_t least_import_bytes(std::size_t feature_width) {
   return 2_MiB + round_up(2 * feature_width * sizeof(float), page_bytes);

@@ -38,16 +38,24 @@ class SplitArrays {
     add(Split::test, arrays, {"test_idx"}, {"test_mask", "test_masks"}, index);
   }
 
-  /// 0, 1 and 2 are train, val and test; a negative code is none.
-  SplitArrays(Array codes, std::size_t nodes) : name_{codes.name()}, nodes_{nodes} {
+  /// `train_code` and the next two are train, val and test; a lower code is none.
+  SplitArrays(Array codes, std::size_t nodes, std::int64_t train_code = 0)
+      : name_{codes.name()}, nodes_{nodes}, train_code_{train_code} {
     if (!codes.is_vector() || codes.size != nodes) {
-      throw codes.wrong_shape(fmt::format("({}), and {}", nodes, codes_remedy));
+      throw codes.wrong_shape(fmt::format("({}), and {}", nodes, codes_remedy()));
     }
-    if (codes.kind == 'b') throw Error{fmt::format("{} is a mask, not codes", name_), codes_remedy};
+    if (codes.kind == 'b') throw Error{fmt::format("{} is a mask, not codes", name_), codes_remedy()};
     parts_.push_back({.array = std::move(codes), .form = Form::codes});
   }
 
-  [[nodiscard]] bool empty() const { return parts_.empty(); }
+  /// The first 60% train, the next 20% validate, and the rest test.
+  static SplitArrays in_order_of_ids(std::size_t nodes) {
+    SplitArrays splits;
+    splits.ordered_nodes_ = static_cast<std::int64_t>(nodes);
+    return splits;
+  }
+
+  [[nodiscard]] bool empty() const { return parts_.empty() && ordered_nodes_ == 0; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
   /// Refuses an index that picked nothing, since the user expected another split than the one that is there.
@@ -57,6 +65,11 @@ class SplitArrays {
   }
 
   void read(const SplitSink& sink, Context& context) const {
+    const std::int64_t train_end = ordered_nodes_ * 3 / 5;
+    const std::int64_t val_end = train_end + ordered_nodes_ / 5;
+    for (std::int64_t node = 0; node < ordered_nodes_; ++node) {
+      sink(node < train_end ? Split::train : node < val_end ? Split::val : Split::test, {&node, 1});
+    }
     for (const Part& part : parts_) {
       sink(part.split, {});  // A split that is given empty is still given.
       if (part.form == Form::ids) {
@@ -79,7 +92,10 @@ class SplitArrays {
     std::uint64_t stride = 1;
   };
 
-  static constexpr std::string_view codes_remedy = "give each node 0 (train), 1 (val), 2 (test) or -1 (none)";
+  [[nodiscard]] std::string codes_remedy() const {
+    return fmt::format("give each node {} (train), {} (val), {} (test) or {} (none)", train_code_, train_code_ + 1,
+                       train_code_ + 2, train_code_ - 1);
+  }
 
   void add(Split split, const ArraySet& arrays, Names id_names, Names mask_names, std::size_t index) {
     if (auto ids = arrays.find(id_names)) {
@@ -112,21 +128,21 @@ class SplitArrays {
     parts_.push_back(std::move(part));
   }
 
-  static std::optional<Split> split_of(const Part& part, std::int64_t value, std::int64_t node) {
+  [[nodiscard]] std::optional<Split> split_of(const Part& part, std::int64_t value, std::int64_t node) const {
     if (part.form == Form::mask) {
       if (value == 0) return std::nullopt;
       if (value == 1) return part.split;
     } else {
-      if (value < 0) return std::nullopt;
-      if (value < std::ssize(every_split)) return static_cast<Split>(value);
+      if (value < train_code_) return std::nullopt;
+      if (value < train_code_ + std::ssize(every_split)) return static_cast<Split>(value - train_code_);
     }
     throw Error{fmt::format("{}: node {} has the value {}", part.array.name(), node, value),
-                part.form == Form::mask ? "a mask holds only 0 and 1; name a list of ids *_idx" : codes_remedy};
+                part.form == Form::mask ? "a mask holds only 0 and 1; name a list of ids *_idx" : codes_remedy()};
   }
 
   void read_node_by_node(const Part& part, const SplitSink& sink, Context& context) const {
     ArrayReader<std::int64_t> reader{part.array, context, part.first, (nodes_ - 1) * part.stride + 1};
-    if (part.form == Form::codes) reader.read_nan_as(-1);
+    if (part.form == Form::codes) reader.read_nan_as(train_code_ - 1);
     std::int64_t node = 0;
     std::uint64_t at = 0;
     reader.for_each_chunk([&](std::span<const std::int64_t> values) {
@@ -139,6 +155,8 @@ class SplitArrays {
 
   std::string name_;
   std::size_t nodes_ = 0;
+  std::int64_t train_code_ = 0;
+  std::int64_t ordered_nodes_ = 0;
   std::vector<Part> parts_;
   bool has_table_ = false;
 };

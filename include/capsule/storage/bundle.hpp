@@ -15,6 +15,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -103,6 +104,20 @@ class Bundle {
       throw Error{fmt::format("{} was replaced while it was in use", path_.string()), "open it again"};
     }
     return extent;
+  }
+
+  /// Checks a column's file of hashes against the manifest, which tells damage to it from damage to the data.
+  void check_sums(std::string_view name) const {
+    const File sums = File::open(PagedFile::sums_path(path_ / name));
+    std::vector<std::uint64_t> hashes(8192);
+    std::uint64_t digest = 0;
+    for (std::uint64_t done = 0, count = sums.size() / sizeof digest; done < count; done += hashes.size()) {
+      const auto piece = std::span{hashes}.first(std::min(hashes.size(), count - done));
+      sums.read(done * sizeof digest, std::as_writable_bytes(piece));
+      for (const std::uint64_t page_hash : piece) digest += page_hash;
+    }
+    if (digest != column(name).digest)
+      throw damaged(fmt::format("{} does not match the manifest", sums.path().string()));
   }
 
  private:

@@ -1,0 +1,41 @@
+// The layouts that are one set of arrays, told apart by the arrays' names: as PyG users save a graph, and Shchur et
+// al.'s gnn-benchmark, which has a CSR adjacency and sparse or dense attributes.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/csr_parts.hpp>
+#include <capsule/io/edge_arrays.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/node_arrays.hpp>
+#include <capsule/io/split_arrays.hpp>
+
+namespace capsule::detail {
+
+inline Layout array_layout(const LayoutQuery& query) {
+  const ArraySet arrays{query.source};
+  const auto with = [&](const auto& edges, const auto& features, std::optional<Array> labels) {
+    const SplitArrays splits{arrays, features.rows(), query.split_index};
+    splits.check_index_used(query.split_index);
+    return Layout{edges, features, Labels{std::move(labels), features.rows()}, splits, query.context};
+  };
+
+  if (const auto adjacency = CsrMatrix::find(arrays, "adj")) {
+    const auto with_attributes = [&](const auto& features) {
+      return with(CsrEdges{*adjacency, features.rows()}, features, arrays.find({"labels"}));
+    };
+    if (auto sparse = CsrMatrix::find(arrays, "attr")) return with_attributes(SparseFeatures{std::move(*sparse)});
+    if (auto dense = arrays.find({"attr_matrix"})) return with_attributes(DenseFeatures{std::move(*dense)});
+    throw arrays.lacks("features", "add attr_matrix, with a row for each node; a column of ones will do");
+  }
+
+  auto edges = arrays.find({"edge_index", "edges"});
+  if (!edges) throw arrays.lacks("edges", "give NumPy arrays edge_index, x and y, or a gnn-benchmark .npz");
+  auto features = arrays.find({"x", "node_features"});
+  if (!features) throw arrays.lacks("features", "add an array x with a row for each node; a column of ones will do");
+  return with(EdgeArrays{std::move(*edges)}, DenseFeatures{std::move(*features)}, arrays.find({"y", "node_labels"}));
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,53 @@
+// The papers and citations of the Illinois Graph Benchmark. In its large sets, the feature and label files are bare
+// float32 although they are called .npy, so their sizes must tell their shapes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <fmt/core.h>
+
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/edge_arrays.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/node_arrays.hpp>
+#include <capsule/io/split_arrays.hpp>
+
+namespace capsule::detail {
+
+/// With no `rows`, a bare file is a vector.
+inline Array open_igb_array(const fs::path& path, std::optional<std::uint64_t> rows) {
+  const Entry entry = Entry::whole_file(path);
+  if (npy_magic.starts_with(first_bytes_of(path, npy_magic.size()))) return open_array(entry);
+  const std::uint64_t size = entry.bytes / sizeof(float);
+  if (entry.bytes % sizeof(float) != 0 || rows == 0 || size % rows.value_or(1) != 0) {
+    throw damaged_input(entry.name, fmt::format("its {} bytes are not a row of float32 for each node", entry.bytes));
+  }
+  return {.entry = entry,
+          .kind = 'f',
+          .element_bytes = sizeof(float),
+          .shape = {rows.value_or(size), size / rows.value_or(size)},
+          .size = size};
+}
+
+inline std::optional<Layout> find_igb(const LayoutQuery& query) {
+  for (const fs::path& folder : {query.source / "processed", query.source}) {
+    if (!is_there(folder / "paper__cites__paper")) continue;
+    SplitArrays{}.check_index_used(query.split_index);
+    fs::path label_file = folder / "paper/node_label_19.npy";
+    if (const fs::path fine = folder / "paper/node_label_2K.npy"; is_there(fine)) {
+      if (is_there(label_file)) {
+        query.context.notice("taking the 19 classes; for the others, move node_label_19.npy away");
+      } else {
+        label_file = fine;
+      }
+    }
+    const Array labels = open_igb_array(label_file, std::nullopt);
+    const DenseFeatures features{open_igb_array(folder / "paper/node_feat.npy", labels.size)};
+    return Layout{EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features,
+                  Labels{labels, features.rows()}, SplitArrays::in_order_of_ids(features.rows()), query.context};
+  }
+  return std::nullopt;
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,28 @@
+// Reddit as DGL and PyG download it: reddit_data.npz, and reddit_graph.npz, a SciPy COO matrix.
+#pragma once
+
+#include <optional>
+
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/edge_arrays.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/node_arrays.hpp>
+#include <capsule/io/split_arrays.hpp>
+
+namespace capsule::detail {
+
+inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
+  for (const fs::path& folder : {query.source, query.source / "raw"}) {
+    if (!is_there(folder / "reddit_data.npz")) continue;
+    const ArraySet data{folder / "reddit_data.npz"};
+    const ArraySet graph{folder / "reddit_graph.npz"};
+    const DenseFeatures features{data.get("feature")};
+    const SplitArrays splits{data.get("node_types"), features.rows(), 1};
+    splits.check_index_used(query.split_index);
+    return Layout{EdgeArrays{graph.get("row"), graph.get("col")}, features, Labels{data.get("label"), features.rows()},
+                  splits, query.context};
+  }
+  return std::nullopt;
+}
+
+}  // namespace capsule::detail

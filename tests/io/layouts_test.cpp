@@ -1,0 +1,251 @@
+// Each published layout must give the store that the same graph gives from memory.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+#include <zlib.h>
+
+#include "io/files_fixture.hpp"
+#include "support/real_data.hpp"
+
+namespace capsule::test {
+namespace {
+
+std::string gzipped(const std::string& text) {
+  const auto crc = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
+  return std::string{"\x1F\x8B\x08\0\0\0\0\0\0\3", 10} + deflated(text) + little_endian(crc, 4) +
+         little_endian(text.size(), 4);
+}
+
+template <class T>
+std::string lines_of(const std::vector<T>& values, std::size_t width = 1, std::string_view line_end = "\n") {
+  std::string text;
+  for (std::size_t i = 0; i < values.size(); ++i)
+    text += fmt::format("{}{}", values[i], (i + 1) % width == 0 ? line_end : ",");
+  return text;
+}
+
+struct OgbFixture : FilesFixture {
+  std::filesystem::path root = inputs / "ogbn";
+
+  OgbFixture() {
+    put("split/time/train", lines_of(graph.train));
+    put("split/time/valid", lines_of(graph.val));
+    put("split/time/test", lines_of(graph.test));
+  }
+
+  std::filesystem::path put(const std::string& stem, const std::string& text) const {
+    std::filesystem::create_directories((root / stem).parent_path());
+    return save(root / (stem + ".csv.gz"), gzipped(text));
+  }
+
+  [[nodiscard]] std::string edge_lines() const {
+    std::string text;
+    for (std::size_t i = 0; i < graph.sources.size(); ++i)
+      text += fmt::format("{},{}\n", graph.sources[i], graph.targets[i]);
+    return text;
+  }
+
+  void put_text_files() const {
+    put("raw/edge", edge_lines());
+    put("raw/node-feat", lines_of(graph.features, graph.width));
+    put("raw/node-label", lines_of(graph.labels));
+    put("raw/num-node-list", fmt::format("{}\n", graph.nodes));
+    put("raw/num-edge-list", fmt::format("{}\n", graph.sources.size()));
+  }
+};
+
+TEST_CASE_FIXTURE(OgbFixture, "OGB as text") {
+  put_text_files();
+  options.memory = detail::least_import_bytes(graph.width);
+  CHECK(fingerprint_of(root) == expected);
+
+  SUBCASE("unpacked, with CRLF and no last line end; or gzipped in pieces") {
+    const std::string features = lines_of(graph.features, graph.width, "\r\n");
+    save(root / "raw/node-feat.csv", "\xEF\xBB\xBF" + features.substr(0, features.size() - 2));
+    save(root / "raw/edge.csv.gz", gzipped(edge_lines().substr(0, 1001)) + gzipped(edge_lines().substr(1001)));
+    CHECK(fingerprint_of(root) == expected);
+  }
+  SUBCASE("labels that are reals, or missing") {
+    put("raw/node-label", "nan\n\"\"\n2.0\n" + lines_of(Ids{graph.labels.begin() + 3, graph.labels.end()}));
+    run(root);
+    std::ranges::copy(Ids{-1, -1, 2}, graph.labels.begin());
+    CHECK((stored_labels() == graph.labels));
+  }
+  SUBCASE("several splits") {
+    for (const char* const name : {"train", "valid", "test"})
+      put(fmt::format("split/other/{}", name), name == std::string{"train"} ? "7\n" : "");
+    CHECK(run(root).train == 1);
+    CHECK(said("split/other"));
+    options.split_index = 1;
+    CHECK(fingerprint_of(root) == expected);
+    options.split_index = 2;
+    check_refused(root, {"holds 2 splits"});
+  }
+  SUBCASE("faults are named with their file and line") {
+    const auto check = [&](const std::string& stem, const std::string& text,
+                           std::initializer_list<std::string_view> words) {
+      put(stem, text);
+      check_refused(root, words);
+      put_text_files();
+    };
+    check("raw/edge", "0,1\n\n2\n", {"edge.csv.gz, line 3", "too few"});
+    check("raw/edge", "0,1,5\n", {"line 1", "too many"});
+    check("raw/edge", "src,dst\n", {"line 1", "'src' is not a number"});
+    check("raw/edge", "0,1.5\n", {"line 1", "not an integer"});
+    check("raw/edge", "0,1\n", {"1 edges", "says 9000"});
+    check("raw/node-feat", "1,2\n3\n", {"node-feat.csv.gz, line 2", "too few"});
+    check("raw/node-feat", "1,2\n3,\n", {"row 1, column 1", "--missing"});
+    check("raw/node-feat", std::string(5_MiB, '1'), {"line 1", "longer than 4MiB"});
+    check("raw/node-label", "0,1\n", {"node-label.csv.gz, line 1", "one class"});
+    check("raw/node-label", "", {"0 labels"});
+    const std::string whole = gzipped(edge_lines());
+    for (const std::size_t size : {whole.size() / 2, whole.size() - 1}) {
+      save(root / "raw/edge.csv.gz", whole.substr(0, size));
+      check_refused(root, {"edge.csv.gz is damaged"});
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(OgbFixture, "a line of features may be longer than the reader's first buffer") {
+  graph = SampleGraph::random(4, 3, 60'000);
+  std::filesystem::remove_all(root);
+  put_text_files();
+  run(root);
+  CHECK((column<float>("features") == graph.features));
+}
+
+TEST_CASE_FIXTURE(OgbFixture, "OGB in binary") {
+  std::filesystem::create_directory(root / "raw");
+  NumpyArrays data{{"edge_index", arrays["edge_index"]}, {"node_feat", arrays["x"]}, {"num_nodes_list", npy({9'001})}};
+  save_npz(root / "raw/data.npz", data, {.deflate = true});
+  save_npz(root / "raw/node-label.npz", {{"node_label", npy(graph.labels, {"<f4", {graph.nodes, 1}})}});
+  CHECK(fingerprint_of(root) == expected);
+  data["num_nodes_list"] = npy({9'000, 1});
+  save_npz(root / "raw/data.npz", data);
+  check_refused(root, {"several graphs"});
+}
+
+TEST_CASE_FIXTURE(ImportFixture, "a real OGB set of many graphs is told apart") {
+  if (const auto source = real_data("ogbg_molbace"))
+    check_refused(*source, {"num-node-list.csv.gz lists several graphs"});
+}
+
+TEST_CASE_FIXTURE(ImportFixture, "Matrix Market") {
+  const auto files = [&](const std::string& text, const char* name = "a.mtx") {
+    return GraphFiles{save(inputs / name, text), save(inputs / "x.npy", npy({1, 2, 3}))};
+  };
+  run(files("%%MatrixMarket matrix coordinate pattern general\n% A note\n3 3 2\n1 2\n  3\t 1 \n"));
+  CHECK((stored_edges() == EdgePairs{{0, 2}, {1, 0}}));
+  CHECK_FALSE(said("weights"));
+  run(files(gzipped("%%MatrixMarket MATRIX Coordinate Real Symmetric\r\n3 3 2\r\n2 1 +5e-1\r\n3 3 1\r\n"), "a.mtx.gz"));
+  CHECK((stored_edges() == EdgePairs{{0, 1}, {1, 0}, {2, 2}}));
+  CHECK(said("weights"));
+
+  const std::string banner = "%%MatrixMarket matrix coordinate pattern general\n";
+  check_refused(files(banner + "3 3 1\n0 1\n"), {"a.mtx, line 3", "from 1 to 3"});
+  check_refused(files(banner + "3 3 2\n1 1\n"), {"1 entries", "says 2"});
+  check_refused(files(banner + "3 4 0\n"), {"line 2", "3 x 4"});
+  check_refused(files(banner), {"too few"});
+  for (const char* const text : {"", "1 2\n", "%%MatrixMarket matrix array real general\n"})
+    check_refused(files(text), {"banner"});
+}
+
+TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
+  EdgePairs by_source;
+  for (std::size_t i = 0; i < graph.sources.size(); ++i) by_source.emplace_back(graph.sources[i], graph.targets[i]);
+  std::ranges::sort(by_source);
+  Ids ends(graph.nodes + 1);
+  Ids targets;
+  for (const auto& [source, target] : by_source) {
+    ++ends[static_cast<std::size_t>(source) + 1];
+    targets.push_back(target);
+  }
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  const auto root = save_folder(inputs / "saint", {{"feats", arrays["x"]}});
+  save_npz(root / "adj_full.npz", {{"indptr", npy(ends)},
+                                   {"indices", npy(targets)},
+                                   {"data", npy(Ids(targets.size(), 1), {"|b1"})},
+                                   {"shape", npy({9'001, 9'001})}});
+  const auto list = [](const Ids& ids) { return lines_of(ids, ids.size(), ""); };
+  save(root / "role.json",
+       fmt::format(R"({{"te": [{}], "tr": [{}], "va": [{}]}})", list(graph.test), list(graph.train), list(graph.val)));
+  std::string classes;
+  for (std::size_t node = graph.nodes; node-- > 0;)
+    classes += fmt::format("{}\"{}\": {}", classes.empty() ? "{" : ", ", node, graph.labels[node]);
+  save(root / "class_map.json", classes + "}");
+  options.memory = detail::least_import_bytes(graph.width);
+  CHECK(fingerprint_of(root) == expected);
+
+  save(root / "class_map.json", R"({"2": 1.0})");
+  CHECK(run(root).unlabelled == graph.nodes - 1);
+  CHECK(stored_labels()[2] == 1);
+  for (const auto& [text, cause] : {std::pair{R"({"0": [0, 1]})", "a list under the key '0'"},
+                                    {R"({"0": 1, "0": 2})", "twice"},
+                                    {R"({"9001": 1})", "is no node"},
+                                    {R"({"0": 1)", "not valid JSON"},
+                                    {"[1]", "at its top"}}) {
+    save(root / "class_map.json", text);
+    check_refused(root, {"class_map.json", cause});
+  }
+}
+
+TEST_CASE_FIXTURE(FilesFixture, "the Reddit layout") {
+  Ids types(graph.nodes);
+  for (const auto& [ids, code] : {std::pair{graph.train, 1}, {graph.val, 2}, {graph.test, 3}}) {
+    for (const std::int64_t node : ids) types[static_cast<std::size_t>(node)] = code;
+  }
+  const auto raw = save_folder(inputs / "reddit/raw", {});
+  save_npz(raw / "reddit_data.npz", {{"feature", npy(graph.features, {"<f8", {graph.nodes, graph.width}})},
+                                     {"label", npy(graph.labels, {"<i4"})},
+                                     {"node_types", npy(types, {"<i4"})}});
+  check_refused(raw, {"reddit_graph.npz"});
+  NumpyArrays matrix{{"row", npy(graph.sources, {"<i4"})}, {"col", npy(graph.targets, {"<i4"})}};
+  save_npz(raw / "reddit_graph.npz", matrix, {.deflate = true});
+  CHECK(fingerprint_of(raw) == expected);
+  CHECK(fingerprint_of(inputs / "reddit") == expected);
+
+  for (const char* const name : {"row", "col"}) {
+    std::string bytes = contents_of(save_npz(raw / "reddit_graph.npz", matrix));
+    bytes[bytes.find(matrix[name]) + 200] ^= 1;
+    save(raw / "reddit_graph.npz", bytes);
+    check_refused(raw, {name, "checksum"});
+  }
+  matrix["col"] = npy(Ids{1, 2});
+  save_npz(raw / "reddit_graph.npz", matrix);
+  check_refused(raw, {"col", "a target for each source"});
+}
+
+TEST_CASE_FIXTURE(FilesFixture, "the IGB layout, with headers and without") {
+  graph.train = graph.val = graph.test = {};
+  for (std::int64_t node = 0; node < 9'001; ++node)
+    (node < 5'400 ? graph.train : node < 7'200 ? graph.val : graph.test).push_back(node);
+  const auto root = inputs / "igb";
+  save_folder(root / "processed/paper__cites__paper", {{"edge_index", edge_npy(graph, "<i8", true)}});
+  const std::string labels = npy(graph.labels, {"<f4"});
+  const std::string other = npy(Ids(graph.nodes), {"<f4"});
+  for (const std::size_t header : {0U, 128U}) {
+    save_folder(root / "processed/paper", {{"node_feat", arrays["x"].substr(header)},
+                                           {"node_label_19", labels.substr(header)},
+                                           {"node_label_2K", other.substr(header)}});
+    run(root);
+    check_store_holds(graph);
+    CHECK(said("19 classes"));
+  }
+  save_folder(root / "processed/paper", {{"node_feat", arrays["x"].substr(128)}, {"node_label_2K", labels}});
+  run(root / "processed");
+  check_store_holds(graph);
+  save(root / "processed/paper/node_feat.npy", arrays["x"].substr(132));
+  check_refused(root, {"node_feat.npy", "a row of float32 for each node"});
+}
+
+}  // namespace
+}  // namespace capsule::test
