@@ -109,13 +109,25 @@ class Carver {
       carver->context_->report({"pruning", "capsules", capsule + 1, states.size()});
       const auto before = members.first(states[capsule].members.bytes / sizeof(Member));
       Scanner{states[capsule].members}.read(before);
-      // The lists are passed over up to three times, so they are kept if they fit.
       const Extent& lists = states[capsule].lists;
-      held = {};
+      inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span()};
+      if (hop == 0) return before;
+      inner.held = hold(lists);
+      return growth.grow(inner, hop, capsule, carver->losses_[capsule]);
+    }
+
+    /// The lists are passed over up to three times, so they are read into memory if they fit. Else it gives nothing.
+    std::span<const NodeId> hold(const Extent& lists) {
       const Context& context = *carver->context_;
-      if (hop != 0 && lists.bytes + 2 * context.stream_bytes() <= context.arena.available()) held = load<NodeId>(lists);
-      inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span(), held.span()};
-      return hop == 0 ? before : growth.grow(inner, hop, capsule, carver->losses_[capsule]);
+      const std::size_t count = lists.bytes / sizeof(NodeId);
+      if (held.size() < count) {
+        held = {};
+        const std::size_t room = minus_or_zero(context.arena.available(), 2 * context.stream_bytes()) / sizeof(NodeId);
+        if (room < count) return {};
+        held = context.arena.allocate<NodeId>(std::min(room, count + count / 4));  // The next may be a little longer.
+      }
+      Scanner{lists}.read(held.first(count));
+      return held.first(count);
     }
 
     Carver* carver;
