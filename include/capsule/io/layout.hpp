@@ -42,7 +42,7 @@ class Layout {
         outline_{features.rows(), features.width(), edges.size(), edges.name(),
                  features.name(), labels.name(),    splits.name()} {}
 
-  [[nodiscard]] const GraphOutline& outline() const { return outline_; }
+  [[nodiscard]] GraphOutline outline() const { return outline_; }
 
   std::function<void(const EdgeSink&)> read_edges;
   std::function<void(const FeatureSink&)> read_features;

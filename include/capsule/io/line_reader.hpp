@@ -50,7 +50,8 @@ class LineReader {
       rest_ = trimmed(unread_.substr(0, end));
       unread_.remove_prefix(std::min(end + 1, unread_.size()));
       ++line_;
-      if ((has_field_ = !rest_.empty())) return true;
+      has_field_ = !rest_.empty();
+      if (has_field_) return true;
     }
     return false;
   }
