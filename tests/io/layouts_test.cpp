@@ -68,11 +68,23 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB as text") {
   options.memory = detail::least_import_bytes(graph.width);
   CHECK(fingerprint_of(root) == expected);
 
+  SUBCASE("its raw folder, beside a partly unpacked file") {
+    save(root / "split/time/train.csv", "1\n");
+    CHECK(fingerprint_of(root / "raw/") == expected);
+  }
+  SUBCASE("a split file that is empty or missing") {
+    save(root / "split/time/train.csv.gz", "");
+    check_refused(root, {"train.csv.gz is damaged"});
+    std::filesystem::remove(root / "split/time/train.csv.gz");
+    check_refused(root, {"train.csv.gz"});
+  }
   SUBCASE("unpacked, with CRLF and no last line end; or gzipped in pieces") {
     const std::string features = lines_of(graph.features, graph.width, "\r\n");
+    std::filesystem::remove(root / "raw/node-feat.csv.gz");
     save(root / "raw/node-feat.csv", "\xEF\xBB\xBF" + features.substr(0, features.size() - 2));
     save(root / "raw/edge.csv.gz", gzipped(edge_lines().substr(0, 1001)) + gzipped(edge_lines().substr(1001)));
     CHECK(fingerprint_of(root) == expected);
+    CHECK(said("node-feat.csv does not end"));
   }
   SUBCASE("labels that are reals, or missing") {
     put("raw/node-label", "nan\n\"\"\n2.0\n" + lines_of(Ids{graph.labels.begin() + 3, graph.labels.end()}));
@@ -125,10 +137,16 @@ TEST_CASE_FIXTURE(OgbFixture, "a line of features may be longer than the reader'
 
 TEST_CASE_FIXTURE(OgbFixture, "OGB in binary") {
   std::filesystem::create_directory(root / "raw");
-  NumpyArrays data{{"edge_index", arrays["edge_index"]}, {"node_feat", arrays["x"]}, {"num_nodes_list", npy({9'001})}};
+  NumpyArrays data{{"edge_index", arrays["edge_index"]},
+                   {"node_feat", arrays["x"]},
+                   {"num_nodes_list", npy({9'001})},
+                   {"num_edges_list", npy({9'000})}};
   save_npz(root / "raw/data.npz", data, {.deflate = true});
   save_npz(root / "raw/node-label.npz", {{"node_label", npy(graph.labels, {"<f4", {graph.nodes, 1}})}});
   CHECK(fingerprint_of(root) == expected);
+  data["num_edges_list"] = npy({5});
+  save_npz(root / "raw/data.npz", data);
+  check_refused(root, {"num_edges_list says 5"});
   data["num_nodes_list"] = npy({9'000, 1});
   save_npz(root / "raw/data.npz", data);
   check_refused(root, {"several graphs"});
@@ -149,6 +167,9 @@ TEST_CASE_FIXTURE(ImportFixture, "Matrix Market") {
   run(files(gzipped("%%MatrixMarket MATRIX Coordinate Real Symmetric\r\n3 3 2\r\n2 1 +5e-1\r\n3 3 1\r\n"), "a.mtx.gz"));
   CHECK((stored_edges() == EdgePairs{{0, 1}, {1, 0}, {2, 2}}));
   CHECK(said("weights"));
+
+  CHECK(run(files("%%MatrixMarket matrix coordinate unsigned-integer general\n3 3 1\n1 2 1\n")).edges == 1);
+  check_refused(inputs / "a.mtx", {"--edges"});
 
   const std::string banner = "%%MatrixMarket matrix coordinate pattern general\n";
   check_refused(files(banner + "3 3 1\n0 1\n"), {"a.mtx, line 3", "from 1 to 3"});
@@ -171,10 +192,15 @@ TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
   }
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   const auto root = save_folder(inputs / "saint", {{"feats", arrays["x"]}});
-  save_npz(root / "adj_full.npz", {{"indptr", npy(ends)},
-                                   {"indices", npy(targets)},
-                                   {"data", npy(Ids(targets.size(), 1), {"|b1"})},
-                                   {"shape", npy({9'001, 9'001})}});
+  NumpyArrays matrix({{"indptr", npy(ends)},
+                      {"indices", npy(targets)},
+                      {"data", npy(Ids(targets.size(), 1), {"|b1"})},
+                      {"shape", npy({9'001, 9'001})}});
+  matrix["format"] = npy_header({"|S3", {}}) + "csc";
+  save_npz(root / "adj_full.npz", matrix);
+  check_refused(root, {"tocsr"});
+  matrix["format"].back() = 'r';
+  save_npz(root / "adj_full.npz", matrix);
   const auto list = [](const Ids& ids) { return lines_of(ids, ids.size(), ""); };
   save(root / "role.json",
        fmt::format(R"({{"te": [{}], "tr": [{}], "va": [{}]}})", list(graph.test), list(graph.train), list(graph.val)));
@@ -208,10 +234,12 @@ TEST_CASE_FIXTURE(FilesFixture, "the Reddit layout") {
                                      {"label", npy(graph.labels, {"<i4"})},
                                      {"node_types", npy(types, {"<i4"})}});
   check_refused(raw, {"reddit_graph.npz"});
-  NumpyArrays matrix{{"row", npy(graph.sources, {"<i4"})}, {"col", npy(graph.targets, {"<i4"})}};
+  NumpyArrays matrix{
+      {"row", npy(graph.sources, {"<i4"})}, {"col", npy(graph.targets, {"<i4"})}, {"shape", npy({9'001, 9'001})}};
   save_npz(raw / "reddit_graph.npz", matrix, {.deflate = true});
   CHECK(fingerprint_of(raw) == expected);
   CHECK(fingerprint_of(inputs / "reddit") == expected);
+  CHECK(fingerprint_of(raw / "reddit_data.npz") == expected);
 
   for (const char* const name : {"row", "col"}) {
     std::string bytes = contents_of(save_npz(raw / "reddit_graph.npz", matrix));
@@ -222,12 +250,17 @@ TEST_CASE_FIXTURE(FilesFixture, "the Reddit layout") {
   matrix["col"] = npy(Ids{1, 2});
   save_npz(raw / "reddit_graph.npz", matrix);
   check_refused(raw, {"col", "a target for each source"});
+  matrix["shape"] = npy({10, 10});
+  save_npz(raw / "reddit_graph.npz", matrix);
+  check_refused(raw, {"10 x 10"});
 }
 
 TEST_CASE_FIXTURE(FilesFixture, "the IGB layout, with headers and without") {
+  graph = SampleGraph::random(101, 300, 1024);
+  arrays = plain_arrays(graph);
   graph.train = graph.val = graph.test = {};
-  for (std::int64_t node = 0; node < 9'001; ++node)
-    (node < 5'400 ? graph.train : node < 7'200 ? graph.val : graph.test).push_back(node);
+  for (std::int64_t node = 0; node < 101; ++node)
+    (node < 60 ? graph.train : node < 80 ? graph.val : graph.test).push_back(node);
   const auto root = inputs / "igb";
   save_folder(root / "processed/paper__cites__paper", {{"edge_index", edge_npy(graph, "<i8", true)}});
   const std::string labels = npy(graph.labels, {"<f4"});
@@ -243,8 +276,8 @@ TEST_CASE_FIXTURE(FilesFixture, "the IGB layout, with headers and without") {
   save_folder(root / "processed/paper", {{"node_feat", arrays["x"].substr(128)}, {"node_label_2K", labels}});
   run(root / "processed");
   check_store_holds(graph);
-  save(root / "processed/paper/node_feat.npy", arrays["x"].substr(132));
-  check_refused(root, {"node_feat.npy", "a row of float32 for each node"});
+  save(root / "processed/paper/node_feat.npy", arrays["x"].substr(128, 101 * 512 * 4));
+  check_refused(root, {"node_feat.npy", "1024 float32 for each node"});
 }
 
 }  // namespace

@@ -71,6 +71,17 @@ class ArraySet {
     return std::nullopt;
   }
 
+  /// Whether a short text array is there and ends in this word.
+  [[nodiscard]] bool says(std::string_view name, std::string_view word) const {
+    const auto found = entries_.find(name);
+    if (found == entries_.end() || found->second.bytes > 4_KiB) return false;
+    Context probe{Budget{1_MiB, false}, 1};
+    std::string text(found->second.bytes, '\0');
+    EntryReader{found->second, 0, probe}.read(std::as_writable_bytes(std::span{text}));
+    std::erase(text, '\0');
+    return text.ends_with(word);
+  }
+
   /// An array that its layout always has.
   [[nodiscard]] Array get(std::string_view name) const {
     if (auto found = find({name})) return std::move(*found);

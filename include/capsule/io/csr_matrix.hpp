@@ -13,7 +13,6 @@
 
 #include <fmt/core.h>
 
-#include <capsule/core/budget.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/entry.hpp>
@@ -83,13 +82,9 @@ class CsrMatrix {
   };
 
   CsrMatrix(const Array& shape, Parts parts) : parts_{std::move(parts)} {
-    if (shape.size != 2) throw shape.wrong_shape("(2): the rows and the columns");
-    Context probe{Budget{1_MiB, false}, 1};  // Its own, because the shape says what budget the import needs.
-    ArrayReader<std::int64_t>{shape, probe}.for_each_chunk([&](std::span<const std::int64_t> sizes) {
-      if (std::ranges::min(sizes) < 0) throw damaged_input(shape.name(), "it holds a negative size");
-      rows_ = static_cast<std::size_t>(sizes.front());
-      width_ = static_cast<std::size_t>(sizes.back());
-    });
+    const auto sizes = sizes_in(shape, 2, "the rows and the columns");
+    rows_ = sizes.front();
+    width_ = sizes.back();
     if (parts_.ends.size != rows_ + 1) {
       throw parts_.ends.wrong_shape(fmt::format("({}): one more than the matrix has rows", rows_ + 1));
     }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
@@ -42,14 +43,17 @@ class SparseFeatures {
   CsrMatrix matrix_;
 };
 
+inline void check_adjacency(std::string_view name, std::size_t rows, std::size_t columns, std::size_t nodes) {
+  if (rows == nodes && columns == nodes) return;
+  throw Error{fmt::format("{}: the adjacency is {} x {}, and the features have {} rows", name, rows, columns, nodes),
+              "give the adjacency a row and a column for each node"};
+}
+
 /// Entry (u, v) is an edge from u to v.
 class CsrEdges {
  public:
   CsrEdges(CsrMatrix adjacency, std::size_t nodes) : adjacency_{std::move(adjacency)} {
-    if (adjacency_.rows() == nodes && adjacency_.width() == nodes) return;
-    throw Error{fmt::format("{}: the adjacency is {} x {}, and the features have {} rows", name(), adjacency_.rows(),
-                            adjacency_.width(), nodes),
-                "give the adjacency a row and a column for each node"};
+    check_adjacency(name(), adjacency_.rows(), adjacency_.width(), nodes);
   }
 
   [[nodiscard]] std::uint64_t size() const { return adjacency_.entries(); }

@@ -88,7 +88,10 @@ inline std::optional<Layout> find_graphsaint(const LayoutQuery& query) {
     SplitArrays{}.check_index_used(query.split_index);
     const ArraySet arrays{folder / "adj_full.npz"};
     const auto adjacency = CsrMatrix::find(arrays, "");
-    if (!adjacency) throw arrays.lacks("CSR matrix", "save one with scipy.sparse.save_npz");
+    if (!adjacency || arrays.says("format", "csc")) {  // Read as CSR, that would reverse every edge.
+      throw Error{fmt::format("{} is not a CSR matrix", arrays.path().string()),
+                  "save A.tocsr() with scipy.sparse.save_npz"};
+    }
     const DenseFeatures features{open_npy(folder / "feats.npy")};
     return Layout{CsrEdges{*adjacency, features.rows()}, features,
                   graphsaint::ClassMap{folder / "class_map.json", features.rows()},

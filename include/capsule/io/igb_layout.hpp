@@ -2,6 +2,7 @@
 // float32 although they are called .npy, so their sizes must tell their shapes.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -15,13 +16,21 @@
 
 namespace capsule::detail {
 
+inline constexpr std::uint64_t igb_width = 1024;
+
+/// The full set alone has nodes past those that its loader splits.
+inline std::size_t igb_nodes_to_split(std::size_t nodes, bool fine_classes) {
+  return nodes != 269'346'174 ? nodes : fine_classes ? 157'675'969 : 227'130'858;
+}
+
 /// With no `rows`, a bare file is a vector.
 inline Array open_igb_array(const fs::path& path, std::optional<std::uint64_t> rows) {
   const Entry entry = Entry::whole_file(path);
   if (npy_magic.starts_with(first_bytes_of(path, npy_magic.size()))) return open_array(entry);
   const std::uint64_t size = entry.bytes / sizeof(float);
-  if (entry.bytes % sizeof(float) != 0 || rows == 0 || size % rows.value_or(1) != 0) {
-    throw damaged_input(entry.name, fmt::format("its {} bytes are not a row of float32 for each node", entry.bytes));
+  if (entry.bytes % sizeof(float) != 0 || size == 0 || (rows && size != *rows * igb_width)) {
+    throw damaged_input(
+        entry.name, fmt::format("its {} bytes are not {} float32 for each node", entry.bytes, rows ? igb_width : 1));
   }
   return {.entry = entry,
           .kind = 'f',
@@ -44,8 +53,10 @@ inline std::optional<Layout> find_igb(const LayoutQuery& query) {
     }
     const Array labels = open_igb_array(label_file, std::nullopt);
     const DenseFeatures features{open_igb_array(folder / "paper/node_feat.npy", labels.size)};
-    return Layout{EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features,
-                  Labels{labels, features.rows()}, SplitArrays::in_order_of_ids(features.rows()), query.context};
+    return Layout{
+        EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features, Labels{labels, features.rows()},
+        SplitArrays::in_order_of_ids(igb_nodes_to_split(features.rows(), label_file.stem() == "node_label_2K")),
+        query.context};
   }
   return std::nullopt;
 }

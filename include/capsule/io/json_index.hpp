@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include <capsule/core/error.hpp>
-#include <capsule/storage/file.hpp>
+#include <capsule/io/entry.hpp>
 
 namespace capsule::detail {
 
@@ -25,7 +25,7 @@ class JsonIndex final : nlohmann::json::json_sax_t {
 
   /// Calls `visit` for each number. `remedy` says what the file should look like.
   static void scan(const fs::path& path, Values values, std::string_view remedy, Visit visit) {
-    File::open(path);  // For its message, if there is no such file.
+    Entry::whole_file(path);  // For its message, if there is no such file.
     std::ifstream file{path, std::ios::binary};
     JsonIndex index{path, values, remedy, std::move(visit)};
     nlohmann::json::sax_parse(file, static_cast<nlohmann::json::json_sax_t*>(&index));

@@ -38,6 +38,7 @@ class LineReader {
         input_{path, 0, entry_.bytes, context},
         buffer_{context.arena.allocate<char>(128_KiB)} {
     if (first_bytes_of(path, 2) == "\x1F\x8B") gzip_.emplace(Inflater::Framing::gzip);
+    if (entry_.bytes == 0 && path.extension() == ".gz") throw damaged_input(entry_.name, "it is empty");
     refill();
     if (unread_.starts_with("\xEF\xBB\xBF")) unread_.remove_prefix(3);
   }
@@ -47,6 +48,9 @@ class LineReader {
     while (!unread_.empty() || refill()) {
       std::size_t end = unread_.find('\n');
       while (end == std::string_view::npos) end = refill() ? unread_.find('\n') : unread_.size();
+      if (end == unread_.size() && !gzip_) {
+        context_->notice(fmt::format("{} does not end with a line end: check that it is not cut short", entry_.name));
+      }
       rest_ = trimmed(unread_.substr(0, end));
       unread_.remove_prefix(std::min(end + 1, unread_.size()));
       ++line_;
@@ -90,7 +94,7 @@ class LineReader {
   }
 
   [[nodiscard]] Error error(std::string_view cause, std::string_view remedy) const {
-    return {fmt::format("{}, line {}: {}", entry_.name, line_, cause), remedy};
+    return {fmt::format("{}, line {}: {}", entry_.name, std::max<std::uint64_t>(line_, 1), cause), remedy};
   }
 
  private:

@@ -87,13 +87,13 @@ class MatrixMarketEdges {
     const auto word = [&](std::initializer_list<std::string_view> allowed) {
       std::string found = lines.has_field() ? lower_case(lines.field()) : "";
       if (std::ranges::count(allowed, found) != 0) return found;
-      throw lines.error("it is not the banner of a sparse Matrix Market file",
+      throw lines.error(fmt::format("'{:.40}' is not of the banner of a sparse Matrix Market file", found),
                         "begin with a line like '%%MatrixMarket matrix coordinate pattern general'");
     };
     word({"%%matrixmarket", "%matrixmarket"});
     word({"matrix"});
     word({"coordinate"});
-    const std::string kind = word({"pattern", "real", "double", "integer", "complex"});
+    const std::string kind = word({"pattern", "real", "double", "integer", "unsigned-integer", "complex"});
     Header header{.values = kind == "pattern"   ? 0
                             : kind == "complex" ? 2
                                                 : 1,

@@ -12,7 +12,9 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -140,5 +142,17 @@ class ArrayReader {
   std::uint64_t end_;
   std::optional<std::int64_t> nan_;
 };
+
+/// An array of exactly `count` sizes. It is read in memory of its own, because it says what budget the import needs.
+inline std::vector<std::uint64_t> sizes_in(const Array& array, std::size_t count, std::string_view meaning) {
+  if (array.size != count) throw array.wrong_shape(fmt::format("({}): {}", count, meaning));
+  Context probe{Budget{1_MiB, false}, 1};
+  std::vector<std::uint64_t> sizes;
+  ArrayReader<std::int64_t>{array, probe}.for_each_chunk([&](std::span<const std::int64_t> values) {
+    if (std::ranges::min(values) < 0) throw damaged_input(array.name(), "it holds a negative size");
+    sizes.assign(values.begin(), values.end());
+  });
+  return sizes;
+}
 
 }  // namespace capsule::detail

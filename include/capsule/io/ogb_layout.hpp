@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -26,9 +27,9 @@ namespace capsule::detail {
 namespace ogb {
 
 struct CsvFile {
-  /// STEM.csv.gz, or STEM.csv if it has been unpacked.
-  CsvFile(const fs::path& folder, std::string_view stem) : path{folder / fmt::format("{}.csv", stem)} {
-    if (!is_there(path)) path += ".gz";
+  /// STEM.csv.gz, which has a checksum; or else STEM.csv.
+  CsvFile(const fs::path& folder, std::string_view stem) : path{folder / fmt::format("{}.csv.gz", stem)} {
+    if (const fs::path plain = folder / path.stem(); !is_there(path) && is_there(plain)) path = plain;
   }
   [[nodiscard]] std::string name() const { return path.string(); }
 
@@ -111,17 +112,18 @@ struct Classes : CsvFile {
 class Splits {
  public:
   /// Several are counted in the order of their names.
-  explicit Splits(const LayoutQuery& query) {
+  Splits(const fs::path& root, const LayoutQuery& query) {
     std::vector<fs::path> folders;
     std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{query.source / "split", ignored}) {
-      if (is_there(CsvFile{entry.path(), "train"}.path)) folders.push_back(entry.path());
+    for (const auto& entry : fs::directory_iterator{root / "split", ignored}) {
+      if (entry.is_directory(ignored) && !entry.path().filename().string().starts_with('.'))
+        folders.push_back(entry.path());
     }
     std::ranges::sort(folders);
     if (query.split_index != 0 && query.split_index >= folders.size()) {
-      throw Error{fmt::format("--split-index is {}, but {} holds {} splits", query.split_index, query.source.string(),
-                              folders.size()),
-                  "count them from 0"};
+      throw Error{
+          fmt::format("--split-index is {}, but {} holds {} splits", query.split_index, root.string(), folders.size()),
+          "count them from 0"};
     }
     if (!folders.empty()) folder_ = folders[query.split_index];
     if (folders.size() > 1)
@@ -147,25 +149,34 @@ class Splits {
   fs::path folder_;
 };
 
-inline Layout binary_layout(const fs::path& raw, const LayoutQuery& query) {
-  const ArraySet data{raw / "data.npz"};
+inline Layout binary_layout(const fs::path& raw, const ArraySet& data, const LayoutQuery& query) {
   if (const Array counts = data.get("num_nodes_list"); counts.size != 1) throw several_graphs(counts.name());
   const DenseFeatures features{data.get("node_feat")};
+  const EdgeArrays edges{data.get("edge_index")};
+  for (const auto& [name, found] : {std::pair{"num_nodes_list", features.rows()}, {"num_edges_list", edges.size()}}) {
+    const std::uint64_t said = sizes_in(data.get(name), 1, "the count of one graph").front();
+    if (said != found)
+      throw damaged_input(data.path().string(), fmt::format("its {} says {}, not {}", name, said, found));
+  }
   std::optional<Array> labels;
   if (is_there(raw / "node-label.npz")) labels = ArraySet{raw / "node-label.npz"}.get("node_label");
-  return {EdgeArrays{data.get("edge_index")}, features, Labels{labels, features.rows()}, Splits{query}, query.context};
+  return {edges, features, Labels{labels, features.rows()}, Splits{raw.parent_path(), query}, query.context};
 }
 
 }  // namespace ogb
 
 inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
-  const fs::path raw = query.source / "raw";
-  if (is_there(raw / "data.npz")) return ogb::binary_layout(raw, query);
+  const fs::path given = plain_path(query.source);
+  const fs::path raw = given.filename() == "raw" ? given : given / "raw";
+  if (is_there(raw / "data.npz")) {
+    const ArraySet data{raw / "data.npz"};
+    if (data.find({"num_nodes_list"})) return ogb::binary_layout(raw, data, query);
+  }
+  if (!is_there(ogb::CsvFile{raw, "num-node-list"}.path)) return std::nullopt;
   const ogb::CsvFile edges{raw, "edge"};
-  if (!is_there(edges.path)) return std::nullopt;
   const ogb::Features features{raw, ogb::count_in({raw, "num-node-list"})};
   return Layout{ogb::Edges{edges, ogb::count_in({raw, "num-edge-list"})}, features, ogb::Classes{{raw, "node-label"}},
-                ogb::Splits{query}, query.context};
+                ogb::Splits{raw.parent_path(), query}, query.context};
 }
 
 }  // namespace capsule::detail

@@ -47,6 +47,9 @@ inline SplitArrays open_splits(const fs::path& path, std::size_t nodes, std::siz
 inline ImportReport import_graph(const std::filesystem::path& source, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
   detail::Importer importer{store, options};
+  if (detail::MatrixMarketEdges::is_named(source)) {
+    throw Error{fmt::format("{} holds only edges", source.string()), "give it as --edges, with --features"};
+  }
   const detail::LayoutQuery query{source, options.split_index, importer.context()};
   std::optional<detail::Layout> graph;
   for (const auto find : {detail::find_ogb, detail::find_reddit, detail::find_graphsaint, detail::find_igb}) {

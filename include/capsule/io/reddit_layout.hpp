@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <capsule/io/array_set.hpp>
+#include <capsule/io/csr_parts.hpp>
 #include <capsule/io/edge_arrays.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
@@ -12,11 +13,15 @@
 namespace capsule::detail {
 
 inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
-  for (const fs::path& folder : {query.source, query.source / "raw"}) {
+  for (const fs::path& folder :
+       {query.source.filename() == "reddit_data.npz" ? query.source.parent_path() : query.source,
+        query.source / "raw"}) {
     if (!is_there(folder / "reddit_data.npz")) continue;
     const ArraySet data{folder / "reddit_data.npz"};
     const ArraySet graph{folder / "reddit_graph.npz"};
     const DenseFeatures features{data.get("feature")};
+    const auto shape = sizes_in(graph.get("shape"), 2, "the rows and the columns");
+    check_adjacency(graph.path().string(), shape.front(), shape.back(), features.rows());
     const SplitArrays splits{data.get("node_types"), features.rows(), 1};
     splits.check_index_used(query.split_index);
     return Layout{EdgeArrays{graph.get("row"), graph.get("col")}, features, Labels{data.get("label"), features.rows()},
