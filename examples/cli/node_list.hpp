@@ -16,6 +16,7 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/lower_case.hpp>
 #include <capsule/io/readers.hpp>
 
 #include "console.hpp"
@@ -116,10 +117,8 @@ class NodeList {
   }
 
   static bool names_ids(std::string_view heading) {
-    std::string name;
-    for (const char letter : heading) {
-      if (letter != '_' && letter != ' ') name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    }
+    std::string name = capsule::detail::lower_case(heading);
+    std::erase_if(name, [](char letter) { return letter == '_' || letter == ' '; });
     return name == "id" || name == "node" || name == "nodeid";
   }
 

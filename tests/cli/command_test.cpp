@@ -2,7 +2,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <string>
 #include <vector>
 
@@ -32,10 +31,7 @@ struct Outcome {
 struct Shell : Stored {
   using Stored::Stored;
 
-  [[nodiscard]] std::string text_of(const fs::path& name) const {
-    std::ifstream file{folder / name, std::ios::binary};
-    return {std::istreambuf_iterator<char>{file}, {}};
-  }
+  [[nodiscard]] std::string text_of(const fs::path& name) const { return contents_of(folder / name); }
 
   [[nodiscard]] Outcome run(const std::string& arguments, const std::string& launcher = "") const {
     const std::string line =

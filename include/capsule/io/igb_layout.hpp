@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include <fmt/core.h>
 
@@ -18,10 +19,25 @@ namespace capsule::detail {
 
 inline constexpr std::uint64_t igb_width = 1024;
 
-/// The full set alone has nodes past those that its loader splits.
-inline std::size_t igb_nodes_to_split(std::size_t nodes, bool fine_classes) {
-  return nodes != 269'346'174 ? nodes : fine_classes ? 157'675'969 : 227'130'858;
-}
+/// In order of id, 60% train, 20% validate, and the rest test.
+struct IgbSplits {
+  std::size_t nodes;
+  bool fine_classes;
+
+  [[nodiscard]] static std::string name() { return {}; }
+
+  void read(const SplitSink& sink, Context& /*context*/) const {
+    // The full set alone has nodes past those that its loader splits.
+    const std::int64_t end = nodes != 269'346'174 ? static_cast<std::int64_t>(nodes)
+                             : fine_classes       ? 157'675'969
+                                                  : 227'130'858;
+    const std::int64_t train_end = end * 3 / 5;
+    const std::int64_t val_end = train_end + end / 5;
+    for (std::int64_t node = 0; node < end; ++node) {
+      sink(node < train_end ? Split::train : node < val_end ? Split::val : Split::test, {&node, 1});
+    }
+  }
+};
 
 /// With no `rows`, a bare file is a vector.
 inline Array open_igb_array(const fs::path& path, std::optional<std::uint64_t> rows) {
@@ -53,10 +69,9 @@ inline std::optional<Layout> find_igb(const LayoutQuery& query) {
     }
     const Array labels = open_igb_array(label_file, std::nullopt);
     const DenseFeatures features{open_igb_array(folder / "paper/node_feat.npy", labels.size)};
-    return Layout{
-        EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features, Labels{labels, features.rows()},
-        SplitArrays::in_order_of_ids(igb_nodes_to_split(features.rows(), label_file.stem() == "node_label_2K")),
-        query.context};
+    return Layout{EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features,
+                  Labels{labels, features.rows()}, IgbSplits{features.rows(), label_file.stem() == "node_label_2K"},
+                  query.context};
   }
   return std::nullopt;
 }

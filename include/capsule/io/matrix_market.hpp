@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -13,6 +12,7 @@
 
 #include <capsule/io/chunker.hpp>
 #include <capsule/io/line_reader.hpp>
+#include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
 
 namespace capsule::detail {
@@ -68,12 +68,6 @@ class MatrixMarketEdges {
     std::int64_t columns = 0;
     std::int64_t entries = 0;
   };
-
-  static std::string lower_case(std::string_view text) {
-    std::string lower{text};
-    for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return lower;
-  }
 
   static bool next_entry(LineReader& lines) {
     while (lines.next_line()) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -14,6 +13,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/lower_case.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -56,8 +56,7 @@ class PredictionFile {
 
  private:
   static bool is_csv(const fs::path& path) {
-    std::string ending = path.extension().string();
-    for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string ending = lower_case(path.extension().string());
     if (ending != ".csv" && ending != ".npy") {
       throw Error{fmt::format("the format of {} cannot be told from its name", path.string()),
                   "end it in .csv or .npy"};

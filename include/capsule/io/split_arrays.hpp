@@ -48,14 +48,7 @@ class SplitArrays {
     parts_.push_back({.array = std::move(codes), .form = Form::codes});
   }
 
-  /// The first 60% train, the next 20% validate, and the rest test.
-  static SplitArrays in_order_of_ids(std::size_t nodes) {
-    SplitArrays splits;
-    splits.ordered_nodes_ = static_cast<std::int64_t>(nodes);
-    return splits;
-  }
-
-  [[nodiscard]] bool empty() const { return parts_.empty() && ordered_nodes_ == 0; }
+  [[nodiscard]] bool empty() const { return parts_.empty(); }
   [[nodiscard]] const std::string& name() const { return name_; }
 
   /// Refuses an index that picked nothing, since the user expected another split than the one that is there.
@@ -65,11 +58,6 @@ class SplitArrays {
   }
 
   void read(const SplitSink& sink, Context& context) const {
-    const std::int64_t train_end = ordered_nodes_ * 3 / 5;
-    const std::int64_t val_end = train_end + ordered_nodes_ / 5;
-    for (std::int64_t node = 0; node < ordered_nodes_; ++node) {
-      sink(node < train_end ? Split::train : node < val_end ? Split::val : Split::test, {&node, 1});
-    }
     for (const Part& part : parts_) {
       sink(part.split, {});  // A split that is given empty is still given.
       if (part.form == Form::ids) {
@@ -156,7 +144,6 @@ class SplitArrays {
   std::string name_;
   std::size_t nodes_ = 0;
   std::int64_t train_code_ = 0;
-  std::int64_t ordered_nodes_ = 0;
   std::vector<Part> parts_;
   bool has_table_ = false;
 };

@@ -159,14 +159,15 @@ class CapsuleReader {
   void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
     const RowTable& rows = plan_->tables[table];
     const std::byte* const held = ram_.find(rows.extent, device_);
-    RowGatherer gatherer{rows};
+    std::optional<RowGatherer> from_disk;
+    if (held == nullptr) from_disk.emplace(rows);
     send(
         slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
           const auto nodes = slots_.missing_nodes().subspan(first, count);
           const Matrix<float> out{view_as<float>(crate).data(), count, rows.width};
-          if (held == nullptr) {
-            gatherer.gather(nodes, out);
+          if (from_disk) {
+            from_disk->gather(nodes, out);
           } else {
             gather_held(rows, held, nodes, out);
           }
