@@ -69,7 +69,7 @@ endif()
 # Never built. It lets clang-tidy read all the other programs at once, each with a name of its own for main().
 if(TARGET capsule_command)
   capsule_require(CLI11 CLI11::CLI11)
-  file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../examples/*.cpp ../bench/*.cpp)
+  file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../examples/*.cpp ../bench/*.cpp fuzz/*.cpp)
   add_library(capsule_programs_to_lint OBJECT EXCLUDE_FROM_ALL main.cpp ${programs})
   target_link_libraries(capsule_programs_to_lint PRIVATE capsule_program_settings doctest::doctest CLI11::CLI11)
   set_target_properties(capsule_programs_to_lint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,10 @@ namespace cli {
 
 struct ImportArguments {
   std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges.
-  std::string edges;
-  std::string features;
-  std::string labels;
-  std::string splits;
+  std::vector<std::filesystem::path> edges;
+  std::vector<std::filesystem::path> features;
+  std::vector<std::filesystem::path> labels;
+  std::vector<std::filesystem::path> splits;
   capsule::ImportOptions options{.whole_process = true};
 };
 
@@ -59,6 +60,9 @@ struct PredictArguments {
 };
 
 Report run_import(ImportArguments arguments, Console& console);
+/// The nodes that a file names by the user's ids.
+std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
+                                        const capsule::Options& options);
 Report run_info(const std::string& store);
 Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);

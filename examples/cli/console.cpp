@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include <fmt/core.h>
 #include <fmt/format.h>
@@ -39,10 +47,22 @@ struct ForPeople {
   std::string operator()(std::monostate /*none*/) const { return "none"; }
   std::string operator()(bool value) const { return value ? "yes" : "no"; }
   std::string operator()(double value) const { return std::isnan(value) ? "none" : fmt::format("{:.4g}", value); }
-  std::string operator()(const std::string& text) const { return text; }
+  std::string operator()(std::string text) const {  // A user's names must not steer the terminal.
+    std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
+    return text;
+  }
   std::string operator()(const std::vector<double>& values) const {
     return values.empty() ? "none" : fmt::format("{:.4g} at first, {:.4g} at last", values.front(), values.back());
   }
+  template <class T>
+  std::string operator()(const std::vector<T>& values) const {
+    constexpr std::size_t most_shown = 12;
+    std::string list = values.empty() ? "none" : "";
+    for (std::size_t i = 0; i < std::min(values.size(), most_shown); ++i)
+      list += (i == 0 ? "" : ", ") + (*this)(values[i]);
+    return values.size() > most_shown ? fmt::format("{} and {} more", list, values.size() - most_shown) : list;
+  }
+
   std::string operator()(std::uint64_t value) const {
     return key.find("bytes") == std::string_view::npos ? std::to_string(value) : capsule::format_size(value);
   }

@@ -15,7 +15,8 @@
 
 namespace cli {
 
-using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>>;
+using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>,
+                            std::vector<std::uint64_t>, std::vector<std::string>>;
 
 /// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
 using Report = std::vector<std::pair<std::string, Figure>>;

@@ -1,8 +1,13 @@
 // The capsule command: its flags and exit status. 0 is success, 1 a failure, 2 wrong usage.
 #include <algorithm>
+#include <cstddef>
 #include <cstdio>
 #include <exception>
+#include <filesystem>
+#include <map>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -36,6 +41,49 @@ void add_choice(CLI::App& command, const std::string& flag, std::string& choice,
   command.add_option(flag, choice, help)->check(CLI::IsMember(names))->capture_default_str()->type_name("NAME");
 }
 
+template <class T>
+using Names = std::map<std::string, T>;
+
+template <class Target, class T>
+void add_named(CLI::App& command, const std::string& flag, Target& target, const Names<T>& names,
+               const std::string& help) {
+  const auto set = [&target, names](const std::string& name) { target = names.at(name); };
+  command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names))->type_name("NAME");
+}
+
+Names<capsule::LabelKind> label_kinds() {
+  using enum capsule::LabelKind;
+  return {{"classification", classes}, {"regression", numbers}, {"multilabel", flags}};
+}
+
+void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
+  const auto add_column = [&](const std::string& flag, auto& column, const std::string& help) {
+    return group.add_option(flag, column, help)->type_name("COLUMN")->allow_extra_args(false);
+  };
+  add_column("--source-column", table.source_column, "Where an edge starts: a heading, or a number from 1");
+  add_column("--target-column", table.target_column, "Where it ends");
+  add_column("--weight-column", table.weight_column, "Its weight, or none");
+  add_column("--id-column", table.id_column, "A node's id; none if the rows are the nodes");
+  add_column("--label-column", table.label_columns, "Its label; several as a,b,c")->delimiter(',');
+  add_column("--split-column", table.split_column, "Its split");
+  add_column("--feature-columns", table.feature_columns,
+             "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash")
+      ->delimiter(',');
+  add_named(group, "--separator", table.separator,
+            Names<char>{{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"blank", ' '}},
+            "Between cells");
+  add_named(group, "--decimal", table.decimal, Names<char>{{"point", '.'}, {"comma", ','}}, "The decimal mark");
+  add_named(group, "--dates", table.dates,
+            Names<capsule::DateOrder>{{"dmy", capsule::DateOrder::day_first}, {"mdy", capsule::DateOrder::month_first}},
+            "The order in 01/02/2024");
+  auto* header = group.add_flag_callback("--header", [&table] { table.header = true; }, "Every table has one");
+  group.add_flag_callback("--no-header", [&table] { table.header = false; }, "No table has one")->excludes(header);
+  group.add_option("--first-id", table.first_id, "The id of the first row of features that have no ids; default: 0")
+      ->check(CLI::Range(0LL, 1LL << 62).description(""))
+      ->type_name("N");
+  group.add_option("--unlabelled", table.unlabelled, "A label that means none, such as unknown");
+}
+
 constexpr const char* memory_help = "The most that the command keeps resident, as 512MiB or 2G";
 
 void add_machine_flags(CLI::App& command, MachineArguments& machine) {
@@ -51,22 +99,50 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
 
 void add_import_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
-  command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->required()->expected(1, 2);
-  auto* edges = command.add_option("--edges", import.edges, "An .npy of shape (2, E) or (E, 2), or an .mtx");
-  command.add_option("--features", import.features, "An .npy with a row for each node")->needs(edges);
-  command.add_option("--labels", import.labels, "An .npy with a class for each node")->needs(edges);
-  command.add_option("--splits", import.splits, "An .npy with 0, 1, 2 or -1 for each node, or an .npz")->needs(edges);
+  command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->expected(0, 2);
+  auto* edges =
+      command.add_option("--edges", import.edges, "A table, an .npy or an .mtx; a table may be several files")
+          ->type_name("FILE");
+  command.add_option("--features", import.features, "A table, an .npy, or JSON lists")->needs(edges)->type_name("FILE");
+  command.add_option("--labels", import.labels, "A table or an .npy")->needs(edges)->type_name("FILE");
+  command.add_option("--splits", import.splits, "A table of train, val and test; an .npy; an .npz")
+      ->needs(edges)
+      ->type_name("FILE");
+  add_table_flags(*command.add_option_group("Tables", "What is left out is told from the files"), options.table);
+  add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
   command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
   command.add_option("--split", options.split, "Shares to draw where the source has no split; default: 0.6,0.2,0.2")
       ->delimiter(',');
   command.add_option("--split-index", options.split_index, "Which split to take, where the source has several");
   command.add_option("--seed", options.seed, "Of the drawn split");
-  command.add_option("--missing", options.missing, "The value for features that are NaN or infinite");
+  const auto set_missing = [&options](const std::string& text) {
+    options.missing_as_mean = text == "mean";
+    if (!options.missing_as_mean && !CLI::detail::lexical_cast(text, options.missing.emplace())) {
+      throw CLI::ValidationError{"--missing", "give a number, or mean"};
+    }
+  };
+  command.add_option_function<std::string>("--missing", set_missing, "What fills empty, NaN and infinite features")
+      ->type_name("NUMBER|mean");
+  using capsule::FeatureType, capsule::Normalize;
+  add_named(command, "--normalize", options.normalize,
+            Names<Normalize>{{"none", Normalize::none}, {"standard", Normalize::standard}, {"rows", Normalize::rows}},
+            "Scale each column to mean 0 and deviation 1, or each row to sum 1");
+  add_named(command, "--feature-type", options.feature_type,
+            Names<FeatureType>{
+                {"float32", FeatureType::float32}, {"float16", FeatureType::float16}, {"int8", FeatureType::int8}},
+            "How features are stored");
+  command.add_option("--like", options.like, "Encode features and classes as this store does")->type_name("STORE");
   add_size(command, "--memory", options.memory, memory_help);
   add_count(command, "--threads", options.threads, "Default: one a core", 4096);
   command.add_option("--scratch", options.scratch, "Where temporary files go; default: beside STORE")->type_name("DIR");
   command.add_flag("--force", options.force, "Replace the store that is there");
   command.callback([&import] {
+    // A flag that takes several files also takes a STORE that follows them, which alone is not a file.
+    for (auto* files : {&import.splits, &import.labels, &import.features, &import.edges}) {
+      if (!import.paths.empty() || files->size() < 2 || std::filesystem::is_regular_file(files->back())) continue;
+      import.paths.push_back(files->back());
+      files->pop_back();
+    }
     if (import.paths.size() == (import.edges.empty() ? 2 : 1)) return;
     throw CLI::ValidationError{"import takes SOURCE STORE, or --edges FILE and STORE"};
   });

@@ -1,10 +1,13 @@
 // capsule plan, capsule train, capsule predict.
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <fmt/core.h>
@@ -12,7 +15,6 @@
 #include "any_trainer.hpp"
 #include "choices.hpp"
 #include "commands.hpp"
-#include "node_list.hpp"
 
 namespace cli {
 namespace {
@@ -202,7 +204,7 @@ Report run_train(const TrainArguments& arguments, Console& console) {
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   const capsule::Notes notes = capsule::read_notes(checkpoint_in(arguments.run));
-  const TrainArguments trained = arguments_from(notes, arguments);
+  TrainArguments trained = arguments_from(notes, arguments);
   const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
   if (std::to_string(graph.fingerprint()) != notes.at("fingerprint")) {
     throw capsule::Error{fmt::format("{} has changed since {} was trained on it", trained.store, arguments.run),
@@ -212,11 +214,9 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }
-  std::optional<NodeList> nodes;
-  if (!arguments.nodes.empty()) {
-    const std::size_t memory = capsule::detail::Budget{trained.machine.options.memory, true}.bytes();
-    options.nodes = nodes.emplace(arguments.nodes, graph.nodes(), memory, console).ids();
-  }
+  trained.machine.options.monitor = console.monitor();
+  std::vector<capsule::NodeId> nodes;
+  if (!arguments.nodes.empty()) options.nodes = nodes = read_nodes(graph, arguments.nodes, trained.machine.options);
 
   const auto trainer = make_trainer(graph, trained, console);
   trainer->load(checkpoint_in(arguments.run));
@@ -226,6 +226,6 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
           {"out", arguments.out},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
-}  // namespace cli
+}
 
 }  // namespace cli

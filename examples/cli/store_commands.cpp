@@ -1,20 +1,43 @@
 // capsule import, capsule info, capsule verify.
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
 #include <fmt/core.h>
 
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/verify.hpp>
 #include <capsule/io/readers.hpp>
+#include <capsule/plan/cache.hpp>
 
 #include "commands.hpp"
 
 namespace cli {
+
+std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
+                                        const capsule::Options& options) {
+  const capsule::detail::Budget budget{options.memory, true};
+  const std::size_t most = budget.bytes() / 32;
+  budget.require(capsule::detail::least_import_bytes(1) + most * sizeof(capsule::NodeId), "to read a list of nodes");
+  capsule::detail::Context context{{budget.usable() - most * sizeof(capsule::NodeId), false}, 1, options.monitor};
+  const capsule::detail::Cache cache{graph, options.cache, context};
+  cache.prepare();
+  context.scratch = cache.folder();
+  return capsule::detail::NodeList{graph, context}.read(file, most);
+}
 
 Report run_info(const std::string& store) {
   const capsule::Graph graph = capsule::open(store);
   return {{"nodes", graph.nodes()},
           {"edges", graph.edges()},
           {"feature_width", graph.feature_width()},
+          {"feature_type", std::string{capsule::detail::name_of(graph.feature_type())}},
+          {"weighted", graph.weighted()},
+          {"label_kind", std::string{capsule::detail::name_of(graph.label_kind())}},
           {"classes", graph.classes()},
+          {"outputs", graph.outputs()},
+          {"label_names", capsule::label_names(graph)},
           {"train", graph.size(capsule::Split::train)},
           {"val", graph.size(capsule::Split::val)},
           {"test", graph.size(capsule::Split::test)},
@@ -43,7 +66,11 @@ Report run_import(ImportArguments arguments, Console& console) {
     console.say("--split is not used: the source has a split of its own, or no labels");
   }
   Report report = run_info(store);
-  report.insert(report.end(), {{"unlabelled", imported.unlabelled},
+  report.insert(report.end(), {{"class_sizes", imported.class_sizes},
+                               {"unlabelled", imported.unlabelled},
+                               {"isolated_nodes", imported.isolated_nodes},
+                               {"one_directional", imported.one_directional},
+                               {"filled_features", imported.filled_features},
                                {"repeated_edges", imported.repeated_edges},
                                {"self_loops", imported.self_loops},
                                {"repeated_split_ids", imported.repeated_split_ids},

@@ -110,15 +110,54 @@ TEST_CASE("a list of nodes is read as people save it") {
   const std::string expected = shell.text_of("some.csv");
   CHECK(contains(expected, "probability\n17,"));
   for (const char* text : {"\xEF\xBB\xBFid\r\n17\r\n\r\n4", "Wanted\n\"node\"\n\"17\"\n 4.0\n", "# mine\r17\r4\r",
-                           "1.7e1\n4", "name;ID\n\"a;b\";17\n1,5;4\n", expected.c_str()}) {
+                           "1.7e+1\n4", "name;ID\n\"a;b\";17\n1,5;4\n", expected.c_str()}) {
     shell.succeed(with(text));
     CHECK(shell.text_of("some.csv") == expected);
   }
-  shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the graph has no node 300");
-  for (const char* text : {"17,4\n", "\u221217\n4\n", "1.000\n"}) shell.check_refused(with(text), 1, "line 1");
-  shell.check_refused(with("tensor(17)\ntensor(4)\n4\n"), 1, "line 2");
+  shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the graph has no node '300'");
+  for (const char* text : {"17,4\n", "\u221217\n4\n", "1.000\n", "N/A\n17\n"})
+    shell.check_refused(with(text), 1, "line 1");
+  shell.check_refused(with("tensor(17)\ntensor(4)\n4\n"), 1, "line 1");
   CHECK(shell.text_of("some.csv") == expected);
-  CHECK(contains(shell.succeed(with("N/A\n17\n")).said, "line 1: 'N/A' is taken for a heading"));
+  CHECK(contains(shell.succeed(with("Wanted\n17\n")).said, "'Wanted' is taken for a heading"));
+}
+
+TEST_CASE("tables go to predictions in the user's ids, names and order, with no formula left to run") {
+  const Shell shell;
+  const std::vector<std::string> ids{"zoe", "=1+2", "Ann \"A\", Jr", "-5", "@x", "007"};
+  const std::vector<std::string> written{"zoe", "\"'=1+2\"", R"("Ann ""A"", Jr")", "-5", "\"'@x\"", "007"};
+  std::string nodes = "Name;Size;Kind\n";
+  for (std::size_t i = 0; i < ids.size(); ++i)
+    nodes += fmt::format("{};{},5;{}\n", ids[i], i % 2, i % 2 == 0 ? "small" : "+big");
+  save(shell.folder / "nodes.csv", nodes);
+  save(shell.folder / "a.csv", "from,to\nzoe,@x\n");
+  save(shell.folder / "b.csv", "to\tfrom\n-5\t007\n");
+  const Outcome imported = shell.succeed(
+      "import --edges a.csv b.csv --features nodes.csv named --label-column kind --id-column NAME "
+      "--split 1,0,0 --normalize standard --feature-type float16");
+  CHECK(imported.report.at("label_names") == nlohmann::json{"+big", "small"});
+  CHECK(imported.report.at("class_sizes") == nlohmann::json{3, 3});
+  CHECK(imported["isolated_nodes"] == 2);
+  shell.succeed("train named --out run --hidden 16 --epochs 50 --lr 0.05 --dropout 0");
+
+  const auto check_rows = [&](const std::vector<std::size_t>& order) {
+    std::ifstream rows{shell.folder / "out.csv"};
+    std::string line;
+    std::getline(rows, line);
+    for (const std::size_t i : order) {
+      std::getline(rows, line);
+      CHECK(line.substr(0, line.rfind(',')) == written[i] + (i % 2 == 0 ? ",small" : ",\"'+big\""));
+    }
+    CHECK_FALSE(std::getline(rows, line));
+  };
+  shell.succeed("predict run --out out.csv");
+  check_rows({0, 1, 2, 3, 4, 5});
+  fs::rename(shell.folder / "out.csv", shell.folder / "wanted.csv");
+  shell.succeed("predict run --out out.csv --nodes wanted.csv");
+  check_rows({0, 1, 2, 3, 4, 5});
+  save(shell.folder / "wanted.csv", "007\n=1+2\nzoe\n");
+  shell.succeed("predict run --out out.csv --nodes wanted.csv");
+  check_rows({5, 1, 0});
 }
 
 TEST_CASE("a run finds its store after both have moved, or is told where it is") {
@@ -247,6 +286,16 @@ TEST_CASE("a GCN on Cora reaches PyG's accuracy, whole or in four capsules" * do
   const double whole = shell.mean_test_accuracy(flags, 2);
   CHECK(whole >= 0.795);
   CHECK(shell.mean_test_accuracy(flags + " --capsules 4", 2) >= whole - 0.01);
+}
+
+TEST_CASE("Cora as it was published, with sparse ids and named classes, trains" * doctest::test_suite("slow")) {
+  const auto source = real_data("cora_raw");
+  if (!source) return;
+  const Shell shell;
+  shell.succeed(fmt::format("import '{}' cora --undirected --feature-type int8", source->string()));
+  CHECK(shell.succeed("train cora --out run --layers 2 --hidden 32 --epochs 10 --lr 0.01")["test"] > 0.83);
+  shell.succeed("predict run --out all.csv");
+  CHECK(shell.text_of("all.csv").starts_with("id,prediction,probability\n31336,Neural_Networks,"));
 }
 
 TEST_CASE("amazon_photo keeps its accuracy in capsules of a tenth of its nodes" * doctest::test_suite("slow")) {

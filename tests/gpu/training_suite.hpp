@@ -117,6 +117,9 @@ TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case
   check_against_cpu<D>(stored.graph, Stack<SageConv>{2, 32, 4}, options);
   options.preaggregate = false;
   check_against_cpu<D>(stored.graph, Stack<GcnConv>{2, 15, 4}, options);
+  for (const FeatureType type : {FeatureType::float16, FeatureType::int8}) {
+    check_against_cpu<D>(stored.data.import_to(stored.folder / "narrow", type), Stack<GcnConv>{2, 15, 4}, options);
+  }
 }
 
 TEST_CASE_TEMPLATE_DEFINE("rows stay while work needs them, and what fits RAM is read once", D, tiers_case) {

@@ -240,10 +240,10 @@ TEST_CASE_FIXTURE(ImportFixture, "parts that do not fit each other are refused")
 TEST_CASE_FIXTURE(ImportFixture, "a graph past the limits is refused before any work") {
   options.monitor.progress = [](const Progress&) { FAIL("it began"); };
   check_refused(GeneratedGraph{.nodes = 0}, {"0 nodes"});
-  check_refused(GeneratedGraph{.nodes = 3, .width = 0}, {"0 features"});
+  check_refused(GeneratedGraph{.nodes = 3, .edges = 1ULL << 50U}, {"needs more than", "free some disk"});
   check_refused(GeneratedGraph{.nodes = 4'294'967'295}, {"at most 4294967294"});
   check_refused(GeneratedGraph{.nodes = 3, .width = 20'000'000}, {"at most 16777216"});
-  check_refused(GeneratedGraph{.nodes = 4'000'000'000, .width = 500'000}, {"needs more than", "free some disk"});
+  check_refused(GeneratedGraph{.nodes = 4'000'000'000, .width = 100'000}, {"needs more than", "free some disk"});
 }
 
 TEST_CASE_FIXTURE(ImportFixture, "a budget too small is refused, and the one that it names runs") {

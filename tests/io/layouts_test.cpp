@@ -19,12 +19,6 @@
 namespace capsule::test {
 namespace {
 
-std::string gzipped(const std::string& text) {
-  const auto crc = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
-  return std::string{"\x1F\x8B\x08\0\0\0\0\0\0\3", 10} + deflated(text) + little_endian(crc, 4) +
-         little_endian(text.size(), 4);
-}
-
 template <class T>
 std::string lines_of(const std::vector<T>& values, std::size_t width = 1, std::string_view line_end = "\n") {
   std::string text;
@@ -117,7 +111,7 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB as text") {
     check("raw/node-feat", "1,2\n3\n", {"node-feat.csv.gz, line 2", "too few"});
     check("raw/node-feat", "1,2\n3,\n", {"row 1, column 1", "--missing"});
     check("raw/node-feat", std::string(5_MiB, '1'), {"line 1", "longer than 4MiB"});
-    check("raw/node-label", "0,1\n", {"node-label.csv.gz, line 1", "one class"});
+    check("raw/node-label", "0\n0,1\n", {"node-label.csv.gz, line 2", "too many"});
     check("raw/node-label", "", {"0 labels"});
     const std::string whole = gzipped(edge_lines());
     for (const std::size_t size : {whole.size() / 2, whole.size() - 1}) {
@@ -159,24 +153,26 @@ TEST_CASE_FIXTURE(ImportFixture, "a real OGB set of many graphs is told apart") 
 
 TEST_CASE_FIXTURE(ImportFixture, "Matrix Market") {
   const auto files = [&](const std::string& text, const char* name = "a.mtx") {
-    return GraphFiles{save(inputs / name, text), save(inputs / "x.npy", npy({1, 2, 3}))};
+    return GraphFiles{{save(inputs / name, text)}, {save(inputs / "x.npy", npy({1, 2, 3}))}};
   };
   run(files("%%MatrixMarket matrix coordinate pattern general\n% A note\n3 3 2\n1 2\n  3\t 1 \n"));
   CHECK((stored_edges() == EdgePairs{{0, 2}, {1, 0}}));
-  CHECK_FALSE(said("weights"));
+  CHECK_FALSE(open(store).weighted());
   run(files(gzipped("%%MatrixMarket MATRIX Coordinate Real Symmetric\r\n3 3 2\r\n2 1 +5e-1\r\n3 3 1\r\n"), "a.mtx.gz"));
   CHECK((stored_edges() == EdgePairs{{0, 1}, {1, 0}, {2, 2}}));
-  CHECK(said("weights"));
+  CHECK((column<float>("weights") == std::vector{0.5F, 0.5F, 1.0F}));
 
   CHECK(run(files("%%MatrixMarket matrix coordinate unsigned-integer general\n3 3 1\n1 2 1\n")).edges == 1);
-  check_refused(inputs / "a.mtx", {"--edges"});
+  CHECK(run(inputs / "a.mtx").nodes == 3);
 
   const std::string banner = "%%MatrixMarket matrix coordinate pattern general\n";
   check_refused(files(banner + "3 3 1\n0 1\n"), {"a.mtx, line 3", "from 1 to 3"});
   check_refused(files(banner + "3 3 2\n1 1\n"), {"1 entries", "says 2"});
   check_refused(files(banner + "3 4 0\n"), {"line 2", "3 x 4"});
   check_refused(files(banner), {"too few"});
-  for (const char* const text : {"", "1 2\n", "%%MatrixMarket matrix array real general\n"})
+  check_refused(files(banner + "3 3 9000000000\n"), {"too short for 9000000000 entries"});
+  check_refused(files(banner + "4 4 0\n"), {"4 x 4", "3 rows"});
+  for (const char* const text : {"1 2\n", "%%MatrixMarket matrix array real general\n"})
     check_refused(files(text), {"banner"});
 }
 
@@ -214,7 +210,13 @@ TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
   save(root / "class_map.json", R"({"2": 1.0})");
   CHECK(run(root).unlabelled == graph.nodes - 1);
   CHECK(stored_labels()[2] == 1);
-  for (const auto& [text, cause] : {std::pair{R"({"0": [0, 1]})", "a list under the key '0'"},
+  save(root / "class_map.json", R"({"1": [1, 1, 0], "0": [0, 0, 1]})");
+  CHECK(run(root).label_kind == LabelKind::flags);
+  CHECK(std::ranges::equal(std::span<const float>{column<float>("targets")}.first(6), std::array{0, 0, 1, 1, 1, 0}));
+  save(root / "class_map.json", "{\"" + std::string(5_MiB, 'x'));
+  check_refused(root, {"longer than 4MiB"});
+  for (const auto& [text, cause] : {std::pair{R"({"0": [0, 1], "1": 1})", "node 1 has 1 labels"},
+                                    {R"({"0": [[0]]})", "a list under the key '0'"},
                                     {R"({"0": 1, "0": 2})", "twice"},
                                     {R"({"9001": 1})", "is no node"},
                                     {R"({"0": 1)", "not valid JSON"},

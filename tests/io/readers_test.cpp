@@ -55,6 +55,18 @@ TEST_CASE("float16 is read exactly") {
   CHECK(std::isnan(value(0x7E00)));
 }
 
+TEST_CASE("a float becomes the nearest float16, and the even one on a tie") {
+  const auto bits_of = [](float value) { return detail::Float16::of(value).bits; };
+  int wrong = 0;
+  for (std::uint16_t bits = 0; bits < 0x7BFF; ++bits) {
+    const float low = detail::Float16{bits}.value();
+    const float middle = (low + detail::Float16{static_cast<std::uint16_t>(bits + 1)}.value()) / 2;
+    wrong += bits_of(low) != bits || bits_of(-low) != (bits | 0x8000) || bits_of(middle) != bits + bits % 2 ||
+             bits_of(std::nextafter(middle, 0.0F)) != bits || bits_of(std::nextafter(middle, 1e9F)) != bits + 1;
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE_FIXTURE(FilesFixture, "arrays have other names too, and unknown ones are never opened") {
   rename("edge_index", "edges");
   rename("x", "node_features");
@@ -137,9 +149,9 @@ TEST_CASE_FIXTURE(FilesFixture, "the smallest arrays") {
 
 TEST_CASE_FIXTURE(FilesFixture, "files may be named one by one") {
   const auto source = folder();
-  GraphFiles files{source / "edge_index.npy", source / "x.npy", source / "y.npy", source};
+  GraphFiles files{{source / "edge_index.npy"}, {source / "x.npy"}, {source / "y.npy"}, {source}};
   CHECK(fingerprint_of(files) == expected);
-  files.splits = npz();
+  files.splits = {npz()};
   CHECK(fingerprint_of(files) == expected);
 
   Ids codes(graph.nodes, -1);
@@ -148,24 +160,20 @@ TEST_CASE_FIXTURE(FilesFixture, "files may be named one by one") {
     for (const std::int64_t node : *split) codes[static_cast<std::size_t>(node)] = code;
     ++code;
   }
-  files.splits = save(inputs / "codes.npy", npy(codes, {"|i1"}));
+  files.splits = {save(inputs / "codes.npy", npy(codes, {"|i1"}))};
   CHECK(fingerprint_of(files) == expected);
   codes[8'200] = 3;
-  save(files.splits, npy(codes));
+  save(files.splits[0], npy(codes));
   check_refused(files, {"codes.npy: node 8200 has the value 3", "2 (test)"});
-  save(files.splits, npy(mask_of(graph.train, graph.nodes), {"|b1"}));
+  save(files.splits[0], npy(mask_of(graph.train, graph.nodes), {"|b1"}));
   check_refused(files, {"codes.npy is a mask"});
-  files.splits = save_npz(inputs / "other.npz", {{"training", npy({1})}});
+  files.splits = {save_npz(inputs / "other.npz", {{"training", npy({1})}})};
   check_refused(files, {"other.npz has no splits", "training"});
 
   files.splits.clear();
   CHECK(run(files).split_drawn);
-  files.labels = npz();
+  files.labels = {npz()};
   check_refused(files, {"graph.npz", "one array is needed"});
-  files.features.clear();
-  check_refused(files, {"--features"});
-  files.edges = save(inputs / "edges.csv", "0,1\n1,2\n");
-  check_refused(files, {"edges.csv", "text tables", "numpy.save"});
 }
 
 TEST_CASE_FIXTURE(FilesFixture, "a wrong array is refused with its name, the cause and a remedy") {
@@ -186,7 +194,9 @@ TEST_CASE_FIXTURE(FilesFixture, "a wrong array is refused with its name, the cau
   check_array("x", arrays["x"].substr(0, arrays["x"].size() - 1), "cut short");
   check_array("x", "1.5,2.5\n3.5,4.5\n", "not a NumPy array");
   check_array("y", npy({0, 1}), "it must be (9001)");
-  check_array("y", npy(Ids(2 * graph.nodes), {"<i8", {graph.nodes, 2}}), "one class for each row");
+  check_array("y", npy(Ids(2 * graph.nodes), {"<i8", {2, graph.nodes}}), "a label for each node");
+  check_array("edge_weight", npy({1, 2}), "a weight for each edge");
+  options.label_kind = LabelKind::classes;
   check_array("y", npy(std::vector<double>(graph.nodes, 0.5), {"<f4"}), "0.5, which is not an integer");
   check_array("y", npy(Ids(graph.nodes, -1), {"<u8"}), "highest allowed");
   check_array("y", npy_header({"|O", {graph.nodes}}), "plain numbers");
@@ -196,11 +206,10 @@ TEST_CASE_FIXTURE(FilesFixture, "a wrong array is refused with its name, the cau
 
   check_refused(inputs / "absent.npz", {"absent.npz", "check the path"});
   check_refused(folder() / "x.npy", {"single array", "--features"});
-  arrays.erase("x");
-  check_refused(npz(), {"graph.npz has no features", "edge_index, test_idx", "add an array x"});
+
   arrays.clear();
   check_refused(npz(), {"graph.npz has no edges"});
-  check_refused(folder(), {"no .npy or .npz", "text tables"});
+  check_refused(folder(), {"no .npy or .npz", "--edges"});
 }
 
 TEST_CASE_FIXTURE(FilesFixture, "a zip that is cut short or has a flipped bit never gives another store") {
@@ -243,7 +252,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the gnn-benchmark layout") {
 
   SUBCASE("sparse attributes, whose repeated entries add up") {
     check_every_container();
-    CHECK_FALSE(said("weights"));
+    CHECK_FALSE(open(store).weighted());
   }
   SUBCASE("dotted names") {
     for (const char* const matrix : {"adj", "attr"}) {
@@ -255,11 +264,12 @@ TEST_CASE_FIXTURE(FilesFixture, "the gnn-benchmark layout") {
   }
   SUBCASE("dense attributes, and weights") {
     std::erase_if(arrays, [](const auto& array) { return array.first.starts_with("attr"); });
-    check_refused(npz(), {"no features", "attr_matrix"});
+    CHECK(run(npz()).feature_width == detail::degree_feature_width);
     arrays["attr_matrix"] = npy(wanted.features, {"<f4", {3, 2}});
-    arrays["adj_data"] = npy({1, 0.5, 1}, {"<f4"});
     check_every_container();
-    CHECK(said("weights"));
+    arrays["adj_data"] = npy({1, 0.5, 1}, {"<f4"});
+    run(npz());
+    CHECK(std::ranges::count(column<float>("weights"), 0.5F) == 1);
   }
   SUBCASE("matrices that contradict themselves") {
     const auto check_array = [&](const std::string& name, const std::vector<double>& values, std::string_view cause) {
@@ -281,7 +291,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the gnn-benchmark layout") {
   }
 }
 
-TEST_CASE_FIXTURE(ImportFixture, "real data sets have their published counts") {
+TEST_CASE_FIXTURE(ImportFixture, "real data sets have their published counts" * doctest::test_suite("slow")) {
   struct Known {
     const char* file;
     std::size_t nodes, rows, pairs, self_loops, width, classes, train, val, test;
@@ -291,6 +301,10 @@ TEST_CASE_FIXTURE(ImportFixture, "real data sets have their published counts") {
                              Known{"citeseer_gnnbench", 3'312, 4'715, 4'536, 124, 3'703, 6, 1'987, 663, 662},
                              Known{"cora_ml", 2'995, 8'416, 8'158, 0, 2'879, 7, 1'797, 599, 599},
                              Known{"amazon_photo", 7'650, 143'663, 119'081, 1, 745, 8, 4'590, 1'530, 1'530},
+                             Known{"pubmed", 19'717, 88'648, 44'324, 0, 16, 3, 60, 500, 1'000},
+                             Known{"cora_raw", 2'708, 5'429, 5'278, 0, 1'433, 7, 1'625, 541, 542},
+                             Known{"chameleon", 2'277, 36'101, 31'371, 50, 3'132, 0, 1'366, 456, 455},
+                             Known{"facebook", 22'470, 171'002, 170'823, 179, 4'714, 4, 13'482, 4'494, 4'494},
                              Known{"minesweeper", 10'000, 39'402, 39'402, 0, 7, 2, 5'000, 2'500, 2'500}}) {
     const auto source = real_data(known.file);
     if (!source) return;

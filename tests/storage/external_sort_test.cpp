@@ -61,7 +61,7 @@ TEST_CASE("the radix sort agrees with std::sort") {
       SortKeys expected = named.second;
       std::ranges::sort(expected);
       SortKeys spare(count);
-      radix_sort(named.second, spare, pool);
+      radix_sort<SortKey>(named.second, spare, pool);
       CHECK((named.second == expected));
     }
   }
@@ -71,10 +71,43 @@ TEST_CASE("the external sort agrees with std::sort, through one merge or many") 
   for (const std::size_t count : {0U, 1U, 100'003U}) {
     for (const auto& named : awkward_keys(count)) {
       INFO(named.first, ", ", count, " keys");
-      check_external_sort(named.second, ExternalSorter::least_bytes + Context::smallest_stream_bytes, 1);
+      check_external_sort(named.second, ExternalSorter<>::least_bytes + Context::smallest_stream_bytes, 1);
       check_external_sort(named.second, 300_KiB, 2);
       check_external_sort(named.second, 8_MiB, 3);
     }
+  }
+}
+
+TEST_CASE("so many runs that they are merged by radix come out in order too" * doctest::test_suite("slow")) {
+  const test::ScratchFolder folder;
+  Context context{Budget{8_MiB, false}, 2};
+  context.scratch = folder.path();
+  ExternalSorter sorter{context, 8_MiB, 1};  // So its runs are as short as they may be.
+  constexpr std::size_t count = 70 << 16;
+  for (std::size_t i = 0; i < count; ++i) sorter.push(i * 1'000'003 % count);
+  std::size_t next = 0;
+  std::size_t wrong = 0;
+  sorter.drain([&](std::span<const SortKey> batch) {
+    for (const SortKey key : batch) wrong += key != next++ ? 1U : 0U;
+  });
+  CHECK(next == count);
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("wide keys are sorted by all their bits") {
+  for (const auto& named : awkward_keys(30'001)) {
+    INFO(named.first);
+    const test::ScratchFolder folder;
+    Context context{Budget{ExternalSorter<>::least_bytes + Context::smallest_stream_bytes, false}, 2};
+    context.scratch = folder.path();
+    ExternalSorter<WideKey> sorter{context, context.arena.limit(), 0};
+    std::vector<WideKey> keys;
+    for (const SortKey key : named.second)
+      sorter.push(keys.emplace_back(WideKey{key} << 64U | keys.size() * 7919 % 1000));
+    std::vector<WideKey> sorted;
+    sorter.drain([&](std::span<const WideKey> batch) { sorted.insert(sorted.end(), batch.begin(), batch.end()); });
+    std::ranges::sort(keys);
+    CHECK((sorted == keys));
   }
 }
 

@@ -105,11 +105,11 @@ struct TestGraph {
   }
 
   /// Imports the graph as it is now, so a test may edit it first. Replaces a store that is at `path`.
-  [[nodiscard]] Graph import_to(const std::filesystem::path& path) const {
+  [[nodiscard]] Graph import_to(const std::filesystem::path& path, FeatureType type = FeatureType::float32) const {
     const auto [sources, targets] = edge_ends();
     const auto wide = [](const std::vector<NodeId>& ids) { return std::vector<std::int64_t>{ids.begin(), ids.end()}; };
     import_graph(GraphSpans{nodes, sources, targets, features, width, labels, wide(train), wide(val), wide(test)}, path,
-                 {.memory = 16_MiB, .threads = 1, .force = true});
+                 {.memory = 16_MiB, .threads = 1, .feature_type = type, .force = true});
     return open(path);
   }
 };

@@ -99,6 +99,12 @@ inline std::string deflated(const std::string& bytes) {
   return wrapped.substr(2, size - 6);  // A zip has neither zlib's header nor its checksum.
 }
 
+inline std::string gzipped(const std::string& text) {
+  const auto crc = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
+  return std::string{"\x1F\x8B\x08\0\0\0\0\0\0\3", 10} + deflated(text) + little_endian(crc, 4) +
+         little_endian(text.size(), 4);
+}
+
 struct NpzForm {
   bool deflate = false;
   std::uint64_t hole_bytes = 0;  ///< Puts the members this far into a sparse file, and makes it ZIP64.

@@ -200,6 +200,29 @@ TEST_CASE("parts that each hold one class still train" * doctest::test_suite("sl
   CHECK(accuracy(ByClass{&stored.data}, 1) < at_random - 0.2);  // Unmixed, the model forgets.
 }
 
+TEST_CASE("features that a narrow type holds exactly train to the same bits, from fewer bytes") {
+  TestGraph data{{.nodes = 1500, .width = 33, .train = 0.2}};
+  for (float& value : data.features) value = std::round(value * 32) / 32;
+  std::fill_n(data.features.begin(), data.width, -4.0F);  // So int8 has steps of 1/32.
+  std::fill_n(data.features.rbegin(), data.width, 127.0F / 32);
+  const Stored stored{data};
+  for (const bool preaggregate : {true, false}) {
+    Options options = tight_budgets();
+    options.preaggregate = preaggregate;
+    OutOfCoreTrainer full{stored.graph, sage, options};
+    full.fit(2);
+    for (const FeatureType type : {FeatureType::float16, FeatureType::int8}) {
+      OutOfCoreTrainer narrow{data.import_to(stored.folder / "narrow", type), sage, options};
+      const double loss = narrow.fit(2).back().loss;
+      CHECK(narrow.plan().bytes_per_epoch < full.plan().bytes_per_epoch);
+      CHECK(loss < 2);
+      if (type == FeatureType::float16) CHECK((narrow.weights() == full.weights()));  // int8's grid takes a page.
+      CHECK(mismatch(predicted(narrow), softmax(dense_stack(data, weights_of(narrow), Aggregation::mean, 3)).values) <
+            1e-5);
+    }
+  }
+}
+
 TEST_CASE("a graph with no edges trains") {
   const Stored stored{GraphRecipe{.degree = 0, .signal = 3}};
   OutOfCoreTrainer trainer{stored.graph, gcn, tight_budgets()};

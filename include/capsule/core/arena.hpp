@@ -129,7 +129,7 @@ class Arena {
   // An absurd count is held to this, so that it is refused and does not wrap round to a small size.
   static constexpr std::size_t beyond_any_machine = std::size_t{1} << 62U;
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
   static constexpr std::size_t mapped_from = 1_GiB;  // The sanitizer guards only what the heap hands out.
 #else
   static constexpr std::size_t mapped_from = 1;

@@ -76,17 +76,17 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
                          std::string_view task) {
   Context& context = table.context();
   const std::size_t window_rows = divide_up(context.stream_bytes(), table.row_bytes());
-  const Buffer<float> window = context.arena.allocate<float>(window_rows * table.width);
+  const Buffer<std::byte> window = context.arena.allocate<std::byte>(window_rows * table.row_bytes());
   while (!orders.empty()) {
     Scanner rows{table.extent};
     OrderDesk desk{orders, context.arena};
     for (std::size_t first = 0; first < table.rows(); first += window_rows) {
       const std::size_t last = std::min(table.rows(), first + window_rows);
-      rows.read(window.first((last - first) * table.width));
+      rows.read(window.first((last - first) * table.row_bytes()));
       const std::size_t end =
           first_where(0, nodes, [&](std::size_t node) { return table.position(static_cast<NodeId>(node)) >= last; });
       desk.serve_below(end, context.pool, [&](NodeId node, Appender& out) {
-        out.append(window.span().subspan((table.position(node) - first) * table.width, table.width));
+        out.append(window.span().subspan((table.position(node) - first) * table.row_bytes(), table.row_bytes()));
         return true;
       });
       context.report({task, "rows", last, table.rows()});

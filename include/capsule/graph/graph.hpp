@@ -1,20 +1,19 @@
 // A graph on disk. Opening one reads only its manifest.
 //
-// The store keeps each node's incoming edges together, so that a message flows along (u, v) from u to v:
-//
-//   offsets    u8, nodes + 1    node v's neighbours are sources[offsets[v] .. offsets[v + 1])
-//   sources    u4, edges        ascending within each node
-//   features   f4, nodes x width
-//   labels     i4, nodes        a class, or -1 for none
-//   train, val, test    u4      ascending ids of labelled nodes; no node is in two
+// The store keeps each node's incoming edges together, so that a message flows along (u, v) from u to v.
+// docs/formats.md describes its columns.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
@@ -26,6 +25,15 @@ using NodeId = std::uint32_t;
 
 enum class Split : std::uint8_t { train, val, test };
 
+enum class LabelKind : std::uint8_t {
+  classes,  ///< One class for a node.
+  numbers,  ///< One or more amounts, for regression.
+  flags,    ///< Any number of classes for a node, as a 0 or 1 for each.
+};
+
+/// How features are stored. They are always float32 by the time that a model sees them.
+enum class FeatureType : std::uint8_t { float32, float16, int8 };
+
 namespace detail {
 
 inline constexpr BundleKind store_kind{"store", 1, "import the graph again"};
@@ -34,6 +42,23 @@ inline constexpr std::int32_t unlabelled = -1;
 constexpr std::string_view name_of(Split split) {
   return split == Split::train ? "train" : split == Split::val ? "val" : "test";
 }
+
+constexpr std::string_view name_of(LabelKind kind) {
+  return kind == LabelKind::classes ? "classes" : kind == LabelKind::numbers ? "numbers" : "flags";
+}
+
+constexpr std::string_view name_of(FeatureType type) {
+  return type == FeatureType::float32 ? "float32" : type == FeatureType::float16 ? "float16" : "int8";
+}
+
+constexpr std::size_t bytes_in(FeatureType type) {
+  return type == FeatureType::float32 ? 4 : type == FeatureType::float16 ? 2 : 1;
+}
+
+/// Every column that a store may have.
+inline constexpr std::array store_columns{
+    "offsets", "sources",     "weights",          "features", "feature_grid", "feature_moments", "encoding", "labels",
+    "targets", "label_names", "label_names_ends", "ids",      "ids_ends",     "train",           "val",      "test"};
 
 struct Store {
   Bundle bundle;
@@ -50,10 +75,26 @@ class Graph {
   [[nodiscard]] std::size_t nodes() const { return bundle().column("offsets").rows - 1; }
   [[nodiscard]] std::size_t edges() const { return bundle().column("sources").rows; }  ///< Directed.
   [[nodiscard]] std::size_t feature_width() const { return bundle().column("features").width; }
+  /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }
+  /// What a model should give for each example: a score for each class or flag, or each of the numbers.
+  [[nodiscard]] std::size_t outputs() const {
+    return bundle().has("targets") ? bundle().column("targets").width : classes();
+  }
+  [[nodiscard]] bool weighted() const { return bundle().has("weights"); }
   [[nodiscard]] std::size_t size(Split split) const { return bundle().column(detail::name_of(split)).rows; }
   [[nodiscard]] std::size_t bytes() const { return bundle().bytes(); }
   [[nodiscard]] const std::filesystem::path& path() const { return bundle().path(); }
+
+  [[nodiscard]] LabelKind label_kind() const {
+    if (!bundle().has("targets")) return LabelKind::classes;
+    return bundle().text("label_kind") == detail::name_of(LabelKind::flags) ? LabelKind::flags : LabelKind::numbers;
+  }
+
+  [[nodiscard]] FeatureType feature_type() const {
+    const std::string& element = bundle().column("features").element;
+    return element == "f4" ? FeatureType::float32 : element == "f2" ? FeatureType::float16 : FeatureType::int8;
+  }
 
   /// A hash of the contents: two imports of the same data have the same one.
   [[nodiscard]] std::uint64_t fingerprint() const { return bundle().fingerprint(); }
@@ -75,6 +116,17 @@ namespace detail {
 
 inline Extent open_column(const Graph& graph, std::string_view name, Context& context) {
   return store_of(graph).bundle.open(name, context);
+}
+
+/// All of a small column, outside any budget.
+template <class T>
+std::vector<T> read_column(const Graph& graph, std::string_view name) {
+  Context context{{1_MiB, false}, 1};
+  context.storage = store_of(graph).storage;
+  const Extent column = open_column(graph, name, context);
+  std::vector<T> values(column.bytes / sizeof(T));
+  Scanner{column}.read(std::span{values});
+  return values;
 }
 
 }  // namespace detail

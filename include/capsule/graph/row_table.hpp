@@ -1,4 +1,4 @@
-// Rows of floats on disk, one for each node of a set, in ascending order: the features, a pre-aggregated hop, or a
+// Rows on disk, one for each node of a set, in ascending order: the features, a pre-aggregated hop, or a
 // layer's activations.
 #pragma once
 
@@ -8,30 +8,81 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/float16.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+/// A stored element as a float. An int8 is a place on its column's grid: a row of origins, then a row of steps.
+template <class Stored>
+struct Decoder {
+  Matrix<const float> grid;
+
+  CAPSULE_HOST_DEVICE float operator()(const std::byte* row, std::size_t column) const {
+    const Stored stored = reinterpret_cast<const Stored*>(row)[column];
+    if constexpr (std::is_same_v<Stored, std::int8_t>) {
+      return grid(0, column) + grid(1, column) * static_cast<float>(stored + 128);
+    } else if constexpr (std::is_same_v<Stored, Float16>) {
+      return stored.value();
+    } else {
+      return stored;
+    }
+  }
+};
+
+template <class Use>
+void with_decoder(FeatureType type, Matrix<const float> grid, const Use& use) {
+  switch (type) {
+    case FeatureType::float32: return use(Decoder<float>{grid});
+    case FeatureType::float16: return use(Decoder<Float16>{grid});
+    case FeatureType::int8: return use(Decoder<std::int8_t>{grid});
+  }
+}
 
 struct RowTable {
   Extent extent;
   std::size_t width = 0;
   std::shared_ptr<const NodeSet> nodes{};  // Null: every node has a row.
+  FeatureType type = FeatureType::float32;
+  std::vector<float> grid{};
 
-  [[nodiscard]] std::size_t row_bytes() const { return width * sizeof(float); }
+  [[nodiscard]] std::size_t row_bytes() const { return width * bytes_in(type); }
   [[nodiscard]] std::size_t rows() const { return extent.bytes / row_bytes(); }
   [[nodiscard]] std::size_t position(NodeId node) const { return nodes ? nodes->rank(node) : node; }
   [[nodiscard]] Context& context() const { return extent.file.context(); }
+
+  void decode(const std::byte* row, float* out) const {
+    if (type == FeatureType::float32) return static_cast<void>(std::memcpy(out, row, row_bytes()));
+    with_decoder(type, {grid.data(), 2, width}, [&](auto decoder) {
+      for (std::size_t column = 0; column < width; ++column) out[column] = decoder(row, column);
+    });
+  }
+
+  /// Rows of this table's form that lie end to end in `from`, for a dense `out`.
+  void read(Scanner& from, Matrix<float> out) const {
+    if (type == FeatureType::float32) return from.read(std::span{out.data, out.row(out.rows)});
+    std::vector<std::byte> stored(row_bytes());
+    for (std::size_t row = 0; row < out.rows; ++row) {
+      from.read(std::span{stored});
+      decode(stored.data(), out.row(row));
+    }
+  }
 };
 
 inline RowTable open_features(const Graph& graph, Context& context) {
-  return {open_column(graph, "features", context), graph.feature_width()};
+  RowTable table{open_column(graph, "features", context), graph.feature_width(), {}, graph.feature_type()};
+  if (table.type == FeatureType::int8) table.grid = read_column<float>(graph, "feature_grid");
+  return table;
 }
 
 /// Reads only the pages that hold the wanted rows, joining near ones into one request.
@@ -47,6 +98,12 @@ class RowGatherer {
 
   /// `nodes` ascend, and `out` gets a row for each.
   void gather(std::span<const NodeId> nodes, Matrix<float> out) {
+    visit(nodes, [&](std::size_t index, const std::byte* row) { table_.decode(row, out.row(index)); });
+  }
+
+  /// Calls `use(index, row)` with each row as it is stored.
+  template <class Use>
+  void visit(std::span<const NodeId> nodes, const Use& use) {
     for (std::size_t done = 0; done < nodes.size();) {
       table_.context().check_stop();
       const std::size_t count = request_pages(nodes.subspan(done));
@@ -55,7 +112,7 @@ class RowGatherer {
       for (const std::size_t end = done + count; done < end; ++done) {
         const std::uint64_t offset = offset_of(nodes[done]);
         while (offset >= request->offset + request->into.size()) ++request;
-        std::memcpy(out.row(done), request->into.data() + (offset - request->offset), table_.row_bytes());
+        use(done, request->into.data() + (offset - request->offset));
       }
     }
   }

@@ -167,8 +167,7 @@ class StreamedAggregate {
       stream_sources([&](std::span<const NodeId> nodes, Matrix<float> rows) { table.gather(nodes, rows); });
     } else {
       Scanner parcel{spilled_[blocks_begun_++]};
-      stream_sources(
-          [&](auto /*nodes*/, Matrix<float> rows) { parcel.read(std::span{rows.data, rows.row(rows.rows)}); });
+      stream_sources([&](auto /*nodes*/, Matrix<float> rows) { hop_.source.read(parcel, rows); });
     }
   }
 

@@ -28,14 +28,16 @@ inline Layout array_layout(const LayoutQuery& query) {
     };
     if (auto sparse = CsrMatrix::find(arrays, "attr")) return with_attributes(SparseFeatures{std::move(*sparse)});
     if (auto dense = arrays.find({"attr_matrix"})) return with_attributes(DenseFeatures{std::move(*dense)});
-    throw arrays.lacks("features", "add attr_matrix, with a row for each node; a column of ones will do");
+    return with_attributes(NoFeatures{adjacency->rows()});
   }
-
-  auto edges = arrays.find({"edge_index", "edges"});
-  if (!edges) throw arrays.lacks("edges", "give NumPy arrays edge_index, x and y, or a gnn-benchmark .npz");
-  auto features = arrays.find({"x", "node_features"});
-  if (!features) throw arrays.lacks("features", "add an array x with a row for each node; a column of ones will do");
-  return with(EdgeArrays{std::move(*edges)}, DenseFeatures{std::move(*features)}, arrays.find({"y", "node_labels"}));
+  auto ends = arrays.find({"edge_index", "edges"});
+  if (!ends) throw arrays.lacks("edges", "give NumPy arrays edge_index, x and y, or a gnn-benchmark .npz");
+  const EdgeArrays edges = EdgeArrays{std::move(*ends)}.with(arrays.find({"edge_weight", "edge_weights"}));
+  const auto labels = arrays.find({"y", "node_labels"});
+  if (auto features = arrays.find({"x", "node_features"}))
+    return with(edges, DenseFeatures{std::move(*features)}, labels);
+  query.context.notice(arrays.lacks("features", "they would be called x").what());
+  return with(edges, NoFeatures{labels ? Labels::rows_in(*labels) : edges.count_nodes(query.context)}, labels);
 }
 
 }  // namespace capsule::detail

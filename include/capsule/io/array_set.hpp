@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <optional>
@@ -25,7 +26,7 @@
 
 namespace capsule::detail {
 
-enum class FileKind : std::uint8_t { folder, npy, zip };
+enum class FileKind : std::uint8_t { folder, npy, zip, text };
 
 /// By the file's first bytes, whatever its name.
 inline FileKind kind_of(const fs::path& path) {
@@ -35,14 +36,12 @@ inline FileKind kind_of(const fs::path& path) {
   if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
   if (npy_magic.starts_with(start)) return FileKind::npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileKind::zip;
-  throw Error{
-      fmt::format("{} is neither an .npy nor an .npz file, and text tables cannot be imported yet", path.string()),
-      "convert it with numpy.save"};
+  return FileKind::text;
 }
 
 inline Array open_npy(const fs::path& path) {
   if (kind_of(path) != FileKind::npy) {
-    throw Error{fmt::format("{} is a folder or an .npz, where one array is needed", path.string()),
+    throw Error{fmt::format("{} is not an .npy file, where one array is needed", path.string()),
                 "name an .npy file, or import it whole as the SOURCE"};
   }
   return open_array(Entry::whole_file(path));
@@ -56,9 +55,17 @@ class ArraySet {
       case FileKind::folder: list_folder(); break;
       case FileKind::zip: list_zip(); break;
       case FileKind::npy:
-        throw Error{fmt::format("{} is a single array", path_.string()),
+      case FileKind::text:
+        throw Error{fmt::format("{} is a single array or table", path_.string()),
                     "name its folder, or name each file with --edges, --features, --labels and --splits"};
     }
+  }
+
+  static bool is_in(const fs::path& folder) {
+    std::error_code ignored;
+    return std::ranges::any_of(fs::directory_iterator{folder, ignored}, [](const fs::directory_entry& file) {
+      return file.path().extension() == ".npy" || file.path().extension() == ".npz";
+    });
   }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -110,8 +117,8 @@ class ArraySet {
     if (failure) throw system_error("list", path_, failure.value());
     if (!entries_.empty()) return;
     if (archives.empty()) {
-      throw Error{fmt::format("{} holds no .npy or .npz file, and text tables cannot be imported yet", path_.string()),
-                  "check the path, or convert the files with numpy.save"};
+      throw Error{fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
+                  "check the path, or name the files with --edges, --features and --labels"};
     }
     if (archives.size() > 1)
       throw Error{fmt::format("{} holds several .npz files", path_.string()), "name one of them"};

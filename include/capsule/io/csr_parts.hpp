@@ -57,18 +57,17 @@ class CsrEdges {
   }
 
   [[nodiscard]] std::uint64_t size() const { return adjacency_.entries(); }
+  [[nodiscard]] static bool weighted() { return true; }
   [[nodiscard]] const std::string& name() const { return adjacency_.name(); }
 
   void read(const EdgeSink& sink, Context& context) const {
     const auto sources = context.arena.allocate<std::int64_t>(chunk_values);
-    bool weighted = false;
+
     const auto pass_on = [&](std::size_t row, std::span<const std::int64_t> targets, std::span<const float> weights) {
       std::ranges::fill(sources.first(targets.size()), static_cast<std::int64_t>(row));
-      sink(sources.first(targets.size()), targets);
-      weighted = weighted || std::ranges::any_of(weights, [](float weight) { return weight != 1; });
+      sink(sources.first(targets.size()), targets, weights);
     };
     adjacency_.scan(context, pass_on, [] {});
-    if (weighted) context.notice(weights_not_kept);
   }
 
  private:

@@ -2,21 +2,23 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/chunker.hpp>
 #include <capsule/io/csr_parts.hpp>
-#include <capsule/io/import_labels.hpp>
 #include <capsule/io/json_index.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
@@ -26,33 +28,67 @@
 namespace capsule::detail {
 namespace graphsaint {
 
+/// A class for each node, or a list of flags.
 struct ClassMap {
+  static constexpr std::string_view remedy =
+      "give each node one class, as in {\"0\": 3}, or as many flags as the others";
+
+  ClassMap(fs::path file, std::size_t node_count, Context& context) : path{std::move(file)}, nodes{node_count} {
+    struct FirstIsOver {};
+    try {
+      const auto on_key = [&](const std::string& /*key*/) {
+        if (width != 0) throw FirstIsOver{};
+      };
+      JsonIndex::scan(path, JsonIndex::Values::numbers_or_lists, remedy, context, [&](auto&&...) { ++width; }, on_key);
+    } catch (const FirstIsOver&) {
+    }
+    width = std::max<std::size_t>(width, 1);
+  }
+
   fs::path path;
   std::size_t nodes;
+  std::size_t width = 0;
 
   [[nodiscard]] std::string name() const { return path.string(); }
+  void describe(GraphOutline& outline) const { outline.label_width = width; }
 
   /// The keys come in any order, so they are sorted. A node that has no key has no class.
   void read(const LabelSink& sink, Context& context) const {
-    ExternalSorter pairs{context, context.arena.available() / 2, nodes};
-    JsonIndex::scan(path, JsonIndex::Values::numbers, "give each node one class, as in {\"0\": 3}",
-                    [&](const std::string& key, std::int64_t label) {
-                      const std::uint64_t node = node_named(key);
-                      // A class past the highest stays past it, for the importer to refuse.
-                      if (label >= 0)
-                        pairs.push(node << 32U | static_cast<SortKey>(std::min<std::int64_t>(label, 0xFFFFFFFF)));
-                    });
-    Chunker<std::int64_t> out{sink, context.arena};
+    ExternalSorter<WideKey> cells{context, sorter_bytes(context), nodes * width};
+    std::uint64_t node = 0;
+    std::size_t column = width;
+    const auto check_length = [&] {
+      if (column != width)
+        throw Error{fmt::format("{}: node {} has {} labels, and the first has {}", name(), node, column, width),
+                    remedy};
+    };
+    JsonIndex::scan(
+        path, JsonIndex::Values::numbers_or_lists, remedy, context,
+        [&](const std::string& /*key*/, std::int64_t label) {
+          cells.push(WideKey{node * width + column++} << 32U | std::bit_cast<std::uint32_t>(static_cast<float>(label)));
+        },
+        [&](const std::string& key) {
+          check_length();
+          node = node_named(key);
+          column = 0;
+        });
+    check_length();
+
+    Chunker<float> out{sink.take, context.arena};
     std::uint64_t next = 0;
-    pairs.drain([&](std::span<const SortKey> keys) {
-      for (const SortKey key : keys) {
-        if (key >> 32U < next) throw Error{fmt::format("{} names node {} twice", name(), key >> 32U), "keep one"};
-        for (; next < key >> 32U; ++next) out.push(unlabelled);
-        out.push(static_cast<std::uint32_t>(key));
+    const auto skip_to = [&](std::uint64_t cell) {
+      for (; next < cell; ++next) out.push(std::numeric_limits<float>::quiet_NaN());
+    };
+    cells.drain([&](std::span<const WideKey> keys) {
+      for (const WideKey key : keys) {
+        const auto cell = static_cast<std::uint64_t>(key >> 32U);
+        if (cell < next) throw Error{fmt::format("{} names node {} twice", name(), cell / width), "keep one"};
+        skip_to(cell);
+        out.push(std::bit_cast<float>(static_cast<std::uint32_t>(key)));
         ++next;
       }
     });
-    for (; next < nodes; ++next) out.push(unlabelled);
+    skip_to(nodes * width);
     out.flush();
   }
 
@@ -60,7 +96,7 @@ struct ClassMap {
     std::uint64_t node = 0;
     const auto [end, status] = std::from_chars(key.data(), key.data() + key.size(), node);
     if (status == std::errc{} && end == key.data() + key.size() && node < nodes) return node;
-    throw Error{fmt::format("{}: the key '{:.40}' is no node", name(), key),
+    throw Error{fmt::format("{}: the key {} is no node", name(), shown(key)),
                 fmt::format("give ids from 0 to {}", nodes - 1)};
   }
 };
@@ -70,11 +106,11 @@ struct Roles {
 
   [[nodiscard]] std::string name() const { return path.string(); }
 
-  void read(const SplitSink& sink, Context& /*context*/) const {
+  void read(const SplitSink& sink, Context& context) const {
     constexpr std::string_view remedy = "give lists of node ids under the keys tr, va and te";
-    JsonIndex::scan(path, JsonIndex::Values::lists, remedy, [&](const std::string& key, std::int64_t node) {
+    JsonIndex::scan(path, JsonIndex::Values::lists, remedy, context, [&](const std::string& key, std::int64_t node) {
       if (key != "tr" && key != "va" && key != "te")
-        throw Error{fmt::format("{} has the key '{:.40}'", name(), key), remedy};
+        throw Error{fmt::format("{} has the key {}", name(), shown(key)), remedy};
       sink(key == "tr" ? Split::train : key == "va" ? Split::val : Split::test, {&node, 1});
     });
   }
@@ -94,7 +130,7 @@ inline std::optional<Layout> find_graphsaint(const LayoutQuery& query) {
     }
     const DenseFeatures features{open_npy(folder / "feats.npy")};
     return Layout{CsrEdges{*adjacency, features.rows()}, features,
-                  graphsaint::ClassMap{folder / "class_map.json", features.rows()},
+                  graphsaint::ClassMap{folder / "class_map.json", features.rows(), query.context},
                   graphsaint::Roles{folder / "role.json"}, query.context};
   }
   return std::nullopt;

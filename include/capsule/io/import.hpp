@@ -4,10 +4,13 @@
 // store appears whole or not at all, and its bytes depend only on the graph and on the options that shape it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 
 #include <capsule/graph/graph.hpp>
@@ -21,12 +24,16 @@ struct GraphSpans {
   std::size_t nodes = 0;
   std::span<const std::int64_t> sources{};  ///< Edge i leads from sources[i] to targets[i].
   std::span<const std::int64_t> targets{};
-  std::span<const float> features{};  ///< nodes x feature_width, row after row.
+  std::span<const float> features{};  ///< nodes x feature_width, row after row; or empty.
   std::size_t feature_width = 0;
   std::span<const std::int64_t> labels{};  ///< A class for each node, negative for none; or empty.
   std::span<const std::int64_t> train{};   ///< Node ids. If all three splits are empty, they are drawn.
   std::span<const std::int64_t> val{};
   std::span<const std::int64_t> test{};
+  std::span<const float> weights{};    ///< One for each edge; or empty.
+  std::span<const float> values{};     ///< In place of `labels`: as many numbers or flags for each node, NaN for none.
+  std::span<const std::string> ids{};  ///< What the user calls each node; or empty.
+  std::span<const std::string> label_names{};
 };
 
 namespace detail {
@@ -35,11 +42,18 @@ struct SpanSource {
   GraphSpans graph;
 
   [[nodiscard]] GraphOutline outline() const {
-    return {.nodes = graph.nodes, .feature_width = graph.feature_width, .edges = graph.sources.size()};
+    return {.nodes = graph.nodes,
+            .feature_width = graph.feature_width,
+            .edges = graph.sources.size(),
+            .weighted = !graph.weights.empty(),
+            .label_width = std::max<std::size_t>(graph.values.size() / std::max<std::size_t>(graph.nodes, 1), 1),
+            .label_kind = graph.values.empty() ? std::optional{LabelKind::classes} : std::nullopt,
+            .label_names = {graph.label_names.begin(), graph.label_names.end()}};
   }
-  void read_edges(const EdgeSink& sink) const { sink(graph.sources, graph.targets); }
+  void read_edges(const EdgeSink& sink) const { sink(graph.sources, graph.targets, graph.weights); }
   void read_features(const FeatureSink& sink) const { sink(graph.features); }
-  void read_labels(const LabelSink& sink) const { sink(graph.labels); }
+  void read_labels(const LabelSink& sink) const { graph.values.empty() ? sink(graph.labels) : sink(graph.values); }
+  void read_ids(const IdSink& sink) const { std::ranges::for_each(graph.ids, sink); }
   void read_splits(const SplitSink& sink) const {
     if (!graph.train.empty()) sink(Split::train, graph.train);
     if (!graph.val.empty()) sink(Split::val, graph.val);

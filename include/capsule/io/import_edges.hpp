@@ -1,4 +1,5 @@
-// From edges in any order to the store's `offsets` and `sources`, by one external sort of (target, source) keys.
+// From edges in any order to the store's `offsets`, `sources` and `weights`, by one external sort of (target, source)
+// keys.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
+#include <type_traits>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -20,6 +24,11 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+struct Adjacency {
+  Extent offsets;
+  Extent sources;
+};
 
 /// An edge as a sort key of as few bits as the node count allows.
 class EdgeKeys {
@@ -58,40 +67,53 @@ class DirectionSketch {
   std::uint64_t edges_ = 0;
 };
 
-/// Writes the two columns from ascending keys.
+/// Writes the columns from edges in ascending order.
 class AdjacencyWriter {
  public:
-  explicit AdjacencyWriter(const ImportJob& job)
+  AdjacencyWriter(const ImportJob& job, bool weighted)
       : job_{&job},
         keys_{job.outline.nodes},
         offsets_{job.store.create("offsets")},
-        sources_{job.store.create("sources")} {}
-
-  void append(std::span<const SortKey> keys) {
-    const bool undirected = job_->options.undirected;
-    for (const SortKey key : keys) {
-      const NodeId source = keys_.source(key);
-      const NodeId target = keys_.target(key);
-      if (key == previous_) {
-        ++repeats_;
-        if (undirected) continue;
-      } else if (!undirected && source != target) {
-        directions_.add(source, target);
-      }
-      previous_ = key;
-      begin_nodes_through(target);
-      sources_.push(source);
-      ++edges_;
-    }
+        sources_{job.store.create("sources")} {
+    if (weighted) weights_.emplace(job.store.create("weights"));
   }
 
-  void finish() {
+  void append(SortKey key, float weight) {
+    const bool undirected = job_->options.undirected;
+    const NodeId source = keys_.source(key);
+    const NodeId target = keys_.target(key);
+    if (key == previous_) {
+      ++repeats_;
+      weights_differ_ = weights_differ_ || weight != previous_weight_;
+      if (undirected) return;
+    } else if (!undirected && source != target) {
+      directions_.add(source, target);
+    }
+    previous_ = key;
+    previous_weight_ = weight;
+    if (begun_ <= target) ++hearing_;
+    begin_nodes_through(target);
+    sources_.push(source);
+    if (weights_) weights_->push(weight);
+    ++edges_;
+  }
+
+  Adjacency finish() {
     begin_nodes_through(job_->outline.nodes);
-    job_->store.add<std::uint64_t>("offsets", offsets_.finish());
-    job_->store.add<NodeId>("sources", sources_.finish());
-    job_->report.edges = edges_;
-    job_->report.repeated_edges = job_->options.undirected ? repeats_ / 2 : repeats_;
-    job_->report.one_directional = directions_.most_lack_a_reverse();
+    Adjacency columns{offsets_.finish(), sources_.finish()};
+    job_->store.add<std::uint64_t>("offsets", columns.offsets);
+    job_->store.add<NodeId>("sources", columns.sources);
+    if (weights_) job_->store.add<float>("weights", weights_->finish());
+
+    ImportReport& report = job_->report;
+    report.edges = edges_;
+    report.repeated_edges = job_->options.undirected ? repeats_ / 2 : repeats_;
+    report.one_directional = directions_.most_lack_a_reverse();
+    report.isolated_nodes = job_->outline.nodes - hearing_;
+    if (weights_differ_ && job_->options.undirected) {
+      job_->context.notice("some edges are given again with another weight; each keeps its largest");
+    }
+    return columns;
   }
 
  private:
@@ -103,65 +125,133 @@ class AdjacencyWriter {
   EdgeKeys keys_;
   Appender offsets_;
   Appender sources_;
+  std::optional<Appender> weights_;
   DirectionSketch directions_;
   SortKey previous_ = std::numeric_limits<SortKey>::max();  // No edge has this key.
+  float previous_weight_ = 1;
+  bool weights_differ_ = false;
   std::size_t begun_ = 0;
+  std::size_t hearing_ = 0;  // Nodes with an incoming edge.
   std::uint64_t edges_ = 0;
   std::uint64_t repeats_ = 0;
 };
 
-/// Checks edges and hands their keys to the sorter. `first` edges came before them.
-inline void push_edges(const ImportJob& job, std::span<const std::int64_t> sources,
-                       std::span<const std::int64_t> targets, std::uint64_t first, ExternalSorter& sorter) {
-  const std::size_t nodes = job.outline.nodes;
-  const bool undirected = job.options.undirected;
-  const EdgeKeys keys{nodes};
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    const auto from = static_cast<std::uint64_t>(sources[i]);
-    const auto to = static_cast<std::uint64_t>(targets[i]);
-    if (from >= nodes || to >= nodes) {
-      throw job.no_such_node(job.outline.edges_name, fmt::format("edge {}", first + i),
-                             from >= nodes ? sources[i] : targets[i]);
+/// Checks edges and sorts them. A WideKey has the weight in its last 32 bits, so that the heaviest repeat comes first.
+template <class Key>
+class EdgeSorter {
+ public:
+  explicit EdgeSorter(const ImportJob& job)
+      : job_{&job},
+        sorter_{job.context, sorter_bytes(job.context), job.outline.edges * (job.options.undirected ? 2 : 1)} {}
+
+  void push(EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
+    const GraphOutline& outline = job_->outline;
+    if (sources.size() != targets.size() || weights.size() != (has_weights ? sources.size() : 0)) {
+      throw Error{fmt::format("{}: {} sources came with {} targets and {} weights", outline.edges_name, sources.size(),
+                              targets.size(), weights.size()),
+                  "give every edge a source and a target, and a weight if the outline says so"};
     }
-    if (from == to) {
-      ++job.report.self_loops;
-      if (undirected) continue;
+    const bool undirected = job_->options.undirected;
+    const EdgeKeys keys{outline.nodes};
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const auto from = static_cast<std::uint64_t>(sources[i]);
+      const auto to = static_cast<std::uint64_t>(targets[i]);
+      if (from >= outline.nodes || to >= outline.nodes) {
+        throw job_->no_such_node(outline.edges_name, fmt::format("edge {}", given_),
+                                 from >= outline.nodes ? sources[i] : targets[i]);
+      }
+      const float weight = has_weights ? checked(weights[i]) : 1;
+      if (given_++ % chunk_values == 0)
+        job_->context.report({"sorting edges", "edges", given_, std::max(given_, outline.edges)});
+      if (from == to) {
+        ++job_->report.self_loops;
+        if (undirected) continue;
+      }
+      sorter_.push(pack(keys.key(from, to), weight));
+      if (undirected) sorter_.push(pack(keys.key(to, from), weight));
     }
-    sorter.push(keys.key(from, to));
-    if (undirected) sorter.push(keys.key(to, from));
   }
+
+  /// Weights that are all 1 are not stored.
+  Adjacency write() {
+    AdjacencyWriter adjacency{*job_, weighted_};
+    std::uint64_t merged = 0;
+    sorter_.drain([&](std::span<const Key> keys) {
+      for (const Key key : keys) {
+        if constexpr (has_weights) {
+          adjacency.append(static_cast<SortKey>(key >> 32U),
+                           std::bit_cast<float>(descending(static_cast<std::uint32_t>(key))));
+        } else {
+          adjacency.append(key, 1);
+        }
+      }
+      job_->context.report({"merging edges", "edges", merged += keys.size(), sorter_.size()});
+    });
+    return adjacency.finish();
+  }
+
+ private:
+  static constexpr bool has_weights = std::is_same_v<Key, WideKey>;
+
+  /// From a float's bits to a number that falls as the float rises, and back.
+  static std::uint32_t descending(std::uint32_t bits) { return bits >> 31U != 0 ? bits : bits ^ 0x7FFFFFFFU; }
+
+  static Key pack(SortKey edge, [[maybe_unused]] float weight) {
+    if constexpr (has_weights) return Key{edge} << 32U | descending(std::bit_cast<std::uint32_t>(weight));
+    return edge;
+  }
+
+  float checked(float weight) {
+    weighted_ = weighted_ || weight != 1;
+    if (is_finite(weight)) return weight;
+    throw Error{fmt::format("{}: edge {} has the weight {}", job_->outline.edges_name, given_, weight),
+                "give a finite number"};
+  }
+
+  const ImportJob* job_;
+  ExternalSorter<Key> sorter_;
+  std::uint64_t given_ = 0;
+  bool weighted_ = false;
+};
+
+/// Nodes that neither hear nor speak. It takes a bit for each node, or several scans if memory lacks that.
+inline std::size_t count_isolated(const Adjacency& adjacency, std::size_t nodes, Context& context) {
+  Scanner offsets{adjacency.offsets};
+  const std::size_t words = std::min(nodes / 64 + 1, context.arena.available() / 2 / sizeof(std::uint64_t));
+  std::size_t isolated = 0;
+  auto begin = offsets.read<std::uint64_t>();
+  for (std::size_t first = 0; first < nodes; first += 64 * words) {
+    const auto speaks = context.arena.allocate<std::uint64_t>(words);
+    for (Scanner sources{adjacency.sources}; !sources.done();) {
+      for (const NodeId source : sources.next<NodeId>()) {
+        if (const std::size_t at = source - first; at < 64 * words) speaks[at / 64] |= std::uint64_t{1} << at % 64;
+      }
+    }
+    for (std::size_t at = 0; at < std::min(64 * words, nodes - first); ++at) {
+      const auto end = offsets.read<std::uint64_t>();
+      if (std::exchange(begin, end) == end && (speaks[at / 64] >> at % 64 & 1U) == 0) ++isolated;
+    }
+  }
+  return isolated;
 }
 
 template <GraphSource Source>
-void import_edges(const ImportJob& job, Source& source) {
-  ExternalSorter sorter{job.context, job.sorter_bytes(), job.outline.edges * (job.options.undirected ? 2 : 1)};
-  std::uint64_t given = 0;
-  source.read_edges(EdgeSink{[&](std::span<const std::int64_t> sources, std::span<const std::int64_t> targets) {
-    if (sources.size() != targets.size()) {
-      throw Error{
-          fmt::format("{}: {} sources came with {} targets", job.outline.edges_name, sources.size(), targets.size()),
-          "give one of each for every edge"};
-    }
-    for (std::size_t done = 0; done < sources.size(); done += chunk_values) {
-      const std::size_t count = std::min(chunk_values, sources.size() - done);
-      push_edges(job, sources.subspan(done, count), targets.subspan(done, count), given, sorter);
-      given += count;
-      job.context.report({"sorting edges", "edges", given, std::max(given, job.outline.edges)});
-    }
-  }});
-
-  AdjacencyWriter adjacency{job};
-  std::uint64_t merged = 0;
-  sorter.drain([&](std::span<const SortKey> keys) {
-    adjacency.append(keys);
-    job.context.report({"merging edges", "edges", merged += keys.size(), sorter.size()});
-  });
-  adjacency.finish();
+Adjacency import_edges(const ImportJob& job, Source& source) {
+  const auto through = [&](auto&& sorter) {
+    source.read_edges(
+        EdgeSink{[&](auto sources, auto targets, auto weights) { sorter.push(sources, targets, weights); }});
+    return sorter.write();
+  };
+  Adjacency adjacency = job.outline.weighted ? through(EdgeSorter<WideKey>{job}) : through(EdgeSorter<SortKey>{job});
+  if (!job.options.undirected && job.report.isolated_nodes != 0) {
+    job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
+  }
   if (job.report.one_directional) {
     job.context.notice(
         "most edges have no reverse, so messages will flow one way only; if the graph is undirected, import it with "
         "--undirected");
   }
+  return adjacency;
 }
 
 }  // namespace capsule::detail

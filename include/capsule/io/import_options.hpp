@@ -6,11 +6,42 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include <capsule/core/monitor.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/storage/backend.hpp>
 
 namespace capsule {
+
+enum class Normalize : std::uint8_t {
+  none,
+  standard,  ///< Each column to a mean of 0 and a deviation of 1.
+  rows,      ///< Each row to absolute values that add up to 1.
+};
+
+enum class DateOrder : std::uint8_t { day_first, month_first };
+
+/// How text tables are read. What is left empty is told from the files. A column is named by its heading, in any
+/// letter case, or by its number from 1.
+struct TableOptions {
+  std::string source_column{};
+  std::string target_column{};
+  std::string weight_column{};  ///< "none" leaves the weights out.
+  std::string id_column{};      ///< "none": the rows are the nodes, in order.
+  std::vector<std::string> label_columns{};
+  std::string split_column{};
+  /// NAME or NAME:KIND, where KIND is number, boolean, date, text or hash. "*" stands for all the other columns, and
+  /// NAME:skip leaves one out of those.
+  std::vector<std::string> feature_columns{};
+  std::optional<char> separator{};  ///< A blank stands for any run of blanks and tabs.
+  std::optional<bool> header{};
+  std::optional<char> decimal{};  ///< '.' or ','.
+  std::optional<DateOrder> dates{};
+  std::optional<std::uint64_t> first_id{};  ///< The id of the first row of features that have no ids.
+  std::string unlabelled{};                 ///< A label that means none, such as "unknown".
+};
 
 struct ImportOptions {
   std::size_t memory = 0;           ///< In bytes. Zero takes a share of what is free.
@@ -22,7 +53,13 @@ struct ImportOptions {
   std::size_t split_index = 0;                 ///< Which split to take, where the source has several.
   std::uint64_t seed = 0;                      ///< Of the drawn split.
   std::optional<float> missing{};              ///< Replaces NaN and infinite features, which are otherwise an error.
-  bool force = false;                          ///< Replace the store, or the empty folder, that is at the path.
+  bool missing_as_mean = false;                ///< Replaces them by their column's mean.
+  Normalize normalize = Normalize::none;
+  FeatureType feature_type = FeatureType::float32;
+  std::optional<LabelKind> label_kind{};  ///< Nothing: it is told from the labels.
+  std::filesystem::path like{};           ///< A store whose encoding of features and classes is to be used again.
+  TableOptions table{};
+  bool force = false;  ///< Replace the store, or the empty folder, that is at the path.
   Monitor monitor{};
 };
 
@@ -35,6 +72,9 @@ struct ImportReport {
   std::size_t val = 0;
   std::size_t test = 0;
   std::size_t unlabelled = 0;
+  LabelKind label_kind = LabelKind::classes;
+  std::vector<std::uint64_t> class_sizes{};
+  std::size_t isolated_nodes = 0;    ///< With no stored edge, in or out.
   std::uint64_t repeated_edges = 0;  ///< Given edges equal to an earlier one; if undirected, in either direction.
   std::uint64_t self_loops = 0;      ///< Among the given edges.
   std::uint64_t repeated_split_ids = 0;

@@ -10,6 +10,7 @@
 #include <limits>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -34,9 +35,9 @@ class SplitWriter {
                  Appender{job.store.create("test")}} {}
 
   /// Ask in ascending order.
-  bool is_labelled(std::size_t node) {
+  std::int32_t label_of(std::size_t node) {
     for (; labels_read_ <= node; ++labels_read_) label_ = labels_.read<std::int32_t>();
-    return label_ != unlabelled;
+    return label_;
   }
 
   void add(Split split, std::size_t node) { column(split).push(static_cast<NodeId>(node)); }
@@ -63,22 +64,51 @@ class SplitWriter {
   std::int32_t label_ = unlabelled;
 };
 
-/// Shuffles the labelled nodes and cuts the shuffle, so the sizes are exact.
+/// The labelled nodes of one class, which are shuffled and cut.
+struct Stratum {
+  std::uint32_t size;
+  std::uint32_t seen;
+  std::array<std::uint32_t, every_split.size()> cuts;
+};
+
+/// Gives each class its share of each split. What rounding leaves over is carried to the next class, so the splits'
+/// sizes are exact.
+inline void cut_strata(std::span<Stratum> strata, std::uint64_t labelled, const std::array<double, 3>& shares) {
+  double share = 0;
+  for (std::uint64_t part = 0, taken = 0; part < shares.size(); ++part) {
+    share += shares.at(part);
+    const auto end =
+        std::min(static_cast<std::uint64_t>(std::llround(share * static_cast<double>(labelled))), labelled);
+    const std::uint64_t left = std::max<std::uint64_t>(labelled - taken, 1);
+    std::uint64_t carried = left / 2;
+    for (Stratum& stratum : strata) {
+      const std::uint32_t begin = part == 0 ? 0 : stratum.cuts.at(part - 1);
+      carried += (stratum.size - begin) * (end - taken);
+      stratum.cuts.at(part) = begin + static_cast<std::uint32_t>(carried / left);
+      carried %= left;
+    }
+    taken = end;
+  }
+}
+
 inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
   const std::size_t labelled = job.outline.nodes - job.report.unlabelled;
   if (labelled == 0) return;
-  std::array<std::size_t, every_split.size()> cuts{};
-  double share = 0;
-  for (std::size_t i = 0; i < cuts.size(); ++i) {
-    share += job.options.split.at(i);
-    cuts.at(i) = static_cast<std::size_t>(std::llround(share * static_cast<double>(labelled)));
-  }
-  const Permutation shuffle{labelled, Random{job.options.seed, Purpose::split}};
-  for (std::size_t node = 0, rank = 0; node < job.outline.nodes; ++node) {
+  const std::vector<std::uint64_t>& sizes = job.report.class_sizes;
+  const auto strata = job.context.arena.allocate<Stratum>(std::max<std::size_t>(sizes.size(), 1));
+  for (std::size_t i = 0; i < strata.size(); ++i)
+    strata[i].size = static_cast<std::uint32_t>(sizes.empty() ? labelled : sizes[i]);
+  cut_strata(strata.span(), labelled, job.options.split);
+
+  const Random random{job.options.seed, Purpose::split};
+  for (std::size_t node = 0; node < job.outline.nodes; ++node) {
     if (node % chunk_values == 0) job.context.report({"drawing a split", "nodes", node, job.outline.nodes});
-    if (!splits.is_labelled(node)) continue;
-    const auto part = static_cast<std::size_t>(std::ranges::upper_bound(cuts, shuffle(rank++)) - cuts.begin());
-    if (part < cuts.size()) splits.add(every_split.at(part), node);
+    if (splits.label_of(node) == unlabelled) continue;
+    const auto label = static_cast<std::size_t>(splits.label_of(node));
+    Stratum& stratum = strata[label];
+    const std::uint64_t place = Permutation{stratum.size, random[label]}(stratum.seen++);
+    const auto part = static_cast<std::size_t>(std::ranges::upper_bound(stratum.cuts, place) - stratum.cuts.begin());
+    if (part < every_split.size()) splits.add(every_split.at(part), node);
   }
   job.context.report({"drawing a split", "nodes", job.outline.nodes, job.outline.nodes});
   job.report.split_drawn = true;
@@ -96,7 +126,7 @@ struct Membership {
   [[nodiscard]] SortKey key() const { return node * 4 + static_cast<SortKey>(split); }
 };
 
-inline void write_given_splits(const ImportJob& job, ExternalSorter& memberships, SplitWriter& splits) {
+inline void write_given_splits(const ImportJob& job, ExternalSorter<>& memberships, SplitWriter& splits) {
   Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
   memberships.drain([&](std::span<const SortKey> keys) {
     for (const SortKey key : keys) {
@@ -108,7 +138,7 @@ inline void write_given_splits(const ImportJob& job, ExternalSorter& memberships
       }
       if (member.node == previous.node) {
         ++job.report.repeated_split_ids;
-      } else if (splits.is_labelled(member.node)) {
+      } else if (splits.label_of(member.node) != unlabelled) {
         splits.add(member.split, member.node);
       } else {
         ++job.report.unlabelled_split_ids;
@@ -124,9 +154,10 @@ inline void write_given_splits(const ImportJob& job, ExternalSorter& memberships
   }
 }
 
+/// False if the source has none.
 template <GraphSource Source>
-void import_splits(const ImportJob& job, Source& source, const Extent& labels) {
-  ExternalSorter memberships{job.context, job.sorter_bytes(), job.outline.nodes};
+bool copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.nodes};
   bool given = false;
   source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
     given = true;
@@ -140,12 +171,18 @@ void import_splits(const ImportJob& job, Source& source, const Extent& labels) {
     }
   }});
 
+  if (!given) return false;
   SplitWriter splits{job, labels};
-  if (given) {
-    write_given_splits(job, memberships, splits);
-  } else {
-    draw_splits(job, splits);
-  }
+  write_given_splits(job, memberships, splits);
+  splits.finish();
+  return true;
+}
+
+template <GraphSource Source>
+void import_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  if (copy_splits(job, source, labels)) return;
+  SplitWriter splits{job, labels};
+  draw_splits(job, splits);
   splits.finish();
 }
 

@@ -8,7 +8,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
+#include <optional>
+#include <string_view>
 #include <system_error>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -16,6 +19,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
 #include <capsule/io/import_edges.hpp>
 #include <capsule/io/import_features.hpp>
 #include <capsule/io/import_job.hpp>
@@ -29,9 +33,6 @@
 
 namespace capsule::detail {
 
-inline constexpr std::size_t most_nodes = std::numeric_limits<NodeId>::max() - 1;
-inline constexpr std::size_t widest_features = std::size_t{1} << 24U;
-
 class Importer {
  public:
   Importer(const fs::path& store, const ImportOptions& options)
@@ -40,27 +41,38 @@ class Importer {
         context_{Budget{options.memory, options.whole_process}, options.threads, options.monitor} {
     check_options();
     check_destination();
+    if (!options_.like.empty()) follow(like_.emplace(open(options_.like)));
+    context_.scratch = options_.scratch.empty() ? nearest_existing(path_.parent_path()) : options_.scratch;
+    make_folders(context_.scratch);
   }
 
   /// For readers, which share the import's memory and counters.
   [[nodiscard]] Context& context() { return context_; }
+  [[nodiscard]] const ImportOptions& options() const { return options_; }
+  [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
 
   template <GraphSource Source>
   ImportReport run(Source& source) {
     const GraphOutline outline = source.outline();
     check(outline);
-    context_.budget.require(least_import_bytes(outline.feature_width), "to import this graph");
-    context_.bypass_cache = !fits(outline);
-    context_.scratch = options_.scratch.empty() ? path_.parent_path() : options_.scratch;
-    make_folders(context_.scratch);
+    context_.budget.require(least_import_bytes(std::max(width_of(outline), outline.label_width)),
+                            "to import this graph");
+    context_.bypass_cache = context_.bypass_cache || !fits(outline);
 
     BundleWriter store{path_, store_kind, context_};
     check_disk(outline);
-    ImportReport report{.nodes = outline.nodes, .feature_width = outline.feature_width};
-    const ImportJob job{options_, outline, context_, store, report};
-    import_splits(job, source, import_labels(job, source));
-    import_edges(job, source);
-    import_features(job, source);
+    ImportReport report{.nodes = outline.nodes, .feature_width = width_of(outline)};
+    const ImportJob job{options_, outline, context_, store, report, like_};
+    import_splits(job, source, LabelImport{job}.run(source));
+    import_ids(job, source);
+    const Adjacency adjacency = import_edges(job, source);
+    if (outline.feature_width == 0) context_.notice("the graph has no features, so they are made from its degrees");
+    FeatureImport{job,
+                  [&](const FeatureSink& sink) {
+                    outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
+                                               : static_cast<void>(source.read_features(sink));
+                  }}
+        .run();
     check_destination();  // Again: something may have been put there meanwhile.
     store.publish();
 
@@ -70,6 +82,43 @@ class Importer {
   }
 
  private:
+  static std::size_t width_of(const GraphOutline& outline) {
+    return outline.feature_width != 0 ? outline.feature_width : degree_feature_width;
+  }
+
+  template <GraphSource Source>
+  static void import_ids(const ImportJob& job, Source& source) {
+    std::optional<TextColumnWriter> column;
+    std::size_t given = 0;
+    if constexpr (requires { source.read_ids(IdSink{}); }) {
+      source.read_ids(IdSink{[&](std::string_view id) {
+        if (given++ == 0) column.emplace(job.store, "ids");
+        column->push(id);
+      }});
+    }
+    if (!column) return job.store.set("first_id", job.outline.first_id);
+    if (given != job.outline.nodes) {
+      throw Error{fmt::format("{} ids came for {} nodes", given, job.outline.nodes), "give one for each node, or none"};
+    }
+    column->finish();
+  }
+
+  /// Takes over how that store's features were filled and normalised.
+  void follow(const Graph& like) {
+    const Bundle& bundle = store_of(like).bundle;
+    const Normalize given = std::exchange(options_.normalize, Normalize::none);
+    for (const Normalize how : {Normalize::standard, Normalize::rows}) {
+      if (bundle.has("normalize") && bundle.text("normalize") == name_of(how)) options_.normalize = how;
+    }
+    if (given != Normalize::none && given != options_.normalize) {
+      throw Error{fmt::format("{} was imported with --normalize {}", like.path().string(), name_of(options_.normalize)),
+                  "leave out --normalize or --like"};
+    }
+    if (options_.missing || options_.missing_as_mean || !bundle.has("missing")) return;
+    options_.missing_as_mean = bundle.text("missing") == "mean";
+    if (!options_.missing_as_mean) options_.missing = bundle.number<float>("missing");
+  }
+
   void check_options() const {
     const auto& [train, val, test] = options_.split;
     const bool are_shares = train >= 0 && val >= 0 && test >= 0 && train + val + test <= 1 + 1e-6;
@@ -99,27 +148,31 @@ class Importer {
 
   // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
   void check_holds_nothing_else() const {
-    constexpr std::array own{"manifest", "offsets", "sources", "features", "labels", "train", "val", "test"};
     std::error_code ignored;
     for (const auto& entry : fs::directory_iterator{path_, ignored}) {
       const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
-      if (std::ranges::count(own, name.string()) != 0) continue;
+      if (name == "manifest" || std::ranges::count(store_columns, name.string()) != 0) continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
                   "move it out, or choose another path"};
     }
   }
 
-  static void check(const GraphOutline& outline) {
-    if (outline.nodes == 0 || outline.feature_width == 0) {
-      throw Error{fmt::format("{}: {} nodes with {} features each leave nothing to learn from", outline.features_name,
-                              outline.nodes, outline.feature_width),
-                  "give a row of one or more features for each node"};
+  void check(const GraphOutline& outline) const {
+    if (outline.nodes == 0) {
+      throw Error{
+          fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),
+          "check that it is the right file, and whole"};
     }
-    if (outline.nodes > most_nodes) {
-      throw Error{fmt::format("{}: there are {} nodes, and a store holds at most {}", outline.features_name,
-                              outline.nodes, most_nodes),
-                  "import a part of the graph"};
+    if (outline.label_width == 0 || outline.label_width > highest_class) {
+      throw Error{fmt::format("{}: a label has {} values", outline.labels_name, outline.label_width),
+                  fmt::format("give each node from 1 to {}", highest_class)};
     }
+    if (like_ && like_->feature_width() != width_of(outline)) {
+      throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,
+                              width_of(outline), like_->path().string(), like_->feature_width()),
+                  "give the same features, or leave out --like"};
+    }
+    if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
     if (outline.feature_width > widest_features) {
       throw Error{fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,
                               outline.feature_width, widest_features),
@@ -127,14 +180,12 @@ class Importer {
     }
   }
 
-  // Counts only what is certain, since edges may turn out to be repeats.
+  // Counts each given edge once, since its reverse may turn out to be a repeat.
   void check_disk(const GraphOutline& outline) const {
-    const std::uint64_t node_bytes = outline.feature_width * sizeof(float) + sizeof(std::uint64_t) + sizeof unlabelled;
-    const std::uint64_t free = free_disk(path_.parent_path());
-    if (outline.nodes * node_bytes <= free) return;
-    throw Error{fmt::format("{} needs more than {}, and its disk has {} free", path_.string(),
-                            format_size(outline.nodes * node_bytes), format_size(free)),
-                "free some disk space, or choose another disk"};
+    const std::uint64_t node_bytes =
+        width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) + sizeof unlabelled;
+    require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * sizeof(NodeId), path_.string());
+    require_disk(context_.scratch, outline.edges * 2, "sorting the edges in " + context_.scratch.string());
   }
 
   [[nodiscard]] bool fits(const GraphOutline& outline) const {
@@ -145,6 +196,7 @@ class Importer {
   Stopwatch watch_;
   fs::path path_;
   ImportOptions options_;
+  std::optional<Graph> like_;
   Context context_;
 };
 

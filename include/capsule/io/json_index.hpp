@@ -1,11 +1,13 @@
 // A JSON object whose values are numbers or flat lists of numbers, streamed: no part of it is held.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <fstream>
 #include <functional>
+#include <istream>
+#include <streambuf>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,38 +16,62 @@
 #include <nlohmann/json.hpp>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/entry.hpp>
+#include <capsule/io/import_job.hpp>
+#include <capsule/io/text/rows.hpp>
+#include <capsule/io/text/text_input.hpp>
 
 namespace capsule::detail {
 
 class JsonIndex final : nlohmann::json::json_sax_t {
  public:
   using Visit = std::function<void(const std::string& key, std::int64_t value)>;
-  enum class Values : std::uint8_t { numbers, lists };
+  using OnKey = std::function<void(const std::string& key)>;
+  enum class Values : std::uint8_t { lists, numbers_or_lists };
 
   /// Calls `visit` for each number. `remedy` says what the file should look like.
-  static void scan(const fs::path& path, Values values, std::string_view remedy, Visit visit) {
-    Entry::whole_file(path);  // For its message, if there is no such file.
-    std::ifstream file{path, std::ios::binary};
-    JsonIndex index{path, values, remedy, std::move(visit)};
-    nlohmann::json::sax_parse(file, static_cast<nlohmann::json::json_sax_t*>(&index));
+  static void scan(const fs::path& path, Values values, std::string_view remedy, Context& context, Visit visit,
+                   OnKey on_key = {}) {
+    JsonIndex index{path, values, remedy, context};
+    index.visit_ = std::move(visit);
+    index.on_key_ = std::move(on_key);
+    std::istream text{&index.letters_};
+    try {
+      nlohmann::json::sax_parse(text, static_cast<nlohmann::json::json_sax_t*>(&index));
+    } catch (const RowFault& fault) {
+      throw Error{fmt::format("{}, after the key {}: {}", path.string(), shown(index.key_), fault.cause), fault.remedy};
+    }
   }
 
  private:
-  JsonIndex(fs::path path, Values values, std::string_view remedy, Visit visit)
-      : path_{std::move(path)},
-        value_depth_{values == Values::lists ? 2 : 1},
-        remedy_{remedy},
-        visit_{std::move(visit)} {}
+  /// The parser holds a whole token, so one that is too long is refused here.
+  struct Letters : std::streambuf {
+    Letters(const fs::path& path, Context& context) : input{path, context} {}
+
+    int_type underflow() override {
+      const std::size_t count = input.read(piece);
+      if ((since_token += count) > longest_line)
+        throw RowFault{fmt::format("a value is longer than {}", format_size(longest_line)), "copy or make it again"};
+      setg(piece.data(), piece.data(), piece.data() + count);
+      return count == 0 ? traits_type::eof() : traits_type::to_int_type(piece.front());
+    }
+
+    TextInput input;
+    std::array<char, 16_KiB> piece{};
+    std::size_t since_token = 0;
+  };
+
+  JsonIndex(fs::path path, Values values, std::string_view remedy, Context& context)
+      : path_{std::move(path)}, values_{values}, remedy_{remedy}, letters_{path_, context} {}
 
   bool refuse(std::string_view what) const {
-    throw Error{fmt::format("{} has {} {}", path_.string(), what,
-                            depth_ == 0 ? "at its top" : fmt::format("under the key '{:.40}'", key_)),
-                remedy_};
+    throw Error{
+        fmt::format("{} has {} {}", path_.string(), what, depth_ == 0 ? "at its top" : "under the key " + shown(key_)),
+        remedy_};
   }
 
   bool number_integer(std::int64_t value) override {
-    if (depth_ != value_depth_) return refuse("a number");
+    if (depth_ == 0 || (depth_ == 1 && values_ == Values::lists)) return refuse("a number");
+    letters_.since_token = 0;
     visit_(key_, value);
     return true;
   }
@@ -54,18 +80,18 @@ class JsonIndex final : nlohmann::json::json_sax_t {
                                               : refuse("a huge number");
   }
   bool number_float(double value, const std::string& /*text*/) override {
-    const bool whole = std::abs(value) <= 0x1p53 && std::trunc(value) == value;
-    return whole ? number_integer(static_cast<std::int64_t>(value)) : refuse("a fraction");
+    const auto whole = whole_number(value);
+    return whole ? number_integer(*whole) : refuse("a fraction");
   }
   bool key(std::string& text) override {
     key_.swap(text);
+    letters_.since_token = 0;
+    if (on_key_) on_key_(key_);
     return true;
   }
 
   bool start_object(std::size_t /*size*/) override { return depth_ == 0 ? ++depth_ != 0 : refuse("an object"); }
-  bool start_array(std::size_t /*size*/) override {
-    return depth_ == 1 && value_depth_ == 2 ? ++depth_ != 0 : refuse("a list");
-  }
+  bool start_array(std::size_t /*size*/) override { return depth_ == 1 ? ++depth_ != 0 : refuse("a list"); }
   bool end_object() override { return --depth_ >= 0; }
   bool end_array() override { return --depth_ >= 0; }
   bool null() override { return refuse("a null"); }
@@ -79,9 +105,11 @@ class JsonIndex final : nlohmann::json::json_sax_t {
   }
 
   fs::path path_;
-  int value_depth_;
+  Values values_;
   std::string_view remedy_;
+  Letters letters_;
   Visit visit_;
+  OnKey on_key_;
   std::string key_;
   int depth_ = 0;
 };

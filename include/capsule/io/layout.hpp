@@ -8,6 +8,7 @@
 #include <functional>
 #include <string>
 
+#include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
 
@@ -30,32 +31,75 @@ concept FeaturePart = Part<P, FeatureSink> && requires(const P& part) {
   { part.width() } -> std::convertible_to<std::size_t>;
 };
 
-/// It is a GraphSource.
+/// It is a GraphSource. A part that is not set is absent. Edges may also have `weighted()`, and any part
+/// `describe(GraphOutline&)`.
 class Layout {
  public:
+  explicit Layout(Context& context) : context_{&context} {}
+
   template <EdgePart Edges, FeaturePart Features, Part<LabelSink> Classes, Part<SplitSink> Splits>
   Layout(const Edges& edges, const Features& features, const Classes& labels, const Splits& splits, Context& context)
-      : read_edges{bound<EdgeSink>(edges, context)},
-        read_features{bound<FeatureSink>(features, context)},
-        read_labels{bound<LabelSink>(labels, context)},
-        read_splits{bound<SplitSink>(splits, context)},
-        outline_{features.rows(), features.width(), edges.size(), edges.name(),
-                 features.name(), labels.name(),    splits.name()} {}
+      : context_{&context} {
+    set_edges(edges);
+    set_features(features);
+    set_labels(labels);
+    set_splits(splits);
+  }
+
+  void set_edges(const EdgePart auto& edges) {
+    take(edges, read_edges, outline_.edges_name);
+    outline_.edges = edges.size();
+    if constexpr (requires { edges.weighted(); }) outline_.weighted = edges.weighted();
+  }
+
+  void set_features(const FeaturePart auto& features) {
+    take(features, read_features, outline_.features_name);
+    outline_.nodes = features.rows();
+    outline_.feature_width = features.width();
+  }
+
+  void set_labels(const Part<LabelSink> auto& labels) { take(labels, read_labels, outline_.labels_name); }
+  void set_splits(const Part<SplitSink> auto& splits) { take(splits, read_splits, outline_.splits_name); }
+
+  void set_ids(const IdMap& ids) {
+    outline_.nodes = ids.nodes();
+    outline_.first_id = ids.first_id();
+    if (!ids.list()) return;
+    read_ids = [list = *ids.list()](const IdSink& sink) { for_each_id(list, [&](Id id) { sink(id.spelled()); }); };
+  }
 
   [[nodiscard]] GraphOutline outline() const { return outline_; }
 
-  std::function<void(const EdgeSink&)> read_edges;
-  std::function<void(const FeatureSink&)> read_features;
-  std::function<void(const LabelSink&)> read_labels;
-  std::function<void(const SplitSink&)> read_splits;
+  template <class Sink>
+  using Read = std::function<void(const Sink&)>;
+  Read<EdgeSink> read_edges = nothing;
+  Read<FeatureSink> read_features = nothing;
+  Read<LabelSink> read_labels = nothing;
+  Read<SplitSink> read_splits = nothing;
+  Read<IdSink> read_ids = nothing;
 
  private:
-  template <class Sink, class P>
-  static std::function<void(const Sink&)> bound(const P& part, Context& context) {
-    return [part, &context](const Sink& sink) { part.read(sink, context); };
+  static constexpr auto nothing = [](const auto& /*sink*/) {};
+
+  template <class P, class Sink>
+  void take(const P& part, Read<Sink>& read, std::string& name) {
+    read = [part, context = context_](const Sink& sink) { part.read(sink, *context); };
+    name = part.name();
+    if constexpr (requires { part.describe(outline_); }) part.describe(outline_);
   }
 
+  Context* context_;
   GraphOutline outline_;
+};
+
+/// For a graph that has none.
+struct NoFeatures {
+  std::size_t nodes;
+
+  [[nodiscard]] static std::string name() { return "the nodes"; }
+  [[nodiscard]] std::size_t rows() const { return nodes; }
+  [[nodiscard]] static std::size_t width() { return 0; }
+  static void read(const FeatureSink& /*sink*/, Context& /*context*/) {}
 };
 
 /// What a layout's reader is asked. It answers with nothing if the path is not of its layout.

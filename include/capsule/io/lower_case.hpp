@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cctype>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,13 @@ inline std::string lower_case(std::string_view text) {
   std::string lower{text};
   for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return lower;
+}
+
+/// Such as ".csv", before a ".gz" if there is one.
+inline bool has_ending(const std::filesystem::path& path, std::string_view ending) {
+  std::string name = lower_case(path.filename().string());
+  if (name.ends_with(".gz")) name.resize(name.size() - 3);
+  return name.ends_with(ending);
 }
 
 }  // namespace capsule::detail

@@ -90,23 +90,29 @@ class DenseFeatures {
 
 class Labels {
  public:
-  Labels(std::optional<Array> array, std::size_t nodes) : array_{std::move(array)} {
-    if (array_ && !(array_->is_vector() && array_->size == nodes)) {
-      throw array_->wrong_shape(fmt::format("({}): one class for each row of the features, or -1 for none", nodes));
+  Labels(std::optional<Array> array, std::size_t nodes) {
+    if (!array) return;
+    if (rows_in(*array) != nodes || array->size == 0 || array->shape.size() > 2) {
+      throw array->wrong_shape(
+          fmt::format("({0}) or ({0}, values): a label for each node, with -1 or NaN for none", nodes));
     }
+    if (array->shape.empty() || array->shape.front() != nodes) array->shape = {nodes};
+    values_.emplace(std::move(*array));
   }
 
-  [[nodiscard]] std::string name() const { return array_ ? array_->name() : ""; }
+  static std::size_t rows_in(const Array& array) {
+    return array.shape.empty() || (array.is_vector() && array.size != 0) ? array.size : array.shape.front();
+  }
+
+  [[nodiscard]] std::string name() const { return values_ ? values_->name() : ""; }
+  void describe(GraphOutline& outline) const { outline.label_width = values_ ? values_->width() : 1; }
 
   void read(const LabelSink& sink, Context& context) const {
-    if (!array_) return;
-    ArrayReader<std::int64_t> reader{*array_, context};
-    reader.read_nan_as(unlabelled);
-    reader.for_each_chunk(sink);
+    if (values_) values_->read(sink.take, context);
   }
 
  private:
-  std::optional<Array> array_;
+  std::optional<DenseFeatures> values_;
 };
 
 }  // namespace capsule::detail

@@ -20,6 +20,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/core/float16.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/npy_header.hpp>
@@ -27,20 +28,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-struct Float16 {
-  std::uint16_t bits;
-
-  [[nodiscard]] float value() const {
-    const std::uint32_t magnitude = bits & 0x7FFFU;
-    const std::uint32_t sign = (bits & 0x8000U) << 16U;
-    constexpr std::uint32_t bias_change = (127 - 15) << 23U;
-    std::uint32_t wide = (magnitude << 13U) + bias_change;
-    if (magnitude >= 0x7C00U) wide += bias_change;  // Infinity or NaN.
-    if (magnitude < 0x0400U) wide = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-    return std::bit_cast<float>(sign | wide);
-  }
-};
 
 template <class T>
 concept ArrayValue = std::same_as<T, std::int64_t> || std::same_as<T, float>;
@@ -118,7 +105,7 @@ class ArrayReader {
     if constexpr (std::same_as<Stored, Float16>) {
       return value_of(stored.value(), index);
     } else if constexpr (std::integral<T> && std::floating_point<Stored>) {
-      return whole_number(static_cast<double>(stored), index);
+      return integer_of(static_cast<double>(stored), index);
     } else if constexpr (std::integral<T> && std::same_as<Stored, std::uint64_t>) {
       return static_cast<T>(std::min<Stored>(stored, std::numeric_limits<T>::max()));  // Too large, never negative.
     } else {
@@ -126,11 +113,11 @@ class ArrayReader {
     }
   }
 
-  [[nodiscard]] std::int64_t whole_number(double value, std::uint64_t index) const {
+  [[nodiscard]] std::int64_t integer_of(double value, std::uint64_t index) const {
     if (std::isnan(value) && nan_) return *nan_;
-    if (std::abs(value) < 0x1p63 && std::trunc(value) == value) return static_cast<std::int64_t>(value);
+    if (const auto whole = whole_number(value)) return *whole;
     throw Error{fmt::format("{}: element {} is {}, which is not an integer", array_->name(), index, value),
-                "node ids and classes must be whole numbers"};
+                "node ids must be whole numbers"};
   }
 
   const Array* array_;

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -20,20 +23,52 @@
 #include <capsule/io/edge_arrays.hpp>
 #include <capsule/io/import_splits.hpp>
 #include <capsule/io/layout.hpp>
-#include <capsule/io/line_reader.hpp>
 #include <capsule/io/node_arrays.hpp>
+#include <capsule/io/text/numbers.hpp>
+#include <capsule/io/text/text_scan.hpp>
 
 namespace capsule::detail {
 namespace ogb {
 
-struct CsvFile {
+/// Rows of numbers, all of one length.
+struct CsvFile : TextFile {
   /// STEM.csv.gz, which has a checksum; or else STEM.csv.
-  CsvFile(const fs::path& folder, std::string_view stem) : path{folder / fmt::format("{}.csv.gz", stem)} {
+  CsvFile(const fs::path& folder, std::string_view stem)
+      : TextFile{.path = folder / fmt::format("{}.csv.gz", stem),
+                 .dialect = {.quoted_gaps = true},
+                 .written_by_program = true} {
     if (const fs::path plain = folder / path.stem(); !is_there(path) && is_there(plain)) path = plain;
   }
-  [[nodiscard]] std::string name() const { return path.string(); }
 
-  fs::path path;
+  /// Of the first row; zero if there is none.
+  [[nodiscard]] std::size_t count_columns() const {
+    const TextHead head{path};
+    const std::string_view rows = trimmed(head.text());
+    return rows.empty()
+               ? 0
+               : 1 + static_cast<std::size_t>(std::ranges::count(rows.substr(0, rows.find_first_of("\r\n")), ','));
+  }
+
+  /// Returns the number of rows.
+  template <ArrayValue T>
+  std::uint64_t scan(std::size_t width, Context& context,
+                     const std::function<void(std::span<const T>)>& consume) const {
+    const auto parse = [&](const RowCursor& cursor, Parsed& out) {
+      expect_numbers(cursor.row(), width, "give every line as many as the format asks");
+      for (const std::string_view cell : cursor.row()) {
+        out.ids.push(std::integral<T> ? static_cast<T>(integer_in(cell)) : static_cast<T>(real_in(cell)));
+      }
+      return true;
+    };
+    std::uint64_t rows = 0;
+    TextFile file{static_cast<const TextFile&>(*this)};
+    file.pairs = std::integral<T> && width == 2;
+    scan_text(file, context, context.pool.threads(), parse, [&](const Parsed& parsed) {
+      consume(parsed.ids.view<T>());
+      rows += parsed.rows;
+    });
+    return rows;
+  }
 };
 
 inline Error several_graphs(std::string_view name) {
@@ -41,10 +76,12 @@ inline Error several_graphs(std::string_view name) {
 }
 
 inline std::uint64_t count_in(const CsvFile& file) {
-  LineProbe probe{file.path, ','};
-  const std::int64_t count = probe.lines.next_line() ? probe.lines.integer() : -1;
+  Context probe{{2 * longest_line, false}, 1};  // Its own, because the counts say what budget the import needs.
+  std::int64_t count = -1;
+  file.scan<std::int64_t>(1, probe, [&](std::span<const std::int64_t> counts) {
+    if (std::exchange(count, counts.front()) != -1 || counts.size() > 1) throw several_graphs(file.name());
+  });
   if (count < 0) throw damaged_input(file.name(), "it holds no count");
-  if (probe.lines.next_line()) throw several_graphs(file.name());
   return static_cast<std::uint64_t>(count);
 }
 
@@ -55,57 +92,31 @@ struct Edges : CsvFile {
 
   void read(const EdgeSink& sink, Context& context) const {
     EdgeChunker out{sink, context.arena};
-    std::uint64_t found = 0;
-    for (LineReader lines{path, ',', context}; lines.next_line(); ++found) {
-      const std::int64_t source = lines.integer();
-      out.push(source, lines.integer());
-      lines.expect_end("give each edge a source and a target");
-    }
+    const std::uint64_t found = scan<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+      for (std::size_t i = 0; i < ends.size(); i += 2) out.push(ends[i], ends[i + 1]);
+    });
     out.flush();
     if (found != count)
       throw damaged_input(name(), fmt::format("it has {} edges, and num-edge-list says {}", found, count));
   }
 };
 
-class Features : public CsvFile {
- public:
-  Features(const fs::path& raw, std::size_t nodes) : CsvFile{raw, "node-feat"}, nodes_{nodes} {
-    if (!is_there(path)) {
-      throw Error{fmt::format("{} has no features of its nodes", raw.string()),
-                  "add node-feat.csv, with a line for each node; a 1 on each will do"};
-    }
-    LineProbe probe{path, ','};
-    if (probe.lines.next_line()) width_ = 1 + static_cast<std::size_t>(std::ranges::count(probe.lines.rest(), ','));
-  }
+struct Features : CsvFile {
+  std::size_t nodes;
+  std::size_t columns = is_there(path) ? count_columns() : 0;
 
-  [[nodiscard]] std::size_t rows() const { return nodes_; }
-  [[nodiscard]] std::size_t width() const { return width_; }
-
-  void read(const FeatureSink& sink, Context& context) const {
-    Chunker<float> out{sink, context.arena};
-    for (LineReader lines{path, ',', context}; lines.next_line();) {
-      for (std::size_t column = 0; column < width_; ++column) out.push(static_cast<float>(lines.real()));
-      lines.expect_end("give every line as many as the first");
-    }
-    out.flush();
-  }
-
- private:
-  std::size_t nodes_;
-  std::size_t width_ = 0;
+  [[nodiscard]] std::size_t rows() const { return nodes; }
+  [[nodiscard]] std::size_t width() const { return columns; }
+  void read(const FeatureSink& sink, Context& context) const { scan<float>(columns, context, sink); }
 };
 
 struct Classes : CsvFile {
+  std::size_t columns = is_there(path) ? count_columns() : 0;
+
+  void describe(GraphOutline& outline) const { outline.label_width = std::max<std::size_t>(columns, 1); }
+
   void read(const LabelSink& sink, Context& context) const {
-    if (!is_there(path)) return;
-    Chunker<std::int64_t> out{sink, context.arena};
-    LineReader lines{path, ',', context};
-    if (!lines.next_line()) throw damaged_input(name(), "it has 0 labels");
-    do {
-      out.push(lines.integer(unlabelled));
-      lines.expect_end("give each node one class");
-    } while (lines.next_line());
-    out.flush();
+    if (is_there(path) && scan<float>(columns, context, sink.take) == 0) throw damaged_input(name(), "it has 0 labels");
   }
 };
 
@@ -135,13 +146,9 @@ class Splits {
   void read(const SplitSink& sink, Context& context) const {
     if (folder_.empty()) return;
     for (const Split split : every_split) {
-      Chunker<std::int64_t> out{[&](auto ids) { sink(split, ids); }, context.arena};
+      sink(split, {});  // A split that is given empty is still given.
       const CsvFile file{folder_, split == Split::val ? "valid" : name_of(split)};
-      for (LineReader lines{file.path, ',', context}; lines.next_line();) {
-        out.push(lines.integer());
-        lines.expect_end("give one node id on each line");
-      }
-      out.flush();
+      file.scan<std::int64_t>(1, context, [&](std::span<const std::int64_t> ids) { sink(split, ids); });
     }
   }
 
@@ -174,7 +181,8 @@ inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
   }
   if (!is_there(ogb::CsvFile{raw, "num-node-list"}.path)) return std::nullopt;
   const ogb::CsvFile edges{raw, "edge"};
-  const ogb::Features features{raw, ogb::count_in({raw, "num-node-list"})};
+  const ogb::Features features{{raw, "node-feat"}, ogb::count_in({raw, "num-node-list"})};
+  if (features.width() == 0 && is_there(features.path)) throw damaged_input(features.name(), "it is empty");
   return Layout{ogb::Edges{edges, ogb::count_in({raw, "num-edge-list"})}, features, ogb::Classes{{raw, "node-label"}},
                 ogb::Splits{raw.parent_path(), query}, query.context};
 }

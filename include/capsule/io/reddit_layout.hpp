@@ -24,8 +24,8 @@ inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
     check_adjacency(graph.path().string(), shape.front(), shape.back(), features.rows());
     const SplitArrays splits{data.get("node_types"), features.rows(), 1};
     splits.check_index_used(query.split_index);
-    return Layout{EdgeArrays{graph.get("row"), graph.get("col")}, features, Labels{data.get("label"), features.rows()},
-                  splits, query.context};
+    return Layout{EdgeArrays{graph.get("row"), graph.get("col")}.with(graph.find({"data"})), features,
+                  Labels{data.get("label"), features.rows()}, splits, query.context};
   }
   return std::nullopt;
 }

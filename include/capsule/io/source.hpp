@@ -1,13 +1,18 @@
-// What the importer needs of a graph: its outline, and its four parts as streams of chunks. A source hands each part
-// to a sink, in chunks of any size, so it never has to hold more than one. The importer checks every value.
+// What the importer needs of a graph: its outline, and its parts as streams of chunks. A source hands each part to a
+// sink, in chunks of any size, so it never has to hold more than one. The importer checks every value.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include <capsule/graph/graph.hpp>
 
@@ -15,8 +20,14 @@ namespace capsule {
 
 struct GraphOutline {
   std::size_t nodes = 0;
-  std::size_t feature_width = 0;
-  std::uint64_t edges = 0;  ///< An estimate will do: it sizes buffers and progress bars. Zero: unknown.
+  std::size_t feature_width = 0;           ///< Zero: there are none, and features are made from the degrees.
+  std::uint64_t edges = 0;                 ///< An estimate will do: it sizes buffers and progress bars. Zero: unknown.
+  bool weighted = false;                   ///< Edges come with weights.
+  std::size_t label_width = 1;             ///< How many values a node's label has.
+  std::optional<LabelKind> label_kind{};   ///< Nothing: it is told from the values.
+  std::vector<std::string> label_names{};  ///< Of the classes, or of a label's values; or none.
+  std::uint64_t first_id = 0;              ///< What the user calls node 0, if the source gives no ids.
+  std::string encoding{};                  ///< How the features were made. It is kept with the store.
 
   /// What error messages call each part, such as the name of its file.
   std::string edges_name = "the edges";
@@ -25,19 +36,46 @@ struct GraphOutline {
   std::string splits_name = "the splits";
 };
 
-/// Edge i leads from sources[i] to targets[i]. Nodes count from zero; edges may come in any order.
-using EdgeSink = std::function<void(std::span<const std::int64_t> sources, std::span<const std::int64_t> targets)>;
+struct EdgeSink {
+  using Ends = std::span<const std::int64_t>;
+
+  /// Edge i leads from sources[i] to targets[i]. Nodes count from zero; edges may come in any order.
+  void operator()(Ends sources, Ends targets, std::span<const float> weights = {}) const {
+    take(sources, targets, weights);
+  }
+
+  std::function<void(Ends, Ends, std::span<const float>)> take;
+};
 
 /// The next values of the nodes x width matrix, row after row. A chunk may end inside a row.
 using FeatureSink = std::function<void(std::span<const float> values)>;
 
-/// The classes of the next nodes; a negative one means none. If none come, no node is labelled.
-using LabelSink = std::function<void(std::span<const std::int64_t> classes)>;
+/// The next values of the nodes x label_width matrix. NaN means none, and so does a negative class. If no value
+/// comes, no node is labelled.
+struct LabelSink {
+  void operator()(std::span<const float> values) const { take(values); }
+
+  void operator()(std::span<const std::int64_t> values) const {
+    std::array<float, 1024> piece{};
+    for (; !values.empty(); values = values.subspan(std::min(values.size(), piece.size()))) {
+      const std::size_t count = std::min(values.size(), piece.size());
+      std::ranges::transform(values.first(count), piece.begin(),
+                             [](std::int64_t value) { return static_cast<float>(value); });
+      take(std::span{piece}.first(count));
+    }
+  }
+
+  std::function<void(std::span<const float>)> take;
+};
 
 /// Some nodes of a split, in any order. If the sink is never called, a split is drawn.
 using SplitSink = std::function<void(Split split, std::span<const std::int64_t> nodes)>;
 
-/// Each member is called once, on the thread that called import_graph. A sink may throw: let that pass.
+/// What the user calls the next node. If the sink is never called, nodes are called by their numbers.
+using IdSink = std::function<void(std::string_view id)>;
+
+/// It may also have `read_ids(const IdSink&)`. Members are called on the thread that called import_graph, each once;
+/// but `read_features` is called again for each statistic that the options need. A sink may throw: let that pass.
 template <class S>
 concept GraphSource = requires(S& source, const EdgeSink& edges, const FeatureSink& features, const LabelSink& labels,
                                const SplitSink& splits) {

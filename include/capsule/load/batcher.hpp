@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <variant>
 
@@ -41,9 +42,11 @@ class Batcher {
         plan_{&plan},
         spec_{&spec},
         device_{device.fork()},
-        resident_{device_, plan.summary.capsule_nodes, plan.tables.size() * graph.feature_width(), most_words(plan)},
+        resident_{device_, plan.summary.capsule_nodes, plan.tables.size() * graph.feature_width(), most_words(plan),
+                  grid_size_of(graph)},
         sampler_{device_, spec.fanout, capacity.batch, plan.summary.capsule_nodes} {
     for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch}});
+    for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
   }
 
   [[nodiscard]] std::size_t steps_per_epoch(Split split) const {
@@ -84,12 +87,13 @@ class Batcher {
       });
       slots_in_use_ = false;
     }
-    const std::size_t width = graph_->feature_width();
-    const auto values = view_as<const float>(parcel.bytes);
-    const Matrix<const float> rows{values.data(), values.size() / width, width};
-    device_.for_each(rows.rows, width,
-                     ScatterRows{rows, resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first,
-                                 resident_.table().column_range(part.table * width, width)});
+    const RowTable& table = plan_->tables[part.table];
+    const Matrix<const std::byte> rows{parcel.bytes.data(), parcel.bytes.size() / table.row_bytes(), table.row_bytes()};
+    const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
+    const Matrix<float> columns = resident_.table().column_range(part.table * table.width, table.width);
+    with_decoder(table.type, resident_.grid(), [&]<class Decode>(Decode decode) {
+      device_.for_each(rows.rows, table.width, ScatterRows<Decode>{rows, decode, slots, columns});
+    });
   }
 
   void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {

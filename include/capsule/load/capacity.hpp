@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <vector>
+
+#include <fmt/core.h>
 
 #include <capsule/core/budget.hpp>
 #include <capsule/core/sizes.hpp>
@@ -182,7 +185,8 @@ class CapacitySolver {
 
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
-    return demand_->device_bytes + bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes)) +
+    return demand_->device_bytes +
+           bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes), grid_size_of(*graph_)) +
            batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
   }
 

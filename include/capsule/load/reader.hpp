@@ -10,6 +10,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include <capsule/core/channel.hpp>
 #include <capsule/core/stage.hpp>
@@ -91,9 +92,8 @@ class CapsuleReader {
     send_slot_map(layout.nodes, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
-      const Extent pack = plan_->packs[table].part(record.pack_offset, record.new_rows * row_bytes);
-      if (follows && record.pack_offset != CapsuleRecord::no_pack &&
-          (!ram_.holds_tables() || ram_.find(pack, device_))) {
+      const Extent pack = plan_->packs[table].part(plan_->pack_offsets[table][capsule], record.new_rows * row_bytes);
+      if (follows && record.packed != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
         send_file(pack, row_bytes, emit, [table](std::size_t row) { return RowsPart{table, row}; });
       } else {
         send_gathered(table, emit);
@@ -165,22 +165,18 @@ class CapsuleReader {
         slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> crate) {
           const auto nodes = slots_.missing_nodes().subspan(first, count);
-          const Matrix<float> out{view_as<float>(crate).data(), count, rows.width};
-          if (from_disk) {
-            from_disk->gather(nodes, out);
-          } else {
-            gather_held(rows, held, nodes, out);
-          }
+          const auto copy = [&](std::size_t index, const std::byte* row) {
+            std::memcpy(&crate[index * rows.row_bytes()], row, rows.row_bytes());
+          };
+          from_disk ? from_disk->visit(nodes, copy) : visit_held(rows, held, nodes, copy);
           return crate.data();
         });
   }
 
-  void gather_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes,
-                   Matrix<float> out) const {
+  template <class Use>
+  void visit_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes, const Use& use) const {
     context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
-      for (std::size_t i = begin; i < end; ++i) {
-        std::memcpy(out.row(i), held + table.position(nodes[i]) * table.row_bytes(), table.row_bytes());
-      }
+      for (std::size_t i = begin; i < end; ++i) use(i, held + table.position(nodes[i]) * table.row_bytes());
     });
   }
 

@@ -28,25 +28,34 @@ struct ResidentLayout {
   explicit ResidentLayout(const CapsuleRecord& capsule) : ResidentLayout{capsule.layout(), capsule.nodes} {}
 };
 
+template <class Decode>
 struct ScatterRows {
-  Matrix<const float> rows;
+  Matrix<const std::byte> rows;
+  Decode decode;
   const std::uint32_t* slots;
   Matrix<float> table;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
-    table(slots[row], column) = rows(row, column);
+    table(slots[row], column) = decode(rows.row(row), column);
   }
 };
+
+inline std::size_t grid_size_of(const Graph& graph) {
+  return graph.feature_type() == FeatureType::int8 ? 2 * graph.feature_width() : 0;
+}
 
 class Resident {
  public:
   template <class Allocator>
-  Resident(Allocator& device, std::size_t slots, std::size_t width, std::size_t words)
+  Resident(Allocator& device, std::size_t slots, std::size_t width, std::size_t words, std::size_t grid_size)
       : rows_{device.template allocate<float>(slots * width)},
         block_{device.template allocate<std::byte>(words * 4)},
+        grid_{device.template allocate<float>(grid_size)},
         table_{rows_.data(), slots, width} {}
 
   [[nodiscard]] Matrix<float> table() const { return table_; }
+  /// For features that arrive as int8.
+  [[nodiscard]] Matrix<float> grid() const { return {grid_.data(), 2, grid_.size() / 2}; }
   [[nodiscard]] std::byte* block() const { return block_.data(); }
 
   [[nodiscard]] const std::uint32_t* missing_slots(const CapsuleRecord& capsule) const {
@@ -74,6 +83,7 @@ class Resident {
 
   Buffer<float> rows_;
   Buffer<std::byte> block_;
+  Buffer<float> grid_;
   Matrix<float> table_;
 };
 

@@ -3,13 +3,16 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -20,14 +23,6 @@
 #include <capsule/storage/context.hpp>
 
 namespace capsule::detail {
-
-/// The path itself if it exists, or else the folder in which making it would begin.
-inline fs::path nearest_existing(const fs::path& path) {
-  fs::path existing = plain_path(path);
-  for (std::error_code ignored; !fs::exists(existing, ignored) && existing.has_relative_path();)
-    existing = existing.parent_path();
-  return existing;
-}
 
 inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view flag) {
   std::error_code ignored;

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <capsule/core/sizes.hpp>
@@ -40,7 +41,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 1, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 2, "delete that folder, and it will be made again"};
 
 /// A table that a model reads: the features as they are, or aggregated once.
 using InputTable = std::optional<Aggregation>;
@@ -90,17 +91,16 @@ struct TopologyLayout {
 };
 
 struct CapsuleRecord {
-  static constexpr std::uint64_t no_pack = ~std::uint64_t{0};
-
   std::uint64_t members_offset = 0;
   std::uint64_t topology_offset = 0;
-  std::uint64_t pack_offset = no_pack;
+
   std::uint32_t nodes = 0;
   std::uint32_t edges = 0;
   std::uint32_t train_seeds = 0;
   std::uint32_t val_seeds = 0;
   std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
-  std::uint32_t weighted = 0;
+  std::uint16_t weighted = 0;
+  std::uint16_t packed = 0;  // Its new rows are in the packs.
 
   [[nodiscard]] TopologyLayout layout() const { return {nodes, train_seeds + val_seeds, edges, weighted != 0}; }
   [[nodiscard]] std::size_t seeds(Split split) const { return split == Split::train ? train_seeds : val_seeds; }
@@ -110,12 +110,22 @@ struct CapsuleRecord {
   [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes) * 4; }
 };
 
+/// Where each capsule's rows start in a pack of rows of this size; and last, where the pack ends.
+inline std::vector<std::uint64_t> pack_offsets(std::span<const CapsuleRecord> capsules, std::size_t row_bytes) {
+  std::vector<std::uint64_t> offsets{0};
+  for (const CapsuleRecord& capsule : capsules) {
+    offsets.push_back(offsets.back() + (capsule.packed != 0 ? round_up(capsule.new_rows * row_bytes, page_bytes) : 0));
+  }
+  return offsets;
+}
+
 /// With its files open, so that it outlives its folder.
 struct Plan {
   std::vector<CapsuleRecord> capsules;
   Extent members;
   Extent topology;
   std::vector<Extent> packs;
+  std::vector<std::vector<std::uint64_t>> pack_offsets;
   std::vector<RowTable> tables;
   PlanSummary summary;
 };

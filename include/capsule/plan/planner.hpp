@@ -8,6 +8,8 @@
 #include <random>
 #include <span>
 #include <string>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -75,8 +77,16 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] std::size_t table_row_bytes() const { return graph_->feature_width() * sizeof(float); }
-  [[nodiscard]] std::size_t row_bytes() const { return spec_->inputs.size() * table_row_bytes(); }
+  [[nodiscard]] std::size_t row_bytes(const InputTable& input) const {
+    return graph_->feature_width() * bytes_in(input ? FeatureType::float32 : graph_->feature_type());
+  }
+
+  /// Of all the tables, for one node.
+  [[nodiscard]] std::size_t row_bytes() const {
+    std::size_t bytes = 0;
+    for (const InputTable& input : spec_->inputs) bytes += row_bytes(input);
+    return bytes;
+  }
 
   [[nodiscard]] std::optional<std::string> cache_key() const {
     const auto& [partitioner, pruner, order] = *method_;
@@ -109,6 +119,8 @@ class Planner {
     plan.topology = bundle->open("topology", *context_);
     plan.capsules.resize(bundle->column("capsules").rows);
     Scanner{bundle->open("capsules", *context_)}.read(std::span{plan.capsules});
+    for (const RowTable& table : plan.tables)
+      plan.pack_offsets.push_back(pack_offsets(plan.capsules, table.row_bytes()));
 
     summary.kept_mass = bundle->number<double>("kept_mass");
     summary.dropped_weight = bundle->number<double>("dropped_weight");
@@ -182,7 +194,7 @@ class Planner {
       if (!how) continue;
       entries[input] = first_hop_for(*graph_, *cache_, *how, needed);
       bundle.set(fmt::format("table{}", input), entries[input].filename().string());
-      used += needed.size() * table_row_bytes();
+      used += needed.size() * row_bytes(how);
       require_disk(used);
       if (Cache::find(entries[input], first_hop_kind)) continue;
       const Traffic before = context_->traffic() - first_hop_traffic_;
@@ -205,26 +217,31 @@ class Planner {
   std::uint64_t pack(Carving& carving, std::span<const fs::path> first_hops, BundleWriter& bundle,
                      std::uint64_t used) const {
     const std::uint64_t room =
-        std::min(spec_->disk != 0 ? spec_->disk - used : ~0UL, free_disk(cache_->folder()) / 4 * 3) / first_hops.size();
-    std::vector<Order> orders;
-    const std::uint64_t bytes = list_new_rows(carving, room, orders);
+        std::min(spec_->disk != 0 ? spec_->disk - used : ~0UL, free_disk(cache_->folder()) / 4 * 3);
+    const std::vector<Extent> lists = list_new_rows(carving, room);
+    std::uint64_t written = 0;
     for (std::size_t input = 0; input < first_hops.size(); ++input) {
       const std::string name = fmt::format("pack{}", input);
       const PagedFile file = bundle.create(name);
-      for (Order& order : orders) order.file = file;
+      const auto offsets = pack_offsets(carving.capsules, row_bytes(spec_->inputs[input]));
+      std::vector<Order> orders;
+      for (std::size_t i = 0; i < lists.size(); ++i) {
+        if (offsets[i + 1] != offsets[i]) orders.push_back({lists[i], file, offsets[i], offsets[i + 1] - offsets[i]});
+      }
       const auto table = open_table(first_hops[input].filename().string());
       if (!table) throw Error{fmt::format("{} was removed as it was made", first_hops[input].string()), "try again"};
       deliver_rows(*table, orders, graph_->nodes(), "packing");
-      bundle.add<float>(name, {file, 0, bytes});
+      bundle.add<std::uint8_t>(name, {file, 0, offsets.back()});
+      written += offsets.back();
     }
-    return bytes * first_hops.size();
+    return written;
   }
 
-  /// Notes in each record the rows that it lacks of the one before, and orders a pack of them if that fits `room`.
-  std::uint64_t list_new_rows(Carving& carving, std::uint64_t room, std::vector<Order>& orders) const {
+  /// Lists the rows that each capsule lacks of the one before, and marks it as packed if they fit `room`.
+  std::vector<Extent> list_new_rows(Carving& carving, std::uint64_t room) const {
     const PagedFile lists_file = PagedFile::scratch(*context_);
     Appender lists{lists_file};
-    std::uint64_t end = 0;
+    std::vector<Extent> listed;
     Buffer<NodeId> before = load<NodeId>(carving.capsules.back().members_in(carving.members));
     for (CapsuleRecord& capsule : carving.capsules) {
       Buffer<NodeId> nodes = load<NodeId>(capsule.members_in(carving.members));
@@ -236,17 +253,19 @@ class Planner {
       }
       before = std::move(nodes);
       capsule.new_rows = static_cast<std::uint32_t>((lists.position() - start) / sizeof(NodeId));
-      const std::uint64_t bytes = round_up(capsule.new_rows * table_row_bytes(), page_bytes);
-      if (end + bytes > room) {
+      listed.push_back({lists_file, start, lists.position() - start});
+      std::uint64_t bytes = 0;
+      for (const InputTable& input : spec_->inputs) bytes += round_up(capsule.new_rows * row_bytes(input), page_bytes);
+      if (bytes > room) {
         context_->notice(
             "the disk has no room for every pack, so some capsules are gathered row by row, which is slower");
       } else if (bytes != 0) {
-        capsule.pack_offset = std::exchange(end, end + bytes);
-        orders.push_back({{lists_file, start, lists.position() - start}, {}, capsule.pack_offset, bytes});
+        capsule.packed = 1;
+        room -= bytes;
       }
     }
     lists.finish();
-    return end;
+    return listed;
   }
 
   const Graph* graph_;

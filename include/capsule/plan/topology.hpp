@@ -49,7 +49,7 @@ class TopologyWriter {
                                .edges = static_cast<std::uint32_t>(edges),
                                .train_seeds = static_cast<std::uint32_t>(seeds.train.size()),
                                .val_seeds = static_cast<std::uint32_t>(seeds.val.size()),
-                               .weighted = weighted ? 1U : 0U};
+                               .weighted = weighted};
     for (const Member& member : members) out.push(inner.degrees[member.node]);
     for (std::size_t row = 0; row < members.size(); ++row) {
       const std::uint32_t whole = weighted ? found_[row] : inner.degrees[members[row].node];

@@ -2,17 +2,20 @@
 // are all bundles, so all are versioned, verified and replaced atomically in the same way. See docs/formats.md.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
+#include <functional>
 #include <iomanip>
 #include <map>
 #include <span>
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -20,6 +23,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/float16.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/draft.hpp>
@@ -40,7 +44,10 @@ struct BundleKind {
 
 template <class T>
 std::string element_name() {
-  const char kind = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : std::is_integral_v<T> ? 'u' : 'r';
+  const char kind = std::is_floating_point_v<T> || std::is_same_v<T, Float16> ? 'f'
+                    : std::is_signed_v<T>                                     ? 'i'
+                    : std::is_integral_v<T>                                   ? 'u'
+                                                                              : 'r';
   return fmt::format("{}{}", kind, sizeof(T));
 }
 
@@ -78,6 +85,7 @@ class Bundle {
   [[nodiscard]] std::uint64_t fingerprint() const { return fingerprint_; }
 
   [[nodiscard]] const std::map<std::string, ColumnInfo, std::less<>>& columns() const { return columns_; }
+  [[nodiscard]] bool has(std::string_view name) const { return columns_.contains(name) || attributes_.contains(name); }
   [[nodiscard]] const ColumnInfo& column(std::string_view name) const { return find(columns_, name); }
   [[nodiscard]] const std::map<std::string, std::string, std::less<>>& attributes() const { return attributes_; }
   [[nodiscard]] const std::string& text(std::string_view name) const { return find(attributes_, name); }

@@ -9,6 +9,7 @@
 #include <random>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -24,6 +25,14 @@ inline fs::path plain_path(const fs::path& path) {
   fs::path plain = fs::weakly_canonical(fs::absolute(path.empty() ? "." : path), failure);
   if (failure) throw system_error("find", path, failure.value());
   return plain.has_filename() ? plain : plain.parent_path();
+}
+
+/// The path itself if it exists, or else the folder in which making it would begin.
+inline fs::path nearest_existing(const fs::path& path) {
+  fs::path existing = plain_path(path);
+  for (std::error_code ignored; !fs::exists(existing, ignored) && existing.has_relative_path();)
+    existing = existing.parent_path();
+  return existing;
 }
 
 class Draft {

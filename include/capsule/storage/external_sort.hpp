@@ -1,8 +1,8 @@
-// Sorts any number of 64-bit keys in a fixed amount of memory.
+// Sorts any number of 64-bit or 128-bit keys in a fixed amount of memory.
 //
 // Keys are gathered into runs, which are radix-sorted and spilled. The merge works in batches: all keys up to the
-// lowest end of the runs' windows are in memory, so they can be put in order together. That is a radix sort too,
-// which unlike a heap uses every thread and costs the same for any number of runs.
+// lowest end of the runs' windows are in memory, so they can be put in order together. A few runs are merged
+// in rounds; many by a radix sort again, which unlike a heap uses every thread and costs the same for any number.
 //
 // Each key is written and read once, up to (memory / 16) * (memory / 64 KiB) keys: 250 billion in 512 MiB. Beyond
 // that, runs are first merged into longer ones.
@@ -13,8 +13,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22,15 +22,17 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/merge.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/radix_sort.hpp>
 #include <capsule/storage/sorted_run.hpp>
 
 namespace capsule::detail {
 
-template <class F>
-concept KeyConsumer = std::invocable<F&, std::span<const SortKey>>;
+template <class F, class Key>
+concept KeyConsumer = std::invocable<F&, std::span<const Key>>;
 
+template <class Key = SortKey>
 class ExternalSorter {
  public:
   /// The least `memory`, beside one of the context's streams.
@@ -38,15 +40,17 @@ class ExternalSorter {
 
   /// Takes at most `memory` from the arena, and less if few keys are `expected` (zero: unknown).
   ExternalSorter(Context& context, std::size_t memory, std::uint64_t expected)
-      : context_{&context}, memory_{memory - context.stream_bytes()}, writer_{std::make_unique<RunWriter>(context)} {
+      : context_{&context},
+        memory_{memory - context.stream_bytes()},
+        writer_{std::make_unique<RunWriter<Key>>(context)} {
     assert(memory >= least_bytes + context.stream_bytes());
-    std::size_t run_keys = std::min(round_down(memory_ / 2, page_bytes) / sizeof(SortKey), longest_run_keys);
+    std::size_t run_keys = std::min(round_down(memory_ / 2, page_bytes) / sizeof(Key), longest_run_keys);
     if (expected != 0) run_keys = std::min(run_keys, std::max(expected, shortest_run_keys));
-    keys_ = context.arena.allocate<SortKey>(run_keys);
-    spare_ = context.arena.allocate<SortKey>(run_keys);
+    keys_ = context.arena.allocate<Key>(run_keys);
+    spare_ = context.arena.allocate<Key>(run_keys);
   }
 
-  void push(SortKey key) {
+  void push(Key key) {
     if (filled_ == keys_.size()) spill();
     keys_[filled_++] = key;
   }
@@ -54,7 +58,7 @@ class ExternalSorter {
   [[nodiscard]] std::uint64_t size() const { return spilled_ + filled_; }
 
   /// Shows `consume` every key, repeats included, in ascending batches. Call it once.
-  template <KeyConsumer Consume>
+  template <KeyConsumer<Key> Consume>
   void drain(Consume consume) {
     spill();
     keys_ = {};
@@ -70,7 +74,8 @@ class ExternalSorter {
   static constexpr std::size_t shortest_run_keys = std::size_t{1} << 16U;
   static constexpr std::size_t longest_run_keys = std::size_t{1} << 25U;  // Longer runs only sort more slowly.
   static constexpr std::size_t batch_keys = std::size_t{1} << 20U;        // About a last-level cache.
-  static constexpr std::size_t page_keys = page_bytes / sizeof(SortKey);
+  static constexpr std::size_t most_runs_in_rounds = 64;
+  static constexpr std::size_t page_keys = page_bytes / sizeof(Key);
   static constexpr std::size_t least_bytes_a_run = least_bytes / 2;
 
   [[nodiscard]] std::size_t most_runs() const { return memory_ / least_bytes_a_run; }
@@ -85,12 +90,12 @@ class ExternalSorter {
 
   // Merges no more runs than it takes for the rest to be merged at once.
   void lengthen_runs() {
-    RunWriter writer{*context_};
+    RunWriter<Key> writer{*context_};
     std::vector<Extent> longer;
     std::span<const Extent> rest = runs_;
     while (rest.size() > 1 && longer.size() + rest.size() > most_runs()) {
       const std::size_t count = std::min({rest.size(), most_runs(), longer.size() + rest.size() - most_runs() + 1});
-      merge(rest.first(count), [&](std::span<const SortKey> keys) { writer.append(keys); });
+      merge(rest.first(count), [&](std::span<const Key> keys) { writer.append(keys); });
       longer.push_back(writer.end_run());
       rest = rest.subspan(count);
     }
@@ -99,16 +104,16 @@ class ExternalSorter {
     runs_ = std::move(longer);
   }
 
-  template <KeyConsumer Consume>
+  template <KeyConsumer<Key> Consume>
   void merge(std::span<const Extent> runs, Consume consume) const {
     if (runs.empty()) return;
     // Half of a run's share buffers its file. The other half is its window, and as much again in `batch` and `spare`.
     const std::size_t half_share = memory_ / runs.size() / 2;
     const std::size_t wanted_keys = std::min(batch_keys, spilled_) / runs.size() + 2 * page_keys;
-    const std::size_t window_keys = round_down(std::min(half_share / 3 / sizeof(SortKey), wanted_keys), page_keys);
-    const auto batch = context_->arena.allocate<SortKey>(window_keys * runs.size());
-    const auto spare = context_->arena.allocate<SortKey>(batch.size());
-    std::vector<RunReader> readers;
+    const std::size_t window_keys = round_down(std::min(half_share / 3 / sizeof(Key), wanted_keys), page_keys);
+    const auto batch = context_->arena.allocate<Key>(window_keys * runs.size());
+    const auto spare = context_->arena.allocate<Key>(batch.size());
+    std::vector<RunReader<Key>> readers;
     readers.reserve(runs.size());
     for (const Extent& run : runs) {
       readers.emplace_back(run, std::min(half_share, context_->stream_bytes()), window_keys);
@@ -116,34 +121,42 @@ class ExternalSorter {
 
     while (true) {
       context_->pool.run(readers.size(), [&](std::size_t i) { readers[i].refill(); });
-      const std::span<SortKey> keys = take_batch(readers, batch.span());
-      if (keys.empty()) return;
-      if (!std::ranges::is_sorted(keys)) radix_sort(keys, spare.span(), context_->pool);
-      consume(std::span<const SortKey>{keys});
+      const std::vector<std::span<const Key>> lists = take_batch(readers);
+      std::size_t size = 0;
+      for (const auto list : lists) size += list.size();
+      if (size == 0) return;
+      const std::span<Key> keys = batch.first(size);
+      if (lists.size() <= most_runs_in_rounds) {
+        merge_lists<Key>(lists, keys, spare.span(), context_->pool);
+      } else {
+        std::ranges::copy(lists | std::views::join, keys.begin());
+        radix_sort(keys, spare.span(), context_->pool);
+      }
+      consume(std::span<const Key>{keys});
     }
   }
 
-  // Moves out of the windows the keys that no key still on disk comes before.
-  static std::span<SortKey> take_batch(std::span<RunReader> readers, std::span<SortKey> batch) {
-    SortKey bound = std::numeric_limits<SortKey>::max();
-    for (const RunReader& reader : readers) {
+  // Takes from each window the keys that no key still on disk comes before. They stay until it is refilled.
+  static std::vector<std::span<const Key>> take_batch(std::span<RunReader<Key>> readers) {
+    Key bound = ~Key{0};
+    for (const RunReader<Key>& reader : readers) {
       if (reader.has_more_beyond_window()) bound = std::min(bound, reader.window().back());
     }
-    auto end = batch.begin();
-    for (RunReader& reader : readers) {
+    std::vector<std::span<const Key>> lists;
+    for (RunReader<Key>& reader : readers) {
       const auto window = reader.window();
       const std::span taken{window.begin(), std::ranges::upper_bound(window, bound)};
-      end = std::ranges::copy(taken, end).out;
+      if (!taken.empty()) lists.push_back(taken);
       reader.drop(taken.size());
     }
-    return {batch.begin(), end};
+    return lists;
   }
 
   Context* context_;
   std::size_t memory_;
-  std::unique_ptr<RunWriter> writer_;
-  Buffer<SortKey> keys_;
-  Buffer<SortKey> spare_;
+  std::unique_ptr<RunWriter<Key>> writer_;
+  Buffer<Key> keys_;
+  Buffer<Key> spare_;
   std::size_t filled_ = 0;
   std::uint64_t spilled_ = 0;
   std::vector<Extent> runs_;

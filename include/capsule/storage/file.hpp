@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
 
 namespace capsule::detail {
 
@@ -59,6 +60,14 @@ inline std::uint64_t free_disk(const fs::path& folder) {
   const fs::space_info space = fs::space(folder, failure);
   if (failure) throw system_error("measure", folder, failure.value());
   return space.available;
+}
+
+inline void require_disk(const fs::path& folder, std::uint64_t bytes, std::string_view user) {
+  const std::uint64_t free = free_disk(folder);
+  if (bytes <= free) return;
+  throw Error{
+      fmt::format("{} needs more than {}, and its disk has {} free", user, format_size(bytes), format_size(free)),
+      "free some disk space, or choose another disk"};
 }
 
 class File {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -19,23 +18,27 @@
 
 namespace capsule::detail {
 
+template <class Key>
 struct RunBlock {
   static constexpr std::size_t most_keys = 256;
-  using Gaps = std::array<std::byte, most_keys * sizeof(SortKey)>;
+  using Gaps = std::array<std::byte, most_keys * sizeof(Key)>;
 
   std::uint16_t keys = 0;
   std::uint16_t gap_bytes = 0;
 };
 
 /// Writes one run after another into one scratch file.
+template <class Key>
 class RunWriter {
+  using Block = RunBlock<Key>;
+
  public:
   explicit RunWriter(Context& context) : file_{PagedFile::scratch(context)}, out_{file_} {}
 
   /// The keys ascend, also from one call to the next.
-  void append(std::span<const SortKey> keys) {
-    for (std::size_t done = 0; done < keys.size(); done += RunBlock::most_keys) {
-      append_block(keys.subspan(done, std::min(RunBlock::most_keys, keys.size() - done)));
+  void append(std::span<const Key> keys) {
+    for (std::size_t done = 0; done < keys.size(); done += Block::most_keys) {
+      append_block(keys.subspan(done, std::min(Block::most_keys, keys.size() - done)));
     }
   }
 
@@ -51,34 +54,37 @@ class RunWriter {
   void finish() { out_.finish(); }
 
  private:
-  void append_block(std::span<const SortKey> keys) {
-    SortKey widest = keys.front() - last_;
+  void append_block(std::span<const Key> keys) {
+    Key widest = keys.front() - last_;
     for (std::size_t i = 1; i < keys.size(); ++i) widest |= keys[i] - keys[i - 1];
-    const std::size_t gap_bytes = sizeof(SortKey) - static_cast<std::size_t>(std::countl_zero(widest | 1U)) / 8;
-    RunBlock::Gaps gaps;  // Filled before use.
-    SortKey last = std::exchange(last_, keys.back());
+    const std::size_t gap_bytes = divide_up(bits_of(widest | 1U), 8);
+    typename Block::Gaps gaps;  // Filled before use.
+    Key last = std::exchange(last_, keys.back());
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      const SortKey gap = keys[i] - std::exchange(last, keys[i]);
+      const Key gap = keys[i] - std::exchange(last, keys[i]);
       std::memcpy(&gaps[i * gap_bytes], &gap, sizeof gap);  // The next gap overwrites the leading zeros.
     }
-    out_.push(RunBlock{static_cast<std::uint16_t>(keys.size()), static_cast<std::uint16_t>(gap_bytes)});
+    out_.push(Block{static_cast<std::uint16_t>(keys.size()), static_cast<std::uint16_t>(gap_bytes)});
     out_.append(std::span{gaps}.first(keys.size() * gap_bytes));
   }
 
   PagedFile file_;
   Appender out_;
   std::uint64_t begin_ = 0;
-  SortKey last_ = 0;
+  Key last_ = 0;
 };
 
 /// A window that slides over a run.
+template <class Key>
 class RunReader {
+  using Block = RunBlock<Key>;
+
  public:
   /// The window must hold two blocks or more.
   RunReader(const Extent& run, std::size_t buffer_bytes, std::size_t window_keys)
-      : in_{run, buffer_bytes}, memory_{run.file.context().arena.allocate<SortKey>(window_keys)} {}
+      : in_{run, buffer_bytes}, memory_{run.file.context().arena.allocate<Key>(window_keys)} {}
 
-  [[nodiscard]] std::span<const SortKey> window() const { return memory_.span().subspan(begin_, end_ - begin_); }
+  [[nodiscard]] std::span<const Key> window() const { return memory_.span().subspan(begin_, end_ - begin_); }
   [[nodiscard]] bool has_more_beyond_window() const { return !in_.done(); }
   void drop(std::size_t keys) { begin_ += keys; }
 
@@ -86,15 +92,15 @@ class RunReader {
     if (2 * (end_ - begin_) >= memory_.size()) return;
     std::memmove(memory_.data(), window().data(), window().size_bytes());
     end_ -= std::exchange(begin_, 0);
-    RunBlock::Gaps gaps{};
-    while (!in_.done() && end_ + RunBlock::most_keys <= memory_.size()) {
-      const auto block = in_.read<RunBlock>();
+    typename Block::Gaps gaps{};
+    while (!in_.done() && end_ + Block::most_keys <= memory_.size()) {
+      const auto block = in_.read<Block>();
       in_.read(std::span{gaps}.first(std::size_t{block.keys} * block.gap_bytes));
-      const SortKey mask = ~SortKey{0} >> (8 * (sizeof(SortKey) - block.gap_bytes));
-      const std::span<SortKey> keys = memory_.span().subspan(end_, block.keys);
-      SortKey last = last_;
+      const Key mask = ~Key{0} >> (8 * (sizeof(Key) - block.gap_bytes));
+      const std::span<Key> keys = memory_.span().subspan(end_, block.keys);
+      Key last = last_;
       for (std::size_t i = 0; i < keys.size(); ++i) {
-        SortKey gap = 0;
+        Key gap = 0;
         std::memcpy(&gap, &gaps[i * block.gap_bytes], sizeof gap);
         keys[i] = last += gap & mask;
       }
@@ -105,10 +111,10 @@ class RunReader {
 
  private:
   Scanner in_;
-  Buffer<SortKey> memory_;
+  Buffer<Key> memory_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
-  SortKey last_ = 0;
+  Key last_ = 0;
 };
 
 }  // namespace capsule::detail

@@ -9,7 +9,10 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
+
+#include <fmt/core.h>
 
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/session.hpp>
@@ -102,7 +105,7 @@ class Scorer {
     const Program recording = options.embeddings ? up_to_embedding(*recording_) : *recording_;
     const std::size_t width = recording.ops[recording.output].width;
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
-    PredictionFile file{path, rows, width, options.embeddings};
+    PredictionFile file{path, graph(), rows, width, options.embeddings};
 
     // Results come in ascending order; for any other, they wait in scratch.
     session_->cache.prepare();
@@ -110,11 +113,12 @@ class Scorer {
     if (std::ranges::adjacent_find(options.nodes, std::greater_equal{}) != options.nodes.end()) {
       waiting.emplace(PagedFile::scratch(context()));
     }
+    NodeNames ids{graph(), context(), context().stream_bytes()};
     infer(recording, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
       for (std::size_t index = 0; index < nodes.size(); ++index) {
         const std::span<float> row{values.row(index), width};
         if (!options.embeddings) to_probabilities(row);
-        waiting ? waiting->append(row) : file.add(nodes[index], row);
+        waiting ? waiting->append(row) : file.add(ids, nodes[index], row);
       }
     });
     if (waiting) add_in_order(options.nodes, {waiting->finish(), width, targets}, file);
@@ -128,13 +132,15 @@ class Scorer {
 
   void add_in_order(std::span<const NodeId> nodes, const RowTable& table, PredictionFile& file) const {
     const bool fits =
-        table.extent.bytes + RowGatherer::bytes_for(table.width, context().stream_bytes()) + 2 * page_bytes <=
+        table.extent.bytes + RowGatherer::bytes_for(table.width, context().stream_bytes()) + 4 * page_bytes <=
         context().arena.available();
     const Buffer<float> rows = fits ? load<float>(table.extent) : context().arena.template allocate<float>(table.width);
     RowGatherer disk{table};
+    NodeNames ids{graph(), context(), context().arena.available()};
     for (std::size_t done = 0; done < nodes.size(); ++done) {
       if (!fits) disk.gather(nodes.subspan(done, 1), {rows.data(), 1, table.width});
-      file.add(nodes[done], rows.span().subspan(fits ? table.position(nodes[done]) * table.width : 0, table.width));
+      file.add(ids, nodes[done],
+               rows.span().subspan(fits ? table.position(nodes[done]) * table.width : 0, table.width));
       if (done % 4096 == 0) context().report({"writing", "rows", done, nodes.size()});
     }
   }

@@ -1,0 +1,137 @@
+// What the user calls the nodes and the classes. A list of texts is two columns: NAME has them end to end, and
+// NAME_ends has the offset at which each one ends.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule {
+namespace detail {
+
+class TextColumnWriter {
+ public:
+  TextColumnWriter(BundleWriter& bundle, std::string name)
+      : bundle_{&bundle},
+        name_{std::move(name)},
+        letters_{bundle.create(name_)},
+        ends_{bundle.create(name_ + "_ends")} {}
+
+  void push(std::string_view text) {
+    letters_.append(std::span{text});
+    ends_.push(letters_.position());
+  }
+
+  void finish() {
+    bundle_->add<std::uint8_t>(name_, letters_.finish());
+    bundle_->add<std::uint64_t>(name_ + "_ends", ends_.finish());
+  }
+
+ private:
+  BundleWriter* bundle_;
+  std::string name_;
+  Appender letters_;
+  Appender ends_;
+};
+
+/// Reads a column at any offset. Reads in order fill its whole buffer; a jump costs one page.
+class ColumnWindow {
+ public:
+  ColumnWindow(Extent column, std::size_t buffer_bytes)
+      : column_{std::move(column)},
+        end_{round_up(column_.bytes, page_bytes)},
+        buffer_{column_.file.context().arena.allocate<std::byte>(
+            std::min(std::max(round_down(buffer_bytes, page_bytes), page_bytes), end_))} {}
+
+  void read(std::uint64_t offset, std::span<std::byte> into) {
+    if (offset + into.size() > column_.bytes) throw Error{"the store's names run past their column", store_kind.remedy};
+    while (!into.empty()) {
+      if (offset - first_ >= held_) fetch(round_down(offset, page_bytes));
+      const std::size_t count = std::min(into.size(), first_ + held_ - offset);
+      std::memcpy(into.data(), &buffer_[offset - first_], count);
+      offset += count;
+      into = into.subspan(count);
+    }
+  }
+
+ private:
+  void fetch(std::uint64_t page) {
+    if (buffer_.size() == end_) page = 0;
+    held_ = page == first_ + held_ ? std::min(buffer_.size(), end_ - page) : page_bytes;
+    first_ = page;
+    column_.file.read(page, buffer_.first(held_));
+  }
+
+  Extent column_;
+  std::uint64_t end_;
+  Buffer<std::byte> buffer_;
+  std::uint64_t first_ = 0;
+  std::size_t held_ = 0;
+};
+
+/// The user's id of each node: a text, or a number that counts on from the first node's.
+class NodeNames {
+ public:
+  NodeNames(const Graph& graph, Context& context, std::size_t memory) {
+    const Bundle& bundle = store_of(graph).bundle;
+    if (!bundle.has("ids")) {
+      first_id_ = bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0;
+      return;
+    }
+    const std::size_t for_ends = std::min(memory / 2, round_up(bundle.column("ids_ends").bytes, page_bytes));
+    ends_.emplace(bundle.open("ids_ends", context), for_ends);
+    letters_.emplace(bundle.open("ids", context), memory - for_ends);
+  }
+
+  /// Valid until the next call.
+  const std::string& of(NodeId node) {
+    if (!letters_) return text_ = std::to_string(first_id_ + node);
+    std::array<std::uint64_t, 2> range{};
+    const std::span<std::uint64_t> stored = std::span{range}.last(node == 0 ? 1 : 2);
+    ends_->read((node + 1 - stored.size()) * sizeof(std::uint64_t), std::as_writable_bytes(stored));
+    text_.resize(range[1] - range[0]);
+    letters_->read(range[0], std::as_writable_bytes(std::span{text_}));
+    return text_;
+  }
+
+ private:
+  std::uint64_t first_id_ = 0;
+  std::optional<ColumnWindow> ends_;
+  std::optional<ColumnWindow> letters_;
+  std::string text_;
+};
+
+}  // namespace detail
+
+/// A name for each of `graph.outputs()`; or none, if the source only numbered them.
+inline std::vector<std::string> label_names(const Graph& graph) {
+  std::vector<std::string> names;
+  if (!store_of(graph).bundle.has("label_names")) return names;
+  const std::vector<char> letters = detail::read_column<char>(graph, "label_names");
+  const std::string_view all{letters.data(), letters.size()};
+  std::uint64_t begin = 0;
+  for (const std::uint64_t end : detail::read_column<std::uint64_t>(graph, "label_names_ends")) {
+    names.emplace_back(all.substr(begin, end - begin));
+    begin = end;
+  }
+  return names;
+}
+
+}  // namespace capsule

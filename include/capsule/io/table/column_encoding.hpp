@@ -1,0 +1,81 @@
+// How one column of a table becomes features. A store keeps these as JSON, so that another table can follow them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/storage/hash.hpp>
+
+namespace capsule::detail {
+
+struct ColumnEncoding {
+  enum class Kind : std::uint8_t { number, boolean, date, text, hash };
+  static constexpr std::array<std::string_view, 5> kind_names{"number", "boolean", "date", "text", "hash"};
+  static constexpr std::size_t buckets = 64;
+
+  std::string name;
+  Kind kind = Kind::number;
+  std::vector<std::string> categories{};  // Ascending.
+
+  static std::optional<Kind> kind_named(std::string_view word) {
+    const auto* const found = std::ranges::find(kind_names, word);
+    return found == kind_names.end() ? std::nullopt : std::optional{static_cast<Kind>(found - kind_names.begin())};
+  }
+
+  [[nodiscard]] std::string_view kind_name() const { return kind_names.at(static_cast<std::size_t>(kind)); }
+  [[nodiscard]] bool is_one_hot() const { return kind == Kind::text || kind == Kind::hash; }
+  [[nodiscard]] std::size_t width() const {
+    return kind == Kind::text ? categories.size() : kind == Kind::hash ? buckets : 1;
+  }
+
+  /// Which of a one-hot column's features is 1. None, for an empty cell or a category that is not listed.
+  [[nodiscard]] std::optional<std::size_t> place_of(std::string_view cell) const {
+    if (cell.empty()) return std::nullopt;
+    if (kind == Kind::hash) return hash(cell) % buckets;
+    const auto found = std::lower_bound(categories.begin(), categories.end(), cell);
+    return found != categories.end() && *found == cell ? std::optional<std::size_t>{found - categories.begin()}
+                                                       : std::nullopt;
+  }
+};
+
+inline std::string to_text(std::span<const ColumnEncoding> columns) {
+  auto list = nlohmann::json::array();
+  for (const ColumnEncoding& column : columns) {
+    list.push_back({{"name", column.name}, {"kind", column.kind_name()}});
+    if (column.kind == ColumnEncoding::Kind::text) list.back()["categories"] = column.categories;
+  }
+  return list.dump();
+}
+
+/// None, if the store's features did not come from a table.
+inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
+  std::vector<ColumnEncoding> columns;
+  if (!store_of(graph).bundle.has("encoding")) return columns;
+  try {
+    for (const auto& entry : nlohmann::json::parse(read_column<char>(graph, "encoding"))) {
+      columns.push_back({entry.at("name").get<std::string>(),
+                         ColumnEncoding::kind_named(entry.at("kind").get<std::string>()).value(),
+                         entry.value("categories", std::vector<std::string>{})});
+    }
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception&) {
+    throw Error{fmt::format("{} does not say how a table became its features", graph.path().string()),
+                "leave out --like"};
+  }
+  return columns;
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,260 @@
+// A table in one file or several. Each file may be saved in its own way, and order its columns as it likes.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/entry.hpp>
+#include <capsule/io/import_options.hpp>
+#include <capsule/io/lower_case.hpp>
+#include <capsule/io/table/table_head.hpp>
+#include <capsule/io/text/numbers.hpp>
+#include <capsule/io/text/rows.hpp>
+#include <capsule/io/text/text_scan.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+/// A row, with its cells in the order of the table's first file.
+struct TableRow {
+  Row cells;
+  const NumberStyle* numbers;
+
+  std::string_view operator[](std::size_t column) const { return cells[column]; }
+};
+
+/// Says so if two names differ only in letter case or a full stop, which is more often a slip than meant.
+inline void note_near_twins(const std::set<std::string, std::less<>>& names, std::string_view where, Context& context) {
+  std::map<std::string, std::string_view> folded;
+  for (const std::string& name : names) {
+    const auto [twin, is_new] = folded.emplace(lower_case(name.substr(0, name.find_last_not_of('.') + 1)), name);
+    if (!is_new)
+      return context.notice(fmt::format("{}: {} and {} are kept apart, though they are spelled nearly alike", where,
+                                        shown(twin->second), shown(name)));
+  }
+}
+
+class Table {
+ public:
+  /// A folder stands for the files in it, by name.
+  Table(std::span<const fs::path> paths, const TableOptions& options, Context& context)
+      : context_{&context}, paths_{files_in(paths)}, head_{paths_.front(), options, context} {
+    for (const fs::path& path : std::span{paths_}.subspan(1)) add_file(path, options);
+  }
+
+  /// Shorter first, so that part10 comes after part9.
+  static std::pair<std::size_t, fs::path> file_order(const fs::path& file) { return {file.native().size(), file}; }
+
+  [[nodiscard]] std::string name() const {
+    return paths_.size() == 1 ? head_.file.name() : fmt::format("{} and {} more", head_.file.name(), paths_.size() - 1);
+  }
+  [[nodiscard]] const TableHead& head() const { return head_; }
+  [[nodiscard]] std::size_t width() const { return head_.width; }
+  [[nodiscard]] bool has_header() const { return !head_.names.empty(); }
+  [[nodiscard]] ColumnSample sample(std::size_t column) const { return {head_.sample, column}; }
+  [[nodiscard]] Context& context() const { return *context_; }
+
+  void promote_first_row() {
+    head_.promote_first_row(*context_);
+    for (Part& part : more_) part.padded = true;
+  }
+
+  /// Its heading, or else its number.
+  [[nodiscard]] std::string name_of(std::size_t column) const {
+    return has_header() && !head_.names[column].empty() ? head_.names[column] : std::to_string(column + 1);
+  }
+
+  [[nodiscard]] std::string names_of(std::span<const std::size_t> columns) const {
+    std::string names;
+    for (const std::size_t column : columns.first(std::min<std::size_t>(columns.size(), 12))) {
+      names += fmt::format("{}{}", names.empty() ? "" : ", ", shown(name_of(column)));
+    }
+    return columns.size() > 12 ? fmt::format("{} and {} more", names, columns.size() - 12) : names;
+  }
+
+  /// The columns that are not among these, and have a heading or a value.
+  [[nodiscard]] std::vector<std::size_t> columns_but(std::span<const std::optional<std::size_t>> taken) const {
+    std::vector<std::size_t> columns;
+    for (std::size_t column = 0; column < width(); ++column) {
+      if (std::ranges::count(taken, column) != 0) continue;
+      const bool is_padding = column + 1 == width() && column != 0 && (!has_header() || head_.names[column].empty()) &&
+                              sample(column).filled == 0;
+      if (!is_padding) columns.push_back(column);
+    }
+    return columns;
+  }
+
+  /// By its heading, or by its number from 1.
+  [[nodiscard]] std::optional<std::size_t> find(std::string_view wanted) const {
+    if (wanted.empty()) return std::nullopt;
+    if (std::ranges::count(head_.names, wanted) == 1)
+      return std::ranges::find(head_.names, wanted) - head_.names.begin();
+    if (const auto number = digits_in(wanted); number && *number >= 1 && *number <= width()) return *number - 1;
+    return find({plain_heading(wanted)});
+  }
+
+  /// The first of these plain headings that the table has.
+  [[nodiscard]] std::optional<std::size_t> find(headings::List known) const {
+    for (const std::string_view heading : known) {
+      const auto matches = [&](const std::string& name) { return plain_heading(name) == heading; };
+      const auto found = std::ranges::find_if(head_.names, matches);
+      if (found == head_.names.end() || (heading.empty() && found != head_.names.begin())) continue;
+      if (heading.empty() || std::ranges::count_if(head_.names, matches) == 1) return found - head_.names.begin();
+      throw Error{fmt::format("{} has two columns headed {}", name(), shown(*found)),
+                  "rename one, or name the column by its number"};
+    }
+    return std::nullopt;
+  }
+
+  /// The column that the user named with `flag`, or else one with a known heading.
+  [[nodiscard]] std::optional<std::size_t> choose(std::string_view wanted, std::string_view flag,
+                                                  headings::List known = {}) const {
+    if (wanted.empty()) return find(known);
+    const auto column = find(wanted);
+    if (column || wanted == "none") return column;
+    throw Error{fmt::format("{} has no column {} (its columns: {})", name(), shown(wanted), names_of(columns_but({}))),
+                fmt::format("give {} one of those", flag)};
+  }
+
+  /// Too low for a compressed file.
+  [[nodiscard]] std::uint64_t estimated_rows() const {
+    double bytes = 0;
+    for (const fs::path& path : paths_) bytes += static_cast<double>(Entry::whole_file(path).bytes);
+    return static_cast<std::uint64_t>(bytes / (head_.bytes_a_row + 2));
+  }
+
+  /// As scan_text. Returns the number of rows.
+  template <std::invocable<TableRow, Parsed&> Parse>
+  std::uint64_t scan(const Parse& parse, const ParsedSink& consume, std::string_view task = {}) const {
+    const std::uint64_t expected = estimated_rows();
+    std::uint64_t rows = 0;
+    scan_parts(context_->pool.threads(), parse, [&](const Parsed& parsed) {
+      consume(parsed);
+      rows += parsed.rows;
+      if (!task.empty()) context_->report({task, "rows", rows, std::max(rows, expected)});
+    });
+    return rows;
+  }
+
+  /// For a parser that makes two ids of a row of two integers, and nothing else: it is then spared such rows.
+  template <std::invocable<TableRow, Parsed&> Parse>
+  void scan_pairs(const Parse& parse, const ParsedSink& consume) const {
+    scan_parts(context_->pool.threads(), parse, consume, true);
+  }
+
+  /// Throws what `describe` says of row `index`, with its file and line. They are found by reading again, so that
+  /// nothing has to be kept for the rows that are right.
+  [[noreturn]] void refuse(std::uint64_t index, const std::function<RowFault(TableRow)>& describe) const {
+    scan_parts(
+        1,
+        [&](TableRow row, Parsed& /*out*/) {
+          if (index-- == 0) throw describe(row);
+        },
+        [](const Parsed&) {});
+    throw Error{fmt::format("{} changed while it was read", name()), "try again"};
+  }
+
+ private:
+  struct Part {
+    TextFile file;
+    NumberStyle numbers;
+    bool padded;                       // A row may leave out its last, empty cells.
+    std::vector<std::size_t> order{};  // Where each of the table's columns is. Empty: in its place.
+  };
+
+  static std::vector<fs::path> files_in(std::span<const fs::path> paths) {
+    std::vector<fs::path> files;
+    for (const fs::path& path : paths) {
+      std::error_code ignored;
+      const std::size_t before = files.size();
+      if (!fs::is_directory(path, ignored)) files.push_back(path);
+      for (const auto& entry : fs::directory_iterator{path, ignored}) {
+        if (entry.path().filename().string().find_first_of("._") != 0) files.push_back(entry.path());
+      }
+      if (files.size() == before) throw Error{fmt::format("{} holds no files", path.string()), "check the path"};
+
+      std::ranges::sort(std::span{files}.subspan(before), {}, file_order);
+    }
+    return files;
+  }
+
+  void add_file(const fs::path& path, TableOptions options) {
+    if (Entry::whole_file(path).bytes == 0) return context_->notice(fmt::format("{} is empty", path.string()));
+    options.feature_columns.insert(options.feature_columns.end(), head_.names.begin(),
+                                   head_.names.begin() + std::min<std::ptrdiff_t>(std::ssize(head_.names), 8));
+    TableHead head{path, options, *context_};
+    if (head.first_row != TableHead::FirstRow::data && head_.first_row != TableHead::FirstRow::data &&
+        head.sample.front() == head_.sample.front()) {
+      promote_first_row();
+    }
+    if (has_header() && head.names.empty() && !head.sample.empty() && head.sample.front() == head_.names)
+      head.promote_first_row(*context_);
+    if (!head.numbers.sure) head.numbers = head_.numbers;
+    Part& part = more_.emplace_back(Part{head.file, head.numbers, has_header()});
+    const auto mismatch = [&](std::string_view how) {
+      return Error{fmt::format("{} and {} are parts of one table, but {}", head_.file.name(), path.string(), how),
+                   "give every part the same columns"};
+    };
+    if (head.width != width()) throw mismatch(fmt::format("have {} and {} columns", width(), head.width));
+    if (head.names.empty() || head.names == head_.names) return;
+    if (!has_header()) throw mismatch("only the second has a header");
+    for (const std::string& heading : head_.names) {
+      const auto found = std::ranges::find(head.names, plain_heading(heading), plain_heading);
+      if (found == head.names.end()) throw mismatch(fmt::format("the second has no column {}", shown(heading)));
+      part.order.push_back(static_cast<std::size_t>(found - head.names.begin()));
+    }
+  }
+
+  void fit(RowCursor& cursor, const Part& part) const {
+    const Row row = cursor.row();
+    const bool only_padding = row.size() < width()
+                                  ? part.padded && part.file.dialect.separator != ' ' && row.size() > 1
+                                  : std::ranges::all_of(row.subspan(width()), &std::string_view::empty);
+    if (only_padding) return cursor.resize(width());
+    throw RowFault{fmt::format("it has {} cell{}, and the table has {} column{}", row.size(),
+                               row.size() == 1 ? "" : "s", width(), width() == 1 ? "" : "s"),
+                   "mend the row, put quotes round a cell that holds the separator, or say --separator"};
+  }
+
+  template <class Parse>
+  void scan_parts(std::size_t threads, const Parse& parse, const ParsedSink& consume, bool pairs = false) const {
+    for (std::size_t index = 0; index <= more_.size(); ++index) {
+      Part part = index == 0 ? Part{head_.file, head_.numbers, has_header()} : more_[index - 1];
+      part.file.pairs = pairs && part.order.empty();
+      const auto parse_row = [&](RowCursor& cursor, Parsed& out) {
+        if (cursor.row().size() != width()) fit(cursor, part);
+        if (!part.order.empty()) cursor.reorder(part.order);
+        // Files that were joined end to end have their header again.
+        if (has_header() && !is_digit(*cursor.row_begin()) && std::ranges::equal(cursor.row(), head_.names))
+          return false;
+        parse(TableRow{cursor.row(), &part.numbers}, out);
+        return true;
+      };
+      scan_text(part.file, *context_, threads, parse_row, consume);
+    }
+  }
+
+  Context* context_;
+  std::vector<fs::path> paths_;
+  TableHead head_;
+  std::vector<Part> more_;
+};
+
+}  // namespace capsule::detail

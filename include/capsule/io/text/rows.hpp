@@ -1,0 +1,248 @@
+// Cuts text into rows of cells: quotes, padding, any line end, comments and empty rows.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <iterator>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/io/text/text_input.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+inline constexpr std::size_t longest_line = 4_MiB;
+inline constexpr std::size_t most_columns = std::size_t{1} << 17U;
+
+/// What is wrong with a row. Whoever reads the file adds its name and the line.
+struct RowFault {
+  std::string cause;
+  std::string remedy;
+
+  [[nodiscard]] Error at(const fs::path& path, std::uint64_t line) const {
+    return {fmt::format("{}, line {}: {}", path.string(), line, cause), remedy};
+  }
+};
+
+/// A user's text as a message may quote it: short, and with no control character for a terminal to obey.
+inline std::string shown(std::string_view text) {
+  std::string start{text.substr(0, utf8_prefix(text.substr(0, 40)))};
+  std::ranges::replace_if(start, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
+  return fmt::format("'{}{}'", start, start.size() < text.size() ? "..." : "");
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view no_break_space = "\xC2\xA0";
+  const auto is_blank = [](char letter) { return static_cast<unsigned char>(letter) <= ' '; };
+  while (!text.empty() && (is_blank(text.front()) || text.starts_with(no_break_space)))
+    text.remove_prefix(is_blank(text.front()) ? 1 : 2);
+  while (!text.empty() && (is_blank(text.back()) || text.ends_with(no_break_space)))
+    text.remove_suffix(is_blank(text.back()) ? 1 : 2);
+  return text;
+}
+
+struct Dialect {
+  char separator = ',';         // A blank stands for any run of blanks and tabs.
+  bool marks_are_text = false;  // A row may start with # or %, so a comment needs a blank after its mark.
+  bool quoted_gaps = false;     // A line of "" alone is a row, as pandas writes a missing value.
+};
+
+using Row = std::span<const std::string_view>;
+
+class RowCursor {
+ public:
+  /// `text` ends with a line end.
+  RowCursor(std::string_view text, Dialect dialect) : dialect_{dialect}, at_{text.data()}, end_{at_ + text.size()} {
+    for (const char stop : {'\n', '\r', dialect.separator, dialect.separator == ' ' ? '\t' : '\n'}) {
+      stops_[static_cast<unsigned char>(stop)] = true;
+    }
+  }
+
+  /// Goes to the next row that has something in it. False at the end, or at a quote that the text does not close.
+  bool next() {
+    while (at_ != end_) {
+      begin_ = at_;
+      line_ = lines_ + 1;
+      if ((*at_ == '#' || *at_ == '%' || *at_ == '`' || *at_ == ' ') && skip_comment()) continue;
+      if (!split()) {
+        at_ = begin_;
+        lines_ = line_ - 1;
+        return false;
+      }
+      if (!cells_.front().empty() || is_filled()) return true;
+    }
+    return false;
+  }
+
+  /// Passes over rows that are just two plain integers, as most rows of most large files are, and puts the numbers
+  /// into `ends`. Returns how many rows that was.
+  std::size_t take_pairs(std::span<std::uint64_t> ends) {
+    constexpr std::ptrdiff_t longest_pair = 40;
+    const char* at = at_;
+    std::size_t count = 0;
+    for (; 2 * count + 1 < ends.size() && end_ - at >= longest_pair; ++count) {
+      const char* next = at;
+      if (!take_integer(next, ends[2 * count]) || !stops(*next) || ends_line(*next++)) break;
+      if (!take_integer(next, ends[2 * count + 1])) break;
+      if (*next == '\r') ++next;
+      if (*next != '\n') break;
+      at = next + 1;
+    }
+    at_ = at;
+    lines_ += count;
+    return count;
+  }
+
+  /// Valid until the next row.
+  [[nodiscard]] Row row() const { return cells_; }
+  /// Makes the row this wide, with empty cells.
+  void resize(std::size_t width) { cells_.resize(width); }
+
+  /// Cell i becomes what cell order[i] was.
+  void reorder(std::span<const std::size_t> order) {
+    const auto width = std::ssize(cells_);
+    for (const std::size_t from : order) cells_.push_back(std::string_view{cells_[from]});
+    cells_.erase(cells_.begin(), cells_.begin() + width);
+  }
+
+  [[nodiscard]] const char* row_begin() const { return begin_; }
+  [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
+  [[nodiscard]] std::string_view last_comment() const { return comment_; }
+  /// On which the row starts, from 1.
+  [[nodiscard]] std::uint64_t line() const { return line_; }
+  [[nodiscard]] std::uint64_t lines_passed() const { return lines_; }
+
+ private:
+  static bool ends_line(char letter) { return letter == '\n' || letter == '\r'; }
+  [[nodiscard]] bool stops(char letter) const { return stops_[static_cast<unsigned char>(letter)]; }
+
+  /// Up to 8 digits at once, by arithmetic on the word that holds them. Returns how many there were.
+  static unsigned take_digits(const char*& at, std::uint64_t& number) {
+    constexpr std::uint64_t bytes = 0x0101010101010101U;
+    std::uint64_t word = 0;
+    std::memcpy(&word, at, sizeof word);
+    word ^= '0' * bytes;
+    const auto count = static_cast<unsigned>(std::countr_zero(((word + 0x76 * bytes) | word) & 0x80 * bytes)) / 8;
+    word = count == 0 ? 0 : word << (64 - 8 * count);
+    word = (word * 10 + (word >> 8U)) & 0x00FF00FF00FF00FFU;
+    word = (word * 100 + (word >> 16U)) & 0x0000FFFF0000FFFFU;
+    number = (word * 10000 + (word >> 32U)) & 0xFFFFFFFFU;
+    at += count;
+    return count;
+  }
+
+  /// Up to 16 digits, with no zero in front.
+  static bool take_integer(const char*& at, std::uint64_t& number) {
+    constexpr std::array<std::uint64_t, 9> tens{1, 10, 100, 1'000, 10'000, 100'000, 1'000'000, 10'000'000, 100'000'000};
+    const bool zero_first = *at == '0';
+    const unsigned count = take_digits(at, number);
+    if (std::uint64_t rest = 0; count == 8) {
+      number *= tens[take_digits(at, rest)];
+      number += rest;
+    }
+    return count > 1 ? !zero_first : count == 1;
+  }
+
+  [[nodiscard]] bool is_filled() const {
+    return std::ranges::any_of(cells_, [](std::string_view cell) { return !cell.empty(); }) ||
+           (dialect_.quoted_gaps && *begin_ == '"');
+  }
+
+  void end_line() {
+    at_ += at_[0] == '\r' && at_ + 1 != end_ && at_[1] == '\n' ? 2 : 1;
+    ++lines_;
+  }
+
+  bool skip_comment() {
+    const char* const end = std::find_if(at_, end_, ends_line);
+    const std::string_view line = trimmed({at_, end});
+    if (!line.starts_with('#') && !line.starts_with('%') && !line.starts_with("```")) return false;
+    if (dialect_.marks_are_text && line.size() > 1 && line[1] > ' ' && line[1] != line[0]) return false;
+    for (const std::string_view spreadsheet_error :
+         {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NUM!", "#NAME?", "#NULL!"}) {
+      if (line.starts_with(spreadsheet_error)) return false;
+    }
+    comment_ = line;
+    at_ = end;
+    end_line();
+    return true;
+  }
+
+  bool split() {
+    cells_.clear();
+    if (!unescaped_.empty()) unescaped_.clear();
+    const bool blanks = dialect_.separator == ' ';
+    for (const char* at = at_;; ++at) {
+      while (*at == ' ' || (blanks && *at == '\t')) ++at;
+      const char* const begin = at;
+      if (*at != '"' || !take_quoted(at)) {
+        if (at == end_) return false;
+        while (!stops(*at)) ++at;
+        const bool is_bare = at != begin && *begin > ' ' && at[-1] > ' ';
+        if (is_bare) {
+          cells_.emplace_back(begin, at);
+        } else if (at != begin || !blanks || cells_.empty()) {
+          cells_.push_back(trimmed({begin, at}));
+        }
+      }
+      if (ends_line(*at)) {
+        at_ = at;
+        end_line();
+        return true;
+      }
+      if (cells_.size() == most_columns) {
+        throw RowFault{fmt::format("it has more than {} cells", most_columns), "give wider features as an .npy"};
+      }
+    }
+  }
+
+  /// False if the quote is only a letter of its cell, as in: "Best" song. Then `at` stays, or is the text's end.
+  bool take_quoted(const char*& at) {
+    const char* close = at + 1;
+    bool escaped = false;
+    for (; (close = std::find(close, end_, '"')) != end_ && close[1] == '"'; close += 2) escaped = true;
+    if (close == end_) {
+      at = end_;
+      return false;
+    }
+    const char* after = close + 1;
+    while (*after == ' ' && !stops(*after)) ++after;
+    if (!stops(*after)) return false;
+
+    std::string_view cell{at + 1, close};
+    lines_ += static_cast<std::uint64_t>(std::ranges::count(cell, '\n'));
+    if (escaped) {
+      std::string& plain = unescaped_.emplace_back();
+      for (std::size_t i = 0; i < cell.size(); i += cell[i] == '"' ? 2U : 1U) plain += cell[i];
+      cell = plain;
+    }
+    cells_.push_back(trimmed(cell));
+    at = after;
+    return true;
+  }
+
+  Dialect dialect_;
+  std::array<bool, 256> stops_{};
+  const char* at_;
+  const char* end_;
+  const char* begin_ = nullptr;
+  std::vector<std::string_view> cells_;
+  std::deque<std::string> unescaped_;
+  std::string_view comment_;
+  std::uint64_t line_ = 0;
+  std::uint64_t lines_ = 0;
+};
+
+}  // namespace capsule::detail

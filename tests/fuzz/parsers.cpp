@@ -1,0 +1,135 @@
+// libFuzzer targets, one for each parser of ours; CAPSULE_FUZZ names one. Any input must be read or refused with an
+// Error: another exception, a sanitizer's finding, a hang or a flood of memory is a fault.
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <capsule/io/readers.hpp>
+
+#include "support/numpy_files.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace capsule::test {
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+/// Reads every part, and writes no store. A few bytes may rightly claim a huge graph, which is left unread.
+void drain(const Layout& layout) {
+  const GraphOutline outline = layout.outline();
+  if (outline.nodes > 4096 || outline.feature_width > 4096 || outline.label_width > 4096) return;
+  layout.read_edges({[](auto&&...) {}});
+  layout.read_features([](auto) {});
+  layout.read_labels({[](auto) {}});
+  layout.read_splits([](auto...) {});
+  layout.read_ids([](auto) {});
+}
+
+struct Trial {
+  const ScratchFolder& folder;
+  std::string input;
+  Importer importer{folder / "store", {.memory = 3_MiB, .threads = 1, .missing = 0.0F}};
+
+  [[nodiscard]] fs::path file(const char* name) const { return save(folder / name, input); }
+  void read(const GraphFiles& files) { drain(FileSet{files, importer}.layout()); }
+};
+
+/// A form feed ends the edges, and another the features; then come the labels.
+void fuzz_tables(Trial& trial) {
+  GraphFiles files;
+  std::string_view rest = trial.input;
+  for (const auto& [part, name] :
+       {std::pair{&files.edges, "e.csv"}, {&files.features, "f.csv"}, {&files.labels, "l.csv"}}) {
+    const std::string_view text = rest.substr(0, rest.find('\f'));
+    if (!text.empty()) *part = {save(trial.folder / name, std::string{text})};
+    rest.remove_prefix(std::min(rest.size(), text.size() + 1));
+  }
+  trial.read(files);
+}
+
+void fuzz_cells(const std::string& cell) {
+  static_cast<void>(DateParser::read(cell));
+  try {
+    for (const NumberStyle style : {NumberStyle{',', true}, {'.', true}, {}}) static_cast<void>(style.read(cell));
+    const Id id = Id::in(cell);
+    if (Id::in(id.spelled()).word != id.word) std::abort();  // Or predictions could not be looked up again.
+  } catch (const RowFault&) {                                // NOLINT(bugprone-empty-catch): a refusal.
+  }
+  static_cast<void>(parse_size(cell));
+}
+
+/// With the checksum put right, so that the fuzzer gets past it.
+void fuzz_manifest(const Trial& trial) {
+  const std::string body = "capsule store " + trial.input;
+  save(trial.folder / "manifest", fmt::format("{}checksum {}\n", body, hash(body)));
+  const Graph graph = open(trial.folder.path());
+  static_cast<void>(graph.nodes() + graph.outputs() + label_names(graph).size() + encodings_of(graph).size());
+}
+
+void fuzz(std::string_view target, const ScratchFolder& folder, const std::string& input) {
+  if (target == "cells") return fuzz_cells(input);
+  Trial trial{folder, input};
+  const auto no_edges = [&] { return save(folder / "none.csv", "source,target\n"); };
+  if (target == "tables") return fuzz_tables(trial);
+  if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
+  if (target == "zip") return drain(array_layout({trial.file("a.npz"), 0, trial.importer.context()}));
+  if (target == "mtx") return trial.read({{trial.file("a.mtx")}});
+  if (target == "json") return trial.read({{no_edges()}, {trial.file("a.json")}});
+  if (target == "manifest") return fuzz_manifest(trial);
+  std::abort();
+}
+
+void write_seeds(const fs::path& folder) {
+  const std::string pairs = npy({0, 1, 1, 0}, {"<i8", {2, 2}});
+  const std::map<std::string, std::vector<std::string>> seeds{
+      {"cells", {"(1.234,5 \u20AC)", "14 Mar 2020 6:00 PM", "2020-03-14T12:00:00.5+01:00", "7.0e+01", "1.5GiB"}},
+      {"tables",
+       {"# src dst\n1 2\n2 3\n", gzipped("1,2\n"),
+        std::string{"\xFF\xFE"
+                    "1\0,\0"
+                    "2\0",
+                    8},
+        "from;to;weight\r\na;\"b\";1,5\r\n\fTitle\nid,x,c,d,split\na,1,u,3/14/"
+        "20,train\nb,,v,,test\n\fid,label\na,p\nb,q\n"}},
+      {"npy", {pairs, npy({0, 1, 1, 0}, {">f2", {2, 2}, true})}},
+      {"mtx", {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n"}},
+      {"json", {R"({"a": [0, 3], "7": []})"}},
+      {"manifest", {"1\nattribute classes \"2\"\ncolumn offsets u8 0 1 0 0\ncolumn label_names u1 0 1 0 0\n"}},
+      {"zip", {}}};
+  for (const auto& [target, inputs] : seeds) {
+    fs::create_directories(folder / target);
+    for (const std::string& input : inputs) save(folder / target / std::to_string(hash(input)), input);
+  }
+  save_npz(folder / "zip/arrays", {{"edges", pairs}, {"x", pairs}, {"y", npy({0, 1})}, {"val_mask", npy({0, 1})}},
+           {.hole_bytes = 4});
+  save_npz(
+      folder / "zip/sparse",
+      {{"adj_indptr", npy({0, 1, 1})}, {"adj_indices", npy({1})}, {"adj_data", npy({2})}, {"adj_shape", npy({2, 2})}},
+      {.deflate = true});
+}
+
+}  // namespace
+}  // namespace capsule::test
+
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
+extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
+  if (const char* const corpus = std::getenv("CAPSULE_CORPUS")) capsule::test::write_seeds(corpus);
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const capsule::test::ScratchFolder folder;
+  static const char* const target = std::getenv("CAPSULE_FUZZ");
+  try {
+    capsule::test::fuzz(target == nullptr ? "tables" : target, folder, {reinterpret_cast<const char*>(data), size});
+  } catch (const capsule::Error&) {  // NOLINT(bugprone-empty-catch): a refusal.
+  }
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)
