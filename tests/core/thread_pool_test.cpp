@@ -79,5 +79,22 @@ TEST_CASE("atomic_min keeps the least of many threads' values") {
   CHECK(least == 3);
 }
 
+TEST_CASE("the caller's own work runs on its thread beside the tasks, and its failure reaches it") {
+  for (const std::size_t threads : {1U, 3U}) {
+    ThreadPool pool{threads};
+    std::atomic<int> done = 0;
+    std::thread::id worked_on;
+    pool.run_beside(
+        100, [&](std::size_t) { ++done; },
+        [&] {
+          worked_on = std::this_thread::get_id();
+          pool.run(10, [&](std::size_t) { ++done; });
+        });
+    CHECK(done == 110);
+    CHECK((worked_on == std::this_thread::get_id()));
+    CHECK_THROWS_AS(pool.run_beside(100, [](std::size_t) {}, [] { throw std::bad_alloc{}; }), std::bad_alloc);
+  }
+}
+
 }  // namespace
 }  // namespace capsule::test

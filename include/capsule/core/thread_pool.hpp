@@ -11,6 +11,7 @@
 #include <mutex>
 #include <stop_token>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/sizes.hpp>
@@ -39,6 +40,13 @@ class ThreadPool {
     share(loop);
   }
 
+  /// As run(), but the caller first does `own`, while the workers begin on the tasks.
+  template <class Task>
+  void run_beside(std::size_t count, const Task& task, const std::function<void()>& own) {
+    Loop loop{.task = std::cref(task), .count = count};
+    share(loop, own);
+  }
+
   /// Calls `body(begin, end)` on consecutive ranges of `grain` indices. The cuts do not depend on the thread count.
   template <class Body>
   void run_ranges(std::size_t count, std::size_t grain, const Body& body) {
@@ -60,23 +68,24 @@ class ThreadPool {
     for (int turn = 0; turn < 200 && !met(); ++turn) std::this_thread::yield();
   }
 
-  void share(Loop& loop) {
+  void share(Loop& loop, const std::function<void()>& own = {}) {
     {
       const std::scoped_lock lock{mutex_};
       open_.push_back(&loop);
       has_open_ = true;
     }
     opened_.notify_all();
-    work_on(loop);
+    work_on(loop, own);
     linger_until([&] { return loop.helpers == 0; });
     std::unique_lock lock{mutex_};
     left_.wait(lock, [&] { return loop.helpers == 0; });
     if (loop.failure) std::rethrow_exception(loop.failure);
   }
 
-  void work_on(Loop& loop) {
+  void work_on(Loop& loop, const std::function<void()>& first = {}) {
     std::exception_ptr failure;
     try {
+      if (first) first();
       for (std::size_t i = loop.next++; i < loop.count; i = loop.next++) loop.task(i);
     } catch (...) {
       failure = std::current_exception();

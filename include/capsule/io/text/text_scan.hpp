@@ -176,23 +176,33 @@ class TextScan {
     constexpr std::size_t blocks_a_slot = 6;  // Its text, and up to twice that and a row in each output.
     const std::size_t memory = reader_bytes(context) / 2;
     const std::size_t count =
-        std::clamp<std::size_t>(memory / blocks_a_slot / 32_KiB, 1, threads == 1 ? 1 : 4 * threads);
+        threads == 1 ? 1 : 2 * std::clamp<std::size_t>(memory / blocks_a_slot / 64_KiB, 1, 3 * threads);
     block_bytes_ = std::min(round_down(memory / blocks_a_slot / count, page_bytes), 256_KiB);
     const auto output = [&] { return ByteList{context.arena, block_bytes_ * 5 / 2}; };
     for (std::size_t i = 0; i < count; ++i) slots_.push_back({{context.arena, block_bytes_}, {output(), output()}});
   }
 
   void run(const ParseSome& parse, const ParsedSink& consume) {
-    while (!ended_) {
-      std::size_t taken = 0;
-      context_->pool.run(slots_.size(), [&](std::size_t /*task*/) {
-        if (Slot* const slot = take_block(taken)) work(*slot, parse);
-      });
-      for (Slot& slot : std::span{slots_}.first(taken)) {
+    const auto hand_over_all = [&](std::span<Slot> slots) {
+      for (Slot& slot : slots) {
         for (hand_over(slot, consume); !slot.done; hand_over(slot, consume)) work(slot, parse);
         lines_ += slot.cursor->lines_passed();
       }
+    };
+    // Half of the slots are filled while the others are handed over. A single slot takes turns with itself.
+    const std::size_t round = divide_up(slots_.size(), 2);
+    std::span<Slot> ready;
+    for (bool front = true; !ended_; front = !front) {
+      if (slots_.size() == 1) hand_over_all(std::exchange(ready, {}));
+      const std::span<Slot> free = front ? std::span{slots_}.first(round) : std::span{slots_}.last(round);
+      std::size_t taken = 0;
+      const auto fill = [&](std::size_t /*task*/) {
+        if (Slot* const slot = take_block(free, taken)) work(*slot, parse);
+      };
+      context_->pool.run_beside(round, fill, [&] { hand_over_all(ready); });
+      ready = free.first(taken);
     }
+    hand_over_all(ready);
   }
 
  private:
@@ -204,10 +214,10 @@ class TextScan {
     bool done = false;
   };
 
-  Slot* take_block(std::size_t& taken) {
+  Slot* take_block(std::span<Slot> free, std::size_t& taken) {
     const std::scoped_lock lock{mutex_};
     if (std::exchange(ended_, true)) return nullptr;  // It stays ended if reading throws.
-    Slot& slot = slots_[taken];
+    Slot& slot = free[taken];
     slot.cursor.reset();
     try {
       if (!reader_.read(slot.text, block_bytes_)) return nullptr;
