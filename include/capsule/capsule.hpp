@@ -8,4 +8,5 @@
 #include <capsule/io/import.hpp>
 #include <capsule/load/loader.hpp>
 #include <capsule/nn/layers.hpp>
+#include <capsule/nn/row_operation.hpp>
 #include <capsule/train/trainer.hpp>

@@ -68,9 +68,9 @@ struct RowTable {
     });
   }
 
-  /// Rows of this table's form that lie end to end in `from`, for a dense `out`.
+  /// Rows of this table's form that lie end to end in `from`.
   void read(Scanner& from, Matrix<float> out) const {
-    if (type == FeatureType::float32) return from.read(std::span{out.data, out.row(out.rows)});
+    if (type == FeatureType::float32 && out.stride == width) return from.read(std::span{out.data, out.row(out.rows)});
     std::vector<std::byte> stored(row_bytes());
     for (std::size_t row = 0; row < out.rows; ++row) {
       from.read(std::span{stored});

@@ -22,7 +22,8 @@ struct RowSet {
 struct Relation {
   std::span<const std::uint32_t> offsets;
   std::span<const std::uint32_t> sources;
-  std::span<const float> weights;  ///< With these, a sum over the sample stands for the sum over all neighbours.
+  std::span<const float> weights;   ///< With these, a sum over the sample stands for the sum over all neighbours.
+  std::span<const float> values{};  ///< The edges' own weights, if the graph has them and they were asked for.
 };
 
 /// A view, valid until the loader is asked for the next one.

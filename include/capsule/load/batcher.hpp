@@ -42,7 +42,7 @@ class Batcher {
         plan_{&plan},
         spec_{&spec},
         device_{device.fork()},
-        resident_{device_, plan.summary.capsule_nodes, plan.tables.size() * graph.feature_width(), most_words(plan),
+        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, graph), most_words(plan),
                   grid_size_of(graph)},
         sampler_{device_, spec.fanout, capacity.batch, plan.summary.capsule_nodes} {
     for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch}});
@@ -90,7 +90,8 @@ class Batcher {
     const RowTable& table = plan_->tables[part.table];
     const Matrix<const std::byte> rows{parcel.bytes.data(), parcel.bytes.size() / table.row_bytes(), table.row_bytes()};
     const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
-    const Matrix<float> columns = resident_.table().column_range(part.table * table.width, table.width);
+    const Matrix<float> columns =
+        resident_.table().column_range(width_of(std::span{spec_->inputs}.first(part.table), *graph_), table.width);
     with_decoder(table.type, resident_.grid(), [&]<class Decode>(Decode decode) {
       device_.for_each(rows.rows, table.width, ScatterRows<Decode>{rows, decode, slots, columns});
     });

@@ -24,7 +24,7 @@ namespace capsule::detail {
 
 /// What the consumer of the batches needs.
 struct Demand {
-  std::vector<InputTable> inputs{std::nullopt};
+  std::vector<InputTable> inputs{InputTable::features};
   std::vector<int> fanout{};
   std::size_t device_bytes = 0;  // Held from start to end, as are the next.
   std::size_t host_bytes = 0;
@@ -120,9 +120,7 @@ class CapacitySolver {
 
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
 
-  [[nodiscard]] std::size_t row_bytes() const {
-    return demand_->inputs.size() * graph_->feature_width() * sizeof(float);
-  }
+  [[nodiscard]] std::size_t row_bytes() const { return width_of(demand_->inputs, *graph_) * sizeof(float); }
   [[nodiscard]] std::size_t smallest_parcel() const {
     return round_up(graph_->feature_width() * sizeof(float), page_bytes) + 8 * page_bytes;
   }

@@ -15,9 +15,16 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/nn/edge_passes.hpp>
+#include <capsule/nn/frame.hpp>
 #include <capsule/nn/functors.hpp>
+#include <capsule/nn/norm_passes.hpp>
 #include <capsule/nn/program.hpp>
+#include <capsule/nn/row_operation.hpp>
 #include <capsule/nn/workspace.hpp>
 
 namespace capsule::detail {
@@ -28,89 +35,151 @@ class Executor {
 
  public:
   Executor(D& device, const Program& program, const BatchLimits& limits, Passes passes)
-      : device_{&device}, program_{&program}, work_{device, program, limits, passes}, written_(program.ops.size()) {}
+      : frame_{&device, &program, {device, program, limits, passes}} {}
 
-  /// Dropout draws from `masks`, and is off without them. With no slots, the batch's features are in row order.
-  void forward(const Batch& batch, const T* parameters, std::optional<Random> masks) {
-    batch_ = &batch;
-    parameters_ = parameters;
-    masks_ = masks;
-    for (std::size_t index = 0; index < program_->ops.size(); ++index) {
-      if (program_->ops[index].level != Op::unused) forward(program_->ops[index], index);
+  /// It trains if there are `masks` for dropout to draw from. With `statistics`, which are the parameters again,
+  /// running statistics follow the batch. With no slots, the batch's features are in row order.
+  void forward(const Batch& batch, const T* parameters, std::optional<Random> masks, T* statistics = nullptr) {
+    frame_.batch = &batch;
+    frame_.parameters = parameters;
+    frame_.masks = masks;
+    frame_.statistics = statistics;
+    EdgePasses<D>::list_edges(frame_);
+    for (std::size_t index = 0; index < frame_.written.size(); ++index) {
+      if (frame_.op_at(index).level != Op::unused) forward(frame_.op_at(index), index);
     }
   }
 
   /// Follows forward(), once gradient(output) is filled. Adds to `parameter_gradients`.
   void backward(T* parameter_gradients) {
-    std::ranges::fill(written_, 0);
-    for (std::size_t index = program_->ops.size(); index-- > 0;) {
-      if (program_->ops[index].has_gradient) backward(program_->ops[index], index, parameter_gradients);
+    frame_.parameter_gradients = parameter_gradients;
+    std::ranges::fill(frame_.written, 0);
+    frame_.written[frame_.program->output] = value(frame_.program->output).rows;
+    for (std::size_t index = frame_.written.size(); index-- > 0;) {
+      if (frame_.op_at(index).has_gradient) backward(frame_.op_at(index), index);
     }
   }
 
-  [[nodiscard]] Matrix<T> value(std::size_t index) const { return shaped(work_.ops[index].value, index); }
-  [[nodiscard]] Matrix<T> gradient(std::size_t index) const { return shaped(work_.ops[index].gradient, index); }
+  [[nodiscard]] Matrix<T> value(std::size_t index) const { return frame_.value(index); }
+  [[nodiscard]] Matrix<T> gradient(std::size_t index) const { return frame_.gradient(index); }
 
  private:
   void forward(const Op& op, std::size_t index) {
     const Matrix<T> out = value(index);
     switch (op.kind) {
-      case OpKind::input: return device_->gather(table(op), batch_->slots.data(), out);
-      case OpKind::dense:
-        terms_.clear();
-        for (std::size_t i = 0; i < op.operands.size(); ++i) {
-          terms_.push_back({operand(op, i), parameter(parameters_, op.weights[i]), true});
-        }
-        return with_activation(op, out, out,
-                               [&](const auto& epilogue) { device_->multiply(terms_, out, false, epilogue); });
+      case OpKind::input: return device().gather(table(op), frame_.batch->slots.data(), out);
+      case OpKind::dense: return dense_forward(op, index);
       case OpKind::activate:
         return with_activation(op, operand(op, 0), out,
-                               [&](const auto& activate) { device_->for_each(out.rows, out.columns, activate); });
+                               [&](const auto& activate) { device().for_each(out.rows, out.columns, activate); });
       case OpKind::aggregate:
-        if (const Op& source = program_->ops[op.operands[0]]; source.kind == OpKind::input) {
-          return aggregate(op, index, table(source), batch_->slots.data());
+        if (const Op& source = frame_.op_at(op.operands[0]); source.kind == OpKind::input) {
+          return aggregate(op, index, table(source), frame_.batch->slots.data());
         }
-        return aggregate(op, index, static_cast<Matrix<const T>>(value(op.operands[0])), nullptr);
+        return aggregate(op, index, operand(op, 0), nullptr);
       case OpKind::combine:
-        for (std::size_t i = 0; i < op.operands.size(); ++i) {
-          store(out, i == 0 ? 0 : out.rows, Scaled<T>{operand(op, i), static_cast<T>(op.factors[i])});
-        }
+        for (std::size_t i = 0; i < op.operands.size(); ++i)
+          frame_.store(out, i == 0 ? 0 : out.rows, Scaled<T>{operand(op, i), factor(op, i)});
         return;
-      case OpKind::multiply: return store(out, 0, Times<T>{operand(op, 0), operand(op, 1)});
-      case OpKind::sigmoid: return store(out, 0, Sigmoid<T>{operand(op, 0)});
+      case OpKind::multiply: return frame_.store(out, 0, Times<T>{operand(op, 0), operand(op, 1)});
+      case OpKind::map: return frame_.store(out, 0, Mapped<T>{operand(op, 0), op.function, factor(op, 0)});
+      case OpKind::scale: return frame_.store(out, 0, Times<T>{operand(op, 0), in_every_row(op)});
+      case OpKind::repeat:
+        return frame_.store(out, 0, Spread<T>{operand(op, 0), narrow(out.columns / operand(op, 0).columns)});
+      case OpKind::fold:
+        return frame_.store(out, 0,
+                            SumOfColumns<T>{operand(op, 0), operand(op, 0).columns / out.columns, 1, out.columns});
+      case OpKind::concat:
+        for (std::size_t i = 0; i < op.operands.size(); ++i)
+          device().gather(operand(op, i), nullptr, part_of(op, out, i));
+        return;
+      case OpKind::layer_norm:
+      case OpKind::custom: return on_rows(op, {operand(op, 0), out});
+      case OpKind::batch_norm: return batch_norm_forward(frame_, index);
+      default: return EdgePasses<D>{frame_, index}.forward();
     }
   }
 
-  void backward(const Op& op, std::size_t index, T* parameter_gradients) {
-    const Matrix<const T> incoming = op.gradient_in_place ? value(index) : gradient(index);
-    if (!op.gradient_in_place) undo_activation(op, index);
+  void backward(const Op& op, std::size_t index) {
+    const Matrix<T> incoming = op.gradient_in_place ? value(index) : gradient(index);
+    if (!op.gradient_in_place) {
+      zero_after(incoming, frame_.written[index]);  // Those rows were read only where no gradient passes.
+      undo_activation(op, index);
+    }
+    if (op.bias) frame_.add_rows(incoming, frame_.parameter(frame_.parameter_gradients, *op.bias).data);
     switch (op.kind) {
       case OpKind::input: return;
-      case OpKind::dense: return dense_backward(op, incoming, parameter_gradients);
-      case OpKind::activate: return pass_back(op, 0, Scaled<T>{incoming, 1});
+      case OpKind::dense: return dense_backward(op, index, incoming);
+      case OpKind::activate: return frame_.pass_back(op, 0, Scaled<T>{incoming, 1});
       case OpKind::aggregate: return aggregate_backward(op, index);
       case OpKind::combine:
-        for (std::size_t i = 0; i < op.operands.size(); ++i) {
-          pass_back(op, i, Scaled<T>{incoming, static_cast<T>(op.factors[i])});
-        }
+        for (std::size_t i = 0; i < op.operands.size(); ++i)
+          frame_.pass_back(op, i, Scaled<T>{incoming, factor(op, i)});
         return;
       case OpKind::multiply:
-        pass_back(op, 0, Times<T>{incoming, operand(op, 1)});
-        return pass_back(op, 1, Times<T>{incoming, operand(op, 0)});
-      case OpKind::sigmoid: return pass_back(op, 0, SigmoidSlope<T>{value(index), incoming});
+        frame_.pass_back(op, 0, Times<T>{incoming, operand(op, 1)});
+        return frame_.pass_back(op, 1, Times<T>{incoming, operand(op, 0)});
+      case OpKind::map:
+        return frame_.pass_back(op, 0,
+                                MapSlope<T>{{operand(op, 0), op.function, factor(op, 0)}, value(index), incoming});
+      case OpKind::scale:
+        frame_.pass_back(op, 0, Times<T>{incoming, in_every_row(op)});
+        frame_.store(incoming, 0, Times<T>{incoming, operand(op, 0)});
+        return frame_.add_rows(incoming, frame_.parameter(frame_.parameter_gradients, op.weights[0]).data);
+      case OpKind::repeat: {
+        const std::size_t times = op.width / operand(op, 0).columns;
+        return frame_.pass_back(op, 0, SumOfColumns<T>{incoming, times, times, 1});
+      }
+      case OpKind::fold: return frame_.pass_back(op, 0, Spread<T>{incoming, 1});
+      case OpKind::concat:
+        for (std::size_t i = 0; i < op.operands.size(); ++i)
+          frame_.pass_back(op, i, Scaled<T>{part_of(op, incoming, i), 1});
+        return;
+      case OpKind::layer_norm:
+      case OpKind::custom: {
+        const Matrix<T> found{frame_.work.spare.data(), incoming.rows, operand(op, 0).columns};
+        on_rows(op, {operand(op, 0), value(index), incoming, found});
+        return frame_.pass_back(op, 0, Scaled<T>{found, 1});
+      }
+      case OpKind::batch_norm: return batch_norm_backward(frame_, index);
+      default: return EdgePasses<D>{frame_, index}.backward();
     }
   }
 
-  void dense_backward(const Op& op, Matrix<const T> incoming, T* parameter_gradients) {
-    if (op.bias) device_->add_rows(incoming, parameter(parameter_gradients, *op.bias).data, work_.scratch.data());
+  // The weights of heads are spread over a block diagonal, which makes theirs a product like any other.
+  [[nodiscard]] Matrix<const T> weight(const Op& op, std::size_t index, std::size_t which) const {
+    if (!op.by_heads) return frame_.parameter(frame_.parameters, op.weights[which]);
+    return {frame_.work.ops[index].coefficients.data(), op.width, operand(op, 0).columns};
+  }
+
+  static Matrix<T> diagonal_of(T* blocks, Matrix<const T> heads) {
+    return {blocks, heads.rows, heads.columns, (heads.rows + 1) * heads.columns};
+  }
+
+  void dense_forward(const Op& op, std::size_t index) {
+    if (op.by_heads) {
+      const Matrix<const T> heads = frame_.parameter(frame_.parameters, op.weights[0]);
+      device().gather(heads, nullptr, diagonal_of(frame_.work.ops[index].coefficients.data(), heads));
+    }
+    terms_.clear();
+    for (std::size_t i = 0; i < op.operands.size(); ++i) terms_.push_back({operand(op, i), weight(op, index, i), true});
+    const Matrix<T> out = value(index);
+    with_activation(op, out, out, [&](const auto& epilogue) { device().multiply(terms_, out, false, epilogue); });
+  }
+
+  void dense_backward(const Op& op, std::size_t index, Matrix<const T> incoming) {
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
-      device_->add_outer_products(incoming, operand(op, i), parameter(parameter_gradients, op.weights[i]),
-                                  work_.scratch.data());
-      if (!program_->ops[op.operands[i]].has_gradient) continue;
-      const Matrix<T> out = gradient(op.operands[i]).row_range(0, incoming.rows);
-      const std::size_t kept = claim(op.operands[i], out.rows);
-      if (kept != 0 && kept < out.rows) store(out.row_range(kept, out.rows - kept), 0, Zero<T>{});
-      device_->multiply(std::array{Product<T>{incoming, parameter(parameters_, op.weights[i])}}, out, kept != 0,
+      const Matrix<T> slopes = frame_.parameter(frame_.parameter_gradients, op.weights[i]);
+      const Matrix<T> sums =
+          op.by_heads ? Matrix<T>{frame_.work.spare.data(), op.width, operand(op, i).columns} : slopes;
+      if (op.by_heads) zero_after(sums, 0);
+      device().add_outer_products(incoming, operand(op, i), sums, frame_.work.scratch.data());
+      if (op.by_heads) frame_.store(slopes, slopes.rows, Scaled<T>{diagonal_of(sums.data, slopes), 1});
+
+      if (!frame_.wants_gradient(op, i)) continue;
+      const AggregateTarget<T> target = frame_.claim(op, i);
+      if (target.start.rows != 0) zero_after(target.out, target.start.rows);
+      device().multiply(std::array{Product<T>{incoming, weight(op, index, i)}}, target.out, target.start.rows != 0,
                         NoEpilogue{});
     }
   }
@@ -118,51 +187,62 @@ class Executor {
   // An aggregate of the features reads them in their slots, so the outermost hop is never gathered.
   template <class In>
   void aggregate(const Op& op, std::size_t index, Matrix<const In> source, const std::uint32_t* slots) {
-    const Relation& edges = batch_->relations[level(op)];
-    const std::uint32_t* const degrees = batch_->rows[level(op) + 1].degrees.data();
-    const auto& buffers = work_.ops[index];
+    const Relation& edges = frame_.batch->relations[level(op)];
+    const std::uint32_t* const degrees = frame_.batch->rows[level(op)].degrees.data();
+    const auto& buffers = frame_.work.ops[index];
     const Matrix<T> out = value(index);
-    device_->for_each(out.rows, WeighEdges<T>{edges.offsets.data(), edges.sources.data(), edges.weights.data(), degrees,
-                                              slots, op.how, buffers.coefficients.data(), buffers.indices.data()});
-    if (adds_self_loop(op.how)) store(out, 0, SelfLoop<T, In>{source, slots, degrees, op.how});
+    device().for_each(out.rows, WeighEdges<T>{edges.offsets.data(), edges.sources.data(), edges.weights.data(), degrees,
+                                              frame_.batch->rows[level(op) + 1].degrees.data(), slots, op.how,
+                                              buffers.coefficients.data(), buffers.indices.data()});
+    if (adds_self_loop(op.how)) frame_.store(out, 0, SelfLoop<T, In>{source, slots, degrees, op.how});
     const SparseRows<T> matrix{edges.offsets.data(), edges.offsets.data() + 1,
                                slots == nullptr ? edges.sources.data() : buffers.indices.data(),
                                buffers.coefficients.data()};
-    device_->aggregate(matrix, source, {out, out.row_range(0, adds_self_loop(op.how) ? out.rows : 0)});
+    device().aggregate(matrix, source, {out, out.row_range(0, adds_self_loop(op.how) ? out.rows : 0)});
   }
 
   void aggregate_backward(const Op& op, std::size_t index) {
     const Matrix<const T> incoming = gradient(index);
     if (adds_self_loop(op.how)) {
-      pass_back(op, 0, SelfLoop<T, T>{incoming, nullptr, batch_->rows[level(op)].degrees.data(), op.how});
+      std::size_t& written = frame_.written[op.operands[0]];
+      frame_.store(gradient(op.operands[0]).row_range(0, incoming.rows),
+                   std::exchange(written, std::max(written, incoming.rows)),
+                   SelfLoop<T, T>{incoming, nullptr, frame_.batch->rows[level(op)].degrees.data(), op.how});
     }
-    const auto sources = batch_->relations[level(op)].sources;
-    const Matrix<T> out = gradient(op.operands[0]).row_range(0, batch_->rows[level(op) + 1].size());
-    std::uint32_t* const offsets = work_.transposed_offsets.data();
-    std::uint32_t* const columns = work_.transposed_columns.data();
-    device_->group(sources.data(), sources.size(), out.rows, offsets, columns);
-    device_->for_each(sources.size(),
-                      TransposeEdges<T>{work_.ops[index].coefficients.data(), work_.ops[index].indices.data(), columns,
-                                        work_.scratch.data()});
-    AggregateTarget<T> target{out, out.row_range(0, claim(op.operands[0], out.rows))};
-    if (const Op& source = program_->ops[op.operands[0]]; source.gradient_in_place && level(source) == level(op) + 1) {
+    Workspace<T>& work = frame_.work;
+    const auto sources = frame_.batch->relations[level(op)].sources;
+    AggregateTarget<T> target = frame_.claim(op, 0);
+    std::uint32_t* const offsets = work.transposed_offsets.data();
+    std::uint32_t* const columns = work.transposed_columns.data();
+    device().group(sources.data(), sources.size(), target.out.rows, offsets, columns);
+    device().for_each(sources.size(), TransposeEdges<T>{work.ops[index].coefficients.data(),
+                                                        work.ops[index].indices.data(), columns, work.scratch.data()});
+    if (const Op& source = frame_.op_at(op.operands[0]); source.gradient_in_place && level(source) == level(op) + 1) {
       target = {value(op.operands[0]), target.start, mask(source).scale};
     }
-    device_->aggregate(SparseRows<T>{offsets, offsets + 1, columns, work_.scratch.data()}, incoming, target);
+    device().aggregate(SparseRows<T>{offsets, offsets + 1, columns, work.scratch.data()}, incoming, target);
+  }
+
+  void on_rows(const Op& op, const RowMatrices<T>& on) {
+    op.kind == OpKind::custom ? kernel_for<D>(op)(device(), on)
+                              : device().for_each(on.out.rows, OnRow<StandardiseRow, T>{{}, on});
   }
 
   [[nodiscard]] DropoutMask<T> mask(const Op& op) const {
-    const double rate = masks_ ? op.activation.dropout : 0;
-    return {batch_->rows[level(op)].nodes.data(), masks_.value_or(Random{})[op.activation.stream],
-            static_cast<std::uint32_t>(rate * 0x1p32), static_cast<T>(1 / (1 - rate))};
+    const double rate = frame_.masks ? op.activation.dropout : 0;
+    const NodeId* const keys = is_on_edges(op.domain) ? frame_.work.edges.at({op.domain, level(op)}).rows().keys
+                                                      : frame_.batch->rows[level(op)].nodes.data();
+    return {keys, frame_.masks.value_or(Random{})[op.activation.stream], static_cast<std::uint32_t>(rate * 0x1p32),
+            static_cast<T>(1 / (1 - rate))};
   }
 
   /// Calls `use` with the functor for the operation's bias and activation.
   template <class Use>
   void with_activation(const Op& op, Matrix<const T> in, Matrix<T> out, const Use& use) const {
-    const T* const bias = op.bias ? parameter(parameters_, *op.bias).data : nullptr;
+    const T* const bias = op.bias ? frame_.parameter(frame_.parameters, *op.bias).data : nullptr;
     const T floor = op.activation.relu ? 0 : -std::numeric_limits<T>::infinity();
     const DropoutMask<T> drop = mask(op);
+    if (op.kind == OpKind::dense && bias == nullptr && op.activation.is_identity()) return use(NoEpilogue{});
     if (bias != nullptr && drop.drop_below != 0) return use(Activate<T, true, true>{in, out, bias, floor, drop});
     if (bias != nullptr) return use(Activate<T, true, false>{in, out, bias, floor, drop});
     if (drop.drop_below != 0) return use(Activate<T, false, true>{in, out, bias, floor, drop});
@@ -173,63 +253,37 @@ class Executor {
   void undo_activation(const Op& op, std::size_t index) {
     const Matrix<T> incoming = gradient(index);
     if (op.activation.relu) {
-      device_->for_each(incoming.rows, incoming.columns, ReluBackward<T>{value(index), incoming, mask(op).scale});
+      device().for_each(incoming.rows, incoming.columns, ReluBackward<T>{value(index), incoming, mask(op).scale});
     } else if (op.activation.dropout != 0) {
       const T no_floor = -std::numeric_limits<T>::infinity();
-      device_->for_each(incoming.rows, incoming.columns,
+      device().for_each(incoming.rows, incoming.columns,
                         Activate<T, false, true>{incoming, incoming, nullptr, no_floor, mask(op)});
     }
   }
 
-  /// Adds an elementwise term to an operand's gradient.
-  template <class Term>
-  void pass_back(const Op& op, std::size_t which, const Term& term) {
-    const std::size_t target = op.operands[which];
-    if (!program_->ops[target].has_gradient) return;
-    const std::size_t rows = batch_->rows[level(op)].size();
-    store(gradient(target).row_range(0, rows), claim(target, rows), term);
+  void zero_after(Matrix<T> dense, std::size_t rows) {
+    if (rows < dense.rows) device().for_each((dense.rows - rows) * dense.columns, Fill<T>{dense.row(rows), 0});
   }
 
-  /// Notes that the first `rows` of a gradient are being written, and returns how many already hold something.
-  /// So no gradient is ever zeroed first.
-  std::size_t claim(std::size_t index, std::size_t rows) {
-    return std::exchange(written_[index], std::max(written_[index], rows));
-  }
-
-  template <class Term>
-  void store(Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
-    device_->for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
-  }
-
-  static std::size_t level(const Op& op) { return static_cast<std::size_t>(op.level); }
-
-  [[nodiscard]] Matrix<T> shaped(const Buffer<T>& buffer, std::size_t index) const {
-    const Op& op = program_->ops[index];
-    return {buffer.data(), batch_->rows[level(op)].size(), op.width};
-  }
-
-  [[nodiscard]] Matrix<const T> operand(const Op& op, std::size_t which) const {
-    return value(op.operands[which]).row_range(0, batch_->rows[level(op)].size());
-  }
-
+  [[nodiscard]] D& device() const { return *frame_.device; }
+  static std::size_t level(const Op& op) { return Frame<D>::level(op); }
+  static T factor(const Op& op, std::size_t which) { return static_cast<T>(op.factors[which]); }
+  static std::uint32_t narrow(std::size_t count) { return static_cast<std::uint32_t>(count); }
+  [[nodiscard]] Matrix<const T> operand(const Op& op, std::size_t which) const { return frame_.operand(op, which); }
   [[nodiscard]] Matrix<const float> table(const Op& input) const {
-    return batch_->features.column_range(input.first_column, input.width);
+    return frame_.batch->features.column_range(input.first_column, input.width);
   }
 
-  template <class U>
-  [[nodiscard]] Matrix<U> parameter(U* flat, std::size_t index) const {
-    const Parameter& shape = program_->parameters[index];
-    return {flat + shape.offset, shape.rows, shape.columns};
+  [[nodiscard]] Matrix<const T> in_every_row(const Op& op) const {
+    return {frame_.parameter(frame_.parameters, op.weights[0]).data, 0, op.width, 0};
   }
 
-  D* device_;
-  const Program* program_;
-  Workspace<T> work_;
-  std::vector<std::size_t> written_;
+  [[nodiscard]] Matrix<T> part_of(const Op& concat, Matrix<T> whole, std::size_t which) const {
+    return whole.column_range(which == 0 ? 0 : operand(concat, 0).columns, operand(concat, which).columns);
+  }
+
+  Frame<D> frame_;
   std::vector<Product<T>> terms_;
-  const Batch* batch_ = nullptr;
-  const T* parameters_ = nullptr;
-  std::optional<Random> masks_;
 };
 
 }  // namespace capsule::detail

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -11,6 +12,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/nn/messages.hpp>
 #include <capsule/nn/value.hpp>
 
 namespace capsule {
@@ -55,23 +57,119 @@ struct Linear {
 struct GcnConv {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
+  bool weighted = false;  ///< Use the edges' weights, in the sums and in the degrees.
 
   [[nodiscard]] Value forward(Value x) const {
     detail::expect_width(x, inputs, "GcnConv");
-    return linear(aggregate(x, Aggregation::gcn), outputs, {.init = Init::glorot});
+    return add_bias(linear(propagate(x), outputs, {.bias = false, .init = Init::glorot}));
+  }
+
+ private:
+  [[nodiscard]] Value propagate(Value x) const {
+    if (!weighted) return aggregate(x, Aggregation::gcn);
+    const Value scale = pow(weighted_degrees(x) + 1, -0.5);
+    return scale * (scale * x + to_nodes(at_sources(x) * (edge_weights(x) * at_sources(scale)), Reduce::sum));
   }
 };
 
-/// GraphSAGE with the mean aggregator (Hamilton, Ying and Leskovec, NeurIPS 2017).
+/// GraphSAGE (Hamilton, Ying and Leskovec, NeurIPS 2017).
 struct SageConv {
+  std::size_t inputs = 0;
+  std::size_t outputs = 0;
+  Reduce reduce = Reduce::mean;
+
+  [[nodiscard]] Value forward(Value x) const {
+    detail::expect_width(x, inputs, "SageConv");
+    const Value heard = reduce == Reduce::max
+                            ? to_nodes(at_sources(x), reduce)
+                            : aggregate(x, reduce == Reduce::sum ? Aggregation::sum : Aggregation::mean);
+    const Value neighbours = linear(heard, outputs, {.name = "lin_l"});
+    return neighbours + linear(x, outputs, {.name = "lin_r", .bias = false});
+  }
+};
+
+/// Xu, Hu, Leskovec and Jegelka, ICLR 2019: GIN-0, with two linear maps.
+struct GinConv {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
 
   [[nodiscard]] Value forward(Value x) const {
-    detail::expect_width(x, inputs, "SageConv");
-    const Value neighbours = linear(aggregate(x, Aggregation::mean), outputs, {.name = "lin_l"});
-    return neighbours + linear(x, outputs, {.name = "lin_r", .bias = false});
+    detail::expect_width(x, inputs, "GinConv");
+    recorder_of(x).add_vector("eps", 1, 0, false);  // Always zero, but PyG's layer expects to load it.
+    return linear(relu(linear(x + aggregate(x, Aggregation::sum), outputs, {"nn.lins.0"})), outputs, {"nn.lins.1"});
   }
+};
+
+/// Velickovic et al., ICLR 2018; or, if `Dynamic`, Brody, Alon and Yahav's GATv2, ICLR 2022.
+template <bool Dynamic>
+struct BasicGatConv {
+  std::size_t inputs = 0;
+  std::size_t outputs = 0;  ///< Of all the heads side by side; or of each, if they are averaged.
+  std::size_t heads = 1;
+  bool average = false;
+  float dropout = 0;  ///< Of the attention.
+
+  [[nodiscard]] Value forward(Value x) const {
+    detail::expect_width(x, inputs, "GatConv");
+    constexpr SelfLoops loops = SelfLoops::one_each;
+    const std::size_t width = average ? outputs * heads : outputs;
+    const Value sent = linear(x, width, {Dynamic ? "lin_l" : "lin", Dynamic, Init::glorot});
+    const Value scores = [&] {
+      if constexpr (Dynamic) {
+        const Value own = linear(x, width, {"lin_r", true, Init::glorot});
+        return score_heads(leaky_relu(at_sources(sent, loops) + at_targets(own, loops), 0.2), heads, "att");
+      } else {
+        const Value of_sources = at_sources(score_heads(sent, heads, "att_src"), loops);
+        return leaky_relu(of_sources + at_targets(score_heads(sent, heads, "att_dst"), loops), 0.2);
+      }
+    }();
+    const Value attention = capsule::dropout(edge_softmax(scores), dropout);
+    const Value heard = to_nodes(at_sources(sent, loops) * attention, Reduce::sum);
+    return add_bias(average ? 1 / static_cast<double>(heads) * sum_heads(heard, heads) : heard);
+  }
+};
+
+using GatConv = BasicGatConv<false>;
+using Gatv2Conv = BasicGatConv<true>;
+
+/// Over each row.
+struct LayerNorm {
+  [[nodiscard]] static Value forward(Value x) {
+    return add_bias(scale_columns(detail::record(x, {.kind = detail::OpKind::layer_norm})));
+  }
+};
+
+/// While training, over the rows of each batch; afterwards, by running statistics.
+struct BatchNorm {
+  [[nodiscard]] static Value forward(Value x) {
+    const auto running = [&](const char* name, float value) {
+      return recorder_of(x).add_vector(name, x.width(), value, false);
+    };
+    const detail::Op op{.kind = detail::OpKind::batch_norm,
+                        .weights = {running("running_mean", 0), running("running_var", 1)}};
+    return add_bias(scale_columns(detail::record(x, op)));
+  }
+};
+
+/// Adds a layer's input to its output, through a linear map `res` if their widths differ.
+template <Layer Inner>
+struct Residual {
+  Inner inner;
+
+  [[nodiscard]] Value forward(Value x) const {
+    const Value y = inner.forward(x);
+    return y + (y.width() == x.width() ? x : linear(x, y.width(), {"res", false}));
+  }
+};
+
+template <class Inner>
+Residual(Inner) -> Residual<Inner>;
+
+/// From nodes to graphs.
+struct GlobalPool {
+  Reduce how = Reduce::sum;
+
+  [[nodiscard]] Value forward(Value x) const { return pool(x, how); }
 };
 
 struct Relu {
@@ -101,19 +199,35 @@ class Sequential {
   std::tuple<Layers...> layers_;
 };
 
-/// `layers` of `Conv{inputs, outputs}`, with ReLU and dropout between them. Its depth is chosen at run time.
+enum class Norm : std::uint8_t { none, layer, batch };
+
+/// `layers` of `Conv`, with a norm, ReLU and dropout between them, as in PyG's GCN, GraphSAGE, GAT and GIN. Its depth
+/// is chosen at run time.
 template <Layer Conv>
 struct Stack {
   std::size_t layers = 3;
   std::size_t hidden = 256;
   std::size_t outputs = 0;
   float dropout = 0.5F;
+  Norm norm = Norm::none;
+  bool residual = false;  ///< Round each layer that keeps its width.
+  Conv conv{};            ///< Each layer is a copy, with its `inputs` and `outputs` set. The last averages its heads.
 
   [[nodiscard]] Value forward(Value x) const {
     for (std::size_t depth = 0; depth < layers; ++depth) {
       const bool last = depth + 1 == layers;
-      x = apply_named(fmt::format("convs.{}", depth), Conv{x.width(), last ? outputs : hidden}, x);
-      if (!last) x = capsule::dropout(relu(x), dropout);
+      Conv layer = conv;
+      layer.inputs = x.width();
+      layer.outputs = last ? outputs : hidden;
+      if constexpr (requires { layer.average; }) layer.average = last;
+      if (last && depth != 0) recorder_of(x).program.embedding = index_of(x);
+
+      const Value y = apply_named(fmt::format("convs.{}", depth), layer, x);
+      x = residual && y.width() == x.width() ? x + y : y;
+      if (last) break;
+      if (norm == Norm::layer) x = apply_named(fmt::format("norms.{}", depth), LayerNorm{}, x);
+      if (norm == Norm::batch) x = apply_named(fmt::format("norms.{}.module", depth), BatchNorm{}, x);
+      x = capsule::dropout(relu(x), dropout);
     }
     return x;
   }

@@ -1,13 +1,18 @@
-// Cuts a Program between its layers. A segment is all the row-wise work of one level; what it reads from deeper
-// levels, directly (a residual connection) or through an aggregate, becomes its input.
+// Cuts a Program between its layers. A segment is row-wise work of one level; what it reads from earlier segments,
+// directly (a residual connection) or over edges, becomes its input. A level has several segments where one reduction
+// over edges needs the result of another, as in a softmax.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <set>
+#include <utility>
 #include <vector>
 
+#include <capsule/device/views.hpp>
 #include <capsule/nn/program.hpp>
+#include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
 
@@ -17,56 +22,115 @@ struct Segment {
     std::size_t local;  // and in the segment's.
   };
 
-  Program program;               // All at level 0, with no aggregate.
-  std::vector<Link> aggregated;  // Inputs that are aggregates of this level.
-  std::vector<Link> stored;      // Inputs that are read as they are.
-  std::vector<Link> results;     // What lower levels read, or the output.
+  int level = 0;
+  Program program;                // All at level 0, with no aggregate.
+  std::vector<Link> aggregated;   // Inputs that are aggregates of this level.
+  std::vector<Link> reduced;      // Inputs that are reductions over edges,
+  std::vector<Segment> messages;  // and for each the work on those edges, whose inputs are what reaches them.
+  std::vector<Link> stored;       // Inputs that are read as they are.
+  std::vector<Link> results;      // What later segments read, or the output.
+  std::set<std::size_t> tables;   // The operations whose stored rows it reads, in any way.
   std::size_t input_width = 0;
+
+  [[nodiscard]] std::size_t width_of(Link link) const { return program.ops[link.local].width; }
+
+  /// Its columns, in rows of all the inputs.
+  [[nodiscard]] Matrix<float> columns_of(Link input, Matrix<float> rows) const {
+    return rows.column_range(program.ops[input.local].first_column, width_of(input));
+  }
 };
 
-inline Segment cut_segment(const Program& whole, int level) {
-  Segment segment;
-  segment.program.parameters = whole.parameters;
-  std::map<std::size_t, std::size_t> local;
-  const auto add = [&](std::size_t index, Op op) {
-    op.level = 0;
-    segment.program.ops.push_back(std::move(op));
-    return Segment::Link{index, local[index] = segment.program.ops.size() - 1};
-  };
-  const auto add_input = [&](std::size_t index) {
-    const std::size_t width = whole.ops[index].width;
-    return add(index, {.kind = OpKind::input, .width = width, .first_column = (segment.input_width += width) - width});
-  };
+class SegmentCutter {
+ public:
+  /// In the order in which they must run.
+  static std::vector<Segment> cut(const Program& whole) {
+    std::map<std::pair<int, int>, SegmentCutter>
+        stages;  // By minus the level, then by the reductions that come before.
+    std::vector<int> depths(whole.ops.size());
+    for (std::size_t index = 0; index < whole.ops.size(); ++index) {
+      const Op& op = whole.ops[index];
+      if (op.kind == OpKind::input || is_on_edges(op.domain)) continue;
+      Segment messages = op.reduces_edges() ? on_edges(whole, op) : Segment{};
+      for (const std::size_t read :
+           op.reduces_edges() ? messages.tables : std::set(op.operands.begin(), op.operands.end())) {
+        if (whole.ops[read].level != op.level || whole.ops[read].kind == OpKind::input) continue;
+        depths[index] = std::max(depths[index], depths[read] + (op.reduces_edges() ? 1 : 0));
+      }
+      stages.try_emplace({-op.level, depths[index]}, whole, op.level).first->second.add(index, std::move(messages));
+    }
+    std::vector<Segment> segments;
+    std::set<std::size_t> read_later{whole.output};
+    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+      Segment& segment = stage->second.segment_;
+      for (const Segment::Link made : stage->second.made_) {
+        if (read_later.contains(made.whole)) segment.results.push_back(made);
+      }
+      read_later.insert(segment.tables.begin(), segment.tables.end());
+      segments.insert(segments.begin(), std::move(segment));
+    }
+    return segments;
+  }
 
-  for (std::size_t index = 0; index < whole.ops.size(); ++index) {
-    Op op = whole.ops[index];
-    if (op.level != level || op.kind == OpKind::input) continue;
+  SegmentCutter(const Program& whole, int level) : whole_{&whole} {
+    segment_.level = level;
+    segment_.program.parameters = whole.parameters;
+  }
+
+ private:
+  static Segment on_edges(const Program& whole, const Op& reduction) {
+    SegmentCutter cutter{whole, reduction.level};
+    const std::size_t result = reduction.operands.back();
+    cutter.segment_.results = {{result, cutter.add_on_edges(result)}};
+    if (reduction.kind == OpKind::weighted_sum) cutter.segment_.tables.insert(reduction.operands.front());
+    return std::move(cutter.segment_);
+  }
+
+  std::size_t add_on_edges(std::size_t index) {
+    if (local_.contains(index)) return local_[index];
+    Op op = whole_->ops[index];
+    if (op.kind == OpKind::at_sources || op.kind == OpKind::at_targets || op.kind == OpKind::edge_weights) {
+      segment_.tables.insert(op.operands.begin(), op.operands.end());
+      return segment_.stored.emplace_back(push_input(index)).local;
+    }
+    for (std::size_t& operand : op.operands) operand = add_on_edges(operand);
+    return push(index, std::move(op)).local;
+  }
+
+  void add(std::size_t index, Segment messages) {
+    Op op = whole_->ops[index];
     if (op.kind == OpKind::aggregate) {
-      segment.aggregated.push_back(add_input(index));
+      segment_.tables.insert(op.operands.front());
+      made_.push_back(segment_.aggregated.emplace_back(push_input(index)));
+    } else if (op.reduces_edges()) {
+      segment_.tables.insert(messages.tables.begin(), messages.tables.end());
+      segment_.messages.push_back(std::move(messages));
+      made_.push_back(segment_.reduced.emplace_back(push_input(index)));
     } else {
       for (std::size_t& operand : op.operands) {
-        if (!local.contains(operand)) segment.stored.push_back(add_input(operand));
-        operand = local[operand];
+        if (!local_.contains(operand)) segment_.tables.insert(segment_.stored.emplace_back(push_input(operand)).whole);
+        operand = local_[operand];
       }
-      add(index, std::move(op));
+      made_.push_back(push(index, std::move(op)));
     }
-    const bool read_later = std::ranges::any_of(whole.ops, [&](const Op& reader) {
-      return reader.level < level && std::ranges::count(reader.operands, index) != 0;
-    });
-    if (read_later || index == whole.output) segment.results.push_back({index, local[index]});
   }
-  return segment;
-}
 
-/// By level, as deep as there is anything to compute.
-inline std::vector<Segment> cut_segments(const Program& whole) {
-  int deepest = 0;
-  for (const Op& op : whole.ops) {
-    if (op.kind != OpKind::input) deepest = std::max(deepest, op.level);
+  Segment::Link push(std::size_t index, Op op) {
+    op.level = 0;
+    op.domain = Domain::nodes;
+    segment_.program.ops.push_back(std::move(op));
+    return {index, local_[index] = segment_.program.ops.size() - 1};
   }
-  std::vector<Segment> segments;
-  for (int level = 0; level <= deepest; ++level) segments.push_back(cut_segment(whole, level));
-  return segments;
-}
+
+  Segment::Link push_input(std::size_t index) {
+    const std::size_t width = whole_->ops[index].width;
+    return push(index,
+                {.kind = OpKind::input, .width = width, .first_column = (segment_.input_width += width) - width});
+  }
+
+  const Program* whole_;
+  Segment segment_;
+  std::map<std::size_t, std::size_t> local_;
+  std::vector<Segment::Link> made_;
+};
 
 }  // namespace capsule::detail

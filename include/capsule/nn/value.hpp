@@ -3,8 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,18 +27,23 @@ struct Recorder {
   std::uint32_t dropouts = 0;
 
   /// A name that is taken gets a number, so a layer that runs twice has two sets of weights.
-  std::size_t add_parameter(const std::string& name, std::size_t rows, std::size_t columns, double bound) {
-    std::string unique = scope + name;
-    const auto taken = [&] { return std::ranges::count(program.parameters, unique, &Parameter::name) != 0; };
-    for (std::size_t repeat = 2; taken(); ++repeat) unique = fmt::format("{}{}_{}", scope, name, repeat);
-    program.parameters.push_back({unique, program.parameter_count(), rows, columns, static_cast<float>(bound)});
+  std::size_t add_parameter(Parameter parameter) {
+    const std::string name = parameter.name = scope + parameter.name;
+    const auto taken = [&] { return std::ranges::count(program.parameters, parameter.name, &Parameter::name) != 0; };
+    for (std::size_t repeat = 2; taken(); ++repeat) parameter.name = fmt::format("{}_{}", name, repeat);
+    if (parameter.shape.empty()) parameter.shape = {parameter.rows, parameter.columns};
+    program.parameters.push_back(std::move(parameter));
     return program.parameters.size() - 1;
+  }
+
+  std::size_t add_vector(std::string name, std::size_t size, float value, bool trained = true, double bound = 0) {
+    return add_parameter({std::move(name), 0, 1, size, static_cast<float>(bound), value, trained, {size}});
   }
 };
 
 }  // namespace detail
 
-/// A matrix with a row for each node. It means something only while a model is being recorded.
+/// A matrix with a row for each node, edge or graph. It means something only while a model is being recorded.
 class Value {
  public:
   Value(detail::Recorder& recorder, detail::Op op) : recorder_{&recorder}, index_{recorder.program.ops.size()} {
@@ -55,16 +63,52 @@ class Value {
 
 namespace detail {
 
-inline Value record(Value operand, Op op) {
+inline Domain domain_of(Value x) { return recorder_of(x).program.ops[index_of(x)].domain; }
+
+constexpr std::string_view name_of(Domain domain) {
+  constexpr std::array<std::string_view, 4> names{"nodes", "edges", "edges with self loops", "graphs"};
+  return names.at(static_cast<std::size_t>(domain));
+}
+
+/// The result has the operand's rows unless `domain` is given, and its width unless the operation has one.
+inline Value record(Value operand, Op op, std::optional<Domain> domain = std::nullopt) {
   op.operands.insert(op.operands.begin(), index_of(operand));
+  op.domain = domain.value_or(domain_of(operand));
   if (op.width == 0) op.width = operand.width();
   return {recorder_of(operand), std::move(op)};
 }
 
+inline void expect_nodes(Value x, std::string_view user) {
+  if (domain_of(x) == Domain::nodes) return;
+  throw Error{fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(domain_of(x))),
+              "bring edges to nodes with to_nodes(), and pool last"};
+}
+
+inline std::size_t beside(Value left, Value right, std::string_view action) {
+  if (domain_of(left) == domain_of(right)) return index_of(right);
+  throw Error{
+      fmt::format("the model {} values on {} and on {}", action, name_of(domain_of(left)), name_of(domain_of(right))),
+      "bring both to the same rows with at_sources(), at_targets() or to_nodes()"};
+}
+
 inline std::size_t matching(Value left, Value right, std::string_view action) {
-  if (left.width() == right.width()) return index_of(right);
+  if (left.width() == right.width()) return beside(left, right, action);
   throw Error{fmt::format("the model {} values of widths {} and {}", action, left.width(), right.width()),
               "give both the same width"};
+}
+
+inline void expect_heads(Value x, std::size_t heads) {
+  if (heads != 0 && x.width() % heads == 0) return;
+  throw Error{fmt::format("{} columns cannot be cut into {} heads", x.width(), heads),
+              "make --hidden a multiple of --heads"};
+}
+
+inline Value map(Value x, Function function, double constant = 0) {
+  return record(x, {.kind = OpKind::map, .factors = {constant}, .function = function});
+}
+
+inline std::string within(std::string_view name, std::string_view part) {
+  return name.empty() ? std::string{part} : fmt::format("{}.{}", name, part);
 }
 
 }  // namespace detail
@@ -82,23 +126,69 @@ inline Value linear(Value x, std::size_t width, const LinearOptions& options = {
   const bool glorot = options.init == Init::glorot;
   const double bound =
       std::sqrt(glorot ? 6 / static_cast<double>(x.width() + width) : 1 / static_cast<double>(x.width()));
-  const std::string prefix = options.name.empty() ? "" : options.name + ".";
   detail::Op op{.kind = detail::OpKind::dense, .width = width};
-  op.weights = {recorder.add_parameter(prefix + "weight", width, x.width(), bound)};
-  if (options.bias) op.bias = recorder.add_parameter(prefix + "bias", 1, width, glorot ? 0 : bound);
+  op.weights = {
+      recorder.add_parameter({detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)})};
+  if (options.bias)
+    op.bias = recorder.add_vector(detail::within(options.name, "bias"), width, 0, true, glorot ? 0 : bound);
   return detail::record(x, std::move(op));
+}
+
+/// Adds a new parameter, zero at first, to each column.
+inline Value add_bias(Value x, const std::string& name = "bias") {
+  return detail::record(x, {.kind = detail::OpKind::activate, .bias = recorder_of(x).add_vector(name, x.width(), 0)});
+}
+
+/// Multiplies each column by a new parameter, one at first.
+inline Value scale_columns(Value x, const std::string& name = "weight") {
+  return detail::record(x, {.kind = detail::OpKind::scale, .weights = {recorder_of(x).add_vector(name, x.width(), 1)}});
+}
+
+/// Cuts the columns into `heads` equal groups, and gives each group's dot product with a new parameter.
+inline Value score_heads(Value x, std::size_t heads, const std::string& name) {
+  detail::expect_heads(x, heads);
+  const std::size_t each = x.width() / heads;
+  const Parameter weight{.name = name,
+                         .rows = heads,
+                         .columns = each,
+                         .initial_bound = std::sqrt(6 / static_cast<float>(heads + each)),
+                         .shape = {1, heads, each}};
+  return detail::record(x, {.kind = detail::OpKind::dense,
+                            .width = heads,
+                            .weights = {recorder_of(x).add_parameter(weight)},
+                            .by_heads = true});
+}
+
+/// Cuts the columns into `heads` equal groups, and adds the groups up. With a head for each column, it sums the row.
+inline Value sum_heads(Value x, std::size_t heads) {
+  detail::expect_heads(x, heads);
+  return heads == 1 ? x : detail::record(x, {.kind = detail::OpKind::fold, .width = x.width() / heads});
+}
+
+inline Value concat(Value left, Value right) {
+  return detail::record(left, {.kind = detail::OpKind::concat,
+                               .width = left.width() + right.width(),
+                               .operands = {detail::beside(left, right, "joins")}});
 }
 
 /// Combines the rows of each node's incoming neighbours. Each use on the way to the output is one hop.
 inline Value aggregate(Value x, Aggregation how) {
+  detail::expect_nodes(x, "aggregate");
   return detail::record(x, {.kind = detail::OpKind::aggregate, .how = how});
 }
 
 inline Value relu(Value x) {
   return detail::record(x, {.kind = detail::OpKind::activate, .activation = {.relu = true}});
 }
-
-inline Value sigmoid(Value x) { return detail::record(x, {.kind = detail::OpKind::sigmoid}); }
+inline Value leaky_relu(Value x, double slope = 0.01) { return detail::map(x, detail::Function::leaky_relu, slope); }
+inline Value elu(Value x) { return detail::map(x, detail::Function::elu); }
+inline Value sigmoid(Value x) { return detail::map(x, detail::Function::sigmoid); }
+inline Value tanh(Value x) { return detail::map(x, detail::Function::tanh); }
+inline Value exp(Value x) { return detail::map(x, detail::Function::exp); }
+inline Value log(Value x) { return detail::map(x, detail::Function::log); }
+inline Value pow(Value x, double exponent) { return detail::map(x, detail::Function::power, exponent); }
+/// 1 / x, and 0 for 0: what a node with no edge should get.
+inline Value inverse(Value x) { return detail::map(x, detail::Function::inverse); }
 
 /// While training, zeroes each element with this probability and scales up the rest.
 inline Value dropout(Value x, float probability) {
@@ -121,12 +211,17 @@ inline Value operator-(Value left, Value right) {
       {.kind = detail::OpKind::combine, .operands = {detail::matching(left, right, "subtracts")}, .factors = {1, -1}});
 }
 
+inline Value operator+(Value x, double constant) { return detail::map(x, detail::Function::shift, constant); }
 inline Value operator*(double factor, Value x) {
   return detail::record(x, {.kind = detail::OpKind::combine, .factors = {factor}});
 }
 
-/// Element by element.
+/// Element by element. If one is narrower, each of its columns multiplies one head of the other.
 inline Value operator*(Value left, Value right) {
+  if (left.width() < right.width()) std::swap(left, right);
+  if (left.width() != right.width() && left.width() % right.width() == 0) {
+    right = detail::record(right, {.kind = detail::OpKind::repeat, .width = left.width()});
+  }
   return detail::record(left,
                         {.kind = detail::OpKind::multiply, .operands = {detail::matching(left, right, "multiplies")}});
 }

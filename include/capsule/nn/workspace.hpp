@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/nn/edge_functors.hpp>
 #include <capsule/nn/program.hpp>
 
 namespace capsule::detail {
@@ -20,45 +23,90 @@ struct Workspace {
   struct OpBuffers {
     Buffer<T> value;
     Buffer<T> gradient;
-    Buffer<T> coefficients;  // An aggregate's, for each edge; see WeighEdges.
+    Buffer<T> coefficients;  // An aggregate's, for each edge; a batch norm's sums; or heads' weights, spread out.
     Buffer<std::uint32_t> indices;
   };
 
+  struct EdgeBuffers {
+    std::size_t most;
+    Buffer<std::uint32_t> offsets;
+    Buffer<std::uint32_t> indices;
+    Buffer<T> factors;
+    Buffer<std::uint32_t> source_offsets{};
+    Buffer<std::uint32_t> by_source{};
+    bool grouped = false;
+
+    [[nodiscard]] EdgeRows<T> rows() const {
+      std::uint32_t* const words = indices.data();
+      return {offsets.data(),   words,          words + most,         words + 2 * most,
+              words + 3 * most, factors.data(), factors.data() + most};
+    }
+  };
+
   std::vector<OpBuffers> ops;
-  Buffer<T> scratch;  // Partial sums, or a transposed matrix's values.
+  std::map<std::pair<Domain, std::size_t>, EdgeBuffers> edges;  // For each level that has values on edges.
+  Buffer<T> scratch;                                            // Partial sums, or a sparse matrix's values.
+  Buffer<T> spare;  // A matrix that one operation's backward pass needs for a moment.
   Buffer<std::uint32_t> transposed_offsets;
   Buffer<std::uint32_t> transposed_columns;
 
   template <class Allocator>
   Workspace(Allocator& device, const Program& program, const BatchLimits& limits, Passes passes)
       : ops(program.ops.size()) {
+    const auto rows_of = [&](Domain domain, std::size_t level) {
+      return !is_on_edges(domain) ? limits.rows[level]
+                                  : limits.edges[level] + (domain == Domain::looped_edges ? limits.rows[level] : 0);
+    };
+    const auto reals = [&](std::size_t count) { return device.template allocate<T>(count); };
+    const auto words = [&](std::size_t count) { return device.template allocate<std::uint32_t>(count); };
+    const bool backward = passes == Passes::both;
     std::size_t most_scratch = 0;
+    std::size_t most_spare = 0;
     std::size_t most_offsets = 0;
     std::size_t most_edges = 0;
     for (std::size_t index = 0; index < ops.size(); ++index) {
       const Op& op = program.ops[index];
       if (op.level == Op::unused) continue;
       const auto level = static_cast<std::size_t>(op.level);
-      const std::size_t rows = limits.rows[level];
-      ops[index].value = device.template allocate<T>(rows * op.width);
+      const std::size_t rows = rows_of(op.domain, level);
+      const std::size_t in_width = op.operands.empty() ? 0 : program.ops[op.operands.front()].width;
+      ops[index].value = reals(rows * op.width);
+      if (op.by_heads) ops[index].coefficients = reals(op.width * in_width);
+      if (op.kind == OpKind::batch_norm) ops[index].coefficients = reals(4 * op.width);
       if (op.kind == OpKind::aggregate) {
-        ops[index].coefficients = device.template allocate<T>(limits.edges[level]);
-        ops[index].indices = device.template allocate<std::uint32_t>(limits.edges[level]);
+        ops[index].coefficients = reals(limits.edges[level]);
+        ops[index].indices = words(limits.edges[level]);
       }
-      if (passes == Passes::forward || !op.has_gradient) continue;
-      ops[index].gradient =
-          device.template allocate<T>((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
-      for (const std::size_t weight : op.weights) {
-        most_scratch = std::max(most_scratch, (partial_sums(rows) - 1) * program.parameters[weight].size());
+      if (const Domain domain = program.edges_of(op); is_on_edges(domain)) {
+        const std::size_t most = rows_of(domain, level);
+        if (!edges.contains({domain, level})) {
+          edges.emplace(std::pair{domain, level},
+                        EdgeBuffers{most, words(limits.rows[level] + 1), words(4 * most), reals(2 * most),
+                                    words(backward ? limits.rows[level + 1] + 1 : 0), words(backward ? most : 0)});
+        }
+        if (op.kind == OpKind::weighted_sum) most_edges = std::max(most_edges, most);
       }
+      if (!backward) continue;
+
+      // Batch statistics are summed even where no gradient is wanted.
+      std::size_t summed = op.bias || op.kind == OpKind::batch_norm ? op.width : 0;
+      for (const std::size_t weight : op.weights)
+        summed = std::max(summed, program.parameters[weight].size() * (op.by_heads ? op.width : 1));
+      most_scratch = std::max(most_scratch, (partial_sums(rows) - 1) * summed);
+      if (!op.has_gradient) continue;
+      ops[index].gradient = reals((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
+      if (op.by_heads) most_spare = std::max(most_spare, op.width * in_width);
+      if (op.kind == OpKind::layer_norm || op.kind == OpKind::batch_norm || op.kind == OpKind::custom)
+        most_spare = std::max(most_spare, rows * in_width);
       if (op.kind == OpKind::aggregate) {
         most_offsets = std::max(most_offsets, limits.rows[level + 1] + 1);
         most_edges = std::max(most_edges, limits.edges[level]);
       }
     }
-    scratch = device.template allocate<T>(std::max(most_scratch, most_edges));
-    transposed_offsets = device.template allocate<std::uint32_t>(most_offsets);
-    transposed_columns = device.template allocate<std::uint32_t>(most_edges);
+    scratch = reals(std::max(most_scratch, most_edges));
+    spare = reals(most_spare);
+    transposed_offsets = words(most_offsets);
+    transposed_columns = words(most_edges);
   }
 };
 

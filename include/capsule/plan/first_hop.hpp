@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
+
+#include <fmt/core.h>
 
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/row_table.hpp>
@@ -85,7 +89,8 @@ inline void make_first_hop(const Graph& graph, const fs::path& entry, Aggregatio
   const std::size_t run_rows = divide_up(context.stream_bytes(), width * sizeof(float));
   const Buffer<float> run = context.arena.allocate<float>(run_rows * width);
   Appender out{bundle.create("rows")};
-  StreamedAggregate hop{graph, {how, open_features(graph, context), &rows, degrees.span()}, context.arena.available()};
+  StreamedAggregate hop{
+      graph, {how, {open_features(graph, context)}, &rows, degrees.span()}, context.arena.available(), context};
   for (std::size_t done = 0; done < rows.size();) {
     const std::size_t count = std::min(run_rows, rows.size() - done);
     hop.read({run.data(), count, width});

@@ -43,8 +43,26 @@ namespace detail {
 
 inline constexpr BundleKind plan_kind{"plan", 2, "delete that folder, and it will be made again"};
 
-/// A table that a model reads: the features as they are, or aggregated once.
-using InputTable = std::optional<Aggregation>;
+/// A table that a model reads: the features aggregated once, or as they are; or each node's sum of weights.
+enum class InputTable : std::uint8_t { sum, mean, gcn, features, strengths };
+
+constexpr InputTable table_of(Aggregation how) { return static_cast<InputTable>(how); }
+
+constexpr std::optional<Aggregation> aggregation_of(InputTable table) {
+  return table < InputTable::features ? std::optional{static_cast<Aggregation>(table)} : std::nullopt;
+}
+
+inline std::size_t width_of(std::span<const InputTable> tables, const Graph& graph) {
+  std::size_t width = 0;
+  for (const InputTable table : tables) width += table == InputTable::strengths ? 1 : graph.feature_width();
+  return width;
+}
+
+/// One that is not aggregated.
+inline RowTable open_stored(const Graph& graph, InputTable table, Context& context) {
+  return table == InputTable::features ? open_features(graph, context)
+                                       : RowTable{open_column(graph, "strengths", context), 1};
+}
 
 inline constexpr int all_neighbours = -1;
 

@@ -78,7 +78,8 @@ class Planner {
 
  private:
   [[nodiscard]] std::size_t row_bytes(const InputTable& input) const {
-    return graph_->feature_width() * bytes_in(input ? FeatureType::float32 : graph_->feature_type());
+    return width_of({&input, 1}, *graph_) *
+           bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
   }
 
   /// Of all the tables, for one node.
@@ -95,7 +96,7 @@ class Planner {
                                   *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
-    for (const InputTable& input : spec_->inputs) key += input ? name_of(*input) : "features";
+    for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return key;
   }
 
@@ -106,9 +107,10 @@ class Planner {
     PlanSummary& summary = plan.summary;
     summary.disk_bytes = bundle->bytes();
     for (std::size_t input = 0; input < spec_->inputs.size(); ++input) {
-      auto table = open_table(spec_->inputs[input] ? bundle->text(fmt::format("table{}", input)) : "");
+      const bool aggregated = aggregation_of(spec_->inputs[input]).has_value();
+      auto table = open_table(input, aggregated ? bundle->text(fmt::format("table{}", input)) : "");
       if (!table) return std::nullopt;
-      if (spec_->inputs[input]) {
+      if (aggregated) {
         summary.preaggregated = true;
         summary.disk_bytes += table->extent.bytes;
       }
@@ -134,9 +136,9 @@ class Planner {
     return plan;
   }
 
-  /// A pre-aggregated table by its name in the cache; with no name, the features.
-  [[nodiscard]] std::optional<RowTable> open_table(const std::string& name) const {
-    if (name.empty()) return open_features(*graph_, *context_);
+  /// A pre-aggregated table by its name in the cache; with no name, the store's.
+  [[nodiscard]] std::optional<RowTable> open_table(std::size_t input, const std::string& name) const {
+    if (name.empty()) return open_stored(*graph_, spec_->inputs[input], *context_);
     return open_first_hop(*graph_, cache_->folder() / name, *context_);
   }
 
@@ -190,11 +192,11 @@ class Planner {
     std::vector<fs::path> entries(spec_->inputs.size());
     NodeSet needed = read_node_set(carving.members, graph_->nodes());
     for (std::size_t input = 0; input < entries.size(); ++input) {
-      const InputTable& how = spec_->inputs[input];
+      const std::optional<Aggregation> how = aggregation_of(spec_->inputs[input]);
       if (!how) continue;
       entries[input] = first_hop_for(*graph_, *cache_, *how, needed);
       bundle.set(fmt::format("table{}", input), entries[input].filename().string());
-      used += needed.size() * row_bytes(how);
+      used += needed.size() * row_bytes(spec_->inputs[input]);
       require_disk(used);
       if (Cache::find(entries[input], first_hop_kind)) continue;
       const Traffic before = context_->traffic() - first_hop_traffic_;
@@ -228,7 +230,7 @@ class Planner {
       for (std::size_t i = 0; i < lists.size(); ++i) {
         if (offsets[i + 1] != offsets[i]) orders.push_back({lists[i], file, offsets[i], offsets[i + 1] - offsets[i]});
       }
-      const auto table = open_table(first_hops[input].filename().string());
+      const auto table = open_table(input, first_hops[input].filename().string());
       if (!table) throw Error{fmt::format("{} was removed as it was made", first_hops[input].string()), "try again"};
       deliver_rows(*table, orders, graph_->nodes(), "packing");
       bundle.add<std::uint8_t>(name, {file, 0, offsets.back()});

@@ -173,9 +173,10 @@ class Scorer {
   /// The program's input tables, if the cache has those that are aggregates, for every node.
   [[nodiscard]] std::optional<std::vector<RowTable>> open_inputs(const Program& program) const {
     std::vector<RowTable> tables;
-    for (const InputTable& how : program.inputs) {
+    for (const InputTable input : program.inputs) {
+      const std::optional<Aggregation> how = aggregation_of(input);
       auto table = how ? open_first_hop(graph(), first_hop_entry(session_->cache, *how), context())
-                       : open_features(graph(), context());
+                       : open_stored(graph(), input, context());
       if (!table) return std::nullopt;
       tables.push_back(std::move(*table));
     }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
@@ -69,8 +70,9 @@ class Weights {
     const Random random{session_->options.seed, Purpose::weights};
     for (std::size_t index = 0; index < program_->parameters.size(); ++index) {
       const Parameter& parameter = program_->parameters[index];
-      session_->device.for_each(
-          parameter.size(), InitialiseUniform<T>{&values_[parameter.offset], random[index], parameter.initial_bound});
+      session_->device.for_each(parameter.size(),
+                                InitialiseUniform<T>{&values_[parameter.offset], random[index], parameter.initial_value,
+                                                     parameter.initial_bound});
     }
   }
 
