@@ -31,6 +31,7 @@ Report run_info(const std::string& store) {
   const capsule::Graph graph = capsule::open(store);
   return {{"nodes", graph.nodes()},
           {"edges", graph.edges()},
+          {"graphs", graph.graphs()},
           {"feature_width", graph.feature_width()},
           {"feature_type", std::string{capsule::detail::name_of(graph.feature_type())}},
           {"weighted", graph.weighted()},

@@ -29,6 +29,7 @@ void drain(const Layout& layout) {
   layout.read_labels({[](auto) {}});
   layout.read_splits([](auto...) {});
   layout.read_ids([](auto) {});
+  layout.read_graph_sizes([](auto) {});
 }
 
 struct Trial {
@@ -51,6 +52,21 @@ void fuzz_tables(Trial& trial) {
     rest.remove_prefix(std::min(rest.size(), text.size() + 1));
   }
   trial.read(files);
+}
+
+/// Form feeds part the files. One that is left empty is absent.
+void fuzz_tu(Trial& trial) {
+  const fs::path folder = trial.folder / "tu";
+  fs::remove_all(folder);
+  fs::create_directory(folder);
+  std::string_view rest = trial.input;
+  for (const char* const part :
+       {"graph_indicator", "A", "graph_labels", "node_labels", "node_attributes", "graph_attributes"}) {
+    const std::string_view text = rest.substr(0, rest.find('\f'));
+    if (!text.empty()) save(folder / fmt::format("DS_{}.txt", part), std::string{text});
+    rest.remove_prefix(std::min(rest.size(), text.size() + 1));
+  }
+  if (const auto layout = find_tu({folder, 0, trial.importer.context()}, trial.importer)) drain(*layout);
 }
 
 void fuzz_cells(const std::string& cell) {
@@ -77,6 +93,7 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
   Trial trial{folder, input};
   const auto no_edges = [&] { return save(folder / "none.csv", "source,target\n"); };
   if (target == "tables") return fuzz_tables(trial);
+  if (target == "tu") return fuzz_tu(trial);
   if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
   if (target == "zip") return drain(array_layout({trial.file("a.npz"), 0, trial.importer.context()}));
   if (target == "mtx") return trial.read({{trial.file("a.mtx")}});
@@ -97,6 +114,7 @@ void write_seeds(const fs::path& folder) {
                     8},
         "from;to;weight\r\na;\"b\";1,5\r\n\fTitle\nid,x,c,d,split\na,1,u,3/14/"
         "20,train\nb,,v,,test\n\fid,label\na,p\nb,q\n"}},
+      {"tu", {"1\n1\n2\n\f1, 2\n2, 1\n\f-1\n1\n\f0, 3\n2, 3\n1, 4\n\f0.5\n1\n2\n", "1\n2\n\f1,1\n\f\f\f\f0.5, 1\n,\n"}},
       {"npy", {pairs, npy({0, 1, 1, 0}, {">f2", {2, 2}, true})}},
       {"mtx", {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n"}},
       {"json", {R"({"a": [0, 3], "7": []})"}},

@@ -14,7 +14,6 @@
 #include <zlib.h>
 
 #include "io/files_fixture.hpp"
-#include "support/real_data.hpp"
 
 namespace capsule::test {
 namespace {
@@ -144,11 +143,6 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB in binary") {
   data["num_nodes_list"] = npy({9'000, 1});
   save_npz(root / "raw/data.npz", data);
   check_refused(root, {"several graphs"});
-}
-
-TEST_CASE_FIXTURE(ImportFixture, "a real OGB set of many graphs is told apart") {
-  if (const auto source = real_data("ogbg_molbace"))
-    check_refused(*source, {"num-node-list.csv.gz lists several graphs"});
 }
 
 TEST_CASE_FIXTURE(ImportFixture, "Matrix Market") {

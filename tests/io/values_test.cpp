@@ -46,7 +46,15 @@ TEST_CASE_FIXTURE(ImportFixture, "weights stay with their edges through a sort t
     check_store_holds(graph);
     CHECK((column<float>("weights") == expected));
     CHECK(said("keeps its largest") == undirected);
+
+    std::vector<double> sums(graph.nodes);
+    const EdgePairs edges = graph.expected_edges(undirected);
+    for (std::size_t i = 0; i < edges.size(); ++i) sums[static_cast<std::size_t>(edges[i].first)] += expected[i];
+    CHECK((column<float>("strengths") == std::vector<float>{sums.begin(), sums.end()}));
+    CHECK(store_of(open(store)).bundle.number<float>("lowest_weight") == std::ranges::min(expected));
   }
+  std::ranges::fill(weights, 3e38F);
+  check_refused(spans, {"add up to", "scale the weights"});
   std::ranges::fill(weights, 1);
   CHECK(fingerprint_of(spans) == fingerprint_of(graph.spans()));
   weights[5] = gap;

@@ -57,8 +57,9 @@ constexpr std::size_t bytes_in(FeatureType type) {
 
 /// Every column that a store may have.
 inline constexpr std::array store_columns{
-    "offsets", "sources",     "weights",          "features", "feature_grid", "feature_moments", "encoding", "labels",
-    "targets", "label_names", "label_names_ends", "ids",      "ids_ends",     "train",           "val",      "test"};
+    "offsets",  "sources", "weights", "features",    "feature_grid",     "feature_moments",
+    "encoding", "labels",  "targets", "label_names", "label_names_ends", "ids",
+    "ids_ends", "train",   "val",     "test",        "strengths",        "graph_offsets"};
 
 struct Store {
   Bundle bundle;
@@ -74,6 +75,12 @@ class Graph {
 
   [[nodiscard]] std::size_t nodes() const { return bundle().column("offsets").rows - 1; }
   [[nodiscard]] std::size_t edges() const { return bundle().column("sources").rows; }  ///< Directed.
+  /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
+  [[nodiscard]] std::size_t graphs() const {
+    return bundle().has("graph_offsets") ? bundle().column("graph_offsets").rows - 1 : 0;
+  }
+  /// How many there are of what labels and splits belong to.
+  [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : nodes(); }
   [[nodiscard]] std::size_t feature_width() const { return bundle().column("features").width; }
   /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }

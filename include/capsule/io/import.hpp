@@ -34,6 +34,8 @@ struct GraphSpans {
   std::span<const float> values{};     ///< In place of `labels`: as many numbers or flags for each node, NaN for none.
   std::span<const std::string> ids{};  ///< What the user calls each node; or empty.
   std::span<const std::string> label_names{};
+  /// How many nodes each graph has, if there are many. Labels, values, splits and ids then belong to graphs.
+  std::span<const std::int64_t> graph_sizes{};
 };
 
 namespace detail {
@@ -42,18 +44,21 @@ struct SpanSource {
   GraphSpans graph;
 
   [[nodiscard]] GraphOutline outline() const {
+    const std::size_t examples = graph.graph_sizes.empty() ? graph.nodes : graph.graph_sizes.size();
     return {.nodes = graph.nodes,
             .feature_width = graph.feature_width,
             .edges = graph.sources.size(),
             .weighted = !graph.weights.empty(),
-            .label_width = std::max<std::size_t>(graph.values.size() / std::max<std::size_t>(graph.nodes, 1), 1),
+            .label_width = std::max<std::size_t>(graph.values.size() / std::max<std::size_t>(examples, 1), 1),
             .label_kind = graph.values.empty() ? std::optional{LabelKind::classes} : std::nullopt,
-            .label_names = {graph.label_names.begin(), graph.label_names.end()}};
+            .label_names = {graph.label_names.begin(), graph.label_names.end()},
+            .graphs = graph.graph_sizes.size()};
   }
   void read_edges(const EdgeSink& sink) const { sink(graph.sources, graph.targets, graph.weights); }
   void read_features(const FeatureSink& sink) const { sink(graph.features); }
   void read_labels(const LabelSink& sink) const { graph.values.empty() ? sink(graph.labels) : sink(graph.values); }
   void read_ids(const IdSink& sink) const { std::ranges::for_each(graph.ids, sink); }
+  void read_graph_sizes(const GraphSizeSink& sink) const { sink(graph.graph_sizes); }
   void read_splits(const SplitSink& sink) const {
     if (!graph.train.empty()) sink(Split::train, graph.train);
     if (!graph.val.empty()) sink(Split::val, graph.val);

@@ -1,10 +1,11 @@
-// From edges in any order to the store's `offsets`, `sources` and `weights`, by one external sort of (target, source)
-// keys.
+// From edges in any order to the store's `offsets`, `sources`, `weights` and `strengths`, by one external sort of
+// (target, source) keys.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -67,6 +68,41 @@ class DirectionSketch {
   std::uint64_t edges_ = 0;
 };
 
+/// Writes the weights in the order of the edges, and for each node their sum.
+class WeightWriter {
+ public:
+  explicit WeightWriter(const ImportJob& job)
+      : job_{&job}, weights_{job.store.create("weights")}, strengths_{job.store.create("strengths")} {}
+
+  void push(float weight) {
+    weights_.push(weight);
+    strength_ += weight;
+    lowest_ = std::min(lowest_.value_or(weight), weight);
+  }
+
+  void end_node() {
+    if (std::abs(strength_) > std::numeric_limits<float>::max()) {
+      throw Error{fmt::format("{}: the weights of a node's edges add up to {:g}, which is too large for float32",
+                              job_->outline.edges_name, strength_),
+                  "scale the weights down"};
+    }
+    strengths_.push(static_cast<float>(std::exchange(strength_, 0)));
+  }
+
+  void finish() {
+    job_->store.add<float>("weights", weights_.finish());
+    job_->store.add<float>("strengths", strengths_.finish());
+    job_->store.set("lowest_weight", lowest_.value_or(1));
+  }
+
+ private:
+  const ImportJob* job_;
+  Appender weights_;
+  Appender strengths_;
+  double strength_ = 0;  // In float32, a hub's sum would stop growing.
+  std::optional<float> lowest_;
+};
+
 /// Writes the columns from edges in ascending order.
 class AdjacencyWriter {
  public:
@@ -75,7 +111,7 @@ class AdjacencyWriter {
         keys_{job.outline.nodes},
         offsets_{job.store.create("offsets")},
         sources_{job.store.create("sources")} {
-    if (weighted) weights_.emplace(job.store.create("weights"));
+    if (weighted) weights_.emplace(job);
   }
 
   void append(SortKey key, float weight) {
@@ -103,7 +139,7 @@ class AdjacencyWriter {
     Adjacency columns{offsets_.finish(), sources_.finish()};
     job_->store.add<std::uint64_t>("offsets", columns.offsets);
     job_->store.add<NodeId>("sources", columns.sources);
-    if (weights_) job_->store.add<float>("weights", weights_->finish());
+    if (weights_) weights_->finish();
 
     ImportReport& report = job_->report;
     report.edges = edges_;
@@ -118,14 +154,17 @@ class AdjacencyWriter {
 
  private:
   void begin_nodes_through(std::size_t node) {
-    for (; begun_ <= node; ++begun_) offsets_.push(edges_);
+    for (; begun_ <= node; ++begun_) {
+      offsets_.push(edges_);
+      if (weights_ && begun_ != 0) weights_->end_node();
+    }
   }
 
   const ImportJob* job_;
   EdgeKeys keys_;
   Appender offsets_;
   Appender sources_;
-  std::optional<Appender> weights_;
+  std::optional<WeightWriter> weights_;
   DirectionSketch directions_;
   SortKey previous_ = std::numeric_limits<SortKey>::max();  // No edge has this key.
   float previous_weight_ = 1;

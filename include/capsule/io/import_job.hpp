@@ -68,6 +68,14 @@ struct ImportJob {
     return {fmt::format("{}: {} names node {}, but there are only the nodes 0 to {}", part, who, id, outline.nodes - 1),
             "count nodes from 0, and give every node a row of features"};
   }
+
+  /// Likewise, for what labels and splits belong to.
+  [[nodiscard]] Error no_such_example(std::string_view part, std::string_view who, std::int64_t id) const {
+    if (outline.graphs == 0) return no_such_node(part, who, id);
+    return {
+        fmt::format("{}: {} names graph {}, but there are only the graphs 0 to {}", part, who, id, outline.graphs - 1),
+        "list graphs, not nodes, and count them from 0"};
+  }
 };
 
 }  // namespace capsule::detail

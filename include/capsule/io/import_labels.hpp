@@ -55,6 +55,8 @@ class LabelImport {
   }
 
  private:
+  [[nodiscard]] std::string_view noun() const { return outline_->example_name(); }
+
   template <GraphSource Source>
   Extent spill(Source& source) {
     Appender out{PagedFile::scratch(job_->context)};
@@ -62,11 +64,14 @@ class LabelImport {
     source.read_labels(LabelSink{[&](std::span<const float> values) {
       for (const float value : values) survey_.add(value);
       out.append(values);
-      job_->context.report({"reading labels", "nodes", out.position() / sizeof(float) / width, outline_->nodes});
+      job_->context.report({"reading labels", outline_->graphs != 0 ? "graphs" : "nodes",
+                            out.position() / sizeof(float) / width, outline_->examples()});
     }});
-    if (const std::size_t given = out.position() / sizeof(float); given != 0 && given != outline_->nodes * width) {
-      throw Error{fmt::format("{}: {} labels came for {} nodes", outline_->labels_name, given / width, outline_->nodes),
-                  "give one label for each node, with -1 for those that have none"};
+    if (const std::size_t given = out.position() / sizeof(float); given != 0 && given != outline_->examples() * width) {
+      throw Error{fmt::format("{}: {} labels came for {} {}s", outline_->labels_name, given / width,
+                              outline_->examples(), noun()),
+                  outline_->graphs != 0 ? "give one label for each graph, and each graph a node"
+                                        : "give one label for each node, with -1 for those that have none"};
     }
     return out.finish();
   }
@@ -82,8 +87,8 @@ class LabelImport {
     } else if (kind == LabelKind::classes && survey_.has_several_negatives()) {
       job_->context.notice("negative labels are taken to mean none; if they are amounts, say --task regression");
     } else if (kind == LabelKind::classes && outline_->label_width > 1) {
-      job_->context.notice(
-          "no node has two of the labels, so they are taken for classes; or else say --task multilabel");
+      job_->context.notice(fmt::format(
+          "no {} has two of the labels, so they are taken for classes; or else say --task multilabel", noun()));
     }
     return kind;
   }
@@ -95,7 +100,7 @@ class LabelImport {
     const Buffer<float> row = job_->context.arena.allocate<float>(outline_->label_width);
     std::ranges::fill(row, std::numeric_limits<float>::quiet_NaN());
     Scanner in{values};
-    for (std::size_t node = 0; node < outline_->nodes; ++node) {
+    for (std::size_t node = 0; node < outline_->examples(); ++node) {
       if (!in.done()) std::ranges::generate(row, [&] { return in.read<float>(); });
       const std::int32_t label = targets ? check_targets(node, row.span(), kind) : class_in(node, row.span());
       labels.push(label);
@@ -117,7 +122,8 @@ class LabelImport {
     if (row.size() > 1) {
       static_cast<void>(check_targets(node, row, LabelKind::flags));
       const auto ones = std::ranges::count(row, 1.0F);
-      if (ones > 1) throw refusal(node, "several classes", "give each node one, or say --task multilabel");
+      if (ones > 1)
+        throw refusal(node, "several classes", fmt::format("give each {} one, or say --task multilabel", noun()));
       return ones == 0 ? unlabelled : static_cast<std::int32_t>(std::ranges::find(row, 1.0F) - row.begin());
     }
     const float value = row.front();
@@ -140,7 +146,7 @@ class LabelImport {
   }
 
   [[nodiscard]] Error refusal(std::size_t node, std::string_view what, std::string_view remedy) const {
-    return {fmt::format("{}: node {} has {}", outline_->labels_name, outline_->first_id + node, what), remedy};
+    return {fmt::format("{}: {} {} has {}", outline_->labels_name, noun(), outline_->first_id + node, what), remedy};
   }
 
   void write_names(std::size_t outputs) const {
@@ -157,10 +163,11 @@ class LabelImport {
 
   void comment() const {
     const ImportReport& report = job_->report;
-    if (report.unlabelled == report.nodes) return job_->context.notice("no node has a label, so the splits are empty");
-    if (std::ranges::count(report.class_sizes, report.nodes - report.unlabelled) != 0) {
-      job_->context.notice(
-          "all labelled nodes are of one class; a negative label means none, so number classes from 0");
+    if (report.unlabelled == outline_->examples())
+      return job_->context.notice(fmt::format("no {} has a label, so the splits are empty", noun()));
+    if (std::ranges::count(report.class_sizes, outline_->examples() - report.unlabelled) != 0) {
+      job_->context.notice(fmt::format(
+          "all labelled {}s are of one class; a negative label means none, so number classes from 0", noun()));
     }
   }
 

@@ -66,6 +66,7 @@ struct ImportOptions {
 struct ImportReport {
   std::size_t nodes = 0;
   std::uint64_t edges = 0;  ///< Directed, as stored.
+  std::size_t graphs = 0;   ///< Zero unless the store is one of many graphs.
   std::size_t feature_width = 0;
   std::size_t classes = 0;
   std::size_t train = 0;

@@ -1,5 +1,6 @@
 // The train, val and test columns: the source's own ids, sorted and checked, or else a split drawn by the seed.
-// Either way they are written in one walk along the labels, so nothing is held for each node.
+// Either way they are written in one walk along the labels, so nothing is held for each node. In a store of many
+// graphs, read "graph" for "node".
 #pragma once
 
 #include <algorithm>
@@ -92,7 +93,7 @@ inline void cut_strata(std::span<Stratum> strata, std::uint64_t labelled, const 
 }
 
 inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
-  const std::size_t labelled = job.outline.nodes - job.report.unlabelled;
+  const std::size_t labelled = job.outline.examples() - job.report.unlabelled;
   if (labelled == 0) return;
   const std::vector<std::uint64_t>& sizes = job.report.class_sizes;
   const auto strata = job.context.arena.allocate<Stratum>(std::max<std::size_t>(sizes.size(), 1));
@@ -100,9 +101,10 @@ inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
     strata[i].size = static_cast<std::uint32_t>(sizes.empty() ? labelled : sizes[i]);
   cut_strata(strata.span(), labelled, job.options.split);
 
+  const char* const unit = job.outline.graphs != 0 ? "graphs" : "nodes";
   const Random random{job.options.seed, Purpose::split};
-  for (std::size_t node = 0; node < job.outline.nodes; ++node) {
-    if (node % chunk_values == 0) job.context.report({"drawing a split", "nodes", node, job.outline.nodes});
+  for (std::size_t node = 0; node < job.outline.examples(); ++node) {
+    if (node % chunk_values == 0) job.context.report({"drawing a split", unit, node, job.outline.examples()});
     if (splits.label_of(node) == unlabelled) continue;
     const auto label = static_cast<std::size_t>(splits.label_of(node));
     Stratum& stratum = strata[label];
@@ -110,11 +112,11 @@ inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
     const auto part = static_cast<std::size_t>(std::ranges::upper_bound(stratum.cuts, place) - stratum.cuts.begin());
     if (part < every_split.size()) splits.add(every_split.at(part), node);
   }
-  job.context.report({"drawing a split", "nodes", job.outline.nodes, job.outline.nodes});
+  job.context.report({"drawing a split", unit, job.outline.examples(), job.outline.examples()});
   job.report.split_drawn = true;
   const auto& [train, val, test] = job.options.split;
-  job.context.notice(fmt::format("the source has no split; drew {:g},{:g},{:g} of the labelled nodes with seed {}",
-                                 train, val, test, job.options.seed));
+  job.context.notice(fmt::format("the source has no split; drew {:g},{:g},{:g} of the labelled {} with seed {}", train,
+                                 val, test, unit, job.options.seed));
 }
 
 /// A node's place in a split, as a key that sorts by node.
@@ -132,9 +134,9 @@ inline void write_given_splits(const ImportJob& job, ExternalSorter<>& membershi
     for (const SortKey key : keys) {
       const Membership member = Membership::of(key);
       if (member.node == previous.node && member.split != previous.split) {
-        throw Error{fmt::format("{}: node {} is in both {} and {}", job.outline.splits_name, member.node,
-                                name_of(previous.split), name_of(member.split)),
-                    "put each node in one split at most"};
+        throw Error{fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
+                                member.node, name_of(previous.split), name_of(member.split)),
+                    fmt::format("put each {} in one split at most", job.outline.example_name())};
       }
       if (member.node == previous.node) {
         ++job.report.repeated_split_ids;
@@ -150,22 +152,23 @@ inline void write_given_splits(const ImportJob& job, ExternalSorter<>& membershi
     job.context.notice(fmt::format("dropped {} repeated ids from the splits", job.report.repeated_split_ids));
   }
   if (job.report.unlabelled_split_ids != 0) {
-    job.context.notice(fmt::format("dropped {} nodes with no label from the splits", job.report.unlabelled_split_ids));
+    job.context.notice(fmt::format("dropped {} {}s with no label from the splits", job.report.unlabelled_split_ids,
+                                   job.outline.example_name()));
   }
 }
 
 /// False if the source has none.
 template <GraphSource Source>
 bool copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
-  ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.nodes};
+  ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.examples()};
   bool given = false;
   source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
     given = true;
     job.context.check_stop();
     for (const std::int64_t id : nodes) {
       const auto node = static_cast<std::uint64_t>(id);
-      if (node >= job.outline.nodes) {
-        throw job.no_such_node(job.outline.splits_name, fmt::format("the {} split", name_of(split)), id);
+      if (node >= job.outline.examples()) {
+        throw job.no_such_example(job.outline.splits_name, fmt::format("the {} split", name_of(split)), id);
       }
       memberships.push(Membership{node, split}.key());
     }

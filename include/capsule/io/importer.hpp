@@ -22,6 +22,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/io/import_edges.hpp>
 #include <capsule/io/import_features.hpp>
+#include <capsule/io/import_graphs.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/import_labels.hpp>
 #include <capsule/io/import_options.hpp>
@@ -61,11 +62,13 @@ class Importer {
 
     BundleWriter store{path_, store_kind, context_};
     check_disk(outline);
-    ImportReport report{.nodes = outline.nodes, .feature_width = width_of(outline)};
+    ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
     const ImportJob job{options_, outline, context_, store, report, like_};
+    const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
     import_splits(job, source, LabelImport{job}.run(source));
     import_ids(job, source);
     const Adjacency adjacency = import_edges(job, source);
+    if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
     if (outline.feature_width == 0) context_.notice("the graph has no features, so they are made from its degrees");
     FeatureImport{job,
                   [&](const FeatureSink& sink) {
@@ -97,8 +100,9 @@ class Importer {
       }});
     }
     if (!column) return job.store.set("first_id", job.outline.first_id);
-    if (given != job.outline.nodes) {
-      throw Error{fmt::format("{} ids came for {} nodes", given, job.outline.nodes), "give one for each node, or none"};
+    if (given != job.outline.examples()) {
+      throw Error{fmt::format("{} ids came for {} {}s", given, job.outline.examples(), job.outline.example_name()),
+                  fmt::format("give one for each {}, or none", job.outline.example_name())};
     }
     column->finish();
   }
@@ -165,7 +169,12 @@ class Importer {
     }
     if (outline.label_width == 0 || outline.label_width > highest_class) {
       throw Error{fmt::format("{}: a label has {} values", outline.labels_name, outline.label_width),
-                  fmt::format("give each node from 1 to {}", highest_class)};
+                  fmt::format("give each {} from 1 to {}", outline.example_name(), highest_class)};
+    }
+    if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
+      throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
+                              like_->graphs() != 0 ? "graph" : "node", outline.example_name()),
+                  "name a store of the same kind, or leave out --like"};
     }
     if (like_ && like_->feature_width() != width_of(outline)) {
       throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,

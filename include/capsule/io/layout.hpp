@@ -61,6 +61,13 @@ class Layout {
   void set_labels(const Part<LabelSink> auto& labels) { take(labels, read_labels, outline_.labels_name); }
   void set_splits(const Part<SplitSink> auto& splits) { take(splits, read_splits, outline_.splits_name); }
 
+  /// Makes it a set of many graphs, of which the user calls the first `first_id`.
+  void set_graphs(const Part<GraphSizeSink> auto& sizes, std::uint64_t first_id) {
+    take(sizes, read_graph_sizes, outline_.graphs_name);
+    outline_.graphs = sizes.graphs();
+    outline_.first_id = first_id;
+  }
+
   void set_ids(const IdMap& ids) {
     outline_.nodes = ids.nodes();
     outline_.first_id = ids.first_id();
@@ -77,6 +84,7 @@ class Layout {
   Read<LabelSink> read_labels = nothing;
   Read<SplitSink> read_splits = nothing;
   Read<IdSink> read_ids = nothing;
+  Read<GraphSizeSink> read_graph_sizes = nothing;
 
  private:
   static constexpr auto nothing = [](const auto& /*sink*/) {};

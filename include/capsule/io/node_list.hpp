@@ -1,4 +1,4 @@
-// From ids as the user has them to the nodes of a store.
+// From ids as the user has them to the nodes of a store; or to its graphs, if it holds many.
 #pragma once
 
 #include <array>
@@ -39,10 +39,11 @@ namespace detail {
 
 inline IdMap id_map_of(const Graph& graph, Context& context) {
   const Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has("ids")) return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.nodes()};
+  if (!bundle.has("ids"))
+    return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
   IdListWriter list{context};
   NodeNames names{graph, context, context.stream_bytes()};
-  for (NodeId node = 0; node < graph.nodes(); ++node) {
+  for (NodeId node = 0; node < graph.examples(); ++node) {
     const std::string& name = names.of(node);
     list.push(name.empty() ? Id{Id::text_flag} : Id::in(name));
   }
@@ -98,9 +99,10 @@ class NodeList {
  private:
   [[nodiscard]] RowFault unknown(Id id) const {
     const std::uint64_t first = nodes_.ids.first_id();
-    return {fmt::format("the graph has no node {}", shown(id.spelled())),
+    return {fmt::format("{} {}", graph_->graphs() != 0 ? "the store has no graph" : "the graph has no node",
+                        shown(id.spelled())),
             nodes_.ids.list() ? "give ids as they were imported"
-                              : fmt::format("give whole numbers from {} to {}", first, first + graph_->nodes() - 1)};
+                              : fmt::format("give whole numbers from {} to {}", first, first + graph_->examples() - 1)};
   }
 
   [[nodiscard]] std::vector<NodeId> read_array(const Array& array, std::size_t most) const {

@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,55 +22,27 @@
 #include <capsule/io/import_splits.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
-#include <capsule/io/text/numbers.hpp>
-#include <capsule/io/text/text_scan.hpp>
+#include <capsule/io/text/number_file.hpp>
+#include <capsule/io/text/rows.hpp>
 
 namespace capsule::detail {
 namespace ogb {
 
-/// Rows of numbers, all of one length.
-struct CsvFile : TextFile {
+struct CsvFile : NumberFile {
   /// STEM.csv.gz, which has a checksum; or else STEM.csv.
-  CsvFile(const fs::path& folder, std::string_view stem)
-      : TextFile{.path = folder / fmt::format("{}.csv.gz", stem),
-                 .dialect = {.quoted_gaps = true},
-                 .written_by_program = true} {
+  CsvFile(const fs::path& folder, std::string_view stem) : NumberFile{folder / fmt::format("{}.csv.gz", stem)} {
     if (const fs::path plain = folder / path.stem(); !is_there(path) && is_there(plain)) path = plain;
-  }
-
-  /// Of the first row; zero if there is none.
-  [[nodiscard]] std::size_t count_columns() const {
-    const TextHead head{path};
-    const std::string_view rows = trimmed(head.text());
-    return rows.empty()
-               ? 0
-               : 1 + static_cast<std::size_t>(std::ranges::count(rows.substr(0, rows.find_first_of("\r\n")), ','));
-  }
-
-  /// Returns the number of rows.
-  template <ArrayValue T>
-  std::uint64_t scan(std::size_t width, Context& context,
-                     const std::function<void(std::span<const T>)>& consume) const {
-    const auto parse = [&](const RowCursor& cursor, Parsed& out) {
-      expect_numbers(cursor.row(), width, "give every line as many as the format asks");
-      for (const std::string_view cell : cursor.row()) {
-        out.ids.push(std::integral<T> ? static_cast<T>(integer_in(cell)) : static_cast<T>(real_in(cell)));
-      }
-      return true;
-    };
-    std::uint64_t rows = 0;
-    TextFile file{static_cast<const TextFile&>(*this)};
-    file.pairs = std::integral<T> && width == 2;
-    scan_text(file, context, context.pool.threads(), parse, [&](const Parsed& parsed) {
-      consume(parsed.ids.view<T>());
-      rows += parsed.rows;
-    });
-    return rows;
   }
 };
 
+inline fs::path raw_folder(const fs::path& source) {
+  const fs::path given = plain_path(source);
+  return given.filename() == "raw" ? given : given / "raw";
+}
+
 inline Error several_graphs(std::string_view name) {
-  return {fmt::format("{} lists several graphs", name), "import a data set of one graph, such as an ogbn one"};
+  return {fmt::format("{} lists several graphs", name),
+          "give one graph, as in an ogbn data set; or many as text, with graph-label and no node-label"};
 }
 
 inline std::uint64_t count_in(const CsvFile& file) {
@@ -173,8 +143,7 @@ inline Layout binary_layout(const fs::path& raw, const ArraySet& data, const Lay
 }  // namespace ogb
 
 inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
-  const fs::path given = plain_path(query.source);
-  const fs::path raw = given.filename() == "raw" ? given : given / "raw";
+  const fs::path raw = ogb::raw_folder(query.source);
   if (is_there(raw / "data.npz")) {
     const ArraySet data{raw / "data.npz"};
     if (data.find({"num_nodes_list"})) return ogb::binary_layout(raw, data, query);

@@ -14,8 +14,10 @@
 #include <capsule/io/import.hpp>
 #include <capsule/io/importer.hpp>
 #include <capsule/io/node_list.hpp>
+#include <capsule/io/ogb_graphs_layout.hpp>
 #include <capsule/io/ogb_layout.hpp>
 #include <capsule/io/reddit_layout.hpp>
+#include <capsule/io/tu_layout.hpp>
 
 namespace capsule {
 
@@ -25,6 +27,9 @@ inline ImportReport import_graph(const std::filesystem::path& source, const std:
                                  const ImportOptions& options = {}) {
   detail::Importer importer{store, options};
   const detail::LayoutQuery query{source, options.split_index, importer.context()};
+  for (const auto find : {detail::find_tu, detail::find_ogb_graphs}) {
+    if (const auto layout = find(query, importer)) return importer.run(*layout);
+  }
   for (const auto find : {detail::find_ogb, detail::find_reddit, detail::find_graphsaint, detail::find_igb}) {
     if (const auto layout = find(query)) return importer.run(*layout);
   }

@@ -28,12 +28,19 @@ struct GraphOutline {
   std::vector<std::string> label_names{};  ///< Of the classes, or of a label's values; or none.
   std::uint64_t first_id = 0;              ///< What the user calls node 0, if the source gives no ids.
   std::string encoding{};                  ///< How the features were made. It is kept with the store.
+  /// Not zero: the nodes form this many graphs, one after another. Labels, splits and ids then belong to graphs.
+  std::size_t graphs = 0;
 
   /// What error messages call each part, such as the name of its file.
   std::string edges_name = "the edges";
   std::string features_name = "the features";
   std::string labels_name = "the labels";
   std::string splits_name = "the splits";
+  std::string graphs_name = "the graphs' sizes";
+
+  /// How many there are of what labels, splits and ids belong to; and what messages call one.
+  [[nodiscard]] std::size_t examples() const { return graphs != 0 ? graphs : nodes; }
+  [[nodiscard]] std::string_view example_name() const { return graphs != 0 ? "graph" : "node"; }
 };
 
 struct EdgeSink {
@@ -74,8 +81,14 @@ using SplitSink = std::function<void(Split split, std::span<const std::int64_t> 
 /// What the user calls the next node. If the sink is never called, nodes are called by their numbers.
 using IdSink = std::function<void(std::string_view id)>;
 
-/// It may also have `read_ids(const IdSink&)`. Members are called on the thread that called import_graph, each once;
-/// but `read_features` is called again for each statistic that the options need. A sink may throw: let that pass.
+/// How many nodes each of the next graphs has. Edges still count nodes across all the graphs.
+using GraphSizeSink = std::function<void(std::span<const std::int64_t> sizes)>;
+
+/// It may also have `read_ids(const IdSink&)`; and `read_graph_sizes(const GraphSizeSink&)`, which it needs if its
+/// outline has graphs.
+///
+/// Members are called on the thread that called import_graph, each once; but `read_features` is called again for each
+/// statistic that the options need. A sink may throw: let that pass.
 template <class S>
 concept GraphSource = requires(S& source, const EdgeSink& edges, const FeatureSink& features, const LabelSink& labels,
                                const SplitSink& splits) {

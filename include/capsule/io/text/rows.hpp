@@ -56,7 +56,7 @@ inline std::string_view trimmed(std::string_view text) {
 struct Dialect {
   char separator = ',';         // A blank stands for any run of blanks and tabs.
   bool marks_are_text = false;  // A row may start with # or %, so a comment needs a blank after its mark.
-  bool quoted_gaps = false;     // A line of "" alone is a row, as pandas writes a missing value.
+  bool quoted_gaps = false;     // A line of "" or of separators alone is a row, as pandas writes missing values.
 };
 
 using Row = std::span<const std::string_view>;
@@ -157,7 +157,7 @@ class RowCursor {
 
   [[nodiscard]] bool is_filled() const {
     return std::ranges::any_of(cells_, [](std::string_view cell) { return !cell.empty(); }) ||
-           (dialect_.quoted_gaps && *begin_ == '"');
+           (dialect_.quoted_gaps && (*begin_ == '"' || cells_.size() > 1));
   }
 
   void end_line() {
