@@ -9,4 +9,5 @@
 #include <capsule/load/loader.hpp>
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/row_operation.hpp>
+#include <capsule/nn/schedules.hpp>
 #include <capsule/train/trainer.hpp>

@@ -30,6 +30,7 @@ inline std::optional<std::size_t> system_figure(const std::filesystem::path& pat
   return file >> figure ? std::optional{figure} : std::nullopt;
 }
 
+inline std::size_t resident_bytes() { return system_figure("/proc/self/status", "VmRSS:").value_or(0) * 1_KiB; }
 inline std::size_t peak_resident_bytes() { return system_figure("/proc/self/status", "VmHWM:").value_or(0) * 1_KiB; }
 
 /// What this process could still use: the machine's free memory, or less under a container's limit.

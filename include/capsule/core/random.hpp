@@ -9,7 +9,18 @@
 namespace capsule::detail {
 
 /// Keeps apart the streams that share a seed.
-enum class Purpose : std::uint8_t { split, partition, prune, thin, order, shuffle, sample, dropout, weights };
+enum class Purpose : std::uint8_t {
+  split,
+  partition,
+  prune,
+  thin,
+  order,
+  shuffle,
+  sample,
+  dropout,
+  weights,
+  strangers
+};
 
 class Random {
  public:

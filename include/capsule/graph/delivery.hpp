@@ -95,12 +95,13 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
   }
 }
 
-/// Likewise for neighbour lists. A list that runs past the end of a window goes on in the next.
+/// Likewise for neighbour lists, or for another `column` of words that has one for each edge. A list that runs past the
+/// end of a window goes on in the next.
 inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t> degrees,
-                               std::span<const Order> orders, Context& context) {
+                               std::span<const Order> orders, Context& context, std::string_view column = "sources") {
   const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
   while (!orders.empty()) {
-    Scanner sources{open_column(graph, "sources", context)};
+    Scanner sources{open_column(graph, column, context)};
     OrderDesk desk{orders, context.arena};
     std::uint64_t done = 0;
     std::size_t first = 0;      // The window's first node,

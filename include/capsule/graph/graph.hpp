@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -64,6 +65,11 @@ inline constexpr std::array store_columns{
 struct Store {
   Bundle bundle;
   AnyStorage storage;
+  std::optional<Bundle> overlay{};  // Its columns stand in for the store's own.
+
+  [[nodiscard]] const Bundle& holder_of(std::string_view column) const {
+    return overlay && overlay->has(column) ? *overlay : bundle;
+  }
 };
 
 }  // namespace detail
@@ -74,7 +80,9 @@ class Graph {
   explicit Graph(detail::Store store) : store_{std::make_shared<const detail::Store>(std::move(store))} {}
 
   [[nodiscard]] std::size_t nodes() const { return bundle().column("offsets").rows - 1; }
-  [[nodiscard]] std::size_t edges() const { return bundle().column("sources").rows; }  ///< Directed.
+  [[nodiscard]] std::size_t edges() const {
+    return store_->holder_of("sources").column("sources").rows;
+  }  ///< Directed.
   /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
   [[nodiscard]] std::size_t graphs() const {
     return bundle().has("graph_offsets") ? bundle().column("graph_offsets").rows - 1 : 0;
@@ -89,7 +97,9 @@ class Graph {
     return bundle().has("targets") ? bundle().column("targets").width : classes();
   }
   [[nodiscard]] bool weighted() const { return bundle().has("weights"); }
-  [[nodiscard]] std::size_t size(Split split) const { return bundle().column(detail::name_of(split)).rows; }
+  [[nodiscard]] std::size_t size(Split split) const {
+    return store_->holder_of(detail::name_of(split)).column(detail::name_of(split)).rows;
+  }
   [[nodiscard]] std::size_t bytes() const { return bundle().bytes(); }
   [[nodiscard]] const std::filesystem::path& path() const { return bundle().path(); }
 
@@ -122,18 +132,27 @@ inline Graph open(const std::filesystem::path& path, AnyStorage storage = PreadS
 namespace detail {
 
 inline Extent open_column(const Graph& graph, std::string_view name, Context& context) {
-  return store_of(graph).bundle.open(name, context);
+  return store_of(graph).holder_of(name).open(name, context);
+}
+
+inline const ColumnInfo& column_of(const Graph& graph, std::string_view name) {
+  return store_of(graph).holder_of(name).column(name);
 }
 
 /// All of a small column, outside any budget.
 template <class T>
-std::vector<T> read_column(const Graph& graph, std::string_view name) {
+std::vector<T> read_column(const Bundle& bundle, const AnyStorage& storage, std::string_view name) {
   Context context{{1_MiB, false}, 1};
-  context.storage = store_of(graph).storage;
-  const Extent column = open_column(graph, name, context);
+  context.storage = storage;
+  const Extent column = bundle.open(name, context);
   std::vector<T> values(column.bytes / sizeof(T));
   Scanner{column}.read(std::span{values});
   return values;
+}
+
+template <class T>
+std::vector<T> read_column(const Graph& graph, std::string_view name) {
+  return read_column<T>(store_of(graph).bundle, store_of(graph).storage, name);
 }
 
 }  // namespace detail

@@ -17,6 +17,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -28,11 +29,11 @@ namespace detail {
 
 class TextColumnWriter {
  public:
-  TextColumnWriter(BundleWriter& bundle, std::string name)
+  TextColumnWriter(BundleWriter& bundle, std::string name, std::size_t buffer_bytes = 64_KiB)
       : bundle_{&bundle},
         name_{std::move(name)},
-        letters_{bundle.create(name_)},
-        ends_{bundle.create(name_ + "_ends")} {}
+        letters_{bundle.create(name_), 0, buffer_bytes},
+        ends_{bundle.create(name_ + "_ends"), 0, buffer_bytes} {}
 
   void push(std::string_view text) {
     letters_.append(std::span{text});
@@ -49,41 +50,6 @@ class TextColumnWriter {
   std::string name_;
   Appender letters_;
   Appender ends_;
-};
-
-/// Reads a column at any offset. Reads in order fill its whole buffer; a jump costs one page.
-class ColumnWindow {
- public:
-  ColumnWindow(Extent column, std::size_t buffer_bytes)
-      : column_{std::move(column)},
-        end_{round_up(column_.bytes, page_bytes)},
-        buffer_{column_.file.context().arena.allocate<std::byte>(
-            std::min(std::max(round_down(buffer_bytes, page_bytes), page_bytes), end_))} {}
-
-  void read(std::uint64_t offset, std::span<std::byte> into) {
-    if (offset + into.size() > column_.bytes) throw Error{"the store's names run past their column", store_kind.remedy};
-    while (!into.empty()) {
-      if (offset - first_ >= held_) fetch(round_down(offset, page_bytes));
-      const std::size_t count = std::min(into.size(), first_ + held_ - offset);
-      std::memcpy(into.data(), &buffer_[offset - first_], count);
-      offset += count;
-      into = into.subspan(count);
-    }
-  }
-
- private:
-  void fetch(std::uint64_t page) {
-    if (buffer_.size() == end_) page = 0;
-    held_ = page == first_ + held_ ? std::min(buffer_.size(), end_ - page) : page_bytes;
-    first_ = page;
-    column_.file.read(page, buffer_.first(held_));
-  }
-
-  Extent column_;
-  std::uint64_t end_;
-  Buffer<std::byte> buffer_;
-  std::uint64_t first_ = 0;
-  std::size_t held_ = 0;
 };
 
 /// The user's id of each node: a text, or a number that counts on from the first node's.
@@ -105,9 +71,9 @@ class NodeNames {
     if (!letters_) return text_ = std::to_string(first_id_ + node);
     std::array<std::uint64_t, 2> range{};
     const std::span<std::uint64_t> stored = std::span{range}.last(node == 0 ? 1 : 2);
-    ends_->read((node + 1 - stored.size()) * sizeof(std::uint64_t), std::as_writable_bytes(stored));
+    ends_->read(node + 1 - stored.size(), stored);
     text_.resize(range[1] - range[0]);
-    letters_->read(range[0], std::as_writable_bytes(std::span{text_}));
+    letters_->read(range[0], std::span{text_});
     return text_;
   }
 
@@ -118,20 +84,24 @@ class NodeNames {
   std::string text_;
 };
 
-}  // namespace detail
-
-/// A name for each of `graph.outputs()`; or none, if the source only numbered them.
-inline std::vector<std::string> label_names(const Graph& graph) {
+inline std::vector<std::string> label_names_in(const Bundle& bundle, const AnyStorage& storage) {
   std::vector<std::string> names;
-  if (!store_of(graph).bundle.has("label_names")) return names;
-  const std::vector<char> letters = detail::read_column<char>(graph, "label_names");
+  if (!bundle.has("label_names")) return names;
+  const std::vector<char> letters = read_column<char>(bundle, storage, "label_names");
   const std::string_view all{letters.data(), letters.size()};
   std::uint64_t begin = 0;
-  for (const std::uint64_t end : detail::read_column<std::uint64_t>(graph, "label_names_ends")) {
+  for (const std::uint64_t end : read_column<std::uint64_t>(bundle, storage, "label_names_ends")) {
     names.emplace_back(all.substr(begin, end - begin));
     begin = end;
   }
   return names;
+}
+
+}  // namespace detail
+
+/// A name for each of `graph.outputs()`; or none, if the source only numbered them.
+inline std::vector<std::string> label_names(const Graph& graph) {
+  return detail::label_names_in(store_of(graph).bundle, store_of(graph).storage);
 }
 
 }  // namespace capsule

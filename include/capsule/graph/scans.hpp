@@ -83,26 +83,6 @@ inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) 
   return degrees;
 }
 
-/// The labels of nodes that are asked for in ascending order.
-class LabelScan {
- public:
-  LabelScan(const Graph& graph, Context& context) : labels_{open_column(graph, "labels", context)} {}
-
-  std::int32_t at(NodeId node) {
-    while (node >= first_ + held_.size()) {
-      first_ += held_.size();
-      held_ = labels_.next<std::int32_t>();
-      if (held_.empty()) throw Error{"a split names a node that the store lacks", store_kind.remedy};
-    }
-    return held_[node - first_];
-  }
-
- private:
-  Scanner labels_;
-  std::span<const std::int32_t> held_;
-  std::size_t first_ = 0;
-};
-
 inline NodeSet read_node_set(const Extent& ids, std::size_t nodes) {
   NodeSet set{ids.file.context().arena, nodes};
   for (Scanner scanner{ids}; !scanner.done();) set.insert(scanner.read<NodeId>());

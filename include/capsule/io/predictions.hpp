@@ -33,40 +33,44 @@ inline bool would_run_as_formula(std::string_view text) {
 
 class PredictionFile {
  public:
-  /// A row is a probability for each class, or an embedding.
-  PredictionFile(const fs::path& path, const Graph& graph, std::size_t rows, std::size_t width, bool embeddings)
-      : csv_{is_csv(path)},
-        embeddings_{embeddings},
-        class_names_{label_names(graph)},
-        draft_{path},
-        file_{File::create(draft_.path())} {
+  /// What a row holds: a probability for each class; amounts or flags' probabilities; an embedding; a pair's
+  /// probability.
+  enum class Form : std::uint8_t { classes, values, embeddings, pairs };
+
+  PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width)
+      : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
     if (!csv_) {
       write_npy_header(rows, width);
-    } else if (embeddings) {
-      print("id");
-      for (std::size_t column = 0; column < width; ++column) print(",e{}", column);
-      print("\n");
+    } else if (form == Form::classes || form == Form::pairs) {
+      print("{},probability\n", form == Form::pairs ? "source,target" : "id,prediction");
     } else {
-      print("id,prediction,probability\n");
+      print("id");
+      for (std::size_t column = 0; column < width; ++column) {
+        print(",");
+        print_text(form == Form::embeddings ? fmt::format("e{}", column)
+                   : width == 1             ? "prediction"
+                                            : name_of_label(column));
+      }
+      print("\n");
     }
   }
 
-  void add(NodeNames& ids, NodeId node, std::span<const float> row) {
-    if (!csv_) {
-      pending_.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
-    } else if (embeddings_) {
-      print_text(ids.of(node));
-      for (const float value : row) print(",{}", value);
-      print("\n");
-    } else {
-      const auto best = std::ranges::max_element(row);
-      const auto label = static_cast<std::size_t>(best - row.begin());
-      print_text(ids.of(node));
-      print(",");
-      print_text(label < class_names_.size() ? class_names_[label] : std::to_string(label));
-      print(",{:.6g}\n", *best);
-    }
+  void add(NodeNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
     if (pending_.size() >= 64_KiB) flush();
+    if (!csv_) return static_cast<void>(pending_.append(reinterpret_cast<const char*>(row.data()), row.size_bytes()));
+    for (const NodeId& node : nodes) {
+      if (&node != nodes.data()) print(",");
+      print_text(ids.of(node));
+    }
+    if (form_ == Form::classes) {
+      const auto best = std::ranges::max_element(row);
+      print(",");
+      print_text(name_of_label(static_cast<std::size_t>(best - row.begin())));
+      print(",{:.6g}", *best);
+    } else {
+      for (const float value : row) print(",{}", value);
+    }
+    print("\n");
   }
 
   void publish() {
@@ -83,6 +87,10 @@ class PredictionFile {
     }
     if (std::error_code ignored; fs::is_directory(path, ignored)) throw system_error("write", path, EISDIR);
     return ending == ".csv";
+  }
+
+  [[nodiscard]] std::string name_of_label(std::size_t label) const {
+    return label < names_.size() ? names_[label] : std::to_string(label);
   }
 
   template <class... Args>
@@ -112,8 +120,8 @@ class PredictionFile {
   }
 
   bool csv_;
-  bool embeddings_;
-  std::vector<std::string> class_names_;
+  Form form_;
+  std::vector<std::string> names_;
   Draft draft_;
   File file_;
   std::string pending_;

@@ -36,7 +36,10 @@ struct Batch {
   /// The capsule's features, which are not copied: those of row r are features.row(slots[r]).
   Matrix<const float> features;
   std::span<const std::uint32_t> slots;
-  std::span<const std::int32_t> labels;  ///< Of the seeds.
+  std::span<const std::int32_t> labels;  ///< For each example: its class, or the bits of its row of float targets.
+  /// Empty if example i is seed i. Else the seeds of each example, `arity` in a row.
+  std::span<const std::uint32_t> examples;
+  std::size_t arity = 1;
 
   // A step has `batch_size` seeds. Where they span capsules, or are too many for the budget, it comes as several
   // batches, whose gradients are to be summed.
@@ -45,6 +48,9 @@ struct Batch {
   std::size_t step = 0;  ///< Counted from the first epoch on.
   std::size_t step_seeds = 0;
   bool ends_step = true;
+
+  /// How many examples it has.
+  [[nodiscard]] std::size_t size() const { return examples.empty() ? rows.front().size() : examples.size() / arity; }
 };
 
 namespace detail {

@@ -17,6 +17,7 @@
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
 #include <capsule/load/capacity.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/resident.hpp>
@@ -25,27 +26,21 @@
 
 namespace capsule::detail {
 
-/// A batch, with what keeps its arrays and the capsule's rows in place.
-template <class D>
-struct Delivery {
-  Batch batch;
-  std::shared_ptr<Shared<D, BatchBuffers>> buffers;
-  std::uint64_t bytes_read = 0;  // For its capsule, if it is the capsule's first batch.
-  std::uint64_t bytes_uploaded = 0;
-};
-
 template <Device D>
 class Batcher {
  public:
-  Batcher(const Graph& graph, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const D& device)
-      : graph_{&graph},
+  Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand)
+      : graph_{&session.graph},
+        timeline_{&session.context.timeline},
         plan_{&plan},
         spec_{&spec},
-        device_{device.fork()},
-        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, graph), most_words(plan),
-                  grid_size_of(graph)},
-        sampler_{device_, spec.fanout, capacity.batch, plan.summary.capsule_nodes} {
-    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch}});
+        device_{session.device.fork()},
+        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, *graph_), most_words(plan),
+                  grid_size_of(*graph_)},
+        sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
+    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
+      buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
+    device_.upload(std::span{demand.acceptance}, sampler_.acceptance());
     for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
   }
 
@@ -87,6 +82,7 @@ class Batcher {
       });
       slots_in_use_ = false;
     }
+    const Timeline::Mark mark{*timeline_, Timeline::Work::place};
     const RowTable& table = plan_->tables[part.table];
     const Matrix<const std::byte> rows{parcel.bytes.data(), parcel.bytes.size() / table.row_bytes(), table.row_bytes()};
     const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
@@ -103,7 +99,8 @@ class Batcher {
     const bool training = visit.split == Split::train;
     // Validation draws the same neighbours every epoch, so that its scores differ only by the weights.
     const Random shuffles = Random{spec_->seed, Purpose::shuffle}[training ? visit.epoch + 1 : 0];
-    SeedRange seeds{Permutation{count, shuffles[capsule]}, training ? 0 : record.train_seeds};
+    SeedRange seeds{Permutation{count, shuffles[capsule]}, training ? 0 : record.train_seeds, 0, 0,
+                    training ? record.train_seeds : 0};
     std::size_t most_seeds = spec_->batch_size;
 
     for (slots_in_use_ = true; seeds.first < count; seeds.first += seeds.count) {
@@ -113,20 +110,21 @@ class Batcher {
       const std::size_t step_seeds = std::min(spec_->batch_size, graph_->size(visit.split) - step_begin);
       const std::size_t left = std::min(step_begin + step_seeds - position, count - seeds.first);
 
-      Delivery<D> delivery{{}, emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); })};
+      const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
+      Delivery<D> delivery{{}, {buffers, &buffers->done}};
       Batch& batch = delivery.batch;
       batch.step = visit.epoch * steps_per_epoch(visit.split) + step;
       const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
-      device_.wait(delivery.buffers->done);
+      device_.wait(buffers->done);
       while (true) {
+        const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
-        const double full =
-            sampler_.sample(device_, resident_.view(record), seeds, draws, delivery.buffers->memory, batch);
+        const double full = sampler_.sample(device_, resident_.view(record), seeds, draws, buffers->memory, batch);
         if (full <= 1) break;
         if (seeds.count == 1) throw Error{"one seed's sample does not fit its buffers", "report this as a bug"};
         most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
       }
-      device_.record(delivery.buffers->done);
+      device_.record(buffers->done);
 
       batch.features = resident_.table();
       batch.split = visit.split;
@@ -141,6 +139,7 @@ class Batcher {
   }
 
   const Graph* graph_;
+  Timeline* timeline_;
   const Plan* plan_;
   const PlanSpec* spec_;
   D device_;

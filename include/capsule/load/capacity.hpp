@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -29,9 +30,26 @@ struct Demand {
   std::size_t device_bytes = 0;  // Held from start to end, as are the next.
   std::size_t host_bytes = 0;
   std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
+  std::function<std::size_t(std::size_t memory)> validation_bytes = [](std::size_t) { return 0UL; };  // Of the host.
+  bool edge_values = false;
+  bool has_targets = false;
+  std::size_t label_words = 1;
+  bool pairs = false;               // An example is a seed, one of its neighbours and a stranger.
+  std::vector<float> acceptance{};  // If seeds are drawn by class: the chance that each class is kept.
+
   // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
   std::size_t other_device_bytes = 0;
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
+
+  [[nodiscard]] Payload payload() const { return {static_cast<std::uint32_t>(label_words), has_targets, edge_values}; }
+  [[nodiscard]] SampleShape sample_shape() const { return {fanout, payload(), pairs, acceptance.size()}; }
+
+  /// A pair's neighbour needs a neighbourhood as deep as its seed's, so the capsule reaches one hop further.
+  [[nodiscard]] std::vector<int> plan_fanout() const {
+    std::vector<int> hops = fanout;
+    if (pairs) hops.insert(hops.begin(), fanout.empty() ? 10 : fanout.front());
+    return hops;
+  }
 
   [[nodiscard]] std::size_t other_bytes(const HostSession& session, std::size_t memory) const {
     return session.on_host(device_bytes + other_device_bytes) + host_bytes +
@@ -58,10 +76,7 @@ class CapacitySolver {
 
   /// Throws, naming the smallest budget that would do, if either is too small.
   [[nodiscard]] Capacity solve() const {
-    if (graph_->size(Split::train) == 0) {
-      throw Error{fmt::format("{} has no training nodes", graph_->path().string()),
-                  "import it with labels and a split"};
-    }
+    require_training_examples(*graph_);
     const std::size_t memory = session_->context.budget.usable();
     const std::size_t device_room = session_->device_room();
     refuse_if_too_small();
@@ -134,21 +149,22 @@ class CapacitySolver {
   // How many edges a capsule will have is known only once it is pruned. This much room is enough for most, and the
   // longest lists of the others are thinned, which costs a sampler little.
   [[nodiscard]] CapsuleLimits capsule_limits(std::size_t nodes) const {
-    if (demand_->fanout.empty()) return {nodes, 0};
+    const std::vector<int> fanout = demand_->plan_fanout();
+    if (fanout.empty()) return {nodes, 0};
     if (nodes == graph_->nodes()) return {nodes, std::min(graph_->edges(), most_indices)};
     const double share = static_cast<double>(nodes) / static_cast<double>(graph_->nodes());
     const auto expected = static_cast<std::size_t>(static_cast<double>(graph_->edges()) * share * (1 + share) / 2);
     const std::size_t sampled =
-        std::ranges::count(demand_->fanout, all_neighbours) != 0 || keep_ == Keep::all
+        std::ranges::count(fanout, all_neighbours) != 0 || keep_ == Keep::all
             ? 2 * expected
-            : std::min(expected, 8 * nodes * static_cast<std::size_t>(std::ranges::max(demand_->fanout)));
+            : std::min(expected, 8 * nodes * static_cast<std::size_t>(std::ranges::max(fanout)));
     return {nodes, std::min({std::max(sampled, 8 * nodes), graph_->edges(), most_indices})};
   }
 
   /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
   [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
     const std::size_t capsule_edges = capsule_limits(nodes).edges;
-    BatchLimits limits{{std::min(seed_count, most)}, {}};
+    BatchLimits limits{{std::min(seed_count * (demand_->pairs ? 3 : 1), most)}, {}};
     std::size_t frontier = limits.rows.front();
     std::size_t edges = 0;
     for (const int fanout : demand_->fanout) {
@@ -170,15 +186,16 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
     const TopologyLayout topology{nodes, std::min(nodes, seeds()), capsule_limits(nodes).edges,
-                                  keep_ == Keep::proportional};
+                                  keep_ == Keep::proportional, demand_->payload()};
     return ResidentLayout{topology, nodes}.words;
   }
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    const std::size_t indices = limits.edges.empty() ? 0 : limits.edges.back() + limits.rows.back();
-    return indices * session_->costs.bytes_per_index + Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits) +
-           bytes_of<Sampler>(demand_->fanout, limits, nodes) + demand_->workspace_bytes(limits);
+    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + limits.rows.back();
+    return indices * session_->costs.bytes_per_index +
+           Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits, demand_->sample_shape()) +
+           bytes_of<Sampler>(demand_->sample_shape(), limits, nodes) + demand_->workspace_bytes(limits);
   }
 
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
@@ -193,7 +210,7 @@ class CapacitySolver {
     const std::size_t stream = Context::most_stream_bytes(memory);
 
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
-           RowGatherer::bytes_for(graph_->feature_width(), stream) +
+           demand_->validation_bytes(memory) + RowGatherer::bytes_for(graph_->feature_width(), stream) +
            (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(*graph_);
   }
 
@@ -202,7 +219,7 @@ class CapacitySolver {
                                        std::size_t memory) const {
     const std::size_t planning =
         session_->on_host(demand_->device_bytes) +
-        Planner::smallest_bytes(*graph_, capsule_limits(nodes), Context::most_stream_bytes(memory));
+        Planner::smallest_bytes(*graph_, capsule_limits(nodes), demand_->payload(), Context::most_stream_bytes(memory));
     return demand_->host_bytes + std::max(training_bytes(nodes, rows, reserve, memory), planning);
   }
 

@@ -7,61 +7,51 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include <capsule/core/pipeline.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
 #include <capsule/load/batcher.hpp>
 #include <capsule/load/capacity.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/parcel.hpp>
 #include <capsule/load/ram_tier.hpp>
 #include <capsule/load/reader.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/plan/plan.hpp>
 #include <capsule/plan/planner.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
-namespace capsule {
-
-/// Runs on a thread of its own, between sampling and whoever takes the batches. Its batch is ready, in device memory.
-using BatchStage = std::function<Batch(Batch)>;
-
-/// Running totals over the batches taken so far.
-struct LoaderCounters {
-  std::uint64_t bytes_read = 0;
-  std::uint64_t bytes_uploaded = 0;
-  double stall_seconds = 0;  ///< Spent waiting for a batch.
-
-  LoaderCounters operator-(const LoaderCounters& before) const {
-    return {bytes_read - before.bytes_read, bytes_uploaded - before.bytes_uploaded,
-            stall_seconds - before.stall_seconds};
-  }
-};
-
-namespace detail {
+namespace capsule::detail {
 
 template <Device D>
-class Feed {
+class Feed final : public BatchSource<D> {
  public:
-  Feed(Session<D>& session, const Demand& demand, const AnyCapsules& method)
-      : session_{&session},
-        capacity_{CapacitySolver{session, demand, method.pruner.keep}.solve()},
-        spec_{spec_for(demand)},
+  Feed(Session<D>& session, Demand demand, const AnyCapsules& method)
+      : BatchSource<D>{session},
+        demand_{std::move(demand)},
+        capacity_{CapacitySolver{session, demand_, method.pruner.keep}.solve()},
+        spec_{make_spec()},
         plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make()} {
     plan_.summary.device_bytes = capacity_.device_bytes;
   }
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
-  ~Feed() { stop(); }
+  ~Feed() override { this->stop(); }
 
-  [[nodiscard]] const PlanSummary& summary() const { return plan_.summary; }
-  [[nodiscard]] const PlanSpec& spec() const { return spec_; }
-  [[nodiscard]] const BatchLimits& batch_limits() const { return capacity_.batch; }
-  [[nodiscard]] const LoaderCounters& counters() const { return counters_; }
+  [[nodiscard]] const PlanSummary& summary() const override { return plan_.summary; }
+  [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
+  [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
-  /// What an epoch's reads from the disk would take, at the rate of the first few of the packs.
-  [[nodiscard]] double time_reading() const {
+  /// At the rate of the first few of the packs.
+  [[nodiscard]] double time_reading() const override {
     const Extent& file = plan_.packs.front().bytes != 0 ? plan_.packs.front() : plan_.topology;
     const std::uint64_t bytes = std::min<std::uint64_t>(file.bytes, 128_MiB);
     const Stopwatch watch;
@@ -70,88 +60,53 @@ class Feed {
     return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
   }
 
-  void start(const Schedule& schedule, const std::vector<BatchStage>& stages) {
-    stop();
+  void start(const Schedule& schedule, const std::vector<BatchStage>& stages) override {
+    this->stop();
+    Session<D>& session = this->session();
     if (!batcher_) {
-      reader_ = std::make_unique<CapsuleReader<D>>(plan_, capacity_, session_->device, session_->context);
-      batcher_ = std::make_unique<Batcher<D>>(session_->graph, plan_, spec_, capacity_, session_->device);
+      reader_ = std::make_unique<CapsuleReader<D>>(plan_, capacity_, session.device, session.context);
+      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_);
     } else if (reader_->loads() != batcher_->loads()) {
       reader_->forget();
       batcher_->forget();
     }
     const std::size_t steps_before = schedule.first_epoch * batcher_->steps_per_epoch(Split::train);
     const std::size_t skipped = minus_or_zero(schedule.first_step, steps_before) * spec_.batch_size;
-    pipeline_ = std::make_unique<Stages>(
-        PipelineOptions{{capacity_.parcels + 2, 1}, session_->context.stop_token()},
-        [=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, skipped, emit); },
-        [=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
-          batcher_->receive(parcel, schedule.first_step, emit);
-        },
-        [stages, this](Delivery<D> delivery) {
-          if (!stages.empty()) session_->device.synchronize(delivery.buffers->done);
-          for (const BatchStage& stage : stages) delivery.batch = stage(std::move(delivery.batch));
-          return delivery;
-        });
+    this->run({capacity_.parcels + 2, 1}, stages,
+              std::function{[=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, skipped, emit); }},
+              std::function{[=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
+                batcher_->receive(parcel, schedule.first_step, emit);
+              }});
   }
 
-  /// Ends the life of the batch before it. Null at the end of the schedule.
-  const Batch* next() {
-    give_back();
-    const Stopwatch waited;
-    if (pipeline_) held_ = pipeline_->next();
-    if (!held_) return nullptr;
-    session_->device.wait(held_->buffers->done);
-    counters_.stall_seconds += waited.seconds();
-    counters_.bytes_read += held_->bytes_read;
-    counters_.bytes_uploaded += held_->bytes_uploaded;
-    return &held_->batch;
-  }
-
-  void stop() {
-    pipeline_.reset();
-    give_back();
-  }
-
-  /// Frees all but the plan.
-  void unload() {
-    stop();
+  void unload() override {
+    this->stop();
     batcher_.reset();
     reader_.reset();
   }
 
  private:
-  using Stages =
-      Pipeline<std::function<void(Emit<Parcel<D>>&)>, std::function<void(const Parcel<D>&, Emit<Delivery<D>>&)>,
-               std::function<Delivery<D>(Delivery<D>)>>;
-
-  [[nodiscard]] PlanSpec spec_for(const Demand& demand) const {
-    const Options& options = session_->options;
+  [[nodiscard]] PlanSpec make_spec() const {
+    const Session<D>& session = this->session();
+    const Options& options = session.options;
     return {.limits = capacity_.capsule,
-            .fanout = demand.fanout,
-            .inputs = demand.inputs,
+            .fanout = demand_.plan_fanout(),
+            .inputs = demand_.inputs,
             .least_capsules = options.capsules,
             .mix = options.mix,
-            .batch_size = std::min(options.batch_size, session_->graph.nodes()),
+            .batch_size = session.batch_size(),
             .disk = options.disk,
             .seed = options.seed,
-            .validation = options.validate && session_->graph.size(Split::val) != 0};
+            .validation = options.validate && session.graph.size(Split::val) != 0,
+            .payload = demand_.payload()};
   }
 
-  void give_back() {
-    if (held_) session_->device.record(held_->buffers->done);
-    held_.reset();
-  }
-
-  Session<D>* session_;
+  Demand demand_;
   Capacity capacity_;
   PlanSpec spec_;
   Plan plan_;
   std::unique_ptr<CapsuleReader<D>> reader_;
   std::unique_ptr<Batcher<D>> batcher_;
-  std::unique_ptr<Stages> pipeline_;
-  std::optional<Delivery<D>> held_;
-  LoaderCounters counters_;
 };
 
-}  // namespace detail
-}  // namespace capsule
+}  // namespace capsule::detail

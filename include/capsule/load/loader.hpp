@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include <capsule/device/cpu.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
@@ -29,8 +31,15 @@ class Loader {
   explicit Loader(Graph graph, Options options = {}, const Method& method = {})
       : session_{std::make_unique<detail::Session<D>>(std::move(graph), std::move(options))} {
     const std::size_t hops = session_->options.fanout.empty() ? 2 : session_->options.fanout.size();
-    feed_ = std::make_unique<detail::Feed<D>>(
-        *session_, detail::Demand{.fanout = detail::fanout_for(session_->options, hops)}, detail::erase(method));
+    const Graph& opened = session_->graph;
+    if (opened.graphs() != 0)
+      throw Error{fmt::format("{} holds many graphs", opened.path().string()), "train on it with an OutOfCoreTrainer"};
+    const bool has_targets = opened.label_kind() != LabelKind::classes;
+    const detail::Demand demand{.fanout = detail::fanout_for(session_->options, hops),
+                                .edge_values = opened.weighted(),
+                                .has_targets = has_targets,
+                                .label_words = has_targets ? opened.outputs() : 1};
+    feed_ = std::make_unique<detail::Feed<D>>(*session_, demand, detail::erase(method));
   }
 
   class Iterator {

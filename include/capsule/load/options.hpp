@@ -1,10 +1,14 @@
 // The options of a Loader and of an OutOfCoreTrainer. docs/training.md says how to choose them.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
@@ -14,6 +18,19 @@
 #include <capsule/plan/plan.hpp>
 
 namespace capsule {
+
+/// Where a store holds many graphs, the first three are of graphs; else of nodes.
+enum class TaskKind : std::uint8_t { classification, multilabel, regression, link };
+
+/// Evaluation says what each means.
+enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits };
+
+struct LinkOptions {
+  double val = 0.05;  ///< The shares of the edges that are held out.
+  double test = 0.1;
+  std::size_t negatives = 100;  ///< Random nodes that each held-out edge is ranked among.
+  std::size_t hits = 10;        ///< The k of Hits@k.
+};
 
 struct Options {
   std::size_t memory = 0;         ///< Bytes of RAM. Zero: a share of what is free.
@@ -33,15 +50,31 @@ struct Options {
 
   // The rest concern only a trainer.
   bool preaggregate = true;  ///< Compute the first hop once, where the model allows and the epochs repay it.
-  bool keep_best = false;    ///< End with the weights of the epoch with the best validation accuracy.
+  bool keep_best = false;    ///< End with the weights of the epoch with the best validation score.
   bool tf32 = false;         ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
   float learning_rate = 0.003F;
   float weight_decay = 0;
+  std::function<double(double epochs_done)> schedule{};  ///< A factor for the learning rate; see nn/schedules.hpp.
+  float clip = 0;                                        ///< The largest norm of a step's gradient. Zero: any.
+  std::size_t patience = 0;  ///< Stop after this many epochs with no better validation score. Zero: never.
+
+  std::optional<TaskKind> task{};  ///< Nothing: the one that suits the labels.
+  std::optional<Metric> metric{};  ///< Nothing: accuracy, f1, mae or auc, by the task.
+  bool class_weights = false;      ///< Weigh each class, or each flag's positives, by its rarity.
+  bool balanced = false;           ///< Draw the seeds so that all classes are as frequent.
+  LinkOptions link{};
 
   Monitor monitor{};
 };
 
 namespace detail {
+
+inline constexpr std::array<std::string_view, 4> task_names{"classification", "multilabel", "regression", "link"};
+inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
+                                                               "mae",  "rmse",     "r2", "mrr", "hits"};
+
+constexpr std::string_view name_of(TaskKind kind) { return task_names.at(static_cast<std::size_t>(kind)); }
+constexpr std::string_view name_of(Metric metric) { return metric_names.at(static_cast<std::size_t>(metric)); }
 
 inline Options checked(Options options) {
   for (const int fanout : options.fanout) {
@@ -53,13 +86,23 @@ inline Options checked(Options options) {
     throw Error{fmt::format("{} capsules are too many", options.capsules),
                 fmt::format("set --capsules to at most {}", most_capsules)};
   }
-  for (const float rate : {options.learning_rate, options.weight_decay}) {
+  for (const float rate : {options.learning_rate, options.weight_decay, options.clip}) {
     if (std::isfinite(rate) && rate >= 0) continue;
-    throw Error{fmt::format("{} is no learning rate or weight decay", rate), "give --lr and --weight-decay 0 or more"};
+    throw Error{fmt::format("{} is no learning rate, weight decay or norm", rate),
+                "give --lr, --weight-decay and --clip 0 or more"};
   }
   if (options.keep_best && !options.validate) {
     throw Error{"keeping the best epoch needs validation", "leave out --keep-best or --no-validate"};
   }
+  const LinkOptions& link = options.link;
+  if (const bool are_shares = link.val >= 0 && link.test >= 0 && link.val + link.test < 1;
+      !are_shares || link.negatives == 0) {
+    throw Error{fmt::format("links cannot be scored on {:g},{:g} of the edges against {} others", link.val, link.test,
+                            link.negatives),
+                "give --held-out two shares that add up to less than 1, and --negatives 1 or more"};
+  }
+  if (options.balanced && options.class_weights)
+    throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};
   return options;
 }
 

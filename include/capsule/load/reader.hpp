@@ -113,7 +113,10 @@ class CapsuleReader {
         return borrowed;
       });
       const std::size_t size = std::min(most, count - first);
-      std::span<const std::byte> bytes{fill(first, size, crate->memory.staging.span()), size * record_bytes};
+      std::span<const std::byte> bytes = [&] {
+        const Timeline::Mark mark{context_->timeline, Timeline::Work::read};
+        return std::span<const std::byte>{fill(first, size, crate->memory.staging.span()), size * record_bytes};
+      }();
       if constexpr (!D::costs.shares_host_memory) {
         device_.upload(bytes, crate->memory.inbox.data());
         device_.record(crate->done);

@@ -72,7 +72,8 @@ class Resident {
             .seeds = at<std::uint32_t>(layout.topology.seeds),
             .labels = at<std::int32_t>(layout.topology.labels),
             .sources = at<std::uint32_t>(layout.topology.sources),
-            .weights = capsule.weighted != 0 ? at<float>(layout.topology.weights) : nullptr};
+            .weights = capsule.weighted != 0 ? at<float>(layout.topology.weights) : nullptr,
+            .values = capsule.payload.edge_values != 0 ? at<float>(layout.topology.values) : nullptr};
   }
 
  private:

@@ -1,7 +1,12 @@
 // A graph, opened with a budget on a device: what a loader and the trainer around it share.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
 #include <utility>
+
+#include <fmt/core.h>
 
 #include <capsule/core/budget.hpp>
 #include <capsule/device/device.hpp>
@@ -27,6 +32,8 @@ struct HostSession {
     }
   }
 
+  [[nodiscard]] std::size_t batch_size() const { return std::min(options.batch_size, graph.examples()); }
+
   /// What the device has for buffers.
   [[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }
 
@@ -42,6 +49,12 @@ struct HostSession {
   Cache cache;
   std::size_t device_limit = 0;
 };
+
+inline void require_training_examples(const Graph& graph) {
+  if (graph.size(Split::train) != 0) return;
+  throw Error{fmt::format("{} has no training {}", graph.path().string(), graph.graphs() != 0 ? "graphs" : "nodes"),
+              "import it with labels and a split; or, for links, with edges"};
+}
 
 /// Refuses a budget that is too small, naming the smallest that would do. Buffers grow with the budget, so what the
 /// host needs is a function of what it has.

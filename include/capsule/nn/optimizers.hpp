@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
+#include <span>
 
 #include <capsule/core/portable.hpp>
 #include <capsule/device/cpu.hpp>
@@ -16,7 +17,7 @@ namespace capsule {
 template <class T>
 struct Step {
   std::size_t number = 0;  ///< From 1.
-  std::size_t size = 0;    ///< How many parameters there are.
+  std::size_t size = 0;    ///< How many parameters are trained.
   T* parameters = nullptr;
   T* state = nullptr;  ///< `state_per_parameter` arrays of `size`, end to end, zero at first.
   T learning_rate = 0;
@@ -55,17 +56,56 @@ struct AdamUpdate {
   T* square;
   const T* gradient;
   T rate, decay, beta1, beta2, epsilon, square_correction;
+  T kept;  // Of each parameter, under decoupled decay.
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const T slope = gradient[i] + decay * parameters[i];
     mean[i] = flushed(beta1 * mean[i] + (1 - beta1) * slope);
     square[i] = flushed(beta2 * square[i] + (1 - beta2) * slope * slope);
-    parameters[i] = flushed(parameters[i] - rate * mean[i] / (std::sqrt(square[i] * square_correction) + epsilon));
+    parameters[i] =
+        flushed(kept * parameters[i] - rate * mean[i] / (std::sqrt(square[i] * square_correction) + epsilon));
   }
 
   // Weights that no gradient reaches decay into subnormal numbers, on which a CPU is many times slower.
   CAPSULE_HOST_DEVICE static T flushed(T value) { return std::abs(value) < static_cast<T>(1e-30) ? 0 : value; }
 };
+
+/// Sums of every `parts`-th value, or of their squares.
+template <class T>
+struct SumStrided {
+  std::span<const T> values;
+  std::size_t parts;
+  bool squared;
+  T* sums;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t part) const {
+    T sum = 0;
+    for (std::size_t i = part; i < values.size(); i += parts) sum += squared ? values[i] * values[i] : values[i];
+    sums[part] = sum;
+  }
+};
+
+template <class T>
+struct ScaleDown {
+  T* values;
+  const T* squared_norm;
+  T most;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    values[i] *= smaller(T{1}, most / (std::sqrt(*squared_norm) + static_cast<T>(1e-6)));
+  }
+};
+
+inline constexpr std::size_t clipping_scratch = 1024;
+
+/// As torch's clip_grad_norm_, with nothing brought to the host.
+template <Device D, class T>
+void clip_norm(D& device, std::span<T> values, T most, T* scratch) {
+  constexpr std::size_t parts = clipping_scratch - 1;
+  device.for_each(parts, SumStrided<T>{values, parts, true, scratch});
+  device.for_each(1, SumStrided<T>{{scratch, parts}, 1, false, scratch + parts});
+  device.for_each(values.size(), ScaleDown<T>{values.data(), scratch + parts, most});
+}
 
 }  // namespace detail
 
@@ -81,8 +121,10 @@ struct Sgd {
   }
 };
 
-/// Kingma and Ba, ICLR 2015. As in torch.optim.Adam, weight decay is added to the gradient.
-struct Adam {
+/// Kingma and Ba, ICLR 2015. As in torch.optim.Adam, weight decay is added to the gradient; or, if it is `Decoupled`,
+/// it shrinks the weights themselves, as in AdamW (Loshchilov and Hutter, ICLR 2019).
+template <bool Decoupled>
+struct BasicAdam {
   static constexpr std::size_t state_per_parameter = 2;
   double beta1 = 0.9;
   double beta2 = 0.999;
@@ -93,9 +135,13 @@ struct Adam {
     const auto correction = [&](double beta) { return static_cast<T>(1 / (1 - std::pow(beta, step.number))); };
     device.for_each(step.size, detail::AdamUpdate<T>{step.parameters, step.state, step.state + step.size,
                                                      step.gradient(), step.learning_rate * correction(beta1),
-                                                     step.weight_decay, static_cast<T>(beta1), static_cast<T>(beta2),
-                                                     static_cast<T>(epsilon), correction(beta2)});
+                                                     Decoupled ? 0 : step.weight_decay, static_cast<T>(beta1),
+                                                     static_cast<T>(beta2), static_cast<T>(epsilon), correction(beta2),
+                                                     Decoupled ? 1 - step.learning_rate * step.weight_decay : 1});
   }
 };
+
+using Adam = BasicAdam<false>;
+using AdamW = BasicAdam<true>;
 
 }  // namespace capsule

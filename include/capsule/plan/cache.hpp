@@ -41,8 +41,12 @@ class Cache {
   void prepare() const { make_folders(folder_); }
 
   [[nodiscard]] fs::path entry(BundleKind kind, std::string_view key) const {
-    return folder_ / fmt::format("{}{}{}-{:016x}", prefix_, kind.name, kind.version, hash(key));
+    return folder_ / fmt::format("{}{}{}-{:016x}", prefix_, kind.name, kind.version,
+                                 hash(base_.filename().string() + std::string{key}));
   }
+
+  /// From here on, entries are those made from this one, and it is never removed.
+  void build_on(fs::path entry) { base_ = std::move(entry); }
 
   /// Nothing if it is absent, or if one of its files is.
   static std::optional<Bundle> find(const fs::path& entry, BundleKind kind) {
@@ -62,7 +66,7 @@ class Cache {
     std::error_code ignored;
     std::vector<std::pair<fs::file_time_type, fs::path>> entries;
     for (const auto& entry : fs::directory_iterator{folder_, ignored}) {
-      if (is_entry(entry.path()) && std::ranges::find(spared, entry.path()) == spared.end()) {
+      if (is_entry(entry.path()) && entry.path() != base_ && std::ranges::find(spared, entry.path()) == spared.end()) {
         entries.emplace_back(entry.last_write_time(ignored), entry.path());
       }
     }
@@ -121,6 +125,7 @@ class Cache {
 
   std::string prefix_;
   fs::path folder_;
+  fs::path base_;
 };
 
 }  // namespace capsule::detail

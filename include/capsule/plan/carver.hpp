@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -47,6 +48,7 @@ class Carver {
       next.finish();
     }
     if (!spec_->fanout.empty()) fetch_lists(states);
+    if (spec_->payload.edge_values != 0) fetch_lists(states, values_.emplace(PagedFile::scratch(*context_)));
     return finish(states, seeds, members_file, topology_file);
   }
 
@@ -111,6 +113,7 @@ class Carver {
       Scanner{states[capsule].members}.read(before);
       const Extent& lists = states[capsule].lists;
       inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span()};
+      if (carver->values_) inner.values = {*carver->values_, lists.offset, lists.bytes};
       if (hop == 0) return before;
       inner.held = hold(lists);
       return growth.grow(inner, hop, capsule, carver->losses_[capsule]);
@@ -122,7 +125,7 @@ class Carver {
       const std::size_t count = lists.bytes / sizeof(NodeId);
       if (held.size() < count) {
         held = {};
-        const std::size_t room = minus_or_zero(context.arena.available(), 2 * context.stream_bytes()) / sizeof(NodeId);
+        const std::size_t room = minus_or_zero(context.arena.available(), 3 * context.stream_bytes()) / sizeof(NodeId);
         if (room < count) return {};
         held = context.arena.allocate<NodeId>(std::min(room, count + count / 4));  // The next may be a little longer.
       }
@@ -155,19 +158,22 @@ class Carver {
     return states;
   }
 
-  void fetch_lists(std::span<const State> states) const {
+  /// Or the lists' weights, to the same places in a file of `values`.
+  void fetch_lists(std::span<const State> states, const std::optional<PagedFile>& values = {}) const {
     std::vector<Order> orders;
     orders.reserve(states.size());
     for (const State& state : states) {
-      orders.push_back({state.nodes, state.lists.file, state.lists.offset, state.lists.bytes});
+      orders.push_back({state.nodes, values.value_or(state.lists.file), state.lists.offset, state.lists.bytes});
     }
-    deliver_neighbours(*graph_, degrees_.span(), orders, *context_);
+    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, values ? "weights" : "sources");
   }
 
   Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
                  const PagedFile& topology_file) {
     Workshop workshop{*this};
     TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena};
+    if (spec_->payload.has_targets != 0)
+      writer.label_with({open_column(*graph_, "targets", *context_), spec_->payload.label_words});
     Appender nodes{members_file};
     Appender topology{topology_file};
     Carving carving;
@@ -190,6 +196,7 @@ class Carver {
   Context* context_;
   Buffer<std::uint32_t> degrees_;
   std::vector<Losses> losses_;
+  std::optional<PagedFile> values_;
 };
 
 }  // namespace capsule::detail

@@ -13,6 +13,8 @@
 #include <span>
 #include <tuple>
 
+#include <fmt/core.h>
+
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/node_set.hpp>
@@ -58,6 +60,7 @@ struct MemberLists {
   Extent lists;
   std::span<const std::uint32_t> degrees;
   std::span<const NodeId> held{};  // The same lists, if memory has room for them.
+  Extent values{};                 // Their edges' weights, where they are wanted.
 
   /// Calls `visit(member, sources)` for each piece of each list.
   template <class Visit>

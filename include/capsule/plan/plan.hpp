@@ -41,7 +41,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 2, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 3, "delete that folder, and it will be made again"};
 
 /// A table that a model reads: the features aggregated once, or as they are; or each node's sum of weights.
 enum class InputTable : std::uint8_t { sum, mean, gcn, features, strengths };
@@ -74,6 +74,13 @@ struct CapsuleLimits {
   std::size_t edges = 0;
 };
 
+/// What a capsule's topology carries beside its edges.
+struct Payload {
+  std::uint32_t label_words = 1;  // For each seed.
+  std::uint16_t has_targets = 0;  // Those words are the store's targets, not its labels.
+  std::uint16_t edge_values = 0;  // The store's weights.
+};
+
 /// Everything that shapes a plan, beside the graph and the policies.
 struct PlanSpec {
   CapsuleLimits limits;
@@ -85,6 +92,7 @@ struct PlanSpec {
   std::uint64_t disk = 0;
   std::uint64_t seed = 0;
   bool validation = false;
+  Payload payload{};
 };
 
 /// Where each array of a capsule's topology starts, in 4-byte words.
@@ -96,16 +104,18 @@ struct TopologyLayout {
   std::size_t labels;
   std::size_t sources;
   std::size_t weights;  // One for each edge, under unbiased pruning only.
+  std::size_t values;
   std::size_t words;
 
-  constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted)
+  constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted, Payload payload)
       : scales{nodes},
         offsets{2 * nodes},
         seeds{3 * nodes + 1},
         labels{seeds + seed_count},
-        sources{labels + seed_count},
+        sources{labels + seed_count * payload.label_words},
         weights{sources + edges},
-        words{weights + (weighted ? edges : 0)} {}
+        values{weights + (weighted ? edges : 0)},
+        words{values + (payload.edge_values != 0 ? edges : 0)} {}
 };
 
 struct CapsuleRecord {
@@ -119,8 +129,11 @@ struct CapsuleRecord {
   std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
   std::uint16_t weighted = 0;
   std::uint16_t packed = 0;  // Its new rows are in the packs.
+  Payload payload{};
 
-  [[nodiscard]] TopologyLayout layout() const { return {nodes, train_seeds + val_seeds, edges, weighted != 0}; }
+  [[nodiscard]] TopologyLayout layout() const {
+    return {nodes, train_seeds + val_seeds, edges, weighted != 0, payload};
+  }
   [[nodiscard]] std::size_t seeds(Split split) const { return split == Split::train ? train_seeds : val_seeds; }
   [[nodiscard]] Extent members_in(const Extent& column) const { return column.part(members_offset, nodes * 4UL); }
 

@@ -36,11 +36,15 @@ struct DiskTooSmall : Error {
 class Planner {
  public:
   /// The least memory in which a plan with these limits can be made.
-  static std::size_t smallest_bytes(const Graph& graph, CapsuleLimits limits, std::size_t stream_bytes) {
+  static std::size_t smallest_bytes(const Graph& graph, CapsuleLimits limits, Payload payload,
+                                    std::size_t stream_bytes) {
     const std::size_t seeds = graph.size(Split::train) + graph.size(Split::val);
     const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
-    const std::size_t carving = 8 * graph.nodes() + SeedDealer::bytes_per_seed * seeds + per_member * limits.nodes +
-                                4 * limits.edges + 4 * stream_bytes + 16 * page_bytes;
+    const std::size_t carving =
+        8 * graph.nodes() + SeedDealer::bytes_per_seed * seeds + per_member * limits.nodes + 4 * limits.edges +
+        4 * stream_bytes + 16 * page_bytes +
+        (payload.edge_values != 0 ? 4 * limits.edges + stream_bytes + page_bytes : 0) +
+        (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     const std::size_t first_hop = 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
                                   StreamedAggregate::smallest_bytes(graph.nodes(), graph.feature_width(), stream_bytes);
     return std::max(carving, first_hop) + 4 * NodeSet::bytes_for(graph.nodes()) + bookkeeping_bytes(graph);
@@ -95,6 +99,7 @@ class Planner {
     std::string key = fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key,
                                   *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
+    key += fmt::format("{} {}|", spec_->payload.has_targets, spec_->payload.edge_values);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return key;

@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/scans.hpp>
@@ -87,10 +89,10 @@ class SeedDealer {
         spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
     Buffer<Seed> seeds = context_->arena.allocate<Seed>(graph_->size(split));
     Scanner ids{open_column(*graph_, name_of(split), *context_)};
-    LabelScan labels{*graph_, *context_};
+    ColumnWindow labels{open_column(*graph_, "labels", *context_), context_->stream_bytes()};
     for (Seed& seed : seeds) {
       const auto node = ids.read<NodeId>();
-      seed = {node, labels.at(node),
+      seed = {node, labels.at<std::int32_t>(node),
               static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours)), 0};
     }
     return seeds;

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -34,7 +35,10 @@ class TopologyWriter {
         cells_{cells},
         found_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
         stored_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
-        sources_{arena.allocate<std::uint32_t>(spec.limits.edges + 1)} {}
+        sources_{arena.allocate<std::uint32_t>(spec.limits.edges + 1)},
+        values_{arena.allocate<float>(spec.payload.edge_values != 0 ? spec.limits.edges + 1 : 0)} {}
+
+  void label_with(const RowTable& targets) { targets_.emplace(targets); }
 
   /// `inner` has the lists of the members before the last hop, some of which that hop has pruned.
   CapsuleRecord write(std::span<const Member> members, const MemberLists& inner, const CapsuleSeeds& seeds,
@@ -49,7 +53,8 @@ class TopologyWriter {
                                .edges = static_cast<std::uint32_t>(edges),
                                .train_seeds = static_cast<std::uint32_t>(seeds.train.size()),
                                .val_seeds = static_cast<std::uint32_t>(seeds.val.size()),
-                               .weighted = weighted};
+                               .weighted = weighted,
+                               .payload = spec_->payload};
     for (const Member& member : members) out.push(inner.degrees[member.node]);
     for (std::size_t row = 0; row < members.size(); ++row) {
       const std::uint32_t whole = weighted ? found_[row] : inner.degrees[members[row].node];
@@ -61,11 +66,10 @@ class TopologyWriter {
     for (const auto split : {seeds.train, seeds.val}) {
       for (const Seed& seed : split) out.push(tag(seed.node) - 1);
     }
-    for (const auto split : {seeds.train, seeds.val}) {
-      for (const Seed& seed : split) out.push(seed.label);
-    }
+    for (const auto split : {seeds.train, seeds.val}) write_labels(split, out);
     out.append(sources_.first(edges));
     if (weighted) write_weights(out);
+    out.append(values_.first(std::min(edges, values_.size())));
     out.align();
 
     add_losses(inner, losses);
@@ -78,23 +82,47 @@ class TopologyWriter {
   void set_tag(const Member& member, std::uint32_t local) { cells_[member.node] = std::bit_cast<float>(local + 1); }
   [[nodiscard]] std::uint32_t tag(NodeId node) const { return std::bit_cast<std::uint32_t>(cells_[node]); }
 
-  /// Calls `visit(row, source)` for each edge that may be kept.
+  void write_labels(std::span<const Seed> seeds, Appender& out) {
+    if (!targets_)
+      return static_cast<void>(std::ranges::for_each(seeds, [&](const Seed& seed) { out.push(seed.label); }));
+    std::array<NodeId, 1024> nodes{};
+    for (std::size_t count = 0; !seeds.empty(); seeds = seeds.subspan(count)) {
+      count = std::min(seeds.size(), nodes.size());
+      std::ranges::transform(seeds.first(count), nodes.begin(), &Seed::node);
+      targets_->visit(std::span{nodes}.first(count), [&](std::size_t /*index*/, const std::byte* row) {
+        out.append(std::span{row, spec_->payload.label_words * sizeof(float)});
+      });
+    }
+  }
+
+  void keep_edge(std::size_t place, std::uint32_t source, float value) {
+    sources_[place] = source;
+    if (values_.size() != 0) values_[place] = value;
+  }
+
+  /// Calls `visit(row, source, value)` for each edge that may be kept.
   template <class Visit>
   void for_each_edge(const MemberLists& inner, Visit visit) const {
+    std::optional<Scanner> values;
+    if (values_.size() != 0) values.emplace(inner.values);
     inner.scan([&](const Member& target, std::span<const NodeId> sources) {
-      if (tag(target.node) == 0) return;
       const std::uint32_t row = tag(target.node) - 1;
       const bool any_hop_will_do = target.hop + 1 >= spec_->fanout.size();
-      while (!sources.empty()) {
+      const auto offer = [&](std::uint32_t found, float value) {
+        if (any_hop_will_do || members_[found - 1].hop <= target.hop + 1) visit(row, found - 1, value);
+      };
+      for (; values && !sources.empty(); sources = sources.subspan(1)) {
+        const auto value = values->read<float>();
+        if (tag(target.node) != 0 && tag(sources.front()) != 0) offer(tag(sources.front()), value);
+      }
+      while (tag(target.node) != 0 && !sources.empty()) {
         // Whether a source is a member is a coin toss, so they are first sifted without a branch.
         std::array<std::uint32_t, 256> present;  // NOLINT(*-member-init): filled before use.
         std::size_t count = 0;
         const std::size_t taken = std::min(sources.size(), present.size());
         for (const NodeId source : sources.first(taken)) count += (present[count] = tag(source)) != 0 ? 1U : 0U;
         sources = sources.subspan(taken);
-        for (const std::uint32_t found : std::span{present}.first(count)) {
-          if (any_hop_will_do || members_[found - 1].hop <= target.hop + 1) visit(row, found - 1);
-        }
+        std::ranges::for_each(std::span{present}.first(count), [&](std::uint32_t found) { offer(found, 1); });
       }
     });
   }
@@ -104,9 +132,9 @@ class TopologyWriter {
     std::ranges::fill(found, 0);
     const std::size_t limit = spec_->limits.edges;
     std::size_t edges = 0;
-    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source) {
+    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source, float value) {
       ++found[row];
-      sources_[std::min(edges++, limit)] = source;
+      keep_edge(std::min(edges++, limit), source, value);
     });
     std::ranges::copy(found, stored_.begin());
     if (edges <= limit) return edges;
@@ -127,13 +155,13 @@ class TopologyWriter {
     std::uint32_t current = std::numeric_limits<std::uint32_t>::max();
     std::uint32_t unseen = 0;
     std::uint32_t wanted = 0;
-    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source) {
+    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source, float value) {
       if (row != std::exchange(current, row)) {
         unseen = found[row];
         wanted = stored_[row] = static_cast<std::uint32_t>(std::min<std::size_t>(unseen, longest));
       }
       if (wanted == unseen || random[members_[row].node][source].below(unseen) < wanted) {
-        sources_[edges++] = source;
+        keep_edge(edges++, source, value);
         --wanted;
       }
       --unseen;
@@ -167,6 +195,8 @@ class TopologyWriter {
   Buffer<std::uint32_t> found_;   // For each member, its edges among the members,
   Buffer<std::uint32_t> stored_;  // and how many of those fit.
   Buffer<std::uint32_t> sources_;
+  Buffer<float> values_;
+  std::optional<RowGatherer> targets_;
   std::span<const Member> members_;
 };
 

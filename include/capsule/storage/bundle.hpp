@@ -219,7 +219,7 @@ class BundleWriter {
 
   template <class T>
   void write(const std::string& name, std::span<T> elements, std::uint64_t width = 1) {
-    Appender column{create(name), 0, std::min(context_->stream_bytes(), elements.size_bytes())};
+    Appender column{create(name), 0, std::min(Context::smallest_stream_bytes, elements.size_bytes())};
     column.append(elements);
     add<T>(name, column.finish(), width);
   }

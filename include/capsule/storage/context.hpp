@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <string>
@@ -15,6 +16,7 @@
 #include <capsule/core/budget.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/thread_pool.hpp>
+#include <capsule/core/timeline.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
 
@@ -59,6 +61,7 @@ class Context {
   Budget budget;
   Arena arena;
   ThreadPool pool;
+  Timeline timeline;
   AnyStorage storage = PreadStorage{};
   fs::path scratch;           // An existing folder for nameless files.
   bool bypass_cache = false;  // Set when the data does not fit the budget.

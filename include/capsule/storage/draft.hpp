@@ -3,10 +3,13 @@
 #pragma once
 
 #include <cerrno>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <initializer_list>
 #include <random>
+#include <span>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -111,5 +114,14 @@ class Draft {
   fs::path folder_;
   File lock_;
 };
+
+/// The file appears whole, or not at all.
+inline void write_whole_file(const fs::path& path, std::initializer_list<std::span<const std::byte>> parts) {
+  const Draft draft{path};
+  const File file = File::create(draft.path());
+  std::uint64_t written = 0;
+  for (const auto part : parts) file.write(std::exchange(written, written + part.size()), part);
+  draft.publish();
+}
 
 }  // namespace capsule::detail

@@ -1,20 +1,24 @@
-// A model's weights on disk: a bundle with the flat parameters in float32, their names and shapes, and the user's
-// notes.
+// A run on disk: a bundle with the flat parameters in float32, their names and shapes, the user's notes, and all
+// that it takes to go on training. See docs/formats.md.
 #pragma once
 
 #include <algorithm>
 #include <cctype>
+#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/graph/names.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/storage/bundle.hpp>
+#include <capsule/train/task_setup.hpp>
 
 namespace capsule {
 
@@ -42,27 +46,61 @@ inline void check_checkpoint_place(const fs::path& path) {
   throw Error{fmt::format("{} exists and is not a checkpoint", path.string()), "choose another place, or move it away"};
 }
 
-inline void write_checkpoint(const fs::path& path, const Program& program, std::span<const float> weights,
-                             const Notes& notes, Context& context) {
-  check_checkpoint_place(path);
-  BundleWriter bundle{path, checkpoint_kind, context};
+/// A hash of all that a recording does, so that two models with the same parameters can still be told apart.
+inline std::string describe_operations(const Program& program) {
+  std::string text;
+  for (const Op& op : program.ops) {
+    text +=
+        fmt::format("{} {} {} {} {} {} {};", static_cast<int>(op.kind), op.width, static_cast<int>(op.domain),
+                    static_cast<int>(op.how), static_cast<int>(op.function), op.activation.relu, op.activation.dropout);
+    for (const std::size_t operand : op.operands) text += fmt::format("{},", operand);
+    for (const double factor : op.factors) text += fmt::format("{},", factor);
+  }
+  return fmt::format("{:016x}", hash(text));
+}
+
+/// All that a prediction needs, beside the weights.
+inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task, const Notes& notes) {
   bundle.set("parameters", describe_parameters(program));
+  bundle.set("task", name_of(task.kind));
   for (const auto& [key, text] : notes) {
     if (std::ranges::any_of(key, [](unsigned char letter) { return std::isspace(letter) != 0; })) {
       throw Error{fmt::format("the note '{}' has a blank in its key", key), "use a single word"};
     }
     bundle.set(fmt::format("{}{}", note_prefix, key), text);
   }
-  bundle.write("weights", weights);
-  bundle.publish();
+  bundle.write("constants", std::span{task.constants});
+  if (task.names.empty()) return;
+  TextColumnWriter names{bundle, "label_names", page_bytes};
+  for (const std::string& name : task.names) names.push(name);
+  names.finish();
 }
 
-inline Bundle open_checkpoint(const fs::path& path, const Program& program) {
+inline void read_task(const Bundle& bundle, TaskSetup& task) {
+  task.constants = read_column<float>(bundle, PreadStorage{}, "constants");
+  task.names = label_names_in(bundle, PreadStorage{});
+}
+
+inline Bundle open_checkpoint(const fs::path& path, const Program& program, TaskKind task) {
   Bundle bundle{plain_path(path), checkpoint_kind};
-  if (bundle.text("parameters") == describe_parameters(program)) return bundle;
-  throw Error{fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(),
-                          bundle.text("parameters"), describe_parameters(program)),
-              "build the model that it was trained with, on features of the same width"};
+  if (bundle.text("parameters") != describe_parameters(program)) {
+    throw Error{fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(),
+                            bundle.text("parameters"), describe_parameters(program)),
+                "build the model that it was trained with, on features of the same width"};
+  }
+  if (bundle.text("task") == name_of(task)) return bundle;
+  throw Error{fmt::format("{} was trained for {}, not {}", path.string(), bundle.text("task"), name_of(task)),
+              "give that task"};
+}
+
+inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
+  for (const auto& [name, value] : settings) {
+    const std::string& saved = bundle.text("setting." + name);
+    if (saved == value) continue;
+    throw Error{
+        fmt::format("{} was trained with {} {}, and this run has {}", bundle.path().string(), name, saved, value),
+        "resume with the same, or train into another folder"};
+  }
 }
 
 }  // namespace detail

@@ -1,23 +1,55 @@
-// What stands behind every OutOfCoreTrainer. Models, policies and optimisers reach it as plain data and functions,
-// so it is compiled once for a device, not once for each combination.
+// What stands behind every OutOfCoreTrainer. Models, policies, optimisers and tasks reach it as plain data and
+// functions, so it is compiled once for a device, not once for each combination.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstddef>
-#include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/io/ogb_graphs_layout.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
 #include <capsule/load/capacity.hpp>
 #include <capsule/load/feed.hpp>
+#include <capsule/load/graph_feed.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/nn/objective.hpp>
 #include <capsule/nn/passes.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/plan/edge_split.hpp>
+#include <capsule/plan/first_hop.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/planner.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/storage/backend.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
 #include <capsule/train/checkpoint.hpp>
 #include <capsule/train/epochs.hpp>
+#include <capsule/train/history.hpp>
+#include <capsule/train/predictor.hpp>
+#include <capsule/train/report.hpp>
+#include <capsule/train/safetensors.hpp>
+#include <capsule/train/scoreboard.hpp>
 #include <capsule/train/scorer.hpp>
+#include <capsule/train/task_setup.hpp>
 #include <capsule/train/weights.hpp>
 
 namespace capsule {
@@ -26,6 +58,8 @@ struct Usage {
   std::size_t peak_bytes = 0;  ///< Of what the library has allocated in RAM.
   std::size_t peak_device_bytes = 0;
   Traffic traffic{};
+  std::size_t memory = 0;  ///< The budgets, as given or as chosen.
+  std::size_t device_memory = 0;
 };
 
 namespace detail {
@@ -42,58 +76,64 @@ class Engine {
   using T = typename D::Scalar;
 
  public:
-  Engine(Graph graph, Program recording, Options options, AnyCapsules method, UpdateRule<D> rule)
+  Engine(Graph graph, Program recording, Options options, AnyCapsules method, UpdateRule<D> rule, LossRule<D> loss)
       : session_{std::move(graph), std::move(options)},
         recording_{std::move(recording)},
         method_{std::move(method)},
         rule_{std::move(rule)},
+        loss_{std::move(loss)},
         program_{compile(recording_)},
-        fanout_{fanout_for(session_.options, program_.hops())} {
-    const Op& output = program_.ops[program_.output];
-    if (!output.has_gradient) throw Error{"the model's output depends on no parameter", "give it a layer with weights"};
-    if (output.width < session_.graph.classes()) {
-      throw Error{
-          fmt::format("the model has {} outputs and the graph has {} classes", output.width, session_.graph.classes()),
-          "give its last layer graph.classes() outputs"};
-    }
+        task_{loss_.kind, TaskSetup::choose_metric(loss_.kind, session_.options.metric),
+              program_.ops[program_.output].width, loss_.on_host, label_names(session_.graph)},
+        fanout_{has_many_graphs() ? std::vector(program_.hops(), all_neighbours)
+                                  : fanout_for(session_.options, program_.hops())} {
+    check_model_suits(program_, task_, session_.graph, session_.options);
   }
 
   const PlanSummary& plan(std::size_t epochs) {
-    if (!feed_) {
-      if (session_.options.keep_best && session_.graph.size(Split::val) == 0) {
-        throw Error{"keeping the best epoch needs validation nodes",
-                    "import a split that has some, or leave out --keep-best"};
-      }
-      if (should_fold(epochs)) {
-        try {
-          make_feed(fold_first_hop(recording_));
-        } catch (const DiskTooSmall&) {
-          session_.context.notice("the first hop is sampled: --disk has no room for its table");
-        }
-      }
-      if (!feed_) make_feed(recording_);
+    if (feed_) return feed_->summary();
+    task_.check_labels(session_.graph);
+    prepare_task();
+    if (!validates() && (options().keep_best || options().patience != 0)) {
+      throw Error{"keeping the best epoch, or stopping early, needs validation examples",
+                  "import a split that has some, or leave out --keep-best and --patience"};
     }
+    if (has_many_graphs()) return (feed_ = std::make_unique<GraphFeed<D>>(session_, training_demand()))->summary();
+    if (folds_ ? *folds_ : should_fold(epochs)) {
+      try {
+        make_feed(fold_first_hop(recording_));
+      } catch (const DiskTooSmall&) {
+        session_.context.notice("the first hop is sampled: --disk has no room for its table");
+      }
+    }
+    if (!feed_) make_feed(recording_);
+    folds_ = feed_->summary().preaggregated;
     return feed_->summary();
   }
 
-  std::vector<EpochReport> fit(std::size_t epochs, const std::function<void(const EpochReport&)>& on_epoch) {
-    plan(epochs);
-    if (state_.size() == 0) state_ = session_.device.template allocate<T>(rule_.state_per_parameter * weights_.size());
-
-    EpochRunner<D> runner{session_, *feed_,      program_, {epochs_done_, epochs, true, feed_->spec().validation},
-                          stages_,  blank_step()};
-    const Fitting fitting{fitting_};
+  std::vector<EpochReport> fit(std::size_t epochs, const std::function<bool(const EpochReport&)>& goes_on) {
+    const std::size_t end = history_.epochs.size() + epochs;
+    if (epochs != 0) plan(end);
     std::vector<EpochReport> reports;
-    while (reports.size() < epochs) {
-      const EpochReport& report = reports.emplace_back(runner.run_epoch(rule_.update));
-      ++epochs_done_;
-      if (session_.options.keep_best && report.val_accuracy > best_accuracy_) {
-        best_accuracy_ = report.val_accuracy.value_or(0);
-        if (best_.size() == 0) best_ = session_.context.arena.template allocate<float>(weights_.size());
-        weights_.copy_to(best_.span());
+    std::optional<EpochRunner<D>> runner;
+    for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(options().patience);) {
+      // Links are validated exactly, which takes the memory that training holds.
+      const bool pauses = task_.kind == TaskKind::link && validates();
+      const std::size_t done = history_.epochs.size();
+      if (!runner)
+        runner.emplace(session_, *feed_, learner(),
+                       Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
+      std::optional<Evaluation> validation;
+      EpochReport report = runner->run_epoch(rule_.update, validation);
+      if (pauses) {
+        runner.reset();
+        validation = scorer().evaluate(std::array{Split::val}).front();
       }
-      if (on_epoch) on_epoch(report);
+      note(report, std::move(validation));
+      const Fitting fitting{fitting_};
+      more = goes_on(reports.emplace_back(report));
     }
+    runner.reset();
     if (best_.size() != 0) weights_.assign(best_.span());
     return reports;
   }
@@ -101,7 +141,7 @@ class Engine {
   Forecast forecast(std::size_t epochs) {
     plan(epochs);
     const double read_seconds = feed_->time_reading();
-    return {EpochRunner<D>{session_, *feed_, program_, {}, stages_, blank_step()}.rehearse(), read_seconds};
+    return {EpochRunner<D>{session_, *feed_, learner(), {}}.rehearse(), read_seconds};
   }
 
   /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names.
@@ -110,33 +150,79 @@ class Engine {
       throw Error{"exact inference was asked for during fit(), which holds the memory",
                   "call fit() for fewer epochs at a time, and evaluate between the calls"};
     }
-    Demand demand = resting_demand(state_.size() != 0);
+    Demand demand = resting_demand(state_.is_held());
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
     require_budgets(session_, demand.device_bytes + demand.other_device_bytes,
                     [&](std::size_t memory) { return demand.other_bytes(session_, memory); });
     if (feed_) feed_->unload();
-    return {session_, recording_, weights_, demand.device_bytes};
+    prepare_task();
+    return {session_, recording_, task_, {session_, weights_, demand}};
   }
 
   void save(const fs::path& path, const Notes& notes) {
-    if (best_.size() != 0) return write_checkpoint(path, recording_, best_.span(), notes, session_.context);
-    const Buffer<float> values = session_.context.arena.template allocate<float>(weights_.size());
-    weights_.copy_to(values.span());
-    write_checkpoint(path, recording_, values.span(), notes, session_.context);
+    if (task_.constants.empty()) prepare_task();
+    check_checkpoint_place(path);
+    BundleWriter bundle{path, checkpoint_kind, session_.context};
+    describe_model(bundle, recording_, task_, notes);
+    best_.size() != 0 ? bundle.write("weights", best_.span()) : weights_.save(bundle, "weights");
+    if (best_.size() != 0) weights_.save(bundle, "latest");
+    if (state_.in_use()) state_.save(bundle, "optimizer");
+    history_.save(bundle);
+    for (const auto& [name, value] : settings()) bundle.set("setting." + name, value);
+    if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
+    bundle.publish();
   }
 
-  void load(const fs::path& path) {
-    weights_.assign_later(open_checkpoint(path, recording_).open("weights", session_.context));
-    best_ = {};
-    best_accuracy_ = -1;
+  void load(const fs::path& path) { load(open_checkpoint(path, recording_, task_.kind)); }
+
+  void resume(const fs::path& path) {
+    if (feed_ || !history_.epochs.empty())
+      throw Error{"resume() comes after this trainer has planned or trained", "call it first"};
+    const Bundle bundle = open_checkpoint(path, recording_, task_.kind);
+    check_same_settings(bundle, settings());
+    load(bundle);
+    history_ = History::in(bundle, session_.context);
+    if (bundle.has("latest")) {
+      if (options().keep_best) best_ = detail::load<float>(bundle.open("weights", session_.context));
+      weights_.assign_later(bundle.open("latest", session_.context));
+    } else if (options().keep_best) {
+      history_.forget_best();  // Its weights were not kept.
+    }
+    if (bundle.has("optimizer")) state_.assign_later(bundle.open("optimizer", session_.context));
+    if (bundle.has("preaggregated")) folds_ = bundle.number<int>("preaggregated") != 0;
+  }
+
+  void export_weights(const fs::path& path) {
+    prepare_task();
+    Notes metadata{{"task", std::string{name_of(task_.kind)}}};
+    if (const std::span<const float> constants = task_.constants; task_.kind == TaskKind::regression) {
+      metadata.insert({{"target_means", json_list(constants.first(task_.width))},
+                       {"target_deviations", json_list(constants.last(task_.width))}});
+    }
+    if (best_.size() != 0) return write_safetensors(path, recording_.parameters, best_.span(), metadata);
+    const Buffer<float> values = session_.context.arena.template allocate<float>(weights_.size());
+    weights_.copy_to(values.span());
+    write_safetensors(path, recording_.parameters, values.span(), metadata);
+  }
+
+  void write_report(const fs::path& path, const Evaluation& exact, const Notes& notes) const {
+    const bool is_sampled = task_.kind != TaskKind::link && !has_many_graphs();
+    detail::write_report(path,
+                         {&task_, &notes, &history_, session_.context.timeline.spans(),
+                          feed_ ? feed_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
+                          has_many_graphs(), exact, is_sampled ? validation_ : Evaluation{}});
   }
 
   void add_stage(BatchStage stage) { stages_.push_back(std::move(stage)); }
+
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return recording_.parameters; }
   [[nodiscard]] Weights<D>& weights() { return weights_; }
+  [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] const TaskSetup& task() const { return task_; }
 
   [[nodiscard]] Usage usage() const {
-    return {session_.context.arena.peak(), session_.device.peak_bytes(), session_.context.traffic()};
+    return {session_.context.arena.peak(), session_.device.peak_bytes(), session_.context.traffic(),
+            session_.context.budget.bytes(), session_.device_limit == unlimited ? 0 : session_.device_limit};
   }
 
  private:
@@ -149,9 +235,67 @@ class Engine {
     bool* active;
   };
 
-  Step<T> blank_step() {
-    const Options& options = session_.options;
-    return {0, weights_.size(), weights_.data(), state_.data(), options.learning_rate, options.weight_decay, {}};
+  [[nodiscard]] const Options& options() const { return session_.options; }
+  [[nodiscard]] bool has_many_graphs() const { return session_.graph.graphs() != 0; }
+
+  [[nodiscard]] bool validates() const {
+    const bool links = task_.kind == TaskKind::link;
+    return options().validate && column_of(session_.graph, links ? pairs_column(Split::val) : "val").rows != 0;
+  }
+
+  void prepare_task() {
+    if (task_.kind == TaskKind::link && !store_of(session_.graph).overlay) {
+      session_.context.budget.require(1_MiB, "to hold edges out");
+      session_.graph = EdgeSplit{options().link.val, options().link.test, options().seed}.apply(
+          session_.graph, session_.cache, session_.context);
+    }
+    if (task_.constants.size() == task_.constant_count() && !options().balanced) return;
+    task_.check_labels(session_.graph);
+    if (task_.kind == TaskKind::regression || options().class_weights || options().balanced)
+      session_.context.budget.require(64_KiB, "to read the labels");
+    task_.measure(session_.graph, options(), session_.context);
+  }
+
+  void load(const Bundle& bundle) {
+    weights_.assign_later(bundle.open("weights", session_.context));
+    read_task(bundle, task_);
+    best_ = {};
+    history_.forget_best();
+  }
+
+  void note(EpochReport& report, std::optional<Evaluation> validation) {
+    if (validation) report.val = validation->score;
+    const bool is_best = history_.add(report, task_.metric);
+    if (validation && (is_best || !options().keep_best)) validation_ = std::move(*validation);
+    if (!is_best || !options().keep_best) return;
+    if (best_.size() == 0) best_ = session_.context.arena.template allocate<float>(weights_.size());
+    weights_.copy_to(best_.span());
+  }
+
+  /// What a resumed run must share with its checkpoint.
+  [[nodiscard]] Notes settings() const {
+    std::string fanout;
+    for (const int figure : fanout_) fanout += fmt::format("{}{}", fanout.empty() ? "" : ",", figure);
+    return {{"store", fmt::format("{:016x}", session_.graph.fingerprint())},
+            {"operations", describe_operations(recording_)},
+            {"optimizer-state", std::to_string(rule_.state_per_parameter)},
+            {"metric", std::string{name_of(task_.metric)}},
+            {"seed", std::to_string(options().seed)},
+            {"batch-size", std::to_string(options().batch_size)},
+            {"fanout", fanout},
+            {"balancing", options().balanced        ? "batches"
+                          : options().class_weights ? "weights"
+                                                    : "none"},
+            {"held-out-edges",
+             task_.kind == TaskKind::link ? fmt::format("{},{}", options().link.val, options().link.test) : "none"}};
+  }
+
+  Learner<D> learner() {
+    return {&program_,
+            &task_,
+            &loss_,
+            &stages_,
+            {0, recording_.parameter_count(true), weights_.data(), state_.data(), 0, options().weight_decay, {}}};
   }
 
   void make_feed(const Program& variant) {
@@ -159,11 +303,11 @@ class Engine {
     feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
   }
 
+  // An edge that is hidden from a step would stay in a stored aggregate.
   bool should_fold(std::size_t epochs) {
-    if (!session_.options.preaggregate) return false;
-    const std::size_t hops_left = compile(fold_first_hop(recording_)).hops();
-    if (hops_left == fanout_.size()) return false;
-    const bool pays = first_hop_pays(session_.graph, fanout_, epochs, session_.options.disk, session_.context);
+    if (!options().preaggregate || task_.kind == TaskKind::link) return false;
+    if (compile(fold_first_hop(recording_)).hops() == fanout_.size()) return false;
+    const bool pays = first_hop_pays(session_.graph, fanout_, epochs, options().disk, session_.context);
     if (!pays)
       session_.context.notice(
           "the first hop is sampled: aggregating it once would cost more time or disk than there is to gain");
@@ -172,13 +316,16 @@ class Engine {
 
   /// What is held when no batch is in flight, and what exact inference adds to it.
   [[nodiscard]] Demand resting_demand(bool trained) const {
-    auto needs = Scorer<D>::needs(recording_, session_.graph.nodes());
-    const std::size_t state = trained ? Arena::charge(rule_.state_per_parameter * weights_.size() * sizeof(T)) : 0;
-    return {.device_bytes = weights_.bytes() + state,
-            // The best weights, or a copy on its way to or from a checkpoint, and that checkpoint's stream.
-            .host_bytes = weights_.bytes() + std::min(weights_.bytes(), 8_MiB),
-            .other_device_bytes = needs.device_bytes,
-            .other_host_bytes = std::move(needs.host_bytes)};
+    const std::size_t strangers =
+        task_.kind == TaskKind::link ? 2 * Scorer<D>::stranger_bytes(task_, session_.graph) : 0;
+    Demand demand{.device_bytes = weights_.bytes() + (trained ? state_.bytes() : 0),
+                  // The best weights or a copy for export, and a checkpoint's stream.
+                  .host_bytes = weights_.bytes() + Weights<D>::piece_bytes,
+                  .other_host_bytes = [=, this](std::size_t stream) {
+                    return Scorer<D>::host_bytes(task_, session_.graph.examples(), stream) + strangers;
+                  }};
+    Predictor<D>::add_needs(recording_, session_.graph, demand);
+    return demand;
   }
 
   [[nodiscard]] Demand training_demand() const {
@@ -186,8 +333,16 @@ class Engine {
     demand.inputs = program_.inputs;
     demand.fanout.assign(fanout_.begin(), fanout_.begin() + static_cast<std::ptrdiff_t>(program_.hops()));
     demand.workspace_bytes = [this](const BatchLimits& limits) {
-      return EpochRunner<D>::workspace_bytes(program_, limits);
+      return EpochRunner<D>::workspace_bytes(program_, task_, options(), limits);
     };
+    demand.validation_bytes = [this](std::size_t memory) {
+      return EpochRunner<D>::validation_bytes(task_, Context::most_stream_bytes(memory));
+    };
+    demand.edge_values = session_.graph.weighted() && program_.reads_edge_weights();
+    demand.has_targets = has_targets(task_.kind);
+    demand.label_words = task_.label_words();
+    demand.pairs = task_.kind == TaskKind::link;
+    demand.acceptance = task_.acceptance;
     return demand;
   }
 
@@ -195,16 +350,19 @@ class Engine {
   Program recording_;
   AnyCapsules method_;
   UpdateRule<D> rule_;
+  LossRule<D> loss_;
   Program program_;  // For training.
+  TaskSetup task_;
   std::vector<int> fanout_;
-  Weights<D> weights_{session_, recording_};
-  Buffer<T> state_;
+  Weights<D> weights_{session_, recording_.parameter_count(), recording_.parameters};
+  Weights<D> state_{session_, rule_.state_per_parameter* recording_.parameter_count(true)};
   Buffer<float> best_;
-  double best_accuracy_ = -1;
-  std::size_t epochs_done_ = 0;
+  History history_;
+  Evaluation validation_;      // Of the epoch whose weights the run ends with.
+  std::optional<bool> folds_;  // Whether the first hop is aggregated once, when that has been decided.
   bool fitting_ = false;
   std::vector<BatchStage> stages_;
-  std::unique_ptr<Feed<D>> feed_;
+  std::unique_ptr<BatchSource<D>> feed_;
 };
 
 }  // namespace detail

@@ -1,11 +1,11 @@
-// Evaluation and prediction: exact inference, and what is done with its rows.
+// Evaluation and prediction: what is done with the rows of exact inference.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <cstddef>
-#include <functional>
-#include <limits>
+#include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,199 +14,284 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/cpu/blas.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/column_window.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/graph/scans.hpp>
 #include <capsule/io/predictions.hpp>
+#include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/nn/cross_entropy.hpp>
 #include <capsule/nn/passes.hpp>
-#include <capsule/plan/first_hop.hpp>
-#include <capsule/train/inference.hpp>
-#include <capsule/train/weights.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/plan/edge_split.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+#include <capsule/train/predictor.hpp>
+#include <capsule/train/scoreboard.hpp>
+#include <capsule/train/task_setup.hpp>
 
 namespace capsule {
 
-/// Over no nodes, both figures are NaN.
-struct Evaluation {
-  double accuracy = 0;
-  double loss = 0;
-};
-
+/// Where a store holds many graphs, `nodes` are graphs.
 struct PredictOptions {
   std::optional<Split> split{};     ///< Only these nodes, in the graph's order.
   std::span<const NodeId> nodes{};  ///< Only these, in this order. With neither: every node.
-  bool embeddings = false;          ///< The last layer's input, in place of the classes' probabilities.
+  bool embeddings = false;          ///< The last layer's input; for links, the rows whose dot products are the scores.
+  std::span<const NodeId> pairs{};  ///< For links: source, target, source, target, ...
 };
 
 namespace detail {
 
+/// The rows of a table in any order: from memory if they fit, else a page at a time.
+class RowLookup {
+ public:
+  RowLookup(RowTable table, std::size_t memory) : table_{std::move(table)}, window_{table_.extent, memory} {}
+
+  void read(NodeId node, std::span<float> row) { window_.read(table_.position(node) * table_.width, row); }
+
+ private:
+  RowTable table_;
+  ColumnWindow window_;
+};
+
 template <Device D>
 class Scorer {
  public:
-  struct Needs {
-    std::size_t device_bytes = 0;
-    std::function<std::size_t(std::size_t)> host_bytes;
-  };
+  Scorer(Session<D>& session, const Program& recording, const TaskSetup& task, Predictor<D> predictor)
+      : session_{&session}, recording_{&recording}, task_{&task}, predictor_{std::move(predictor)} {}
 
-  /// `held_bytes` is what the device holds besides.
-  Scorer(Session<D>& session, const Program& recording, Weights<D>& weights, std::size_t held_bytes)
-      : session_{&session}, recording_{&recording}, weights_{&weights}, held_bytes_{held_bytes} {}
+  /// Beside inference: a set and a ranking for each split, and the streams of a sink.
+  static std::size_t host_bytes(const TaskSetup& task, std::size_t examples, std::size_t stream_bytes) {
+    return 4 * NodeSet::bytes_for(examples) + 3 * stream_bytes +
+           (task.ranks(false) ? 3 * Ranking::bytes_for(stream_bytes) : 0);
+  }
 
-  /// The least that any evaluation or prediction takes, beside the weights.
-  static Needs needs(const Program& recording, std::size_t nodes) {
-    Needs most;
-    std::vector<Program> programs;
-    for (const Program& variant : {recording, up_to_embedding(recording)}) {
-      programs.push_back(compile(variant));
-      programs.push_back(compile(fold_first_hop(variant)));
-    }
-    for (const Program& program : programs) {
-      most.device_bytes = std::max(most.device_bytes, Inference<D>::smallest_device_bytes(program));
-    }
-    most.host_bytes = [=](std::size_t stream_bytes) {
-      std::size_t bytes = 0;
-      for (const Program& program : programs) {
-        bytes = std::max(bytes, Inference<D>::smallest_host_bytes(program, nodes, stream_bytes));
-      }
-      return bytes + 3 * NodeSet::bytes_for(nodes);  // One for each split.
-    };
-    return most;
+  static std::size_t stranger_bytes(const TaskSetup& task, const Graph& graph) {
+    return Arena::charge(std::min(most_strangers, graph.nodes()) * task.width * sizeof(float));
   }
 
   /// One pass serves all the splits.
   std::vector<Evaluation> evaluate(std::span<const Split> splits) {
-    auto targets = std::make_shared<NodeSet>(context().arena, graph().nodes());
+    task_->check_labels(graph());
+    session_->cache.prepare();
+    if (task_->kind == TaskKind::link) return evaluate_links(splits);
+    auto targets = std::make_shared<NodeSet>(context().arena, graph().examples());
     std::vector<NodeSet> members;
-    for (const Split split : splits) targets->insert(members.emplace_back(nodes_of(split)));
+    std::deque<Scoreboard> boards;
+    for (const Split split : splits) {
+      targets->insert(members.emplace_back(examples_of(split)));
+      boards.emplace_back(*task_, task_->ranks(false), context());
+    }
     targets->count();
 
-    std::vector<Evaluation> totals(splits.size());
-    LabelScan labels{graph(), context()};
-    infer(*recording_, targets, [&](std::span<const NodeId> nodes, Matrix<float> logits) {
-      for (std::size_t row = 0; row < nodes.size(); ++row) {
-        const auto label = static_cast<std::size_t>(labels.at(nodes[row]));
-        const Softmax<float> softmax{logits.row(row), logits.columns};
+    LabelReader labels{graph(), has_targets(task_->kind), context()};
+    ColumnWindow offsets = open_offsets();
+    predictor_.infer(*recording_, targets, [&](std::span<const NodeId> examples, Matrix<float> outputs) {
+      for (std::size_t row = 0; row < examples.size(); ++row) {
         for (std::size_t i = 0; i < splits.size(); ++i) {
-          if (!members[i].contains(nodes[row])) continue;
-          totals[i].accuracy += softmax.best == label ? 1 : 0;
-          totals[i].loss += softmax.log_total - logits(row, label);
+          if (members[i].contains(examples[row]))
+            boards[i].add({outputs.row(row), outputs.columns}, labels.of(examples[row]),
+                          offsets.range(examples[row]).second);
         }
       }
     });
-    for (std::size_t i = 0; i < splits.size(); ++i) {
-      const double count = members[i].size() == 0 ? std::nan("") : static_cast<double>(members[i].size());
-      totals[i] = {totals[i].accuracy / count, totals[i].loss / count};
-    }
-    return totals;
+    std::vector<Evaluation> results(splits.size());
+    std::ranges::transform(boards, results.begin(), &Scoreboard::finish);
+    return results;
   }
 
   /// Returns the number of rows written.
   std::size_t predict(const fs::path& path, const PredictOptions& options) {
-    const auto list = context().arena.reserve(options.nodes.size(), sizeof(NodeId));  // It can rival the budget.
-    const auto targets = std::make_shared<const NodeSet>(targets_of(options));
-    const Program recording = options.embeddings ? up_to_embedding(*recording_) : *recording_;
+    const auto lists = context().arena.reserve(options.nodes.size() + options.pairs.size(),
+                                               sizeof(NodeId));  // They can rival the budget.
+    if (task_->kind == TaskKind::link ? options.pairs.empty() != options.embeddings : !options.pairs.empty()) {
+      throw Error{task_->kind == TaskKind::link ? "a model of links predicts for pairs of nodes"
+                                                : "only a model of links predicts for pairs",
+                  task_->kind == TaskKind::link ? "give --pairs, or else --embeddings"
+                                                : "leave out --pairs, or train with --task link"};
+    }
+    if (!options.pairs.empty()) return predict_pairs(path, options.pairs);
+    if (options.split && !options.nodes.empty()) throw Error{"both a split and nodes are named", "give one of them"};
+    const auto targets =
+        std::make_shared<const NodeSet>(options.split ? examples_of(*options.split) : set_of(options.nodes));
+    const Program recording =
+        options.embeddings && task_->kind != TaskKind::link ? up_to_embedding(*recording_) : *recording_;
     const std::size_t width = recording.ops[recording.output].width;
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
-    PredictionFile file{path, graph(), rows, width, options.embeddings};
+    using Form = PredictionFile::Form;
+    PredictionFile file{path,
+                        options.embeddings         ? Form::embeddings
+                        : has_targets(task_->kind) ? Form::values
+                                                   : Form::classes,
+                        task_->names, rows, width};
+    const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
+      if (!options.embeddings) task_->to_prediction(row);
+      file.add(ids, {&node, 1}, row);
+    };
 
     // Results come in ascending order; for any other, they wait in scratch.
-    session_->cache.prepare();
-    std::optional<Appender> waiting;
-    if (std::ranges::adjacent_find(options.nodes, std::greater_equal{}) != options.nodes.end()) {
-      waiting.emplace(PagedFile::scratch(context()));
-    }
-    NodeNames ids{graph(), context(), context().stream_bytes()};
-    infer(recording, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
-      for (std::size_t index = 0; index < nodes.size(); ++index) {
-        const std::span<float> row{values.row(index), width};
-        if (!options.embeddings) to_probabilities(row);
-        waiting ? waiting->append(row) : file.add(ids, nodes[index], row);
+    if (std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end()) {
+      NodeNames ids{graph(), context(), context().stream_bytes()};
+      predictor_.infer(recording, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
+        for (std::size_t row = 0; row < nodes.size(); ++row) write(ids, nodes[row], {values.row(row), width});
+      });
+    } else {
+      RowLookup table = tabulate(recording, targets);
+      NodeNames ids{graph(), context(), context().arena.available()};
+      std::vector<float> row(width);
+      for (std::size_t done = 0; done < rows; ++done) {
+        table.read(options.nodes[done], row);
+        write(ids, options.nodes[done], row);
+        if (done % 4096 == 0) context().report({"writing", "rows", done, rows});
       }
-    });
-    if (waiting) add_in_order(options.nodes, {waiting->finish(), width, targets}, file);
+    }
     file.publish();
     return rows;
   }
 
+  void predict(std::span<const NodeId> nodes, std::span<float> out) {
+    const std::size_t width = task_->width;
+    if (out.size() != nodes.size() * width) {
+      throw Error{fmt::format("{} predictions of {} values do not fit {}", nodes.size(), width, out.size()),
+                  "give room for a row each"};
+    }
+    if (nodes.empty()) return;
+    std::multimap<NodeId, std::size_t> places;
+    for (const NodeId node : nodes) places.emplace(node, places.size());
+    auto place = places.begin();
+    predictor_.infer(*recording_, std::make_shared<const NodeSet>(set_of(nodes)),
+                     [&](std::span<const NodeId> done, Matrix<float> values) {
+                       for (std::size_t row = 0; row < done.size(); ++row) {
+                         task_->to_prediction({values.row(row), width});
+                         for (; place != places.end() && place->first == done[row]; ++place)
+                           std::copy_n(values.row(row), width, &out[place->second * width]);
+                       }
+                     });
+  }
+
  private:
+  static constexpr std::size_t most_strangers = 2048;
+
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
   [[nodiscard]] Context& context() const { return session_->context; }
 
-  void add_in_order(std::span<const NodeId> nodes, const RowTable& table, PredictionFile& file) const {
-    const bool fits =
-        table.extent.bytes + RowGatherer::bytes_for(table.width, context().stream_bytes()) + 4 * page_bytes <=
-        context().arena.available();
-    const Buffer<float> rows = fits ? load<float>(table.extent) : context().arena.template allocate<float>(table.width);
-    RowGatherer disk{table};
-    NodeNames ids{graph(), context(), context().arena.available()};
-    for (std::size_t done = 0; done < nodes.size(); ++done) {
-      if (!fits) disk.gather(nodes.subspan(done, 1), {rows.data(), 1, table.width});
-      file.add(ids, nodes[done],
-               rows.span().subspan(fits ? table.position(nodes[done]) * table.width : 0, table.width));
-      if (done % 4096 == 0) context().report({"writing", "rows", done, nodes.size()});
-    }
+  [[nodiscard]] ColumnWindow open_offsets() const {
+    return {open_column(graph(), graph().graphs() != 0 ? "graph_offsets" : "offsets", context()),
+            context().stream_bytes()};
   }
 
-  static void to_probabilities(std::span<float> logits) {
-    const Softmax<float> softmax{logits.data(), logits.size()};
-    for (float& logit : logits) logit = std::exp(logit - softmax.log_total);
+  [[nodiscard]] NodeSet examples_of(Split split) const {
+    return read_node_set(open_column(graph(), name_of(split), context()), graph().examples());
   }
 
-  [[nodiscard]] NodeSet nodes_of(Split split) const {
-    return read_node_set(open_column(graph(), name_of(split), context()), graph().nodes());
-  }
-
-  [[nodiscard]] NodeSet targets_of(const PredictOptions& options) const {
-    if (options.split && !options.nodes.empty()) throw Error{"both a split and nodes are named", "give one of them"};
-    if (options.split) return nodes_of(*options.split);
-    NodeSet targets{context().arena, graph().nodes()};
-    if (options.nodes.empty()) targets.insert_all();
-    for (const NodeId node : options.nodes) {
-      if (node >= graph().nodes()) {
+  /// Of all, if none is listed.
+  [[nodiscard]] NodeSet set_of(std::span<const NodeId> listed) const {
+    NodeSet targets{context().arena, graph().examples()};
+    if (listed.empty()) targets.insert_all();
+    for (const NodeId node : listed) {
+      if (node >= targets.universe())
         throw Error{fmt::format("the graph has no node {}", node),
-                    fmt::format("give ids from 0 to {}", graph().nodes() - 1)};
-      }
+                    fmt::format("give ids from 0 to {}", targets.universe() - 1)};
       targets.insert(node);
     }
     targets.count();
     return targets;
   }
 
-  /// The program's input tables, if the cache has those that are aggregates, for every node.
-  [[nodiscard]] std::optional<std::vector<RowTable>> open_inputs(const Program& program) const {
-    std::vector<RowTable> tables;
-    for (const InputTable input : program.inputs) {
-      const std::optional<Aggregation> how = aggregation_of(input);
-      auto table = how ? open_first_hop(graph(), first_hop_entry(session_->cache, *how), context())
-                       : open_stored(graph(), input, context());
-      if (!table) return std::nullopt;
-      tables.push_back(std::move(*table));
-    }
-    return tables;
+  /// It leaves half of the memory.
+  RowLookup tabulate(const Program& recording, const std::shared_ptr<const NodeSet>& targets) {
+    session_->cache.prepare();
+    const Extent rows = [&] {
+      Appender out{PagedFile::scratch(context())};
+      predictor_.infer(recording, targets, [&](auto /*nodes*/, Matrix<float> values) {
+        out.append(std::span{values.data, values.row(values.rows)});
+      });
+      return out.finish();
+    }();
+    return {{rows, recording.ops[recording.output].width, targets}, context().arena.available() / 2};
   }
 
-  void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
-    if (targets->size() == 0) return;
-    const ResultSink checked = [&](std::span<const NodeId> nodes, Matrix<float> values) {
-      for (std::size_t row = 0; row < nodes.size(); ++row) {
-        if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
-          continue;
-        throw Error{fmt::format("the model's output for node {} is not a finite number", nodes[row]),
-                    "train again with a lower --lr, or scale the features down"};
-      }
-      sink(nodes, values);
-    };
-    session_->cache.prepare();
-    const std::size_t device_bytes = session_->device_room() - held_bytes_;
-    for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
-      const auto inputs = open_inputs(program);
-      if (!inputs) continue;
-      return Inference<D>{*session_, program, *inputs, weights_->data(), device_bytes}.run(std::move(targets), checked);
+  static float dot(std::span<const float> left, const float* right) {
+    return cblas_sdot(static_cast<blasint>(left.size()), left.data(), 1, right, 1);
+  }
+
+  std::size_t predict_pairs(const fs::path& path, std::span<const NodeId> ends) {
+    if (ends.size() % 2 != 0) throw Error{"the last pair has one node", "give a source and a target for each"};
+    PredictionFile file{path, PredictionFile::Form::pairs, {}, ends.size() / 2, 1};
+    RowLookup table = tabulate(*recording_, std::make_shared<const NodeSet>(set_of(ends)));
+    NodeNames ids{graph(), context(), context().arena.available()};
+    std::vector<float> source(task_->width);
+    std::vector<float> target(task_->width);
+    for (std::size_t done = 0; done < ends.size(); done += 2) {
+      table.read(ends[done], source);
+      table.read(ends[done + 1], target);
+      file.add(ids, ends.subspan(done, 2), std::array{logistic(dot(source, target.data()))});
+      if (done % 4096 == 0) context().report({"writing", "pairs", done / 2, ends.size() / 2});
     }
+    file.publish();
+    return ends.size() / 2;
+  }
+
+  // Each held-out edge is ranked among strangers to its target. They are drawn from one random set of nodes, which
+  // stays in memory; and they are the same in any budget.
+  std::vector<Evaluation> evaluate_links(std::span<const Split> splits) {
+    if (std::ranges::count(splits, Split::train) != 0)
+      throw Error{"the training edges are not scored, since the model sees them", "evaluate val or test"};
+    const Random random{session_->options.seed, Purpose::strangers};
+    std::vector<NodeId> strangers(std::min(most_strangers, graph().nodes()));
+    const Permutation shuffle{graph().nodes(), random};
+    for (std::size_t i = 0; i < strangers.size(); ++i) strangers[i] = static_cast<NodeId>(shuffle(i));
+    auto targets = std::make_shared<NodeSet>(set_of(strangers));
+    for (const Split split : splits)
+      targets->insert(read_node_set(open_column(graph(), pairs_column(split), context()), graph().nodes()));
+    targets->count();
+
+    std::deque<Scoreboard> boards;
+    for (std::size_t i = 0; i < splits.size(); ++i) boards.emplace_back(*task_, true, context());
+    ColumnWindow offsets = open_offsets();
+    RowLookup table = tabulate(*recording_, targets);
+    const std::size_t width = task_->width;
+    const Buffer<float> stranger_rows = context().arena.template allocate<float>(strangers.size() * width);
+    for (std::size_t i = 0; i < strangers.size(); ++i)
+      table.read(strangers[i], stranger_rows.span().subspan(i * width, width));
+
+    const LinkOptions& options = session_->options.link;
+    std::vector<Evaluation> results;
+    std::vector<float> rows(3 * width);
+    std::vector<float> rivals(options.negatives);
+    const std::span<float> own = std::span{rows}.first(width);
+    for (Scoreboard& board : boards) {
+      for (Scanner pairs{open_column(graph(), pairs_column(splits[results.size()]), context())}; !pairs.done();) {
+        const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
+        table.read(target, own);
+        table.read(source, std::span{rows}.subspan(width, width));
+        for (std::size_t found = 0, tries = 0; found < rivals.size(); ++tries) {
+          const std::uint32_t drawn = random[target][source][tries].below(static_cast<std::uint32_t>(strangers.size()));
+          if (strangers[drawn] == target || strangers[drawn] == source) continue;
+          if (found == 0) std::copy_n(&stranger_rows[drawn * width], width, &rows[2 * width]);
+          rivals[found++] = dot(own, &stranger_rows[drawn * width]);
+        }
+        board.add_link(rows, dot(own, &rows[width]), rivals, options.hits, offsets.range(target).second);
+      }
+      results.push_back(board.finish());
+    }
+    return results;
   }
 
   Session<D>* session_;
   const Program* recording_;
-  Weights<D>* weights_;
-  std::size_t held_bytes_;
+  const TaskSetup* task_;
+  Predictor<D> predictor_;
 };
 
 }  // namespace detail

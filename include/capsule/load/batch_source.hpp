@@ -1,0 +1,118 @@
+// What a trainer takes its batches from: capsules of one graph, or a set of small graphs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/pipeline.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule {
+
+/// Runs on a thread of its own, between sampling and whoever takes the batches. Its batch is ready, in device memory.
+using BatchStage = std::function<Batch(Batch)>;
+
+/// Running totals over the batches taken so far.
+struct LoaderCounters {
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_uploaded = 0;
+  double stall_seconds = 0;  ///< Spent waiting for a batch.
+
+  LoaderCounters operator-(const LoaderCounters& before) const {
+    return {bytes_read - before.bytes_read, bytes_uploaded - before.bytes_uploaded,
+            stall_seconds - before.stall_seconds};
+  }
+};
+
+namespace detail {
+
+/// A batch, with what keeps its arrays and the capsule's rows in place.
+template <class D>
+struct Delivery {
+  Batch batch;
+  std::shared_ptr<typename D::Event> done;  // It owns the batch's buffers, whose event it is.
+  std::uint64_t bytes_read = 0;             // For its capsule, if it is the capsule's first batch.
+  std::uint64_t bytes_uploaded = 0;
+};
+
+template <Device D>
+class BatchSource {
+ public:
+  explicit BatchSource(Session<D>& session) : session_{&session} {}
+  BatchSource(const BatchSource&) = delete;
+  BatchSource& operator=(const BatchSource&) = delete;
+  virtual ~BatchSource() = default;
+
+  [[nodiscard]] virtual const PlanSummary& summary() const = 0;
+  [[nodiscard]] virtual const BatchLimits& batch_limits() const = 0;
+  /// What an epoch's reads from the disk would take.
+  [[nodiscard]] virtual double time_reading() const = 0;
+  /// In the order of their visits.
+  [[nodiscard]] virtual std::span<const CapsuleRecord> capsules() const { return {}; }
+  [[nodiscard]] const LoaderCounters& counters() const { return counters_; }
+
+  virtual void start(const Schedule& schedule, const std::vector<BatchStage>& stages) = 0;
+
+  /// Ends the life of the batch before it. Null at the end of the schedule.
+  const Batch* next() {
+    give_back();
+    const Stopwatch waited;
+    if (pull_) held_ = pull_();
+    if (!held_) return nullptr;
+    session().device.wait(*held_->done);
+    counters_.stall_seconds += waited.seconds();
+    counters_.bytes_read += held_->bytes_read;
+    counters_.bytes_uploaded += held_->bytes_uploaded;
+    return &held_->batch;
+  }
+
+  /// A derived class calls it before its members go, since its stages use them.
+  void stop() {
+    pull_ = nullptr;
+    give_back();
+  }
+
+  /// Frees all but the plan.
+  virtual void unload() = 0;
+
+ protected:
+  [[nodiscard]] Session<D>& session() const { return *session_; }
+
+  /// Starts a Pipeline of these stages, and then the user's.
+  template <class... First>
+  void run(std::vector<std::size_t> capacities, const std::vector<BatchStage>& stages, First... first) {
+    const std::function<Delivery<D>(Delivery<D>)> last = [stages, this](Delivery<D> delivery) {
+      if (!stages.empty()) session().device.synchronize(*delivery.done);
+      for (const BatchStage& stage : stages) delivery.batch = stage(std::move(delivery.batch));
+      return delivery;
+    };
+    auto pipeline = std::make_shared<Pipeline<First..., std::function<Delivery<D>(Delivery<D>)>>>(
+        PipelineOptions{std::move(capacities), session().context.stop_token()}, std::move(first)..., last);
+    pull_ = [pipeline] { return pipeline->next(); };
+  }
+
+ private:
+  void give_back() {
+    if (held_) session().device.record(*held_->done);
+    held_.reset();
+  }
+
+  Session<D>* session_;
+  std::function<std::optional<Delivery<D>>()> pull_;
+  std::optional<Delivery<D>> held_;
+  LoaderCounters counters_;
+};
+
+}  // namespace detail
+}  // namespace capsule

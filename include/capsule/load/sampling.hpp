@@ -1,0 +1,202 @@
+// The steps of neighbour sampling, each a functor for a device to run. sampler.hpp says how they fit together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
+
+namespace capsule::detail {
+
+/// A resident capsule, in local ids. TopologyLayout describes the arrays.
+struct CapsuleView {
+  const NodeId* nodes;
+  const std::uint32_t* slots;
+  const std::uint32_t* degrees;
+  const float* scales;
+  const std::uint32_t* offsets;
+  const std::uint32_t* seeds;
+  const std::int32_t* labels;
+  const std::uint32_t* sources;
+  const float* weights;  // Null: all ones.
+  const float* values;   // Null: none are wanted.
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t kept_degree(std::uint32_t local) const {
+    return offsets[local + 1] - offsets[local];
+  }
+};
+
+namespace sampling {
+
+// row_of[local] is the node's row in the batch, or `claimed` plus the edge that claims it, or `absent`.
+inline constexpr std::uint32_t claimed = 1U << 31U;
+inline constexpr std::uint32_t absent = ~0U;
+
+struct Rows {
+  std::uint32_t* local_of;
+  std::uint32_t* row_of;
+
+  CAPSULE_HOST_DEVICE void add(std::size_t row, std::uint32_t local) const {
+    local_of[row] = local;
+    row_of[local] = static_cast<std::uint32_t>(row);
+  }
+};
+
+/// The edges that a batch is to predict, which no message may use in either direction.
+struct HiddenEdges {
+  const std::uint32_t* partner_of;  // Null: none.
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE bool has(std::uint32_t target, std::uint32_t source) const {
+    return partner_of != nullptr && (partner_of[target] == source || partner_of[source] == target);
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t into(const CapsuleView& capsule, std::uint32_t target) const {
+    std::uint32_t count = 0;
+    for (std::uint32_t edge = capsule.offsets[target]; partner_of != nullptr && edge < capsule.offsets[target + 1];
+         ++edge) {
+      count += has(target, capsule.sources[edge]) ? 1U : 0U;
+    }
+    return count;
+  }
+};
+
+struct TakeSeeds {
+  CapsuleView capsule;
+  Rows rows;
+  Permutation shuffle;
+  std::size_t split_begin;
+  std::size_t first;
+  Matrix<std::int32_t> labels;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    const std::size_t seed = split_begin + shuffle(first + row);
+    rows.add(row, capsule.seeds[seed]);
+    for (std::size_t word = 0; word < labels.columns; ++word)
+      labels(row, word) = capsule.labels[seed * labels.columns + word];
+  }
+};
+
+struct CountEdges {
+  CapsuleView capsule;
+  const std::uint32_t* frontier;
+  std::size_t size;
+  std::uint32_t fanout;
+  std::uint32_t* counts;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    counts[i] = i < size ? smaller(capsule.kept_degree(frontier[i]), fanout) : 0;
+  }
+};
+
+struct DrawEdges {
+  CapsuleView capsule;
+  const std::uint32_t* frontier;
+  const std::uint32_t* starts;
+  std::uint32_t first_edge;
+  Random random;
+  std::uint32_t* ends;
+  std::uint32_t* sources;
+  float* weights;
+  float* values;
+  std::uint32_t* row_of;
+  HiddenEdges hidden;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    const std::uint32_t target = frontier[i];
+    const std::uint32_t degree = capsule.kept_degree(target);
+    const std::uint32_t begin = first_edge + starts[i];
+    const std::uint32_t count = starts[i + 1] - starts[i];
+    ends[i] = begin + count;
+    if (count == 0) return;
+    choose(random[capsule.nodes[target]], degree, count, sources + begin);
+    std::uint32_t used = count;
+    for (std::uint32_t edge = begin; hidden.partner_of != nullptr && edge < begin + count; ++edge) {
+      used -= hidden.has(target, capsule.sources[capsule.offsets[target] + sources[edge]]) ? 1U : 0U;
+    }
+    const float whole =
+        capsule.scales[target] * static_cast<float>(degree) - static_cast<float>(hidden.into(capsule, target));
+    const float scale = whole / static_cast<float>(larger(used, 1U));
+    for (std::uint32_t edge = begin; edge < begin + count; ++edge) {
+      const std::uint32_t kept = capsule.offsets[target] + sources[edge];
+      sources[edge] = capsule.sources[kept];
+      weights[edge] = capsule.weights == nullptr ? scale : scale * capsule.weights[kept];
+      if (values != nullptr) values[edge] = capsule.values[kept];
+      if (hidden.has(target, sources[edge])) {  // It becomes a self loop that counts for nothing.
+        sources[edge] = target;
+        weights[edge] = 0;
+      }
+      atomic_min(row_of + sources[edge], claimed + edge);
+    }
+  }
+
+  /// `count` different numbers below `bound`, by Floyd's algorithm while its quadratic search is the cheaper.
+  CAPSULE_HOST_DEVICE static void choose(Random draws, std::uint32_t bound, std::uint32_t count, std::uint32_t* out) {
+    if (count < bound && std::uint64_t{count} * count <= 16 * std::uint64_t{bound}) {
+      for (std::uint32_t taken = 0, top = bound - count; taken < count; ++taken, ++top) {
+        const std::uint32_t drawn = draws[taken].below(top + 1);
+        bool repeated = false;
+        for (std::uint32_t i = 0; i < taken; ++i) repeated |= out[i] == drawn;
+        out[taken] = repeated ? top : drawn;
+      }
+    } else {
+      for (std::uint32_t next = 0, taken = 0; taken < count; ++next) {
+        if (bound - next == count - taken || draws[next].below(bound - next) < count - taken) out[taken++] = next;
+      }
+    }
+  }
+};
+
+struct MarkWinners {
+  const std::uint32_t* sources;
+  const std::uint32_t* row_of;
+  std::size_t first_edge;
+  std::size_t size;
+  std::uint32_t* marks;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    marks[i] = i < size && row_of[sources[first_edge + i]] == claimed + first_edge + i ? 1 : 0;
+  }
+};
+
+struct AddWinners {
+  const std::uint32_t* sources;
+  const std::uint32_t* ranks;
+  Rows rows;
+  std::size_t first_row;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    if (ranks[i + 1] != ranks[i]) rows.add(first_row + ranks[i], sources[i]);
+  }
+};
+
+struct Relabel {
+  const std::uint32_t* row_of;
+  std::uint32_t* sources;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { sources[i] = row_of[sources[i]]; }
+};
+
+/// Also leaves `row_of` clean for the next batch.
+struct DescribeRows {
+  CapsuleView capsule;
+  Rows rows;
+  NodeId* nodes;
+  std::uint32_t* degrees;
+  std::uint32_t* slots;
+  HiddenEdges hidden;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    const std::uint32_t local = rows.local_of[row];
+    nodes[row] = capsule.nodes[local];
+    degrees[row] = capsule.degrees[local] - hidden.into(capsule, local);
+    slots[row] = capsule.slots[local];
+    rows.row_of[local] = absent;
+  }
+};
+
+}  // namespace sampling
+
+}  // namespace capsule::detail

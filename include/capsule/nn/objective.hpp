@@ -1,0 +1,151 @@
+// A task's loss over a batch, with its gradient. Totals stay on the device until asked for.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/portable.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/nn/tasks.hpp>
+
+namespace capsule::detail {
+
+template <class T>
+struct LossRows {
+  Matrix<const T> outputs;
+  Matrix<const std::int32_t> labels;  // A class, or the bits of the targets.
+  std::span<const float> constants;
+  Matrix<T> gradient;
+  T gradient_scale;
+  std::uint32_t step;
+  T* losses;
+  std::uint32_t* first_bad_step;
+};
+
+template <class K, class T>
+struct LossOfRow {
+  K task;
+  LossRows<T> on;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    const std::span<T> gradient{on.gradient.row(row), on.gradient.columns};
+    const bool has_targets = task.kind == TaskKind::regression || task.kind == TaskKind::multilabel;
+    const std::span<const float> targets{reinterpret_cast<const float*>(on.labels.row(row)),
+                                         has_targets ? on.labels.columns : 0};
+    on.losses[row] = task.loss(Example<T>{{on.outputs.row(row), on.outputs.columns},
+                                          has_targets ? 0 : on.labels(row, 0),
+                                          targets,
+                                          on.constants,
+                                          gradient});
+    if (!std::isfinite(on.losses[row])) atomic_min(on.first_bad_step, on.step);
+    for (T& slope : gradient) slope *= on.gradient_scale;
+  }
+};
+
+/// A task with its type taken off.
+template <Device D>
+struct LossRule {
+  template <class K>
+  explicit LossRule(const K& task)
+      : kind{task.kind},
+        on_device{[task](D& device, const LossRows<typename D::Scalar>& rows) {
+          device.for_each(rows.outputs.rows, LossOfRow<K, typename D::Scalar>{task, rows});
+        }},
+        on_host{[task](const Example<float>& example) { return task.loss(example); }} {}
+
+  TaskKind kind;
+  std::function<void(D&, const LossRows<typename D::Scalar>&)> on_device;
+  std::function<float(const Example<float>&)> on_host;
+};
+
+struct LossTotals {
+  double loss = 0;  // The sum over the examples.
+  std::optional<std::size_t> first_bad_step;
+};
+
+template <class T>
+class Objective {
+ public:
+  /// Examples that share rows need a copy of them, of `copied_width`; else that is 0.
+  template <class Allocator>
+  Objective(Allocator& device, std::size_t rows, std::size_t copied_width, std::size_t constants)
+      : losses_{device.template allocate<T>(rows)},
+        sums_{device.template allocate<T>(partial_sums(rows))},
+        first_bad_step_{device.template allocate<std::uint32_t>(1)},
+        constants_{device.template allocate<float>(constants)},
+        copies_{device.template allocate<T>(2 * rows * copied_width)},
+        groups_{device.template allocate<std::uint32_t>(copied_width == 0 ? 0 : 2 * rows + 1)} {}
+
+  /// Call before the first add(). `constants` must stay as they are.
+  template <Device D>
+  void begin(D& device, std::span<const float> constants) {
+    device.upload(constants, constants_.data());
+    reset(device);
+  }
+
+  /// The gradient is that of the mean over the batch's whole step.
+  template <Device D>
+  void add(D& device, const LossRule<D>& rule, const Batch& batch, Matrix<const T> outputs, Matrix<T> gradient,
+           bool counted = true) {
+    const std::size_t count = batch.size();
+    const std::size_t ends = batch.examples.size();
+    LossRows<T> rows{outputs,
+                     {batch.labels.data(), count, batch.labels.size() / count},
+                     constants_.span(),
+                     gradient,
+                     1 / static_cast<T>(batch.step_seeds),
+                     static_cast<std::uint32_t>(batch.step),
+                     losses_.data(),
+                     first_bad_step_.data()};
+    if (ends != 0) {
+      device.gather(outputs, batch.examples.data(), Matrix<T>{copies_.data(), ends, outputs.columns});
+      rows.outputs = {copies_.data(), count, batch.arity * outputs.columns};
+      rows.gradient = {copies_.data() + copies_.size() / 2, count, rows.outputs.columns};
+    }
+    rule.on_device(device, rows);
+    if (counted) device.add_rows(Matrix<const T>{losses_.data(), count, 1}, sums_.data(), sums_.data() + 1);
+    if (ends == 0) return;
+    std::uint32_t* const offsets = groups_.data() + ends;
+    device.group(batch.examples.data(), ends, outputs.rows, offsets, groups_.data());
+    device.aggregate(SparseRows<T>{offsets, offsets + 1, groups_.data()},
+                     Matrix<const T>{rows.gradient.data, ends, outputs.columns}, {gradient});
+  }
+
+  /// Waits for the device, and moves its totals into `totals`.
+  template <Device D>
+  void collect(D& device, LossTotals& totals) {
+    T sum = 0;
+    std::uint32_t bad = none;
+    device.download(sums_.data(), std::span{&sum, 1});
+    device.download(first_bad_step_.data(), std::span{&bad, 1});
+    totals.loss += sum;
+    if (bad != none) totals.first_bad_step = bad;
+    reset(device);
+  }
+
+ private:
+  static constexpr std::uint32_t none = ~0U;
+
+  template <Device D>
+  void reset(D& device) {
+    device.for_each(1, Fill<T>{sums_.data(), 0});
+    device.for_each(1, Fill<std::uint32_t>{first_bad_step_.data(), none});
+  }
+
+  Buffer<T> losses_;
+  Buffer<T> sums_;  // The total, then scratch.
+  Buffer<std::uint32_t> first_bad_step_;
+  Buffer<float> constants_;
+  Buffer<T> copies_;  // Of the outputs, and then their gradient.
+  Buffer<std::uint32_t> groups_;
+};
+
+}  // namespace capsule::detail

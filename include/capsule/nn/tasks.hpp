@@ -1,0 +1,160 @@
+// What a model is trained to do. A task names its kind, which says what an example and its label are, which metrics
+// apply and what a prediction holds; and it gives the loss of one example, on any device.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/load/options.hpp>
+
+namespace capsule {
+
+template <class T>
+struct Example {
+  std::span<const T> output;       ///< For a link: the rows of a node, of a neighbour and of a stranger, end to end.
+  std::int32_t label = 0;          ///< A class.
+  std::span<const float> targets;  ///< Amounts or flags; NaN for none.
+  /// From the training set. For classes, a weight each; for flags, the weight of each one's positives; for amounts,
+  /// their means and then their deviations.
+  std::span<const float> constants;
+  std::span<T> gradient;  ///< Of the loss by the output: to be filled.
+};
+
+/// For a GPU, `loss` is CAPSULE_HOST_DEVICE. It must also take floats, since evaluation calls it on the host.
+template <class K, class T = float>
+concept Task = std::is_trivially_copyable_v<K> && requires(const K& task, const Example<T>& example) {
+  { task.kind } -> std::convertible_to<TaskKind>;
+  { task.loss(example) } -> std::convertible_to<T>;
+};
+
+namespace detail {
+
+/// A row of logits, as a softmax sees it.
+template <class T>
+struct Softmax {
+  std::size_t best = 0;
+  T log_total = 0;  // So a class's probability is exp(logit - log_total).
+
+  CAPSULE_HOST_DEVICE explicit Softmax(std::span<const T> logits) {
+    for (std::size_t c = 1; c < logits.size(); ++c) best = logits[c] > logits[best] ? c : best;
+    T total = 0;
+    for (const T logit : logits) total += std::exp(logit - logits[best]);
+    log_total = logits[best] + std::log(total);
+  }
+};
+
+template <class T>
+CAPSULE_HOST_DEVICE T logistic(T logit) {
+  return 1 / (1 + std::exp(-logit));
+}
+
+/// Minus the logarithm of logistic(logit), for any logit.
+template <class T>
+CAPSULE_HOST_DEVICE T surprise(T logit) {
+  return larger(-logit, T{0}) + std::log1p(std::exp(-std::abs(logit)));
+}
+
+}  // namespace detail
+
+/// Cross-entropy.
+struct Classification {
+  static constexpr TaskKind kind = TaskKind::classification;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE static T loss(const Example<T>& example) {
+    const detail::Softmax<T> softmax{example.output};
+    const auto label = static_cast<std::size_t>(example.label);
+    const T weight = example.constants[label];
+    for (std::size_t c = 0; c < example.output.size(); ++c) {
+      example.gradient[c] = weight * (std::exp(example.output[c] - softmax.log_total) - (c == label ? 1 : 0));
+    }
+    return weight * (softmax.log_total - example.output[label]);
+  }
+};
+
+/// Binary cross-entropy, averaged over the flags.
+struct MultiLabel {
+  static constexpr TaskKind kind = TaskKind::multilabel;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE static T loss(const Example<T>& example) {
+    T sum = 0;
+    for (std::size_t c = 0; c < example.output.size(); ++c) {
+      const float flag = example.targets[c];
+      const T weight = (std::isnan(flag) ? 0
+                        : flag == 1      ? example.constants[c]
+                                         : 1) /
+                       static_cast<T>(example.output.size());
+      const T sign = flag == 1 ? 1 : -1;
+      sum += weight * detail::surprise(sign * example.output[c]);
+      example.gradient[c] = -sign * weight * detail::logistic(-sign * example.output[c]);
+    }
+    return sum;
+  }
+};
+
+/// The mean squared error. The model gives standardised amounts, so their unit does not matter to the learning rate.
+struct Regression {
+  static constexpr TaskKind kind = TaskKind::regression;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE static T loss(const Example<T>& example) {
+    const std::size_t width = example.output.size();
+    T sum = 0;
+    for (std::size_t c = 0; c < width; ++c) {
+      const T wanted = (example.targets[c] - example.constants[c]) / example.constants[width + c];
+      const T error = std::isnan(wanted) ? 0 : example.output[c] - wanted;
+      sum += error * error / static_cast<T>(width);
+      example.gradient[c] = 2 * error / static_cast<T>(width);
+    }
+    return sum;
+  }
+};
+
+/// Binary cross-entropy of the dot products with a neighbour and with a stranger.
+struct LinkPrediction {
+  static constexpr TaskKind kind = TaskKind::link;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE static T loss(const Example<T>& example) {
+    const std::size_t width = example.output.size() / 3;
+    const T* const own = example.output.data();
+    T near = 0;
+    T far = 0;
+    for (std::size_t c = 0; c < width; ++c) {
+      near += own[c] * own[width + c];
+      far += own[c] * own[2 * width + c];
+    }
+    const T weight = static_cast<T>(example.label) / 2;
+    const T pull = -weight * detail::logistic(-near);
+    const T push = weight * detail::logistic(far);
+    for (std::size_t c = 0; c < width; ++c) {
+      example.gradient[c] = pull * own[width + c] + push * own[2 * width + c];
+      example.gradient[width + c] = pull * own[c];
+      example.gradient[2 * width + c] = push * own[c];
+    }
+    return weight * (detail::surprise(near) + detail::surprise(-far));
+  }
+};
+
+/// One of the above: that of `Options::task`, or else the one that suits the store's labels.
+struct AnyTask {
+  TaskKind kind = TaskKind::classification;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE T loss(const Example<T>& example) const {
+    switch (kind) {
+      case TaskKind::classification: return Classification::loss(example);
+      case TaskKind::multilabel: return MultiLabel::loss(example);
+      case TaskKind::regression: return Regression::loss(example);
+      default: return LinkPrediction::loss(example);
+    }
+  }
+};
+
+}  // namespace capsule

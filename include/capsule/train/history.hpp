@@ -1,0 +1,78 @@
+// The epochs of a run so far, from which the best one and the moment to stop follow.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/streams.hpp>
+#include <capsule/train/epochs.hpp>
+#include <capsule/train/scoreboard.hpp>
+
+namespace capsule::detail {
+
+struct History {
+  static constexpr std::size_t figures = 8;
+
+  std::vector<EpochReport> epochs;
+  std::size_t rivals_from = 0;  // Earlier epochs were of weights that have since been replaced.
+  std::size_t best = 0;         // From 1. Zero: none has a score.
+
+  /// Whether it is the best so far. NaN never is.
+  bool add(const EpochReport& epoch, Metric metric) {
+    epochs.push_back(epoch);
+    const bool improves = epoch.val && !std::isnan(*epoch.val) &&
+                          (best == 0 || is_better(metric, *epoch.val, epochs[best - 1].val.value_or(0)));
+    if (improves) best = epochs.size();
+    return improves;
+  }
+
+  void forget_best() {
+    best = 0;
+    rivals_from = epochs.size();
+  }
+
+  [[nodiscard]] bool has_run_out_of(std::size_t patience) const {
+    return patience != 0 && epochs.size() >= std::max(best, rivals_from) + patience;
+  }
+
+  void save(BundleWriter& bundle) const {
+    std::vector<double> rows;
+    const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
+    for (const EpochReport& epoch : epochs) {
+      rows.insert(rows.end(), {epoch.loss, epoch.val.value_or(Evaluation::none), epoch.learning_rate, epoch.seconds,
+                               epoch.loading.stall_seconds, real(epoch.loading.bytes_read),
+                               real(epoch.loading.bytes_uploaded), real(epoch.resident_bytes)});
+    }
+    bundle.write("history", std::span{rows}, figures);
+    bundle.set("best_epoch", best);
+    bundle.set("rivals_from", rivals_from);
+  }
+
+  static History in(const Bundle& bundle, Context& context) {
+    History history{{}, bundle.number<std::size_t>("rivals_from"), bundle.number<std::size_t>("best_epoch")};
+    const auto whole = [](double count) { return static_cast<std::uint64_t>(count); };
+    for (Scanner rows{bundle.open("history", context), page_bytes}; !rows.done();) {
+      const auto [loss, val, rate, seconds, stall, read, uploaded, resident] = rows.read<std::array<double, figures>>();
+      history.epochs.push_back({history.epochs.size() + 1,
+                                loss,
+                                seconds,
+                                {whole(read), whole(uploaded), stall},
+                                std::isnan(val) ? std::nullopt : std::optional{val},
+                                rate,
+                                whole(resident)});
+    }
+    return history;
+  }
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,158 @@
+// A model's exact output for a set of nodes or graphs, by whichever route suits them.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/graph_batches.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/staged_batch.hpp>
+#include <capsule/nn/executor.hpp>
+#include <capsule/nn/passes.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/nn/workspace.hpp>
+#include <capsule/plan/first_hop.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/train/inference.hpp>
+#include <capsule/train/neighbourhood.hpp>
+#include <capsule/train/segment_runner.hpp>
+#include <capsule/train/weights.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class Predictor {
+  using T = typename D::Scalar;
+
+ public:
+  /// `resting` is what is held besides.
+  Predictor(Session<D>& session, Weights<D>& weights, Demand resting)
+      : session_{&session}, weights_{&weights}, resting_{std::move(resting)} {}
+
+  /// The least that it takes for this recording or its embeddings, beside the weights.
+  static void add_needs(const Program& recording, const Graph& graph, Demand& demand) {
+    if (graph.graphs() != 0) return;  // Those take no more than training.
+    std::vector<Program> programs;
+    for (const Program& variant : {recording, up_to_embedding(recording)}) {
+      programs.push_back(compile(variant));
+      programs.push_back(compile(fold_first_hop(variant)));
+    }
+    for (const Program& program : programs)
+      demand.other_device_bytes = std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program));
+    demand.other_host_bytes = [programs, nodes = graph.nodes(),
+                               besides = demand.other_host_bytes](std::size_t stream_bytes) {
+      std::size_t bytes = 0;
+      for (const Program& program : programs)
+        bytes = std::max(bytes, Inference<D>::smallest_host_bytes(program, nodes, stream_bytes));
+      return bytes + besides(stream_bytes);
+    };
+  }
+
+  void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
+    if (targets->size() == 0) return;
+    const ResultSink checked = [&](std::span<const NodeId> examples, Matrix<float> values) {
+      for (std::size_t row = 0; row < examples.size(); ++row) {
+        if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
+          continue;
+        throw Error{fmt::format("the model's output for {} {} is not a finite number",
+                                graph().graphs() != 0 ? "graph" : "node", examples[row]),
+                    "train again with a lower --lr, or scale the features down"};
+      }
+      sink(examples, values);
+    };
+    if (graph().graphs() != 0) return infer_graphs(compile(recording), *targets, checked);
+
+    const std::size_t device_bytes = session_->device_room() - resting_.device_bytes;
+    const T* const parameters = weights_->data();
+    for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
+      const auto inputs = open_inputs(program);
+      if (!inputs) continue;
+      const bool few = targets->size() <= std::max<std::size_t>(graph().nodes() / 1000, 16);
+      if (few && Neighbourhood<D>{*session_, program}.infer(*targets, *inputs, parameters, device_bytes, checked))
+        return;
+      session_->cache.prepare();
+      return Inference<D>{*session_, program, *inputs, parameters, device_bytes}.run(std::move(targets), checked);
+    }
+  }
+
+ private:
+  [[nodiscard]] const Graph& graph() const { return session_->graph; }
+
+  /// The program's input tables, if the cache has those that are aggregates, for every node.
+  [[nodiscard]] std::optional<std::vector<RowTable>> open_inputs(const Program& program) const {
+    std::vector<RowTable> tables;
+    for (const InputTable input : program.inputs) {
+      const std::optional<Aggregation> how = aggregation_of(input);
+      auto table = how ? open_first_hop(graph(), first_hop_entry(session_->cache, *how), session_->context)
+                       : open_stored(graph(), input, session_->context);
+      if (!table) return std::nullopt;
+      tables.push_back(std::move(*table));
+    }
+    return tables;
+  }
+
+  void infer_graphs(const Program& program, const NodeSet& targets, const ResultSink& sink) {
+    Context& context = session_->context;
+    D& device = session_->device;
+    const std::size_t width = program.ops[program.output].width;
+    Demand demand = resting_;
+    demand.inputs = program.inputs;
+    demand.fanout.resize(program.hops());
+    demand.edge_values = graph().weighted() && program.reads_edge_weights();
+    demand.label_words = 0;
+    demand.validation_bytes = [&](std::size_t memory) {
+      return resting_.other_host_bytes(Context::most_stream_bytes(memory));
+    };
+    demand.workspace_bytes = [&](const BatchLimits& limits) {
+      return bytes_of<Workspace<T>>(program, limits, Passes::forward) +
+             2 * Arena::charge(limits.rows.front() * width * sizeof(float));
+    };
+    GraphBatches<D> batches{*session_, demand, 1};
+    batches.open(context);
+    const std::size_t most = batches.limits().rows.front();
+    const CrateMemory crate = StagedBatch<D>::crate_for(device, batches.crate_words());
+    const Buffer<float> narrowed = device.template allocate<float>(most * width);
+    const Buffer<float> results = context.arena.template allocate<float>(most * width);
+    Executor<D> executor{device, program, batches.limits(), Passes::forward};
+
+    std::vector<NodeId> run(most);
+    NodeCursor cursor{targets};
+    for (std::size_t done = 0; done < targets.size();) {
+      for (std::span<const NodeId> wanted = cursor.take(run); !wanted.empty();) {
+        StagedBatch<D> staged{crate};
+        const Batch batch = batches.gather(wanted, staged);
+        staged.upload(device);
+        executor.forward(batch, weights_->data(), std::nullopt);
+        sink(wanted.first(batch.size()), download_rows(device, executor.value(program.output), narrowed, results));
+        wanted = wanted.subspan(batch.size());
+        context.report({"predicting", "graphs", done += batch.size(), targets.size()});
+      }
+    }
+  }
+
+  Session<D>* session_;
+  Weights<D>* weights_;
+  Demand resting_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,193 @@
+// A task on one store: its shape, its metric, and the constants that it takes from the training labels.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/moments.hpp>
+#include <capsule/graph/column_window.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/nn/tasks.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+inline TaskKind kind_for(const Graph& graph, const Options& options) {
+  constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
+  return options.task.value_or(kinds.at(static_cast<std::size_t>(graph.label_kind())));
+}
+
+constexpr bool has_targets(TaskKind kind) { return kind == TaskKind::regression || kind == TaskKind::multilabel; }
+
+/// The labels of examples, best asked for in ascending order.
+class LabelReader {
+ public:
+  LabelReader(const Graph& graph, bool targets, Context& context)
+      : column_{open_column(graph, targets ? "targets" : "labels", context), context.stream_bytes()},
+        words_(targets ? graph.outputs() : 1) {}
+
+  /// A class, or the bits of the targets.
+  std::span<const std::int32_t> of(NodeId example) {
+    column_.read(example * words_.size(), std::span{words_});
+    return words_;
+  }
+
+ private:
+  ColumnWindow column_;
+  std::vector<std::int32_t> words_;
+};
+
+struct TaskSetup {
+  TaskKind kind;
+  Metric metric;
+  std::size_t width;  // Of the model's output.
+  std::function<float(const Example<float>&)> loss;
+  std::vector<std::string> names{};
+  std::vector<float> constants{};   // See Example. Empty until they are measured or loaded.
+  std::vector<float> acceptance{};  // For balanced batches: the chance that a drawn seed of each class is kept.
+
+  [[nodiscard]] std::size_t constant_count() const {
+    return kind == TaskKind::link ? 0 : kind == TaskKind::regression ? 2 * width : width;
+  }
+  [[nodiscard]] std::size_t label_words() const { return has_targets(kind) ? width : 1; }
+
+  /// Whether all scores must be put in order. Where that is cheap, it is done even if the metric does not ask.
+  [[nodiscard]] bool ranks(bool for_metric_alone) const {
+    const bool binary = kind != TaskKind::regression && (kind != TaskKind::classification || width == 2);
+    return metric == Metric::auc || metric == Metric::pr_auc || (binary && !for_metric_alone);
+  }
+
+  static Metric choose_metric(TaskKind kind, std::optional<Metric> wanted) {
+    using enum Metric;
+    const std::array<std::vector<Metric>, 4> suited{
+        {{accuracy, f1, auc, pr_auc}, {f1, accuracy, auc, pr_auc}, {mae, rmse, r2}, {auc, pr_auc, mrr, hits}}};
+    const std::vector<Metric>& metrics = suited.at(static_cast<std::size_t>(kind));
+    if (!wanted || wanted == Metric::loss || std::ranges::count(metrics, *wanted) != 0)
+      return wanted.value_or(metrics.front());
+    std::string names;
+    for (const Metric metric : metrics) names += fmt::format("{}, ", name_of(metric));
+    throw Error{fmt::format("{} does not measure the task {}", name_of(*wanted), name_of(kind)),
+                fmt::format("give --metric {}or loss", names)};
+  }
+
+  /// Before anything is trained or scored. A store that is only predicted on needs no labels.
+  void check_labels(const Graph& graph) const {
+    if (kind == TaskKind::link) return;
+    if (graph.outputs() == 0)
+      throw Error{fmt::format("{} has no labels", graph.path().string()), "import it with some, or say --task link"};
+    if (kind_for(graph, {}) != kind) {
+      throw Error{fmt::format("the labels of {} are {}", graph.path().string(), name_of(graph.label_kind())),
+                  fmt::format("import it again with --task {}", name_of(kind))};
+    }
+    if (width == graph.outputs() || (width > graph.outputs() && kind == TaskKind::classification)) return;
+    throw Error{fmt::format("the model has {} outputs and the graph has {} {}", width, graph.outputs(),
+                            name_of(graph.label_kind())),
+                "give its last layer graph.outputs() outputs"};
+  }
+
+  void measure(const Graph& graph, const Options& options, Context& context) {
+    const bool wants_constants = constants.size() != constant_count();
+    if (!wants_constants && options.balanced == !acceptance.empty()) return;
+    const bool weighs = options.class_weights || options.balanced;
+    const std::vector<Moments> columns =
+        weighs || kind == TaskKind::regression ? survey(graph, context) : std::vector<Moments>(width);
+    double rarest = std::numeric_limits<double>::infinity();
+    double present = 0;
+    for (const Moments& column : columns) {
+      if (column.count != 0) rarest = std::min(rarest, column.count);
+      present += column.count != 0 ? 1 : 0;
+    }
+    for (std::size_t c = 0; c < width && options.balanced; ++c)
+      acceptance.push_back(static_cast<float>(rarest / std::max(columns[c].count, rarest)));
+    if (!wants_constants) return;
+
+    constants.assign(constant_count(), 1);
+    for (std::size_t c = 0; c < width; ++c) {
+      const auto [count, mean, squares] = columns[c];
+      if (kind == TaskKind::regression) {
+        constants[c] = static_cast<float>(mean);
+        if (squares > 0) constants[width + c] = static_cast<float>(std::sqrt(squares / count));
+      } else if (options.class_weights && kind == TaskKind::multilabel && mean > 0 && mean < 1) {
+        constants[c] = static_cast<float>((1 - mean) / mean);
+      } else if (options.class_weights && kind == TaskKind::classification && count != 0) {
+        constants[c] = static_cast<float>(static_cast<double>(graph.size(Split::train)) / (present * count));
+      }
+    }
+  }
+
+  /// From a model's output to probabilities or amounts.
+  void to_prediction(std::span<float> row) const {
+    const float log_total = kind == TaskKind::classification ? Softmax<float>{row}.log_total : 0;
+    for (std::size_t c = 0; c < row.size(); ++c) {
+      if (kind == TaskKind::classification) row[c] = std::exp(row[c] - log_total);
+      if (kind == TaskKind::multilabel) row[c] = logistic(row[c]);
+      if (kind == TaskKind::regression) row[c] = constants[c] + constants[width + c] * row[c];
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<Moments> survey(const Graph& graph, Context& context) const {
+    std::vector<Moments> columns(width);
+    LabelReader labels{graph, has_targets(kind), context};
+    for (Scanner examples{open_column(graph, "train", context)}; !examples.done();) {
+      const auto words = labels.of(examples.read<NodeId>());
+      if (!has_targets(kind)) columns[static_cast<std::size_t>(words.front())].add(1);
+      for (std::size_t c = 0; c < width && has_targets(kind); ++c) {
+        if (const auto target = std::bit_cast<float>(words[c]); !std::isnan(target)) columns[c].add(target);
+      }
+    }
+    return columns;
+  }
+};
+
+inline void check_model_suits(const Program& program, const TaskSetup& task, const Graph& graph,
+                              const Options& options) {
+  const Op& output = program.ops[program.output];
+  const std::string store = graph.path().string();
+  const auto require = [](bool holds, std::string_view cause, std::string_view remedy) {
+    if (!holds) throw Error{cause, remedy};
+  };
+  require(output.has_gradient, "the model's output depends on no parameter", "give it a layer with weights");
+  if (graph.graphs() != 0) {
+    require(task.kind != TaskKind::link, store + " holds many graphs, whose links are not predicted",
+            "import it as one graph");
+    require(output.domain == Domain::graphs, store + " holds many graphs, and the model's output is on nodes",
+            "end it with pool() or GlobalPool");
+    require(!options.balanced, "batches of graphs are not balanced", "use --class-weights");
+  } else {
+    require(output.domain == Domain::nodes, store + " is one graph, and the model pools", "leave out the pooling");
+  }
+  require(task.kind != TaskKind::link || graph.nodes() >= 3, store + " has too few nodes to predict links",
+          "give it three or more");
+  require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
+          "leave out --balanced");
+  require(!options.class_weights || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
+          "this task has no classes to weigh", "leave out --class-weights");
+  if (std::ranges::count(program.inputs, InputTable::strengths) != 0) {
+    require(graph.weighted(), "the model needs weighted edges, and " + store + " has none",
+            "import it with weights, or leave out --weighted");
+    require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
+            store + " has negative weights, so its degrees have no root", "import it with weights of 0 or more");
+  }
+  if (graph.size(Split::train) != 0) task.check_labels(graph);
+}
+
+}  // namespace capsule::detail
