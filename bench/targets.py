@@ -9,93 +9,21 @@ missed.
 import argparse
 import json
 import re
-import shutil
 import signal
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-HERE = Path(__file__).resolve().parent
-MIB = 1 << 20
-SAGE = "--model sage --layers 3 --fanout 10,10,10"
-
-Report = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Row:
-    what: str
-    measured: str
-    target: str = ""
-    met: bool = True
-
-
-def run_json(*command: object) -> Report:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    report: Report = json.loads(done.stdout)
-    return report
-
-
-@dataclass(frozen=True)
-class Bench:
-    command: Path
-    work: Path
-    data: Path | None
-    peer: Path | None
-    device: str
-
-    def on_device(self, flags: str) -> list[str]:
-        return [*flags.split(), "--device", self.device]
-
-    def capsule(self, verb: str, *paths: Path, flags: str = "") -> Report:
-        words = flags.split() if verb in ("import", "info") else self.on_device(flags)
-        return run_json(self.command, verb, *paths, *words, "--json")
-
-    def train(self, store: Path, flags: str) -> Report:
-        return run_json(self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json")
-
-    def pyg(self, store: Path, flags: str) -> Report:
-        return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))
-
-    def generated(self, shape: str, scale: float = 1) -> Path:
-        folder = self.work / f"{shape}-{scale:g}"
-        if not (folder / "x.npy").exists():
-            subprocess.run([sys.executable, HERE / "make_graph.py", shape, folder, f"--scale={scale}"], check=True)
-        return folder
-
-    def imported(self, source: Path, flags: str = "") -> tuple[Path, Report]:
-        """A fresh store, with nothing cached."""
-        store = self.work / f"{source.name.removesuffix('.npz')}.store"
-        shutil.rmtree(f"{store}.cache", ignore_errors=True)
-        return store, self.capsule("import", source, store, flags=f"--undirected --force {flags}")
-
-    def holding_a_tenth(self, store: Path, flags: str) -> int:
-        """A device budget, in KiB, whose capsules have just under a tenth of the nodes."""
-        info = self.capsule("info", store)
-        budget = info["nodes"] * info["feature_width"] * 4 * 2 // 5 // 1024
-        while True:
-            held = self.capsule("plan", store, flags=f"{flags} --device-memory {budget}KiB")["capsule_nodes"]
-            if held * 10 <= info["nodes"]:
-                return int(budget)
-            budget = budget * 97 // 100
+from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
+from import_targets import csv, large, many
+from task_targets import gat, tasks
 
 
 def mean_test(run: Callable[[Path, str], Report], store: Path, flags: str, seeds: int) -> tuple[float, Report]:
     reports = [run(store, f"{flags} --seed {seed}") for seed in range(seeds)]
     return 100 * statistics.mean(report["test"] for report in reports), reports[0]
-
-
-def capsules_of(report: Report) -> str:
-    return f"{report['capsules']} capsules of {report['capsule_nodes']:,} nodes, kept_mass {report['kept_mass']:.2f}"
 
 
 def cora(bench: Bench) -> Iterator[Row]:
@@ -168,73 +96,6 @@ def scaling(bench: Bench) -> Iterator[Row]:
         yield Row(what, measured, "at most 5x", moved[1] <= 5 * moved[0])
 
 
-def copy_seconds(folder: Path, copy: Path) -> float:
-    """Of all its files, around the page cache and until they are on the disk."""
-    began = time.monotonic()
-    for file in folder.iterdir():
-        direct = ["bs=8M", "iflag=direct", "oflag=direct", "conv=fsync", "status=none"]
-        subprocess.run(["dd", f"if={file}", f"of={copy}", *direct], check=True)
-    seconds = time.monotonic() - began
-    copy.unlink()
-    return seconds
-
-
-def discard(store: Path) -> None:
-    shutil.rmtree(store)
-    shutil.rmtree(f"{store}.cache", ignore_errors=True)
-
-
-def large(bench: Bench) -> Iterator[Row]:
-    """Times are medians of three rounds, each of which runs all that is compared."""
-    folders = [bench.generated("medium"), bench.generated("large", 0.5)]
-    sizes = [sum(file.stat().st_size for file in folder.iterdir()) for folder in folders]
-    rounds, peak = [], 0
-    for _ in range(3):
-        times = [copy_seconds(folders[1], bench.work / "copy")]
-        for folder in folders:
-            store, report = bench.imported(folder, "--memory 512MiB")
-            discard(store)
-            times.append(report["seconds"])
-            peak = max(peak, report["peak_rss_bytes"] / MIB)
-        rounds.append(times)
-    copy, medium_seconds, seconds = (statistics.median(times) for times in zip(*rounds, strict=True))
-    what = f"import large x 0.5 ({sizes[1] / 1e9:.1f} GB), `--memory 512MiB`"
-    yield Row(what, f"{seconds:.1f} s, peak RSS {peak:.0f} MiB", "under 512 MiB", peak < 512)
-    yield Row("against copying its files", f"{copy:.1f} s: {seconds / copy:.2f}x", "at most 4x", seconds <= 4 * copy)
-    ratio = seconds / sizes[1] / (medium_seconds / sizes[0])
-    yield Row("its time a byte against medium's", f"{medium_seconds:.1f} s: {ratio:.2f}x", "at most 1.25x", ratio <= 1.25)
-
-
-def many(bench: Bench) -> Iterator[Row]:
-    store, imported = bench.imported(bench.generated("many"), "--memory 2GiB")
-    flags = f"{SAGE} --hidden 256 --epochs 1 --memory 2GiB"
-    planned = bench.capsule("plan", store, flags=flags)
-    trained = bench.train(store, flags)
-    discard(store)
-    for verb, report, key in [("import", imported, "seconds"), ("plan", planned, "prepare_seconds"), ("train an epoch", trained, "epoch_seconds")]:
-        peak = report["peak_rss_bytes"] / MIB
-        yield Row(f"111M nodes, {verb}", f"{report[key]:.1f} s, peak RSS {peak:.0f} MiB", "under 2048 MiB", peak < 2048)
-
-
-def csv(bench: Bench) -> Iterator[Row]:
-    """The whole import is timed, sorting and writing included."""
-    table, store = bench.work / "edges.csv", bench.work / "edges.store"
-    if not table.exists():
-        edges = np.load(bench.generated("medium") / "edge_index.npy", mmap_mode="r")
-        with table.open("w") as out:
-            out.write("source,target\n")
-            for begin in range(0, edges.shape[1], MIB):
-                out.writelines(map("{},{}\n".format, *edges[:, begin : begin + MIB].tolist()))
-    size = table.stat().st_size / 1e6
-    for threads in [1, 2]:
-        flags = f"--force --memory 512MiB --threads {threads}"
-        seconds = statistics.median(bench.capsule("import", table, store, flags=flags)["seconds"] for _ in range(3))
-        rate = size / seconds / threads
-        measured = f"{seconds:.1f} s: {rate:.0f} MB/s a thread"
-        yield Row(f"medium's edges as CSV ({size:.0f} MB), `--threads {threads}`", measured, "at least 150", rate >= 150)
-    discard(store)
-
-
 def train_watching_gpu(bench: Bench, store: Path, flags: str) -> tuple[Report, list[int]]:
     """Also gives the share of the time that a kernel was running, in percent, sampled after the third epoch."""
     command: list[str | Path] = [
@@ -288,7 +149,7 @@ def gpu(bench: Bench) -> Iterator[Row]:
     yield Row("the same with `--memory 1536MiB`", measured, "under 1536 MiB", peak < 1536)
 
 
-GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, large, many, csv, gpu]}
+GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, large, many, csv, tasks, gat, gpu]}
 
 
 def main() -> None:
@@ -297,7 +158,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "gpu"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
-    parser.add_argument("--data", type=Path, help="a folder with cora/cora.npz and amazon_photo/amazon_photo.npz")
+    parser.add_argument("--data", type=Path, help="a folder with cora, amazon_photo, minesweeper and chameleon")
     parser.add_argument("--peer", type=Path)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)

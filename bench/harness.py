@@ -1,0 +1,79 @@
+"""What the groups of targets share: a row of the table, and the running of capsule and of its peer."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+MIB = 1 << 20
+SAGE = "--model sage --layers 3 --fanout 10,10,10"
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    measured: str
+    target: str = ""
+    met: bool = True
+
+
+def run_json(*command: object) -> Report:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    report: Report = json.loads(done.stdout)
+    return report
+
+
+@dataclass(frozen=True)
+class Bench:
+    command: Path
+    work: Path
+    data: Path | None
+    peer: Path | None
+    device: str
+
+    def on_device(self, flags: str) -> list[str]:
+        return [*flags.split(), "--device", self.device]
+
+    def capsule(self, verb: str, *paths: Path, flags: str = "") -> Report:
+        words = flags.split() if verb in ("import", "info") else self.on_device(flags)
+        return run_json(self.command, verb, *paths, *words, "--json")
+
+    def train(self, store: Path, flags: str) -> Report:
+        return run_json(self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json")
+
+    def pyg(self, store: Path, flags: str) -> Report:
+        return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))
+
+    def generated(self, shape: str, scale: float = 1) -> Path:
+        folder = self.work / f"{shape}-{scale:g}"
+        if not (folder / "x.npy").exists():
+            subprocess.run([sys.executable, HERE / "make_graph.py", shape, folder, f"--scale={scale}"], check=True)
+        return folder
+
+    def imported(self, source: Path, flags: str = "") -> tuple[Path, Report]:
+        """A fresh store, with nothing cached."""
+        store = self.work / f"{source.name.removesuffix('.npz')}.store"
+        shutil.rmtree(f"{store}.cache", ignore_errors=True)
+        return store, self.capsule("import", source, store, flags=f"--undirected --force {flags}")
+
+    def holding_a_tenth(self, store: Path, flags: str) -> int:
+        """A device budget, in KiB, whose capsules have just under a tenth of the nodes."""
+        info = self.capsule("info", store)
+        budget = info["nodes"] * info["feature_width"] * 4 * 2 // 5 // 1024
+        while True:
+            held = self.capsule("plan", store, flags=f"{flags} --device-memory {budget}KiB")["capsule_nodes"]
+            if held * 10 <= info["nodes"]:
+                return int(budget)
+            budget = budget * 97 // 100
+
+
+def capsules_of(report: Report) -> str:
+    return f"{report['capsules']} capsules of {report['capsule_nodes']:,} nodes, kept_mass {report['kept_mass']:.2f}"

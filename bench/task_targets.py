@@ -1,0 +1,105 @@
+"""The targets for models and tasks: as good as PyG at each, and faster at attention."""
+
+import json
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import HERE, MIB, Bench, Row, capsules_of, run_json
+
+SEEDS = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    what: str
+    source: str  # under --data
+    flags: str  # for both
+    capsule_flags: str = "--batch-size 100000"
+
+    @property
+    def is_error(self) -> bool:
+        return "--metric rmse" in self.flags
+
+    def show(self, scores: list[float]) -> str:
+        style = ",.0f" if self.is_error else ".2%"
+        return f"{statistics.mean(scores):{style}} (deviation {statistics.stdev(scores):{style}})"
+
+    def judge(self, what: str, scores: list[float], peer: list[float] | None) -> Row:
+        if peer is None:
+            return Row(what, self.show(scores))
+        ours, theirs = statistics.mean(scores), statistics.mean(peer)
+        if self.is_error:
+            return Row(what, self.show(scores), "at most 2% above PyG", ours <= 1.02 * theirs)
+        return Row(what, self.show(scores), "at most 1 point below PyG", ours >= theirs - 0.01)
+
+
+COMPARISONS = [
+    Comparison(
+        "Cora, GAT, accuracy",
+        "cora/cora.npz",
+        "--model gat --layers 2 --hidden 64 --heads 8 --lr 0.005 --weight-decay 5e-4 --epochs 100 --keep-best",
+    ),
+    Comparison(
+        "minesweeper, SAGE, AUC",
+        "minesweeper/minesweeper.npz",
+        "--model sage --layers 3 --hidden 64 --dropout 0.2 --lr 0.01 --epochs 100 --metric auc --keep-best",
+    ),
+    Comparison(
+        "chameleon, SAGE, RMSE",
+        "chameleon",
+        "--model sage --layers 2 --hidden 64 --lr 0.003 --epochs 60 --metric rmse --keep-best",
+    ),
+    Comparison(
+        "Cora's links, GCN, AUC",
+        "cora/cora.npz",
+        "--task link --model gcn --layers 2 --hidden 64 --dropout 0 --lr 0.01 --epochs 60 --metric auc --keep-best",
+        "--batch-size 1024 --pruner none",
+    ),
+]
+
+
+def peer_scores(bench: Bench, store: Path, flags: str) -> list[float] | None:
+    """Kept in WORK by command: delete the file if the peer or a split changes."""
+    file = bench.work / "peer_tasks.json"
+    kept = json.loads(file.read_text()) if file.exists() else {}
+    words = [*flags.split(), "--seeds", str(SEEDS)]
+    key = " ".join(["peer_tasks.py", store.name, *words])
+    if key not in kept:
+        if bench.peer is None:
+            return None
+        kept[key] = run_json(bench.peer, HERE / "peer_tasks.py", store, *words)
+        draft = file.with_suffix(".tmp")
+        draft.write_text(json.dumps(kept, indent=2) + "\n")
+        draft.replace(file)
+    return kept[key]["test"]
+
+
+def tasks(bench: Bench) -> Iterator[Row]:
+    if bench.data is None:
+        return
+    for comparison in COMPARISONS:
+        store, _ = bench.imported(bench.data / comparison.source)
+        peer = peer_scores(bench, store, comparison.flags)
+        flags = f"{comparison.flags} --fanout -1 {comparison.capsule_flags}"
+        for what, cut in [(f"{comparison.what}, {SEEDS} seeds", ""), ("the same in 4 capsules", "--capsules 4")]:
+            scores = [bench.train(store, f"{flags} {cut} --seed {seed}")["test"] for seed in range(SEEDS)]
+            yield comparison.judge(what, scores, peer)
+        if peer:
+            yield Row("the same in PyG", comparison.show(peer))
+
+
+def gat(bench: Bench) -> Iterator[Row]:
+    budget = "--memory 512MiB"
+    store, _ = bench.imported(bench.generated("medium"), budget)
+    flags = "--model gat --layers 3 --hidden 256 --fanout 10,10,10 --epochs 1"
+    trained = bench.train(store, f"{flags} --heads 4 {budget}")  # as many as peer_pyg.py has
+    epoch, peak = trained["epoch_seconds"], trained["peak_rss_bytes"] / MIB
+    measured = f"{epoch:.1f} s, peak RSS {peak:.0f} MiB ({capsules_of(trained)})"
+    yield Row("medium, GAT, an epoch", measured, "under 512 MiB", peak < 512)
+    if bench.peer:
+        peer = bench.pyg(store, f"{flags} --batches 20")
+        ratio = peer["epoch_seconds"] / epoch
+        measured = f"{peer['epoch_seconds']:.1f} s, peak RSS {peer['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.1f}x"
+        yield Row("PyG's epoch, all in memory", measured, "at least 3x", ratio >= 3)
