@@ -1,7 +1,10 @@
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp)
 if(CAPSULE_BUILD_COMMAND AND command_sources)
   capsule_require(CLI11 CLI11::CLI11)
-  capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources} LIBRARIES CLI11::CLI11)
+  capsule_require(tomlplusplus tomlplusplus::tomlplusplus)
+  capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources}
+                      LIBRARIES CLI11::CLI11 tomlplusplus::tomlplusplus)
+  set_source_files_properties(cli/run_folder.cpp PROPERTIES COMPILE_DEFINITIONS "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
   if(CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
     set_source_files_properties(cli/model_commands.cpp PROPERTIES COMPILE_OPTIONS -O3)
   endif()

@@ -30,6 +30,12 @@ class AnyTrainer {
   virtual std::size_t predict(const std::filesystem::path& file, const capsule::PredictOptions& options) = 0;
   virtual void save(const std::filesystem::path& checkpoint, const capsule::Notes& notes) = 0;
   virtual void load(const std::filesystem::path& checkpoint) = 0;
+  virtual void resume(const std::filesystem::path& checkpoint) = 0;
+  virtual void export_weights(const std::filesystem::path& file) = 0;
+  virtual void write_report(const std::filesystem::path& file, const capsule::Evaluation& val,
+                            const capsule::Notes& notes) const = 0;
+  [[nodiscard]] virtual const std::vector<capsule::EpochReport>& history() const = 0;
+  [[nodiscard]] virtual capsule::Metric metric() const = 0;
   [[nodiscard]] virtual capsule::Usage usage() const = 0;
 };
 
@@ -37,11 +43,7 @@ template <capsule::Device D>
 class TrainerOn final : public AnyTrainer {
  public:
   TrainerOn(const capsule::Graph& graph, const TrainArguments& arguments)
-      : trainer_{graph,
-                 {arguments.model, graph.classes()},
-                 arguments.machine.options,
-                 method_named(arguments),
-                 {arguments.optimizer == "sgd"}} {}
+      : trainer_{graph, {arguments.model}, arguments.machine.options, method_named(arguments), {arguments.optimizer}} {}
 
   [[nodiscard]] std::string device() const override { return D::costs.shares_host_memory ? "cpu" : "cuda"; }
   capsule::PlanSummary plan(std::size_t epochs) override { return trainer_.plan(epochs); }
@@ -59,6 +61,14 @@ class TrainerOn final : public AnyTrainer {
     trainer_.save(checkpoint, notes);
   }
   void load(const std::filesystem::path& checkpoint) override { trainer_.load(checkpoint); }
+  void resume(const std::filesystem::path& checkpoint) override { trainer_.resume(checkpoint); }
+  void export_weights(const std::filesystem::path& file) override { trainer_.export_weights(file); }
+  void write_report(const std::filesystem::path& file, const capsule::Evaluation& val,
+                    const capsule::Notes& notes) const override {
+    trainer_.write_report(file, val, notes);
+  }
+  [[nodiscard]] const std::vector<capsule::EpochReport>& history() const override { return trainer_.history(); }
+  [[nodiscard]] capsule::Metric metric() const override { return trainer_.metric(); }
   [[nodiscard]] capsule::Usage usage() const override { return trainer_.usage(); }
 
  private:

@@ -1,12 +1,15 @@
 // From names on the command line to the library's types. Whatever is chosen, there is one trainer type.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/optimizers.hpp>
+#include <capsule/nn/schedules.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/storage/backends.hpp>
 
@@ -18,30 +21,54 @@
 
 namespace cli {
 
+inline capsule::Reduce reduce_named(std::string_view name) {
+  return name == "sum" ? capsule::Reduce::sum : name == "mean" ? capsule::Reduce::mean : capsule::Reduce::max;
+}
+
 struct NamedModel {
   ModelArguments shape;
-  std::size_t classes = 0;
 
   [[nodiscard]] capsule::Value forward(capsule::Value x) const {
-    return shape.name == "gcn" ? stack<capsule::GcnConv>(x) : stack<capsule::SageConv>(x);
+    if (!shape.pools) return on_nodes(x, shape.outputs);
+    const capsule::Value graphs = pool(relu(on_nodes(x, shape.hidden)), reduce_named(shape.pool));
+    return linear(dropout(graphs, shape.dropout), shape.outputs, {"head"});
   }
 
  private:
-  template <class Conv>
-  [[nodiscard]] capsule::Value stack(capsule::Value x) const {
-    return capsule::Stack<Conv>{shape.layers, shape.hidden, classes, shape.dropout}.forward(x);
+  [[nodiscard]] capsule::Value on_nodes(capsule::Value x, std::size_t outputs) const {
+    using namespace capsule;  // NOLINT(google-build-using-namespace)
+    const Norm norm = shape.norm == "layer" ? Norm::layer : shape.norm == "batch" ? Norm::batch : Norm::none;
+    const auto stack = [&]<class Conv>(Conv conv) {
+      return Stack<Conv>{shape.layers, shape.hidden, outputs, shape.dropout, norm, shape.residual, conv}.forward(x);
+    };
+    if (shape.name == "gcn") return stack(GcnConv{.weighted = shape.weighted});
+    if (shape.name == "gin") return stack(GinConv{});
+    if (shape.name == "gat") return stack(GatConv{.heads = shape.heads, .dropout = shape.attention_dropout});
+    if (shape.name == "gatv2") return stack(Gatv2Conv{.heads = shape.heads, .dropout = shape.attention_dropout});
+    return stack(SageConv{.reduce = reduce_named(shape.aggregator)});
   }
 };
 
 struct NamedOptimizer {
   static constexpr std::size_t state_per_parameter = capsule::Adam::state_per_parameter;
-  bool sgd = false;
+  std::string name;
 
   template <capsule::Device D, class T>
   void step(D& device, const capsule::Step<T>& step) const {
-    sgd ? capsule::Sgd{}.step(device, step) : capsule::Adam{}.step(device, step);
+    name == "sgd"     ? capsule::Sgd{}.step(device, step)
+    : name == "adamw" ? capsule::AdamW{}.step(device, step)
+                      : capsule::Adam{}.step(device, step);
   }
 };
+
+inline capsule::RateSchedule schedule_named(const TrainArguments& arguments) {
+  const double epochs = std::max(static_cast<double>(arguments.epochs) - arguments.warmup, 1e-9);
+  capsule::RateSchedule decay;
+  if (arguments.schedule == "cosine") decay = capsule::cosine_decay(epochs);
+  if (arguments.schedule == "linear") decay = capsule::linear_decay(epochs);
+  if (arguments.schedule == "step") decay = capsule::step_decay(epochs / 3, 0.1);
+  return capsule::warm_up(arguments.warmup, decay);
+}
 
 inline capsule::AnyCapsules method_named(const TrainArguments& arguments) {
   capsule::AnyCapsules method;

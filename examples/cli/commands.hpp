@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <capsule/io/import_options.hpp>
@@ -27,6 +28,17 @@ struct ModelArguments {
   std::size_t layers = 3;
   std::size_t hidden = 256;
   float dropout = 0.5F;
+  std::size_t heads = 4;
+  float attention_dropout = 0;
+  std::string aggregator = "mean";
+  std::string norm = "none";
+  std::string pool = "sum";
+  bool residual = false;
+  bool weighted = false;
+
+  // These follow from the store that it is trained on.
+  std::size_t outputs = 0;
+  bool pools = false;
 };
 
 /// How a store is read, and on what.
@@ -37,16 +49,20 @@ struct MachineArguments {
 };
 
 struct TrainArguments {
-  std::string store;
-  std::string run;
-  ModelArguments model;
+  std::string store{};
+  std::string run{};
+  ModelArguments model{};
   std::string method = "capsule";
   std::string partitioner = "label-propagation";
   std::string pruner = "importance";
   std::string order = "hamiltonian";
   std::string optimizer = "adam";
+  std::string schedule = "constant";
+  float warmup = 0;
   std::size_t epochs = 20;
-  MachineArguments machine;
+  bool resume = false;
+  double checkpoint_seconds = 10;
+  MachineArguments machine{};
 };
 
 struct PredictArguments {
@@ -54,15 +70,18 @@ struct PredictArguments {
   std::string out;
   std::string split;
   std::string nodes;
+  std::string pairs;
   std::string store;
   bool embeddings = false;
   MachineArguments machine;
 };
 
 Report run_import(ImportArguments arguments, Console& console);
-/// The nodes that a file names by the user's ids.
+/// From a run's settings, as TOML.
+TrainArguments parse_settings(std::string_view toml, const std::string& name);
+/// The nodes that a file names by the user's ids: a list, or else the two ends of each row of a table.
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
-                                        const capsule::Options& options);
+                                        const capsule::Options& options, bool pairs);
 Report run_info(const std::string& store);
 Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);

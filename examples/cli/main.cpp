@@ -1,20 +1,25 @@
 // The capsule command: its flags and exit status. 0 is success, 1 a failure, 2 wrong usage.
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdio>
 #include <exception>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include <CLI/CLI.hpp>
 
 #include <capsule/core/sizes.hpp>
+#include <capsule/storage/file.hpp>
 
 #include "commands.hpp"
+#include "config.hpp"
 
 namespace cli {
 namespace {
@@ -148,13 +153,50 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
   });
 }
 
+template <class T, std::size_t N>
+Names<T> numbered(const std::array<std::string_view, N>& names) {
+  Names<T> map;
+  for (const std::string_view name : names) map.emplace(name, static_cast<T>(map.size()));
+  return map;
+}
+
+void add_task_flags(CLI::App& command, capsule::Options& options) {
+  add_named(command, "--task", options.task, numbered<capsule::TaskKind>(capsule::detail::task_names),
+            "Default: the one that suits the labels");
+  add_named(command, "--metric", options.metric, numbered<capsule::Metric>(capsule::detail::metric_names),
+            "Default: accuracy, f1, mae or auc, by the task");
+  command.add_flag("--class-weights", options.class_weights, "Weigh each class by its rarity");
+  command.add_flag("--balanced", options.balanced, "Draw the seeds so that all classes are as frequent");
+  const auto hold_out = [&options](const std::array<double, 2>& shares) {
+    std::tie(options.link.val, options.link.test) = std::tuple_cat(shares);
+  };
+  command
+      .add_option_function<std::array<double, 2>>(
+          "--held-out", hold_out, "For links, the shares of edges to validate and test on; default: 0.05,0.1")
+      ->delimiter(',')
+      ->type_name("VAL,TEST");
+  add_count(command, "--negatives", options.link.negatives, "For links, the random nodes that an edge is ranked among",
+            1 << 16);
+  add_count(command, "--hits", options.link.hits, "For links, the k of Hits@k");
+}
+
 void add_training_flags(CLI::App& command, TrainArguments& train) {
   capsule::Options& options = train.machine.options;
   command.add_option("store", train.store, "Made by capsule import")->required();
-  add_choice(command, "--model", train.model.name, {"sage", "gcn"}, "The kind of layer");
+  add_choice(command, "--model", train.model.name, {"sage", "gcn", "gat", "gatv2", "gin"}, "The kind of layer");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
+  add_count(command, "--heads", train.model.heads, "Of attention; they share --hidden", 1 << 10);
+  command.add_option("--attention-dropout", train.model.attention_dropout, "On the edges of a GAT")
+      ->capture_default_str();
+  add_choice(command, "--aggregator", train.model.aggregator, {"mean", "max", "sum"}, "Of a SAGE");
+  command.add_flag("--weighted", train.model.weighted, "Let a GCN use the edges' weights");
+  add_choice(command, "--norm", train.model.norm, {"none", "layer", "batch"}, "Between layers");
+  command.add_flag("--residual", train.model.residual,
+                   "Add each layer's input to its output, where their widths agree");
+  add_choice(command, "--pool", train.model.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
+  add_task_flags(command, options);
   add_choice(command, "--method", train.method, {"capsule"}, "How to train");
   command.add_option("--fanout", options.fanout, "Neighbours drawn at each hop, as 25,10; -1 takes all; default: 10")
       ->delimiter(',')
@@ -169,12 +211,22 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
   add_count(command, "--epochs", train.epochs, "Passes over the training nodes");
-  add_choice(command, "--optimizer", train.optimizer, {"adam", "sgd"}, "How weights are updated");
+  add_choice(command, "--optimizer", train.optimizer, {"adam", "adamw", "sgd"}, "How weights are updated");
   command.add_option("--lr", options.learning_rate, "The learning rate")->capture_default_str();
-  command.add_option("--weight-decay", options.weight_decay, "Added to the gradient")->capture_default_str();
+  command
+      .add_option("--weight-decay", options.weight_decay, "Added to the gradient; under adamw, taken off the weights")
+      ->capture_default_str();
+  add_choice(command, "--schedule", train.schedule, {"constant", "cosine", "linear", "step"},
+             "How the rate falls over --epochs");
+  command.add_option("--warmup", train.warmup, "Epochs over which the rate first rises")
+      ->check(CLI::NonNegativeNumber.description(""));
+  command.add_option("--clip", options.clip, "The largest norm of a step's gradient");
+  add_count(command, "--patience", options.patience, "Stop after this many epochs with no better validation score");
+  command.add_flag("--resume", train.resume, "Go on from RUN's checkpoint, or start if it has none");
+  command.add_option("--checkpoint-seconds", train.checkpoint_seconds, "The least time between checkpoints")
+      ->capture_default_str();
   command.add_option("--seed", options.seed, "Of every random choice")->capture_default_str();
-  auto* keep_best =
-      command.add_flag("--keep-best", options.keep_best, "Keep the epoch with the best validation accuracy");
+  auto* keep_best = command.add_flag("--keep-best", options.keep_best, "Keep the epoch with the best validation score");
   command
       .add_flag_callback(
           "--no-validate", [&options] { options.validate = false; }, "Skip validation between epochs")
@@ -191,8 +243,34 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
   command.add_option("--nodes", predict.nodes, "Only these: an .npy, or an id on each line")
       ->excludes("--split")
       ->type_name("FILE");
-  command.add_option("--store", predict.store, "The run's store, if it has moved")->type_name("STORE");
+  command.add_option("--pairs", predict.pairs, "For a model of links: a table or an .npy of pairs to score")
+      ->excludes("--split", "--nodes", "--embeddings")
+      ->type_name("FILE");
+  command
+      .add_option("--store", predict.store, "Another graph with the same features, or the run's own if it has moved")
+      ->type_name("STORE");
   add_machine_flags(command, predict.machine);
+}
+
+/// The command line, with what a --config file adds, in the reverse order that CLI11 takes.
+std::vector<std::string> words_of(std::span<char*> arguments, const CLI::App& app) {
+  std::vector<std::string> words{arguments.begin(), arguments.end()};
+  std::string path;
+  const CLI::App* command = nullptr;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const auto named = app.get_subcommands([&](const CLI::App* one) { return one->get_name() == words[i]; });
+    if (command == nullptr && !named.empty()) command = named.front();
+    if (words[i] == "--config" && i + 1 < words.size()) path = words[i + 1];
+    if (words[i].starts_with("--config=")) path = words[i].substr(words[i].find('=') + 1);
+  }
+  if (command != nullptr && !path.empty()) {
+    const auto file = capsule::detail::File::open(path);
+    if (file.size() > 1 << 20) throw capsule::Error{path + " is larger than 1MiB", "check that it is the right file"};
+    std::string text(file.size(), '\0');
+    file.read(0, std::as_writable_bytes(std::span{text}));
+    std::ranges::copy(words_from_config(text, path, *command, words), std::back_inserter(words));
+  }
+  return {words.rbegin(), words.rend()};
 }
 
 int run(int argc, char** argv) {
@@ -207,6 +285,10 @@ int run(int argc, char** argv) {
   const auto add_command = [&](const std::string& name, const std::string& help) -> CLI::App& {
     CLI::App* const command = app.add_subcommand(name, help);
     command->add_flag("--json")->description("Print the result as one JSON object");
+    if (name != "info" && name != "verify")
+      command->add_option("--config")
+          ->description("Flags from a TOML file; the command line overrules it")
+          ->type_name("FILE");
     return *command;
   };
   app.add_flag("--json")->group("");
@@ -222,7 +304,7 @@ int run(int argc, char** argv) {
   add_predict_flags(add_command("predict", "Write a trained model's predictions"), predict);
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_of({argv + std::min(argc, 1), argv + argc}, app));
     if (app.got_subcommand("import")) console.print(run_import(import, console));
     if (app.got_subcommand("info")) console.print(run_info(train.store));
     if (app.got_subcommand("verify")) console.print(run_verify(train.store, console));
@@ -244,6 +326,17 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
+
+TrainArguments parse_settings(std::string_view toml, const std::string& name) {
+  TrainArguments arguments;
+  CLI::App command{"", "train"};
+  add_training_flags(command, arguments);
+  std::vector<std::string> words = words_from_config(toml, name, command, {});
+  words.push_back(name);  // In place of the store.
+  command.parse(words);
+  return arguments;
+}
+
 }  // namespace cli
 
 int main(int argc, char** argv) {

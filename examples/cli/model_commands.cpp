@@ -1,6 +1,7 @@
 // capsule plan, capsule train, capsule predict.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -8,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
@@ -15,15 +17,12 @@
 #include "any_trainer.hpp"
 #include "choices.hpp"
 #include "commands.hpp"
+#include "run_folder.hpp"
 
 namespace cli {
 namespace {
 
 using namespace capsule::literals;
-
-constexpr double seconds_between_checkpoints = 10;
-
-std::filesystem::path checkpoint_in(const std::filesystem::path& run) { return run / "checkpoint"; }
 
 #ifndef CAPSULE_COMMAND_HAS_CUDA
 std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) {
@@ -48,8 +47,6 @@ bool wants_cuda(MachineArguments& machine, Console& console) {
 }
 
 std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
-  if (graph.classes() == 0)
-    throw capsule::Error{fmt::format("{} has no labels", arguments.store), "import it with some"};
   arguments.machine.options.monitor = console.monitor();
   if (wants_cuda(arguments.machine, console)) {
 #ifdef CAPSULE_COMMAND_HAS_CUDA
@@ -59,56 +56,28 @@ std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArgum
   return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
 }
 
-/// What `predict` needs to build the trainer again.
-capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments) {
-  const capsule::Options& options = arguments.machine.options;
-  return {
-      {"store", graph.path().string()},
-      {"store_from_run", std::filesystem::proximate(graph.path(), capsule::detail::plain_path(arguments.run)).string()},
-      {"fingerprint", std::to_string(graph.fingerprint())},
-      {"model", arguments.model.name},
-      {"layers", std::to_string(arguments.model.layers)},
-      {"hidden", std::to_string(arguments.model.hidden)},
-      {"memory", std::to_string(options.memory)},
-      {"device_memory", std::to_string(options.device_memory)},
-      {"cache", options.cache.empty() ? "" : std::filesystem::absolute(options.cache).string()}};
-}
-
-/// Where it was, or where it is if it has been moved along with the run.
-std::string find_store(const capsule::Notes& notes, const PredictArguments& given) {
-  if (!given.store.empty()) return given.store;
-  for (const auto& path :
-       {std::filesystem::path{notes.at("store")}, std::filesystem::path{given.run} / notes.at("store_from_run")}) {
-    if (std::filesystem::exists(path)) return path.string();
-  }
-  throw capsule::Error{fmt::format("{} was trained on {}, which is gone", given.run, notes.at("store")),
-                       "say where it is now with --store"};
-}
-
-/// Budgets that the command does not give are those of the run.
-TrainArguments arguments_from(const capsule::Notes& notes, const PredictArguments& given) {
-  if (!notes.contains("store_from_run")) {
-    throw capsule::Error{fmt::format("{} was not made by capsule train", given.run),
-                         "load it from the program that saved it"};
-  }
-  TrainArguments arguments;
-  arguments.store = find_store(notes, given);
-  arguments.model = {notes.at("model"), std::stoul(notes.at("layers")), std::stoul(notes.at("hidden"))};
-  arguments.machine = given.machine;
+/// Fills in what the store decides.
+TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   capsule::Options& options = arguments.machine.options;
-  if (options.memory == 0) options.memory = std::stoul(notes.at("memory"));
-  if (options.device_memory == 0) options.device_memory = std::stoul(notes.at("device_memory"));
-  if (options.cache.empty()) options.cache = notes.at("cache");
+  ModelArguments& model = arguments.model;
+  options.task = capsule::detail::kind_for(graph, options);
+  options.schedule = schedule_named(arguments);
+  model.pools = graph.graphs() != 0;
+  model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
+  if (model.weighted && model.name != "gcn")
+    throw capsule::Error{"only a GCN uses the edges' weights", "give --model gcn, or leave out --weighted"};
+  if (graph.weighted() && !model.weighted)
+    console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
   return arguments;
 }
 
-/// Refuses a folder that cannot take a checkpoint before hours are spent on making one.
-void check_run_folder(const std::filesystem::path& run, const capsule::Graph& graph) {
-  capsule::detail::refuse_inside_store(graph, run, "--out");
-  capsule::detail::check_checkpoint_place(checkpoint_in(run));
-  const std::filesystem::path existing = capsule::detail::nearest_existing(run);
-  if (!std::filesystem::is_directory(existing)) throw capsule::detail::system_error("write into", existing, ENOTDIR);
-  if (::access(existing.c_str(), W_OK) != 0) throw capsule::detail::system_error("write into", existing);
+void add_scores(Report& report, std::string_view split, const capsule::Evaluation& scores) {
+  for (std::size_t i = 0; i < capsule::detail::metric_names.size(); ++i) {
+    std::string key = fmt::format("{}_{}", split, capsule::detail::metric_names.at(i));
+    std::ranges::replace(key, '-', '_');
+    if (const double score = scores.of(static_cast<capsule::Metric>(i)); !std::isnan(score))
+      report.emplace_back(key, score);
+  }
 }
 
 /// The lower of the middle two, so that it is a figure that was measured.
@@ -135,7 +104,7 @@ Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) {
 
 Report run_plan(const TrainArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  const auto trainer = make_trainer(graph, arguments, console);
+  const auto trainer = make_trainer(graph, suited_to(graph, arguments, console), console);
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
   const capsule::Forecast forecast = trainer->forecast(arguments.epochs);
   const auto moved = [](const capsule::Traffic& traffic) { return traffic.bytes_read + traffic.bytes_written; };
@@ -156,40 +125,79 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   return report;
 }
 
-Report run_train(const TrainArguments& arguments, Console& console) {
-  const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  check_run_folder(arguments.run, graph);
-  const auto trainer = make_trainer(graph, arguments, console);
-  const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
-  console.say(fmt::format("{} capsule{} of up to {} nodes, kept_mass {:.3f}, {} to load an epoch", plan.capsules,
-                          plan.capsules == 1 ? "" : "s", plan.capsule_nodes, plan.kept_mass,
-                          capsule::format_size(plan.bytes_per_epoch)));
+Report run_train(const TrainArguments& given, Console& console) {
+  const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
+  const TrainArguments arguments = suited_to(graph, given, console);
+  const RunFolder run{arguments.run};
+  run.check_writable(graph);
+  const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
+  TrainArguments budgeted = arguments;
+  if (checkpoint) run.continue_from(capsule::read_notes(*checkpoint), graph, budgeted, console);
+  const auto trainer = make_trainer(graph, budgeted, console);
+  if (checkpoint) trainer->resume(*checkpoint);
 
-  std::vector<double> losses;
+  const std::vector<capsule::EpochReport>& epochs = trainer->history();
+  std::size_t saved = epochs.size();
+  if (checkpoint) console.say(fmt::format("resuming after epoch {}", saved));
+  const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
+  if (graph.graphs() == 0) {
+    console.say(fmt::format("{} capsule{} of up to {} nodes, kept_mass {:.3f}, {} to load an epoch", plan.capsules,
+                            plan.capsules == 1 ? "" : "s", plan.capsule_nodes, plan.kept_mass,
+                            capsule::format_size(plan.bytes_per_epoch)));
+  }
+  const std::size_t memory = budgeted.machine.options.memory;
+  const capsule::Notes notes =
+      run.notes_for(graph, arguments, memory != 0 ? memory : trainer->usage().memory, trainer->usage().device_memory);
+
+  const std::string_view metric = capsule::detail::name_of(trainer->metric());
   capsule::detail::Stopwatch since_checkpoint;
-  std::size_t saved = 0;
   const auto on_epoch = [&](const capsule::EpochReport& epoch) {
-    losses.push_back(epoch.loss);
-    const std::string val = epoch.val_accuracy ? fmt::format("  val {:.4f}", *epoch.val_accuracy) : "";
+    const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
     console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
                             epoch.seconds));
-    if (epoch.epoch < arguments.epochs && since_checkpoint.seconds() < seconds_between_checkpoints) return;
-    trainer->save(checkpoint_in(arguments.run), notes_for(graph, arguments));
+    // An earlier run's files stay until this one has something to put in their place.
+    const bool saves = epoch.is_last || saved == 0 || since_checkpoint.seconds() >= arguments.checkpoint_seconds;
+    if (saves) run.add_checkpoint([&](const std::filesystem::path& path) { trainer->save(path, notes); }, saved == 0);
+    if (saved == 0) {
+      for (const char* const stale : {"model.safetensors", "report.html"}) std::filesystem::remove(run / stale);
+      run.write_config(notes);
+    }
+    run.write_metrics({&epoch, 1}, trainer->metric(), saved != 0);
+    if (!saves) return;
     saved = epoch.epoch;
     since_checkpoint = {};
   };
-  std::vector<capsule::EpochReport> epochs;
+  if (checkpoint) {
+    run.write_config(notes);
+    run.write_metrics(epochs, trainer->metric(), false);
+  }
   try {
-    epochs = trainer->fit(arguments.epochs, on_epoch);
+    trainer->fit(capsule::detail::minus_or_zero(arguments.epochs, epochs.size()), on_epoch);
   } catch (const capsule::Error&) {
     console.say(saved == 0 ? "no epoch was saved"
-                           : fmt::format("{} was last saved after epoch {}", arguments.run, saved));
+                           : fmt::format("{} was last saved after epoch {}; --resume goes on from there", arguments.run,
+                                         saved));
     throw;
   }
+  if (epochs.size() < arguments.epochs)
+    console.say(fmt::format("stopped early: no better {} in {} epochs", metric, arguments.machine.options.patience));
+  trainer->export_weights(run / "model.safetensors");
 
   const capsule::detail::Stopwatch evaluating;
   const auto scores = trainer->evaluate(std::array{capsule::Split::val, capsule::Split::test});
-  Report report{{"val", scores[0].accuracy}, {"test", scores[1].accuracy}, {"loss", losses}};
+  capsule::Notes shown = settings_of(arguments);
+  shown["store"] = notes.at("store");
+  trainer->write_report(run / "report.html", scores[0], shown);
+  std::vector<double> losses(epochs.size());
+  std::ranges::transform(epochs, losses.begin(), &capsule::EpochReport::loss);
+  Report report{
+      {"task", std::string{capsule::detail::name_of(capsule::detail::kind_for(graph, arguments.machine.options))}},
+      {"metric", std::string{metric}},
+      {"val", scores[0].score},
+      {"test", scores[1].score},
+      {"loss", losses}};
+  add_scores(report, "val", scores[0]);
+  add_scores(report, "test", scores[1]);
   std::ranges::copy(describe(*trainer, plan), std::back_inserter(report));
   report.insert(report.end(),
                 {{"epoch_seconds", median(epochs, [](const auto& epoch) { return epoch.seconds; })},
@@ -203,23 +211,29 @@ Report run_train(const TrainArguments& arguments, Console& console) {
 
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
-  const capsule::Notes notes = capsule::read_notes(checkpoint_in(arguments.run));
-  TrainArguments trained = arguments_from(notes, arguments);
+  const RunFolder run{arguments.run};
+  const std::filesystem::path checkpoint = run.find_checkpoint(console).value_or(run / "checkpoint");
+  const capsule::Notes notes = capsule::read_notes(checkpoint);
+  TrainArguments trained = run.arguments_from(notes, arguments);
   const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
-  if (std::to_string(graph.fingerprint()) != notes.at("fingerprint")) {
-    throw capsule::Error{fmt::format("{} has changed since {} was trained on it", trained.store, arguments.run),
-                         "train again, or import the earlier data"};
-  }
+  run.check_store(notes, graph, !arguments.store.empty());
+  // Only the graph that it was trained on has edges to keep from the model.
+  if (fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint"))
+    trained.machine.options.link = {.val = 0, .test = 0};
+
   capsule::PredictOptions options{.embeddings = arguments.embeddings};
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }
   trained.machine.options.monitor = console.monitor();
   std::vector<capsule::NodeId> nodes;
-  if (!arguments.nodes.empty()) options.nodes = nodes = read_nodes(graph, arguments.nodes, trained.machine.options);
+  if (!arguments.nodes.empty())
+    options.nodes = nodes = read_nodes(graph, arguments.nodes, trained.machine.options, false);
+  if (!arguments.pairs.empty())
+    options.pairs = nodes = read_nodes(graph, arguments.pairs, trained.machine.options, true);
 
   const auto trainer = make_trainer(graph, trained, console);
-  trainer->load(checkpoint_in(arguments.run));
+  trainer->load(checkpoint);
   const std::size_t rows = trainer->predict(arguments.out, options);
   return {{"device", trainer->device()},
           {"rows", rows},

@@ -8,6 +8,7 @@
 
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/verify.hpp>
+#include <capsule/io/pair_list.hpp>
 #include <capsule/io/readers.hpp>
 #include <capsule/plan/cache.hpp>
 
@@ -16,7 +17,7 @@
 namespace cli {
 
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
-                                        const capsule::Options& options) {
+                                        const capsule::Options& options, bool pairs) {
   const capsule::detail::Budget budget{options.memory, true};
   const std::size_t most = budget.bytes() / 32;
   budget.require(capsule::detail::least_import_bytes(1) + most * sizeof(capsule::NodeId), "to read a list of nodes");
@@ -24,7 +25,8 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::
   const capsule::detail::Cache cache{graph, options.cache, context};
   cache.prepare();
   context.scratch = cache.folder();
-  return capsule::detail::NodeList{graph, context}.read(file, most);
+  return pairs ? capsule::detail::read_pairs(graph, file, most, context)
+               : capsule::detail::NodeList{graph, context}.read(file, most);
 }
 
 Report run_info(const std::string& store) {

@@ -237,7 +237,7 @@ TEST_CASE("keep_best ends with the weights of the best epoch") {
   OutOfCoreTrainer plain{stored.graph, sage, options};
   std::vector<std::vector<float>> weights;
   const auto epochs = plain.fit(15, [&](const EpochReport&) { weights.push_back(plain.weights()); });
-  const std::size_t best = std::ranges::max_element(epochs, {}, &EpochReport::val_accuracy)->epoch;
+  const std::size_t best = std::ranges::max_element(epochs, {}, &EpochReport::val)->epoch;
   REQUIRE(best < 15);
   options.keep_best = true;
   OutOfCoreTrainer keeping{stored.graph, sage, options};
@@ -319,7 +319,7 @@ TEST_CASE("a read-only store trains, with its plans elsewhere" * doctest::test_s
 TEST_CASE("a model or a request that does not suit the graph is refused, and nothing is written") {
   const Stored stored;
   const auto refusal = [&](const auto& model, const Options& options) {
-    return error_of([&] { return OutOfCoreTrainer{stored.graph, model, options}; });
+    return error_of([&] { return OutOfCoreTrainer{stored.graph, model, options}.plan(); });
   };
   CHECK(contains(refusal(Linear{8, 3}, {}), "has 3 outputs and the graph has 4 classes"));
   CHECK(contains(refusal(Relu{}, {}), "depends on no parameter"));

@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include <capsule/graph/graph.hpp>
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>

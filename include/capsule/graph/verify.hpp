@@ -12,20 +12,27 @@
 
 namespace capsule {
 
-/// Throws an Error that names the first damaged file. It reads the disk, not the page cache, where it can.
-inline void verify(const Graph& graph, const Monitor& monitor = {}) {
-  const detail::Store& store = store_of(graph);
-  detail::Context context{{512_MiB, false}, 1, monitor};  // The budget only sizes the one stream, at 8 MiB.
-  context.storage = store.storage;
+namespace detail {
+
+inline void verify(const Bundle& bundle, const AnyStorage& storage, const Monitor& monitor, std::size_t stream_bytes) {
+  Context context{{stream_bytes, false}, 1, monitor};
+  context.storage = storage;
   context.bypass_cache = true;
   std::uint64_t done = 0;
-  for (const auto& [name, column] : store.bundle.columns()) {
-    store.bundle.check_sums(name);
-    for (detail::Scanner pages{store.bundle.open(name, context)}; !pages.done();) {
+  for (const auto& [name, column] : bundle.columns()) {
+    bundle.check_sums(name);
+    for (Scanner pages{bundle.open(name, context), stream_bytes}; !pages.done();) {
       done += pages.next<std::byte>().size();
-      context.report({"verifying", "bytes", done, graph.bytes()});
+      context.report({"verifying", "bytes", done, bundle.bytes()});
     }
   }
+}
+
+}  // namespace detail
+
+/// Throws an Error that names the first damaged file. It reads the disk, not the page cache, where it can.
+inline void verify(const Graph& graph, const Monitor& monitor = {}) {
+  detail::verify(store_of(graph).bundle, store_of(graph).storage, monitor, 8_MiB);
 }
 
 }  // namespace capsule

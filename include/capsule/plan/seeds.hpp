@@ -17,6 +17,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/graph/column_window.hpp>
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/scans.hpp>

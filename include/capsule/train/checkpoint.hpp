@@ -42,6 +42,7 @@ inline std::string describe_parameters(const Program& program) {
 inline void check_checkpoint_place(const fs::path& path) {
   std::error_code ignored;
   if (!fs::exists(path, ignored) || Bundle::is_at(path, checkpoint_kind)) return;
+  if (fs::exists(PagedFile::sums_path(path / "history"), ignored)) return;  // One whose manifest is damaged.
   if (fs::is_directory(path, ignored) && fs::is_empty(path, ignored)) return;
   throw Error{fmt::format("{} exists and is not a checkpoint", path.string()), "choose another place, or move it away"};
 }

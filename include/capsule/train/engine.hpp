@@ -130,6 +130,7 @@ class Engine {
         validation = scorer().evaluate(std::array{Split::val}).front();
       }
       note(report, std::move(validation));
+      report.is_last = report.epoch == end || history_.has_run_out_of(options().patience);
       const Fitting fitting{fitting_};
       more = goes_on(reports.emplace_back(report));
     }

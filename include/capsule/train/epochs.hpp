@@ -50,6 +50,7 @@ struct EpochReport {
   std::optional<double> val{};
   double learning_rate = 0;        ///< Of its last step.
   std::size_t resident_bytes = 0;  ///< Of the whole process, at its end.
+  bool is_last = false;            ///< fit() has done its epochs, or run out of patience.
 };
 
 /// Of one epoch's training, from a short trial. Reading overlaps computing, so the epoch takes about the longer.

@@ -187,7 +187,6 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
     require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
             store + " has negative weights, so its degrees have no root", "import it with weights of 0 or more");
   }
-  if (graph.size(Split::train) != 0) task.check_labels(graph);
 }
 
 }  // namespace capsule::detail

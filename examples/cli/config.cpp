@@ -1,0 +1,73 @@
+#include "config.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+#include <toml++/toml.h>
+
+#include <capsule/core/error.hpp>
+
+namespace cli {
+namespace {
+
+std::optional<std::string> word_of(const toml::node& value) {
+  if (const auto* text = value.as_string()) return text->get();
+  if (const auto* whole = value.as_integer()) return std::to_string(whole->get());
+  if (const auto* real = value.as_floating_point()) return fmt::format("{}", real->get());
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> words_from_config(std::string_view toml, const std::string& name, const CLI::App& command,
+                                           std::span<const std::string> given) {
+  const auto fault = [&](const toml::source_region& place, std::string_view cause, std::string_view remedy) {
+    return capsule::Error{fmt::format("{}, line {}: {}", name, place.begin.line, cause), remedy};
+  };
+  toml::table table;
+  try {
+    table = toml::parse(toml);
+  } catch (const toml::parse_error& error) {
+    throw fault(error.source(), error.description(), "write TOML in UTF-8, as in: model = \"gat\"");
+  }
+  std::vector<std::string> words;
+  for (const auto& [key, value] : table) {
+    std::string flag = fmt::format("--{}", key.str());
+    std::ranges::replace(flag, '_', '-');
+    if (flag == "--run" && value.is_table()) continue;
+    const CLI::Option* const option = command.get_option_no_throw(flag);
+    if (option == nullptr || flag == "--config" || flag == "--json" || flag == "--help") {
+      throw fault(value.source(), fmt::format("{} takes no setting {}", command.get_name(), flag.substr(2)),
+                  "use the names of its flags; see --help");
+    }
+    if (std::ranges::any_of(given,
+                            [&](const std::string& word) { return word == flag || word.starts_with(flag + "="); }))
+      continue;
+    if (value.is_boolean() != (option->get_expected_max() == 0)) {
+      throw fault(value.source(),
+                  fmt::format("{} {} true or false", flag.substr(2), value.is_boolean() ? "is not" : "must be"),
+                  "see --help");
+    }
+    if (value.is_boolean()) {
+      if (value.value_or(false)) words.push_back(flag);
+      continue;
+    }
+    auto add = [&, first = true](const toml::node& item) mutable {
+      const auto word = word_of(item);
+      if (!word) throw fault(item.source(), flag.substr(2) + " is neither a number nor a text", "see --help");
+      std::exchange(first, false) || option->get_delimiter() == '\0' ? words.push_back(flag + "=" + *word)
+                                                                     : static_cast<void>(words.back() += "," + *word);
+    };
+
+    value.is_array() ? static_cast<void>(std::ranges::for_each(*value.as_array(), add)) : add(value);
+  }
+  return words;
+}
+
+}  // namespace cli

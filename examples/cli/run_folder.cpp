@@ -1,0 +1,274 @@
+#include "run_folder.hpp"
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <capsule/graph/verify.hpp>
+#include <capsule/train/safetensors.hpp>
+
+namespace cli {
+namespace {
+
+namespace fs = std::filesystem;
+using capsule::detail::json_string;
+
+constexpr std::string_view setting_prefix = "flag.";
+constexpr std::array model_flags{"model",    "layers",   "hidden", "heads",   "aggregator",        "norm",
+                                 "residual", "weighted", "pool",   "dropout", "attention-dropout", "task",
+                                 "optimizer"};
+
+capsule::Notes settings_in(const capsule::Notes& notes) {
+  capsule::Notes settings;
+  for (const auto& [key, value] : notes) {
+    if (key.starts_with(setting_prefix)) settings[key.substr(setting_prefix.size())] = value;
+  }
+  return settings;
+}
+
+std::string toml_of(const capsule::Notes& settings) {
+  std::string text;
+  for (const auto& [key, value] : settings) text += fmt::format("{} = {}\n", key, value);
+  return text;
+}
+
+/// Equal for two stores whose features were made in the same way.
+std::string feature_recipe(const capsule::Graph& graph) {
+  const capsule::detail::Bundle& bundle = store_of(graph).bundle;
+  const auto digest = [&](std::string_view column) { return bundle.has(column) ? bundle.column(column).digest : 0; };
+  const std::string& normalize = bundle.text("normalize");
+  return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest("encoding"),
+                     normalize == "standard" ? digest("feature_moments") : 0);
+}
+
+std::string fingerprint_of(const capsule::Graph& graph) { return fmt::format("{:016x}", graph.fingerprint()); }
+
+}  // namespace
+
+capsule::Notes settings_of(const TrainArguments& arguments) {
+  const ModelArguments& model = arguments.model;
+  const capsule::Options& options = arguments.machine.options;
+  capsule::Notes settings;
+  const auto set = [&]<class T>(const char* flag, const T& value) {
+    if constexpr (std::convertible_to<T, std::string_view>) {
+      settings[flag] = json_string(value);
+    } else if constexpr (std::same_as<T, std::uint64_t>) {  // TOML's integers are signed.
+      settings[flag] = std::in_range<std::int64_t>(value) ? std::to_string(value) : json_string(std::to_string(value));
+    } else {
+      settings[flag] = fmt::format("{}", value);
+    }
+  };
+  const auto set_all = [&]<class T>(std::initializer_list<std::pair<const char*, T>> values) {
+    for (const auto& [flag, value] : values) set(flag, value);
+  };
+  set_all.operator()<std::string>({{"model", model.name},
+                                   {"aggregator", model.aggregator},
+                                   {"norm", model.norm},
+                                   {"pool", model.pool},
+                                   {"method", arguments.method},
+                                   {"partitioner", arguments.partitioner},
+                                   {"pruner", arguments.pruner},
+                                   {"order", arguments.order},
+                                   {"optimizer", arguments.optimizer},
+                                   {"schedule", arguments.schedule},
+                                   {"device", arguments.machine.device},
+                                   {"storage", arguments.machine.storage}});
+  set_all.operator()<std::size_t>({{"layers", model.layers},
+                                   {"hidden", model.hidden},
+                                   {"heads", model.heads},
+                                   {"epochs", arguments.epochs},
+                                   {"batch-size", options.batch_size},
+                                   {"capsules", options.capsules},
+                                   {"seed", options.seed},
+                                   {"negatives", options.link.negatives},
+                                   {"hits", options.link.hits}});
+  set_all.operator()<float>({{"dropout", model.dropout},
+                             {"attention-dropout", model.attention_dropout},
+                             {"lr", options.learning_rate},
+                             {"weight-decay", options.weight_decay},
+                             {"clip", options.clip},
+                             {"warmup", arguments.warmup}});
+  set_all.operator()<bool>({{"residual", model.residual},
+                            {"weighted", model.weighted},
+                            {"keep-best", options.keep_best},
+                            {"no-validate", !options.validate},
+                            {"no-preaggregate", !options.preaggregate},
+                            {"class-weights", options.class_weights},
+                            {"balanced", options.balanced},
+                            {"tf32", options.tf32}});
+  // Zero is not a value of these flags: it stands for leaving them out.
+  for (const auto& [flag, count] : {std::pair{"memory", options.memory},
+                                    {"device-memory", options.device_memory},
+                                    {"disk", options.disk},
+                                    {"mix", options.mix},
+                                    {"threads", options.threads},
+                                    {"patience", options.patience}}) {
+    if (count != 0) set(flag, count);
+  }
+  if (options.task) set("task", capsule::detail::name_of(*options.task));
+  if (options.metric) set("metric", capsule::detail::name_of(*options.metric));
+  if (!options.cache.empty()) set("cache", fs::absolute(options.cache).string());
+  settings["fanout"] = options.fanout.empty() ? "[10]" : capsule::detail::json_list<int>(options.fanout);
+  settings["held-out"] = fmt::format("[{},{}]", options.link.val, options.link.test);
+  return settings;
+}
+
+void RunFolder::check_writable(const capsule::Graph& graph) const {
+  capsule::detail::refuse_inside_store(graph, path_, "--out");
+  for (const char* const name : {"checkpoint", "checkpoint.previous"})
+    capsule::detail::check_checkpoint_place(path_ / name);
+  const fs::path existing = capsule::detail::nearest_existing(path_);
+  if (!fs::is_directory(existing)) throw capsule::detail::system_error("write into", existing, ENOTDIR);
+  if (::access(existing.c_str(), W_OK) != 0) throw capsule::detail::system_error("write into", existing);
+}
+
+std::optional<fs::path> RunFolder::find_checkpoint(Console& console) const {
+  std::optional<capsule::Error> damage;
+  for (const char* const name : {"checkpoint", "checkpoint.previous"}) {
+    if (!fs::exists(path_ / name)) continue;
+    try {
+      capsule::detail::verify({capsule::detail::plain_path(path_ / name), capsule::detail::checkpoint_kind},
+                              capsule::PreadStorage{}, {}, 1 << 20);
+      if (damage)
+        console.say(fmt::format("note: {}. Taking the one before, {}", damage->what(), (path_ / name).string()));
+      return path_ / name;
+    } catch (const capsule::Error& error) {
+      if (!damage) damage = error;
+    }
+  }
+  if (damage) throw capsule::Error{*damage};
+  return std::nullopt;
+}
+
+void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save, bool alone) const {
+  const fs::path latest = path_ / "checkpoint";
+  const fs::path previous = path_ / "checkpoint.previous";
+  if (alone) {
+    fs::remove_all(previous);
+    return save(latest);
+  }
+  save(previous);
+  if (::renameat2(AT_FDCWD, previous.c_str(), AT_FDCWD, latest.c_str(), RENAME_EXCHANGE) != 0)
+    save(latest);  // Not every file system can.
+}
+
+capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArguments& arguments, std::size_t memory,
+                                    std::size_t device_memory) const {
+  capsule::Notes notes{{"version", CAPSULE_VERSION},
+                       {"compiler", __VERSION__},
+                       {"store", graph.path().string()},
+                       {"store_from_run", fs::proximate(graph.path(), capsule::detail::plain_path(path_)).string()},
+                       {"fingerprint", fingerprint_of(graph)},
+                       {"features", feature_recipe(graph)},
+                       {"outputs", std::to_string(arguments.model.outputs)},
+                       {"examples", arguments.model.pools ? "graphs" : "nodes"},
+                       {"chosen_memory", std::to_string(memory)},
+                       {"chosen_device_memory", std::to_string(device_memory)}};
+  for (const auto& [flag, value] : settings_of(arguments)) notes[std::string{setting_prefix} + flag] = value;
+  return notes;
+}
+
+void RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph& graph, TrainArguments& arguments,
+                              Console& console) const {
+  constexpr std::string_view remedy = "resume with the same, or train into another folder";
+  if (!notes.contains("fingerprint"))
+    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()), remedy};
+  if (notes.at("fingerprint") != fingerprint_of(graph)) {
+    throw capsule::Error{
+        fmt::format("{} was trained on the store {} with the fingerprint {}, and {} has {}", path_.string(),
+                    notes.at("store"), notes.at("fingerprint"), graph.path().string(), fingerprint_of(graph)),
+        remedy};
+  }
+  capsule::Notes before = settings_in(notes);
+  for (const auto& [flag, value] : settings_of(arguments)) {
+    if (before[flag] == value || flag == "threads" || flag == "storage") continue;
+    const std::string difference = fmt::format("{} was trained with --{} {}, and this run has {}", path_.string(), flag,
+                                               before[flag].empty() ? "left out" : before[flag], value);
+    if (std::ranges::count(model_flags, flag) != 0) throw capsule::Error{difference, remedy};
+    console.say("note: " + difference);
+  }
+  capsule::Options& options = arguments.machine.options;
+  if (options.memory == 0) options.memory = std::stoul(notes.at("chosen_memory"));
+  if (options.device_memory == 0) options.device_memory = std::stoul(notes.at("chosen_device_memory"));
+}
+
+TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const PredictArguments& given) const {
+  if (!notes.contains("store_from_run")) {
+    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()),
+                         "load it from the program that saved it"};
+  }
+  const TrainArguments trained = parse_settings(toml_of(settings_in(notes)), path_.string());
+  const capsule::Options& before = trained.machine.options;
+  TrainArguments arguments{.store = given.store, .model = trained.model, .machine = given.machine};
+  arguments.model.outputs = std::stoul(notes.at("outputs"));
+  arguments.model.pools = notes.at("examples") == "graphs";
+  capsule::Options& options = arguments.machine.options;
+  options.task = before.task;
+  options.link = before.link;
+  options.seed = before.seed;
+  if (options.memory == 0) options.memory = before.memory;
+  if (options.device_memory == 0) options.device_memory = before.device_memory;
+  if (options.cache.empty()) options.cache = before.cache;
+  // Where it was, or where it is if it has been moved along with the run.
+  for (const fs::path& store : {fs::path{notes.at("store")}, path_ / notes.at("store_from_run")}) {
+    if (arguments.store.empty() && fs::exists(store)) arguments.store = store.string();
+  }
+  if (!arguments.store.empty()) return arguments;
+  throw capsule::Error{fmt::format("{} was trained on {}, which is gone", path_.string(), notes.at("store")),
+                       "say where it is now with --store"};
+}
+
+void RunFolder::check_store(const capsule::Notes& notes, const capsule::Graph& graph, bool chosen) const {
+  if (!chosen && fingerprint_of(graph) != notes.at("fingerprint")) {
+    throw capsule::Error{
+        fmt::format("{} has changed since {} was trained on it", graph.path().string(), path_.string()),
+        "train again, or name it with --store to predict on it all the same"};
+  }
+  if (feature_recipe(graph) == notes.at("features")) return;
+  throw capsule::Error{fmt::format("the features of {} are not made as those that {} was trained on",
+                                   graph.path().string(), path_.string()),
+                       fmt::format("import it with --like {}", notes.at("store"))};
+}
+
+void RunFolder::write_config(const capsule::Notes& notes) const {
+  std::string text = toml_of(settings_in(notes)) + "\n[run]\n";
+  for (const char* const key : {"version", "compiler", "store", "fingerprint"})
+    text += fmt::format("{} = {}\n", key, json_string(notes.at(key)));
+  capsule::detail::write_whole_file(path_ / "config.toml", {std::as_bytes(std::span{text})});
+}
+
+void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const {
+  std::string lines;
+  for (const capsule::EpochReport& epoch : epochs) {
+    const nlohmann::ordered_json line{{"epoch", epoch.epoch},
+                                      {"loss", epoch.loss},
+                                      {"metric", capsule::detail::name_of(metric)},
+                                      {"val", epoch.val.value_or(capsule::Evaluation::none)},
+                                      {"lr", epoch.learning_rate},
+                                      {"seconds", epoch.seconds},
+                                      {"stall_seconds", epoch.loading.stall_seconds},
+                                      {"bytes_read", epoch.loading.bytes_read},
+                                      {"rss_bytes", epoch.resident_bytes}};
+    lines += line.dump() + "\n";
+  }
+  const fs::path path = path_ / "metrics.jsonl";
+  if (!append) return capsule::detail::write_whole_file(path, {std::as_bytes(std::span{lines})});
+  if (!(std::ofstream{path, std::ios::app} << lines << std::flush)) throw capsule::detail::system_error("write", path);
+}
+
+}  // namespace cli

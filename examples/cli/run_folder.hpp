@@ -1,0 +1,59 @@
+// What `capsule train` keeps in its --out folder, and how a later command finds its way back from that.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include <capsule/train/checkpoint.hpp>
+#include <capsule/train/epochs.hpp>
+
+#include "commands.hpp"
+
+namespace cli {
+
+/// Every flag that shapes a run, with its value as TOML writes it.
+capsule::Notes settings_of(const TrainArguments& arguments);
+
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path) : path_{std::move(path)} {}
+
+  [[nodiscard]] std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+
+  /// Refuses a folder that cannot take a run before hours are spent on making one.
+  void check_writable(const capsule::Graph& graph) const;
+
+  /// The latest that is whole. Nothing if there is none at all; an error if all are damaged.
+  [[nodiscard]] std::optional<std::filesystem::path> find_checkpoint(Console& console) const;
+
+  /// `save` writes over the older checkpoint, and then the two change places. With `alone`, the other is removed.
+  void add_checkpoint(const std::function<void(const std::filesystem::path&)>& save, bool alone) const;
+
+  /// What goes into a checkpoint, so that `predict` and `--resume` can build the trainer again.
+  [[nodiscard]] capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments,
+                                         std::size_t memory, std::size_t device_memory) const;
+
+  /// Refuses another model or store, says what else differs, and fills in the budgets that were left to be chosen.
+  void continue_from(const capsule::Notes& notes, const capsule::Graph& graph, TrainArguments& arguments,
+                     Console& console) const;
+
+  /// The run's arguments, with the store and the budgets that `given` has in their place.
+  [[nodiscard]] TrainArguments arguments_from(const capsule::Notes& notes, const PredictArguments& given) const;
+
+  /// Refuses a store whose features do not mean what the run's did.
+  void check_store(const capsule::Notes& notes, const capsule::Graph& graph, bool chosen) const;
+
+  void write_config(const capsule::Notes& notes) const;
+  /// From the start, or else as one more line.
+  void write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace cli

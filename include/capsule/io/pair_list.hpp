@@ -1,0 +1,47 @@
+// Pairs of nodes to be scored, from a file like one of edges.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/edge_arrays.hpp>
+#include <capsule/io/import_options.hpp>
+#include <capsule/io/node_list.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/io/table/edge_table.hpp>
+#include <capsule/io/table/node_ids.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+/// Source, target, source, target: at most `most` in all.
+inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, std::size_t most, Context& context) {
+  const Nodes nodes{id_map_of(graph, context), "the graph"};
+  std::optional<EdgeTable> table;
+  if (kind_of(path) != FileKind::npy)
+    table.emplace(std::array{path}, TableOptions{.weight_column = "none"}, context).settle_header(nodes);
+  std::vector<NodeId> ends;
+  const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
+    if (ends.size() + 2 * sources.size() > most) {
+      throw Error{
+          fmt::format("{} has more than {} pairs, which is all that the memory budget holds", path.string(), most / 2),
+          "raise --memory to 64 bytes for each"};
+    }
+    for (std::size_t i = 0; i < sources.size(); ++i)
+      ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});
+  };
+  MatchedEdges{table ? table->ids(false) : ids_of(EdgeArrays{open_npy(path)}, context), nodes, context}.read({take},
+                                                                                                             context);
+  if (ends.empty()) throw Error{fmt::format("{} names no pair", path.string()), "put two ids on each line"};
+  return ends;
+}
+
+}  // namespace capsule::detail
