@@ -41,12 +41,14 @@ struct Trial {
   void read(const GraphFiles& files) { drain(FileSet{files, importer}.layout()); }
 };
 
-/// A form feed ends the edges, and another the features; then come the labels.
+/// A form feed ends the edges, and others the features and the labels; then come the splits.
 void fuzz_tables(Trial& trial) {
   GraphFiles files;
   std::string_view rest = trial.input;
-  for (const auto& [part, name] :
-       {std::pair{&files.edges, "e.csv"}, {&files.features, "f.csv"}, {&files.labels, "l.csv"}}) {
+  for (const auto& [part, name] : {std::pair{&files.edges, "e.csv"},
+                                   {&files.features, "f.csv"},
+                                   {&files.labels, "l.csv"},
+                                   {&files.splits, "s.csv"}}) {
     const std::string_view text = rest.substr(0, rest.find('\f'));
     if (!text.empty()) *part = {save(trial.folder / name, std::string{text})};
     rest.remove_prefix(std::min(rest.size(), text.size() + 1));
@@ -105,9 +107,12 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
 void write_seeds(const fs::path& folder) {
   const std::string pairs = npy({0, 1, 1, 0}, {"<i8", {2, 2}});
   const std::map<std::string, std::vector<std::string>> seeds{
-      {"cells", {"(1.234,5 \u20AC)", "14 Mar 2020 6:00 PM", "2020-03-14T12:00:00.5+01:00", "7.0e+01", "1.5GiB"}},
+      {"cells",
+       {"(1.234,5 \u20AC)", "14 Mar 2020 6:00 PM", "2020-03-14T12:00:00.5+01:00", "7.0e+01", "1.5GiB", "7,e+7-"}},
       {"tables",
-       {"# src dst\n1 2\n2 3\n", gzipped("1,2\n"),
+       {"# src dst\n1 2\n2 3\n",
+        "0,1\n#1,0\n\f,user_id,0,1\n0,1,.5,\"1,2\"\n1,0,2,3\n\fkind\na b\na b\n\fid,train,val\n0,1,0\n",
+        gzipped("1,2\n"),
         std::string{"\xFF\xFE"
                     "1\0,\0"
                     "2\0",

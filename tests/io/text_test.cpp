@@ -143,7 +143,7 @@ TEST_CASE("dates are read as people write them") {
 TEST_CASE("an id is a number however a program wrote it, and else is kept letter for letter") {
   for (const char* text : {"70", "70.0", "70,00", "7.000000000000000000e+01", "7E+01"})
     CHECK_MESSAGE(detail::Id::in(text).word == 70, text);
-  for (const char* text : {"070", "7e1", "70.5", "70.000", "-70", "9223372036854775808", "70."})
+  for (const char* text : {"070", "7e1", "70.5", "70.000", "-70", "9223372036854775808", "70.", "7,e+7-"})
     CHECK(detail::Id::in(text).text == text);
   CHECK(detail::Id::in("9223372036854775807").word == 9223372036854775807U);
   CHECK_THROWS_AS(detail::Id::in("1.45647E+14"), detail::RowFault);

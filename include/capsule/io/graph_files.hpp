@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,13 +29,13 @@
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/importer.hpp>
 #include <capsule/io/layout.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/matrix_market.hpp>
 #include <capsule/io/node_arrays.hpp>
 #include <capsule/io/npy_header.hpp>
 #include <capsule/io/split_arrays.hpp>
 #include <capsule/io/table/edge_table.hpp>
 #include <capsule/io/table/feature_columns.hpp>
+#include <capsule/io/table/id_column.hpp>
 #include <capsule/io/table/json_features.hpp>
 #include <capsule/io/table/label_columns.hpp>
 #include <capsule/io/table/node_ids.hpp>
@@ -73,17 +72,20 @@ class FileSet {
     if (files.edges.empty()) throw Error{"no file of edges was named", "give one with --edges"};
     weigh(files);
     open_edges(files.edges);
-    if (is_table(files.features)) feature_table_.emplace(files.features, *table_options_, *context_);
     const bool labels_apart = !files.labels.empty() && files.labels != files.features;
-    if (labels_apart) open_labels(files.labels);
-    if (is_table(files.splits)) open_split_table(files.splits);
-    if (feature_table_) {
-      read_feature_table(labels_apart, !files.labels.empty() && !labels_apart, !files.splits.empty());
+    if (is_table(files.features)) {
+      open_feature_table(files.features, labels_apart, labels_apart || !files.splits.empty());
     } else if (!files.features.empty()) {
       read_other_features(only(files.features));
     }
+    if (labels_apart) open_labels(files.labels);
+    if (is_table(files.splits)) open_split_table(files.splits);
     check_columns_were_found();
-    nodes_ ? settle_headers() : gather_nodes();
+    if (nodes_) settle_headers();
+    if (feature_table_) read_feature_table(labels_apart, !files.labels.empty() && !labels_apart, !files.splits.empty());
+    if (!labels_ && !table_options_->label_columns.empty() && table_options_->label_columns.front() != "none")
+      throw Error{"--label-column is given, but no table has labels", "name one with --labels"};
+    if (!nodes_) gather_nodes();
 
     if (label_array_) layout_.set_labels(Labels{label_array_, nodes_->ids.nodes()});
     if (labels_) layout_.set_labels(TableLabels{*labels_, *nodes_, *options_, *like_});
@@ -101,6 +103,8 @@ class FileSet {
   static bool is_table(std::span<const fs::path> paths) {
     if (paths.empty() || JsonFeatures::is_named(paths.front()) || MatrixMarketEdges::is_named(paths.front()))
       return false;
+    std::error_code ignored;
+    if (paths.size() > 1 && fs::is_empty(paths.front(), ignored)) return true;  // Only a table has parts.
     const FileKind kind = kind_of(paths.front());
     return kind == FileKind::text || (kind == FileKind::folder && !ArraySet::is_in(paths.front()));
   }
@@ -114,9 +118,9 @@ class FileSet {
   // Tables are read before the importer knows the graph's size, so what it decides from that is decided here too.
   void weigh(const GraphFiles& files) const {
     std::uint64_t bytes = 0;
+    std::error_code ignored;
     for (const auto* paths : {&files.edges, &files.features}) {
-      for (const fs::path& path : *paths)
-        bytes += kind_of(path) == FileKind::folder ? 0 : Entry::whole_file(path).bytes;
+      for (const fs::path& path : *paths) bytes += fs::is_directory(path, ignored) ? 0 : Entry::whole_file(path).bytes;
     }
     context_->bypass_cache = bytes > context_->arena.limit();
     context_->budget.require(least_import_bytes(1), "to import this graph");
@@ -132,53 +136,85 @@ class FileSet {
     }
   }
 
-  /// In a table of labels or splits, a first column is one of ids unless it cannot be.
-  [[nodiscard]] std::optional<std::size_t> id_column_of(const Table& table, std::span<const std::size_t> taken) const {
-    if (const auto column = named_id_column(table, *table_options_)) return column;
-    std::vector<std::size_t> free = table.columns_but({});
-    if (free.size() < 2) return std::nullopt;
-    std::erase_if(free, [&](std::size_t column) { return std::ranges::count(taken, column) != 0; });
-    if (free.empty()) return std::nullopt;
-    const ColumnSample first = table.sample(free.front());
-    return first.fractions == 0 && (first.all_differ() || first.counts.size() > 2) ? std::optional{free.front()}
-                                                                                   : std::nullopt;
+  [[nodiscard]] IdColumnSearch search_ids(const Table& table, std::span<const std::size_t> taken) const {
+    std::vector<std::uint64_t> ends;
+    if (edge_table_) ends = edge_table_->first_ends();
+    if (edge_array_) ends = first_ends_of(*edge_array_, *context_);
+    return {table, table.columns_but(std::vector<std::optional<std::size_t>>{taken.begin(), taken.end()}),
+            std::move(ends)};
+  }
+
+  /// In a table of labels or splits.
+  [[nodiscard]] std::optional<std::size_t> id_column_of(const Table& table, std::span<const std::size_t> taken,
+                                                        bool values_are_named) const {
+    auto id = named_id_column(table, *table_options_);
+    if (!id && feature_id_ && feature_table_->has_header() && !is_row_index(*feature_table_, *feature_id_)) {
+      if (const std::string name = feature_table_->name_of(*feature_id_); !digits_in(name)) id = table.find(name);
+    }
+    if (!id) id = search_ids(table, taken).among_values(nodes_ ? &*nodes_ : nullptr, values_are_named);
+    say_id_column(table, id);
+    return id;
   }
 
   void open_labels(std::span<const fs::path> paths) {
     if (!is_table(paths)) return static_cast<void>(label_array_ = open_npy(only(paths)));
-    const Table& table = label_table_.emplace(paths, *table_options_, *context_);
+    const Table& table = label_table_.emplace(paths, TableUse::labels_or_splits, *table_options_, *context_);
     std::vector<std::size_t> columns = named_label_columns(table, *table_options_);
-    const auto id = id_column_of(table, columns);
-    const auto split = named_split_column(table, *table_options_);
-    if (columns.empty())
-      columns = guess_label_columns(table, table.columns_but(std::array{id, split, table.find(headings::row_number)}));
+    const std::vector<std::size_t> split = split_columns(table, *table_options_, false);
+    std::vector<std::size_t> taken = columns;
+    taken.insert(taken.end(), split.begin(), split.end());
+    const auto id = id_column_of(table, taken, !columns.empty());
+    if (columns.empty()) {
+      std::vector<std::optional<std::size_t>> others{id, table.find(headings::row_number)};
+      others.insert(others.end(), split.begin(), split.end());
+      columns = guess_label_columns(table, table.columns_but(others));
+    }
     labels_ = {&table, id, columns};
-    if (split) splits_ = {&table, id, {*split}};
+    if (!split.empty()) splits_ = {&table, id, split};
   }
 
   void open_split_table(std::span<const fs::path> paths) {
-    const Table& table = split_table_.emplace(paths, *table_options_, *context_);
-    const std::size_t column = named_split_column(table, *table_options_).value_or(table.columns_but({}).back());
-    splits_ = {&table, id_column_of(table, std::array{column}), {column}};
+    const Table& table = split_table_.emplace(paths, TableUse::labels_or_splits, *table_options_, *context_);
+    const std::vector<std::size_t> columns = split_columns(table, *table_options_, true);
+    splits_ = {&table, id_column_of(table, columns, true), columns};
   }
 
-  /// A first column of distinct values is one of ids if it numbers the rows, or if the edges do not.
-  [[nodiscard]] std::optional<std::size_t> feature_id_column() const {
-    const Table& table = *feature_table_;
-    if (table_options_->id_column == "none" || table_options_->first_id) return table.find(table_options_->id_column);
-    if (const auto column = named_id_column(table, *table_options_)) return column;
-    const ColumnSample first = table.sample(0);
-    const bool all_filled = first.filled == table.head().sample.size();
-    const bool edges_have_texts = edge_table_ && !edge_table_->stays_below(~std::uint64_t{0});
-    if (!edges_have_texts && (!all_filled || !first.all_differ() || first.fractions != 0)) return std::nullopt;
-    const std::uint64_t rows = table.scan([](TableRow, Parsed&) {}, [](const Parsed&) {}, "counting rows");
-    const bool numbers_rows =
-        first.numbers == first.filled && first.highest <= static_cast<double>(rows) && table.width() > 1;
-    if (!numbers_rows && (!edge_table_ || edge_table_->stays_below(rows))) return std::nullopt;
-    context_->notice(fmt::format("{}: the ids are taken from column {}; --id-column names another, or none",
-                                 table.name(), shown(table.name_of(0))));
-    return 0;
+  /// Finds the nodes, which other tables are matched to. With no ids and no `others`, that waits for the survey.
+  void open_feature_table(std::span<const fs::path> paths, bool labels_apart, bool others) {
+    Table& table = feature_table_.emplace(paths, TableUse::features, *table_options_, *context_);
+    if (table.head().first_row == FirstRow::likely_header) table.promote_first_row();
+    require_known_header(table);
+    if (table.head().sample.empty() && table.count_rows() == 0) {
+      throw Error{fmt::format("{} has no rows below its header", table.name()),
+                  "check that it is the right file, and whole"};
+    }
+    if (takes_all_columns()) table.keep_padding();
+
+    const bool by_order = table_options_->id_column == "none";
+    const auto named = by_order ? table.find("none") : named_id_column(table, *table_options_);
+    feature_id_ = named;
+    if (!named && !by_order) {
+      std::vector<std::size_t> taken = split_columns(table, *table_options_, false);
+      for (const std::size_t column : named_label_columns(table, labels_apart ? TableOptions{} : *table_options_))
+        taken.push_back(column);
+      feature_id_ = search_ids(table, taken).among_features(table_options_->first_id);
+    }
+    say_id_column(table, feature_id_);
+    if (!feature_id_) return others ? take_rows_of(table.name(), table.count_rows()) : void();
+    if (table_options_->first_id)
+      context_->notice(
+          fmt::format("{} has ids, so --first-id is not used; --id-column none ignores them", table.name()));
+    const std::size_t id = *feature_id_;
+    nodes_ = {{ids_in(table, id), *context_}, table.name(), false, !named};
+    if (const auto repeat = nodes_->ids.first_repeat(*context_)) {
+      table.refuse(*repeat, [&](TableRow row) {
+        return RowFault{fmt::format("an earlier row has the id {} too", shown(row[id])),
+                        "give each node one row, or name another --id-column"};
+      });
+    }
   }
+
+  [[nodiscard]] bool takes_all_columns() const { return !*like_ && table_options_->feature_columns.empty(); }
 
   /// As in cora.content: no header, then numbers, and last a word.
   [[nodiscard]] bool ends_in_classes() const {
@@ -190,11 +226,11 @@ class FileSet {
   }
 
   void read_feature_table(bool labels_apart, bool labels_promised, bool splits_apart) {
-    Table& table = *feature_table_;
-    if (table.head().first_row == TableHead::FirstRow::likely_header) table.promote_first_row();
-    require_known_header(table);
-    const auto id = feature_id_column();
-    std::vector<std::optional<std::size_t>> taken{id, table.find({"", "unnamed0"})};
+    const Table& table = *feature_table_;
+    std::vector<std::optional<std::size_t>> taken{feature_id_};
+    keep_indexes_out(taken);
+    const std::vector<std::size_t> split = split_columns(table, *table_options_, false);
+    taken.insert(taken.end(), split.begin(), split.end());
 
     if (labels_apart) {
       keep_labels_out(taken);
@@ -210,21 +246,35 @@ class FileSet {
       context_->notice(
           fmt::format("{}: the labels are taken from column {}", table.name(), table.names_of(labels_->columns)));
     }
-    taken.push_back(named_split_column(table, *table_options_));
-    if (taken.back() && !splits_ && !splits_apart) splits_ = {&table, {}, {taken.back().value_or(0)}};
+    if (!split.empty() && !splits_ && !splits_apart) {
+      splits_ = {&table, {}, split};
+    } else if (!split.empty()) {
+      context_->notice(fmt::format("{}: the splits come from another file, so these are left out: {}", table.name(),
+                                   table.names_of(split)));
+    }
 
-    const TableFeatures features{table, table.columns_but(taken), *options_, *like_};
-    if (features.rows() == 0)
-      throw Error{fmt::format("{} has no rows below its header", table.name()),
-                  "check that it is the right file, and whole"};
-    layout_.set_features(features);
-    if (!id) return take_rows_of(table.name(), features.rows());
-    nodes_ = {{ids_in(table, *id), *context_}, table.name()};
-    if (const auto repeat = nodes_->ids.first_repeat(*context_)) {
-      table.refuse(*repeat, [&](TableRow row) {
-        return RowFault{fmt::format("an earlier row has the id {} too", shown(row[*id])),
-                        "give each node one row, or name another --id-column"};
-      });
+    std::vector<std::size_t> free = table.columns_but(taken);
+    if (const auto last = table.padding(); last && takes_all_columns() && std::ranges::count(taken, last) == 0)
+      free.push_back(*last);  // The survey will tell whether it stays empty.
+    TableFeatures features{table, free, *options_, *like_};
+    const std::size_t rows = features.rows();
+    layout_.set_features(std::move(features));
+    if (nodes_) return;
+    take_rows_of(table.name(), rows);
+    settle_headers();
+  }
+
+  /// A column headed 'index' may be a measure, unless its values are whole and all differ.
+  void keep_indexes_out(std::vector<std::optional<std::size_t>>& taken) const {
+    const Table& table = *feature_table_;
+    for (std::size_t column = 0; column < table.width(); ++column) {
+      if (column == feature_id_ || !is_row_index(table, column)) continue;
+      const ColumnSample sample = table.sample(column);
+      const bool is_word = is_among(plain_heading(table.name_of(column)), {"index", "idx"});
+      if (is_word && !(feature_id_ && sample.all_differ() && sample.fractions == 0)) continue;
+      taken.emplace_back(column);
+      context_->notice(fmt::format("{}: column {} is taken for a row index, and is no feature", table.name(),
+                                   shown(table.name_of(column))));
     }
   }
 
@@ -268,27 +318,27 @@ class FileSet {
       }
       if (asked != nullptr) static_cast<void>(asked->choose(name, flag));
     }
-    if (!labels_ && !table_options_->label_columns.empty() && table_options_->label_columns.front() != "none") {
-      throw Error{"--label-column is given, but no table has labels", "name one with --labels"};
-    }
   }
 
   void settle_headers() {
     if (edge_table_) edge_table_->settle_header(*nodes_);
-    if (label_table_ && labels_->id) nodes_->settle_header(*label_table_, {labels_->id.value_or(0)});
-    if (split_table_ && splits_->id) nodes_->settle_header(*split_table_, {splits_->id.value_or(0)});
+    const auto settle = [&](Table& table, std::optional<std::size_t> id) {
+      id ? nodes_->settle_header(table, {*id}) : nodes_->settle_header_by_count(table);
+    };
+    if (label_table_) settle(*label_table_, labels_->id);
+    if (split_table_) settle(*split_table_, splits_->id);
   }
 
   /// With no features, whatever has a row for each node counts them; or else they are all that any table names.
   void gather_nodes() {
-    if (label_table_ && label_table_->head().first_row == TableHead::FirstRow::likely_header)
-      label_table_->promote_first_row();
+    if (label_table_ && label_table_->head().first_row == FirstRow::likely_header) label_table_->promote_first_row();
     if (matrix_) {
       nodes_ = {{table_options_->first_id.value_or(0), matrix_->nodes()}, matrix_->name(), true};
     } else if (label_array_) {
       take_rows_of(label_array_->name(), Labels::rows_in(*label_array_));
     } else if (labels_ && !labels_->id) {
-      take_rows_of(label_table_->name(), label_table_->scan([](TableRow, Parsed&) {}, [](const Parsed&) {}));
+      require_known_header(*label_table_);
+      take_rows_of(label_table_->name(), label_table_->count_rows());
     } else if (edge_array_ && !labels_) {
       take_rows_of(edge_array_->name(), edge_array_->count_nodes(*context_));
     }
@@ -340,6 +390,7 @@ class FileSet {
   std::optional<EdgeArrays> edge_array_;
   std::optional<MatrixMarketEdges> matrix_;
   std::optional<Table> feature_table_;
+  std::optional<std::size_t> feature_id_;
   std::optional<Table> label_table_;
   std::optional<Table> split_table_;
   std::optional<Array> label_array_;
@@ -348,42 +399,6 @@ class FileSet {
   std::optional<Nodes> nodes_;
   Layout layout_;
 };
-
-/// The tables of a folder, by the words in their names. Nothing, if none has edges.
-inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& context) {
-  GraphFiles files;
-  std::vector<fs::path> entries;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator{folder, ignored}) entries.push_back(entry.path());
-  std::ranges::sort(entries, {}, Table::file_order);
-  std::vector<fs::path> unused;
-  for (const fs::path& path : entries) {
-    const auto ends_in = [&](std::initializer_list<std::string_view> endings) {
-      return std::ranges::any_of(endings, [&](std::string_view ending) { return has_ending(path, ending); });
-    };
-    const std::string name = lower_case(path.filename().string());
-    const auto mentions = [&](std::initializer_list<std::string_view> words) {
-      return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
-    };
-    if (name.starts_with('.') || mentions({"readme", "licen"})) continue;
-    if (!ends_in(
-            {".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".cites", ".content", ".edges", ".edgelist", ".labels"}))
-      continue;
-    (mentions({"edge", "cites", "link", ".mtx"}) && !mentions({"feat", "attr", "label"}) ? files.edges
-     : mentions({"edge"})                                                                ? unused
-     : mentions({"split"})                                                               ? files.splits
-     : mentions({"label", "target", "class"})                                            ? files.labels
-     : mentions({"feat", "node", ".content", "vertices"}) ||
-             (ends_in({".json"}) && !mentions({"meta", "config", "info"}))
-         ? files.features
-         : unused)
-        .push_back(path);
-  }
-  if (files.edges.empty()) return std::nullopt;
-  for (const fs::path& path : unused)
-    context.notice(fmt::format("{} is not used; to choose, name the files with --edges and so on", path.string()));
-  return files;
-}
 
 }  // namespace detail
 }  // namespace capsule

@@ -36,11 +36,11 @@ class LabelImport {
   Extent run(Source& source) {
     const Extent values = spill(source);
     const LabelKind kind = values.bytes == 0 ? LabelKind::classes : choose_kind();
-    Extent labels = write(values, kind);
+    const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
+    Extent labels = write(values, kind, known);
     job_->store.add<std::int32_t>("labels", labels);
 
     ImportReport& report = job_->report;
-    const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
     if (kind == LabelKind::classes && values.bytes != 0) {
       const std::size_t width = outline_->label_width;
       report.class_sizes.resize(
@@ -93,7 +93,8 @@ class LabelImport {
     return kind;
   }
 
-  Extent write(const Extent& values, LabelKind kind) {
+  /// `known` is the number of classes that --like allows, or zero.
+  Extent write(const Extent& values, LabelKind kind, std::size_t known) {
     Appender labels{job_->store.create("labels")};
     std::optional<Appender> targets;
     if (kind != LabelKind::classes) targets.emplace(job_->store.create("targets"));
@@ -110,6 +111,10 @@ class LabelImport {
       } else if (!targets) {
         std::vector<std::uint64_t>& sizes = job_->report.class_sizes;
         const auto index = static_cast<std::size_t>(label);
+        if (known != 0 && index >= known) {
+          throw refusal(node, fmt::format("class {}, and the store given as --like has only 0 to {}", index, known - 1),
+                        "give it no label, or leave out --like");
+        }
         if (index >= sizes.size()) sizes.resize(index + 1);
         ++sizes[index];
       }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/source.hpp>
@@ -52,10 +53,10 @@ class Layout {
     if constexpr (requires { edges.weighted(); }) outline_.weighted = edges.weighted();
   }
 
-  void set_features(const FeaturePart auto& features) {
-    take(features, read_features, outline_.features_name);
+  void set_features(FeaturePart auto features) {
     outline_.nodes = features.rows();
     outline_.feature_width = features.width();
+    take(std::move(features), read_features, outline_.features_name);
   }
 
   void set_labels(const Part<LabelSink> auto& labels) { take(labels, read_labels, outline_.labels_name); }
@@ -90,10 +91,10 @@ class Layout {
   static constexpr auto nothing = [](const auto& /*sink*/) {};
 
   template <class P, class Sink>
-  void take(const P& part, Read<Sink>& read, std::string& name) {
-    read = [part, context = context_](const Sink& sink) { part.read(sink, *context); };
+  void take(P part, Read<Sink>& read, std::string& name) {
     name = part.name();
     if constexpr (requires { part.describe(outline_); }) part.describe(outline_);
+    read = [part = std::move(part), context = context_](const Sink& sink) { part.read(sink, *context); };
   }
 
   Context* context_;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -59,7 +60,8 @@ class NodeList {
   /// An .npy vector, an id on each line, or a table with a column of ids.
   [[nodiscard]] std::vector<NodeId> read(const fs::path& path, std::size_t most) const {
     if (kind_of(path) == FileKind::npy) return read_array(open_npy(path), most);
-    Table table{std::array{path}, {}, *context_};
+    const TableOptions options{.header = starts_with_node(path) ? std::optional{false} : std::nullopt};
+    Table table{std::array{path}, TableUse::node_list, options, *context_};
     const auto named = table.find(headings::id);
     if (!named && table.columns_but({}).size() != 1) {
       table.refuse(0, [](TableRow) {
@@ -71,10 +73,7 @@ class NodeList {
     if (table.has_header() && !named)
       context_->notice(fmt::format("{}: {} is taken for a heading", table.name(), shown(table.name_of(0))));
 
-    const auto id_in = [&](TableRow row) {  // Predictions guard a formula with an apostrophe.
-      const std::string_view cell = row[column];
-      return Id::in(cell.starts_with('\'') && would_run_as_formula(cell.substr(1)) ? cell.substr(1) : cell);
-    };
+    const auto id_in = [&](TableRow row) { return Id::in(unguarded(row[column])); };
     IdListWriter ids{*context_};
     table.scan([&](TableRow row, Parsed& out) { id_in(row).append_to(out.ids); },
                [&](const Parsed& parsed) { ids.append(parsed.ids, parsed.rows); });
@@ -97,6 +96,22 @@ class NodeList {
   }
 
  private:
+  /// Predictions guard a formula with an apostrophe.
+  static std::string_view unguarded(std::string_view cell) {
+    return cell.starts_with('\'') && would_run_as_formula(cell.substr(1)) ? cell.substr(1) : cell;
+  }
+
+  /// Then a file of one column has no header, even if that node's id looks like a heading.
+  [[nodiscard]] bool starts_with_node(const fs::path& path) const {
+    Context quiet{context_->budget, 1};
+    const TableHead head{path, TableUse::node_list, {.header = false}, quiet};
+    const auto id = Id::if_any(unguarded(head.sample.front().front()));
+    if (head.width != 1 || !id) return false;
+    IdListWriter asked{*context_};
+    asked.push(*id);
+    return Scanner{nodes_.ids.find(asked.finish(), *context_)}.read<NodeId>() != no_node;
+  }
+
   [[nodiscard]] RowFault unknown(Id id) const {
     const std::uint64_t first = nodes_.ids.first_id();
     return {fmt::format("{} {}", graph_->graphs() != 0 ? "the store has no graph" : "the graph has no node",

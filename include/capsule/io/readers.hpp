@@ -17,6 +17,7 @@
 #include <capsule/io/ogb_graphs_layout.hpp>
 #include <capsule/io/ogb_layout.hpp>
 #include <capsule/io/reddit_layout.hpp>
+#include <capsule/io/table_folder.hpp>
 #include <capsule/io/tu_layout.hpp>
 
 namespace capsule {
@@ -36,7 +37,7 @@ inline ImportReport import_graph(const std::filesystem::path& source, const std:
   std::optional<GraphFiles> files;
   if (detail::kind_of(source) == detail::FileKind::text) {
     files = {.edges = {source}};
-  } else if (!detail::ArraySet::is_in(source)) {
+  } else {
     files = detail::find_tables(source, importer.context());
   }
   if (files) return importer.run(detail::FileSet{*files, importer}.layout());

@@ -42,6 +42,15 @@ struct Id {
     return in_other(cell);
   }
 
+  /// For a cell that need not be an id.
+  static std::optional<Id> if_any(std::string_view cell) {
+    try {
+      return cell.empty() ? std::nullopt : std::optional{in(cell)};
+    } catch (const RowFault&) {
+      return std::nullopt;
+    }
+  }
+
   static Id of_text(std::string_view text) {
     if (text.size() > longest)
       throw RowFault{fmt::format("{} is longer than {} bytes", shown(text), longest),
@@ -75,7 +84,7 @@ struct Id {
     const std::size_t exponent = std::min(cell.find("e+"), cell.find("E+"));
     if (exponent != std::string_view::npos) {
       const auto value = number_with_mark(cell, point < exponent ? cell[point] : '.');
-      if (!value || std::trunc(*value) != *value) return of_text(cell);
+      if (!value || std::signbit(*value) || std::trunc(*value) != *value) return of_text(cell);
       // A spreadsheet writes 12 digits or more like this, and drops all but the first six.
       if (*value > 0x1p53 || (*value >= 1e11 && static_cast<double>(exponent) < std::log10(*value) + 1)) {
         throw RowFault{fmt::format("the id {} has lost its last digits", shown(cell)),

@@ -6,9 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
+#include <ranges>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include <fmt/core.h>
@@ -50,25 +51,31 @@ struct ColumnEncoding {
   }
 };
 
-inline std::string to_text(std::span<const ColumnEncoding> columns) {
-  auto list = nlohmann::json::array();
+/// A column at a time, here and below: a tree of them all takes ten times their text.
+inline std::string to_text(const std::ranges::range auto& columns) {
+  std::string text = "[";
   for (const ColumnEncoding& column : columns) {
-    list.push_back({{"name", column.name}, {"kind", column.kind_name()}});
-    if (column.kind == ColumnEncoding::Kind::text) list.back()["categories"] = column.categories;
+    nlohmann::json entry{{"name", column.name}, {"kind", column.kind_name()}};
+    if (column.kind == ColumnEncoding::Kind::text) entry["categories"] = column.categories;
+    text += (text.size() == 1 ? "" : ",") + entry.dump();
   }
-  return list.dump();
+  return text += ']';
 }
 
 /// None, if the store's features did not come from a table.
 inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
   std::vector<ColumnEncoding> columns;
   if (!store_of(graph).bundle.has("encoding")) return columns;
+  const auto take = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& entry) {
+    using enum nlohmann::json::parse_event_t;
+    if (depth != 1 || event == object_start) return true;
+    columns.push_back({entry.at("name").get<std::string>(),
+                       ColumnEncoding::kind_named(entry.at("kind").get<std::string>()).value(),
+                       entry.value("categories", std::vector<std::string>{})});
+    return false;
+  };
   try {
-    for (const auto& entry : nlohmann::json::parse(read_column<char>(graph, "encoding"))) {
-      columns.push_back({entry.at("name").get<std::string>(),
-                         ColumnEncoding::kind_named(entry.at("kind").get<std::string>()).value(),
-                         entry.value("categories", std::vector<std::string>{})});
-    }
+    std::ignore = nlohmann::json::parse(read_column<char>(graph, "encoding"), take);
   } catch (const Error&) {
     throw;
   } catch (const std::exception&) {

@@ -53,7 +53,7 @@ struct EdgeIds {
 class EdgeTable {
  public:
   EdgeTable(std::span<const fs::path> paths, const TableOptions& options, Context& context)
-      : table_{paths, options, context},
+      : table_{paths, TableUse::edges, options, context},
         weight_{table_.choose(options.weight_column, "--weight-column", headings::weight)} {
     auto source = table_.choose(options.source_column, "--source-column", headings::source);
     auto target = table_.choose(options.target_column, "--target-column", headings::target);
@@ -65,6 +65,14 @@ class EdgeTable {
     if (rest.size() > needed && rest.front() == 0 &&
         (table_.find(headings::row_number) == 0 || table_.find({"id", "edgeid"}) == 0)) {
       rest.erase(rest.begin());
+    }
+    // Further right, a lone 'source' is as likely to say where the row came from.
+    const std::size_t known = source.value_or(target.value_or(0));
+    if (needed == 1 && options.source_column.empty() && options.target_column.empty() && rest.size() > 1 &&
+        rest[1] < known) {
+      throw Error{fmt::format("{}: it is not clear whether column {} is an end of the edges (its columns: {})",
+                              table_.name(), shown(table_.name_of(known)), table_.names_of(table_.columns_but({}))),
+                  "name the ends with --source-column and --target-column"};
     }
     for (std::optional<std::size_t>* const end : {&source, &target}) {
       if (*end) continue;
@@ -91,12 +99,15 @@ class EdgeTable {
   void settle_header(const Nodes& nodes) { nodes.settle_header(table_, {ends_[0], ends_[1]}); }
   [[nodiscard]] const Table& table() const { return table_; }
 
-  /// Whether its first rows name only numbers below `bound`.
-  [[nodiscard]] bool stays_below(std::uint64_t bound) const {
-    return std::ranges::all_of(ends_, [&](std::size_t column) {
-      const ColumnSample sample = table_.sample(column);
-      return sample.numbers == sample.filled && sample.highest < static_cast<double>(bound);
-    });
+  /// The words of the ids in its first rows.
+  [[nodiscard]] std::vector<std::uint64_t> first_ends() const {
+    std::vector<std::uint64_t> words;
+    for (const auto& row : table_.sure_rows()) {
+      for (const std::size_t column : ends_) {
+        if (const auto id = column < row.size() ? Id::if_any(row[column]) : std::nullopt) words.push_back(id->word);
+      }
+    }
+    return words;
   }
 
   /// Where edges `make_nodes`, nothing else would notice a NaN or a 1,234 among numbers.
@@ -120,7 +131,11 @@ class EdgeTable {
                                                                : static_cast<void>(table_.scan(parse, consume));
             },
             [this](std::uint64_t end, const EdgeIds::Describe& describe) {
-              table_.refuse(end / 2, [&](TableRow row) { return describe(Id::in(row[ends_.at(end % 2)])); });
+              table_.refuse(end / 2, [&](TableRow row) {
+                RowFault fault = describe(Id::in(row[ends_.at(end % 2)]));
+                if (end < 2 && !table_.has_header()) fault.remedy += "; if this row is a header, say --header";
+                return fault;
+              });
             }};
   }
 
@@ -171,6 +186,20 @@ inline EdgeIds ids_of(const EdgeArrays& edges, Context& context) {
               });
             });
           }};
+}
+
+/// The words of an array's first ids.
+inline std::vector<std::uint64_t> first_ends_of(const EdgeArrays& edges, Context& context) {
+  struct Enough {};
+  std::vector<std::uint64_t> words;
+  try {
+    ids_of(edges, context).scan([&](const Parsed& parsed) {
+      for_each_id(parsed.ids, [&](Id id) { words.push_back(id.word); });
+      throw Enough{};
+    });
+  } catch (const Enough&) {  // NOLINT(bugprone-empty-catch): the way out of a scan.
+  }
+  return words;
 }
 
 /// The part of a Layout. Ids that need a join are matched now, while the memory is free.

@@ -10,6 +10,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -45,6 +46,7 @@ class TableFeatures {
   TableFeatures(const Table& table, const std::vector<std::size_t>& free, const ImportOptions& options,
                 const std::optional<Graph>& like)
       : table_{&table}, fills_gaps_{options.missing || options.missing_as_mean} {
+    columns_.reserve(table.width());
     for (ColumnEncoding& known : like ? encodings_of(*like) : std::vector<ColumnEncoding>{}) {
       const auto place = table.find(known.name);
       if (!place) {
@@ -70,9 +72,7 @@ class TableFeatures {
   [[nodiscard]] std::size_t width() const { return width_; }
 
   void describe(GraphOutline& outline) const {
-    std::vector<ColumnEncoding> encodings;
-    for (const Column& column : columns_) encodings.push_back(column.encoding);
-    if (!encodings.empty()) outline.encoding = to_text(encodings);
+    if (!columns_.empty()) outline.encoding = to_text(columns_ | std::views::transform(&Column::encoding));
   }
 
   void read(const FeatureSink& sink, Context& /*context*/) const {
@@ -121,8 +121,8 @@ class TableFeatures {
     if (const auto number = numbers.read(cell))
       return std::abs(*number) <= std::numeric_limits<float>::max() ? Cell::number : Cell::gap;
     if (boolean_in(cell)) return Cell::boolean;
-    const auto [day_first, month_first] = DateParser::read(cell);
-    if (day_first && month_first) return *day_first == *month_first ? Cell::date : Cell::either_date;
+    const auto [day_first, month_first, dotted] = DateParser::read(cell);
+    if (day_first && month_first) return dotted || *day_first == *month_first ? Cell::date : Cell::either_date;
     return day_first ? Cell::day_first : month_first ? Cell::month_first : Cell::text;
   }
 
@@ -235,6 +235,7 @@ class TableFeatures {
           .push_back(column.place);
     }
     std::erase_if(unused, [&](std::size_t place) { return used[place]; });
+    if (const auto padding = table_->padding()) std::erase(empty, *padding);
     say(of_kind.at(static_cast<std::size_t>(Kind::date)), "dates become years since 2000");
     say(of_kind.at(static_cast<std::size_t>(Kind::text)), "text becomes a feature for each category");
     say(of_kind.at(static_cast<std::size_t>(Kind::hash)), "text of many values is hashed into 64 features");
@@ -274,6 +275,12 @@ class TableFeatures {
     if (gap)
       throw RowFault{fmt::format("column {} {}", heading, cell.empty() ? "is empty" : "has " + shown(cell)),
                      "fill such cells with --missing 0 or --missing mean"};
+    if (const DateReadings date = DateParser::read(cell);
+        column.encoding.kind == Kind::date && (date.day_first || date.month_first)) {
+      throw RowFault{fmt::format("{} in column {} does not have the {} first", shown(cell), heading,
+                                 column.day_first ? "day" : "month"),
+                     "write all its dates in one order, which --dates names"};
+    }
     throw RowFault{fmt::format("{} in column {} is not a {}", shown(cell), heading, column.encoding.kind_name()),
                    fmt::format("mend it, or read the column as categories with --feature-columns '*,{}:text'",
                                column.encoding.name)};

@@ -82,6 +82,7 @@ class TableLabels {
     } else if (kind_.value_or(LabelKind::classes) == LabelKind::classes) {
       like && like->classes() != 0 ? number_classes(label_names(*like)) : find_classes();
     }
+    if (like && kind_ == LabelKind::classes && width() == 1) known_classes_ = like->classes();
     values_ =
         columns_.by_node(nodes, "label", [this](TableRow row, std::size_t column) { return value_of(row, column); });
   }
@@ -114,6 +115,11 @@ class TableLabels {
     if (const auto truth = boolean_in(cell); truth && cell.size() > 3) return {.text = *truth ? "true" : "false"};
     const bool is_code = cell.size() > 1 && cell.front() == '0' && digits_in(cell) && kind_ != LabelKind::numbers;
     const auto number = is_code ? std::nullopt : row.numbers->read(cell);
+    if (number && row.numbers->commas && !row.numbers->sure && kind_ != LabelKind::numbers &&
+        cell.find(',') != std::string_view::npos && !number_with_mark(cell, '.')) {
+      throw RowFault{fmt::format("the label {} may be {} or a list of classes", shown(cell), *number),
+                     "say --decimal comma, or give each class a column of 0 and 1"};
+    }
     if (number && std::isinf(*number))
       throw RowFault{fmt::format("the label {} is not finite", shown(cell)), "mend it, or leave it empty"};
     return number ? Label{.number = number} : Label{.text = cell};
@@ -186,14 +192,18 @@ class TableLabels {
       if (!number) throw not_a_number(row[column], "mend the label, or name it with --unlabelled if it means none");
       if (std::abs(*number) > std::numeric_limits<float>::max())
         throw RowFault{"the label is too large for float32", "scale the labels down"};
+      if (known_classes_ != 0 && *number >= static_cast<double>(known_classes_)) throw unknown_class(row[column]);
       return kind_ == LabelKind::classes && *number < 0 ? none : static_cast<float>(*number);
     }
     if (label.number.value_or(0) < 0) return none;
     const auto found = label.number ? classes_.find(fmt::format("{}", *label.number + 0.0)) : classes_.find(label.text);
     if (found != classes_.end()) return found->second;
+    throw unknown_class(row[column]);
+  }
 
-    throw RowFault{fmt::format("the store given as --like has no class {}", shown(row[column])),
-                   "leave the label empty, or leave out --like"};
+  static RowFault unknown_class(std::string_view cell) {
+    return {fmt::format("the store given as --like has no class {}", shown(cell)),
+            "leave the label empty, or leave out --like"};
   }
 
   NodeColumns columns_;
@@ -202,6 +212,7 @@ class TableLabels {
   std::optional<LabelKind> kind_;
   std::vector<std::string> names_;
   std::map<std::string, float, std::less<>> classes_;  // Empty: labels are numbers as they stand.
+  std::size_t known_classes_ = 0;                      // Of --like.
 
   Extent values_;
 };

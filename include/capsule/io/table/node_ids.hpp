@@ -22,7 +22,6 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/import_job.hpp>
-#include <capsule/io/import_options.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -34,14 +33,25 @@
 
 namespace capsule::detail {
 
+inline std::string first_row_of(const Table& table) {
+  return fmt::format("{}: the row that starts with {}", table.name(), shown(table.head().sample.front().front()));
+}
+
+inline void say_first_row_is_data(const Table& table) {
+  table.context().notice(first_row_of(table) + " is read as data; if it is a header, say --header");
+}
+
 struct Nodes {
   IdMap ids;
-  std::string origin;     // The file that says which nodes there are.
-  bool are_rows = false;  // That file has no ids.
+  std::string origin;            // The file that says which nodes there are.
+  bool are_rows = false;         // That file has no ids.
+  bool ids_are_guessed = false;  // Nothing but their values chose their column.
 
   [[nodiscard]] RowFault unknown(Id id) const {
     const std::string cause = fmt::format("{} has no node {}", origin, shown(id.spelled()));
-    if (!are_rows) return {cause, "give every node a row there, with its id spelled the same"};
+    if (!are_rows)
+      return {cause, "give every node a row there, with its id spelled the same" +
+                         std::string{ids_are_guessed ? ", or name another --id-column" : ""}};
     return {fmt::format("{}: it has no ids, so its rows are the nodes {} to {}", cause, ids.first_id(),
                         ids.first_id() + ids.nodes() - 1),
             "name its ids with --id-column, or its first row's id with --first-id"};
@@ -49,33 +59,37 @@ struct Nodes {
 
   /// Settles a first row that may be a header: it is one if none of these cells is a node.
   void settle_header(Table& table, std::initializer_list<std::size_t> columns) const {
-    if (table.head().first_row == TableHead::FirstRow::data) return;
+    if (table.head().first_row == FirstRow::data) return;
     IdListWriter asked{table.context()};
     for (const std::size_t column : columns) {
-      if (column >= table.head().sample.front().size()) return;
-      asked.push(Id::of_text(table.head().sample.front()[column]));
+      const auto& cells = table.head().sample.front();
+      const auto id = column < cells.size() ? Id::if_any(cells[column]) : std::nullopt;
+      if (!id) return;
+      asked.push(*id);
     }
-    if (!first_answer(ids.find(asked.finish(), table.context()), [](NodeId node) { return node != no_node; }))
+    if (!first_answer(ids.find(asked.finish(), table.context()), [](NodeId node) { return node != no_node; })) {
       table.promote_first_row();
+    } else if (table.head().first_row == FirstRow::maybe_numbering) {
+      say_first_row_is_data(table);
+    }
+  }
+
+  /// Likewise in a table with no ids: it is one if there is a row too many.
+  void settle_header_by_count(Table& table) const {
+    if (table.head().first_row == FirstRow::data) return;
+    if (table.count_rows() == ids.nodes() + 1) {
+      table.promote_first_row();
+    } else if (table.head().first_row == FirstRow::likely_header) {
+      say_first_row_is_data(table);
+    }
   }
 };
 
 /// For a table that adds nodes of its own, so that no other can settle whether its first row is a header.
 inline void require_known_header(const Table& table) {
-  if (table.head().first_row == TableHead::FirstRow::data) return;
-  const std::string row =
-      fmt::format("{}: the row that starts with {}", table.name(), shown(table.head().sample.front().front()));
-  if (table.head().first_row == TableHead::FirstRow::likely_header)
-    throw Error{row + " may be a header or data", "say --header or --no-header"};
-  table.context().notice(row + " is read as data; if it is a header, say --header");
-}
-
-/// `--id-column` serves every table that has such a column.
-inline std::optional<std::size_t> named_id_column(const Table& table, const TableOptions& options) {
-  if (const auto column = table.find(options.id_column)) return column;
-  if (const auto column = table.find(headings::id)) return column;
-  return table.find(headings::row_number) == 0 && table.head().names.front().empty() ? std::optional<std::size_t>{0}
-                                                                                     : std::nullopt;
+  if (table.head().first_row == FirstRow::likely_header)
+    throw Error{first_row_of(table) + " may be a header or data", "say --header or --no-header"};
+  if (table.head().first_row != FirstRow::data) say_first_row_is_data(table);
 }
 
 inline IdList ids_in(const Table& table, std::size_t column) {

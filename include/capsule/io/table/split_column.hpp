@@ -1,7 +1,8 @@
-// A column that says which split each node is in.
+// Which split each node is in: a column of words or codes, or a mask for each split.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -9,9 +10,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/lower_case.hpp>
@@ -49,15 +52,88 @@ inline std::optional<std::size_t> named_split_column(const Table& table, const T
   return fits ? column : std::nullopt;
 }
 
+/// In a mask, an empty cell is a no.
+inline std::optional<bool> flag_in(std::string_view cell) {
+  if (is_gap(cell)) return false;
+  const auto number = plain_number(cell);
+  return number == 0 || number == 1 ? std::optional{number == 1} : boolean_in(cell);
+}
+
+/// What a heading such as train, is_val or test_mask_0 says.
+struct MaskHeading {
+  std::optional<float> split;
+  bool is_plain = false;  // Only the split's name, which a feature may have too.
+
+  MaskHeading(const Table& table, std::size_t column) {
+    const std::string plain = plain_heading(table.name_of(column));
+    std::string_view word = std::string_view{plain}.substr(0, plain.find_last_not_of("0123456789") + 1);
+    const std::size_t length = word.size();
+    for (const std::string_view extra : {"is", "in", "masks", "mask", "set", "split"}) {
+      if (word.starts_with(extra)) word.remove_prefix(extra.size());
+      if (extra.size() > 2 && word.ends_with(extra)) word.remove_suffix(extra.size());
+    }
+    if (is_among(word, {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}))
+      split = split_in(word);
+    is_plain = word.size() == length;
+  }
+};
+
+inline bool holds_flags(const Table& table, std::size_t column) {
+  return std::ranges::all_of(table.sample(column).counts,
+                             [](const auto& count) { return flag_in(count.first).has_value(); });
+}
+
+/// The one column of words or codes, or else the masks; or none. A table that is `for_splits` needs less proof.
+inline std::vector<std::size_t> split_columns(const Table& table, const TableOptions& options, bool for_splits) {
+  const auto named = named_split_column(table, options);
+  if (named) return {*named};
+  std::vector<std::size_t> masks;
+  bool has_train = false;
+  bool says_mask = false;
+  for (std::size_t column = 0; column < table.width() && options.split_column != "none"; ++column) {
+    const MaskHeading heading{table, column};
+    if (!heading.split || !(for_splits || holds_flags(table, column))) continue;
+    masks.push_back(column);
+    has_train = has_train || heading.split == 0;
+    says_mask =
+        says_mask || (!heading.is_plain &&
+                      (heading.split == 0 || lower_case(table.name_of(column)).find("mask") != std::string::npos));
+  }
+  // Alone, 'is_valid' or 'test' is as likely a feature.
+  if (!for_splits) return says_mask || (has_train && masks.size() > 1) ? masks : std::vector<std::size_t>{};
+  if (!masks.empty()) return masks;
+
+  const std::vector<std::size_t> all = table.columns_but({});
+  if (all.size() > 2 && holds_flags(table, all.back()) && holds_flags(table, all[all.size() - 2])) {
+    throw Error{
+        fmt::format("{} has several columns of 0 and 1, and it is not clear which split each is (its columns: {})",
+                    table.name(), table.names_of(all)),
+        "head the masks train, val and test, or name a column of codes with --split-column"};
+  }
+  return {all.back()};
+}
+
 /// The part of a Layout.
 class TableSplits {
  public:
-  TableSplits(const NodeColumns& column, const Nodes& nodes)
-      : name_{column.table->name()}, codes_{column.by_node(nodes, "split", [](TableRow row, std::size_t at) {
-          if (const auto code = split_in(row[at])) return *code;
-          throw RowFault{fmt::format("{} is not a split", shown(row[at])),
-                         "write train, val or test, or name another --split-column"};
-        })} {}
+  TableSplits(const NodeColumns& columns, const Nodes& nodes) : name_{columns.table->name()} {
+    const Table& table = *columns.table;
+    const std::size_t first = columns.columns.front();
+    const bool are_masks = MaskHeading{table, first}.split && (columns.columns.size() > 1 || holds_flags(table, first));
+    if (are_masks) {
+      codes_ = read_masks(columns, nodes);
+      return;
+    }
+    if (table.sample(first).numbers != 0) {
+      table.context().notice(fmt::format("{}: in column {}, 0 is taken for train, 1 for val and 2 for test", name_,
+                                         shown(table.name_of(first))));
+    }
+    codes_ = columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
+      if (const auto code = split_in(row[at])) return *code;
+      throw RowFault{fmt::format("{} is not a split", shown(row[at])),
+                     "write train, val or test, or name another --split-column"};
+    });
+  }
 
   [[nodiscard]] std::string name() const { return name_; }
 
@@ -71,6 +147,39 @@ class TableSplits {
   }
 
  private:
+  static Extent read_masks(const NodeColumns& columns, const Nodes& nodes) {
+    const Table& table = *columns.table;
+    std::array<std::optional<std::size_t>, 3> masks;
+    for (const std::size_t column : columns.columns) {
+      auto& mask = masks.at(static_cast<std::size_t>(MaskHeading{table, column}.split.value_or(0)));
+      if (mask) {
+        throw Error{fmt::format("{}: the columns {} are masks of one split", table.name(),
+                                table.names_of(std::array{*mask, column})),
+                    "keep one for each split, or say --split-column none"};
+      }
+      mask = column;
+    }
+    table.context().notice(fmt::format("{}: the splits are taken from the masks {}; a node in none is in no split",
+                                       table.name(), table.names_of(columns.columns)));
+    const auto read = [&](TableRow row, std::size_t /*column*/) {
+      float code = std::numeric_limits<float>::quiet_NaN();
+      for (std::size_t split = 0; split < masks.size(); ++split) {
+        const std::optional<std::size_t> column = masks.at(split);
+        if (!column) continue;
+        const auto flag = flag_in(row[*column]);
+        if (!flag) {
+          throw RowFault{
+              fmt::format("{} in the mask {} is not 0 or 1", shown(row[*column]), shown(table.name_of(*column))),
+              "give each node a row, with a 1 under its split"};
+        }
+        if (*flag && !std::isnan(code)) throw RowFault{"the node is in two splits", "leave a 1 in only one mask"};
+        if (*flag) code = static_cast<float>(split);
+      }
+      return code;
+    };
+    return NodeColumns{&table, columns.id, {columns.columns.front()}}.by_node(nodes, "split", read);
+  }
+
   std::string name_;
   Extent codes_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -23,12 +24,15 @@
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/lower_case.hpp>
+#include <capsule/io/table/column_sample.hpp>
+#include <capsule/io/table/header_search.hpp>
 #include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
+#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 
@@ -51,11 +55,42 @@ inline void note_near_twins(const std::set<std::string, std::less<>>& names, std
   }
 }
 
+/// Finds the columns with a plain heading in logarithmic time, since a table may have 100,000.
+class HeadingIndex {
+ public:
+  explicit HeadingIndex(std::span<const std::string> names) {
+    entries_.reserve(names.size());
+    for (const std::string& name : names) entries_.emplace_back(key_of(plain_heading(name)), entries_.size());
+    std::ranges::sort(entries_);
+  }
+
+  /// In ascending order.
+  [[nodiscard]] std::vector<std::size_t> columns(std::string_view plain, std::span<const std::string> names) const {
+    std::vector<std::size_t> found;
+    for (const auto& [key, column] : std::ranges::equal_range(entries_, key_of(plain), {}, &Entry::first)) {
+      if (plain_heading(names[column]) == plain) found.push_back(column);
+    }
+    return found;
+  }
+
+ private:
+  using Entry = std::pair<std::uint64_t, std::size_t>;
+
+  static std::uint64_t key_of(std::string_view plain) { return hash(plain); }
+
+  std::vector<Entry> entries_;
+};
+
 class Table {
  public:
   /// A folder stands for the files in it, by name.
-  Table(std::span<const fs::path> paths, const TableOptions& options, Context& context)
-      : context_{&context}, paths_{files_in(paths)}, head_{paths_.front(), options, context} {
+  Table(std::span<const fs::path> paths, TableUse use, const TableOptions& options, Context& context)
+      : context_{&context},
+        use_{use},
+        says_mark_{!options.decimal},
+        paths_{parts_with_rows(files_in(paths), options)},
+        head_{paths_.front(), use, options, context},
+        index_{head_.names} {
     for (const fs::path& path : std::span{paths_}.subspan(1)) add_file(path, options);
   }
 
@@ -73,7 +108,27 @@ class Table {
 
   void promote_first_row() {
     head_.promote_first_row(*context_);
+    index_ = HeadingIndex{head_.names};
     for (Part& part : more_) part.padded = true;
+  }
+
+  /// A last column with no heading and no value in the first rows, as a separator at the end of each line makes.
+  [[nodiscard]] std::optional<std::size_t> padding() const {
+    const std::size_t last = width() - 1;
+    const bool is_bare = last != 0 && (!has_header() || head_.names[last].empty()) && sample(last).filled == 0;
+    return is_bare ? std::optional{last} : std::nullopt;
+  }
+
+  /// The caller reads the padding too, so a value in it is not lost.
+  void keep_padding() { keeps_padding_ = true; }
+
+  /// The first rows, less one that may be a header.
+  [[nodiscard]] SampleRows sure_rows() const {
+    return SampleRows{head_.sample}.subspan(head_.first_row == FirstRow::data || head_.sample.size() < 2 ? 0 : 1);
+  }
+
+  [[nodiscard]] std::uint64_t count_rows() const {
+    return scan([](TableRow, Parsed&) {}, [](const Parsed&) {}, "counting rows");
   }
 
   /// Its heading, or else its number.
@@ -92,11 +147,9 @@ class Table {
   /// The columns that are not among these, and have a heading or a value.
   [[nodiscard]] std::vector<std::size_t> columns_but(std::span<const std::optional<std::size_t>> taken) const {
     std::vector<std::size_t> columns;
+    const std::optional<std::size_t> bare = padding();
     for (std::size_t column = 0; column < width(); ++column) {
-      if (std::ranges::count(taken, column) != 0) continue;
-      const bool is_padding = column + 1 == width() && column != 0 && (!has_header() || head_.names[column].empty()) &&
-                              sample(column).filled == 0;
-      if (!is_padding) columns.push_back(column);
+      if (column != bare && std::ranges::count(taken, column) == 0) columns.push_back(column);
     }
     return columns;
   }
@@ -104,8 +157,9 @@ class Table {
   /// By its heading, or by its number from 1.
   [[nodiscard]] std::optional<std::size_t> find(std::string_view wanted) const {
     if (wanted.empty()) return std::nullopt;
-    if (std::ranges::count(head_.names, wanted) == 1)
-      return std::ranges::find(head_.names, wanted) - head_.names.begin();
+    std::vector<std::size_t> exact = index_.columns(plain_heading(wanted), head_.names);
+    std::erase_if(exact, [&](std::size_t column) { return head_.names[column] != wanted; });
+    if (exact.size() == 1) return exact.front();
     if (const auto number = digits_in(wanted); number && *number >= 1 && *number <= width()) return *number - 1;
     return find({plain_heading(wanted)});
   }
@@ -113,11 +167,10 @@ class Table {
   /// The first of these plain headings that the table has.
   [[nodiscard]] std::optional<std::size_t> find(headings::List known) const {
     for (const std::string_view heading : known) {
-      const auto matches = [&](const std::string& name) { return plain_heading(name) == heading; };
-      const auto found = std::ranges::find_if(head_.names, matches);
-      if (found == head_.names.end() || (heading.empty() && found != head_.names.begin())) continue;
-      if (heading.empty() || std::ranges::count_if(head_.names, matches) == 1) return found - head_.names.begin();
-      throw Error{fmt::format("{} has two columns headed {}", name(), shown(*found)),
+      const std::vector<std::size_t> found = index_.columns(heading, head_.names);
+      if (found.empty() || (heading.empty() && found.front() != 0)) continue;
+      if (heading.empty() || found.size() == 1) return found.front();
+      throw Error{fmt::format("{} has two columns headed {}", name(), shown(head_.names[found.front()])),
                   "rename one, or name the column by its number"};
     }
     return std::nullopt;
@@ -195,18 +248,58 @@ class Table {
     return files;
   }
 
+  static bool has_rows(const fs::path& path) {
+    if (Entry::whole_file(path).bytes == 0) return false;
+    const TextHead head{path};
+    RowCursor rows{head.text(), {.marks_are_text = true}};
+    try {
+      return rows.next() || !rows.rest().empty();
+    } catch (const RowFault&) {
+      return true;  // Its reader will meet the same, and knows the line.
+    }
+  }
+
+  [[nodiscard]] bool is_only_header_of(const fs::path& path, const fs::path& next, const TableOptions& options) const {
+    const TextHead head{path};
+    const std::string_view line = trimmed(head.text());
+    if (line.find_first_of("\r\n") != std::string_view::npos) return false;
+    const TextHead other{next};
+    return trimmed(other.text().substr(0, other.text().find_first_of("\r\n"))) == line &&
+           !TableHead{next, use_, options, *context_}.names.empty();
+  }
+
+  /// Jobs that write in parts leave some empty, and the first part must show what the columns hold.
+  [[nodiscard]] std::vector<fs::path> parts_with_rows(std::vector<fs::path> files, const TableOptions& options) const {
+    if (files.size() == 1) return files;
+    const auto leave_out = [&](const fs::path& path) { context_->notice(fmt::format("{} is empty", path.string())); };
+    std::vector<fs::path> parts;
+    for (const fs::path& path : files) {
+      if (!has_rows(path)) {
+        leave_out(path);
+        continue;
+      }
+      if (parts.size() == 1 && is_only_header_of(parts.front(), path, options)) {
+        leave_out(parts.front());
+        parts.clear();
+      }
+      parts.push_back(path);
+    }
+    return parts.empty() ? files : parts;
+  }
+
   void add_file(const fs::path& path, TableOptions options) {
-    if (Entry::whole_file(path).bytes == 0) return context_->notice(fmt::format("{} is empty", path.string()));
     options.feature_columns.insert(options.feature_columns.end(), head_.names.begin(),
                                    head_.names.begin() + std::min<std::ptrdiff_t>(std::ssize(head_.names), 8));
-    TableHead head{path, options, *context_};
-    if (head.first_row != TableHead::FirstRow::data && head_.first_row != TableHead::FirstRow::data &&
+    TableHead head{path, use_, options, *context_};
+    if (head.first_row != FirstRow::data && head_.first_row != FirstRow::data &&
         head.sample.front() == head_.sample.front()) {
       promote_first_row();
     }
     if (has_header() && head.names.empty() && !head.sample.empty() && head.sample.front() == head_.names)
       head.promote_first_row(*context_);
-    if (!head.numbers.sure) head.numbers = head_.numbers;
+    if (!head.numbers.sure && head.numbers.mark == '.') {
+      head.numbers = {head_.numbers.mark, head_.numbers.sure, head_.numbers.semicolons, head.numbers.commas};
+    }
     Part& part = more_.emplace_back(Part{head.file, head.numbers, has_header()});
     const auto mismatch = [&](std::string_view how) {
       return Error{fmt::format("{} and {} are parts of one table, but {}", head_.file.name(), path.string(), how),
@@ -215,10 +308,11 @@ class Table {
     if (head.width != width()) throw mismatch(fmt::format("have {} and {} columns", width(), head.width));
     if (head.names.empty() || head.names == head_.names) return;
     if (!has_header()) throw mismatch("only the second has a header");
+    const HeadingIndex index{head.names};
     for (const std::string& heading : head_.names) {
-      const auto found = std::ranges::find(head.names, plain_heading(heading), plain_heading);
-      if (found == head.names.end()) throw mismatch(fmt::format("the second has no column {}", shown(heading)));
-      part.order.push_back(static_cast<std::size_t>(found - head.names.begin()));
+      const std::vector<std::size_t> found = index.columns(plain_heading(heading), head.names);
+      if (found.empty()) throw mismatch(fmt::format("the second has no column {}", shown(heading)));
+      part.order.push_back(found.front());
     }
   }
 
@@ -235,25 +329,45 @@ class Table {
 
   template <class Parse>
   void scan_parts(std::size_t threads, const Parse& parse, const ParsedSink& consume, bool pairs = false) const {
+    const bool drops_last = !keeps_padding_ && padding();
     for (std::size_t index = 0; index <= more_.size(); ++index) {
       Part part = index == 0 ? Part{head_.file, head_.numbers, has_header()} : more_[index - 1];
       part.file.pairs = pairs && part.order.empty();
+      std::atomic<bool> took_comma = false;
+      std::atomic<bool> last_is_filled = false;
+      part.numbers.took_comma = &took_comma;
       const auto parse_row = [&](RowCursor& cursor, Parsed& out) {
+        cursor.check_quotes();
         if (cursor.row().size() != width()) fit(cursor, part);
         if (!part.order.empty()) cursor.reorder(part.order);
         // Files that were joined end to end have their header again.
         if (has_header() && !is_digit(*cursor.row_begin()) && std::ranges::equal(cursor.row(), head_.names))
           return false;
+        if (drops_last && !is_gap(cursor.row().back())) last_is_filled = true;
         parse(TableRow{cursor.row(), &part.numbers}, out);
         return true;
       };
       scan_text(part.file, *context_, threads, parse_row, consume);
+      if (took_comma && says_mark_) {
+        context_->notice(fmt::format("{}: the comma is taken for the decimal mark; if it is not, say --decimal point",
+                                     part.file.name()));
+      }
+      if (last_is_filled) {
+        context_->notice(
+            fmt::format("{}: column {} has no heading and starts empty, but later rows fill it; "
+                        "it is used only if a flag names it",
+                        part.file.name(), width()));
+      }
     }
   }
 
   Context* context_;
+  TableUse use_;
+  bool says_mark_;
+  bool keeps_padding_ = false;
   std::vector<fs::path> paths_;
   TableHead head_;
+  HeadingIndex index_;
   std::vector<Part> more_;
 };
 

@@ -18,6 +18,7 @@ namespace capsule::detail {
 struct DateReadings {
   std::optional<double> day_first;
   std::optional<double> month_first;
+  bool dotted = false;  // Then the day comes first, unless something says otherwise.
 };
 
 class DateParser {
@@ -61,8 +62,8 @@ class DateParser {
     const auto either_way = [](std::optional<double> value) { return DateReadings{value, value}; };
     if (first.digits == 4) return either_way(days(first, second, third));
     if (first.is_month_name) return either_way(days(third, first, second));
-    if (named || joint == '.') return either_way(days(third, second, first));
-    return {days(third, second, first), days(third, first, second)};
+    if (named) return either_way(days(third, second, first));
+    return {days(third, second, first), days(third, first, second), joint == '.'};
   }
 
   /// As a share of a day. Nothing if the rest is neither a time nor empty.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
@@ -124,8 +125,10 @@ inline std::optional<double> number_with_mark(std::string_view text, char mark) 
 /// How one table writes its numbers.
 struct NumberStyle {
   char mark = '.';
-  bool sure = false;        // The table or the user has said which mark is the decimal one.
-  bool semicolons = false;  // So 1.234 may well be a thousand and more.
+  bool sure = false;                        // The table or the user has said which mark is the decimal one.
+  bool semicolons = false;                  // So 1.234 may well be a thousand and more.
+  bool commas = false;                      // They part the cells, so "1,2" may well be a list.
+  std::atomic<bool>* took_comma = nullptr;  // Set when a number is read with a comma for its mark.
 
   /// Nothing if the cell is not a number. It refuses one that could be two.
   [[nodiscard]] std::optional<double> read(std::string_view cell) const {
@@ -133,12 +136,21 @@ struct NumberStyle {
     if (mark == '.' && (sure || !semicolons)) {
       if (const auto plain = plain_number(cell)) return plain;
     }
-    if (sure) return number_with_mark(cell, mark);
+    if (sure) return mark == ',' ? noted(cell, number_with_mark(cell, mark)) : number_with_mark(cell, mark);
     const auto with_point = number_with_mark(cell, '.');
     const auto with_comma = number_with_mark(cell, ',');
-    if (!with_point || !with_comma || *with_point == *with_comma) return with_point ? with_point : with_comma;
-    throw RowFault{fmt::format("{} may be {} or {}", shown(cell), *with_point, *with_comma),
+    if (!with_comma || with_point == with_comma) return with_point;
+    if (!with_point && (mark == ',' || !commas)) return noted(cell, with_comma);
+    throw RowFault{with_point ? fmt::format("{} may be {} or {}", shown(cell), *with_point, *with_comma)
+                              : fmt::format("{} may be {} or a list", shown(cell), *with_comma),
                    "say --decimal point or --decimal comma"};
+  }
+
+ private:
+  [[nodiscard]] std::optional<double> noted(std::string_view cell, std::optional<double> value) const {
+    if (value && took_comma != nullptr && !*took_comma && cell.find_first_of(".,") != std::string_view::npos)
+      *took_comma = true;
+    return value;
   }
 };
 

@@ -57,6 +57,18 @@ struct Dialect {
   char separator = ',';         // A blank stands for any run of blanks and tabs.
   bool marks_are_text = false;  // A row may start with # or %, so a comment needs a blank after its mark.
   bool quoted_gaps = false;     // A line of "" or of separators alone is a row, as pandas writes missing values.
+  std::size_t width = 0;        // Of a table's rows. Zero in other files, whose comments are not worth telling.
+};
+
+/// How often something was met, and on which line first.
+struct Sightings {
+  std::uint64_t count = 0;
+  std::uint64_t first_line = 0;
+
+  void add(std::uint64_t line, std::uint64_t times = 1) {
+    if (count == 0) first_line = line;
+    count += times;
+  }
 };
 
 using Row = std::span<const std::string_view>;
@@ -105,6 +117,30 @@ class RowCursor {
     return count;
   }
 
+  /// A stray quote swallows the rows up to the next one. Lines of an address can look like rows too, so where the
+  /// signs are weak they are only counted.
+  void check_quotes() {
+    if (!spans_lines_) return;
+    std::size_t lines = 0;
+    std::size_t whole = 0;
+    bool numbered = true;
+    for (const char* at = begin_; at < at_;) {
+      const char* const end = std::find_if(at, at_, ends_line);
+      const std::string_view line{at, end};
+      at = end + 1;
+      if (line.empty()) continue;
+      ++lines;
+      if (cells_in(line) != dialect_.width) continue;
+      ++whole;
+      const std::size_t digits = line.find_first_not_of("0123456789");
+      numbered = numbered && digits != 0 && digits < line.size() && stops(line[digits]);
+    }
+    if (whole < 2 || 2 * whole <= lines) return;
+    if (dialect_.separator != '\t' && !numbered) return doubtful_quotes_.add(line_);
+    throw RowFault{fmt::format("a quote joins {} lines that look like rows of their own", lines),
+                   "remove the quote, or put quotes round its cell and write \"\" for it"};
+  }
+
   /// Valid until the next row.
   [[nodiscard]] Row row() const { return cells_; }
   /// Makes the row this wide, with empty cells.
@@ -123,6 +159,8 @@ class RowCursor {
   /// On which the row starts, from 1.
   [[nodiscard]] std::uint64_t line() const { return line_; }
   [[nodiscard]] std::uint64_t lines_passed() const { return lines_; }
+  [[nodiscard]] Sightings comments() const { return comments_; }
+  [[nodiscard]] Sightings doubtful_quotes() const { return doubtful_quotes_; }
 
  private:
   static bool ends_line(char letter) { return letter == '\n' || letter == '\r'; }
@@ -165,16 +203,32 @@ class RowCursor {
     ++lines_;
   }
 
+  /// With no regard for quotes.
+  [[nodiscard]] std::size_t cells_in(std::string_view line) const {
+    if (dialect_.separator != ' ') return 1 + static_cast<std::size_t>(std::ranges::count(line, dialect_.separator));
+    std::size_t words = 0;
+    for (std::size_t i = 0; i < line.size(); ++i) words += !stops(line[i]) && (i == 0 || stops(line[i - 1])) ? 1U : 0U;
+    return words;
+  }
+
+  /// #tag is an id. So are ##ing and a lone #, in a line that is as wide as the table.
+  [[nodiscard]] bool starts_with_id(std::string_view line) const {
+    const std::size_t marks = line.find_first_not_of(line.front());
+    if (!dialect_.marks_are_text || marks == std::string_view::npos || line[marks] == ' ') return false;
+    return (marks == 1 && line[1] != '\t') || (line.front() != '`' && cells_in(line) == dialect_.width);
+  }
+
   bool skip_comment() {
     const char* const end = std::find_if(at_, end_, ends_line);
     const std::string_view line = trimmed({at_, end});
     if (!line.starts_with('#') && !line.starts_with('%') && !line.starts_with("```")) return false;
-    if (dialect_.marks_are_text && line.size() > 1 && line[1] > ' ' && line[1] != line[0]) return false;
+    if (starts_with_id(line)) return false;
     for (const std::string_view spreadsheet_error :
          {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NUM!", "#NAME?", "#NULL!"}) {
       if (line.starts_with(spreadsheet_error)) return false;
     }
     comment_ = line;
+    comments_.add(line_);
     at_ = end;
     end_line();
     return true;
@@ -182,6 +236,7 @@ class RowCursor {
 
   bool split() {
     cells_.clear();
+    spans_lines_ = false;
     if (!unescaped_.empty()) unescaped_.clear();
     const bool blanks = dialect_.separator == ' ';
     for (const char* at = at_;; ++at) {
@@ -222,7 +277,10 @@ class RowCursor {
     if (!stops(*after)) return false;
 
     std::string_view cell{at + 1, close};
-    lines_ += static_cast<std::uint64_t>(std::ranges::count(cell, '\n'));
+    if (std::ranges::any_of(cell, ends_line)) {
+      spans_lines_ = true;
+      lines_ += static_cast<std::uint64_t>(std::ranges::count(cell, '\n'));
+    }
     if (escaped) {
       std::string& plain = unescaped_.emplace_back();
       for (std::size_t i = 0; i < cell.size(); i += cell[i] == '"' ? 2U : 1U) plain += cell[i];
@@ -241,6 +299,9 @@ class RowCursor {
   std::vector<std::string_view> cells_;
   std::deque<std::string> unescaped_;
   std::string_view comment_;
+  Sightings comments_;
+  Sightings doubtful_quotes_;
+  bool spans_lines_ = false;
   std::uint64_t line_ = 0;
   std::uint64_t lines_ = 0;
 };

@@ -175,8 +175,9 @@ class TextScan {
       : file_{&file}, context_{&context}, reader_{file, context}, lines_{file.skipped_lines} {
     constexpr std::size_t blocks_a_slot = 6;  // Its text, and up to twice that and a row in each output.
     const std::size_t memory = reader_bytes(context) / 2;
-    const std::size_t count =
-        threads == 1 ? 1 : 2 * std::clamp<std::size_t>(memory / blocks_a_slot / 64_KiB, 1, 3 * threads);
+    // A wide row is held whole, as text, as cells and as values.
+    const std::size_t slot_bytes = std::max(blocks_a_slot * 64_KiB, 128 * file.dialect.width);
+    const std::size_t count = threads == 1 ? 1 : 2 * std::clamp<std::size_t>(memory / slot_bytes, 1, 3 * threads);
     block_bytes_ = std::min(round_down(memory / blocks_a_slot / count, page_bytes), 256_KiB);
     const auto output = [&] { return ByteList{context.arena, block_bytes_ * 5 / 2}; };
     for (std::size_t i = 0; i < count; ++i) slots_.push_back({{context.arena, block_bytes_}, {output(), output()}});
@@ -186,7 +187,7 @@ class TextScan {
     const auto hand_over_all = [&](std::span<Slot> slots) {
       for (Slot& slot : slots) {
         for (hand_over(slot, consume); !slot.done; hand_over(slot, consume)) work(slot, parse);
-        lines_ += slot.cursor->lines_passed();
+        count_lines(*slot.cursor);
       }
     };
     // Half of the slots are filled while the others are handed over. A single slot takes turns with itself.
@@ -203,6 +204,7 @@ class TextScan {
       ready = free.first(taken);
     }
     hand_over_all(ready);
+    if (file_->dialect.width != 0) tell();
   }
 
  private:
@@ -247,10 +249,33 @@ class TextScan {
     if (slot.parsed.rows != 0) consume(slot.parsed);
   }
 
+  void count_lines(const RowCursor& cursor) {
+    comments_.add(lines_ + cursor.comments().first_line, cursor.comments().count);
+    quotes_.add(lines_ + cursor.doubtful_quotes().first_line, cursor.doubtful_quotes().count);
+    lines_ += cursor.lines_passed();
+  }
+
+  void tell() const {
+    if (comments_.count != 0) {
+      context_->notice(
+          fmt::format("{}: {} passed over, from line {}; if such a line is a row, quote its first cell", file_->name(),
+                      comments_.count == 1 ? "1 comment is" : fmt::format("{} comments are", comments_.count),
+                      comments_.first_line));
+    }
+    if (quotes_.count != 0) {
+      context_->notice(
+          fmt::format("{}, line {}: a quote joins lines that look like rows of their own ({} in all); "
+                      "if they are, remove it",
+                      file_->name(), quotes_.first_line, quotes_.count));
+    }
+  }
+
   const TextFile* file_;
   Context* context_;
   BlockReader reader_;
   std::uint64_t lines_;
+  Sightings comments_;
+  Sightings quotes_;
   std::size_t block_bytes_ = 0;
   std::vector<Slot> slots_;
   std::mutex mutex_;
