@@ -30,6 +30,7 @@ class Graph:
     row: Tensor
     splits: dict[str, Tensor]
     targets: Tensor | None = None  # a row of amounts for each node
+    graph_offsets: Tensor | None = None  # where each graph's nodes start, if there are many
 
 
 def load_arrays(folder: Path) -> Graph:
@@ -58,4 +59,5 @@ def load_store(folder: Path) -> Graph:
     x = torch.from_numpy(column("features"))
     splits = {name: integers(name) for name in SPLITS}
     targets = torch.from_numpy(column("targets")) if "targets" in columns else None
-    return Graph(x, integers("labels"), integers("offsets"), integers("sources"), splits, targets)
+    starts = integers("graph_offsets") if "graph_offsets" in columns else None
+    return Graph(x, integers("labels"), integers("offsets"), integers("sources"), splits, targets, starts)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
-from task_targets import gat, tasks
+from task_targets import gat, gin, tasks
 
 
 def mean_test(run: Callable[[Path, str], Report], store: Path, flags: str, seeds: int) -> tuple[float, Report]:
@@ -149,7 +149,7 @@ def gpu(bench: Bench) -> Iterator[Row]:
     yield Row("the same with `--memory 1536MiB`", measured, "under 1536 MiB", peak < 1536)
 
 
-GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, large, many, csv, tasks, gat, gpu]}
+GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, large, many, csv, tasks, gin, gat, gpu]}
 
 
 def main() -> None:
@@ -158,7 +158,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "gpu"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
-    parser.add_argument("--data", type=Path, help="a folder with cora, amazon_photo, minesweeper and chameleon")
+    parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--peer", type=Path)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)

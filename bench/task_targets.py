@@ -90,6 +90,22 @@ def tasks(bench: Bench) -> Iterator[Row]:
             yield Row("the same in PyG", comparison.show(peer))
 
 
+def gin(bench: Bench) -> Iterator[Row]:
+    if bench.data is None or bench.peer is None:
+        return
+    flags, ours = "--layers 3 --hidden 32 --batch-size 64", "--model gin --dropout 0"
+    for name in ("PROTEINS", "ogbg_molbace"):
+        store, _ = bench.imported(bench.data / name, "--normalize standard")
+        bench.train(store, f"{flags} {ours} --lr 0 --epochs 1")
+        flags_with_rate = f"{flags} --lr 0.001 --epochs 10"
+        weights = bench.work / "run/model.safetensors"
+        peer = run_json(bench.peer, HERE / "peer_gin.py", store, weights, *flags_with_rate.split())["loss"]
+        loss = bench.train(store, f"{flags_with_rate} {ours}")["loss"]
+        gap = max(abs(own - other) / other for own, other in zip(loss, peer, strict=True))
+        measured = f"{loss[0]:.6f} to {loss[-1]:.6f}; PyG {peer[0]:.6f} to {peer[-1]:.6f}; widest gap {gap:.1e}"
+        yield Row(f"{name}, GIN, loss over 10 epochs", measured, "within 1% at every epoch", gap < 0.01)
+
+
 def gat(bench: Bench) -> Iterator[Row]:
     budget = "--memory 512MiB"
     store, _ = bench.imported(bench.generated("medium"), budget)

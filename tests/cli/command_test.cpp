@@ -8,8 +8,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
-#include <sys/wait.h>
 
+#include "cli/shell.hpp"
 #include "support/errors.hpp"
 #include "support/numpy_files.hpp"
 #include "support/real_data.hpp"
@@ -19,49 +19,6 @@ namespace capsule::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct Outcome {
-  int status;
-  nlohmann::json report;
-  std::string said;
-
-  double operator[](const char* key) const { return report.at(key).get<double>(); }
-};
-
-struct Shell : Stored {
-  using Stored::Stored;
-
-  [[nodiscard]] std::string text_of(const fs::path& name) const { return contents_of(folder / name); }
-
-  [[nodiscard]] Outcome run(const std::string& arguments, const std::string& launcher = "") const {
-    const std::string line =
-        fmt::format("cd '{}' && CUDA_VISIBLE_DEVICES= {} '{}' {} --json >stdout 2>stderr </dev/null",
-                    folder.path().string(), launcher, CAPSULE_COMMAND, arguments);
-    const int status = std::system(line.c_str());
-    return {WEXITSTATUS(status), nlohmann::json::parse(text_of("stdout")), text_of("stderr")};
-  }
-
-  Outcome succeed(const std::string& arguments) const {
-    Outcome outcome = run(arguments);
-    REQUIRE_MESSAGE(outcome.status == 0, outcome.said);
-    return outcome;
-  }
-
-  void check_refused(const std::string& arguments, int status, std::string_view words) const {
-    const Outcome outcome = run(arguments);
-    CAPTURE(outcome.said);
-    CHECK(outcome.status == status);
-    CHECK(contains(outcome.said, words));
-    CHECK(contains(outcome.report.at("error").get<std::string>(), "; "));
-  }
-
-  [[nodiscard]] double mean_test_accuracy(const std::string& arguments, int seeds) const {
-    double sum = 0;
-    for (int seed = 0; seed < seeds; ++seed)
-      sum += succeed(fmt::format("train {} --out run --seed {}", arguments, seed))["test"];
-    return sum / seeds;
-  }
-};
 
 TEST_CASE("info, plan, train and predict give their keys, and agree with each other") {
   const Shell shell{GraphRecipe{.nodes = 2000, .width = 32}};
@@ -257,7 +214,7 @@ TEST_CASE("Ctrl-C stops training with a message") {
       Shell{}.run("train store --out run --epochs 1000000", "timeout --foreground --preserve-status -k 60 -s INT 1");
   CHECK(outcome.status == 1);
   CHECK(contains(outcome.said, "stopped on request"));
-  CHECK(contains(outcome.said, "no epoch was saved"));
+  CHECK((contains(outcome.said, "no epoch was saved") || contains(outcome.said, "--resume goes on from there")));
 }
 
 TEST_CASE("every command stays inside a budget a third of the store" * doctest::test_suite("slow")) {

@@ -16,6 +16,7 @@
 
 #include "support/errors.hpp"
 #include "support/stores.hpp"
+#include "support/trainers.hpp"
 
 namespace capsule::test {
 
@@ -105,7 +106,7 @@ void check_against_cpu(const Graph& graph, const Model& model, const Options& op
   const auto expected = reference.fit(5);
   for (const EpochReport& epoch : trainer.fit(5)) {
     CHECK(std::abs(epoch.loss - expected[epoch.epoch - 1].loss) < 1e-4);
-    CHECK(std::abs(epoch.val_accuracy.value() - expected[epoch.epoch - 1].val_accuracy.value()) < 0.005);
+    CHECK(std::abs(epoch.val.value() - expected[epoch.epoch - 1].val.value()) < 0.005);
   }
   CHECK(trainer.plan().capsules >= options.capsules);
   CHECK(std::abs(trainer.evaluate().loss - reference.evaluate().loss) < 1e-4);
@@ -120,6 +121,30 @@ TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case
   for (const FeatureType type : {FeatureType::float16, FeatureType::int8}) {
     check_against_cpu<D>(stored.data.import_to(stored.folder / "narrow", type), Stack<GcnConv>{2, 15, 4}, options);
   }
+}
+
+TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling and every way to draw examples are the CPU's" *
+                              doctest::test_suite("sweep"),
+                          D, task_case) {
+  const auto check = [](const Graph& graph, const AnyModel& model, const Options& options) {
+    OutOfCoreTrainer<AnyModel, Capsules<>, D> trainer{graph, model, options};
+    OutOfCoreTrainer<AnyModel> reference{graph, model, options};
+    CHECK(std::abs(trainer.fit(2).back().loss - reference.fit(2).back().loss) < 1e-4);
+    CHECK(std::abs(trainer.evaluate().loss - reference.evaluate().loss) < 1e-4);
+    std::vector<float> found(trainer.outputs());
+    std::vector<float> expected(trainer.outputs());
+    trainer.predict({{3}}, found);
+    reference.predict({{3}}, expected);
+    CHECK(mismatch(found, expected) < 1e-4);
+  };
+  const Stored stored;
+  Options options{.memory = 64_MiB, .fanout = {3}, .batch_size = 64, .capsules = 2, .clip = 0.5F, .balanced = true};
+  check(stored.graph, Stack<GatConv>{2, 8, 4, 0.2F, Norm::layer, false, {.heads = 2, .dropout = 0.2F}}, options);
+  options.balanced = false;
+  options.task = TaskKind::link;
+  check(stored.graph, Stack<SageConv>{2, 8, 4, 0, Norm::none, false, {.reduce = Reduce::max}}, options);
+  const Sequential normed{Linear{8, 4}, Relu{}, BatchNorm{}, PooledGin{8, 1, Reduce::max}};
+  check(import_small_graphs(stored.folder / "graphs", 60, 8), normed, {.memory = 64_MiB, .batch_size = 16});
 }
 
 TEST_CASE_TEMPLATE_DEFINE("rows stay while work needs them, and what fits RAM is read once", D, tiers_case) {
@@ -228,6 +253,7 @@ TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused"
 /// Use it inside capsule::test.
 #define CAPSULE_TEST_TRAINING(D)                 \
   TEST_CASE_TEMPLATE_INVOKE(parity_case, D);     \
+  TEST_CASE_TEMPLATE_INVOKE(task_case, D);       \
   TEST_CASE_TEMPLATE_INVOKE(tiers_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(stage_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(budget_case, D);     \

@@ -70,8 +70,11 @@ TEST_CASE("a streamed aggregate equals the formula by either route, with a hub t
         CAPTURE(memory);
         const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
         const NodeSet set = fixture.set_of(targets);
-        StreamedAggregate hop{
-            fixture.graph, {how, open_features(fixture.graph, fixture.context), &set, degrees.span()}, memory, route};
+        StreamedAggregate hop{fixture.graph,
+                              {how, {open_features(fixture.graph, fixture.context)}, &set, degrees.span()},
+                              memory,
+                              fixture.context,
+                              route};
         std::vector<float> found(targets.size() * 5);
         const Matrix<float> out{found.data(), targets.size(), 5};
         for (std::size_t done = 0; done < out.rows; done += 37)

@@ -14,113 +14,12 @@
 
 #include "support/dense.hpp"
 #include "support/errors.hpp"
+#include "support/whole_batch.hpp"
 
 namespace capsule::test {
 namespace {
 
 using namespace detail;
-
-/// Every neighbour of some seeds, found by a plain breadth-first search.
-struct WholeBatch {
-  std::vector<NodeId> nodes;
-  std::vector<std::uint32_t> degrees;
-  std::vector<std::uint32_t> offsets{0};
-  std::vector<std::uint32_t> sources;
-  std::vector<float> weights;
-  std::vector<float> table;
-  BatchLimits limits;
-  Batch batch;
-
-  WholeBatch(const TestGraph& graph, std::vector<NodeId> seeds, const Program& program) : nodes{std::move(seeds)} {
-    limits.rows = {nodes.size()};
-    for (std::size_t hop = 0; hop < program.hops(); ++hop) {
-      for (std::size_t row = offsets.size() - 1; row < limits.rows.back(); ++row) {
-        for (const NodeId source : graph.neighbours[nodes[row]]) {
-          sources.push_back(static_cast<std::uint32_t>(std::ranges::find(nodes, source) - nodes.begin()));
-          if (sources.back() == nodes.size()) nodes.push_back(source);
-        }
-        offsets.push_back(static_cast<std::uint32_t>(sources.size()));
-      }
-      limits.rows.push_back(nodes.size());
-      limits.edges.push_back(sources.size());
-    }
-    weights.assign(sources.size(), 1);
-    for (const NodeId node : nodes) degrees.push_back(static_cast<std::uint32_t>(graph.degree(node)));
-    fill_table(graph, program);
-    for (const std::size_t rows : limits.rows) batch.rows.push_back({{nodes.data(), rows}, {degrees.data(), rows}});
-    for (std::size_t hop = 0; hop < program.hops(); ++hop) {
-      const std::size_t edges = limits.edges[hop];
-      batch.relations.push_back(
-          {{offsets.data(), limits.rows[hop] + 1}, {sources.data(), edges}, {weights.data(), edges}});
-    }
-    batch.slots = nodes;
-  }
-
-  void fill_table(const TestGraph& graph, const Program& program) {
-    const std::size_t width = graph.width * program.inputs.size();
-    table.resize(graph.nodes * width);
-    for (std::size_t input = 0; input < program.inputs.size(); ++input) {
-      const InputTable how = program.inputs[input];
-      const Dense x = how ? propagate(graph, features_of(graph), *how) : features_of(graph);
-      for (std::size_t i = 0; i < x.values.size(); ++i) {
-        table[i / x.columns * width + input * x.columns + i % x.columns] = static_cast<float>(x.values[i]);
-      }
-    }
-    batch.features = {table.data(), graph.nodes, width};
-  }
-};
-
-/// A compiled program with random parameters, on one batch, in double.
-struct Bench {
-  Bench(const TestGraph& graph, const Program& recording, std::vector<NodeId> seeds = {7, 3, 20, 11})
-      : program{compile(recording)}, whole{graph, std::move(seeds), program} {
-    Dice dice{5};
-    for (double& value : weights.values) value = dice.uniform() - 0.5;
-  }
-
-  std::vector<double> output(std::optional<Random> masks = {}) {
-    executor.forward(whole.batch, weights.values.data(), masks);
-    const Matrix<double> out = executor.value(program.output);
-    return {out.data, out.row(out.rows)};
-  }
-
-  /// Of a fixed random mix of the outputs, with dropout on and the edges weighted.
-  double gradient_error() {
-    Dice dice{6};
-    for (float& weight : whole.weights) weight = static_cast<float>(0.5 + dice.uniform());
-    const Random masks{1, Purpose::dropout};
-    std::vector<double> mix = output(masks);
-    for (double& factor : mix) factor = dice.uniform() - 0.5;
-
-    std::vector<double> found(weights.values.size());
-    for (int turn = 0; turn < 2; ++turn) {  // The second finds what the first left in the buffers.
-      output(masks);
-      std::ranges::copy(mix, executor.gradient(program.output).data);
-      std::ranges::fill(found, 0);
-      executor.backward(found.data());
-    }
-
-    constexpr double nudge = 1e-6;
-    std::vector<double> expected;
-    for (double& value : weights.values) {
-      const auto loss_at = [&, kept = value](double change) {
-        value = kept + change;
-        const std::vector<double> out = output(masks);
-        value = kept;
-        return std::inner_product(out.begin(), out.end(), mix.begin(), 0.0);
-      };
-      expected.push_back((loss_at(nudge) - loss_at(-nudge)) / (2 * nudge));
-    }
-    return mismatch(found, expected);
-  }
-
-  Program program;
-  WholeBatch whole;
-  NamedWeights weights{program.parameters, std::vector<double>(program.parameter_count())};
-  Context context{{64_MiB, false}, 1};
-  CpuDouble device{context};
-  Executor<CpuDouble> executor{device, program, whole.limits, Passes::both};
-};
 
 const TestGraph& little_graph() {
   static const TestGraph graph{{.nodes = 40, .degree = 2, .width = 3}};
@@ -210,11 +109,47 @@ TEST_CASE_TEMPLATE("a stack of layers equals its formula and its finite differen
   }
 }
 
+struct Cube {
+  static void forward(std::span<const double> in, std::span<double> out) { out[0] = in[0] * in[1] * in[1]; }
+  static void backward(std::span<const double> in, std::span<const double> /*out*/, std::span<const double> gradient,
+                       std::span<double> in_gradient) {
+    std::ranges::fill(in_gradient, 0);
+    in_gradient[0] = gradient[0] * in[1] * in[1];
+    in_gradient[1] = gradient[0] * 2 * in[0] * in[1];
+  }
+};
+
+struct EveryOperation {
+  static Value forward(Value x) {
+    const Value own = elu(linear(x, 4, {"own"}));
+    const Value odd = concat(log(exp(own) + 1), pow(sigmoid(own), 1.5) * map_rows<CpuDouble>(own, 1, Cube{}));
+    const Value message = dropout(tanh(linear(concat(at_sources(odd), at_targets(own)), 4, {"edge"})), 0.3F);
+    const Value heard = to_nodes(message * edge_softmax(sum_heads(message, 2)), Reduce::mean);
+    return to_nodes(leaky_relu(at_sources(heard), 0.1), Reduce::max) + inverse(sigmoid(own));
+  }
+};
+
+TEST_CASE("operations on edges, norms and a user's own equal their finite differences, on sampled edges") {
+  const auto error = [](const auto& model) { return Bench{little_graph(), record_model(model, 3)}.gradient_error(); };
+  CHECK(error(EveryOperation{}) < 1e-6);
+  CHECK(error(Stack<GatConv>{2, 36, 3, 0.3F, Norm::layer, false, {.heads = 2, .dropout = 0.3F}}) < 1e-6);
+  CHECK(error(Stack<Gatv2Conv>{2, 6, 3, 0.3F, Norm::batch, false, {.heads = 3}}) < 1e-6);
+  CHECK(error(Sequential{Residual{GinConv{3, 5}}, Relu{}, Residual{SageConv{5, 5, Reduce::max}}}) < 1e-6);
+}
+
+TEST_CASE("values on the wrong rows are refused by name") {
+  struct Mixed {
+    static Value forward(Value x) { return x + at_sources(x); }
+  };
+  CHECK(contains(error_of([] { return record_model(Mixed{}, 3); }), "adds values on nodes and on edges"));
+  CHECK(contains(error_of([] { return record_model(GatConv{3, 5, 2}, 3); }), "cannot be cut into 2 heads"));
+}
+
 TEST_CASE("Sequential names its parameters as torch does, and has the right gradient") {
   const Sequential model{Dropout{0.2F}, GcnConv{3, 5}, Relu{}, SageConv{5, 4}, Dropout{}, Linear{4, 2}};
   const Program recording = record_model(model, 3);
   CHECK(std::ranges::equal(recording.parameters,
-                           std::vector<std::string>{"1.lin.weight", "1.lin.bias", "3.lin_l.weight", "3.lin_l.bias",
+                           std::vector<std::string>{"1.lin.weight", "1.bias", "3.lin_l.weight", "3.lin_l.bias",
                                                     "3.lin_r.weight", "5.weight", "5.bias"},
                            {}, &Parameter::name));
   CHECK(Bench{little_graph(), recording}.gradient_error() < 1e-6);

@@ -76,10 +76,10 @@ struct NamedWeights {
   std::vector<Parameter> parameters;
   std::vector<double> values;
 
-  /// x NAME.weight^T, plus NAME.bias if there is one.
-  [[nodiscard]] Dense linear(const Dense& x, const std::string& name) const {
+  /// x NAME.weight^T, plus the bias, by default NAME.bias, if there is one.
+  [[nodiscard]] Dense linear(const Dense& x, const std::string& name, const std::string& bias_name = "") const {
     const auto weight = std::ranges::find(parameters, name + ".weight", &Parameter::name);
-    const auto bias = std::ranges::find(parameters, name + ".bias", &Parameter::name);
+    const auto bias = std::ranges::find(parameters, bias_name.empty() ? name + ".bias" : bias_name, &Parameter::name);
     if (weight == parameters.end()) throw std::out_of_range{name};
     Dense out{x.rows, weight->rows};
     for (std::size_t row = 0; row < out.rows; ++row) {
@@ -100,7 +100,7 @@ inline Dense dense_stack(const TestGraph& graph, const NamedWeights& weights, Ag
     if (depth != 0) x = relu(x);
     const std::string name = "convs." + std::to_string(depth);
     const Dense heard = propagate(graph, x, how);
-    x = how == Aggregation::gcn ? weights.linear(heard, name + ".lin")
+    x = how == Aggregation::gcn ? weights.linear(heard, name + ".lin", name + ".bias")
                                 : weights.linear(heard, name + ".lin_l") + weights.linear(x, name + ".lin_r");
   }
   return x;

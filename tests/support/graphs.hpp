@@ -114,4 +114,34 @@ struct TestGraph {
   }
 };
 
+/// Graphs of 1 to 30 nodes. Each is labelled with the sum of its nodes' last features.
+inline Graph import_small_graphs(const std::filesystem::path& path, std::size_t count, std::size_t width) {
+  Dice dice{1};
+  std::vector<std::int64_t> sizes;
+  std::vector<std::int64_t> sources;
+  std::vector<std::int64_t> targets;
+  std::vector<float> features;
+  std::vector<float> sums;
+  for (std::int64_t first = 0; sizes.size() < count; first += sizes.back()) {
+    sizes.push_back(1 + static_cast<std::int64_t>(dice.below(30)));
+    sums.push_back(0);
+    for (std::int64_t node = first; node < first + sizes.back(); ++node) {
+      for (std::size_t column = 0; column < width; ++column)
+        features.push_back(static_cast<float>(dice.uniform() - 0.5));
+      sums.back() += features.back();
+      sources.push_back(first + static_cast<std::int64_t>(dice.below(static_cast<std::size_t>(sizes.back()))));
+      targets.push_back(node);
+    }
+  }
+  import_graph(GraphSpans{.nodes = targets.size(),
+                          .sources = sources,
+                          .targets = targets,
+                          .features = features,
+                          .feature_width = width,
+                          .values = sums,
+                          .graph_sizes = sizes},
+               path, {.memory = 16_MiB});
+  return open(path);
+}
+
 }  // namespace capsule::test

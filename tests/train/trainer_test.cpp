@@ -17,6 +17,7 @@
 #include "support/dense.hpp"
 #include "support/errors.hpp"
 #include "support/stores.hpp"
+#include "support/trainers.hpp"
 
 namespace capsule::test {
 namespace {
@@ -31,43 +32,16 @@ Options tight_budgets() {
   return {.memory = 4_MiB, .device_memory = 400_KiB, .fanout = {4}, .batch_size = 200, .learning_rate = 0.02F};
 }
 
-NamedWeights weights_of(const auto& trainer) {
-  const std::vector<float> values = trainer.weights();
-  return {trainer.parameters(), {values.begin(), values.end()}};
-}
-
-std::vector<float> read_npy(const fs::path& path) {
-  std::vector<float> values((fs::file_size(path) - 128) / 4);
-  std::ifstream{path, std::ios::binary}.seekg(128).read(reinterpret_cast<char*>(values.data()), 4 * std::ssize(values));
-  return values;
-}
-
-std::vector<float> predicted(auto& trainer, const PredictOptions& options = {}) {
-  const ScratchFolder folder;
-  trainer.predict(folder / "out.npy", options);
-  return read_npy(folder / "out.npy");
-}
-
 Evaluation score_of(const Dense& logits, const TestGraph& graph, Split split) {
   const Dense chances = softmax(logits);
   const auto count = static_cast<double>(graph.nodes_of(split).size());
-  Evaluation score;
+  Evaluation score{.loss = 0, .accuracy = 0};
   for (const NodeId node : graph.nodes_of(split)) {
     const double right = chances(node, static_cast<std::size_t>(graph.labels[node]));
     score.accuracy += right == std::ranges::max(rows_of(chances, {&node, 1})) ? 1 / count : 0;
     score.loss -= std::log(right) / count;
   }
   return score;
-}
-
-/// Raises the budgets to exactly what the refusals name.
-template <class Model>
-Options smallest_budgets(const Graph& graph, const Model& model, Options options) {
-  for (std::size_t* const budget : {&options.device_memory, &options.memory}) {
-    *budget = 1;
-    *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options}.plan(); }));
-  }
-  return options;
 }
 
 TEST_CASE("evaluation and prediction equal the formula, down to the smallest budgets, with a hub" *

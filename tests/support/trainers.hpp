@@ -1,0 +1,62 @@
+// What the tests of trainers share.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <iterator>
+#include <vector>
+
+#include <capsule/capsule.hpp>
+
+#include "support/dense.hpp"
+#include "support/errors.hpp"
+#include "support/stores.hpp"
+
+namespace capsule::test {
+
+/// So that one trainer type serves a list of models.
+struct AnyModel {
+  template <Layer Model>
+  AnyModel(Model model) : forward{[model](Value x) { return model.forward(x); }} {}  // NOLINT(*-explicit-*)
+
+  std::function<Value(Value)> forward;
+};
+
+/// Gives a row of `outputs` for each graph.
+struct PooledGin {
+  std::size_t hidden;
+  std::size_t outputs;
+  Reduce how = Reduce::sum;
+
+  [[nodiscard]] Value forward(Value x) const {
+    return linear(pool(relu(Stack<GinConv>{2, hidden, hidden, 0}.forward(x)), how), outputs, {"head"});
+  }
+};
+
+inline NamedWeights weights_of(const auto& trainer) {
+  const std::vector<float> values = trainer.weights();
+  return {trainer.parameters(), {values.begin(), values.end()}};
+}
+
+inline std::vector<float> predicted(auto& trainer, const PredictOptions& options = {}) {
+  const ScratchFolder folder;
+  trainer.predict(folder / "out.npy", options);
+  std::vector<float> values((std::filesystem::file_size(folder / "out.npy") - 128) / 4);
+  std::ifstream{folder / "out.npy", std::ios::binary}.seekg(128).read(reinterpret_cast<char*>(values.data()),
+                                                                      4 * std::ssize(values));
+  return values;
+}
+
+/// Raises the budgets to exactly what the refusals name.
+template <class Model>
+Options smallest_budgets(const Graph& graph, const Model& model, Options options) {
+  for (std::size_t* const budget : {&options.device_memory, &options.memory}) {
+    *budget = 1;
+    *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options}.plan(); }));
+  }
+  return options;
+}
+
+}  // namespace capsule::test
