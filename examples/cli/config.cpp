@@ -23,9 +23,21 @@ std::optional<std::string> word_of(const toml::node& value) {
   return std::nullopt;
 }
 
+/// What the flag's own checks say, so that it can be told with the file's line. Empty if they pass.
+std::string objection_to(std::string word, CLI::Option& option) {
+  if (option.get_delimiter() != '\0') word = word.substr(0, word.find(option.get_delimiter()));
+  try {
+    for (int index = 0;; ++index) {
+      if (std::string wrong = (*option.get_validator(index))(word); !wrong.empty()) return wrong;
+    }
+  } catch (const CLI::OptionNotFound&) {  // CLI11's only way to say that there are no more.
+    return {};
+  }
+}
+
 }  // namespace
 
-std::vector<std::string> words_from_config(std::string_view toml, const std::string& name, const CLI::App& command,
+std::vector<std::string> words_from_config(std::string_view toml, const std::string& name, CLI::App& command,
                                            std::span<const std::string> given) {
   const auto fault = [&](const toml::source_region& place, std::string_view cause, std::string_view remedy) {
     return capsule::Error{fmt::format("{}, line {}: {}", name, place.begin.line, cause), remedy};
@@ -41,7 +53,7 @@ std::vector<std::string> words_from_config(std::string_view toml, const std::str
     std::string flag = fmt::format("--{}", key.str());
     std::ranges::replace(flag, '_', '-');
     if (flag == "--run" && value.is_table()) continue;
-    const CLI::Option* const option = command.get_option_no_throw(flag);
+    CLI::Option* const option = command.get_option_no_throw(flag);
     if (option == nullptr || flag == "--config" || flag == "--json" || flag == "--help") {
       throw fault(value.source(), fmt::format("{} takes no setting {}", command.get_name(), flag.substr(2)),
                   "use the names of its flags; see --help");
@@ -58,14 +70,20 @@ std::vector<std::string> words_from_config(std::string_view toml, const std::str
       if (value.value_or(false)) words.push_back(flag);
       continue;
     }
-    auto add = [&, first = true](const toml::node& item) mutable {
+    const std::size_t first = words.size();
+    const auto add = [&](const toml::node& item) {
       const auto word = word_of(item);
       if (!word) throw fault(item.source(), flag.substr(2) + " is neither a number nor a text", "see --help");
-      std::exchange(first, false) || option->get_delimiter() == '\0' ? words.push_back(flag + "=" + *word)
-                                                                     : static_cast<void>(words.back() += "," + *word);
+      if (const std::string wrong = objection_to(*word, *option); !wrong.empty())
+        throw fault(item.source(), fmt::format("{}: {}", flag.substr(2), wrong), "see --help");
+      if (words.size() == first || option->get_delimiter() == '\0') return words.push_back(flag + "=" + *word);
+      words.back() += "," + *word;
     };
-
-    value.is_array() ? static_cast<void>(std::ranges::for_each(*value.as_array(), add)) : add(value);
+    if (const toml::array* const items = value.as_array()) {
+      std::ranges::for_each(*items, add);
+    } else {
+      add(value);
+    }
   }
   return words;
 }

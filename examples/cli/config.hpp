@@ -12,7 +12,7 @@ namespace cli {
 
 /// The words that a file adds to `command`, for the flags that are not among those `given`. Its table [run] only
 /// describes a run, and is passed over.
-std::vector<std::string> words_from_config(std::string_view toml, const std::string& name, const CLI::App& command,
+std::vector<std::string> words_from_config(std::string_view toml, const std::string& name, CLI::App& command,
                                            std::span<const std::string> given);
 
 }  // namespace cli

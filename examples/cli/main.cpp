@@ -253,12 +253,12 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
 }
 
 /// The command line, with what a --config file adds, in the reverse order that CLI11 takes.
-std::vector<std::string> words_of(std::span<char*> arguments, const CLI::App& app) {
+std::vector<std::string> words_of(std::span<char*> arguments, CLI::App& app) {
   std::vector<std::string> words{arguments.begin(), arguments.end()};
   std::string path;
-  const CLI::App* command = nullptr;
+  CLI::App* command = nullptr;
   for (std::size_t i = 0; i < words.size(); ++i) {
-    const auto named = app.get_subcommands([&](const CLI::App* one) { return one->get_name() == words[i]; });
+    const auto named = app.get_subcommands([&](CLI::App* one) { return one->get_name() == words[i]; });
     if (command == nullptr && !named.empty()) command = named.front();
     if (words[i] == "--config" && i + 1 < words.size()) path = words[i + 1];
     if (words[i].starts_with("--config=")) path = words[i].substr(words[i].find('=') + 1);
@@ -339,6 +339,5 @@ TrainArguments parse_settings(std::string_view toml, const std::string& name) {
 
 }  // namespace cli
 
-int main(int argc, char** argv) {
-  return cli::run(argc, argv);
-}  // NOLINT(bugprone-exception-escape): only out of memory.
+// NOLINTNEXTLINE(bugprone-exception-escape): only out of memory.
+int main(int argc, char** argv) { return cli::run(argc, argv); }

@@ -128,7 +128,7 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 Report run_train(const TrainArguments& given, Console& console) {
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
   const TrainArguments arguments = suited_to(graph, given, console);
-  const RunFolder run{arguments.run};
+  RunFolder run{arguments.run};
   run.check_writable(graph);
   const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
   TrainArguments budgeted = arguments;
@@ -211,7 +211,7 @@ Report run_train(const TrainArguments& given, Console& console) {
 
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
-  const RunFolder run{arguments.run};
+  RunFolder run{arguments.run};
   const std::filesystem::path checkpoint = run.find_checkpoint(console).value_or(run / "checkpoint");
   const capsule::Notes notes = capsule::read_notes(checkpoint);
   TrainArguments trained = run.arguments_from(notes, arguments);

@@ -137,7 +137,7 @@ void RunFolder::check_writable(const capsule::Graph& graph) const {
   if (::access(existing.c_str(), W_OK) != 0) throw capsule::detail::system_error("write into", existing);
 }
 
-std::optional<fs::path> RunFolder::find_checkpoint(Console& console) const {
+std::optional<fs::path> RunFolder::find_checkpoint(Console& console) {
   std::optional<capsule::Error> damage;
   for (const char* const name : {"checkpoint", "checkpoint.previous"}) {
     if (!fs::exists(path_ / name)) continue;
@@ -149,22 +149,21 @@ std::optional<fs::path> RunFolder::find_checkpoint(Console& console) const {
       return path_ / name;
     } catch (const capsule::Error& error) {
       if (!damage) damage = error;
+      latest_is_damaged_ = true;
     }
   }
   if (damage) throw capsule::Error{*damage};
   return std::nullopt;
 }
 
-void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save, bool alone) const {
+void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save, bool alone) {
   const fs::path latest = path_ / "checkpoint";
   const fs::path previous = path_ / "checkpoint.previous";
-  if (alone) {
-    fs::remove_all(previous);
-    return save(latest);
-  }
+  if (alone) fs::remove_all(previous);
+  if (std::exchange(latest_is_damaged_, false) || alone) return save(latest);
   save(previous);
-  if (::renameat2(AT_FDCWD, previous.c_str(), AT_FDCWD, latest.c_str(), RENAME_EXCHANGE) != 0)
-    save(latest);  // Not every file system can.
+  // Not every file system can exchange two names.
+  if (::renameat2(AT_FDCWD, previous.c_str(), AT_FDCWD, latest.c_str(), RENAME_EXCHANGE) != 0) save(latest);
 }
 
 capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArguments& arguments, std::size_t memory,

@@ -29,10 +29,10 @@ class RunFolder {
   void check_writable(const capsule::Graph& graph) const;
 
   /// The latest that is whole. Nothing if there is none at all; an error if all are damaged.
-  [[nodiscard]] std::optional<std::filesystem::path> find_checkpoint(Console& console) const;
+  [[nodiscard]] std::optional<std::filesystem::path> find_checkpoint(Console& console);
 
   /// `save` writes over the older checkpoint, and then the two change places. With `alone`, the other is removed.
-  void add_checkpoint(const std::function<void(const std::filesystem::path&)>& save, bool alone) const;
+  void add_checkpoint(const std::function<void(const std::filesystem::path&)>& save, bool alone);
 
   /// What goes into a checkpoint, so that `predict` and `--resume` can build the trainer again.
   [[nodiscard]] capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments,
@@ -54,6 +54,7 @@ class RunFolder {
 
  private:
   std::filesystem::path path_;
+  bool latest_is_damaged_ = false;
 };
 
 }  // namespace cli

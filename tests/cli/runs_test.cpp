@@ -106,7 +106,7 @@ TEST_CASE("a run's files hold its metrics and weights, and users' names stay tex
   shell.succeed("import --edges edges.csv --features nodes.csv --label-column label '<i>'");
   const Outcome trained = shell.succeed("train '<i>' --out run --model gcn --layers 1 --epochs 2");
   const std::string page = shell.text_of("run/report.html");
-  CHECK(contains(page, "&lt;b&gt;R&amp;D"));
+  CHECK(contains(page, "&#60;b&#62;R&#38;D"));
   for (const char* const markup : {"<b>R", "<i>", "<script", "src=", "href="}) CHECK_FALSE(contains(page, markup));
 
   const std::string lines = shell.text_of("run/metrics.jsonl");

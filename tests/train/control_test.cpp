@@ -74,7 +74,7 @@ TEST_CASE("resuming with another model, store or seed is refused with the differ
         [&] { OutOfCoreTrainer{graph, model, {.memory = 8_MiB, .seed = seed}}.resume(stored.folder / "run"); });
   };
   CHECK(contains(refusal(stored.graph, Stack<SageConv>{2, 9, 4}, 0), "convs.0.lin_l.weight 9x8"));
-  CHECK(contains(refusal(stored.graph, Stack<SageConv>{2, 8, 4, 0.4F, Norm::batch}, 0), "with operations"));
+  CHECK(contains(refusal(stored.graph, Stack<SageConv>{2, 8, 4, 0.4F, Norm::batch}, 0), "other dropout rates"));
   CHECK(contains(refusal(other.graph, noisy_model(), 0), "with store"));
   CHECK(contains(refusal(stored.graph, noisy_model(), 5), "with seed 0, and this run has 5"));
 }

@@ -155,7 +155,7 @@ TEST_CASE("flags are learnt, and scored where they are known") {
       flags.push_back(flags.size() % 7 == 0 ? NAN : value > 0.3F ? 1 : 0);
   }
   OutOfCoreTrainer trainer{with_values(stored, flags), sage_of(3), task_options()};
-  trainer.fit(4);
+  trainer.fit(8);
   const std::vector<float> chances = predicted(trainer);
   Scored all;
   double auc = 0;

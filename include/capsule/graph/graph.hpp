@@ -80,9 +80,8 @@ class Graph {
   explicit Graph(detail::Store store) : store_{std::make_shared<const detail::Store>(std::move(store))} {}
 
   [[nodiscard]] std::size_t nodes() const { return bundle().column("offsets").rows - 1; }
-  [[nodiscard]] std::size_t edges() const {
-    return store_->holder_of("sources").column("sources").rows;
-  }  ///< Directed.
+  /// Directed.
+  [[nodiscard]] std::size_t edges() const { return store_->holder_of("sources").column("sources").rows; }
   /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
   [[nodiscard]] std::size_t graphs() const {
     return bundle().has("graph_offsets") ? bundle().column("graph_offsets").rows - 1 : 0;

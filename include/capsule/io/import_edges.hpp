@@ -285,6 +285,7 @@ Adjacency import_edges(const ImportJob& job, Source& source) {
   if (!job.options.undirected && job.report.isolated_nodes != 0) {
     job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
   }
+  if (!job.options.undirected && job.report.self_loops != 0) job.store.set("self_loops", job.report.self_loops);
   if (job.report.one_directional) {
     job.context.notice(
         "most edges have no reverse, so messages will flow one way only; if the graph is undirected, import it with "

@@ -61,6 +61,7 @@ struct GcnConv {
 
   [[nodiscard]] Value forward(Value x) const {
     detail::expect_width(x, inputs, "GcnConv");
+    ++recorder_of(x).program.gcn_layers;
     return add_bias(linear(propagate(x), outputs, {.bias = false, .init = Init::glorot}));
   }
 

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <capsule/graph/aggregation.hpp>
@@ -122,6 +123,8 @@ struct Program {
   std::optional<std::size_t> embedding{};  // In a recording, where the model has marked one.
   std::vector<InputTable> inputs{};  // The tables whose columns, side by side, make a row of the batch's features.
 
+  std::size_t gcn_layers = 0;
+
   [[nodiscard]] std::size_t parameter_count(bool only_trained = false) const {
     std::size_t count = 0;
     for (const Parameter& parameter : parameters) count += parameter.trained || !only_trained ? parameter.size() : 0;
@@ -134,6 +137,14 @@ struct Program {
       if (op.kind == OpKind::aggregate || is_on_edges(op.domain)) deepest = std::max(deepest, op.level + 1);
     }
     return static_cast<std::size_t>(deepest);
+  }
+
+  /// Of a recording.
+  [[nodiscard]] bool hops_only_by_gcn() const {
+    const auto is_hop = [](const Op& op) {
+      return op.domain == Domain::nodes && (op.kind == OpKind::aggregate || op.reduces_edges());
+    };
+    return gcn_layers != 0 && std::cmp_equal(gcn_layers, std::ranges::count_if(ops, is_hop));
   }
 
   [[nodiscard]] bool reads_edge_weights() const {

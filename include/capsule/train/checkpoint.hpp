@@ -98,9 +98,10 @@ inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
   for (const auto& [name, value] : settings) {
     const std::string& saved = bundle.text("setting." + name);
     if (saved == value) continue;
-    throw Error{
-        fmt::format("{} was trained with {} {}, and this run has {}", bundle.path().string(), name, saved, value),
-        "resume with the same, or train into another folder"};
+    const std::string difference = name == "operations" ? "a model of other operations, or other dropout rates"
+                                                        : fmt::format("{} {}, and this run has {}", name, saved, value);
+    throw Error{fmt::format("{} was trained with {}", bundle.path().string(), difference),
+                "resume with the same, or train into another folder"};
   }
 }
 

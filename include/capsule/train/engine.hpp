@@ -2,6 +2,7 @@
 // functions, so it is compiled once for a device, not once for each combination.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <functional>
@@ -20,7 +21,6 @@
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
-#include <capsule/io/ogb_graphs_layout.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/capacity.hpp>
@@ -32,7 +32,7 @@
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
-#include <capsule/plan/edge_split.hpp>
+#include <capsule/plan/edge_overlay.hpp>
 #include <capsule/plan/first_hop.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/planner.hpp>
@@ -93,12 +93,14 @@ class Engine {
   const PlanSummary& plan(std::size_t epochs) {
     if (feed_) return feed_->summary();
     task_.check_labels(session_.graph);
+    // The feed refuses so small a budget too, and names all that is needed.
+    if (session_.context.budget.usable() < preparation_bytes()) make_feed(recording_);
     prepare_task();
     if (!validates() && (options().keep_best || options().patience != 0)) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }
-    if (has_many_graphs()) return (feed_ = std::make_unique<GraphFeed<D>>(session_, training_demand()))->summary();
+
     if (folds_ ? *folds_ : should_fold(epochs)) {
       try {
         make_feed(fold_first_hop(recording_));
@@ -244,16 +246,26 @@ class Engine {
     return options().validate && column_of(session_.graph, links ? pairs_column(Split::val) : "val").rows != 0;
   }
 
+  [[nodiscard]] std::optional<EdgeOverlay> overlay() const {
+    EdgeOverlay chosen;
+    if (task_.kind == TaskKind::link) chosen.links.emplace(options().link.val, options().link.test, options().seed);
+    if (has_self_loops(session_.graph) && recording_.hops_only_by_gcn())
+      chosen.loops = recording_.reads_edge_weights() ? StoredLoops::less_one : StoredLoops::dropped;
+    return chosen.links || chosen.loops != StoredLoops::kept ? std::optional{chosen} : std::nullopt;
+  }
+
+  [[nodiscard]] std::size_t preparation_bytes() const {
+    if (overlay()) return 1_MiB;
+    return task_.kind == TaskKind::regression || options().class_weights || options().balanced ? 64_KiB : 0;
+  }
+
   void prepare_task() {
-    if (task_.kind == TaskKind::link && !store_of(session_.graph).overlay) {
-      session_.context.budget.require(1_MiB, "to hold edges out");
-      session_.graph = EdgeSplit{options().link.val, options().link.test, options().seed}.apply(
-          session_.graph, session_.cache, session_.context);
-    }
+    session_.context.budget.require(preparation_bytes(), "to prepare the task");
+    if (const auto edges = overlay(); edges && !store_of(session_.graph).overlay)
+      session_.graph = edges->apply(session_.graph, session_.cache, session_.context);
     if (task_.constants.size() == task_.constant_count() && !options().balanced) return;
     task_.check_labels(session_.graph);
-    if (task_.kind == TaskKind::regression || options().class_weights || options().balanced)
-      session_.context.budget.require(64_KiB, "to read the labels");
+
     task_.measure(session_.graph, options(), session_.context);
   }
 
@@ -301,12 +313,16 @@ class Engine {
 
   void make_feed(const Program& variant) {
     program_ = compile(variant);
-    feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
+    if (has_many_graphs()) {
+      feed_ = std::make_unique<GraphFeed<D>>(session_, training_demand());
+    } else {
+      feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
+    }
   }
 
   // An edge that is hidden from a step would stay in a stored aggregate.
   bool should_fold(std::size_t epochs) {
-    if (!options().preaggregate || task_.kind == TaskKind::link) return false;
+    if (!options().preaggregate || task_.kind == TaskKind::link || has_many_graphs()) return false;
     if (compile(fold_first_hop(recording_)).hops() == fanout_.size()) return false;
     const bool pays = first_hop_pays(session_.graph, fanout_, epochs, options().disk, session_.context);
     if (!pays)
@@ -331,6 +347,9 @@ class Engine {
 
   [[nodiscard]] Demand training_demand() const {
     Demand demand = resting_demand(true);
+    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes()](std::size_t stream) {
+      return std::max(others(stream), least);
+    };
     demand.inputs = program_.inputs;
     demand.fanout.assign(fanout_.begin(), fanout_.begin() + static_cast<std::ptrdiff_t>(program_.hops()));
     demand.workspace_bytes = [this](const BatchLimits& limits) {

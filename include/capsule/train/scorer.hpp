@@ -31,7 +31,7 @@
 #include <capsule/load/session.hpp>
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
-#include <capsule/plan/edge_split.hpp>
+#include <capsule/plan/edge_overlay.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/paged_file.hpp>

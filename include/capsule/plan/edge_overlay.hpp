@@ -1,0 +1,128 @@
+// The same graph with other edges, kept in the cache, so that nothing that plans, samples or predicts on it sees the
+// rest: without those that link prediction holds out, or without the self loops that a GCN brings itself.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/random.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+inline constexpr BundleKind overlay_kind{"edges", 1, "delete that folder, and it will be made again"};
+
+/// The column of a split's held-out edges: a target and a source for each, in order of target.
+inline std::string pairs_column(Split split) { return fmt::format("{}_pairs", name_of(split)); }
+
+/// A pair's split is a hash of its two nodes: both directions and every repeat go together. Self loops stay.
+class EdgeSplit {
+ public:
+  EdgeSplit(double val, double test, std::uint64_t seed) : val_{val}, test_{test}, random_{seed, Purpose::split} {}
+
+  [[nodiscard]] Split of(NodeId source, NodeId target) const {
+    const double lot = source == target ? 1 : random_[std::min(source, target)][std::max(source, target)].uniform();
+    return lot < val_ ? Split::val : lot < val_ + test_ ? Split::test : Split::train;
+  }
+
+  [[nodiscard]] std::string key() const { return fmt::format("{} {} {}", val_, test_, random_.bits()); }
+
+ private:
+  double val_;
+  double test_;
+  Random random_;
+};
+
+/// A GCN adds a loop of weight 1 to every node. As in PyG, that replaces the node's own, whose weight it takes.
+enum class StoredLoops : std::uint8_t { kept, dropped, less_one };
+
+inline bool has_self_loops(const Graph& graph) { return store_of(graph).bundle.attributes().contains("self_loops"); }
+
+struct EdgeOverlay {
+  std::optional<EdgeSplit> links;  // The training nodes are then those that still hear from another.
+  StoredLoops loops = StoredLoops::kept;
+
+  /// From here on `cache` serves that graph.
+  [[nodiscard]] Graph apply(const Graph& whole, Cache& cache, Context& context) const {
+    const fs::path entry =
+        cache.entry(overlay_kind, fmt::format("{} {}", links ? links->key() : "", static_cast<int>(loops)));
+    cache.prepare();
+    if (!Cache::find(entry, overlay_kind)) write(whole, entry, context);
+    cache.build_on(entry);
+    return Graph{{store_of(whole).bundle, store_of(whole).storage, Bundle{entry, overlay_kind}}};
+  }
+
+ private:
+  void write(const Graph& whole, const fs::path& entry, Context& context) const {
+    BundleWriter bundle{entry, overlay_kind, context};
+    std::map<std::string, Appender, std::less<>> columns;
+    const auto column = [&](bool wanted, const std::string& name) {
+      return wanted ? &columns.emplace(name, bundle.create(name)).first->second : nullptr;
+    };
+    Appender offsets{bundle.create("offsets")};
+    Appender* const sources = column(true, "sources");
+    Appender* const seeds = column(links.has_value(), "train");
+    const std::array held_out{column(links.has_value(), pairs_column(Split::val)),
+                              column(links.has_value(), pairs_column(Split::test))};
+    Appender* const weights = column(whole.weighted(), "weights");
+    Appender* const strengths = column(whole.weighted(), "strengths");
+    std::optional<Scanner> given_weights;
+    if (whole.weighted()) given_weights.emplace(open_column(whole, "weights", context));
+
+    offsets.push(std::uint64_t{0});
+    struct {
+      double strength = 0;
+      bool hears = false;
+      bool has_loop = false;
+    } node;
+    for (EdgeScan edges{whole, context, "choosing edges"}; const auto piece = edges.next();) {
+      for (const NodeId source : piece->sources) {
+        float weight = given_weights ? given_weights->read<float>() : 1;
+        if (const Split split = links ? links->of(source, piece->node) : Split::train; split != Split::train) {
+          held_out.at(split == Split::val ? 0 : 1)->push(std::array{piece->node, source});
+          continue;
+        }
+        if (source == piece->node && loops != StoredLoops::kept) {
+          weight -= 1;
+          if (std::exchange(node.has_loop, true) || loops == StoredLoops::dropped || weight == 0) continue;
+        }
+        sources->push(source);
+        if (weights != nullptr) weights->push(weight);
+        node.strength += weight;
+        node.hears = node.hears || source != piece->node;
+      }
+      if (!piece->last) continue;
+      offsets.push(sources->position() / sizeof(NodeId));
+      if (strengths != nullptr) strengths->push(static_cast<float>(node.strength));
+      if (seeds != nullptr && node.hears) seeds->push(piece->node);
+      node = {};
+    }
+
+    bundle.add<std::uint64_t>("offsets", offsets.finish());
+    for (auto& [name, out] : columns) {
+      &out == weights || &out == strengths ? bundle.add<float>(name, out.finish())
+                                           : bundle.add<NodeId>(name, out.finish(), name.ends_with("pairs") ? 2 : 1);
+    }
+    if (links) {
+      for (const char* const split : {"val", "test"}) bundle.write(split, std::span<const NodeId>{});
+    }
+    bundle.publish();
+  }
+};
+
+}  // namespace capsule::detail
