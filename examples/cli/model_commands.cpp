@@ -111,7 +111,6 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   Report report = describe(*trainer, plan);
   report.insert(report.end(),
                 {{"validation_capsules", plan.validation_capsules},
-
                  {"variance_coefficient", arguments.pruner == "unbiased" ? plan.variance_coefficient : Figure{}},
                  {"bytes_per_epoch", plan.bytes_per_epoch},
                  {"device_bytes", plan.device_bytes},

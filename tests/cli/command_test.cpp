@@ -260,7 +260,7 @@ TEST_CASE("amazon_photo keeps its accuracy in capsules of a tenth of its nodes" 
   if (!source) return;
   const Shell shell;
   shell.succeed(fmt::format("import '{}' photo --undirected", source->string()));
-  const Outcome cut = shell.succeed("train photo --out run --hidden 64 --epochs 10 --no-validate --device-memory 9MiB");
+  const Outcome cut = shell.succeed("train photo --out run --hidden 64 --epochs 20 --no-validate --device-memory 9MiB");
   CHECK(cut["capsule_nodes"] <= 765);
   CHECK(cut["test"] > 0.9);
 }

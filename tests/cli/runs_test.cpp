@@ -147,8 +147,8 @@ TEST_CASE("GIN follows PyG's loss curve on proteins and on molecules" * doctest:
     CHECK(shell.succeed("predict run --out all.csv")["rows"] == shell.succeed("info graphs")["graphs"]);
   };
   // From bench/peer_gin.py.
-  check("PROTEINS", {0});
-  check("ogbg_molbace", {0});
+  check("PROTEINS", {1.098068, 0.671533, 0.589122});
+  check("ogbg_molbace", {0.733005, 0.662807, 0.619828});
 }
 
 }  // namespace

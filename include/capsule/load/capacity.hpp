@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/budget.hpp>
+#include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
@@ -51,9 +53,22 @@ struct Demand {
     return hops;
   }
 
-  [[nodiscard]] std::size_t other_bytes(const HostSession& session, std::size_t memory) const {
-    return session.on_host(device_bytes + other_device_bytes) + host_bytes +
-           other_host_bytes(Context::most_stream_bytes(memory));
+  /// Refuses budgets too small for a loader's least needs, or for the other work, naming the smallest that would do.
+  /// Buffers grow with the budget, so what the host needs is a function of what it has.
+  void require(const HostSession& session, std::size_t loader_device_bytes = 0,
+               const std::function<std::size_t(std::size_t memory)>& loader_host_bytes = {}) const {
+    constexpr std::string_view purpose = "for this model and graph";
+    const std::size_t at_rest = device_bytes + other_device_bytes;
+    if (const std::size_t needed = std::max(loader_device_bytes, at_rest); needed > session.device_room()) {
+      throw Error{
+          fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
+          fmt::format("raise --device-memory to at least {}", format_size(needed + session.costs.fixed_bytes))};
+    }
+    const auto suffices = [&](std::size_t memory) {
+      return session.on_host(at_rest) + host_bytes + other_host_bytes(Context::most_stream_bytes(memory)) <= memory &&
+             (!loader_host_bytes || loader_host_bytes(memory) <= memory);
+    };
+    session.context.budget.require(first_where(0, unlimited, suffices), purpose);
   }
 };
 
@@ -126,11 +141,8 @@ class CapacitySolver {
   void refuse_if_too_small() const {
     const std::size_t nodes = fewest_nodes();
     const std::size_t rows = fewest_rows(nodes);
-    const std::size_t device =
-        std::max(device_bytes(nodes, rows, smallest_reserve()), demand_->device_bytes + demand_->other_device_bytes);
-    require_budgets(*session_, device, [&](std::size_t memory) {
-      return std::max(demand_->other_bytes(*session_, memory), host_bytes(nodes, rows, smallest_reserve(), memory));
-    });
+    demand_->require(*session_, device_bytes(nodes, rows, smallest_reserve()),
+                     [&](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
   }
 
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }

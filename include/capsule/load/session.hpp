@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
@@ -54,20 +53,6 @@ inline void require_training_examples(const Graph& graph) {
   if (graph.size(Split::train) != 0) return;
   throw Error{fmt::format("{} has no training {}", graph.path().string(), graph.graphs() != 0 ? "graphs" : "nodes"),
               "import it with labels and a split; or, for links, with edges"};
-}
-
-/// Refuses a budget that is too small, naming the smallest that would do. Buffers grow with the budget, so what the
-/// host needs is a function of what it has.
-template <class HostBytes>
-void require_budgets(const HostSession& session, std::size_t device_bytes, const HostBytes& host_bytes) {
-  constexpr std::string_view purpose = "for this model and graph";
-  if (device_bytes > session.device_room()) {
-    throw Error{
-        fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
-        fmt::format("raise --device-memory to at least {}", format_size(device_bytes + session.costs.fixed_bytes))};
-  }
-  session.context.budget.require(
-      first_where(0, unlimited, [&](std::size_t memory) { return host_bytes(memory) <= memory; }), purpose);
 }
 
 template <Device D>

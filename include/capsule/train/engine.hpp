@@ -155,8 +155,7 @@ class Engine {
     }
     Demand demand = resting_demand(state_.is_held());
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
-    require_budgets(session_, demand.device_bytes + demand.other_device_bytes,
-                    [&](std::size_t memory) { return demand.other_bytes(session_, memory); });
+    demand.require(session_);
     if (feed_) feed_->unload();
     prepare_task();
     return {session_, recording_, task_, {session_, weights_, demand}};
@@ -265,7 +264,6 @@ class Engine {
       session_.graph = edges->apply(session_.graph, session_.cache, session_.context);
     if (task_.constants.size() == task_.constant_count() && !options().balanced) return;
     task_.check_labels(session_.graph);
-
     task_.measure(session_.graph, options(), session_.context);
   }
 

@@ -120,9 +120,6 @@ class Predictor {
     demand.fanout.resize(program.hops());
     demand.edge_values = graph().weighted() && program.reads_edge_weights();
     demand.label_words = 0;
-    demand.validation_bytes = [&](std::size_t memory) {
-      return resting_.other_host_bytes(Context::most_stream_bytes(memory));
-    };
     demand.workspace_bytes = [&](const BatchLimits& limits) {
       return bytes_of<Workspace<T>>(program, limits, Passes::forward) +
              2 * Arena::charge(limits.rows.front() * width * sizeof(float));
