@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -69,8 +70,8 @@ inline std::string group_charts(const RunFacts& facts) {
                                 : kind == TaskKind::link     ? "reciprocal rank"
                                                              : "accuracy";
   const bool both = !facts.sampled.by_degree.empty();
-  const auto chart = [&](auto groups, std::string title, std::string axis, std::size_t most,
-                         const auto& name_of_group) {
+  const auto chart = [&](std::vector<Evaluation::Group> Evaluation::* groups, std::string title, std::string axis,
+                         std::size_t most, const std::function<std::string(std::size_t)>& name_of_group) {
     Chart bars{std::move(title), std::move(axis), {{"exact"}}, true};
     if (both) bars.series.push_back({"sampled from pruned capsules"});
     const auto& exact = facts.exact.*groups;
