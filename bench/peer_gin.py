@@ -21,13 +21,14 @@ WORD = (1 << 64) - 1
 SHUFFLE = 5  # Purpose::shuffle
 
 
-class PooledGin(GIN):
-    def __init__(self, inputs: int, hidden: int, layers: int, outputs: int) -> None:
-        super().__init__(inputs, hidden, layers, hidden)
-        self.head = torch.nn.Linear(hidden, outputs)
+def pooled_gin(inputs: int, hidden: int, layers: int, outputs: int) -> GIN:
+    model = GIN(inputs, hidden, layers, hidden)
+    model.head = torch.nn.Linear(hidden, outputs)
+    return model
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.head(global_add_pool(super().forward(batch.x, batch.edge_index).relu(), batch.batch))
+
+def logits(model: GIN, batch: Batch) -> Tensor:
+    return model.head(global_add_pool(model(batch.x, batch.edge_index).relu(), batch.batch))
 
 
 def branch(key: int, index: int) -> int:
@@ -70,7 +71,7 @@ def main() -> None:
         own = edges[:, graph.colptr[first] : graph.colptr[end]] - first
         examples.append(Data(x=graph.x[first:end], edge_index=own, y=graph.y[index]))
 
-    model = PooledGin(graph.x.shape[1], args.hidden, args.layers, int(graph.y.max()) + 1)
+    model = pooled_gin(graph.x.shape[1], args.hidden, args.layers, int(graph.y.max()) + 1)
     model.load_state_dict(load_file(args.weights))
     optimizer = torch.optim.Adam(model.parameters(), args.lr)
     losses = []
@@ -79,7 +80,7 @@ def main() -> None:
         for first in range(0, len(order), args.batch_size):
             batch = Batch.from_data_list([examples[i] for i in order[first : first + args.batch_size]])
             optimizer.zero_grad()
-            loss = F.cross_entropy(model(batch), batch.y)
+            loss = F.cross_entropy(logits(model, batch), batch.y)
             loss.backward()
             optimizer.step()
             total += loss.item() * batch.num_graphs

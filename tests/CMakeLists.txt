@@ -73,6 +73,7 @@ if(TARGET capsule_command)
   file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../examples/*.cpp ../bench/*.cpp fuzz/*.cpp)
   add_library(capsule_programs_to_lint OBJECT EXCLUDE_FROM_ALL main.cpp ${programs})
   target_link_libraries(capsule_programs_to_lint PRIVATE capsule_program_settings doctest::doctest CLI11::CLI11)
+  target_include_directories(capsule_programs_to_lint PRIVATE .)
   target_compile_definitions(capsule_programs_to_lint PRIVATE CAPSULE_VERSION="")
   set_target_properties(capsule_programs_to_lint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                                             UNITY_BUILD_UNIQUE_ID main)

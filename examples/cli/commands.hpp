@@ -58,6 +58,7 @@ struct TrainArguments {
   std::string order = "hamiltonian";
   std::string optimizer = "adam";
   std::string schedule = "constant";
+  std::string positive{};
   float warmup = 0;
   std::size_t epochs = 20;
   bool resume = false;
@@ -72,6 +73,7 @@ struct PredictArguments {
   std::string nodes;
   std::string pairs;
   std::string store;
+  capsule::TableOptions table;  // Of the pairs.
   bool embeddings = false;
   MachineArguments machine;
 };
@@ -79,13 +81,13 @@ struct PredictArguments {
 Report run_import(ImportArguments arguments, Console& console);
 /// From a run's settings, as TOML.
 TrainArguments parse_settings(std::string_view toml, const std::string& name);
-/// The nodes that a file names by the user's ids: a list, or else the two ends of each row of a table.
-std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
-                                        const capsule::Options& options, bool pairs);
+/// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs.
+std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
+                                        const capsule::Options& options);
 Report run_info(const std::string& store);
 Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
-Report run_train(const TrainArguments& arguments, Console& console);
+Report run_train(const TrainArguments& given, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);
 
 }  // namespace cli

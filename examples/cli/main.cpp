@@ -61,28 +61,35 @@ Names<capsule::LabelKind> label_kinds() {
   return {{"classification", classes}, {"regression", numbers}, {"multilabel", flags}};
 }
 
-void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
-  const auto add_column = [&](const std::string& flag, auto& column, const std::string& help) {
-    return group.add_option(flag, column, help)->type_name("COLUMN")->allow_extra_args(false);
-  };
-  add_column("--source-column", table.source_column, "Where an edge starts: a heading, or a number from 1");
-  add_column("--target-column", table.target_column, "Where it ends");
-  add_column("--weight-column", table.weight_column, "Its weight, or none");
-  add_column("--id-column", table.id_column, "A node's id; none if the rows are the nodes");
-  add_column("--label-column", table.label_columns, "Its label; several as a,b,c")->delimiter(',');
-  add_column("--split-column", table.split_column, "Its split");
-  add_column("--feature-columns", table.feature_columns,
-             "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash")
-      ->delimiter(',');
+template <class Columns>
+CLI::Option* add_column(CLI::App& group, const std::string& flag, Columns& column, const std::string& help) {
+  return group.add_option(flag, column, help)->type_name("COLUMN")->allow_extra_args(false);
+}
+
+/// Those that any table of pairs may need.
+void add_pair_flags(CLI::App& group, capsule::TableOptions& table) {
+  add_column(group, "--source-column", table.source_column, "Where an edge starts: a heading, or a number from 1");
+  add_column(group, "--target-column", table.target_column, "Where it ends");
   add_named(group, "--separator", table.separator,
             Names<char>{{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"blank", ' '}},
             "Between cells");
+  auto* header = group.add_flag_callback("--header", [&table] { table.header = true; }, "Every table has one");
+  group.add_flag_callback("--no-header", [&table] { table.header = false; }, "No table has one")->excludes(header);
+}
+
+void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
+  add_pair_flags(group, table);
+  add_column(group, "--weight-column", table.weight_column, "An edge's weight, or none");
+  add_column(group, "--id-column", table.id_column, "A node's id; none if the rows are the nodes");
+  add_column(group, "--label-column", table.label_columns, "Its label; several as a,b,c")->delimiter(',');
+  add_column(group, "--split-column", table.split_column, "Its split");
+  add_column(group, "--feature-columns", table.feature_columns,
+             "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash")
+      ->delimiter(',');
   add_named(group, "--decimal", table.decimal, Names<char>{{"point", '.'}, {"comma", ','}}, "The decimal mark");
   add_named(group, "--dates", table.dates,
             Names<capsule::DateOrder>{{"dmy", capsule::DateOrder::day_first}, {"mdy", capsule::DateOrder::month_first}},
             "The order in 01/02/2024");
-  auto* header = group.add_flag_callback("--header", [&table] { table.header = true; }, "Every table has one");
-  group.add_flag_callback("--no-header", [&table] { table.header = false; }, "No table has one")->excludes(header);
   group.add_option("--first-id", table.first_id, "The id of the first row of features that have no ids; default: 0")
       ->check(CLI::Range(0LL, 1LL << 62).description(""))
       ->type_name("N");
@@ -197,6 +204,11 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
                    "Add each layer's input to its output, where their widths agree");
   add_choice(command, "--pool", train.model.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
   add_task_flags(command, options);
+  command
+      .add_option("--positive", train.positive,
+                  "Of two classes, the one that f1 and pr-auc are about; default: the second, unless it is over twice "
+                  "as frequent")
+      ->type_name("CLASS");
   add_choice(command, "--method", train.method, {"capsule"}, "How to train");
   command.add_option("--fanout", options.fanout, "Neighbours drawn at each hop, as 25,10; -1 takes all; default: 10")
       ->delimiter(',')
@@ -250,6 +262,7 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
       .add_option("--store", predict.store, "Another graph with the same features, or the run's own if it has moved")
       ->type_name("STORE");
   add_machine_flags(command, predict.machine);
+  add_pair_flags(*command.add_option_group("Pairs", "What is left out is told from the file"), predict.table);
 }
 
 /// The command line, with what a --config file adds, in the reverse order that CLI11 takes.

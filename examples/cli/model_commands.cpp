@@ -56,6 +56,20 @@ std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArgum
   return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
 }
 
+std::string name_of_class(const capsule::Graph& graph, std::size_t label) {
+  const std::vector<std::string> names = capsule::label_names(graph);
+  return label < names.size() ? names[label] : std::to_string(label);
+}
+
+std::size_t class_named(const capsule::Graph& graph, const std::string& name) {
+  if (graph.classes() != 2)
+    throw capsule::Error{graph.path().string() + " does not have two classes", "leave out --positive"};
+  const std::array names{name_of_class(graph, 0), name_of_class(graph, 1)};
+  if (name == names[0] || name == names[1]) return name == names[0] ? 0 : 1;
+  throw capsule::Error{fmt::format("{} has no class {}", graph.path().string(), name),
+                       fmt::format("give --positive {} or {}", names[0], names[1])};
+}
+
 /// Fills in what the store decides.
 TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   capsule::Options& options = arguments.machine.options;
@@ -64,8 +78,15 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   options.schedule = schedule_named(arguments);
   model.pools = graph.graphs() != 0;
   model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
-  if (model.weighted && model.name != "gcn")
-    throw capsule::Error{"only a GCN uses the edges' weights", "give --model gcn, or leave out --weighted"};
+  const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
+    if (given && !model.name.starts_with(name))
+      throw capsule::Error{fmt::format("--model {} takes no {}", model.name, flag),
+                           fmt::format("give --model {}, or leave it out", name)};
+  };
+  only_for("gcn", "--weighted", model.weighted);
+  only_for("sage", "--aggregator", model.aggregator != ModelArguments{}.aggregator);
+  only_for("gat", "--attention-dropout", model.attention_dropout != 0);
+  if (!arguments.positive.empty()) options.positive = class_named(graph, arguments.positive);
   if (graph.weighted() && !model.weighted)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
   return arguments;
@@ -126,17 +147,23 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 
 Report run_train(const TrainArguments& given, Console& console) {
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
-  const TrainArguments arguments = suited_to(graph, given, console);
+  TrainArguments arguments = suited_to(graph, given, console);
   RunFolder run{arguments.run};
   run.check_writable(graph);
   const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
-  TrainArguments budgeted = arguments;
-  if (checkpoint) run.continue_from(capsule::read_notes(*checkpoint), graph, budgeted, console);
+  const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
+  const auto differences = checkpoint ? run.continue_from(before, graph, arguments) : std::vector<std::string>{};
+  const TrainArguments budgeted = checkpoint ? with_chosen_budgets(arguments, before) : arguments;
   const auto trainer = make_trainer(graph, budgeted, console);
   if (checkpoint) trainer->resume(*checkpoint);
 
   const std::vector<capsule::EpochReport>& epochs = trainer->history();
   std::size_t saved = epochs.size();
+  if (saved > arguments.epochs) {
+    throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, saved),
+                         fmt::format("give --epochs {} or more", saved)};
+  }
+  for (const std::string& difference : differences) console.say("note: " + difference);
   if (checkpoint) console.say(fmt::format("resuming after epoch {}", saved));
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
   if (graph.graphs() == 0) {
@@ -195,6 +222,7 @@ Report run_train(const TrainArguments& given, Console& console) {
       {"val", scores[0].score},
       {"test", scores[1].score},
       {"loss", losses}};
+  if (const auto positive = scores[0].positive) report.emplace_back("positive", name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);
   add_scores(report, "test", scores[1]);
   std::ranges::copy(describe(*trainer, plan), std::back_inserter(report));
@@ -226,10 +254,9 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   }
   trained.machine.options.monitor = console.monitor();
   std::vector<capsule::NodeId> nodes;
-  if (!arguments.nodes.empty())
-    options.nodes = nodes = read_nodes(graph, arguments.nodes, trained.machine.options, false);
-  if (!arguments.pairs.empty())
-    options.pairs = nodes = read_nodes(graph, arguments.pairs, trained.machine.options, true);
+  if (!arguments.nodes.empty() || !arguments.pairs.empty())
+    nodes = read_nodes(graph, arguments, trained.machine.options);
+  (arguments.pairs.empty() ? options.nodes : options.pairs) = nodes;
 
   const auto trainer = make_trainer(graph, trained, console);
   trainer->load(checkpoint);

@@ -14,6 +14,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -120,6 +121,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                     {"patience", options.patience}}) {
     if (count != 0) set(flag, count);
   }
+  if (!arguments.positive.empty()) set("positive", arguments.positive);
   if (options.task) set("task", capsule::detail::name_of(*options.task));
   if (options.metric) set("metric", capsule::detail::name_of(*options.metric));
   if (!options.cache.empty()) set("cache", fs::absolute(options.cache).string());
@@ -182,8 +184,8 @@ capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArgu
   return notes;
 }
 
-void RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph& graph, TrainArguments& arguments,
-                              Console& console) const {
+std::vector<std::string> RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph& graph,
+                                                  TrainArguments& arguments) const {
   constexpr std::string_view remedy = "resume with the same, or train into another folder";
   if (!notes.contains("fingerprint"))
     throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()), remedy};
@@ -193,17 +195,32 @@ void RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph&
                     notes.at("store"), notes.at("fingerprint"), graph.path().string(), fingerprint_of(graph)),
         remedy};
   }
+  // A budget decides the capsules, so one that is left out is the run's.
   capsule::Notes before = settings_in(notes);
-  for (const auto& [flag, value] : settings_of(arguments)) {
-    if (before[flag] == value || flag == "threads" || flag == "storage") continue;
-    const std::string difference = fmt::format("{} was trained with --{} {}, and this run has {}", path_.string(), flag,
-                                               before[flag].empty() ? "left out" : before[flag], value);
-    if (std::ranges::count(model_flags, flag) != 0) throw capsule::Error{difference, remedy};
-    console.say("note: " + difference);
+  capsule::Options& options = arguments.machine.options;
+  for (const auto& [flag, bytes] :
+       {std::pair{"memory", &options.memory}, {"device-memory", &options.device_memory}, {"disk", &options.disk}}) {
+    if (*bytes == 0 && before.contains(flag)) *bytes = std::stoul(before[flag]);
   }
+  capsule::Notes now = settings_of(arguments);
+  for (const auto& setting : before) now.try_emplace(setting.first);
+
+  std::vector<std::string> differences;
+  for (const auto& [flag, value] : now) {
+    if (before[flag] == value || flag == "threads" || flag == "storage") continue;
+    differences.push_back(fmt::format("{} was trained with --{} {}, and this run has {}", path_.string(), flag,
+                                      before[flag].empty() ? "left out" : before[flag],
+                                      value.empty() ? "none" : value));
+    if (std::ranges::count(model_flags, flag) != 0) throw capsule::Error{differences.back(), remedy};
+  }
+  return differences;
+}
+
+TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes) {
   capsule::Options& options = arguments.machine.options;
   if (options.memory == 0) options.memory = std::stoul(notes.at("chosen_memory"));
   if (options.device_memory == 0) options.device_memory = std::stoul(notes.at("chosen_device_memory"));
+  return arguments;
 }
 
 TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const PredictArguments& given) const {

@@ -6,8 +6,10 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <capsule/train/checkpoint.hpp>
 #include <capsule/train/epochs.hpp>
@@ -18,6 +20,9 @@ namespace cli {
 
 /// Every flag that shapes a run, with its value as TOML writes it.
 capsule::Notes settings_of(const TrainArguments& arguments);
+
+/// Where no budget is given, the one that the checkpoint with these notes came to choose.
+TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes);
 
 class RunFolder {
  public:
@@ -38,9 +43,9 @@ class RunFolder {
   [[nodiscard]] capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments,
                                          std::size_t memory, std::size_t device_memory) const;
 
-  /// Refuses another model or store, says what else differs, and fills in the budgets that were left to be chosen.
-  void continue_from(const capsule::Notes& notes, const capsule::Graph& graph, TrainArguments& arguments,
-                     Console& console) const;
+  /// Refuses another model or store, fills in the budgets that the run was given, and returns what else differs.
+  std::vector<std::string> continue_from(const capsule::Notes& notes, const capsule::Graph& graph,
+                                         TrainArguments& arguments) const;
 
   /// The run's arguments, with the store and the budgets that `given` has in their place.
   [[nodiscard]] TrainArguments arguments_from(const capsule::Notes& notes, const PredictArguments& given) const;

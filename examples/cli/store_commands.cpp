@@ -16,8 +16,8 @@
 
 namespace cli {
 
-std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::filesystem::path& file,
-                                        const capsule::Options& options, bool pairs) {
+std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
+                                        const capsule::Options& options) {
   const capsule::detail::Budget budget{options.memory, true};
   const std::size_t most = budget.bytes() / 32;
   budget.require(capsule::detail::least_import_bytes(1) + most * sizeof(capsule::NodeId), "to read a list of nodes");
@@ -25,8 +25,8 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const std::
   const capsule::detail::Cache cache{graph, options.cache, context};
   cache.prepare();
   context.scratch = cache.folder();
-  return pairs ? capsule::detail::read_pairs(graph, file, most, context)
-               : capsule::detail::NodeList{graph, context}.read(file, most);
+  return arguments.nodes.empty() ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
+                                 : capsule::detail::NodeList{graph, context}.read(arguments.nodes, most);
 }
 
 Report run_info(const std::string& store) {

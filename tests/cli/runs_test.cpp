@@ -56,6 +56,9 @@ TEST_CASE("resuming refuses another model or store, and passes over a damaged ch
   static_cast<void>(TestGraph{{.seed = 2}}.import_to(shell.folder / "other"));
   shell.check_refused("train other --out run --resume --hidden 8", 1, "was trained on the store");
 
+  shell.check_refused(train + "--hidden 8 --keep-best", 1, "keep-best off, and this run has on");
+  shell.check_refused("train store --out run --resume --hidden 8 --epochs 2", 1, "has done 4 epochs already");
+
   const auto damage = [&](const std::string& file) {
     std::string bytes = shell.text_of(file);
     bytes[40] ^= 1;
@@ -71,6 +74,14 @@ TEST_CASE("resuming refuses another model or store, and passes over a damaged ch
   damage("run/checkpoint/weights");
   damage("run/checkpoint.previous/weights");
   shell.check_refused(train + "--hidden 8", 1, "checkpoint/weights");
+}
+
+TEST_CASE("a resumed run keeps its budget, and says what else was left out") {
+  const Shell shell;
+  shell.succeed("train store --out run --hidden 8 --epochs 1 --memory 64MiB --patience 5");
+  CHECK(contains(shell.succeed("train store --out run --hidden 8 --epochs 2 --resume").said,
+                 "with --patience 5, and this run has none"));
+  CHECK(contains(shell.text_of("run/config.toml"), "\nmemory = 67108864\n"));
 }
 
 TEST_CASE("a run's config.toml makes the same run, and the command line overrules a file") {
@@ -105,6 +116,11 @@ TEST_CASE("a run's files hold its metrics and weights, and users' names stay tex
   save(shell.folder / "edges.csv", "from,to\n0,2\n");
   shell.succeed("import --edges edges.csv --features nodes.csv --label-column label '<i>'");
   const Outcome trained = shell.succeed("train '<i>' --out run --model gcn --layers 1 --epochs 2");
+  CHECK(trained.report.at("positive") == "other");
+  CHECK(shell.succeed("train '<i>' --out named --epochs 1 --positive '<b>R&D</b>'").report.at("positive") ==
+        "<b>R&D</b>");
+  shell.check_refused("train '<i>' --out named --positive rd", 1, "has no class rd");
+  shell.check_refused("train '<i>' --out named --model gcn --aggregator max", 1, "takes no --aggregator");
   const std::string page = shell.text_of("run/report.html");
   CHECK(contains(page, "&#60;b&#62;R&#38;D"));
   for (const char* const markup : {"<b>R", "<i>", "<script", "src=", "href="}) CHECK_FALSE(contains(page, markup));
@@ -132,7 +148,11 @@ TEST_CASE("a model predicts on another graph, and a model of links for pairs") {
   CHECK(shell.succeed("train store --out run --task link --hidden 8 --epochs 2 --metric mrr")["test_hits"] > 0);
   CHECK(shell.succeed("predict run --out a.csv --pairs pairs.csv")["rows"] == 2);
   CHECK(shell.text_of("a.csv").starts_with("source,target,probability\n250,7,0."));
+  save(shell.folder / "pairs.csv", "day,user,item\n1,7,250\n");
+  shell.succeed("predict run --out a.csv --pairs pairs.csv --source-column user --target-column item");
+  CHECK(contains(shell.text_of("a.csv"), "\n7,250,0."));
   shell.check_refused("predict run --out a.csv", 1, "give --pairs");
+  shell.check_refused("predict run --out a.csv --embeddings --split test", 1, "leave out --split");
 }
 
 TEST_CASE("GIN follows PyG's loss curve on proteins and on molecules" * doctest::test_suite("slow")) {

@@ -25,6 +25,7 @@ std::map<std::string, AnyModel> models_as_in_pyg() {
           {"sage max", stack(SageConv{.reduce = Reduce::max})},
           {"sage sum", stack(SageConv{.reduce = Reduce::sum})},
           {"gin", stack(GinConv{})},
+          {"gin batch norm", stack(GinConv{}, Norm::batch)},
           {"gat", stack(GatConv{.heads = 2})},
           {"gatv2", stack(Gatv2Conv{.heads = 2})},
           {"layer norm", stack(SageConv{}, Norm::layer)},

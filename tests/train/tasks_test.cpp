@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -82,6 +83,30 @@ TEST_CASE("the metrics of two classes are those of the predictions, ties include
   CHECK(found.by_degree.at(0).score == Approx(found.accuracy));
 }
 
+TEST_CASE("of two classes the second is the positive, unless it is over twice as frequent or another is named") {
+  TestGraph data{{.nodes = 600, .degree = 0, .classes = 5}};
+  for (std::int64_t& label : data.labels) label = label == 0 ? 0 : 1;
+  const Stored stored{data};
+  for (const auto named : {std::optional<std::size_t>{}, std::optional<std::size_t>{1}}) {
+    const std::size_t positive = named.value_or(0);
+    Options options = task_options();
+    options.positive = named;
+    OutOfCoreTrainer trained{stored.graph, sage_of(2), options};
+    trained.fit(5);
+    trained.save(stored.folder / "run");
+    OutOfCoreTrainer trainer{stored.graph, sage_of(2), task_options()};
+    trainer.load(stored.folder / "run");
+    const std::vector<float> chances = predicted(trainer);
+    Scored scored;
+    for (const NodeId node : data.test)
+      scored.add(chances[2UL * node + positive], std::cmp_equal(data.labels[node], positive));
+    const Evaluation found = trainer.evaluate();
+    CHECK(found.positive == positive);
+    CHECK(found.pr_auc == Approx(scored.average_precision()));
+    CHECK(found.f1 == Approx(scored.f1()));
+  }
+}
+
 TEST_CASE("with 0.1% positives, class weights and balanced batches each find them" * doctest::test_suite("slow")) {
   TestGraph data{{.nodes = 40000, .degree = 1, .width = 4, .classes = 2, .signal = 0, .val = 0}};
   for (std::size_t node = 0; node < data.nodes; ++node) {
@@ -107,6 +132,22 @@ TEST_CASE("with 0.1% positives, class weights and balanced batches each find the
   CHECK(recall(false, false) < 0.3);
   CHECK(recall(true, false) > 0.8);
   CHECK(recall(false, true) > 0.8);
+}
+
+TEST_CASE("a class too rare for every capsule is said to be, and a metric with no value picks no epoch") {
+  TestGraph data{{.classes = 2}};
+  std::ranges::fill(data.labels, 0);
+  data.labels[0] = 1;
+  const Stored stored{data};
+  Options options = task_options();
+  options.balanced = true;
+  options.metric = Metric::pr_auc;
+  options.patience = 3;
+  std::string said;
+  options.monitor.log = [&](std::string_view line) { said += line; };
+  CHECK(contains(error_of([&] { return OutOfCoreTrainer{stored.graph, sage_of(2), options}.fit(9); }),
+                 "pr-auc is not a number"));
+  CHECK(contains(said, "the rarest class has 1 training nodes for 2 capsules"));
 }
 
 TEST_CASE("amounts of any unit are learnt, and scored where they are known") {
@@ -285,8 +326,8 @@ struct AbsoluteError {
 
 TEST_CASE("a user's task gives the loss, in training and in evaluation") {
   const Stored stored;
-  std::vector<float> amounts;
-  for (NodeId node = 0; node < 300; ++node) amounts.push_back(3 * stored.data.row(node)[0]);
+  std::vector<float> amounts(300);
+  for (NodeId node = 0; node < 300; ++node) amounts[node] = 3 * stored.data.row(node)[0];
   OutOfCoreTrainer trainer{
       with_values(stored, amounts), sage_of(1), task_options(), Capsules<>{}, Adam{}, AbsoluteError{}};
   const auto epochs = trainer.fit(10);

@@ -9,10 +9,10 @@
 #include <span>
 #include <utility>
 
-#include <capsule/graph/graph.hpp>
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/storage/paged_file.hpp>
 
 namespace capsule::detail {

@@ -363,8 +363,10 @@ class FileSet {
       const fs::path& path = only(paths);
       if (kind_of(path) == FileKind::npy) {
         arrays = {open_npy(path), nodes};
-      } else if (const ArraySet set{path}; (arrays = {set, nodes, options_->split_index}).empty()) {
-        throw set.lacks("splits", "call them train_idx, val_idx and test_idx, or *_mask");
+      } else {
+        const ArraySet set{path};
+        arrays = {set, nodes, options_->split_index};
+        if (arrays.empty()) throw set.lacks("splits", "call them train_idx, val_idx and test_idx, or *_mask");
       }
     }
     arrays.check_index_used(options_->split_index);

@@ -40,7 +40,7 @@ struct ClassMap {
         if (width != 0) throw FirstIsOver{};
       };
       JsonIndex::scan(path, JsonIndex::Values::numbers_or_lists, remedy, context, [&](auto&&...) { ++width; }, on_key);
-    } catch (const FirstIsOver&) {
+    } catch (const FirstIsOver&) {  // NOLINT(bugprone-empty-catch): it only ends the scan.
     }
     width = std::max<std::size_t>(width, 1);
   }

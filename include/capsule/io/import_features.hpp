@@ -108,7 +108,8 @@ class FeatureImport {
         const std::size_t count = std::min(values.size(), rows_.size() - held);
         std::copy_n(values.data(), count, &rows_[held]);
         values = values.subspan(count);
-        if ((held += count) == rows_.size()) flush();
+        held += count;
+        if (held == rows_.size()) flush();
       }
     });
     flush();

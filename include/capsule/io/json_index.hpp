@@ -49,7 +49,8 @@ class JsonIndex final : nlohmann::json::json_sax_t {
 
     int_type underflow() override {
       const std::size_t count = input.read(piece);
-      if ((since_token += count) > longest_line)
+      since_token += count;
+      if (since_token > longest_line)
         throw RowFault{fmt::format("a value is longer than {}", format_size(longest_line)), "copy or make it again"};
       setg(piece.data(), piece.data(), piece.data() + count);
       return count == 0 ? traits_type::eof() : traits_type::to_int_type(piece.front());

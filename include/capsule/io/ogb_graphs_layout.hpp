@@ -94,6 +94,7 @@ struct GraphEdges : CsvFile {
 inline std::vector<CodeRange> atom_ranges_in(const CsvFile& file, std::size_t columns, Context& context) {
   if (columns != atom_code_sizes.size()) return {};
   std::vector<CodeRange> ranges;
+  ranges.reserve(columns);
   for (const std::size_t size : atom_code_sizes) ranges.push_back({0, size});
   bool fit = true;
   file.for_each_row<double>(columns, context, [&](std::span<const double> row) {

@@ -23,11 +23,12 @@
 namespace capsule::detail {
 
 /// Source, target, source, target: at most `most` in all.
-inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, std::size_t most, Context& context) {
+inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, TableOptions options, std::size_t most,
+                                      Context& context) {
   const Nodes nodes{id_map_of(graph, context), "the graph"};
   std::optional<EdgeTable> table;
-  if (kind_of(path) != FileKind::npy)
-    table.emplace(std::array{path}, TableOptions{.weight_column = "none"}, context).settle_header(nodes);
+  options.weight_column = "none";
+  if (kind_of(path) != FileKind::npy) table.emplace(std::array{path}, options, context).settle_header(nodes);
   std::vector<NodeId> ends;
   const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
     if (ends.size() + 2 * sources.size() > most) {

@@ -69,7 +69,8 @@ inline GraphCounts sizes_in(const NumberFile& indicator, Context& context) {
         throw RowFault{fmt::format("it names graph {}, so graph {} has no node", row[0], graph + 1),
                        "number the graphs with no gaps, and list the nodes graph by graph"};
       }
-      if (row[0] != graph && graph++ != 0) push(std::exchange(size, 0));
+      if (row[0] != graph && graph != 0) push(std::exchange(size, 0));
+      graph = row[0];
       ++size;
     });
     if (size == 0) throw damaged_input(indicator.name(), "it is empty");

@@ -40,7 +40,6 @@ class Batcher {
         sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
     for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
       buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
-    device_.upload(std::span{demand.acceptance}, sampler_.acceptance());
     for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
   }
 

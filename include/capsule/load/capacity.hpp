@@ -36,15 +36,15 @@ struct Demand {
   bool edge_values = false;
   bool has_targets = false;
   std::size_t label_words = 1;
-  bool pairs = false;               // An example is a seed, one of its neighbours and a stranger.
-  std::vector<float> acceptance{};  // If seeds are drawn by class: the chance that each class is kept.
+  bool pairs = false;                // An example is a seed, one of its neighbours and a stranger.
+  std::size_t balanced_classes = 0;  // Unless zero, seeds are drawn so that so many classes are as frequent.
 
   // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
   std::size_t other_device_bytes = 0;
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
 
   [[nodiscard]] Payload payload() const { return {static_cast<std::uint32_t>(label_words), has_targets, edge_values}; }
-  [[nodiscard]] SampleShape sample_shape() const { return {fanout, payload(), pairs, acceptance.size()}; }
+  [[nodiscard]] SampleShape sample_shape() const { return {fanout, payload(), pairs, balanced_classes}; }
 
   /// A pair's neighbour needs a neighbourhood as deep as its seed's, so the capsule reaches one hop further.
   [[nodiscard]] std::vector<int> plan_fanout() const {
@@ -91,10 +91,10 @@ class CapacitySolver {
 
   /// Throws, naming the smallest budget that would do, if either is too small.
   [[nodiscard]] Capacity solve() const {
-    require_training_examples(*graph_);
     const std::size_t memory = session_->context.budget.usable();
     const std::size_t device_room = session_->device_room();
     refuse_if_too_small();
+    require_training_examples(*graph_);
 
     const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
       return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;
@@ -152,7 +152,12 @@ class CapacitySolver {
     return round_up(graph_->feature_width() * sizeof(float), page_bytes) + 8 * page_bytes;
   }
   [[nodiscard]] std::size_t smallest_reserve() const { return 2 * smallest_parcel(); }
-  [[nodiscard]] std::size_t seeds() const { return graph_->size(Split::train) + graph_->size(Split::val); }
+  // Which nodes have an edge to train on is not known when a budget is too small to find out.
+  [[nodiscard]] SeedCounts seed_counts() const {
+    return demand_->pairs ? SeedCounts{graph_->nodes(), 0}
+                          : SeedCounts{graph_->size(Split::train), graph_->size(Split::val)};
+  }
+  [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
 
   [[nodiscard]] std::size_t fewest_nodes() const {
     return std::min(graph_->nodes(), std::max<std::size_t>(64, 2 * divide_up(seeds(), most_capsules)));
@@ -204,7 +209,8 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + limits.rows.back();
+    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + limits.rows.back() +
+                                (demand_->balanced_classes != 0 ? nodes : 0);
     return indices * session_->costs.bytes_per_index +
            Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits, demand_->sample_shape()) +
            bytes_of<Sampler>(demand_->sample_shape(), limits, nodes) + demand_->workspace_bytes(limits);
@@ -223,15 +229,15 @@ class CapacitySolver {
 
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
            demand_->validation_bytes(memory) + RowGatherer::bytes_for(graph_->feature_width(), stream) +
-           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(*graph_);
+           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(seed_counts());
   }
 
   /// The larger of what planning and training take.
   [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
                                        std::size_t memory) const {
-    const std::size_t planning =
-        session_->on_host(demand_->device_bytes) +
-        Planner::smallest_bytes(*graph_, capsule_limits(nodes), demand_->payload(), Context::most_stream_bytes(memory));
+    const std::size_t planning = session_->on_host(demand_->device_bytes) +
+                                 Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes),
+                                                         demand_->payload(), Context::most_stream_bytes(memory));
     return demand_->host_bytes + std::max(training_bytes(nodes, rows, reserve, memory), planning);
   }
 

@@ -8,8 +8,16 @@
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/load/sampling.hpp>
+#include <capsule/plan/sides.hpp>
 
 namespace capsule::detail::sampling {
+
+/// A capsule's training seeds by class, as Device::group gives them.
+struct SeedsByClass {
+  std::uint32_t classes;  // Zero: pairs are drawn.
+  const std::uint32_t* offsets;
+  const std::uint32_t* order;
+};
 
 struct DrawExamples {
   CapsuleView capsule;
@@ -17,38 +25,54 @@ struct DrawExamples {
   std::size_t first;
   std::uint32_t seeds;  // How many the capsule has for training.
   Random random;
-  const float* acceptance;  // For each class; or null, for pairs.
+  SeedsByClass by_class;
   std::uint32_t* nodes;
   std::int32_t* labels;
   std::uint32_t* row_of;
   std::uint32_t* partner_of;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t example) const {
-    const std::uint32_t seed = capsule.seeds[shuffle(first + example)];
-    const Random draws = random[capsule.nodes[seed]];
-    acceptance != nullptr ? draw_balanced(example, draws) : draw_pair(example, seed, draws);
+    const auto place = static_cast<std::uint32_t>(shuffle(first + example));
+    const Random draws = random[capsule.nodes[capsule.seeds[place]]];
+    by_class.classes != 0 ? draw_balanced(example, draws) : draw_pair(example, place, draws);
   }
 
-  // By rejection. It takes about as many tries as the classes are uneven, and needs no list of each class.
+  /// One of the classes that the capsule has, and then one of its seeds.
   CAPSULE_HOST_DEVICE void draw_balanced(std::size_t example, Random draws) const {
-    std::uint32_t drawn = 0;
-    for (std::uint32_t tries = 0; tries < 1U << 20U; ++tries) {
-      drawn = draws[tries].below(seeds);
-      if (draws[tries][0].uniform() < acceptance[capsule.labels[drawn]]) break;
+    for (std::uint32_t tries = 0;; ++tries) {
+      const std::uint32_t label = draws[tries].below(by_class.classes);
+      const std::uint32_t size = by_class.offsets[label + 1] - by_class.offsets[label];
+      if (size == 0) continue;
+      labels[example] = static_cast<std::int32_t>(label);
+      return claim(example, capsule.seeds[by_class.order[by_class.offsets[label] + draws[tries][0].below(size)]]);
     }
-    labels[example] = capsule.labels[drawn];
-    claim(example, capsule.seeds[drawn]);
   }
 
   /// The seed, one of its neighbours, and a stranger. The label is 0 if pruning has left it no neighbour.
-  CAPSULE_HOST_DEVICE void draw_pair(std::size_t example, std::uint32_t seed, Random draws) const {
-    const std::uint32_t degree = capsule.kept_degree(seed);
-    const std::uint32_t partner = degree == 0 ? seed : capsule.sources[capsule.offsets[seed] + draws[0].below(degree)];
+  CAPSULE_HOST_DEVICE void draw_pair(std::size_t example, std::uint32_t place, Random draws) const {
+    const std::uint32_t seed = capsule.seeds[place];
+    const std::uint32_t partner = neighbour_of(seed, draws[0]);
     if (partner != seed) partner_of[seed] = partner;
     labels[example] = partner != seed ? 1 : 0;
     claim(3 * example, seed);
     claim(3 * example + 1, partner);
-    claim(3 * example + 2, capsule.seeds[draws[1].below(seeds)]);
+    claim(3 * example + 2, stranger_to(capsule.labels[place], draws[1]));
+  }
+
+  /// Of the other side, if there are sides. Where the seeds are all of one, their neighbours are of the other.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t stranger_to(std::int32_t side, Random draws) const {
+    constexpr std::uint32_t most_tries = 64;
+    for (std::uint32_t tries = 0; tries < most_tries; ++tries) {
+      const std::uint32_t place = draws[tries].below(seeds);
+      if (side == no_side || capsule.labels[place] != side) return capsule.seeds[place];
+    }
+    return neighbour_of(capsule.seeds[draws[0].below(seeds)], draws[most_tries]);
+  }
+
+  /// Itself, if it has none.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t neighbour_of(std::uint32_t local, Random draws) const {
+    const std::uint32_t degree = capsule.kept_degree(local);
+    return degree == 0 ? local : capsule.sources[capsule.offsets[local] + draws.below(degree)];
   }
 
   CAPSULE_HOST_DEVICE void claim(std::size_t place, std::uint32_t local) const {

@@ -66,11 +66,12 @@ class GraphBatches {
              most_columns * page_bytes + 32 * size.graphs;
     };
     // Exact scoring reads such batches too, so room for it is left beside them.
-const auto scoring = [&](std::size_t memory) { return std::max(demand_.validation_bytes(memory), demand_.other_host_bytes(Context::most_stream_bytes(memory))); };
-demand_.require(session, on_device(size_for(1)),
+    const auto scoring = [&](std::size_t memory) {
+      return std::max(demand_.validation_bytes(memory), demand_.other_host_bytes(Context::most_stream_bytes(memory)));
+    };
+    demand_.require(session, on_device(size_for(1)),
                     [&](std::size_t memory) { return on_host(size_for(1)) + scoring(memory); });
-    const std::size_t memory =
-        session.context.budget.usable() - scoring(session.context.budget.usable());
+    const std::size_t memory = session.context.budget.usable() - scoring(session.context.budget.usable());
     const std::size_t wanted = std::min(session.options.batch_size, graph_.graphs());
     size_ = size_for(first_where(2, wanted + 1,
                                  [&](std::size_t graphs) {

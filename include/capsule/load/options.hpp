@@ -62,6 +62,8 @@ struct Options {
   std::optional<Metric> metric{};  ///< Nothing: accuracy, f1, mae or auc, by the task.
   bool class_weights = false;      ///< Weigh each class, or each flag's positives, by its rarity.
   bool balanced = false;           ///< Draw the seeds so that all classes are as frequent.
+  /// Of two classes, the one that f1 and pr-auc are about. Nothing: class 1, unless it is over twice as frequent.
+  std::optional<std::size_t> positive{};
   LinkOptions link{};
 
   Monitor monitor{};

@@ -34,7 +34,8 @@ struct SampleShape {
   bool pairs = false;
   std::size_t balanced_classes = 0;
 
-  [[nodiscard]] bool draws_examples() const { return pairs || balanced_classes != 0; }
+  [[nodiscard]] bool balances() const { return balanced_classes != 0; }
+  [[nodiscard]] bool draws_examples() const { return pairs || balances(); }
 };
 
 /// The arrays behind one Batch.
@@ -84,10 +85,8 @@ class Sampler {
         sums_{device.template allocate<std::uint32_t>(
             std::max(limits_.edges.empty() ? 0 : limits_.edges.back(), limits_.rows.back()) + 1)},
         partner_of_{device.template allocate<std::uint32_t>(shape_.pairs ? capsule_nodes : 0)},
-        acceptance_{device.template allocate<float>(shape_.balanced_classes)} {}
-
-  /// To be filled, where seeds are drawn by class.
-  [[nodiscard]] float* acceptance() const { return acceptance_.data(); }
+        class_offsets_{device.template allocate<std::uint32_t>(shape_.balances() ? shape_.balanced_classes + 1 : 0)},
+        by_class_{device.template allocate<std::uint32_t>(shape_.balances() ? capsule_nodes : 0)} {}
 
   /// Fills the batch's rows, relations, slots and labels. Returns how full it is: above 1 it did not fit, and is void.
   template <Device D>
@@ -153,8 +152,14 @@ class Sampler {
                                                        {out.labels.data(), seeds.count, shape_.payload.label_words}});
       return seeds.count;
     }
+    if (shape_.balances() && seeds.first == 0) {
+      device.group(reinterpret_cast<const std::uint32_t*>(capsule.labels), seeds.trained, shape_.balanced_classes,
+                   class_offsets_.data(), by_class_.data());
+    }
+    const sampling::SeedsByClass by_class{static_cast<std::uint32_t>(shape_.balanced_classes), class_offsets_.data(),
+                                          by_class_.data()};
     device.for_each(seeds.count,
-                    sampling::DrawExamples{capsule, seeds.shuffle, seeds.first, seeds.trained, random, acceptance(),
+                    sampling::DrawExamples{capsule, seeds.shuffle, seeds.first, seeds.trained, random, by_class,
                                            out.examples.data(), out.labels.data(), row_of_.data(), partner_of_.data()});
     batch.arity = arity();
     batch.examples = out.examples.first(seeds.count * arity());
@@ -196,7 +201,8 @@ class Sampler {
   Buffer<std::uint32_t> row_of_;
   Buffer<std::uint32_t> sums_;
   Buffer<std::uint32_t> partner_of_;
-  Buffer<float> acceptance_;
+  Buffer<std::uint32_t> class_offsets_;
+  Buffer<std::uint32_t> by_class_;
   bool clean_ = false;
 };
 

@@ -53,6 +53,36 @@ struct Linear {
   }
 };
 
+/// Over each row.
+struct LayerNorm {
+  [[nodiscard]] static Value forward(Value x) {
+    return add_bias(scale_columns(detail::record(x, {.kind = detail::OpKind::layer_norm})));
+  }
+};
+
+/// While training, over the rows of each batch; afterwards, by running statistics.
+struct BatchNorm {
+  [[nodiscard]] static Value forward(Value x) {
+    const auto running = [&](const char* name, float value) {
+      return recorder_of(x).add_vector(name, x.width(), value, false);
+    };
+    const detail::Op op{.kind = detail::OpKind::batch_norm,
+                        .weights = {running("running_mean", 0), running("running_var", 1)}};
+    return add_bias(scale_columns(detail::record(x, op)));
+  }
+};
+
+enum class Norm : std::uint8_t { none, layer, batch };
+
+namespace detail {
+
+inline Value apply_norm(std::string_view name, Norm norm, Value x) {
+  if (norm == Norm::none) return x;
+  return norm == Norm::layer ? apply_named(name, LayerNorm{}, x) : apply_named(within(name, "module"), BatchNorm{}, x);
+}
+
+}  // namespace detail
+
 /// Kipf and Welling, ICLR 2017.
 struct GcnConv {
   std::size_t inputs = 0;
@@ -93,11 +123,13 @@ struct SageConv {
 struct GinConv {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
+  Norm norm = Norm::none;  ///< Between the two maps.
 
   [[nodiscard]] Value forward(Value x) const {
     detail::expect_width(x, inputs, "GinConv");
     recorder_of(x).add_vector("eps", 1, 0, false);  // Always zero, but PyG's layer expects to load it.
-    return linear(relu(linear(x + aggregate(x, Aggregation::sum), outputs, {"nn.lins.0"})), outputs, {"nn.lins.1"});
+    const Value inner = linear(x + aggregate(x, Aggregation::sum), outputs, {"nn.lins.0"});
+    return linear(relu(detail::apply_norm("nn.norms.0", norm, inner)), outputs, {"nn.lins.1"});
   }
 };
 
@@ -132,25 +164,6 @@ struct BasicGatConv {
 
 using GatConv = BasicGatConv<false>;
 using Gatv2Conv = BasicGatConv<true>;
-
-/// Over each row.
-struct LayerNorm {
-  [[nodiscard]] static Value forward(Value x) {
-    return add_bias(scale_columns(detail::record(x, {.kind = detail::OpKind::layer_norm})));
-  }
-};
-
-/// While training, over the rows of each batch; afterwards, by running statistics.
-struct BatchNorm {
-  [[nodiscard]] static Value forward(Value x) {
-    const auto running = [&](const char* name, float value) {
-      return recorder_of(x).add_vector(name, x.width(), value, false);
-    };
-    const detail::Op op{.kind = detail::OpKind::batch_norm,
-                        .weights = {running("running_mean", 0), running("running_var", 1)}};
-    return add_bias(scale_columns(detail::record(x, op)));
-  }
-};
 
 /// Adds a layer's input to its output, through a linear map `res` if their widths differ.
 template <Layer Inner>
@@ -200,8 +213,6 @@ class Sequential {
   std::tuple<Layers...> layers_;
 };
 
-enum class Norm : std::uint8_t { none, layer, batch };
-
 /// `layers` of `Conv`, with a norm, ReLU and dropout between them, as in PyG's GCN, GraphSAGE, GAT and GIN. Its depth
 /// is chosen at run time.
 template <Layer Conv>
@@ -221,14 +232,13 @@ struct Stack {
       layer.inputs = x.width();
       layer.outputs = last ? outputs : hidden;
       if constexpr (requires { layer.average; }) layer.average = last;
+      if constexpr (std::same_as<Conv, GinConv>) layer.norm = norm;
       if (last && depth != 0) recorder_of(x).program.embedding = index_of(x);
 
       const Value y = apply_named(fmt::format("convs.{}", depth), layer, x);
       x = residual && y.width() == x.width() ? x + y : y;
       if (last) break;
-      if (norm == Norm::layer) x = apply_named(fmt::format("norms.{}", depth), LayerNorm{}, x);
-      if (norm == Norm::batch) x = apply_named(fmt::format("norms.{}.module", depth), BatchNorm{}, x);
-      x = capsule::dropout(relu(x), dropout);
+      x = capsule::dropout(relu(detail::apply_norm(fmt::format("norms.{}", depth), norm, x)), dropout);
     }
     return x;
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 #include <vector>
@@ -60,9 +61,9 @@ class SegmentCutter {
     }
     std::vector<Segment> segments;
     std::set<std::size_t> read_later{whole.output};
-    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-      Segment& segment = stage->second.segment_;
-      for (const Segment::Link made : stage->second.made_) {
+    for (auto& stage : std::views::reverse(stages)) {
+      Segment& segment = stage.second.segment_;
+      for (const Segment::Link made : stage.second.made_) {
         if (read_later.contains(made.whole)) segment.results.push_back(made);
       }
       read_later.insert(segment.tables.begin(), segment.tables.end());

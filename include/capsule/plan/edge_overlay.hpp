@@ -18,6 +18,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/plan/cache.hpp>
+#include <capsule/plan/sides.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
@@ -54,8 +55,13 @@ enum class StoredLoops : std::uint8_t { kept, dropped, less_one };
 inline bool has_self_loops(const Graph& graph) { return store_of(graph).bundle.attributes().contains("self_loops"); }
 
 struct EdgeOverlay {
-  std::optional<EdgeSplit> links;  // The training nodes are then those that still hear from another.
+  std::optional<EdgeSplit> links;  // The training nodes are then those that still hear from another; labels are sides.
   StoredLoops loops = StoredLoops::kept;
+
+  /// The least memory in which it can be made.
+  [[nodiscard]] std::size_t bytes_for(const Graph& whole) const {
+    return 1_MiB + (links ? Sides::bytes_for(whole.nodes()) : 0);
+  }
 
   /// From here on `cache` serves that graph.
   [[nodiscard]] Graph apply(const Graph& whole, Cache& cache, Context& context) const {
@@ -68,8 +74,16 @@ struct EdgeOverlay {
   }
 
  private:
+  static void write_sides(const Graph& whole, BundleWriter& bundle, Context& context) {
+    Sides sides{whole, context};
+    Appender labels{bundle.create("labels")};
+    for (NodeId node = 0; node < whole.nodes(); ++node) labels.push(sides.of(node));
+    bundle.add<std::int32_t>("labels", labels.finish());
+  }
+
   void write(const Graph& whole, const fs::path& entry, Context& context) const {
     BundleWriter bundle{entry, overlay_kind, context};
+    if (links) write_sides(whole, bundle, context);
     std::map<std::string, Appender, std::less<>> columns;
     const auto column = [&](bool wanted, const std::string& name) {
       return wanted ? &columns.emplace(name, bundle.create(name)).first->second : nullptr;

@@ -33,26 +33,30 @@ struct DiskTooSmall : Error {
   using Error::Error;
 };
 
+struct SeedCounts {
+  std::size_t train;
+  std::size_t val;
+};
+
 class Planner {
  public:
   /// The least memory in which a plan with these limits can be made.
-  static std::size_t smallest_bytes(const Graph& graph, CapsuleLimits limits, Payload payload,
+  static std::size_t smallest_bytes(const Graph& graph, SeedCounts seeds, CapsuleLimits limits, Payload payload,
                                     std::size_t stream_bytes) {
-    const std::size_t seeds = graph.size(Split::train) + graph.size(Split::val);
     const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
     const std::size_t carving =
-        8 * graph.nodes() + SeedDealer::bytes_per_seed * seeds + per_member * limits.nodes + 4 * limits.edges +
-        4 * stream_bytes + 16 * page_bytes +
+        8 * graph.nodes() + SeedDealer::bytes_per_seed * (seeds.train + seeds.val) + per_member * limits.nodes +
+        4 * limits.edges + 4 * stream_bytes + 16 * page_bytes +
         (payload.edge_values != 0 ? 4 * limits.edges + stream_bytes + page_bytes : 0) +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     const std::size_t first_hop = 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
                                   StreamedAggregate::smallest_bytes(graph.nodes(), graph.feature_width(), stream_bytes);
-    return std::max(carving, first_hop) + 4 * NodeSet::bytes_for(graph.nodes()) + bookkeeping_bytes(graph);
+    return std::max(carving, first_hop) + 4 * NodeSet::bytes_for(graph.nodes()) + bookkeeping_bytes(seeds);
   }
 
   /// The lists with an entry for each capsule, which live outside the arena.
-  static std::size_t bookkeeping_bytes(const Graph& graph) {
-    return 384 * (std::min(graph.size(Split::train), most_capsules) + std::min(graph.size(Split::val), most_capsules));
+  static std::size_t bookkeeping_bytes(SeedCounts seeds) {
+    return 384 * (std::min(seeds.train, most_capsules) + std::min(seeds.val, most_capsules));
   }
 
   Planner(const Graph& graph, const PlanSpec& spec, const AnyCapsules& method, const Cache& cache, Context& context)

@@ -17,9 +17,9 @@
 
 #include <fmt/core.h>
 
-#include <capsule/graph/column_window.hpp>
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/graph/column_window.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>

@@ -64,6 +64,7 @@ inline std::string describe_operations(const Program& program) {
 inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task, const Notes& notes) {
   bundle.set("parameters", describe_parameters(program));
   bundle.set("task", name_of(task.kind));
+  bundle.set("positive", task.positive);
   for (const auto& [key, text] : notes) {
     if (std::ranges::any_of(key, [](unsigned char letter) { return std::isspace(letter) != 0; })) {
       throw Error{fmt::format("the note '{}' has a blank in its key", key), "use a single word"};
@@ -79,6 +80,7 @@ inline void describe_model(BundleWriter& bundle, const Program& program, const T
 
 inline void read_task(const Bundle& bundle, TaskSetup& task) {
   task.constants = read_column<float>(bundle, PreadStorage{}, "constants");
+  task.positive = bundle.number<std::size_t>("positive") != 0 ? 1 : 0;
   task.names = label_names_in(bundle, PreadStorage{});
 }
 

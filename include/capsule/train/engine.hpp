@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -96,7 +97,7 @@ class Engine {
     // The feed refuses so small a budget too, and names all that is needed.
     if (session_.context.budget.usable() < preparation_bytes()) make_feed(recording_);
     prepare_task();
-    if (!validates() && (options().keep_best || options().patience != 0)) {
+    if (!validates() && needs_best()) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }
@@ -110,6 +111,12 @@ class Engine {
     }
     if (!feed_) make_feed(recording_);
     folds_ = feed_->summary().preaggregated;
+    if (options().balanced && task_.rarest_count.value_or(unlimited) < 4 * feed_->summary().capsules) {
+      session_.context.notice(
+          fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
+                      "its batches; --class-weights does not depend on capsules",
+                      *task_.rarest_count, feed_->summary().capsules));
+    }
     return feed_->summary();
   }
 
@@ -185,10 +192,8 @@ class Engine {
     load(bundle);
     history_ = History::in(bundle, session_.context);
     if (bundle.has("latest")) {
-      if (options().keep_best) best_ = detail::load<float>(bundle.open("weights", session_.context));
+      best_ = detail::load<float>(bundle.open("weights", session_.context));
       weights_.assign_later(bundle.open("latest", session_.context));
-    } else if (options().keep_best) {
-      history_.forget_best();  // Its weights were not kept.
     }
     if (bundle.has("optimizer")) state_.assign_later(bundle.open("optimizer", session_.context));
     if (bundle.has("preaggregated")) folds_ = bundle.number<int>("preaggregated") != 0;
@@ -238,6 +243,7 @@ class Engine {
   };
 
   [[nodiscard]] const Options& options() const { return session_.options; }
+  [[nodiscard]] bool needs_best() const { return options().keep_best || options().patience != 0; }
   [[nodiscard]] bool has_many_graphs() const { return session_.graph.graphs() != 0; }
 
   [[nodiscard]] bool validates() const {
@@ -254,15 +260,15 @@ class Engine {
   }
 
   [[nodiscard]] std::size_t preparation_bytes() const {
-    if (overlay()) return 1_MiB;
-    return task_.kind == TaskKind::regression || options().class_weights || options().balanced ? 64_KiB : 0;
+    if (const auto edges = overlay()) return edges->bytes_for(session_.graph);
+    return task_.surveys_labels(options()) ? 64_KiB : 0;
   }
 
   void prepare_task() {
     session_.context.budget.require(preparation_bytes(), "to prepare the task");
     if (const auto edges = overlay(); edges && !store_of(session_.graph).overlay)
       session_.graph = edges->apply(session_.graph, session_.cache, session_.context);
-    if (task_.constants.size() == task_.constant_count() && !options().balanced) return;
+    if (task_.constants.size() == task_.constant_count()) return;
     task_.check_labels(session_.graph);
     task_.measure(session_.graph, options(), session_.context);
   }
@@ -270,12 +276,17 @@ class Engine {
   void load(const Bundle& bundle) {
     weights_.assign_later(bundle.open("weights", session_.context));
     read_task(bundle, task_);
+    task_.positive = options().positive.value_or(task_.positive);
     best_ = {};
     history_.forget_best();
   }
 
   void note(EpochReport& report, std::optional<Evaluation> validation) {
     if (validation) report.val = validation->score;
+    if (validation && std::isnan(validation->score) && needs_best()) {
+      throw Error{fmt::format("the validation {} is not a number, so no epoch can be the best", name_of(task_.metric)),
+                  "import a split whose validation labels differ, or give another --metric"};
+    }
     const bool is_best = history_.add(report, task_.metric);
     if (validation && (is_best || !options().keep_best)) validation_ = std::move(*validation);
     if (!is_best || !options().keep_best) return;
@@ -291,6 +302,8 @@ class Engine {
             {"operations", describe_operations(recording_)},
             {"optimizer-state", std::to_string(rule_.state_per_parameter)},
             {"metric", std::string{name_of(task_.metric)}},
+            {"positive", options().positive ? std::to_string(*options().positive) : "left out"},
+            {"keep-best", options().keep_best ? "on" : "off"},
             {"seed", std::to_string(options().seed)},
             {"batch-size", std::to_string(options().batch_size)},
             {"fanout", fanout},
@@ -360,7 +373,7 @@ class Engine {
     demand.has_targets = has_targets(task_.kind);
     demand.label_words = task_.label_words();
     demand.pairs = task_.kind == TaskKind::link;
-    demand.acceptance = task_.acceptance;
+    demand.balanced_classes = options().balanced ? task_.width : 0;
     return demand;
   }
 

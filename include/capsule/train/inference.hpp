@@ -112,6 +112,7 @@ class Inference {
   static std::vector<std::size_t> hop_memory(const Program& program, const Segment& segment, std::size_t nodes,
                                              std::size_t stream_bytes) {
     std::vector<std::size_t> bytes;
+    bytes.reserve(segment.aggregated.size() + segment.reduced.size());
     for (const auto link : segment.aggregated)
       bytes.push_back(StreamedAggregate::smallest_bytes(nodes, segment.width_of(link), stream_bytes));
     for (std::size_t i = 0; i < segment.reduced.size(); ++i) {

@@ -37,7 +37,7 @@ struct Evaluation {
   double score = none;  ///< That of `Options::metric`.
   double loss = none;
   double accuracy = none;
-  double f1 = none;      ///< Of the second of two classes; the mean over more; over all flags together.
+  double f1 = none;      ///< Of the positive of two classes; the mean over more; over all flags together.
   double auc = none;     ///< With flags or more than two classes, the mean over each against the rest.
   double pr_auc = none;  ///< Average precision, likewise.
   double mae = none;
@@ -45,6 +45,7 @@ struct Evaluation {
   double r2 = none;
   double mrr = none;
   double hits = none;
+  std::optional<std::size_t> positive{};  ///< Of two classes, the one that f1 and pr_auc are about.
   std::vector<Group> by_class{};
   std::vector<Group> by_degree{};  ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
 
@@ -150,6 +151,7 @@ class Scoreboard {
 
   Evaluation finish() {
     Evaluation result;
+    if (task_->has_two_classes()) result.positive = task_->positive;
     if (loss_.count == 0) return result;
     result.loss = loss_.mean;
     if (ranking_) ranking_->finish(result);
@@ -193,7 +195,8 @@ class Scoreboard {
     columns_[label].right += right;
     columns_[label].found += right;
     ++columns_[softmax.best].claimed;
-    if (ranking_ && logits.size() == 2) ranking_->add(0, logits[1] - logits[0], label == 1);
+    if (ranking_ && logits.size() == 2)
+      ranking_->add(0, logits[task_->positive] - logits[1 - task_->positive], label == task_->positive);
     for (std::size_t c = 0; ranking_ && logits.size() != 2 && c < logits.size(); ++c)
       ranking_->add(c, logits[c] - softmax.log_total, c == label);
     return right;
@@ -250,8 +253,8 @@ class Scoreboard {
     }
     result.accuracy = all.right / all.examples;
     result.f1 = task_->kind == TaskKind::multilabel ? f1_of(all, positives)
-                : columns_.size() == 2              ? f1_of(columns_[1], columns_[1].examples)
-                                                    : f1.mean;
+                : columns_.size() == 2 ? f1_of(columns_[task_->positive], columns_[task_->positive].examples)
+                                       : f1.mean;
   }
 
   const TaskSetup* task_;

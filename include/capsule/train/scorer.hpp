@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,7 @@
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/plan/edge_overlay.hpp>
+#include <capsule/plan/sides.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/paged_file.hpp>
@@ -121,6 +123,8 @@ class Scorer {
                                                 : "leave out --pairs, or train with --task link"};
     }
     if (!options.pairs.empty()) return predict_pairs(path, options.pairs);
+    if (options.split && task_->kind == TaskKind::link)
+      throw Error{"the splits of a model of links are of edges, not of nodes", "leave out --split"};
     if (options.split && !options.nodes.empty()) throw Error{"both a split and nodes are named", "give one of them"};
     const auto targets =
         std::make_shared<const NodeSet>(options.split ? examples_of(*options.split) : set_of(options.nodes));
@@ -242,15 +246,48 @@ class Scorer {
     return ends.size() / 2;
   }
 
+  /// Random nodes, side by side, and where those of each side begin.
+  struct Strangers {
+    std::vector<NodeId> nodes;
+    std::size_t second_side = 0;  // Zero: there are no sides.
+
+    /// The place of one that a node of `side` could be linked to.
+    [[nodiscard]] std::size_t draw(std::int32_t side, Random random) const {
+      const std::size_t first = side == 1 ? second_side : 0;
+      const std::size_t end = side == 2 ? second_side : nodes.size();
+      return first + random.below(static_cast<std::uint32_t>(end - first));
+    }
+  };
+
+  // By reservoir sampling, since one side may be a millionth of the nodes.
+  [[nodiscard]] Strangers choose_strangers(Random random) const {
+    std::array<std::vector<NodeId>, 3> kept;
+    std::array<std::uint32_t, 3> seen{};
+    Scanner sides{open_column(graph(), "labels", context())};
+    for (NodeId node = 0; !sides.done(); ++node) {
+      const auto side = static_cast<std::size_t>(sides.read<std::int32_t>());
+      std::vector<NodeId>& nodes = kept.at(side);
+      const std::uint32_t place = random[node].below(++seen.at(side));
+      if (nodes.size() < (side == no_side ? most_strangers : most_strangers / 2)) {
+        nodes.push_back(node);
+      } else if (place < nodes.size()) {
+        nodes[place] = node;
+      }
+    }
+    if (kept[1].empty()) return {kept[no_side]};
+    Strangers strangers{kept[1], kept[1].size()};
+    strangers.nodes.insert(strangers.nodes.end(), kept[2].begin(), kept[2].end());
+    return strangers;
+  }
+
   // Each held-out edge is ranked among strangers to its target. They are drawn from one random set of nodes, which
   // stays in memory; and they are the same in any budget.
   std::vector<Evaluation> evaluate_links(std::span<const Split> splits) {
     if (std::ranges::count(splits, Split::train) != 0)
       throw Error{"the training edges are not scored, since the model sees them", "evaluate val or test"};
     const Random random{session_->options.seed, Purpose::strangers};
-    std::vector<NodeId> strangers(std::min(most_strangers, graph().nodes()));
-    const Permutation shuffle{graph().nodes(), random};
-    for (std::size_t i = 0; i < strangers.size(); ++i) strangers[i] = static_cast<NodeId>(shuffle(i));
+    const Strangers pool = choose_strangers(random);
+    const std::vector<NodeId>& strangers = pool.nodes;
     auto targets = std::make_shared<NodeSet>(set_of(strangers));
     for (const Split split : splits)
       targets->insert(read_node_set(open_column(graph(), pairs_column(split), context()), graph().nodes()));
@@ -259,6 +296,7 @@ class Scorer {
     std::deque<Scoreboard> boards;
     for (std::size_t i = 0; i < splits.size(); ++i) boards.emplace_back(*task_, true, context());
     ColumnWindow offsets = open_offsets();
+    ColumnWindow sides{open_column(graph(), "labels", context()), context().stream_bytes()};
     RowLookup table = tabulate(*recording_, targets);
     const std::size_t width = task_->width;
     const Buffer<float> stranger_rows = context().arena.template allocate<float>(strangers.size() * width);
@@ -273,10 +311,11 @@ class Scorer {
     for (Scoreboard& board : boards) {
       for (Scanner pairs{open_column(graph(), pairs_column(splits[results.size()]), context())}; !pairs.done();) {
         const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
+        const auto side = sides.at<std::int32_t>(target);
         table.read(target, own);
         table.read(source, std::span{rows}.subspan(width, width));
         for (std::size_t found = 0, tries = 0; found < rivals.size(); ++tries) {
-          const std::uint32_t drawn = random[target][source][tries].below(static_cast<std::uint32_t>(strangers.size()));
+          const std::size_t drawn = pool.draw(side, random[target][source][tries]);
           if (strangers[drawn] == target || strangers[drawn] == source) continue;
           if (found == 0) std::copy_n(&stranger_rows[drawn * width], width, &rows[2 * width]);
           rivals[found++] = dot(own, &stranger_rows[drawn * width]);

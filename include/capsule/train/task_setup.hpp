@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,6 +18,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/moments.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
@@ -61,11 +61,16 @@ struct TaskSetup {
   std::size_t width;  // Of the model's output.
   std::function<float(const Example<float>&)> loss;
   std::vector<std::string> names{};
-  std::vector<float> constants{};   // See Example. Empty until they are measured or loaded.
-  std::vector<float> acceptance{};  // For balanced batches: the chance that a drawn seed of each class is kept.
+  std::vector<float> constants{};             // See Example. Empty until they are measured or loaded.
+  std::size_t positive = 1;                   // Of two classes, the one that f1 and pr-auc are about.
+  std::optional<std::size_t> rarest_count{};  // Of any class in the training set, if they were counted.
 
   [[nodiscard]] std::size_t constant_count() const {
     return kind == TaskKind::link ? 0 : kind == TaskKind::regression ? 2 * width : width;
+  }
+  [[nodiscard]] bool has_two_classes() const { return kind == TaskKind::classification && width == 2; }
+  [[nodiscard]] bool surveys_labels(const Options& options) const {
+    return kind == TaskKind::regression || options.class_weights || options.balanced || has_two_classes();
   }
   [[nodiscard]] std::size_t label_words() const { return has_targets(kind) ? width : 1; }
 
@@ -104,20 +109,15 @@ struct TaskSetup {
   }
 
   void measure(const Graph& graph, const Options& options, Context& context) {
-    const bool wants_constants = constants.size() != constant_count();
-    if (!wants_constants && options.balanced == !acceptance.empty()) return;
-    const bool weighs = options.class_weights || options.balanced;
-    const std::vector<Moments> columns =
-        weighs || kind == TaskKind::regression ? survey(graph, context) : std::vector<Moments>(width);
-    double rarest = std::numeric_limits<double>::infinity();
+    const std::vector<Moments> columns = surveys_labels(options) ? survey(graph, context) : std::vector<Moments>(width);
     double present = 0;
     for (const Moments& column : columns) {
-      if (column.count != 0) rarest = std::min(rarest, column.count);
-      present += column.count != 0 ? 1 : 0;
+      if (column.count == 0) continue;
+      rarest_count = std::min(rarest_count.value_or(unlimited), static_cast<std::size_t>(column.count));
+      ++present;
     }
-    for (std::size_t c = 0; c < width && options.balanced; ++c)
-      acceptance.push_back(static_cast<float>(rarest / std::max(columns[c].count, rarest)));
-    if (!wants_constants) return;
+    // Names sort as they please: "fraud" comes before "legit".
+    if (has_two_classes()) positive = options.positive.value_or(2 * columns[0].count < columns[1].count ? 0 : 1);
 
     constants.assign(constant_count(), 1);
     for (std::size_t c = 0; c < width; ++c) {
@@ -179,6 +179,8 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
           "give it three or more");
   require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
           "leave out --balanced");
+  require(!options.positive || (task.has_two_classes() && *options.positive < 2), "a positive class must be one of two",
+          "leave out --positive");
   require(!options.class_weights || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
           "this task has no classes to weigh", "leave out --class-weights");
   if (std::ranges::count(program.inputs, InputTable::strengths) != 0) {

@@ -122,7 +122,7 @@ class IdJoin {
     if (IdTable::bytes_for(whole.known) <= memory()) {
       try {
         return join_in_memory(whole);
-      } catch (const IdTable::Full&) {  // How many ids are distinct is known only by trying.
+      } catch (const IdTable::Full&) {  // NOLINT(bugprone-empty-catch): only trying tells how many ids are distinct.
       }
     }
     if (depth == 16) throw Error{"the ids do not fit the memory budget, however they are divided", "raise --memory"};
@@ -131,6 +131,7 @@ class IdJoin {
     std::vector<Part> parts(count);
     const Extent route = deal(whole, depth, parts);
     std::vector<Extent> answers;
+    answers.reserve(count);
     for (Part& part : parts) answers.push_back(join(std::exchange(part, {}), depth + 1));
 
     std::deque<Scanner> readers;

@@ -191,7 +191,8 @@ class TableFeatures {
             if (open[i]->encoding.kind == Kind::hash || id.text.empty() || found[i].contains(id.text)) return;
             if (open[i]->inherited && open[i]->encoding.place_of(id.text)) return;
             if (found[i].size() < most_in(i) && id.text.size() < Id::longest &&
-                (bytes += 64 + id.text.size()) <= category_bytes) {
+                bytes + 64 + id.text.size() <= category_bytes) {
+              bytes += 64 + id.text.size();
               found[i].emplace(id.text);
             } else if (!open[i]->inherited) {
               too_many_categories(*open[i]);
@@ -263,9 +264,9 @@ class TableFeatures {
       value = numbers.read(cell);
     } else if (column.encoding.kind == Kind::boolean) {
       value = cell == "0" || cell == "1" ? std::optional{cell == "1"} : boolean_in(cell);
-    } else if (const DateReadings date = DateParser::read(cell);
-               (value = column.day_first ? date.day_first : date.month_first)) {
-      *value /= 365.25;
+    } else {
+      const DateReadings date = DateParser::read(cell);
+      if (const auto days = column.day_first ? date.day_first : date.month_first) value = *days / 365.25;
     }
     if (value && std::abs(*value) <= std::numeric_limits<float>::max()) return static_cast<float>(*value);
 

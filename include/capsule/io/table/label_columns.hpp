@@ -166,6 +166,7 @@ class TableLabels {
                   "name the right one with --label-column, or say --task regression"};
     }
     std::vector<std::string> names;
+    names.reserve(numbers.size() + texts.size());
     for (const double number : numbers) names.push_back(fmt::format("{}", number));
     names.insert(names.end(), texts.begin(), texts.end());
     if (!numbers.empty() && !texts.empty()) {

@@ -106,7 +106,8 @@ class RowCursor {
     std::size_t count = 0;
     for (; 2 * count + 1 < ends.size() && end_ - at >= longest_pair; ++count) {
       const char* next = at;
-      if (!take_integer(next, ends[2 * count]) || !stops(*next) || ends_line(*next++)) break;
+      if (!take_integer(next, ends[2 * count]) || !stops(*next) || ends_line(*next)) break;
+      ++next;
       if (!take_integer(next, ends[2 * count + 1])) break;
       if (*next == '\r') ++next;
       if (*next != '\n') break;
