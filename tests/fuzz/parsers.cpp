@@ -117,8 +117,8 @@ void write_seeds(const fs::path& folder) {
                     "1\0,\0"
                     "2\0",
                     8},
-        "from;to;weight\r\na;\"b\";1,5\r\n\fTitle\nid,x,c,d,split\na,1,u,3/14/"
-        "20,train\nb,,v,,test\n\fid,label\na,p\nb,q\n"}},
+        std::string{"from;to;weight\r\na;\"b\";1,5\r\n\f"} +
+            "Title\nid,x,c,d,split\na,1,u,3/14/20,train\nb,,v,,test\n\f" + "id,label\na,p\nb,q\n"}},
       {"tu", {"1\n1\n2\n\f1, 2\n2, 1\n\f-1\n1\n\f0, 3\n2, 3\n1, 4\n\f0.5\n1\n2\n", "1\n2\n\f1,1\n\f\f\f\f0.5, 1\n,\n"}},
       {"npy", {pairs, npy({0, 1, 1, 0}, {">f2", {2, 2}, true})}},
       {"mtx", {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n"}},

@@ -14,7 +14,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -129,7 +128,8 @@ class ExternalSorter {
       if (lists.size() <= most_runs_in_rounds) {
         merge_lists<Key>(lists, keys, spare.span(), context_->pool);
       } else {
-        std::ranges::copy(lists | std::views::join, keys.begin());
+        auto next = keys.begin();
+        for (const auto list : lists) next = std::ranges::copy(list, next).out;
         radix_sort(keys, spare.span(), context_->pool);
       }
       consume(std::span<const Key>{keys});

@@ -72,7 +72,7 @@ class TableFeatures {
   [[nodiscard]] std::size_t width() const { return width_; }
 
   void describe(GraphOutline& outline) const {
-    if (!columns_.empty()) outline.encoding = to_text(columns_ | std::views::transform(&Column::encoding));
+    if (!columns_.empty()) outline.encoding = to_text(std::views::transform(columns_, &Column::encoding));
   }
 
   void read(const FeatureSink& sink, Context& /*context*/) const {
