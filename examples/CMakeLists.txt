@@ -21,7 +21,7 @@ if(CAPSULE_BUILD_EXAMPLES)
     cmake_path(GET source STEM name)
     capsule_add_program(example_${name} FILE examples/${name} SOURCES "${source}")
   endforeach()
-  if(TARGET capsule_cuda_settings)
+  if(TARGET capsule_cuda_settings AND NOT CAPSULE_QUICK) # The command and the tests already take the headers through nvcc.
     capsule_add_program(example_custom_layer_cuda FILE examples/custom_layer_cuda SOURCES custom_layer.cu
                         LIBRARIES capsule_cuda_settings)
   endif()
