@@ -72,7 +72,7 @@ class TrainerOn final : public AnyTrainer {
   [[nodiscard]] capsule::Usage usage() const override { return trainer_.usage(); }
 
  private:
-  capsule::OutOfCoreTrainer<NamedModel, capsule::AnyCapsules, D, NamedOptimizer> trainer_;
+  capsule::OutOfCoreTrainer<NamedModel, capsule::AnyMethod, D, NamedOptimizer> trainer_;
 };
 
 #ifdef CAPSULE_COMMAND_HAS_CUDA

@@ -70,7 +70,7 @@ inline capsule::RateSchedule schedule_named(const TrainArguments& arguments) {
   return capsule::warm_up(arguments.warmup, decay);
 }
 
-inline capsule::AnyCapsules method_named(const TrainArguments& arguments) {
+inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {
   capsule::AnyCapsules method;
   if (arguments.partitioner == "hash") method.partitioner = capsule::HashPartitioner{};
   if (arguments.pruner == "unbiased") method.pruner = capsule::UnbiasedPruner{};
@@ -81,6 +81,18 @@ inline capsule::AnyCapsules method_named(const TrainArguments& arguments) {
   if (arguments.order == "sequential") method.order = capsule::SequentialOrder{};
   if (arguments.order == "random") method.order = capsule::RandomOrder{arguments.machine.options.seed};
   return method;
+}
+
+inline capsule::AnyMethod method_named(const TrainArguments& arguments) {
+  using namespace capsule;  // NOLINT(google-build-using-namespace)
+  const AnyCapsules policies = policies_named(arguments);
+  const auto placement =
+      static_cast<Placement>(std::ranges::find(placement_names, arguments.placement) - placement_names.begin());
+  if (arguments.method == "cluster") return Clusters<AnyPartitioner>{policies.partitioner};
+  if (arguments.method == "exact") return Exact<AnyPartitioner>{policies.partitioner, placement};
+  if (arguments.method != "delayed") return policies;
+  return Delayed<AnyPartitioner, AnyLoadOrder>{
+      policies.partitioner, policies.order, placement, {arguments.step == "part", arguments.separate_labelled}};
 }
 
 inline capsule::AnyStorage storage_named(std::string_view name) {

@@ -1,6 +1,7 @@
 // The commands, and the arguments that main.cpp gathers for them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -48,6 +49,9 @@ struct MachineArguments {
   capsule::Options options{.whole_process = true};
 };
 
+/// In the order of capsule::Placement.
+inline constexpr std::array<const char*, 5> placement_names{"auto", "device", "ram", "disk", "recompute"};
+
 struct TrainArguments {
   std::string store{};
   std::string run{};
@@ -56,6 +60,9 @@ struct TrainArguments {
   std::string partitioner = "label-propagation";
   std::string pruner = "importance";
   std::string order = "hamiltonian";
+  std::string placement = "auto";
+  std::string step = "part";
+  bool separate_labelled = false;
   std::string optimizer = "adam";
   std::string schedule = "constant";
   std::string positive{};

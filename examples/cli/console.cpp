@@ -54,6 +54,11 @@ struct ForPeople {
   std::string operator()(const std::vector<double>& values) const {
     return values.empty() ? "none" : fmt::format("{:.4g} at first, {:.4g} at last", values.front(), values.back());
   }
+  std::string operator()(const Lines& lines) const {
+    std::string text;
+    for (const std::string& line : lines.each) text += "\n  " + (*this)(line);
+    return text;
+  }
   template <class T>
   std::string operator()(const std::vector<T>& values) const {
     constexpr std::size_t most_shown = 12;
@@ -70,6 +75,7 @@ struct ForPeople {
 
 struct ForPrograms {
   nlohmann::ordered_json operator()(std::monostate /*none*/) const { return nullptr; }
+  nlohmann::ordered_json operator()(const Lines& lines) const { return lines.each; }
   nlohmann::ordered_json operator()(const auto& value) const { return value; }
 };
 

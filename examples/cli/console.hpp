@@ -15,8 +15,13 @@
 
 namespace cli {
 
+/// A list that people are shown whole, a line each.
+struct Lines {
+  std::vector<std::string> each;
+};
+
 using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>,
-                            std::vector<std::uint64_t>, std::vector<std::string>>;
+                            std::vector<std::uint64_t>, std::vector<std::string>, Lines>;
 
 /// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
 using Report = std::vector<std::pair<std::string, Figure>>;

@@ -18,6 +18,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/file.hpp>
 
+#include "blas_kernels.hpp"
 #include "commands.hpp"
 #include "config.hpp"
 
@@ -209,7 +210,13 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
                   "Of two classes, the one that f1 and pr-auc are about; default: the second, unless it is over twice "
                   "as frequent")
       ->type_name("CLASS");
-  add_choice(command, "--method", train.method, {"capsule"}, "How to train");
+  add_choice(command, "--method", train.method, {"capsule", "cluster", "exact", "delayed"},
+             "How to train; the last two use every edge");
+  add_choice(command, "--placement", train.placement, {placement_names.begin(), placement_names.end()},
+             "Where exact and delayed keep their tables");
+  add_choice(command, "--step", train.step, {"part", "sweep"}, "After what a delayed run updates its weights");
+  command.add_flag("--separate-labelled", train.separate_labelled,
+                   "Give a delayed run's training nodes parts of their own");
   command.add_option("--fanout", options.fanout, "Neighbours drawn at each hop, as 25,10; -1 takes all; default: 10")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -218,8 +225,9 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_choice(command, "--pruner", train.pruner, {"importance", "unbiased", "degree", "random", "none"},
              "Which neighbours are kept");
   add_choice(command, "--order", train.order, {"hamiltonian", "greedy", "sequential", "random"}, "The order of visits");
-  add_count(command, "--capsules", options.capsules, "At least this many", capsule::detail::most_capsules);
-  add_count(command, "--mix", options.mix, "Clusters in a capsule; default: enough that a step sees 256");
+  add_count(command, "--capsules", options.capsules, "At least this many capsules, parts or sets of clusters",
+            capsule::detail::most_capsules);
+  add_count(command, "--mix", options.mix, "Clusters in each; default: 32, or enough that a capsule's step sees 256");
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
   add_count(command, "--epochs", train.epochs, "Passes over the training nodes");
@@ -244,7 +252,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
           "--no-validate", [&options] { options.validate = false; }, "Skip validation between epochs")
       ->excludes(keep_best);
   add_machine_flags(command, train.machine);
-  add_size(command, "--disk", options.disk, "The most that plans and packs take");
+  add_size(command, "--disk", options.disk, "The most that plans, packs and spills take");
 }
 
 void add_predict_flags(CLI::App& command, PredictArguments& predict) {
@@ -353,4 +361,7 @@ TrainArguments parse_settings(std::string_view toml, const std::string& name) {
 }  // namespace cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only out of memory.
-int main(int argc, char** argv) { return cli::run(argc, argv); }
+int main(int argc, char** argv) {
+  cli::restart_with_widest_kernels(argv);
+  return cli::run(argc, argv);
+}

@@ -86,6 +86,20 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   only_for("gcn", "--weighted", model.weighted);
   only_for("sage", "--aggregator", model.aggregator != ModelArguments{}.aggregator);
   only_for("gat", "--attention-dropout", model.attention_dropout != 0);
+  const auto needs_method = [&](std::string_view flag, bool given, std::initializer_list<std::string_view> methods) {
+    if (given && std::ranges::count(methods, arguments.method) == 0)
+      throw capsule::Error{fmt::format("--method {} takes no {}", arguments.method, flag),
+                           fmt::format("give --method {}, or leave it out", *methods.begin())};
+  };
+  const TrainArguments plain;
+  needs_method("--placement", arguments.placement != plain.placement, {"exact", "delayed"});
+  needs_method("--step", arguments.step != plain.step, {"delayed"});
+  needs_method("--separate-labelled", arguments.separate_labelled, {"delayed"});
+  needs_method("--pruner", arguments.pruner != plain.pruner, {"capsule"});
+  needs_method("--order", arguments.order != plain.order, {"capsule", "delayed"});
+  // A run's config.toml spells out the default.
+  needs_method("--fanout", std::ranges::any_of(options.fanout, [](int figure) { return figure != 10 && figure != -1; }),
+               {"capsule"});
   if (!arguments.positive.empty()) options.positive = class_named(graph, arguments.positive);
   if (graph.weighted() && !model.weighted)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
@@ -108,6 +122,25 @@ auto median(const std::vector<capsule::EpochReport>& epochs, Pick pick) {
   std::ranges::transform(epochs, values.begin(), pick);
   std::ranges::sort(values);
   return values[(values.size() - 1) / 2];
+}
+
+std::string place_of(const capsule::TablePlace& table) {
+  if (table.recomputed) return "computed again";
+  std::string text;
+  for (const auto& [bytes, where] : {std::pair{table.device_bytes, "on the device"},
+                                     {table.ram_bytes, "in RAM"},
+                                     {table.bytes - table.device_bytes - table.ram_bytes, "on disk"}}) {
+    if (bytes != 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", capsule::format_size(bytes), where);
+  }
+  return text;
+}
+
+std::string outline_of(const capsule::PlanSummary& plan, std::string_view method) {
+  const std::string_view unit = method == "capsule" ? "capsule" : method == "cluster" ? "step" : "part";
+  const std::string kept = method == "capsule" ? fmt::format(", kept_mass {:.3f}", plan.kept_mass) : "";
+  return fmt::format("{} {}{} of up to {} nodes{}, {} to move an epoch", plan.capsules, unit,
+                     plan.capsules == 1 ? "" : "s", plan.capsule_nodes, kept,
+                     capsule::format_size(plan.bytes_per_epoch));
 }
 
 Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) {
@@ -142,6 +175,10 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
                  {"planning_bytes_moved", moved(plan.planning_traffic)},
                  {"preaggregation_bytes_moved", moved(plan.preaggregation_traffic)},
                  {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  std::vector<std::string> tables;
+  tables.reserve(plan.tables.size());
+  for (const capsule::TablePlace& table : plan.tables) tables.push_back(table.name + ": " + place_of(table));
+  if (!tables.empty()) report.emplace_back("tables", Lines{tables});
   return report;
 }
 
@@ -166,11 +203,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   for (const std::string& difference : differences) console.say("note: " + difference);
   if (checkpoint) console.say(fmt::format("resuming after epoch {}", saved));
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
-  if (graph.graphs() == 0) {
-    console.say(fmt::format("{} capsule{} of up to {} nodes, kept_mass {:.3f}, {} to load an epoch", plan.capsules,
-                            plan.capsules == 1 ? "" : "s", plan.capsule_nodes, plan.kept_mass,
-                            capsule::format_size(plan.bytes_per_epoch)));
-  }
+  if (graph.graphs() == 0) console.say(outline_of(plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
   const capsule::Notes notes =
       run.notes_for(graph, arguments, memory != 0 ? memory : trainer->usage().memory, trainer->usage().device_memory);
@@ -231,6 +264,10 @@ Report run_train(const TrainArguments& given, Console& console) {
                  {"stall_seconds", median(epochs, [](const auto& epoch) { return epoch.loading.stall_seconds; })},
                  {"evaluate_seconds", evaluating.seconds()},
                  {"bytes_read_per_epoch", median(epochs, [](const auto& epoch) { return epoch.loading.bytes_read; })},
+                 {"spill_bytes_read_per_epoch",
+                  median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_read; })},
+                 {"spill_bytes_written_per_epoch",
+                  median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_written; })},
                  {"peak_device_bytes", trainer->usage().peak_device_bytes},
                  {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   return report;

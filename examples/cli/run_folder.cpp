@@ -30,9 +30,9 @@ namespace fs = std::filesystem;
 using capsule::detail::json_string;
 
 constexpr std::string_view setting_prefix = "flag.";
-constexpr std::array model_flags{"model",    "layers",   "hidden", "heads",   "aggregator",        "norm",
-                                 "residual", "weighted", "pool",   "dropout", "attention-dropout", "task",
-                                 "optimizer"};
+constexpr std::array model_flags{"model",     "layers",   "hidden", "heads",   "aggregator",        "norm",
+                                 "residual",  "weighted", "pool",   "dropout", "attention-dropout", "task",
+                                 "optimizer", "method",   "step"};
 
 capsule::Notes settings_in(const capsule::Notes& notes) {
   capsule::Notes settings;
@@ -85,6 +85,8 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                    {"partitioner", arguments.partitioner},
                                    {"pruner", arguments.pruner},
                                    {"order", arguments.order},
+                                   {"placement", arguments.placement},
+                                   {"step", arguments.step},
                                    {"optimizer", arguments.optimizer},
                                    {"schedule", arguments.schedule},
                                    {"device", arguments.machine.device},
@@ -106,6 +108,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                              {"warmup", arguments.warmup}});
   set_all.operator()<bool>({{"residual", model.residual},
                             {"weighted", model.weighted},
+                            {"separate-labelled", arguments.separate_labelled},
                             {"keep-best", options.keep_best},
                             {"no-validate", !options.validate},
                             {"no-preaggregate", !options.preaggregate},
@@ -279,6 +282,8 @@ void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, caps
                                       {"seconds", epoch.seconds},
                                       {"stall_seconds", epoch.loading.stall_seconds},
                                       {"bytes_read", epoch.loading.bytes_read},
+                                      {"spill_bytes_read", epoch.loading.spills.bytes_read},
+                                      {"spill_bytes_written", epoch.loading.spills.bytes_written},
                                       {"rss_bytes", epoch.resident_bytes}};
     lines += line.dump() + "\n";
   }

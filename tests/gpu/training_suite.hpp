@@ -242,6 +242,30 @@ TEST_CASE_TEMPLATE_DEFINE("a run repeats bit for bit, and its checkpoint serves 
   CHECK(std::abs(second.evaluate().loss - on_cpu.evaluate().loss) < 1e-5);
 }
 
+TEST_CASE_TEMPLATE_DEFINE("the cluster, exact and delayed methods are the CPU's, wherever the tables are" *
+                              doctest::test_suite("sweep"),
+                          D, method_case) {
+  const Stored stored{GraphRecipe{.nodes = 200, .degree = 3}};
+  const AnyModel model{Sequential{GcnConv{8, 8}, BatchNorm{}, Relu{}, Dropout{}, GatConv{8, 4, 2}}};
+  const Options options{.memory = 32_MiB, .capsules = 3, .metric = Metric::loss};
+  using Late = Delayed<AnyPartitioner, AnyLoadOrder>;
+  for (const AnyMethod& method : std::vector<AnyMethod>{
+           Clusters<AnyPartitioner>{}, Exact<AnyPartitioner>{}, Exact<AnyPartitioner>{{}, Placement::recompute}, Late{},
+           Late{.placement = Placement::ram}, Late{.placement = Placement::disk}}) {
+    CAPTURE(method.index());
+    OutOfCoreTrainer<AnyModel, AnyMethod, D, Sgd> trainer{stored.graph, model, options, method};
+    OutOfCoreTrainer<AnyModel, AnyMethod, Cpu, Sgd> reference{stored.graph, model, options, method};
+    for (int turn = 0; turn < 2; ++turn) {
+      const EpochReport epoch = trainer.fit(1).front();
+      const EpochReport expected = reference.fit(1).front();
+      CHECK(std::abs(epoch.loss - expected.loss) < 1e-4);
+      CHECK(std::abs(epoch.val.value() - expected.val.value()) < 1e-4);
+      CHECK(std::abs(trainer.evaluate().loss - reference.evaluate().loss) < 1e-4);
+    }
+    CHECK(mismatch(trainer.weights(), weights_of(reference).values) < 1e-5);
+  }
+}
+
 TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused", D, refusal_case) {
   const Stored stored;
   CHECK(contains(error_of([&] { return Loader<D>{stored.graph, {.device_memory = 4096_GiB}}; }),
@@ -254,6 +278,7 @@ TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused"
 #define CAPSULE_TEST_TRAINING(D)                 \
   TEST_CASE_TEMPLATE_INVOKE(parity_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(task_case, D);       \
+  TEST_CASE_TEMPLATE_INVOKE(method_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(tiers_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(stage_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(budget_case, D);     \

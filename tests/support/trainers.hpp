@@ -24,6 +24,16 @@ struct AnyModel {
   std::function<Value(Value)> forward;
 };
 
+/// A user's own message passing, with two reductions that wait for each other.
+struct Contrast {
+  static Value forward(Value x) {
+    const Value own = tanh(linear(x, 6, {"own"}));
+    const Value gap = at_sources(own) - at_targets(to_nodes(at_sources(own), Reduce::mean));
+    const Value message = linear(concat(gap, at_targets(own)), 6, {"edge"});
+    return linear(to_nodes(message * edge_softmax(sum_heads(gap, 6)), Reduce::max) + own, 4);
+  }
+};
+
 /// Gives a row of `outputs` for each graph.
 struct PooledGin {
   std::size_t hidden;
@@ -50,11 +60,11 @@ inline std::vector<float> predicted(auto& trainer, const PredictOptions& options
 }
 
 /// Raises the budgets to exactly what the refusals name.
-template <class Model>
-Options smallest_budgets(const Graph& graph, const Model& model, Options options) {
+template <class Model, class Method = Capsules<>>
+Options smallest_budgets(const Graph& graph, const Model& model, Options options, const Method& method = {}) {
   for (std::size_t* const budget : {&options.device_memory, &options.memory}) {
     *budget = 1;
-    *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options}.plan(); }));
+    *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options, method}.plan(); }));
   }
   return options;
 }

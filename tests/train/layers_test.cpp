@@ -12,16 +12,6 @@
 namespace capsule::test {
 namespace {
 
-/// A user's own message passing, with two reductions that wait for each other.
-struct Contrast {
-  static Value forward(Value x) {
-    const Value own = tanh(linear(x, 6, {"own"}));
-    const Value gap = at_sources(own) - at_targets(to_nodes(at_sources(own), Reduce::mean));
-    const Value message = linear(concat(gap, at_targets(own)), 6, {"edge"});
-    return linear(to_nodes(message * edge_softmax(sum_heads(gap, 6)), Reduce::max) + own, 4);
-  }
-};
-
 std::vector<AnyModel> models_on_edges() {
   return {Stack<GatConv>{2, 8, 4, 0.2F, Norm::batch, false, {.heads = 2, .dropout = 0.1F}},
           Stack<Gatv2Conv>{2, 8, 4, 0, Norm::layer, false, {.heads = 2}},

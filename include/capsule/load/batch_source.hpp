@@ -12,6 +12,7 @@
 
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/pipeline.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/parcel.hpp>
@@ -28,10 +29,11 @@ struct LoaderCounters {
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_uploaded = 0;
   double stall_seconds = 0;  ///< Spent waiting for a batch.
+  Traffic spills{};  ///< Of a full-graph method's activations, gradients and history. `bytes_read` leaves these out.
 
   LoaderCounters operator-(const LoaderCounters& before) const {
     return {bytes_read - before.bytes_read, bytes_uploaded - before.bytes_uploaded,
-            stall_seconds - before.stall_seconds};
+            stall_seconds - before.stall_seconds, spills - before.spills};
   }
 };
 
@@ -56,6 +58,9 @@ class BatchSource {
 
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual const BatchLimits& batch_limits() const = 0;
+  [[nodiscard]] virtual std::size_t steps_per_epoch() const {
+    return divide_up(session_->graph.size(Split::train), session_->batch_size());
+  }
   /// What an epoch's reads from the disk would take.
   [[nodiscard]] virtual double time_reading() const = 0;
   /// In the order of their visits.

@@ -31,12 +31,13 @@ struct ListEdges {
   const float* weights;  // Null: all ones.
   const NodeId* target_nodes;
   const NodeId* source_nodes;
-  bool looped;
+  bool hides_loops;
+  bool adds_loops;
   EdgeRows<T> out;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
     const auto target = static_cast<std::uint32_t>(row);
-    std::uint32_t next = offsets[row] + (looped ? target : 0);
+    std::uint32_t next = offsets[row] + (adds_loops ? target : 0);
     const auto add = [&](std::uint32_t source, T count, T weight) {
       out.sources[next] = source;
       out.targets[next] = target;
@@ -46,9 +47,10 @@ struct ListEdges {
       out.weights[next++] = weight;
     };
     for (std::uint32_t edge = offsets[row]; edge < offsets[row + 1]; ++edge) {
-      add(sources[edge], looped && sources[edge] == target ? 0 : counts[edge], weights == nullptr ? 1 : weights[edge]);
+      const bool is_hidden = hides_loops && source_nodes[sources[edge]] == target_nodes[row];
+      add(sources[edge], is_hidden ? 0 : counts[edge], weights == nullptr ? 1 : weights[edge]);
     }
-    if (looped) add(target, 1, 1);
+    if (adds_loops) add(target, 1, 1);
     out.offsets[row + 1] = next;
   }
 };
@@ -68,10 +70,11 @@ template <class T>
 struct MaxOfEdges {
   Matrix<const T> in;
   EdgeRows<T> edges;
+  Matrix<const T> so_far;  // Of other edges. It may have no rows.
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
-    T highest = 0;
-    bool any = false;
+    bool any = row < so_far.rows;
+    T highest = any ? so_far(row, column) : 0;
     for (std::uint32_t edge = edges.offsets[row]; edge < edges.offsets[row + 1]; ++edge) {
       if (edges.counts[edge] == 0) continue;
       highest = any ? larger(highest, in(edge, column)) : in(edge, column);

@@ -26,6 +26,7 @@ class EdgePasses {
       : frame_{&frame},
         op_{&frame.op_at(index)},
         out_{frame.value(index)},
+        sums_{frame.sums(index)},
         incoming_{frame.gradient(index)},
         buffers_{&frame.work.edges.at({frame.program->edges_of(*op_), Frame<D>::level(*op_)})},
         edges_{buffers_->rows()},
@@ -37,24 +38,26 @@ class EdgePasses {
       const auto [domain, level] = key;
       const Relation& relation = frame.batch->relations[level];
       const auto targets = frame.batch->rows[level].nodes;
-      frame.device->for_each(targets.size(), ListEdges<T>{relation.offsets.data(), relation.sources.data(),
-                                                          relation.weights.data(), relation.values.data(),
-                                                          targets.data(), frame.batch->rows[level + 1].nodes.data(),
-                                                          domain == Domain::looped_edges, buffers.rows()});
+      frame.device->for_each(
+          targets.size(),
+          ListEdges<T>{relation.offsets.data(), relation.sources.data(), relation.weights.data(),
+                       relation.values.data(), targets.data(), frame.batch->rows[level + 1].nodes.data(),
+                       domain == Domain::looped_edges, frame.adds_loops(domain), buffers.rows()});
       buffers.grouped = false;
     }
   }
 
   void forward() {
+    if (op_->reduces_edges() && !frame_->share.sums) return;
     switch (op_->kind) {
       case OpKind::at_sources: return device().gather(operand(0), edges_.sources, out_);
       case OpKind::at_targets: return device().gather(operand(0), edges_.targets, out_);
       case OpKind::edge_weights:
         if (op_->factors.empty()) return device().gather(Matrix<const T>{edges_.weights, count_, 1}, nullptr, out_);
         return device().for_each(count_, Fill<T>{out_.data, 1});
-      case OpKind::sum_edges: return device().aggregate(by_target(edges_.numbers, edges_.counts), operand(0), {out_});
-      case OpKind::max_edges: return frame_->store(out_, 0, MaxOfEdges<T>{operand(0), edges_});
-      default: return sum_heads(nullptr, by_target(edges_.sources, values()), operand(0), {out_});
+      case OpKind::sum_edges: return device().aggregate(by_target(edges_.numbers, edges_.counts), operand(0), sums_);
+      case OpKind::max_edges: return frame_->store(out_, 0, MaxOfEdges<T>{operand(0), edges_, sums_.start});
+      default: return sum_heads(nullptr, by_target(edges_.sources, values()), operand(0), sums_);
     }
   }
 
@@ -112,6 +115,7 @@ class EdgePasses {
   Frame<D>* frame_;
   const Op* op_;
   Matrix<T> out_;
+  AggregateTarget<T> sums_;
   Matrix<T> incoming_;
   typename Workspace<T>::EdgeBuffers* buffers_;
   EdgeRows<T> edges_;

@@ -50,11 +50,17 @@ class Executor {
     }
   }
 
+  /// These two hold until they are changed.
+  [[nodiscard]] Loan<T>& loan(std::size_t index) { return frame_.loans[index]; }
+  void take_share(Share share) { frame_.share = share; }
+
   /// Follows forward(), once gradient(output) is filled. Adds to `parameter_gradients`.
   void backward(T* parameter_gradients) {
     frame_.parameter_gradients = parameter_gradients;
-    std::ranges::fill(frame_.written, 0);
-    frame_.written[frame_.program->output] = value(frame_.program->output).rows;
+    for (std::size_t index = 0; index < frame_.written.size(); ++index) {
+      const bool is_filled = index == frame_.program->output || frame_.op_at(index).lent != Lent::nothing;
+      frame_.written[index] = is_filled ? value(index).rows : 0;
+    }
     for (std::size_t index = frame_.written.size(); index-- > 0;) {
       if (frame_.op_at(index).has_gradient) backward(frame_.op_at(index), index);
     }
@@ -67,6 +73,7 @@ class Executor {
   void forward(const Op& op, std::size_t index) {
     const Matrix<T> out = value(index);
     switch (op.kind) {
+      case OpKind::given: return;
       case OpKind::input: return device().gather(table(op), frame_.batch->slots.data(), out);
       case OpKind::dense: return dense_forward(op, index);
       case OpKind::activate:
@@ -108,6 +115,7 @@ class Executor {
     }
     if (op.bias) frame_.add_rows(incoming, frame_.parameter(frame_.parameter_gradients, *op.bias).data);
     switch (op.kind) {
+      case OpKind::given:
       case OpKind::input: return;
       case OpKind::dense: return dense_backward(op, index, incoming);
       case OpKind::activate: return frame_.pass_back(op, 0, Scaled<T>{incoming, 1});
@@ -194,16 +202,21 @@ class Executor {
     device().for_each(out.rows, WeighEdges<T>{edges.offsets.data(), edges.sources.data(), edges.weights.data(), degrees,
                                               frame_.batch->rows[level(op) + 1].degrees.data(), slots, op.how,
                                               buffers.coefficients.data(), buffers.indices.data()});
-    if (adds_self_loop(op.how)) frame_.store(out, 0, SelfLoop<T, In>{source, slots, degrees, op.how});
+    if (!frame_.share.sums) return;
+    AggregateTarget<T> target = frame_.sums(index);
+    if (frame_.adds_loops(op.how)) {
+      frame_.store(out, target.start.rows, SelfLoop<T, In>{source, slots, degrees, op.how});
+      target.start = out;
+    }
     const SparseRows<T> matrix{edges.offsets.data(), edges.offsets.data() + 1,
                                slots == nullptr ? edges.sources.data() : buffers.indices.data(),
                                buffers.coefficients.data()};
-    device().aggregate(matrix, source, {out, out.row_range(0, adds_self_loop(op.how) ? out.rows : 0)});
+    device().aggregate(matrix, source, target);
   }
 
   void aggregate_backward(const Op& op, std::size_t index) {
     const Matrix<const T> incoming = gradient(index);
-    if (adds_self_loop(op.how)) {
+    if (frame_.adds_loops(op.how)) {
       std::size_t& written = frame_.written[op.operands[0]];
       frame_.store(gradient(op.operands[0]).row_range(0, incoming.rows),
                    std::exchange(written, std::max(written, incoming.rows)),

@@ -19,6 +19,20 @@
 
 namespace capsule::detail {
 
+/// Dense rows in the caller's memory. Null: the workspace's own.
+template <class T>
+struct Loan {
+  T* value = nullptr;
+  T* gradient = nullptr;
+};
+
+/// What is done with a batch that holds only some of its targets' edges.
+struct Share {
+  bool self_loops =
+      true;          // This is the one batch that adds them. In the others, targets need not be among the sources.
+  bool sums = true;  // Else forward() only prepares for backward().
+};
+
 template <Device D>
 struct Frame {
   using T = typename D::Scalar;
@@ -27,6 +41,8 @@ struct Frame {
   const Program* program;
   Workspace<T> work;
   std::vector<std::size_t> written = std::vector<std::size_t>(program->ops.size());
+  std::vector<Loan<T>> loans = std::vector<Loan<T>>(program->ops.size());
+  Share share{};
   const Batch* batch = nullptr;
   const T* parameters = nullptr;
   T* parameter_gradients = nullptr;
@@ -36,17 +52,29 @@ struct Frame {
   static std::size_t level(const Op& op) { return static_cast<std::size_t>(op.level); }
   [[nodiscard]] const Op& op_at(std::size_t index) const { return program->ops[index]; }
 
+  [[nodiscard]] bool adds_loops(Domain domain) const { return domain == Domain::looped_edges && share.self_loops; }
+  [[nodiscard]] bool adds_loops(Aggregation how) const { return adds_self_loop(how) && share.self_loops; }
+
   [[nodiscard]] std::size_t rows(Domain domain, std::size_t level) const {
     const std::size_t nodes = batch->rows[level].size();
-    return !is_on_edges(domain) ? nodes
-                                : batch->relations[level].sources.size() + (domain == Domain::looped_edges ? nodes : 0);
+    return !is_on_edges(domain) ? nodes : batch->relations[level].sources.size() + (adds_loops(domain) ? nodes : 0);
   }
 
-  [[nodiscard]] Matrix<T> shaped(const Buffer<T>& buffer, const Op& op) const {
-    return {buffer.data(), rows(op.domain, level(op)), op.width};
+  [[nodiscard]] Matrix<T> shaped(T* lent, const Buffer<T>& own, const Op& op) const {
+    return {lent != nullptr ? lent : own.data(), rows(op.domain, level(op)), op.width};
   }
-  [[nodiscard]] Matrix<T> value(std::size_t index) const { return shaped(work.ops[index].value, op_at(index)); }
-  [[nodiscard]] Matrix<T> gradient(std::size_t index) const { return shaped(work.ops[index].gradient, op_at(index)); }
+  [[nodiscard]] Matrix<T> value(std::size_t index) const {
+    return shaped(loans[index].value, work.ops[index].value, op_at(index));
+  }
+  [[nodiscard]] Matrix<T> gradient(std::size_t index) const {
+    return shaped(loans[index].gradient, work.ops[index].gradient, op_at(index));
+  }
+
+  /// Where a reduction over edges goes.
+  [[nodiscard]] AggregateTarget<T> sums(std::size_t index) const {
+    const Matrix<T> out = value(index);
+    return {out, out.row_range(0, op_at(index).lent == Lent::both ? out.rows : 0)};
+  }
 
   /// The rows of it that `op` reads.
   [[nodiscard]] std::size_t operand_rows(const Op& op, std::size_t which) const {

@@ -107,6 +107,7 @@ struct Mapped {
       case Function::elu: return x > 0 ? x : std::expm1(x);
       case Function::power: return std::pow(x, constant);
       case Function::shift: return x + constant;
+      case Function::is_zero: return x == 0 ? 1 : 0;
       default: return x == 0 ? 0 : 1 / x;
     }
   }

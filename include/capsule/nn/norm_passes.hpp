@@ -79,9 +79,9 @@ struct FollowMoments {
   }
 };
 
-template <class T>
+template <class T, class Out = Matrix<const T>>
 struct BatchNormSlope {
-  Matrix<const T> out;
+  Out out;
   Matrix<const T> gradient;
   Matrix<const T> sums;  // Of the input, its squared distances, the gradient, and the gradient times the output.
   T share;

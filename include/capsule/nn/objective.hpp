@@ -28,6 +28,7 @@ struct LossRows {
   std::uint32_t step;
   T* losses;
   std::uint32_t* first_bad_step;
+  const std::uint32_t* splits;  // Null: every row is a training example.
 };
 
 template <class K, class T>
@@ -37,6 +38,11 @@ struct LossOfRow {
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
     const std::span<T> gradient{on.gradient.row(row), on.gradient.columns};
+    if (on.splits != nullptr && on.splits[row] != static_cast<std::uint32_t>(Split::train)) {
+      on.losses[row] = 0;
+      for (T& slope : gradient) slope = 0;
+      return;
+    }
     const bool has_targets = task.kind == TaskKind::regression || task.kind == TaskKind::multilabel;
     const std::span<const float> targets{reinterpret_cast<const float*>(on.labels.row(row)),
                                          has_targets ? on.labels.columns : 0};
@@ -91,10 +97,10 @@ class Objective {
     reset(device);
   }
 
-  /// The gradient is that of the mean over the batch's whole step.
+  /// The gradient is that of the mean over the batch's whole step. With `splits`, only the training rows count.
   template <Device D>
   void add(D& device, const LossRule<D>& rule, const Batch& batch, Matrix<const T> outputs, Matrix<T> gradient,
-           bool counted = true) {
+           bool counted = true, const std::uint32_t* splits = nullptr) {
     const std::size_t count = batch.size();
     const std::size_t ends = batch.examples.size();
     LossRows<T> rows{outputs,
@@ -104,7 +110,8 @@ class Objective {
                      1 / static_cast<T>(batch.step_seeds),
                      static_cast<std::uint32_t>(batch.step),
                      losses_.data(),
-                     first_bad_step_.data()};
+                     first_bad_step_.data(),
+                     splits};
     if (ends != 0) {
       device.gather(outputs, batch.examples.data(), Matrix<T>{copies_.data(), ends, outputs.columns});
       rows.outputs = {copies_.data(), count, batch.arity * outputs.columns};

@@ -63,9 +63,25 @@ enum class OpKind : std::uint8_t {
   sum_edges,     // From edges to their targets.
   max_edges,     //
   weighted_sum,  // Of the sources' rows, each head times a column of the edges' row. It is never written out.
+  given,         // Rows that an earlier stage has made; see nn/stages.hpp.
 };
 
-enum class Function : std::uint8_t { sigmoid, tanh, exp, capped_exp, log, leaky_relu, elu, power, shift, inverse };
+enum class Function : std::uint8_t {
+  sigmoid,
+  tanh,
+  exp,
+  capped_exp,
+  log,
+  leaky_relu,
+  elu,
+  power,
+  shift,
+  inverse,
+  is_zero
+};
+
+/// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
+enum class Lent : std::uint8_t { nothing, gradient, both };
 
 /// What a value's rows stand for. Among looped edges every node has exactly one to itself.
 enum class Domain : std::uint8_t { nodes, edges, looped_edges, graphs };
@@ -103,6 +119,7 @@ struct Op {
   int level = unused;  // An input that only aggregates read is unused: they read the table in place.
   bool has_gradient = false;
   bool gradient_in_place = false;  // An aggregate's backward pass writes it over the value, saving the largest buffer.
+  Lent lent = Lent::nothing;
 
   /// The level at which it reads this operand.
   [[nodiscard]] int level_of(std::size_t which) const {

@@ -70,7 +70,7 @@ struct Workspace {
       const auto level = static_cast<std::size_t>(op.level);
       const std::size_t rows = rows_of(op.domain, level);
       const std::size_t in_width = op.operands.empty() ? 0 : program.ops[op.operands.front()].width;
-      ops[index].value = reals(rows * op.width);
+      if (op.lent != Lent::both) ops[index].value = reals(rows * op.width);
       if (op.by_heads) ops[index].coefficients = reals(op.width * in_width);
       if (op.kind == OpKind::batch_norm) ops[index].coefficients = reals(4 * op.width);
       if (op.kind == OpKind::aggregate) {
@@ -94,7 +94,8 @@ struct Workspace {
         summed = std::max(summed, program.parameters[weight].size() * (op.by_heads ? op.width : 1));
       most_scratch = std::max(most_scratch, (partial_sums(rows) - 1) * summed);
       if (!op.has_gradient) continue;
-      ops[index].gradient = reals((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
+      if (op.lent == Lent::nothing)
+        ops[index].gradient = reals((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
       if (op.by_heads) most_spare = std::max(most_spare, op.width * in_width);
       if (op.kind == OpKind::layer_norm || op.kind == OpKind::batch_norm || op.kind == OpKind::custom)
         most_spare = std::max(most_spare, rows * in_width);

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <capsule/core/sizes.hpp>
@@ -21,7 +22,16 @@
 
 namespace capsule {
 
-/// What a plan does with the training nodes.
+/// Where a full-graph method keeps one table. What is neither on the device nor in RAM is on disk.
+struct TablePlace {
+  std::string name;
+  std::uint64_t bytes = 0;
+  std::uint64_t device_bytes = 0;
+  std::uint64_t ram_bytes = 0;
+  bool recomputed = false;  ///< It is not kept: the backward pass makes it again.
+};
+
+/// What a plan does with the training nodes. Under the other methods, a capsule is a part, or a step's clusters.
 struct PlanSummary {
   std::size_t capsules = 0;
   std::size_t validation_capsules = 0;  ///< Those that hold validation nodes alone.
@@ -37,6 +47,7 @@ struct PlanSummary {
   double prepare_seconds = 0;
   Traffic planning_traffic{};
   Traffic preaggregation_traffic{};
+  std::vector<TablePlace> tables{};
 };
 
 namespace detail {

@@ -25,10 +25,6 @@
 
 namespace capsule::detail {
 
-inline Traffic operator-(const Traffic& after, const Traffic& before) {
-  return {after.bytes_read - before.bytes_read, after.bytes_written - before.bytes_written};
-}
-
 struct DiskTooSmall : Error {
   using Error::Error;
 };

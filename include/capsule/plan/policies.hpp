@@ -1,4 +1,4 @@
-// The capsule method's three policies: composed and checked at compile time, then handed to one engine as plain
+// The methods and their policies: composed and checked at compile time, then handed to one engine as plain
 // functions. So the planner is compiled once, and a command line can pick policies at run time.
 #pragma once
 
@@ -11,6 +11,7 @@
 #include <string>
 #include <typeinfo>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <capsule/plan/load_order.hpp>
@@ -83,6 +84,47 @@ struct Capsules {
 };
 
 using AnyCapsules = Capsules<AnyPartitioner, AnyPruner, AnyLoadOrder>;
+
+/// The cluster method: each step trains on the subgraph that several random clusters induce.
+template <class P = LabelPropagation>
+struct Clusters {
+  P partitioner{};
+};
+
+/// Where a full-graph method keeps its tables. What has no room there goes to disk.
+enum class Placement : std::uint8_t {
+  automatic,  ///< The most used on the device, the next in RAM; and a hop is made again where that beats the disk.
+  device,
+  ram,
+  disk,
+  recompute,  ///< As `disk`, but no hop is kept for the backward pass.
+};
+
+/// The exact method: one step an epoch, with the gradient of the whole graph.
+template <class P = LabelPropagation>
+struct Exact {
+  P partitioner{};
+  Placement placement = Placement::automatic;
+};
+
+struct DelayOptions {
+  bool step_each_part = true;      ///< Else one step for each sweep over the parts.
+  bool separate_labelled = false;  ///< The training nodes fill parts of their own.
+  bool pay_gradients = true;       ///< Else what is owed to other parts is dropped, as in GNNAutoScale.
+};
+
+/// The delayed method: a part at a time through all layers, with the others' latest embeddings, and the gradients that
+/// they owe it.
+template <class P = LabelPropagation, class O = HamiltonianCycle>
+struct Delayed {
+  P partitioner{};
+  O order{};
+  Placement placement = Placement::automatic;
+  DelayOptions options{};
+};
+
+using AnyMethod =
+    std::variant<AnyCapsules, Clusters<AnyPartitioner>, Exact<AnyPartitioner>, Delayed<AnyPartitioner, AnyLoadOrder>>;
 
 namespace detail {
 

@@ -36,6 +36,10 @@ concept StorageBackend = requires(const B& backend, const OpenRequest& request, 
 struct Traffic {
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_written = 0;
+
+  Traffic operator-(const Traffic& before) const {
+    return {bytes_read - before.bytes_read, bytes_written - before.bytes_written};
+  }
 };
 
 /// Any StorageBackend, chosen at run time.

@@ -65,7 +65,7 @@ class PagedFile {
 
   void read(std::uint64_t offset, std::span<std::byte> pages) const { read(std::array{ReadRequest{offset, pages}}); }
 
-  /// Each page is written at most once.
+  /// Each page of a file that is kept is written at most once.
   void write(std::uint64_t offset, std::span<const std::byte> pages) const {
     state_->data.write(offset, pages);
     state_->context->bytes_written += pages.size();

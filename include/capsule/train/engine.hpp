@@ -25,8 +25,6 @@
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/capacity.hpp>
-#include <capsule/load/feed.hpp>
-#include <capsule/load/graph_feed.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
@@ -34,15 +32,13 @@
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/plan/edge_overlay.hpp>
-#include <capsule/plan/first_hop.hpp>
 #include <capsule/plan/plan.hpp>
-#include <capsule/plan/planner.hpp>
-#include <capsule/plan/policies.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/train/checkpoint.hpp>
+#include <capsule/train/course.hpp>
 #include <capsule/train/epochs.hpp>
 #include <capsule/train/history.hpp>
 #include <capsule/train/predictor.hpp>
@@ -77,7 +73,7 @@ class Engine {
   using T = typename D::Scalar;
 
  public:
-  Engine(Graph graph, Program recording, Options options, AnyCapsules method, UpdateRule<D> rule, LossRule<D> loss)
+  Engine(Graph graph, Program recording, Options options, MethodRule<D> method, UpdateRule<D> rule, LossRule<D> loss)
       : session_{std::move(graph), std::move(options)},
         recording_{std::move(recording)},
         method_{std::move(method)},
@@ -89,69 +85,49 @@ class Engine {
         fanout_{has_many_graphs() ? std::vector(program_.hops(), all_neighbours)
                                   : fanout_for(session_.options, program_.hops())} {
     check_model_suits(program_, task_, session_.graph, session_.options);
+    check_method_suits(method_.name, task_, session_.graph, session_.options);
   }
 
   const PlanSummary& plan(std::size_t epochs) {
-    if (feed_) return feed_->summary();
+    if (course_) return course_->summary();
     task_.check_labels(session_.graph);
-    // The feed refuses so small a budget too, and names all that is needed.
-    if (session_.context.budget.usable() < preparation_bytes()) make_feed(recording_);
+    // The method refuses so small a budget too, and names all that is needed.
+    if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, false));
     prepare_task();
     if (!validates() && needs_best()) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }
 
-    if (folds_ ? *folds_ : should_fold(epochs)) {
-      try {
-        make_feed(fold_first_hop(recording_));
-      } catch (const DiskTooSmall&) {
-        session_.context.notice("the first hop is sampled: --disk has no room for its table");
-      }
-    }
-    if (!feed_) make_feed(recording_);
-    folds_ = feed_->summary().preaggregated;
-    if (options().balanced && task_.rarest_count.value_or(unlimited) < 4 * feed_->summary().capsules) {
+    course_ = method_.make_course(lesson(epochs, folds_));
+    carried_.reset();
+    folds_ = course_->summary().preaggregated;
+    if (options().balanced && task_.rarest_count.value_or(unlimited) < 4 * course_->summary().capsules) {
       session_.context.notice(
           fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
                       "its batches; --class-weights does not depend on capsules",
-                      *task_.rarest_count, feed_->summary().capsules));
+                      *task_.rarest_count, course_->summary().capsules));
     }
-    return feed_->summary();
+    return course_->summary();
   }
 
   std::vector<EpochReport> fit(std::size_t epochs, const std::function<bool(const EpochReport&)>& goes_on) {
     const std::size_t end = history_.epochs.size() + epochs;
     if (epochs != 0) plan(end);
     std::vector<EpochReport> reports;
-    std::optional<EpochRunner<D>> runner;
-    for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(options().patience);) {
-      // Links are validated exactly, which takes the memory that training holds.
-      const bool pauses = task_.kind == TaskKind::link && validates();
-      const std::size_t done = history_.epochs.size();
-      if (!runner)
-        runner.emplace(session_, *feed_, learner(),
-                       Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
-      std::optional<Evaluation> validation;
-      EpochReport report = runner->run_epoch(rule_.update, validation);
-      if (pauses) {
-        runner.reset();
-        validation = scorer().evaluate(std::array{Split::val}).front();
-      }
-      note(report, std::move(validation));
-      report.is_last = report.epoch == end || history_.has_run_out_of(options().patience);
-      const Fitting fitting{fitting_};
-      more = goes_on(reports.emplace_back(report));
+    try {
+      run_epochs(end, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
+    } catch (...) {
+      if (course_ && course_->is_spoilt()) course_.reset();
+      throw;
     }
-    runner.reset();
     if (best_.size() != 0) weights_.assign(best_.span());
     return reports;
   }
 
   Forecast forecast(std::size_t epochs) {
     plan(epochs);
-    const double read_seconds = feed_->time_reading();
-    return {EpochRunner<D>{session_, *feed_, learner(), {}}.rehearse(), read_seconds};
+    return course_->forecast(weights_.data());
   }
 
   /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names.
@@ -163,13 +139,14 @@ class Engine {
     Demand demand = resting_demand(state_.is_held());
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
     demand.require(session_);
-    if (feed_) feed_->unload();
+    if (course_) course_->unload();
     prepare_task();
     return {session_, recording_, task_, {session_, weights_, demand}};
   }
 
   void save(const fs::path& path, const Notes& notes) {
     if (task_.constants.empty()) prepare_task();
+    if (carried_) plan(history_.epochs.size());
     check_checkpoint_place(path);
     BundleWriter bundle{path, checkpoint_kind, session_.context};
     describe_model(bundle, recording_, task_, notes);
@@ -177,6 +154,7 @@ class Engine {
     if (best_.size() != 0) weights_.save(bundle, "latest");
     if (state_.in_use()) state_.save(bundle, "optimizer");
     history_.save(bundle);
+    if (course_) course_->save(bundle);
     for (const auto& [name, value] : settings()) bundle.set("setting." + name, value);
     if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
     bundle.publish();
@@ -185,7 +163,7 @@ class Engine {
   void load(const fs::path& path) { load(open_checkpoint(path, recording_, task_.kind)); }
 
   void resume(const fs::path& path) {
-    if (feed_ || !history_.epochs.empty())
+    if (course_ || !history_.epochs.empty())
       throw Error{"resume() comes after this trainer has planned or trained", "call it first"};
     const Bundle bundle = open_checkpoint(path, recording_, task_.kind);
     check_same_settings(bundle, settings());
@@ -196,6 +174,7 @@ class Engine {
       weights_.assign_later(bundle.open("latest", session_.context));
     }
     if (bundle.has("optimizer")) state_.assign_later(bundle.open("optimizer", session_.context));
+    carried_ = CarriedState::in(bundle, session_.context);
     if (bundle.has("preaggregated")) folds_ = bundle.number<int>("preaggregated") != 0;
   }
 
@@ -214,10 +193,10 @@ class Engine {
 
   void write_report(const fs::path& path, const Evaluation& exact, const Notes& notes) const {
     const bool is_sampled = task_.kind != TaskKind::link && !has_many_graphs();
-    detail::write_report(path,
-                         {&task_, &notes, &history_, session_.context.timeline.spans(),
-                          feed_ ? feed_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
-                          has_many_graphs(), exact, is_sampled ? validation_ : Evaluation{}});
+    detail::write_report(
+        path, {&task_, &notes, &history_, session_.context.timeline.spans(),
+               course_ ? course_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
+               has_many_graphs(), exact, is_sampled ? validation_ : Evaluation{}});
   }
 
   void add_stage(BatchStage stage) { stages_.push_back(std::move(stage)); }
@@ -299,6 +278,7 @@ class Engine {
     std::string fanout;
     for (const int figure : fanout_) fanout += fmt::format("{}{}", fanout.empty() ? "" : ",", figure);
     return {{"store", fmt::format("{:016x}", session_.graph.fingerprint())},
+            {"method", std::string{method_.name}},
             {"operations", describe_operations(recording_)},
             {"optimizer-state", std::to_string(rule_.state_per_parameter)},
             {"metric", std::string{name_of(task_.metric)}},
@@ -314,32 +294,46 @@ class Engine {
              task_.kind == TaskKind::link ? fmt::format("{},{}", options().link.val, options().link.test) : "none"}};
   }
 
-  Learner<D> learner() {
-    return {&program_,
-            &task_,
-            &loss_,
-            &stages_,
-            {0, recording_.parameter_count(true), weights_.data(), state_.data(), 0, options().weight_decay, {}}};
-  }
-
-  void make_feed(const Program& variant) {
-    program_ = compile(variant);
-    if (has_many_graphs()) {
-      feed_ = std::make_unique<GraphFeed<D>>(session_, training_demand());
-    } else {
-      feed_ = std::make_unique<Feed<D>>(session_, training_demand(), method_);
+  void run_epochs(std::size_t end, const std::function<bool(const EpochReport&)>& goes_on) {
+    std::optional<EpochRunner<D>> runner;
+    for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(options().patience);) {
+      // Links are validated exactly, which takes the memory that training holds.
+      const bool pauses = task_.kind == TaskKind::link && validates();
+      const std::size_t done = history_.epochs.size();
+      if (!runner) {
+        runner.emplace(
+            session_, *course_,
+            Step<T>{0, recording_.parameter_count(true), weights_.data(), state_.data(), 0, options().weight_decay, {}},
+            Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
+      }
+      std::optional<Evaluation> validation;
+      EpochReport report = runner->run_epoch(rule_.update, validation);
+      if (pauses) {
+        runner.reset();
+        validation = scorer().evaluate(std::array{Split::val}).front();
+      }
+      note(report, std::move(validation));
+      report.is_last = report.epoch == end || history_.has_run_out_of(options().patience);
+      const Fitting fitting{fitting_};
+      more = goes_on(report);
     }
   }
 
-  // An edge that is hidden from a step would stay in a stored aggregate.
-  bool should_fold(std::size_t epochs) {
-    if (!options().preaggregate || task_.kind == TaskKind::link || has_many_graphs()) return false;
-    if (compile(fold_first_hop(recording_)).hops() == fanout_.size()) return false;
-    const bool pays = first_hop_pays(session_.graph, fanout_, epochs, options().disk, session_.context);
-    if (!pays)
-      session_.context.notice(
-          "the first hop is sampled: aggregating it once would cost more time or disk than there is to gain");
-    return pays;
+  [[nodiscard]] Lesson<D> lesson(std::size_t epochs, std::optional<bool> folds) {
+    Demand demand = resting_demand(true);
+    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes()](std::size_t stream) {
+      return std::max(others(stream), least);
+    };
+    demand.validation_bytes = [this](std::size_t memory) {
+      return Validation::bytes_for(task_, Context::most_stream_bytes(memory));
+    };
+    demand.fanout = fanout_;
+    demand.edge_values = session_.graph.weighted() && program_.reads_edge_weights();
+    demand.has_targets = has_targets(task_.kind);
+    demand.label_words = task_.label_words();
+    demand.pairs = task_.kind == TaskKind::link;
+    demand.balanced_classes = options().balanced ? task_.width : 0;
+    return {&session_, &recording_, &task_, &loss_, &stages_, std::move(demand), epochs, folds, carried_};
   }
 
   /// What is held when no batch is in flight, and what exact inference adds to it.
@@ -348,7 +342,7 @@ class Engine {
         task_.kind == TaskKind::link ? 2 * Scorer<D>::stranger_bytes(task_, session_.graph) : 0;
     Demand demand{.device_bytes = weights_.bytes() + (trained ? state_.bytes() : 0),
                   // The best weights or a copy for export, and a checkpoint's stream.
-                  .host_bytes = weights_.bytes() + Weights<D>::piece_bytes,
+                  .host_bytes = weights_.bytes() + saved_piece_bytes,
                   .other_host_bytes = [=, this](std::size_t stream) {
                     return Scorer<D>::host_bytes(task_, session_.graph.examples(), stream) + strangers;
                   }};
@@ -356,33 +350,12 @@ class Engine {
     return demand;
   }
 
-  [[nodiscard]] Demand training_demand() const {
-    Demand demand = resting_demand(true);
-    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes()](std::size_t stream) {
-      return std::max(others(stream), least);
-    };
-    demand.inputs = program_.inputs;
-    demand.fanout.assign(fanout_.begin(), fanout_.begin() + static_cast<std::ptrdiff_t>(program_.hops()));
-    demand.workspace_bytes = [this](const BatchLimits& limits) {
-      return EpochRunner<D>::workspace_bytes(program_, task_, options(), limits);
-    };
-    demand.validation_bytes = [this](std::size_t memory) {
-      return EpochRunner<D>::validation_bytes(task_, Context::most_stream_bytes(memory));
-    };
-    demand.edge_values = session_.graph.weighted() && program_.reads_edge_weights();
-    demand.has_targets = has_targets(task_.kind);
-    demand.label_words = task_.label_words();
-    demand.pairs = task_.kind == TaskKind::link;
-    demand.balanced_classes = options().balanced ? task_.width : 0;
-    return demand;
-  }
-
   Session<D> session_;
   Program recording_;
-  AnyCapsules method_;
+  MethodRule<D> method_;
   UpdateRule<D> rule_;
   LossRule<D> loss_;
-  Program program_;  // For training.
+  Program program_;
   TaskSetup task_;
   std::vector<int> fanout_;
   Weights<D> weights_{session_, recording_.parameter_count(), recording_.parameters};
@@ -393,7 +366,8 @@ class Engine {
   std::optional<bool> folds_;  // Whether the first hop is aggregated once, when that has been decided.
   bool fitting_ = false;
   std::vector<BatchStage> stages_;
-  std::unique_ptr<BatchSource<D>> feed_;
+  std::optional<CarriedState> carried_;  // From a checkpoint, until there is a course to take it.
+  std::unique_ptr<Course<D>> course_;
 };
 
 }  // namespace detail

@@ -21,7 +21,7 @@
 namespace capsule::detail {
 
 struct History {
-  static constexpr std::size_t figures = 8;
+  static constexpr std::size_t figures = 10;
 
   std::vector<EpochReport> epochs;
   std::size_t rivals_from = 0;  // Earlier epochs were of weights that have since been replaced.
@@ -51,7 +51,8 @@ struct History {
     for (const EpochReport& epoch : epochs) {
       rows.insert(rows.end(), {epoch.loss, epoch.val.value_or(Evaluation::none), epoch.learning_rate, epoch.seconds,
                                epoch.loading.stall_seconds, real(epoch.loading.bytes_read),
-                               real(epoch.loading.bytes_uploaded), real(epoch.resident_bytes)});
+                               real(epoch.loading.bytes_uploaded), real(epoch.resident_bytes),
+                               real(epoch.loading.spills.bytes_read), real(epoch.loading.spills.bytes_written)});
     }
     bundle.write("history", std::span{rows}, figures);
     bundle.set("best_epoch", best);
@@ -62,11 +63,12 @@ struct History {
     History history{{}, bundle.number<std::size_t>("rivals_from"), bundle.number<std::size_t>("best_epoch")};
     const auto whole = [](double count) { return static_cast<std::uint64_t>(count); };
     for (Scanner rows{bundle.open("history", context), page_bytes}; !rows.done();) {
-      const auto [loss, val, rate, seconds, stall, read, uploaded, resident] = rows.read<std::array<double, figures>>();
+      const auto [loss, val, rate, seconds, stall, read, uploaded, resident, fetched, spilled] =
+          rows.read<std::array<double, figures>>();
       history.epochs.push_back({history.epochs.size() + 1,
                                 loss,
                                 seconds,
-                                {whole(read), whole(uploaded), stall},
+                                {whole(read), whole(uploaded), stall, {whole(fetched), whole(spilled)}},
                                 std::isnan(val) ? std::nullopt : std::optional{val},
                                 rate,
                                 whole(resident)});

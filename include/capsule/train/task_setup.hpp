@@ -191,4 +191,16 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
   }
 }
 
+inline void check_method_suits(std::string_view method, const TaskSetup& task, const Graph& graph,
+                               const Options& options) {
+  const auto refuse_if = [&](bool holds, std::string_view cause, std::string_view remedy) {
+    if (holds && method != "capsule") throw Error{fmt::format("the {} method {}", method, cause), remedy};
+  };
+  refuse_if(graph.graphs() != 0, "cuts up one large graph, and batches of small graphs have every edge as it is",
+            "leave out --method");
+  refuse_if(task.kind == TaskKind::link, "cannot hide a step's target edges from its messages",
+            "predict links with --method capsule");
+  refuse_if(options.balanced, "takes every training node, and so cannot draw classes evenly", "use --class-weights");
+}
+
 }  // namespace capsule::detail

@@ -26,6 +26,7 @@
 #include <capsule/nn/optimizers.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/train/engine.hpp>
+#include <capsule/train/methods.hpp>
 
 namespace capsule {
 
@@ -47,8 +48,9 @@ class OutOfCoreTrainer {
     detail::Program recording = detail::record_model(model, graph.feature_width());
     detail::UpdateRule<D> rule{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                O::state_per_parameter};
-    engine_ = std::make_unique<detail::Engine<D>>(std::move(graph), std::move(recording), std::move(options),
-                                                  detail::erase(method), std::move(rule), detail::LossRule<D>{task});
+    engine_ =
+        std::make_unique<detail::Engine<D>>(std::move(graph), std::move(recording), std::move(options),
+                                            detail::rule_for<D>(method), std::move(rule), detail::LossRule<D>{task});
   }
 
   /// Makes the plan or finds it cached, as fit() would. The epochs decide whether pre-aggregation pays.

@@ -35,6 +35,42 @@ void download_floats(D& device, const typename D::Scalar* there, std::span<float
   }
 }
 
+/// Waits until they are there.
+template <Device D>
+void upload_floats(D& device, std::span<const float> host, typename D::Scalar* there) {
+  if constexpr (std::is_same_v<typename D::Scalar, float>) {
+    device.upload(host, there);
+    device.synchronize();
+  } else {
+    const std::vector<double> widened{host.begin(), host.end()};
+    device.upload(std::span{widened}, there);
+    device.synchronize();
+  }
+}
+
+/// Of the host's memory, on the way to or from a checkpoint.
+inline constexpr std::size_t saved_piece_bytes = 16_KiB;
+
+template <Device D>
+void save_floats(D& device, std::span<const typename D::Scalar> there, Appender& column) {
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
+    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
+    download_floats(device, there.data() + done, piece);
+    column.append(std::span{piece});
+  }
+}
+
+template <Device D>
+void load_floats(D& device, Scanner& column, std::span<typename D::Scalar> there) {
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
+    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
+    column.read(std::span{piece});
+    upload_floats(device, piece, there.data() + done);
+  }
+}
+
 template <Device D>
 class Weights {
   using T = typename D::Scalar;
@@ -52,8 +88,8 @@ class Weights {
   [[nodiscard]] T* data() {
     if (!is_held()) initialise();
     if (saved_) {
-      std::size_t done = 0;
-      for (Scanner saved{*saved_, piece_bytes}; !saved.done();) done += upload(saved.next<float>(), done);
+      Scanner saved{*saved_, saved_piece_bytes};
+      load_floats(session_->device, saved, values_.span());
       saved_.reset();
     }
     return values_.data();
@@ -63,40 +99,19 @@ class Weights {
 
   void assign(std::span<const float> host) {
     saved_.reset();
-    static_cast<void>(data());
-    upload(host, 0);
+    upload_floats(session_->device, host, data());
   }
 
   void copy_to(std::span<float> host) { download_floats(session_->device, data(), host); }
 
   void save(BundleWriter& bundle, const std::string& name) {
     const T* const values = data();
-    Appender column{bundle.create(name), 0, piece_bytes};
-    std::vector<float> piece;
-    for (std::size_t done = 0; done < size_; done += piece.size()) {
-      piece.resize(std::min(piece_bytes / sizeof(float), size_ - done));
-      download_floats(session_->device, values + done, piece);
-      column.append(std::span{piece});
-    }
+    Appender column{bundle.create(name), 0, saved_piece_bytes};
+    save_floats(session_->device, {values, size_}, column);
     bundle.add<float>(name, column.finish());
   }
 
-  /// Of the host's memory, on the way to or from a checkpoint.
-  static constexpr std::size_t piece_bytes = 16_KiB;
-
  private:
-  std::size_t upload(std::span<const float> host, std::size_t first) {
-    if constexpr (std::is_same_v<T, float>) {
-      session_->device.upload(host, values_.data() + first);
-      session_->device.synchronize();
-    } else {
-      const std::vector<T> widened{host.begin(), host.end()};
-      session_->device.upload(std::span{widened}, values_.data() + first);
-      session_->device.synchronize();
-    }
-    return host.size();
-  }
-
   void initialise() {
     values_ = session_->device.template allocate<T>(size_);
     const Random random{session_->options.seed, Purpose::weights};

@@ -1,0 +1,67 @@
+// Feeds a trainer with the subgraphs that random sets of clusters induce (Chiang et al., "Cluster-GCN", KDD 2019).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/cluster_set.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/staged_feed.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class ClusterFeed final : public StagedFeed<D> {
+ public:
+  ClusterFeed(Session<D>& session, const Demand& demand, const AnyPartitioner& partitioner)
+      : StagedFeed<D>{session}, clusters_{session, demand, partitioner} {}
+  ~ClusterFeed() override { this->stop(); }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return clusters_.summary(); }
+  [[nodiscard]] const BatchLimits& batch_limits() const override { return clusters_.limits(); }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return clusters_.steps(); }
+  [[nodiscard]] double time_reading() const override { return clusters_.time_reading(); }
+
+ private:
+  std::size_t open() override { return clusters_.open(); }
+  void close() override { clusters_.close(); }
+
+  void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
+    const std::size_t steps = clusters_.steps();
+    // Validation has the same subgraphs every epoch, so that its scores can be compared.
+    const std::vector<std::uint32_t> dealt =
+        clusters_.deal(Random{this->session().options.seed, Purpose::shuffle}[split == Split::train ? epoch : 0]);
+    for (std::size_t step = minus_or_zero(first_step, epoch * steps); step < steps; ++step) {
+      std::vector<std::uint32_t> chosen;
+      for (std::size_t i = step; i < dealt.size(); i += steps) chosen.push_back(dealt[i]);
+      const std::size_t step_seeds = clusters_.seeds_in(chosen, split);
+      for (std::span<std::uint32_t> rest = chosen; clusters_.seeds_in(rest, split) != 0;) {
+        const std::span<std::uint32_t> together = rest.first(clusters_.how_many_fit(rest));
+        rest = rest.subspan(together.size());
+        if (clusters_.seeds_in(together, split) == 0) continue;
+        Delivery<D> delivery = this->pack(
+            split, epoch, emit, [&](StagedBatch<D>& staged) { return clusters_.gather(together, split, staged); });
+        delivery.batch.step = epoch * steps + step;
+        delivery.batch.step_seeds = step_seeds;
+        delivery.batch.ends_step = clusters_.seeds_in(rest, split) == 0;
+        emit(std::move(delivery));
+      }
+    }
+  }
+
+  ClusterSet clusters_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,259 @@
+// The graph renumbered cluster by cluster, in scratch files: a record for each node, and the edges in tiles. Whatever
+// takes consecutive nodes then reads in sequence, and finds most neighbours close by.
+//
+// It costs the partitioner's passes, a sort of the edges, and at most two copies of the features.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/external_sort.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/hash.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+/// The 4-byte words of a node's record, and of an edge's: its target, its source, and perhaps its weight.
+struct RecordShape {
+  static constexpr std::size_t node = 0;
+  static constexpr std::size_t degree = 1;
+  static constexpr std::size_t split = 2;  // Split::test stands for every node that is not in the other two.
+  static constexpr std::size_t labels = 3;
+
+  RecordShape(const Graph& graph, std::vector<InputTable> tables, Payload carried)
+      : inputs{std::move(tables)},
+        payload{carried},
+        first_input{labels + payload.label_words},
+        words{first_input + width_of(inputs, graph)},
+        edge_words{payload.edge_values != 0 ? 3U : 2U} {}
+
+  std::vector<InputTable> inputs;
+  Payload payload;
+  std::size_t first_input;
+  std::size_t words;
+  std::size_t edge_words;
+};
+
+struct ArrangementSpec {
+  std::size_t clusters = 1;
+  bool shuffled = false;        // Else the clusters follow in the partitioner's order.
+  bool labelled_first = false;  // Every cluster is cut in two, and the halves with the training nodes come first.
+  std::uint64_t seed = 0;
+};
+
+class Arrangement {
+ public:
+  static constexpr std::size_t most_clusters = 1U << 20U;
+
+  static std::size_t smallest_bytes(std::size_t nodes, std::size_t clusters, const RecordShape& shape,
+                                    std::size_t stream) {
+    // Each chunk of records is put in order in memory, and has a page on the way there.
+    const auto chunks =
+        static_cast<std::size_t>(std::sqrt(static_cast<double>(nodes * 4 * (shape.words + 1) * page_bytes)));
+    return Arena::charge(4 * nodes) + Arena::charge(8 * clusters + 4) + 2 * NodeSet::bytes_for(nodes) + 6 * stream +
+           std::max({Arena::charge(4 * nodes), ExternalSorter<>::least_bytes,
+                     2 * chunks + 16 * shape.words + 4 * page_bytes});
+  }
+
+  /// The most that its files take at once.
+  static std::uint64_t disk_bytes(const Graph& graph, const RecordShape& shape) {
+    const std::uint64_t edges = 4 * shape.edge_words * graph.edges();
+    return edges + std::max(2 * edges, 8 * (shape.words + 1) * graph.nodes());
+  }
+
+  Arrangement(Graph graph, const AnyPartitioner& partitioner, const ArrangementSpec& spec, Context& context)
+      : graph_{std::move(graph)},
+        context_{&context},
+        train_{read_node_set(open_column(graph_, "train", context), graph_.nodes())},
+        val_{read_node_set(open_column(graph_, "val", context), graph_.nodes())},
+        places_{context.arena.allocate<std::uint32_t>(graph_.nodes())},
+        ends_{context.arena.allocate<std::uint32_t>(spec.clusters * (spec.labelled_first ? 2 : 1))} {
+    if (spec.clusters > 1) partitioner.partition({graph_, spec.clusters, spec.seed, context}, places_.span());
+    const Permutation shuffle{spec.clusters, Random{spec.seed, Purpose::order}};
+    for (NodeId node = 0; node < graph_.nodes(); ++node) {
+      std::uint32_t& cluster = places_[node];
+      if (cluster >= spec.clusters) {
+        throw Error{fmt::format("the partitioner put node {} in part {} of {}", node, cluster, spec.clusters),
+                    "let it give parts below job.parts()"};
+      }
+      if (spec.shuffled) cluster = static_cast<std::uint32_t>(shuffle(cluster));
+      if (spec.labelled_first && !train_.contains(node)) cluster += static_cast<std::uint32_t>(spec.clusters);
+      ++ends_[cluster];
+    }
+    std::uint32_t before = 0;
+    for (std::uint32_t& size : ends_) before += std::exchange(size, before);
+    for (std::uint32_t& place : places_) place = ends_[place]++;
+  }
+
+  /// Of each cluster, among the places. Some may be empty.
+  [[nodiscard]] std::span<const std::uint32_t> cluster_ends() const { return ends_.span(); }
+  [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(places_.span()), 0); }
+
+  /// Calls `visit(place)` for each training or validation node.
+  template <class Visit>
+  void for_each_seed(Split split, const Visit& visit) const {
+    (split == Split::train ? train_ : val_).for_each([&](NodeId node) { visit(places_[node]); });
+  }
+
+  /// A record for each place.
+  [[nodiscard]] Extent write_nodes(const RecordShape& shape) const {
+    const std::size_t record_bytes = 4 * shape.words;
+    const std::size_t memory = context_->arena.available() - 5 * context_->stream_bytes();
+    const std::size_t chunk_rows = std::clamp<std::size_t>((memory / 2 - page_bytes) / record_bytes, 1, graph_.nodes());
+    const std::size_t chunks = divide_up(graph_.nodes(), chunk_rows);
+    const std::vector<Extent> dealt = chunks > 1 ? deal(shape, chunk_rows, memory / chunks) : std::vector<Extent>{};
+
+    const Buffer<std::uint32_t> chunk = context_->arena.allocate<std::uint32_t>(chunk_rows * shape.words);
+    const auto room_for = [&](std::uint32_t place) {
+      return chunk.span().subspan(place % chunk_rows * shape.words, shape.words);
+    };
+    if (chunks == 1) {
+      scan_nodes(shape, [&](std::uint32_t place, auto record) { std::ranges::copy(record, room_for(place).begin()); });
+    }
+    Appender out{PagedFile::scratch(*context_)};
+    for (std::size_t first = 0; first < graph_.nodes(); first += chunk_rows) {
+      if (chunks > 1) {
+        for (Scanner in{dealt[first / chunk_rows]}; !in.done();) in.read(room_for(in.read<std::uint32_t>()));
+      }
+      out.append(chunk.first(std::min(chunk_rows, graph_.nodes() - first) * shape.words));
+    }
+    return out.finish();
+  }
+
+  using EdgeWatcher = std::function<void(std::size_t target_part, std::size_t source_part, std::uint32_t target)>;
+
+  /// In order of the target's part, the source's part, the target and the source. Both ends count from their parts'
+  /// first.
+  [[nodiscard]] Extent write_edges(const RecordShape& shape, std::size_t part_rows, const EdgeWatcher& watch) const {
+    return shape.edge_words == 3 ? sort_edges<WideKey>(part_rows, watch) : sort_edges<SortKey>(part_rows, watch);
+  }
+
+ private:
+  using RecordSink = std::function<void(std::uint32_t place, std::span<const std::uint32_t> record)>;
+
+  void scan_nodes(const RecordShape& shape, const RecordSink& sink) const {
+    Scanner offsets{open_column(graph_, "offsets", *context_)};
+    Scanner labels{open_column(graph_, shape.payload.has_targets != 0 ? "targets" : "labels", *context_)};
+    std::vector<RowTable> tables;
+    std::deque<Scanner> rows;
+    for (const InputTable input : shape.inputs)
+      rows.emplace_back(tables.emplace_back(open_stored(graph_, input, *context_)).extent);
+
+    std::vector<std::uint32_t> record(shape.words);
+    std::vector<float> values(shape.words - shape.first_input);
+    auto end = offsets.read<std::uint64_t>();
+    for (NodeId node = 0; node < graph_.nodes(); ++node) {
+      const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
+      record[RecordShape::node] = node;
+      record[RecordShape::degree] = static_cast<std::uint32_t>(end - begin);
+      record[RecordShape::split] = static_cast<std::uint32_t>(train_.contains(node) ? Split::train
+                                                              : val_.contains(node) ? Split::val
+                                                                                    : Split::test);
+      labels.read(std::span{record}.subspan(RecordShape::labels, shape.payload.label_words));
+      for (std::size_t i = 0, column = 0; i < tables.size(); column += tables[i++].width)
+        tables[i].read(rows[i], {&values[column], 1, tables[i].width});
+      std::ranges::transform(values, &record[shape.first_input],
+                             [](float x) { return std::bit_cast<std::uint32_t>(x); });
+      sink(places_[node], record);
+      if (node % 65536 == 0) context_->report({"arranging", "nodes", node, graph_.nodes()});
+    }
+  }
+
+  /// Each chunk's records in the store's order, each behind its place.
+  [[nodiscard]] std::vector<Extent> deal(const RecordShape& shape, std::size_t chunk_rows,
+                                         std::size_t buffer_bytes) const {
+    const PagedFile file = PagedFile::scratch(*context_);
+    std::deque<Appender> piles;
+    while (piles.size() * chunk_rows < graph_.nodes()) {
+      piles.emplace_back(file, piles.size() * round_up(chunk_rows * 4 * (shape.words + 1), page_bytes),
+                         std::min(buffer_bytes, context_->stream_bytes()));
+    }
+    scan_nodes(shape, [&](std::uint32_t place, std::span<const std::uint32_t> record) {
+      piles[place / chunk_rows].push(place);
+      piles[place / chunk_rows].append(record);
+    });
+    std::vector<Extent> dealt(piles.size());
+    std::ranges::transform(piles, dealt.begin(), &Appender::finish);
+    return dealt;
+  }
+
+  template <class Key>
+  [[nodiscard]] Extent sort_edges(std::size_t part_rows, const EdgeWatcher& watch) const {
+    constexpr bool weighted = std::is_same_v<Key, WideKey>;
+    const auto rows = static_cast<std::uint32_t>(part_rows);
+    const std::uint64_t parts = divide_up(graph_.nodes(), part_rows);
+    ExternalSorter<Key> sorter{*context_, context_->arena.available() - 3 * context_->stream_bytes(), graph_.edges()};
+    {
+      EdgeScan edges{graph_, *context_, "arranging"};
+      Scanner weights{weighted ? open_column(graph_, "weights", *context_)
+                               : open_column(graph_, "sources", *context_).part(0, 0)};
+      while (const auto piece = edges.next()) {
+        const std::uint32_t target = places_[piece->node];
+        for (const NodeId node : piece->sources) {
+          const std::uint32_t source = places_[node];
+          Key key = ((target / rows * parts + source / rows) * rows + target % rows) * rows + source % rows;
+          if constexpr (weighted) key = key << 32U | weights.read<std::uint32_t>();
+          sorter.push(key);
+        }
+      }
+    }
+    Appender out{PagedFile::scratch(*context_)};
+    std::uint64_t done = 0;
+    sorter.drain([&](std::span<const Key> keys) {
+      for (const Key key : keys) {
+        const auto ends = static_cast<std::uint64_t>(key >> (weighted ? 32U : 0U));
+        const std::uint64_t tile = ends / rows / rows;
+        const auto target = static_cast<std::uint32_t>(ends / rows % rows);
+        out.push(std::array{target, static_cast<std::uint32_t>(ends % rows)});
+        if constexpr (weighted) out.push(static_cast<std::uint32_t>(key));
+        watch(tile / parts, tile % parts, target);
+      }
+      context_->report({"tiling", "edges", done += keys.size(), graph_.edges()});
+    });
+    return out.finish();
+  }
+
+  Graph graph_;
+  Context* context_;
+  NodeSet train_;
+  NodeSet val_;
+  Buffer<std::uint32_t> places_;  // Of each node.
+  Buffer<std::uint32_t> ends_;
+};
+
+/// Refuses a method whose scratch files would pass `--disk`, or fill the disk.
+inline void require_scratch(std::uint64_t bytes, std::uint64_t allowed, const fs::path& folder) {
+  if (allowed != 0 && bytes > allowed) {
+    throw Error{fmt::format("a disk budget of {} is too small for this method's scratch files", format_size(allowed)),
+                fmt::format("raise --disk to at least {}", format_size(bytes))};
+  }
+  require_disk(folder, bytes, fmt::format("this method's scratch in {}", folder.string()));
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,161 @@
+// The methods that train on batches: a step's gradient is the sum over its batches, each run through the whole model.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/timeline.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/nn/executor.hpp>
+#include <capsule/nn/objective.hpp>
+#include <capsule/nn/passes.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/nn/workspace.hpp>
+#include <capsule/train/course.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class BatchCourse final : public Course<D> {
+  using T = typename D::Scalar;
+
+ public:
+  using MakeFeed = std::function<std::unique_ptr<BatchSource<D>>(const Demand&)>;
+
+  /// `variant` is the lesson's recording, or one made from it.
+  BatchCourse(Lesson<D> lesson, const Program& variant, const MakeFeed& make_feed)
+      : lesson_{std::move(lesson)}, program_{compile(variant)} {
+    Demand demand = lesson_.demand;
+    demand.inputs = program_.inputs;
+    demand.fanout.resize(program_.hops());
+    demand.workspace_bytes = [this](const BatchLimits& limits) {
+      return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
+             bytes_of<Objective<T>>(limits.rows.front(), copied_width(), lesson_.task->constant_count()) +
+             Arena::charge(gradient_size(program_, session().options) * sizeof(T));
+    };
+    feed_ = make_feed(demand);
+  }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return feed_->summary(); }
+  [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return feed_->capsules(); }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return feed_->steps_per_epoch(); }
+  [[nodiscard]] LoaderCounters counters() const override { return feed_->counters(); }
+
+  Forecast forecast(T* parameters) override {
+    const double read_seconds = feed_->time_reading();
+    const Buffer<T> gradient = device().template allocate<T>(program_.parameter_count(true));
+    start({}, parameters);
+    double fastest = std::numeric_limits<double>::infinity();
+    for (std::size_t step = 0; step < std::min<std::size_t>(steps_per_epoch(), 4); ++step) {
+      const Stopwatch watch;
+      const double stalled = counters().stall_seconds;
+      do {
+        next_batch();
+        run({step, parameters, gradient.data(), {}, true});
+      } while (!batch_->ends_step);
+      device().synchronize();
+      const double seconds = watch.seconds() - (counters().stall_seconds - stalled);
+      fastest = std::min(fastest, seconds / static_cast<double>(batch_->step_seeds));
+    }
+    stop();
+    return {fastest * static_cast<double>(session().graph.size(Split::train)), read_seconds};
+  }
+
+  void start(const Schedule& schedule, T* /*parameters*/) override {
+    stop();
+    schedule_ = schedule;
+    const BatchLimits& limits = feed_->batch_limits();
+    work_.reset(new Work{{device(), program_, limits, Passes::both},  // NOLINT(*-make-unique): it is an aggregate.
+                         {device(), limits.rows.front(), copied_width(), lesson_.task->constant_count()}});
+    work_->objective.begin(device(), lesson_.task->constants);
+    feed_->start(schedule, *lesson_.stages);
+  }
+
+  void add_gradient(const Turn<T>& turn) override {
+    if (turn.again && batch_->size() == batch_->step_seeds) return run(turn);
+    if (turn.again) {
+      Schedule rest = schedule_;
+      rest.first_epoch = turn.step / steps_per_epoch();
+      rest.epochs -= rest.first_epoch - schedule_.first_epoch;
+      rest.first_step = turn.step;
+      feed_->start(rest, *lesson_.stages);
+    }
+    do {
+      next_batch();
+      run(turn);
+    } while (!batch_->ends_step);
+  }
+
+  void collect(LossTotals& totals) override { work_->objective.collect(device(), totals); }
+
+  Evaluation validate(const T* parameters) override {
+    const std::size_t examples = session().graph.size(Split::val);
+    Validation validation{*lesson_.task, session().context};
+    for (std::size_t done = 0; done < examples; done += batch_->size()) {
+      next_batch();
+      const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
+      work_->executor.forward(*batch_, parameters, std::nullopt);
+      validation.add(device(), *batch_, work_->executor.value(program_.output));
+      session().context.report({"validating", "examples", done + batch_->size(), examples});
+    }
+    return validation.finish();
+  }
+
+  void stop() override {
+    feed_->stop();
+    work_.reset();
+  }
+
+  void unload() override {
+    stop();
+    feed_->unload();
+  }
+
+ private:
+  struct Work {
+    Executor<D> executor;
+    Objective<T> objective;
+  };
+
+  [[nodiscard]] Session<D>& session() const { return *lesson_.session; }
+  [[nodiscard]] D& device() const { return session().device; }
+  [[nodiscard]] std::size_t copied_width() const {
+    return lesson_.task->kind == TaskKind::link || session().options.balanced ? lesson_.task->width : 0;
+  }
+
+  void run(const Turn<T>& turn) {
+    const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
+    auto& [executor, objective] = *work_;
+    executor.forward(*batch_, turn.parameters, turn.masks, turn.again ? nullptr : turn.parameters);
+    objective.add(device(), *lesson_.loss, *batch_, executor.value(program_.output), executor.gradient(program_.output),
+                  !turn.again);
+    executor.backward(turn.gradient);
+  }
+
+  void next_batch() {
+    batch_ = feed_->next();
+    if (batch_ == nullptr)
+      throw Error{"the batches ran out within a step", "let a stage change no batch's seeds or step"};
+  }
+
+  Lesson<D> lesson_;
+  Program program_;
+  std::unique_ptr<BatchSource<D>> feed_;
+  std::unique_ptr<Work> work_;
+  Schedule schedule_;
+  const Batch* batch_ = nullptr;
+};
+
+}  // namespace capsule::detail

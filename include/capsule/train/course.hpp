@@ -1,0 +1,165 @@
+// What sets one method apart from another: how it takes the graph through the model, to the gradient of a step.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/nn/objective.hpp>
+#include <capsule/nn/optimizers.hpp>
+#include <capsule/nn/program.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/train/scoreboard.hpp>
+#include <capsule/train/task_setup.hpp>
+#include <capsule/train/weights.hpp>
+
+namespace capsule {
+
+/// Of one epoch's training, from a short trial. The disk works while the device does, so the epoch takes about the
+/// longer.
+struct Forecast {
+  double compute_seconds = 0;
+  double read_seconds = 0;  ///< With writing, where a method spills.
+};
+
+namespace detail {
+
+/// What a method carries from one step to the next, as a checkpoint has it.
+struct CarriedState {
+  Extent values;
+  std::string layout;  // They fit only the same parts in the same order.
+
+  static std::optional<CarriedState> in(const Bundle& checkpoint, Context& context) {
+    if (!checkpoint.has("carried")) return std::nullopt;
+    return CarriedState{checkpoint.open("carried", context), checkpoint.text("carried_layout")};
+  }
+};
+
+/// What is to be trained, and towards what.
+template <Device D>
+struct Lesson {
+  Session<D>* session;
+  const Program* recording;
+  const TaskSetup* task;
+  const LossRule<D>* loss;
+  const std::vector<BatchStage>* stages;
+  Demand demand;  // All but the inputs and the workspace.
+  std::size_t epochs;
+  std::optional<bool> folds;  // Whether the first hop is aggregated once, if that has been decided.
+  std::optional<CarriedState> carried;
+};
+
+/// One call for a step's gradient.
+template <class T>
+struct Turn {
+  std::size_t step;  // From 0, over all epochs.
+  T* parameters;
+  T* gradient;  // To be added to.
+  Random masks;
+  bool again = false;  // An optimiser has asked once more, so nothing is counted and no statistic moves.
+};
+
+/// The gradient's buffer, which the loop holds beside a course.
+inline std::size_t gradient_size(const Program& program, const Options& options) {
+  return program.parameter_count(true) + (options.clip != 0 ? clipping_scratch : 0);
+}
+
+template <Device D>
+class Course {
+ public:
+  using T = typename D::Scalar;
+
+  Course() = default;
+  Course(const Course&) = delete;
+  Course& operator=(const Course&) = delete;
+  virtual ~Course() = default;
+
+  [[nodiscard]] virtual const PlanSummary& summary() const = 0;
+  [[nodiscard]] virtual std::span<const CapsuleRecord> capsules() const { return {}; }
+  [[nodiscard]] virtual std::size_t steps_per_epoch() const = 0;
+  [[nodiscard]] virtual LoaderCounters counters() const = 0;
+  /// Changes no parameter.
+  virtual Forecast forecast(T* parameters) = 0;
+
+  /// The schedule's epochs are then run in turn: every step, and then validate() if it says so.
+  virtual void start(const Schedule& schedule, T* parameters) = 0;
+  virtual void add_gradient(const Turn<T>& turn) = 0;
+  /// Waits for the device.
+  virtual void collect(LossTotals& totals) = 0;
+  virtual Evaluation validate(const T* parameters) = 0;
+  virtual void stop() = 0;
+
+  /// Frees all the memory that it can.
+  virtual void unload() = 0;
+  virtual void save(BundleWriter& /*checkpoint*/) {}
+  /// A failure has lost what it had on disk.
+  [[nodiscard]] virtual bool is_spoilt() const { return false; }
+};
+
+/// A method with its type taken off.
+template <Device D>
+struct MethodRule {
+  std::string_view name;
+  std::function<std::unique_ptr<Course<D>>(const Lesson<D>&)> make_course;
+};
+
+/// Scores outputs that are on the device, a short run of rows at a time.
+class Validation {
+ public:
+  static std::size_t bytes_for(const TaskSetup& task, std::size_t stream_bytes) {
+    return 4 * run_rows * (task.width + task.label_words() + 2) +
+           (task.ranks(true) ? Ranking::bytes_for(stream_bytes) : 0);
+  }
+
+  Validation(const TaskSetup& task, Context& context)
+      : width_{task.width}, words_{task.label_words()}, board_{task, task.ranks(true), context} {}
+
+  /// With `splits`, only the validation rows count.
+  template <Device D>
+  void add(D& device, const Batch& batch, Matrix<typename D::Scalar> outputs, const std::uint32_t* splits = nullptr) {
+    for (std::size_t first = 0; first < batch.size(); first += run_rows) {
+      const std::size_t count = std::min(run_rows, batch.size() - first);
+      download_floats(device, outputs.row(first), std::span{outputs_}.first(count * width_));
+      device.download(&batch.labels[first * words_], std::span{labels_}.first(count * words_));
+      device.download(&batch.rows.front().degrees[first], std::span{degrees_}.first(count));
+      if (splits != nullptr) device.download(splits + first, std::span{splits_}.first(count));
+      for (std::size_t row = 0; row < count; ++row) {
+        if (splits != nullptr && splits_[row] != static_cast<std::uint32_t>(Split::val)) continue;
+        board_.add(std::span{outputs_}.subspan(row * width_, width_), std::span{labels_}.subspan(row * words_, words_),
+                   degrees_[row]);
+      }
+    }
+  }
+
+  Evaluation finish() { return board_.finish(); }
+
+ private:
+  static constexpr std::size_t run_rows = 256;
+
+  std::size_t width_;
+  std::size_t words_;
+  Scoreboard board_;
+  std::vector<float> outputs_ = std::vector<float>(run_rows * width_);
+  std::vector<std::int32_t> labels_ = std::vector<std::int32_t>(run_rows * words_);
+  std::vector<std::uint32_t> degrees_ = std::vector<std::uint32_t>(run_rows);
+  std::vector<std::uint32_t> splits_ = std::vector<std::uint32_t>(run_rows);
+};
+
+}  // namespace detail
+}  // namespace capsule

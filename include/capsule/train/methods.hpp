@@ -1,0 +1,85 @@
+// From each method's policies to its course. A program compiles only the courses of the methods that it names.
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include <capsule/device/device.hpp>
+#include <capsule/load/capacity.hpp>
+#include <capsule/load/cluster_feed.hpp>
+#include <capsule/load/feed.hpp>
+#include <capsule/load/graph_feed.hpp>
+#include <capsule/nn/passes.hpp>
+#include <capsule/plan/first_hop.hpp>
+#include <capsule/plan/planner.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/train/batch_course.hpp>
+#include <capsule/train/course.hpp>
+#include <capsule/train/sweep_course.hpp>
+
+namespace capsule::detail {
+
+// An edge that is hidden from a step would stay in a stored aggregate.
+template <Device D>
+bool should_fold(const Lesson<D>& lesson) {
+  HostSession& session = *lesson.session;
+  if (!session.options.preaggregate || lesson.demand.pairs || session.graph.graphs() != 0) return false;
+  if (compile(fold_first_hop(*lesson.recording)).hops() == lesson.demand.fanout.size()) return false;
+  const bool pays =
+      first_hop_pays(session.graph, lesson.demand.fanout, lesson.epochs, session.options.disk, session.context);
+  if (!pays)
+    session.context.notice(
+        "the first hop is sampled: aggregating it once would cost more time or disk than there is to gain");
+  return pays;
+}
+
+template <Device D>
+std::unique_ptr<Course<D>> make_capsule_course(const Lesson<D>& lesson, const AnyCapsules& method) {
+  const auto make_feed = [&](const Demand& demand) -> std::unique_ptr<BatchSource<D>> {
+    if (lesson.session->graph.graphs() != 0) return std::make_unique<GraphFeed<D>>(*lesson.session, demand);
+    return std::make_unique<Feed<D>>(*lesson.session, demand, method);
+  };
+  if (lesson.folds ? *lesson.folds : should_fold(lesson)) {
+    try {
+      return std::make_unique<BatchCourse<D>>(lesson, fold_first_hop(*lesson.recording), make_feed);
+    } catch (const DiskTooSmall&) {
+      lesson.session->context.notice("the first hop is sampled: --disk has no room for its table");
+    }
+  }
+  return std::make_unique<BatchCourse<D>>(lesson, *lesson.recording, make_feed);
+}
+
+template <Device D, class P, class R, class O>
+MethodRule<D> rule_for(const Capsules<P, R, O>& method) {
+  return {"capsule", [erased = erase(method)](const Lesson<D>& lesson) { return make_capsule_course(lesson, erased); }};
+}
+
+template <Device D, class P>
+MethodRule<D> rule_for(const Clusters<P>& method) {
+  return {"cluster", [partitioner = AnyPartitioner{method.partitioner}](const Lesson<D>& lesson) {
+            return std::make_unique<BatchCourse<D>>(lesson, *lesson.recording, [&](const Demand& demand) {
+              return std::make_unique<ClusterFeed<D>>(*lesson.session, demand, partitioner);
+            });
+          }};
+}
+
+template <Device D, class P>
+MethodRule<D> rule_for(const Exact<P>& method) {
+  return {"exact", [sweeps = SweepMethod{method.partitioner, {}, method.placement, {}}](const Lesson<D>& lesson) {
+            return std::make_unique<SweepCourse<D>>(lesson, sweeps);
+          }};
+}
+
+template <Device D, class P, class O>
+MethodRule<D> rule_for(const Delayed<P, O>& method) {
+  return {method.options.step_each_part ? "delayed" : "delayed-by-sweep",
+          [sweeps = SweepMethod{method.partitioner, method.order, method.placement, method.options}](
+              const Lesson<D>& lesson) { return std::make_unique<SweepCourse<D>>(lesson, sweeps); }};
+}
+
+template <Device D, class... Methods>
+MethodRule<D> rule_for(const std::variant<Methods...>& method) {
+  return std::visit([](const auto& chosen) { return rule_for<D>(chosen); }, method);
+}
+
+}  // namespace capsule::detail

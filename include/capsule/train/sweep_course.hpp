@@ -1,0 +1,325 @@
+// The two methods that train on every edge. docs/methods.md describes them.
+//
+// Exact follows FlexGNN (KDD 2025). Delayed is our reconstruction of VeloxGNN (HPCA 2026) from its abstract.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/nn/objective.hpp>
+#include <capsule/nn/stages.hpp>
+#include <capsule/plan/arrangement.hpp>
+#include <capsule/plan/transfer_costs.hpp>
+#include <capsule/train/course.hpp>
+#include <capsule/train/part_tables.hpp>
+#include <capsule/train/rates.hpp>
+#include <capsule/train/sweep.hpp>
+#include <capsule/train/sweep_planner.hpp>
+
+namespace capsule::detail {
+
+/// A cycle in which gradients are paid soon. A part owes another as much as it has edges from it and loss of its own.
+/// The policy puts those that owe each other most side by side, and the cycle then runs the way that waits less.
+inline std::vector<std::size_t> paying_order(const TileIndex& tiles, std::span<const std::size_t> seeds,
+                                             const AnyLoadOrder& policy) {
+  const std::size_t parts = seeds.size();
+  const std::size_t most_seeds = std::ranges::max(seeds);
+  const auto owed = [&](std::size_t from, std::size_t to) {
+    return tiles.size(from, to) * (1 + 7 * seeds[from] / most_seeds);
+  };
+  TransferCosts costs{parts};
+  std::uint64_t most = 0;
+  for (std::size_t a = 0; a < parts; ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      costs.set_shared(a, b, owed(a, b) + owed(b, a));
+      most = std::max(most, costs.shared(a, b));
+    }
+  }
+  for (std::size_t part = 0; part < parts; ++part) costs.set_bytes(part, most);
+  std::vector<std::size_t> order = policy.order(costs);
+  if (!std::ranges::is_permutation(order, counting_order(parts)))
+    throw Error{"the load order does not name every part once", "let order() return a permutation"};
+
+  double lateness = 0;  // Less that of the reverse.
+  for (std::size_t i = 0; i < parts; ++i) {
+    for (std::size_t wait = 1; wait < parts; ++wait)
+      lateness += static_cast<double>(owed(order[i], order[(i + wait) % parts])) *
+                  (2 * static_cast<double>(wait) - static_cast<double>(parts));
+  }
+  if (lateness > 0) std::ranges::reverse(order);
+  std::ranges::rotate(order, std::ranges::max_element(order, {}, [&](std::size_t part) { return seeds[part]; }));
+  return order;
+}
+
+template <Device D>
+class SweepCourse final : public Course<D> {
+  using T = typename D::Scalar;
+
+ public:
+  SweepCourse(Lesson<D> lesson, SweepMethod method)
+      : lesson_{std::move(lesson)},
+        method_{std::move(method)},
+        model_{*lesson_.recording},
+        records_{session().graph, model_.whole.inputs, lesson_.demand.payload()} {
+    const Stopwatch watch;
+    const Traffic before = context().traffic();
+    prepare(choose_layout());
+    summary_.prepare_seconds = watch.seconds();
+    summary_.planning_traffic = context().traffic() - before;
+  }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return summary_; }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return steps_each_part() ? layout().parts : 1; }
+  [[nodiscard]] LoaderCounters counters() const override { return tables_->store.counters(); }
+  [[nodiscard]] bool is_spoilt() const override { return tables_->store.has_failed(); }
+  Forecast forecast(T* /*parameters*/) override { return forecast_; }
+
+  void start(const Schedule& /*schedule*/, T* parameters) override {
+    if (!lesson_.stages->empty())
+      throw Error{"a full-graph method has no batches for a stage to change", "add stages under Capsules or Clusters"};
+    take_memory();
+    objective_.emplace(device(), layout().part_rows, 0, lesson_.task->constant_count());
+    objective_->begin(device(), lesson_.task->constants);
+    if (!method_.is_delayed() || std::exchange(has_history_, true)) return;
+    sweep_->pass = {parameters, Random{session().options.seed, Purpose::dropout}[0]};
+    forward_all();
+  }
+
+  void add_gradient(const Turn<T>& turn) override {
+    if (turn.again && method_.is_delayed())
+      throw Error{"the optimiser asked twice for a delayed gradient, which is paid only once", "use --method exact"};
+    // A step on one part stands for a step on all, as a batch's does.
+    const std::size_t seeds = session().graph.size(Split::train);
+    sweep_->pass = {turn.parameters,
+                    turn.masks,
+                    turn.again ? nullptr : turn.parameters,
+                    turn.gradient,
+                    method_.options.pay_gradients,
+                    [&](Batch batch, const std::uint32_t* splits, Matrix<T> output, Matrix<T> gradient) {
+                      batch.step = turn.step;
+                      batch.step_seeds = seeds;
+                      objective_->add(device(), *lesson_.loss, batch, output, gradient, !turn.again, splits);
+                    }};
+    if (steps_each_part()) {
+      visit(turn.step % layout().parts);
+      const Matrix<T> gradient{turn.gradient, 1, model_.whole.parameter_count(true)};
+      PartNorm<D>::store(device(), gradient, 0, Scaled<T>{gradient, static_cast<T>(layout().parts)});
+    } else if (method_.is_delayed() || layout().parts == 1) {
+      for (std::size_t place = 0; place < layout().parts; ++place) visit(place);
+    } else {
+      sweep_stages();
+    }
+  }
+
+  void collect(LossTotals& totals) override {
+    tables_->store.flush();
+    objective_->collect(device(), totals);
+  }
+
+  Evaluation validate(const T* parameters) override {
+    Validation validation{*lesson_.task, context()};
+    sweep_->pass = {.parameters = parameters,
+                    .on_output = [&](const Batch& batch, const std::uint32_t* splits, Matrix<T> output,
+                                     Matrix<T> /*gradient*/) { validation.add(device(), batch, output, splits); }};
+    forward_all();
+    return validation.finish();
+  }
+
+  void stop() override {
+    tables_->end_visit();
+    forget_passing();
+    objective_.reset();
+    sweep_.reset();
+  }
+
+  void unload() override {
+    stop();
+    if (!norms_.empty() && has_history_) {
+      Appender sums{PagedFile::scratch(context()), 0, saved_piece_bytes};
+      for (const auto& [op, norm] : norms_) save_floats(device(), std::span<const T>{norm.sums()}, sums);
+      resting_sums_ = sums.finish();
+    }
+    norms_.clear();
+    tables_->store.rest();
+  }
+
+  void save(BundleWriter& checkpoint) override {
+    if (!has_history_) return;
+    take_norms();
+    Appender column{checkpoint.create("carried")};
+    for_each_carried(Access::read,
+                     [&](std::span<T> values) { save_floats(device(), std::span<const T>{values}, column); });
+    checkpoint.add<float>("carried", column.finish());
+    checkpoint.set("carried_layout", signature_);
+  }
+
+ private:
+  [[nodiscard]] Session<D>& session() const { return *lesson_.session; }
+  [[nodiscard]] Context& context() const { return session().context; }
+  [[nodiscard]] D& device() const { return session().device; }
+  [[nodiscard]] const SweepLayout& layout() const { return tables_->layout; }
+  [[nodiscard]] bool steps_each_part() const { return method_.is_delayed() && method_.options.step_each_part; }
+  [[nodiscard]] std::size_t first_varying() const {
+    return static_cast<std::size_t>(std::ranges::count_if(model_.stages, &ModelStage::constant));
+  }
+
+  void visit(std::size_t place) {
+    const PartRange part{order_[place], order_[place] + 1};
+    tables_->begin_visit(part.first);
+    for (std::size_t stage = first_varying(); stage < model_.stages.size(); ++stage) sweep_->forward(stage, part);
+    for (std::size_t stage = model_.stages.size(); stage-- > first_varying();) sweep_->backward(stage, part, false);
+    tables_->end_visit();
+  }
+
+  void sweep_stages() {
+    const PartRange all{0, layout().parts};
+    const std::size_t stages = model_.stages.size();
+    std::size_t done = 0;
+    const auto report = [&] {
+      context().report({"exact gradient", "passes", ++done, 2 * (stages - first_varying()) - 1});
+    };
+    for (std::size_t stage = first_varying(); stage + 1 < stages; ++stage, report()) sweep_->forward(stage, all);
+    for (std::size_t stage = stages; stage-- > first_varying(); report()) sweep_->backward(stage, all, true);
+    forget_passing();
+  }
+
+  void forward_all() {
+    for (std::size_t stage = first_varying(); stage < model_.stages.size(); ++stage)
+      sweep_->forward(stage, {0, layout().parts});
+    forget_passing();
+  }
+
+  void forget_passing() {
+    for (std::size_t number = 0; number < layout().tables.size(); ++number) {
+      const TableSpec& spec = layout().tables[number];
+      for (std::size_t slab = 0; slab < spec.slabs && !spec.lasting; ++slab) tables_->store.discard({number, slab});
+    }
+  }
+
+  template <class Use>
+  void for_each_carried(Access access, const Use& use) {
+    for (const std::size_t op : layout().history) {
+      for (const std::size_t number : {table::value(op), table::gradient(op)}) {
+        for (std::size_t part = 0; part < layout().tables[number].slabs; ++part) {
+          if (part + 1 < layout().parts) tables_->store.expect({number, part + 1}, access);
+          use(std::span{tables_->hold(number, part, access).template as<T>(),
+                        tables_->rows_in(part) * model_.whole.ops[op].width});
+        }
+      }
+    }
+    for (const auto& [op, norm] : norms_) use(norm.sums());
+  }
+
+  SweepLayout choose_layout() {
+    const SweepPlanner<D> planner{lesson_, model_, records_, method_};
+    SweepLayout chosen = planner.solve();
+    session().cache.prepare();
+    const Traffic traffic = planner.traffic_of(chosen);
+    if (traffic.bytes_read != 0) context().bypass_cache = true;
+
+    Rates rates;
+    const std::size_t room = chosen.device_bytes - session().costs.fixed_bytes - lesson_.demand.device_bytes;
+    time_device(rates, std::min<std::size_t>(room, 16 * session().graph.bytes()), device());
+    if (traffic.bytes_read != 0) time_disk(rates, chosen.pool_bytes, traffic.bytes_read, context());
+    planner.choose_recomputation(chosen, rates);
+    require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), session().options.disk, context().scratch);
+
+    forecast_ = planner.forecast(chosen, rates);
+    summary_.capsules = chosen.parts;
+    summary_.capsule_nodes = chosen.part_rows;
+    summary_.preaggregated = std::ranges::any_of(
+        model_.stages, [](const ModelStage& stage) { return stage.constant && !stage.hops.empty(); });
+    summary_.bytes_per_epoch = planner.traffic_of(chosen).bytes_read + planner.traffic_of(chosen).bytes_written;
+    summary_.device_bytes = chosen.device_bytes;
+    summary_.tables = planner.describe(chosen);
+    return chosen;
+  }
+
+  void prepare(SweepLayout chosen) {
+    index_share_ = context().arena.reserve(chosen.index_bytes, 1);
+    TileIndex tiles{chosen.parts};
+    std::vector<std::size_t> seeds(chosen.parts);
+    Extent nodes;
+    Extent edges;
+    {
+      const bool delayed = method_.is_delayed();
+      const Arrangement arrangement{
+          session().graph,
+          method_.partitioner,
+          {chosen.clusters, delayed, delayed && method_.options.separate_labelled, session().options.seed},
+          context()};
+      arrangement.for_each_seed(Split::train, [&](std::uint32_t place) { ++seeds[place / chosen.part_rows]; });
+      signature_ = fmt::format("{:016x}-{}", arrangement.fingerprint(), chosen.part_rows);
+      edges = arrangement.write_edges(
+          records_, chosen.part_rows,
+          [&](std::size_t target, std::size_t source, std::uint32_t /*row*/) { tiles.count(target, source); });
+      nodes = arrangement.write_nodes(records_);
+    }
+    tiles.close(chosen.slab_edges);
+    order_ = method_.order ? paying_order(tiles, seeds, *method_.order) : counting_order(chosen.parts);
+    tables_.emplace(session(), std::move(chosen), std::move(tiles), records_.edge_words);
+    tables_->fill_edges(std::exchange(edges, {}));
+    tables_->fill_nodes(std::exchange(nodes, {}), records_, model_.whole);
+
+    take_memory();
+    for (std::size_t stage = 0; stage < first_varying(); ++stage) sweep_->forward(stage, {0, layout().parts});
+    if (const std::optional<CarriedState> carried = std::exchange(lesson_.carried, {})) restore(*carried);
+    stop();
+    tables_->store.flush();
+  }
+
+  void restore(const CarriedState& carried) {
+    if (carried.layout != signature_)
+      return context().notice("the parts are not those of the checkpoint, so the history is computed afresh");
+    Scanner column{carried.values};
+    for_each_carried(Access::overwrite, [&](std::span<T> values) { load_floats(device(), column, values); });
+    has_history_ = true;
+  }
+
+  void take_norms() {
+    for (const ModelStage& stage : model_.stages) {
+      for (const std::size_t op : stage.norms)
+        norms_.try_emplace(op, device(), model_.whole.ops[op].width, layout().part_rows, session().graph.nodes());
+    }
+    if (!resting_sums_) return;
+    Scanner sums{*std::exchange(resting_sums_, {}), saved_piece_bytes};
+    for (const auto& [op, norm] : norms_) load_floats(device(), sums, norm.sums());
+  }
+
+  void take_memory() {
+    take_norms();
+    sweep_.emplace(session(), model_, *tables_, norms_, lesson_.task->label_words());
+  }
+
+  Lesson<D> lesson_;
+  SweepMethod method_;
+  StagedModel model_;
+  RecordShape records_;
+  PlanSummary summary_;
+  Forecast forecast_;
+  std::string signature_;
+  std::vector<std::size_t> order_;
+  std::shared_ptr<void> index_share_;
+  std::optional<PartTables<D>> tables_;
+  typename Sweep<D>::Norms norms_;
+  std::optional<Extent> resting_sums_;  // The norms', while they are unloaded.
+  std::optional<Sweep<D>> sweep_;
+  std::optional<Objective<T>> objective_;
+  bool has_history_ = false;
+};
+
+}  // namespace capsule::detail
