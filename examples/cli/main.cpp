@@ -18,7 +18,6 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/file.hpp>
 
-#include "blas_kernels.hpp"
 #include "commands.hpp"
 #include "config.hpp"
 
@@ -361,7 +360,4 @@ TrainArguments parse_settings(std::string_view toml, const std::string& name) {
 }  // namespace cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only out of memory.
-int main(int argc, char** argv) {
-  cli::restart_with_widest_kernels(argv);
-  return cli::run(argc, argv);
-}
+int main(int argc, char** argv) { return cli::run(argc, argv); }
