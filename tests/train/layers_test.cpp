@@ -47,6 +47,19 @@ TEST_CASE("models on edges are predicted exactly, down to the smallest budgets, 
   }
 }
 
+TEST_CASE("attending before the map keeps a GAT's outputs, and its gradients are right") {
+  const TestGraph graph{GraphRecipe{.nodes = 40, .degree = 2, .width = 5}};
+  for (const std::size_t heads : {1U, 2U}) {
+    const auto recording =
+        detail::record_model(Stack<GatConv>{3, 6, 3, 0.2F, Norm::none, true, {.heads = heads, .dropout = 0.1F}}, 5);
+    Bench plain{graph, recording};
+    Bench moved{graph, detail::attend_first(plain.program, [](std::size_t /*level*/) { return true; })};
+    CHECK(std::ranges::count(moved.program.ops, detail::OpKind::map_heads, &detail::Op::kind) == 3);
+    CHECK(mismatch(moved.output(), plain.output()) < 1e-12);
+    CHECK(moved.gradient_error() < 1e-6);
+  }
+}
+
 TEST_CASE("a service loads a model and scores a few nodes, reading a small part of the store") {
   const Stored stored{GraphRecipe{.nodes = 20000, .degree = 2, .width = 32, .train = 0.01, .val = 0}};
   const AnyModel model{Stack<SageConv>{2, 8, 4}};

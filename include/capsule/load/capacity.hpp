@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -194,7 +195,17 @@ class CapacitySolver {
   }
 
   [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
-    return reach(nodes, std::min(options_->batch_size, seeds()), rows);
+    return reach(nodes, std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), rows);
+  }
+
+  /// Twice as many as are expected to reach so many rows. Room for more would only take memory from those rows.
+  [[nodiscard]] std::size_t seeds_to_fill(std::size_t nodes, std::size_t rows) const {
+    if (rows >= nodes || std::ranges::count(demand_->fanout, all_neighbours) != 0) return unlimited;
+    const auto real = [](std::size_t count) { return static_cast<double>(count); };
+    double draws = -real(nodes) * std::log1p(-real(rows) / real(nodes));  // Some land on the same node.
+    for (const int fanout : demand_->fanout)
+      draws /= std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
+    return static_cast<std::size_t>(std::ceil(2 * draws));
   }
 
   /// A batch of one seed must always fit.

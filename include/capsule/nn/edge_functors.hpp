@@ -143,7 +143,8 @@ struct HeadProducts {
   EdgeRows<T> edges;
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t head) const {
-    const T* const source = of_sources.row(edges.sources[edge]) + head * head_width;
+    const T* const source =
+        of_sources.row(edges.sources[edge]) + (of_sources.columns == head_width ? 0 : head * head_width);
     const T* const target = of_targets.row(edges.targets[edge]) + head * head_width;
     T sums[lanes] = {};  // NOLINT(*-avoid-c-arrays): std::array has no device code.
     std::size_t column = 0;

@@ -103,12 +103,15 @@ class EdgePasses {
 
   void sum_heads(const std::uint32_t* order, SparseRows<T> matrix, Matrix<const T> from, AggregateTarget<T> to) {
     const Matrix<const T> weights = operand(1);
-    const std::size_t width = from.columns / weights.columns;
+    const std::size_t width = op_->width / weights.columns;
+    // A matrix of one head's width serves every head.
+    const auto part = [&](auto all, std::size_t head) { return all.column_range(head * width % all.columns, width); };
     for (std::size_t head = 0; head < weights.columns; ++head) {
       device().for_each(count_,
                         WeighHead<T>{weights, head, edges_, order, values(), frame_->work.transposed_columns.data()});
-      const Matrix<T> out = to.out.column_range(head * width, width);
-      device().aggregate(matrix, from.column_range(head * width, width), {out, out.row_range(0, to.start.rows)});
+      const Matrix<T> out = part(to.out, head);
+      device().aggregate(matrix, part(from, head),
+                         {out, out.row_range(0, head * width < to.out.columns ? to.start.rows : out.rows)});
     }
   }
 

@@ -19,6 +19,7 @@
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/nn/attend_first.hpp>
 #include <capsule/nn/edge_passes.hpp>
 #include <capsule/nn/frame.hpp>
 #include <capsule/nn/functors.hpp>
@@ -103,6 +104,8 @@ class Executor {
       case OpKind::layer_norm:
       case OpKind::custom: return on_rows(op, {operand(op, 0), out});
       case OpKind::batch_norm: return batch_norm_forward(frame_, index);
+      case OpKind::mapped_scores:
+      case OpKind::map_heads: return HeadPasses<D>{frame_, index}.forward();
       default: return EdgePasses<D>{frame_, index}.forward();
     }
   }
@@ -110,7 +113,7 @@ class Executor {
   void backward(const Op& op, std::size_t index) {
     const Matrix<T> incoming = op.gradient_in_place ? value(index) : gradient(index);
     if (!op.gradient_in_place) {
-      zero_after(incoming, frame_.written[index]);  // Those rows were read only where no gradient passes.
+      frame_.zero_after(incoming, frame_.written[index]);  // Those rows were read only where no gradient passes.
       undo_activation(op, index);
     }
     if (op.bias) frame_.add_rows(incoming, frame_.parameter(frame_.parameter_gradients, *op.bias).data);
@@ -150,6 +153,8 @@ class Executor {
         return frame_.pass_back(op, 0, Scaled<T>{found, 1});
       }
       case OpKind::batch_norm: return batch_norm_backward(frame_, index);
+      case OpKind::mapped_scores:
+      case OpKind::map_heads: return HeadPasses<D>{frame_, index}.backward();
       default: return EdgePasses<D>{frame_, index}.backward();
     }
   }
@@ -180,13 +185,13 @@ class Executor {
       const Matrix<T> slopes = frame_.parameter(frame_.parameter_gradients, op.weights[i]);
       const Matrix<T> sums =
           op.by_heads ? Matrix<T>{frame_.work.spare.data(), op.width, operand(op, i).columns} : slopes;
-      if (op.by_heads) zero_after(sums, 0);
+      if (op.by_heads) frame_.zero_after(sums, 0);
       device().add_outer_products(incoming, operand(op, i), sums, frame_.work.scratch.data());
       if (op.by_heads) frame_.store(slopes, slopes.rows, Scaled<T>{diagonal_of(sums.data, slopes), 1});
 
       if (!frame_.wants_gradient(op, i)) continue;
       const AggregateTarget<T> target = frame_.claim(op, i);
-      if (target.start.rows != 0) zero_after(target.out, target.start.rows);
+      if (target.start.rows != 0) frame_.zero_after(target.out, target.start.rows);
       device().multiply(std::array{Product<T>{incoming, weight(op, index, i)}}, target.out, target.start.rows != 0,
                         NoEpilogue{});
     }
@@ -205,7 +210,7 @@ class Executor {
     if (!frame_.share.sums) return;
     AggregateTarget<T> target = frame_.sums(index);
     if (frame_.adds_loops(op.how)) {
-      frame_.store(out, target.start.rows, SelfLoop<T, In>{source, slots, degrees, op.how});
+      frame_.store(out, target.start.rows, SelfLoop<T, In>{source, slots, degrees});
       target.start = out;
     }
     const SparseRows<T> matrix{edges.offsets.data(), edges.offsets.data() + 1,
@@ -220,7 +225,7 @@ class Executor {
       std::size_t& written = frame_.written[op.operands[0]];
       frame_.store(gradient(op.operands[0]).row_range(0, incoming.rows),
                    std::exchange(written, std::max(written, incoming.rows)),
-                   SelfLoop<T, T>{incoming, nullptr, frame_.batch->rows[level(op)].degrees.data(), op.how});
+                   SelfLoop<T, T>{incoming, nullptr, frame_.batch->rows[level(op)].degrees.data()});
     }
     Workspace<T>& work = frame_.work;
     const auto sources = frame_.batch->relations[level(op)].sources;
@@ -272,10 +277,6 @@ class Executor {
       device().for_each(incoming.rows, incoming.columns,
                         Activate<T, false, true>{incoming, incoming, nullptr, no_floor, mask(op)});
     }
-  }
-
-  void zero_after(Matrix<T> dense, std::size_t rows) {
-    if (rows < dense.rows) device().for_each((dense.rows - rows) * dense.columns, Fill<T>{dense.row(rows), 0});
   }
 
   [[nodiscard]] D& device() const { return *frame_.device; }

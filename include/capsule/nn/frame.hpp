@@ -115,6 +115,10 @@ struct Frame {
     store(target.out, target.start.rows, term);
   }
 
+  void zero_after(Matrix<T> dense, std::size_t kept) {
+    if (kept < dense.rows) device->for_each((dense.rows - kept) * dense.columns, Fill<T>{dense.row(kept), 0});
+  }
+
   void add_rows(Matrix<const T> matrix, T* sums) { device->add_rows(matrix, sums, work.scratch.data()); }
 };
 

@@ -165,16 +165,16 @@ struct SumOfColumns {
   }
 };
 
-/// What a node sends to itself, forward or backward. With `slots`, `in` is the feature table.
+/// What a node of a GCN sends to itself, forward or backward. With `slots`, `in` is the feature table.
 template <class T, class In>
 struct SelfLoop {
   Matrix<const In> in;
   const std::uint32_t* slots;
   const std::uint32_t* degrees;
-  Aggregation how;
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
-    const T scale = target_scale<T>(how, degrees[row]) * source_scale<T>(how, degrees[row]);
+    const T scale =
+        1 / (static_cast<T>(degrees[row]) + 1);  // Its two scales, with no root to keep it from vectorising.
     return scale * in(slots == nullptr ? row : slots[row], column);
   }
 };

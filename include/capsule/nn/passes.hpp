@@ -157,7 +157,7 @@ inline Program compile(Program program) {
   std::map<InputTable, std::size_t> first_columns;
   std::size_t columns = 0;
   for (Op& op : program.ops) {
-    const bool learns = op.kind == OpKind::dense || op.kind == OpKind::scale || op.bias;
+    const bool learns = (!op.weights.empty() && op.kind != OpKind::batch_norm) || op.bias;
     op.has_gradient = learns || (!op.detached && std::ranges::any_of(op.operands, [&](std::size_t operand) {
                         return program.ops[operand].has_gradient;
                       }));

@@ -43,27 +43,29 @@ struct Parameter {
 namespace detail {
 
 enum class OpKind : std::uint8_t {
-  input,         // Columns of the batch's feature table.
-  dense,         // The sum of each operand times its weight, plus a bias, then the activation.
-  activate,      // A bias and the activation alone.
-  aggregate,     // Over neighbours.
-  combine,       // The sum of each operand times its factor.
-  multiply,      // Element by element.
-  map,           // A function of each element.
-  scale,         // Each column times its weight.
-  repeat,        // Each column several times over.
-  fold,          // The sum of equal groups of columns.
-  concat,        // The operands side by side.
-  layer_norm,    // Each row to mean 0 and deviation 1.
-  batch_norm,    // Each column likewise. Its two weights are the running means and variances.
-  custom,        // A user's function of each row.
-  at_sources,    // From nodes to edges.
-  at_targets,    //
-  edge_weights,  // Those of the store; or ones, if it has a factor.
-  sum_edges,     // From edges to their targets.
-  max_edges,     //
-  weighted_sum,  // Of the sources' rows, each head times a column of the edges' row. It is never written out.
-  given,         // Rows that an earlier stage has made; see nn/stages.hpp.
+  input,          // Columns of the batch's feature table.
+  dense,          // The sum of each operand times its weight, plus a bias, then the activation.
+  activate,       // A bias and the activation alone.
+  aggregate,      // Over neighbours.
+  combine,        // The sum of each operand times its factor.
+  multiply,       // Element by element.
+  map,            // A function of each element.
+  scale,          // Each column times its weight.
+  repeat,         // Each column several times over.
+  fold,           // The sum of equal groups of columns.
+  concat,         // The operands side by side.
+  layer_norm,     // Each row to mean 0 and deviation 1.
+  batch_norm,     // Each column likewise. Its two weights are the running means and variances.
+  custom,         // A user's function of each row.
+  at_sources,     // From nodes to edges.
+  at_targets,     //
+  edge_weights,   // Those of the store; or ones, if it has a factor.
+  sum_edges,      // From edges to their targets.
+  max_edges,      //
+  weighted_sum,   // Of the sources' rows, each head times a column of the edges' row. It is never written out.
+  mapped_scores,  // These two are of nn/attend_first.hpp. There a weighted sum takes whole rows for each head.
+  map_heads,      //
+  given,          // Rows that an earlier stage has made; see nn/stages.hpp.
 };
 
 enum class Function : std::uint8_t {

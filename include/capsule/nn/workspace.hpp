@@ -71,7 +71,8 @@ struct Workspace {
       const std::size_t rows = rows_of(op.domain, level);
       const std::size_t in_width = op.operands.empty() ? 0 : program.ops[op.operands.front()].width;
       if (op.lent != Lent::both) ops[index].value = reals(rows * op.width);
-      if (op.by_heads) ops[index].coefficients = reals(op.width * in_width);
+      const bool builds_weight = op.by_heads || op.kind == OpKind::mapped_scores;
+      if (builds_weight) ops[index].coefficients = reals(op.width * in_width);
       if (op.kind == OpKind::batch_norm) ops[index].coefficients = reals(4 * op.width);
       if (op.kind == OpKind::aggregate) {
         ops[index].coefficients = reals(limits.edges[level]);
@@ -96,7 +97,7 @@ struct Workspace {
       if (!op.has_gradient) continue;
       if (op.lent == Lent::nothing)
         ops[index].gradient = reals((op.gradient_in_place ? limits.rows[level - 1] : rows) * op.width);
-      if (op.by_heads) most_spare = std::max(most_spare, op.width * in_width);
+      if (builds_weight) most_spare = std::max(most_spare, op.width * in_width);
       if (op.kind == OpKind::layer_norm || op.kind == OpKind::batch_norm || op.kind == OpKind::custom)
         most_spare = std::max(most_spare, rows * in_width);
       if (op.kind == OpKind::aggregate) {

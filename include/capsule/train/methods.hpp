@@ -1,7 +1,11 @@
 // From each method's policies to its course. A program compiles only the courses of the methods that it names.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <memory>
+#include <span>
+#include <utility>
 #include <variant>
 
 #include <capsule/device/device.hpp>
@@ -9,6 +13,7 @@
 #include <capsule/load/cluster_feed.hpp>
 #include <capsule/load/feed.hpp>
 #include <capsule/load/graph_feed.hpp>
+#include <capsule/nn/attend_first.hpp>
 #include <capsule/nn/passes.hpp>
 #include <capsule/plan/first_hop.hpp>
 #include <capsule/plan/planner.hpp>
@@ -33,6 +38,22 @@ bool should_fold(const Lesson<D>& lesson) {
   return pays;
 }
 
+/// The recording, made to suit the samples that it will see.
+template <Device D>
+Program for_samples(const Program& recording, const Lesson<D>& lesson) {
+  return attend_first(compile(recording), [&](std::size_t level) {
+    const Graph& graph = lesson.session->graph;
+    const double degree = static_cast<double>(graph.edges()) / static_cast<double>(graph.nodes());
+    auto targets = static_cast<double>(lesson.session->batch_size());
+    double growth = 1;
+    for (const int fanout : std::span{lesson.demand.fanout}.first(std::min(level + 1, lesson.demand.fanout.size()))) {
+      if (fanout == all_neighbours) return false;
+      targets *= std::exchange(growth, 1 + std::min<double>(fanout, degree));
+    }
+    return growth >= 3 && 3 * targets <= static_cast<double>(graph.nodes());
+  });
+}
+
 template <Device D>
 std::unique_ptr<Course<D>> make_capsule_course(const Lesson<D>& lesson, const AnyCapsules& method) {
   const auto make_feed = [&](const Demand& demand) -> std::unique_ptr<BatchSource<D>> {
@@ -41,12 +62,13 @@ std::unique_ptr<Course<D>> make_capsule_course(const Lesson<D>& lesson, const An
   };
   if (lesson.folds ? *lesson.folds : should_fold(lesson)) {
     try {
-      return std::make_unique<BatchCourse<D>>(lesson, fold_first_hop(*lesson.recording), make_feed);
+      return std::make_unique<BatchCourse<D>>(lesson, for_samples(fold_first_hop(*lesson.recording), lesson),
+                                              make_feed);
     } catch (const DiskTooSmall&) {
       lesson.session->context.notice("the first hop is sampled: --disk has no room for its table");
     }
   }
-  return std::make_unique<BatchCourse<D>>(lesson, *lesson.recording, make_feed);
+  return std::make_unique<BatchCourse<D>>(lesson, for_samples(*lesson.recording, lesson), make_feed);
 }
 
 template <Device D, class P, class R, class O>
