@@ -59,7 +59,9 @@ def main() -> None:
     for flag in ("--layers", "--hidden", "--batch-size", "--epochs"):
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--lr", type=float, required=True)
+    parser.add_argument("--double", action="store_true", help="compute in float64, to show what rounding alone does")
     args = parser.parse_args()
+    real = torch.float64 if args.double else torch.float32
 
     graph = load_store(args.store)
     if graph.graph_offsets is None:
@@ -69,10 +71,11 @@ def main() -> None:
     for index in graph.splits["train"]:
         first, end = graph.graph_offsets[index : index + 2]
         own = edges[:, graph.colptr[first] : graph.colptr[end]] - first
-        examples.append(Data(x=graph.x[first:end], edge_index=own, y=graph.y[index]))
+        examples.append(Data(x=graph.x[first:end].to(real), edge_index=own, y=graph.y[index]))
 
     model = pooled_gin(graph.x.shape[1], args.hidden, args.layers, int(graph.y.max()) + 1)
     model.load_state_dict(load_file(args.weights))
+    model.to(real)
     optimizer = torch.optim.Adam(model.parameters(), args.lr)
     losses = []
     for epoch in range(args.epochs):

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
+from method_targets import delayed, exact, methods, spills
 from task_targets import gat, gin, tasks
 
 
@@ -149,7 +150,26 @@ def gpu(bench: Bench) -> Iterator[Row]:
     yield Row("the same with `--memory 1536MiB`", measured, "under 1536 MiB", peak < 1536)
 
 
-GROUPS = {group.__name__: group for group in [cora, pruned, medium, scaling, large, many, csv, tasks, gin, gat, gpu]}
+GROUPS = {
+    group.__name__: group
+    for group in [
+        cora,
+        pruned,
+        medium,
+        scaling,
+        large,
+        many,
+        csv,
+        tasks,
+        gin,
+        gat,
+        exact,
+        spills,
+        delayed,
+        methods,
+        gpu,
+    ]
+}
 
 
 def main() -> None:

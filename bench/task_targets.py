@@ -90,6 +90,10 @@ def tasks(bench: Bench) -> Iterator[Row]:
             yield Row("the same in PyG", comparison.show(peer))
 
 
+def widest_gap(losses: list[float], reference: list[float]) -> float:
+    return max(abs(own - other) / other for own, other in zip(losses, reference, strict=True))
+
+
 def gin(bench: Bench) -> Iterator[Row]:
     if bench.data is None or bench.peer is None:
         return
@@ -99,11 +103,13 @@ def gin(bench: Bench) -> Iterator[Row]:
         bench.train(store, f"{flags} {ours} --lr 0 --epochs 1")
         flags_with_rate = f"{flags} --lr 0.001 --epochs 10"
         weights = bench.work / "run/model.safetensors"
-        peer = run_json(bench.peer, HERE / "peer_gin.py", store, weights, *flags_with_rate.split())["loss"]
+        command = [bench.peer, HERE / "peer_gin.py", store, weights, *flags_with_rate.split()]
+        peer, precise = run_json(*command)["loss"], run_json(*command, "--double")["loss"]
         loss = bench.train(store, f"{flags_with_rate} {ours}")["loss"]
-        gap = max(abs(own - other) / other for own, other in zip(loss, peer, strict=True))
+        gap = widest_gap(loss, peer)
         measured = f"{loss[0]:.6f} to {loss[-1]:.6f}; PyG {peer[0]:.6f} to {peer[-1]:.6f}; widest gap {gap:.1e}"
         yield Row(f"{name}, GIN, loss over 10 epochs", measured, "within 1% at every epoch", gap < 0.01)
+        yield Row("PyG in float64 against itself in float32", f"widest gap {widest_gap(precise, peer):.1e}")
 
 
 def gat(bench: Bench) -> Iterator[Row]:

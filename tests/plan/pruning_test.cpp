@@ -1,4 +1,4 @@
-// What pruning keeps, and the bounds of docs/method.md.
+// What pruning keeps, and the bounds of docs/capsules.md.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Pruners decide which of a capsule's neighbourhood is kept when not all of it fits. A pruner only scores nodes; the
-// planner keeps as many as the budget holds, and always the seeds. docs/method.md derives the error bounds.
+// planner keeps as many as the budget holds, and always the seeds. docs/capsules.md derives the error bounds.
 #pragma once
 
 #include <concepts>

@@ -1,0 +1,154 @@
+"""The targets of the full-graph methods, and the table by which a method is chosen."""
+
+import json
+import mmap
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import MIB, Bench, Report, Row
+
+WIDE_SAGE = "--model sage --layers 3 --hidden 256"
+
+
+def moved_bytes(report: Report) -> tuple[int, int]:
+    """Read and written, in an epoch."""
+    return report["bytes_read_per_epoch"] + report["spill_bytes_read_per_epoch"], report[
+        "spill_bytes_written_per_epoch"
+    ]
+
+
+def disk_rates(folder: Path, size: int = 4096 * MIB) -> tuple[float, float]:
+    """Bytes a second, read and written in sequence past the page cache."""
+    path = folder / "probe"
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_DIRECT)
+    path.unlink()
+    with mmap.mmap(-1, 16 * MIB) as pages:
+        pages.write(os.urandom(len(pages)))
+        seconds = []
+        for transfer in (os.pwritev, os.preadv):
+            began = time.perf_counter()
+            for offset in range(0, size, len(pages)):
+                transfer(file, [pages], offset)
+            seconds.append(time.perf_counter() - began)
+    os.close(file)
+    return size / seconds[1], size / seconds[0]
+
+
+def exact(bench: Bench) -> Iterator[Row]:
+    store, _ = bench.imported(bench.generated("small"))
+    flags = "--model gcn --layers 3 --hidden 256 --epochs 7"
+    epoch = bench.train(store, f"{flags} --method exact")["epoch_seconds"]
+    yield Row("small, exact GCN, all fitting, an epoch", f"{epoch:.2f} s")
+    if bench.peer:
+        peer = bench.pyg(store, flags)["epoch_seconds"]
+        yield Row("the same in PyG", f"{peer:.2f} s: {peer / epoch:.1f}x", "at least 3x", peer >= 3 * epoch)
+
+
+def spills(bench: Bench) -> Iterator[Row]:
+    store, _ = bench.imported(bench.generated("medium"))
+    flags = f"{WIDE_SAGE} --memory 1GiB --no-validate --checkpoint-seconds 1e9"
+    read_rate, write_rate = disk_rates(bench.work)
+
+    def run(method: str, epochs: int) -> tuple[Report, Row]:
+        report = bench.train(store, f"{flags} --method {method} --epochs {epochs}")
+        read, written = moved_bytes(report)
+        peak = report["peak_rss_bytes"] / MIB
+        measured = (
+            f"{report['epoch_seconds']:.1f} s, {read / 1e9:.1f} GB read, {written / 1e9:.1f} GB written, "
+            f"{report['capsules']} parts, {report['prepare_seconds']:.0f} s to prepare, peak RSS {peak:.0f} MiB"
+        )
+        return report, Row(f"medium, `--method {method}`, an epoch", measured, "under 1 GiB", peak < 1024)
+
+    chosen, row = run("exact", 2)
+    yield row
+    epoch, (read, written) = chosen["epoch_seconds"], moved_bytes(chosen)
+    yield Row("bytes that it moves", f"{(read + written) / 1e9:.1f} GB", "at most 60 GB", read + written <= 60e9)
+    compute, transfer = epoch - chosen["stall_seconds"], read / read_rate + written / write_rate
+    ratio = epoch / max(compute, transfer)
+    measured = (
+        f"{compute:.1f} s and {transfer:.1f} s (at {read_rate / 1e9:.1f} and {write_rate / 1e9:.1f} GB/s): {ratio:.2f}x"
+    )
+    yield Row("its compute and its I/O; the epoch over the larger", measured, "at most 1.5x", ratio <= 1.5)
+    fixed = []
+    for placement in ("disk", "recompute"):  # Beside this budget, `device` and `ram` are all but `disk`.
+        report, row = run(f"exact --placement {placement}", 2)
+        fixed.append(report["epoch_seconds"])
+        yield row
+    yield Row(
+        "the planner's over the best of those", f"{epoch / min(fixed):.2f}x", "at most 1.1x", epoch <= 1.1 * min(fixed)
+    )
+    yield run("delayed", 1)[1]
+
+
+def delayed(bench: Bench) -> Iterator[Row]:
+    citations = "--model gcn --layers 2 --lr 0.01 --weight-decay 5e-4 --epochs 100"
+    sage = "--model sage --layers 3 --lr 0.01"
+    sources = [(bench.generated("small"), f"{sage} --epochs 100", 3)]
+    if bench.data:
+        sources += [
+            (bench.data / f"{name}/{name}.npz", flags, seeds)
+            for name, flags, seeds in [
+                ("cora", citations, 20),
+                ("citeseer", citations, 20),
+                ("amazon_photo", f"{sage} --epochs 200", 3),
+            ]
+        ]
+    for source, flags, seeds in sources:
+        store, _ = bench.imported(source)
+        whole, late = (
+            100
+            * statistics.mean(
+                bench.train(store, f"{flags} --hidden 64 --keep-best --method {method} --seed {seed}")["test"]
+                for seed in range(seeds)
+            )
+            for method in ("exact", "delayed --capsules 8")
+        )
+        what = f"{store.stem}, {seeds} seeds: in memory, then delayed in 8 parts"
+        yield Row(what, f"{whole:.2f}%, {late:.2f}%", "at most 0.5 point below", late >= whole - 0.5)
+
+
+@dataclass(frozen=True)
+class Race:
+    report: Report
+    epochs: list[Report]
+
+    def reaches(self, accuracy: float) -> tuple[float, float] | None:
+        """The seconds, with preparation, and the bytes read, until validation first gives it."""
+        seconds, read = self.report["prepare_seconds"], 0
+        for epoch in self.epochs:
+            seconds += epoch["seconds"]
+            read += epoch["bytes_read"] + epoch["spill_bytes_read"]
+            if epoch["val"] >= accuracy:
+                return seconds, read
+        return None
+
+
+def methods(bench: Bench) -> Iterator[Row]:
+    store, _ = bench.imported(bench.generated("small"))
+    races = {}
+    for method, epochs in [("exact", 80), ("delayed", 10), ("cluster", 10), ("capsule", 5)]:
+        report = bench.train(store, f"{WIDE_SAGE} --memory 192MiB --keep-best --method {method} --epochs {epochs}")
+        lines = (bench.work / "run/metrics.jsonl").read_text().splitlines()
+        races[method] = Race(report, [json.loads(line) for line in lines])
+    goal = races["exact"].report["val"] - 0.005
+    for method, race in races.items():
+        reached = race.reaches(goal)
+        way = f"{reached[0]:.0f} s and {reached[1] / 1e9:.1f} GB read" if reached else "never"
+        report = race.report
+        measured = (
+            f"test {report['test']:.2%} after {len(race.epochs)} epochs of {report['epoch_seconds']:.1f} s; "
+            f"validation {goal:.2%}: {way}; peak RSS {report['peak_rss_bytes'] / MIB:.0f} MiB"
+        )
+        yield Row(
+            f"small, `--memory 192MiB --method {method}`",
+            measured,
+            "under 192 MiB",
+            report["peak_rss_bytes"] < 192 * MIB,
+        )
+    late, whole = races["delayed"].reaches(goal), races["exact"].reaches(goal)
+    share = late[0] / whole[0] if late and whole else float("inf")
+    yield Row("delayed's time over exact's", f"{share:.0%}", "at most 27%", share <= 0.27)
