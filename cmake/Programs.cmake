@@ -17,8 +17,10 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -Og)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # It then finds uninitialised values in the standard library that are not.
-    string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # At -Og it finds uninitialised values in the standard library that are not. Collecting its garbage less often
+    # saves a fifth of the time.
+    string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized --param=ggc-min-heapsize=2000000")
   endif()
 endif()
 
@@ -31,6 +33,10 @@ if(CAPSULE_SANITIZE)
                          -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
                          -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
   target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
+  if(CAPSULE_QUICK) # These check every use of a pointer, as AddressSanitizer does, and take a third of the compiling.
+    target_compile_options(capsule_program_settings INTERFACE
+                           -fno-sanitize=null,vptr,pointer-overflow,object-size,alignment)
+  endif()
 endif()
 
 include("${CMAKE_CURRENT_LIST_DIR}/CudaPrograms.cmake")

@@ -85,7 +85,7 @@ inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {
 
 inline capsule::AnyMethod method_named(const TrainArguments& arguments) {
   using namespace capsule;  // NOLINT(google-build-using-namespace)
-  const AnyCapsules policies = policies_named(arguments);
+  AnyCapsules policies = policies_named(arguments);
   const auto placement =
       static_cast<Placement>(std::ranges::find(placement_names, arguments.placement) - placement_names.begin());
   if (arguments.method == "cluster") return Clusters<AnyPartitioner>{policies.partitioner};

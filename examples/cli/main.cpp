@@ -224,8 +224,8 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_choice(command, "--pruner", train.pruner, {"importance", "unbiased", "degree", "random", "none"},
              "Which neighbours are kept");
   add_choice(command, "--order", train.order, {"hamiltonian", "greedy", "sequential", "random"}, "The order of visits");
-  add_count(command, "--capsules", options.capsules, "At least this many capsules, parts or sets of clusters",
-            capsule::detail::most_capsules);
+  add_count(command, "--capsules", options.capsules,
+            "At least this many capsules; about as many parts or cluster steps", capsule::detail::most_capsules);
   add_count(command, "--mix", options.mix, "Clusters in each; default: 32, or enough that a capsule's step sees 256");
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
@@ -251,7 +251,8 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
           "--no-validate", [&options] { options.validate = false; }, "Skip validation between epochs")
       ->excludes(keep_best);
   add_machine_flags(command, train.machine);
-  add_size(command, "--disk", options.disk, "The most that plans, packs and spills take");
+  add_size(command, "--disk", options.disk,
+           "The most that plans, packs and tables take; scoring needs more for a while");
 }
 
 void add_predict_flags(CLI::App& command, PredictArguments& predict) {

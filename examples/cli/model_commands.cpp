@@ -97,6 +97,9 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   needs_method("--separate-labelled", arguments.separate_labelled, {"delayed"});
   needs_method("--pruner", arguments.pruner != plain.pruner, {"capsule"});
   needs_method("--order", arguments.order != plain.order, {"capsule", "delayed"});
+  needs_method("--no-preaggregate", !options.preaggregate, {"capsule"});
+  needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
+  needs_method("--batch-size", options.batch_size != capsule::Options{}.batch_size, {"capsule", "cluster"});
   // A run's config.toml spells out the default.
   needs_method("--fanout", std::ranges::any_of(options.fanout, [](int figure) { return figure != 10 && figure != -1; }),
                {"capsule"});
@@ -137,7 +140,7 @@ std::string place_of(const capsule::TablePlace& table) {
 
 std::string outline_of(const capsule::PlanSummary& plan, std::string_view method) {
   const std::string_view unit = method == "capsule" ? "capsule" : method == "cluster" ? "step" : "part";
-  const std::string kept = method == "capsule" ? fmt::format(", kept_mass {:.3f}", plan.kept_mass) : "";
+  const std::string kept = unit != "part" ? fmt::format(", kept_mass {:.3f}", plan.kept_mass) : "";
   return fmt::format("{} {}{} of up to {} nodes{}, {} to move an epoch", plan.capsules, unit,
                      plan.capsules == 1 ? "" : "s", plan.capsule_nodes, kept,
                      capsule::format_size(plan.bytes_per_epoch));

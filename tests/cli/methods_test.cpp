@@ -33,6 +33,7 @@ TEST_CASE("an exact plan says where each table goes, and a flag of another metho
 
   shell.check_refused("plan store --placement ram", 1, "--placement");
   shell.check_refused("plan store --method exact --step sweep", 1, "--step");
+  shell.check_refused("plan store --method delayed --batch-size 64", 1, "--batch-size");
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ TEST_CASE_FIXTURE(TableFixture, "an edge list gives one store however it was sav
   CHECK(said("'source' is not used"));
 }
 
-TEST_CASE_FIXTURE(TableFixture, "rows in any order, with ids of any kind, give the graph in the features' order") {
+TEST_CASE_FIXTURE(TableFixture, "rows in any order, with ids of any kind, give the graph in the features' order" *
+                                    doctest::test_suite("sweep")) {
   const auto graph = SampleGraph::random(30'000, 30'000, 2);
   const auto check = [&](const auto& id_of) {
     const auto id = [&](std::int64_t node) { return fmt::format("{}", id_of(node)); };

@@ -26,6 +26,9 @@ else()
 endif()
 
 add_executable(plain plain.cpp second_unit.cpp)
+if(NOT WAY STREQUAL "installed") # One way shows that two units link.
+  set_target_properties(plain PROPERTIES UNITY_BUILD ON)
+endif()
 target_link_libraries(plain PRIVATE capsule::capsule)
 
 if(NOT WAY STREQUAL "own_fmt")

@@ -246,7 +246,8 @@ TEST_CASE("delayed reaches the whole gradient through norms and maxima too, in t
   }
 }
 
-TEST_CASE("a delayed epoch reads each byte of features and edges at most once, and counts its history apart") {
+TEST_CASE("a delayed epoch reads each byte of features and edges at most once, and counts its history apart" *
+          doctest::test_suite("sweep")) {
   const Stored stored{GraphRecipe{.nodes = 4096, .degree = 8, .width = 32}};
   for (const AnyModel& model : {three_models(0.5F).front(), three_models(0.5F).back()}) {
     Frozen run{stored.graph,
@@ -265,6 +266,26 @@ TEST_CASE("a delayed epoch reads each byte of features and edges at most once, a
     CHECK(epoch.bytes_read <= data + 8 * 4096);
     CHECK(epoch.bytes_read > data / 2);
   }
+}
+
+TEST_CASE("a delayed epoch reads the edges once though one part has most of them") {
+  TestGraph data{GraphRecipe{.nodes = 2048, .degree = 1}};
+  for (NodeId hub = 0; hub < 8; ++hub) {
+    data.neighbours[hub].resize(2040);
+    std::iota(data.neighbours[hub].begin(), data.neighbours[hub].end(), 8U);
+  }
+  struct InOrder {
+    static void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) {
+      for (std::size_t node = 0; node < part_of.size(); ++node)
+        part_of[node] = static_cast<std::uint32_t>(node * job.parts() / part_of.size());
+    }
+  };
+  const Stored stored{data};
+  Frozen run{stored.graph,
+             three_models(0, 5).front(),
+             {.memory = 32_MiB, .capsules = 8, .validate = false},
+             AnyDelayed{InOrder{}, {}, Placement::disk}};
+  CHECK(run.trainer.fit(2).back().loading.bytes_read <= 2048 * 4 * (8 + 2) + 8 * stored.graph.edges() + 16 * 4096);
 }
 
 TEST_CASE("the order of parts lets owed gradients arrive at the next visit") {
@@ -310,6 +331,8 @@ TEST_CASE("a cluster batch has every edge between its nodes, and an epoch has ea
   CHECK(wrong == 0);
   CHECK(run.gradients.size() == 2 * detail::divide_up(data.train.size(), 100));
   CHECK(edges > 2 * stored.graph.edges() / 3);  // Random sets of nodes would keep a fifth.
+  CHECK(static_cast<double>(edges) / 2 ==
+        doctest::Approx(run.trainer.plan().kept_mass * static_cast<double>(stored.graph.edges())).epsilon(0.1));
   CHECK(seeds[0] != seeds[1]);
   for (auto& [epoch, seen] : seeds) {
     std::ranges::sort(seen);

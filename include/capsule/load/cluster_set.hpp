@@ -39,12 +39,14 @@ class ClusterSet {
     const std::size_t step_nodes = choose_size(demand);
     session.cache.prepare();
     require_scratch(Arrangement::disk_bytes(graph(), shape_), session.options.disk, context().scratch);
-    arrange(partitioner, step_nodes);
+    const double crossing = arrange(partitioner, step_nodes);
     const auto seeded = std::ranges::count_if(clusters_, [](const Cluster& cluster) { return cluster.train != 0; });
     summary_.capsules = std::min(divide_up(graph().nodes(), step_nodes), static_cast<std::size_t>(seeded));
     summary_.capsule_nodes = room_.nodes;
+    summary_.dropped_weight = crossing * (1 - 1 / static_cast<double>(steps()));
+    summary_.kept_mass = 1 - summary_.dropped_weight;
     summary_.disk_bytes = nodes_.bytes + edges_.bytes;
-    summary_.bytes_per_epoch = holds_all() ? 0 : summary_.disk_bytes;
+    summary_.bytes_per_epoch = holds_all() ? 0 : summary_.disk_bytes + 2 * page_bytes * clusters_.size();
     summary_.prepare_seconds = watch.seconds();
     summary_.planning_traffic = context().traffic() - before;
   }
@@ -244,7 +246,8 @@ class ClusterSet {
     return mean;
   }
 
-  void arrange(const AnyPartitioner& partitioner, std::size_t step_nodes) {
+  /// Returns the share of the edges that join two clusters.
+  double arrange(const AnyPartitioner& partitioner, std::size_t step_nodes) {
     const std::size_t wanted = clusters_for(step_nodes);
     const Arrangement arrangement{
         graph(), partitioner, {.clusters = wanted, .seed = session_->options.seed}, context()};
@@ -260,14 +263,19 @@ class ClusterSet {
     arrangement.for_each_seed(Split::train, [&](std::uint32_t place) { ++cluster_at(place)->train; });
     arrangement.for_each_seed(Split::val, [&](std::uint32_t place) { ++cluster_at(place)->val; });
     auto filling = clusters_.begin();
+    std::uint64_t crossing = 0;
     edges_ = arrangement.write_edges(shape_, graph().nodes(),
-                                     [&](std::size_t /*part*/, std::size_t /*same*/, std::uint32_t target) {
-                                       while (target >= filling->first + filling->nodes) ++filling;
+                                     [&](std::size_t /*part*/, std::size_t /*same*/, Arrangement::Ends ends) {
+                                       while (ends.target >= filling->first + filling->nodes) ++filling;
                                        ++filling->edges;
+                                       crossing += ends.source - filling->first >= filling->nodes ? 1 : 0;
                                      });
+    if (std::ranges::max(clusters_, {}, &Cluster::edges).edges > room_.edges)
+      context().notice("a cluster has more edges than a batch holds, so its lists may be cut short");
     std::uint64_t before = 0;
     for (Cluster& cluster : clusters_) cluster.first_edge = std::exchange(before, before + cluster.edges);
     nodes_ = arrangement.write_nodes(shape_);
+    return static_cast<double>(crossing) / static_cast<double>(std::max<std::uint64_t>(graph().edges(), 1));
   }
 
   /// Calls `use` with each of `count` records of so many words.

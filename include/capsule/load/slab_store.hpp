@@ -91,6 +91,12 @@ class TransferQueue {
   std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
 };
 
+struct ZeroWords {
+  Matrix<std::uint32_t> out;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const { out(row, column) = 0; }
+};
+
 template <Device D>
 class SlabStore {
   struct Slab;
@@ -180,7 +186,7 @@ class SlabStore {
     if (std::exchange(crate.awaited, false) || crate.arriving || access != Access::read || slab.blank) finish(crate);
     if (std::exchange(crate.arriving, false) && !slab.blank) unpack(slab, crate);
     if (slab.blank && access != Access::overwrite)
-      device().for_each(slab.bytes / 1_KiB, 256, Zero{{held.template as<std::uint32_t>(), 0, 256}});
+      device().for_each(slab.bytes / 1_KiB, 256, ZeroWords{{held.template as<std::uint32_t>(), 0, 256}});
     if (access != Access::read) {
       slab.blank = slab.on_disk = false;
       slab.dirty = !is_resident(id);
@@ -222,12 +228,6 @@ class SlabStore {
 
  private:
   static constexpr bool shared = D::costs.shares_host_memory;
-
-  struct Zero {
-    Matrix<std::uint32_t> out;
-
-    CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const { out(row, column) = 0; }
-  };
 
   [[nodiscard]] D& device() const { return session_->device; }
   [[nodiscard]] Slab& at(SlabId id) { return slabs_[id.table][id.index]; }

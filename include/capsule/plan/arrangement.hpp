@@ -146,7 +146,11 @@ class Arrangement {
     return out.finish();
   }
 
-  using EdgeWatcher = std::function<void(std::size_t target_part, std::size_t source_part, std::uint32_t target)>;
+  struct Ends {
+    std::uint32_t target;
+    std::uint32_t source;
+  };
+  using EdgeWatcher = std::function<void(std::size_t target_part, std::size_t source_part, Ends)>;
 
   /// In order of the target's part, the source's part, the target and the source. Both ends count from their parts'
   /// first.
@@ -227,12 +231,12 @@ class Arrangement {
     std::uint64_t done = 0;
     sorter.drain([&](std::span<const Key> keys) {
       for (const Key key : keys) {
-        const auto ends = static_cast<std::uint64_t>(key >> (weighted ? 32U : 0U));
-        const std::uint64_t tile = ends / rows / rows;
-        const auto target = static_cast<std::uint32_t>(ends / rows % rows);
-        out.push(std::array{target, static_cast<std::uint32_t>(ends % rows)});
+        const auto packed = static_cast<std::uint64_t>(key >> (weighted ? 32U : 0U));
+        const std::uint64_t tile = packed / rows / rows;
+        const Ends ends{static_cast<std::uint32_t>(packed / rows % rows), static_cast<std::uint32_t>(packed % rows)};
+        out.push(ends);
         if constexpr (weighted) out.push(static_cast<std::uint32_t>(key));
-        watch(tile / parts, tile % parts, target);
+        watch(tile / parts, tile % parts, ends);
       }
       context_->report({"tiling", "edges", done += keys.size(), graph_.edges()});
     });

@@ -47,10 +47,12 @@ inline double seconds_for(const std::function<void()>& work) {
   return std::max(shortest, 1e-9);
 }
 
-inline void time_disk(Rates& rates, std::size_t memory, std::uint64_t most_bytes, Context& context) {
-  const auto pages = context.arena.allocate<std::byte>(std::clamp(round_down(memory, page_bytes), page_bytes, 16_MiB));
+inline void time_disk(Rates& rates, std::size_t transfer_bytes, std::uint64_t most_bytes, Context& context) {
+  const auto pages =
+      context.arena.allocate<std::byte>(std::clamp(round_down(transfer_bytes, page_bytes), page_bytes, 16_MiB));
   std::ranges::fill(pages, std::byte{1});
-  const std::uint64_t bytes = round_up(std::clamp<std::uint64_t>(most_bytes / 16, 1, 128_MiB), pages.size());
+  const std::uint64_t bytes =
+      round_up(std::clamp<std::uint64_t>(most_bytes / 16, 1, std::min(128_MiB, 64 * pages.size())), pages.size());
   const PagedFile file = PagedFile::scratch(context);
   const auto rate_of = [&](const std::function<void(std::uint64_t)>& move) {
     return static_cast<double>(bytes) / seconds_for([&] {

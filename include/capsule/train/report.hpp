@@ -126,7 +126,7 @@ th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td 
 <div class="scores">{}</div>
 <h2>Learning</h2><div class="charts">{}</div>
 <h2>Who is served well</h2>
-<p>Where the sampled score falls below the exact one, sampling and pruning cost that group the most.</p>
+<p>Where the score in training falls below the exact one, what the method leaves out costs that group the most.</p>
 <div class="charts">{}</div>
 <h2>Pipeline</h2><div class="charts">{}{}</div>
 <h2>Settings</h2><table>{}</table>

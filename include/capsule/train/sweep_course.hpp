@@ -68,6 +68,7 @@ inline std::vector<std::size_t> paying_order(const TileIndex& tiles, std::span<c
 template <Device D>
 class SweepCourse final : public Course<D> {
   using T = typename D::Scalar;
+  using Pass = typename Sweep<D>::Pass;
 
  public:
   SweepCourse(Lesson<D> lesson, SweepMethod method)
@@ -77,7 +78,7 @@ class SweepCourse final : public Course<D> {
         records_{session().graph, model_.whole.inputs, lesson_.demand.payload()} {
     const Stopwatch watch;
     const Traffic before = context().traffic();
-    prepare(choose_layout());
+    prepare(adopt(planner().solve()));
     summary_.prepare_seconds = watch.seconds();
     summary_.planning_traffic = context().traffic() - before;
   }
@@ -95,7 +96,7 @@ class SweepCourse final : public Course<D> {
     objective_.emplace(device(), layout().part_rows, 0, lesson_.task->constant_count());
     objective_->begin(device(), lesson_.task->constants);
     if (!method_.is_delayed() || std::exchange(has_history_, true)) return;
-    sweep_->pass = {parameters, Random{session().options.seed, Purpose::dropout}[0]};
+    sweep_->pass = Pass{parameters, Random{session().options.seed, Purpose::dropout}[0]};
     forward_all();
   }
 
@@ -104,16 +105,16 @@ class SweepCourse final : public Course<D> {
       throw Error{"the optimiser asked twice for a delayed gradient, which is paid only once", "use --method exact"};
     // A step on one part stands for a step on all, as a batch's does.
     const std::size_t seeds = session().graph.size(Split::train);
-    sweep_->pass = {turn.parameters,
-                    turn.masks,
-                    turn.again ? nullptr : turn.parameters,
-                    turn.gradient,
-                    method_.options.pay_gradients,
-                    [&](Batch batch, const std::uint32_t* splits, Matrix<T> output, Matrix<T> gradient) {
-                      batch.step = turn.step;
-                      batch.step_seeds = seeds;
-                      objective_->add(device(), *lesson_.loss, batch, output, gradient, !turn.again, splits);
-                    }};
+    sweep_->pass = Pass{turn.parameters,
+                        turn.masks,
+                        turn.again ? nullptr : turn.parameters,
+                        turn.gradient,
+                        method_.options.pay_gradients,
+                        [&](Batch batch, const std::uint32_t* splits, Matrix<T> output, Matrix<T> gradient) {
+                          batch.step = turn.step;
+                          batch.step_seeds = seeds;
+                          objective_->add(device(), *lesson_.loss, batch, output, gradient, !turn.again, splits);
+                        }};
     if (steps_each_part()) {
       visit(turn.step % layout().parts);
       const Matrix<T> gradient{turn.gradient, 1, model_.whole.parameter_count(true)};
@@ -132,9 +133,9 @@ class SweepCourse final : public Course<D> {
 
   Evaluation validate(const T* parameters) override {
     Validation validation{*lesson_.task, context()};
-    sweep_->pass = {.parameters = parameters,
-                    .on_output = [&](const Batch& batch, const std::uint32_t* splits, Matrix<T> output,
-                                     Matrix<T> /*gradient*/) { validation.add(device(), batch, output, splits); }};
+    sweep_->pass = Pass{.parameters = parameters,
+                        .on_output = [&](const Batch& batch, const std::uint32_t* splits, Matrix<T> output,
+                                         Matrix<T> /*gradient*/) { validation.add(device(), batch, output, splits); }};
     forward_all();
     return validation.finish();
   }
@@ -224,9 +225,10 @@ class SweepCourse final : public Course<D> {
     for (const auto& [op, norm] : norms_) use(norm.sums());
   }
 
-  SweepLayout choose_layout() {
-    const SweepPlanner<D> planner{lesson_, model_, records_, method_};
-    SweepLayout chosen = planner.solve();
+  [[nodiscard]] SweepPlanner<D> planner() const { return {lesson_, model_, records_, method_}; }
+
+  SweepLayout adopt(SweepLayout chosen) {
+    const SweepPlanner<D> planner = this->planner();
     session().cache.prepare();
     const Traffic traffic = planner.traffic_of(chosen);
     if (traffic.bytes_read != 0) context().bypass_cache = true;
@@ -234,7 +236,7 @@ class SweepCourse final : public Course<D> {
     Rates rates;
     const std::size_t room = chosen.device_bytes - session().costs.fixed_bytes - lesson_.demand.device_bytes;
     time_device(rates, std::min<std::size_t>(room, 16 * session().graph.bytes()), device());
-    if (traffic.bytes_read != 0) time_disk(rates, chosen.pool_bytes, traffic.bytes_read, context());
+    if (traffic.bytes_read != 0) time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
     planner.choose_recomputation(chosen, rates);
     require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), session().options.disk, context().scratch);
 
@@ -247,6 +249,18 @@ class SweepCourse final : public Course<D> {
     summary_.device_bytes = chosen.device_bytes;
     summary_.tables = planner.describe(chosen);
     return chosen;
+  }
+
+  // Only the arrangement shows how unevenly the parts share the edges.
+  void make_room_for_edges(SweepLayout& chosen, const TileIndex& tiles) {
+    std::size_t fullest = 0;
+    for (std::size_t part = 0; part < chosen.parts; ++part)
+      fullest = std::max(fullest, tiles.first_slab(part + 1) - tiles.first_slab(part));
+    const auto reads_again = [&] {
+      return fullest > chosen.held_edge_slabs && chosen.tables[table::edges].disk_bytes() != 0;
+    };
+    if (reads_again()) chosen = adopt(planner().holding_edges(chosen, fullest));
+    if (reads_again()) context().notice("a part has more edges than the budget holds, so some are read for each hop");
   }
 
   void prepare(SweepLayout chosen) {
@@ -266,10 +280,11 @@ class SweepCourse final : public Course<D> {
       signature_ = fmt::format("{:016x}-{}", arrangement.fingerprint(), chosen.part_rows);
       edges = arrangement.write_edges(
           records_, chosen.part_rows,
-          [&](std::size_t target, std::size_t source, std::uint32_t /*row*/) { tiles.count(target, source); });
+          [&](std::size_t target, std::size_t source, Arrangement::Ends /*ends*/) { tiles.count(target, source); });
       nodes = arrangement.write_nodes(records_);
     }
     tiles.close(chosen.slab_edges);
+    if (method_.is_delayed()) make_room_for_edges(chosen, tiles);
     order_ = method_.order ? paying_order(tiles, seeds, *method_.order) : counting_order(chosen.parts);
     tables_.emplace(session(), std::move(chosen), std::move(tiles), records_.edge_words);
     tables_->fill_edges(std::exchange(edges, {}));

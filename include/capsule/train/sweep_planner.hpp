@@ -74,6 +74,14 @@ class SweepPlanner {
         }));
   }
 
+  /// The same parts, with as many of the fullest one's `slabs` of edges held through a visit as the budgets allow.
+  [[nodiscard]] SweepLayout holding_edges(const SweepLayout& layout, std::size_t slabs) const {
+    const std::size_t too_many = first_where(layout.held_edge_slabs + 1, slabs + 1, [&](std::size_t held) {
+      return !fits(measure(layout.parts, held), memory());
+    });
+    return divide_the_rest(measure(layout.parts, too_many - 1));
+  }
+
   void choose_recomputation(SweepLayout& layout, const Rates& rates) const {
     const auto on_disk = [&](std::size_t table) { return static_cast<double>(layout.tables[table].disk_bytes()); };
     const bool disk_is_short = session_->options.disk != 0 && disk_bytes(layout) > session_->options.disk;
@@ -125,6 +133,19 @@ class SweepPlanner {
           static_cast<std::uint64_t>(uses[t].writes * static_cast<double>(layout.tables[t].disk_bytes()));
     }
     return traffic;
+  }
+
+  /// The mean size of those transfers, on which the disk's rates depend.
+  [[nodiscard]] std::size_t transfer_bytes(const SweepLayout& layout) const {
+    double bytes = 0;
+    double transfers = 0;
+    const std::vector<Uses> uses = uses_of(layout);
+    for (std::size_t t = 0; t < uses.size(); ++t) {
+      const double moved = (uses[t].reads + uses[t].writes) * static_cast<double>(layout.tables[t].disk_bytes());
+      bytes += moved;
+      if (moved != 0) transfers += moved / static_cast<double>(layout.tables[t].slab_bytes);
+    }
+    return static_cast<std::size_t>(bytes / std::max(transfers, 1.0));
   }
 
   /// The lasting tables go to disk whole while the memory is needed for scoring.
@@ -218,7 +239,7 @@ class SweepPlanner {
     return read;
   }
 
-  [[nodiscard]] Candidate measure(std::size_t parts) const {
+  [[nodiscard]] Candidate measure(std::size_t parts, std::size_t held_edge_slabs = 0) const {
     Candidate candidate;
     SweepLayout& layout = candidate.layout;
     layout.part_rows = divide_up(graph().nodes(), parts);
@@ -240,8 +261,8 @@ class SweepPlanner {
     for (const ModelStage& stage : stages())
       candidate.pool = std::max(candidate.pool, passing_bytes(layout, stage) + block_bytes(layout, stage));
     if (goes_by_parts(layout)) {
-      layout.held_edge_slabs =
-          std::min(layout.tables[table::edges].slabs, 2 * graph().edges() / layout.parts / layout.slab_edges + 1);
+      const std::size_t twice_the_mean = 2 * graph().edges() / layout.parts / layout.slab_edges + 1;
+      layout.held_edge_slabs = std::min(layout.tables[table::edges].slabs, std::max(held_edge_slabs, twice_the_mean));
       std::size_t visit = (layout.held_edge_slabs + 1) * layout.tables[table::edges].slab_bytes;
       for (const TableSpec& spec : layout.tables) visit += spec.slab_bytes;
       std::size_t passing = 0;
