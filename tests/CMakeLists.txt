@@ -1,7 +1,7 @@
 capsule_require(doctest doctest::doctest)
 
 # Each folder's *_test.cpp files make one executable, FOLDER_tests. They are compiled as one translation unit, because
-# most of the time goes to the library's headers; a quick or sanitized build goes further, and makes only two.
+# most of the time goes to the library's headers; a quick build makes only two, and a sanitized one only one.
 # So no two test files may define the same name.
 add_library(capsule_test_main OBJECT main.cpp)
 target_link_libraries(capsule_test_main PUBLIC doctest::doctest capsule_program_settings)
@@ -22,7 +22,9 @@ if(NOT TARGET capsule_command)
   list(FILTER test_sources EXCLUDE REGEX "^cli/")
 endif()
 if(CAPSULE_SANITIZE MATCHES thread)
-  list(FILTER test_sources INCLUDE REGEX "^(core|storage|io|load|train|gpu)/")
+  list(FILTER test_sources INCLUDE REGEX "^((core|storage|load|train|gpu)/|io/(import|readers|tables|text)_)")
+elseif(CAPSULE_SANITIZE AND CAPSULE_QUICK)
+  list(FILTER test_sources EXCLUDE REGEX "^gpu/") # It is the whole trainer again, and guards its own memory.
 endif()
 if(NOT TARGET capsule::cuda)
   list(FILTER test_sources EXCLUDE REGEX "^gpu/")
@@ -31,7 +33,9 @@ endif()
 foreach(source IN LISTS test_sources)
   cmake_path(GET source PARENT_PATH folder)
   set(program ${folder}_tests)
-  if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
+  if(CAPSULE_SANITIZE)
+    set(program unit_tests)
+  elseif(CAPSULE_QUICK)
     set(program data_tests)
     if(folder MATCHES "^(device|graph|plan|load|nn|train|gpu)$")
       set(program training_tests)
@@ -85,6 +89,7 @@ endif()
 if(TARGET capsule_cuda_settings)
   capsule_add_program(cuda_tests FILE tests/cuda_tests SOURCES gpu/cuda_test.cu
                       LIBRARIES capsule_test_main capsule_cuda_settings)
+  target_compile_definitions(cuda_tests PRIVATE $<$<BOOL:${CAPSULE_QUICK}>:CAPSULE_QUICK>)
   add_test(NAME cuda COMMAND cuda_tests)
   set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
 endif()

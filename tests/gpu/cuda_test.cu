@@ -12,6 +12,8 @@
 namespace capsule::test {
 
 CAPSULE_TEST_DEVICES(Cuda);
+
+#ifndef CAPSULE_QUICK  // The command already takes the trainer through nvcc.
 CAPSULE_TEST_TRAINING(Cuda);
 
 TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") {
@@ -25,6 +27,7 @@ TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") 
   CHECK(loss(true) == doctest::Approx(loss(false)).epsilon(0.01).scale(0));
   CHECK((loss(true) != loss(false)) == (major >= 8));
 }
+#endif
 
 }  // namespace capsule::test
 

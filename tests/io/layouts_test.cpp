@@ -56,7 +56,7 @@ struct OgbFixture : FilesFixture {
   }
 };
 
-TEST_CASE_FIXTURE(OgbFixture, "OGB as text") {
+TEST_CASE_FIXTURE(OgbFixture, "OGB as text" * doctest::test_suite("sweep")) {
   put_text_files();
   options.memory = detail::least_import_bytes(graph.width);
   CHECK(fingerprint_of(root) == expected);

@@ -23,6 +23,9 @@ else()
   if(CMAKE_BUILD_TYPE OR TARGET capsule_program_settings)
     message(FATAL_ERROR "add_subdirectory(capsule) did more than define the library")
   endif()
+  if(NOT TARGET capsule::readers)
+    message(FATAL_ERROR "add_subdirectory(capsule) left out a component whose dependencies are there")
+  endif()
 endif()
 
 add_executable(plain plain.cpp second_unit.cpp)
@@ -31,7 +34,7 @@ if(NOT WAY STREQUAL "installed") # One way shows that two units link.
 endif()
 target_link_libraries(plain PRIVATE capsule::capsule)
 
-if(NOT WAY STREQUAL "own_fmt")
+if(WAY STREQUAL "installed")
   add_executable(with_components with_components.cpp)
   target_link_libraries(with_components PRIVATE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
   add_custom_command(TARGET with_components POST_BUILD COMMAND with_components)
