@@ -53,8 +53,8 @@ def spills(bench: Bench) -> Iterator[Row]:
     flags = f"{WIDE_SAGE} --memory 1GiB --no-validate --checkpoint-seconds 1e9"
     read_rate, write_rate = disk_rates(bench.work)
 
-    def run(method: str, epochs: int) -> tuple[Report, Row]:
-        report = bench.train(store, f"{flags} --method {method} --epochs {epochs}")
+    def run(method: str) -> tuple[Report, Row]:
+        report = bench.train(store, f"{flags} --method {method} --epochs 1")
         read, written = moved_bytes(report)
         peak = report["peak_rss_bytes"] / MIB
         measured = (
@@ -63,7 +63,7 @@ def spills(bench: Bench) -> Iterator[Row]:
         )
         return report, Row(f"medium, `--method {method}`, an epoch", measured, "under 1 GiB", peak < 1024)
 
-    chosen, row = run("exact", 2)
+    chosen, row = run("exact")
     yield row
     epoch, (read, written) = chosen["epoch_seconds"], moved_bytes(chosen)
     yield Row("bytes that it moves", f"{(read + written) / 1e9:.1f} GB", "at most 60 GB", read + written <= 60e9)
@@ -75,38 +75,32 @@ def spills(bench: Bench) -> Iterator[Row]:
     yield Row("its compute and its I/O; the epoch over the larger", measured, "at most 1.5x", ratio <= 1.5)
     fixed = []
     for placement in ("disk", "recompute"):  # Beside this budget, `device` and `ram` are all but `disk`.
-        report, row = run(f"exact --placement {placement}", 2)
+        report, row = run(f"exact --placement {placement}")
         fixed.append(report["epoch_seconds"])
         yield row
     yield Row(
         "the planner's over the best of those", f"{epoch / min(fixed):.2f}x", "at most 1.1x", epoch <= 1.1 * min(fixed)
     )
-    yield run("delayed", 1)[1]
+    yield run("delayed")[1]
 
 
 def delayed(bench: Bench) -> Iterator[Row]:
+    # A delayed run's rate must fall for it to settle.
+    sage, falling = "--model sage --layers 3 --lr 0.01 --epochs 120", "--lr 0.004 --schedule cosine"
     citations = "--model gcn --layers 2 --lr 0.01 --weight-decay 5e-4 --epochs 100"
-    sage = "--model sage --layers 3 --lr 0.01"
-    sources = [(bench.generated("small"), f"{sage} --epochs 100", 3)]
+    cases = [(bench.generated("small"), sage, sage.replace("--lr 0.01", falling), 3)]
     if bench.data:
-        sources += [
-            (bench.data / f"{name}/{name}.npz", flags, seeds)
-            for name, flags, seeds in [
-                ("cora", citations, 20),
-                ("citeseer", citations, 20),
-                ("amazon_photo", f"{sage} --epochs 200", 3),
-            ]
-        ]
-    for source, flags, seeds in sources:
+        cases.append((bench.data / "amazon_photo/amazon_photo.npz", *cases[0][1:]))
+        cases += [(bench.data / f"{name}/{name}.npz", citations, citations, 20) for name in ("cora", "citeseer")]
+
+    def mean_test(store: Path, flags: str, seeds: int) -> float:
+        runs = [bench.train(store, f"{flags} --hidden 64 --keep-best --seed {seed}") for seed in range(seeds)]
+        return 100 * statistics.mean(float(run["test"]) for run in runs)
+
+    for source, exact_flags, delayed_flags, seeds in cases:
         store, _ = bench.imported(source)
-        whole, late = (
-            100
-            * statistics.mean(
-                bench.train(store, f"{flags} --hidden 64 --keep-best --method {method} --seed {seed}")["test"]
-                for seed in range(seeds)
-            )
-            for method in ("exact", "delayed --capsules 8")
-        )
+        whole = mean_test(store, f"{exact_flags} --method exact", seeds)
+        late = mean_test(store, f"{delayed_flags} --method delayed --capsules 8", seeds)
         what = f"{store.stem}, {seeds} seeds: in memory, then delayed in 8 parts"
         yield Row(what, f"{whole:.2f}%, {late:.2f}%", "at most 0.5 point below", late >= whole - 0.5)
 
@@ -130,7 +124,7 @@ class Race:
 def methods(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("small"))
     races = {}
-    for method, epochs in [("exact", 80), ("delayed", 10), ("cluster", 10), ("capsule", 5)]:
+    for method, epochs in [("exact", 60), ("delayed", 12), ("cluster", 4), ("capsule", 2)]:
         report = bench.train(store, f"{WIDE_SAGE} --memory 192MiB --keep-best --method {method} --epochs {epochs}")
         lines = (bench.work / "run/metrics.jsonl").read_text().splitlines()
         races[method] = Race(report, [json.loads(line) for line in lines])

@@ -288,6 +288,17 @@ TEST_CASE("a delayed epoch reads the edges once though one part has most of them
   CHECK(run.trainer.fit(2).back().loading.bytes_read <= 2048 * 4 * (8 + 2) + 8 * stored.graph.edges() + 16 * 4096);
 }
 
+TEST_CASE("however many its parts, a delayed sweep moves the weights no further than 12 steps would") {
+  const Stored stored{GraphRecipe{.nodes = 96}};
+  const auto rate = [&](std::size_t parts, const AnyMethod& method) {
+    const Options options{.memory = 32_MiB, .capsules = parts, .validate = false, .learning_rate = 0.01F};
+    return Frozen{stored.graph, three_models(0, 2).front(), options, method}.trainer.fit(1).front().learning_rate;
+  };
+  CHECK(rate(8, AnyDelayed{}) == doctest::Approx(0.01));
+  CHECK(rate(24, AnyDelayed{}) == doctest::Approx(0.005));
+  CHECK(rate(24, AnyDelayed{.options = {.step_each_part = false}}) == doctest::Approx(0.01));
+}
+
 TEST_CASE("the order of parts lets owed gradients arrive at the next visit") {
   const std::vector<std::size_t> ring{3, 0, 4, 2, 5, 1};
   detail::TileIndex tiles{ring.size()};

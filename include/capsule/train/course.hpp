@@ -93,6 +93,7 @@ class Course {
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual std::span<const CapsuleRecord> capsules() const { return {}; }
   [[nodiscard]] virtual std::size_t steps_per_epoch() const = 0;
+  [[nodiscard]] virtual double rate_factor() const { return 1; }
   [[nodiscard]] virtual LoaderCounters counters() const = 0;
   /// Changes no parameter.
   virtual Forecast forecast(T* parameters) = 0;

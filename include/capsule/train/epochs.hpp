@@ -87,8 +87,8 @@ class EpochRunner {
     for (std::size_t done = 1; done <= steps; ++done) {
       step_.number = epoch * steps + done;
       const double epochs_done = static_cast<double>(step_.number - 1) / static_cast<double>(steps);
-      step_.learning_rate =
-          static_cast<T>(options.learning_rate * (options.schedule ? options.schedule(epochs_done) : 1));
+      step_.learning_rate = static_cast<T>(options.learning_rate * course_->rate_factor() *
+                                           (options.schedule ? options.schedule(epochs_done) : 1));
       gradients_taken_ = 0;
       update(device(), step_);
       if (gradients_taken_ == 0) gradient();  // The step's batches must pass all the same.

@@ -79,12 +79,19 @@ class SweepCourse final : public Course<D> {
     const Stopwatch watch;
     const Traffic before = context().traffic();
     prepare(adopt(planner().solve()));
+    if (rate_factor() < 1)
+      context().notice(
+          fmt::format("with {} steps in a sweep, each takes {:.2g} of the rate", layout().parts, rate_factor()));
     summary_.prepare_seconds = watch.seconds();
     summary_.planning_traffic = context().traffic() - before;
   }
 
   [[nodiscard]] const PlanSummary& summary() const override { return summary_; }
   [[nodiscard]] std::size_t steps_per_epoch() const override { return steps_each_part() ? layout().parts : 1; }
+  // What a part reads is up to a sweep old. If the weights move too far in a sweep, training swings or diverges.
+  [[nodiscard]] double rate_factor() const override {
+    return std::min(1.0, steps_at_full_rate / static_cast<double>(steps_per_epoch()));
+  }
   [[nodiscard]] LoaderCounters counters() const override { return tables_->store.counters(); }
   [[nodiscard]] bool is_spoilt() const override { return tables_->store.has_failed(); }
   Forecast forecast(T* /*parameters*/) override { return forecast_; }
@@ -169,6 +176,8 @@ class SweepCourse final : public Course<D> {
   }
 
  private:
+  static constexpr double steps_at_full_rate = 12;
+
   [[nodiscard]] Session<D>& session() const { return *lesson_.session; }
   [[nodiscard]] Context& context() const { return session().context; }
   [[nodiscard]] D& device() const { return session().device; }
