@@ -70,13 +70,13 @@ struct InMemory {
 
 /// As a share of the largest element.
 double gradient_gap(const std::vector<float>& found, const auto& expected) {
-  double gap = 0;
+  double widest = 0;
   double largest = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    gap = std::max(gap, std::abs(static_cast<double>(found.at(i)) - expected[i]));
+    widest = std::max(widest, std::abs(static_cast<double>(found.at(i)) - expected[i]));
     largest = std::max<double>(largest, std::abs(expected[i]));
   }
-  return gap / largest;
+  return widest / largest;
 }
 
 std::vector<AnyModel> three_models(float dropout, std::size_t layers = 3) {
