@@ -7,13 +7,16 @@
 #include <capsule/device/cuda.cuh>
 
 #include "device/suite.hpp"
+#include "support/errors.hpp"
+#ifndef CAPSULE_QUICK  // The command already takes the trainer through nvcc.
 #include "gpu/training_suite.hpp"
+#endif
 
 namespace capsule::test {
 
 CAPSULE_TEST_DEVICES(Cuda);
 
-#ifndef CAPSULE_QUICK  // The command already takes the trainer through nvcc.
+#ifndef CAPSULE_QUICK
 CAPSULE_TEST_TRAINING(Cuda);
 
 TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") {
