@@ -86,11 +86,12 @@ def spills(bench: Bench) -> Iterator[Row]:
 
 def delayed(bench: Bench) -> Iterator[Row]:
     # A delayed run's rate must fall for it to settle.
-    sage, falling = "--model sage --layers 3 --lr 0.01 --epochs 120", "--lr 0.004 --schedule cosine"
+    sage = "--model sage --layers 3 --epochs 120"
+    steady, falling = f"{sage} --lr 0.01", f"{sage} --schedule cosine"
     citations = "--model gcn --layers 2 --lr 0.01 --weight-decay 5e-4 --epochs 100"
-    cases = [(bench.generated("small"), sage, sage.replace("--lr 0.01", falling), 3)]
+    cases = [(bench.generated("small"), steady, f"{falling} --lr 0.004", 3)]
     if bench.data:
-        cases.append((bench.data / "amazon_photo/amazon_photo.npz", *cases[0][1:]))
+        cases.append((bench.data / "amazon_photo/amazon_photo.npz", steady, f"{falling} --lr 0.0003", 3))
         cases += [(bench.data / f"{name}/{name}.npz", citations, citations, 20) for name in ("cora", "citeseer")]
 
     def mean_test(store: Path, flags: str, seeds: int) -> float:
