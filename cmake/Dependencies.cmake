@@ -14,6 +14,8 @@ function(capsule_find_dependencies part targets missing)
       "nlohmann_json nlohmann_json::nlohmann_json nlohmann-json3-dev")
   set(needs_of_uring
       "liburing liburing::liburing liburing-dev")
+  set(needs_of_metis
+      "METIS METIS::METIS libmetis-dev")
   set(needs_of_cuda
       "CUDAToolkit CUDA::cudart_static cuda-toolkit")
 

@@ -25,7 +25,8 @@ if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
 endif()
 
 add_library(capsule_program_settings INTERFACE)
-target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>)
+target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>
+                                                         $<TARGET_NAME_IF_EXISTS:capsule::metis>)
 set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
 target_compile_options(capsule_program_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 if(CAPSULE_SANITIZE)

@@ -71,8 +71,7 @@ inline capsule::RateSchedule schedule_named(const TrainArguments& arguments) {
 }
 
 inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {
-  capsule::AnyCapsules method;
-  if (arguments.partitioner == "hash") method.partitioner = capsule::HashPartitioner{};
+  capsule::AnyCapsules method{partitioner_named(arguments.partitioner)};
   if (arguments.pruner == "unbiased") method.pruner = capsule::UnbiasedPruner{};
   if (arguments.pruner == "degree") method.pruner = capsule::DegreePruner{};
   if (arguments.pruner == "random") method.pruner = capsule::RandomPruner{};

@@ -10,6 +10,7 @@
 
 #include <capsule/io/import_options.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/plan/partition.hpp>
 
 #include "console.hpp"
 
@@ -52,12 +53,26 @@ struct MachineArguments {
 /// In the order of capsule::Placement.
 inline constexpr std::array<const char*, 5> placement_names{"auto", "device", "ram", "disk", "recompute"};
 
+struct PartitionerArguments {
+  std::string name = "label-propagation";
+  std::filesystem::path embeddings{};
+};
+
+struct PartitionArguments {
+  std::string store;
+  std::filesystem::path out;
+  std::size_t parts = 0;
+  PartitionerArguments partitioner;
+  bool force = false;
+  capsule::PartitionOptions options{.whole_process = true};
+};
+
 struct TrainArguments {
   std::string store{};
   std::string run{};
   ModelArguments model{};
   std::string method = "capsule";
-  std::string partitioner = "label-propagation";
+  PartitionerArguments partitioner{};
   std::string pruner = "importance";
   std::string order = "hamiltonian";
   std::string placement = "auto";
@@ -91,6 +106,10 @@ TrainArguments parse_settings(std::string_view toml, const std::string& name);
 /// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs.
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
                                         const capsule::Options& options);
+capsule::AnyPartitioner partitioner_named(const PartitionerArguments& arguments);
+Report run_partition(const PartitionArguments& arguments, Console& console);
+Report run_reorder(const PartitionArguments& arguments, Console& console);
+Report run_update(ImportArguments arguments, std::filesystem::path assignment, Console& console);
 Report run_info(const std::string& store);
 Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);

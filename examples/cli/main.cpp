@@ -109,20 +109,15 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
       ->type_name("DIR");
 }
 
-void add_import_flags(CLI::App& command, ImportArguments& import) {
+/// Those of both import and update.
+void add_file_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
-  command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->expected(0, 2);
-  auto* edges =
-      command.add_option("--edges", import.edges, "A table, an .npy or an .mtx; a table may be several files")
-          ->type_name("FILE");
-  command.add_option("--features", import.features, "A table, an .npy, or JSON lists")->needs(edges)->type_name("FILE");
-  command.add_option("--labels", import.labels, "A table or an .npy")->needs(edges)->type_name("FILE");
-  command.add_option("--splits", import.splits, "A table of train, val and test; an .npy; an .npz")
-      ->needs(edges)
+  command.add_option("--edges", import.edges, "A table, an .npy or an .mtx; a table may be several files")
       ->type_name("FILE");
+  command.add_option("--features", import.features, "A table, an .npy, or JSON lists")->type_name("FILE");
+  command.add_option("--labels", import.labels, "A table or an .npy")->type_name("FILE");
+  command.add_option("--splits", import.splits, "A table of train, val and test; an .npy; an .npz")->type_name("FILE");
   add_table_flags(*command.add_option_group("Tables", "What is left out is told from the files"), options.table);
-  add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
-  command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
   command.add_option("--split", options.split, "Shares to draw where the source has no split; default: 0.6,0.2,0.2")
       ->delimiter(',');
   command.add_option("--split-index", options.split_index, "Which split to take, where the source has several");
@@ -135,6 +130,41 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
   };
   command.add_option_function<std::string>("--missing", set_missing, "What fills empty, NaN and infinite features")
       ->type_name("NUMBER|mean");
+  add_size(command, "--memory", options.memory, memory_help);
+  add_count(command, "--threads", options.threads, "Default: one a core", 4096);
+  command.add_option("--scratch", options.scratch, "Where temporary files go; default: beside STORE")->type_name("DIR");
+}
+
+/// A flag that takes several files also takes a STORE that follows them, which alone is not a file.
+void find_store(ImportArguments& import) {
+  for (auto* files : {&import.splits, &import.labels, &import.features, &import.edges}) {
+    if (!import.paths.empty() || files->size() < 2 || std::filesystem::is_regular_file(files->back())) continue;
+    import.paths.push_back(files->back());
+    files->pop_back();
+  }
+}
+
+void add_update_flags(CLI::App& command, ImportArguments& update, std::filesystem::path& assignment) {
+  command.add_option("store", update.paths, "Made by capsule import")->expected(0, 1);
+  add_file_flags(command, update);
+  command.get_option("--edges")->description("New edges among old and new nodes: a table, or an .npy");
+  command
+      .add_option("--assignment", assignment, "An .npy of parts to keep up to date; default: STORE.parts.npy, if any")
+      ->type_name("FILE");
+  command.callback([&update] {
+    find_store(update);
+    if (update.paths.size() != 1 || (update.edges.empty() && update.features.empty()))
+      throw CLI::ValidationError{"update takes STORE, and --edges or --features"};
+  });
+}
+
+void add_import_flags(CLI::App& command, ImportArguments& import) {
+  capsule::ImportOptions& options = import.options;
+  command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->expected(0, 2);
+  add_file_flags(command, import);
+  for (const char* const flag : {"--features", "--labels", "--splits"}) command.get_option(flag)->needs("--edges");
+  add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
+  command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
   using capsule::FeatureType, capsule::Normalize;
   add_named(command, "--normalize", options.normalize,
             Names<Normalize>{{"none", Normalize::none}, {"standard", Normalize::standard}, {"rows", Normalize::rows}},
@@ -144,17 +174,9 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
                 {"float32", FeatureType::float32}, {"float16", FeatureType::float16}, {"int8", FeatureType::int8}},
             "How features are stored");
   command.add_option("--like", options.like, "Encode features and classes as this store does")->type_name("STORE");
-  add_size(command, "--memory", options.memory, memory_help);
-  add_count(command, "--threads", options.threads, "Default: one a core", 4096);
-  command.add_option("--scratch", options.scratch, "Where temporary files go; default: beside STORE")->type_name("DIR");
   command.add_flag("--force", options.force, "Replace the store that is there");
   command.callback([&import] {
-    // A flag that takes several files also takes a STORE that follows them, which alone is not a file.
-    for (auto* files : {&import.splits, &import.labels, &import.features, &import.edges}) {
-      if (!import.paths.empty() || files->size() < 2 || std::filesystem::is_regular_file(files->back())) continue;
-      import.paths.push_back(files->back());
-      files->pop_back();
-    }
+    find_store(import);
     if (import.paths.size() == (import.edges.empty() ? 2 : 1)) return;
     throw CLI::ValidationError{"import takes SOURCE STORE, or --edges FILE and STORE"};
   });
@@ -165,6 +187,22 @@ Names<T> numbered(const std::array<std::string_view, N>& names) {
   Names<T> map;
   for (const std::string_view name : names) map.emplace(name, static_cast<T>(map.size()));
   return map;
+}
+
+void add_partitioner_flags(CLI::App& command, PartitionerArguments& partitioner) {
+  add_choice(command, "--partitioner", partitioner.name, {"label-propagation", "embedpart", "metis", "hash"},
+             "Which nodes belong together");
+  command.add_option("--embeddings", partitioner.embeddings, "For embedpart: an .npy from capsule predict")
+      ->type_name("FILE");
+}
+
+void add_partition_flags(CLI::App& command, PartitionArguments& partition, const std::string& about_parts) {
+  command.add_option("store", partition.store, "Made by capsule import")->required();
+  add_count(command, "--parts", partition.parts, about_parts, capsule::detail::most_parts);
+  add_partitioner_flags(command, partition.partitioner);
+  command.add_option("--seed", partition.options.seed, "Of every random choice")->capture_default_str();
+  add_size(command, "--memory", partition.options.memory, memory_help);
+  add_count(command, "--threads", partition.options.threads, "Default: one a core", 4096);
 }
 
 void add_task_flags(CLI::App& command, capsule::Options& options) {
@@ -220,7 +258,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_count(command, "--batch-size", options.batch_size, "Seeds in a step");
-  add_choice(command, "--partitioner", train.partitioner, {"label-propagation", "hash"}, "Which seeds belong together");
+  add_partitioner_flags(command, train.partitioner);
   add_choice(command, "--pruner", train.pruner, {"importance", "unbiased", "degree", "random", "none"},
              "Which neighbours are kept");
   add_choice(command, "--order", train.order, {"hamiltonian", "greedy", "sequential", "random"}, "The order of visits");
@@ -229,6 +267,16 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_count(command, "--mix", options.mix, "Clusters in each; default: 32, or enough that a capsule's step sees 256");
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
+  command.add_flag_callback(
+      "--no-differences", [&options] { options.differences = false; }, "Load every capsule whole, to compare");
+  command.add_flag_callback(
+      "--no-overlap", [&options] { options.overlap = false; }, "Read, sample and compute in turn, to compare");
+  add_named(command, "--layout", options.layout, numbered<capsule::EdgeLayout>(capsule::detail::layout_names),
+            "How exact and delayed encode edges; default: adaptive");
+  command.add_option("--layout-log", options.layout_log, "Write down each choice of layout")->type_name("FILE");
+  command.add_option("--layout-replay", options.layout_replay, "Make the choices of such a log again")
+      ->excludes("--layout")
+      ->type_name("FILE");
   add_count(command, "--epochs", train.epochs, "Passes over the training nodes");
   add_choice(command, "--optimizer", train.optimizer, {"adam", "adamw", "sgd"}, "How weights are updated");
   command.add_option("--lr", options.learning_rate, "The learning rate")->capture_default_str();
@@ -300,6 +348,8 @@ int run(int argc, char** argv) {
   ImportArguments import;
   TrainArguments train;
   PredictArguments predict;
+  PartitionArguments partition;
+  std::filesystem::path assignment;
 
   CLI::App app{"Trains graph neural networks on graphs larger than memory.", "capsule"};
   app.require_subcommand(1);
@@ -316,6 +366,16 @@ int run(int argc, char** argv) {
   add_import_flags(add_command("import", "Make a store from a graph's files"), import);
   add_command("info", "Describe a store").add_option("store", train.store)->required();
   add_command("verify", "Read a whole store, and check every checksum").add_option("store", train.store)->required();
+  add_update_flags(add_command("update", "Add edges and nodes to a store"), import, assignment);
+  CLI::App& partition_command = add_command("partition", "Cut a graph into even parts");
+  add_partition_flags(partition_command, partition, "How many");
+  partition_command.get_option("--parts")->required();
+  partition_command.add_option("--out", partition.out, "A .csv or .npy file; default: STORE.parts.npy")
+      ->type_name("FILE");
+  CLI::App& reorder_command = add_command("reorder", "Copy a store, with neighbours side by side");
+  add_partition_flags(reorder_command, partition, "Default: one for 16,384 nodes");
+  reorder_command.add_option("new-store", partition.out, "Where the copy goes")->required();
+  reorder_command.add_flag("--force", partition.force, "Replace the store that is there");
   CLI::App& plan_command = add_command("plan", "Plan a training run, and train nothing");
   add_training_flags(plan_command, train);
   plan_command.add_option("--out", train.run)->group("");  // So that `plan` can stand in for `train` in any command.
@@ -329,6 +389,9 @@ int run(int argc, char** argv) {
     if (app.got_subcommand("import")) console.print(run_import(import, console));
     if (app.got_subcommand("info")) console.print(run_info(train.store));
     if (app.got_subcommand("verify")) console.print(run_verify(train.store, console));
+    if (app.got_subcommand("update")) console.print(run_update(import, assignment, console));
+    if (app.got_subcommand("partition")) console.print(run_partition(partition, console));
+    if (app.got_subcommand("reorder")) console.print(run_reorder(partition, console));
     if (app.got_subcommand("plan")) console.print(run_plan(train, console));
     if (app.got_subcommand("train")) console.print(run_train(train, console));
     if (app.got_subcommand("predict")) console.print(run_predict(predict, console));

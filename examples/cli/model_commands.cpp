@@ -17,6 +17,7 @@
 #include "any_trainer.hpp"
 #include "choices.hpp"
 #include "commands.hpp"
+#include "energy.hpp"
 #include "run_folder.hpp"
 
 namespace cli {
@@ -98,6 +99,11 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   needs_method("--pruner", arguments.pruner != plain.pruner, {"capsule"});
   needs_method("--order", arguments.order != plain.order, {"capsule", "delayed"});
   needs_method("--no-preaggregate", !options.preaggregate, {"capsule"});
+  needs_method("--no-differences", !options.differences, {"capsule"});
+  needs_method("--no-overlap", !options.overlap, {"capsule"});
+  needs_method("--layout", options.layout != capsule::EdgeLayout::adaptive, {"exact", "delayed"});
+  needs_method("--layout-log", !options.layout_log.empty(), {"exact", "delayed"});
+  needs_method("--layout-replay", !options.layout_replay.empty(), {"exact", "delayed"});
   needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
   needs_method("--batch-size", options.batch_size != capsule::Options{}.batch_size, {"capsule", "cluster"});
   // A run's config.toml spells out the default.
@@ -213,7 +219,10 @@ Report run_train(const TrainArguments& given, Console& console) {
 
   const std::string_view metric = capsule::detail::name_of(trainer->metric());
   capsule::detail::Stopwatch since_checkpoint;
+  EnergyMeter energy{trainer->device() != "cpu"};
+  std::optional<double> joules;
   const auto on_epoch = [&](const capsule::EpochReport& epoch) {
+    joules = energy.joules();
     const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
     console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
                             epoch.seconds));
@@ -271,6 +280,7 @@ Report run_train(const TrainArguments& given, Console& console) {
                   median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_read; })},
                  {"spill_bytes_written_per_epoch",
                   median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_written; })},
+                 {"energy_joules", joules ? *joules : Figure{}},
                  {"peak_device_bytes", trainer->usage().peak_device_bytes},
                  {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   return report;
@@ -298,6 +308,8 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     nodes = read_nodes(graph, arguments, trained.machine.options);
   (arguments.pairs.empty() ? options.nodes : options.pairs) = nodes;
 
+  if (store_of(graph).bundle.has("reordered") && nodes.empty() && arguments.out.ends_with(".npy"))
+    console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
   const auto trainer = make_trainer(graph, trained, console);
   trainer->load(checkpoint);
   const std::size_t rows = trainer->predict(arguments.out, options);

@@ -82,7 +82,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                    {"norm", model.norm},
                                    {"pool", model.pool},
                                    {"method", arguments.method},
-                                   {"partitioner", arguments.partitioner},
+                                   {"partitioner", arguments.partitioner.name},
                                    {"pruner", arguments.pruner},
                                    {"order", arguments.order},
                                    {"placement", arguments.placement},
@@ -125,6 +125,12 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
     if (count != 0) set(flag, count);
   }
   if (!arguments.positive.empty()) set("positive", arguments.positive);
+  if (!arguments.partitioner.embeddings.empty())
+    set("embeddings", fs::absolute(arguments.partitioner.embeddings).string());
+  if (options.layout != capsule::EdgeLayout::adaptive)
+    set("layout", capsule::detail::layout_names.at(static_cast<std::size_t>(options.layout)));
+  if (!options.differences) set("no-differences", true);
+  if (!options.overlap) set("no-overlap", true);
   if (options.task) set("task", capsule::detail::name_of(*options.task));
   if (options.metric) set("metric", capsule::detail::name_of(*options.metric));
   if (!options.cache.empty()) set("cache", fs::absolute(options.cache).string());

@@ -1,4 +1,5 @@
-// Everything that needs no optional dependency. io/readers.hpp imports files; storage/uring.hpp reads with io_uring.
+// Everything that needs no optional dependency. The others are io/readers.hpp, plan/update.hpp and plan/embed_part.hpp,
+// which read files; plan/metis.hpp; and storage/uring.hpp.
 #pragma once
 
 #include <capsule/core/pipeline.hpp>
@@ -10,4 +11,6 @@
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/row_operation.hpp>
 #include <capsule/nn/schedules.hpp>
+#include <capsule/plan/partition.hpp>
+#include <capsule/plan/reorder.hpp>
 #include <capsule/train/trainer.hpp>

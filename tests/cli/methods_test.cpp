@@ -36,5 +36,15 @@ TEST_CASE("an exact plan says where each table goes, and a flag of another metho
   shell.check_refused("plan store --method delayed --batch-size 64", 1, "--batch-size");
 }
 
+TEST_CASE("turning off differences or overlap changes no loss") {
+  const Shell shell{GraphRecipe{.nodes = 600, .width = 64}};
+  const std::string command = "train store --out run --hidden 8 --epochs 2 --capsules 3 --no-validate ";
+  const Outcome usual = shell.succeed(command);
+  for (const char* const flag : {"--no-differences", "--no-overlap"})
+    CHECK(shell.succeed(command + flag).report.at("loss") == usual.report.at("loss"));
+  CHECK(shell.succeed("plan store --capsules 3 --no-differences")["bytes_per_epoch"] >
+        shell.succeed("plan store --capsules 3")["bytes_per_epoch"]);
+}
+
 }  // namespace
 }  // namespace capsule::test

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <numeric>
 #include <set>
@@ -161,6 +162,50 @@ TEST_CASE("each placement puts the tables where it says, and only those on disk 
   CHECK(written[Placement::recompute] < written[Placement::disk]);
   CHECK(written[Placement::recompute] != 0);
   CHECK(gradients[Placement::recompute] == gradients[Placement::disk]);  // Measured rates choose between these.
+}
+
+TEST_CASE("no layout changes a bit of the gradient, and a log of layouts is replayed" * doctest::test_suite("sweep")) {
+  const Stored stored{{.nodes = 1500, .degree = 24, .width = 1}};
+  const auto text_of = [](const std::filesystem::path& path) {
+    std::string text;
+    std::ifstream file{path};
+    for (std::string line; std::getline(file, line);) text += line.starts_with('#') ? "" : line + "\n";
+    return text;
+  };
+  Options options{.memory = 16_MiB, .capsules = 2, .validate = false, .layout_log = stored.folder / "log"};
+  const auto run = [&](Placement placement) {
+    Frozen frozen{stored.graph, Stack<GcnConv>{2, 4, 4, 0.5F}, options, AnyExact{{}, placement}};
+    const std::uint64_t read = frozen.trainer.fit(3).back().loading.bytes_read;
+    return std::pair{frozen.gradients, read};
+  };
+  const auto gradients = run(Placement::disk).first;
+  std::map<EdgeLayout, std::uint64_t> read;
+  for (const EdgeLayout layout : {EdgeLayout::coo, EdgeLayout::csr, EdgeLayout::tiled, EdgeLayout::delta}) {
+    options.layout = layout;
+    const auto [found, bytes] = run(Placement::disk);
+    CHECK(found == gradients);
+    read[layout] = bytes;
+  }
+  CHECK(read[EdgeLayout::csr] < read[EdgeLayout::coo]);
+  CHECK(read[EdgeLayout::delta] < read[EdgeLayout::csr]);
+
+  // The replayed run turns every block of the first slab into COO in its second epoch.
+  std::string script = text_of(options.layout_log);
+  const std::size_t first = script.find("\n0 0 ") + 5;
+  script += "1 0 " + std::string(script.find_first_of(" \n", first) - first, 'c') + "\n";
+  options.layout_replay = stored.folder / "script";
+  std::ofstream{options.layout_replay} << script;
+  const auto [replayed, bytes] = run(Placement::disk);
+  CHECK(replayed == gradients);
+  CHECK(bytes > read[EdgeLayout::delta]);
+  CHECK(contains(text_of(options.layout_log), "\n1 0 c"));
+  options.capsules = 3;
+  CHECK(contains(error_of([&] { return run(Placement::disk); }), "script, line 1"));
+
+  options = {.memory = 16_MiB, .capsules = 2, .layout_log = options.layout_log};
+  run(Placement::device);
+  CHECK(contains(text_of(options.layout_log), "\n0 0 r"));  // In memory, CSR costs nothing; and nothing then changes.
+  CHECK(!contains(text_of(options.layout_log), "\n1 "));
 }
 
 TEST_CASE("weights on edges, self loops, repeats and missing targets are as in one whole batch, under every method" *

@@ -26,7 +26,11 @@ class Timeline {
   /// Notes its own life.
   class Mark {
    public:
-    Mark(Timeline& timeline, Work work) : timeline_{&timeline}, work_{work}, begin_{timeline.now()} {}
+    Mark(Timeline& timeline, Work work)
+        : turn_{timeline.takes_turns ? std::unique_lock{timeline.turns_} : std::unique_lock<std::mutex>{}},
+          timeline_{&timeline},
+          work_{work},
+          begin_{timeline.now()} {}
     Mark(const Mark&) = delete;
     Mark& operator=(const Mark&) = delete;
     ~Mark() {
@@ -35,10 +39,13 @@ class Timeline {
     }
 
    private:
+    std::unique_lock<std::mutex> turn_;
     Timeline* timeline_;
     Work work_;
     float begin_;
   };
+
+  bool takes_turns = false;  // No two spans overlap.
 
   Timeline() { spans_.reserve(most_spans); }
 
@@ -53,6 +60,7 @@ class Timeline {
   [[nodiscard]] float now() const { return static_cast<float>(watch_.seconds()); }
 
   mutable std::mutex mutex_;
+  std::mutex turns_;
   Stopwatch watch_;
   std::vector<Span> spans_;
 };

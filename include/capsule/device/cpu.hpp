@@ -15,6 +15,7 @@
 #include <capsule/device/cpu/aggregate.hpp>
 #include <capsule/device/cpu/blas.hpp>
 #include <capsule/device/cpu/simd.hpp>
+#include <capsule/device/cpu/sparse_gemm.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/storage/context.hpp>
@@ -98,8 +99,8 @@ class BasicCpu {
     const std::size_t tile_rows = std::clamp<std::size_t>(round_up(out.rows / 16, 64), 128, 512);
     pool_->run_ranges(out.rows, tile_rows, [&](std::size_t begin, std::size_t end) {
       for (const Product<T>& term : terms) {
-        gemm(term.left.row_range(begin, end - begin), term.right, out.row_range(begin, end - begin),
-             {.transpose_right = term.transpose_right, .accumulate = accumulate || &term != terms.data()});
+        product(term.left.row_range(begin, end - begin), term.right, out.row_range(begin, end - begin),
+                {.transpose_right = term.transpose_right, .accumulate = accumulate || &term != terms.data()});
       }
       visit(begin, end, out.columns, epilogue);
     });
@@ -112,8 +113,8 @@ class BasicCpu {
     add_in_parts(left.rows, tiles, out, scratch, [&](const Part& part) {
       const std::size_t first = part.tile * tile_columns;
       const std::size_t count = std::min(tile_columns, out.columns - first);
-      gemm(left.row_range(part.begin, part.rows), right.row_range(part.begin, part.rows).column_range(first, count),
-           part.sum.column_range(first, count), {.transpose_left = true, .accumulate = part.begin == 0});
+      product(left.row_range(part.begin, part.rows), right.row_range(part.begin, part.rows).column_range(first, count),
+              part.sum.column_range(first, count), {.transpose_left = true, .accumulate = part.begin == 0});
     });
   }
 
@@ -159,6 +160,18 @@ class BasicCpu {
   };
 
   static std::size_t rows_per_task(std::size_t columns) { return divide_up(32768, columns + 16); }
+
+  void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) const {
+    if constexpr (std::is_same_v<T, float>) {
+      const bool is_large = left.rows >= 64 && left.columns >= 64 && out.columns >= 48;
+      if (unit_ != VectorUnit::portable && is_large && is_mostly_zero(left)) {
+        return vectorised(unit_, [&](auto bytes) {
+          if constexpr (decltype(bytes)::value >= 32) SparseGemm<decltype(bytes)::value>{left, right, out, mode}.run();
+        });
+      }
+    }
+    gemm(left, right, out, mode);
+  }
 
   template <class Function>
   void visit(std::size_t begin, std::size_t end, std::size_t columns, const Function& function) const {

@@ -62,6 +62,10 @@ inline constexpr std::array store_columns{
     "encoding", "labels",  "targets", "label_names", "label_names_ends", "ids",
     "ids_ends", "train",   "val",     "test",        "strengths",        "graph_offsets"};
 
+/// Those that are not about any one node.
+inline constexpr std::array encoding_columns{"feature_grid", "feature_moments", "encoding", "label_names",
+                                             "label_names_ends"};
+
 struct Store {
   Bundle bundle;
   AnyStorage storage;
@@ -137,6 +141,9 @@ inline Extent open_column(const Graph& graph, std::string_view name, Context& co
 inline const ColumnInfo& column_of(const Graph& graph, std::string_view name) {
   return store_of(graph).holder_of(name).column(name);
 }
+
+/// Every edge has its reverse, and none is a repeat or a loop.
+inline bool is_undirected(const Graph& graph) { return store_of(graph).bundle.has("undirected"); }
 
 /// All of a small column, outside any budget.
 template <class T>

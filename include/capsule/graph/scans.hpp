@@ -35,7 +35,9 @@ class EdgeScan {
         sources_{open_column(graph, "sources", context)},
         list_end_{offsets_.read<std::uint64_t>()} {}
 
-  /// The piece is valid until the next call.
+  [[nodiscard]] bool will_refill() const { return sources_.will_refill(); }
+
+  /// The piece is valid until a call that will refill.
   std::optional<Neighbours> next() {
     if (progress_.done == list_end_) {
       if (offsets_.done()) {
@@ -65,6 +67,42 @@ class EdgeScan {
   std::uint64_t list_end_;
   NodeId node_ = 0;
   NodeId nodes_begun_ = 0;
+};
+
+/// The stored edges one by one, each with its weight, or 1 unless `weighted`.
+class EdgeCursor {
+ public:
+  EdgeCursor(const Graph& graph, Context& context, bool weighted, std::string_view task) : scan_{graph, context, task} {
+    if (weighted) weights_.emplace(open_column(graph, "weights", context));
+    next_weight();
+  }
+
+  /// Goes on until `take(source, target, weight)` declines one, which the next call offers again.
+  template <class Take>
+  void take_while(Take take) {
+    for (; piece_; piece_ = scan_.next()) {
+      for (auto rest = piece_->sources; !rest.empty(); rest = rest.subspan(1), next_weight()) {
+        if (take(rest.front(), piece_->node, weight_)) continue;
+        piece_->sources = rest;
+        return;
+      }
+    }
+  }
+
+  template <class Visit>
+  void take_all(Visit visit) {
+    take_while([&](NodeId source, NodeId target, float weight) { return visit(source, target, weight), true; });
+  }
+
+ private:
+  void next_weight() {
+    if (weights_ && !weights_->done()) weight_ = weights_->read<float>();
+  }
+
+  EdgeScan scan_;
+  std::optional<Scanner> weights_;
+  std::optional<Neighbours> piece_ = Neighbours{};
+  float weight_ = 1;
 };
 
 /// Every node's number of incoming edges.

@@ -63,15 +63,18 @@ namespace detail {
 /// Its layout points into it.
 class FileSet {
  public:
-  FileSet(const GraphFiles& files, Importer& importer)
+  /// The nodes alone must have features.
+  enum class Parts : std::uint8_t { all, nodes };
+
+  FileSet(const GraphFiles& files, Importer& importer, Parts parts = Parts::all)
       : options_{&importer.options()},
         table_options_{&options_->table},
         like_{&importer.like()},
         context_{&importer.context()},
         layout_{*context_} {
-    if (files.edges.empty()) throw Error{"no file of edges was named", "give one with --edges"};
+    if (files.edges.empty() && parts == Parts::all) throw Error{"no file of edges was named", "give one with --edges"};
     weigh(files);
-    open_edges(files.edges);
+    if (parts == Parts::all) open_edges(files.edges);
     const bool labels_apart = !files.labels.empty() && files.labels != files.features;
     if (is_table(files.features)) {
       open_feature_table(files.features, labels_apart, labels_apart || !files.splits.empty());
@@ -90,7 +93,7 @@ class FileSet {
     if (label_array_) layout_.set_labels(Labels{label_array_, nodes_->ids.nodes()});
     if (labels_) layout_.set_labels(TableLabels{*labels_, *nodes_, *options_, *like_});
     read_splits(files.splits);
-    read_edges();
+    if (parts == Parts::all) read_edges();
     layout_.set_ids(nodes_->ids);
   }
   FileSet(const FileSet&) = delete;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -19,6 +20,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/scans.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/external_sort.hpp>
@@ -181,17 +183,17 @@ class EdgeSorter {
  public:
   explicit EdgeSorter(const ImportJob& job)
       : job_{&job},
+        keys_{job.outline.nodes},
         sorter_{job.context, sorter_bytes(job.context), job.outline.edges * (job.options.undirected ? 2 : 1)} {}
 
   void push(EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
     const GraphOutline& outline = job_->outline;
-    if (sources.size() != targets.size() || weights.size() != (has_weights ? sources.size() : 0)) {
+    if (sources.size() != targets.size() || weights.size() != (outline.weighted ? sources.size() : 0)) {
       throw Error{fmt::format("{}: {} sources came with {} targets and {} weights", outline.edges_name, sources.size(),
                               targets.size(), weights.size()),
                   "give every edge a source and a target, and a weight if the outline says so"};
     }
     const bool undirected = job_->options.undirected;
-    const EdgeKeys keys{outline.nodes};
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const auto from = static_cast<std::uint64_t>(sources[i]);
       const auto to = static_cast<std::uint64_t>(targets[i]);
@@ -199,24 +201,39 @@ class EdgeSorter {
         throw job_->no_such_node(outline.edges_name, fmt::format("edge {}", given_),
                                  from >= outline.nodes ? sources[i] : targets[i]);
       }
-      const float weight = has_weights ? checked(weights[i]) : 1;
+      const float weight = outline.weighted ? checked(weights[i]) : 1;
       if (given_++ % chunk_values == 0)
         job_->context.report({"sorting edges", "edges", given_, std::max(given_, outline.edges)});
       if (from == to) {
         ++job_->report.self_loops;
         if (undirected) continue;
       }
-      sorter_.push(pack(keys.key(from, to), weight));
-      if (undirected) sorter_.push(pack(keys.key(to, from), weight));
+      add(from, to, weight);
+      if (undirected) add(to, from, weight);
     }
   }
 
-  /// Weights that are all 1 are not stored.
-  Adjacency write() {
-    AdjacencyWriter adjacency{*job_, weighted_};
+  /// One that is known to be sound, as it is.
+  void add(std::uint64_t source, std::uint64_t target, float weight) {
+    weighted_ = weighted_ || weight != 1;
+    sorter_.push(pack(keys_.key(source, target), weight));
+  }
+
+  /// Merges them with those of `earlier`, unless that is null. Weights that are all 1 are not stored.
+  Adjacency write(const Graph* earlier) {
+    AdjacencyWriter adjacency{*job_, weighted_ || (earlier != nullptr && earlier->weighted())};
+    std::optional<EdgeCursor> stored;
+    if (earlier != nullptr) stored.emplace(*earlier, job_->context, earlier->weighted(), "");
+    const auto take_stored_through = [&](Key last) {
+      stored->take_while([&](NodeId source, NodeId target, float weight) {
+        const SortKey edge = keys_.key(source, target);
+        return pack(edge, weight) <= last && (adjacency.append(edge, weight), true);
+      });
+    };
     std::uint64_t merged = 0;
     sorter_.drain([&](std::span<const Key> keys) {
       for (const Key key : keys) {
+        if (stored) take_stored_through(key);
         if constexpr (has_weights) {
           adjacency.append(static_cast<SortKey>(key >> 32U),
                            std::bit_cast<float>(descending(static_cast<std::uint32_t>(key))));
@@ -226,6 +243,7 @@ class EdgeSorter {
       }
       job_->context.report({"merging edges", "edges", merged += keys.size(), sorter_.size()});
     });
+    if (stored) take_stored_through(~Key{0});
     return adjacency.finish();
   }
 
@@ -240,14 +258,14 @@ class EdgeSorter {
     return edge;
   }
 
-  float checked(float weight) {
-    weighted_ = weighted_ || weight != 1;
+  [[nodiscard]] float checked(float weight) const {
     if (is_finite(weight)) return weight;
     throw Error{fmt::format("{}: edge {} has the weight {}", job_->outline.edges_name, given_, weight),
                 "give a finite number"};
   }
 
   const ImportJob* job_;
+  EdgeKeys keys_;
   ExternalSorter<Key> sorter_;
   std::uint64_t given_ = 0;
   bool weighted_ = false;
@@ -274,18 +292,33 @@ inline std::size_t count_isolated(const Adjacency& adjacency, std::size_t nodes,
   return isolated;
 }
 
+template <class Use>
+Adjacency with_edge_sorter(const ImportJob& job, bool weighted, const Use& use) {
+  return weighted ? use(EdgeSorter<WideKey>{job}) : use(EdgeSorter<SortKey>{job});
+}
+
+/// Writes the edges that `read` gives, with those of `earlier` unless that is null.
+inline Adjacency add_edges(const ImportJob& job, const Graph* earlier,
+                           const std::function<void(const EdgeSink&)>& read) {
+  const bool weighted = job.outline.weighted || (earlier != nullptr && earlier->weighted());
+  Adjacency adjacency = with_edge_sorter(job, weighted, [&](auto&& sorter) {
+    read(EdgeSink{[&](auto sources, auto targets, auto weights) { sorter.push(sources, targets, weights); }});
+    return sorter.write(earlier);
+  });
+  std::uint64_t loops = job.options.undirected ? 0 : job.report.self_loops;
+  if (earlier != nullptr && store_of(*earlier).bundle.has("self_loops"))
+    loops += store_of(*earlier).bundle.number<std::uint64_t>("self_loops");
+  if (loops != 0) job.store.set("self_loops", loops);
+  return adjacency;
+}
+
 template <GraphSource Source>
 Adjacency import_edges(const ImportJob& job, Source& source) {
-  const auto through = [&](auto&& sorter) {
-    source.read_edges(
-        EdgeSink{[&](auto sources, auto targets, auto weights) { sorter.push(sources, targets, weights); }});
-    return sorter.write();
-  };
-  Adjacency adjacency = job.outline.weighted ? through(EdgeSorter<WideKey>{job}) : through(EdgeSorter<SortKey>{job});
+  Adjacency adjacency = add_edges(job, nullptr, [&](const EdgeSink& sink) { source.read_edges(sink); });
   if (!job.options.undirected && job.report.isolated_nodes != 0) {
     job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
   }
-  if (!job.options.undirected && job.report.self_loops != 0) job.store.set("self_loops", job.report.self_loops);
+  if (job.options.undirected) job.store.set("undirected", 1);
   if (job.report.one_directional) {
     job.context.notice(
         "most edges have no reverse, so messages will flow one way only; if the graph is undirected, import it with "

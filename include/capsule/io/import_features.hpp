@@ -62,9 +62,9 @@ class FeatureImport {
         width_{job.report.feature_width},
         rows_{job.context.arena.allocate<float>(divide_up(chunk_values, width_) * width_)} {}
 
-  void run() {
+  void run(bool keeps_grid) {
     if (options_->normalize == Normalize::standard || options_->missing_as_mean) find_moments();
-    if (options_->feature_type == FeatureType::int8) find_grid();
+    if (options_->feature_type == FeatureType::int8) find_grid(keeps_grid);
     switch (options_->feature_type) {
       case FeatureType::float32: write<float>(); break;
       case FeatureType::float16: write<Float16>(); break;
@@ -197,8 +197,10 @@ class FeatureImport {
   }
 
   // 256 even steps from each column's lowest value to its highest.
-  void find_grid() {
+  void find_grid(bool keeps_grid) {
     grid_ = job_->context.arena.allocate<float>(2 * width_);
+    if (keeps_grid && job_->like)
+      return Scanner{open_column(*job_->like, "feature_grid", job_->context)}.read(grid_.span());
     const Rows grid{grid_.data(), 2, width_};
     pass("measuring features", [&](Rows rows, std::size_t first) {
       static_cast<void>(prepare(rows, first));

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -51,6 +52,8 @@ class Importer {
   [[nodiscard]] Context& context() { return context_; }
   [[nodiscard]] const ImportOptions& options() const { return options_; }
   [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
+  /// For rows that will join the store of `like`: int8 takes its grid, and what lies beyond that is clamped.
+  void keep_grid() { keeps_grid_ = true; }
 
   template <GraphSource Source>
   ImportReport run(Source& source) {
@@ -60,22 +63,28 @@ class Importer {
                             "to import this graph");
     context_.bypass_cache = context_.bypass_cache || !fits(outline);
 
+    return write(outline, [&](const ImportJob& job) {
+      check_disk(outline);
+      const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
+      import_splits(job, source, LabelImport{job}.run(source));
+      import_ids(job, source);
+      const Adjacency adjacency = import_edges(job, source);
+      if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
+      if (outline.feature_width == 0) context_.notice("the graph has no features, so they are made from its degrees");
+      FeatureImport{job,
+                    [&](const FeatureSink& sink) {
+                      outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
+                                                 : static_cast<void>(source.read_features(sink));
+                    }}
+          .run(keeps_grid_);
+    });
+  }
+
+  /// Publishes the store whose columns `fill` writes.
+  ImportReport write(const GraphOutline& outline, const std::function<void(const ImportJob&)>& fill) {
     BundleWriter store{path_, store_kind, context_};
-    check_disk(outline);
     ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
-    const ImportJob job{options_, outline, context_, store, report, like_};
-    const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
-    import_splits(job, source, LabelImport{job}.run(source));
-    import_ids(job, source);
-    const Adjacency adjacency = import_edges(job, source);
-    if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
-    if (outline.feature_width == 0) context_.notice("the graph has no features, so they are made from its degrees");
-    FeatureImport{job,
-                  [&](const FeatureSink& sink) {
-                    outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
-                                               : static_cast<void>(source.read_features(sink));
-                  }}
-        .run();
+    fill({options_, outline, context_, store, report, like_});
     check_destination();  // Again: something may have been put there meanwhile.
     store.publish();
 
@@ -206,6 +215,7 @@ class Importer {
   fs::path path_;
   ImportOptions options_;
   std::optional<Graph> like_;
+  bool keeps_grid_ = false;
   Context context_;
 };
 

@@ -38,17 +38,23 @@
 namespace capsule {
 namespace detail {
 
-inline IdMap id_map_of(const Graph& graph, Context& context) {
-  const Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has("ids"))
-    return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
+/// Of the graphs' examples, one graph after another.
+inline IdMap id_map_of(std::span<const Graph> graphs, Context& context) {
   IdListWriter list{context};
-  NodeNames names{graph, context, context.stream_bytes()};
-  for (NodeId node = 0; node < graph.examples(); ++node) {
-    const std::string& name = names.of(node);
-    list.push(name.empty() ? Id{Id::text_flag} : Id::in(name));
+  for (const Graph& graph : graphs) {
+    NodeNames names{graph, context, context.stream_bytes()};
+    for (NodeId node = 0; node < graph.examples(); ++node) {
+      const std::string& name = names.of(node);
+      list.push(name.empty() ? Id{Id::text_flag} : Id::in(name));
+    }
   }
   return {list.finish(), context};
+}
+
+inline IdMap id_map_of(const Graph& graph, Context& context) {
+  const Bundle& bundle = store_of(graph).bundle;
+  if (bundle.has("ids")) return id_map_of({&graph, 1}, context);
+  return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
 }
 
 /// The ids in one file, and what they stand for.

@@ -1,9 +1,10 @@
-// Pairs of nodes to be scored, from a file like one of edges.
+// Pairs of a store's nodes, to be scored or joined, from a file like one of edges.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <fmt/core.h>
@@ -22,13 +23,34 @@
 
 namespace capsule::detail {
 
+/// A table or an .npy of edges among known nodes.
+class EdgeFile {
+ public:
+  EdgeFile(std::span<const fs::path> paths, const TableOptions& options, const Nodes& nodes, Context& context)
+      : matched_{find_ids(paths, options, nodes, context), nodes, context} {}
+  EdgeFile(const EdgeFile&) = delete;
+  EdgeFile& operator=(const EdgeFile&) = delete;
+  ~EdgeFile() = default;
+
+  [[nodiscard]] const MatchedEdges& matched() const { return matched_; }
+
+ private:
+  EdgeIds find_ids(std::span<const fs::path> paths, const TableOptions& options, const Nodes& nodes, Context& context) {
+    if (paths.size() == 1 && kind_of(paths.front()) == FileKind::npy)
+      return ids_of(EdgeArrays{open_npy(paths.front())}, context);
+    table_.emplace(paths, options, context).settle_header(nodes);
+    return table_->ids(false);
+  }
+
+  std::optional<EdgeTable> table_;
+  MatchedEdges matched_;
+};
+
 /// Source, target, source, target: at most `most` in all.
 inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, TableOptions options, std::size_t most,
                                       Context& context) {
   const Nodes nodes{id_map_of(graph, context), "the graph"};
-  std::optional<EdgeTable> table;
   options.weight_column = "none";
-  if (kind_of(path) != FileKind::npy) table.emplace(std::array{path}, options, context).settle_header(nodes);
   std::vector<NodeId> ends;
   const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
     if (ends.size() + 2 * sources.size() > most) {
@@ -39,8 +61,7 @@ inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, 
     for (std::size_t i = 0; i < sources.size(); ++i)
       ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});
   };
-  MatchedEdges{table ? table->ids(false) : ids_of(EdgeArrays{open_npy(path)}, context), nodes, context}.read({take},
-                                                                                                             context);
+  EdgeFile{std::array{path}, options, nodes, context}.matched().read({take}, context);
   if (ends.empty()) throw Error{fmt::format("{} names no pair", path.string()), "put two ids on each line"};
   return ends;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -34,8 +35,8 @@ inline bool would_run_as_formula(std::string_view text) {
 class PredictionFile {
  public:
   /// What a row holds: a probability for each class; amounts or flags' probabilities; an embedding; a pair's
-  /// probability.
-  enum class Form : std::uint8_t { classes, values, embeddings, pairs };
+  /// probability; a part, which an .npy has as a vector of int32.
+  enum class Form : std::uint8_t { classes, values, embeddings, pairs, parts };
 
   PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width)
       : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
@@ -47,9 +48,10 @@ class PredictionFile {
       print("id");
       for (std::size_t column = 0; column < width; ++column) {
         print(",");
-        print_text(form == Form::embeddings ? fmt::format("e{}", column)
-                   : width == 1             ? "prediction"
-                                            : name_of_label(column));
+        print_text(form == Form::parts        ? "part"
+                   : form == Form::embeddings ? fmt::format("e{}", column)
+                   : width == 1               ? "prediction"
+                                              : name_of_label(column));
       }
       print("\n");
     }
@@ -57,7 +59,9 @@ class PredictionFile {
 
   void add(NodeNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
     if (pending_.size() >= 64_KiB) flush();
-    if (!csv_) return static_cast<void>(pending_.append(reinterpret_cast<const char*>(row.data()), row.size_bytes()));
+    if (!csv_ && form_ == Form::parts)
+      return append(std::span<const std::int32_t>{std::array{static_cast<std::int32_t>(row.front())}});
+    if (!csv_) return append(row);
     for (const NodeId& node : nodes) {
       if (&node != nodes.data()) print(",");
       print_text(ids.of(node));
@@ -93,6 +97,11 @@ class PredictionFile {
     return label < names_.size() ? names_[label] : std::to_string(label);
   }
 
+  template <class T>
+  void append(std::span<const T> values) {
+    pending_.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  }
+
   template <class... Args>
   void print(fmt::format_string<Args...> format, Args&&... args) {
     fmt::format_to(std::back_inserter(pending_), format, std::forward<Args>(args)...);
@@ -110,7 +119,9 @@ class PredictionFile {
   // Version 1.0: magic, a two-byte length, and a Python literal padded so that the data starts at byte 128.
   void write_npy_header(std::size_t rows, std::size_t width) {
     pending_ = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, 118, 0};
-    print("{:<117}\n", fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width));
+    const bool whole = form_ == Form::parts;
+    print("{:<117}\n", fmt::format("{{'descr': '<{}4', 'fortran_order': False, 'shape': ({},{}), }}", whole ? 'i' : 'f',
+                                   rows, whole ? "" : fmt::format(" {}", width)));
   }
 
   void flush() {

@@ -43,6 +43,7 @@ class Feed final : public BatchSource<D> {
         spec_{make_spec()},
         plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make()} {
     plan_.summary.device_bytes = capacity_.device_bytes;
+    session.context.timeline.takes_turns = !session.options.overlap;
   }
   ~Feed() override { this->stop(); }
 
@@ -98,7 +99,8 @@ class Feed final : public BatchSource<D> {
             .disk = options.disk,
             .seed = options.seed,
             .validation = options.validate && session.graph.size(Split::val) != 0,
-            .payload = demand_.payload()};
+            .payload = demand_.payload(),
+            .differences = options.differences};
   }
 
   Demand demand_;

@@ -25,6 +25,9 @@ enum class TaskKind : std::uint8_t { classification, multilabel, regression, lin
 /// Evaluation says what each means.
 enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits };
 
+/// How a full-graph method encodes its edges; docs/layouts.md describes them. No result depends on it.
+enum class EdgeLayout : std::uint8_t { csr, coo, delta, tiled, adaptive };
+
 struct LinkOptions {
   double val = 0.05;  ///< The shares of the edges that are held out.
   double test = 0.1;
@@ -48,7 +51,14 @@ struct Options {
   std::uint64_t seed = 0;
   bool validate = true;  ///< Plan for the validation nodes too; a trainer then scores them after each epoch.
 
+  // For measuring what each is worth to the capsule method. No result depends on them.
+  bool differences = true;  ///< Load only the rows that the capsule before lacks.
+  bool overlap = true;      ///< Read, sample and compute at the same time.
+
   // The rest concern only a trainer.
+  EdgeLayout layout = EdgeLayout::adaptive;
+  std::filesystem::path layout_log{};     ///< Where the choices of layout are written. Empty: nowhere.
+  std::filesystem::path layout_replay{};  ///< Such a log, whose choices are then made again.
   bool preaggregate = true;  ///< Compute the first hop once, where the model allows and the epochs repay it.
   bool keep_best = false;    ///< End with the weights of the epoch with the best validation score.
   bool tf32 = false;         ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
@@ -72,6 +82,7 @@ struct Options {
 namespace detail {
 
 inline constexpr std::array<std::string_view, 4> task_names{"classification", "multilabel", "regression", "link"};
+inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "delta", "tiled", "adaptive"};
 inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
                                                                "mae",  "rmse",     "r2", "mrr", "hits"};
 

@@ -79,6 +79,7 @@ class CapsuleReader {
     const bool follows = resident_ && (*resident_ + 1) % plan_->capsules.size() == capsule;
     ++loads_;
     resident_ = capsule;
+    if (!plan_->differences) slots_.forget();
     slots_.advance(record.nodes, [&](std::span<NodeId> nodes) {
       const Extent members = record.members_in(plan_->members);
       const std::byte* const held = ram_.find(members, device_);

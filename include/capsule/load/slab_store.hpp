@@ -117,6 +117,7 @@ class SlabStore {
     std::optional<typename Crates::iterator> crate{};
     Buffer<std::byte> ram{};
     std::uint32_t holds = 0;
+    std::uint32_t loads = 0;
     bool blank = true;
     bool dirty = false;  // Its home lacks what its crate has.
     bool on_disk = false;
@@ -161,8 +162,14 @@ class SlabStore {
   [[nodiscard]] const LoaderCounters& counters() const { return counters_; }
   [[nodiscard]] bool has_failed() const { return queue_.has_failed(); }
 
-  /// Only so many of its bytes are ever moved.
-  void shorten(SlabId id, std::size_t bytes) { at(id).bytes = round_up(bytes, page_bytes); }
+  /// Before it is overwritten: only so many of its bytes are then moved.
+  void shorten(SlabId id, std::size_t bytes) {
+    at(id).bytes = round_up(bytes, page_bytes);
+    at(id).ram = {};
+  }
+
+  /// How often it has come from disk since the last call.
+  std::uint32_t take_loads(SlabId id) { return std::exchange(at(id).loads, 0); }
 
   /// A hint that it will soon be held.
   void expect(SlabId id, Access access) {
@@ -296,6 +303,7 @@ class SlabStore {
     Crate& crate = **slab.crate;
     crate.arriving = true;
     if (slab.ram.size() != 0) return;
+    ++slab.loads;
     (specs_[slab.id.table].is_data ? counters_.bytes_read : counters_.spills.bytes_read) += slab.bytes;
     crate.transfer = queue_.push([file = *files_[slab.id.table], offset = offset_of(slab), pages = pages_of(slab)] {
       const Timeline::Mark mark{file.context().timeline, Timeline::Work::read};

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -26,6 +25,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/permute_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/plan/plan.hpp>
@@ -73,12 +73,9 @@ class Arrangement {
 
   static std::size_t smallest_bytes(std::size_t nodes, std::size_t clusters, const RecordShape& shape,
                                     std::size_t stream) {
-    // Each chunk of records is put in order in memory, and has a page on the way there.
-    const auto chunks =
-        static_cast<std::size_t>(std::sqrt(static_cast<double>(nodes * 4 * (shape.words + 1) * page_bytes)));
     return Arena::charge(4 * nodes) + Arena::charge(8 * clusters + 4) + 2 * NodeSet::bytes_for(nodes) + 6 * stream +
            std::max({Arena::charge(4 * nodes), ExternalSorter<>::least_bytes,
-                     2 * chunks + 16 * shape.words + 4 * page_bytes});
+                     RowShuffle{nodes, 4 * shape.words}.least_bytes()});
   }
 
   /// The most that its files take at once.
@@ -94,14 +91,10 @@ class Arrangement {
         val_{read_node_set(open_column(graph_, "val", context), graph_.nodes())},
         places_{context.arena.allocate<std::uint32_t>(graph_.nodes())},
         ends_{context.arena.allocate<std::uint32_t>(spec.clusters * (spec.labelled_first ? 2 : 1))} {
-    if (spec.clusters > 1) partitioner.partition({graph_, spec.clusters, spec.seed, context}, places_.span());
+    if (spec.clusters > 1) run_partitioner(partitioner, {graph_, spec.clusters, spec.seed, context}, places_.span());
     const Permutation shuffle{spec.clusters, Random{spec.seed, Purpose::order}};
     for (NodeId node = 0; node < graph_.nodes(); ++node) {
       std::uint32_t& cluster = places_[node];
-      if (cluster >= spec.clusters) {
-        throw Error{fmt::format("the partitioner put node {} in part {} of {}", node, cluster, spec.clusters),
-                    "let it give parts below job.parts()"};
-      }
       if (spec.shuffled) cluster = static_cast<std::uint32_t>(shuffle(cluster));
       if (spec.labelled_first && !train_.contains(node)) cluster += static_cast<std::uint32_t>(spec.clusters);
       ++ends_[cluster];
@@ -123,26 +116,9 @@ class Arrangement {
 
   /// A record for each place.
   [[nodiscard]] Extent write_nodes(const RecordShape& shape) const {
-    const std::size_t record_bytes = 4 * shape.words;
-    const std::size_t memory = context_->arena.available() - 5 * context_->stream_bytes();
-    const std::size_t chunk_rows = std::clamp<std::size_t>((memory / 2 - page_bytes) / record_bytes, 1, graph_.nodes());
-    const std::size_t chunks = divide_up(graph_.nodes(), chunk_rows);
-    const std::vector<Extent> dealt = chunks > 1 ? deal(shape, chunk_rows, memory / chunks) : std::vector<Extent>{};
-
-    const Buffer<std::uint32_t> chunk = context_->arena.allocate<std::uint32_t>(chunk_rows * shape.words);
-    const auto room_for = [&](std::uint32_t place) {
-      return chunk.span().subspan(place % chunk_rows * shape.words, shape.words);
-    };
-    if (chunks == 1) {
-      scan_nodes(shape, [&](std::uint32_t place, auto record) { std::ranges::copy(record, room_for(place).begin()); });
-    }
     Appender out{PagedFile::scratch(*context_)};
-    for (std::size_t first = 0; first < graph_.nodes(); first += chunk_rows) {
-      if (chunks > 1) {
-        for (Scanner in{dealt[first / chunk_rows]}; !in.done();) in.read(room_for(in.read<std::uint32_t>()));
-      }
-      out.append(chunk.first(std::min(chunk_rows, graph_.nodes() - first) * shape.words));
-    }
+    RowShuffle{graph_.nodes(), 4 * shape.words}.run(
+        *context_, [&](const RowSink& sink) { scan_nodes(shape, sink); }, [&](auto records) { out.append(records); });
     return out.finish();
   }
 
@@ -159,9 +135,7 @@ class Arrangement {
   }
 
  private:
-  using RecordSink = std::function<void(std::uint32_t place, std::span<const std::uint32_t> record)>;
-
-  void scan_nodes(const RecordShape& shape, const RecordSink& sink) const {
+  void scan_nodes(const RecordShape& shape, const RowSink& sink) const {
     Scanner offsets{open_column(graph_, "offsets", *context_)};
     Scanner labels{open_column(graph_, shape.payload.has_targets != 0 ? "targets" : "labels", *context_)};
     std::vector<RowTable> tables;
@@ -184,27 +158,9 @@ class Arrangement {
         tables[i].read(rows[i], {&values[column], 1, tables[i].width});
       std::ranges::transform(values, &record[shape.first_input],
                              [](float x) { return std::bit_cast<std::uint32_t>(x); });
-      sink(places_[node], record);
+      sink(places_[node], std::as_bytes(std::span{record}));
       if (node % 65536 == 0) context_->report({"arranging", "nodes", node, graph_.nodes()});
     }
-  }
-
-  /// Each chunk's records in the store's order, each behind its place.
-  [[nodiscard]] std::vector<Extent> deal(const RecordShape& shape, std::size_t chunk_rows,
-                                         std::size_t buffer_bytes) const {
-    const PagedFile file = PagedFile::scratch(*context_);
-    std::deque<Appender> piles;
-    while (piles.size() * chunk_rows < graph_.nodes()) {
-      piles.emplace_back(file, piles.size() * round_up(chunk_rows * 4 * (shape.words + 1), page_bytes),
-                         std::min(buffer_bytes, context_->stream_bytes()));
-    }
-    scan_nodes(shape, [&](std::uint32_t place, std::span<const std::uint32_t> record) {
-      piles[place / chunk_rows].push(place);
-      piles[place / chunk_rows].append(record);
-    });
-    std::vector<Extent> dealt(piles.size());
-    std::ranges::transform(piles, dealt.begin(), &Appender::finish);
-    return dealt;
   }
 
   template <class Key>
@@ -213,20 +169,14 @@ class Arrangement {
     const auto rows = static_cast<std::uint32_t>(part_rows);
     const std::uint64_t parts = divide_up(graph_.nodes(), part_rows);
     ExternalSorter<Key> sorter{*context_, context_->arena.available() - 3 * context_->stream_bytes(), graph_.edges()};
-    {
-      EdgeScan edges{graph_, *context_, "arranging"};
-      Scanner weights{weighted ? open_column(graph_, "weights", *context_)
-                               : open_column(graph_, "sources", *context_).part(0, 0)};
-      while (const auto piece = edges.next()) {
-        const std::uint32_t target = places_[piece->node];
-        for (const NodeId node : piece->sources) {
-          const std::uint32_t source = places_[node];
+    EdgeCursor{graph_, *context_, weighted, "arranging"}.take_all(
+        [&](NodeId from, NodeId to, [[maybe_unused]] float weight) {
+          const std::uint32_t target = places_[to];
+          const std::uint32_t source = places_[from];
           Key key = ((target / rows * parts + source / rows) * rows + target % rows) * rows + source % rows;
-          if constexpr (weighted) key = key << 32U | weights.read<std::uint32_t>();
+          if constexpr (weighted) key = key << 32U | std::bit_cast<std::uint32_t>(weight);
           sorter.push(key);
-        }
-      }
-    }
+        });
     Appender out{PagedFile::scratch(*context_)};
     std::uint64_t done = 0;
     sorter.drain([&](std::span<const Key> keys) {

@@ -27,7 +27,7 @@ namespace capsule::detail {
 inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view flag) {
   std::error_code ignored;
   if (!fs::equivalent(nearest_existing(path), graph.path(), ignored)) return;
-  throw Error{fmt::format("{} is in the store, which training never writes", path.string()),
+  throw Error{fmt::format("{} is in the store, which holds nothing else", path.string()),
               fmt::format("give {} another folder", flag)};
 }
 

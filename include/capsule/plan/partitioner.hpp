@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -20,12 +19,19 @@ namespace capsule {
 /// What a partitioner gets to work with.
 class PartitionJob {
  public:
-  PartitionJob(Graph graph, std::size_t parts, std::uint64_t seed, detail::Context& context)
-      : graph_{std::move(graph)}, parts_{parts}, seed_{seed}, context_{&context} {}
+  PartitionJob(Graph graph, std::size_t parts, std::uint64_t seed, detail::Context& context, bool even = false)
+      : graph_{std::move(graph)}, parts_{parts}, seed_{seed}, context_{&context}, even_{even} {}
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] std::size_t parts() const { return parts_; }
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
+
+  /// Else a trainer asks, which wants only many small clusters, of any sizes.
+  [[nodiscard]] bool wants_even_parts() const { return even_; }
+  /// In nodes: 3% over the mean.
+  [[nodiscard]] std::size_t largest_even_part() const {
+    return std::max(detail::divide_up(graph_.nodes(), parts_), graph_.nodes() * 103 / 100 / parts_);
+  }
 
   /// One sequential pass over the edges: `visit(const Neighbours&)`, in node order.
   template <class Visit>
@@ -40,11 +46,15 @@ class PartitionJob {
     return context_->arena.allocate<T>(count);
   }
 
+  /// For the library's own use.
+  friend detail::Context& context_of(const PartitionJob& job) { return *job.context_; }
+
  private:
   Graph graph_;
   std::size_t parts_;
   std::uint64_t seed_;
   detail::Context* context_;
+  bool even_;
 };
 
 /// `partition` gives every node a part below `job.parts()`. Parts may be uneven or empty.
@@ -62,92 +72,6 @@ struct HashPartitioner {
     }
   }
   [[nodiscard]] static std::string version() { return "hash 1"; }
-};
-
-namespace detail {
-
-/// Counts the labels of up to `most_votes` neighbours, in an open-addressed table that stays in the first cache.
-class Ballot {
- public:
-  static constexpr std::size_t most_votes = 256;
-
-  void vote(std::uint32_t label) {
-    if (cast_ < most_votes) labels_[cast_++] = label;
-  }
-
-  /// Calls `consider(label, votes)` once for each label, and starts afresh.
-  template <class Consider>
-  void close(Consider consider) {
-    std::size_t distinct = 0;
-    for (const std::uint32_t label : std::span{labels_}.first(std::exchange(cast_, 0))) {
-      std::size_t cell = label * 0x9E3779B1U >> (32 - table_bits);
-      while (table_[cell].votes != 0 && table_[cell].label != label) cell = (cell + 1) % table_.size();
-      table_[cell].label = label;
-      used_[distinct] = static_cast<std::uint16_t>(cell);
-      distinct += table_[cell].votes++ == 0 ? 1U : 0U;
-    }
-    for (const std::uint16_t cell : std::span{used_}.first(distinct)) {
-      consider(table_[cell].label, std::exchange(table_[cell].votes, 0));
-    }
-  }
-
- private:
-  struct Cell {
-    std::uint32_t label = 0;
-    std::uint32_t votes = 0;
-  };
-  static constexpr unsigned table_bits = 11;
-
-  std::array<std::uint32_t, most_votes> labels_{};
-  std::array<std::uint16_t, most_votes> used_{};
-  std::array<Cell, 1U << table_bits> table_{};
-  std::size_t cast_ = 0;
-};
-
-}  // namespace detail
-
-/// Size-constrained label propagation (Meyerhenke, Sanders and Schulz, 2014), streamed. Every node starts alone and
-/// joins the community of most of its neighbours, unless that is full. The default.
-/// Costs `passes` scans of the edges, and 4 bytes a node beside the result.
-struct LabelPropagation {
-  int passes = 3;
-
-  void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) const {
-    const std::size_t nodes = part_of.size();
-    const std::size_t full = detail::divide_up(nodes, job.parts());
-    const auto sizes = job.allocate<std::uint32_t>(nodes);
-    for (std::uint32_t node = 0; node < nodes; ++node) part_of[node] = node;
-    std::ranges::fill(sizes, 1);
-
-    detail::Ballot ballot;
-    const detail::Random random{job.seed(), detail::Purpose::partition};
-    for (int pass = 0; pass < passes && full > 1; ++pass) {
-      job.scan([&](const Neighbours& piece) {
-        for (const NodeId source : piece.sources) ballot.vote(part_of[source]);
-        if (!piece.last) return;
-        std::uint32_t& own = part_of[piece.node];
-        --sizes[own];
-        const detail::Random ties = random[static_cast<std::uint64_t>(pass)][piece.node];
-        std::uint64_t best = 0;
-        ballot.close([&](std::uint32_t label, std::uint64_t votes) {
-          const std::uint64_t merit = votes << 32U | ties.lane(label);
-          if (merit <= best || sizes[label] >= full) return;
-          best = merit;
-          own = label;
-        });
-        ++sizes[own];
-      });
-    }
-
-    // Communities are laid end to end, and each goes whole to the part in which it starts.
-    std::uint64_t before = 0;
-    for (std::uint32_t& size : sizes) {
-      before += std::exchange(size, static_cast<std::uint32_t>(before * job.parts() / nodes));
-    }
-    for (std::uint32_t& label : part_of) label = sizes[label];
-  }
-
-  [[nodiscard]] std::string version() const { return fmt::format("label propagation 1 passes {}", passes); }
 };
 
 }  // namespace capsule

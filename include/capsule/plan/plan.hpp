@@ -104,6 +104,7 @@ struct PlanSpec {
   std::uint64_t seed = 0;
   bool validation = false;
   Payload payload{};
+  bool differences = true;
 };
 
 /// Where each array of a capsule's topology starts, in 4-byte words.
@@ -170,6 +171,7 @@ struct Plan {
   std::vector<std::vector<std::uint64_t>> pack_offsets;
   std::vector<RowTable> tables;
   PlanSummary summary;
+  bool differences = true;  // Else a pack has all of its capsule's rows.
 };
 
 }  // namespace detail

@@ -99,7 +99,7 @@ class Planner {
     std::string key = fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key,
                                   *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
-    key += fmt::format("{} {}|", spec_->payload.has_targets, spec_->payload.edge_values);
+    key += fmt::format("{} {} {}|", spec_->payload.has_targets, spec_->payload.edge_values, spec_->differences);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return key;
@@ -109,6 +109,7 @@ class Planner {
     const auto bundle = Cache::find(entry, plan_kind);
     if (!bundle) return std::nullopt;
     Plan plan;
+    plan.differences = spec_->differences;
     PlanSummary& summary = plan.summary;
     summary.disk_bytes = bundle->bytes();
     for (std::size_t input = 0; input < spec_->inputs.size(); ++input) {
@@ -253,7 +254,7 @@ class Planner {
     for (CapsuleRecord& capsule : carving.capsules) {
       Buffer<NodeId> nodes = load<NodeId>(capsule.members_in(carving.members));
       const std::uint64_t start = lists.position();
-      const NodeId* old = before.begin();
+      const NodeId* old = spec_->differences ? before.begin() : before.end();
       for (const NodeId node : nodes) {
         while (old != before.end() && *old < node) ++old;
         if (old == before.end() || *old != node) lists.push(node);

@@ -2,6 +2,7 @@
 // functions. So the planner is compiled once, and a command line can pick policies at run time.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include <capsule/plan/label_propagation.hpp>
 #include <capsule/plan/load_order.hpp>
 #include <capsule/plan/partitioner.hpp>
 #include <capsule/plan/pruner.hpp>
@@ -127,6 +129,15 @@ using AnyMethod =
     std::variant<AnyCapsules, Clusters<AnyPartitioner>, Exact<AnyPartitioner>, Delayed<AnyPartitioner, AnyLoadOrder>>;
 
 namespace detail {
+
+inline void run_partitioner(const AnyPartitioner& partitioner, const PartitionJob& job,
+                            std::span<std::uint32_t> part_of) {
+  partitioner.partition(job, part_of);
+  const auto stray = std::ranges::find_if(part_of, [&](std::uint32_t part) { return part >= job.parts(); });
+  if (stray == part_of.end()) return;
+  throw Error{fmt::format("the partitioner put node {} in part {}", stray - part_of.begin(), *stray),
+              fmt::format("give every node a part below job.parts(), which is {}", job.parts())};
+}
 
 template <class P, class R, class O>
 AnyCapsules erase(const Capsules<P, R, O>& method) {

@@ -125,14 +125,9 @@ class SeedDealer {
                                 : divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
     const std::size_t parts = std::min(capsules * std::min(mix, graph_->nodes()), graph_->nodes());
     const Buffer<std::uint32_t> part_of = context_->arena.allocate<std::uint32_t>(graph_->nodes());
-    partitioner.partition(PartitionJob{*graph_, parts, spec_->seed, *context_}, part_of.span());
+    run_partitioner(partitioner, {*graph_, parts, spec_->seed, *context_}, part_of.span());
     for (const auto seeds : {train_.span(), val_.span()}) {
-      for (Seed& seed : seeds) {
-        seed.group = part_of[seed.node];
-        if (seed.group < parts) continue;
-        throw Error{fmt::format("the partitioner put node {} in part {}", seed.node, seed.group),
-                    fmt::format("give every node a part below job.parts(), which is {}", parts)};
-      }
+      for (Seed& seed : seeds) seed.group = part_of[seed.node];
     }
   }
 

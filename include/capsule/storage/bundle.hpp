@@ -217,6 +217,32 @@ class BundleWriter {
         ColumnInfo{element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
   }
 
+  /// As add(), with the elements and width of another column.
+  void add_like(const std::string& name, const Extent& filled, const ColumnInfo& like) {
+    filled.file.sync();
+    const std::uint64_t rows = filled.bytes / std::stoul(like.element.substr(1)) / like.width;
+    columns_[name] = {like.element, rows, like.width, filled.bytes, filled.file.digest()};
+  }
+
+  /// Takes over another bundle's column, if it has it. Columns never change, so the two share its files if they can.
+  void keep(const Bundle& other, const std::string& name) {
+    if (!other.columns().contains(name)) return;
+    for (const fs::path& file : {fs::path{name}, PagedFile::sums_path(name)}) {
+      std::error_code failure;
+      fs::create_hard_link(other.path() / file, draft_.path() / file, failure);
+      if (!failure) continue;
+      if (!fs::copy_file(other.path() / file, draft_.path() / file, failure))
+        throw system_error("copy", other.path() / file, failure.value());
+      File::open(draft_.path() / file).sync();
+    }
+    columns_[name] = other.column(name);
+  }
+
+  void keep_attributes(const Bundle& other) {
+    attributes_.insert(other.attributes().begin(), other.attributes().end());
+  }
+  void unset(const std::string& name) { attributes_.erase(name); }
+
   template <class T>
   void write(const std::string& name, std::span<T> elements, std::uint64_t width = 1) {
     Appender column{create(name), 0, std::min(Context::smallest_stream_bytes, elements.size_bytes())};

@@ -17,6 +17,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <capsule/storage/file.hpp>
 
@@ -114,6 +115,18 @@ class Draft {
   fs::path folder_;
   File lock_;
 };
+
+/// Keeps apart those who would replace a folder with something made from it, until the result is dropped.
+inline File lock_folder(const fs::path& path) {
+  File lock = File::open(path);
+  const bool taken = ::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  struct stat locked{};
+  struct stat there{};
+  if (taken || ::fstat(lock.descriptor(), &locked) != 0 || ::stat(path.c_str(), &there) != 0 ||
+      locked.st_ino != there.st_ino)
+    throw Error{fmt::format("another process is changing {}", path.string()), "try again when it has ended"};
+  return lock;
+}
 
 /// The file appears whole, or not at all.
 inline void write_whole_file(const fs::path& path, std::initializer_list<std::span<const std::byte>> parts) {

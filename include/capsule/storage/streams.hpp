@@ -77,6 +77,9 @@ class Scanner {
 
   [[nodiscard]] bool done() const { return position_ == end_; }
 
+  /// Whether the next call overwrites what earlier ones have returned.
+  [[nodiscard]] bool will_refill() const { return ready_.empty(); }
+
   /// The next elements, in place and valid until the next call: at least one unless done(), at most `limit`.
   template <class T>
   std::span<const T> next(std::size_t limit = std::numeric_limits<std::size_t>::max()) {

@@ -131,21 +131,6 @@ class PartTables {
     visited_.reset();
   }
 
-  void fill_edges(const Extent& records) {
-    Scanner in{records};
-    for (std::size_t part = 0; part < layout.parts; ++part) {
-      std::uint64_t left = tiles.start(part, layout.parts);
-      for (SlabId id{table::edges, tiles.first_slab(part)}; left != 0; ++id.index) {
-        const std::size_t count = std::min<std::uint64_t>(left, layout.slab_edges);
-        store.shorten(id, 4 * count * edge_words);
-        const Held slab = store.hold(id, Access::overwrite);
-        for (std::size_t done = 0; done < count * edge_words;)
-          done += upload(in.next<std::uint32_t>(count * edge_words - done), slab.template as<std::uint32_t>() + done);
-        left -= count;
-      }
-    }
-  }
-
   void fill_nodes(const Extent& records, const RecordShape& shape, const Program& program) {
     const std::size_t stream = session_->context.stream_bytes();
     const std::size_t run_rows = divide_up(stream / 4, 4 * shape.words);

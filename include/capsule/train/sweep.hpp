@@ -33,29 +33,12 @@
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/stages.hpp>
 #include <capsule/nn/workspace.hpp>
+#include <capsule/train/edge_slabs.hpp>
 #include <capsule/train/part_norm.hpp>
 #include <capsule/train/part_tables.hpp>
 #include <capsule/train/task_setup.hpp>
 
 namespace capsule::detail {
-
-/// From edge records, in order of target, to a relation. There is a call for each edge, and one more.
-struct UnpackEdges {
-  Matrix<const std::uint32_t> records;
-  std::size_t targets;
-  std::uint32_t* offsets;
-  std::uint32_t* sources;
-  std::uint32_t* weights;
-
-  CAPSULE_HOST_DEVICE void operator()(std::size_t edge) const {
-    const std::size_t last = edge < records.rows ? records(edge, 0) : targets;
-    for (std::size_t row = edge == 0 ? 0 : records(edge - 1, 0) + 1; row <= last; ++row)
-      offsets[row] = static_cast<std::uint32_t>(edge);
-    if (edge == records.rows) return;
-    sources[edge] = records(edge, 1);
-    if (records.columns == 3) weights[edge] = records(edge, 2);
-  }
-};
 
 template <class T>
 struct Replace {
@@ -122,11 +105,12 @@ class Sweep {
 
   using Norms = std::map<std::size_t, PartNorm<D>>;
 
-  Sweep(Session<D>& session, const StagedModel& model, PartTables<D>& tables, const Norms& norms,
+  Sweep(Session<D>& session, const StagedModel& model, PartTables<D>& tables, EdgeSlabs<D>& edges, const Norms& norms,
         std::size_t label_words)
       : session_{&session},
         model_{&model},
         tables_{&tables},
+        edges_{&edges},
         norms_{&norms},
         label_words_{label_words},
         buffers_{session.device, model, tables.layout} {
@@ -197,18 +181,13 @@ class Sweep {
   struct Buffers {
     template <class Allocator>
     Buffers(Allocator& device, const StagedModel& model, const SweepLayout& layout)
-        : offsets{device.template allocate<std::uint32_t>(layout.part_rows + 1)},
-          sources{device.template allocate<std::uint32_t>(layout.slab_edges)},
-          weights{device.template allocate<std::uint32_t>(model.whole.reads_edge_weights() ? layout.slab_edges : 0)},
-          ones{device.template allocate<float>(layout.slab_edges)} {
+        : decoding{device, layout}, ones{device.template allocate<float>(layout.slab_edges)} {
       std::size_t widest = 0;
       for (const Op& op : model.whole.ops) widest = std::max(widest, op.kind == OpKind::batch_norm ? op.width : 0);
       spare = device.template allocate<T>(layout.part_rows * widest);
     }
 
-    Buffer<std::uint32_t> offsets;
-    Buffer<std::uint32_t> sources;
-    Buffer<std::uint32_t> weights;
+    DecodingRoom decoding;
     Buffer<float> ones;
     Buffer<T> spare;
   };
@@ -377,23 +356,13 @@ class Sweep {
 
   // The first piece of a part's own tile adds its self loops, even if it has no edge.
   void run_tile(Executor<D>& executor, std::size_t target, std::size_t source, bool back) {
-    const std::size_t room = layout().slab_edges;
     const std::uint64_t end = tables_->tiles.start(target, source + 1);
     bool adds_loops = target == source;
     for (std::uint64_t first = tables_->tiles.start(target, source); first < end || adds_loops; adds_loops = false) {
-      const std::size_t count = std::min<std::uint64_t>(end - first, room - first % room);
-      const Held slab = count != 0 ? tables_->hold_edges(target, first / room) : Held{};
-      const std::uint32_t* const records =
-          count != 0 ? slab.template as<std::uint32_t>() + first % room * tables_->edge_words : nullptr;
-      const std::size_t rows = tile_.rows.front().size();
-      device().for_each(count + 1, UnpackEdges{{records, count, tables_->edge_words},
-                                               rows,
-                                               buffers_.offsets.data(),
-                                               buffers_.sources.data(),
-                                               buffers_.weights.data()});
-      tile_.relations = {{buffers_.offsets.first(rows + 1), buffers_.sources.first(count), buffers_.ones.first(count)}};
-      if (tables_->edge_words == 3)
-        tile_.relations.front().values = {reinterpret_cast<const float*>(buffers_.weights.data()), count};
+      const auto piece = edges_->take(target, source, first, buffers_.decoding);
+      const std::size_t count = piece.sources.size();
+      tile_.relations.assign(1, {piece.offsets, piece.sources, buffers_.ones.first(count)});
+      if (piece.weights != nullptr) tile_.relations.front().values = {piece.weights, count};
       executor.take_share({adds_loops, !back});
       executor.forward(tile_, pass.parameters, pass.masks);
       if (back) executor.backward(pass.gradient);
@@ -463,6 +432,7 @@ class Sweep {
   Session<D>* session_;
   const StagedModel* model_;
   PartTables<D>* tables_;
+  EdgeSlabs<D>* edges_;
   const Norms* norms_;
   std::size_t label_words_;
   Buffers buffers_;

@@ -25,6 +25,7 @@
 #include <capsule/plan/arrangement.hpp>
 #include <capsule/plan/transfer_costs.hpp>
 #include <capsule/train/course.hpp>
+#include <capsule/train/edge_slabs.hpp>
 #include <capsule/train/part_tables.hpp>
 #include <capsule/train/rates.hpp>
 #include <capsule/train/sweep.hpp>
@@ -96,10 +97,11 @@ class SweepCourse final : public Course<D> {
   [[nodiscard]] bool is_spoilt() const override { return tables_->store.has_failed(); }
   Forecast forecast(T* /*parameters*/) override { return forecast_; }
 
-  void start(const Schedule& /*schedule*/, T* parameters) override {
+  void start(const Schedule& schedule, T* parameters) override {
     if (!lesson_.stages->empty())
       throw Error{"a full-graph method has no batches for a stage to change", "add stages under Capsules or Clusters"};
     take_memory();
+    last_epoch_ = schedule.first_epoch + schedule.epochs;
     objective_.emplace(device(), layout().part_rows, 0, lesson_.task->constant_count());
     objective_->begin(device(), lesson_.task->constants);
     if (!method_.is_delayed() || std::exchange(has_history_, true)) return;
@@ -110,6 +112,8 @@ class SweepCourse final : public Course<D> {
   void add_gradient(const Turn<T>& turn) override {
     if (turn.again && method_.is_delayed())
       throw Error{"the optimiser asked twice for a delayed gradient, which is paid only once", "use --method exact"};
+    if (!turn.again && turn.step % steps_per_epoch() == 0 && std::exchange(has_trained_, true))
+      edges_->begin_epoch(last_epoch_ - turn.step / steps_per_epoch());
     // A step on one part stands for a step on all, as a batch's does.
     const std::size_t seeds = session().graph.size(Split::train);
     sweep_->pass = Pass{turn.parameters,
@@ -135,6 +139,7 @@ class SweepCourse final : public Course<D> {
 
   void collect(LossTotals& totals) override {
     tables_->store.flush();
+    edges_->save_log();
     objective_->collect(device(), totals);
   }
 
@@ -245,7 +250,10 @@ class SweepCourse final : public Course<D> {
     Rates rates;
     const std::size_t room = chosen.device_bytes - session().costs.fixed_bytes - lesson_.demand.device_bytes;
     time_device(rates, std::min<std::size_t>(room, 16 * session().graph.bytes()), device());
-    if (traffic.bytes_read != 0) time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
+    if (traffic.bytes_read != 0) {
+      time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
+      layout_costs_ = {1 / rates.read, 1 / rates.write};
+    }
     planner.choose_recomputation(chosen, rates);
     require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), session().options.disk, context().scratch);
 
@@ -254,7 +262,8 @@ class SweepCourse final : public Course<D> {
     summary_.capsule_nodes = chosen.part_rows;
     summary_.preaggregated = std::ranges::any_of(
         model_.stages, [](const ModelStage& stage) { return stage.constant && !stage.hops.empty(); });
-    summary_.bytes_per_epoch = planner.traffic_of(chosen).bytes_read + planner.traffic_of(chosen).bytes_written;
+    const auto [read, written] = planner.traffic_of(chosen);
+    summary_.bytes_per_epoch = read + written;
     summary_.device_bytes = chosen.device_bytes;
     summary_.tables = planner.describe(chosen);
     return chosen;
@@ -296,7 +305,12 @@ class SweepCourse final : public Course<D> {
     if (method_.is_delayed()) make_room_for_edges(chosen, tiles);
     order_ = method_.order ? paying_order(tiles, seeds, *method_.order) : counting_order(chosen.parts);
     tables_.emplace(session(), std::move(chosen), std::move(tiles), records_.edge_words);
-    tables_->fill_edges(std::exchange(edges, {}));
+    edges_.emplace(session(), *tables_, layout_costs_,
+                   LayoutLog{session().options, fmt::format("{:x}-{}-{}", session().graph.fingerprint(), signature_,
+                                                            layout().slab_edges)});
+    // A visit holds its edges through all of its hops.
+    const double loads = method_.is_delayed() ? 0.5 / static_cast<double>(model_.stages.size()) : 1;
+    edges_->fill(std::exchange(edges, {}), loads, DecodingRoom{device(), layout()});
     tables_->fill_nodes(std::exchange(nodes, {}), records_, model_.whole);
 
     take_memory();
@@ -326,7 +340,7 @@ class SweepCourse final : public Course<D> {
 
   void take_memory() {
     take_norms();
-    sweep_.emplace(session(), model_, *tables_, norms_, lesson_.task->label_words());
+    sweep_.emplace(session(), model_, *tables_, *edges_, norms_, lesson_.task->label_words());
   }
 
   Lesson<D> lesson_;
@@ -339,11 +353,15 @@ class SweepCourse final : public Course<D> {
   std::vector<std::size_t> order_;
   std::shared_ptr<void> index_share_;
   std::optional<PartTables<D>> tables_;
+  LayoutCosts layout_costs_;
+  std::optional<EdgeSlabs<D>> edges_;
   typename Sweep<D>::Norms norms_;
   std::optional<Extent> resting_sums_;  // The norms', while they are unloaded.
   std::optional<Sweep<D>> sweep_;
   std::optional<Objective<T>> objective_;
+  std::size_t last_epoch_ = 0;
   bool has_history_ = false;
+  bool has_trained_ = false;
 };
 
 }  // namespace capsule::detail

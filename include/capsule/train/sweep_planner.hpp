@@ -247,7 +247,7 @@ class SweepPlanner {
     // Work on edges may take about as much memory as that on rows.
     const std::size_t on_rows = Sweep<D>::row_bytes(*model_, layout.part_rows) + 1_KiB * layout.part_rows;
     const std::size_t wanted =
-        std::min({graph().edges(), (layout.parts == 1 ? 64 : 4) * layout.part_rows, std::size_t{1} << 30U});
+        std::min({graph().edges(), (layout.parts == 1 ? 64 : 4) * layout.part_rows, std::size_t{1} << 28U});
     layout.slab_edges = round_up(first_where(1, wanted,
                                              [&](std::size_t edges) {
                                                return Sweep<D>::edge_bytes(*model_, layout.part_rows, edges) > on_rows;
@@ -269,7 +269,7 @@ class SweepPlanner {
       for (const ModelStage& stage : stages()) passing = std::max(passing, window_bytes(layout, stage));
       candidate.pool = std::max(candidate.pool, visit + (layout.parts == 1 ? 0 : Sweep<D>::steps_in_flight * passing));
     }
-    candidate.index = Arena::charge((method_->is_delayed() ? 2 : 1) * 8 * layout.parts * (layout.parts + 8));
+    candidate.index = Arena::charge(8 * layout.parts * (layout.parts + 16) + EdgeSlabs<D>::host_bytes(layout));
     for (const TableSpec& spec : layout.tables) candidate.index += spec.slabs * SlabStore<D>::bookkeeping_bytes;
     return candidate;
   }

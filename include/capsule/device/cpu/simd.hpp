@@ -13,6 +13,11 @@ enum class VectorUnit : std::uint8_t { portable, avx2, avx512 };
 template <std::size_t Bytes>
 using VectorBytes = std::integral_constant<std::size_t, Bytes>;
 
+template <class T, std::size_t Bytes>
+struct VectorOf {
+  using Type [[gnu::vector_size(Bytes)]] = T;
+};
+
 template <class Body>
 [[gnu::flatten]] void on_portable(const Body& body) {
   body(VectorBytes<16>{});

@@ -1,0 +1,124 @@
+// EmbedPart (Merkel, Mayer, Markl and Jacobsen, 2026): nodes whose embeddings point the same way share a part. It
+// reads no edge. Needs capsule::readers.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/cpu.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/io/array_set.hpp>
+#include <capsule/io/import_job.hpp>
+#include <capsule/io/npy_reader.hpp>
+#include <capsule/plan/partition/shedding.hpp>
+#include <capsule/plan/partition/spherical_means.hpp>
+#include <capsule/plan/partitioner.hpp>
+
+namespace capsule {
+
+/// Costs two passes over the embeddings, and 4 bytes a node beside the result and a sample of the rows.
+struct EmbedPart {
+  std::filesystem::path embeddings;  ///< An .npy with a row for each node, as predict() writes.
+
+  void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) const {
+    using namespace detail;  // NOLINT(google-build-using-namespace)
+    Context& context = context_of(job);
+    const Graph& graph = job.graph();
+    const Array array = open_npy(embeddings);
+    if (array.shape.size() != 2 || array.shape[0] != graph.nodes() || array.shape[1] == 0)
+      throw array.wrong_shape(fmt::format("({}, width): a row for each node", graph.nodes()));
+    if (array.fortran_order)
+      throw Error{array.name() + " is stored column by column", "save it through numpy.ascontiguousarray"};
+    const std::size_t width = array.shape[1];
+    const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+    const NodeSet train = read_node_set(open_column(graph, "train", context), graph.nodes());
+    const Random random{job.seed(), Purpose::partition};
+
+    SphericalMeans means{job.parts(), width, context};
+    {
+      const std::size_t most = std::min(512 * job.parts(), context.arena.available() / 2 / (4 * width + 4));
+      const NodeSet chosen = best_connected(train, degrees.span(), std::max<std::size_t>(most, 1), context);
+      const Buffer<float> sample = context.arena.allocate<float>(chosen.size() * width);
+      for_each_block(array, context, [&](std::size_t first, Matrix<const float> rows) {
+        for (std::size_t node = chosen.next(first); node < first + rows.rows; node = chosen.next(node + 1))
+          std::copy_n(rows.row(node - first), width, &sample[chosen.rank(static_cast<NodeId>(node)) * width]);
+      });
+      means.fit({sample.data(), chosen.size(), width}, job.wants_even_parts() ? 5 : 1, random);
+    }
+    for_each_block(array, context, [&](std::size_t first, Matrix<const float> rows) {
+      means.assign(rows, part_of.subspan(first, rows.rows));
+    });
+    if (!job.wants_even_parts()) return;
+
+    const NodeSet val = read_node_set(open_column(graph, "val", context), graph.nodes());
+    const auto group_of = [&](NodeId node) { return train.contains(node) ? 0U : val.contains(node) ? 1U : 2U; };
+    shed_least_connected(part_of, job.parts(), degrees.span(), group_of, std::array{1.05, 1.05, 1.1}, random);
+  }
+
+ private:
+  /// The `most` training nodes of highest degree; of all nodes, if none trains.
+  static detail::NodeSet best_connected(const detail::NodeSet& train, std::span<const std::uint32_t> degrees,
+                                        std::size_t most, detail::Context& context) {
+    detail::NodeSet candidates{context.arena, degrees.size()};
+    train.size() != 0 ? candidates.insert(train) : candidates.insert_all();
+    const auto above = [&](std::size_t degree) {
+      std::size_t count = 0;
+      candidates.for_each([&](NodeId node) { count += degrees[node] > degree ? 1U : 0U; });
+      return count;
+    };
+    const std::size_t lowest =
+        detail::first_where(0, std::ranges::max(degrees), [&](std::size_t degree) { return above(degree) <= most; });
+    std::size_t ties = most - above(lowest);
+    detail::NodeSet chosen{context.arena, degrees.size()};
+    candidates.for_each([&](NodeId node) {
+      if (degrees[node] < lowest || (degrees[node] == lowest && ties == 0)) return;
+      ties -= degrees[node] == lowest ? 1U : 0U;
+      chosen.insert(node);
+    });
+    chosen.count();
+    return chosen;
+  }
+
+  template <class Use>
+  static void for_each_block(const detail::Array& array, detail::Context& context, const Use& use) {
+    const std::size_t nodes = array.shape[0];
+    const std::size_t width = array.shape[1];
+    const std::size_t rows = detail::divide_up(std::min<std::size_t>(context.stream_bytes() / 4, 1U << 18U), width);
+    const auto block = context.arena.allocate<float>(rows * width);
+    detail::ArrayReader<float> reader{array, context};
+    for (std::size_t first = 0; first < nodes; first += rows) {
+      const std::span<float> values = block.first(std::min(rows, nodes - first) * width);
+      for (auto out = values.begin(); out != values.end();)
+        out = std::ranges::copy(reader.next(static_cast<std::size_t>(values.end() - out)), out).out;
+      std::uint32_t faults = 0;  // With no early exit, so that it vectorises.
+      for (const float value : values) faults |= detail::is_finite(value) ? 0U : 1U;
+      if (faults != 0) {
+        const auto place =
+            static_cast<std::size_t>(std::ranges::find_if_not(values, detail::is_finite) - values.begin());
+        throw Error{fmt::format("{}: row {} holds {}", array.name(), first + place / width, values[place]),
+                    "give finite embeddings"};
+      }
+      use(first, Matrix<const float>{values.data(), values.size() / width, width});
+      context.report({"partitioning", "nodes", first + values.size() / width, nodes});
+    }
+  }
+};
+
+}  // namespace capsule

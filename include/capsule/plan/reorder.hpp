@@ -1,0 +1,151 @@
+// Rewrites a store with the nodes of each part side by side, so that a node's neighbours lie near it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/permute_rows.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/io/import_edges.hpp>
+#include <capsule/io/import_job.hpp>
+#include <capsule/io/import_options.hpp>
+#include <capsule/io/importer.hpp>
+#include <capsule/plan/partition.hpp>
+#include <capsule/storage/bundle.hpp>
+
+namespace capsule {
+namespace detail {
+
+class Reordering {
+ public:
+  Reordering(const Graph& graph, std::span<const std::uint32_t> places, const ImportJob& job)
+      : graph_{&graph}, places_{places}, job_{&job} {}
+
+  void run() const {
+    const Bundle& old = store_of(*graph_).bundle;
+    job_->store.keep_attributes(old);
+    job_->store.set("reordered", 1);
+    job_->store.unset("first_id");
+    for (const char* const name : encoding_columns) job_->store.keep(old, name);
+    for (const char* const name : {"features", "labels", "targets"}) {
+      if (old.has(name)) write_rows(name);
+    }
+    for (const char* const name : {"train", "val", "test"}) write_split(name);
+    write_ids();
+    with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
+      EdgeCursor{*graph_, context(), graph_->weighted(), "reordering"}.take_all(
+          [&](NodeId source, NodeId target, float weight) { sorter.add(places_[source], places_[target], weight); });
+      return sorter.write(nullptr);
+    });
+  }
+
+ private:
+  [[nodiscard]] Context& context() const { return job_->context; }
+
+  void write_rows(const std::string& name) const {
+    const ColumnInfo& column = column_of(*graph_, name);
+    std::vector<std::byte> row(column.bytes / column.rows);
+    Appender out{job_->store.create(name)};
+    const auto scan = [&](const RowSink& sink) {
+      Scanner in{open_column(*graph_, name, context())};
+      for (const std::uint32_t place : places_) {
+        in.read(std::span{row});
+        sink(place, row);
+      }
+    };
+    RowShuffle{column.rows, row.size()}.run(context(), scan, [&](auto rows) {
+      out.append(rows);
+      context().report({"reordering " + name, "bytes", out.position(), column.bytes});
+    });
+    job_->store.add_like(name, out.finish(), column);
+  }
+
+  void write_split(const std::string& name) const {
+    NodeSet members{context().arena, places_.size()};
+    for (Scanner in{open_column(*graph_, name, context())}; !in.done();) members.insert(places_[in.read<NodeId>()]);
+    Appender out{job_->store.create(name)};
+    members.for_each([&](NodeId node) { out.push(node); });
+    job_->store.add<NodeId>(name, out.finish());
+  }
+
+  // Each id travels as a row of one size: its length, and room for the longest.
+  void write_ids() const {
+    NodeNames names{*graph_, context(), context().stream_bytes()};
+    std::uint32_t length = 0;
+    for (NodeId node = 0; node < places_.size(); ++node)
+      length = std::max(length, static_cast<std::uint32_t>(names.of(node).size()));
+    std::vector<std::byte> row(sizeof length + length);
+    const RowShuffle shuffle{places_.size(), row.size()};
+    context().budget.require(context().arena.limit() - context().arena.available() + shuffle.least_bytes() +
+                                 5 * context().stream_bytes() + 128_KiB,
+                             "to reorder these ids");
+    TextColumnWriter out{job_->store, "ids"};
+    const auto scan = [&](const RowSink& sink) {
+      for (NodeId node = 0; node < places_.size(); ++node) {
+        const std::string& id = names.of(node);
+        std::memcpy(row.data(), &(length = static_cast<std::uint32_t>(id.size())), sizeof length);
+        std::memcpy(row.data() + sizeof length, id.data(), id.size());
+        sink(places_[node], row);
+      }
+    };
+    shuffle.run(context(), scan, [&](std::span<const std::byte> rows) {
+      for (; !rows.empty(); rows = rows.subspan(row.size())) {
+        std::memcpy(&length, rows.data(), sizeof length);
+        out.push({reinterpret_cast<const char*>(rows.data() + sizeof length), length});
+      }
+    });
+    out.finish();
+  }
+
+  const Graph* graph_;
+  std::span<const std::uint32_t> places_;
+  const ImportJob* job_;
+};
+
+}  // namespace detail
+
+/// Writes the same graph to `store`, with its nodes sorted by part and otherwise in their order. They keep their ids.
+/// Of the options it takes the budget, `threads`, `scratch`, `force` and `monitor`.
+inline void reorder(const Graph& graph, Partition partition, const std::filesystem::path& store,
+                    ImportOptions options = {}) {
+  if (graph.graphs() != 0)
+    throw Error{graph.path().string() + " holds many graphs, whose nodes lie together already", "use it as it is"};
+  std::vector<std::uint32_t>& places = partition.part_of;
+  if (places.size() != graph.nodes() || std::ranges::max(places) >= partition.parts)
+    throw Error{"the partition is not one of " + graph.path().string(), "give each node a part below `parts`"};
+  std::vector<std::uint32_t> starts(partition.parts);
+  for (const std::uint32_t part : places) ++starts[part];
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+  for (std::uint32_t& place : places) place = starts[place]++;
+
+  options.undirected = false;  // Every stored edge is copied as it is.
+  detail::Importer importer{store, options};
+  detail::Context& context = importer.context();
+  const std::size_t row_bytes = 4 * std::max(graph.feature_width(), graph.outputs());
+  const std::size_t shuffling = detail::RowShuffle{graph.nodes(), row_bytes}.least_bytes();
+  context.budget.require((5 * graph.nodes() + shuffling + detail::least_import_bytes(1)) / 4 * 5,
+                         "to reorder this graph");
+  detail::require_disk(detail::nearest_existing(store), graph.bytes(), store.string());
+  const auto share = context.arena.reserve(graph.nodes(), sizeof(std::uint32_t));
+  context.bypass_cache = graph.bytes() > context.budget.bytes();
+  importer.write({.nodes = graph.nodes(), .edges = graph.edges(), .weighted = graph.weighted()},
+                 [&](const detail::ImportJob& job) { detail::Reordering{graph, places, job}.run(); });
+}
+
+}  // namespace capsule
