@@ -21,6 +21,7 @@ class Row:
     measured: str
     target: str = ""
     met: bool = True
+    bar: tuple[str, float] | None = None  # a label and its seconds, for the plot
 
 
 def run_json(*command: object) -> Report:
@@ -37,13 +38,14 @@ class Bench:
     work: Path
     data: Path | None
     peer: Path | None
+    graphbolt: Path | None
     device: str
 
     def on_device(self, flags: str) -> list[str]:
         return [*flags.split(), "--device", self.device]
 
     def capsule(self, verb: str, *paths: Path, flags: str = "") -> Report:
-        words = flags.split() if verb in ("import", "info") else self.on_device(flags)
+        words = flags.split() if verb not in ("plan", "predict") else self.on_device(flags)
         return run_json(self.command, verb, *paths, *words, "--json")
 
     def train(self, store: Path, flags: str) -> Report:
@@ -51,6 +53,14 @@ class Bench:
 
     def pyg(self, store: Path, flags: str) -> Report:
         return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))
+
+    def micro(self, *words: object) -> dict[str, Report]:
+        report = run_json(self.command.with_name("micro"), "--benchmark_format=json", *words)
+        return {entry["name"].removesuffix("/real_time"): entry for entry in report["benchmarks"]}
+
+    def epochs(self) -> list[Report]:
+        """Of the latest run."""
+        return [json.loads(line) for line in (self.work / "run/metrics.jsonl").read_text().splitlines()]
 
     def generated(self, shape: str, scale: float = 1) -> Path:
         folder = self.work / f"{shape}-{scale:g}"

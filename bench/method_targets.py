@@ -1,6 +1,5 @@
 """The targets of the full-graph methods, and the table by which a method is chosen."""
 
-import json
 import mmap
 import os
 import statistics
@@ -16,9 +15,8 @@ WIDE_SAGE = "--model sage --layers 3 --hidden 256"
 
 def moved_bytes(report: Report) -> tuple[int, int]:
     """Read and written, in an epoch."""
-    return report["bytes_read_per_epoch"] + report["spill_bytes_read_per_epoch"], report[
-        "spill_bytes_written_per_epoch"
-    ]
+    read = report["bytes_read_per_epoch"] + report["spill_bytes_read_per_epoch"]
+    return read, report["spill_bytes_written_per_epoch"]
 
 
 def disk_rates(folder: Path, size: int = 4096 * MIB) -> tuple[float, float]:
@@ -89,20 +87,22 @@ def delayed(bench: Bench) -> Iterator[Row]:
     sage = "--model sage --layers 3 --epochs 120"
     steady, falling = f"{sage} --lr 0.01", f"{sage} --schedule cosine"
     citations = "--model gcn --layers 2 --lr 0.01 --weight-decay 5e-4 --epochs 100"
-    cases = [(bench.generated("small"), steady, f"{falling} --lr 0.004", 3)]
+    cases = [(bench.generated("small"), "", steady, f"{falling} --lr 0.004", 3)]
     if bench.data:
-        cases.append((bench.data / "amazon_photo/amazon_photo.npz", steady, f"{falling} --lr 0.0003", 3))
-        cases += [(bench.data / f"{name}/{name}.npz", citations, citations, 20) for name in ("cora", "citeseer")]
+        photo = bench.data / "amazon_photo/amazon_photo.npz"
+        cases.append((photo, "", steady, f"{falling} --lr 0.001 --mix 4", 3))
+        cases.append((photo, "--normalize standard", steady, f"{falling} --lr 0.001", 3))
+        cases += [(bench.data / f"{name}/{name}.npz", "", citations, citations, 20) for name in ("cora", "citeseer")]
 
     def mean_test(store: Path, flags: str, seeds: int) -> float:
         runs = [bench.train(store, f"{flags} --hidden 64 --keep-best --seed {seed}") for seed in range(seeds)]
         return 100 * statistics.mean(float(run["test"]) for run in runs)
 
-    for source, exact_flags, delayed_flags, seeds in cases:
-        store, _ = bench.imported(source)
+    for source, import_flags, exact_flags, delayed_flags, seeds in cases:
+        store, _ = bench.imported(source, import_flags)
         whole = mean_test(store, f"{exact_flags} --method exact", seeds)
         late = mean_test(store, f"{delayed_flags} --method delayed --capsules 8", seeds)
-        what = f"{store.stem}, {seeds} seeds: in memory, then delayed in 8 parts"
+        what = f"{store.stem}{import_flags and f' with `{import_flags}`'}, {seeds} seeds: in memory, then delayed"
         yield Row(what, f"{whole:.2f}%, {late:.2f}%", "at most 0.5 point below", late >= whole - 0.5)
 
 
@@ -127,8 +127,7 @@ def methods(bench: Bench) -> Iterator[Row]:
     races = {}
     for method, epochs in [("exact", 60), ("delayed", 12), ("cluster", 4), ("capsule", 2)]:
         report = bench.train(store, f"{WIDE_SAGE} --memory 192MiB --keep-best --method {method} --epochs {epochs}")
-        lines = (bench.work / "run/metrics.jsonl").read_text().splitlines()
-        races[method] = Race(report, [json.loads(line) for line in lines])
+        races[method] = Race(report, bench.epochs())
     goal = races["exact"].report["val"] - 0.005
     for method, race in races.items():
         reached = race.reaches(goal)

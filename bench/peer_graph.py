@@ -1,5 +1,8 @@
-"""Read a capsule store, or a folder of .npy files, into torch tensors."""
+"""What the peers share: a capsule store, or a folder of .npy files, as torch tensors."""
 
+import ctypes
+import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +14,13 @@ SPLITS = ("train", "val", "test")
 STORE_HEADER = "capsule store 1"
 
 
+def keep_freed_memory() -> None:
+    m_trim_threshold, m_mmap_max = -1, -4  # from glibc's malloc.h
+    mallopt = ctypes.CDLL("libc.so.6").mallopt
+    mallopt(m_mmap_max, 0)
+    mallopt(m_trim_threshold, -1)
+
+
 def load_csc(path: Path, nodes: int) -> tuple[Tensor, Tensor]:
     """Both directions of every edge, without duplicates or self loops."""
     src, dst = np.load(path, mmap_mode="r")
@@ -20,6 +30,27 @@ def load_csc(path: Path, nodes: int) -> tuple[Tensor, Tensor]:
     keys = keys[keys // nodes != keys % nodes]
     colptr = np.searchsorted(keys, np.arange(nodes + 1) * nodes)
     return torch.from_numpy(colptr), torch.from_numpy(keys % nodes)
+
+
+class MappedRows:
+    """Features in a memory map, of which the page cache keeps only `kept` bytes from one batch to the next.
+
+    That stands in for a memory limit, and is kinder than one: within a batch, nothing is evicted.
+    """
+
+    def __init__(self, path: Path, shape: tuple[int, ...], kept: int) -> None:
+        self.file = os.open(path, os.O_RDONLY)
+        self.pages = mmap.mmap(self.file, 0, prot=mmap.PROT_READ)
+        self.rows = torch.frombuffer(self.pages, dtype=torch.float32, count=shape[0] * shape[1]).view(shape)
+        self.kept = kept // mmap.PAGESIZE * mmap.PAGESIZE
+
+    def read(self, ids: Tensor) -> Tensor:
+        ascending, places = ids.sort()  # so that the kernel reads ahead
+        rows = torch.empty((len(ids), self.rows.shape[1])).index_copy_(0, places, self.rows[ascending])
+        if self.kept < len(self.pages):
+            self.pages.madvise(mmap.MADV_DONTNEED, self.kept)
+            os.posix_fadvise(self.file, self.kept, 0, os.POSIX_FADV_DONTNEED)
+        return rows
 
 
 @dataclass(frozen=True)
@@ -42,7 +73,7 @@ def load_arrays(folder: Path) -> Graph:
     return Graph(x, array("y"), colptr, row, {name: array(f"{name}_idx") for name in SPLITS})
 
 
-def load_store(folder: Path) -> Graph:
+def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64) -> Graph:
     """Each column is a file of raw elements, padded to whole pages. Checksums are not read."""
     header, *lines = (folder / "manifest").read_text(errors="replace").splitlines()
     if header != STORE_HEADER:
@@ -56,8 +87,10 @@ def load_store(folder: Path) -> Graph:
     def integers(name: str) -> Tensor:
         return torch.from_numpy(column(name).ravel().astype(np.int64))
 
-    x = torch.from_numpy(column("features"))
+    shape = int(columns["features"][1]), int(columns["features"][2])
+    x = torch.from_numpy(np.memmap(folder / "features", np.float32, "c", shape=shape) if mapped else column("features"))
     splits = {name: integers(name) for name in SPLITS}
     targets = torch.from_numpy(column("targets")) if "targets" in columns else None
     starts = integers("graph_offsets") if "graph_offsets" in columns else None
-    return Graph(x, integers("labels"), integers("offsets"), integers("sources"), splits, targets, starts)
+    sources = torch.from_numpy(column("sources").ravel().view(np.int32).astype(source_type, copy=False))
+    return Graph(x, integers("labels"), integers("offsets"), sources, splits, targets, starts)

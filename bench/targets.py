@@ -19,6 +19,9 @@ from pathlib import Path
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
 from method_targets import delayed, exact, methods, spills
+from partition_targets import layouts, partitions
+from publish import HEADING, line_of, publish
+from speed_targets import ablation, accuracy, growth, headline, micro, sampled
 from task_targets import gat, gin, tasks
 
 
@@ -57,32 +60,6 @@ def pruned(bench: Bench) -> Iterator[Row]:
         score, report = mean_test(bench.train, store, f"{flags} --device-memory {budget}KiB", seeds)
         measured = f"{score:.1f}% ({capsules_of(report)})"
         yield Row(f"the same with `--device-memory {budget}KiB`", measured, "within 1 point of each", score >= best - 1)
-
-
-def medium(bench: Bench) -> Iterator[Row]:
-    budget = "--memory 512MiB"
-    store, imported = bench.imported(bench.generated("medium"), budget)
-    flags = f"{SAGE} --hidden 256"
-    planned = bench.capsule("plan", store, flags=f"{flags} {budget}")
-    trained = bench.train(store, f"{flags} {budget} --epochs 5")
-    predicted = bench.capsule("predict", bench.work / "run", Path("--out"), bench.work / "scores.npy", flags=budget)
-    for verb, report, seconds in [
-        ("import", imported, imported["seconds"]),
-        ("plan", planned, planned["prepare_seconds"]),
-        ("train (the time is the final exact scoring's)", trained, trained["evaluate_seconds"]),
-        ("predict, every node", predicted, predicted["seconds"]),
-    ]:
-        peak = report["peak_rss_bytes"] / MIB
-        yield Row(f"medium, {verb}", f"{seconds:.1f} s, peak RSS {peak:.0f} MiB", "under 512 MiB", peak < 512)
-    yield Row("test accuracy after 5 epochs", f"{trained['test']:.2%}", "at least 84.5%", trained["test"] >= 0.845)
-    epoch = trained["epoch_seconds"]
-    loading = f"{trained['bytes_read_per_epoch'] / 1e9:.1f} GB read, {trained['stall_seconds']:.1f} s stalled"
-    yield Row("an epoch", f"{epoch:.1f} s ({capsules_of(trained)}; {loading})")
-    if bench.peer:
-        peer = bench.pyg(store, f"{flags} --epochs 1 --batches 40")
-        ratio = peer["epoch_seconds"] / epoch
-        measured = f"{peer['epoch_seconds']:.1f} s, peak RSS {peer['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.1f}x"
-        yield Row("PyG's epoch, all in memory", measured, "at least 4x", ratio >= 4)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
@@ -155,7 +132,14 @@ GROUPS = {
     for group in [
         cora,
         pruned,
-        medium,
+        micro,
+        headline,
+        accuracy,
+        ablation,
+        sampled,
+        growth,
+        partitions,
+        layouts,
         scaling,
         large,
         many,
@@ -180,16 +164,22 @@ def main() -> None:
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--peer", type=Path)
+    parser.add_argument("--graphbolt", type=Path, help="a Python that has DGL 2.3")
+    parser.add_argument("--write", type=Path, help="a folder of Markdown pages, whose marked tables are replaced")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.device)
+    bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.graphbolt, args.device)
 
-    print("| what | measured | target |\n|---|---|---|")
+    print(HEADING)
     missed = False
     for name in args.only:
+        rows = []
         for row in GROUPS[name](bench):
             missed |= not row.met
-            print(f"| {row.what} | {row.measured} | {row.target}{'' if row.met else ': MISSED'} |", flush=True)
+            rows.append(row)
+            print(line_of(row), flush=True)
+        if args.write and rows:
+            publish(args.write, name, rows)
     sys.exit(missed)
 
 
