@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -112,6 +113,8 @@ Report run_partition(const PartitionArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store);
   const std::filesystem::path out = arguments.out.empty() ? usual_assignment(graph) : arguments.out;
   capsule::detail::refuse_inside_store(graph, out, "--out");
+  if (std::error_code ignored; std::filesystem::equivalent(out, arguments.partitioner.embeddings, ignored))
+    throw capsule::Error{out.string() + " holds the embeddings", "give --out another file"};
   if (graph.graphs() != 0)
     throw capsule::Error{graph.path().string() + " holds many graphs, which no edge joins", "train on it as it is"};
   AssignmentFile file{graph, out};
@@ -147,7 +150,13 @@ Report run_update(ImportArguments arguments, std::filesystem::path assignment, C
   arguments.options.monitor = console.monitor();
   const std::string& store = arguments.paths.back();
   const capsule::Graph old = capsule::open(store);
-  if (assignment.empty() && std::filesystem::exists(usual_assignment(old))) assignment = usual_assignment(old);
+  if (const auto usual = usual_assignment(old); assignment.empty() && std::filesystem::exists(usual)) {
+    if (std::filesystem::last_write_time(usual) >= std::filesystem::last_write_time(old.path() / "manifest")) {
+      assignment = usual;
+    } else {
+      console.say(usual.string() + " is older than the store, and is left as it is; --assignment would update it");
+    }
+  }
   std::optional<capsule::Partition> partition;
   if (!assignment.empty()) {
     partition = read_assignment(old, assignment);

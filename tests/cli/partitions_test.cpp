@@ -1,4 +1,5 @@
 // partition, update and reorder through the command; and its meter of energy.
+#include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -23,6 +24,8 @@ TEST_CASE("a store is partitioned, updated and reordered, and a model then predi
   CHECK(shell.succeed("partition store --parts 4 --partitioner embedpart --embeddings z.npy --out z.csv")["edge_cut"] <
         0.5);
   shell.check_refused("partition store --parts 4 --partitioner embedpart", 1, "--embeddings");
+  shell.check_refused("partition store --parts 4 --partitioner embedpart --embeddings z.npy --out z.npy", 1, "--out");
+  shell.check_refused("train store --out other --method exact --layout-log store/manifest", 1, "--layout-log");
 
   std::ofstream{shell.folder / "new.csv"} << "source,target\n1,300\n300,2\n";
   std::ofstream{shell.folder / "rows.csv"} << "id,a,b,c,d,e,f,g,h\n300,1,0,0,0,0,0,0,0.5\n";
@@ -46,6 +49,18 @@ TEST_CASE("a store is partitioned, updated and reordered, and a model then predi
     return text;
   };
   CHECK(rounded("ordered.csv") == rounded("store.csv"));
+
+  // Rows with no ids follow the largest id, and an assignment of a store that was since replaced is not used.
+  std::ofstream{shell.folder / "far.csv"} << "id,a,b,c,d,e,f,g,h\n900,1,0,0,0,0,0,0,0.5\n";
+  std::ofstream{shell.folder / "bare.csv"} << "a,b,c,d,e,f,g,h\n0.5,0,0,0,0,0,0,0.5\n";
+  shell.succeed("partition ordered --parts 4");
+  std::filesystem::last_write_time(shell.folder / "ordered.parts.npy",
+                                   std::filesystem::file_time_type::clock::now() - std::chrono::hours{1});
+  shell.succeed("update ordered --features far.csv");
+  shell.succeed("update ordered --features bare.csv");
+  CHECK(std::filesystem::file_size(shell.folder / "ordered.parts.npy") == 128 + 4 * 301);
+  shell.succeed("partition ordered --parts 4 --out last.csv");
+  CHECK(contains(shell.text_of("last.csv"), "\n901,"));
 }
 
 TEST_CASE("energy is that of packages and memory, across a counter's wrap; or nothing") {

@@ -53,7 +53,7 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
         ranges.push_back({entry.at("lowest").get<std::int64_t>(), entry.at("count").get<std::size_t>()});
     }
   } catch (const nlohmann::json::exception&) {
-    throw Error{fmt::format("{} does not say how its features were made", like.path().string()), "leave out --like"};
+    throw Error{fmt::format("{} does not say how its features were made", like.path().string()), "import afresh, without --like"};
   }
   return ranges;
 }
@@ -93,7 +93,7 @@ struct CodedFeatures {
     };
     number_columns == 0 ? read_codes(context, send) : read_both(sink, context, send);
     if (strangers != 0) {
-      context.notice(fmt::format("{}: the store given as --like has no column for {} of its values, so they set none",
+      context.notice(fmt::format("{}: the earlier store has no column for {} of its values, so they set none",
                                  codes.name(), strangers));
     }
   }
@@ -150,7 +150,7 @@ inline std::vector<CodeRange> follow_code_ranges(const Graph& like, const Number
   if (ranges.size() == columns) return ranges;
   throw Error{fmt::format("{} gives {} columns of categories, and {} was made from {}", codes.name(), columns,
                           like.path().string(), ranges.size()),
-              "give the same features, or leave out --like"};
+              "give the same features, or import afresh, without --like"};
 }
 
 }  // namespace capsule::detail

@@ -112,8 +112,8 @@ class LabelImport {
         std::vector<std::uint64_t>& sizes = job_->report.class_sizes;
         const auto index = static_cast<std::size_t>(label);
         if (known != 0 && index >= known) {
-          throw refusal(node, fmt::format("class {}, and the store given as --like has only 0 to {}", index, known - 1),
-                        "give it no label, or leave out --like");
+          throw refusal(node, fmt::format("class {}, and the earlier store has only 0 to {}", index, known - 1),
+                        "give it no label, or import afresh, without --like");
         }
         if (index >= sizes.size()) sizes.resize(index + 1);
         ++sizes[index];

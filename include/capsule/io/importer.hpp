@@ -183,12 +183,12 @@ class Importer {
     if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
       throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
                               like_->graphs() != 0 ? "graph" : "node", outline.example_name()),
-                  "name a store of the same kind, or leave out --like"};
+                  "name a store of the same kind, or import afresh, without --like"};
     }
     if (like_ && like_->feature_width() != width_of(outline)) {
       throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,
                               width_of(outline), like_->path().string(), like_->feature_width()),
-                  "give the same features, or leave out --like"};
+                  "give the same features, or import afresh, without --like"};
     }
     if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
     if (outline.feature_width > widest_features) {

@@ -175,8 +175,8 @@ class GraphLabels {
       if (std::isnan(row[0])) return out.push(std::numeric_limits<float>::quiet_NaN());
       const auto found = classes.find(std::to_string(class_in(row[0])));
       if (found != classes.end()) return out.push(found->second);
-      throw RowFault{fmt::format("the store given as --like has no class {}", row[0]),
-                     "write nan for no label, or leave out --like"};
+      throw RowFault{fmt::format("the earlier store has no class {}", row[0]),
+                     "write nan for no label, or import afresh, without --like"};
     });
     out.flush();
   }

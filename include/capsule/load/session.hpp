@@ -23,6 +23,7 @@ struct HostSession {
         costs{of_device},
         context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, options.threads, options.monitor},
         cache{graph, options.cache, context} {
+    if (!options.layout_log.empty()) refuse_inside_store(graph, options.layout_log, "--layout-log");
     context.storage = store_of(graph).storage;
     context.scratch = cache.folder();
     context.bypass_cache = graph.bytes() > context.budget.bytes();

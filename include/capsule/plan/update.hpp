@@ -95,16 +95,29 @@ class NodeAppender {
   const ImportJob* job_;
 };
 
+/// One past the largest id that is a number.
+inline std::uint64_t next_id(const Graph& graph, const ImportOptions& options) {
+  const Bundle& bundle = store_of(graph).bundle;
+  if (!bundle.has("ids")) return (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + graph.nodes();
+  Context context{{1_MiB, false}, 1, options.monitor};
+  NodeNames names{graph, context, 256_KiB};
+  std::uint64_t next = 0;
+  for (NodeId node = 0; node < graph.nodes(); ++node) {
+    if (const auto id = Id::if_any(names.of(node)); id && id->is_number()) next = std::max(next, id->word + 1);
+  }
+  return next;
+}
+
 /// A store of the new nodes alone, encoded as the old graph's are.
 inline Graph import_newcomers(const Graph& old, const GraphFiles& files, const fs::path& path, ImportOptions options) {
-  const Bundle& bundle = store_of(old).bundle;
   options.like = old.path();
   options.normalize = Normalize::none;
   options.feature_type = old.feature_type();
-  if (!options.table.first_id)
-    options.table.first_id = (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + old.nodes();
-  options.monitor.log = [log = options.monitor.log](std::string_view line) {
-    if (log) log(fmt::format("among the new nodes, {}", line));
+  const bool numbered_by_user = options.table.first_id.has_value();
+  if (!numbered_by_user) options.table.first_id = next_id(old, options);
+  options.monitor.log = [log = options.monitor.log, numbered_by_user](std::string_view line) {
+    if (log && (numbered_by_user || line.find("--first-id is not used") == std::string_view::npos))
+      log(fmt::format("among the new nodes, {}", line));
   };
   Importer importer{path, options};
   importer.keep_grid();
@@ -180,6 +193,8 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
                                .edges = edges ? edges->matched().size() : 1,
                                .weighted = edges && edges->matched().weighted(),
                                .edges_name = edges ? edges->matched().name() : ""};
+    if (edges && outline.weighted != old.weighted())
+      context.notice(fmt::format("the {} edges have no weights, so each weighs 1", old.weighted() ? "new" : "stored"));
     importer.write(outline, [&](const ImportJob& job) {
       const Bundle& bundle = store_of(old).bundle;
       job.store.keep_attributes(bundle);

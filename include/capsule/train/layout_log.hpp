@@ -55,15 +55,17 @@ class LayoutLog {
  private:
   static constexpr std::string_view remedy = "replay the --layout-log of a run with the same store, model and budgets";
 
+  static bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r") == std::string_view::npos; }
+
   void read() {
     static_cast<void>(File::open(replayed_));  // For its error.
     std::ifstream file{replayed_};
     std::string line(heading_.size(), '\0');
     file.read(line.data(), std::ssize(line));
-    if (std::string rest; line != heading_ || (std::getline(file, rest) && !rest.empty() && rest != "\r"))
+    if (std::string rest; line != heading_ || (std::getline(file, rest) && !is_blank(rest)))
       throw Error{fmt::format("{}, line 1: it is not '{}'", replayed_.string(), heading_), remedy};
     for (std::size_t number = 2; std::getline(file, line); ++number) {
-      if (line.starts_with('#') || line.find_first_not_of(" \t\r") == std::string::npos) continue;
+      if (line.starts_with('#') || is_blank(line)) continue;
       std::istringstream words{line};
       std::pair<std::size_t, std::size_t> key;
       std::string letters;

@@ -39,11 +39,12 @@ struct SparseGemm {
   void run() const {
     // With wider vectors, the wide panel would not fit the cache.
     constexpr std::size_t most = VectorBytes == 32 ? 13 : 8;
+    constexpr std::size_t fewer = VectorBytes == 32 ? 8 : 7;
     for (std::size_t inner = 0; inner < depth(); inner += panel_rows) {
       for (std::size_t first = 0; first < out.columns;) {
         std::size_t count = std::min(out.columns - first, most * lanes);
         if (const std::size_t rest = out.columns - first - count; rest != 0 && rest < lanes) count -= lanes;
-        count > 8 * lanes ? add_panel<most>(inner, first, count) : add_panel<8>(inner, first, count);
+        count > fewer * lanes ? add_panel<most>(inner, first, count) : add_panel<fewer>(inner, first, count);
         first += count;
       }
     }
@@ -78,6 +79,7 @@ struct SparseGemm {
     Masks masks{};
     for (std::size_t row = 0; row < out.rows; ++row) {
       if (row % lanes == 0) find_masks(row, inner, rows, masks);
+      if (mode.transpose_left && first == 0) look_ahead(inner + panel_rows, row);
       const float* const factors = mode.transpose_left ? &left(inner, row) : &left(row, inner);
       float* const result = out.row(row);
       Vector sums[Vectors] = {};
@@ -93,6 +95,17 @@ struct SparseGemm {
       }
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(result + at(v), &sums[v], VectorBytes);
+    }
+  }
+
+  /// The hardware does not foresee a walk down columns. So each row of the result asks for a quarter of a row of the
+  /// next panel, on both sides.
+  void look_ahead(std::size_t next_panel, std::size_t row) const {
+    const std::size_t next = next_panel + row / 4;
+    if (row >= 4 * panel_rows || next >= depth()) return;
+    constexpr std::size_t line = 16;
+    for (const Matrix<const float>& side : {left, right}) {
+      for (std::size_t i = row % 4 * line; i < side.columns; i += 4 * line) __builtin_prefetch(&side(next, i), 0, 2);
     }
   }
 

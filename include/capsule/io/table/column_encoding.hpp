@@ -80,7 +80,7 @@ inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
     throw;
   } catch (const std::exception&) {
     throw Error{fmt::format("{} does not say how a table became its features", graph.path().string()),
-                "leave out --like"};
+                "import afresh, without --like"};
   }
   return columns;
 }

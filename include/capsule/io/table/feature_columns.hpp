@@ -52,7 +52,7 @@ class TableFeatures {
       if (!place) {
         throw Error{
             fmt::format("{} has no column {}, which {} has", table.name(), shown(known.name), like->path().string()),
-            "add it, or leave out --like"};
+            "add it, or import afresh, without --like"};
       }
       columns_.push_back({*place, std::move(known), true, true});
     }
@@ -206,7 +206,7 @@ class TableFeatures {
       const std::string where = fmt::format("{}, column {}", name(), shown(encoding.name));
       if (open[i]->inherited && !found[i].empty()) {
         table_->context().notice(
-            fmt::format("{}: categories that --like lacks, such as {}, become zeros", where, shown(*found[i].begin())));
+            fmt::format("{}: categories that the earlier store lacks, such as {}, become zeros", where, shown(*found[i].begin())));
       } else if (!open[i]->inherited && encoding.kind == Kind::text) {
         note_near_twins(found[i], where, table_->context());
         encoding.categories.assign(found[i].begin(), found[i].end());

@@ -203,8 +203,8 @@ class TableLabels {
   }
 
   static RowFault unknown_class(std::string_view cell) {
-    return {fmt::format("the store given as --like has no class {}", shown(cell)),
-            "leave the label empty, or leave out --like"};
+    return {fmt::format("the earlier store has no class {}", shown(cell)),
+            "leave the label empty, or import afresh, without --like"};
   }
 
   NodeColumns columns_;
