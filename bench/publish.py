@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from harness import Row
@@ -42,7 +43,9 @@ def publish(folder: Path, group: str, rows: list[Row]) -> None:
         plot(folder / f"plots/{group}.svg", bars)
         lines += ["", f"![The epoch times of that table, as bars](plots/{group}.svg)"]
     opening = f"<!-- {group} -->\n"
-    for page in folder.glob("*.md"):
-        before, found, rest = page.read_text().partition(opening)
-        if found:
-            page.write_text(before + opening + "\n".join(lines) + "\n\n" + rest[rest.index("<!-- end -->") :])
+    pages = [page for page in folder.glob("*.md") if opening in page.read_text()]
+    if not pages:
+        print(f"no page in {folder} has {opening.strip()}, so that table is only printed", file=sys.stderr)
+    for page in pages:
+        before, _, rest = page.read_text().partition(opening)
+        page.write_text(before + opening + "\n".join(lines) + "\n\n" + rest[rest.index("<!-- end -->") :])

@@ -175,19 +175,28 @@ TEST_CASE("no layout changes a bit of the gradient, and a log of layouts is repl
   Options options{.memory = 16_MiB, .capsules = 2, .validate = false, .layout_log = stored.folder / "log"};
   const auto run = [&](Placement placement) {
     Frozen frozen{stored.graph, Stack<GcnConv>{2, 4, 4, 0.5F}, options, AnyExact{{}, placement}};
-    const std::uint64_t read = frozen.trainer.fit(3).back().loading.bytes_read;
-    return std::pair{frozen.gradients, read};
+    frozen.trainer.fit(3);
+    return frozen.gradients;
   };
-  const auto gradients = run(Placement::disk).first;
-  std::map<EdgeLayout, std::uint64_t> read;
+  const auto bytes_of_edges = [&] {
+    std::istringstream log{text_of(options.layout_log)};
+    std::string field;
+    std::getline(log, field);
+    std::map<std::size_t, std::size_t> latest;
+    for (std::size_t slab = 0; log >> field >> slab >> field >> field >> field;) log >> latest[slab];
+    std::size_t bytes = 0;
+    for (const auto& slab : latest) bytes += slab.second;
+    return bytes;
+  };
+  const auto gradients = run(Placement::disk);
+  std::map<EdgeLayout, std::size_t> bytes;
   for (const EdgeLayout layout : {EdgeLayout::coo, EdgeLayout::csr, EdgeLayout::tiled, EdgeLayout::delta}) {
     options.layout = layout;
-    const auto [found, bytes] = run(Placement::disk);
-    CHECK(found == gradients);
-    read[layout] = bytes;
+    CHECK(run(Placement::disk) == gradients);
+    bytes[layout] = bytes_of_edges();
   }
-  CHECK(read[EdgeLayout::csr] < read[EdgeLayout::coo]);
-  CHECK(read[EdgeLayout::delta] < read[EdgeLayout::csr]);
+  CHECK(bytes[EdgeLayout::csr] < bytes[EdgeLayout::coo]);
+  CHECK(bytes[EdgeLayout::delta] < bytes[EdgeLayout::csr]);
 
   // The replayed run turns every block of the first slab into COO in its second epoch.
   std::string script = text_of(options.layout_log);
@@ -195,9 +204,8 @@ TEST_CASE("no layout changes a bit of the gradient, and a log of layouts is repl
   script += "1 0 " + std::string(script.find_first_of(" \n", first) - first, 'c') + "\n";
   options.layout_replay = stored.folder / "script";
   std::ofstream{options.layout_replay} << script;
-  const auto [replayed, bytes] = run(Placement::disk);
-  CHECK(replayed == gradients);
-  CHECK(bytes > read[EdgeLayout::delta]);
+  CHECK(run(Placement::disk) == gradients);
+  CHECK(bytes_of_edges() > bytes[EdgeLayout::delta]);
   CHECK(contains(text_of(options.layout_log), "\n1 0 c"));
   options.capsules = 3;
   CHECK(contains(error_of([&] { return run(Placement::disk); }), "script, line 1"));
