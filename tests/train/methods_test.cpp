@@ -8,6 +8,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <sstream>
 #include <vector>
 
 #include <doctest/doctest.h>

@@ -53,7 +53,8 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
         ranges.push_back({entry.at("lowest").get<std::int64_t>(), entry.at("count").get<std::size_t>()});
     }
   } catch (const nlohmann::json::exception&) {
-    throw Error{fmt::format("{} does not say how its features were made", like.path().string()), "import afresh, without --like"};
+    throw Error{fmt::format("{} does not say how its features were made", like.path().string()),
+                "import afresh, without --like"};
   }
   return ranges;
 }

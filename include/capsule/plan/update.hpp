@@ -98,7 +98,8 @@ class NodeAppender {
 /// One past the largest id that is a number.
 inline std::uint64_t next_id(const Graph& graph, const ImportOptions& options) {
   const Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has("ids")) return (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + graph.nodes();
+  if (!bundle.has("ids"))
+    return (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + graph.nodes();
   Context context{{1_MiB, false}, 1, options.monitor};
   NodeNames names{graph, context, 256_KiB};
   std::uint64_t next = 0;

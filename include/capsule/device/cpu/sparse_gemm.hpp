@@ -44,7 +44,7 @@ struct SparseGemm {
       for (std::size_t first = 0; first < out.columns;) {
         std::size_t count = std::min(out.columns - first, most * lanes);
         if (const std::size_t rest = out.columns - first - count; rest != 0 && rest < lanes) count -= lanes;
-        count > fewer * lanes ? add_panel<most>(inner, first, count) : add_panel<fewer>(inner, first, count);
+        count > fewer* lanes ? add_panel<most>(inner, first, count) : add_panel<fewer>(inner, first, count);
         first += count;
       }
     }

@@ -205,8 +205,8 @@ class TableFeatures {
       ColumnEncoding& encoding = open[i]->encoding;
       const std::string where = fmt::format("{}, column {}", name(), shown(encoding.name));
       if (open[i]->inherited && !found[i].empty()) {
-        table_->context().notice(
-            fmt::format("{}: categories that the earlier store lacks, such as {}, become zeros", where, shown(*found[i].begin())));
+        table_->context().notice(fmt::format("{}: categories that the earlier store lacks, such as {}, become zeros",
+                                             where, shown(*found[i].begin())));
       } else if (!open[i]->inherited && encoding.kind == Kind::text) {
         note_near_twins(found[i], where, table_->context());
         encoding.categories.assign(found[i].begin(), found[i].end());
