@@ -114,7 +114,7 @@ void aggregate_over(benchmark::State& state, Machine& machine, std::span<const s
   });
 }
 
-void aggregate(benchmark::State& state, Machine& machine) {
+void aggregate_batch(benchmark::State& state, Machine& machine) {
   std::vector<std::uint32_t> offsets(layer_rows + 1);
   for (std::uint32_t row = 0; row <= layer_rows; ++row) offsets[row] = 10 * row;
   aggregate_over(state, machine, offsets, drawn(offsets.back(), table_rows), machine.matrix(table_rows, layer_out));
@@ -187,7 +187,7 @@ int main(int argc, char** argv) {
   add("outer_products/a_quarter_filled", "blas", outer_products, 0.25F);
   add("memory", "", memory);
   add("gather", "memory", gather);
-  add("aggregate", "memory", aggregate);
+  add("aggregate", "memory", aggregate_batch);
   if (const std::string store = value_of("--store=", ""); !store.empty())
     add("aggregate/whole_graph", "memory", aggregate_store, store);
   add("disk", "", read_disk, value_of("--folder=", "."), false);

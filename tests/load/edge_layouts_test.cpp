@@ -26,6 +26,7 @@ TEST_CASE("every layout decodes to the same edges, with empty rows, repeats, far
        {Shape{1, 1, 1, false}, Shape{5, 3, 70, false}, Shape{256, 700, 32, true}, Shape{257, 9000, 999, false},
         Shape{3000, 1U << 23U, 65, true}, Shape{300, 300, 12000, true}, Shape{100, 100, 6000, false}}) {
     std::vector<std::array<std::uint32_t, 3>> records;
+    records.reserve(shape.edges);
     for (std::uint32_t i = 0; i < shape.edges; ++i)
       records.push_back({static_cast<std::uint32_t>(dice.below(shape.rows)),
                          static_cast<std::uint32_t>(dice.below(shape.columns)), shape.distinct ? 7 : i});

@@ -295,11 +295,12 @@ class EdgeSlabs {
   void time_decoding(const DecodingRoom& room) {
     const std::size_t edges = std::min<std::size_t>(layout().slab_edges, 1U << 17U);
     const auto rows = static_cast<std::uint32_t>(std::min(divide_up(edges, 32), layout().part_rows));
-    std::vector<std::array<std::uint32_t, 2>> records(edges);
-    for (std::size_t edge = 0; edge < edges; ++edge)
-      records[edge] = {Random{}[edge][0].below(rows), Random{}[edge][1].below(rows)};
-    std::ranges::sort(records);
-    const BlockEncoder encoder{{records.front().data(), edges, 2}, rows};
+    std::vector<std::uint32_t> cells(edges);
+    for (std::size_t edge = 0; edge < edges; ++edge) cells[edge] = Random{}[edge][0].below(rows * rows);
+    std::ranges::sort(cells);
+    std::vector<std::uint32_t> records;
+    for (const std::uint32_t cell : cells) records.insert(records.end(), {cell / rows, cell % rows});
+    const BlockEncoder encoder{{records.data(), edges, 2}, rows};
     const Held slab = tables_->store.hold({table::edges, 0}, Access::overwrite);
     std::vector<std::uint32_t> encoded(2 * edges);
     for (const EdgeLayout form : layouts) {
