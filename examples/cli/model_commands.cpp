@@ -294,6 +294,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   TrainArguments trained = run.arguments_from(notes, arguments);
   const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
   run.check_store(notes, graph, !arguments.store.empty());
+  capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
   // Only the graph that it was trained on has edges to keep from the model.
   if (fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint"))
     trained.machine.options.link = {.val = 0, .test = 0};

@@ -26,6 +26,7 @@ TEST_CASE("a store is partitioned, updated and reordered, and a model then predi
   shell.check_refused("partition store --parts 4 --partitioner embedpart", 1, "--embeddings");
   shell.check_refused("partition store --parts 4 --partitioner embedpart --embeddings z.npy --out z.npy", 1, "--out");
   shell.check_refused("train store --out other --method exact --layout-log store/manifest", 1, "--layout-log");
+  shell.check_refused("predict run --out store/z.npy", 1, "--out");
 
   std::ofstream{shell.folder / "new.csv"} << "source,target\n1,300\n300,2\n";
   std::ofstream{shell.folder / "rows.csv"} << "id,a,b,c,d,e,f,g,h\n300,1,0,0,0,0,0,0,0.5\n";

@@ -26,7 +26,9 @@ namespace capsule::detail {
 
 inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view flag) {
   std::error_code ignored;
-  if (!fs::equivalent(nearest_existing(path), graph.path(), ignored)) return;
+  fs::path folder = fs::canonical(nearest_existing(path), ignored);
+  if (!fs::is_directory(folder, ignored)) folder = folder.parent_path();
+  if (!fs::equivalent(folder, graph.path(), ignored)) return;
   throw Error{fmt::format("{} is in the store, which holds nothing else", path.string()),
               fmt::format("give {} another folder", flag)};
 }
