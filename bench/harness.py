@@ -48,8 +48,13 @@ class Bench:
         words = flags.split() if verb not in ("plan", "predict") else self.on_device(flags)
         return run_json(self.command, verb, *paths, *words, "--json")
 
-    def train(self, store: Path, flags: str) -> Report:
-        return run_json(self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json")
+    def train(self, store: Path, flags: str, disk_rate: float | None = None) -> Report:
+        """`disk_rate` slows the disk to so many bytes a second."""
+        words = [self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json"]
+        if disk_rate is None:
+            return run_json(*words)
+        preload = self.command.with_name("libslow_disk.so")
+        return run_json("env", f"LD_PRELOAD={preload}", f"SLOW_DISK={disk_rate}", *words, "--storage=pread")
 
     def pyg(self, store: Path, flags: str) -> Report:
         return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))

@@ -125,7 +125,7 @@ class Race:
 def methods(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("small"))
     races = {}
-    for method, epochs in [("exact", 60), ("delayed", 12), ("cluster", 4), ("capsule", 2)]:
+    for method, epochs in [("exact", 60), ("delayed", 12), ("cluster", 30), ("capsule", 4)]:
         report = bench.train(store, f"{WIDE_SAGE} --memory 192MiB --keep-best --method {method} --epochs {epochs}")
         races[method] = Race(report, bench.epochs())
     goal = races["exact"].report["val"] - 0.005
