@@ -116,26 +116,34 @@ def shaped_graph(bench: Bench, name: str, nodes: int, edges: int) -> Path:
     return store
 
 
-def layouts(bench: Bench) -> Iterator[Row]:
+def race_layouts(bench: Bench, store: Path, flags: str, layouts: list[str], rate: float | None) -> dict[str, float]:
+    """Each layout's mean epoch, in the best of three rounds."""
     # So narrow a model leaves little but the work on edges.
-    model = "--model gcn --layers 3 --hidden 8 --method exact --epochs 5 --no-validate"
+    model = "--model gcn --layers 3 --hidden 8 --method exact --epochs 3 --no-validate"
+    seconds = dict.fromkeys(layouts, float("inf"))
+    for layout in layouts * 3:
+        bench.train(store, f"{model} {flags} --layout {layout}", rate)
+        seconds[layout] = min(seconds[layout], float(np.mean([epoch["seconds"] for epoch in bench.epochs()])))
+    return seconds
+
+
+def layouts(bench: Bench) -> Iterator[Row]:
+    tight = "--memory 64MiB"
     for name, nodes, edges in [
         ("sparse", 1_000_000, 2_000_000),
         ("dense", 20_000, 8_000_000),
         ("power-law", 300_000, 8_000_000),
     ]:
         store = shaped_graph(bench, name, nodes, edges)
-        for place, flags in [("in memory", ""), ("on disk", "--placement disk")]:
-            seconds, read = {}, {}
-            for layout in ("adaptive", "csr", "coo", "delta", "tiled"):
-                report = bench.train(store, f"{model} {flags} --layout {layout}")
-                seconds[layout] = float(np.mean([epoch["seconds"] for epoch in bench.epochs()]))
-                read[layout] = report["bytes_read_per_epoch"] / MIB
+        for place, flags in [("in memory", ""), (f"`{tight}`", tight)]:
+            seconds = race_layouts(bench, store, flags, ["adaptive", "csr", "coo", "delta", "tiled"], None)
             ours = seconds.pop("adaptive")
             fixed = ", ".join(f"{layout} {time:.2f}" for layout, time in seconds.items())
             ratio = ours / min(seconds.values())
-            measured = f"{ours:.2f} s; {fixed}: {ratio:.2f}x the best"
-            if flags:
-                measured += f". It reads {read['adaptive']:.0f} MiB, and csr {read['csr']:.0f}"
-            yield Row(f"{name}, {place}", measured, "at most 1.05x", ratio <= 1.05)
+            yield Row(
+                f"{name}, {place}", f"{ours:.2f} s; {fixed}: {ratio:.2f}x the best", "at most 1.05x", ratio <= 1.05
+            )
+        ours, csr = race_layouts(bench, store, tight, ["adaptive", "csr"], 200e6).values()
+        measured = f"{ours:.2f} s; csr {csr:.2f}: {csr / ours:.2f}x faster"
+        yield Row("the same on a disk of 200 MB/s", measured, "at least 1.3x", csr >= 1.3 * ours)
         shutil.rmtree(store)

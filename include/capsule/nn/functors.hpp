@@ -193,6 +193,7 @@ struct WeighEdges {
   std::uint32_t* indices;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t target) const {
+    if (offsets[target] == offsets[target + 1]) return;  // As most are, in a tile.
     const T scale = target_scale<T>(how, target_degrees[target]);
     for (std::uint32_t edge = offsets[target]; edge < offsets[target + 1]; ++edge) {
       coefficients[edge] = scale * weights[edge] * source_scale<T>(how, source_degrees[sources[edge]]);

@@ -250,14 +250,16 @@ class SweepCourse final : public Course<D> {
     Rates rates;
     const std::size_t room = chosen.device_bytes - session().costs.fixed_bytes - lesson_.demand.device_bytes;
     time_device(rates, std::min<std::size_t>(room, 16 * session().graph.bytes()), device());
-    if (traffic.bytes_read != 0) {
-      time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
-      layout_costs_ = {1 / rates.read, 1 / rates.write};
-    }
+    if (traffic.bytes_read != 0) time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
     planner.choose_recomputation(chosen, rates);
     require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), session().options.disk, context().scratch);
 
     forecast_ = planner.forecast(chosen, rates);
+    if (traffic.bytes_read != 0) {
+      // Reads overlap with compute, so a byte counts only as far as the disk is the limit.
+      const double exposed = forecast_.read_seconds / (forecast_.read_seconds + forecast_.compute_seconds);
+      layout_costs_ = {exposed / rates.read, 1 / rates.write};
+    }
     summary_.capsules = chosen.parts;
     summary_.capsule_nodes = chosen.part_rows;
     summary_.preaggregated = std::ranges::any_of(

@@ -105,6 +105,8 @@ class SweepPlanner {
   }
 
   [[nodiscard]] Forecast forecast(const SweepLayout& layout, const Rates& rates) const {
+    // However narrow a hop is, it weighs each edge and looks at each row of each tile: as long as gathering this much.
+    const Work indexing{.bytes = static_cast<double>(192 * graph().edges() + 64 * graph().nodes() * layout.parts)};
     Forecast times;
     const Traffic traffic = traffic_of(layout);
     times.read_seconds =
@@ -116,7 +118,8 @@ class SweepPlanner {
       for (const Hop& hop : stage.hops) {
         const int passes =
             1 + (hop.reduction().has_gradient ? 1 : 0) + (layout.recomputed.contains(hop.result) ? 1 : 0);
-        times.compute_seconds += passes * work_of(hop.program, graph().edges()).seconds(rates);
+        times.compute_seconds +=
+            passes * (work_of(hop.program, graph().edges()).seconds(rates) + indexing.seconds(rates));
       }
     }
     return times;

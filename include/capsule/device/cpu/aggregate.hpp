@@ -27,12 +27,10 @@ struct AggregateKernel {
     for (std::size_t row = begin; row < end; ++row) {
       if (sparse.begins[row] == sparse.ends[row] && row < start.rows && start.data == out.data && gate == 0) continue;
       if constexpr (std::is_same_v<In, T>) {
-        if (out.columns * sizeof(T) >= VectorBytes) {
-          vector_row<VectorBytes>(row, end);
-          continue;
-        }
+        vector_row<VectorBytes, most_vectors>(row, end);
+      } else {
+        scalar_row(row);
       }
-      scalar_row(row);
     }
   }
 
@@ -53,15 +51,20 @@ struct AggregateKernel {
     }
   }
 
-  template <std::size_t VectorBytes>
+  // A row narrower than a vector, as of a few classes, takes one or two vectors of half the size.
+  template <std::size_t VectorBytes, std::size_t Vectors>
   void vector_row(std::size_t row, std::size_t last_row) const {
     constexpr std::size_t lanes = VectorBytes / sizeof(T);
+    if (out.columns < lanes) {
+      if constexpr (VectorBytes > 16) return vector_row<VectorBytes / 2, 2>(row, last_row);
+      return scalar_row(row);
+    }
     // In a whole CSR matrix the entries after this row's are the next rows', and worth fetching too.
     const std::uint32_t horizon = sparse.ends[sparse.ends == sparse.begins + 1 ? last_row - 1 : row];
     for (std::size_t first = 0; first < out.columns;) {
-      std::size_t count = std::min(out.columns - first, most_vectors * lanes);
+      std::size_t count = std::min(out.columns - first, Vectors * lanes);
       if (const std::size_t left = out.columns - first - count; left != 0 && left < lanes) count -= lanes;
-      tile<VectorBytes, most_vectors>(row, first, count, horizon);
+      tile<VectorBytes, Vectors>(row, first, count, horizon);
       first += count;
     }
   }
