@@ -81,9 +81,10 @@ struct Store {
 /// Cheap to copy.
 class Graph {
  public:
-  explicit Graph(detail::Store store) : store_{std::make_shared<const detail::Store>(std::move(store))} {}
+  explicit Graph(detail::Store store)
+      : store_{std::make_shared<const detail::Store>(std::move(store))}, nodes_{bundle().column("offsets").rows - 1} {}
 
-  [[nodiscard]] std::size_t nodes() const { return bundle().column("offsets").rows - 1; }
+  [[nodiscard]] std::size_t nodes() const { return nodes_; }
   /// Directed.
   [[nodiscard]] std::size_t edges() const { return store_->holder_of("sources").column("sources").rows; }
   /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
@@ -126,6 +127,7 @@ class Graph {
   [[nodiscard]] const detail::Bundle& bundle() const { return store_->bundle; }
 
   std::shared_ptr<const detail::Store> store_;
+  std::size_t nodes_;  // Loops ask for it at every node.
 };
 
 inline Graph open(const std::filesystem::path& path, AnyStorage storage = PreadStorage{}) {

@@ -1,6 +1,8 @@
 // Sequential passes over a store's columns, each in a stream buffer or two, whatever the degrees.
 #pragma once
 
+#include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -86,6 +88,19 @@ class EdgeCursor {
         piece_->sources = rest;
         return;
       }
+    }
+  }
+
+  /// The edges up to this one and itself, as `visit(target, sources)`. It is for a cursor without weights.
+  template <class Visit>
+  void take_runs_through(NodeId source, NodeId target, Visit visit) {
+    assert(!weights_);
+    for (; piece_ && piece_->node <= target; piece_ = scan_.next()) {
+      auto& rest = piece_->sources;
+      const std::span run{rest.begin(), piece_->node < target ? rest.end() : std::ranges::upper_bound(rest, source)};
+      if (!run.empty()) visit(piece_->node, run);
+      rest = rest.subspan(run.size());
+      if (!rest.empty()) return;
     }
   }
 

@@ -136,6 +136,15 @@ class AdjacencyWriter {
     ++edges_;
   }
 
+  /// Edges of a store without weights, which need no checks.
+  void copy(NodeId target, std::span<const NodeId> sources) {
+    previous_ = keys_.key(sources.back(), target);
+    if (begun_ <= target) ++hearing_;
+    begin_nodes_through(target);
+    sources_.append(sources);
+    edges_ += sources.size();
+  }
+
   Adjacency finish() {
     begin_nodes_through(job_->outline.nodes);
     Adjacency columns{offsets_.finish(), sources_.finish()};
@@ -225,10 +234,15 @@ class EdgeSorter {
     std::optional<EdgeCursor> stored;
     if (earlier != nullptr) stored.emplace(*earlier, job_->context, earlier->weighted(), "");
     const auto take_stored_through = [&](Key last) {
-      stored->take_while([&](NodeId source, NodeId target, float weight) {
-        const SortKey edge = keys_.key(source, target);
-        return pack(edge, weight) <= last && (adjacency.append(edge, weight), true);
-      });
+      if constexpr (has_weights) {
+        stored->take_while([&](NodeId source, NodeId target, float weight) {
+          const SortKey edge = keys_.key(source, target);
+          return pack(edge, weight) <= last && (adjacency.append(edge, weight), true);
+        });
+      } else {
+        stored->take_runs_through(keys_.source(last), keys_.target(last),
+                                  std::bind_front(&AdjacencyWriter::copy, &adjacency));
+      }
     };
     std::uint64_t merged = 0;
     sorter_.drain([&](std::span<const Key> keys) {

@@ -44,15 +44,18 @@ namespace detail {
 inline constexpr std::size_t most_parts = 65536;
 
 inline void measure(Partition& partition, const Graph& graph, Context& context) {
-  const std::span<const std::uint32_t> part_of = partition.part_of;
+  // Half the size, so that more of the random reads hit the cache.
+  const auto part_of = context.arena.allocate<std::uint16_t>(graph.nodes());
+  std::ranges::transform(partition.part_of, part_of.begin(),
+                         [](auto part) { return static_cast<std::uint16_t>(part); });
   std::vector<std::size_t> sizes(partition.parts);
-  for (const std::uint32_t part : part_of) ++sizes[part];
+  for (const std::uint16_t part : part_of) ++sizes[part];
   partition.balance =
       static_cast<double>(std::ranges::max(sizes) * partition.parts) / static_cast<double>(graph.nodes());
   std::uint64_t cut = 0;
   EdgeScan edges{graph, context, "measuring the cut"};
   while (const auto piece = edges.next()) {
-    const std::uint32_t own = part_of[piece->node];
+    const std::uint16_t own = part_of[piece->node];
     for (const NodeId source : piece->sources) cut += part_of[source] != own ? 1U : 0U;
   }
   partition.edge_cut = static_cast<double>(cut) / static_cast<double>(std::max<std::size_t>(graph.edges(), 1));

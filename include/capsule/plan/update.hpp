@@ -166,8 +166,8 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
     throw Error{old.path().string() + " holds many graphs, and cannot be updated", "import them all again"};
   if (additions.features.empty() && (additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty()))
     throw Error{"an update adds edges, and new nodes with their features", "give --edges or --features"};
-  if (partition != nullptr &&
-      (partition->part_of.size() != old.nodes() || std::ranges::max(partition->part_of) >= partition->parts)) {
+  if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
+                               std::ranges::max(partition->part_of) >= partition->parts)) {
     throw Error{"the partition is not one of " + old.path().string(), "partition the store again"};
   }
   options.undirected = is_undirected(old);
@@ -180,7 +180,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
 
   Importer importer{store, options};
   Context& context = importer.context();
-  const std::size_t partitioning = partition != nullptr ? 9 * nodes : 0;
+  const std::size_t partitioning = partition != nullptr ? 11 * nodes : 0;
   context.budget.require(least_import_bytes(1) + partitioning / 4 * 5, "to update this graph");
   require_disk(old.path(), added ? old.bytes() : column_of(old, "sources").bytes, old.path().string());
   const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
