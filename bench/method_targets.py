@@ -1,10 +1,11 @@
 """The targets of the full-graph methods, and the table by which a method is chosen."""
 
+import itertools
 import mmap
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,26 +112,36 @@ class Race:
     report: Report
     epochs: list[Report]
 
-    def reaches(self, accuracy: float) -> tuple[float, float] | None:
-        """The seconds, with preparation, and the bytes read, until validation first gives it."""
+    def reaches(self, accuracy: float, scores: Iterable[float]) -> tuple[float, float] | None:
+        """The seconds, with preparation, and the bytes read, until an epoch's score first gives it."""
         seconds, read = self.report["prepare_seconds"], 0
-        for epoch in self.epochs:
+        for epoch, score in zip(self.epochs, scores, strict=False):
             seconds += epoch["seconds"]
             read += epoch["bytes_read"] + epoch["spill_bytes_read"]
-            if epoch["val"] >= accuracy:
+            if score >= accuracy:
                 return seconds, read
         return None
 
 
+def exact_scores(bench: Bench, store: Path, flags: str) -> Iterator[float]:
+    """Of the validation nodes, after each epoch. A method that samples gives only estimates as it goes."""
+    yield bench.train(store, f"{flags} --no-validate --epochs 1")["val"]
+    for epochs in itertools.count(2):
+        yield bench.train(store, f"{flags} --no-validate --epochs {epochs} --resume")["val"]
+
+
 def methods(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("small"))
-    races = {}
+    flags = f"{WIDE_SAGE} --memory 192MiB --method"
+    races, arrivals = {}, {}
     for method, epochs in [("exact", 60), ("delayed", 12), ("cluster", 30), ("capsule", 4)]:
-        report = bench.train(store, f"{WIDE_SAGE} --memory 192MiB --keep-best --method {method} --epochs {epochs}")
+        report = bench.train(store, f"{flags} {method} --keep-best --epochs {epochs}")
         races[method] = Race(report, bench.epochs())
     goal = races["exact"].report["val"] - 0.005
     for method, race in races.items():
-        reached = race.reaches(goal)
+        samples = method in ("cluster", "capsule")
+        scores = exact_scores(bench, store, f"{flags} {method}") if samples else (epoch["val"] for epoch in race.epochs)
+        reached = arrivals[method] = race.reaches(goal, scores)
         way = f"{reached[0]:.0f} s and {reached[1] / 1e9:.1f} GB read" if reached else "never"
         report = race.report
         measured = (
@@ -143,6 +154,6 @@ def methods(bench: Bench) -> Iterator[Row]:
             "under 192 MiB",
             report["peak_rss_bytes"] < 192 * MIB,
         )
-    late, whole = races["delayed"].reaches(goal), races["exact"].reaches(goal)
+    late, whole = arrivals["delayed"], arrivals["exact"]
     share = late[0] / whole[0] if late and whole else float("inf")
     yield Row("delayed's time over exact's", f"{share:.0%}", "at most 27%", share <= 0.27)

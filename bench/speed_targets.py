@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of, run_json
-from method_targets import Race
+from method_targets import Race, exact_scores
 
 WIDE = f"{SAGE} --hidden 256"
 TIMED = f"{WIDE} --epochs 1 --batches 40 --no-scores"
@@ -91,13 +91,13 @@ def accuracy(bench: Bench) -> Iterator[Row]:
     goal = peer["val"] - 0.01
     first = next(index for index, epoch in enumerate(peer["curve"]) if epoch["val"] >= goal)
     theirs = peer["load_seconds"] + sum(epoch["seconds"] for epoch in peer["curve"][: first + 1])
-    reached = ours.reaches(goal)
+    reached = ours.reaches(goal, exact_scores(bench, store, f"{WIDE} {budget}"))
     measured = f"{imported['seconds'] + reached[0]:.0f} s" if reached else "never"
     yield Row(f"to a validation score of {goal:.1%}, with import and plan", f"{measured}; PyG {theirs:.0f} s")
 
 
 def epoch_of(bench: Bench, store: Path, flags: str) -> Report:
-    return bench.train(store, f"{WIDE} --epochs 1 --no-validate {flags}")
+    return bench.train(store, f"{WIDE} --epochs 3 --no-validate {flags}")
 
 
 def ablation(bench: Bench) -> Iterator[Row]:
@@ -111,7 +111,7 @@ def ablation(bench: Bench) -> Iterator[Row]:
         ("no differences", f"{budget} --no-differences"),
         ("no overlap", f"{budget} --no-overlap"),
     ]:
-        report = epoch_of(bench, store, f"{flags} --epochs 3")
+        report = epoch_of(bench, store, flags)
         epoch, read = report["epoch_seconds"], report["bytes_read_per_epoch"] / 1e9
         yield Row(
             f"{name}: `{flags}`", f"{epoch:.1f} s, {read:.2f} GB read, test {report['test']:.2%}", bar=(name, epoch)
@@ -120,9 +120,9 @@ def ablation(bench: Bench) -> Iterator[Row]:
 
 def sampled(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("medium"))
-    ours = epoch_of(bench, store, "--no-preaggregate --memory 8GiB")
+    ours = bench.train(store, f"{WIDE} --epochs 1 --no-validate --no-preaggregate --memory 8GiB")
     epoch = ours["epoch_seconds"]
-    yield Row("medium, `--no-preaggregate`, all fitting", f"{epoch:.1f} s; {capsules_of(ours)}")
+    yield Row("medium, `--no-preaggregate`, all fitting", f"{epoch:.1f} s; kept_mass {ours['kept_mass']:.2f}")
     if bench.peer:
         peer = bench.pyg(store, TIMED)["epoch_seconds"]
         yield Row("PyG, in memory", f"{peer:.0f} s: {peer / epoch:.1f}x", "at least 4x", peer >= 4 * epoch)
@@ -132,7 +132,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     each = []
     for shape, scale in [("medium", 1), ("large", 0.5)]:
         store, imported = bench.imported(bench.generated(shape, scale), "--memory 1GiB")
-        report = epoch_of(bench, store, "--memory 1GiB --epochs 3")
+        report = epoch_of(bench, store, "--memory 1GiB")
         each.append(report["epoch_seconds"] / imported["train"])
         what = f"{shape} x {scale:g}, {imported['store_bytes'] / 1e9:.1f} GB, `--memory 1GiB`"
         measured = (
