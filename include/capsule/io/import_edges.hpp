@@ -241,7 +241,7 @@ class EdgeSorter {
         });
       } else {
         stored->take_runs_through(keys_.source(last), keys_.target(last),
-                                  std::bind_front(&AdjacencyWriter::copy, &adjacency));
+                                  [&](NodeId target, std::span<const NodeId> run) { adjacency.copy(target, run); });
       }
     };
     std::uint64_t merged = 0;
