@@ -1,0 +1,191 @@
+"""A graph on disk, under the names that PyG gives a graph in memory."""
+
+from __future__ import annotations
+
+import operator
+from itertools import pairwise
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._native import Error as Error
+
+SPLITS = ("train", "val", "test")
+
+
+def size_in_bytes(size: int | str | None) -> int:
+    """Zero leaves the choice to the library."""
+    if size is None:
+        return 0
+    count = _native.parse_size(size) if isinstance(size, str) else operator.index(size)
+    if not 0 < count <= 1 << 60:
+        raise Error(f"{size!r} is no budget; give a number of bytes, a size like '512MiB', or None")
+    return count
+
+
+def default_memory() -> int:
+    """A quarter of what the command would take, since a script has several loaders and a model beside them."""
+    return _native.default_budget() // 4
+
+
+def as_numpy(values: Any) -> NDArray[Any]:
+    """Also takes a torch tensor on any device."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+class Store:
+    """Opening one reads only its manifest. Each array is read from disk whenever it is asked for, outside any budget."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._graph = _native.Graph(path)
+        self._columns = self._graph.columns
+        self._attributes = self._graph.attributes
+
+    def __repr__(self) -> str:
+        sizes = f"num_nodes={self.num_nodes}, num_edges={self.num_edges}, num_features={self.num_features}"
+        return f"Store({str(self.path)!r}, {sizes})"
+
+    def __reduce__(self) -> tuple[type[Store], tuple[Path]]:
+        return Store, (self.path,)
+
+    @property
+    def path(self) -> Path:
+        return self._graph.path
+
+    @property
+    def num_nodes(self) -> int:
+        return self._rows("offsets") - 1
+
+    @property
+    def num_edges(self) -> int:
+        """Directed."""
+        return self._rows("sources")
+
+    @property
+    def num_graphs(self) -> int:
+        """Zero, unless it holds many graphs. Labels, ids and splits then belong to graphs."""
+        return self._rows("graph_offsets") - 1 if "graph_offsets" in self._columns else 0
+
+    @property
+    def num_features(self) -> int:
+        return self._columns["features"][2]
+
+    @property
+    def num_classes(self) -> int:
+        """What a model should give for each node: a score for each class or flag, or each of the amounts."""
+        return self._columns["targets"][2] if "targets" in self._columns else int(self._attributes["classes"])
+
+    @property
+    def weighted(self) -> bool:
+        return "weights" in self._columns
+
+    @property
+    def label_names(self) -> list[str]:
+        """One for each of `num_classes`; or none, if the source only numbered them."""
+        return self._texts("label_names") if "label_names" in self._columns else []
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        """What the source called each node: texts, or numbers."""
+        if "ids" in self._columns:
+            return np.array(self._texts("ids"), dtype=object)
+        return np.arange(self._rows("labels"), dtype=np.int64) + int(self._attributes.get("first_id", 0))
+
+    @property
+    def y(self) -> NDArray[Any] | None:
+        """A class for each node, or -1; or a row of amounts or flags, or NaN. None if there are no labels."""
+        if "targets" in self._columns:
+            return self._read("targets").reshape(-1, self.num_classes)
+        return self._read("labels").astype(np.int64) if self.num_classes else None
+
+    @property
+    def edge_index(self) -> NDArray[np.int64]:
+        """Sources above targets, in order of target and then source. A batch's `e_id` counts in this order."""
+        edges = np.empty((2, self.num_edges), np.int64)
+        edges[0] = self._read("sources")
+        edges[1] = np.repeat(np.arange(self.num_nodes, dtype=np.uint32), self.in_degrees())
+        return edges
+
+    @property
+    def edge_weight(self) -> NDArray[np.float32] | None:
+        return self._read("weights") if self.weighted else None
+
+    @property
+    def train_mask(self) -> NDArray[np.bool_]:
+        return self._mask("train")
+
+    @property
+    def val_mask(self) -> NDArray[np.bool_]:
+        return self._mask("val")
+
+    @property
+    def test_mask(self) -> NDArray[np.bool_]:
+        return self._mask("test")
+
+    def split(self, name: str) -> NDArray[np.int64]:
+        """The nodes of `train`, `val` or `test`, ascending."""
+        if name not in SPLITS:
+            raise Error(f"there is no split called {name!r}; give 'train', 'val' or 'test'")
+        return self._read(name).astype(np.int64)
+
+    def in_degrees(self) -> NDArray[np.int64]:
+        return np.diff(self._read("offsets").view(np.int64))
+
+    def features(self, nodes: ArrayLike | range | None = None) -> NDArray[np.float32]:
+        """A row for each of these ids, or of a mask's nodes, or of all."""
+        wanted = self._nodes(nodes, "nodes")
+        places = np.empty(0, np.int64)
+        if np.any(wanted[1:] < wanted[:-1]):
+            places = np.argsort(wanted)
+            wanted = wanted[places]
+        rows = np.empty((len(wanted), self.num_features), np.float32)
+        self._graph.gather_features(wanted, places, rows)
+        return rows
+
+    def _nodes(self, given: Any, argument: str) -> NDArray[np.uint32]:
+        """Checked ids, from ids, a mask, a split's name, or None for all."""
+        if given is None:
+            return np.arange(self.num_nodes, dtype=np.uint32)
+        if isinstance(given, str):
+            return self.split(given).astype(np.uint32)
+        nodes = np.arange(given.start, given.stop, given.step) if isinstance(given, range) else as_numpy(given)
+        if nodes.ndim != 1 or (nodes.size and nodes.dtype.kind not in "biu"):
+            raise Error(f"{argument} is {nodes.dtype} of shape {nodes.shape}; give a vector of node numbers or a mask")
+        if nodes.dtype.kind == "b":
+            if len(nodes) != self.num_nodes:
+                raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
+            nodes = np.flatnonzero(nodes)
+        for node in (nodes.min(), nodes.max()) if nodes.size else ():
+            if not 0 <= node < self.num_nodes:
+                raise Error(f"{argument} holds {node}; the nodes of {self.path} are 0 to {self.num_nodes - 1}")
+        return nodes.astype(np.uint32)
+
+    def _rows(self, column: str) -> int:
+        return self._columns[column][1]
+
+    def _read(self, column: str, first: int = 0, count: int | None = None) -> NDArray[Any]:
+        """Rows of a column, as they are stored."""
+        element, rows, width = self._columns[column]
+        count = rows - first if count is None else count
+        out = np.empty(count * width, element)
+        self._graph.read_bytes(column, first * width * out.itemsize, out.view(np.uint8))
+        return out if width == 1 else out.reshape(count, width)
+
+    def _texts(self, column: str) -> list[str]:
+        letters = self._read(column).tobytes()
+        ends = [0, *self._read(f"{column}_ends").tolist()]
+        return [letters[begin:end].decode(errors="surrogateescape") for begin, end in pairwise(ends)]
+
+    def _mask(self, split: str) -> NDArray[np.bool_]:
+        mask = np.zeros(self._rows("labels"), np.bool_)
+        mask[self._read(split)] = True
+        return mask
+
+
+def open(path: str | PathLike[str]) -> Store:
+    """A store that `create` or `capsule import` has made."""
+    return Store(path)
