@@ -1,0 +1,176 @@
+"""Runs the bundled `capsule` command. Keywords become its flags, its notes warnings, and its progress log records."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import json
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._store import Error, size_in_bytes
+
+PACKAGE = Path(__file__).parent
+BINARY = PACKAGE / "bin" / "capsule"
+
+_FAILURE = "capsule: "
+_PROGRESS = re.compile(r".* \[[# ]{20}\] .* left$")
+_ROUTINE = re.compile(r"epoch \d|computing on the|resuming after|stopped early|no epoch was|\d+ \w+ of up to \d")
+_SIZES = ("memory", "device_memory", "disk")
+
+_log = logging.getLogger("capsule_gnn")
+
+
+def main() -> None:
+    """The console script."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which the command would inherit.
+    os.execv(BINARY, ["capsule", *sys.argv[1:]])
+
+
+def warn(message: str) -> None:
+    """Points at the user's line, however deep in the package it is called."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def flags_for(command: str, options: Mapping[str, Any], *, withheld: Collection[str] = ()) -> list[str]:
+    """None leaves a flag out, and `validate=False` is `--no-validate`. The `withheld` are the caller's to give."""
+    takes_value = {name: takes for name, takes in _keywords_of(command).items() if name not in withheld}
+    words = []
+    for name, value in options.items():
+        if name not in takes_value and f"no_{name}" not in takes_value:
+            likely = difflib.get_close_matches(name, takes_value, n=1)
+            remedy = f"did you mean {likely[0]!r}?" if likely else f"`capsule {command} --help` lists them"
+            raise TypeError(f"there is no option {name!r}; {remedy}")
+        if value is None:
+            continue
+        if takes_value.get(name):
+            text = _text_of(size_in_bytes(value) if name in _SIZES else value)
+            words += [f"{_flag(name)}={text}"] if text else [_flag(name), ""]
+        elif value not in (True, False):
+            raise TypeError(f"{name} is {value!r}; give True or False")
+        elif (switch := name if value else f"no_{name}") in takes_value:
+            words.append(_flag(switch))
+        elif options.get("config") is not None:  # The default must be spelled out to overrule the file.
+            words.append(f"{_flag(f'no_{name}' if value else name)}=false")
+    return words
+
+
+def run(
+    command: str, paths: Sequence[Path], flags: Sequence[str], reword: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """Returns its report. `reword` takes temporary files out of its messages."""
+    failure = ""
+
+    def hear(line: str) -> None:
+        nonlocal failure
+        if failure or line.startswith(_FAILURE):
+            failure += line
+        else:
+            _pass_on(_with_keywords(command, reword(line.rstrip("\n"))))
+
+    # An absolute path cannot be taken for a flag. The report goes to a file, since a second pipe could fill unread.
+    words = [str(BINARY), command, *(str(path.absolute()) for path in paths), "--json", *flags]
+    with tempfile.TemporaryFile() as report:
+        status = _wait_for(words, report.fileno(), hear)
+        if status == 0:
+            report.seek(0)
+            return json.load(report)
+    if failure:
+        raise Error(_with_keywords(command, reword(failure.removeprefix(_FAILURE).rstrip("\n"))))
+    if status == -signal.SIGKILL:
+        raise Error(f"capsule {command} was killed; if the system ran out of memory, lower `memory`")
+    raise Error(f"capsule {command} ended with {signal.strsignal(-status) if status < 0 else f'status {status}'}")
+
+
+def _wait_for(words: list[str], output: int, hear: Callable[[str], None]) -> int:
+    # Ctrl-C can strike between reading a line and passing it on. So a thread reads, and a line stays until it is heard.
+    lines: deque[bytes] = deque()
+    ended = threading.Event()
+
+    def read(pipe: Iterable[bytes]) -> None:
+        try:
+            lines.extend(pipe)
+        finally:
+            ended.set()
+
+    def hear_all() -> None:
+        while not ended.wait(0 if lines else 0.1) or lines:
+            if lines:
+                hear(os.fsdecode(lines[0]))
+                lines.popleft()
+
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE) as child:
+        try:
+            threading.Thread(target=read, args=[child.stderr], daemon=True).start()
+            hear_all()
+        except BaseException as cause:
+            # Not SIGINT: the terminal may have sent one already, and a second would leave no time to clean up.
+            child.terminate()
+            try:
+                child.wait()
+                if isinstance(cause, KeyboardInterrupt) and ended.wait(1):
+                    hear_all()
+            finally:
+                child.kill()
+                child.wait()
+            raise
+        return child.wait()
+
+
+def _pass_on(line: str) -> None:
+    if _PROGRESS.match(line):
+        _log.debug(line)
+    elif _ROUTINE.match(line):
+        _log.info(line)
+    else:
+        warn(line.removeprefix("note: "))
+
+
+@functools.cache
+def _keywords_of(command: str) -> dict[str, bool]:
+    """Whether each takes a value. They are read from its help, so that a new flag needs no change here."""
+    try:
+        shown = subprocess.run([BINARY, command, "--help"], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", None) or str(error)
+        raise Error(f"the package's command cannot be run: {cause.strip()}; install capsule-gnn again") from error
+    found = re.findall(r"^ {2,10}--([a-z0-9-]+)( \[| [A-Z]+\b)?", shown, re.MULTILINE)
+    return {flag.replace("-", "_"): bool(value) for flag, value in found if flag not in ("json", "help")}
+
+
+def _flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def _text_of(value: Any) -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        return ",".join(map(_text_of, value))
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _with_keywords(command: str, message: str) -> str:
+    def keyword_for(flag: re.Match[str]) -> str:
+        name = flag[1].replace("-", "_")
+        if name not in _keywords_of(command):
+            return flag[0]
+        return f"`{name[3:]}=False`" if name.startswith("no_") else f"`{name}`"
+
+    return re.sub(r"(?<!\S)--([a-z][a-z0-9-]*)", keyword_for, message.removesuffix("; see --help"))
