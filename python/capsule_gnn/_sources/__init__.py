@@ -1,0 +1,1 @@
+"""Each kind of source, staged as files that `capsule import` reads."""

@@ -1,0 +1,58 @@
+"""Arrays under PyG's names, staged as a folder of .npy files. The other sources of arrays end here."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .._store import Error
+from . import npy
+from .stage import ImportCall, Stage, announce_left_out
+
+# What each part may be called. As in the command, the first name that is present is used.
+SPLIT_NAMES = {
+    "train": ("train_idx", "train_mask", "train_masks"),
+    "val": ("val_idx", "valid_idx", "val_mask", "valid_mask", "val_masks", "valid_masks"),
+    "test": ("test_idx", "test_mask", "test_masks"),
+}
+_NAMES = {
+    "edges": ("edge_index", "edges"),
+    "weights": ("edge_weight", "edge_weights"),
+    "features": ("x", "node_features"),
+    "labels": ("y", "node_labels"),
+    **SPLIT_NAMES,
+}
+
+
+def stage_arrays(source: Mapping[str, Any], stage: Stage, shown_as: str = "source[{!r}]") -> ImportCall:
+    given = [name for name in source if not isinstance(source, dict) or source[name] is not None]  # Reads no .npz.
+    chosen = {part: name for part, names in _NAMES.items() if (name := first_among(names, given))}
+    if "edges" not in chosen:
+        raise Error(f"the source has no edge_index (it has: {', '.join(map(str, given)) or 'nothing'}); give it one")
+    announce_left_out(shown_as.format(name) for name in given if name not in (*chosen.values(), "num_nodes"))
+
+    nodes = operator.index(source["num_nodes"]) if "num_nodes" in given else None
+    for part, name in chosen.items():
+        stage_array(name, source[name], shown_as.format(name), stage, rows=nodes if part == "features" else None)
+    if nodes is not None and "features" not in chosen:
+        stage_node_count(nodes, stage)
+    return ImportCall(paths=[stage.folder])
+
+
+def first_among(names: tuple[str, ...], given: Collection[str]) -> str | None:
+    return next((name for name in names if name in given), None)
+
+
+def stage_array(name: str, values: Any, shown: str, stage: Stage, rows: int | None = None) -> None:
+    array = npy.as_array(values, shown)
+    if rows is not None and tuple(array.shape[:1]) != (rows,):
+        raise Error(f"{shown} has the shape {tuple(array.shape)}; give a row for each of the {rows} nodes")
+    npy.save(stage.file(f"{name}.npy", shown), array, stage.piece_bytes)
+
+
+def stage_node_count(nodes: int, stage: Stage) -> None:
+    """As features of no width. Without them the nodes would end at the last one that has an edge."""
+    if nodes < 0:
+        raise Error(f"the source says that it has {nodes} nodes; give their number")
+    npy.write(stage.file("x.npy", "the source"), [], (nodes, 0))
