@@ -1,0 +1,166 @@
+"""The native trainer: `capsule train` and `capsule predict`, with their files read back as arrays."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _command
+from ._sources.csv import quoted
+from ._store import Error, Store, as_numpy
+
+_StoreLike = Store | str | os.PathLike[str]
+
+
+def train(store: _StoreLike, *, out: str | os.PathLike[str] | None = None, **options: Any) -> TrainResult:
+    """Trains one of the library's own models, and scores it exactly.
+
+    `options` are the flags of `capsule train`, as `model="gat", fanout=[25, 10]`. The run is kept in the folder `out`,
+    or else in a temporary one for as long as the result lives.
+    """
+    graph = _opened(store)
+    flags = _command.flags_for("train", options, withheld=["out"])
+    if out is not None:
+        run = Path(out).absolute()
+        return TrainResult(graph, run, _command.run("train", [graph.path], [f"--out={run}", *flags]))
+    if options.get("resume"):
+        raise Error("there is no run to resume; name its folder with `out`")
+    temporary = _TemporaryFolder(beside=graph.path)
+    try:
+        report = _command.run("train", [graph.path], [f"--out={temporary.path}", *flags], temporary.reword)
+        return TrainResult(graph, temporary.path, report, temporary)
+    except BaseException:
+        temporary.remove()
+        raise
+
+
+class TrainResult:
+    """What `train` returns.
+
+    losses, val_scores: one for each epoch; a score is NaN where there was no validation.
+    metric, val, test:  the metric's name, and its exact value for the finished model; None for an empty split.
+    report:             every key of `capsule train --json`.
+    weights:            under the names of PyG's `state_dict()`.
+    path:               the run's folder.
+    """
+
+    def __init__(self, store: Store, path: Path, report: dict[str, Any], owner: object = None) -> None:
+        epochs = [json.loads(line) for line in (path / "metrics.jsonl").read_bytes().splitlines()]
+        self.losses: NDArray[np.float64] = np.array(report["loss"], np.float64)
+        self.val_scores: NDArray[np.float64] = np.array([epoch["val"] for epoch in epochs], np.float64)
+        self.metric: str = report["metric"]
+        self.val: float | None = report["val"]
+        self.test: float | None = report["test"]
+        self.report = report
+        self.weights = _read_safetensors(path / "model.safetensors")
+        self.path = path
+        self._store = store
+        self._owner = owner
+
+    def __repr__(self) -> str:
+        return f"TrainResult(epochs={len(self.losses)}, metric={self.metric!r}, val={self.val}, test={self.test})"
+
+    def predict(
+        self, nodes: Any = None, *, pairs: Any = None, store: _StoreLike | None = None, **options: Any
+    ) -> NDArray[np.float32]:
+        """A row for each node: every class's or flag's probability, or the amounts.
+
+        `nodes` are numbers as in the store's arrays, a mask, a split's name, or None for all. A model of links takes
+        `pairs` of shape (2, P). `options` are the other flags of `capsule predict`, as `embeddings=True`.
+        """
+        flags = _command.flags_for("predict", options, withheld=["out", "nodes", "pairs", "store"])
+        if nodes is not None and pairs is not None:
+            raise Error("both `nodes` and `pairs` are given; give one of them")
+        graph = self._store if store is None else _opened(store)
+        if store is not None:
+            flags.append(f"--store={graph.path.absolute()}")
+        temporary = _TemporaryFolder(beside=graph.path)
+        try:
+            if isinstance(nodes, str):
+                flags.append(f"--split={nodes}")
+            elif nodes is not None:
+                columns = {"node": _rows_of(graph, nodes, "nodes")}
+                flags.append(f"--nodes={_write_ids(temporary.path / 'nodes', graph, columns)}")
+            elif pairs is not None:
+                flags.append(f"--pairs={_write_ids(temporary.path / 'pairs', graph, _ends_of(graph, pairs))}")
+                flags += ["--header", "--separator=comma"]
+            out = temporary.path / "predictions.npy"
+            _command.run("predict", [self.path], [f"--out={out}", *flags], temporary.reword)
+            return np.load(out)
+        finally:
+            temporary.remove()
+
+
+class _TemporaryFolder:
+    """Beside the store if it can be: a checkpoint may be large, and the system's temporary folder may be memory."""
+
+    def __init__(self, beside: Path) -> None:
+        try:
+            self.path = Path(tempfile.mkdtemp(prefix=".capsule-run-", dir=beside.absolute().parent))
+        except OSError:
+            self.path = Path(tempfile.mkdtemp(prefix="capsule-run-"))
+        self.remove = weakref.finalize(self, _remove_if_maker, self.path, os.getpid())
+
+    def reword(self, message: str) -> str:
+        return message.replace(f"{self.path}/", "").replace(str(self.path), "the temporary run, which is not kept,")
+
+
+def _remove_if_maker(folder: Path, maker: int) -> None:
+    if os.getpid() == maker:  # A forked worker has a copy of the result, and ends first.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _opened(store: _StoreLike) -> Store:
+    return store if isinstance(store, Store) else Store(Path(store).absolute())
+
+
+def _rows_of(store: Store, given: Any, argument: str) -> NDArray[Any]:
+    if store.num_graphs:  # Its predictions are of graphs, which `Store` would check as nodes.
+        rows = as_numpy(given)
+        if rows.dtype.kind == "b" and rows.shape == (store.num_graphs,):
+            rows = np.flatnonzero(rows)
+        if rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= store.num_graphs)):
+            raise Error(f"{argument} does not fit {store.num_graphs} graphs; give their numbers from 0, or a mask")
+    else:
+        rows = store._nodes(given, argument)
+    if len(rows) == 0:
+        raise Error(f"{argument} is empty; give at least one")
+    return rows
+
+
+def _ends_of(store: Store, pairs: Any) -> dict[str, NDArray[Any]]:
+    ends = as_numpy(pairs)
+    if ends.ndim != 2 or len(ends) != 2:
+        raise Error(f"pairs has the shape {ends.shape}; give (2, pairs), as in edge_index")
+    return {"source": _rows_of(store, ends[0], "pairs"), "target": _rows_of(store, ends[1], "pairs")}
+
+
+def _write_ids(path: Path, store: Store, columns: Mapping[str, NDArray[Any]]) -> Path:
+    """The command knows nodes only by the source's ids."""
+    ids = store.ids
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        # The command ignores the underscores. Without them, a node called 'node' would make the header pass for a row.
+        file.write(",".join(f"_{heading}_" for heading in columns) + "\n")
+        for row in zip(*(ids[nodes] for nodes in columns.values()), strict=True):
+            file.write(",".join(quoted(str(name)) for name in row) + "\n")
+    return path
+
+
+def _read_safetensors(path: Path) -> dict[str, NDArray[np.float32]]:
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        content = bytearray(file.read())
+    header.pop("__metadata__", None)
+    return {
+        name: np.frombuffer(memoryview(content)[slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
+        for name, entry in header.items()
+    }
