@@ -14,6 +14,7 @@
 
 #include <capsule/capsule.hpp>
 
+#include "load/export_suite.hpp"
 #include "support/errors.hpp"
 #include "support/stores.hpp"
 #include "support/trainers.hpp"
@@ -283,4 +284,5 @@ TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused"
   TEST_CASE_TEMPLATE_INVOKE(stage_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(budget_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(checkpoint_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(export_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(refusal_case, D)

@@ -9,6 +9,7 @@
 #include <span>
 #include <type_traits>
 #include <utility>
+#include <variant>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/thread_pool.hpp>
@@ -23,7 +24,8 @@
 namespace capsule {
 namespace detail {
 
-template <std::floating_point T>
+/// `BlasHold` lives as long as the device does.
+template <std::floating_point T, class BlasHold = SerialBlas>
 class BasicCpu {
  public:
   using Scalar = T;
@@ -207,8 +209,11 @@ class BasicCpu {
   Arena arena_;
   ThreadPool* pool_;
   VectorUnit unit_;
-  SerialBlas serial_blas_;
+  BlasHold blas_hold_;
 };
+
+/// For work that multiplies nothing: it neither links OpenBLAS nor takes its threads away from the rest of the process.
+using CpuWithoutBlas = BasicCpu<float, std::monostate>;
 
 }  // namespace detail
 

@@ -305,7 +305,7 @@ class StreamedAggregate {
   Hop hop_;
   std::size_t source_width_;
   Context* context_;
-  Cpu cpu_;
+  CpuWithoutBlas cpu_;
   HopLayout layout_;
   std::vector<std::vector<Extent>> spilled_;  // Empty for block scans.
   EdgeBlock block_;

@@ -24,6 +24,7 @@ struct Relation {
   std::span<const std::uint32_t> sources;
   std::span<const float> weights;   ///< With these, a sum over the sample stands for the sum over all neighbours.
   std::span<const float> values{};  ///< The edges' own weights, if the graph has them and they were asked for.
+  std::span<const std::uint32_t> ranks{};  ///< Each edge's place among its target's in the store, if asked for.
 };
 
 /// A view, valid until the loader is asked for the next one.

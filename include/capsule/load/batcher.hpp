@@ -43,9 +43,7 @@ class Batcher {
     for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
   }
 
-  [[nodiscard]] std::size_t steps_per_epoch(Split split) const {
-    return divide_up(graph_->size(split), spec_->batch_size);
-  }
+  [[nodiscard]] std::size_t steps_per_epoch(Split split) const { return divide_up(seeds_in(split), spec_->batch_size); }
 
   /// How many loads were finished.
   [[nodiscard]] std::size_t loads() const { return loads_; }
@@ -67,6 +65,10 @@ class Batcher {
   }
 
  private:
+  [[nodiscard]] std::size_t seeds_in(Split split) const {
+    return spec_->chosen.empty() ? graph_->size(split) : spec_->chosen.size();
+  }
+
   static std::size_t most_words(const Plan& plan) {
     std::size_t words = 0;
     for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, ResidentLayout{capsule}.words);
@@ -98,15 +100,19 @@ class Batcher {
     const bool training = visit.split == Split::train;
     // Validation draws the same neighbours every epoch, so that its scores differ only by the weights.
     const Random shuffles = Random{spec_->seed, Purpose::shuffle}[training ? visit.epoch + 1 : 0];
-    SeedRange seeds{Permutation{count, shuffles[capsule]}, training ? 0 : record.train_seeds, 0, 0,
-                    training ? record.train_seeds : 0};
+    SeedRange seeds{Permutation{count, shuffles[capsule]},
+                    training ? 0 : record.train_seeds,
+                    0,
+                    0,
+                    training ? record.train_seeds : 0,
+                    Permutation{count, shuffles[most_capsules + capsule]}};
     std::size_t most_seeds = spec_->batch_size;
 
     for (slots_in_use_ = true; seeds.first < count; seeds.first += seeds.count) {
       const std::size_t position = visit.seeds_before + seeds.first;
       const std::size_t step = position / spec_->batch_size;
       const std::size_t step_begin = step * spec_->batch_size;
-      const std::size_t step_seeds = std::min(spec_->batch_size, graph_->size(visit.split) - step_begin);
+      const std::size_t step_seeds = std::min(spec_->batch_size, seeds_in(visit.split) - step_begin);
       const std::size_t left = std::min(step_begin + step_seeds - position, count - seeds.first);
 
       const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
@@ -120,7 +126,8 @@ class Batcher {
         seeds.count = divide_up(left, divide_up(left, most_seeds));
         const double full = sampler_.sample(device_, resident_.view(record), seeds, draws, buffers->memory, batch);
         if (full <= 1) break;
-        if (seeds.count == 1) throw Error{"one seed's sample does not fit its buffers", "report this as a bug"};
+        if (seeds.count == 1 || !spec_->chosen.empty())
+          throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
         most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
       }
       device_.record(buffers->done);

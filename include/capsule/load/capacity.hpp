@@ -39,13 +39,27 @@ struct Demand {
   std::size_t label_words = 1;
   bool pairs = false;                // An example is a seed, one of its neighbours and a stranger.
   std::size_t balanced_classes = 0;  // Unless zero, seeds are drawn so that so many classes are as frequent.
+  Chosen chosen{};
+  bool edge_ranks = false;
+  bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
+  std::string_view purpose = "for this model and graph";
 
   // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
   std::size_t other_device_bytes = 0;
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
 
-  [[nodiscard]] Payload payload() const { return {static_cast<std::uint32_t>(label_words), has_targets, edge_values}; }
-  [[nodiscard]] SampleShape sample_shape() const { return {fanout, payload(), pairs, balanced_classes}; }
+  [[nodiscard]] Payload payload() const {
+    return {static_cast<std::uint32_t>(chosen.empty() ? label_words : chosen.arity), has_targets, edge_values,
+            edge_ranks};
+  }
+  [[nodiscard]] SampleShape sample_shape() const {
+    return {fanout, payload(), pairs, balanced_classes, chosen, redraws};
+  }
+
+  /// So many examples must fit in one batch, whatever their neighbourhoods.
+  [[nodiscard]] std::size_t unit(const Options& options) const {
+    return chosen.empty() ? 1 : std::min(options.batch_size, chosen.size());
+  }
 
   /// A pair's neighbour needs a neighbourhood as deep as its seed's, so the capsule reaches one hop further.
   [[nodiscard]] std::vector<int> plan_fanout() const {
@@ -58,7 +72,6 @@ struct Demand {
   /// Buffers grow with the budget, so what the host needs is a function of what it has.
   void require(const HostSession& session, std::size_t loader_device_bytes = 0,
                const std::function<std::size_t(std::size_t memory)>& loader_host_bytes = {}) const {
-    constexpr std::string_view purpose = "for this model and graph";
     const std::size_t at_rest = device_bytes + other_device_bytes;
     if (const std::size_t needed = std::max(loader_device_bytes, at_rest); needed > session.device_room()) {
       throw Error{
@@ -95,7 +108,7 @@ class CapacitySolver {
     const std::size_t memory = session_->context.budget.usable();
     const std::size_t device_room = session_->device_room();
     refuse_if_too_small();
-    require_training_examples(*graph_);
+    if (demand_->chosen.empty()) require_training_examples(*graph_);
 
     const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
       return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;
@@ -149,19 +162,28 @@ class CapacitySolver {
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
 
   [[nodiscard]] std::size_t row_bytes() const { return width_of(demand_->inputs, *graph_) * sizeof(float); }
+  [[nodiscard]] std::size_t widest_row() const {
+    std::size_t widest = graph_->feature_width();
+    for (const InputTable table : demand_->inputs) widest = std::max(widest, width_of(table, *graph_));
+    return widest;
+  }
   [[nodiscard]] std::size_t smallest_parcel() const {
-    return round_up(graph_->feature_width() * sizeof(float), page_bytes) + 8 * page_bytes;
+    return round_up(widest_row() * sizeof(float), page_bytes) + 8 * page_bytes;
   }
   [[nodiscard]] std::size_t smallest_reserve() const { return 2 * smallest_parcel(); }
   // Which nodes have an edge to train on is not known when a budget is too small to find out.
   [[nodiscard]] SeedCounts seed_counts() const {
+    if (!demand_->chosen.empty()) return {demand_->chosen.size(), 0};
     return demand_->pairs ? SeedCounts{graph_->nodes(), 0}
                           : SeedCounts{graph_->size(Split::train), graph_->size(Split::val)};
   }
   [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
 
+  [[nodiscard]] std::size_t unit() const { return demand_->unit(*options_); }
+
   [[nodiscard]] std::size_t fewest_nodes() const {
-    return std::min(graph_->nodes(), std::max<std::size_t>(64, 2 * divide_up(seeds(), most_capsules)));
+    const std::size_t examples = round_up(divide_up(seeds(), most_capsules), unit());
+    return std::min(graph_->nodes(), std::max<std::size_t>(64, 2 * examples * demand_->chosen.arity));
   }
 
   // How many edges a capsule will have is known only once it is pruned. This much room is enough for most, and the
@@ -182,20 +204,23 @@ class CapacitySolver {
   /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
   [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
     const std::size_t capsule_edges = capsule_limits(nodes).edges;
-    BatchLimits limits{{std::min(seed_count * (demand_->pairs ? 3 : 1), most)}, {}};
-    std::size_t frontier = limits.rows.front();
+    // Examples may share nodes, so the first row set may have more claims on it than the capsule has nodes.
+    const std::size_t claims = seed_count * demand_->sample_shape().arity();
+    BatchLimits limits{{demand_->chosen.empty() ? std::min(claims, most) : claims}, {}};
+    std::size_t frontier = std::min(claims, most);
     std::size_t edges = 0;
     for (const int fanout : demand_->fanout) {
       const std::size_t drawn = fanout == all_neighbours ? capsule_edges : frontier * static_cast<std::size_t>(fanout);
-      limits.edges.push_back(edges = std::min(edges + drawn, capsule_edges));
+      const std::size_t most_edges = demand_->redraws ? std::min(edges + capsule_edges, most_indices) : capsule_edges;
+      limits.edges.push_back(edges = std::min(edges + drawn, most_edges));
       limits.rows.push_back(std::min(limits.rows.back() + drawn, most));
-      frontier = std::min(drawn, most);
+      frontier = demand_->redraws ? limits.rows.back() : std::min(drawn, most);
     }
     return limits;
   }
 
   [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
-    return reach(nodes, std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), rows);
+    return reach(nodes, std::max(std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), unit()), rows);
   }
 
   /// Twice as many as are expected to reach so many rows. Room for more would only take memory from those rows.
@@ -208,19 +233,19 @@ class CapacitySolver {
     return static_cast<std::size_t>(std::ceil(2 * draws));
   }
 
-  /// A batch of one seed must always fit.
-  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, 1, nodes).rows.back(); }
+  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, unit(), nodes).rows.back(); }
   [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
 
   [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
-    const TopologyLayout topology{nodes, std::min(nodes, seeds()), capsule_limits(nodes).edges,
-                                  keep_ == Keep::proportional, demand_->payload()};
+    const std::size_t seed_room = nodes == graph_->nodes() ? seeds() : std::min(nodes / demand_->chosen.arity, seeds());
+    const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
+                                  demand_->payload()};
     return ResidentLayout{topology, nodes}.words;
   }
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + limits.rows.back() +
+    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows) +
                                 (demand_->balanced_classes != 0 ? nodes : 0);
     return indices * session_->costs.bytes_per_index +
            Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits, demand_->sample_shape()) +
@@ -239,7 +264,7 @@ class CapacitySolver {
     const std::size_t stream = Context::most_stream_bytes(memory);
 
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
-           demand_->validation_bytes(memory) + RowGatherer::bytes_for(graph_->feature_width(), stream) +
+           demand_->validation_bytes(memory) + RowGatherer::bytes_for(widest_row(), stream) +
            (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(seed_counts());
   }
 

@@ -25,8 +25,8 @@ namespace capsule::detail {
 template <Device D>
 class ClusterFeed final : public StagedFeed<D> {
  public:
-  ClusterFeed(Session<D>& session, const Demand& demand, const AnyPartitioner& partitioner)
-      : StagedFeed<D>{session}, clusters_{session, demand, partitioner} {}
+  ClusterFeed(Session<D>& session, const Demand& demand, const AnyPartitioner& partitioner, ChosenClusters chosen = {})
+      : StagedFeed<D>{session}, chosen_{chosen}, clusters_{session, demand, partitioner, chosen} {}
   ~ClusterFeed() override { this->stop(); }
 
   [[nodiscard]] const PlanSummary& summary() const override { return clusters_.summary(); }
@@ -39,6 +39,7 @@ class ClusterFeed final : public StagedFeed<D> {
   void close() override { clusters_.close(); }
 
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
+    if (chosen_.count != 0) return walk_chosen(epoch, emit);
     const std::size_t steps = clusters_.steps();
     // Validation has the same subgraphs every epoch, so that its scores can be compared.
     const std::vector<std::uint32_t> dealt =
@@ -61,6 +62,20 @@ class ClusterFeed final : public StagedFeed<D> {
     }
   }
 
+  void walk_chosen(std::size_t epoch, Emit<Delivery<D>>& emit) {
+    const Options& options = this->session().options;
+    const Permutation shuffle{clusters_.size(), Random{options.seed, Purpose::shuffle}[epoch]};
+    std::vector<std::uint32_t> together;
+    for (std::size_t i = 0; i < clusters_.size(); ++i) {
+      together.push_back(static_cast<std::uint32_t>(chosen_.in_order ? i : shuffle(i)));
+      if (together.size() < options.batch_size && i + 1 < clusters_.size()) continue;
+      emit(this->pack(Split::train, epoch, emit,
+                      [&](StagedBatch<D>& staged) { return clusters_.gather(together, Split::train, staged); }));
+      together.clear();
+    }
+  }
+
+  ChosenClusters chosen_;
   ClusterSet clusters_;
 };
 

@@ -8,7 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,19 +32,36 @@
 
 namespace capsule::detail {
 
+/// The caller's own number of clusters, of which a step takes `batch_size`, whatever nodes they have.
+struct ChosenClusters {
+  std::size_t count = 0;  // Zero: none is chosen.
+  bool in_order = false;
+};
+
 class ClusterSet {
  public:
-  /// A step has about `batch_size` training nodes, or as many as the budgets hold.
-  ClusterSet(HostSession& session, const Demand& demand, const AnyPartitioner& partitioner)
-      : session_{&session}, shape_{session.graph, demand.inputs, demand.payload()} {
+  /// Unless the clusters are chosen, a step has about `batch_size` training nodes, or as many as the budgets hold.
+  ClusterSet(HostSession& session, const Demand& demand, const AnyPartitioner& partitioner, ChosenClusters chosen)
+      : session_{&session}, demand_{demand}, shape_{session.graph, demand.inputs, demand.payload()} {
     const Stopwatch watch;
     const Traffic before = context().traffic();
-    const std::size_t step_nodes = choose_size(demand);
+    const bool is_chosen = chosen.count != 0;
+    const std::size_t step_nodes = is_chosen ? 0 : choose_size();
+    const std::size_t wanted = is_chosen ? chosen.count : clusters_for(step_nodes);
+    if (is_chosen) require_room({}, wanted);
     session.cache.prepare();
     require_scratch(Arrangement::disk_bytes(graph(), shape_), session.options.disk, context().scratch);
-    const double crossing = arrange(partitioner, step_nodes);
-    const auto seeded = std::ranges::count_if(clusters_, [](const Cluster& cluster) { return cluster.train != 0; });
-    summary_.capsules = std::min(divide_up(graph().nodes(), step_nodes), static_cast<std::size_t>(seeded));
+    const std::size_t largest = is_chosen ? unlimited : std::min(room_.nodes, 2 * divide_up(graph().nodes(), wanted));
+    const double crossing = arrange(partitioner, wanted, largest);
+    if (is_chosen) {
+      make_room(largest_step(), wanted);
+      summary_.capsules = divide_up(clusters_.size(), session.options.batch_size);
+    } else {
+      const auto seeded = std::ranges::count_if(clusters_, [](const Cluster& cluster) { return cluster.train != 0; });
+      summary_.capsules = std::min(divide_up(graph().nodes(), step_nodes), static_cast<std::size_t>(seeded));
+    }
+    if (std::ranges::max(clusters_, {}, &Cluster::edges).edges > room_.edges)
+      context().notice("a cluster has more edges than a batch holds, so its lists may be cut short");
     summary_.capsule_nodes = room_.nodes;
     summary_.dropped_weight = crossing * (1 - 1 / static_cast<double>(steps()));
     summary_.kept_mass = 1 - summary_.dropped_weight;
@@ -54,6 +74,7 @@ class ClusterSet {
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
   [[nodiscard]] const BatchLimits& limits() const { return limits_; }
   [[nodiscard]] std::size_t steps() const { return summary_.capsules; }
+  [[nodiscard]] std::size_t size() const { return clusters_.size(); }
 
   [[nodiscard]] double time_reading() const {
     const std::uint64_t bytes = std::min<std::uint64_t>(nodes_.bytes, 128_MiB);
@@ -145,6 +166,7 @@ class ClusterSet {
 
  private:
   static constexpr std::size_t run_words = 4096;
+  static constexpr std::size_t most_edges = std::size_t{1} << 31U;
 
   struct Cluster {
     std::uint32_t first = 0;  // Among the places.
@@ -197,61 +219,77 @@ class ClusterSet {
     return steps == 1 ? 1 : std::max(steps, std::min({steps * mix, graph().nodes() / 8, Arrangement::most_clusters}));
   }
 
+  [[nodiscard]] BatchLimits limits_for(CapsuleLimits room) const {
+    return {std::vector(demand_.fanout.size() + 1, room.nodes), std::vector(demand_.fanout.size(), room.edges)};
+  }
+
+  [[nodiscard]] std::size_t crate_bytes(CapsuleLimits room) const {
+    return Capacity::batches_in_flight * Arena::charge(4 * words_for(room));
+  }
+
+  [[nodiscard]] std::size_t on_device(CapsuleLimits room) const {
+    return demand_.device_bytes + demand_.workspace_bytes(limits_for(room)) + crate_bytes(room) +
+           (room.nodes + room.edges) * session_->costs.bytes_per_index;
+  }
+
+  [[nodiscard]] std::size_t on_host(CapsuleLimits room, std::size_t clusters, std::size_t memory) const {
+    const std::size_t stream = Context::most_stream_bytes(memory);
+    const std::size_t training = session_->on_host(on_device(room) - crate_bytes(room)) + crate_bytes(room) +
+                                 bytes_of<Lists>(room, shape_) + 2 * stream + demand_.validation_bytes(memory);
+    const std::size_t arranging = session_->on_host(demand_.device_bytes) +
+                                  Arrangement::smallest_bytes(graph().nodes(), clusters, shape_, stream);
+    return demand_.host_bytes + 2 * (sizeof(Cluster) + 8) * clusters + std::max(training, arranging);
+  }
+
+  void require_room(CapsuleLimits room, std::size_t clusters) const {
+    demand_.require(*session_, on_device(room), [&](std::size_t memory) { return on_host(room, clusters, memory); });
+  }
+
+  void make_room(CapsuleLimits room, std::size_t clusters) {
+    require_room(room, clusters);
+    room_ = room;
+    limits_ = limits_for(room);
+    summary_.device_bytes = on_device(room) + session_->costs.fixed_bytes;
+    spare_bytes_ = context().budget.usable() - on_host(room, clusters, context().budget.usable());
+  }
+
   /// The nodes of a step, on average.
-  std::size_t choose_size(const Demand& demand) {
+  std::size_t choose_size() {
     const std::size_t nodes = graph().nodes();
     const double degree = static_cast<double>(graph().edges()) / static_cast<double>(nodes);
     const auto room_for = [&](std::size_t mean) {
       const auto edges = static_cast<std::size_t>(2 * (degree + 1) * static_cast<double>(mean));
-      return CapsuleLimits{std::min(mean + mean / 4 + 1, nodes),
-                           std::min({edges, graph().edges(), std::size_t{1} << 31U})};
+      return CapsuleLimits{std::min(mean + mean / 4 + 1, nodes), std::min({edges, graph().edges(), most_edges})};
     };
-    const auto limits_for = [&](CapsuleLimits room) {
-      return BatchLimits{std::vector(demand.fanout.size() + 1, room.nodes),
-                         std::vector(demand.fanout.size(), room.edges)};
-    };
-    const auto crates = [&](CapsuleLimits room) {
-      return Capacity::batches_in_flight * Arena::charge(4 * words_for(room));
-    };
-    const auto on_device = [&](CapsuleLimits room) {
-      return demand.device_bytes + demand.workspace_bytes(limits_for(room)) + crates(room) +
-             (room.nodes + room.edges) * session_->costs.bytes_per_index;
-    };
-    const auto on_host = [&](std::size_t mean, std::size_t memory) {
-      const CapsuleLimits room = room_for(mean);
-      const std::size_t stream = Context::most_stream_bytes(memory);
-      const std::size_t training = session_->on_host(on_device(room) - crates(room)) + crates(room) +
-                                   bytes_of<Lists>(room, shape_) + 2 * stream + demand.validation_bytes(memory);
-      const std::size_t arranging = session_->on_host(demand.device_bytes) +
-                                    Arrangement::smallest_bytes(nodes, clusters_for(mean), shape_, stream);
-      return demand.host_bytes + 2 * (sizeof(Cluster) + 8) * clusters_for(mean) + std::max(training, arranging);
-    };
-
     const std::size_t least = std::min(nodes, std::max<std::size_t>(64, nodes / most_capsules));
-    demand.require(*session_, on_device(room_for(least)), [&](std::size_t memory) { return on_host(least, memory); });
+    require_room(room_for(least), clusters_for(least));
     require_training_examples(graph());
     const std::size_t memory = context().budget.usable();
     const std::size_t steps =
         std::max(divide_up(graph().size(Split::train), session_->batch_size()), session_->options.capsules);
-    const std::size_t mean =
-        first_where(least + 1, divide_up(nodes, steps) + 1,
-                    [&](std::size_t size) {
-                      return on_device(room_for(size)) > session_->device_room() || on_host(size, memory) > memory;
-                    }) -
-        1;
-    room_ = room_for(mean);
-    limits_ = limits_for(room_);
-    summary_.device_bytes = on_device(room_) + session_->costs.fixed_bytes;
-    spare_bytes_ = memory - on_host(mean, memory);
+    const auto is_too_large = [&](std::size_t mean) {
+      return on_device(room_for(mean)) > session_->device_room() ||
+             on_host(room_for(mean), clusters_for(mean), memory) > memory;
+    };
+    const std::size_t mean = first_where(least + 1, divide_up(nodes, steps) + 1, is_too_large) - 1;
+    make_room(room_for(mean), clusters_for(mean));
     return mean;
   }
 
-  /// Returns the share of the edges that join two clusters.
-  double arrange(const AnyPartitioner& partitioner, std::size_t step_nodes) {
-    const std::size_t wanted = clusters_for(step_nodes);
+  /// What any `batch_size` of the clusters fit in.
+  [[nodiscard]] CapsuleLimits largest_step() const {
+    const auto sum_of_largest = [&](auto size) {
+      std::vector<std::size_t> sizes(std::min(session_->options.batch_size, clusters_.size()));
+      std::ranges::partial_sort_copy(clusters_ | std::views::transform(size), sizes, std::greater{});
+      return std::reduce(sizes.begin(), sizes.end());
+    };
+    return {sum_of_largest(&Cluster::nodes), std::min(sum_of_largest(&Cluster::edges), most_edges)};
+  }
+
+  /// Cuts any cluster above `largest` nodes. Returns the share of the edges that join two clusters.
+  double arrange(const AnyPartitioner& partitioner, std::size_t wanted, std::size_t largest) {
     const Arrangement arrangement{
         graph(), partitioner, {.clusters = wanted, .seed = session_->options.seed}, context()};
-    const std::size_t largest = std::min(room_.nodes, 2 * divide_up(graph().nodes(), wanted));
     std::uint32_t first = 0;
     for (const std::uint32_t end : arrangement.cluster_ends()) {
       for (; first < end; first += clusters_.back().nodes)
@@ -270,8 +308,6 @@ class ClusterSet {
                                        ++filling->edges;
                                        crossing += ends.source - filling->first >= filling->nodes ? 1 : 0;
                                      });
-    if (std::ranges::max(clusters_, {}, &Cluster::edges).edges > room_.edges)
-      context().notice("a cluster has more edges than a batch holds, so its lists may be cut short");
     std::uint64_t before = 0;
     for (Cluster& cluster : clusters_) cluster.first_edge = std::exchange(before, before + cluster.edges);
     nodes_ = arrangement.write_nodes(shape_);
@@ -334,6 +370,7 @@ class ClusterSet {
   }
 
   HostSession* session_;
+  Demand demand_;
   RecordShape shape_;
   CapsuleLimits room_;
   BatchLimits limits_;

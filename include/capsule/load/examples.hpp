@@ -1,5 +1,6 @@
-// Where a batch's examples are not simply its seeds: drawn so that the classes are balanced, or pairs for link
-// prediction. Such examples may share nodes, so each claims its nodes, as an edge claims its source in the sampler.
+// Where a batch's examples are not simply its seeds: drawn so that the classes are balanced, pairs for link
+// prediction, or the caller's own. Such examples may share nodes, so each claims its nodes, as an edge claims its
+// source in the sampler.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +12,40 @@
 #include <capsule/plan/sides.hpp>
 
 namespace capsule::detail::sampling {
+
+struct Claims {
+  std::uint32_t* nodes;
+  std::uint32_t* row_of;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t place, std::uint32_t local) const {
+    nodes[place] = local;
+    atomic_min(row_of + local, claimed + static_cast<std::uint32_t>(place));
+  }
+};
+
+/// See Chosen. The batch's labels are the examples' numbers.
+struct TakeChosen {
+  CapsuleView capsule;
+  Permutation shuffle;
+  Permutation swaps;
+  std::size_t first;
+  std::size_t examples;  // In the capsule.
+  std::size_t arity;
+  std::size_t strangers;
+  bool in_order;
+  Claims claim;
+  std::int32_t* numbers;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    const std::size_t own = in_order ? first + i : shuffle(first + i);
+    numbers[i] = capsule.labels[own * arity];
+    claim(i * arity, capsule.seeds[own]);
+    for (std::size_t place = 1; place < arity; ++place) {
+      const std::size_t giver = place + strangers < arity ? own : swaps((own + place) % examples);
+      claim(i * arity + place, static_cast<std::uint32_t>(capsule.labels[giver * arity + place]));
+    }
+  }
+};
 
 /// A capsule's training seeds by class, as Device::group gives them.
 struct SeedsByClass {
@@ -26,9 +61,8 @@ struct DrawExamples {
   std::uint32_t seeds;  // How many the capsule has for training.
   Random random;
   SeedsByClass by_class;
-  std::uint32_t* nodes;
+  Claims claim;
   std::int32_t* labels;
-  std::uint32_t* row_of;
   std::uint32_t* partner_of;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t example) const {
@@ -73,11 +107,6 @@ struct DrawExamples {
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t neighbour_of(std::uint32_t local, Random draws) const {
     const std::uint32_t degree = capsule.kept_degree(local);
     return degree == 0 ? local : capsule.sources[capsule.offsets[local] + draws.below(degree)];
-  }
-
-  CAPSULE_HOST_DEVICE void claim(std::size_t place, std::uint32_t local) const {
-    nodes[place] = local;
-    atomic_min(row_of + local, claimed + static_cast<std::uint32_t>(place));
   }
 };
 

@@ -49,6 +49,9 @@ class Feed final : public BatchSource<D> {
 
   [[nodiscard]] const PlanSummary& summary() const override { return plan_.summary; }
   [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
+  [[nodiscard]] std::size_t steps_per_epoch() const override {
+    return spec_.chosen.empty() ? BatchSource<D>::steps_per_epoch() : divide_up(spec_.chosen.size(), spec_.batch_size);
+  }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
   /// At the rate of the first few of the packs.
@@ -95,12 +98,13 @@ class Feed final : public BatchSource<D> {
             .inputs = demand_.inputs,
             .least_capsules = options.capsules,
             .mix = options.mix,
-            .batch_size = session.batch_size(),
+            .batch_size = demand_.chosen.empty() ? session.batch_size() : demand_.unit(options),
             .disk = options.disk,
             .seed = options.seed,
-            .validation = options.validate && session.graph.size(Split::val) != 0,
+            .validation = demand_.chosen.empty() && options.validate && session.graph.size(Split::val) != 0,
             .payload = demand_.payload(),
-            .differences = options.differences};
+            .differences = options.differences,
+            .chosen = demand_.chosen};
   }
 
   Demand demand_;

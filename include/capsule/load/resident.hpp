@@ -73,7 +73,8 @@ class Resident {
             .labels = at<std::int32_t>(layout.topology.labels),
             .sources = at<std::uint32_t>(layout.topology.sources),
             .weights = capsule.weighted != 0 ? at<float>(layout.topology.weights) : nullptr,
-            .values = capsule.payload.edge_values != 0 ? at<float>(layout.topology.values) : nullptr};
+            .values = capsule.payload.edge_values != 0 ? at<float>(layout.topology.values) : nullptr,
+            .ranks = at<std::uint32_t>(layout.topology.ranks)};
   }
 
  private:

@@ -1,5 +1,6 @@
 // Neighbour sampling inside a resident capsule, on the device, by PyG's rule: each node draws its neighbours once,
-// uniformly without replacement, at the hop after it is first reached. A hop is
+// uniformly without replacement, at the hop after it is first reached. Or by DGL's: every row draws again at
+// each hop. A hop is
 //
 //   count, scan    how many edges each new row gets, and where they go
 //   draw           the edges; each claims its source, and the lowest edge number wins
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
@@ -33,9 +35,12 @@ struct SampleShape {
   Payload payload{};
   bool pairs = false;
   std::size_t balanced_classes = 0;
+  Chosen chosen{};
+  bool redraws = false;
 
+  [[nodiscard]] std::size_t arity() const { return pairs ? 3 : chosen.arity; }
   [[nodiscard]] bool balances() const { return balanced_classes != 0; }
-  [[nodiscard]] bool draws_examples() const { return pairs || balances(); }
+  [[nodiscard]] bool draws_examples() const { return pairs || balances() || !chosen.empty(); }
 };
 
 /// The arrays behind one Batch.
@@ -48,6 +53,7 @@ struct BatchBuffers {
   Buffer<std::uint32_t> sources;
   Buffer<float> weights;
   Buffer<float> values;
+  Buffer<std::uint32_t> ranks;
   Buffer<std::uint32_t> examples;
 
   template <class Allocator>
@@ -55,13 +61,17 @@ struct BatchBuffers {
       : nodes{device.template allocate<NodeId>(limits.rows.back())},
         degrees{device.template allocate<std::uint32_t>(limits.rows.back())},
         slots{device.template allocate<std::uint32_t>(limits.rows.back())},
-        labels{device.template allocate<std::int32_t>(limits.rows.front() * shape.payload.label_words)} {
+        labels{device.template allocate<std::int32_t>(limits.rows.front() *
+                                                      (shape.chosen.empty() ? shape.payload.label_words : 1))} {
     if (shape.draws_examples()) examples = device.template allocate<std::uint32_t>(limits.rows.front());
     if (limits.edges.empty()) return;
-    offsets = device.template allocate<std::uint32_t>(limits.rows[limits.edges.size() - 1] + 1);
+    const auto targets = std::span{limits.rows}.first(limits.edges.size());
+    offsets = device.template allocate<std::uint32_t>(
+        (shape.redraws ? std::reduce(targets.begin(), targets.end()) : targets.back()) + 1);
     sources = device.template allocate<std::uint32_t>(limits.edges.back());
     weights = device.template allocate<float>(limits.edges.back());
     if (shape.payload.edge_values != 0) values = device.template allocate<float>(limits.edges.back());
+    if (shape.payload.edge_ranks != 0) ranks = device.template allocate<std::uint32_t>(limits.edges.back());
   }
 };
 
@@ -71,7 +81,8 @@ struct SeedRange {
   std::size_t split_begin = 0;
   std::size_t first = 0;
   std::size_t count = 0;
-  std::uint32_t trained = 0;  // How many training seeds the capsule has, if these are of them.
+  std::uint32_t trained = 0;    // How many training seeds the capsule has, if these are of them.
+  Permutation swaps = shuffle;  // Of the strangers in chosen examples.
 };
 
 class Sampler {
@@ -83,7 +94,7 @@ class Sampler {
         local_of_{device.template allocate<std::uint32_t>(limits_.rows.back())},
         row_of_{device.template allocate<std::uint32_t>(capsule_nodes)},
         sums_{device.template allocate<std::uint32_t>(
-            std::max(limits_.edges.empty() ? 0 : limits_.edges.back(), limits_.rows.back()) + 1)},
+            std::max(limits_.edges.empty() ? 0 : limits_.edges.back(), std::ranges::max(limits_.rows)) + 1)},
         partner_of_{device.template allocate<std::uint32_t>(shape_.pairs ? capsule_nodes : 0)},
         class_offsets_{device.template allocate<std::uint32_t>(shape_.balances() ? shape_.balanced_classes + 1 : 0)},
         by_class_{device.template allocate<std::uint32_t>(shape_.balances() ? capsule_nodes : 0)} {}
@@ -93,7 +104,7 @@ class Sampler {
   double sample(D& device, const CapsuleView& capsule, const SeedRange& seeds, Random random, BatchBuffers& out,
                 Batch& batch) {
     using namespace sampling;  // NOLINT(google-build-using-namespace)
-    if (const double full = fullness(seeds.count * arity(), limits_.rows.front()); full > 1) return full;
+    if (const double full = fullness(seeds.count * shape_.arity(), limits_.rows.front()); full > 1) return full;
     if (!std::exchange(clean_, false)) {
       for (const auto* marks : {&row_of_, &partner_of_})
         device.for_each(marks->size(), Fill<std::uint32_t>{marks->data(), absent});
@@ -104,6 +115,7 @@ class Sampler {
     batch.rows = {{out.nodes.first(seed_rows), out.degrees.first(seed_rows)}};
     batch.relations.clear();
     std::size_t expanded = 0;
+    std::size_t lists = 0;  // That have been drawn. They lie end to end.
     std::size_t edges = 0;
     for (std::size_t hop = 0; hop < shape_.fanout.size(); ++hop) {
       const std::size_t targets = batch.rows.back().size();
@@ -114,31 +126,31 @@ class Sampler {
       const std::size_t drawn = scan(device, size);
       if (const double full = fullness(edges + drawn, limits_.edges[hop]); full > 1) return full;
       device.for_each(size, DrawEdges{capsule, frontier, sums_.data(), static_cast<std::uint32_t>(edges), random[hop],
-                                      &out.offsets[expanded + 1], out.sources.data(), out.weights.data(),
-                                      out.values.data(), rows.row_of, hidden});
+                                      &out.offsets[lists + 1], out.sources.data(), out.weights.data(),
+                                      out.values.data(), out.ranks.data(), rows.row_of, hidden});
 
       const std::size_t reached = targets + count_new(device, out.sources.data(), edges, drawn);
       if (const double full = fullness(reached, limits_.rows[hop + 1]); full > 1) return full;
       add_new(device, out.sources.data() + edges, drawn, targets);
 
-      expanded = targets;
+      if (!shape_.redraws) expanded = targets;
+      lists += size;
       edges += drawn;
       batch.rows.push_back({out.nodes.first(reached), out.degrees.first(reached)});
-      batch.relations.push_back({out.offsets.first(targets + 1), out.sources.first(edges), out.weights.first(edges),
-                                 out.values.first(std::min(edges, out.values.size()))});
+      batch.relations.push_back({out.offsets.first(lists + 1).last(targets + 1), out.sources.first(edges),
+                                 out.weights.first(edges), out.values.first(std::min(edges, out.values.size())),
+                                 out.ranks.first(std::min(edges, out.ranks.size()))});
     }
     const std::size_t total = batch.rows.back().size();
     device.for_each(total, DescribeRows{capsule, rows, out.nodes.data(), out.degrees.data(), out.slots.data(), hidden});
     if (shape_.pairs) device.for_each(seed_rows, ForgetPartners{rows.local_of, partner_of_.data()});
     batch.slots = out.slots.first(total);
-    batch.labels = out.labels.first(seeds.count * shape_.payload.label_words);
+    batch.labels = out.labels.first(seeds.count * (shape_.chosen.empty() ? shape_.payload.label_words : 1));
     clean_ = true;
     return 1;
   }
 
  private:
-  [[nodiscard]] std::size_t arity() const { return shape_.pairs ? 3 : 1; }
-
   /// Returns how many rows they take.
   template <Device D>
   std::size_t take_examples(D& device, const CapsuleView& capsule, const SeedRange& seeds, Random random,
@@ -156,13 +168,19 @@ class Sampler {
       device.group(reinterpret_cast<const std::uint32_t*>(capsule.labels), seeds.trained, shape_.balanced_classes,
                    class_offsets_.data(), by_class_.data());
     }
-    const sampling::SeedsByClass by_class{static_cast<std::uint32_t>(shape_.balanced_classes), class_offsets_.data(),
-                                          by_class_.data()};
-    device.for_each(seeds.count,
-                    sampling::DrawExamples{capsule, seeds.shuffle, seeds.first, seeds.trained, random, by_class,
-                                           out.examples.data(), out.labels.data(), row_of_.data(), partner_of_.data()});
-    batch.arity = arity();
-    batch.examples = out.examples.first(seeds.count * arity());
+    const sampling::Claims claims{out.examples.data(), row_of_.data()};
+    if (const Chosen& chosen = shape_.chosen; !chosen.empty()) {
+      device.for_each(seeds.count,
+                      sampling::TakeChosen{capsule, seeds.shuffle, seeds.swaps, seeds.first, seeds.trained,
+                                           chosen.arity, chosen.strangers, chosen.in_order, claims, out.labels.data()});
+    } else {
+      const sampling::SeedsByClass by_class{static_cast<std::uint32_t>(shape_.balanced_classes), class_offsets_.data(),
+                                            by_class_.data()};
+      device.for_each(seeds.count, sampling::DrawExamples{capsule, seeds.shuffle, seeds.first, seeds.trained, random,
+                                                          by_class, claims, out.labels.data(), partner_of_.data()});
+    }
+    batch.arity = shape_.arity();
+    batch.examples = out.examples.first(seeds.count * batch.arity);
     const std::size_t rows = count_new(device, out.examples.data(), 0, batch.examples.size());
     add_new(device, out.examples.data(), batch.examples.size(), 0);
     return rows;

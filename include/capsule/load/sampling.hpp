@@ -23,6 +23,7 @@ struct CapsuleView {
   const std::uint32_t* sources;
   const float* weights;  // Null: all ones.
   const float* values;   // Null: none are wanted.
+  const std::uint32_t* ranks;
 
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t kept_degree(std::uint32_t local) const {
     return offsets[local + 1] - offsets[local];
@@ -101,6 +102,7 @@ struct DrawEdges {
   std::uint32_t* sources;
   float* weights;
   float* values;
+  std::uint32_t* ranks;
   std::uint32_t* row_of;
   HiddenEdges hidden;
 
@@ -124,6 +126,7 @@ struct DrawEdges {
       sources[edge] = capsule.sources[kept];
       weights[edge] = capsule.weights == nullptr ? scale : scale * capsule.weights[kept];
       if (values != nullptr) values[edge] = capsule.values[kept];
+      if (ranks != nullptr) ranks[edge] = capsule.ranks[kept];
       if (hidden.has(target, sources[edge])) {  // It becomes a self loop that counts for nothing.
         sources[edge] = target;
         weights[edge] = 0;

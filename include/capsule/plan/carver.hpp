@@ -143,14 +143,18 @@ class Carver {
 
   std::vector<State> plant(std::span<const CapsuleSeeds> capsules) {
     const Buffer<Member> members = context_->arena.allocate<Member>(spec_->limits.nodes);
+    NodeSet planted{context_->arena, graph_->nodes()};
     StateWriter writer{*this};
     std::vector<State> states;
     for (const CapsuleSeeds& seeds : capsules) {
       std::size_t count = 0;
       for (const auto split : {seeds.train, seeds.val}) {
-        for (const Seed& seed : split) members[count++] = {seed.node, 0, 1, 1, 1, 1};
+        for (const Seed& seed : split) {
+          for (const NodeId node : nodes_of(seed, spec_->chosen)) planted.insert(node);
+        }
       }
-      std::ranges::sort(members.first(count), {}, &Member::node);
+      planted.for_each([&](NodeId node) { members[count++] = {node, 0, 1, 1, 1, 1}; });
+      planted.clear();
       losses_[states.size()] = {.frontier = static_cast<double>(count), .importance = static_cast<double>(count)};
       states.push_back(writer.write(members.first(count)));
     }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -52,10 +53,11 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 3, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 4, "delete that folder, and it will be made again"};
 
-/// A table that a model reads: the features aggregated once, or as they are; or each node's sum of weights.
-enum class InputTable : std::uint8_t { sum, mean, gcn, features, strengths };
+/// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
+/// integers travel as the bits of floats.
+enum class InputTable : std::uint8_t { sum, mean, gcn, features, strengths, targets, labels, offsets };
 
 constexpr InputTable table_of(Aggregation how) { return static_cast<InputTable>(how); }
 
@@ -63,16 +65,24 @@ constexpr std::optional<Aggregation> aggregation_of(InputTable table) {
   return table < InputTable::features ? std::optional{static_cast<Aggregation>(table)} : std::nullopt;
 }
 
+inline std::size_t width_of(InputTable table, const Graph& graph) {
+  if (table <= InputTable::features) return graph.feature_width();
+  return table == InputTable::targets ? graph.outputs() : table == InputTable::offsets ? 2 : 1;
+}
+
 inline std::size_t width_of(std::span<const InputTable> tables, const Graph& graph) {
   std::size_t width = 0;
-  for (const InputTable table : tables) width += table == InputTable::strengths ? 1 : graph.feature_width();
+  for (const InputTable table : tables) width += width_of(table, graph);
   return width;
 }
 
 /// One that is not aggregated.
 inline RowTable open_stored(const Graph& graph, InputTable table, Context& context) {
-  return table == InputTable::features ? open_features(graph, context)
-                                       : RowTable{open_column(graph, "strengths", context), 1};
+  if (table == InputTable::features) return open_features(graph, context);
+  constexpr std::array columns{"strengths", "targets", "labels", "offsets"};
+  const std::size_t column = static_cast<std::size_t>(table) - static_cast<std::size_t>(InputTable::strengths);
+  const std::size_t width = width_of(table, graph);
+  return {open_column(graph, columns.at(column), context).part(0, graph.nodes() * width * sizeof(float)), width};
 }
 
 inline constexpr int all_neighbours = -1;
@@ -89,7 +99,23 @@ struct CapsuleLimits {
 struct Payload {
   std::uint32_t label_words = 1;  // For each seed.
   std::uint16_t has_targets = 0;  // Those words are the store's targets, not its labels.
-  std::uint16_t edge_values = 0;  // The store's weights.
+  std::uint8_t edge_values = 0;   // The store's weights.
+  std::uint8_t edge_ranks = 0;    // Each edge's place in its target's whole list.
+};
+
+/// Examples that the caller chooses, in place of the store's splits. A capsule then holds whole batches of them.
+/// An example's first node is its seed. Its label words are its number, and then its other nodes.
+struct Chosen {
+  std::span<const NodeId> nodes{};  // `arity` for each example. Empty: none are chosen.
+  std::size_t arity = 1;
+  std::size_t strangers = 0;  // So many of an example's last nodes are swapped among the examples, anew in each epoch.
+  bool in_order = false;
+
+  [[nodiscard]] std::size_t size() const { return nodes.size() / arity; }
+  [[nodiscard]] bool empty() const { return nodes.empty(); }
+  [[nodiscard]] std::span<const NodeId> operator[](std::size_t example) const {
+    return nodes.subspan(example * arity, arity);
+  }
 };
 
 /// Everything that shapes a plan, beside the graph and the policies.
@@ -105,6 +131,7 @@ struct PlanSpec {
   bool validation = false;
   Payload payload{};
   bool differences = true;
+  Chosen chosen{};
 };
 
 /// Where each array of a capsule's topology starts, in 4-byte words.
@@ -117,6 +144,7 @@ struct TopologyLayout {
   std::size_t sources;
   std::size_t weights;  // One for each edge, under unbiased pruning only.
   std::size_t values;
+  std::size_t ranks;
   std::size_t words;
 
   constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted, Payload payload)
@@ -127,7 +155,8 @@ struct TopologyLayout {
         sources{labels + seed_count * payload.label_words},
         weights{sources + edges},
         values{weights + (weighted ? edges : 0)},
-        words{values + (payload.edge_values != 0 ? edges : 0)} {}
+        ranks{values + (payload.edge_values != 0 ? edges : 0)},
+        words{ranks + (payload.edge_ranks != 0 ? edges : 0)} {}
 };
 
 struct CapsuleRecord {

@@ -22,6 +22,7 @@
 #include <capsule/plan/policies.hpp>
 #include <capsule/plan/ring.hpp>
 #include <capsule/plan/seeds.hpp>
+#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 
@@ -44,6 +45,7 @@ class Planner {
         8 * graph.nodes() + SeedDealer::bytes_per_seed * (seeds.train + seeds.val) + per_member * limits.nodes +
         4 * limits.edges + 4 * stream_bytes + 16 * page_bytes +
         (payload.edge_values != 0 ? 4 * limits.edges + stream_bytes + page_bytes : 0) +
+        (payload.edge_ranks != 0 ? 4 * limits.edges + page_bytes : 0) +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     const std::size_t first_hop = 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
                                   StreamedAggregate::smallest_bytes(graph.nodes(), graph.feature_width(), stream_bytes);
@@ -81,8 +83,8 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] std::size_t row_bytes(const InputTable& input) const {
-    return width_of({&input, 1}, *graph_) *
+  [[nodiscard]] std::size_t row_bytes(InputTable input) const {
+    return width_of(input, *graph_) *
            bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
   }
 
@@ -99,7 +101,10 @@ class Planner {
     std::string key = fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key,
                                   *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
-    key += fmt::format("{} {} {}|", spec_->payload.has_targets, spec_->payload.edge_values, spec_->differences);
+    const Payload& payload = spec_->payload;
+    const Chosen& chosen = spec_->chosen;
+    key += fmt::format("{} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
+                       spec_->differences, hash(std::as_bytes(chosen.nodes), 0), chosen.arity, chosen.in_order);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return key;
@@ -160,11 +165,7 @@ class Planner {
     bundle.set("dropped_weight", losses.rows == 0 ? 0 : losses.dropped / losses.rows);
     bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
 
-    const auto trains = [](const CapsuleRecord& capsule) { return capsule.train_seeds != 0; };
-    const auto first_val = std::ranges::partition_point(carving.capsules, trains);
-    const RingMaker ring{carving.members, graph_->nodes(), row_bytes()};
-    ring.arrange({carving.capsules.begin(), first_val}, method_->order);
-    ring.arrange({first_val, carving.capsules.end()}, method_->order);
+    if (!spec_->chosen.in_order) arrange(carving);
 
     std::uint64_t used = carving.members.bytes + carving.topology.bytes;
     const std::vector<fs::path> first_hops = preaggregate(carving, bundle, used);
@@ -172,6 +173,19 @@ class Planner {
     bundle.write("capsules", std::span{carving.capsules});
     if (spec_->disk != 0) cache_->trim(minus_or_zero(spec_->disk, used), first_hops);
     bundle.publish();
+  }
+
+  void arrange(Carving& carving) const {
+    std::vector<CapsuleRecord>& capsules = carving.capsules;
+    const auto first_val = std::ranges::find(capsules, 0U, &CapsuleRecord::train_seeds);
+    const RingMaker ring{carving.members, graph_->nodes(), row_bytes()};
+    ring.arrange({capsules.begin(), first_val}, method_->order);
+    ring.arrange({first_val, capsules.end()}, method_->order);
+    if (spec_->chosen.empty()) return;
+    // A ring may start anywhere, so the one short batch can come last.
+    const auto ends_short = [&](const CapsuleRecord& capsule) { return capsule.train_seeds % spec_->batch_size != 0; };
+    if (const auto last = std::ranges::find_if(capsules, ends_short); last != capsules.end())
+      std::ranges::rotate(capsules, last + 1);
   }
 
   Carving carve(const BundleWriter& bundle) const {

@@ -31,10 +31,16 @@ struct Seed {
   std::int32_t label;
   std::uint32_t load;   // The slots that it and its first hop should get.
   std::uint32_t group;  // First its cluster, then its capsule.
+  std::uint32_t example;
 };
 
+/// All that need a neighbourhood for its sake.
+inline std::span<const NodeId> nodes_of(const Seed& seed, const Chosen& chosen) {
+  return chosen.empty() ? std::span{&seed.node, 1} : chosen[seed.example];
+}
+
 struct CapsuleSeeds {
-  std::span<const Seed> train;  // Ascending, as is `val`.
+  std::span<const Seed> train;  // Ascending, as is `val`, unless the caller has chosen them.
   std::span<const Seed> val;
 };
 
@@ -59,7 +65,8 @@ class SeedDealer {
   std::vector<CapsuleSeeds> deal(const AnyPartitioner& partitioner, std::size_t boost) {
     const std::size_t train_count = capsules_for(train_.span(), spec_->least_capsules, boost);
     const std::size_t val_count = capsules_for(val_.span(), 1, boost);
-    if (train_count > 1 || val_count > 1) cluster(partitioner, train_count);
+    if (!spec_->chosen.in_order && (train_count > 1 || val_count > 1)) cluster(partitioner, train_count);
+    if (!spec_->chosen.empty()) return deal_batches(train_count);
     const auto train = deal_split(train_.span(), train_count);
     const auto val = deal_split(val_.span(), val_count);
     if (train_count == 1 && val_count == 1 && everything_fits()) return {{train.front(), val.front()}};
@@ -80,22 +87,32 @@ class SeedDealer {
     return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
   }
 
+  /// A capsule gets its seeds so many at a time.
+  [[nodiscard]] std::size_t unit() const { return spec_->chosen.empty() ? 1 : spec_->batch_size; }
+
   [[nodiscard]] std::size_t most_seeds() const {
-    return everything_fits() || spec_->fanout.empty() ? spec_->limits.nodes : divide_up(spec_->limits.nodes, 2);
+    const std::size_t nodes = spec_->limits.nodes;
+    if (spec_->chosen.empty()) return everything_fits() || spec_->fanout.empty() ? nodes : divide_up(nodes, 2);
+    return nodes >= graph_->nodes() ? train_.size() : round_down(nodes / 2 / spec_->chosen.arity, unit());
   }
 
   [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Buffer<std::uint32_t>& degrees) const {
     const int fanout = spec_->fanout.empty() ? 0 : spec_->fanout.front();
     const std::size_t most_neighbours = std::min(
         spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
-    Buffer<Seed> seeds = context_->arena.allocate<Seed>(graph_->size(split));
+    const Chosen& chosen = spec_->chosen;
+    Buffer<Seed> seeds = context_->arena.allocate<Seed>(chosen.empty() ? graph_->size(split) : chosen.size());
     Scanner ids{open_column(*graph_, name_of(split), *context_)};
-    ColumnWindow labels{open_column(*graph_, "labels", *context_), context_->stream_bytes()};
-    for (Seed& seed : seeds) {
-      const auto node = ids.read<NodeId>();
-      seed = {node, labels.at<std::int32_t>(node),
-              static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours)), 0};
+    for (std::uint32_t example = 0; example < seeds.size(); ++example) {
+      Seed& seed = seeds[example];
+      seed = {chosen.empty() ? ids.read<NodeId>() : chosen[example].front(), 0, 0, 0, example};
+      for (const NodeId node : nodes_of(seed, chosen))
+        seed.load += static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours));
     }
+    if (chosen.in_order) return seeds;  // Labels matter only to a deal by class.
+    if (!chosen.empty()) std::ranges::sort(seeds, {}, &Seed::node);
+    ColumnWindow labels{open_column(*graph_, "labels", *context_), context_->stream_bytes()};
+    for (Seed& seed : seeds) seed.label = labels.at<std::int32_t>(seed.node);
     return seeds;
   }
 
@@ -114,7 +131,7 @@ class SeedDealer {
       count = static_cast<std::size_t>(std::ceil(static_cast<double>(load_of(seeds)) / draws));
     }
     count = std::max({count, least, divide_up(seeds.size(), most_seeds())});
-    return std::min({count * boost, most_capsules, seeds.size()});
+    return std::min({count * boost, most_capsules, divide_up(seeds.size(), unit())});
   }
 
   void cluster(const AnyPartitioner& partitioner, std::size_t capsules) const {
@@ -178,6 +195,18 @@ class SeedDealer {
     for (std::uint32_t capsule = 0; capsule < count; ++capsule) {
       capsules.emplace_back(std::ranges::equal_range(seeds, capsule, {}, &Seed::group));
     }
+    return capsules;
+  }
+
+  /// The deal, or the caller's order, is cut between batches, so that none spans two capsules.
+  [[nodiscard]] std::vector<CapsuleSeeds> deal_batches(std::size_t count) const {
+    if (!spec_->chosen.in_order) std::ignore = deal_split(train_.span(), count);
+    const auto begin_of = [&](std::size_t capsule) {
+      return train_.begin() + std::min(divide_up(train_.size(), unit()) * capsule / count * unit(), train_.size());
+    };
+    std::vector<CapsuleSeeds> capsules(count);
+    for (std::size_t capsule = 0; capsule < count; ++capsule)
+      capsules[capsule].train = {begin_of(capsule), begin_of(capsule + 1)};
     return capsules;
   }
 

@@ -36,7 +36,8 @@ class TopologyWriter {
         found_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
         stored_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
         sources_{arena.allocate<std::uint32_t>(spec.limits.edges + 1)},
-        values_{arena.allocate<float>(spec.payload.edge_values != 0 ? spec.limits.edges + 1 : 0)} {}
+        values_{arena.allocate<float>(spec.payload.edge_values != 0 ? spec.limits.edges + 1 : 0)},
+        ranks_{arena.allocate<std::uint32_t>(spec.payload.edge_ranks != 0 ? spec.limits.edges + 1 : 0)} {}
 
   void label_with(const RowTable& targets) { targets_.emplace(targets); }
 
@@ -70,6 +71,7 @@ class TopologyWriter {
     out.append(sources_.first(edges));
     if (weighted) write_weights(out);
     out.append(values_.first(std::min(edges, values_.size())));
+    out.append(ranks_.first(std::min(edges, ranks_.size())));
     out.align();
 
     add_losses(inner, losses);
@@ -78,13 +80,24 @@ class TopologyWriter {
   }
 
  private:
+  struct Edge {
+    std::uint32_t source;
+    std::uint32_t rank;
+    float value;
+  };
+
   // While a capsule is written, a member's cell holds its local id plus one.
   void set_tag(const Member& member, std::uint32_t local) { cells_[member.node] = std::bit_cast<float>(local + 1); }
   [[nodiscard]] std::uint32_t tag(NodeId node) const { return std::bit_cast<std::uint32_t>(cells_[node]); }
 
   void write_labels(std::span<const Seed> seeds, Appender& out) {
-    if (!targets_)
-      return static_cast<void>(std::ranges::for_each(seeds, [&](const Seed& seed) { out.push(seed.label); }));
+    if (!targets_) {
+      for (const Seed& seed : seeds) {
+        out.push(spec_->chosen.empty() ? std::bit_cast<std::uint32_t>(seed.label) : seed.example);
+        for (const NodeId node : nodes_of(seed, spec_->chosen).subspan(1)) out.push(tag(node) - 1);
+      }
+      return;
+    }
     std::array<NodeId, 1024> nodes{};
     for (std::size_t count = 0; !seeds.empty(); seeds = seeds.subspan(count)) {
       count = std::min(seeds.size(), nodes.size());
@@ -95,35 +108,38 @@ class TopologyWriter {
     }
   }
 
-  void keep_edge(std::size_t place, std::uint32_t source, float value) {
-    sources_[place] = source;
-    if (values_.size() != 0) values_[place] = value;
+  void keep_edge(std::size_t place, Edge edge) {
+    sources_[place] = edge.source;
+    if (values_.size() != 0) values_[place] = edge.value;
+    if (ranks_.size() != 0) ranks_[place] = edge.rank;
   }
 
-  /// Calls `visit(row, source, value)` for each edge that may be kept.
+  /// Calls `visit(row, edge)` for each edge that may be kept.
   template <class Visit>
   void for_each_edge(const MemberLists& inner, Visit visit) const {
     std::optional<Scanner> values;
     if (values_.size() != 0) values.emplace(inner.values);
-    inner.scan([&](const Member& target, std::span<const NodeId> sources) {
-      const std::uint32_t row = tag(target.node) - 1;
+    constexpr std::size_t run = 256;
+    std::array<float, run> run_values{};
+    std::array<std::uint32_t, run> present{};
+    std::uint32_t rank = 0;
+    inner.scan([&](const Member& target, std::span<const NodeId> piece) {
       const bool any_hop_will_do = target.hop + 1 >= spec_->fanout.size();
-      const auto offer = [&](std::uint32_t found, float value) {
-        if (any_hop_will_do || members_[found - 1].hop <= target.hop + 1) visit(row, found - 1, value);
-      };
-      for (; values && !sources.empty(); sources = sources.subspan(1)) {
-        const auto value = values->read<float>();
-        if (tag(target.node) != 0 && tag(sources.front()) != 0) offer(tag(sources.front()), value);
-      }
-      while (tag(target.node) != 0 && !sources.empty()) {
+      while (!piece.empty()) {
+        const auto sources = piece.first(std::min(piece.size(), run));
+        piece = piece.subspan(sources.size());
+        if (values) values->read(std::span{run_values}.first(sources.size()));
         // Whether a source is a member is a coin toss, so they are first sifted without a branch.
-        std::array<std::uint32_t, 256> present;  // NOLINT(*-member-init): filled before use.
         std::size_t count = 0;
-        const std::size_t taken = std::min(sources.size(), present.size());
-        for (const NodeId source : sources.first(taken)) count += (present[count] = tag(source)) != 0 ? 1U : 0U;
-        sources = sources.subspan(taken);
-        std::ranges::for_each(std::span{present}.first(count), [&](std::uint32_t found) { offer(found, 1); });
+        const std::size_t sifted = tag(target.node) != 0 ? sources.size() : 0;
+        for (std::uint32_t i = 0; i < sifted; ++i) count += tag(sources[present[count] = i]) != 0 ? 1U : 0U;
+        for (const std::uint32_t i : std::span{present}.first(count)) {
+          const Edge edge{tag(sources[i]) - 1, rank + i, run_values[i]};
+          if (any_hop_will_do || members_[edge.source].hop <= target.hop + 1) visit(tag(target.node) - 1, edge);
+        }
+        rank += static_cast<std::uint32_t>(sources.size());
       }
+      if (rank == inner.degrees[target.node]) rank = 0;
     });
   }
 
@@ -132,9 +148,9 @@ class TopologyWriter {
     std::ranges::fill(found, 0);
     const std::size_t limit = spec_->limits.edges;
     std::size_t edges = 0;
-    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source, float value) {
+    for_each_edge(inner, [&](std::uint32_t row, Edge edge) {
       ++found[row];
-      keep_edge(std::min(edges++, limit), source, value);
+      keep_edge(std::min(edges++, limit), edge);
     });
     std::ranges::copy(found, stored_.begin());
     if (edges <= limit) return edges;
@@ -155,13 +171,13 @@ class TopologyWriter {
     std::uint32_t current = std::numeric_limits<std::uint32_t>::max();
     std::uint32_t unseen = 0;
     std::uint32_t wanted = 0;
-    for_each_edge(inner, [&](std::uint32_t row, std::uint32_t source, float value) {
+    for_each_edge(inner, [&](std::uint32_t row, Edge edge) {
       if (row != std::exchange(current, row)) {
         unseen = found[row];
         wanted = stored_[row] = static_cast<std::uint32_t>(std::min<std::size_t>(unseen, longest));
       }
-      if (wanted == unseen || random[members_[row].node][source].below(unseen) < wanted) {
-        keep_edge(edges++, source, value);
+      if (wanted == unseen || random[members_[row].node][edge.source].below(unseen) < wanted) {
+        keep_edge(edges++, edge);
         --wanted;
       }
       --unseen;
@@ -196,6 +212,7 @@ class TopologyWriter {
   Buffer<std::uint32_t> stored_;  // and how many of those fit.
   Buffer<std::uint32_t> sources_;
   Buffer<float> values_;
+  Buffer<std::uint32_t> ranks_;
   std::optional<RowGatherer> targets_;
   std::span<const Member> members_;
 };
