@@ -47,6 +47,13 @@ struct TrapFixture : TableFixture {
   [[nodiscard]] std::vector<Ids> splits() const { return {stored_ids("train"), stored_ids("val"), stored_ids("test")}; }
 };
 
+TEST_CASE_FIXTURE(TrapFixture, "below a promised header, an edge between two headings is an edge") {
+  options.table.header = true;
+  CHECK(run(files("a,b/cat,dog/head,tail/dog,fox")).edges == 3);
+  CHECK((stored_names() == Texts{"cat", "dog", "fox", "head", "tail"}));
+  CHECK(run(files("My graph/source,target/cat,dog/dog,fox")).edges == 2);
+}
+
 TEST_CASE_FIXTURE(TrapFixture, "the real ids win over a row index and over the order of the rows") {
   for (const char* table : {",user_id,age,label/0,2,30,a/1,0,41,b/2,3,30,a/3,1,63,b",
                             "Unnamed: 0,userId,age,label/0,2,30,a/1,0,41,b/2,3,30,a/3,1,63,b",

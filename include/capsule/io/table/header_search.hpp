@@ -75,7 +75,8 @@ class HeaderSearch {
     for (std::size_t row = 0, fullest = 0; row < end; fullest = std::max(fullest, filled_in(row++))) {
       const std::size_t known = ColumnSample::any_number(rows_[row].front()) ? 0 : known_headings(row);
       if (known == 0 || rows_[row].size() + 1 < width_ || filled_in(row) < std::min<std::size_t>(width_, 2)) continue;
-      // Below rows that are as full, u and v are rather nodes.
+      // Below rows that are as full, u and v are rather nodes. So is any word, if a header was promised.
+      if (options_->header == true && fullest >= filled_in(row)) continue;
       const bool only_letters = std::ranges::all_of(rows_[row], [](const auto& cell) { return cell.size() < 2; });
       if (width_ == 1 ? row < 3 : fullest < filled_in(row) || (known > 1 && !only_letters)) return row;
     }
