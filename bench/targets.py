@@ -18,6 +18,7 @@ from pathlib import Path
 
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
+from loader_targets import loader, stock
 from method_targets import delayed, exact, methods, spills
 from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
@@ -151,6 +152,8 @@ GROUPS = {
         spills,
         delayed,
         methods,
+        loader,
+        stock,
         gpu,
     ]
 }

@@ -10,9 +10,19 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(capsule_python NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp)
 set_target_properties(capsule_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(capsule_python PRIVATE capsule_program_settings)
-# It multiplies nothing, and must not bring a second BLAS into a process that has torch's.
-target_link_options(capsule_python PRIVATE LINKER:--as-needed)
 target_compile_definitions(capsule_python PRIVATE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
+
+# It loads nothing but libc, and shares no symbol. The first libstdc++ or BLAS that a process loads serves every later
+# package, and conda's need their own.
+target_compile_definitions(capsule_python PRIVATE FMT_HEADER_ONLY XXH_INLINE_ALL)
+target_link_options(capsule_python PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed
+                    "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
+
+if(TARGET capsule_cuda_settings)
+  target_sources(capsule_python PRIVATE native/cuda.cu)
+  target_compile_definitions(capsule_python PRIVATE CAPSULE_PYTHON_HAS_CUDA)
+  target_link_libraries(capsule_python PRIVATE capsule_cuda_settings)
+endif()
 install(TARGETS capsule_python LIBRARY DESTINATION capsule_gnn COMPONENT python)
 
 if(TARGET capsule_command)

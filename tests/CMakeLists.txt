@@ -84,6 +84,10 @@ if(TARGET capsule_command)
   target_compile_definitions(capsule_programs_to_lint PRIVATE CAPSULE_VERSION="")
   set_target_properties(capsule_programs_to_lint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                                             UNITY_BUILD_UNIQUE_ID main)
+  if(TARGET capsule_python)
+    target_sources(capsule_programs_to_lint PRIVATE ../python/native/module.cpp)
+    target_link_libraries(capsule_programs_to_lint PRIVATE nanobind-static)
+  endif()
 endif()
 
 if(TARGET capsule_cuda_settings)

@@ -40,7 +40,7 @@ def main() -> None:
     os.execv(BINARY, ["capsule", *sys.argv[1:]])
 
 
-def warn(message: str) -> None:
+def warn(message: str | Warning) -> None:
     """Points at the user's line, however deep in the package it is called."""
     frame, level = sys._getframe(), 1
     while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(PACKAGE):
@@ -82,7 +82,7 @@ def run(
         if failure or line.startswith(_FAILURE):
             failure += line
         else:
-            _pass_on(_with_keywords(command, reword(line.rstrip("\n"))))
+            _pass_on(with_keywords(command, reword(line.rstrip("\n"))))
 
     # An absolute path cannot be taken for a flag. The report goes to a file, since a second pipe could fill unread.
     words = [str(BINARY), command, *(str(path.absolute()) for path in paths), "--json", *flags]
@@ -92,7 +92,7 @@ def run(
             report.seek(0)
             return json.load(report)
     if failure:
-        raise Error(_with_keywords(command, reword(failure.removeprefix(_FAILURE).rstrip("\n"))))
+        raise Error(with_keywords(command, reword(failure.removeprefix(_FAILURE).rstrip("\n"))))
     if status == -signal.SIGKILL:
         raise Error(f"capsule {command} was killed; if the system ran out of memory, lower `memory`")
     raise Error(f"capsule {command} ended with {signal.strsignal(-status) if status < 0 else f'status {status}'}")
@@ -166,7 +166,7 @@ def _text_of(value: Any) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def _with_keywords(command: str, message: str) -> str:
+def with_keywords(command: str, message: str) -> str:
     def keyword_for(flag: re.Match[str]) -> str:
         name = flag[1].replace("-", "_")
         if name not in _keywords_of(command):

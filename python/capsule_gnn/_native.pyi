@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -24,3 +25,42 @@ class Graph:
     def gather_features(
         self, nodes: NDArray[np.uint32], places: NDArray[np.int64], out: NDArray[np.float32]
     ) -> None: ...
+
+class Sizes:
+    examples: int
+    nodes: list[int]
+    edges: list[int]
+
+class Plan:
+    capsules: int
+    kept_mass: float
+    dropped_weight: float
+
+class Batches:
+    def __init__(
+        self,
+        graph: Graph,
+        examples: NDArray[np.uint32],
+        strangers: int,
+        clusters: int,
+        fanout: list[int],
+        redraws: bool,
+        may_prune: bool,
+        batch_size: int,
+        in_order: bool,
+        memory: int,
+        device_memory: int,
+        disk: int,
+        threads: int,
+        capsules: int,
+        cache: str | PathLike[str] | None,
+        gpu: int | None,
+    ) -> None: ...
+    @property
+    def plan(self) -> Plan: ...
+    def __len__(self) -> int: ...
+    def start(self, epoch: int, /) -> None: ...
+    def stop(self) -> None: ...
+    def next(self) -> Sizes | None: ...
+    def fill(self, arrays: Mapping[str, object]) -> None: ...
+    def take_notices(self) -> list[str]: ...

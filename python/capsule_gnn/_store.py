@@ -17,6 +17,10 @@ from ._native import Error as Error
 SPLITS = ("train", "val", "test")
 
 
+class PruningWarning(UserWarning):
+    """A loader's neighbourhoods did not fit its budget, so its batches lack some of their nodes."""
+
+
 def size_in_bytes(size: int | str | None) -> int:
     """Zero leaves the choice to the library."""
     if size is None:
@@ -38,7 +42,7 @@ def as_numpy(values: Any) -> NDArray[Any]:
 
 
 class Store:
-    """Opening one reads only its manifest. Each array is read from disk whenever it is asked for, outside any budget."""
+    """Opening one reads only its manifest. An array is read from disk each time it is asked for, outside any budget."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._graph = _native.Graph(path)
@@ -96,7 +100,7 @@ class Store:
         return np.arange(self._rows("labels"), dtype=np.int64) + int(self._attributes.get("first_id", 0))
 
     @property
-    def y(self) -> NDArray[Any] | None:
+    def y(self) -> Any:
         """A class for each node, or -1; or a row of amounts or flags, or NaN. None if there are no labels."""
         if "targets" in self._columns:
             return self._read("targets").reshape(-1, self.num_classes)
@@ -133,7 +137,7 @@ class Store:
         return self._read(name).astype(np.int64)
 
     def in_degrees(self) -> NDArray[np.int64]:
-        return np.diff(self._read("offsets").view(np.int64))
+        return np.diff(self._read("offsets")).view(np.int64)
 
     def features(self, nodes: ArrayLike | range | None = None) -> NDArray[np.float32]:
         """A row for each of these ids, or of a mask's nodes, or of all."""

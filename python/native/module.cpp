@@ -9,6 +9,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 
+#include "batches.hpp"
 #include "store.hpp"
 
 namespace nb = nanobind;
@@ -40,4 +41,5 @@ NB_MODULE(_native, module) {
   module.def("format_size", &capsule::format_size);
   module.def("default_budget", [] { return capsule::detail::Budget{0, false}.bytes(); });
   capsule::python::bind_store(module);
+  capsule::python::bind_batches(module);
 }

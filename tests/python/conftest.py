@@ -34,3 +34,39 @@ def make_store(tmp_path_factory):
         return capsule_gnn.open(stem)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def random_store(make_store):
+    """Directed, with hubs, self loops, repeated edges, isolated nodes and unlabelled ones. Most edges are short."""
+
+    def make(nodes=600, edges=3000, width=5, weighted=True, y=None, flags=(), reach=None):
+        random = np.random.default_rng(nodes + edges)
+        targets = (random.random(edges) ** 2 * (nodes - 10)).astype(np.int64)
+        sources = (targets + random.integers(0, reach or nodes, edges)) % (nodes - 10)
+        split = random.integers(0, 4, nodes)
+        if y is None:
+            y = np.where(split == 3, -1, random.integers(0, 4, nodes))
+        return make_store(
+            np.stack([sources, targets]),
+            random.normal(size=(nodes, width)).astype(np.float32),
+            y,
+            random.random(edges, np.float32) if weighted else None,
+            flags,
+            **{f"{name}_mask": split == code for code, name in enumerate(["train", "val", "test"])},
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def in_memory():
+    """A store as PyG's Data."""
+    pyg, torch = pytest.importorskip("torch_geometric"), pytest.importorskip("torch")
+
+    def load(store):
+        names = ("edge_index", "edge_weight", "y", "train_mask", "val_mask", "test_mask")
+        arrays = {"x": store.features(), **{name: getattr(store, name) for name in names}}
+        return pyg.data.Data(**{name: torch.from_numpy(array) for name, array in arrays.items() if array is not None})
+
+    return load
