@@ -1,0 +1,46 @@
+"""Exact inference with the user's torch layers: one hop at a time over all nodes, as in GraphSAGE's Algorithm 1."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ._store import Error, Store, default_memory, size_in_bytes
+
+
+def infer(
+    store: Store,
+    layers: Any,
+    *,
+    edge_weight: bool = False,
+    memory: int | str | None = None,
+    device: Any = None,
+    out: str | PathLike[str] | None = None,
+    scratch: str | PathLike[str] | None = None,
+) -> NDArray[Any]:
+    """What `layers` give on the whole graph, in eval mode: a row for each node, in memory or mapped from a file.
+
+    layers: a PyG model such as GraphSAGE, GCN, GAT or GIN, or a list of modules and functions. Each is called as its
+        signature asks: `(x)`, `(x, edge_index)`, or with a DGL block as `(graph, x)`. One that would not be exact on
+        a part of the graph is refused.
+    edge_weight: whether layers with an argument of this name get the store's weights.
+    memory: the budget, in bytes or like "512MiB".
+    device: where the layers are; by default, where their first parameter is.
+    out: an .npy file to hold the result. It appears whole or not at all.
+    scratch: the folder for what does not fit the budget; by default the one that holds the store.
+    """
+    if not isinstance(store, Store):
+        raise Error(f"store is a {type(store).__name__}; give what capsule_gnn.open returns")
+    if not isinstance(edge_weight, bool):
+        raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
+    if out is not None and Path(out).is_dir():
+        raise Error(f"out is the folder {out}; give the name of an .npy file")
+    budget = size_in_bytes(memory) or default_memory()
+    folder = store.path.resolve().parent if scratch is None else Path(scratch)
+
+    from ._infer_passes import run  # It imports torch, which the rest of the package does without.
+
+    return run(store, layers, budget, device, edge_weight, None if out is None else Path(out), folder)
