@@ -41,6 +41,6 @@ def infer(
     budget = size_in_bytes(memory) or default_memory()
     folder = store.path.resolve().parent if scratch is None else Path(scratch)
 
-    from ._infer_passes import run  # It imports torch, which the rest of the package does without.
+    from ._inference.passes import run  # It imports torch, which the rest of the package does without.
 
     return run(store, layers, budget, device, edge_weight, None if out is None else Path(out), folder)

@@ -187,6 +187,17 @@ def test_clusters_cover_the_graph_with_induced_subgraphs(in_memory, store, parts
     assert ([batch.n_id.tolist() for batch in loader] != [batch.n_id.tolist() for batch in batches]) == shuffle
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_gpu_gives_the_batches_of_the_cpu(store):
+    def batches(device):
+        torch.manual_seed(0)
+        return list(ours.NeighborLoader(store, [4, 3], batch_size=50, shuffle=True, capsules=3, device=device))
+
+    for batch, expected in zip(batches("cuda"), batches("cpu"), strict=True):
+        assert batch.x.is_cuda
+        torch.testing.assert_close(batch.cpu().to_dict(), expected.to_dict())
+
+
 def test_the_arguments_of_workers_are_taken_and_a_transform_is_applied(store):
     taken = {"num_workers": 4, "pin_memory": True, "persistent_workers": True, "replace": False}
     loader = ours.NeighborLoader(store, [1], batch_size=500, transform=lambda batch: batch.batch_size, **taken)

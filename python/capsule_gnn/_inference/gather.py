@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._infer_chunks import Chunk
-from ._infer_tables import MemoryTable, Rows, take
+from .chunks import Chunk
+from .tables import MemoryTable, Rows, take
 
 Fed = Iterator[tuple[Chunk, NDArray[Any]]]
 

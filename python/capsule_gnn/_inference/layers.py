@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ._infer_chunks import Chunk
-from ._store import Error
+from .._store import Error
+from .chunks import Chunk
 
 Run = Callable[[Tensor, Chunk], Tensor]
 

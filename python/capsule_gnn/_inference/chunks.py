@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ._infer_tables import Table
-from ._store import Store
+from .._store import Store
+from .tables import Table
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-from ._infer_chunks import Chunk, Cost
-from ._infer_layers import Layer, Step, describe, is_basic_gnn, parts_of_basic_gnn
-from ._infer_tables import RowType
-from ._store import Error
+from .._store import Error
+from .chunks import Chunk, Cost
+from .layers import Layer, Step, describe, is_basic_gnn, parts_of_basic_gnn
+from .tables import RowType
 
 PROBE_NODES = 40
 CUTS = (0, 1, 2, 9, PROBE_NODES)

@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._store import Error, Store
 from . import _infer_gather as gather
-from ._infer_chunks import ChunkReader
-from ._infer_heap import HeapTrimmer
-from ._infer_layers import flatten
-from ._infer_modes import EvalMode
-from ._infer_probe import PROBE_NODES, Stage, plan_stages, run_steps
-from ._infer_tables import Features, FileTable, MemoryTable, Rows, RowType, Table
-from ._store import Error, Store
+from .chunks import ChunkReader
+from .heap import HeapTrimmer
+from .layers import flatten
+from .modes import EvalMode
+from .probe import PROBE_NODES, Stage, plan_stages, run_steps
+from .tables import Features, FileTable, MemoryTable, Rows, RowType, Table
 
 MIB = 1 << 20
 LEAST_MEMORY = 2 * MIB

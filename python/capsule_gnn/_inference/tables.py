@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._store import Store
+from .._store import Store
 
 
 @dataclass(frozen=True)
