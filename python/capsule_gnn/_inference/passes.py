@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._store import Error, Store
-from . import _infer_gather as gather
+from . import gather
 from .chunks import ChunkReader
 from .heap import HeapTrimmer
 from .layers import flatten
