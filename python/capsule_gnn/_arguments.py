@@ -27,6 +27,7 @@ _ABOUT_WORKERS = frozenset(
 
 # What PyG, DGL and torch do when these are left out, which is what we do.
 _DEFAULTS: dict[str, object] = {
+    "ddp_seed": 0,
     "directed": True,
     "disjoint": False,
     "edge_dir": "in",
@@ -38,7 +39,7 @@ _DEFAULTS: dict[str, object] = {
     "use_uva": False,
     **dict.fromkeys(["batch_sampler", "edge_label_time", "gpu_cache", "input_time", "neighbor_sampler", "prob"]),
     **dict.fromkeys(["output_device", "sampler", "time_attr", "transform_sampler_output", "weight_attr"]),
-    **dict.fromkeys(["dst_weight", "src_weight", "worker_init_fn"]),
+    **dict.fromkeys(["collate_fn", "dst_weight", "src_weight", "worker_init_fn"]),
 }
 
 
@@ -71,6 +72,11 @@ def fanout_of(hops: Iterable[int], argument: str) -> list[int]:
     if isinstance(hops, Mapping) or not isinstance(hops, Iterable):
         raise TypeError(f"{argument} is {hops!r}; give a list with a number for each hop")
     return [-1 if count == -1 else positive(count, f"a hop of {argument}, unless -1 for all,") for count in hops]
+
+
+def untyped(given: Any) -> Any:
+    """PyG also takes a pair of a type and the nodes or edges. A store's only type is None."""
+    return given[1] if isinstance(given, tuple) and len(given) == 2 and given[0] is None else given
 
 
 def seeds_of(store: Store, given: Any, argument: str) -> NDArray[np.uint32]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from . import _command
 from ._sources import arrays, graph_objects, graphbolt, parquet, tables
-from ._sources.stage import ImportCall, Stage, is_instance
-from ._store import Error, Store, size_in_bytes
+from ._sources.stage import ImportCall, Stage
+from ._store import Error, Store, is_instance, size_in_bytes
 
 _Stager = Callable[[Any, Stage], ImportCall]
 
@@ -35,7 +35,22 @@ def create(path: str | os.PathLike[str], source: Any, *, memory: int | str | Non
         _refuse_early(store, flags, stage)
         call = stager(source, stage)
         _command.run("import", [*call.paths, store], [*call.flags, *_flags_for(stage.options)], stage.reword)
-    return Store(store)
+    made = Store(store)
+    if stage.labels:
+        _announce_new_form(*stage.labels, made)
+    return made
+
+
+def _announce_new_form(dtype: str, shape: tuple[int, ...], store: Store) -> None:
+    """A loss that was written for the source's labels may broadcast the store's without a word."""
+    if "targets" in store._columns:
+        if len(shape) == 1 or "float" not in dtype:
+            _command.warn(f"the labels were {dtype} {shape}; batches will have float32 rows of {store.num_classes}")
+    elif store.num_classes and (len(shape) != 1 or "int" not in dtype):
+        _command.warn(
+            f"the labels were {dtype} {shape}; batches will have an int64 class for each node. If they are amounts, "
+            "give task='regression'"
+        )
 
 
 def _flags_for(options: Mapping[str, Any]) -> list[str]:

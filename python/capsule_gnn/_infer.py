@@ -15,7 +15,7 @@ def infer(
     store: Store,
     layers: Any,
     *,
-    edge_weight: bool = False,
+    edge_weight: bool | None = None,
     memory: int | str | None = None,
     device: Any = None,
     out: str | PathLike[str] | None = None,
@@ -26,7 +26,7 @@ def infer(
     layers: a PyG model such as GraphSAGE, GCN, GAT or GIN, or a list of modules and functions. Each is called as its
         signature asks: `(x)`, `(x, edge_index)`, or with a DGL block as `(graph, x)`. One that would not be exact on
         a part of the graph is refused.
-    edge_weight: whether layers with an argument of this name get the store's weights.
+    edge_weight: whether layers with an argument of this name get the store's weights. Left out, they do not.
     memory: the budget, in bytes or like "512MiB".
     device: where the layers are; by default, where their first parameter is.
     out: an .npy file to hold the result. It appears whole or not at all.
@@ -34,7 +34,7 @@ def infer(
     """
     if not isinstance(store, Store):
         raise Error(f"store is a {type(store).__name__}; give what capsule_gnn.open returns")
-    if not isinstance(edge_weight, bool):
+    if not isinstance(edge_weight, bool | None):
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
     if out is not None and Path(out).is_dir():
         raise Error(f"out is the folder {out}; give the name of an .npy file")

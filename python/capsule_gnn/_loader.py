@@ -6,7 +6,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -90,8 +90,16 @@ class Loader(ABC, Generic[Batch]):
             with self._working() as batches:
                 self._length, plan = len(batches), batches.plan
             self.num_capsules, self.kept_mass = plan.capsules, plan.kept_mass
-            if plan.dropped_weight and not request.clusters:
+        if not self:
+            warn(f"this {type(self).__name__} has no batches: it was given {len(self.dataset)} examples")
+        elif not request.clusters:
+            if plan.dropped_weight:
                 warn(PruningWarning(_pruning_notice(plan)))
+            if shuffle and self.num_capsules == self._length > 1:
+                warn(
+                    "each capsule holds one batch, so every epoch has the same batches in the same order, and "
+                    "drop_last leaves out the same examples; raise `memory`, or lower `batch_size`"
+                )
 
     def __len__(self) -> int:
         return min(self._length, len(self.dataset) // self.batch_size) if self._drop_last else self._length
@@ -121,7 +129,7 @@ class Loader(ABC, Generic[Batch]):
                 yield self._next(this_pass)
         finally:
             if self._latest_pass is this_pass and os.getpid() == self._process:
-                with self._lock:
+                with self._lock, self._allocator.selected():
                     if self._latest_pass is this_pass and self._batches is not None:
                         self._batches.stop()
 
@@ -164,7 +172,7 @@ class Loader(ABC, Generic[Batch]):
         """After a failure or Ctrl-C, the next loop starts afresh from the cached plan."""
         if os.getpid() != self._process:
             raise Error("this loader belongs to the parent process; make one in the process that uses it")
-        with self._lock:
+        with self._lock, self._allocator.selected():
             try:
                 if self._batches is None:
                     self._batches = _native.Batches(self._store._graph, **self._settings)
@@ -192,6 +200,10 @@ class _Allocator:
             self.device = self._stream.device
         else:
             raise Error(f"a loader cannot make batches on {self.device} here; leave out `device`, and move each batch")
+
+    def selected(self) -> AbstractContextManager[object]:
+        """The library selects its GPU on the thread that calls it. This gives the caller's own back."""
+        return nullcontext() if self._stream is None else torch.cuda.device(self.device)
 
     def default_memory(self) -> int:
         """A quarter of a GPU, since the model needs the rest. It is the same in every run, as is then the plan."""

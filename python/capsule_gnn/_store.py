@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,16 +17,26 @@ from ._native import Error as Error
 
 SPLITS = ("train", "val", "test")
 
+# For what a script asks of a graph in memory.
+_INSTEAD = {
+    "x": "each batch has its rows, `num_features` is their width, and `features(nodes)` reads some",
+    "ndata": "each block has `srcdata['feat']` and `dstdata['label']`, and `features(nodes)` reads rows",
+    "edata": "each block has `edata['weight']`",
+    **dict.fromkeys(["to", "cuda", "cpu"], "it stays on disk, so move each batch, or give the loader `device`"),
+}
+
 
 class PruningWarning(UserWarning):
     """A loader's neighbourhoods did not fit its budget, so its batches lack some of their nodes."""
 
 
-def size_in_bytes(size: int | str | None) -> int:
+def size_in_bytes(size: float | str | None) -> int:
     """Zero leaves the choice to the library."""
     if size is None:
         return 0
-    count = _native.parse_size(size) if isinstance(size, str) else operator.index(size)
+    if isinstance(size, float) and size.is_integer():  # As 1e9.
+        size = int(size)
+    count = _native.parse_size(size) if isinstance(size, str) else operator.index(size)  # type: ignore[arg-type]
     if not 0 < count <= 1 << 60:
         raise Error(f"{size!r} is no budget; give a number of bytes, a size like '512MiB', or None")
     return count
@@ -41,8 +52,25 @@ def as_numpy(values: Any) -> NDArray[Any]:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
+def is_instance(thing: object, module: str, name: str) -> bool:
+    """Imports nothing: a package that is not loaded has made no object."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(thing, kind)
+
+
+def is_mask(given: Any) -> bool:
+    """torch takes its bytes for a mask too."""
+    return str(getattr(given, "dtype", "")) == "torch.uint8" or as_numpy(given).dtype.kind == "b"
+
+
 class Store:
     """Opening one reads only its manifest. An array is read from disk each time it is asked for, outside any budget."""
+
+    __slots__ = (
+        "_attributes",
+        "_columns",
+        "_graph",
+    )  # A script that sets `data.x` must hear that no batch will have it.
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._graph = _native.Graph(path)
@@ -52,6 +80,11 @@ class Store:
     def __repr__(self) -> str:
         sizes = f"num_nodes={self.num_nodes}, num_edges={self.num_edges}, num_features={self.num_features}"
         return f"Store({str(self.path)!r}, {sizes})"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(f"a Store has no {name!r}" + (f"; {_INSTEAD[name]}" if name in _INSTEAD else ""))
 
     def __reduce__(self) -> tuple[type[Store], tuple[Path]]:
         return Store, (self.path,)
@@ -77,6 +110,8 @@ class Store:
     @property
     def num_features(self) -> int:
         return self._columns["features"][2]
+
+    num_node_features = num_features
 
     @property
     def num_classes(self) -> int:
@@ -159,7 +194,7 @@ class Store:
         nodes = np.arange(given.start, given.stop, given.step) if isinstance(given, range) else as_numpy(given)
         if nodes.ndim != 1 or (nodes.size and nodes.dtype.kind not in "biu"):
             raise Error(f"{argument} is {nodes.dtype} of shape {nodes.shape}; give a vector of node numbers or a mask")
-        if nodes.dtype.kind == "b":
+        if not isinstance(given, range) and is_mask(given):
             if len(nodes) != self.num_nodes:
                 raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
             nodes = np.flatnonzero(nodes)

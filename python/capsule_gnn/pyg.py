@@ -14,13 +14,14 @@ from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
 
 from . import _native
-from ._arguments import fanout_of, one_graph, positive, refuse_unsupported, seeds_of
+from ._arguments import fanout_of, one_graph, positive, refuse_unsupported, seeds_of, untyped
 from ._loader import Loader, Request, Tensors
-from ._store import SPLITS, Error, Store, as_numpy
+from ._store import SPLITS, Error, Store, as_numpy, default_memory, is_mask, size_in_bytes
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
 _Transform = Callable[[Data], Any] | None
+_PLANNING_BYTES_A_LINK = 28  # At the least: its ends, and a Seed.
 _ATTRIBUTES = {
     "features": "x",
     "edge_ends": "edge_index",
@@ -65,8 +66,9 @@ class NeighborLoader(_DataLoader):
         transform: _Transform = None,
         **options: Any,
     ) -> None:
+        input_nodes = untyped(input_nodes)
         seeds = seeds_of(one_graph(data), input_nodes, "input_nodes")
-        self._masked = isinstance(input_nodes, str) or as_numpy(input_nodes).dtype.kind == "b"
+        self._masked = isinstance(input_nodes, str) or is_mask(input_nodes)
         super().__init__(data, Request(seeds, fanout=fanout_of(num_neighbors, "num_neighbors")), transform, options)
 
     def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
@@ -98,7 +100,8 @@ class LinkNeighborLoader(_DataLoader):
             weights = {name: getattr(negatives, name, None) for name in ("src_weight", "dst_weight")}
             refuse_unsupported("LinkNeighborLoader's neg_sampling", weights)
             strangers = math.ceil(negatives.amount) * (2 if negatives.is_binary() else 1)
-        examples = _link_examples(one_graph(data), edge_label_index, strangers)
+        memory = size_in_bytes(options.get("memory")) or default_memory()
+        examples = _link_examples(one_graph(data), untyped(edge_label_index), strangers, memory)
         self._labels = _link_labels(edge_label, len(examples), negatives)
         super().__init__(
             data, Request(examples, strangers, fanout_of(num_neighbors, "num_neighbors")), transform, options
@@ -132,16 +135,23 @@ class ClusterLoader(_DataLoader):
         super().__init__(data, Request(clusters=int(num_parts)), transform, options)
 
 
-def _link_examples(store: Store, pairs: Any, strangers: int) -> NDArray[np.uint32]:
+def _link_examples(store: Store, pairs: Any, strangers: int, memory: int) -> NDArray[np.uint32]:
     """A row for each: its source, its target, and the nodes that it brings for negatives."""
-    if pairs is None:
-        ends = [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
-    else:
+    if pairs is not None:
         pairs = as_numpy(pairs)
         if pairs.ndim != 2 or len(pairs) != 2 or pairs.dtype.kind == "b":
             raise Error(f"edge_label_index is {pairs.dtype} of shape {pairs.shape}; give two rows of node numbers")
+    count = store.num_edges if pairs is None else pairs.shape[1]
+    if (needed := count * (_PLANNING_BYTES_A_LINK + 4 * strangers)) > memory:
+        raise Error(
+            f"{count} links need more than {_native.format_size(needed)}, and `memory` is "
+            f"{_native.format_size(memory)}; give a sample of them as edge_label_index, or raise `memory`"
+        )
+    if pairs is None:
+        ends = [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
+    else:
         ends = [store._nodes(row, "edge_label_index") for row in pairs]
-    examples = np.empty((len(ends[0]), 2 + strangers), np.uint32)
+    examples = np.empty((count, 2 + strangers), np.uint32)
     examples[:, 0], examples[:, 1] = ends
     random = np.random.default_rng(0)  # The same in every run, so that the plan is found in the cache.
     for column in examples.T[2:]:

@@ -13,6 +13,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -55,8 +56,13 @@ class Batches {
 
   ~Batches() {
     stop_.request_stop();
-    // A forked child has none of the threads that it would wait for.
-    if (::getpid() != process_) std::ignore = exporter_.release();
+    if (::getpid() != process_) {
+      std::ignore = exporter_.release();  // A forked child has none of the threads that it would wait for.
+      return;
+    }
+    // On another thread, so that the caller's stays with the GPU that it has selected.
+    const nb::gil_scoped_release released;
+    std::jthread{[this] { exporter_.reset(); }};
   }
 
   [[nodiscard]] detail::AnyExporter& exporter() const { return *exporter_; }

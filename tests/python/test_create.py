@@ -551,3 +551,9 @@ def test_graphbolt_is_read_as_dgl_reads_it(tmp_path, graph):
 def test_graphbolt_faults(tmp_path, graph, change, message):
     with pytest.raises(Error, match=message):
         create(tmp_path / "s", write_graphbolt(tmp_path / "g", graph, "csv", change))
+
+
+@pytest.mark.parametrize(("y", "form"), [([0.5, 1.5], "float32 rows of 1"), ([0.0, 1.0], "an int64 class")])
+def test_labels_that_change_their_form_are_announced(tmp_path, y, form):
+    with pytest.warns(UserWarning, match=form):
+        create(tmp_path / "store", {"edge_index": np.array([[0], [1]]), "x": np.ones((2, 1)), "y": np.array(y)})

@@ -259,6 +259,20 @@ def test_refusals(graph, layers, options, message):
         infer(graph.store, layers, **options)
 
 
+def test_an_optional_argument_gets_the_edges(graph):
+    def layer(x, adj=None):
+        return x if adj is None else add_sources(x, adj)
+
+    assert_same(infer(graph.store, [layer]), add_sources(graph.x, graph.edge_index))
+
+
+def test_likely_oversights_are_announced(graph):
+    with pytest.warns(UserWarning, match="nothing between them"):
+        infer(graph.store, torch.nn.ModuleList([torch.nn.Identity(), torch.nn.Identity()]))
+    with pytest.warns(UserWarning, match="the store has edge weights"):
+        infer(graph.store, [lambda x, edge_index, edge_weight=None: x])
+
+
 def test_a_hub_is_told_a_budget_that_does(make_store):
     x = torch.randn(4000, 64)
     edges = torch.stack([torch.arange(4000), torch.full((4000,), 2500)])

@@ -1,5 +1,6 @@
 """What the batches hold, against PyG's own loaders on the same graph in memory."""
 
+import re
 import warnings
 
 import capsule_gnn
@@ -185,6 +186,31 @@ def test_clusters_cover_the_graph_with_induced_subgraphs(in_memory, store, parts
         edges = [sorted(zip(*of.edge_index.tolist(), of.edge_weight.tolist(), strict=True)) for of in (batch, induced)]
         assert edges[0] == edges[1]
     assert ([batch.n_id.tolist() for batch in loader] != [batch.n_id.tolist() for batch in batches]) == shuffle
+
+
+def test_other_spellings_that_pyg_takes(store):
+    mask = torch.from_numpy(store.val_mask)
+    for nodes in ((None, mask), mask.to(torch.uint8)):
+        (batch,) = ours.NeighborLoader(store, [], nodes, batch_size=1000, memory=1e8, collate_fn=None)
+        assert batch.n_id.tolist() == batch.input_id.tolist() == store.split("val").tolist()
+
+
+def test_epochs_that_are_empty_or_all_alike_are_announced(store):
+    with pytest.warns(UserWarning, match="no batches"):
+        assert not list(ours.NeighborLoader(store, [2], []))
+    with pytest.warns(UserWarning, match="each capsule holds one batch"):
+        ours.NeighborLoader(store, [2], range(30), batch_size=8, shuffle=True, capsules=4)
+
+
+def test_small_budgets_are_refused_with_a_remedy_that_works(large):
+    with pytest.raises(capsule_gnn.Error, match="give a sample of them"):
+        ours.LinkNeighborLoader(large, [2], neg_sampling=("binary", 10**6), memory=TIGHT)
+    with pytest.raises(capsule_gnn.Error, match="lower `batch_size`"):
+        ours.NeighborLoader(large, [-1] * 2, range(0, 20_000, 20), batch_size=1000, memory=TIGHT)
+    with pytest.raises(capsule_gnn.Error, match="at least") as refusal:
+        ours.ClusterLoader(large, 8, memory="1MiB")
+    named = re.search(r"at least ([\d.]+\w+)", str(refusal.value))[1]
+    assert len(list(ours.ClusterLoader(large, 8, memory=named))) == 8
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -43,6 +43,15 @@ def test_what_names_no_nodes_is_refused(store, nodes, message):
         store.features(nodes)
 
 
+def test_a_script_for_a_graph_in_memory_is_told_what_to_do(store):
+    assert store.num_node_features == 2
+    with pytest.raises(AttributeError, match="each batch has its rows"):
+        _ = store.x
+    for name in ("x", "y", "train_mask"):
+        with pytest.raises(AttributeError):
+            setattr(store, name, X)
+
+
 def test_damage_is_named(store, tmp_path):
     with (store.path / "features").open("r+b") as file:
         file.write(b"\xff")

@@ -48,7 +48,7 @@ class ClusterSet {
     const bool is_chosen = chosen.count != 0;
     const std::size_t step_nodes = is_chosen ? 0 : choose_size();
     const std::size_t wanted = is_chosen ? chosen.count : clusters_for(step_nodes);
-    if (is_chosen) require_room({}, wanted);
+    if (is_chosen) refuse_before_partitioning(wanted);
     session.cache.prepare();
     require_scratch(Arrangement::disk_bytes(graph(), shape_), session.options.disk, context().scratch);
     const std::size_t largest = is_chosen ? unlimited : std::min(room_.nodes, 2 * divide_up(graph().nodes(), wanted));
@@ -245,6 +245,20 @@ class ClusterSet {
     demand_.require(*session_, on_device(room), [&](std::size_t memory) { return on_host(room, clusters, memory); });
   }
 
+  [[nodiscard]] bool fits(CapsuleLimits room, std::size_t clusters) const {
+    const std::size_t memory = context().budget.usable();
+    return on_device(room) <= session_->device_room() && on_host(room, clusters, memory) <= memory;
+  }
+
+  /// If not even an average step fits. The budget that it names allows for clusters well above the average.
+  void refuse_before_partitioning(std::size_t clusters) const {
+    const auto share = [&](std::size_t whole, std::size_t times) {
+      return std::min(whole, whole / clusters * session_->options.batch_size * times);
+    };
+    if (fits({share(graph().nodes(), 1), share(graph().edges(), 1)}, clusters)) return;
+    require_room({share(graph().nodes(), 2), share(graph().edges(), 4)}, clusters);
+  }
+
   void make_room(CapsuleLimits room, std::size_t clusters) {
     require_room(room, clusters);
     room_ = room;
@@ -264,13 +278,9 @@ class ClusterSet {
     const std::size_t least = std::min(nodes, std::max<std::size_t>(64, nodes / most_capsules));
     require_room(room_for(least), clusters_for(least));
     require_training_examples(graph());
-    const std::size_t memory = context().budget.usable();
     const std::size_t steps =
         std::max(divide_up(graph().size(Split::train), session_->batch_size()), session_->options.capsules);
-    const auto is_too_large = [&](std::size_t mean) {
-      return on_device(room_for(mean)) > session_->device_room() ||
-             on_host(room_for(mean), clusters_for(mean), memory) > memory;
-    };
+    const auto is_too_large = [&](std::size_t mean) { return !fits(room_for(mean), clusters_for(mean)); };
     const std::size_t mean = first_where(least + 1, divide_up(nodes, steps) + 1, is_too_large) - 1;
     make_room(room_for(mean), clusters_for(mean));
     return mean;

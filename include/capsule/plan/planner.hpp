@@ -194,9 +194,10 @@ class Planner {
       const std::vector<CapsuleSeeds> seeds = dealer.deal(method_->partitioner, boost);
       if (std::exchange(tried, seeds.size()) == seeds.size()) {
         throw Error{
-            fmt::format("unpruned, the neighbourhoods do not fit capsules of {} nodes and {} edges, even {} of them",
-                        spec_->limits.nodes, spec_->limits.edges, seeds.size()),
-            "choose another --pruner, or raise --memory and --device-memory"};
+            fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
+                        spec_->chosen.empty() ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
+            fmt::format("{}choose another --pruner, or raise --memory (on a GPU, --device-memory)",
+                        spec_->chosen.empty() ? "" : "lower --batch-size, ")};
       }
       try {
         Carver carver{*graph_, *spec_, method_->pruner, *context_};

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import sys
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._store import Error
+from .._store import Error, is_instance
 from .chunks import Chunk
 
 Run = Callable[[Tensor, Chunk], Tensor]
 
 DGL_GRAPH_NAMES = ("graph", "g", "block", "mfg")
+EDGES_NAME = re.compile(r"adj\w*|edges?|edge_i\w+|graph|g|block|mfg")
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,6 @@ class Layer:
     whole: Run  # The user's own call, for a chunk that is a whole graph.
     ways: list[list[Step]]  # The fastest first.
     takes_weights: bool = False
-
-
-def is_instance(thing: object, module: str, name: str) -> bool:
-    """Imports nothing: whoever has such a thing has imported its module."""
-    return module in sys.modules and isinstance(thing, getattr(sys.modules[module], name))
 
 
 def is_basic_gnn(thing: object) -> bool:
@@ -85,7 +81,8 @@ def describe(layer: Any, place: str) -> Layer:
     takes_weights = "edge_weight" in parameters
     if len(required) >= 2 and required[0] in DGL_GRAPH_NAMES:
         return _dgl(layer, name, takes_weights)
-    if len(required) >= 2 or "edge_index" in parameters or is_instance(layer, "torch_geometric.nn", "Sequential"):
+    may_take_edges = any(EDGES_NAME.fullmatch(key) for key in list(parameters)[1:])
+    if len(required) >= 2 or may_take_edges or is_instance(layer, "torch_geometric.nn", "Sequential"):
         return _pyg(layer, name, takes_weights)
     return _row_wise(layer, name)
 

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._command import warn
 from .._store import Error, Store
 from . import gather
 from .chunks import ChunkReader
@@ -32,18 +33,25 @@ CPU_CHUNK_BYTES = 32 * MIB  # Larger ones fall out of the caches, and malloc map
 
 
 def run(
-    store: Store, given: Any, memory: int, device: Any, weighted: bool, out: Path | None, scratch: Path
+    store: Store, given: Any, memory: int, device: Any, edge_weight: bool | None, out: Path | None, scratch: Path
 ) -> NDArray[Any]:
     layers = list(flatten(given))
     if not layers:
         raise Error("layers is empty; give a model, or a list of modules and functions")
+    if isinstance(given, torch.nn.ModuleList) and len(layers) > 1:
+        warn(
+            "a ModuleList's layers are run with nothing between them; if forward() does more, give a list with that too"
+        )
+    weighted = bool(edge_weight)
     with EvalMode() as modes, torch.no_grad(), ExitStack() as cleanup:
         for layer in layers:
             modes.add(layer)
         device = modes.device() if device is None else torch.device(device)
         sample = store.features(np.linspace(0, store.num_nodes - 1, PROBE_NODES).astype(np.int64))
         with modes.watching_calls():
-            stages = plan_stages(layers, torch.from_numpy(sample).to(device), weighted)
+            stages = plan_stages(
+                layers, torch.from_numpy(sample).to(device), weighted, edge_weight is None and store.weighted
+            )
         return _Passes(store, stages, memory, device, weighted, scratch, cleanup).run(out)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
+from .._command import warn
 from .._store import Error
 from .chunks import Chunk, Cost
 from .layers import Layer, Step, describe, is_basic_gnn, parts_of_basic_gnn
@@ -41,7 +42,7 @@ def run_steps(steps: Sequence[Step], x: Tensor, chunk: Chunk) -> Tensor:
     return x
 
 
-def plan_stages(layers: Sequence[Any], x: Tensor, weighted: bool) -> list[Stage]:
+def plan_stages(layers: Sequence[Any], x: Tensor, weighted: bool, overlooked_weights: bool) -> list[Stage]:
     """`x` holds PROBE_NODES rows of features."""
     probe = _Probe(weighted)
     steps: list[Step] = []
@@ -52,6 +53,8 @@ def plan_stages(layers: Sequence[Any], x: Tensor, weighted: bool) -> list[Stage]
         steps += way
     if weighted and not probe.weights_are_taken:
         raise Error("no layer has an argument called edge_weight; leave edge_weight=True out")
+    if overlooked_weights and probe.weights_are_taken:
+        warn("the store has edge weights, and the layers are run without them; say edge_weight=True or False")
 
     stages = []
     starts = [index for index, step in enumerate(steps) if step.is_hop or index == 0]

@@ -48,6 +48,8 @@ def stage_array(name: str, values: Any, shown: str, stage: Stage, rows: int | No
     array = npy.as_array(values, shown)
     if rows is not None and tuple(array.shape[:1]) != (rows,):
         raise Error(f"{shown} has the shape {tuple(array.shape)}; give a row for each of the {rows} nodes")
+    if name in _NAMES["labels"]:
+        stage.labels = str(array.dtype), tuple(array.shape)
     npy.save(stage.file(f"{name}.npy", shown), array, stage.piece_bytes)
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from .._store import Error
+from .._command import warn
+from .._store import Error, is_instance
 from . import npy
 from .arrays import SPLIT_NAMES, first_among, stage_array, stage_arrays, stage_node_count
-from .stage import ImportCall, Stage, announce_left_out, is_instance
+from .stage import ImportCall, Stage, announce_left_out
 
 DGL_NODE_NAMES = {"x": ("feat", "features", "feature", "x"), "y": ("label", "labels", "y")}
 DGL_WEIGHT_NAMES = ("weight", "edge_weight", "w")
@@ -42,6 +43,10 @@ def stage_dgl(graph: Any, stage: Stage) -> ImportCall:
         [f"ndata[{key!r}]" for key in graph.ndata if key not in kept.values()]
         + [f"edata[{key!r}]" for key in graph.edata if key != weight]
     )
+
+    for key, called in ((kept.get("x"), "feat"), (kept.get("y"), "label"), (weight, "weight")):
+        if key not in (None, called):
+            warn(f"a loader's blocks will have the graph's {key!r} under the name {called!r}")
 
     _stage_dgl_edges(graph, weight, stage)
     for name, key in kept.items():

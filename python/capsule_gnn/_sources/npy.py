@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._store import Error
+from .._store import Error, is_instance
 from .mapped import MappedFile
-from .stage import is_instance
 
 _HEADER_BYTES = 256
 

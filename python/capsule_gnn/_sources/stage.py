@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -29,6 +28,7 @@ class Stage:
     def __init__(self, parent: Path, memory: int, options: Mapping[str, Any]) -> None:
         self.options = dict(options)  # A source may add to them.
         self.piece_bytes = min(memory // 8, _LARGEST_PIECE) if memory else _LARGEST_PIECE  # Converting makes copies.
+        self.labels: tuple[str, tuple[int, ...]] | None = None  # The type and shape of the source's array of them.
         self._shown: dict[str, str] = {}
         try:
             self.folder = Path(tempfile.mkdtemp(prefix=".capsule-stage-", dir=parent))
@@ -67,12 +67,6 @@ def row_on_line(table: Path, line: int) -> int:
             quotes += text.count(b'"')
             row += quotes % 2 == 0
     return row
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """Imports nothing: a package that is not loaded has made no object."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
 
 
 def announce_left_out(names: Iterable[str], why: str = "a store has no place for these") -> None:

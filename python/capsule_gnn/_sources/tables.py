@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._store import Error
+from .._store import Error, is_instance
 from . import csv, npy, parquet
 from .frames import FrameTable
-from .stage import ImportCall, Stage, announce_left_out, is_instance
+from .stage import ImportCall, Stage, announce_left_out
 
 _FLAGS = {"edges": "--edges", "nodes": "--features", "labels": "--labels", "splits": "--splits"}
 _LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
