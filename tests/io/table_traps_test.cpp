@@ -50,7 +50,7 @@ struct TrapFixture : TableFixture {
 TEST_CASE_FIXTURE(TrapFixture, "below a promised header, an edge between two headings is an edge") {
   options.table.header = true;
   CHECK(run(files("a,b/cat,dog/head,tail/dog,fox")).edges == 3);
-  CHECK((stored_names() == Texts{"cat", "dog", "fox", "head", "tail"}));
+  CHECK((stored_names() == Texts{"cat", "dog", "head", "tail", "fox"}));
   CHECK(run(files("My graph/source,target/cat,dog/dog,fox")).edges == 2);
 }
 

@@ -40,7 +40,7 @@ class StrictDriver {
   class Stream {
    public:
     Stream(StrictDriver& driver, detail::Priority /*priority*/)
-        : machine_{&driver.machine_}, queue_{machine_->new_queue()} {}
+        : machine_{driver.machine_.get()}, queue_{machine_->new_queue()} {}
 
     [[nodiscard]] void* allocate(std::size_t bytes) const { return machine_->allocate(bytes); }
     void release(void* memory) const noexcept {
@@ -129,10 +129,10 @@ class StrictDriver {
   static std::size_t free_bytes() { return StrictMachine::capacity; }
   static bool pin(void* /*memory*/, std::size_t /*bytes*/) { return can_pin; }
   static void unpin(void* /*memory*/) noexcept {}
-  void drain() noexcept { machine_.drain(); }
+  void drain() noexcept { machine_->drain(); }
 
  private:
-  StrictMachine machine_;
+  std::shared_ptr<StrictMachine> machine_ = StrictMachine::shared();
 };
 
 using Strict = detail::Gpu<StrictDriver>;

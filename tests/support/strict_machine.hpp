@@ -40,6 +40,16 @@ class StrictMachine {
   StrictMachine& operator=(const StrictMachine&) = delete;
   ~StrictMachine() { ::munmap(memory_, capacity); }
 
+  /// Devices that are alive together may use each other's memory, as on one GPU.
+  static std::shared_ptr<StrictMachine> shared() {
+    static std::mutex mutex;
+    static std::weak_ptr<StrictMachine> in_use;
+    const std::scoped_lock lock{mutex};
+    std::shared_ptr<StrictMachine> machine = in_use.lock();
+    if (!machine) in_use = machine = std::make_shared<StrictMachine>();
+    return machine;
+  }
+
   std::shared_ptr<Queue> new_queue() {
     const std::scoped_lock lock{mutex_};
     std::erase_if(queues_, [](const auto& queue) { return queue.use_count() == 1 && queue->pending.empty(); });
