@@ -262,11 +262,9 @@ def test_the_budget_that_an_error_names_is_enough(large, kind):
             large, *arguments[kind], batch_size=8 if kind == "ClusterLoader" else 256, memory=memory
         )
 
-    memory = "64KiB"
-    for _ in range(2 if kind == "ClusterLoader" else 1):  # The size of its steps is known only once it has parts.
-        with pytest.raises(capsule_gnn.Error, match="too small") as refusal:
-            make(memory)
-        memory = str(refusal.value).split()[-1]
+    with pytest.raises(capsule_gnn.Error, match="too small") as refusal:
+        make("64KiB")
+    memory = str(refusal.value).split()[-1]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", capsule_gnn.PruningWarning)
         loader = make(memory)
