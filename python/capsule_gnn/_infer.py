@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ._store import Error, Store, default_memory, size_in_bytes
+from ._store import Error, Store, memory_budget
 
 
 def infer(
@@ -38,7 +38,7 @@ def infer(
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
     if out is not None and Path(out).is_dir():
         raise Error(f"out is the folder {out}; give the name of an .npy file")
-    budget = size_in_bytes(memory) or default_memory()
+    budget = memory_budget(memory)
     folder = store.path.resolve().parent if scratch is None else Path(scratch)
 
     from ._inference.passes import run  # It imports torch, which the rest of the package does without.

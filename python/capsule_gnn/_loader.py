@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arguments import positive, refuse_unsupported
 from ._command import warn, with_keywords
-from ._store import Error, PruningWarning, Store, default_memory, size_in_bytes
+from ._store import Error, PruningWarning, Store, memory_budget, size_in_bytes
 
 Batch = TypeVar("Batch")
 Tensors = dict[str, torch.Tensor]
@@ -72,7 +72,7 @@ class Loader(ABC, Generic[Batch]):
             "may_prune": pruner == "importance" or (pruner is None and -1 not in request.fanout),
             "batch_size": self.batch_size,
             "in_order": not shuffle,
-            "memory": size_in_bytes(memory) or default_memory(),
+            "memory": memory_budget(memory),
             "device_memory": size_in_bytes(device_memory) or self._allocator.default_memory(),
             "disk": size_in_bytes(disk),
             "threads": 0 if threads is None else positive(threads, "threads"),

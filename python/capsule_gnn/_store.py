@@ -42,9 +42,9 @@ def size_in_bytes(size: float | str | None) -> int:
     return count
 
 
-def default_memory() -> int:
-    """A quarter of what the command would take, since a script has several loaders and a model beside them."""
-    return _native.default_budget() // 4
+def memory_budget(memory: float | str | None) -> int:
+    """By default a quarter of the command's, since a script has several loaders and a model beside them."""
+    return size_in_bytes(memory) or _native.default_budget() // 4
 
 
 def as_numpy(values: Any) -> NDArray[Any]:
@@ -66,11 +66,8 @@ def is_mask(given: Any) -> bool:
 class Store:
     """Opening one reads only its manifest. An array is read from disk each time it is asked for, outside any budget."""
 
-    __slots__ = (
-        "_attributes",
-        "_columns",
-        "_graph",
-    )  # A script that sets `data.x` must hear that no batch will have it.
+    # A script that sets `data.x` must hear that no batch will have it.
+    __slots__ = ("_attributes", "_columns", "_graph")
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._graph = _native.Graph(path)

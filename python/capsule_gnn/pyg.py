@@ -16,7 +16,7 @@ from torch_geometric.sampler import NegativeSampling
 from . import _native
 from ._arguments import fanout_of, one_graph, positive, refuse_unsupported, seeds_of, untyped
 from ._loader import Loader, Request, Tensors
-from ._store import SPLITS, Error, Store, as_numpy, default_memory, is_mask, size_in_bytes
+from ._store import SPLITS, Error, Store, as_numpy, is_mask, memory_budget
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
@@ -100,7 +100,7 @@ class LinkNeighborLoader(_DataLoader):
             weights = {name: getattr(negatives, name, None) for name in ("src_weight", "dst_weight")}
             refuse_unsupported("LinkNeighborLoader's neg_sampling", weights)
             strangers = math.ceil(negatives.amount) * (2 if negatives.is_binary() else 1)
-        memory = size_in_bytes(options.get("memory")) or default_memory()
+        memory = memory_budget(options.get("memory"))
         examples = _link_examples(one_graph(data), untyped(edge_label_index), strangers, memory)
         self._labels = _link_labels(edge_label, len(examples), negatives)
         super().__init__(

@@ -43,8 +43,6 @@ class Batcher {
     for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
   }
 
-  [[nodiscard]] std::size_t steps_per_epoch(Split split) const { return divide_up(seeds_in(split), spec_->batch_size); }
-
   /// How many loads were finished.
   [[nodiscard]] std::size_t loads() const { return loads_; }
   void forget() { loads_ = 0; }
@@ -65,10 +63,6 @@ class Batcher {
   }
 
  private:
-  [[nodiscard]] std::size_t seeds_in(Split split) const {
-    return spec_->chosen.empty() ? graph_->size(split) : spec_->chosen.size();
-  }
-
   static std::size_t most_words(const Plan& plan) {
     std::size_t words = 0;
     for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, ResidentLayout{capsule}.words);
@@ -112,13 +106,13 @@ class Batcher {
       const std::size_t position = visit.seeds_before + seeds.first;
       const std::size_t step = position / spec_->batch_size;
       const std::size_t step_begin = step * spec_->batch_size;
-      const std::size_t step_seeds = std::min(spec_->batch_size, seeds_in(visit.split) - step_begin);
+      const std::size_t step_seeds = std::min(spec_->batch_size, spec_->seeds_in(*graph_, visit.split) - step_begin);
       const std::size_t left = std::min(step_begin + step_seeds - position, count - seeds.first);
 
       const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
       Delivery<D> delivery{{}, {buffers, &buffers->done}};
       Batch& batch = delivery.batch;
-      batch.step = visit.epoch * steps_per_epoch(visit.split) + step;
+      batch.step = visit.epoch * spec_->steps_in(*graph_, visit.split) + step;
       const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
       device_.wait(buffers->done);
       while (true) {

@@ -50,7 +50,7 @@ class Feed final : public BatchSource<D> {
   [[nodiscard]] const PlanSummary& summary() const override { return plan_.summary; }
   [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
   [[nodiscard]] std::size_t steps_per_epoch() const override {
-    return spec_.chosen.empty() ? BatchSource<D>::steps_per_epoch() : divide_up(spec_.chosen.size(), spec_.batch_size);
+    return spec_.steps_in(this->session().graph, Split::train);
   }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
@@ -74,7 +74,7 @@ class Feed final : public BatchSource<D> {
       reader_->forget();
       batcher_->forget();
     }
-    const std::size_t steps_before = schedule.first_epoch * batcher_->steps_per_epoch(Split::train);
+    const std::size_t steps_before = schedule.first_epoch * steps_per_epoch();
     const std::size_t skipped = minus_or_zero(schedule.first_step, steps_before) * spec_.batch_size;
     this->run({capacity_.parcels + 2, 1}, stages,
               std::function{[=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, skipped, emit); }},

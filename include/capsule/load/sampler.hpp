@@ -39,6 +39,8 @@ struct SampleShape {
   bool redraws = false;
 
   [[nodiscard]] std::size_t arity() const { return pairs ? 3 : chosen.arity; }
+  /// For each example of a batch. A chosen one has only its number.
+  [[nodiscard]] std::size_t label_words() const { return chosen.empty() ? payload.label_words : 1; }
   [[nodiscard]] bool balances() const { return balanced_classes != 0; }
   [[nodiscard]] bool draws_examples() const { return pairs || balances() || !chosen.empty(); }
 };
@@ -61,8 +63,7 @@ struct BatchBuffers {
       : nodes{device.template allocate<NodeId>(limits.rows.back())},
         degrees{device.template allocate<std::uint32_t>(limits.rows.back())},
         slots{device.template allocate<std::uint32_t>(limits.rows.back())},
-        labels{device.template allocate<std::int32_t>(limits.rows.front() *
-                                                      (shape.chosen.empty() ? shape.payload.label_words : 1))} {
+        labels{device.template allocate<std::int32_t>(limits.rows.front() * shape.label_words())} {
     if (shape.draws_examples()) examples = device.template allocate<std::uint32_t>(limits.rows.front());
     if (limits.edges.empty()) return;
     const auto targets = std::span{limits.rows}.first(limits.edges.size());
@@ -145,7 +146,7 @@ class Sampler {
     device.for_each(total, DescribeRows{capsule, rows, out.nodes.data(), out.degrees.data(), out.slots.data(), hidden});
     if (shape_.pairs) device.for_each(seed_rows, ForgetPartners{rows.local_of, partner_of_.data()});
     batch.slots = out.slots.first(total);
-    batch.labels = out.labels.first(seeds.count * (shape_.chosen.empty() ? shape_.payload.label_words : 1));
+    batch.labels = out.labels.first(seeds.count * shape_.label_words());
     clean_ = true;
     return 1;
   }

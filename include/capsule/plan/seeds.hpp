@@ -101,7 +101,7 @@ class SeedDealer {
     const std::size_t most_neighbours = std::min(
         spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
     const Chosen& chosen = spec_->chosen;
-    Buffer<Seed> seeds = context_->arena.allocate<Seed>(chosen.empty() ? graph_->size(split) : chosen.size());
+    Buffer<Seed> seeds = context_->arena.allocate<Seed>(spec_->seeds_in(*graph_, split));
     Scanner ids{open_column(*graph_, name_of(split), *context_)};
     for (std::uint32_t example = 0; example < seeds.size(); ++example) {
       Seed& seed = seeds[example];
