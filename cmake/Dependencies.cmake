@@ -16,6 +16,8 @@ function(capsule_find_dependencies part targets missing)
       "liburing liburing::liburing liburing-dev")
   set(needs_of_metis
       "METIS METIS::METIS libmetis-dev")
+  set(needs_of_mpi
+      "MPI MPI::MPI_CXX libopenmpi-dev")
   set(needs_of_cuda
       "CUDAToolkit CUDA::cudart_static cuda-toolkit")
 

@@ -11,7 +11,7 @@ target_include_directories(capsule INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE
 target_link_libraries(capsule INTERFACE ${dependencies})
 
 set(capsule_components "")
-foreach(component readers uring metis cuda)
+foreach(component readers uring metis mpi cuda)
   capsule_find_dependencies(${component} dependencies capsule_${component}_missing)
   if(capsule_${component}_missing)
     message(STATUS "${capsule_${component}_missing}It is left out.")
@@ -29,6 +29,9 @@ if(TARGET capsule_uring)
 endif()
 if(TARGET capsule_metis)
   target_compile_definitions(capsule_metis INTERFACE CAPSULE_HAS_METIS)
+endif()
+if(TARGET capsule_mpi)
+  target_compile_definitions(capsule_mpi INTERFACE CAPSULE_HAS_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 endif()
 if(TARGET capsule_cuda)
   # nvcc only warns when a kernel calls a host function, and the kernel then does nothing: those warnings are errors.

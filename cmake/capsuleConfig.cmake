@@ -1,4 +1,4 @@
-# find_package(capsule [COMPONENTS readers uring metis cuda]) gives capsule::capsule, and a target for each component named.
+# find_package(capsule [COMPONENTS readers uring metis mpi cuda]) gives capsule::capsule, and a target for each one named.
 
 cmake_policy(VERSION 3.21)
 include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")

@@ -3,7 +3,8 @@ if(CAPSULE_BUILD_COMMAND AND command_sources)
   capsule_require(CLI11 CLI11::CLI11)
   capsule_require(tomlplusplus tomlplusplus::tomlplusplus)
   capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources}
-                      LIBRARIES CLI11::CLI11 tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
+                      LIBRARIES CLI11::CLI11 tomlplusplus::tomlplusplus $<TARGET_NAME_IF_EXISTS:capsule::mpi>
+                                ${CMAKE_DL_LIBS})
   target_compile_definitions(capsule_command PRIVATE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
   if(CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
     set_source_files_properties(cli/model_commands.cpp PROPERTIES COMPILE_OPTIONS -O3)

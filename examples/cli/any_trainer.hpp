@@ -76,9 +76,10 @@ class TrainerOn final : public AnyTrainer {
 };
 
 #ifdef CAPSULE_COMMAND_HAS_CUDA
-/// Nothing if the GPU is to be used.
-std::optional<std::string> why_not_cuda(const MachineArguments& machine);
-std::unique_ptr<AnyTrainer> make_cuda_trainer(const capsule::Graph& graph, const TrainArguments& arguments);
+/// Nothing if this rank's GPU is to be used.
+std::optional<std::string> why_not_cuda(const MachineArguments& machine, const capsule::detail::Ranks& ranks);
+std::unique_ptr<AnyTrainer> make_cuda_trainer(const capsule::Graph& graph, TrainArguments arguments,
+                                              capsule::detail::Ranks& ranks, Console& console);
 #endif
 
 }  // namespace cli

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include <capsule/nn/ag2m.hpp>
+#include <capsule/nn/dcrnn.hpp>
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/optimizers.hpp>
 #include <capsule/nn/schedules.hpp>
@@ -41,6 +43,7 @@ struct NamedModel {
     const auto stack = [&]<class Conv>(Conv conv) {
       return Stack<Conv>{shape.layers, shape.hidden, outputs, shape.dropout, norm, shape.residual, conv}.forward(x);
     };
+    if (shape.name == "dcrnn") return Dcrnn{outputs, shape.layers, shape.hidden, shape.hops}.forward(x);
     if (shape.name == "gcn") return stack(GcnConv{.weighted = shape.weighted});
     if (shape.name == "gin") return stack(GinConv{});
     if (shape.name == "gat") return stack(GatConv{.heads = shape.heads, .dropout = shape.attention_dropout});
@@ -53,8 +56,14 @@ struct NamedOptimizer {
   static constexpr std::size_t state_per_parameter = capsule::Adam::state_per_parameter;
   std::string name;
 
+  [[nodiscard]] bool is_ag2m() const { return name.ends_with("ag2m"); }
+  [[nodiscard]] std::size_t scratch_size(std::size_t size) const {
+    return is_ag2m() ? capsule::Ag2m::scratch_size(size) : 0;
+  }
+
   template <capsule::Device D, class T>
   void step(D& device, const capsule::Step<T>& step) const {
+    if (is_ag2m()) return capsule::Ag2m{}.step(device, step);
     name == "sgd"     ? capsule::Sgd{}.step(device, step)
     : name == "adamw" ? capsule::AdamW{}.step(device, step)
                       : capsule::Adam{}.step(device, step);
@@ -71,7 +80,9 @@ inline capsule::RateSchedule schedule_named(const TrainArguments& arguments) {
 }
 
 inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {
-  capsule::AnyCapsules method{partitioner_named(arguments.partitioner)};
+  // Where there are subdomains, --partitioner cuts those.
+  capsule::AnyCapsules method{partitioner_named(
+      arguments.machine.options.decomposition.subdomains == 0 ? arguments.partitioner : PartitionerArguments{})};
   if (arguments.pruner == "unbiased") method.pruner = capsule::UnbiasedPruner{};
   if (arguments.pruner == "degree") method.pruner = capsule::DegreePruner{};
   if (arguments.pruner == "random") method.pruner = capsule::RandomPruner{};

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,12 +19,11 @@
 namespace cli {
 
 struct ImportArguments {
-  std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges.
-  std::vector<std::filesystem::path> edges;
-  std::vector<std::filesystem::path> features;
-  std::vector<std::filesystem::path> labels;
-  std::vector<std::filesystem::path> splits;
+  std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges or --adjacency.
+  capsule::GraphFiles files;
   capsule::ImportOptions options{.whole_process = true};
+
+  [[nodiscard]] bool names_files() const { return !files.edges.empty() || !files.adjacency.empty(); }
 };
 
 struct ModelArguments {
@@ -37,6 +38,8 @@ struct ModelArguments {
   std::string pool = "sum";
   bool residual = false;
   bool weighted = false;
+  std::size_t horizon = 12;
+  std::size_t hops = 2;
 
   // These follow from the store that it is trained on.
   std::size_t outputs = 0;
@@ -47,6 +50,7 @@ struct ModelArguments {
 struct MachineArguments {
   std::string storage = "auto";
   std::string device = "auto";
+  bool nccl = true;
   capsule::Options options{.whole_process = true};
 };
 
@@ -86,6 +90,7 @@ struct TrainArguments {
   bool resume = false;
   double checkpoint_seconds = 10;
   MachineArguments machine{};
+  std::set<std::string, std::less<>> given{};  // The flags, since some defaults depend on the store.
 };
 
 struct PredictArguments {

@@ -106,12 +106,14 @@ capsule::Monitor Console::monitor() {
 }
 
 void Console::say(std::string_view line) {
+  if (rank_ != 0) return;
   const std::scoped_lock lock{mutex_};
   clear_bar();
   fmt::print(stderr, "{}\n", line);
 }
 
 void Console::print(const Report& report) {
+  if (rank_ != 0) return;
   clear_bar();
   if (json_) {
     auto object = nlohmann::ordered_json::object();
@@ -123,12 +125,14 @@ void Console::print(const Report& report) {
 }
 
 void Console::fail(std::string_view message) {
+  if (rank_ != 0) return fmt::print(stderr, "capsule, rank {}: {}\n", rank_, message);
   say(fmt::format("capsule: {}", message));
   if (json_) print({{"error", std::string{message}}});
 }
 
 // A terminal gets a bar that is redrawn; a log gets a line now and then.
 void Console::show(const capsule::Progress& progress) {
+  if (rank_ != 0) return;
   const std::scoped_lock lock{mutex_};
   if (progress.task != task_ || progress.done < done_) {
     task_ = progress.task;

@@ -34,6 +34,9 @@ class Console {
   Console& operator=(const Console&) = delete;
   ~Console();
 
+  /// Any rank but the first says nothing except its failure.
+  void set_rank(std::size_t rank) { rank_ = rank; }
+
   [[nodiscard]] capsule::Monitor monitor();
   void say(std::string_view line);
   void print(const Report& report);
@@ -44,6 +47,7 @@ class Console {
   void clear_bar();
 
   std::mutex mutex_;
+  std::size_t rank_ = 0;
   bool json_;
   bool terminal_;
   bool bar_shown_ = false;

@@ -8,10 +8,46 @@
 #include <capsule/device/cuda.cuh>
 
 #include "any_trainer.hpp"
+#include "launch.hpp"
+
+#if defined(CAPSULE_HAS_MPI) && __has_include(<nccl.h>)
+#define CAPSULE_COMMAND_HAS_NCCL
+#include <capsule/device/nccl.cuh>
+#endif
 
 namespace cli {
+namespace {
 
-std::optional<std::string> why_not_cuda(const MachineArguments& machine) {
+std::size_t ranks_on_this_gpu(capsule::detail::Ranks& ranks) {
+  int ordinal = 0;
+  cudaDeviceProp properties{};
+  CAPSULE_CUDA(cudaGetDevice, &ordinal);
+  CAPSULE_CUDA(cudaGetDeviceProperties, &properties, ordinal);
+  const std::size_t own = capsule::detail::hash(std::as_bytes(std::span{properties.uuid.bytes})) >> 16U;
+  const std::vector<std::size_t> all = ranks.gather(own);
+  return static_cast<std::size_t>(std::count(all.begin(), all.end(), own));
+}
+
+/// False unless every rank can.
+bool join_by_nccl([[maybe_unused]] capsule::Options& options, capsule::detail::Ranks& ranks,
+                  [[maybe_unused]] bool has_own_gpu) {
+#ifdef CAPSULE_COMMAND_HAS_NCCL
+  try {
+    if (has_own_gpu) capsule::detail::NcclLibrary::get();
+  } catch (const capsule::Error&) {
+    has_own_gpu = false;
+  }
+  if (!ranks.all(has_own_gpu)) return false;
+  options.communicator = capsule::Nccl{mpi_world()};
+  return true;
+#else
+  return ranks.all(false);
+#endif
+}
+
+}  // namespace
+
+std::optional<std::string> why_not_cuda(const MachineArguments& machine, const capsule::detail::Ranks& ranks) {
   // Budgets come first, because merely asking for a GPU takes memory. One that CUDA would half fill suits the CPU.
   constexpr capsule::detail::DeviceCosts costs = capsule::Cuda::costs;
   const capsule::Options& options = machine.options;
@@ -25,10 +61,20 @@ std::optional<std::string> why_not_cuda(const MachineArguments& machine) {
                          capsule::format_size(2 * costs.fixed_bytes));
     }
   }
+  if (int count = 0; !ranks.is_alone() && cudaGetDeviceCount(&count) == cudaSuccess && count != 0)
+    cudaSetDevice(static_cast<int>(ranks.place_on_machine()) % count);
   return capsule::why_no_cuda();
 }
 
-std::unique_ptr<AnyTrainer> make_cuda_trainer(const capsule::Graph& graph, const TrainArguments& arguments) {
+std::unique_ptr<AnyTrainer> make_cuda_trainer(const capsule::Graph& graph, TrainArguments arguments,
+                                              capsule::detail::Ranks& ranks, Console& console) {
+  capsule::Options& options = arguments.machine.options;
+  const std::size_t sharers = ranks.is_alone() ? 1 : ranks_on_this_gpu(ranks);
+  if (!ranks.all(sharers == 1) && options.device_memory == 0)
+    throw capsule::Error{"some ranks share a GPU, and each would take most of it",
+                         "start one rank for each GPU, or give --device-memory"};
+  if (!ranks.is_alone() && arguments.machine.nccl && !join_by_nccl(options, ranks, sharers == 1))
+    console.say("note: gradients are summed through the host: NCCL is not installed everywhere, or ranks share a GPU");
   return std::make_unique<TrainerOn<capsule::Cuda>>(graph, arguments);
 }
 

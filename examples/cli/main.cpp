@@ -20,6 +20,7 @@
 
 #include "commands.hpp"
 #include "config.hpp"
+#include "launch.hpp"
 
 namespace cli {
 namespace {
@@ -103,6 +104,8 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
   add_size(command, "--device-memory", machine.options.device_memory, "The most that the device holds");
   add_choice(command, "--device", machine.device, {"auto", "cpu", "cuda"}, "Where to compute");
   command.add_flag("--tf32", machine.options.tf32, "Let a GPU multiply with 10-bit mantissas, on its tensor cores");
+  command.add_flag_callback(
+      "--no-nccl", [&machine] { machine.nccl = false; }, "Under mpirun, sum the GPUs' gradients through the host");
   add_count(command, "--threads", machine.options.threads, "Default: one a core", 4096);
   add_choice(command, "--storage", machine.storage, {"auto", "uring", "pread", "mmap"}, "How files are read");
   command.add_option("--cache", machine.options.cache, "Where plans and scratch files go; default: STORE.cache")
@@ -112,11 +115,14 @@ void add_machine_flags(CLI::App& command, MachineArguments& machine) {
 /// Those of both import and update.
 void add_file_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
-  command.add_option("--edges", import.edges, "A table, an .npy or an .mtx; a table may be several files")
+  command.add_option("--edges", import.files.edges, "A table, an .npy or an .mtx; a table may be several files")
       ->type_name("FILE");
-  command.add_option("--features", import.features, "A table, an .npy, or JSON lists")->type_name("FILE");
-  command.add_option("--labels", import.labels, "A table or an .npy")->type_name("FILE");
-  command.add_option("--splits", import.splits, "A table of train, val and test; an .npy; an .npz")->type_name("FILE");
+  command.add_option("--features", import.files.features, "A table, an .npy, or JSON lists")->type_name("FILE");
+  command.add_option("--labels", import.files.labels, "A table or an .npy")->type_name("FILE");
+  command.add_option("--splits", import.files.splits, "A table of train, val and test; an .npy; an .npz")
+      ->type_name("FILE");
+  command.add_option("--coordinates", import.files.coordinates, "Where each node is: a table or an .npy")
+      ->type_name("FILE");
   add_table_flags(*command.add_option_group("Tables", "What is left out is told from the files"), options.table);
   command.add_option("--split", options.split, "Shares to draw where the source has no split; default: 0.6,0.2,0.2")
       ->delimiter(',');
@@ -137,7 +143,9 @@ void add_file_flags(CLI::App& command, ImportArguments& import) {
 
 /// A flag that takes several files also takes a STORE that follows them, which alone is not a file.
 void find_store(ImportArguments& import) {
-  for (auto* files : {&import.splits, &import.labels, &import.features, &import.edges}) {
+  capsule::GraphFiles& named = import.files;
+  for (auto* files : {&named.coordinates, &named.series, &named.splits, &named.labels, &named.features,
+                      &named.adjacency, &named.edges}) {
     if (!import.paths.empty() || files->size() < 2 || std::filesystem::is_regular_file(files->back())) continue;
     import.paths.push_back(files->back());
     files->pop_back();
@@ -153,16 +161,23 @@ void add_update_flags(CLI::App& command, ImportArguments& update, std::filesyste
       ->type_name("FILE");
   command.callback([&update] {
     find_store(update);
-    if (update.paths.size() != 1 || (update.edges.empty() && update.features.empty()))
+    if (update.paths.size() != 1 || (update.files.edges.empty() && update.files.features.empty()))
       throw CLI::ValidationError{"update takes STORE, and --edges or --features"};
   });
 }
 
 void add_import_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
-  command.add_option("paths", import.paths, "SOURCE STORE; with --edges, STORE alone")->expected(0, 2);
+  command.add_option("paths", import.paths, "SOURCE STORE; with --edges or --adjacency, STORE alone")->expected(0, 2);
   add_file_flags(command, import);
-  for (const char* const flag : {"--features", "--labels", "--splits"}) command.get_option(flag)->needs("--edges");
+  command
+      .add_option("--adjacency", import.files.adjacency, "In place of --edges: a dense matrix, as a table or an .npy")
+      ->excludes("--edges")
+      ->type_name("FILE");
+  command.add_option("--series", import.files.series, "A row for each time step and a column for each node, likewise")
+      ->excludes("--features", "--labels", "--splits")
+      ->type_name("FILE");
+  command.add_option("--gap", options.gap, "A value of the series that means none, such as 0")->type_name("NUMBER");
   add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
   command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
   using capsule::FeatureType, capsule::Normalize;
@@ -175,9 +190,12 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
             "How features are stored");
   command.add_option("--like", options.like, "Encode features and classes as this store does")->type_name("STORE");
   command.add_flag("--force", options.force, "Replace the store that is there");
-  command.callback([&import] {
+  command.callback([&import, &command] {
+    for (const std::string flag : {"--features", "--labels", "--splits", "--series", "--coordinates"}) {
+      if (command.count(flag) != 0 && !import.names_files()) throw CLI::RequiresError{flag, "--edges or --adjacency"};
+    }
     find_store(import);
-    if (import.paths.size() == (import.edges.empty() ? 2 : 1)) return;
+    if (import.paths.size() == (import.names_files() ? 1 : 2)) return;
     throw CLI::ValidationError{"import takes SOURCE STORE, or --edges FILE and STORE"};
   });
 }
@@ -190,7 +208,8 @@ Names<T> numbered(const std::array<std::string_view, N>& names) {
 }
 
 void add_partitioner_flags(CLI::App& command, PartitionerArguments& partitioner) {
-  add_choice(command, "--partitioner", partitioner.name, {"label-propagation", "embedpart", "metis", "hash"},
+  add_choice(command, "--partitioner", partitioner.name,
+             {"label-propagation", "embedpart", "metis", "spectral", "graclus", "morton", "hash"},
              "Which nodes belong together");
   command.add_option("--embeddings", partitioner.embeddings, "For embedpart: an .npy from capsule predict")
       ->type_name("FILE");
@@ -225,10 +244,22 @@ void add_task_flags(CLI::App& command, capsule::Options& options) {
   add_count(command, "--hits", options.link.hits, "For links, the k of Hits@k");
 }
 
+void add_decomposition_flags(CLI::App& command, capsule::Decomposition& cut) {
+  add_count(command, "--subdomains", cut.subdomains, "For dd-ag2m and 2dd-ag2m; default: one a rank, or alone 5",
+            capsule::detail::most_subdomains);
+  add_count(command, "--coarsening", cut.coarsening,
+            "For 2dd-ag2m, one in so many nodes; default: 4, or of many graphs 2");
+  add_count(command, "--global-steps", cut.global_steps,
+            "On the whole graph in each epoch; default: a pass, or for 2dd-ag2m 10");
+  add_count(command, "--coarse-steps", cut.coarse_steps, "On the coarse graph; default: a pass");
+  add_count(command, "--local-steps", cut.local_steps, "On each subdomain; default: a pass");
+}
+
 void add_training_flags(CLI::App& command, TrainArguments& train) {
   capsule::Options& options = train.machine.options;
   command.add_option("store", train.store, "Made by capsule import")->required();
-  add_choice(command, "--model", train.model.name, {"sage", "gcn", "gat", "gatv2", "gin"}, "The kind of layer");
+  add_choice(command, "--model", train.model.name, {"sage", "gcn", "gat", "gatv2", "gin", "dcrnn"},
+             "The kind of layer; for a series, dcrnn, with 2 layers of 32");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
@@ -241,6 +272,9 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_flag("--residual", train.model.residual,
                    "Add each layer's input to its output, where their widths agree");
   add_choice(command, "--pool", train.model.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
+  add_count(command, "--hops", train.model.hops, "Of each diffusion of a DCRNN", 8);
+  add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
+  add_count(command, "--horizon", train.model.horizon, "The time steps that it gives", capsule::detail::most_window);
   add_task_flags(command, options);
   command
       .add_option("--positive", train.positive,
@@ -257,7 +291,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_option("--fanout", options.fanout, "Neighbours drawn at each hop, as 25,10; -1 takes all; default: 10")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add_count(command, "--batch-size", options.batch_size, "Seeds in a step");
+  add_count(command, "--batch-size", options.batch_size, "Seeds in a step, on each rank; for a series, 64 time steps");
   add_partitioner_flags(command, train.partitioner);
   add_choice(command, "--pruner", train.pruner, {"importance", "unbiased", "degree", "random", "none"},
              "Which neighbours are kept");
@@ -278,7 +312,9 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->excludes("--layout")
       ->type_name("FILE");
   add_count(command, "--epochs", train.epochs, "Passes over the training nodes");
-  add_choice(command, "--optimizer", train.optimizer, {"adam", "adamw", "sgd"}, "How weights are updated");
+  add_choice(command, "--optimizer", train.optimizer, {"adam", "adamw", "sgd", "ag2m", "dd-ag2m", "2dd-ag2m"},
+             "How weights are updated");
+  add_decomposition_flags(command, options.decomposition);
   command.add_option("--lr", options.learning_rate, "The learning rate")->capture_default_str();
   command
       .add_option("--weight-decay", options.weight_decay, "Added to the gradient; under adamw, taken off the weights")
@@ -301,6 +337,11 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_machine_flags(command, train.machine);
   add_size(command, "--disk", options.disk,
            "The most that plans, packs and tables take; scoring needs more for a while");
+  command.callback([&command, &train] {
+    for (const CLI::Option* const option : command.get_options()) {
+      if (option->count() != 0) train.given.insert(option->get_name());
+    }
+  });
 }
 
 void add_predict_flags(CLI::App& command, PredictArguments& predict) {
@@ -350,6 +391,7 @@ int run(int argc, char** argv) {
   PredictArguments predict;
   PartitionArguments partition;
   std::filesystem::path assignment;
+  capsule::detail::AnyCommunicator ranks;
 
   CLI::App app{"Trains graph neural networks on graphs larger than memory.", "capsule"};
   app.require_subcommand(1);
@@ -386,6 +428,10 @@ int run(int argc, char** argv) {
 
   try {
     app.parse(words_of({argv + std::min(argc, 1), argv + argc}, app));
+    if (app.got_subcommand("plan") || app.got_subcommand("train") || app.got_subcommand("predict")) {
+      train.machine.options.communicator = predict.machine.options.communicator = ranks = launched_ranks();
+      console.set_rank(ranks.rank);
+    }
     if (app.got_subcommand("import")) console.print(run_import(import, console));
     if (app.got_subcommand("info")) console.print(run_info(train.store));
     if (app.got_subcommand("verify")) console.print(run_verify(train.store, console));
@@ -404,6 +450,7 @@ int run(int argc, char** argv) {
     console.fail((unknown ? "there is no command " + app.remaining().front() : error.what()) + "; see --help");
     return 2;
   } catch (const std::exception& error) {
+    ranks.fail(error.what());
     console.fail(error.what());
     return 1;
   }

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include <fmt/core.h>
@@ -19,100 +20,50 @@
 #include "commands.hpp"
 #include "energy.hpp"
 #include "run_folder.hpp"
+#include "suiting.hpp"
 
 namespace cli {
 namespace {
 
 using namespace capsule::literals;
+using capsule::detail::Ranks;
 
 #ifndef CAPSULE_COMMAND_HAS_CUDA
-std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/) {
+std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/, const Ranks& /*ranks*/) {
   return "this capsule was built without CUDA";
 }
 #endif
 
 /// Says why, if it was left to choose and takes the CPU.
-bool wants_cuda(MachineArguments& machine, Console& console) {
+bool wants_cuda(MachineArguments& machine, Ranks& ranks, Console& console) {
   if (machine.device == "cpu") return false;
   const std::size_t resident_before = capsule::detail::peak_resident_bytes();
-  const std::optional<std::string> obstacle = why_not_cuda(machine);
-  if (!obstacle) return true;
+  const std::optional<std::string> own = why_not_cuda(machine, ranks);
+  if (ranks.all(!own)) return true;
+  const std::string obstacle = own.value_or("another rank has none");
   if (machine.device == "cuda") {
-    throw capsule::Error{fmt::format("no GPU can be used: {}", *obstacle), "use --device cpu"};
+    throw capsule::Error{fmt::format("no GPU can be used: {}", obstacle), "use --device cpu"};
   }
-  console.say(fmt::format("computing on the CPU: {}", *obstacle));
+  console.say(fmt::format("computing on the CPU: {}", obstacle));
   // A driver that was asked stays in memory. It is charged in coarse steps, so that cached plans keep matching.
   const std::size_t taken = capsule::detail::peak_resident_bytes() - resident_before;
   if (machine.options.memory != 0 && taken > 8_MiB) machine.options.memory -= capsule::detail::round_up(taken, 256_MiB);
   return false;
 }
 
-std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
+std::unique_ptr<AnyTrainer> make_trainer(const capsule::Graph& graph, TrainArguments arguments, Ranks& ranks,
+                                         Console& console) {
   arguments.machine.options.monitor = console.monitor();
-  if (wants_cuda(arguments.machine, console)) {
+  const std::size_t cores = capsule::detail::usable_cores();
+  if (!ranks.is_alone() && 2 * cores * ranks.on_machine() < std::thread::hardware_concurrency())
+    console.say(
+        fmt::format("note: mpirun has bound this rank to {} of the machine's cores; --bind-to none frees it", cores));
+  if (wants_cuda(arguments.machine, ranks, console)) {
 #ifdef CAPSULE_COMMAND_HAS_CUDA
-    return make_cuda_trainer(graph, arguments);
+    return make_cuda_trainer(graph, arguments, ranks, console);
 #endif
   }
   return std::make_unique<TrainerOn<capsule::Cpu>>(graph, arguments);
-}
-
-std::string name_of_class(const capsule::Graph& graph, std::size_t label) {
-  const std::vector<std::string> names = capsule::label_names(graph);
-  return label < names.size() ? names[label] : std::to_string(label);
-}
-
-std::size_t class_named(const capsule::Graph& graph, const std::string& name) {
-  if (graph.classes() != 2)
-    throw capsule::Error{graph.path().string() + " does not have two classes", "leave out --positive"};
-  const std::array names{name_of_class(graph, 0), name_of_class(graph, 1)};
-  if (name == names[0] || name == names[1]) return name == names[0] ? 0 : 1;
-  throw capsule::Error{fmt::format("{} has no class {}", graph.path().string(), name),
-                       fmt::format("give --positive {} or {}", names[0], names[1])};
-}
-
-/// Fills in what the store decides.
-TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
-  capsule::Options& options = arguments.machine.options;
-  ModelArguments& model = arguments.model;
-  options.task = capsule::detail::kind_for(graph, options);
-  options.schedule = schedule_named(arguments);
-  model.pools = graph.graphs() != 0;
-  model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
-  const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
-    if (given && !model.name.starts_with(name))
-      throw capsule::Error{fmt::format("--model {} takes no {}", model.name, flag),
-                           fmt::format("give --model {}, or leave it out", name)};
-  };
-  only_for("gcn", "--weighted", model.weighted);
-  only_for("sage", "--aggregator", model.aggregator != ModelArguments{}.aggregator);
-  only_for("gat", "--attention-dropout", model.attention_dropout != 0);
-  const auto needs_method = [&](std::string_view flag, bool given, std::initializer_list<std::string_view> methods) {
-    if (given && std::ranges::count(methods, arguments.method) == 0)
-      throw capsule::Error{fmt::format("--method {} takes no {}", arguments.method, flag),
-                           fmt::format("give --method {}, or leave it out", *methods.begin())};
-  };
-  const TrainArguments plain;
-  needs_method("--placement", arguments.placement != plain.placement, {"exact", "delayed"});
-  needs_method("--step", arguments.step != plain.step, {"delayed"});
-  needs_method("--separate-labelled", arguments.separate_labelled, {"delayed"});
-  needs_method("--pruner", arguments.pruner != plain.pruner, {"capsule"});
-  needs_method("--order", arguments.order != plain.order, {"capsule", "delayed"});
-  needs_method("--no-preaggregate", !options.preaggregate, {"capsule"});
-  needs_method("--no-differences", !options.differences, {"capsule"});
-  needs_method("--no-overlap", !options.overlap, {"capsule"});
-  needs_method("--layout", options.layout != capsule::EdgeLayout::adaptive, {"exact", "delayed"});
-  needs_method("--layout-log", !options.layout_log.empty(), {"exact", "delayed"});
-  needs_method("--layout-replay", !options.layout_replay.empty(), {"exact", "delayed"});
-  needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
-  needs_method("--batch-size", options.batch_size != capsule::Options{}.batch_size, {"capsule", "cluster"});
-  // A run's config.toml spells out the default.
-  needs_method("--fanout", std::ranges::any_of(options.fanout, [](int figure) { return figure != 10 && figure != -1; }),
-               {"capsule"});
-  if (!arguments.positive.empty()) options.positive = class_named(graph, arguments.positive);
-  if (graph.weighted() && !model.weighted)
-    console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
-  return arguments;
 }
 
 void add_scores(Report& report, std::string_view split, const capsule::Evaluation& scores) {
@@ -152,26 +103,24 @@ std::string outline_of(const capsule::PlanSummary& plan, std::string_view method
                      capsule::format_size(plan.bytes_per_epoch));
 }
 
-Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan) {
-  return {{"device", trainer.device()},
-          {"capsules", plan.capsules},
-          {"capsule_nodes", plan.capsule_nodes},
-          {"kept_mass", plan.kept_mass},
-          {"dropped_weight", plan.dropped_weight},
-          {"preaggregated", plan.preaggregated},
-          {"plan_cached", plan.cached},
-          {"prepare_seconds", plan.prepare_seconds}};
+Report describe(const AnyTrainer& trainer, const capsule::PlanSummary& plan, const Ranks& ranks) {
+  return {
+      {"device", trainer.device()},          {"ranks", ranks.size()},       {"capsules", plan.capsules},
+      {"capsule_nodes", plan.capsule_nodes}, {"kept_mass", plan.kept_mass}, {"dropped_weight", plan.dropped_weight},
+      {"preaggregated", plan.preaggregated}, {"plan_cached", plan.cached},  {"prepare_seconds", plan.prepare_seconds}};
 }
 
 }  // namespace
 
 Report run_plan(const TrainArguments& arguments, Console& console) {
+  Ranks ranks{arguments.machine.options.communicator};
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  const auto trainer = make_trainer(graph, suited_to(graph, arguments, console), console);
+  const auto trainer = make_trainer(graph, suited_to(graph, arguments, console), ranks, console);
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
   const capsule::Forecast forecast = trainer->forecast(arguments.epochs);
   const auto moved = [](const capsule::Traffic& traffic) { return traffic.bytes_read + traffic.bytes_written; };
-  Report report = describe(*trainer, plan);
+  ranks.meet();
+  Report report = describe(*trainer, plan, ranks);
   report.insert(report.end(),
                 {{"validation_capsules", plan.validation_capsules},
                  {"variance_coefficient", arguments.pruner == "unbiased" ? plan.variance_coefficient : Figure{}},
@@ -192,15 +141,16 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 }
 
 Report run_train(const TrainArguments& given, Console& console) {
+  Ranks ranks{given.machine.options.communicator};
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
   TrainArguments arguments = suited_to(graph, given, console);
-  RunFolder run{arguments.run};
+  RunFolder run{arguments.run, ranks};
   run.check_writable(graph);
   const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
   const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
   const auto differences = checkpoint ? run.continue_from(before, graph, arguments) : std::vector<std::string>{};
   const TrainArguments budgeted = checkpoint ? with_chosen_budgets(arguments, before) : arguments;
-  const auto trainer = make_trainer(graph, budgeted, console);
+  const auto trainer = make_trainer(graph, budgeted, ranks, console);
   if (checkpoint) trainer->resume(*checkpoint);
 
   const std::vector<capsule::EpochReport>& epochs = trainer->history();
@@ -212,7 +162,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   for (const std::string& difference : differences) console.say("note: " + difference);
   if (checkpoint) console.say(fmt::format("resuming after epoch {}", saved));
   const capsule::PlanSummary plan = trainer->plan(arguments.epochs);
-  if (graph.graphs() == 0) console.say(outline_of(plan, arguments.method));
+  if (!capsule::detail::is_taken_whole(graph)) console.say(outline_of(plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
   const capsule::Notes notes =
       run.notes_for(graph, arguments, memory != 0 ? memory : trainer->usage().memory, trainer->usage().device_memory);
@@ -227,10 +177,11 @@ Report run_train(const TrainArguments& given, Console& console) {
     console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
                             epoch.seconds));
     // An earlier run's files stay until this one has something to put in their place.
-    const bool saves = epoch.is_last || saved == 0 || since_checkpoint.seconds() >= arguments.checkpoint_seconds;
+    const bool saves =
+        epoch.is_last || saved == 0 || ranks.all(since_checkpoint.seconds() >= arguments.checkpoint_seconds);
     if (saves) run.add_checkpoint([&](const std::filesystem::path& path) { trainer->save(path, notes); }, saved == 0);
     if (saved == 0) {
-      for (const char* const stale : {"model.safetensors", "report.html"}) std::filesystem::remove(run / stale);
+      run.remove_results();
       run.write_config(notes);
     }
     run.write_metrics({&epoch, 1}, trainer->metric(), saved != 0);
@@ -259,6 +210,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   capsule::Notes shown = settings_of(arguments);
   shown["store"] = notes.at("store");
   trainer->write_report(run / "report.html", scores[0], shown);
+  ranks.meet();  // No rank ends well before the first has written.
   std::vector<double> losses(epochs.size());
   std::ranges::transform(epochs, losses.begin(), &capsule::EpochReport::loss);
   Report report{
@@ -270,25 +222,28 @@ Report run_train(const TrainArguments& given, Console& console) {
   if (const auto positive = scores[0].positive) report.emplace_back("positive", name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);
   add_scores(report, "test", scores[1]);
-  std::ranges::copy(describe(*trainer, plan), std::back_inserter(report));
-  report.insert(report.end(),
-                {{"epoch_seconds", median(epochs, [](const auto& epoch) { return epoch.seconds; })},
-                 {"stall_seconds", median(epochs, [](const auto& epoch) { return epoch.loading.stall_seconds; })},
-                 {"evaluate_seconds", evaluating.seconds()},
-                 {"bytes_read_per_epoch", median(epochs, [](const auto& epoch) { return epoch.loading.bytes_read; })},
-                 {"spill_bytes_read_per_epoch",
-                  median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_read; })},
-                 {"spill_bytes_written_per_epoch",
-                  median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_written; })},
-                 {"energy_joules", joules ? *joules : Figure{}},
-                 {"peak_device_bytes", trainer->usage().peak_device_bytes},
-                 {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  std::ranges::copy(describe(*trainer, plan, ranks), std::back_inserter(report));
+  report.insert(
+      report.end(),
+      {{"epoch_seconds", median(epochs, [](const auto& epoch) { return epoch.seconds; })},
+       {"stall_seconds", median(epochs, [](const auto& epoch) { return epoch.loading.stall_seconds; })},
+       {"evaluate_seconds", evaluating.seconds()},
+       {"bytes_read_per_epoch", median(epochs, [](const auto& epoch) { return epoch.loading.bytes_read; })},
+       {"spill_bytes_read_per_epoch",
+        median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_read; })},
+       {"spill_bytes_written_per_epoch",
+        median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_written; })},
+       {"bytes_communicated_per_epoch", median(epochs, [](const auto& epoch) { return epoch.bytes_communicated; })},
+       {"energy_joules", joules ? *joules : Figure{}},
+       {"peak_device_bytes", trainer->usage().peak_device_bytes},
+       {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   return report;
 }
 
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
-  RunFolder run{arguments.run};
+  Ranks ranks{arguments.machine.options.communicator};
+  RunFolder run{arguments.run, ranks};
   const std::filesystem::path checkpoint = run.find_checkpoint(console).value_or(run / "checkpoint");
   const capsule::Notes notes = capsule::read_notes(checkpoint);
   TrainArguments trained = run.arguments_from(notes, arguments);
@@ -311,7 +266,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
 
   if (store_of(graph).bundle.has("reordered") && nodes.empty() && arguments.out.ends_with(".npy"))
     console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
-  const auto trainer = make_trainer(graph, trained, console);
+  const auto trainer = make_trainer(graph, trained, ranks, console);
   trainer->load(checkpoint);
   const std::size_t rows = trainer->predict(arguments.out, options);
   return {{"device", trainer->device()},

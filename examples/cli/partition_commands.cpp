@@ -16,8 +16,11 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/embed_part.hpp>
+#include <capsule/plan/graclus.hpp>
+#include <capsule/plan/morton.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/plan/reorder.hpp>
+#include <capsule/plan/spectral.hpp>
 #include <capsule/plan/update.hpp>
 
 #ifdef CAPSULE_HAS_METIS
@@ -101,6 +104,9 @@ capsule::AnyPartitioner partitioner_named(const PartitionerArguments& arguments)
   }
   if (arguments.name == "embedpart") return capsule::EmbedPart{arguments.embeddings};
   if (arguments.name == "hash") return capsule::HashPartitioner{};
+  if (arguments.name == "spectral") return capsule::Spectral{};
+  if (arguments.name == "graclus") return capsule::Graclus{};
+  if (arguments.name == "morton") return capsule::Morton{};
   if (arguments.name != "metis") return capsule::LabelPropagation{};
 #ifdef CAPSULE_HAS_METIS
   return capsule::Metis{};
@@ -163,8 +169,7 @@ Report run_update(ImportArguments arguments, std::filesystem::path assignment, C
     static_cast<void>(AssignmentFile{old, assignment});
   }
   const capsule::UpdateReport added =
-      capsule::update(store, {arguments.edges, arguments.features, arguments.labels, arguments.splits},
-                      arguments.options, partition ? &*partition : nullptr);
+      capsule::update(store, arguments.files, arguments.options, partition ? &*partition : nullptr);
   Report report = run_info(store);
   report.insert(report.end(), {{"added_nodes", added.added_nodes}, {"added_edges", added.added_edges}});
   if (partition) {

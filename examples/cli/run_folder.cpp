@@ -23,6 +23,8 @@
 #include <capsule/graph/verify.hpp>
 #include <capsule/train/safetensors.hpp>
 
+#include "launch.hpp"
+
 namespace cli {
 namespace {
 
@@ -30,9 +32,26 @@ namespace fs = std::filesystem;
 using capsule::detail::json_string;
 
 constexpr std::string_view setting_prefix = "flag.";
-constexpr std::array model_flags{"model",     "layers",   "hidden", "heads",   "aggregator",        "norm",
-                                 "residual",  "weighted", "pool",   "dropout", "attention-dropout", "task",
-                                 "optimizer", "method",   "step"};
+constexpr std::array model_flags{"model",
+                                 "layers",
+                                 "hidden",
+                                 "heads",
+                                 "aggregator",
+                                 "norm",
+                                 "residual",
+                                 "weighted",
+                                 "pool",
+                                 "dropout",
+                                 "attention-dropout",
+                                 "task",
+                                 "optimizer",
+                                 "method",
+                                 "step",
+                                 "hops",
+                                 "window",
+                                 "horizon",
+                                 "subdomains",
+                                 "coarsening"};
 
 capsule::Notes settings_in(const capsule::Notes& notes) {
   capsule::Notes settings;
@@ -121,9 +140,18 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                     {"disk", options.disk},
                                     {"mix", options.mix},
                                     {"threads", options.threads},
-                                    {"patience", options.patience}}) {
+                                    {"patience", options.patience},
+                                    {"subdomains", options.decomposition.subdomains},
+                                    {"coarsening", options.decomposition.coarsening},
+                                    {"global-steps", options.decomposition.global_steps},
+                                    {"coarse-steps", options.decomposition.coarse_steps},
+                                    {"local-steps", options.decomposition.local_steps}}) {
     if (count != 0) set(flag, count);
   }
+  if (model.name == "dcrnn") set("hops", model.hops);
+  if (options.task == capsule::TaskKind::forecast)
+    set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", model.horizon}});
+  if (!arguments.machine.nccl) set("no-nccl", true);
   if (!arguments.positive.empty()) set("positive", arguments.positive);
   if (!arguments.partitioner.embeddings.empty())
     set("embeddings", fs::absolute(arguments.partitioner.embeddings).string());
@@ -140,6 +168,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
 }
 
 void RunFolder::check_writable(const capsule::Graph& graph) const {
+  if (!ranks_->is_first()) return;
   capsule::detail::refuse_inside_store(graph, path_, "--out");
   for (const char* const name : {"checkpoint", "checkpoint.previous"})
     capsule::detail::check_checkpoint_place(path_ / name);
@@ -149,6 +178,13 @@ void RunFolder::check_writable(const capsule::Graph& graph) const {
 }
 
 std::optional<fs::path> RunFolder::find_checkpoint(Console& console) {
+  const std::optional<fs::path> found = ranks_->is_first() ? find_own_checkpoint(console) : fs::path{};
+  if (!ranks_->all(found.has_value())) return std::nullopt;
+  latest_is_damaged_ = !ranks_->all(!latest_is_damaged_);
+  return ship_folder(found.value_or(""), *ranks_, shipped_);
+}
+
+std::optional<fs::path> RunFolder::find_own_checkpoint(Console& console) {
   std::optional<capsule::Error> damage;
   for (const char* const name : {"checkpoint", "checkpoint.previous"}) {
     if (!fs::exists(path_ / name)) continue;
@@ -170,11 +206,14 @@ std::optional<fs::path> RunFolder::find_checkpoint(Console& console) {
 void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save, bool alone) {
   const fs::path latest = path_ / "checkpoint";
   const fs::path previous = path_ / "checkpoint.previous";
-  if (alone) fs::remove_all(previous);
+  if (alone && ranks_->is_first()) fs::remove_all(previous);
   if (std::exchange(latest_is_damaged_, false) || alone) return save(latest);
   save(previous);
   // Not every file system can exchange two names.
-  if (::renameat2(AT_FDCWD, previous.c_str(), AT_FDCWD, latest.c_str(), RENAME_EXCHANGE) != 0) save(latest);
+  const auto exchange = [&] {
+    return ::renameat2(AT_FDCWD, previous.c_str(), AT_FDCWD, latest.c_str(), RENAME_EXCHANGE) == 0;
+  };
+  if (!ranks_->all(!ranks_->is_first() || exchange())) save(latest);
 }
 
 capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArguments& arguments, std::size_t memory,
@@ -187,6 +226,7 @@ capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArgu
                        {"features", feature_recipe(graph)},
                        {"outputs", std::to_string(arguments.model.outputs)},
                        {"examples", arguments.model.pools ? "graphs" : "nodes"},
+                       {"ranks", std::to_string(ranks_->size())},
                        {"chosen_memory", std::to_string(memory)},
                        {"chosen_device_memory", std::to_string(device_memory)}};
   for (const auto& [flag, value] : settings_of(arguments)) notes[std::string{setting_prefix} + flag] = value;
@@ -211,6 +251,9 @@ std::vector<std::string> RunFolder::continue_from(const capsule::Notes& notes, c
        {std::pair{"memory", &options.memory}, {"device-memory", &options.device_memory}, {"disk", &options.disk}}) {
     if (*bytes == 0 && before.contains(flag)) *bytes = std::stoul(before[flag]);
   }
+  if (std::size_t& count = options.decomposition.subdomains;
+      count != 0 && !arguments.given.contains("--subdomains") && before.contains("subdomains"))
+    count = std::stoul(before["subdomains"]);
   capsule::Notes now = settings_of(arguments);
   for (const auto& setting : before) now.try_emplace(setting.first);
 
@@ -227,6 +270,7 @@ std::vector<std::string> RunFolder::continue_from(const capsule::Notes& notes, c
 
 TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes) {
   capsule::Options& options = arguments.machine.options;
+  if (notes.at("ranks") != std::to_string(options.communicator.size)) return arguments;
   if (options.memory == 0) options.memory = std::stoul(notes.at("chosen_memory"));
   if (options.device_memory == 0) options.device_memory = std::stoul(notes.at("chosen_device_memory"));
   return arguments;
@@ -245,6 +289,7 @@ TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const Pred
   capsule::Options& options = arguments.machine.options;
   options.task = before.task;
   options.link = before.link;
+  options.window = before.window;
   options.seed = before.seed;
   if (options.memory == 0) options.memory = before.memory;
   if (options.device_memory == 0) options.device_memory = before.device_memory;
@@ -270,7 +315,13 @@ void RunFolder::check_store(const capsule::Notes& notes, const capsule::Graph& g
                        fmt::format("import it with --like {}", notes.at("store"))};
 }
 
+void RunFolder::remove_results() const {
+  if (!ranks_->is_first()) return;
+  for (const char* const stale : {"model.safetensors", "report.html"}) fs::remove(path_ / stale);
+}
+
 void RunFolder::write_config(const capsule::Notes& notes) const {
+  if (!ranks_->is_first()) return;
   std::string text = toml_of(settings_in(notes)) + "\n[run]\n";
   for (const char* const key : {"version", "compiler", "store", "fingerprint"})
     text += fmt::format("{} = {}\n", key, json_string(notes.at(key)));
@@ -278,6 +329,7 @@ void RunFolder::write_config(const capsule::Notes& notes) const {
 }
 
 void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const {
+  if (!ranks_->is_first()) return;
   std::string lines;
   for (const capsule::EpochReport& epoch : epochs) {
     const nlohmann::ordered_json line{{"epoch", epoch.epoch},
@@ -290,7 +342,11 @@ void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, caps
                                       {"bytes_read", epoch.loading.bytes_read},
                                       {"spill_bytes_read", epoch.loading.spills.bytes_read},
                                       {"spill_bytes_written", epoch.loading.spills.bytes_written},
-                                      {"rss_bytes", epoch.resident_bytes}};
+                                      {"rss_bytes", epoch.resident_bytes},
+                                      {"steps", epoch.steps},
+                                      {"bytes_communicated", epoch.bytes_communicated},
+                                      {"serial_cost", epoch.serial_cost},
+                                      {"concurrent_cost", epoch.concurrent_cost}};
     lines += line.dump() + "\n";
   }
   const fs::path path = path_ / "metrics.jsonl";

@@ -21,12 +21,13 @@ namespace cli {
 /// Every flag that shapes a run, with its value as TOML writes it.
 capsule::Notes settings_of(const TrainArguments& arguments);
 
-/// Where no budget is given, the one that the checkpoint with these notes came to choose.
+/// Where no budget is given, the one that the checkpoint with these notes came to choose on as many ranks.
 TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes);
 
+/// Every rank makes the same calls, and only the first touches the folder.
 class RunFolder {
  public:
-  explicit RunFolder(std::filesystem::path path) : path_{std::move(path)} {}
+  RunFolder(std::filesystem::path path, capsule::detail::Ranks& ranks) : path_{std::move(path)}, ranks_{&ranks} {}
 
   [[nodiscard]] std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
 
@@ -53,12 +54,18 @@ class RunFolder {
   /// Refuses a store whose features do not mean what the run's did.
   void check_store(const capsule::Notes& notes, const capsule::Graph& graph, bool chosen) const;
 
+  /// Those of an earlier run.
+  void remove_results() const;
   void write_config(const capsule::Notes& notes) const;
   /// From the start, or else as one more line.
   void write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const;
 
  private:
+  [[nodiscard]] std::optional<std::filesystem::path> find_own_checkpoint(Console& console);
+
   std::filesystem::path path_;
+  capsule::detail::Ranks* ranks_;
+  std::optional<capsule::detail::Draft> shipped_;
   bool latest_is_damaged_ = false;
 };
 

@@ -34,6 +34,8 @@ Report run_info(const std::string& store) {
   return {{"nodes", graph.nodes()},
           {"edges", graph.edges()},
           {"graphs", graph.graphs()},
+          {"steps", graph.steps()},
+          {"coordinates", capsule::detail::axes_of(graph)},
           {"feature_width", graph.feature_width()},
           {"feature_type", std::string{capsule::detail::name_of(graph.feature_type())}},
           {"weighted", graph.weighted()},
@@ -60,11 +62,10 @@ Report run_verify(const std::string& store, Console& console) {
 Report run_import(ImportArguments arguments, Console& console) {
   arguments.options.monitor = console.monitor();
   const std::string& store = arguments.paths.back();
-  const capsule::GraphFiles files{arguments.edges, arguments.features, arguments.labels, arguments.splits};
   const capsule::ImportReport imported =
-      arguments.edges.empty()
-          ? capsule::import_graph(std::filesystem::path{arguments.paths.front()}, store, arguments.options)
-          : capsule::import_graph(files, store, arguments.options);
+      arguments.names_files()
+          ? capsule::import_graph(arguments.files, store, arguments.options)
+          : capsule::import_graph(std::filesystem::path{arguments.paths.front()}, store, arguments.options);
   if (!imported.split_drawn && arguments.options.split != capsule::ImportOptions{}.split) {
     console.say("--split is not used: the source has a split of its own, or no labels");
   }

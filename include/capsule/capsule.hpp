@@ -1,5 +1,5 @@
 // Everything that needs no optional dependency. The others are io/readers.hpp, plan/update.hpp and plan/embed_part.hpp,
-// which read files; plan/metis.hpp; and storage/uring.hpp.
+// which read files; plan/metis.hpp; storage/uring.hpp; and core/mpi.hpp.
 #pragma once
 
 #include <capsule/core/pipeline.hpp>
@@ -8,9 +8,14 @@
 #include <capsule/graph/verify.hpp>
 #include <capsule/io/import.hpp>
 #include <capsule/load/loader.hpp>
+#include <capsule/nn/ag2m.hpp>
+#include <capsule/nn/dcrnn.hpp>
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/row_operation.hpp>
 #include <capsule/nn/schedules.hpp>
+#include <capsule/plan/graclus.hpp>
+#include <capsule/plan/morton.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/plan/reorder.hpp>
+#include <capsule/plan/spectral.hpp>
 #include <capsule/train/trainer.hpp>

@@ -57,8 +57,9 @@ def refuse_unsupported(owner: str, arguments: Mapping[str, Any]) -> None:
 def one_graph(store: object) -> Store:
     if not isinstance(store, Store):
         raise TypeError(f"a loader needs a Store, not {type(store).__name__}; make one with capsule_gnn.create")
-    if store.num_graphs:
-        raise Error(f"{store.path} holds many graphs; train on it with capsule_gnn.train")
+    if store.num_graphs or store.num_steps:
+        held = "many graphs" if store.num_graphs else "a series"
+        raise Error(f"{store.path} holds {held}; train on it with capsule_gnn.train")
     return store
 
 

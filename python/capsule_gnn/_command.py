@@ -115,7 +115,9 @@ def _wait_for(words: list[str], output: int, hear: Callable[[str], None]) -> int
                 hear(os.fsdecode(lines[0]))
                 lines.popleft()
 
-    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE) as child:
+    # Under mpirun it is this process that is a rank, and its child is none.
+    alone = {name: value for name, value in os.environ.items() if name not in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")}
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, env=alone) as child:
         try:
             threading.Thread(target=read, args=[child.stderr], daemon=True).start()
             hear_all()

@@ -100,6 +100,11 @@ class Store:
         return self._rows("sources")
 
     @property
+    def num_steps(self) -> int:
+        """Zero, unless it holds a series. The splits then belong to time steps."""
+        return self._rows("series") if "series" in self._columns else 0
+
+    @property
     def num_graphs(self) -> int:
         """Zero, unless it holds many graphs. Labels, ids and splits then belong to graphs."""
         return self._rows("graph_offsets") - 1 if "graph_offsets" in self._columns else 0

@@ -19,7 +19,8 @@ enum class Purpose : std::uint8_t {
   sample,
   dropout,
   weights,
-  strangers
+  strangers,
+  coarsen
 };
 
 class Random {

@@ -58,9 +58,9 @@ constexpr std::size_t bytes_in(FeatureType type) {
 
 /// Every column that a store may have.
 inline constexpr std::array store_columns{
-    "offsets",  "sources", "weights", "features",    "feature_grid",     "feature_moments",
-    "encoding", "labels",  "targets", "label_names", "label_names_ends", "ids",
-    "ids_ends", "train",   "val",     "test",        "strengths",        "graph_offsets"};
+    "offsets", "sources", "weights",     "features",         "feature_grid", "feature_moments", "encoding",
+    "labels",  "targets", "label_names", "label_names_ends", "ids",          "ids_ends",        "train",
+    "val",     "test",    "strengths",   "graph_offsets",    "series",       "coordinates"};
 
 /// Those that are not about any one node.
 inline constexpr std::array encoding_columns{"feature_grid", "feature_moments", "encoding", "label_names",
@@ -91,8 +91,10 @@ class Graph {
   [[nodiscard]] std::size_t graphs() const {
     return bundle().has("graph_offsets") ? bundle().column("graph_offsets").rows - 1 : 0;
   }
+  /// How many time steps its series has, to which the splits then belong. Zero for a store with none.
+  [[nodiscard]] std::size_t steps() const { return bundle().has("series") ? bundle().column("series").rows : 0; }
   /// How many there are of what labels and splits belong to.
-  [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : nodes(); }
+  [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : steps() != 0 ? steps() : nodes(); }
   [[nodiscard]] std::size_t feature_width() const { return bundle().column("features").width; }
   /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }
@@ -142,6 +144,30 @@ inline Extent open_column(const Graph& graph, std::string_view name, Context& co
 
 inline const ColumnInfo& column_of(const Graph& graph, std::string_view name) {
   return store_of(graph).holder_of(name).column(name);
+}
+
+/// How many coordinates a node has.
+inline std::size_t axes_of(const Graph& graph) {
+  return store_of(graph).bundle.has("coordinates") ? column_of(graph, "coordinates").width : 0;
+}
+
+/// Its batches are of whole graphs: some of its many, or its one at some time steps.
+inline bool is_taken_whole(const Graph& graph) { return graph.graphs() != 0 || graph.steps() != 0; }
+
+inline std::string_view whole_name(const Graph& graph) { return graph.graphs() != 0 ? "many graphs" : "a series"; }
+
+/// The most nodes and the most edges of any graph in the store.
+inline std::pair<std::size_t, std::size_t> largest_graph(const Graph& graph) {
+  if (graph.graphs() == 0) return {graph.nodes(), graph.edges()};
+  const Bundle& bundle = store_of(graph).bundle;
+  return {bundle.number<std::size_t>("largest_graph_nodes"), bundle.number<std::size_t>("largest_graph_edges")};
+}
+
+/// A forecast has a row of the model's output for each node.
+inline std::size_t rows_an_example(const Graph& graph) { return graph.steps() != 0 ? graph.nodes() : 1; }
+
+inline std::string_view example_name(const Graph& graph) {
+  return graph.graphs() != 0 ? "graph" : graph.steps() != 0 ? "time step" : "node";
 }
 
 /// Every edge has its reverse, and none is a repeat or a loop.

@@ -136,6 +136,17 @@ inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) 
   return degrees;
 }
 
+/// Calls `visit(first, end)` with the nodes of each of a store's graphs, be they many or one.
+template <class Visit>
+void for_each_graph(const Graph& graph, Context& context, Visit visit) {
+  if (graph.graphs() == 0) return visit(NodeId{0}, static_cast<NodeId>(graph.nodes()));
+  Scanner offsets{open_column(graph, "graph_offsets", context)};
+  for (auto first = static_cast<NodeId>(offsets.read<std::uint64_t>()); !offsets.done();) {
+    const auto end = static_cast<NodeId>(offsets.read<std::uint64_t>());
+    visit(std::exchange(first, end), end);
+  }
+}
+
 inline NodeSet read_node_set(const Extent& ids, std::size_t nodes) {
   NodeSet set{ids.file.context().arena, nodes};
   for (Scanner scanner{ids}; !scanner.done();) set.insert(scanner.read<NodeId>());

@@ -35,6 +35,7 @@
 #include <capsule/io/split_arrays.hpp>
 #include <capsule/io/table/edge_table.hpp>
 #include <capsule/io/table/feature_columns.hpp>
+#include <capsule/io/table/grid_parts.hpp>
 #include <capsule/io/table/id_column.hpp>
 #include <capsule/io/table/json_features.hpp>
 #include <capsule/io/table/label_columns.hpp>
@@ -50,14 +51,6 @@
 
 namespace capsule {
 
-/// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.
-struct GraphFiles {
-  std::vector<std::filesystem::path> edges{};     ///< A table, an .npy or an .mtx.
-  std::vector<std::filesystem::path> features{};  ///< A table, which may hold labels and splits too; an .npy; or JSON.
-  std::vector<std::filesystem::path> labels{};    ///< A table or an .npy.
-  std::vector<std::filesystem::path> splits{};    ///< A table, an .npy, or an .npz or folder of *_idx or *_mask.
-};
-
 namespace detail {
 
 /// Its layout points into it.
@@ -72,9 +65,12 @@ class FileSet {
         like_{&importer.like()},
         context_{&importer.context()},
         layout_{*context_} {
-    if (files.edges.empty() && parts == Parts::all) throw Error{"no file of edges was named", "give one with --edges"};
+    check_parts(files, parts);
     weigh(files);
-    if (parts == Parts::all) open_edges(files.edges);
+    if (parts == Parts::all && files.adjacency.empty()) open_edges(files.edges);
+    if (!files.adjacency.empty())
+      DenseEdges::require_square(open_grid(adjacency_, files.adjacency, NumberGrid::Rows::nodes));
+    if (!files.series.empty()) open_series(files.series);
     const bool labels_apart = !files.labels.empty() && files.labels != files.features;
     if (is_table(files.features)) {
       open_feature_table(files.features, labels_apart, labels_apart || !files.splits.empty());
@@ -93,6 +89,7 @@ class FileSet {
     if (label_array_) layout_.set_labels(Labels{label_array_, nodes_->ids.nodes()});
     if (labels_) layout_.set_labels(TableLabels{*labels_, *nodes_, *options_, *like_});
     read_splits(files.splits);
+    if (!files.coordinates.empty()) read_coordinates(files.coordinates);
     if (parts == Parts::all) read_edges();
     layout_.set_ids(nodes_->ids);
   }
@@ -118,11 +115,51 @@ class FileSet {
                 "join them into one"};
   }
 
+  static void check_parts(const GraphFiles& files, Parts parts) {
+    if (parts == Parts::all && files.edges.empty() == files.adjacency.empty()) {
+      throw Error{files.edges.empty() ? "no file of edges was named" : "both edges and an adjacency were named",
+                  "give one, with --edges or --adjacency"};
+    }
+    if (files.series.empty() || (files.features.empty() && files.labels.empty() && files.splits.empty())) return;
+    throw Error{"a series is its own features and labels, and is split by time",
+                "leave out --features, --labels and --splits"};
+  }
+
+  const NumberGrid& open_grid(std::optional<NumberGrid>& grid, std::span<const fs::path> paths,
+                              NumberGrid::Rows rows) const {
+    return is_table(paths) ? grid.emplace(paths, rows, *table_options_, *context_)
+                           : grid.emplace(open_npy(only(paths)), rows);
+  }
+
+  /// Its columns are the nodes.
+  void take_columns_of(const NumberGrid& grid, const std::optional<IdList>& ids) {
+    if (!ids) return take_rows_of(grid.name(), grid.columns());
+    nodes_ = {{*ids, *context_}, grid.name()};
+  }
+
+  void open_series(std::span<const fs::path> paths) {
+    std::optional<NumberGrid> series;
+    const NumberGrid& grid = open_grid(series, paths, NumberGrid::Rows::times);
+    if (grid.rows() < 2 || grid.columns() == 0) {
+      throw Error{fmt::format("{} has {} time steps of {} nodes", grid.name(), grid.rows(), grid.columns()),
+                  "give each of two or more steps a row, and each node a column"};
+    }
+    const bool borrows_ids = !grid.column_ids() && adjacency_ && adjacency_->columns() == grid.columns();
+    take_columns_of(grid, borrows_ids ? DenseEdges::ids_of(*adjacency_) : grid.column_ids());
+    layout_.set_series(grid);
+  }
+
+  void read_coordinates(std::span<const fs::path> paths) {
+    if (!is_table(paths)) return layout_.set_coordinates(DenseFeatures{open_npy(only(paths))});
+    Table table{paths, TableUse::features, *table_options_, *context_};
+    layout_.set_coordinates(TableCoordinates{table, *nodes_, *table_options_});
+  }
+
   // Tables are read before the importer knows the graph's size, so what it decides from that is decided here too.
   void weigh(const GraphFiles& files) const {
     std::uint64_t bytes = 0;
     std::error_code ignored;
-    for (const auto* paths : {&files.edges, &files.features}) {
+    for (const auto* paths : {&files.edges, &files.features, &files.adjacency, &files.series}) {
       for (const fs::path& path : *paths) bytes += fs::is_directory(path, ignored) ? 0 : Entry::whole_file(path).bytes;
     }
     context_->bypass_cache = bytes > context_->arena.limit();
@@ -337,6 +374,8 @@ class FileSet {
     if (label_table_ && label_table_->head().first_row == FirstRow::likely_header) label_table_->promote_first_row();
     if (matrix_) {
       nodes_ = {{table_options_->first_id.value_or(0), matrix_->nodes()}, matrix_->name(), true};
+    } else if (adjacency_) {
+      take_columns_of(*adjacency_, DenseEdges::ids_of(*adjacency_));
     } else if (label_array_) {
       take_rows_of(label_array_->name(), Labels::rows_in(*label_array_));
     } else if (labels_ && !labels_->id) {
@@ -380,6 +419,8 @@ class FileSet {
     if (matrix_) {
       check_adjacency(matrix_->name(), matrix_->nodes(), matrix_->nodes(), nodes_->ids.nodes());
       layout_.set_edges(*matrix_);
+    } else if (adjacency_) {
+      layout_.set_edges(DenseEdges{*adjacency_, *nodes_, *context_});
     } else if (edge_array_ && !nodes_->ids.list() && nodes_->ids.first_id() == 0) {
       layout_.set_edges(*edge_array_);
     } else {
@@ -394,6 +435,7 @@ class FileSet {
   std::optional<EdgeTable> edge_table_;
   std::optional<EdgeArrays> edge_array_;
   std::optional<MatrixMarketEdges> matrix_;
+  std::optional<NumberGrid> adjacency_;
   std::optional<Table> feature_table_;
   std::optional<std::size_t> feature_id_;
   std::optional<Table> label_table_;

@@ -23,6 +23,7 @@
 namespace capsule::detail {
 
 inline constexpr std::size_t most_nodes = std::numeric_limits<NodeId>::max() - 1;
+inline constexpr std::size_t most_axes = 3;
 inline constexpr std::size_t widest_features = std::size_t{1} << 24U;
 
 inline Error too_many_nodes(std::string_view part, std::uint64_t nodes) {

@@ -43,6 +43,17 @@ struct TableOptions {
   std::string unlabelled{};                 ///< A label that means none, such as "unknown".
 };
 
+/// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.
+struct GraphFiles {
+  std::vector<std::filesystem::path> edges{};      ///< A table, an .npy or an .mtx.
+  std::vector<std::filesystem::path> features{};   ///< A table, which may hold labels and splits too; an .npy; or JSON.
+  std::vector<std::filesystem::path> labels{};     ///< A table or an .npy.
+  std::vector<std::filesystem::path> splits{};     ///< A table, an .npy, or an .npz or folder of *_idx or *_mask.
+  std::vector<std::filesystem::path> adjacency{};  ///< In place of `edges`: a dense matrix, as a table or an .npy.
+  std::vector<std::filesystem::path> series{};     ///< A row for each time step and a column for each node, likewise.
+  std::vector<std::filesystem::path> coordinates{};  ///< A row for each node, likewise.
+};
+
 struct ImportOptions {
   std::size_t memory = 0;           ///< In bytes. Zero takes a share of what is free.
   bool whole_process = false;       ///< `memory` bounds the process's resident size, not only what the import takes.
@@ -54,6 +65,7 @@ struct ImportOptions {
   std::uint64_t seed = 0;                      ///< Of the drawn split.
   std::optional<float> missing{};              ///< Replaces NaN and infinite features, which are otherwise an error.
   bool missing_as_mean = false;                ///< Replaces them by their column's mean.
+  std::optional<float> gap{};  ///< In a series, a value that means none, such as the 0 of a broken sensor.
   Normalize normalize = Normalize::none;
   FeatureType feature_type = FeatureType::float32;
   std::optional<LabelKind> label_kind{};  ///< Nothing: it is told from the labels.
@@ -67,6 +79,7 @@ struct ImportReport {
   std::size_t nodes = 0;
   std::uint64_t edges = 0;  ///< Directed, as stored.
   std::size_t graphs = 0;   ///< Zero unless the store is one of many graphs.
+  std::size_t steps = 0;    ///< Of a series. The splits are then of these.
   std::size_t feature_width = 0;
   std::size_t classes = 0;
   std::size_t train = 0;

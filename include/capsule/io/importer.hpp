@@ -27,6 +27,7 @@
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/import_labels.hpp>
 #include <capsule/io/import_options.hpp>
+#include <capsule/io/import_series.hpp>
 #include <capsule/io/import_splits.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -66,11 +67,16 @@ class Importer {
     return write(outline, [&](const ImportJob& job) {
       check_disk(outline);
       const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
-      import_splits(job, source, LabelImport{job}.run(source));
+      {
+        const Extent labels = LabelImport{job}.run(source);
+        outline.steps != 0 ? import_series(job, source) : import_splits(job, source, labels);
+      }
+      import_coordinates(job, source);
       import_ids(job, source);
       const Adjacency adjacency = import_edges(job, source);
       if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
-      if (outline.feature_width == 0) context_.notice("the graph has no features, so they are made from its degrees");
+      if (outline.feature_width + outline.steps == 0)
+        context_.notice("the graph has no features, so they are made from its degrees");
       FeatureImport{job,
                     [&](const FeatureSink& sink) {
                       outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
@@ -190,6 +196,13 @@ class Importer {
                               width_of(outline), like_->path().string(), like_->feature_width()),
                   "give the same features, or import afresh, without --like"};
     }
+    if (outline.steps != 0 && (outline.graphs != 0 || outline.feature_width != 0 || outline.steps >= most_nodes)) {
+      throw Error{fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
+                              outline.series_name, most_nodes),
+                  "import the rest as another store"};
+    }
+    if (options_.gap && outline.steps == 0)
+      throw Error{"--gap is about a series, and there is none", "leave it out, or give --series"};
     if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
     if (outline.feature_width > widest_features) {
       throw Error{fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,
@@ -200,8 +213,8 @@ class Importer {
 
   // Counts each given edge once, since its reverse may turn out to be a repeat.
   void check_disk(const GraphOutline& outline) const {
-    const std::uint64_t node_bytes =
-        width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) + sizeof unlabelled;
+    const std::uint64_t node_bytes = width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) +
+                                     sizeof unlabelled + (outline.steps + outline.axes) * sizeof(float);
     require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * sizeof(NodeId), path_.string());
     require_disk(context_.scratch, outline.edges * 2, "sorting the edges in " + context_.scratch.string());
   }

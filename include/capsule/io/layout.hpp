@@ -69,6 +69,16 @@ class Layout {
     outline_.first_id = first_id;
   }
 
+  void set_series(const Part<FeatureSink> auto& series) {
+    take(series, read_series, outline_.series_name);
+    outline_.steps = series.rows();
+  }
+
+  void set_coordinates(const Part<FeatureSink> auto& coordinates) {
+    take(coordinates, read_coordinates, outline_.coordinates_name);
+    outline_.axes = coordinates.width();
+  }
+
   void set_ids(const IdMap& ids) {
     outline_.nodes = ids.nodes();
     outline_.first_id = ids.first_id();
@@ -86,6 +96,8 @@ class Layout {
   Read<SplitSink> read_splits = nothing;
   Read<IdSink> read_ids = nothing;
   Read<GraphSizeSink> read_graph_sizes = nothing;
+  Read<FeatureSink> read_series = nothing;
+  Read<FeatureSink> read_coordinates = nothing;
 
  private:
   static constexpr auto nothing = [](const auto& /*sink*/) {};

@@ -30,6 +30,9 @@ struct GraphOutline {
   std::string encoding{};                  ///< How the features were made. It is kept with the store.
   /// Not zero: the nodes form this many graphs, one after another. Labels, splits and ids then belong to graphs.
   std::size_t graphs = 0;
+  /// Not zero: each node has a value at so many time steps, and neither features nor a label.
+  std::size_t steps = 0;
+  std::size_t axes = 0;  ///< How many coordinates a node has, from 0 to 3.
 
   /// What error messages call each part, such as the name of its file.
   std::string edges_name = "the edges";
@@ -37,6 +40,8 @@ struct GraphOutline {
   std::string labels_name = "the labels";
   std::string splits_name = "the splits";
   std::string graphs_name = "the graphs' sizes";
+  std::string series_name = "the series";
+  std::string coordinates_name = "the coordinates";
 
   /// How many there are of what labels, splits and ids belong to; and what messages call one.
   [[nodiscard]] std::size_t examples() const { return graphs != 0 ? graphs : nodes; }
@@ -85,7 +90,8 @@ using IdSink = std::function<void(std::string_view id)>;
 using GraphSizeSink = std::function<void(std::span<const std::int64_t> sizes)>;
 
 /// It may also have `read_ids(const IdSink&)`; and `read_graph_sizes(const GraphSizeSink&)`, which it needs if its
-/// outline has graphs.
+/// outline has graphs. Likewise, `read_series` shows a FeatureSink the steps x nodes values, with NaN for a gap, and
+/// `read_coordinates` the nodes x axes.
 ///
 /// Members are called on the thread that called import_graph, each once; but `read_features` is called again for each
 /// statistic that the options need. A sink may throw: let that pass.

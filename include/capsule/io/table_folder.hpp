@@ -80,6 +80,21 @@ inline std::vector<fs::path>* part_named(const FileName& name, GraphFiles& files
   return is_features ? &files.features : nullptr;
 }
 
+/// Takes a dense adjacency out of `paths`, with the series and coordinates beside it. False if there is none.
+inline bool find_grids(std::vector<fs::path>& paths, GraphFiles& files) {
+  std::erase_if(paths, [&](const fs::path& path) {
+    const FileName name{path};
+    if (name.ends_in({".npy", ".npz", ".json"})) return false;
+    std::vector<fs::path>* const part = name.has({"adj", "adjacency"})                              ? &files.adjacency
+                                        : name.has({"series", "timeseries", "speed", "signal"})     ? &files.series
+                                        : name.has({"coordinate", "coord", "location", "position"}) ? &files.coordinates
+                                                                                                    : nullptr;
+    if (part != nullptr) part->push_back(path);
+    return part != nullptr;
+  });
+  return !files.adjacency.empty();
+}
+
 /// The tables of a folder, and the arrays beside them. Nothing, if no table has edges or an array may have them.
 inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& context) {
   GraphFiles files;
@@ -103,7 +118,7 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
       (part != nullptr ? *part : unused).push_back(path);
     }
   }
-  if (files.edges.empty()) return std::nullopt;
+  if (files.edges.empty() && !find_grids(unused, files)) return std::nullopt;
   if (has_split_arrays) files.splits.push_back(folder);
   for (const auto* const part : {&files.features, &files.labels, &files.splits}) {
     const auto is_array = [&](const fs::path& path) {

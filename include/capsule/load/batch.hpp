@@ -43,7 +43,7 @@ struct Batch {
   std::size_t arity = 1;
 
   // A step has `batch_size` seeds. Where they span capsules, or are too many for the budget, it comes as several
-  // batches, whose gradients are to be summed.
+  // batches, whose gradients are to be summed. With several ranks, `step_seeds` counts those of all.
   Split split = Split::train;
   std::size_t epoch = 0;
   std::size_t step = 0;  ///< Counted from the first epoch on.

@@ -12,11 +12,11 @@
 
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/pipeline.hpp>
-#include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule {
@@ -34,6 +34,14 @@ struct LoaderCounters {
   LoaderCounters operator-(const LoaderCounters& before) const {
     return {bytes_read - before.bytes_read, bytes_uploaded - before.bytes_uploaded,
             stall_seconds - before.stall_seconds, spills - before.spills};
+  }
+
+  LoaderCounters& operator+=(const LoaderCounters& more) {
+    bytes_read += more.bytes_read;
+    bytes_uploaded += more.bytes_uploaded;
+    stall_seconds += more.stall_seconds;
+    spills = {spills.bytes_read + more.spills.bytes_read, spills.bytes_written + more.spills.bytes_written};
+    return *this;
   }
 };
 
@@ -58,8 +66,14 @@ class BatchSource {
 
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual const BatchLimits& batch_limits() const = 0;
-  [[nodiscard]] virtual std::size_t steps_per_epoch() const {
-    return divide_up(session_->graph.size(Split::train), session_->batch_size());
+  [[nodiscard]] virtual std::size_t steps_per_epoch() const { return stretch(Split::train).steps(); }
+  /// Whether this rank has one in that step of an epoch.
+  [[nodiscard]] virtual bool has_batch(std::size_t step) const {
+    return stretch(Split::train).begin_of(step) != stretch(Split::train).end();
+  }
+  /// This rank's.
+  [[nodiscard]] virtual std::size_t validation_examples() const {
+    return stretch(Split::val).size() * rows_an_example(session_->graph);
   }
   /// What an epoch's reads from the disk would take.
   [[nodiscard]] virtual double time_reading() const = 0;
@@ -93,6 +107,7 @@ class BatchSource {
 
  protected:
   [[nodiscard]] Session<D>& session() const { return *session_; }
+  [[nodiscard]] virtual Stretch stretch(Split split) const { return session_->stretch(split); }
 
   /// Starts a Pipeline of these stages, and then the user's.
   template <class... First>

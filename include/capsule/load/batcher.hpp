@@ -96,23 +96,23 @@ class Batcher {
     const Random shuffles = Random{spec_->seed, Purpose::shuffle}[training ? visit.epoch + 1 : 0];
     SeedRange seeds{Permutation{count, shuffles[capsule]},
                     training ? 0 : record.train_seeds,
-                    0,
+                    minus_or_zero(visit.stretch.begin(), visit.seeds_before),
                     0,
                     training ? record.train_seeds : 0,
                     Permutation{count, shuffles[most_capsules + capsule]}};
     std::size_t most_seeds = spec_->batch_size;
 
-    for (slots_in_use_ = true; seeds.first < count; seeds.first += seeds.count) {
+    const Stretch& stretch = visit.stretch;
+    const std::size_t end = std::min(count, stretch.end() - visit.seeds_before);
+    for (slots_in_use_ = true; seeds.first < end; seeds.first += seeds.count) {
       const std::size_t position = visit.seeds_before + seeds.first;
-      const std::size_t step = position / spec_->batch_size;
-      const std::size_t step_begin = step * spec_->batch_size;
-      const std::size_t step_seeds = std::min(spec_->batch_size, spec_->seeds_in(*graph_, visit.split) - step_begin);
-      const std::size_t left = std::min(step_begin + step_seeds - position, count - seeds.first);
+      const std::size_t step = stretch.step_at(position);
+      const std::size_t left = std::min(stretch.end_of(step) - position, count - seeds.first);
 
       const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
       Delivery<D> delivery{{}, {buffers, &buffers->done}};
       Batch& batch = delivery.batch;
-      batch.step = visit.epoch * spec_->steps_in(*graph_, visit.split) + step;
+      batch.step = visit.epoch * stretch.steps() + step;
       const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
       device_.wait(buffers->done);
       while (true) {
@@ -129,8 +129,8 @@ class Batcher {
       batch.features = resident_.table();
       batch.split = visit.split;
       batch.epoch = visit.epoch;
-      batch.step_seeds = step_seeds;
-      batch.ends_step = position + seeds.count == step_begin + step_seeds;
+      batch.step_seeds = stretch.examples_in(step);
+      batch.ends_step = position + seeds.count == stretch.end_of(step);
       if (training && batch.step < first_step) continue;
       delivery.bytes_read = std::exchange(visit.bytes_read, 0);
       delivery.bytes_uploaded = std::exchange(visit.bytes_uploaded, 0);

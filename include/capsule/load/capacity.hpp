@@ -22,6 +22,7 @@
 #include <capsule/load/sampler.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/slots.hpp>
+#include <capsule/load/windows.hpp>
 #include <capsule/plan/planner.hpp>
 
 namespace capsule::detail {
@@ -40,6 +41,7 @@ struct Demand {
   bool pairs = false;                // An example is a seed, one of its neighbours and a stranger.
   std::size_t balanced_classes = 0;  // Unless zero, seeds are drawn so that so many classes are as frequent.
   Chosen chosen{};
+  Windows windows{};
   bool edge_ranks = false;
   bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
   std::string_view purpose = "for this model and graph";

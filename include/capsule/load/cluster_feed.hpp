@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <capsule/core/random.hpp>
+#include <capsule/core/ranks.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
@@ -31,23 +32,51 @@ class ClusterFeed final : public StagedFeed<D> {
 
   [[nodiscard]] const PlanSummary& summary() const override { return clusters_.summary(); }
   [[nodiscard]] const BatchLimits& batch_limits() const override { return clusters_.limits(); }
-  [[nodiscard]] std::size_t steps_per_epoch() const override { return clusters_.steps(); }
-  [[nodiscard]] double time_reading() const override { return clusters_.time_reading(); }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return divide_up(clusters_.steps(), ranks().size()); }
+  [[nodiscard]] bool has_batch(std::size_t step) const override { return own_draw(step) < clusters_.steps(); }
+
+  [[nodiscard]] std::size_t validation_examples() const override {
+    const std::vector<std::uint32_t> dealt = deal(Split::val, 0);
+    std::size_t examples = 0;
+    for (std::size_t step = 0; has_batch(step); ++step)
+      examples += clusters_.seeds_in(draw(dealt, own_draw(step)), Split::val);
+    return examples;
+  }
+
+  [[nodiscard]] double time_reading() const override {
+    return clusters_.time_reading() / static_cast<double>(ranks().size());
+  }
 
  private:
   std::size_t open() override { return clusters_.open(); }
   void close() override { clusters_.close(); }
 
+  [[nodiscard]] const Ranks& ranks() const { return this->session().ranks; }
+
+  /// What one rank alone would take as so many steps, the ranks take side by side.
+  [[nodiscard]] std::size_t own_draw(std::size_t step) const { return step * ranks().size() + ranks().rank(); }
+
+  /// Validation has the same subgraphs every epoch, so that its scores can be compared.
+  [[nodiscard]] std::vector<std::uint32_t> deal(Split split, std::size_t epoch) const {
+    return clusters_.deal(Random{this->session().options.seed, Purpose::shuffle}[split == Split::train ? epoch : 0]);
+  }
+
+  [[nodiscard]] std::vector<std::uint32_t> draw(std::span<const std::uint32_t> dealt, std::size_t number) const {
+    std::vector<std::uint32_t> chosen;
+    for (std::size_t i = number; number < clusters_.steps() && i < dealt.size(); i += clusters_.steps())
+      chosen.push_back(dealt[i]);
+    return chosen;
+  }
+
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
     if (chosen_.count != 0) return walk_chosen(epoch, emit);
-    const std::size_t steps = clusters_.steps();
-    // Validation has the same subgraphs every epoch, so that its scores can be compared.
-    const std::vector<std::uint32_t> dealt =
-        clusters_.deal(Random{this->session().options.seed, Purpose::shuffle}[split == Split::train ? epoch : 0]);
+    const std::size_t steps = steps_per_epoch();
+    const std::vector<std::uint32_t> dealt = deal(split, epoch);
     for (std::size_t step = minus_or_zero(first_step, epoch * steps); step < steps; ++step) {
-      std::vector<std::uint32_t> chosen;
-      for (std::size_t i = step; i < dealt.size(); i += steps) chosen.push_back(dealt[i]);
-      const std::size_t step_seeds = clusters_.seeds_in(chosen, split);
+      std::vector<std::uint32_t> chosen = draw(dealt, own_draw(step));
+      std::size_t step_seeds = 0;
+      for (std::size_t rank = 0; rank < ranks().size(); ++rank)
+        step_seeds += clusters_.seeds_in(draw(dealt, step * ranks().size() + rank), split);
       for (std::span<std::uint32_t> rest = chosen; clusters_.seeds_in(rest, split) != 0;) {
         const std::span<std::uint32_t> together = rest.first(clusters_.how_many_fit(rest));
         rest = rest.subspan(together.size());

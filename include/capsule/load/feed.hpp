@@ -25,6 +25,7 @@
 #include <capsule/load/ram_tier.hpp>
 #include <capsule/load/reader.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/planner.hpp>
 #include <capsule/plan/policies.hpp>
@@ -49,9 +50,6 @@ class Feed final : public BatchSource<D> {
 
   [[nodiscard]] const PlanSummary& summary() const override { return plan_.summary; }
   [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
-  [[nodiscard]] std::size_t steps_per_epoch() const override {
-    return spec_.steps_in(this->session().graph, Split::train);
-  }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
   /// At the rate of the first few of the packs.
@@ -60,7 +58,8 @@ class Feed final : public BatchSource<D> {
     const std::uint64_t bytes = std::min<std::uint64_t>(file.bytes, 128_MiB);
     const Stopwatch watch;
     for (Scanner scanner{file.part(0, bytes)}; !scanner.done();) scanner.next<std::byte>();
-    const auto from_disk = RamTier{plan_, capacity_.ram_tier_bytes}.left_on_disk(plan_.summary.bytes_per_epoch);
+    const auto from_disk = RamTier{plan_, stretches(), capacity_.ram_tier_bytes}.left_on_disk(
+        plan_.summary.bytes_per_epoch / this->session().ranks.size());
     return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
   }
 
@@ -68,16 +67,14 @@ class Feed final : public BatchSource<D> {
     this->stop();
     Session<D>& session = this->session();
     if (!batcher_) {
-      reader_ = std::make_unique<CapsuleReader<D>>(plan_, capacity_, session.device, session.context);
+      reader_ = std::make_unique<CapsuleReader<D>>(plan_, stretches(), capacity_, session.device, session.context);
       batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_);
     } else if (reader_->loads() != batcher_->loads()) {
       reader_->forget();
       batcher_->forget();
     }
-    const std::size_t steps_before = schedule.first_epoch * steps_per_epoch();
-    const std::size_t skipped = minus_or_zero(schedule.first_step, steps_before) * spec_.batch_size;
     this->run({capacity_.parcels + 2, 1}, stages,
-              std::function{[=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, skipped, emit); }},
+              std::function{[=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, emit); }},
               std::function{[=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
                 batcher_->receive(parcel, schedule.first_step, emit);
               }});
@@ -90,6 +87,11 @@ class Feed final : public BatchSource<D> {
   }
 
  private:
+  [[nodiscard]] Stretch stretch(Split split) const override {
+    return this->session().stretch(spec_.seeds_in(this->session().graph, split), spec_.batch_size);
+  }
+  [[nodiscard]] Stretches stretches() const { return {stretch(Split::train), stretch(Split::val)}; }
+
   [[nodiscard]] PlanSpec make_spec() const {
     const Session<D>& session = this->session();
     const Options& options = session.options;

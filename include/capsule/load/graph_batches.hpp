@@ -1,6 +1,7 @@
 // Batches of whole small graphs, read from the store as they are needed. Nothing is sampled, so they are exact.
 //
 // rows[0] are the graphs and relations[0] leads to them from their nodes. Every later level has all the nodes again.
+// An example of a series is the one graph at a time step, and its nodes are every level.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +28,7 @@
 #include <capsule/load/capacity.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/staged_batch.hpp>
+#include <capsule/load/windows.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -46,15 +48,14 @@ class GraphBatches {
   /// The largest batches that the budgets hold in `crates` copies. It throws if that is not the largest graph.
   GraphBatches(const HostSession& session, Demand demand, std::size_t crates)
       : graph_{session.graph}, demand_{std::move(demand)} {
-    const Bundle& bundle = store_of(graph_).bundle;
-    const Size largest{1, bundle.number<std::size_t>("largest_graph_nodes"),
-                       bundle.number<std::size_t>("largest_graph_edges")};
+    const std::pair largest = largest_graph(graph_);
     // Room for graphs of twice the mean size. A step of larger ones comes as several batches.
     const auto size_for = [&](std::size_t graphs) {
       const auto room = [&](std::size_t all, std::size_t most) {
+        if (is_series()) return graphs * all;
         return std::min({most + 2 * (graphs - 1) * divide_up(all, graph_.graphs()), all, most + (1U << 30U)});
       };
-      return Size{graphs, room(graph_.nodes(), largest.nodes), room(graph_.edges(), largest.edges)};
+      return Size{graphs, room(graph_.nodes(), largest.first), room(graph_.edges(), largest.second)};
     };
     const auto crate_bytes = [&](Size size) { return crates * Arena::charge(4 * words_for(size)); };
     const auto on_device = [&](Size size) {
@@ -63,7 +64,7 @@ class GraphBatches {
     };
     const auto on_host = [&](Size size) {
       return session.on_host(on_device(size) - crate_bytes(size)) + crate_bytes(size) + demand_.host_bytes +
-             most_columns * page_bytes + 32 * size.graphs;
+             most_columns * page_bytes + 32 * size.graphs + (is_series() ? 4 * graph_.nodes() : 0);
     };
     // Exact scoring reads such batches too, so room for it is left beside them.
     const auto scoring = [&](std::size_t memory) {
@@ -72,7 +73,7 @@ class GraphBatches {
     demand_.require(session, on_device(size_for(1)),
                     [&](std::size_t memory) { return on_host(size_for(1)) + scoring(memory); });
     const std::size_t memory = session.context.budget.usable() - scoring(session.context.budget.usable());
-    const std::size_t wanted = std::min(session.options.batch_size, graph_.graphs());
+    const std::size_t wanted = std::min(session.batch_size(), is_series() ? most_windows(session) : unlimited);
     size_ = size_for(first_where(2, wanted + 1,
                                  [&](std::size_t graphs) {
                                    return on_device(size_for(graphs)) > session.device_room() ||
@@ -85,6 +86,7 @@ class GraphBatches {
   }
 
   [[nodiscard]] const BatchLimits& limits() const { return limits_; }
+  [[nodiscard]] std::size_t most_examples() const { return size_.graphs; }
   [[nodiscard]] std::size_t device_bytes() const { return device_bytes_; }
   [[nodiscard]] std::size_t crate_words() const { return words_for(size_); }
   [[nodiscard]] bool holds_store() const { return window_bytes_ >= graph_.bytes(); }
@@ -92,8 +94,8 @@ class GraphBatches {
   /// What memory is left holds the columns: each whole if it can, the small ones first.
   void open(Context& context) {
     if (!columns_.empty()) return;
-    std::vector<std::string> names{"graph_offsets", "offsets", "sources", "labels", "train", "val", "features"};
-    for (const char* const name : {"targets", "weights", "strengths"}) {
+    std::vector<std::string> names{"offsets", "sources", "train", "val", is_series() ? "series" : "features"};
+    for (const char* const name : {"graph_offsets", "labels", "targets", "weights", "strengths"}) {
       if (store_of(graph_).bundle.has(name)) names.emplace_back(name);
     }
     std::ranges::sort(names, {}, [&](const std::string& name) { return store_of(graph_).bundle.column(name).bytes; });
@@ -116,12 +118,12 @@ class GraphBatches {
   Batch gather(std::span<const NodeId> wanted, StagedBatch<D>& staged) {
     const Size size = measure(wanted);
     const auto words = [&](std::size_t count) { return staged.template take<std::uint32_t>(count); };
-    const std::size_t width = width_of(demand_.inputs, graph_);
+    const std::size_t width = row_width();
     const Matrix<float> features{staged.template take<float>(size.nodes * width).data(), size.nodes, width};
     const auto ids = words(size.graphs);
     const auto sizes = words(size.graphs);
     const auto starts = words(size.graphs + 1);
-    const auto labels = staged.template take<std::int32_t>(size.graphs * demand_.label_words);
+    const auto labels = staged.template take<std::int32_t>(size.graphs * label_words());
     const auto nodes = words(size.nodes);
     const auto degrees = words(size.nodes);
     const auto members = words(size.nodes);
@@ -138,13 +140,12 @@ class GraphBatches {
       const Place& place = places_[i];
       ids[i] = wanted[i];
       sizes[i] = static_cast<std::uint32_t>(place.nodes);
-      column(demand_.has_targets ? "targets" : "labels")
-          .read(ids[i] * demand_.label_words, labels.subspan(i * demand_.label_words, demand_.label_words));
+      read_labels(ids[i], labels.subspan(i * label_words(), label_words()));
       const auto edges = sources.subspan(offsets[row], place.edges);
       column("sources").read(place.first_edge, edges);
       for (std::uint32_t& source : edges) source += row - static_cast<NodeId>(place.first_node);
       if (!values.empty()) column("weights").read(place.first_edge, values.subspan(offsets[row], place.edges));
-      read_rows(place.first_node, features.row_range(row, place.nodes));
+      read_rows(ids[i], place.first_node, features.row_range(row, place.nodes));
       for (std::uint64_t node = place.first_node; node < place.first_node + place.nodes; ++node, ++row) {
         nodes[row] = static_cast<NodeId>(node);
         degrees[row] = static_cast<std::uint32_t>(ends.range(node).second);
@@ -155,10 +156,12 @@ class GraphBatches {
 
     Batch batch;
     batch.rows.assign(limits_.rows.size(), {staged.there(nodes), staged.there(degrees)});
-    batch.rows.front() = {staged.there(ids), staged.there(sizes)};
     batch.relations.assign(limits_.edges.size(), {staged.there(offsets), staged.there(sources),
                                                   staged.there(ones.first(size.edges)), staged.there(values)});
-    batch.relations.front() = {staged.there(starts), staged.there(members), staged.there(ones.first(size.nodes))};
+    if (!is_series()) {
+      batch.rows.front() = {staged.there(ids), staged.there(sizes)};
+      batch.relations.front() = {staged.there(starts), staged.there(members), staged.there(ones.first(size.nodes))};
+    }
     batch.features = {staged.there(std::span{features.data, size.nodes * width}).data(), size.nodes, width};
     batch.labels = staged.there(labels);
     return batch;
@@ -176,14 +179,32 @@ class GraphBatches {
 
   ColumnWindow& column(std::string_view name) { return columns_.find(name)->second; }
 
+  [[nodiscard]] bool is_series() const { return series_; }
+  [[nodiscard]] std::size_t label_words() const { return demand_.label_words * rows_an_example(graph_); }
+
+  [[nodiscard]] std::size_t row_width() const {
+    std::size_t width = 0;
+    for (const InputTable input : demand_.inputs) width += width_in_row(input);
+    return width;
+  }
+  [[nodiscard]] std::size_t width_in_row(InputTable input) const {
+    return is_series() && input == InputTable::features ? demand_.windows.length : width_of(input, graph_);
+  }
+
+  /// A recurrent model keeps hundreds of matrices, and a CPU is quickest while each fits its cache.
+  [[nodiscard]] std::size_t most_windows(const HostSession& session) const {
+    const std::size_t rows = session.costs.shares_host_memory ? 2048 : 1U << 20U;
+    return std::max<std::size_t>(std::min(rows / graph_.nodes(), (1U << 30U) / (graph_.edges() + 1)), 1);
+  }
+
   [[nodiscard]] std::size_t words_for(Size size) const {
-    return size.graphs * (3 + demand_.label_words) + size.nodes * (5 + width_of(demand_.inputs, graph_)) +
-           3 * size.edges + 2;
+    return size.graphs * (3 + label_words()) + size.nodes * (5 + row_width()) + 3 * size.edges + 2;
   }
 
   [[nodiscard]] BatchLimits limits_for(Size size) const {
     BatchLimits limits{std::vector(demand_.fanout.size() + 1, size.nodes),
                        std::vector(demand_.fanout.size(), size.edges)};
+    if (is_series()) return limits;
     limits.rows.front() = size.graphs;
     limits.edges.front() = size.nodes;
     return limits;
@@ -193,7 +214,8 @@ class GraphBatches {
     places_.clear();
     Size size;
     for (const NodeId graph : wanted.first(std::min(wanted.size(), size_.graphs))) {
-      const auto [first, nodes] = column("graph_offsets").range(graph);
+      const auto [first, nodes] =
+          is_series() ? std::pair{std::uint64_t{0}, graph_.nodes()} : column("graph_offsets").range(graph);
       const auto first_edge = column("offsets").template at<std::uint64_t>(first);
       const std::size_t edges = column("offsets").template at<std::uint64_t>(first + nodes) - first_edge;
       if (size.nodes + nodes > size_.nodes || size.edges + edges > size_.edges) break;
@@ -204,23 +226,34 @@ class GraphBatches {
     return size;
   }
 
-  void read_rows(std::uint64_t first, Matrix<float> rows) {
+  void read_labels(NodeId example, std::span<std::int32_t> words) {
+    if (!is_series()) return column(demand_.has_targets ? "targets" : "labels").read(example * words.size(), words);
+    Windows::read_targets(graph_, column("series"), example,
+                          {reinterpret_cast<float*>(words.data()), graph_.nodes(), demand_.label_words});
+  }
+
+  void read_rows(NodeId example, std::uint64_t first, Matrix<float> rows) {
     stored_.resize(features_.row_bytes());
-    ColumnWindow& features = column("features");
-    for (std::size_t row = 0; row < rows.rows; ++row) {
-      float* out = rows.row(row);
-      for (const InputTable input : demand_.inputs) {
-        if (input == InputTable::strengths) {
-          *out++ = column("strengths").template at<float>(first + row);
-        } else {
-          features.read((first + row) * stored_.size(), std::span{stored_});
-          features_.decode(stored_.data(), std::exchange(out, out + features_.width));
+    std::size_t done = 0;
+    for (const InputTable input : demand_.inputs) {
+      const Matrix<float> out = rows.column_range(done, width_in_row(input));
+      done += out.columns;
+      ColumnWindow& from = column(input == InputTable::strengths ? "strengths" : is_series() ? "series" : "features");
+      if (input == InputTable::strengths) {
+        for (std::size_t row = 0; row < out.rows; ++row) out(row, 0) = from.at<float>(first + row);
+      } else if (is_series()) {
+        demand_.windows.read_inputs(from, example, out);
+      } else {
+        for (std::size_t row = 0; row < out.rows; ++row) {
+          from.read((first + row) * stored_.size(), std::span{stored_});
+          features_.decode(stored_.data(), out.row(row));
         }
       }
     }
   }
 
   Graph graph_;
+  bool series_ = graph_.steps() != 0;
   Demand demand_;
   Size size_;
   BatchLimits limits_;

@@ -1,4 +1,4 @@
-// Feeds a trainer with small graphs, shuffled anew each epoch.
+// Feeds a trainer with small graphs, or with the windows of a series, shuffled anew each epoch.
 #pragma once
 
 #include <algorithm>
@@ -20,6 +20,7 @@
 #include <capsule/load/graph_batches.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/staged_feed.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
@@ -31,8 +32,10 @@ class GraphFeed final : public StagedFeed<D> {
       : StagedFeed<D>{session}, batches_{session, demand, Capacity::batches_in_flight} {
     require_training_examples(session.graph);
     summary_.device_bytes = batches_.device_bytes();
-    summary_.bytes_per_epoch =
-        batches_.holds_store() ? 0 : session.graph.bytes() / session.graph.graphs() * session.graph.size(Split::train);
+    const std::size_t copies = session.graph.steps() != 0 ? demand.windows.length + demand.label_words : 1;
+    summary_.bytes_per_epoch = batches_.holds_store() ? 0
+                                                      : session.graph.bytes() / session.graph.examples() * copies *
+                                                            session.graph.size(Split::train);
   }
   ~GraphFeed() override { this->stop(); }
 
@@ -42,10 +45,11 @@ class GraphFeed final : public StagedFeed<D> {
   [[nodiscard]] double time_reading() const override {
     if (batches_.holds_store()) return 0;
     Session<D>& session = this->session();
-    ColumnWindow features{open_column(session.graph, "features", session.context), page_bytes};
+    const char* const name = session.graph.steps() != 0 ? "series" : "features";
+    ColumnWindow features{open_column(session.graph, name, session.context), page_bytes};
     constexpr std::size_t trials = 64;
     constexpr double reads_a_graph = 5;
-    const std::size_t bytes = store_of(session.graph).bundle.column("features").bytes;
+    const std::size_t bytes = store_of(session.graph).bundle.column(name).bytes;
     const Stopwatch watch;
     for (std::size_t trial = 0; trial < trials; ++trial) features.at<std::byte>(Random{}[trial].bits() % bytes);
     return watch.seconds() / trials * reads_a_graph * static_cast<double>(session.graph.size(Split::train));
@@ -60,24 +64,23 @@ class GraphFeed final : public StagedFeed<D> {
 
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
     Session<D>& session = this->session();
-    const std::size_t count = session.graph.size(split);
-    const std::size_t step_size = session.batch_size();
-    const std::size_t steps = divide_up(count, step_size);
-    const Permutation shuffle{count, Random{session.options.seed, Purpose::shuffle}[epoch]};
+    const Stretch stretch = session.stretch(split);
+    const std::size_t steps = stretch.steps();
+    const Permutation shuffle{session.graph.size(split), Random{session.options.seed, Purpose::shuffle}[epoch]};
     std::vector<NodeId> wanted;
-    for (std::size_t done = minus_or_zero(first_step, epoch * steps) * step_size; done < count;) {
-      const std::size_t step_begin = round_down(done, step_size);
-      const std::size_t step_end = std::min(step_begin + step_size, count);
+    for (std::size_t done = stretch.begin_of(minus_or_zero(first_step, epoch * steps)); done < stretch.end();) {
+      const std::size_t step = stretch.step_at(done);
+      const std::size_t step_end = stretch.end_of(step);
       Delivery<D> delivery = this->pack(split, epoch, emit, [&](StagedBatch<D>& staged) {
-        wanted.resize(std::min(step_end - done, batch_limits().rows.front()));
+        wanted.resize(std::min(step_end - done, batches_.most_examples()));
         for (std::size_t i = 0; i < wanted.size(); ++i)
           wanted[i] = batches_.graph_at(split, split == Split::train ? shuffle(done + i) : done + i);
         return batches_.gather(wanted, staged);
       });
       Batch& batch = delivery.batch;
-      done += batch.size();
-      batch.step = epoch * steps + step_begin / step_size;
-      batch.step_seeds = step_end - step_begin;
+      done += batch.size() / rows_an_example(session.graph);
+      batch.step = epoch * steps + step;
+      batch.step_seeds = stretch.examples_in(step) * rows_an_example(session.graph);
       batch.ends_step = done == step_end;
       emit(std::move(delivery));
     }

@@ -32,8 +32,9 @@ class Loader {
       : session_{std::make_unique<detail::Session<D>>(std::move(graph), std::move(options))} {
     const std::size_t hops = session_->options.fanout.empty() ? 2 : session_->options.fanout.size();
     const Graph& opened = session_->graph;
-    if (opened.graphs() != 0)
-      throw Error{fmt::format("{} holds many graphs", opened.path().string()), "train on it with an OutOfCoreTrainer"};
+    if (detail::is_taken_whole(opened))
+      throw Error{fmt::format("{} holds {}", opened.path().string(), detail::whole_name(opened)),
+                  "train on it with an OutOfCoreTrainer"};
     const bool has_targets = opened.label_kind() != LabelKind::classes;
     const detail::Demand demand{.fanout = detail::fanout_for(session_->options, hops),
                                 .edge_values = opened.weighted(),

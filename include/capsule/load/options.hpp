@@ -13,14 +13,16 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/communicator.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
 
 namespace capsule {
 
-/// Where a store holds many graphs, the first three are of graphs; else of nodes.
-enum class TaskKind : std::uint8_t { classification, multilabel, regression, link };
+/// Where a store holds many graphs, the first three are of graphs; else of nodes. A forecast is of a series.
+enum class TaskKind : std::uint8_t { classification, multilabel, regression, link, forecast };
 
 /// Evaluation says what each means.
 enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits };
@@ -33,6 +35,19 @@ struct LinkOptions {
   double test = 0.1;
   std::size_t negatives = 100;  ///< Random nodes that each held-out edge is ranked among.
   std::size_t hits = 10;        ///< The k of Hits@k.
+};
+
+/// Trains by domain decomposition, with any optimiser; with Ag2m that is DD-AG2m, or with `coarsening` 2DD-AG2m.
+/// An epoch is then an outer iteration: so many steps on the whole graph, on a coarse graph, and on each subdomain.
+/// Zero steps mean one pass over that graph's examples.
+struct Decomposition {
+  std::size_t subdomains = 0;  ///< Zero: no decomposition.
+  std::size_t coarsening =
+      0;  ///< The coarse graph has one in so many nodes, drawn anew each time. Zero: there is none.
+  std::size_t global_steps = 0;
+  std::size_t coarse_steps = 0;
+  std::size_t local_steps = 0;
+  std::optional<AnyPartitioner> partitioner{};  ///< Nothing: LabelPropagation, or for many graphs Spectral.
 };
 
 struct Options {
@@ -75,13 +90,19 @@ struct Options {
   /// Of two classes, the one that f1 and pr-auc are about. Nothing: class 1, unless it is over twice as frequent.
   std::optional<std::size_t> positive{};
   LinkOptions link{};
+  std::size_t window = 12;  ///< The time steps that a forecast sees, which are the model's input columns.
+  Decomposition decomposition{};
+
+  /// Any Communicator, such as Mpi. Every rank then makes the same calls, with a budget and a batch size of its own.
+  detail::AnyCommunicator communicator{};
 
   Monitor monitor{};
 };
 
 namespace detail {
 
-inline constexpr std::array<std::string_view, 4> task_names{"classification", "multilabel", "regression", "link"};
+inline constexpr std::array<std::string_view, 5> task_names{"classification", "multilabel", "regression", "link",
+                                                            "forecast"};
 inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "delta", "tiled", "adaptive"};
 inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
                                                                "mae",  "rmse",     "r2", "mrr", "hits"};
@@ -89,12 +110,22 @@ inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy
 constexpr std::string_view name_of(TaskKind kind) { return task_names.at(static_cast<std::size_t>(kind)); }
 constexpr std::string_view name_of(Metric metric) { return metric_names.at(static_cast<std::size_t>(metric)); }
 
+inline constexpr std::size_t most_window = 4096;
+inline constexpr std::size_t most_subdomains = 64;  // Each keeps the files of its plan open.
+
+constexpr bool has_amounts(TaskKind kind) { return kind == TaskKind::regression || kind == TaskKind::forecast; }
+constexpr bool has_targets(TaskKind kind) { return has_amounts(kind) || kind == TaskKind::multilabel; }
+
 inline Options checked(Options options) {
   for (const int fanout : options.fanout) {
     if (fanout > 0 || fanout == all_neighbours) continue;
     throw Error{fmt::format("a fanout of {} draws nothing", fanout), "give --fanout positive numbers, or -1 for all"};
   }
   if (options.batch_size == 0) throw Error{"the batch size is 0", "set --batch-size to 1 or more"};
+  if (options.window == 0 || options.window > most_window) {
+    throw Error{fmt::format("a forecast cannot be made from {} time steps", options.window),
+                fmt::format("give --window from 1 to {}", most_window)};
+  }
   if (options.capsules > most_capsules) {
     throw Error{fmt::format("{} capsules are too many", options.capsules),
                 fmt::format("set --capsules to at most {}", most_capsules)};
@@ -113,6 +144,12 @@ inline Options checked(Options options) {
     throw Error{fmt::format("links cannot be scored on {:g},{:g} of the edges against {} others", link.val, link.test,
                             link.negatives),
                 "give --held-out two shares that add up to less than 1, and --negatives 1 or more"};
+  }
+  if (const Decomposition& cut = options.decomposition;
+      cut.subdomains > most_subdomains ||
+      (cut.subdomains == 0 && cut.coarsening + cut.global_steps + cut.coarse_steps + cut.local_steps != 0)) {
+    throw Error{fmt::format("a graph cannot be decomposed into {} subdomains", cut.subdomains),
+                fmt::format("give --subdomains from 1 to {}", most_subdomains)};
   }
   if (options.balanced && options.class_weights)
     throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};

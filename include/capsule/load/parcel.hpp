@@ -11,6 +11,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/channel.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/load/stretch.hpp>
 
 namespace capsule::detail {
 
@@ -44,7 +45,8 @@ struct RowsPart {
 struct Visit {
   Split split;
   std::size_t epoch;
-  std::size_t seeds_before;  // In this epoch's earlier capsules.
+  Stretch stretch;
+  std::size_t seeds_before = 0;  // In this epoch's earlier capsules.
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_uploaded = 0;
 };

@@ -12,6 +12,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/paged_file.hpp>
 
@@ -21,7 +22,8 @@ class RamTier {
  public:
   /// Chooses what to hold, and reads nothing yet. The tables go before the packs, which repeat their rows; but only
   /// whole, since a capsule's rows lie all over them.
-  RamTier(const Plan& plan, std::size_t room) : room_{plan.capsules.size() == 1 ? 0 : round_down(room, page_bytes)} {
+  RamTier(const Plan& plan, const Stretches& stretches, std::size_t room)
+      : room_{plan.capsules.size() == 1 ? 0 : round_down(room, page_bytes)} {
     hold(plan.members, room_, false);
     hold(plan.topology, room_, true);
     std::uint64_t table_bytes = 0;
@@ -31,7 +33,12 @@ class RamTier {
       for (const RowTable& table : plan.tables) hold(table.extent, room_, false);
     }
     const std::size_t share = round_down(room_ / plan.packs.size(), page_bytes);
-    for (const Extent& pack : plan.packs) hold(pack, share, true);
+    for (std::size_t table = 0; table < plan.packs.size(); ++table) {
+      const std::vector<std::uint64_t>& offsets = plan.pack_offsets[table];
+      const std::size_t others = room_ - share;
+      for (const auto& [first, end] : runs_visited(plan, stretches))
+        hold(plan.packs[table].part(offsets[first], offsets[end] - offsets[first]), room_ - others, true);
+    }
   }
 
   [[nodiscard]] bool holds_tables() const { return holds_tables_; }
@@ -47,7 +54,9 @@ class RamTier {
   const std::byte* find(const Extent& extent, const D& device) {
     for (Held& held : held_) {
       const Extent& pages = held.pages;
-      if (pages.file != extent.file || extent.offset + extent.bytes > pages.offset + pages.bytes) continue;
+      if (pages.file != extent.file || extent.offset < pages.offset ||
+          extent.offset + extent.bytes > pages.offset + pages.bytes)
+        continue;
       if (held.memory.size() == 0) {
         held.memory = read_into(held.uploaded ? device.allocate_staging(pages.bytes)
                                               : pages.file.context().arena.allocate<std::byte>(pages.bytes),
@@ -64,6 +73,21 @@ class RamTier {
     bool uploaded;  // As it lies, so it is worth pinning.
     Buffer<std::byte> memory{};
   };
+
+  /// The first and the end of each run of capsules in which this rank has seeds.
+  static std::vector<std::pair<std::size_t, std::size_t>> runs_visited(const Plan& plan, const Stretches& stretches) {
+    std::vector<std::pair<std::size_t, std::size_t>> runs;
+    for (std::size_t capsule = 0, train = 0, val = 0; capsule < plan.capsules.size(); ++capsule) {
+      const CapsuleRecord& record = plan.capsules[capsule];
+      if (stretches.train.meets(train, record.train_seeds) || stretches.val.meets(val, record.val_seeds)) {
+        if (runs.empty() || runs.back().second != capsule) runs.emplace_back(capsule, capsule);
+        ++runs.back().second;
+      }
+      train += record.train_seeds;
+      val += record.val_seeds;
+    }
+    return runs;
+  }
 
   static Extent pages_of(const Extent& extent) {
     const std::uint64_t begin = round_down(extent.offset, page_bytes);

@@ -21,6 +21,7 @@
 #include <capsule/load/ram_tier.hpp>
 #include <capsule/load/resident.hpp>
 #include <capsule/load/slots.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -29,11 +30,12 @@ namespace capsule::detail {
 template <Device D>
 class CapsuleReader {
  public:
-  CapsuleReader(const Plan& plan, const Capacity& capacity, const D& device, Context& context)
+  CapsuleReader(const Plan& plan, Stretches stretches, const Capacity& capacity, const D& device, Context& context)
       : plan_{&plan},
+        stretches_{stretches},
         context_{&context},
         device_{device.fork()},
-        ram_{plan, capacity.ram_tier_bytes},
+        ram_{plan, stretches, capacity.ram_tier_bytes},
         slots_{context.arena, capacity.capsule.nodes},
         crate_bytes_{capacity.parcel_bytes} {
     const std::size_t inbox_bytes = D::costs.shares_host_memory ? 0 : crate_bytes_;
@@ -50,19 +52,20 @@ class CapsuleReader {
     loads_ = 0;
   }
 
-  /// Training capsules that end within the first `seeds_to_skip` seeds of the first epoch are passed over.
-  void read(const Schedule& schedule, std::size_t seeds_to_skip, Emit<Parcel<D>>& emit) {
+  void read(const Schedule& schedule, Emit<Parcel<D>>& emit) {
     for (std::size_t epoch = schedule.first_epoch; epoch < schedule.first_epoch + schedule.epochs; ++epoch) {
-      if (schedule.train) walk({Split::train, epoch, 0}, std::exchange(seeds_to_skip, 0), emit);
-      if (schedule.validate) walk({Split::val, epoch, 0}, 0, emit);
+      const std::size_t first_step = minus_or_zero(schedule.first_step, epoch * stretches_.train.steps());
+      if (schedule.train) walk({Split::train, epoch, stretches_.train}, first_step, emit);
+      if (schedule.validate) walk({Split::val, epoch, stretches_.val}, 0, emit);
     }
   }
 
  private:
-  void walk(Visit visit, std::size_t seeds_to_skip, Emit<Parcel<D>>& emit) {
+  void walk(Visit visit, std::size_t first_step, Emit<Parcel<D>>& emit) {
     for (std::size_t capsule = 0; capsule < plan_->capsules.size(); ++capsule) {
       const std::size_t seeds = plan_->capsules[capsule].seeds(visit.split);
-      if (seeds != 0 && visit.seeds_before + seeds > seeds_to_skip) {
+      if (visit.stretch.meets(visit.seeds_before, seeds) &&
+          visit.seeds_before + seeds > visit.stretch.begin_of(first_step)) {
         const std::uint64_t read_before = context_->bytes_read;
         sent_ = 0;
         if (resident_ != capsule) load(capsule, emit);
@@ -185,6 +188,7 @@ class CapsuleReader {
   }
 
   const Plan* plan_;
+  Stretches stretches_;
   Context* context_;
   D device_;
   RamTier ram_;

@@ -2,26 +2,47 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <thread>
 #include <utility>
 
 #include <fmt/core.h>
 
 #include <capsule/core/budget.hpp>
+#include <capsule/core/ranks.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/stretch.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/storage/context.hpp>
 
 namespace capsule::detail {
 
+/// Left to choose, the ranks of a machine share its memory and cores. All follow one plan, so all take the least
+/// budget.
+inline Options shared_among(Ranks& ranks, Options options) {
+  if (ranks.is_alone()) return options;
+  const std::size_t memory = std::bit_floor(Budget{0, false}.bytes() / ranks.on_machine());
+  options.memory = ranks.least(options.memory != 0 ? options.memory : memory);
+  const std::size_t cores = std::thread::hardware_concurrency() / ranks.on_machine();
+  if (options.threads == 0) options.threads = std::clamp<std::size_t>(cores, 1, usable_cores());
+  return options;
+}
+
 struct HostSession {
-  HostSession(Graph opened, Options chosen, DeviceCosts of_device)
+  static constexpr std::size_t communicator_bytes = 24_MiB;  // Open MPI takes 11 MiB between the ranks of a machine.
+
+  HostSession(Graph opened, Options chosen, DeviceCosts of_device, Ranks joined = {})
       : graph{std::move(opened)},
-        options{checked(std::move(chosen))},
+        ranks{std::move(joined)},
+        options{shared_among(ranks, checked(std::move(chosen)))},
         costs{of_device},
-        context{Budget{options.memory, options.whole_process, costs.runtime_bytes}, options.threads, options.monitor},
+        context{Budget{options.memory, options.whole_process,
+                       costs.runtime_bytes + (ranks.is_alone() ? 0 : communicator_bytes)},
+                options.threads, options.monitor},
         cache{graph, options.cache, context} {
     if (!options.layout_log.empty()) refuse_inside_store(graph, options.layout_log, "--layout-log");
     context.storage = store_of(graph).storage;
@@ -34,6 +55,11 @@ struct HostSession {
 
   [[nodiscard]] std::size_t batch_size() const { return std::min(options.batch_size, graph.examples()); }
 
+  [[nodiscard]] Stretch stretch(std::size_t examples, std::size_t in_batch) const {
+    return {examples, in_batch, ranks.rank(), ranks.size()};
+  }
+  [[nodiscard]] Stretch stretch(Split split) const { return stretch(graph.size(split), batch_size()); }
+
   /// What the device has for buffers.
   [[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }
 
@@ -43,6 +69,7 @@ struct HostSession {
   }
 
   Graph graph;
+  Ranks ranks;
   Options options;
   DeviceCosts costs;
   Context context;
@@ -52,14 +79,15 @@ struct HostSession {
 
 inline void require_training_examples(const Graph& graph) {
   if (graph.size(Split::train) != 0) return;
-  throw Error{fmt::format("{} has no training {}", graph.path().string(), graph.graphs() != 0 ? "graphs" : "nodes"),
+  throw Error{fmt::format("{} has no training {}s", graph.path().string(), example_name(graph)),
               "import it with labels and a split; or, for links, with edges"};
 }
 
 template <Device D>
 struct Session : HostSession {
-  Session(Graph opened, Options chosen) : HostSession{std::move(opened), std::move(chosen), D::costs} {
-    device_limit = device.limit();
+  Session(Graph opened, Options chosen, Ranks joined = {})
+      : HostSession{std::move(opened), std::move(chosen), D::costs, std::move(joined)} {
+    device_limit = ranks.least(device.limit());
   }
 
   D device{context, {options.device_memory, options.tf32}};

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -36,7 +37,7 @@ class Executor {
 
  public:
   Executor(D& device, const Program& program, const BatchLimits& limits, Passes passes)
-      : frame_{&device, &program, {device, program, limits, passes}} {}
+      : frame_{&device, &program, {device, program, limits, passes}}, reach_before_{program.parameter_reach()} {}
 
   /// It trains if there are `masks` for dropout to draw from. With `statistics`, which are the parameters again,
   /// running statistics follow the batch. With no slots, the batch's features are in row order.
@@ -46,6 +47,8 @@ class Executor {
     frame_.masks = masks;
     frame_.statistics = statistics;
     EdgePasses<D>::list_edges(frame_);
+    if (const Op* const op = frame_.program->diffusion())
+      frame_.work.walks.prepare(device(), batch.relations[level(*op)]);
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {
       if (frame_.op_at(index).level != Op::unused) forward(frame_.op_at(index), index);
     }
@@ -55,8 +58,9 @@ class Executor {
   [[nodiscard]] Loan<T>& loan(std::size_t index) { return frame_.loans[index]; }
   void take_share(Share share) { frame_.share = share; }
 
-  /// Follows forward(), once gradient(output) is filled. Adds to `parameter_gradients`.
-  void backward(T* parameter_gradients) {
+  /// Follows forward(), once gradient(output) is filled. Adds to `parameter_gradients`, and on the way tells `settled`
+  /// from which place on it will add no more.
+  void backward(T* parameter_gradients, const std::function<void(std::size_t)>& settled = {}) {
     frame_.parameter_gradients = parameter_gradients;
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {
       const bool is_filled = index == frame_.program->output || frame_.op_at(index).lent != Lent::nothing;
@@ -64,6 +68,7 @@ class Executor {
     }
     for (std::size_t index = frame_.written.size(); index-- > 0;) {
       if (frame_.op_at(index).has_gradient) backward(frame_.op_at(index), index);
+      if (settled) settled(reach_before_[index]);
     }
   }
 
@@ -101,6 +106,10 @@ class Executor {
         for (std::size_t i = 0; i < op.operands.size(); ++i)
           device().gather(operand(op, i), nullptr, part_of(op, out, i));
         return;
+      case OpKind::columns: return device().gather(columns_of(op, operand(op, 0)), nullptr, out);
+      case OpKind::diffuse:
+        return device().aggregate(frame_.work.walks.matrix(factor(op, 0) != 0, false), operand(op, 0),
+                                  AggregateTarget<T>{out});
       case OpKind::layer_norm:
       case OpKind::custom: return on_rows(op, {operand(op, 0), out});
       case OpKind::batch_norm: return batch_norm_forward(frame_, index);
@@ -146,6 +155,14 @@ class Executor {
         for (std::size_t i = 0; i < op.operands.size(); ++i)
           frame_.pass_back(op, i, Scaled<T>{part_of(op, incoming, i), 1});
         return;
+      case OpKind::columns: {
+        const AggregateTarget<T> target = frame_.claim(op, 0);
+        frame_.zero_after(target.out, target.start.rows);
+        return frame_.store(columns_of(op, target.out), incoming.rows, Scaled<T>{incoming, 1});
+      }
+      case OpKind::diffuse:
+        return device().aggregate(frame_.work.walks.matrix(factor(op, 0) != 0, true),
+                                  static_cast<Matrix<const T>>(incoming), frame_.claim(op, 0));
       case OpKind::layer_norm:
       case OpKind::custom: {
         const Matrix<T> found{frame_.work.spare.data(), incoming.rows, operand(op, 0).columns};
@@ -292,11 +309,17 @@ class Executor {
     return {frame_.parameter(frame_.parameters, op.weights[0]).data, 0, op.width, 0};
   }
 
+  template <class U>
+  static Matrix<U> columns_of(const Op& columns, Matrix<U> whole) {
+    return whole.column_range(static_cast<std::size_t>(columns.factors[0]), columns.width);
+  }
+
   [[nodiscard]] Matrix<T> part_of(const Op& concat, Matrix<T> whole, std::size_t which) const {
     return whole.column_range(which == 0 ? 0 : operand(concat, 0).columns, operand(concat, which).columns);
   }
 
   Frame<D> frame_;
+  std::vector<std::size_t> reach_before_;
   std::vector<Product<T>> terms_;
 };
 

@@ -43,7 +43,7 @@ struct LossOfRow {
       for (T& slope : gradient) slope = 0;
       return;
     }
-    const bool has_targets = task.kind == TaskKind::regression || task.kind == TaskKind::multilabel;
+    const bool has_targets = detail::has_targets(task.kind);
     const std::span<const float> targets{reinterpret_cast<const float*>(on.labels.row(row)),
                                          has_targets ? on.labels.columns : 0};
     on.losses[row] = task.loss(Example<T>{{on.outputs.row(row), on.outputs.columns},
@@ -73,7 +73,8 @@ struct LossRule {
 };
 
 struct LossTotals {
-  double loss = 0;  // The sum over the examples.
+  double loss = 0;           // The sum over the examples.
+  std::size_t examples = 0;  // Zero: all that there are for training.
   std::optional<std::size_t> first_bad_step;
 };
 

@@ -26,6 +26,8 @@ struct Step {
   /// The gradient of the step's loss at the parameters as they are now. It may be called again, and then has the same
   /// seeds, neighbours and dropout masks; where the step spans capsules, that loads them again.
   std::function<const T*()> gradient;
+
+  T* scratch = nullptr;  ///< As many values as the optimiser's `scratch_size(size)` asks for, if it has one.
 };
 
 template <class O, class D = Cpu>
@@ -35,6 +37,21 @@ concept Optimizer = requires(const O& optimizer, D& device, const Step<typename 
 };
 
 namespace detail {
+
+/// Weights that no gradient reaches decay into subnormal numbers, on which a CPU is many times slower.
+template <class T>
+CAPSULE_HOST_DEVICE T flushed(T value) {
+  return std::abs(value) < static_cast<T>(1e-30) ? 0 : value;
+}
+
+template <class O>
+constexpr std::size_t scratch_size_of([[maybe_unused]] const O& optimizer, [[maybe_unused]] std::size_t parameters) {
+  if constexpr (requires { optimizer.scratch_size(parameters); }) {
+    return optimizer.scratch_size(parameters);
+  } else {
+    return 0;
+  }
+}
 
 template <class T>
 struct SgdUpdate {
@@ -65,9 +82,6 @@ struct AdamUpdate {
     parameters[i] =
         flushed(kept * parameters[i] - rate * mean[i] / (std::sqrt(square[i] * square_correction) + epsilon));
   }
-
-  // Weights that no gradient reaches decay into subnormal numbers, on which a CPU is many times slower.
-  CAPSULE_HOST_DEVICE static T flushed(T value) { return std::abs(value) < static_cast<T>(1e-30) ? 0 : value; }
 };
 
 /// Sums of every `parts`-th value, or of their squares.

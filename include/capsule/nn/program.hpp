@@ -54,6 +54,8 @@ enum class OpKind : std::uint8_t {
   repeat,         // Each column several times over.
   fold,           // The sum of equal groups of columns.
   concat,         // The operands side by side.
+  columns,        // Those from its factor on.
+  diffuse,        // A step of a random walk; with a factor of 1, against the edges. See nn/diffusion.hpp.
   layer_norm,     // Each row to mean 0 and deviation 1.
   batch_norm,     // Each column likewise. Its two weights are the running means and variances.
   custom,         // A user's function of each row.
@@ -130,6 +132,8 @@ struct Op {
     return level + (hops ? 1 : 0);
   }
 
+  [[nodiscard]] bool is_sparse_product() const { return kind == OpKind::aggregate || kind == OpKind::diffuse; }
+
   [[nodiscard]] bool reduces_edges() const {
     return kind == OpKind::sum_edges || kind == OpKind::max_edges || kind == OpKind::weighted_sum;
   }
@@ -150,10 +154,25 @@ struct Program {
     return count;
   }
 
+  /// For each operation, where the last of the trained parameters ends that those before it use.
+  [[nodiscard]] std::vector<std::size_t> parameter_reach() const {
+    std::vector<std::size_t> ends{0};
+    for (const Op& op : ops) {
+      std::size_t end = ends.back();
+      const auto reach = [&](const Parameter& used) {
+        if (used.trained) end = std::max(end, used.offset + used.size());
+      };
+      for (const std::size_t weight : op.weights) reach(parameters[weight]);
+      if (op.bias) reach(parameters[*op.bias]);
+      ends.push_back(end);
+    }
+    return ends;
+  }
+
   [[nodiscard]] std::size_t hops() const {
     int deepest = 0;
     for (const Op& op : ops) {
-      if (op.kind == OpKind::aggregate || is_on_edges(op.domain)) deepest = std::max(deepest, op.level + 1);
+      if (op.is_sparse_product() || is_on_edges(op.domain)) deepest = std::max(deepest, op.level + 1);
     }
     return static_cast<std::size_t>(deepest);
   }
@@ -161,13 +180,20 @@ struct Program {
   /// Of a recording.
   [[nodiscard]] bool hops_only_by_gcn() const {
     const auto is_hop = [](const Op& op) {
-      return op.domain == Domain::nodes && (op.kind == OpKind::aggregate || op.reduces_edges());
+      return op.domain == Domain::nodes && (op.is_sparse_product() || op.reduces_edges());
     };
     return gcn_layers != 0 && std::cmp_equal(gcn_layers, std::ranges::count_if(ops, is_hop));
   }
 
+  /// One of its diffusions, or null.
+  [[nodiscard]] const Op* diffusion() const {
+    const auto found = std::ranges::find(ops, OpKind::diffuse, &Op::kind);
+    return found == ops.end() ? nullptr : &*found;
+  }
+
   [[nodiscard]] bool reads_edge_weights() const {
-    return std::ranges::any_of(ops, [](const Op& op) { return op.kind == OpKind::edge_weights && op.factors.empty(); });
+    return diffusion() != nullptr ||
+           std::ranges::any_of(ops, [](const Op& op) { return op.kind == OpKind::edge_weights && op.factors.empty(); });
   }
 
   /// The edges that an operation is on, or reduces.

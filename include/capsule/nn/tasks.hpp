@@ -116,6 +116,24 @@ struct Regression {
   }
 };
 
+/// The masked mean absolute error of one node's next steps: a gap adds nothing. Amounts are standardised likewise.
+struct Forecasting {
+  static constexpr TaskKind kind = TaskKind::forecast;
+
+  template <class T>
+  CAPSULE_HOST_DEVICE static T loss(const Example<T>& example) {
+    const std::size_t width = example.output.size();
+    T sum = 0;
+    for (std::size_t c = 0; c < width; ++c) {
+      const T wanted = (example.targets[c] - example.constants[c]) / example.constants[width + c];
+      const T error = std::isnan(wanted) ? 0 : example.output[c] - wanted;
+      sum += std::abs(error) / static_cast<T>(width);
+      example.gradient[c] = (error > 0 ? 1 : error < 0 ? -1 : 0) / static_cast<T>(width);
+    }
+    return sum;
+  }
+};
+
 /// Binary cross-entropy of the dot products with a neighbour and with a stranger.
 struct LinkPrediction {
   static constexpr TaskKind kind = TaskKind::link;
@@ -152,6 +170,7 @@ struct AnyTask {
       case TaskKind::classification: return Classification::loss(example);
       case TaskKind::multilabel: return MultiLabel::loss(example);
       case TaskKind::regression: return Regression::loss(example);
+      case TaskKind::forecast: return Forecasting::loss(example);
       default: return LinkPrediction::loss(example);
     }
   }

@@ -26,9 +26,15 @@ struct Recorder {
   std::string scope;
   std::uint32_t dropouts = 0;
 
-  /// A name that is taken gets a number, so a layer that runs twice has two sets of weights.
-  std::size_t add_parameter(Parameter parameter) {
+  /// A name that is taken gets a number, so a layer that runs twice has two sets of weights, unless `shared`.
+  std::size_t add_parameter(Parameter parameter, bool shared = false) {
     const std::string name = parameter.name = scope + parameter.name;
+    if (const auto found = std::ranges::find(program.parameters, name, &Parameter::name);
+        shared && found != program.parameters.end()) {
+      if (found->rows == parameter.rows && found->columns == parameter.columns)
+        return static_cast<std::size_t>(found - program.parameters.begin());
+      throw Error{fmt::format("the parameter {} is shared between two shapes", name), "give each shape its own name"};
+    }
     const auto taken = [&] { return std::ranges::count(program.parameters, parameter.name, &Parameter::name) != 0; };
     for (std::size_t repeat = 2; taken(); ++repeat) parameter.name = fmt::format("{}_{}", name, repeat);
     if (parameter.shape.empty()) parameter.shape = {parameter.rows, parameter.columns};
@@ -36,8 +42,9 @@ struct Recorder {
     return program.parameters.size() - 1;
   }
 
-  std::size_t add_vector(std::string name, std::size_t size, float value, bool trained = true, double bound = 0) {
-    return add_parameter({std::move(name), 0, 1, size, static_cast<float>(bound), value, trained, {size}});
+  std::size_t add_vector(std::string name, std::size_t size, float value, bool trained = true, double bound = 0,
+                         bool shared = false) {
+    return add_parameter({std::move(name), 0, 1, size, static_cast<float>(bound), value, trained, {size}}, shared);
   }
 };
 
@@ -117,9 +124,10 @@ struct LinearOptions {
   std::string name = "lin";  ///< The parameters are NAME.weight, with a row for each output, and NAME.bias.
   bool bias = true;
   Init init = Init::kaiming;
+  bool shared = false;  ///< Use the parameters of that name again, if there are any: for a recurrent layer.
 };
 
-/// x W^T + b, with new parameters.
+/// x W^T + b.
 inline Value linear(Value x, std::size_t width, const LinearOptions& options = {}) {
   if (width == 0) throw Error{"a layer has a width of 0", "give it at least one output"};
   detail::Recorder& recorder = recorder_of(x);
@@ -127,10 +135,11 @@ inline Value linear(Value x, std::size_t width, const LinearOptions& options = {
   const double bound =
       std::sqrt(glorot ? 6 / static_cast<double>(x.width() + width) : 1 / static_cast<double>(x.width()));
   detail::Op op{.kind = detail::OpKind::dense, .width = width};
-  op.weights = {
-      recorder.add_parameter({detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)})};
+  op.weights = {recorder.add_parameter(
+      {detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)}, options.shared)};
   if (options.bias)
-    op.bias = recorder.add_vector(detail::within(options.name, "bias"), width, 0, true, glorot ? 0 : bound);
+    op.bias =
+        recorder.add_vector(detail::within(options.name, "bias"), width, 0, true, glorot ? 0 : bound, options.shared);
   return detail::record(x, std::move(op));
 }
 
@@ -169,6 +178,23 @@ inline Value concat(Value left, Value right) {
   return detail::record(left, {.kind = detail::OpKind::concat,
                                .width = left.width() + right.width(),
                                .operands = {detail::beside(left, right, "joins")}});
+}
+
+inline Value columns(Value x, std::size_t first, std::size_t count) {
+  if (count == 0 || first >= x.width() || count > x.width() - first) {
+    throw Error{fmt::format("a value of {} columns has no {} from column {} on", x.width(), count, first),
+                "take at least one, and none past the last"};
+  }
+  return detail::record(x, {.kind = detail::OpKind::columns, .width = count, .factors = {static_cast<double>(first)}});
+}
+
+enum class Walk : std::uint8_t { along, against };
+
+/// For each node, the mean of its sources' rows by the edges' weights; or, `against` the edges, of its targets' rows.
+/// It needs every edge, and so a series or a store of many graphs.
+inline Value diffuse(Value x, Walk walk) {
+  detail::expect_nodes(x, "diffuse");
+  return detail::record(x, {.kind = detail::OpKind::diffuse, .factors = {walk == Walk::against ? 1.0 : 0.0}});
 }
 
 /// Combines the rows of each node's incoming neighbours. Each use on the way to the output is one hop.

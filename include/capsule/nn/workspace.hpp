@@ -11,6 +11,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/nn/diffusion.hpp>
 #include <capsule/nn/edge_functors.hpp>
 #include <capsule/nn/program.hpp>
 
@@ -49,6 +50,7 @@ struct Workspace {
   Buffer<T> spare;  // A matrix that one operation's backward pass needs for a moment.
   Buffer<std::uint32_t> transposed_offsets;
   Buffer<std::uint32_t> transposed_columns;
+  Walks<T> walks;
 
   template <class Allocator>
   Workspace(Allocator& device, const Program& program, const BatchLimits& limits, Passes passes)
@@ -105,6 +107,8 @@ struct Workspace {
         most_edges = std::max(most_edges, limits.edges[level]);
       }
     }
+    if (const Op* const op = program.diffusion())
+      walks = {device, limits.rows.begin()[op->level], limits.edges.begin()[op->level]};
     scratch = reals(std::max(most_scratch, most_edges));
     spare = reals(most_spare);
     transposed_offsets = words(most_offsets);

@@ -136,9 +136,6 @@ struct PlanSpec {
   [[nodiscard]] std::size_t seeds_in(const Graph& graph, Split split) const {
     return chosen.empty() ? graph.size(split) : chosen.size();
   }
-  [[nodiscard]] std::size_t steps_in(const Graph& graph, Split split) const {
-    return divide_up(seeds_in(graph, split), batch_size);
-  }
 };
 
 /// Where each array of a capsule's topology starts, in 4-byte words.

@@ -43,7 +43,7 @@ class Reordering {
     job_->store.set("reordered", 1);
     job_->store.unset("first_id");
     for (const char* const name : encoding_columns) job_->store.keep(old, name);
-    for (const char* const name : {"features", "labels", "targets"}) {
+    for (const char* const name : {"features", "labels", "targets", "coordinates"}) {
       if (old.has(name)) write_rows(name);
     }
     for (const char* const name : {"train", "val", "test"}) write_split(name);
@@ -126,6 +126,8 @@ inline void reorder(const Graph& graph, Partition partition, const std::filesyst
                     ImportOptions options = {}) {
   if (graph.graphs() != 0)
     throw Error{graph.path().string() + " holds many graphs, whose nodes lie together already", "use it as it is"};
+  if (graph.steps() != 0)
+    throw Error{graph.path().string() + " holds a series, whose graph is always taken whole", "use it as it is"};
   std::vector<std::uint32_t>& places = partition.part_of;
   if (places.size() != graph.nodes() || std::ranges::max(places) >= partition.parts)
     throw Error{"the partition is not one of " + graph.path().string(), "give each node a part below `parts`"};

@@ -57,6 +57,12 @@ class NodeAppender {
     };
     extend("features", copy("features"));
     extend("labels", copy("labels"));
+    if (axes_of(*old_) != axes_of(*added_)) {
+      throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old_->path().string(),
+                              axes_of(*old_), axes_of(*added_)),
+                  "give the new nodes as many, with --coordinates"};
+    }
+    if (axes_of(*old_) != 0) extend("coordinates", copy("coordinates"));
     if (old_->label_kind() != LabelKind::classes) {
       extend("targets", [&](Appender& out) {
         if (labelled) return copy("targets")(out);
@@ -162,9 +168,12 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   const Stopwatch watch;
   const File lock = lock_folder(open(store).path());
   const Graph old = open(store);
-  if (old.graphs() != 0)
-    throw Error{old.path().string() + " holds many graphs, and cannot be updated", "import them all again"};
-  if (additions.features.empty() && (additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty()))
+  if (is_taken_whole(old))
+    throw Error{fmt::format("{} holds {}, and cannot be updated", old.path().string(), whole_name(old)),
+                "import all of it again"};
+  const bool describes_nodes = !additions.labels.empty() || !additions.splits.empty() || !additions.coordinates.empty();
+  if ((additions.features.empty() && (additions.edges.empty() || describes_nodes)) || !additions.adjacency.empty() ||
+      !additions.series.empty())
     throw Error{"an update adds edges, and new nodes with their features", "give --edges or --features"};
   if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
                                std::ranges::max(partition->part_of) >= partition->parts)) {
@@ -201,7 +210,8 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
       job.store.keep_attributes(bundle);
       for (const char* const name : encoding_columns) job.store.keep(bundle, name);
       if (added) NodeAppender{old, *added, job}.run(known.ids);
-      for (const char* const name : {"features", "labels", "targets", "train", "val", "test", "ids", "ids_ends"}) {
+      for (const char* const name :
+           {"features", "labels", "targets", "train", "val", "test", "ids", "ids_ends", "coordinates"}) {
         if (!added) job.store.keep(bundle, name);
       }
       add_edges(job, &old, [&](const EdgeSink& sink) {

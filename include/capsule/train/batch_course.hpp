@@ -57,8 +57,8 @@ class BatchCourse final : public Course<D> {
     const double read_seconds = feed_->time_reading();
     const Buffer<T> gradient = device().template allocate<T>(program_.parameter_count(true));
     start({}, parameters);
-    double fastest = std::numeric_limits<double>::infinity();
-    for (std::size_t step = 0; step < std::min<std::size_t>(steps_per_epoch(), 4); ++step) {
+    double fastest = feed_->has_batch(0) ? std::numeric_limits<double>::infinity() : 0;
+    for (std::size_t step = 0; step < std::min<std::size_t>(steps_per_epoch(), 4) && feed_->has_batch(step); ++step) {
       const Stopwatch watch;
       const double stalled = counters().stall_seconds;
       do {
@@ -70,7 +70,8 @@ class BatchCourse final : public Course<D> {
       fastest = std::min(fastest, seconds / static_cast<double>(batch_->step_seeds));
     }
     stop();
-    return {fastest * static_cast<double>(session().graph.size(Split::train)), read_seconds};
+    return {fastest * static_cast<double>(session().graph.size(Split::train) * rows_an_example(session().graph)),
+            read_seconds};
   }
 
   void start(const Schedule& schedule, T* /*parameters*/) override {
@@ -84,7 +85,8 @@ class BatchCourse final : public Course<D> {
   }
 
   void add_gradient(const Turn<T>& turn) override {
-    if (turn.again && batch_->size() == batch_->step_seeds) return run(turn);
+    if (!feed_->has_batch(turn.step % steps_per_epoch())) return;
+    if (turn.again && batches_in_step_ == 1) return run(turn);
     if (turn.again) {
       Schedule rest = schedule_;
       rest.first_epoch = turn.step / steps_per_epoch();
@@ -92,17 +94,23 @@ class BatchCourse final : public Course<D> {
       rest.first_step = turn.step;
       feed_->start(rest, *lesson_.stages);
     }
+    batches_in_step_ = 0;
     do {
       next_batch();
       run(turn);
+      ++batches_in_step_;
+      if (!turn.again) work_->examples += batch_->size();
     } while (!batch_->ends_step);
   }
 
-  void collect(LossTotals& totals) override { work_->objective.collect(device(), totals); }
+  void collect(LossTotals& totals) override {
+    work_->objective.collect(device(), totals);
+    totals.examples += std::exchange(work_->examples, 0);
+  }
 
   Evaluation validate(const T* parameters) override {
-    const std::size_t examples = session().graph.size(Split::val);
-    Validation validation{*lesson_.task, session().context};
+    const std::size_t examples = feed_->validation_examples();
+    Validation validation{*lesson_.task, session()};
     for (std::size_t done = 0; done < examples; done += batch_->size()) {
       next_batch();
       const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
@@ -127,6 +135,7 @@ class BatchCourse final : public Course<D> {
   struct Work {
     Executor<D> executor;
     Objective<T> objective;
+    std::size_t examples = 0;  // Since the last collect().
   };
 
   [[nodiscard]] Session<D>& session() const { return *lesson_.session; }
@@ -137,11 +146,11 @@ class BatchCourse final : public Course<D> {
 
   void run(const Turn<T>& turn) {
     const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
-    auto& [executor, objective] = *work_;
+    Executor<D>& executor = work_->executor;
     executor.forward(*batch_, turn.parameters, turn.masks, turn.again ? nullptr : turn.parameters);
-    objective.add(device(), *lesson_.loss, *batch_, executor.value(program_.output), executor.gradient(program_.output),
-                  !turn.again);
-    executor.backward(turn.gradient);
+    work_->objective.add(device(), *lesson_.loss, *batch_, executor.value(program_.output),
+                         executor.gradient(program_.output), !turn.again);
+    executor.backward(turn.gradient, batch_->ends_step ? turn.settled : nullptr);
   }
 
   void next_batch() {
@@ -156,6 +165,7 @@ class BatchCourse final : public Course<D> {
   std::unique_ptr<Work> work_;
   Schedule schedule_;
   const Batch* batch_ = nullptr;
+  std::size_t batches_in_step_ = 0;
 };
 
 }  // namespace capsule::detail

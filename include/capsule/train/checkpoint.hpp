@@ -15,6 +15,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/ranks.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -105,6 +106,16 @@ inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
     throw Error{fmt::format("{} was trained with {}", bundle.path().string(), difference),
                 "resume with the same, or train into another folder"};
   }
+}
+
+inline void check_ranks_agree(Ranks& ranks, const Notes& settings) {
+  for (const auto& [name, value] : settings) {
+    const std::string first = ranks.first(value);
+    if (first == value) continue;
+    throw Error{fmt::format("rank 0 has {} {}, and rank {} has {}", name, first, ranks.rank(), value),
+                "give every rank the same store, checkpoint and flags"};
+  }
+  ranks.meet();
 }
 
 }  // namespace detail

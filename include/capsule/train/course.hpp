@@ -26,6 +26,7 @@
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/train/scoreboard.hpp>
+#include <capsule/train/shared_records.hpp>
 #include <capsule/train/task_setup.hpp>
 #include <capsule/train/weights.hpp>
 
@@ -73,6 +74,7 @@ struct Turn {
   T* gradient;  // To be added to.
   Random masks;
   bool again = false;  // An optimiser has asked once more, so nothing is counted and no statistic moves.
+  std::function<void(std::size_t)> settled{};  // May be told from which place on the gradient is complete.
 };
 
 /// The gradient's buffer, which the loop holds beside a course.
@@ -128,8 +130,10 @@ class Validation {
            (task.ranks(true) ? Ranking::bytes_for(stream_bytes) : 0);
   }
 
-  Validation(const TaskSetup& task, Context& context)
-      : width_{task.width}, words_{task.label_words()}, board_{task, task.ranks(true), context} {}
+  Validation(const TaskSetup& task, HostSession& session)
+      : width_{task.width}, words_{task.label_words()}, board_{task, task.ranks(true), session.context} {
+    if (!session.ranks.is_alone()) shared_.emplace(session, 4 * record_words());
+  }
 
   /// With `splits`, only the validation rows count.
   template <Device D>
@@ -142,20 +146,34 @@ class Validation {
       if (splits != nullptr) device.download(splits + first, std::span{splits_}.first(count));
       for (std::size_t row = 0; row < count; ++row) {
         if (splits != nullptr && splits_[row] != static_cast<std::uint32_t>(Split::val)) continue;
-        board_.add(std::span{outputs_}.subspan(row * width_, width_), std::span{labels_}.subspan(row * words_, words_),
-                   degrees_[row]);
+        const auto output = std::span{outputs_}.subspan(row * width_, width_);
+        const auto label = std::span{labels_}.subspan(row * words_, words_);
+        shared_ ? shared_->add(output, label, std::span{&degrees_[row], 1}) : board_.add(output, label, degrees_[row]);
       }
     }
   }
 
-  Evaluation finish() { return board_.finish(); }
+  /// Of all ranks' rows.
+  Evaluation finish() {
+    if (!shared_) return board_.finish();
+    shared_->replay([&](std::span<std::byte> records) {
+      for (; !records.empty(); records = records.subspan(4 * record_words())) {
+        const auto rest = view_as<std::int32_t>(records).subspan(width_);
+        board_.add(view_as<float>(records).first(width_), rest.first(words_), static_cast<std::uint32_t>(rest[words_]));
+      }
+    });
+    return board_.finish();
+  }
 
  private:
   static constexpr std::size_t run_rows = 256;
 
+  [[nodiscard]] std::size_t record_words() const { return width_ + words_ + 1; }
+
   std::size_t width_;
   std::size_t words_;
   Scoreboard board_;
+  std::optional<SharedRecords> shared_;
   std::vector<float> outputs_ = std::vector<float>(run_rows * width_);
   std::vector<std::int32_t> labels_ = std::vector<std::int32_t>(run_rows * words_);
   std::vector<std::uint32_t> degrees_ = std::vector<std::uint32_t>(run_rows);

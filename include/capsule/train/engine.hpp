@@ -39,13 +39,16 @@
 #include <capsule/storage/file.hpp>
 #include <capsule/train/checkpoint.hpp>
 #include <capsule/train/course.hpp>
+#include <capsule/train/decomposer.hpp>
 #include <capsule/train/epochs.hpp>
 #include <capsule/train/history.hpp>
 #include <capsule/train/predictor.hpp>
+#include <capsule/train/rank_sum.hpp>
 #include <capsule/train/report.hpp>
 #include <capsule/train/safetensors.hpp>
 #include <capsule/train/scoreboard.hpp>
 #include <capsule/train/scorer.hpp>
+#include <capsule/train/shared_records.hpp>
 #include <capsule/train/task_setup.hpp>
 #include <capsule/train/weights.hpp>
 
@@ -61,20 +64,14 @@ struct Usage {
 
 namespace detail {
 
-/// An optimiser with its type taken off.
-template <Device D>
-struct UpdateRule {
-  Update<D> update;
-  std::size_t state_per_parameter = 0;
-};
-
 template <Device D>
 class Engine {
   using T = typename D::Scalar;
 
  public:
-  Engine(Graph graph, Program recording, Options options, MethodRule<D> method, UpdateRule<D> rule, LossRule<D> loss)
-      : session_{std::move(graph), std::move(options)},
+  Engine(Graph graph, Program recording, const Options& options, MethodRule<D> method, UpdateRule<D> rule,
+         LossRule<D> loss)
+      : session_{std::move(graph), options, Ranks{options.communicator}},
         recording_{std::move(recording)},
         method_{std::move(method)},
         rule_{std::move(rule)},
@@ -82,10 +79,11 @@ class Engine {
         program_{compile(recording_)},
         task_{loss_.kind, TaskSetup::choose_metric(loss_.kind, session_.options.metric),
               program_.ops[program_.output].width, loss_.on_host, label_names(session_.graph)},
-        fanout_{has_many_graphs() ? std::vector(program_.hops(), all_neighbours)
-                                  : fanout_for(session_.options, program_.hops())} {
+        fanout_{is_taken_whole(session_.graph) ? std::vector(program_.hops(), all_neighbours)
+                                               : fanout_for(session_.options, program_.hops())} {
     check_model_suits(program_, task_, session_.graph, session_.options);
     check_method_suits(method_.name, task_, session_.graph, session_.options);
+    check_ranks_agree(session_.ranks, settings());
   }
 
   const PlanSummary& plan(std::size_t epochs) {
@@ -114,6 +112,7 @@ class Engine {
   std::vector<EpochReport> fit(std::size_t epochs, const std::function<bool(const EpochReport&)>& goes_on) {
     const std::size_t end = history_.epochs.size() + epochs;
     if (epochs != 0) plan(end);
+    if (epochs != 0) check_ranks_agree(session_.ranks, progress(end));
     std::vector<EpochReport> reports;
     try {
       run_epochs(end, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
@@ -141,23 +140,14 @@ class Engine {
     demand.require(session_);
     if (course_) course_->unload();
     prepare_task();
+    demand.windows = task_.windows(options());
     return {session_, recording_, task_, {session_, weights_, demand}};
   }
 
   void save(const fs::path& path, const Notes& notes) {
     if (task_.constants.empty()) prepare_task();
     if (carried_) plan(history_.epochs.size());
-    check_checkpoint_place(path);
-    BundleWriter bundle{path, checkpoint_kind, session_.context};
-    describe_model(bundle, recording_, task_, notes);
-    best_.size() != 0 ? bundle.write("weights", best_.span()) : weights_.save(bundle, "weights");
-    if (best_.size() != 0) weights_.save(bundle, "latest");
-    if (state_.in_use()) state_.save(bundle, "optimizer");
-    history_.save(bundle);
-    if (course_) course_->save(bundle);
-    for (const auto& [name, value] : settings()) bundle.set("setting." + name, value);
-    if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
-    bundle.publish();
+    session_.ranks.on_first([&] { write_checkpoint(path, notes); });
   }
 
   void load(const fs::path& path) { load(open_checkpoint(path, recording_, task_.kind)); }
@@ -180,8 +170,9 @@ class Engine {
 
   void export_weights(const fs::path& path) {
     prepare_task();
+    if (!session_.ranks.is_first()) return;
     Notes metadata{{"task", std::string{name_of(task_.kind)}}};
-    if (const std::span<const float> constants = task_.constants; task_.kind == TaskKind::regression) {
+    if (const std::span<const float> constants = task_.constants; has_amounts(task_.kind)) {
       metadata.insert({{"target_means", json_list(constants.first(task_.width))},
                        {"target_deviations", json_list(constants.last(task_.width))}});
     }
@@ -192,11 +183,12 @@ class Engine {
   }
 
   void write_report(const fs::path& path, const Evaluation& exact, const Notes& notes) const {
-    const bool is_sampled = task_.kind != TaskKind::link && !has_many_graphs();
+    if (!session_.ranks.is_first()) return;
+    const bool is_sampled = task_.kind != TaskKind::link && !is_taken_whole(session_.graph);
     detail::write_report(
         path, {&task_, &notes, &history_, session_.context.timeline.spans(),
                course_ ? course_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
-               has_many_graphs(), exact, is_sampled ? validation_ : Evaluation{}});
+               session_.graph.graphs() != 0, exact, is_sampled ? validation_ : Evaluation{}});
   }
 
   void add_stage(BatchStage stage) { stages_.push_back(std::move(stage)); }
@@ -223,7 +215,7 @@ class Engine {
 
   [[nodiscard]] const Options& options() const { return session_.options; }
   [[nodiscard]] bool needs_best() const { return options().keep_best || options().patience != 0; }
-  [[nodiscard]] bool has_many_graphs() const { return session_.graph.graphs() != 0; }
+  [[nodiscard]] bool is_decomposed() const { return options().decomposition.subdomains != 0; }
 
   [[nodiscard]] bool validates() const {
     const bool links = task_.kind == TaskKind::link;
@@ -246,10 +238,24 @@ class Engine {
   void prepare_task() {
     session_.context.budget.require(preparation_bytes(), "to prepare the task");
     if (const auto edges = overlay(); edges && !store_of(session_.graph).overlay)
-      session_.graph = edges->apply(session_.graph, session_.cache, session_.context);
+      session_.ranks.in_turn([&] { session_.graph = edges->apply(session_.graph, session_.cache, session_.context); });
     if (task_.constants.size() == task_.constant_count()) return;
     task_.check_labels(session_.graph);
     task_.measure(session_.graph, options(), session_.context);
+  }
+
+  void write_checkpoint(const fs::path& path, const Notes& notes) {
+    check_checkpoint_place(path);
+    BundleWriter bundle{path, checkpoint_kind, session_.context};
+    describe_model(bundle, recording_, task_, notes);
+    best_.size() != 0 ? bundle.write("weights", best_.span()) : weights_.save(bundle, "weights");
+    if (best_.size() != 0) weights_.save(bundle, "latest");
+    if (state_.in_use()) state_.save(bundle, "optimizer");
+    history_.save(bundle);
+    if (course_) course_->save(bundle);
+    for (const auto& [name, value] : settings()) bundle.set("setting." + name, value);
+    if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
+    bundle.publish();
   }
 
   void load(const Bundle& bundle) {
@@ -287,6 +293,9 @@ class Engine {
             {"seed", std::to_string(options().seed)},
             {"batch-size", std::to_string(options().batch_size)},
             {"fanout", fanout},
+            {"subdomains", std::to_string(options().decomposition.subdomains)},
+            {"window", task_.kind == TaskKind::forecast ? std::to_string(options().window) : "none"},
+            {"coarsening", std::to_string(options().decomposition.coarsening)},
             {"balancing", options().balanced        ? "batches"
                           : options().class_weights ? "weights"
                                                     : "none"},
@@ -294,40 +303,77 @@ class Engine {
              task_.kind == TaskKind::link ? fmt::format("{},{}", options().link.val, options().link.test) : "none"}};
   }
 
+  /// What the ranks must share besides, if they are to take the same steps.
+  [[nodiscard]] Notes progress(std::size_t end) const {
+    const PlanSummary& plan = course_->summary();
+    const Decomposition& cut = options().decomposition;
+    return {{"epochs", fmt::format("{} to {}", history_.epochs.size(), end)},
+            {"rates", fmt::format("{},{},{}", options().learning_rate, options().weight_decay, options().clip)},
+            {"validation", fmt::format("{}, patience {}", validates(), options().patience)},
+            {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
+            {"a plan of", fmt::format("{} capsules of {} nodes, {} bytes an epoch{}", plan.capsules, plan.capsule_nodes,
+                                      plan.bytes_per_epoch, plan.preaggregated ? ", pre-aggregated" : "")}};
+  }
+
   void run_epochs(std::size_t end, const std::function<bool(const EpochReport&)>& goes_on) {
+    if (history_.epochs.size() == end) return;
+    if (is_decomposed() && !decomposer_) decompose(end);
+    Learner<D> learner{&rule_,
+                       {weights_.data(), weights_.size()},
+                       {state_.data(), state_.size()},
+                       recording_.parameter_count(true),
+                       history_.steps()};
     std::optional<EpochRunner<D>> runner;
     for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(options().patience);) {
       // Links are validated exactly, which takes the memory that training holds.
       const bool pauses = task_.kind == TaskKind::link && validates();
       const std::size_t done = history_.epochs.size();
-      if (!runner) {
-        runner.emplace(
-            session_, *course_,
-            Step<T>{0, recording_.parameter_count(true), weights_.data(), state_.data(), 0, options().weight_decay, {}},
-            Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
-      }
-      std::optional<Evaluation> validation;
-      EpochReport report = runner->run_epoch(rule_.update, validation);
-      if (pauses) {
+      EpochReport report;
+      if (decomposer_) {
         runner.reset();
-        validation = scorer().evaluate(std::array{Split::val}).front();
+        report = decomposer_->iterate(*course_, learner, done);
+        if (validates()) runner.emplace(session_, *course_, learner, Schedule{done, 1, false, true});
+      } else {
+        if (!runner)
+          runner.emplace(session_, *course_, learner,
+                         Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
+        report = runner->take_steps(course_->steps_per_epoch(), done, fmt::format("epoch {}", done + 1));
       }
+      if (pauses) runner.reset();
+      std::optional<Evaluation> validation;
+      if (validates())
+        validation = pauses ? scorer().evaluate(std::array{Split::val}).front() : course_->validate(weights_.data());
       note(report, std::move(validation));
       report.is_last = report.epoch == end || history_.has_run_out_of(options().patience);
       const Fitting fitting{fitting_};
-      more = goes_on(report);
+      more = session_.ranks.all(goes_on(report));
     }
+  }
+
+  void decompose(std::size_t epochs) {
+    course_->unload();
+    session_.cache.prepare();
+    decomposer_.emplace(session_, [this, epochs](bool lasts) {
+      return method_.make_course(lesson(epochs, lasts && folds_.value_or(false)));
+    });
   }
 
   [[nodiscard]] Lesson<D> lesson(std::size_t epochs, std::optional<bool> folds) {
     Demand demand = resting_demand(true);
-    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes()](std::size_t stream) {
-      return std::max(others(stream), least);
+    const std::size_t values = weights_.size() + state_.size();
+    demand.device_bytes +=
+        Arena::charge(rule_.scratch_size * sizeof(T)) + (is_decomposed() ? Decomposer<D>::device_bytes(values) : 0);
+    demand.host_bytes += 2 * RankSum<D>::host_bytes(session_.ranks, values);
+    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes(), cuts = is_decomposed(),
+                               graph = session_.graph](std::size_t stream) {
+      return std::max({others(stream), least, cuts ? Decomposer<D>::host_bytes(graph, stream) : 0});
     };
     demand.validation_bytes = [this](std::size_t memory) {
-      return Validation::bytes_for(task_, Context::most_stream_bytes(memory));
+      return Validation::bytes_for(task_, Context::most_stream_bytes(memory)) +
+             SharedRecords::host_bytes(session_.ranks);
     };
     demand.fanout = fanout_;
+    demand.windows = task_.windows(options());
     demand.edge_values = session_.graph.weighted() && program_.reads_edge_weights();
     demand.has_targets = has_targets(task_.kind);
     demand.label_words = task_.label_words();
@@ -340,11 +386,14 @@ class Engine {
   [[nodiscard]] Demand resting_demand(bool trained) const {
     const std::size_t strangers =
         task_.kind == TaskKind::link ? 2 * Scorer<D>::stranger_bytes(task_, session_.graph) : 0;
+    const std::size_t shared = session_.ranks.is_alone() ? 0
+                                                         : SharedRecords::host_bytes(session_.ranks) +
+                                                               NodeSet::bytes_for(session_.graph.examples());
     Demand demand{.device_bytes = weights_.bytes() + (trained ? state_.bytes() : 0),
                   // The best weights or a copy for export, and a checkpoint's stream.
                   .host_bytes = weights_.bytes() + saved_piece_bytes,
                   .other_host_bytes = [=, this](std::size_t stream) {
-                    return Scorer<D>::host_bytes(task_, session_.graph.examples(), stream) + strangers;
+                    return Scorer<D>::host_bytes(task_, session_.graph, stream) + strangers + shared;
                   }};
     Predictor<D>::add_needs(recording_, session_.graph, demand);
     return demand;
@@ -368,6 +417,7 @@ class Engine {
   std::vector<BatchStage> stages_;
   std::optional<CarriedState> carried_;  // From a checkpoint, until there is a course to take it.
   std::unique_ptr<Course<D>> course_;
+  std::optional<Decomposer<D>> decomposer_;
 };
 
 }  // namespace detail

@@ -1,10 +1,14 @@
 // The training loop of every method: for each step, take the gradient from the course, and update.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
-#include <string>
+#include <span>
+#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
@@ -13,7 +17,9 @@
 #include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
+#include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/core/ranks.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
@@ -24,11 +30,12 @@
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optimizers.hpp>
 #include <capsule/train/course.hpp>
-#include <capsule/train/scoreboard.hpp>
+#include <capsule/train/rank_sum.hpp>
 
 namespace capsule {
 
-/// All but `val` are of the training steps alone.
+/// All but `val` are of the training steps alone, of all ranks. Under a Decomposition it is of an outer iteration,
+/// whose loss is that of its global steps.
 struct EpochReport {
   std::size_t epoch = 0;  ///< From 1.
   double loss = 0;        ///< The mean over the examples.
@@ -39,37 +46,112 @@ struct EpochReport {
   double learning_rate = 0;        ///< Of its last step.
   std::size_t resident_bytes = 0;  ///< Of the whole process, at its end.
   bool is_last = false;            ///< fit() has done its epochs, or run out of patience.
+  std::size_t steps = 0;
+  std::uint64_t bytes_communicated = 0;  ///< What one rank has had summed.
+  /// In steps on the whole graph: with the subdomains one after another, and with all at once.
+  double serial_cost = 0;
+  double concurrent_cost = 0;
 };
 
 namespace detail {
 
+/// An optimiser with its type taken off.
 template <Device D>
-using Update = std::function<void(D&, const Step<typename D::Scalar>&)>;
+struct UpdateRule {
+  std::function<void(D&, const Step<typename D::Scalar>&)> update;
+  std::size_t state_per_parameter = 0;
+  std::size_t scratch_size = 0;
+};
+
+/// What steps act on.
+template <Device D>
+struct Learner {
+  using T = typename D::Scalar;
+
+  const UpdateRule<D>* rule;
+  std::span<T> weights;  // The trained ones, and then the running statistics.
+  std::span<T> state;
+  std::size_t trained;
+  std::size_t steps_taken;
+};
+
+/// out = kept out + added in
+template <class T>
+struct Blend {
+  T* out;
+  const T* in;
+  T kept, added;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { out[i] = kept * out[i] + added * in[i]; }
+};
+
+/// The bytes of all ranks, and their mean stall.
+inline LoaderCounters over_all(Ranks& ranks, LoaderCounters own) {
+  std::array sums{static_cast<double>(own.bytes_read), static_cast<double>(own.bytes_uploaded), own.stall_seconds};
+  ranks.sum(sums);
+  return {static_cast<std::uint64_t>(sums[0]), static_cast<std::uint64_t>(sums[1]),
+          sums[2] / static_cast<double>(ranks.size()), own.spills};
+}
 
 template <Device D>
 class EpochRunner {
   using T = typename D::Scalar;
 
  public:
-  /// Starts the course on `schedule`, whose epochs are then to be run in turn. `step` lacks its number and gradient.
-  EpochRunner(Session<D>& session, Course<D>& course, Step<T> step, Schedule schedule)
+  /// Starts the course on `schedule`, whose steps are then to be taken in turn.
+  EpochRunner(Session<D>& session, Course<D>& course, Learner<D>& learner, const Schedule& schedule)
       : session_{&session},
         course_{&course},
-        step_{std::move(step)},
-        schedule_{schedule},
-        gradient_{device().template allocate<T>(step_.size + (session.options.clip != 0 ? clipping_scratch : 0))} {
-    step_.gradient = [this] { return gradient(); };
-    course.start(schedule, step_.parameters);
+        learner_{&learner},
+        position_{std::max(schedule.first_step, schedule.first_epoch * course.steps_per_epoch())},
+        gradient_{device().template allocate<T>(learner.trained + (session.options.clip != 0 ? clipping_scratch : 0))},
+        scratch_{device().template allocate<T>(learner.rule->scratch_size)},
+        gradient_sum_{session, gradient_.first(learner.trained)} {
+    course.start(schedule, learner.weights.data());
   }
   EpochRunner(const EpochRunner&) = delete;
   EpochRunner& operator=(const EpochRunner&) = delete;
   ~EpochRunner() { course_->stop(); }
 
-  /// Fills `validation`, if the schedule has any.
-  EpochReport run_epoch(const Update<D>& update, std::optional<Evaluation>& validation) {
-    const EpochReport report = train(update, schedule_.first_epoch++);
-    if (schedule_.validate) validation = course_->validate(step_.parameters);
-    return report;
+  /// `epoch` counts from 0, and the learning rate's schedule takes the steps to span it.
+  EpochReport take_steps(std::size_t count, std::size_t epoch, std::string_view name) {
+    const Options& options = session_->options;
+    Ranks& ranks = session_->ranks;
+    const Stopwatch watch;
+    const LoaderCounters before = course_->counters();
+    const std::uint64_t sent_before = ranks.bytes();
+    const std::size_t first = position_;
+    Step<T> step{0, learner_->trained,    learner_->weights.data(),      learner_->state.data(),
+                 0, options.weight_decay, [this] { return gradient(); }, scratch_.data()};
+    LossTotals totals;
+    for (std::size_t done = 1; done <= count; ++done, ++position_) {
+      step.number = ++learner_->steps_taken;
+      const double epochs_done = static_cast<double>(epoch * count + done - 1) / static_cast<double>(count);
+      step.learning_rate = static_cast<T>(options.learning_rate * course_->rate_factor() *
+                                          (options.schedule ? options.schedule(epochs_done) : 1));
+      gradients_taken_ = 0;
+      learner_->rule->update(device(), step);
+      if (gradients_taken_ == 0) gradient();  // The step's batches must pass all the same.
+      if (done % steps_between_checks == 0 || done == count) course_->collect(totals);
+      if (totals.first_bad_step) {
+        throw Error{
+            fmt::format("the loss is not a finite number at step {} of {}", *totals.first_bad_step - first + 1, name),
+            "lower --lr, or scale the features down"};
+      }
+      session_->context.report({name, "steps", done, count});
+    }
+    average_statistics();
+    const LoaderCounters loading = over_all(ranks, course_->counters() - before);
+    return {.epoch = epoch + 1,
+            .loss = mean_loss(totals),
+            .seconds = watch.seconds(),
+            .loading = loading,
+            .learning_rate = step.learning_rate,
+            .resident_bytes = resident_bytes(),
+            .steps = count,
+            .bytes_communicated = ranks.bytes() - sent_before,
+            .serial_cost = static_cast<double>(count),
+            .concurrent_cost = static_cast<double>(count)};
   }
 
  private:
@@ -77,56 +159,40 @@ class EpochRunner {
 
   [[nodiscard]] D& device() const { return session_->device; }
 
-  EpochReport train(const Update<D>& update, std::size_t epoch) {
-    const Options& options = session_->options;
-    const Stopwatch watch;
-    const LoaderCounters before = course_->counters();
-    const std::size_t steps = course_->steps_per_epoch();
-    const std::string name = fmt::format("epoch {}", epoch + 1);
-    LossTotals totals;
-    for (std::size_t done = 1; done <= steps; ++done) {
-      step_.number = epoch * steps + done;
-      const double epochs_done = static_cast<double>(step_.number - 1) / static_cast<double>(steps);
-      step_.learning_rate = static_cast<T>(options.learning_rate * course_->rate_factor() *
-                                           (options.schedule ? options.schedule(epochs_done) : 1));
-      gradients_taken_ = 0;
-      update(device(), step_);
-      if (gradients_taken_ == 0) gradient();  // The step's batches must pass all the same.
-      if (done % steps_between_checks == 0 || done == steps) collect(totals);
-      session_->context.report({name, "steps", done, steps});
-    }
-    return {epoch + 1,
-            totals.loss / static_cast<double>(session_->graph.size(Split::train)),
-            watch.seconds(),
-            course_->counters() - before,
-            {},
-            step_.learning_rate,
-            resident_bytes()};
-  }
-
   const T* gradient() {
-    device().for_each(step_.size, Fill<T>{gradient_.data(), 0});
-    const Random masks = Random{session_->options.seed, Purpose::dropout}[step_.number];
-    course_->add_gradient({step_.number - 1, step_.parameters, gradient_.data(), masks, gradients_taken_++ != 0});
+    const std::size_t size = learner_->trained;
+    device().for_each(size, Fill<T>{gradient_.data(), 0});
+    const Random masks = Random{session_->options.seed, Purpose::dropout}[learner_->steps_taken];
+    course_->add_gradient({position_, learner_->weights.data(), gradient_.data(), masks, gradients_taken_++ != 0,
+                           [this](std::size_t first) { gradient_sum_.settled(first); }});
+    gradient_sum_.finish();
     if (const T most = session_->options.clip; most != 0)
-      clip_norm(device(), gradient_.first(step_.size), most, gradient_.data() + step_.size);
+      clip_norm(device(), gradient_.first(size), most, gradient_.data() + size);
     return gradient_.data();
   }
 
-  void collect(LossTotals& totals) {
-    course_->collect(totals);
-    if (!totals.first_bad_step) return;
-    const std::size_t steps = course_->steps_per_epoch();
-    throw Error{fmt::format("the loss is not a finite number at step {} of epoch {}",
-                            *totals.first_bad_step % steps + 1, *totals.first_bad_step / steps + 1),
-                "lower --lr, or scale the features down"};
+  // Each rank's have followed its own batches.
+  void average_statistics() {
+    const std::span<T> statistics = learner_->weights.subspan(learner_->trained);
+    if (session_->ranks.is_alone() || statistics.empty()) return;
+    RankSum<D>{*session_, statistics}.finish();
+    const T share = 1 / static_cast<T>(session_->ranks.size());
+    device().for_each(statistics.size(), Blend<T>{statistics.data(), statistics.data(), share, 0});
+  }
+
+  double mean_loss(const LossTotals& totals) {
+    std::array sums{totals.loss, static_cast<double>(totals.examples)};
+    session_->ranks.sum(sums);
+    return sums[0] / (sums[1] != 0 ? sums[1] : static_cast<double>(session_->graph.size(Split::train)));
   }
 
   Session<D>* session_;
   Course<D>* course_;
-  Step<T> step_;
-  Schedule schedule_;
+  Learner<D>* learner_;
+  std::size_t position_;  // The course's next step, counted over all its epochs.
   Buffer<T> gradient_;
+  Buffer<T> scratch_;
+  RankSum<D> gradient_sum_;
   std::size_t gradients_taken_ = 0;
 };
 

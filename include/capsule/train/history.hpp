@@ -21,7 +21,7 @@
 namespace capsule::detail {
 
 struct History {
-  static constexpr std::size_t figures = 10;
+  static constexpr std::size_t figures = 14;
 
   std::vector<EpochReport> epochs;
   std::size_t rivals_from = 0;  // Earlier epochs were of weights that have since been replaced.
@@ -34,6 +34,12 @@ struct History {
                           (best == 0 || is_better(metric, *epoch.val, epochs[best - 1].val.value_or(0)));
     if (improves) best = epochs.size();
     return improves;
+  }
+
+  [[nodiscard]] std::size_t steps() const {
+    std::size_t count = 0;
+    for (const EpochReport& epoch : epochs) count += epoch.steps;
+    return count;
   }
 
   void forget_best() {
@@ -49,10 +55,12 @@ struct History {
     std::vector<double> rows;
     const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
     for (const EpochReport& epoch : epochs) {
-      rows.insert(rows.end(), {epoch.loss, epoch.val.value_or(Evaluation::none), epoch.learning_rate, epoch.seconds,
-                               epoch.loading.stall_seconds, real(epoch.loading.bytes_read),
-                               real(epoch.loading.bytes_uploaded), real(epoch.resident_bytes),
-                               real(epoch.loading.spills.bytes_read), real(epoch.loading.spills.bytes_written)});
+      rows.insert(
+          rows.end(),
+          {epoch.loss, epoch.val.value_or(Evaluation::none), epoch.learning_rate, epoch.seconds,
+           epoch.loading.stall_seconds, real(epoch.loading.bytes_read), real(epoch.loading.bytes_uploaded),
+           real(epoch.resident_bytes), real(epoch.loading.spills.bytes_read), real(epoch.loading.spills.bytes_written),
+           real(epoch.steps), real(epoch.bytes_communicated), epoch.serial_cost, epoch.concurrent_cost});
     }
     bundle.write("history", std::span{rows}, figures);
     bundle.set("best_epoch", best);
@@ -63,15 +71,20 @@ struct History {
     History history{{}, bundle.number<std::size_t>("rivals_from"), bundle.number<std::size_t>("best_epoch")};
     const auto whole = [](double count) { return static_cast<std::uint64_t>(count); };
     for (Scanner rows{bundle.open("history", context), page_bytes}; !rows.done();) {
-      const auto [loss, val, rate, seconds, stall, read, uploaded, resident, fetched, spilled] =
-          rows.read<std::array<double, figures>>();
+      const auto [loss, val, rate, seconds, stall, read, uploaded, resident, fetched, spilled, steps, communicated,
+                  serial, concurrent] = rows.read<std::array<double, figures>>();
       history.epochs.push_back({history.epochs.size() + 1,
                                 loss,
                                 seconds,
                                 {whole(read), whole(uploaded), stall, {whole(fetched), whole(spilled)}},
                                 std::isnan(val) ? std::nullopt : std::optional{val},
                                 rate,
-                                whole(resident)});
+                                whole(resident),
+                                false,
+                                whole(steps),
+                                whole(communicated),
+                                serial,
+                                concurrent});
     }
     return history;
   }

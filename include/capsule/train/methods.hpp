@@ -28,7 +28,7 @@ namespace capsule::detail {
 template <Device D>
 bool should_fold(const Lesson<D>& lesson) {
   HostSession& session = *lesson.session;
-  if (!session.options.preaggregate || lesson.demand.pairs || session.graph.graphs() != 0) return false;
+  if (!session.options.preaggregate || lesson.demand.pairs || is_taken_whole(session.graph)) return false;
   if (compile(fold_first_hop(*lesson.recording)).hops() == lesson.demand.fanout.size()) return false;
   const bool pays =
       first_hop_pays(session.graph, lesson.demand.fanout, lesson.epochs, session.options.disk, session.context);
@@ -57,7 +57,7 @@ Program for_samples(const Program& recording, const Lesson<D>& lesson) {
 template <Device D>
 std::unique_ptr<Course<D>> make_capsule_course(const Lesson<D>& lesson, const AnyCapsules& method) {
   const auto make_feed = [&](const Demand& demand) -> std::unique_ptr<BatchSource<D>> {
-    if (lesson.session->graph.graphs() != 0) return std::make_unique<GraphFeed<D>>(*lesson.session, demand);
+    if (is_taken_whole(lesson.session->graph)) return std::make_unique<GraphFeed<D>>(*lesson.session, demand);
     return std::make_unique<Feed<D>>(*lesson.session, demand, method);
   };
   if (lesson.folds ? *lesson.folds : should_fold(lesson)) {
@@ -73,7 +73,11 @@ std::unique_ptr<Course<D>> make_capsule_course(const Lesson<D>& lesson, const An
 
 template <Device D, class P, class R, class O>
 MethodRule<D> rule_for(const Capsules<P, R, O>& method) {
-  return {"capsule", [erased = erase(method)](const Lesson<D>& lesson) { return make_capsule_course(lesson, erased); }};
+  return {"capsule", [erased = erase(method)](const Lesson<D>& lesson) {
+            std::unique_ptr<Course<D>> course;
+            lesson.session->ranks.in_turn([&] { course = make_capsule_course(lesson, erased); });
+            return course;
+          }};
 }
 
 template <Device D, class P>

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <memory>
@@ -36,6 +38,7 @@
 #include <capsule/train/inference.hpp>
 #include <capsule/train/neighbourhood.hpp>
 #include <capsule/train/segment_runner.hpp>
+#include <capsule/train/shared_records.hpp>
 #include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
@@ -51,7 +54,7 @@ class Predictor {
 
   /// The least that it takes for this recording or its embeddings, beside the weights.
   static void add_needs(const Program& recording, const Graph& graph, Demand& demand) {
-    if (graph.graphs() != 0) return;  // Those take no more than training.
+    if (is_taken_whole(graph)) return;  // Those take no more than training.
     std::vector<Program> programs;
     for (const Program& variant : {recording, up_to_embedding(recording)}) {
       programs.push_back(compile(variant));
@@ -68,19 +71,49 @@ class Predictor {
     };
   }
 
+  /// The ranks share the targets out, and the sink of each gets all results. A time step's row has every node's
+  /// outputs.
   void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
+    if (targets->size() == 0) return;
+    if (session_->ranks.is_alone()) return infer_own(recording, std::move(targets), sink);
+    const std::size_t width = recording.ops[recording.output].width * rows_an_example(graph());
+    SharedRecords results{*session_, sizeof(NodeId) + width * sizeof(float)};
+    infer_own(recording, own_share(*targets), [&](std::span<const NodeId> examples, Matrix<float> values) {
+      for (std::size_t row = 0; row < examples.size(); ++row)
+        results.add(examples.subspan(row, 1), std::span{values.row(row), width});
+    });
+    results.replay([&](std::span<std::byte> records) {
+      for (auto rest = view_as<float>(records); !rest.empty(); rest = rest.subspan(1 + width))
+        sink(std::array{std::bit_cast<NodeId>(rest.front())}, {&rest[1], 1, width});
+    });
+  }
+
+ private:
+  [[nodiscard]] const Graph& graph() const { return session_->graph; }
+
+  [[nodiscard]] std::shared_ptr<const NodeSet> own_share(const NodeSet& targets) const {
+    auto own = std::make_shared<NodeSet>(session_->context.arena, targets.universe());
+    const Stretch stretch = session_->stretch(targets.size(), 1);
+    targets.for_each([&](NodeId node) {
+      if (stretch.meets(targets.rank(node), 1)) own->insert(node);
+    });
+    own->count();
+    return own;
+  }
+
+  void infer_own(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
     if (targets->size() == 0) return;
     const ResultSink checked = [&](std::span<const NodeId> examples, Matrix<float> values) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
           continue;
-        throw Error{fmt::format("the model's output for {} {} is not a finite number",
-                                graph().graphs() != 0 ? "graph" : "node", examples[row]),
-                    "train again with a lower --lr, or scale the features down"};
+        throw Error{
+            fmt::format("the model's output for {} {} is not a finite number", example_name(graph()), examples[row]),
+            "train again with a lower --lr, or scale the features down"};
       }
       sink(examples, values);
     };
-    if (graph().graphs() != 0) return infer_graphs(compile(recording), *targets, checked);
+    if (is_taken_whole(graph())) return infer_graphs(compile(recording), *targets, checked);
 
     const std::size_t device_bytes = session_->device_room() - resting_.device_bytes;
     const T* const parameters = weights_->data();
@@ -94,9 +127,6 @@ class Predictor {
       return Inference<D>{*session_, program, *inputs, parameters, device_bytes}.run(std::move(targets), checked);
     }
   }
-
- private:
-  [[nodiscard]] const Graph& graph() const { return session_->graph; }
 
   /// The program's input tables, if the cache has those that are aggregates, for every node.
   [[nodiscard]] std::optional<std::vector<RowTable>> open_inputs(const Program& program) const {
@@ -132,7 +162,7 @@ class Predictor {
     const Buffer<float> results = context.arena.template allocate<float>(most * width);
     Executor<D> executor{device, program, batches.limits(), Passes::forward};
 
-    std::vector<NodeId> run(most);
+    std::vector<NodeId> run(batches.most_examples());
     NodeCursor cursor{targets};
     for (std::size_t done = 0; done < targets.size();) {
       for (std::span<const NodeId> wanted = cursor.take(run); !wanted.empty();) {
@@ -140,9 +170,11 @@ class Predictor {
         const Batch batch = batches.gather(wanted, staged);
         staged.upload(device);
         executor.forward(batch, weights_->data(), std::nullopt);
-        sink(wanted.first(batch.size()), download_rows(device, executor.value(program.output), narrowed, results));
-        wanted = wanted.subspan(batch.size());
-        context.report({"predicting", "graphs", done += batch.size(), targets.size()});
+        const Matrix<float> rows = download_rows(device, executor.value(program.output), narrowed, results);
+        const std::size_t count = batch.size() / rows_an_example(graph());
+        sink(wanted.first(count), {rows.data, count, rows.rows / count * width});
+        wanted = wanted.subspan(count);
+        context.report({"predicting", "examples", done += count, targets.size()});
       }
     }
   }

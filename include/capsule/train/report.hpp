@@ -66,9 +66,9 @@ inline std::string overlap_chart(const RunFacts& facts) {
 inline std::string group_charts(const RunFacts& facts) {
   constexpr std::size_t most_classes = 40;
   const TaskKind kind = facts.task->kind;
-  const std::string_view what = kind == TaskKind::regression ? "mean absolute error"
-                                : kind == TaskKind::link     ? "reciprocal rank"
-                                                             : "accuracy";
+  const std::string_view what = has_amounts(kind)        ? "mean absolute error"
+                                : kind == TaskKind::link ? "reciprocal rank"
+                                                         : "accuracy";
   const bool both = !facts.sampled.by_degree.empty();
   const auto chart = [&](std::vector<Evaluation::Group> Evaluation::* groups, std::string title, std::string axis,
                          std::size_t most, const std::function<std::string(std::size_t)>& name_of_group) {
@@ -87,6 +87,7 @@ inline std::string group_charts(const RunFacts& facts) {
     return bits < 2 ? std::to_string(bits) : fmt::format("{}+", std::size_t{1} << (bits - 1));
   };
   const auto label = [&](std::size_t i) {
+    if (kind == TaskKind::forecast) return std::to_string(i + 1);
     return i < facts.task->names.size() ? facts.task->names[i] : std::to_string(i);
   };
   std::string charts =
@@ -96,7 +97,9 @@ inline std::string group_charts(const RunFacts& facts) {
   const std::string axis = facts.exact.by_class.size() > most_classes
                                ? fmt::format("the first {} of {}", most_classes, facts.exact.by_class.size())
                                : "";
-  return charts + chart(&Evaluation::by_class, fmt::format("Validation {} by label", what), axis, most_classes, label);
+  return charts + chart(&Evaluation::by_class,
+                        fmt::format("Validation {} by {}", what, kind == TaskKind::forecast ? "step ahead" : "label"),
+                        axis, most_classes, label);
 }
 
 inline void write_report(const fs::path& path, const RunFacts& facts) {

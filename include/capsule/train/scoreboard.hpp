@@ -46,7 +46,7 @@ struct Evaluation {
   double mrr = none;
   double hits = none;
   std::optional<std::size_t> positive{};  ///< Of two classes, the one that f1 and pr_auc are about.
-  std::vector<Group> by_class{};
+  std::vector<Group> by_class{};          ///< Or by target; for a forecast, by step ahead.
   std::vector<Group> by_degree{};  ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
 
   [[nodiscard]] double of(Metric metric) const {
@@ -210,7 +210,7 @@ class Scoreboard {
       ++column.examples;
       column.targets.add(targets_[c]);
       double score = (output[c] > 0) == (targets_[c] == 1) ? 1 : 0;
-      if (task_->kind == TaskKind::regression) {
+      if (has_amounts(task_->kind)) {
         score = std::abs(task_->constants[c] + double{task_->constants[output.size() + c]} * output[c] - targets_[c]);
         column.squared_error += score * score;
       } else if (output[c] > 0) {
@@ -245,7 +245,7 @@ class Scoreboard {
       if (column.examples + column.claimed != 0) f1.add(f1_of(column, column.examples));
       if (column.targets.squares > 0) r2.add(1 - column.squared_error / column.targets.squares);
     }
-    if (task_->kind == TaskKind::regression) {
+    if (has_amounts(task_->kind)) {
       result.mae = all.right / all.examples;
       result.rmse = std::sqrt(all.squared_error / all.examples);
       if (r2.count != 0) result.r2 = r2.mean;

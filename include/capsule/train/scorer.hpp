@@ -44,7 +44,7 @@
 
 namespace capsule {
 
-/// Where a store holds many graphs, `nodes` are graphs.
+/// Where a store holds many graphs, `nodes` are graphs. A forecast is of the steps that follow the series.
 struct PredictOptions {
   std::optional<Split> split{};     ///< Only these nodes, in the graph's order.
   std::span<const NodeId> nodes{};  ///< Only these, in this order. With neither: every node.
@@ -73,8 +73,9 @@ class Scorer {
       : session_{&session}, recording_{&recording}, task_{&task}, predictor_{std::move(predictor)} {}
 
   /// Beside inference: a set and a ranking for each split, and the streams of a sink.
-  static std::size_t host_bytes(const TaskSetup& task, std::size_t examples, std::size_t stream_bytes) {
-    return 4 * NodeSet::bytes_for(examples) + 3 * stream_bytes +
+  static std::size_t host_bytes(const TaskSetup& task, const Graph& graph, std::size_t stream_bytes) {
+    const std::size_t forecast = graph.steps() != 0 ? 4 * graph.nodes() * (2 * task.width + 1) : 0;
+    return 4 * NodeSet::bytes_for(std::max(graph.examples(), rows_an_example(graph))) + forecast + 3 * stream_bytes +
            (task.ranks(false) ? 3 * Ranking::bytes_for(stream_bytes) : 0);
   }
 
@@ -96,14 +97,18 @@ class Scorer {
     }
     targets->count();
 
-    LabelReader labels{graph(), has_targets(task_->kind), context()};
+    LabelReader labels{graph(), task_->kind, task_->label_words(), context()};
+    const std::size_t words = task_->label_words();
     ColumnWindow offsets = open_offsets();
     predictor_.infer(*recording_, targets, [&](std::span<const NodeId> examples, Matrix<float> outputs) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         for (std::size_t i = 0; i < splits.size(); ++i) {
-          if (members[i].contains(examples[row]))
-            boards[i].add({outputs.row(row), outputs.columns}, labels.of(examples[row]),
-                          offsets.range(examples[row]).second);
+          if (!members[i].contains(examples[row])) continue;
+          const std::span<const std::int32_t> all = labels.of(examples[row]);
+          for (std::size_t own = 0; own * words < all.size(); ++own) {
+            boards[i].add({outputs.row(row) + own * task_->width, task_->width}, all.subspan(own * words, words),
+                          offsets.range(task_->kind == TaskKind::forecast ? own : examples[row]).second);
+          }
         }
       }
     });
@@ -125,6 +130,8 @@ class Scorer {
     if (!options.pairs.empty()) return predict_pairs(path, options.pairs);
     if (options.split && task_->kind == TaskKind::link)
       throw Error{"the splits of a model of links are of edges, not of nodes", "leave out --split"};
+    if (options.split && task_->kind == TaskKind::forecast)
+      throw Error{"a forecast is of the steps after the series, not of a split", "leave out --split"};
     if (options.split && !options.nodes.empty()) throw Error{"both a split and nodes are named", "give one of them"};
     const auto targets =
         std::make_shared<const NodeSet>(options.split ? examples_of(*options.split) : set_of(options.nodes));
@@ -133,20 +140,19 @@ class Scorer {
     const std::size_t width = recording.ops[recording.output].width;
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     using Form = PredictionFile::Form;
-    PredictionFile file{path,
-                        options.embeddings         ? Form::embeddings
-                        : has_targets(task_->kind) ? Form::values
-                                                   : Form::classes,
-                        task_->names, rows, width};
+    const Form form = options.embeddings ? Form::embeddings : has_targets(task_->kind) ? Form::values : Form::classes;
+    std::optional<PredictionFile> file;
+    if (session_->ranks.is_first()) file.emplace(path, form, task_->names, rows, width);
     const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
+      if (!file) return;
       if (!options.embeddings) task_->to_prediction(row);
-      file.add(ids, {&node, 1}, row);
+      file->add(ids, {&node, 1}, row);
     };
 
     // Results come in ascending order; for any other, they wait in scratch.
     if (std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end()) {
       NodeNames ids{graph(), context(), context().stream_bytes()};
-      predictor_.infer(recording, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
+      infer(recording, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
         for (std::size_t row = 0; row < nodes.size(); ++row) write(ids, nodes[row], {values.row(row), width});
       });
     } else {
@@ -159,7 +165,7 @@ class Scorer {
         if (done % 4096 == 0) context().report({"writing", "rows", done, rows});
       }
     }
-    file.publish();
+    publish(file);
     return rows;
   }
 
@@ -173,14 +179,14 @@ class Scorer {
     std::multimap<NodeId, std::size_t> places;
     for (const NodeId node : nodes) places.emplace(node, places.size());
     auto place = places.begin();
-    predictor_.infer(*recording_, std::make_shared<const NodeSet>(set_of(nodes)),
-                     [&](std::span<const NodeId> done, Matrix<float> values) {
-                       for (std::size_t row = 0; row < done.size(); ++row) {
-                         task_->to_prediction({values.row(row), width});
-                         for (; place != places.end() && place->first == done[row]; ++place)
-                           std::copy_n(values.row(row), width, &out[place->second * width]);
-                       }
-                     });
+    infer(*recording_, std::make_shared<const NodeSet>(set_of(nodes)),
+          [&](std::span<const NodeId> done, Matrix<float> values) {
+            for (std::size_t row = 0; row < done.size(); ++row) {
+              task_->to_prediction({values.row(row), width});
+              for (; place != places.end() && place->first == done[row]; ++place)
+                std::copy_n(values.row(row), width, &out[place->second * width]);
+            }
+          });
   }
 
  private:
@@ -200,7 +206,7 @@ class Scorer {
 
   /// Of all, if none is listed.
   [[nodiscard]] NodeSet set_of(std::span<const NodeId> listed) const {
-    NodeSet targets{context().arena, graph().examples()};
+    NodeSet targets{context().arena, graph().graphs() != 0 ? graph().graphs() : graph().nodes()};
     if (listed.empty()) targets.insert_all();
     for (const NodeId node : listed) {
       if (node >= targets.universe())
@@ -212,17 +218,33 @@ class Scorer {
     return targets;
   }
 
+  /// For nodes or graphs. Those of a series get their next steps.
+  void infer(const Program& recording, const std::shared_ptr<const NodeSet>& targets, const ResultSink& sink) {
+    if (task_->kind != TaskKind::forecast) return predictor_.infer(recording, targets, sink);
+    auto next = std::make_shared<NodeSet>(context().arena, graph().steps() + 1);
+    next->insert(static_cast<NodeId>(graph().steps()));
+    next->count();
+    predictor_.infer(recording, next, [&](auto /*step*/, Matrix<float> all) {
+      const std::size_t width = all.columns / graph().nodes();
+      targets->for_each([&](NodeId node) { sink({&node, 1}, {all.data + node * width, 1, width}); });
+    });
+  }
+
   /// It leaves half of the memory.
   RowLookup tabulate(const Program& recording, const std::shared_ptr<const NodeSet>& targets) {
     session_->cache.prepare();
     const Extent rows = [&] {
       Appender out{PagedFile::scratch(context())};
-      predictor_.infer(recording, targets, [&](auto /*nodes*/, Matrix<float> values) {
-        out.append(std::span{values.data, values.row(values.rows)});
-      });
+      infer(recording, targets,
+            [&](auto /*nodes*/, Matrix<float> values) { out.append(std::span{values.data, values.row(values.rows)}); });
       return out.finish();
     }();
     return {{rows, recording.ops[recording.output].width, targets}, context().arena.available() / 2};
+  }
+
+  void publish(std::optional<PredictionFile>& on_first_rank) const {
+    if (on_first_rank) on_first_rank->publish();
+    session_->ranks.meet();
   }
 
   static float dot(std::span<const float> left, const float* right) {
@@ -231,18 +253,19 @@ class Scorer {
 
   std::size_t predict_pairs(const fs::path& path, std::span<const NodeId> ends) {
     if (ends.size() % 2 != 0) throw Error{"the last pair has one node", "give a source and a target for each"};
-    PredictionFile file{path, PredictionFile::Form::pairs, {}, ends.size() / 2, 1};
+    std::optional<PredictionFile> file;
+    if (session_->ranks.is_first()) file.emplace(path, PredictionFile::Form::pairs, task_->names, ends.size() / 2, 1);
     RowLookup table = tabulate(*recording_, std::make_shared<const NodeSet>(set_of(ends)));
     NodeNames ids{graph(), context(), context().arena.available()};
     std::vector<float> source(task_->width);
     std::vector<float> target(task_->width);
-    for (std::size_t done = 0; done < ends.size(); done += 2) {
+    for (std::size_t done = 0; file && done < ends.size(); done += 2) {
       table.read(ends[done], source);
       table.read(ends[done + 1], target);
-      file.add(ids, ends.subspan(done, 2), std::array{logistic(dot(source, target.data()))});
+      file->add(ids, ends.subspan(done, 2), std::array{logistic(dot(source, target.data()))});
       if (done % 4096 == 0) context().report({"writing", "pairs", done / 2, ends.size() / 2});
     }
-    file.publish();
+    publish(file);
     return ends.size() / 2;
   }
 

@@ -144,7 +144,7 @@ class SweepCourse final : public Course<D> {
   }
 
   Evaluation validate(const T* parameters) override {
-    Validation validation{*lesson_.task, context()};
+    Validation validation{*lesson_.task, session()};
     sweep_->pass = Pass{.parameters = parameters,
                         .on_output = [&](const Batch& batch, const std::uint32_t* splits, Matrix<T> output,
                                          Matrix<T> /*gradient*/) { validation.add(device(), batch, output, splits); }};

@@ -22,6 +22,7 @@
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/windows.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/plan.hpp>
@@ -32,25 +33,44 @@ namespace capsule::detail {
 
 inline TaskKind kind_for(const Graph& graph, const Options& options) {
   constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
-  return options.task.value_or(kinds.at(static_cast<std::size_t>(graph.label_kind())));
+  return options.task.value_or(graph.steps() != 0 ? TaskKind::forecast
+                                                  : kinds.at(static_cast<std::size_t>(graph.label_kind())));
 }
 
-constexpr bool has_targets(TaskKind kind) { return kind == TaskKind::regression || kind == TaskKind::multilabel; }
+inline std::size_t input_width(const Graph& graph, const Options& options) {
+  return graph.steps() != 0 ? checked(options).window : graph.feature_width();
+}
 
 /// The labels of examples, best asked for in ascending order.
 class LabelReader {
  public:
-  LabelReader(const Graph& graph, bool targets, Context& context)
-      : column_{open_column(graph, targets ? "targets" : "labels", context), context.stream_bytes()},
-        words_(targets ? graph.outputs() : 1) {}
+  /// A label is so many words.
+  LabelReader(const Graph& graph, TaskKind kind, std::size_t words, Context& context)
+      : graph_{&graph},
+        is_forecast_{kind == TaskKind::forecast},
+        column_{open_column(graph,
+                            is_forecast_        ? "series"
+                            : has_targets(kind) ? "targets"
+                                                : "labels",
+                            context),
+                context.stream_bytes()},
+        words_(words * rows_an_example(graph)) {}
 
-  /// A class, or the bits of the targets.
+  /// For each of its rows: a class, or the bits of the targets.
   std::span<const std::int32_t> of(NodeId example) {
-    column_.read(example * words_.size(), std::span{words_});
+    if (is_forecast_) {
+      const std::size_t nodes = graph_->nodes();
+      Windows::read_targets(*graph_, column_, example,
+                            {reinterpret_cast<float*>(words_.data()), nodes, words_.size() / nodes});
+    } else {
+      column_.read(example * words_.size(), std::span{words_});
+    }
     return words_;
   }
 
  private:
+  const Graph* graph_;
+  bool is_forecast_;
   ColumnWindow column_;
   std::vector<std::int32_t> words_;
 };
@@ -66,24 +86,32 @@ struct TaskSetup {
   std::optional<std::size_t> rarest_count{};  // Of any class in the training set, if they were counted.
 
   [[nodiscard]] std::size_t constant_count() const {
-    return kind == TaskKind::link ? 0 : kind == TaskKind::regression ? 2 * width : width;
+    return kind == TaskKind::link ? 0 : has_amounts(kind) ? 2 * width : width;
   }
   [[nodiscard]] bool has_two_classes() const { return kind == TaskKind::classification && width == 2; }
   [[nodiscard]] bool surveys_labels(const Options& options) const {
-    return kind == TaskKind::regression || options.class_weights || options.balanced || has_two_classes();
+    return has_amounts(kind) || options.class_weights || options.balanced || has_two_classes();
   }
   [[nodiscard]] std::size_t label_words() const { return has_targets(kind) ? width : 1; }
 
+  [[nodiscard]] Windows windows(const Options& options) const {
+    if (kind != TaskKind::forecast || constants.empty()) return {options.window};
+    return {options.window, constants.front(), constants.back()};
+  }
+
   /// Whether all scores must be put in order. Where that is cheap, it is done even if the metric does not ask.
   [[nodiscard]] bool ranks(bool for_metric_alone) const {
-    const bool binary = kind != TaskKind::regression && (kind != TaskKind::classification || width == 2);
+    const bool binary = !has_amounts(kind) && (kind != TaskKind::classification || width == 2);
     return metric == Metric::auc || metric == Metric::pr_auc || (binary && !for_metric_alone);
   }
 
   static Metric choose_metric(TaskKind kind, std::optional<Metric> wanted) {
     using enum Metric;
-    const std::array<std::vector<Metric>, 4> suited{
-        {{accuracy, f1, auc, pr_auc}, {f1, accuracy, auc, pr_auc}, {mae, rmse, r2}, {auc, pr_auc, mrr, hits}}};
+    const std::array<std::vector<Metric>, 5> suited{{{accuracy, f1, auc, pr_auc},
+                                                     {f1, accuracy, auc, pr_auc},
+                                                     {mae, rmse, r2},
+                                                     {auc, pr_auc, mrr, hits},
+                                                     {mae, rmse, r2}}};
     const std::vector<Metric>& metrics = suited.at(static_cast<std::size_t>(kind));
     if (!wanted || wanted == Metric::loss || std::ranges::count(metrics, *wanted) != 0)
       return wanted.value_or(metrics.front());
@@ -95,7 +123,7 @@ struct TaskSetup {
 
   /// Before anything is trained or scored. A store that is only predicted on needs no labels.
   void check_labels(const Graph& graph) const {
-    if (kind == TaskKind::link) return;
+    if (kind == TaskKind::link || kind == TaskKind::forecast) return;
     if (graph.outputs() == 0)
       throw Error{fmt::format("{} has no labels", graph.path().string()), "import it with some, or say --task link"};
     if (kind_for(graph, {}) != kind) {
@@ -122,7 +150,7 @@ struct TaskSetup {
     constants.assign(constant_count(), 1);
     for (std::size_t c = 0; c < width; ++c) {
       const auto [count, mean, squares] = columns[c];
-      if (kind == TaskKind::regression) {
+      if (has_amounts(kind)) {
         constants[c] = static_cast<float>(mean);
         if (squares > 0) constants[width + c] = static_cast<float>(std::sqrt(squares / count));
       } else if (options.class_weights && kind == TaskKind::multilabel && mean > 0 && mean < 1) {
@@ -139,14 +167,25 @@ struct TaskSetup {
     for (std::size_t c = 0; c < row.size(); ++c) {
       if (kind == TaskKind::classification) row[c] = std::exp(row[c] - log_total);
       if (kind == TaskKind::multilabel) row[c] = logistic(row[c]);
-      if (kind == TaskKind::regression) row[c] = constants[c] + constants[width + c] * row[c];
+      if (has_amounts(kind)) row[c] = constants[c] + constants[width + c] * row[c];
     }
   }
 
  private:
+  /// One scale serves all nodes and steps ahead.
+  static Moments survey_series(const Graph& graph, Context& context) {
+    Moments all;
+    const std::size_t bytes = graph.size(Split::train) * graph.nodes() * sizeof(float);
+    for (Scanner series{open_column(graph, "series", context).part(0, bytes)}; !series.done();) {
+      if (const auto value = series.read<float>(); !std::isnan(value)) all.add(value);
+    }
+    return all;
+  }
+
   [[nodiscard]] std::vector<Moments> survey(const Graph& graph, Context& context) const {
+    if (kind == TaskKind::forecast) return std::vector(width, survey_series(graph, context));
     std::vector<Moments> columns(width);
-    LabelReader labels{graph, has_targets(kind), context};
+    LabelReader labels{graph, kind, label_words(), context};
     for (Scanner examples{open_column(graph, "train", context)}; !examples.done();) {
       const auto words = labels.of(examples.read<NodeId>());
       if (!has_targets(kind)) columns[static_cast<std::size_t>(words.front())].add(1);
@@ -166,6 +205,13 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
     if (!holds) throw Error{cause, remedy};
   };
   require(output.has_gradient, "the model's output depends on no parameter", "give it a layer with weights");
+  require(task.kind == TaskKind::forecast || graph.steps() == 0, store + " holds a series, which is for forecasts",
+          "leave out --task");
+  require(task.kind != TaskKind::forecast || graph.steps() != 0, store + " has no series to forecast",
+          "import it with --series");
+  require(program.diffusion() == nullptr || is_taken_whole(graph),
+          "the model diffuses over every edge, and the batches of " + store + " are samples",
+          "give it a series or many graphs, or choose another --model");
   if (graph.graphs() != 0) {
     require(task.kind != TaskKind::link, store + " holds many graphs, whose links are not predicted",
             "import it as one graph");
@@ -177,17 +223,21 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
   }
   require(task.kind != TaskKind::link || graph.nodes() >= 3, store + " has too few nodes to predict links",
           "give it three or more");
+  require(task.kind != TaskKind::link || options.decomposition.subdomains == 0,
+          "subdomains drop the edges between them, which a model of links must learn", "give another --optimizer");
   require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
           "leave out --balanced");
   require(!options.positive || (task.has_two_classes() && *options.positive < 2), "a positive class must be one of two",
           "leave out --positive");
   require(!options.class_weights || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
           "this task has no classes to weigh", "leave out --class-weights");
-  if (std::ranges::count(program.inputs, InputTable::strengths) != 0) {
+  if (std::ranges::count(program.inputs, InputTable::strengths) != 0 ||
+      (program.diffusion() != nullptr && graph.weighted())) {
     require(graph.weighted(), "the model needs weighted edges, and " + store + " has none",
             "import it with weights, or leave out --weighted");
     require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
-            store + " has negative weights, so its degrees have no root", "import it with weights of 0 or more");
+            store + " has negative weights, and the model divides by their sums",
+            "import it with weights of 0 or more");
   }
 }
 
@@ -198,8 +248,13 @@ inline void check_method_suits(std::string_view method, const TaskSetup& task, c
   };
   refuse_if(graph.graphs() != 0, "cuts up one large graph, and batches of small graphs have every edge as it is",
             "leave out --method");
+  refuse_if(graph.steps() != 0, "cuts up one large graph, and a forecast takes the graph whole", "leave out --method");
   refuse_if(task.kind == TaskKind::link, "cannot hide a step's target edges from its messages",
             "predict links with --method capsule");
+  refuse_if(options.communicator.size > 1 && method != "cluster", "runs on one rank only",
+            "start it without mpirun, or use --method capsule or cluster");
+  refuse_if(options.decomposition.subdomains != 0 && method != "cluster", "is not decomposed into subdomains",
+            "use --method capsule or cluster, or another --optimizer");
   refuse_if(options.balanced, "takes every training node, and so cannot draw classes evenly", "use --class-weights");
 }
 

@@ -5,6 +5,7 @@
 //   trainer.predict("scores.npy");
 //
 // With the same store, options and seed, a run gives the same bits on any number of threads and storage backend.
+// With several ranks, all make the same calls and get the same results, and the first writes the files.
 #pragma once
 
 #include <algorithm>
@@ -21,6 +22,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/communicator.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/optimizers.hpp>
@@ -42,22 +44,30 @@ class OutOfCoreTrainer {
 
  public:
   /// Records the model and checks it against the graph. Nothing large is read or allocated yet.
-  OutOfCoreTrainer(Graph graph, const Model& model, Options options = {}, const Method& method = {}, O optimizer = {},
-                   K task = {}) {
-    if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
-    detail::Program recording = detail::record_model(model, graph.feature_width());
-    detail::UpdateRule<D> rule{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
-                               O::state_per_parameter};
-    engine_ =
-        std::make_unique<detail::Engine<D>>(std::move(graph), std::move(recording), std::move(options),
-                                            detail::rule_for<D>(method), std::move(rule), detail::LossRule<D>{task});
+  OutOfCoreTrainer(Graph graph, const Model& model, const Options& options = {}, const Method& method = {},
+                   O optimizer = {}, K task = {})
+      : ranks_{options.communicator} {
+    ranks_.together([&] {
+      if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
+      detail::Program recording = detail::record_model(model, detail::input_width(graph, options));
+      detail::UpdateRule<D> rule{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
+                                 O::state_per_parameter,
+                                 detail::scratch_size_of(optimizer, recording.parameter_count(true))};
+      engine_ =
+          std::make_unique<detail::Engine<D>>(std::move(graph), std::move(recording), options,
+                                              detail::rule_for<D>(method), std::move(rule), detail::LossRule<D>{task});
+    });
   }
 
   /// Makes the plan or finds it cached, as fit() would. The epochs decide whether pre-aggregation pays.
-  const PlanSummary& plan(std::size_t epochs = 20) { return engine_->plan(epochs); }
+  const PlanSummary& plan(std::size_t epochs = 20) {
+    return *ranks_.together([&] { return &engine_->plan(epochs); });
+  }
 
   /// Plans, and times a few steps and reads. The weights stay as they are.
-  Forecast forecast(std::size_t epochs = 20) { return engine_->forecast(epochs); }
+  Forecast forecast(std::size_t epochs = 20) {
+    return ranks_.together([&] { return engine_->forecast(epochs); });
+  }
 
   /// Goes on from where the last call ended, for this many more epochs or until `Options::patience` runs out.
   std::vector<EpochReport> fit(std::size_t epochs) {
@@ -67,44 +77,58 @@ class OutOfCoreTrainer {
   /// `on_epoch` may call save(). If it returns false, training ends.
   template <std::invocable<const EpochReport&> OnEpoch>
   std::vector<EpochReport> fit(std::size_t epochs, OnEpoch on_epoch) {
-    return engine_->fit(epochs, [&](const EpochReport& epoch) {
+    const auto goes_on = [&](const EpochReport& epoch) {
       if constexpr (std::is_void_v<decltype(on_epoch(epoch))>) {
         on_epoch(epoch);
         return true;
       } else {
         return static_cast<bool>(on_epoch(epoch));
       }
-    });
+    };
+    return ranks_.together([&] { return engine_->fit(epochs, goes_on); });
   }
 
   /// Exact: every edge, no sampling.
   Evaluation evaluate(Split split = Split::test) { return evaluate(std::array{split}).front(); }
 
   /// Several splits for little more than the price of one.
-  std::vector<Evaluation> evaluate(std::span<const Split> splits) { return engine_->scorer().evaluate(splits); }
+  std::vector<Evaluation> evaluate(std::span<const Split> splits) {
+    return ranks_.together([&] { return engine_->scorer().evaluate(splits); });
+  }
 
   /// Exact, into an .npy or a .csv file as docs/formats.md describes. Returns the number of rows.
   std::size_t predict(const std::filesystem::path& file, const PredictOptions& options = {}) {
-    return engine_->scorer(options.nodes.size() + options.pairs.size()).predict(file, options);
+    return ranks_.together(
+        [&] { return engine_->scorer(options.nodes.size() + options.pairs.size()).predict(file, options); });
   }
 
   /// Exact: a row of outputs() probabilities or amounts for each of a few nodes. It reads only their neighbourhoods,
   /// where the budget holds those.
-  void predict(std::span<const NodeId> nodes, std::span<float> out) { engine_->scorer().predict(nodes, out); }
+  void predict(std::span<const NodeId> nodes, std::span<float> out) {
+    ranks_.together([&] { engine_->scorer().predict(nodes, out); });
+  }
 
   /// Writes the run as a folder, atomically.
-  void save(const std::filesystem::path& checkpoint, const Notes& notes = {}) { engine_->save(checkpoint, notes); }
+  void save(const std::filesystem::path& checkpoint, const Notes& notes = {}) {
+    ranks_.together([&] { engine_->save(checkpoint, notes); });
+  }
   /// Takes a checkpoint's weights: under keep_best, the best. The graph may be another, with the same features.
-  void load(const std::filesystem::path& checkpoint) { engine_->load(checkpoint); }
+  void load(const std::filesystem::path& checkpoint) {
+    ranks_.together([&] { engine_->load(checkpoint); });
+  }
   /// Takes all of a checkpoint. With the same options and budgets, fit() then goes on to the bits of an unbroken run.
-  void resume(const std::filesystem::path& checkpoint) { engine_->resume(checkpoint); }
+  void resume(const std::filesystem::path& checkpoint) {
+    ranks_.together([&] { engine_->resume(checkpoint); });
+  }
 
   /// As safetensors, under the parameters' names.
-  void export_weights(const std::filesystem::path& file) { engine_->export_weights(file); }
+  void export_weights(const std::filesystem::path& file) {
+    ranks_.together([&] { engine_->export_weights(file); });
+  }
 
   /// One HTML file. `val` is evaluate(Split::val), and the notes are listed in it.
   void write_report(const std::filesystem::path& file, const Evaluation& val, const Notes& notes = {}) const {
-    engine_->write_report(file, val, notes);
+    ranks_.together([&] { engine_->write_report(file, val, notes); });
   }
 
   /// From the next fit() on.
@@ -135,6 +159,7 @@ class OutOfCoreTrainer {
   [[nodiscard]] Usage usage() const { return engine_->usage(); }
 
  private:
+  detail::AnyCommunicator ranks_;
   std::unique_ptr<detail::Engine<D>> engine_;
 };
 

@@ -1,30 +1,22 @@
-// cuBLAS, loaded on demand: merely linking it costs every run 150 MiB of resident memory.
+// cuBLAS, loaded on demand.
 #pragma once
 
 #include <cstddef>
 #include <memory>
-#include <string>
-#include <string_view>
 #include <type_traits>
 
 #include <cublas_v2.h>
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/device/cuda/driver.hpp>
+#include <capsule/device/cuda/shared_library.hpp>
 
 namespace capsule::detail {
 
 class CublasLibrary {
-  // First, because the functions are found in it. It stays loaded, as a linked library would.
-  void* library_ = open();
-
-  template <class Function>
-  struct Symbol {
-    const char* name;
-    Function* function;
-  };
+  // First, because the functions are found in it.
+  SharedLibrary library_{"cuBLAS", fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR)};
 
  public:
   /// Throws if it is not installed.
@@ -41,31 +33,13 @@ class CublasLibrary {
                 "check that the GPU has memory free, or use --device cpu"};
   }
 
-  Symbol<decltype(cublasGetStatusString)> describe = find(describe, "cublasGetStatusString");
-  Symbol<decltype(cublasCreate_v2)> create = find(create, "cublasCreate_v2");
-  Symbol<decltype(cublasDestroy_v2)> destroy = find(destroy, "cublasDestroy_v2");
-  Symbol<decltype(cublasSetStream_v2)> set_stream = find(set_stream, "cublasSetStream_v2");
-  Symbol<decltype(cublasSetWorkspace_v2)> set_workspace = find(set_workspace, "cublasSetWorkspace_v2");
-  Symbol<decltype(cublasSetMathMode)> set_math_mode = find(set_math_mode, "cublasSetMathMode");
-  Symbol<decltype(cublasSgemm_v2)> sgemm = find(sgemm, "cublasSgemm_v2");
-
- private:
-  static void* open() {
-    const std::string name = fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
-    std::string cause;
-    for (const std::string& path : {name, "/usr/local/cuda/lib64/" + name}) {
-      if (void* const library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-      if (cause.empty()) cause = ::dlerror();
-    }
-    throw Error{fmt::format("{} cannot be loaded ({})", name, cause),
-                "install cuBLAS, or add its folder to LD_LIBRARY_PATH"};
-  }
-
-  template <class Function>
-  Symbol<Function> find(Symbol<Function>& /*for_its_type*/, const char* name) const {
-    if (void* const address = ::dlsym(library_, name)) return {name, reinterpret_cast<Function*>(address)};
-    throw Error{fmt::format("the installed cuBLAS has no {}", name), "install the one of this CUDA Toolkit"};
-  }
+  Symbol<decltype(cublasGetStatusString)> describe = library_.find(describe, "cublasGetStatusString");
+  Symbol<decltype(cublasCreate_v2)> create = library_.find(create, "cublasCreate_v2");
+  Symbol<decltype(cublasDestroy_v2)> destroy = library_.find(destroy, "cublasDestroy_v2");
+  Symbol<decltype(cublasSetStream_v2)> set_stream = library_.find(set_stream, "cublasSetStream_v2");
+  Symbol<decltype(cublasSetWorkspace_v2)> set_workspace = library_.find(set_workspace, "cublasSetWorkspace_v2");
+  Symbol<decltype(cublasSetMathMode)> set_math_mode = library_.find(set_math_mode, "cublasSetMathMode");
+  Symbol<decltype(cublasSgemm_v2)> sgemm = library_.find(sgemm, "cublasSgemm_v2");
 };
 
 /// A handle for one stream. With a workspace of its own, its results repeat bit for bit.

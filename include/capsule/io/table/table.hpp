@@ -122,6 +122,12 @@ class Table {
   /// The caller reads the padding too, so a value in it is not lost.
   void keep_padding() { keeps_padding_ = true; }
 
+  /// A line of separators alone is then a row of gaps.
+  void keep_empty_rows() {
+    head_.file.dialect.quoted_gaps = true;
+    for (Part& part : more_) part.file.dialect.quoted_gaps = true;
+  }
+
   /// The first rows, less one that may be a header.
   [[nodiscard]] SampleRows sure_rows() const {
     return SampleRows{head_.sample}.subspan(head_.first_row == FirstRow::data || head_.sample.size() < 2 ? 0 : 1);

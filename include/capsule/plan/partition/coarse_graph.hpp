@@ -44,8 +44,9 @@ struct CoarseGraph {
   std::vector<std::size_t> offsets{0};
   std::vector<Arc> arcs{};
 
-  /// Each pair adds 1 to the edge between its nodes.
-  static CoarseGraph of(std::vector<std::uint32_t> weights, std::span<const Pair> pairs) {
+  /// Each pair adds its weight, or with none 1, to the edge between its nodes.
+  static CoarseGraph of(std::vector<std::uint32_t> weights, std::span<const Pair> pairs,
+                        std::span<const std::uint32_t> pair_weights = {}) {
     CoarseGraph graph{std::move(weights), {}, std::vector<Arc>(2 * pairs.size())};
     graph.offsets.resize(graph.size() + 1);
     for (const auto& [a, b] : pairs) {
@@ -53,9 +54,11 @@ struct CoarseGraph {
       ++graph.offsets[b];
     }
     std::partial_sum(graph.offsets.begin(), graph.offsets.end(), graph.offsets.begin());
-    for (const auto& [a, b] : pairs) {
-      graph.arcs[--graph.offsets[a]] = {b, 1};
-      graph.arcs[--graph.offsets[b]] = {a, 1};
+    for (std::size_t i = 0; i < pairs.size(); ++i) {
+      const auto [a, b] = pairs[i];
+      const std::uint32_t weight = pair_weights.empty() ? 1 : pair_weights[i];
+      graph.arcs[--graph.offsets[a]] = {b, weight};
+      graph.arcs[--graph.offsets[b]] = {a, weight};
     }
     std::vector<std::uint32_t> alone(graph.size());
     std::iota(alone.begin(), alone.end(), 0);

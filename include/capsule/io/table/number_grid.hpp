@@ -1,0 +1,198 @@
+// A matrix whose columns are nodes, from a table or an .npy: a series, or a dense adjacency. A table may have the
+// nodes' ids above its columns, and times or ids before its rows.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/ids/id_list.hpp>
+#include <capsule/io/node_arrays.hpp>
+#include <capsule/io/table/column_sample.hpp>
+#include <capsule/io/table/node_ids.hpp>
+#include <capsule/io/table/table.hpp>
+#include <capsule/io/table/time_column.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+/// NaN for a gap.
+inline float finite_or_gap(TableRow row, std::size_t column) {
+  if (is_gap(row[column])) return std::numeric_limits<float>::quiet_NaN();
+  const std::optional<double> value = row.numbers->read(row[column]);
+  if (value && is_finite(static_cast<float>(*value))) return static_cast<float>(*value);
+  throw RowFault{
+      fmt::format("{} in column {} is not a{} number", shown(row[column]), column + 1, value ? " finite float32" : ""),
+      "give a number, or leave the cell empty"};
+}
+
+class NumberGrid {
+ public:
+  enum class Rows : std::uint8_t { times, nodes };
+
+  NumberGrid(Array array, Rows kind) : name_{array.name()} {
+    if (array.shape.size() == 3 && array.shape.back() == 1) array.shape.pop_back();
+    if (array.shape.size() != 2) throw array.wrong_shape(kind == Rows::times ? "(steps, nodes)" : "(nodes, nodes)");
+    rows_ = array.shape.front();
+    columns_ = array.shape.back();
+    array_.emplace(std::move(array));
+  }
+
+  NumberGrid(std::span<const fs::path> paths, Rows kind, const TableOptions& given, Context& context) {
+    TableOptions options{.separator = given.separator, .header = false, .decimal = given.decimal};
+    const Frame frame = find_frame({paths, TableUse::features, options, context}, kind, given.header);
+    options.header = frame.header;
+    Table table{paths, TableUse::features, options, context};
+    if (!frame.labels) table.keep_empty_rows();
+    name_ = table.name();
+    const std::size_t first = frame.labels ? 1 : 0;
+    columns_ =
+        table.width() - first - (table.has_header() || kind == Rows::times ? (table.padding() ? 1 : 0) : frame.padding);
+    if (frame.header) column_ids_ = headings_of(table, first);
+    if (frame.labels && kind == Rows::nodes) row_ids_ = ids_in(table, 0);
+    if (frame.labels && kind == Rows::times) check_times(table);
+    read_cells(table, first);
+  }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::size_t rows() const { return rows_; }
+  [[nodiscard]] std::size_t columns() const { return columns_; }
+  [[nodiscard]] const std::optional<IdList>& column_ids() const { return column_ids_; }
+  [[nodiscard]] const std::optional<IdList>& row_ids() const { return row_ids_; }
+
+  /// Row after row, with NaN for a gap.
+  void read(const FeatureSink& sink, Context& context) const {
+    if (array_) return array_->read(sink, context);
+    for (Scanner cells{cells_}; !cells.done();) sink(cells.next<float>(chunk_values));
+  }
+
+ private:
+  /// What stands round the numbers.
+  struct Frame {
+    bool header = false;
+    bool labels = false;
+    std::size_t padding = 0;
+  };
+
+  static bool is_word(std::string_view cell) { return !is_gap(cell) && !ColumnSample::any_number(cell); }
+
+  static bool could_be_ids(std::span<const std::string> cells) {
+    std::set<std::string_view> seen;
+    return std::ranges::all_of(cells, [&](const auto& cell) { return digits_in(cell) && seen.insert(cell).second; });
+  }
+
+  /// `table` is read with no header.
+  static Frame find_frame(const Table& table, Rows kind, std::optional<bool> header) {
+    const SampleRows sample = table.head().sample;
+    const std::span<const std::string> top = sample.front();
+    const ColumnSample left{sample.subspan(1), 0};
+    Frame frame{.labels = left.filled != 0 && left.numbers == 0, .padding = table.padding() ? 1U : 0U};
+    // R leaves out the corner.
+    const bool lacks_corner = top.size() + 1 == table.width() && frame.padding == 0;
+    const bool has_words = std::ranges::any_of(top.subspan(frame.labels && !lacks_corner ? 1 : 0), is_word);
+    const bool heads_labels =
+        is_among(plain_heading(top.front()),
+                 {"",          "unnamed0", "index", "idx",      "id",   "node", "nodeid", "t",    "time",  "times",
+                  "timestamp", "timestep", "date",  "datetime", "step", "day",  "hour",   "week", "month", "year"});
+    if (kind == Rows::nodes) {
+      // It is square, so its shape says the rest.
+      const std::uint64_t rows = table.count_rows();
+      const std::size_t width = table.width() - frame.padding;
+      frame.header =
+          has_words || lacks_corner || rows == width + 1 ||
+          (rows == width &&
+           (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, width - 1)))));
+      frame.labels = frame.labels || (frame.header ? rows == width : rows + 1 == width);
+      return frame;
+    }
+    const std::size_t first = (frame.labels || heads_labels) && !lacks_corner ? 1 : 0;
+    frame.header = header ? *header
+                          : has_words || lacks_corner ||
+                                (frame.labels && !ColumnSample::is_typed(top.front()) && heads_labels) ||
+                                starts_with_ids(table, first, frame.padding);
+    frame.labels = frame.labels || (frame.header && (heads_labels || lacks_corner));
+    return frame;
+  }
+
+  /// Whole numbers that all differ are ids, unless the values are like that too.
+  static bool starts_with_ids(const Table& table, std::size_t first, std::size_t padding) {
+    const SampleRows sample = table.head().sample;
+    const auto values_of = [&](std::span<const std::string> row) {
+      return row.first(std::min(row.size(), table.width() - padding)).subspan(std::min(first, row.size()));
+    };
+    const auto top = values_of(sample.front());
+    if (top.empty() || !could_be_ids(top)) return false;
+    double highest = -1;
+    for (std::size_t column = first; column < table.width(); ++column)
+      highest = std::max(highest, ColumnSample{sample.subspan(1), column}.highest);
+    const auto number = [](const std::string& cell) { return static_cast<double>(digits_in(cell).value_or(0)); };
+    const bool counts = top.size() > 3 && number(top.front()) <= 1 &&
+                        std::ranges::adjacent_find(top, [&](const auto& one, const auto& next) {
+                          return number(next) != number(one) + 1;
+                        }) == top.end();
+    const bool stands_out =
+        std::ranges::none_of(sample.subspan(1), [&](const auto& row) { return could_be_ids(values_of(row)); });
+    if (!counts && !stands_out && number(std::ranges::min(top, {}, number)) <= 2 * highest)
+      throw Error{first_row_of(table) + " may be the nodes' ids or the first time step", "say --header or --no-header"};
+    table.context().notice(first_row_of(table) + " is taken for the nodes' ids; if it is data, say --no-header");
+    return true;
+  }
+
+  [[nodiscard]] IdList headings_of(const Table& table, std::size_t first) const {
+    IdListWriter ids{table.context()};
+    std::set<std::string> seen;
+    for (std::size_t column = first; column < first + columns_; ++column) {
+      const std::string& heading = table.head().names[column];
+      const std::optional<Id> id = Id::if_any(heading);
+      if (!id || !seen.insert(id->spelled()).second) {
+        throw Error{fmt::format("{}: the heading {} of column {} is {}", name_, shown(heading), column + 1,
+                                id ? "an earlier column's too" : "no id"),
+                    "head each column with the id of its node"};
+      }
+      ids.push(*id);
+    }
+    return ids.finish();
+  }
+
+  void read_cells(const Table& table, std::size_t first) {
+    Appender cells{PagedFile::scratch(table.context())};
+    std::uint64_t filled = 0;  // A spreadsheet leaves empty rows at the end.
+    const auto parse = [&](TableRow row, Parsed& out) {
+      if (table.has_header() && std::ranges::equal(row.cells, table.head().names))
+        return;  // Of files that were joined.
+      for (std::size_t column = first; column < first + columns_; ++column) out.values.push(finite_or_gap(row, column));
+      out.ids.push(std::ranges::all_of(row.cells, &std::string_view::empty));
+    };
+    const auto keep = [&](const Parsed& parsed) {
+      cells.append(parsed.values.view());
+      for (const bool is_empty : parsed.ids.view<bool>()) {
+        ++rows_;
+        if (!is_empty) filled = rows_;
+      }
+    };
+    table.scan(parse, keep, "reading numbers");
+    rows_ = filled;
+    cells_ = cells.finish().part(0, rows_ * columns_ * sizeof(float));
+  }
+
+  std::string name_;
+  std::size_t rows_ = 0;
+  std::size_t columns_ = 0;
+  std::optional<IdList> column_ids_;
+  std::optional<IdList> row_ids_;
+  std::optional<DenseFeatures> array_;
+  Extent cells_;
+};
+
+}  // namespace capsule::detail

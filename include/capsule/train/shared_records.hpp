@@ -1,0 +1,59 @@
+// Results that every rank makes a part of and all need whole, of any size: they wait in scratch until all are done.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include <capsule/core/ranks.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+class SharedRecords {
+ public:
+  static constexpr std::size_t piece_bytes = 64_KiB;
+  static std::size_t host_bytes(const Ranks& ranks) { return ranks.is_alone() ? 0 : 3 * piece_bytes; }
+
+  SharedRecords(HostSession& session, std::size_t record_bytes)
+      : ranks_{&session.ranks}, record_bytes_{record_bytes}, own_{scratch(session), 0, piece_bytes} {}
+
+  /// One record, from its fields.
+  template <class... T>
+  void add(std::span<T>... fields) {
+    (own_.append(fields), ...);
+  }
+
+  /// Shows every rank all records, rank by rank, some at a time.
+  void replay(const std::function<void(std::span<std::byte>)>& use) {
+    const Extent written = own_.finish();
+    Scanner own{written, piece_bytes};
+    std::vector<std::byte> room(std::max(round_down(piece_bytes, record_bytes_), record_bytes_));
+    const std::vector<std::size_t> sizes = ranks_->gather(written.bytes);
+    for (std::size_t from = 0; from < sizes.size(); ++from) {
+      for (std::size_t done = 0; done < sizes[from]; done += room.size()) {
+        const std::span<std::byte> piece = std::span{room}.first(std::min(room.size(), sizes[from] - done));
+        if (from == ranks_->rank()) own.read(piece);
+        ranks_->broadcast(piece, from);
+        use(piece);
+      }
+    }
+  }
+
+ private:
+  static PagedFile scratch(HostSession& session) {
+    session.cache.prepare();
+    return PagedFile::scratch(session.context);
+  }
+
+  Ranks* ranks_;
+  std::size_t record_bytes_;
+  Appender own_;
+};
+
+}  // namespace capsule::detail
