@@ -2,12 +2,15 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <numeric>
 #include <span>
+#include <string>
+#include <type_traits>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -16,7 +19,9 @@
 
 #include "load/export_suite.hpp"
 #include "support/errors.hpp"
+#include "support/series.hpp"
 #include "support/stores.hpp"
+#include "support/thread_ranks.hpp"
 #include "support/trainers.hpp"
 
 namespace capsule::test {
@@ -146,6 +151,35 @@ TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling and every way to draw examp
   check(stored.graph, Stack<SageConv>{2, 8, 4, 0, Norm::none, false, {.reduce = Reduce::max}}, options);
   const Sequential normed{Linear{8, 4}, Relu{}, BatchNorm{}, PooledGin{8, 1, Reduce::max}};
   check(import_small_graphs(stored.folder / "graphs", 60, 8), normed, {.memory = 64_MiB, .batch_size = 16});
+  check(StoredSeries{}.graph, Dcrnn{2, 1, 4, 1}, {.memory = 64_MiB, .batch_size = 16, .window = 3});
+}
+
+TEST_CASE_TEMPLATE_DEFINE("beside a rank on the CPU, it sums in buckets and decomposes as the CPU does" *
+                              doctest::test_suite("sweep"),
+                          D, ranks_case) {
+  const Stored stored{GraphRecipe{.nodes = 60, .degree = 2}};
+  const AnyModel wide = Sequential{GcnConv{8, 190}, Tanh{}, Linear{190, 190}, Linear{190, 4}};
+  const auto weights_on = [&]<class First>(std::type_identity<First>) {
+    std::array<std::vector<float>, 2> weights;
+    const auto errors = on_ranks(2, [&](const ThreadRanks& ranks) {
+      const Options options{.memory = 64_MiB,
+                            .threads = 1,
+                            .preaggregate = false,
+                            .decomposition = {.subdomains = 2, .coarsening = 2},
+                            .communicator = ranks};
+      const auto train = [&](auto trainer) {
+        trainer.fit(1);
+        weights.at(ranks.rank()) = trainer.weights();
+      };
+      if (ranks.rank() == 0)
+        return train(OutOfCoreTrainer<AnyModel, Capsules<>, First, Ag2m>{stored.graph, wide, options});
+      train(OutOfCoreTrainer<AnyModel, Capsules<>, Cpu, Ag2m>{stored.graph, wide, options});
+    });
+    CHECK(errors == std::vector<std::string>(2));
+    CHECK(mismatch(weights[0], weights[1]) < 1e-6);
+    return weights[0];
+  };
+  CHECK(mismatch(weights_on(std::type_identity<D>{}), weights_on(std::type_identity<Cpu>{})) < 1e-3);
 }
 
 TEST_CASE_TEMPLATE_DEFINE("rows stay while work needs them, and what fits RAM is read once", D, tiers_case) {
@@ -279,6 +313,7 @@ TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused"
 #define CAPSULE_TEST_TRAINING(D)                 \
   TEST_CASE_TEMPLATE_INVOKE(parity_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(task_case, D);       \
+  TEST_CASE_TEMPLATE_INVOKE(ranks_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(method_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(tiers_case, D);      \
   TEST_CASE_TEMPLATE_INVOKE(stage_case, D);      \

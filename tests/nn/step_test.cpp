@@ -1,4 +1,4 @@
-// The loss and the optimisers, against their formulas.
+// The loss and the optimisers with a learning rate, against their formulas.
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -68,7 +68,8 @@ TEST_CASE_FIXTURE(StepFixture, "cross-entropy and its gradient over the whole st
 TEST_CASE("every task's gradient is the slope of its loss") {
   const std::vector<float> constants{2, 0.5F, 3, 1, 4, 2};
   const std::vector<float> targets{1, NAN, 0};
-  for (const TaskKind kind : {TaskKind::classification, TaskKind::multilabel, TaskKind::regression, TaskKind::link}) {
+  for (const TaskKind kind :
+       {TaskKind::classification, TaskKind::multilabel, TaskKind::regression, TaskKind::link, TaskKind::forecast}) {
     std::vector<double> output{0.5, -1, 2};
     std::vector<double> gradient(3);
     const auto loss = [&] { return AnyTask{kind}.loss(Example<double>{output, 1, targets, constants, gradient}); };

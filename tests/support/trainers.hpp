@@ -24,6 +24,10 @@ struct AnyModel {
   std::function<Value(Value)> forward;
 };
 
+struct Tanh {
+  static Value forward(Value x) { return tanh(x); }
+};
+
 /// A user's own message passing, with two reductions that wait for each other.
 struct Contrast {
   static Value forward(Value x) {

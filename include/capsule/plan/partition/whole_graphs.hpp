@@ -46,8 +46,8 @@ inline std::vector<std::uint32_t> whole_weights(std::span<const float> weights) 
 template <class Solve>
 void partition_each(const PartitionJob& job, std::string_view user, std::span<std::uint32_t> part_of, Solve solve) {
   const Graph& graph = job.graph();
-  const auto [most_nodes, most_edges] = largest_graph(graph);
-  const auto share = reserve_for(job, 96 * (most_nodes + most_edges), user);
+  const auto largest = largest_graph(graph);
+  const auto share = reserve_for(job, 96 * (largest.first + largest.second), user);
   EdgeCursor edges{graph, context_of(job), graph.weighted(), "partitioning"};
   for_each_graph(graph, context_of(job), [&](NodeId first, NodeId end) {
     const CoarseGraph loaded = [&] {
