@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def run_json(*command: object) -> Report:
     return report
 
 
+def mpirun(ranks: int, bound_to: str = "none") -> list[str]:
+    return f"mpirun --allow-run-as-root --oversubscribe --use-hwthread-cpus --bind-to {bound_to} -n {ranks}".split()
+
+
 @dataclass(frozen=True)
 class Bench:
     command: Path
@@ -48,9 +53,9 @@ class Bench:
         words = flags.split() if verb not in ("plan", "predict") else self.on_device(flags)
         return run_json(self.command, verb, *paths, *words, "--json")
 
-    def train(self, store: Path, flags: str, disk_rate: float | None = None) -> Report:
+    def train(self, store: Path, flags: str, disk_rate: float | None = None, launcher: Sequence[str] = ()) -> Report:
         """`disk_rate` slows the disk to so many bytes a second."""
-        words = [self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json"]
+        words = [*launcher, self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json"]
         if disk_rate is None:
             return run_json(*words)
         preload = self.command.with_name("libslow_disk.so")

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -206,13 +207,13 @@ class Decomposer {
 
   void add_to(const Buffer<T>& sums, const Learner<D>& learner, T share) const {
     T* out = sums.data();
-    for (const std::span<T> values : {learner.weights, learner.state})
+    for (const std::span<T> values : std::array{learner.weights, learner.state})
       device().for_each(values.size(), Blend<T>{std::exchange(out, out + values.size()), values.data(), 1, share});
   }
 
   void assign(const Learner<D>& learner, const Buffer<T>& from) const {
     const auto* in = reinterpret_cast<const std::byte*>(from.data());
-    for (const std::span<T> values : {learner.weights, learner.state}) {
+    for (const std::span<T> values : std::array{learner.weights, learner.state}) {
       device().copy(in, values.size_bytes(), std::as_writable_bytes(values).data());
       in += values.size_bytes();
     }
