@@ -12,7 +12,9 @@ def ranks(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("medium"))
 
     def outline(report: Report) -> str:
-        return f"{report['epoch_seconds']:.1f} s; test {report['test']:.2%}, scored in {report['evaluate_seconds']:.0f} s"
+        return (
+            f"{report['epoch_seconds']:.1f} s; test {report['test']:.2%}, scored in {report['evaluate_seconds']:.0f} s"
+        )
 
     one = bench.train(store, flags, launcher=mpirun(1, "hwthread"))
     yield Row("medium, `--memory 512MiB`, an epoch of 1 rank on one core", outline(one))

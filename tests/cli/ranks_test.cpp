@@ -30,13 +30,16 @@ TEST_CASE("a folder with a series is imported, trained on and forecast") {
   const Shell shell;
   const StoredSeries series;
   const std::string folder = series.folder.path();
-  CHECK(shell.succeed(fmt::format("import --adjacency {0}/adj.csv --series {0}/speed.csv waves", folder))["steps"] ==
-        60);
+  const Outcome imported =
+      shell.succeed(fmt::format("import --adjacency {0}/adj.csv --series {0}/speed.csv waves", folder));
+  CHECK(imported["steps"] == 60);
+  CHECK(imported["unlabelled"] == 0);
+  CHECK(!contains(imported.said, "label, so"));
   const Outcome trained = shell.succeed("train waves --out run --hidden 8 --window 4 --horizon 3 --batch-size 8");
   CHECK(trained["test"] < 2);  // The waves are 10 high.
   CHECK(shell.succeed("train waves --out again --config run/config.toml")["test"] == trained["test"]);
   CHECK(shell.succeed("predict run --out next.csv")["rows"] == 7);
-  CHECK(std::ranges::count(shell.text_of("next.csv"), ',') == 8 * 3);
+  CHECK(shell.text_of("next.csv").starts_with("id,t+1,t+2,t+3\n"));
   shell.check_refused("plan store --model dcrnn", 1, "has no series");
 }
 

@@ -84,7 +84,7 @@ TEST_CASE("AG2m's weights grow, its steps keep inside their radii, and its probe
   Dice dice{1};
   int damped = 0;
   int concave = 0;
-  for (const auto& [size, ripple] : {std::pair{1UL, 9.0}, {5UL, 0.0}, {40UL, 9.0}, {1500UL, 0.1}}) {
+  for (const auto& [size, ripple] : {std::pair{1UL, 9.0}, {5UL, 0.0}, {3UL, -40.0}, {40UL, 9.0}, {1500UL, 0.1}}) {
     const Bowl bowl{size, ripple, dice};
     Descent descent{{}, [&](const Point& x) { return bowl.slope(x); }, Point(size)};
     std::ranges::generate(descent.x, [&] { return 2 * dice.uniform(); });

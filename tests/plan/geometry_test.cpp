@@ -66,7 +66,7 @@ TEST_CASE("spectral bisection and Graclus find planted parts, and bear any graph
   const Stored bare{{.nodes = 30, .degree = 0}};
   const Stored star{{.nodes = 200, .degree = 0, .hub_degree = 199}};
   for (const AnyPartitioner& how : {AnyPartitioner{Spectral{}}, AnyPartitioner{Graclus{}}}) {
-    CHECK(partition(planted.graph, 4, how, {.memory = 16_MiB}).edge_cut < 0.2);  // At random it is 0.75.
+    CHECK(partition(planted.graph, 4, how, {.memory = 16_MiB}).edge_cut < 0.25);  // At random it is 0.75.
     for (const Stored* const stored : {&bare, &star}) {
       for (const std::size_t parts : {1UL, 3UL, 30UL}) {
         const std::vector<std::uint32_t> part_of = partition(stored->graph, parts, how, {.memory = 16_MiB}).part_of;

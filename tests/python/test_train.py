@@ -10,6 +10,8 @@ import capsule_gnn
 import numpy as np
 import pytest
 from capsule_gnn import Error, create, train
+from capsule_gnn._arguments import one_graph
+from capsule_gnn._command import run
 from numpy.testing import assert_allclose, assert_array_equal
 
 NODES = 120
@@ -169,3 +171,14 @@ def test_ctrl_c_stops_the_command_cleanly(tmp_path, store, send):
         printed, said = child.communicate(timeout=30)
     assert printed == "no child is left\n"
     assert "`resume` goes on from there" in said
+
+
+def test_a_series_is_forecast_and_no_loader_takes_it(tmp_path):
+    np.save(tmp_path / "adj.npy", np.roll(np.eye(4), 1, axis=1))
+    np.save(tmp_path / "speed.npy", 10 * np.sin(np.arange(80.0)[:, None] - np.arange(4)))
+    run("import", [tmp_path / "store"], [f"--adjacency={tmp_path}/adj.npy", f"--series={tmp_path}/speed.npy"])
+    series = capsule_gnn.open(tmp_path / "store")
+    assert (series.num_nodes, series.num_steps) == (4, 80)
+    assert train(series, window=3, horizon=2, batch_size=8, **SMALL).test < 2
+    with pytest.raises(Error, match="holds a series"):
+        one_graph(series)

@@ -54,13 +54,16 @@ inline NamedWeights weights_of(const auto& trainer) {
   return {trainer.parameters(), {values.begin(), values.end()}};
 }
 
+inline std::vector<float> floats_in(const std::filesystem::path& npy) {
+  std::vector<float> values((std::filesystem::file_size(npy) - 128) / 4);
+  std::ifstream{npy, std::ios::binary}.seekg(128).read(reinterpret_cast<char*>(values.data()), 4 * std::ssize(values));
+  return values;
+}
+
 inline std::vector<float> predicted(auto& trainer, const PredictOptions& options = {}) {
   const ScratchFolder folder;
   trainer.predict(folder / "out.npy", options);
-  std::vector<float> values((std::filesystem::file_size(folder / "out.npy") - 128) / 4);
-  std::ifstream{folder / "out.npy", std::ios::binary}.seekg(128).read(reinterpret_cast<char*>(values.data()),
-                                                                      4 * std::ssize(values));
-  return values;
+  return floats_in(folder / "out.npy");
 }
 
 /// Raises the budgets to exactly what the refusals name.

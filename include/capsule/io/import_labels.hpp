@@ -50,7 +50,7 @@ class LabelImport {
     job_->store.set("classes", report.classes);
     job_->store.set("label_kind", name_of(report.label_kind = kind));
     write_names(kind == LabelKind::classes ? report.classes : outline_->label_width);
-    comment();
+    if (outline_->steps == 0) comment();
     return labels;
   }
 

@@ -82,6 +82,7 @@ void import_series(const ImportJob& job, Source& source) {
     job.context.notice(
         fmt::format("{} has {} gaps, which are left out of the loss and the scores", outline.series_name, gaps));
   job.report.steps = outline.steps;
+  job.report.unlabelled = 0;  // The series is its own label.
   split_in_time(job);
 }
 

@@ -34,9 +34,9 @@ inline bool would_run_as_formula(std::string_view text) {
 
 class PredictionFile {
  public:
-  /// What a row holds: a probability for each class; amounts or flags' probabilities; an embedding; a pair's
-  /// probability; a part, which an .npy has as a vector of int32.
-  enum class Form : std::uint8_t { classes, values, embeddings, pairs, parts };
+  /// What a row holds: a probability for each class; amounts or flags' probabilities; the steps ahead; an embedding; a
+  /// pair's probability; a part, which an .npy has as a vector of int32.
+  enum class Form : std::uint8_t { classes, values, steps, embeddings, pairs, parts };
 
   PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width)
       : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
@@ -50,6 +50,7 @@ class PredictionFile {
         print(",");
         print_text(form == Form::parts        ? "part"
                    : form == Form::embeddings ? fmt::format("e{}", column)
+                   : form == Form::steps      ? fmt::format("t+{}", column + 1)
                    : width == 1               ? "prediction"
                                               : name_of_label(column));
       }

@@ -140,7 +140,10 @@ class Scorer {
     const std::size_t width = recording.ops[recording.output].width;
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     using Form = PredictionFile::Form;
-    const Form form = options.embeddings ? Form::embeddings : has_targets(task_->kind) ? Form::values : Form::classes;
+    const Form form = options.embeddings                  ? Form::embeddings
+                      : task_->kind == TaskKind::forecast ? Form::steps
+                      : has_targets(task_->kind)          ? Form::values
+                                                          : Form::classes;
     std::optional<PredictionFile> file;
     if (session_->ranks.is_first()) file.emplace(path, form, task_->names, rows, width);
     const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
