@@ -17,12 +17,23 @@ Report = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Curve:
+    """A score against several measures of cost."""
+
+    panel: str
+    label: str
+    costs: dict[str, list[float]]
+    scores: list[float]
+
+
+@dataclass(frozen=True)
 class Row:
     what: str
     measured: str
     target: str = ""
     met: bool = True
     bar: tuple[str, float] | None = None  # a label and its seconds, for the plot
+    curve: Curve | None = None
 
 
 def run_json(*command: object) -> Report:

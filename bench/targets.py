@@ -20,8 +20,10 @@ from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
 from loader_targets import loader, stock
 from method_targets import delayed, exact, methods, spills
+from optimizer_targets import forecast, optimizers
 from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
+from rank_targets import ranks, shares
 from speed_targets import ablation, accuracy, growth, headline, micro, sampled
 from task_targets import gat, gin, tasks
 
@@ -154,6 +156,10 @@ GROUPS = {
         methods,
         loader,
         stock,
+        ranks,
+        shares,
+        optimizers,
+        forecast,
         gpu,
     ]
 }
