@@ -18,43 +18,22 @@ class Problem:
     batch_size: int
     epochs: int  # of Adam and AG2m
     seeds: int
-    decomposed: str
-    rate: float
+    partitioner: str
 
     def optimizers(self) -> dict[str, str]:
-        cut = f"--subdomains {SUBDOMAINS} {self.decomposed} --epochs {2 * self.epochs}"
+        cut = f"--subdomains {SUBDOMAINS} --global-steps 1 --partitioner {self.partitioner} --epochs {3 * self.epochs // 2}"
         return {
-            "Adam": f"--lr {self.rate} --epochs {self.epochs}",
+            "Adam": f"--epochs {self.epochs}",
             "AG2m": f"--optimizer ag2m --epochs {self.epochs}",
             "DD-AG2m": f"--optimizer dd-ag2m {cut}",
-            "2DD-AG2m": f"--optimizer 2dd-ag2m {cut}",
+            "2DD-AG2m": f"--optimizer 2dd-ag2m --coarse-steps 4 {cut}",
         }
 
 
 PROBLEMS = [
-    Problem(
-        "PROTEINS",
-        "loss",
-        "--model gcn --layers 4 --hidden 32 --pool mean --dropout 0",
-        30,
-        20,
-        3,
-        "--global-steps 2",
-        0.003,
-    ),
-    Problem(
-        "chameleon", "rmse", "--model sage --layers 2 --hidden 32 --fanout -1", 250, 20, 2, "--global-steps 2", 0.003
-    ),
-    Problem(
-        "los_loop",
-        "mae",
-        "--layers 1 --hidden 8 --hops 1 --window 6 --horizon 3",
-        60,
-        8,
-        1,
-        "--global-steps 2 --partitioner graclus",
-        0.01,
-    ),
+    Problem("PROTEINS", "loss", "--model gcn --layers 4 --hidden 32 --pool mean --dropout 0", 30, 20, 3, "spectral"),
+    Problem("chameleon", "rmse", "--layers 2 --hidden 32 --fanout -1", 250, 20, 2, "label-propagation"),
+    Problem("los_loop", "mae", "--layers 1 --hidden 8 --hops 1 --window 6 --horizon 3", 60, 6, 1, "graclus"),
 ]
 
 
@@ -103,7 +82,7 @@ def optimizers(bench: Bench) -> Iterator[Row]:
         assert bench.data
         store = store_of(bench, bench.data, problem.name)
         curves = {label: curve_of(bench, store, problem, label) for label in problem.optimizers()}
-        level = curves["AG2m"].scores[-1] * 1.01
+        level = curves["AG2m"].scores[problem.epochs // 2 - 1]
         plain = costs_to_reach(curves["AG2m"], level)[0]
         for label, curve in curves.items():
             costs = costs_to_reach(curve, level)
