@@ -40,10 +40,10 @@ def shares(bench: Bench) -> Iterator[Row]:
     bench.train(store, "--layers 2 --hidden 64 --fanout 25,10 --epochs 2 --no-validate")
     bench.capsule("predict", bench.work / "run", Path("--out"), embeddings)
     for name in ("hash", "label-propagation", "embedpart", "metis"):
-        flags = f"{WIDE} --device-memory 128MiB --memory 4GiB --threads 1 --no-validate --partitioner {name}"
+        flags = f"{WIDE} --device-memory 128MiB --threads 1 --no-validate --epochs 3 --partitioner {name}"
         flags += f" --embeddings {embeddings}" if name == "embedpart" else ""
-        report = bench.train(store, f"{flags} --epochs 3", launcher=mpirun(2, "hwthread"))
-        loaded = bench.capsule("plan", store, flags=f"{flags} --epochs 3")["bytes_per_epoch"]
-        measured = f"{loaded / 1e9:.2f} GB, {report['epoch_seconds']:.1f} s; {capsules_of(report)}"
-        yield Row(f"medium x 0.25, 2 ranks, `{name}`", f"{measured}; test {report['test']:.2%}")
+        bench.capsule("plan", store, flags=f"{flags} --memory 4GiB")  # METIS holds the graph.
+        report = bench.train(store, f"{flags} --memory 256MiB", launcher=mpirun(2, "hwthread"))
+        measured = f"{report['bytes_read_per_epoch'] / 1e9:.2f} GB read, {report['epoch_seconds']:.1f} s; {capsules_of(report)}"
+        yield Row(f"medium x 0.25, 2 ranks of `--memory 256MiB`, `{name}`", f"{measured}; test {report['test']:.2%}")
     embeddings.unlink()

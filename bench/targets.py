@@ -16,6 +16,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from cell_targets import cells, lifted
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
 from loader_targets import loader, stock
@@ -26,6 +27,7 @@ from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
 from speed_targets import ablation, accuracy, growth, headline, micro, sampled
 from task_targets import gat, gin, tasks
+from transfer_targets import pretraining, shots
 
 
 def mean_test(run: Callable[[Path, str], Report], store: Path, flags: str, seeds: int) -> tuple[float, Report]:
@@ -160,6 +162,10 @@ GROUPS = {
         shares,
         optimizers,
         forecast,
+        cells,
+        lifted,
+        shots,
+        pretraining,
         gpu,
     ]
 }

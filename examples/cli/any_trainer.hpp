@@ -70,6 +70,7 @@ class TrainerOn final : public AnyTrainer {
   [[nodiscard]] const std::vector<capsule::EpochReport>& history() const override { return trainer_.history(); }
   [[nodiscard]] capsule::Metric metric() const override { return trainer_.metric(); }
   [[nodiscard]] capsule::Usage usage() const override { return trainer_.usage(); }
+  void set_weights(std::span<const float> weights) { trainer_.set_weights(weights); }
 
  private:
   capsule::OutOfCoreTrainer<NamedModel, capsule::AnyMethod, D, NamedOptimizer> trainer_;

@@ -12,7 +12,9 @@
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/optimizers.hpp>
 #include <capsule/nn/schedules.hpp>
+#include <capsule/nn/topological.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/pretrain/networks.hpp>
 #include <capsule/storage/backends.hpp>
 
 #ifdef CAPSULE_HAS_URING
@@ -26,6 +28,15 @@ namespace cli {
 inline capsule::Reduce reduce_named(std::string_view name) {
   return name == "sum" ? capsule::Reduce::sum : name == "mean" ? capsule::Reduce::mean : capsule::Reduce::max;
 }
+
+inline capsule::AnyLifting lifting_for(const ModelArguments& model) {
+  if (model.name == "unignn") return capsule::NeighbourhoodLifting{};
+  if (model.name == "scn") return capsule::CliqueLifting{};
+  if (model.name == "cwn") return capsule::CycleLifting{};
+  return {};
+}
+
+inline bool is_on_cells(const ModelArguments& model) { return lifting_for(model).lift != nullptr; }
 
 struct NamedModel {
   ModelArguments shape;
@@ -44,6 +55,10 @@ struct NamedModel {
       return Stack<Conv>{shape.layers, shape.hidden, outputs, shape.dropout, norm, shape.residual, conv}.forward(x);
     };
     if (shape.name == "dcrnn") return Dcrnn{outputs, shape.layers, shape.hidden, shape.hops}.forward(x);
+    if (shape.name == "unignn") return UniGnn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
+    if (shape.name == "scn") return Scn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
+    if (shape.name == "cwn") return Cwn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
+    if (shape.name == "mdgmix") return PromptedClassifier{shape.hidden, outputs}.forward(x);
     if (shape.name == "gcn") return stack(GcnConv{.weighted = shape.weighted});
     if (shape.name == "gin") return stack(GinConv{});
     if (shape.name == "gat") return stack(GatConv{.heads = shape.heads, .dropout = shape.attention_dropout});
@@ -98,7 +113,8 @@ inline capsule::AnyMethod method_named(const TrainArguments& arguments) {
   AnyCapsules policies = policies_named(arguments);
   const auto placement =
       static_cast<Placement>(std::ranges::find(placement_names, arguments.placement) - placement_names.begin());
-  if (arguments.method == "cluster") return Clusters<AnyPartitioner>{policies.partitioner};
+  if (arguments.method == "cluster")
+    return Clusters<AnyPartitioner>{policies.partitioner, lifting_for(arguments.model)};
   if (arguments.method == "exact") return Exact<AnyPartitioner>{policies.partitioner, placement};
   if (arguments.method != "delayed") return policies;
   return Delayed<AnyPartitioner, AnyLoadOrder>{

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 #include <capsule/io/import_options.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/plan/partition.hpp>
+#include <capsule/pretrain/settings.hpp>
 
 #include "console.hpp"
 
@@ -105,6 +107,21 @@ struct PredictArguments {
   MachineArguments machine;
 };
 
+struct PretrainArguments {
+  std::vector<std::string> stores;
+  std::string run;
+  capsule::Mixing mixing;
+  MachineArguments machine;
+};
+
+struct AdaptArguments {
+  std::string run;
+  std::string store;
+  std::string out;
+  capsule::Prompting prompting;
+  MachineArguments machine;
+};
+
 Report run_import(ImportArguments arguments, Console& console);
 /// From a run's settings, as TOML.
 TrainArguments parse_settings(std::string_view toml, const std::string& name);
@@ -120,5 +137,9 @@ Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& given, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);
+/// Makes `arguments.run` a run with these weights, which were found in another way than by training.
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights);
+Report run_pretrain(PretrainArguments arguments, Console& console);
+Report run_adapt(const AdaptArguments& arguments, Console& console);
 
 }  // namespace cli

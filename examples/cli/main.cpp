@@ -37,8 +37,8 @@ void add_size(CLI::App& command, const std::string& flag, std::size_t& bytes, co
 }
 
 void add_count(CLI::App& command, const std::string& flag, std::size_t& count, const std::string& help,
-               int most = 1 << 30) {
-  auto* option = command.add_option(flag, count, help)->check(CLI::Range(1, most).description(""))->type_name("N");
+               int most = 1 << 30, int least = 1) {
+  auto* option = command.add_option(flag, count, help)->check(CLI::Range(least, most).description(""))->type_name("N");
   if (count != 0) option->capture_default_str();
 }
 
@@ -99,17 +99,21 @@ void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
 
 constexpr const char* memory_help = "The most that the command keeps resident, as 512MiB or 2G";
 
-void add_machine_flags(CLI::App& command, MachineArguments& machine) {
+void add_host_flags(CLI::App& command, MachineArguments& machine) {
   add_size(command, "--memory", machine.options.memory, memory_help);
+  add_count(command, "--threads", machine.options.threads, "Default: one a core", 4096);
+  add_choice(command, "--storage", machine.storage, {"auto", "uring", "pread", "mmap"}, "How files are read");
+  command.add_option("--cache", machine.options.cache, "Where plans and scratch files go; default: STORE.cache")
+      ->type_name("DIR");
+}
+
+void add_machine_flags(CLI::App& command, MachineArguments& machine) {
+  add_host_flags(command, machine);
   add_size(command, "--device-memory", machine.options.device_memory, "The most that the device holds");
   add_choice(command, "--device", machine.device, {"auto", "cpu", "cuda"}, "Where to compute");
   command.add_flag("--tf32", machine.options.tf32, "Let a GPU multiply with 10-bit mantissas, on its tensor cores");
   command.add_flag_callback(
       "--no-nccl", [&machine] { machine.nccl = false; }, "Under mpirun, sum the GPUs' gradients through the host");
-  add_count(command, "--threads", machine.options.threads, "Default: one a core", 4096);
-  add_choice(command, "--storage", machine.storage, {"auto", "uring", "pread", "mmap"}, "How files are read");
-  command.add_option("--cache", machine.options.cache, "Where plans and scratch files go; default: STORE.cache")
-      ->type_name("DIR");
 }
 
 /// Those of both import and update.
@@ -258,8 +262,10 @@ void add_decomposition_flags(CLI::App& command, capsule::Decomposition& cut) {
 void add_training_flags(CLI::App& command, TrainArguments& train) {
   capsule::Options& options = train.machine.options;
   command.add_option("store", train.store, "Made by capsule import")->required();
-  add_choice(command, "--model", train.model.name, {"sage", "gcn", "gat", "gatv2", "gin", "dcrnn"},
-             "The kind of layer; for a series, dcrnn, with 2 layers of 32");
+  add_choice(
+      command, "--model", train.model.name,
+      {"sage", "gcn", "gat", "gatv2", "gin", "dcrnn", "unignn", "scn", "cwn", "mdgmix"},
+      "The kind of layer; for a series, dcrnn, with 2 layers of 32; unignn, scn and cwn lift batches of clusters");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
@@ -345,7 +351,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
 }
 
 void add_predict_flags(CLI::App& command, PredictArguments& predict) {
-  command.add_option("run", predict.run, "Made by capsule train")->required();
+  command.add_option("run", predict.run, "Made by capsule train or adapt")->required();
   command.add_option("--out", predict.out, "A .csv or .npy file")->required()->type_name("FILE");
   command.add_flag("--embeddings", predict.embeddings, "Write the last layer's input instead of predictions");
   add_choice(command, "--split", predict.split, {"train", "val", "test"}, "Only these nodes");
@@ -360,6 +366,36 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
       ->type_name("STORE");
   add_machine_flags(command, predict.machine);
   add_pair_flags(*command.add_option_group("Pairs", "What is left out is told from the file"), predict.table);
+}
+
+void add_pretrain_flags(CLI::App& command, PretrainArguments& pretrain) {
+  capsule::Mixing& mixing = pretrain.mixing;
+  command.add_option("stores", pretrain.stores, "Two or more, of different domains; their labels are not used")
+      ->required();
+  command.add_option("--out", pretrain.run, "The folder for the encoder")->required()->type_name("RUN");
+  add_count(command, "--hidden", mixing.hidden, "The encoder's width", 1 << 14);
+  add_count(command, "--pairs", mixing.pairs, "Mixed subgraphs across domains, and as many within them", 1 << 14);
+  add_count(command, "--epochs", mixing.epochs, "Steps on all of those; 0 leaves the encoder untrained", 1 << 20, 0);
+  add_count(command, "--patience", mixing.patience, "Stop after this many epochs with no lower loss");
+  command.add_option("--lr", mixing.learning_rate, "The learning rate")->capture_default_str();
+  command.add_option("--weight-decay", mixing.weight_decay, "Added to the gradient")->capture_default_str();
+  command.add_option("--seed", pretrain.machine.options.seed, "Of every random choice")->capture_default_str();
+  add_host_flags(command, pretrain.machine);
+}
+
+void add_adapt_flags(CLI::App& command, AdaptArguments& adapt) {
+  capsule::Prompting& prompting = adapt.prompting;
+  command.add_option("run", adapt.run, "Made by capsule pretrain")->required();
+  command.add_option("store", adapt.store, "A graph with some labelled nodes of each class")->required();
+  command.add_option("--out", adapt.out, "The folder for the model; default: RUN itself")->type_name("RUN");
+  add_count(command, "--shots", prompting.shots, "Labelled nodes of each class to learn from; the others are scored");
+  add_count(command, "--draws", prompting.draws, "Score so many draws of them; the model is that of the first",
+            1 << 14);
+  add_count(command, "--steps", prompting.steps, "On the sources' weights", 1 << 20, 0);
+  add_count(command, "--patience", prompting.patience, "Stop after this many steps with no lower loss");
+  command.add_option("--lr", prompting.learning_rate, "The learning rate")->capture_default_str();
+  command.add_option("--seed", adapt.machine.options.seed, "Of every random choice")->capture_default_str();
+  add_host_flags(command, adapt.machine);
 }
 
 /// The command line, with what a --config file adds, in the reverse order that CLI11 takes.
@@ -390,6 +426,8 @@ int run(int argc, char** argv) {
   TrainArguments train;
   PredictArguments predict;
   PartitionArguments partition;
+  PretrainArguments pretrain;
+  AdaptArguments adapt;
   std::filesystem::path assignment;
   capsule::detail::AnyCommunicator ranks;
 
@@ -425,6 +463,8 @@ int run(int argc, char** argv) {
   train_command.add_option("--out", train.run, "The folder for the model")->required()->type_name("RUN");
   add_training_flags(train_command, train);
   add_predict_flags(add_command("predict", "Write a trained model's predictions"), predict);
+  add_pretrain_flags(add_command("pretrain", "Train one encoder on several graphs, with no labels"), pretrain);
+  add_adapt_flags(add_command("adapt", "Fit that encoder to a graph, from a few labels"), adapt);
 
   try {
     app.parse(words_of({argv + std::min(argc, 1), argv + argc}, app));
@@ -441,6 +481,8 @@ int run(int argc, char** argv) {
     if (app.got_subcommand("plan")) console.print(run_plan(train, console));
     if (app.got_subcommand("train")) console.print(run_train(train, console));
     if (app.got_subcommand("predict")) console.print(run_predict(predict, console));
+    if (app.got_subcommand("pretrain")) console.print(run_pretrain(pretrain, console));
+    if (app.got_subcommand("adapt")) console.print(run_adapt(adapt, console));
     if (std::fflush(stdout) == 0) return 0;
     console.say("capsule: cannot write to standard output; check where it leads");
     return 1;

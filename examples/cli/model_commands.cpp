@@ -219,7 +219,8 @@ Report run_train(const TrainArguments& given, Console& console) {
       {"val", scores[0].score},
       {"test", scores[1].score},
       {"loss", losses}};
-  if (const auto positive = scores[0].positive) report.emplace_back("positive", name_of_class(graph, *positive));
+  if (const auto positive = scores[0].positive)
+    report.emplace_back("positive", capsule::detail::name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);
   add_scores(report, "test", scores[1]);
   std::ranges::copy(describe(*trainer, plan, ranks), std::back_inserter(report));
@@ -240,11 +241,26 @@ Report run_train(const TrainArguments& given, Console& console) {
   return report;
 }
 
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights) {
+  Ranks alone;
+  RunFolder run{arguments.run, alone};
+  TrainerOn<capsule::Cpu> trainer{graph, arguments};
+  trainer.set_weights(weights);
+  const capsule::Notes notes = run.notes_for(graph, arguments, 0, 0);
+  const bool replaces = std::filesystem::exists(run / "checkpoint");
+  run.add_checkpoint([&](const std::filesystem::path& path) { trainer.save(path, notes); }, true);
+  if (replaces) run.remove_results();
+  trainer.export_weights(run / "model.safetensors");
+}
+
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   Ranks ranks{arguments.machine.options.communicator};
   RunFolder run{arguments.run, ranks};
   const std::filesystem::path checkpoint = run.find_checkpoint(console).value_or(run / "checkpoint");
+  if (!std::filesystem::exists(checkpoint) && std::filesystem::exists(run / "encoder"))
+    throw capsule::Error{arguments.run + " holds an encoder that knows no classes yet",
+                         "run capsule adapt on it first"};
   const capsule::Notes notes = capsule::read_notes(checkpoint);
   TrainArguments trained = run.arguments_from(notes, arguments);
   const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));

@@ -23,6 +23,7 @@
 #include <capsule/graph/verify.hpp>
 #include <capsule/train/safetensors.hpp>
 
+#include "choices.hpp"
 #include "launch.hpp"
 
 namespace cli {
@@ -291,6 +292,13 @@ TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const Pred
   options.link = before.link;
   options.window = before.window;
   options.seed = before.seed;
+  if (is_on_cells(trained.model)) {  // Its output depends on the batches.
+    arguments.method = trained.method;
+    if (before.decomposition.subdomains == 0) arguments.partitioner = trained.partitioner;
+    options.batch_size = before.batch_size;
+    options.capsules = before.capsules;
+    options.mix = before.mix;
+  }
   if (options.memory == 0) options.memory = before.memory;
   if (options.device_memory == 0) options.device_memory = before.device_memory;
   if (options.cache.empty()) options.cache = before.cache;
@@ -317,7 +325,8 @@ void RunFolder::check_store(const capsule::Notes& notes, const capsule::Graph& g
 
 void RunFolder::remove_results() const {
   if (!ranks_->is_first()) return;
-  for (const char* const stale : {"model.safetensors", "report.html"}) fs::remove(path_ / stale);
+  for (const char* const stale : {"model.safetensors", "report.html", "config.toml", "metrics.jsonl"})
+    fs::remove(path_ / stale);
 }
 
 void RunFolder::write_config(const capsule::Notes& notes) const {

@@ -4,6 +4,7 @@
 #include <array>
 #include <initializer_list>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include <fmt/core.h>
@@ -19,10 +20,37 @@ namespace {
 std::size_t class_named(const capsule::Graph& graph, const std::string& name) {
   if (graph.classes() != 2)
     throw capsule::Error{graph.path().string() + " does not have two classes", "leave out --positive"};
+  using capsule::detail::name_of_class;
   const std::array names{name_of_class(graph, 0), name_of_class(graph, 1)};
   if (name == names[0] || name == names[1]) return name == names[0] ? 0 : 1;
   throw capsule::Error{fmt::format("{} has no class {}", graph.path().string(), name),
                        fmt::format("give --positive {} or {}", names[0], names[1])};
+}
+
+template <class T>
+void by_default(const TrainArguments& arguments, std::string_view flag, T& setting, std::type_identity_t<T> value) {
+  if (!arguments.given.contains(flag)) setting = value;
+}
+
+void suit_cells(const capsule::Graph& graph, TrainArguments& arguments) {
+  ModelArguments& model = arguments.model;
+  if (!is_on_cells(model)) return;
+  if (capsule::detail::is_taken_whole(graph) || arguments.machine.options.task == capsule::TaskKind::link) {
+    throw capsule::Error{fmt::format("--model {} is for the nodes of one graph", model.name), "choose another --model"};
+  }
+  by_default(arguments, "--method", arguments.method, "cluster");
+  if (arguments.method != "cluster") {
+    throw capsule::Error{
+        fmt::format("--model {} needs its batches lifted, which only the cluster method does", model.name),
+        "give --method cluster, or leave it out"};
+  }
+  by_default(arguments, "--layers", model.layers,
+             model.name == "scn"   ? capsule::Scn{}.layers
+             : model.name == "cwn" ? capsule::Cwn{}.layers
+                                   : capsule::UniGnn{}.layers);
+  by_default(arguments, "--hidden", model.hidden, capsule::Scn{}.hidden);
+  // Few, large clusters cut fewer cells.
+  by_default(arguments, "--mix", arguments.machine.options.mix, 4);
 }
 
 void suit_series(const capsule::Graph& graph, TrainArguments& arguments) {
@@ -34,17 +62,14 @@ void suit_series(const capsule::Graph& graph, TrainArguments& arguments) {
     throw capsule::Error{graph.path().string() + " has no series, which --model dcrnn, --window and --horizon are for",
                          "import it with --series, or leave them out"};
   }
-  const auto by_default = [&](std::string_view flag, auto& setting, auto value) {
-    if (!arguments.given.contains(flag)) setting = value;
-  };
-  by_default("--model", model.name, "dcrnn");
-  by_default("--batch-size", options.batch_size, 64U);
+  by_default(arguments, "--model", model.name, "dcrnn");
+  by_default(arguments, "--batch-size", options.batch_size, 64U);
   model.outputs = model.horizon;
   if (model.name != "dcrnn") return;
-  by_default("--layers", model.layers, capsule::Dcrnn{}.layers);
-  by_default("--hidden", model.hidden, capsule::Dcrnn{}.hidden);
-  by_default("--dropout", model.dropout, 0.0F);
-  by_default("--lr", options.learning_rate, 0.01F);
+  by_default(arguments, "--layers", model.layers, capsule::Dcrnn{}.layers);
+  by_default(arguments, "--hidden", model.hidden, capsule::Dcrnn{}.hidden);
+  by_default(arguments, "--dropout", model.dropout, 0.0F);
+  by_default(arguments, "--lr", options.learning_rate, 0.01F);
   if (model.dropout == 0 && model.norm == "none" && !model.residual) return;
   throw capsule::Error{"--model dcrnn takes no --dropout, --norm or --residual", "leave them out"};
 }
@@ -80,11 +105,6 @@ void suit_optimizer(const capsule::Graph& graph, TrainArguments& arguments) {
 
 }  // namespace
 
-std::string name_of_class(const capsule::Graph& graph, std::size_t label) {
-  const std::vector<std::string> names = capsule::label_names(graph);
-  return label < names.size() ? names[label] : std::to_string(label);
-}
-
 TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   capsule::Options& options = arguments.machine.options;
   ModelArguments& model = arguments.model;
@@ -93,7 +113,11 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   model.pools = graph.graphs() != 0;
   model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
   suit_series(graph, arguments);
+  suit_cells(graph, arguments);
   suit_optimizer(graph, arguments);
+  if ((is_on_cells(model) || model.name == "mdgmix") && (model.norm != "none" || model.residual))
+    throw capsule::Error{fmt::format("--model {} has norms of its own, and takes no --norm or --residual", model.name),
+                         "leave them out"};
   const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
     if (given && !model.name.starts_with(name))
       throw capsule::Error{fmt::format("--model {} takes no {}", model.name, flag),

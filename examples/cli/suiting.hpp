@@ -10,8 +10,6 @@
 
 namespace cli {
 
-std::string name_of_class(const capsule::Graph& graph, std::size_t label);
-
 TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console);
 
 }  // namespace cli

@@ -1,5 +1,5 @@
 // Everything that needs no optional dependency. The others are io/readers.hpp, plan/update.hpp and plan/embed_part.hpp,
-// which read files; plan/metis.hpp; storage/uring.hpp; and core/mpi.hpp.
+// which read files; plan/metis.hpp; storage/uring.hpp; and core/mpi.hpp. Pre-training is in pretrain/adapt.hpp.
 #pragma once
 
 #include <capsule/core/pipeline.hpp>
@@ -13,6 +13,7 @@
 #include <capsule/nn/layers.hpp>
 #include <capsule/nn/row_operation.hpp>
 #include <capsule/nn/schedules.hpp>
+#include <capsule/nn/topological.hpp>
 #include <capsule/plan/graclus.hpp>
 #include <capsule/plan/morton.hpp>
 #include <capsule/plan/partition.hpp>

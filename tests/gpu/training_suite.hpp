@@ -129,12 +129,13 @@ TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case
   }
 }
 
-TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling and every way to draw examples are the CPU's" *
+TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling, cells and every way to draw examples are the CPU's" *
                               doctest::test_suite("sweep"),
                           D, task_case) {
-  const auto check = [](const Graph& graph, const AnyModel& model, const Options& options) {
-    OutOfCoreTrainer<AnyModel, Capsules<>, D> trainer{graph, model, options};
-    OutOfCoreTrainer<AnyModel> reference{graph, model, options};
+  const auto check = [](const Graph& graph, const AnyModel& model, const Options& options,
+                        const AnyMethod& method = {}) {
+    OutOfCoreTrainer<AnyModel, AnyMethod, D> trainer{graph, model, options, method};
+    OutOfCoreTrainer<AnyModel, AnyMethod> reference{graph, model, options, method};
     CHECK(std::abs(trainer.fit(2).back().loss - reference.fit(2).back().loss) < 1e-4);
     CHECK(std::abs(trainer.evaluate().loss - reference.evaluate().loss) < 1e-4);
     std::vector<float> found(trainer.outputs());
@@ -147,6 +148,7 @@ TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling and every way to draw examp
   Options options{.memory = 64_MiB, .fanout = {3}, .batch_size = 64, .capsules = 2, .clip = 0.5F, .balanced = true};
   check(stored.graph, Stack<GatConv>{2, 8, 4, 0.2F, Norm::layer, false, {.heads = 2, .dropout = 0.2F}}, options);
   options.balanced = false;
+  check(stored.graph, Scn{1, 8, 4}, options, Clusters<AnyPartitioner>{.lifting = CliqueLifting{}});
   options.task = TaskKind::link;
   check(stored.graph, Stack<SageConv>{2, 8, 4, 0, Norm::none, false, {.reduce = Reduce::max}}, options);
   const Sequential normed{Linear{8, 4}, Relu{}, BatchNorm{}, PooledGin{8, 1, Reduce::max}};

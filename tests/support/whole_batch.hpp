@@ -13,6 +13,7 @@
 #include <capsule/nn/passes.hpp>
 
 #include "support/dense.hpp"
+#include "support/lifted.hpp"
 
 namespace capsule::test {
 
@@ -27,9 +28,16 @@ struct WholeBatch {
   detail::BatchLimits limits;
   Batch batch;
 
-  WholeBatch(const TestGraph& graph, std::vector<NodeId> seeds, const detail::Program& program)
+  /// If the graph is `lifted`, the seeds are its first nodes.
+  WholeBatch(const TestGraph& graph, std::vector<NodeId> seeds, const detail::Program& program,
+             const Lifted* lifted = nullptr)
       : nodes{std::move(seeds)} {
     limits.rows = {nodes.size()};
+    if (lifted != nullptr) {
+      while (nodes.size() < graph.nodes) nodes.push_back(static_cast<NodeId>(nodes.size()));
+      limits.cells = lifted->room;
+      batch.cells = lifted->cells;
+    }
     for (std::size_t hop = 0; hop < program.hops(); ++hop) {
       for (std::size_t row = offsets.size() - 1; row < limits.rows.back(); ++row) {
         for (const NodeId source : graph.neighbours[nodes[row]]) {
@@ -69,8 +77,9 @@ struct WholeBatch {
 
 /// A compiled program with random parameters, on one batch, in double.
 struct Bench {
-  Bench(const TestGraph& graph, const detail::Program& recording, std::vector<NodeId> seeds = {7, 3, 20, 11})
-      : program{detail::compile(recording)}, whole{graph, std::move(seeds), program} {
+  Bench(const TestGraph& graph, const detail::Program& recording, std::vector<NodeId> seeds = {7, 3, 20, 11},
+        const Lifted* lifted = nullptr)
+      : program{detail::compile(recording)}, whole{graph, std::move(seeds), program, lifted} {
     Dice dice{5};
     for (double& value : weights.values) value = dice.uniform() - 0.5;
   }

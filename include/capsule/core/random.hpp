@@ -20,7 +20,9 @@ enum class Purpose : std::uint8_t {
   dropout,
   weights,
   strangers,
-  coarsen
+  coarsen,
+  mix,
+  shots
 };
 
 class Random {

@@ -104,4 +104,12 @@ inline std::vector<std::string> label_names(const Graph& graph) {
   return detail::label_names_in(store_of(graph).bundle, store_of(graph).storage);
 }
 
+namespace detail {
+
+inline std::string name_of_class(const Graph& graph, std::size_t label) {
+  const std::vector<std::string> names = label_names(graph);
+  return label < names.size() ? names[label] : std::to_string(label);
+}
+
+}  // namespace detail
 }  // namespace capsule

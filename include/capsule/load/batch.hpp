@@ -8,6 +8,7 @@
 
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/plan/lifting.hpp>
 
 namespace capsule {
 
@@ -27,12 +28,24 @@ struct Relation {
   std::span<const std::uint32_t> ranks{};  ///< Each edge's place among its target's in the store, if asked for.
 };
 
+/// Cell c of one rank has the faces faces[offsets[c] .. offsets[c + 1]), which are rows of the rank below.
+struct Incidence {
+  std::span<const std::uint32_t> offsets;
+  std::span<const std::uint32_t> faces;
+  std::span<const std::uint32_t> face_offsets;  ///< These two are the same, by face.
+  std::span<const std::uint32_t> cofaces;
+
+  [[nodiscard]] std::size_t size() const { return offsets.size() - 1; }
+};
+
 /// A view, valid until the loader is asked for the next one.
 struct Batch {
   /// rows[0] are the seeds, and rows[h + 1] are rows[h] followed by the nodes first reached at hop h + 1.
   std::vector<RowSet> rows;
   /// relations[h] has the targets rows[h] and the sources rows[h + 1].
   std::vector<Relation> relations;
+  /// Under a Lifting, cells[0] has rank 1, and its faces are among rows.back().
+  std::vector<Incidence> cells;
 
   /// The capsule's features, which are not copied: those of row r are features.row(slots[r]).
   Matrix<const float> features;
@@ -60,6 +73,7 @@ namespace detail {
 struct BatchLimits {
   std::vector<std::size_t> rows;
   std::vector<std::size_t> edges;
+  CellCounts cells{};
 };
 
 }  // namespace detail

@@ -43,6 +43,7 @@ struct Demand {
   Chosen chosen{};
   Windows windows{};
   bool edge_ranks = false;
+  std::size_t cell_ranks = 0;  // The highest rank of cells that it reads.
   bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
   std::string_view purpose = "for this model and graph";
 

@@ -26,8 +26,9 @@ namespace capsule::detail {
 template <Device D>
 class ClusterFeed final : public StagedFeed<D> {
  public:
-  ClusterFeed(Session<D>& session, const Demand& demand, const AnyPartitioner& partitioner, ChosenClusters chosen = {})
-      : StagedFeed<D>{session}, chosen_{chosen}, clusters_{session, demand, partitioner, chosen} {}
+  ClusterFeed(Session<D>& session, const Demand& demand, const Clusters<AnyPartitioner>& method,
+              ChosenClusters chosen = {})
+      : StagedFeed<D>{session}, chosen_{chosen}, clusters_{session, demand, method, chosen} {}
   ~ClusterFeed() override { this->stop(); }
 
   [[nodiscard]] const PlanSummary& summary() const override { return clusters_.summary(); }
@@ -36,10 +37,10 @@ class ClusterFeed final : public StagedFeed<D> {
   [[nodiscard]] bool has_batch(std::size_t step) const override { return own_draw(step) < clusters_.steps(); }
 
   [[nodiscard]] std::size_t validation_examples() const override {
-    const std::vector<std::uint32_t> dealt = deal(Split::val, 0);
+    const std::vector<std::uint32_t> dealt = clusters_.deal(Split::val, 0);
     std::size_t examples = 0;
     for (std::size_t step = 0; has_batch(step); ++step)
-      examples += clusters_.seeds_in(draw(dealt, own_draw(step)), Split::val);
+      examples += clusters_.seeds_in(clusters_.draw(dealt, own_draw(step)), Split::val);
     return examples;
   }
 
@@ -56,33 +57,19 @@ class ClusterFeed final : public StagedFeed<D> {
   /// What one rank alone would take as so many steps, the ranks take side by side.
   [[nodiscard]] std::size_t own_draw(std::size_t step) const { return step * ranks().size() + ranks().rank(); }
 
-  /// Validation has the same subgraphs every epoch, so that its scores can be compared.
-  [[nodiscard]] std::vector<std::uint32_t> deal(Split split, std::size_t epoch) const {
-    return clusters_.deal(Random{this->session().options.seed, Purpose::shuffle}[split == Split::train ? epoch : 0]);
-  }
-
-  [[nodiscard]] std::vector<std::uint32_t> draw(std::span<const std::uint32_t> dealt, std::size_t number) const {
-    std::vector<std::uint32_t> chosen;
-    for (std::size_t i = number; number < clusters_.steps() && i < dealt.size(); i += clusters_.steps())
-      chosen.push_back(dealt[i]);
-    return chosen;
-  }
-
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
     if (chosen_.count != 0) return walk_chosen(epoch, emit);
-    const std::size_t steps = steps_per_epoch();
-    const std::vector<std::uint32_t> dealt = deal(split, epoch);
+    const bool covers = split == Split::test;  // Any node may be among a rank's targets.
+    const std::size_t steps = covers ? clusters_.steps() : steps_per_epoch();
+    const std::vector<std::uint32_t> dealt = clusters_.deal(split, epoch);
     for (std::size_t step = minus_or_zero(first_step, epoch * steps); step < steps; ++step) {
-      std::vector<std::uint32_t> chosen = draw(dealt, own_draw(step));
+      std::vector<std::uint32_t> chosen = clusters_.draw(dealt, covers ? step : own_draw(step));
       std::size_t step_seeds = 0;
       for (std::size_t rank = 0; rank < ranks().size(); ++rank)
-        step_seeds += clusters_.seeds_in(draw(dealt, step * ranks().size() + rank), split);
+        step_seeds += clusters_.seeds_in(clusters_.draw(dealt, step * ranks().size() + rank), split);
       for (std::span<std::uint32_t> rest = chosen; clusters_.seeds_in(rest, split) != 0;) {
-        const std::span<std::uint32_t> together = rest.first(clusters_.how_many_fit(rest));
-        rest = rest.subspan(together.size());
-        if (clusters_.seeds_in(together, split) == 0) continue;
         Delivery<D> delivery = this->pack(
-            split, epoch, emit, [&](StagedBatch<D>& staged) { return clusters_.gather(together, split, staged); });
+            split, epoch, emit, [&](StagedBatch<D>& staged) { return clusters_.gather(rest, split, staged); });
         delivery.batch.step = epoch * steps + step;
         delivery.batch.step_seeds = step_seeds;
         delivery.batch.ends_step = clusters_.seeds_in(rest, split) == 0;
@@ -99,7 +86,7 @@ class ClusterFeed final : public StagedFeed<D> {
       together.push_back(static_cast<std::uint32_t>(chosen_.in_order ? i : shuffle(i)));
       if (together.size() < options.batch_size && i + 1 < clusters_.size()) continue;
       emit(this->pack(Split::train, epoch, emit,
-                      [&](StagedBatch<D>& staged) { return clusters_.gather(together, Split::train, staged); }));
+                      [&](StagedBatch<D>& staged) { return clusters_.gather_all(together, staged); }));
       together.clear();
     }
   }

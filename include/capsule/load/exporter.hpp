@@ -79,7 +79,7 @@ class Exporter final : public AnyExporter {
     // A budget too small for this is refused by the source, which knows all that is needed.
     set_aside_ = arena.reserve(std::min(demand_.host_bytes, round_down(arena.available(), page_bytes)), 1);
     if (request.examples.empty()) {
-      source_ = std::make_unique<ClusterFeed<D>>(session_, demand_, AnyPartitioner{}, request.clusters);
+      source_ = std::make_unique<ClusterFeed<D>>(session_, demand_, Clusters<AnyPartitioner>{}, request.clusters);
     } else {
       const AnyPruner pruner = request.may_prune ? AnyPruner{} : AnyPruner{NoPruner{}};
       source_ = std::make_unique<Feed<D>>(session_, demand_, AnyCapsules{.pruner = pruner});

@@ -66,6 +66,7 @@ struct Schedule {
   bool train = true;
   bool validate = false;
   std::size_t first_step = 0;  // Training steps before this one are left out.
+  bool covers = false;         // Of clusters: every node is then a seed once.
 };
 
 }  // namespace capsule::detail

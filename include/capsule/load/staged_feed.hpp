@@ -41,6 +41,7 @@ class StagedFeed : public BatchSource<D> {
                      ++epoch) {
                   if (schedule.train) walk(Split::train, epoch, schedule.first_step, emit);
                   if (schedule.validate) walk(Split::val, epoch, 0, emit);
+                  if (schedule.covers) walk(Split::test, epoch, 0, emit);
                 }
               }});
   }

@@ -110,6 +110,7 @@ class Executor {
       case OpKind::diffuse:
         return device().aggregate(frame_.work.walks.matrix(factor(op, 0) != 0, false), operand(op, 0),
                                   AggregateTarget<T>{out});
+      case OpKind::incidence: return device().aggregate(incidence(op, false), operand(op, 0), AggregateTarget<T>{out});
       case OpKind::layer_norm:
       case OpKind::custom: return on_rows(op, {operand(op, 0), out});
       case OpKind::batch_norm: return batch_norm_forward(frame_, index);
@@ -163,6 +164,8 @@ class Executor {
       case OpKind::diffuse:
         return device().aggregate(frame_.work.walks.matrix(factor(op, 0) != 0, true),
                                   static_cast<Matrix<const T>>(incoming), frame_.claim(op, 0));
+      case OpKind::incidence:
+        return device().aggregate(incidence(op, true), static_cast<Matrix<const T>>(incoming), frame_.claim(op, 0));
       case OpKind::layer_norm:
       case OpKind::custom: {
         const Matrix<T> found{frame_.work.spare.data(), incoming.rows, operand(op, 0).columns};
@@ -258,6 +261,14 @@ class Executor {
     device().aggregate(SparseRows<T>{offsets, offsets + 1, columns, work.scratch.data()}, incoming, target);
   }
 
+  [[nodiscard]] SparseRows<T> incidence(const Op& op, bool transposed) const {
+    const std::size_t from = rank_of(frame_.op_at(op.operands[0]).domain);
+    const std::size_t to = rank_of(op.domain);
+    const Incidence& cells = frame_.batch->cells[std::min(from, to)];
+    if ((to > from) != transposed) return {cells.offsets.data(), cells.offsets.data() + 1, cells.faces.data()};
+    return {cells.face_offsets.data(), cells.face_offsets.data() + 1, cells.cofaces.data()};
+  }
+
   void on_rows(const Op& op, const RowMatrices<T>& on) {
     op.kind == OpKind::custom ? kernel_for<D>(op)(device(), on)
                               : device().for_each(on.out.rows, OnRow<StandardiseRow, T>{{}, on});
@@ -265,8 +276,10 @@ class Executor {
 
   [[nodiscard]] DropoutMask<T> mask(const Op& op) const {
     const double rate = frame_.masks ? op.activation.dropout : 0;
-    const NodeId* const keys = is_on_edges(op.domain) ? frame_.work.edges.at({op.domain, level(op)}).rows().keys
-                                                      : frame_.batch->rows[level(op)].nodes.data();
+    const std::size_t rank = rank_of(op.domain);  // A cell has no id, but no two have the same offset.
+    const NodeId* const keys = rank != 0                ? frame_.batch->cells[rank - 1].offsets.data()
+                               : is_on_edges(op.domain) ? frame_.work.edges.at({op.domain, level(op)}).rows().keys
+                                                        : frame_.batch->rows[level(op)].nodes.data();
     return {keys, frame_.masks.value_or(Random{})[op.activation.stream], static_cast<std::uint32_t>(rate * 0x1p32),
             static_cast<T>(1 / (1 - rate))};
   }

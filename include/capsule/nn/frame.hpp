@@ -56,6 +56,7 @@ struct Frame {
   [[nodiscard]] bool adds_loops(Aggregation how) const { return adds_self_loop(how) && share.self_loops; }
 
   [[nodiscard]] std::size_t rows(Domain domain, std::size_t level) const {
+    if (rank_of(domain) != 0) return batch->cells[rank_of(domain) - 1].size();
     const std::size_t nodes = batch->rows[level].size();
     return !is_on_edges(domain) ? nodes : batch->relations[level].sources.size() + (adds_loops(domain) ? nodes : 0);
   }

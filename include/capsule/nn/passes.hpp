@@ -16,8 +16,12 @@ namespace capsule::detail {
 template <Layer Model>
 Program record_model(const Model& model, std::size_t feature_width) {
   Recorder recorder;
-  recorder.program.output = index_of(model.forward(Value{recorder, {.kind = OpKind::input, .width = feature_width}}));
   Program& program = recorder.program;
+  const Value output = model.forward(Value{recorder, {.kind = OpKind::input, .width = feature_width}});
+  // An incidence has a row for every node, and the output only for the seeds.
+  program.output = index_of(program.ops[index_of(output)].kind == OpKind::incidence ? 1 * output : output);
+  if (rank_of(domain_of(output)) != 0)
+    throw Error{"the model's output is on cells", "bring it to the nodes with to_faces()"};
   if (is_on_edges(program.ops[program.output].domain))
     throw Error{"the model's output is on edges", "bring it to the nodes with to_nodes()"};
   std::size_t offset = 0;
@@ -129,7 +133,8 @@ inline void remove_dead(Program& program) {
 inline void assign_levels(Program& program) {
   program.ops[program.output].level = 0;
   for (std::size_t index = program.ops.size(); index-- > 0;) {
-    const Op& op = program.ops[index];
+    Op& op = program.ops[index];
+    if (op.kind == OpKind::incidence) op.level = std::max(op.level, 1);
     for (std::size_t which = 0; which < op.operands.size(); ++which) {
       Op& source = program.ops[op.operands[which]];
       if (op.kind == OpKind::aggregate && source.kind == OpKind::input) continue;
@@ -188,7 +193,7 @@ inline Program up_to_embedding(Program recorded) {
               (recorded.ops[index].kind == OpKind::aggregate || is_on_edges(recorded.ops[index].domain))) {
     index = recorded.ops[index].operands.front();
   }
-  if (!recorded.ops[index].operands.empty()) recorded.output = index;
+  if (!recorded.ops[index].operands.empty() && rank_of(recorded.ops[index].domain) == 0) recorded.output = index;
   return recorded;
 }
 

@@ -4,7 +4,7 @@
 // Which set is not the layer's business. The output is wanted for the seeds (level 0); an aggregate at level h reads
 // level h + 1; and every value is computed at the highest level that wants it. Each set is a prefix of the next, so
 // a reader at a lower level simply takes the first rows. Where the examples are graphs, they are level 0, and pooling
-// is the hop to them.
+// is the hop to them. Cells are made of all nodes of a batch of clusters, which are level 1.
 #pragma once
 
 #include <algorithm>
@@ -56,6 +56,7 @@ enum class OpKind : std::uint8_t {
   concat,         // The operands side by side.
   columns,        // Those from its factor on.
   diffuse,        // A step of a random walk; with a factor of 1, against the edges. See nn/diffusion.hpp.
+  incidence,      // The sum over a cell's faces, or over the cells whose face it is.
   layer_norm,     // Each row to mean 0 and deviation 1.
   batch_norm,     // Each column likewise. Its two weights are the running means and variances.
   custom,         // A user's function of each row.
@@ -88,7 +89,9 @@ enum class Function : std::uint8_t {
 enum class Lent : std::uint8_t { nothing, gradient, both };
 
 /// What a value's rows stand for. Among looped edges every node has exactly one to itself.
-enum class Domain : std::uint8_t { nodes, edges, looped_edges, graphs };
+enum class Domain : std::uint8_t { nodes, edges, looped_edges, graphs, cells1, cells2 };
+
+constexpr std::size_t rank_of(Domain domain) { return domain == Domain::cells1 ? 1 : domain == Domain::cells2 ? 2 : 0; }
 
 constexpr bool is_on_edges(Domain domain) { return domain == Domain::edges || domain == Domain::looped_edges; }
 
@@ -173,8 +176,16 @@ struct Program {
     int deepest = 0;
     for (const Op& op : ops) {
       if (op.is_sparse_product() || is_on_edges(op.domain)) deepest = std::max(deepest, op.level + 1);
+      if (op.kind == OpKind::incidence) deepest = std::max(deepest, op.level);
     }
     return static_cast<std::size_t>(deepest);
+  }
+
+  /// The highest rank of cells that it has values on.
+  [[nodiscard]] std::size_t cell_ranks() const {
+    std::size_t highest = 0;
+    for (const Op& op : ops) highest = std::max(highest, rank_of(op.domain));
+    return highest;
   }
 
   /// Of a recording.

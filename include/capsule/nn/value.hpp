@@ -50,7 +50,7 @@ struct Recorder {
 
 }  // namespace detail
 
-/// A matrix with a row for each node, edge or graph. It means something only while a model is being recorded.
+/// A matrix with a row for each node, edge, cell or graph. It means something only while a model is being recorded.
 class Value {
  public:
   Value(detail::Recorder& recorder, detail::Op op) : recorder_{&recorder}, index_{recorder.program.ops.size()} {
@@ -73,7 +73,8 @@ namespace detail {
 inline Domain domain_of(Value x) { return recorder_of(x).program.ops[index_of(x)].domain; }
 
 constexpr std::string_view name_of(Domain domain) {
-  constexpr std::array<std::string_view, 4> names{"nodes", "edges", "edges with self loops", "graphs"};
+  constexpr std::array<std::string_view, 6> names{"nodes",  "edges",           "edges with self loops",
+                                                  "graphs", "cells of rank 1", "cells of rank 2"};
   return names.at(static_cast<std::size_t>(domain));
 }
 
@@ -240,6 +241,16 @@ inline Value operator-(Value left, Value right) {
 inline Value operator+(Value x, double constant) { return detail::map(x, detail::Function::shift, constant); }
 inline Value operator*(double factor, Value x) {
   return detail::record(x, {.kind = detail::OpKind::combine, .factors = {factor}});
+}
+
+/// The same, but no gradient passes back through it.
+inline Value detach(Value x) {
+  return detail::record(x, {.kind = detail::OpKind::combine, .factors = {1}, .detached = true});
+}
+
+/// One column of ones, with the rows of `x`.
+inline Value ones(Value x) {
+  return 0 * detail::record(x, {.kind = detail::OpKind::columns, .width = 1, .factors = {0}, .detached = true}) + 1;
 }
 
 /// Element by element. If one is narrower, each of its columns multiplies one head of the other.

@@ -56,6 +56,7 @@ struct Workspace {
   Workspace(Allocator& device, const Program& program, const BatchLimits& limits, Passes passes)
       : ops(program.ops.size()) {
     const auto rows_of = [&](Domain domain, std::size_t level) {
+      if (rank_of(domain) != 0) return limits.cells[rank_of(domain) - 1].cells;
       return !is_on_edges(domain) ? limits.rows[level]
                                   : limits.edges[level] + (domain == Domain::looped_edges ? limits.rows[level] : 0);
     };

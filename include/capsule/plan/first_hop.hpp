@@ -76,6 +76,24 @@ inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std:
   return cost <= std::max(60.0, static_cast<double>(epochs) * sampled * row_bytes / gather_rate);
 }
 
+/// The aggregate of a table for these rows.
+inline Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
+                        const PagedFile& file) {
+  Context& context = file.context();
+  const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+  const std::size_t run_rows = divide_up(context.stream_bytes(), table.width * sizeof(float));
+  const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
+  Appender out{file};
+  StreamedAggregate hop{graph, {how, {table}, &rows, degrees.span()}, context.arena.available(), context};
+  for (std::size_t done = 0; done < rows.size();) {
+    const std::size_t count = std::min(run_rows, rows.size() - done);
+    hop.read({run.data(), count, table.width});
+    out.append(run.first(count * table.width));
+    context.report({"pre-aggregating", "rows", done += count, rows.size()});
+  }
+  return out.finish();
+}
+
 inline void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows,
                            Context& context) {
   BundleWriter bundle{entry, first_hop_kind, context};
@@ -84,20 +102,8 @@ inline void make_first_hop(const Graph& graph, const fs::path& entry, Aggregatio
     rows.for_each([&](NodeId node) { nodes.push(node); });
     bundle.add<NodeId>("nodes", nodes.finish());
   }
-  const std::size_t width = graph.feature_width();
-  const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
-  const std::size_t run_rows = divide_up(context.stream_bytes(), width * sizeof(float));
-  const Buffer<float> run = context.arena.allocate<float>(run_rows * width);
-  Appender out{bundle.create("rows")};
-  StreamedAggregate hop{
-      graph, {how, {open_features(graph, context)}, &rows, degrees.span()}, context.arena.available(), context};
-  for (std::size_t done = 0; done < rows.size();) {
-    const std::size_t count = std::min(run_rows, rows.size() - done);
-    hop.read({run.data(), count, width});
-    out.append(run.first(count * width));
-    context.report({"pre-aggregating", "rows", done += count, rows.size()});
-  }
-  bundle.add<float>("rows", out.finish(), width);
+  bundle.add<float>("rows", write_hop(graph, how, open_features(graph, context), rows, bundle.create("rows")),
+                    graph.feature_width());
   bundle.publish();
 }
 

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include <capsule/plan/label_propagation.hpp>
+#include <capsule/plan/lifting.hpp>
 #include <capsule/plan/load_order.hpp>
 #include <capsule/plan/partitioner.hpp>
 #include <capsule/plan/pruner.hpp>
@@ -77,6 +78,20 @@ struct AnyLoadOrder {
   std::optional<std::string> cache_key;
 };
 
+/// Any Lifting, or none.
+struct AnyLifting {
+  AnyLifting() = default;
+
+  template <class L>
+    requires(!std::same_as<L, AnyLifting>)
+  AnyLifting(L policy) {  // NOLINT(google-explicit-constructor)
+    static_assert(Lifting<L>, "Lifting: give it a const member lift(const Skeleton&, Cells&)");
+    if constexpr (Lifting<L>) lift = [=](const Skeleton& graph, Cells& cells) { policy.lift(graph, cells); };
+  }
+
+  std::function<void(const Skeleton&, Cells&)> lift;
+};
+
 /// The capsule method: partition the seeds, prune each part's neighbourhood to fit, visit the parts in order.
 template <class P = LabelPropagation, class R = ImportancePruner, class O = HamiltonianCycle>
 struct Capsules {
@@ -91,6 +106,7 @@ using AnyCapsules = Capsules<AnyPartitioner, AnyPruner, AnyLoadOrder>;
 template <class P = LabelPropagation>
 struct Clusters {
   P partitioner{};
+  AnyLifting lifting{};  ///< For a model on cells; see nn/topological.hpp.
 };
 
 /// Where a full-graph method keeps its tables. What has no room there goes to disk.

@@ -40,6 +40,7 @@ class BatchCourse final : public Course<D> {
     Demand demand = lesson_.demand;
     demand.inputs = program_.inputs;
     demand.fanout.resize(program_.hops());
+    demand.cell_ranks = program_.cell_ranks();
     demand.workspace_bytes = [this](const BatchLimits& limits) {
       return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
              bytes_of<Objective<T>>(limits.rows.front(), copied_width(), lesson_.task->constant_count()) +
@@ -119,6 +120,22 @@ class BatchCourse final : public Course<D> {
       session().context.report({"validating", "examples", done + batch_->size(), examples});
     }
     return validation.finish();
+  }
+
+  void cover(const Program& program, const T* parameters, const BatchSink<T>& sink) override {
+    stop();
+    try {
+      Executor<D> executor{device(), program, feed_->batch_limits(), Passes::forward};
+      feed_->start({.train = false, .covers = true}, {});
+      while (const Batch* const batch = feed_->next()) {
+        executor.forward(*batch, parameters, std::nullopt);
+        sink(*batch, executor.value(program.output));
+      }
+    } catch (...) {
+      unload();
+      throw;
+    }
+    unload();
   }
 
   void stop() override {

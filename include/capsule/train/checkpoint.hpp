@@ -40,12 +40,14 @@ inline std::string describe_parameters(const Program& program) {
 }
 
 /// Saving replaces a checkpoint or an empty folder, and nothing else.
-inline void check_checkpoint_place(const fs::path& path) {
+inline void check_checkpoint_place(const fs::path& path, BundleKind kind = checkpoint_kind) {
   std::error_code ignored;
-  if (!fs::exists(path, ignored) || Bundle::is_at(path, checkpoint_kind)) return;
+  if (!fs::exists(path, ignored) || Bundle::is_at(path, kind)) return;
   if (fs::exists(PagedFile::sums_path(path / "history"), ignored)) return;  // One whose manifest is damaged.
   if (fs::is_directory(path, ignored) && fs::is_empty(path, ignored)) return;
-  throw Error{fmt::format("{} exists and is not a checkpoint", path.string()), "choose another place, or move it away"};
+  throw Error{fmt::format("{} exists and is not {} {}", path.string(), kind.name == checkpoint_kind.name ? "a" : "an",
+                          kind.name),
+              "choose another place, or move it away"};
 }
 
 /// A hash of all that a recording does, so that two models with the same parameters can still be told apart.

@@ -82,6 +82,9 @@ inline std::size_t gradient_size(const Program& program, const Options& options)
   return program.parameter_count(true) + (options.clip != 0 ? clipping_scratch : 0);
 }
 
+template <class T>
+using BatchSink = std::function<void(const Batch&, Matrix<T> outputs)>;
+
 template <Device D>
 class Course {
  public:
@@ -108,6 +111,9 @@ class Course {
   virtual Evaluation validate(const T* parameters) = 0;
   virtual void stop() = 0;
 
+  /// Of clusters: runs a part of the lesson's model on batches in which every node is a seed once.
+  virtual void cover(const Program& /*program*/, const T* /*parameters*/, const BatchSink<T>& /*sink*/) {}
+
   /// Frees all the memory that it can.
   virtual void unload() = 0;
   virtual void save(BundleWriter& /*checkpoint*/) {}
@@ -120,6 +126,7 @@ template <Device D>
 struct MethodRule {
   std::string_view name;
   std::function<std::unique_ptr<Course<D>>(const Lesson<D>&)> make_course;
+  bool lifts = false;
 };
 
 /// Scores outputs that are on the device, a short run of rows at a time.

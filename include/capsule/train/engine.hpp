@@ -83,12 +83,14 @@ class Engine {
                                                : fanout_for(session_.options, program_.hops())} {
     check_model_suits(program_, task_, session_.graph, session_.options);
     check_method_suits(method_.name, task_, session_.graph, session_.options);
+    check_lifting_suits(program_, method_.lifts);
     check_ranks_agree(session_.ranks, settings());
   }
 
   const PlanSummary& plan(std::size_t epochs) {
     if (course_) return course_->summary();
     task_.check_labels(session_.graph);
+    if (method_.lifts) require_training_examples(session_.graph);
     // The method refuses so small a budget too, and names all that is needed.
     if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, false));
     prepare_task();
@@ -141,7 +143,9 @@ class Engine {
     if (course_) course_->unload();
     prepare_task();
     demand.windows = task_.windows(options());
-    return {session_, recording_, task_, {session_, weights_, demand}};
+    std::shared_ptr<Course<D>> lifts;
+    if (method_.lifts) lifts = course_ ? course_ : method_.make_course(lesson(0, false));
+    return {session_, recording_, task_, {session_, weights_, demand, std::move(lifts)}};
   }
 
   void save(const fs::path& path, const Notes& notes) {
@@ -368,9 +372,11 @@ class Engine {
                                graph = session_.graph](std::size_t stream) {
       return std::max({others(stream), least, cuts ? Decomposer<D>::host_bytes(graph, stream) : 0});
     };
-    demand.validation_bytes = [this](std::size_t memory) {
-      return Validation::bytes_for(task_, Context::most_stream_bytes(memory)) +
-             SharedRecords::host_bytes(session_.ranks);
+    // A model on cells is scored on the batches that it is trained on.
+    demand.validation_bytes = [this, scoring = resting_demand(true).other_host_bytes](std::size_t memory) {
+      const std::size_t stream = Context::most_stream_bytes(memory);
+      return Validation::bytes_for(task_, stream) + SharedRecords::host_bytes(session_.ranks) +
+             (method_.lifts ? scoring(stream) : 0);
     };
     demand.fanout = fanout_;
     demand.windows = task_.windows(options());
@@ -416,7 +422,7 @@ class Engine {
   bool fitting_ = false;
   std::vector<BatchStage> stages_;
   std::optional<CarriedState> carried_;  // From a checkpoint, until there is a course to take it.
-  std::unique_ptr<Course<D>> course_;
+  std::shared_ptr<Course<D>> course_;
   std::optional<Decomposer<D>> decomposer_;
 };
 

@@ -82,11 +82,13 @@ MethodRule<D> rule_for(const Capsules<P, R, O>& method) {
 
 template <Device D, class P>
 MethodRule<D> rule_for(const Clusters<P>& method) {
-  return {"cluster", [partitioner = AnyPartitioner{method.partitioner}](const Lesson<D>& lesson) {
+  return {"cluster",
+          [erased = Clusters<AnyPartitioner>{method.partitioner, method.lifting}](const Lesson<D>& lesson) {
             return std::make_unique<BatchCourse<D>>(lesson, *lesson.recording, [&](const Demand& demand) {
-              return std::make_unique<ClusterFeed<D>>(*lesson.session, demand, partitioner);
+              return std::make_unique<ClusterFeed<D>>(*lesson.session, demand, erased);
             });
-          }};
+          },
+          method.lifting.lift != nullptr};
 }
 
 template <Device D, class P>

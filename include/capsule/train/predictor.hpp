@@ -36,6 +36,7 @@
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/train/inference.hpp>
+#include <capsule/train/lifted_inference.hpp>
 #include <capsule/train/neighbourhood.hpp>
 #include <capsule/train/segment_runner.hpp>
 #include <capsule/train/shared_records.hpp>
@@ -48,13 +49,18 @@ class Predictor {
   using T = typename D::Scalar;
 
  public:
-  /// `resting` is what is held besides.
-  Predictor(Session<D>& session, Weights<D>& weights, Demand resting)
-      : session_{&session}, weights_{&weights}, resting_{std::move(resting)} {}
+  /// `resting` is what is held besides. A model on cells is run by the course that `lifts` its batches.
+  Predictor(Session<D>& session, Weights<D>& weights, Demand resting, std::shared_ptr<Course<D>> lifts)
+      : session_{&session}, weights_{&weights}, resting_{std::move(resting)}, lifts_{std::move(lifts)} {}
 
   /// The least that it takes for this recording or its embeddings, beside the weights.
   static void add_needs(const Program& recording, const Graph& graph, Demand& demand) {
     if (is_taken_whole(graph)) return;  // Those take no more than training.
+    if (recording.cell_ranks() != 0) {
+      demand.other_host_bytes = [own = LiftedInference<D>::needs(recording, graph), besides = demand.other_host_bytes](
+                                    std::size_t stream_bytes) { return own(stream_bytes) + besides(stream_bytes); };
+      return;
+    }
     std::vector<Program> programs;
     for (const Program& variant : {recording, up_to_embedding(recording)}) {
       programs.push_back(compile(variant));
@@ -114,6 +120,8 @@ class Predictor {
       sink(examples, values);
     };
     if (is_taken_whole(graph())) return infer_graphs(compile(recording), *targets, checked);
+    if (lifts_)
+      return LiftedInference<D>::run(*session_, *lifts_, compile(recording), weights_->data(), *targets, checked);
 
     const std::size_t device_bytes = session_->device_room() - resting_.device_bytes;
     const T* const parameters = weights_->data();
@@ -182,6 +190,7 @@ class Predictor {
   Session<D>* session_;
   Weights<D>* weights_;
   Demand resting_;
+  std::shared_ptr<Course<D>> lifts_;
 };
 
 }  // namespace capsule::detail

@@ -241,6 +241,12 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
   }
 }
 
+inline void check_lifting_suits(const Program& program, bool lifts) {
+  if (lifts == (program.cell_ranks() != 0)) return;
+  if (lifts) throw Error{"the batches are lifted, and the model has no value on cells", "leave out the lifting"};
+  throw Error{"the model has values on cells, and the batches are not lifted", "train it with Clusters and a Lifting"};
+}
+
 inline void check_method_suits(std::string_view method, const TaskSetup& task, const Graph& graph,
                                const Options& options) {
   const auto refuse_if = [&](bool holds, std::string_view cause, std::string_view remedy) {

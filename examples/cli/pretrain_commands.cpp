@@ -1,0 +1,78 @@
+// capsule pretrain, capsule adapt.
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/moments.hpp>
+#include <capsule/pretrain/adapt.hpp>
+
+#include "choices.hpp"
+#include "commands.hpp"
+#include "run_folder.hpp"
+
+namespace cli {
+namespace {
+
+void add_spread(Report& report, const std::string& name, const std::vector<capsule::Evaluation>& draws,
+                double capsule::Evaluation::* score) {
+  capsule::detail::Moments all;
+  for (const capsule::Evaluation& draw : draws) all.add(draw.*score);
+  report.insert(report.end(), {{name, all.mean}, {name + "_deviation", std::sqrt(all.squares / all.count)}});
+}
+
+}  // namespace
+
+Report run_pretrain(PretrainArguments arguments, Console& console) {
+  const capsule::detail::Stopwatch watch;
+  capsule::detail::Ranks alone;
+  const RunFolder run{arguments.run, alone};
+  std::vector<capsule::Graph> sources;
+  for (const std::string& store : arguments.stores)
+    run.check_writable(sources.emplace_back(capsule::open(store, storage_named(arguments.machine.storage))));
+  capsule::detail::check_checkpoint_place(run / "encoder", capsule::detail::encoder_kind);
+  arguments.machine.options.monitor = console.monitor();
+  const capsule::Encoder encoder = capsule::pretrain(sources, arguments.mixing, arguments.machine.options);
+  encoder.save(run / "encoder");
+  if (std::filesystem::exists(run / "checkpoint"))
+    console.say(fmt::format("note: {} still predicts with its earlier model, until capsule adapt replaces that",
+                            arguments.run));
+  return {{"sources", sources.size()},
+          {"epochs", encoder.losses.size()},
+          {"lowest_loss", encoder.losses.empty() ? Figure{} : std::ranges::min(encoder.losses)},
+          {"loss", encoder.losses},
+          {"seconds", watch.seconds()},
+          {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
+}
+
+Report run_adapt(const AdaptArguments& arguments, Console& console) {
+  const capsule::detail::Stopwatch watch;
+  const std::filesystem::path saved = std::filesystem::path{arguments.run} / "encoder";
+  if (!std::filesystem::exists(saved))
+    throw capsule::Error{arguments.run + " holds no encoder", "give a folder that capsule pretrain has made"};
+  const capsule::Encoder encoder = capsule::Encoder::load(saved);
+  const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
+  TrainArguments model{.run = arguments.out.empty() ? arguments.run : arguments.out,
+                       .model = {.name = "mdgmix", .hidden = encoder.hidden, .outputs = graph.classes()},
+                       .machine = arguments.machine};
+  capsule::detail::Ranks alone;
+  RunFolder{model.run, alone}.check_writable(graph);
+  model.machine.options.monitor = console.monitor();
+  const capsule::Adaptation found = capsule::adapt(encoder, graph, arguments.prompting, model.machine.options);
+  save_as_run(graph, model, found.weights);
+
+  Report report{{"shots", arguments.prompting.shots}, {"draws", found.scores.size()}};
+  add_spread(report, "accuracy", found.scores, &capsule::Evaluation::accuracy);
+  add_spread(report, "f1", found.scores, &capsule::Evaluation::f1);
+  report.insert(report.end(),
+                {{"source_weights", std::vector<double>{found.source_weights.begin(), found.source_weights.end()}},
+                 {"out", model.run},
+                 {"seconds", watch.seconds()},
+                 {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  return report;
+}
+
+}  // namespace cli
