@@ -8,7 +8,7 @@ struct Wedges {
   static void lift(const Skeleton& graph, Cells& cells) {
     graph.for_each_edge([&](std::uint32_t /*number*/, std::uint32_t low, std::uint32_t high) {
       for (const std::uint32_t shared : graph.neighbours(low)) {
-        if (graph.edge(shared, high)) return cells.add(1, std::array{low, high, shared});
+        if (graph.edge(shared, high)) return cells.add(1, {low, high, shared});
       }
       return true;
     });

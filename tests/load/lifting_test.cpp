@@ -1,6 +1,5 @@
 // The liftings, against brute force and counting formulas.
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
@@ -72,7 +71,7 @@ struct OneCell {
   std::size_t rank;
   std::uint32_t face;
 
-  void lift(const Skeleton& /*graph*/, Cells& cells) const { cells.add(rank, std::array{face}); }
+  void lift(const Skeleton& /*graph*/, Cells& cells) const { cells.add(rank, {face}); }
 };
 
 TEST_CASE("a cell of another rank, or with a face that is not there, is refused") {

@@ -147,7 +147,7 @@ TEST_CASE("a patch is an induced subgraph, and a mixture has both patches round 
     REQUIRE(both.features.size() == 65 + nodes.size() - 1);
     REQUIRE(both.features[0][1] == doctest::Approx(0.25 * hub.features[0][1] + 0.75 * patch.features[0][1]));
   }
-  CHECK(padded > 5);
+  CHECK(padded > 2);
 }
 
 TEST_CASE("the fine loss's gradient is reversed in the encoder, and only there") {

@@ -129,8 +129,8 @@ TEST_CASE("given the same batch, ranks find one rank's gradient, scores and pred
     check_as_one_rank(stored.graph, Stack<SageConv>{3, 140, 4, 0.3F}, {.fanout = {-1}}, AnyMethod{}, 120);
   }
   SUBCASE("clusters") {  // With no hop, so that the edges between the ranks' batches do not matter.
-    check_as_one_rank(stored.graph, Linear{8, 4}, {.capsules = 4, .metric = Metric::loss}, Clusters<AnyPartitioner>{},
-                      120);
+    check_as_one_rank(stored.graph, Linear{8, 4}, {.metric = Metric::loss}, Clusters<AnyPartitioner>{},
+                      stored.data.train.size());
   }
   SUBCASE("links") {  // With no hop, since a rank hides only its own batch's pairs from the model.
     check_as_one_rank(stored.graph, Linear{8, 4}, {.task = TaskKind::link}, AnyMethod{}, 999);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <utility>
@@ -115,9 +115,13 @@ class Cells {
     return true;
   }
 
+  bool add(std::size_t rank, std::initializer_list<std::uint32_t> faces) {
+    return add(rank, std::span{faces.begin(), faces.size()});
+  }
+
   /// As the first cells of rank 1, so that each has its number in the skeleton.
   void add_edges(const Skeleton& graph) {
-    graph.for_each_edge([&](auto /*number*/, auto low, auto high) { return add(1, std::array{low, high}); });
+    graph.for_each_edge([&](auto /*number*/, auto low, auto high) { return add(1, {low, high}); });
   }
 
  private:
@@ -151,7 +155,7 @@ struct CliqueLifting {
       if (graph.neighbours(one).size() > graph.neighbours(other).size()) std::swap(one, other);
       return std::ranges::all_of(graph.neighbours(one, floor), [&](std::uint32_t apex) {
         const auto side = graph.edge(other, apex);
-        return !side || cells.add(2, std::array{base, *side, graph.edge(apex, one).value_or(0)});
+        return !side || cells.add(2, {base, *side, graph.edge(apex, one).value_or(0)});
       });
     });
   }
