@@ -49,6 +49,7 @@ void suit_cells(const capsule::Graph& graph, TrainArguments& arguments) {
              : model.name == "cwn" ? capsule::Cwn{}.layers
                                    : capsule::UniGnn{}.layers);
   by_default(arguments, "--hidden", model.hidden, capsule::Scn{}.hidden);
+  by_default(arguments, "--lr", arguments.machine.options.learning_rate, 0.001F);
   // Few, large clusters cut fewer cells.
   by_default(arguments, "--mix", arguments.machine.options.mix, 4);
 }
