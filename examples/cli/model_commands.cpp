@@ -247,9 +247,10 @@ void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, s
   TrainerOn<capsule::Cpu> trainer{graph, arguments};
   trainer.set_weights(weights);
   const capsule::Notes notes = run.notes_for(graph, arguments, 0, 0);
-  const bool replaces = std::filesystem::exists(run / "checkpoint");
+  const bool was_trained =
+      std::filesystem::exists(run / "checkpoint") && std::filesystem::exists(run / "metrics.jsonl");
   run.add_checkpoint([&](const std::filesystem::path& path) { trainer.save(path, notes); }, true);
-  if (replaces) run.remove_results();
+  if (was_trained) run.remove_results();
   trainer.export_weights(run / "model.safetensors");
 }
 
@@ -267,8 +268,15 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   run.check_store(notes, graph, !arguments.store.empty());
   capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
   // Only the graph that it was trained on has edges to keep from the model.
-  if (fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint"))
-    trained.machine.options.link = {.val = 0, .test = 0};
+  if (fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint")) {
+    capsule::Options& chosen = trained.machine.options;
+    chosen.link = {.val = 0, .test = 0};
+    if (is_on_cells(trained.model)) {  // Batches as large as the run's, however many training nodes there are.
+      chosen.batch_size = graph.nodes();
+      chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),
+                                 capsule::detail::most_capsules);
+    }
+  }
 
   capsule::PredictOptions options{.embeddings = arguments.embeddings};
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {

@@ -21,6 +21,7 @@
 #include <nlohmann/json.hpp>
 
 #include <capsule/graph/verify.hpp>
+#include <capsule/load/cluster_set.hpp>
 #include <capsule/train/safetensors.hpp>
 
 #include "choices.hpp"
@@ -230,6 +231,9 @@ capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArgu
                        {"ranks", std::to_string(ranks_->size())},
                        {"chosen_memory", std::to_string(memory)},
                        {"chosen_device_memory", std::to_string(device_memory)}};
+  if (is_on_cells(arguments.model))
+    notes["step_nodes"] =
+        std::to_string(capsule::detail::ClusterSet::wanted_step_nodes(graph, arguments.machine.options));
   for (const auto& [flag, value] : settings_of(arguments)) notes[std::string{setting_prefix} + flag] = value;
   return notes;
 }
@@ -237,8 +241,8 @@ capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArgu
 std::vector<std::string> RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph& graph,
                                                   TrainArguments& arguments) const {
   constexpr std::string_view remedy = "resume with the same, or train into another folder";
-  if (!notes.contains("fingerprint"))
-    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()), remedy};
+  if (!notes.contains("flag.task"))
+    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()), "train into another folder"};
   if (notes.at("fingerprint") != fingerprint_of(graph)) {
     throw capsule::Error{
         fmt::format("{} was trained on the store {} with the fingerprint {}, and {} has {}", path_.string(),
@@ -306,7 +310,7 @@ TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const Pred
   for (const fs::path& store : {fs::path{notes.at("store")}, path_ / notes.at("store_from_run")}) {
     if (arguments.store.empty() && fs::exists(store)) arguments.store = store.string();
   }
-  if (!arguments.store.empty()) return arguments;
+  if (!arguments.store.empty()) return is_on_cells(arguments.model) ? with_chosen_budgets(arguments, notes) : arguments;
   throw capsule::Error{fmt::format("{} was trained on {}, which is gone", path_.string(), notes.at("store")),
                        "say where it is now with --store"};
 }

@@ -119,6 +119,8 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   if ((is_on_cells(model) || model.name == "mdgmix") && (model.norm != "none" || model.residual))
     throw capsule::Error{fmt::format("--model {} has norms of its own, and takes no --norm or --residual", model.name),
                          "leave them out"};
+  if (model.name == "mdgmix" && (model.layers != ModelArguments{}.layers || model.dropout != ModelArguments{}.dropout))
+    throw capsule::Error{"--model mdgmix takes no --layers or --dropout", "leave them out"};
   const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
     if (given && !model.name.starts_with(name))
       throw capsule::Error{fmt::format("--model {} takes no {}", model.name, flag),

@@ -27,6 +27,13 @@ TEST_CASE("each network on cells trains on clusters, and predicts what it was sc
     shell.succeed("predict run --out found.csv");
     CHECK(share_right(shell.text_of("found.csv"), shell.data, shell.data.test) == doctest::Approx(trained["test"]));
   }
+  TestGraph other = shell.data;
+  other.train = {};
+  static_cast<void>(other.import_to(shell.folder / "other"));
+  const std::string before = shell.text_of("found.csv");
+  shell.succeed("predict run --store other --out other.csv");
+  CHECK((shell.text_of("other.csv") == before));  // Every cluster has a training node, so the batches are the same.
+  shell.check_refused("plan store --model mdgmix --layers 5", 1, "takes no --layers");
   shell.check_refused("plan store --model scn --method exact", 1, "--method cluster");
   shell.check_refused("plan store --model cwn --task link", 1, "nodes of one graph");
 }
@@ -43,6 +50,9 @@ TEST_CASE("an encoder is pre-trained, adapted and predicts; too few sources or l
   shell.check_refused("adapt run store --shots 26", 1, "fewer than the 26 shots");
 
   CHECK(shell.succeed("adapt run store --shots 3 --steps 5 --draws 3")["accuracy"] > 0.8);
+  save(shell.folder / "run/config.toml", "mine");
+  shell.succeed("adapt run store --shots 3 --steps 5");
+  CHECK(shell.text_of("run/config.toml") == "mine");
   CHECK(shell.succeed("predict run --out found.csv")["rows"] == 100);
   CHECK(share_right(shell.text_of("found.csv"), shell.data, shell.data.test) > 0.8);
 }

@@ -154,7 +154,7 @@ TEST_CASE(
   check(UniGnn{2, 4, 2, 0.2F}, NeighbourhoodLifting{}, &CellFormulas::unignn);
 }
 
-struct EighthsInTurn {
+struct PartsInTurn {
   static void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) {
     for (std::size_t node = 0; node < part_of.size(); ++node)
       part_of[node] = static_cast<std::uint32_t>(node % job.parts());
@@ -198,7 +198,7 @@ TEST_CASE("a batch has the triangles among its nodes, and one over s clusters co
           doctest::test_suite("sweep")) {
   const Stored stored{GraphRecipe{.nodes = 128, .degree = 2, .width = 1, .communities = 16}};
   const Options options{.memory = 16_MiB, .threads = 1, .capsules = 2, .mix = 4, .validate = false};
-  LiftedTrainer trainer{stored.graph, Scn{1, 2, 4}, options, {EighthsInTurn{}, CliqueLifting{}}};
+  LiftedTrainer trainer{stored.graph, Scn{1, 2, 4}, options, {PartsInTurn{}, CliqueLifting{}}};
   TriangleWatch watch{triangles_of(Lifted{stored.data, CliqueLifting{}}.cells, {})};
   trainer.add_stage(std::ref(watch));
   trainer.fit(200);
@@ -222,7 +222,7 @@ TEST_CASE("in the smallest budget that is named, a batch that is too dense shrin
   }
   const Stored stored{data};
   const AnyModel model = Scn{1, 16, 4};
-  const Clusters<AnyPartitioner> method{EighthsInTurn{}, CliqueLifting{}};
+  const Clusters<AnyPartitioner> method{PartsInTurn{}, CliqueLifting{}};
   const Options options = smallest_budgets(stored.graph, model, {.threads = 1, .mix = 8, .validate = false}, method);
   LiftedTrainer trainer{stored.graph, model, options, method};
   TriangleWatch watch{triangles_of(Lifted{data, CliqueLifting{}}.cells, {})};
@@ -233,6 +233,23 @@ TEST_CASE("in the smallest budget that is named, a batch that is too dense shrin
   CHECK(predicted(trainer, {.embeddings = true}).size() == 512 * 16);
   CHECK(trainer.usage().peak_bytes <= options.memory);
   CHECK(trainer.usage().peak_device_bytes <= options.device_memory);
+}
+
+TEST_CASE("a cluster with far more edges than the others keeps them, where the budget has room") {
+  TestGraph data{{.nodes = 256, .degree = 0, .width = 2}};
+  for (NodeId node = 0; node < 80; node += 4) {  // A clique, all in one cluster.
+    for (NodeId other = 0; other < node; other += 4) data.neighbours[node].push_back(other);
+  }
+  const Stored stored{data};
+  LiftedTrainer trainer{stored.graph,
+                        Scn{1, 2, 4},
+                        {.memory = 16_MiB, .threads = 1, .capsules = 4, .mix = 1, .validate = false},
+                        {PartsInTurn{}, CliqueLifting{}}};
+  TriangleWatch watch{triangles_of(Lifted{data, CliqueLifting{}}.cells, {})};
+  trainer.add_stage(std::ref(watch));
+  trainer.fit(1);
+  CHECK(watch.is_exact);
+  CHECK(watch.times.size() == 1140);
 }
 
 TEST_CASE("a lifted model learns, and is scored on the batches of its validation, on any rank" *

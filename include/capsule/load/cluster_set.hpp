@@ -54,7 +54,8 @@ class ClusterSet {
       for (std::size_t most = unlimited; most != 0;) most = arrange_for(choose_size(most));
     }
     if (std::ranges::max(clusters_, {}, &Cluster::edges).edges > room_.edges)
-      context().notice("a cluster has more edges than a batch holds, so its lists may be cut short");
+      context().notice(
+          "a cluster has more edges than a batch holds, so its lists may be cut short; raise --mix or the budget");
     summary_.capsule_nodes = room_.nodes;
     summary_.dropped_weight = crossing_ * (1 - 1 / static_cast<double>(steps()));
     summary_.kept_mass = 1 - summary_.dropped_weight;
@@ -62,6 +63,12 @@ class ClusterSet {
     summary_.bytes_per_epoch = holds_all() ? 0 : summary_.disk_bytes + 2 * page_bytes * clusters_.size();
     summary_.prepare_seconds = watch.seconds();
     summary_.planning_traffic = context().traffic() - before;
+  }
+
+  /// On average, where the budgets allow.
+  static std::size_t wanted_step_nodes(const Graph& graph, const Options& options) {
+    const std::size_t steps = divide_up(graph.size(Split::train), std::min(options.batch_size, graph.nodes()));
+    return divide_up(graph.nodes(), std::max({steps, options.capsules, 1UL}));
   }
 
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
@@ -227,10 +234,8 @@ class ClusterSet {
     const std::size_t least = least_step();
     require_room(room_for(least), clusters_for(least));
     if (demand_.cell_ranks == 0) require_training_examples(graph());  // A lifted model predicts on clusters too.
-    const std::size_t steps =
-        std::max({divide_up(graph().size(Split::train), session_->batch_size()), session_->options.capsules, 1UL});
     const auto is_too_large = [&](std::size_t mean) { return !fits(room_for(mean), clusters_for(mean)); };
-    return first_where(least + 1, std::min(divide_up(graph().nodes(), steps), most) + 1, is_too_large) - 1;
+    return first_where(least + 1, std::min(wanted_step_nodes(graph(), session_->options), most) + 1, is_too_large) - 1;
   }
 
   /// Returns 0; or, if an average step has more cells than fit, a smaller size to try.
@@ -241,6 +246,10 @@ class ClusterSet {
     const auto seeded = static_cast<std::size_t>(
         std::ranges::count_if(clusters_, [](const Cluster& cluster) { return cluster.train != 0; }));
     summary_.capsules = std::min(divide_up(graph().nodes(), mean), seeded != 0 ? seeded : unlimited);
+    const auto is_too_many = [&](std::size_t edges) { return !fits({room_.nodes, edges, room_.cells}, count); };
+    const std::size_t densest =
+        std::min<std::size_t>(std::ranges::max(clusters_, {}, &Cluster::edges).edges, most_edges);
+    make_room({room_.nodes, first_where(room_.edges + 1, densest + 1, is_too_many) - 1, room_.cells}, count);
     if (room_.cells.empty()) return 0;
 
     const CellSurvey survey = count_cells();

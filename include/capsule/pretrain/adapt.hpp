@@ -84,8 +84,8 @@ class Adapter {
   static const Graph& suited(const Graph& graph) {
     require_one_graph(graph);
     if (graph.classes() >= 2) return graph;
-    throw Error{fmt::format("{} has no classes to tell apart", graph.path().string()),
-                "import it with a few labelled nodes of two classes or more"};
+    throw Error{fmt::format("{} does not give its nodes one class each, of two or more", graph.path().string()),
+                "import it with a few labelled nodes of each class"};
   }
 
   [[nodiscard]] const Graph& graph() const { return session_.graph; }
