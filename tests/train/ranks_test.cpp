@@ -128,6 +128,10 @@ TEST_CASE("given the same batch, ranks find one rank's gradient, scores and pred
   SUBCASE("with dropout, in several buckets") {
     check_as_one_rank(stored.graph, Stack<SageConv>{3, 140, 4, 0.3F}, {.fanout = {-1}}, AnyMethod{}, 120);
   }
+  SUBCASE("balanced, where a rank begins in the middle of a capsule") {
+    check_as_one_rank(stored.graph, Stack<SageConv>{1, 8, 4}, {.fanout = {-1}, .capsules = 3, .balanced = true},
+                      AnyMethod{}, 120);
+  }
   SUBCASE("clusters") {  // With no hop, so that the edges between the ranks' batches do not matter.
     check_as_one_rank(stored.graph, Linear{8, 4}, {.metric = Metric::loss}, Clusters<AnyPartitioner>{},
                       stored.data.train.size());

@@ -104,7 +104,7 @@ class Batcher {
 
     const Stretch& stretch = visit.stretch;
     const std::size_t end = std::min(count, stretch.end() - visit.seeds_before);
-    for (slots_in_use_ = true; seeds.first < end; seeds.first += seeds.count) {
+    for (slots_in_use_ = true; seeds.first < end; seeds.first += seeds.count, seeds.opens_visit = false) {
       const std::size_t position = visit.seeds_before + seeds.first;
       const std::size_t step = stretch.step_at(position);
       const std::size_t left = std::min(stretch.end_of(step) - position, count - seeds.first);

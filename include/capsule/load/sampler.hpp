@@ -84,6 +84,7 @@ struct SeedRange {
   std::size_t count = 0;
   std::uint32_t trained = 0;    // How many training seeds the capsule has, if these are of them.
   Permutation swaps = shuffle;  // Of the strangers in chosen examples.
+  bool opens_visit = true;      // These are the first of the capsule that this rank takes.
 };
 
 class Sampler {
@@ -165,7 +166,7 @@ class Sampler {
                                                        {out.labels.data(), seeds.count, shape_.payload.label_words}});
       return seeds.count;
     }
-    if (shape_.balances() && seeds.first == 0) {
+    if (shape_.balances() && seeds.opens_visit) {
       device.group(reinterpret_cast<const std::uint32_t*>(capsule.labels), seeds.trained, shape_.balanced_classes,
                    class_offsets_.data(), by_class_.data());
     }

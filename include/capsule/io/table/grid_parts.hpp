@@ -82,8 +82,9 @@ class DenseEdges {
     if (ids && IdMap{*ids, context}.first_repeat(context))
       throw Error{fmt::format("{} has two rows with one id", name()), "give each node one row"};
     const auto stranger = std::ranges::find(found, no_node);
-    if (stranger == found.end()) return found;
-    if (ids && IdMap{*ids, context}.list() && std::cmp_not_equal(std::ranges::count(found, no_node), found.size())) {
+    if (stranger == found.end() && found.size() == nodes.ids.nodes()) return found;
+    if (ids && stranger != found.end() && IdMap{*ids, context}.list() &&
+        std::cmp_not_equal(std::ranges::count(found, no_node), found.size())) {
       std::string spelled;
       auto place = found.begin();
       for_each_id(*ids, [&](Id id) { spelled = place++ == stranger ? id.spelled() : spelled; });
@@ -130,7 +131,9 @@ class TableCoordinates {
           table.columns_but(std::vector<std::optional<std::size_t>>{axes.begin(), axes.end()}),
           {}}.among_values(&nodes, true);
     }
-    if (axes.empty() || axes.size() > most_axes) {
+    const bool lacks_partner = axes.size() == 1 && table.find(headings::List{"y", "latitude", "lat", "northing",
+                                                                             "longitude", "lon", "lng", "easting"});
+    if (axes.empty() || axes.size() > most_axes || lacks_partner) {
       throw Error{fmt::format("{}: it is not clear which columns are coordinates (its columns: {})", name_,
                               table.names_of(table.columns_but({}))),
                   "head them x, y and z, or longitude and latitude"};

@@ -56,12 +56,16 @@ class NumberGrid {
     Table table{paths, TableUse::features, options, context};
     if (!frame.labels) table.keep_empty_rows();
     name_ = table.name();
-    const std::size_t first = frame.labels ? 1 : 0;
+    std::size_t first = frame.labels ? 1 : 0;
+    while (first != 0 && kind == Rows::times && frame.header && first + 1 < table.width() &&
+           heads_times(table.head().names[first]))
+      ++first;
     columns_ =
         table.width() - first - (table.has_header() || kind == Rows::times ? (table.padding() ? 1 : 0) : frame.padding);
     if (frame.header) column_ids_ = headings_of(table, first);
     if (frame.labels && kind == Rows::nodes) row_ids_ = ids_in(table, 0);
-    if (frame.labels && kind == Rows::times) check_times(table);
+    if (frame.labels && kind == Rows::times)
+      check_times(table, first > 1 && table.sample(0).numbers != 0 && table.sample(1).numbers == 0 ? 1 : 0, first);
     read_cells(table, first);
   }
 
@@ -87,9 +91,41 @@ class NumberGrid {
 
   static bool is_word(std::string_view cell) { return !is_gap(cell) && !ColumnSample::any_number(cell); }
 
+  static bool heads_times(std::string_view heading) {
+    return is_among(plain_heading(heading), {"t", "ts", "time", "times", "timestamp", "timestep", "date", "datetime",
+                                             "step", "minute", "hour", "day", "weekday", "week", "month", "year"});
+  }
+
+  /// Whole numbers that all differ, however they are written.
   static bool could_be_ids(std::span<const std::string> cells) {
     std::set<std::string_view> seen;
-    return std::ranges::all_of(cells, [&](const auto& cell) { return digits_in(cell) && seen.insert(cell).second; });
+    return std::ranges::all_of(cells, [&](const auto& cell) {
+      const double number = plain_number(cell).value_or(-1);
+      return number >= 0 && number == std::floor(number) && seen.insert(cell).second;
+    });
+  }
+
+  /// Whether the first column rises by equal steps, as no measurement does.
+  static bool starts_with_clock(SampleRows rows) {
+    const auto time = [&](std::size_t row) {
+      return rows[row].empty() ? NAN : plain_number(rows[row].front()).value_or(NAN);
+    };
+    std::size_t even = 2;
+    while (even < rows.size() && time(even) - time(even - 1) == time(1) - time(0)) ++even;
+    return even >= 8 && time(1) > time(0);
+  }
+
+  /// A square of numbers may have ids along its top and its side, with a number in the corner too.
+  static bool has_mirrored_ids(const Table& table, std::size_t width, std::optional<bool> header) {
+    const SampleRows sample = table.head().sample;
+    const std::span<const std::string> top = sample.front();
+    if (width < 4 || top.size() < width || !could_be_ids(top.subspan(1, width - 1))) return false;
+    for (std::size_t row = 1; row < std::min(sample.size(), width); ++row) {
+      if (sample[row].empty() || sample[row].front() != top[row]) return false;
+    }
+    if (header) return *header;
+    throw Error{first_row_of(table) + " may be the nodes' ids or the first node's weights",
+                "say --header or --no-header"};
   }
 
   /// `table` is read with no header.
@@ -100,11 +136,14 @@ class NumberGrid {
     Frame frame{.labels = left.filled != 0 && left.numbers == 0, .padding = table.padding() ? 1U : 0U};
     // R leaves out the corner.
     const bool lacks_corner = top.size() + 1 == table.width() && frame.padding == 0;
-    const bool has_words = std::ranges::any_of(top.subspan(frame.labels && !lacks_corner ? 1 : 0), is_word);
+    const auto headings = top.subspan(frame.labels && !lacks_corner ? 1 : 0);
+    const auto words = static_cast<std::size_t>(std::ranges::count_if(headings, is_word));
+    // One word among a matrix's numbers is rather a bad cell.
+    const bool has_words = kind == Rows::nodes ? 2 * words > headings.size() : words != 0;
     const bool heads_labels =
-        is_among(plain_heading(top.front()),
-                 {"",          "unnamed0", "index", "idx",      "id",   "node", "nodeid", "t",    "time",  "times",
-                  "timestamp", "timestep", "date",  "datetime", "step", "day",  "hour",   "week", "month", "year"});
+        heads_times(top.front()) ||
+        is_among(plain_heading(top.front()), {"", "unnamed0", "index", "idx", "id", "node", "nodeid"}) ||
+        (is_word(top.front()) && starts_with_clock(sample.subspan(1)));
     if (kind == Rows::nodes) {
       // It is square, so its shape says the rest.
       const std::uint64_t rows = table.count_rows();
@@ -112,7 +151,8 @@ class NumberGrid {
       frame.header =
           has_words || lacks_corner || rows == width + 1 ||
           (rows == width &&
-           (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, width - 1)))));
+           (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, width - 1))) ||
+            (is_word(top.front()) && heads_labels) || has_mirrored_ids(table, width, header)));
       frame.labels = frame.labels || (frame.header ? rows == width : rows + 1 == width);
       return frame;
     }
@@ -136,14 +176,19 @@ class NumberGrid {
     double highest = -1;
     for (std::size_t column = first; column < table.width(); ++column)
       highest = std::max(highest, ColumnSample{sample.subspan(1), column}.highest);
-    const auto number = [](const std::string& cell) { return static_cast<double>(digits_in(cell).value_or(0)); };
+    const auto number = [](const std::string& cell) { return plain_number(cell).value_or(0); };
     const bool counts = top.size() > 3 && number(top.front()) <= 1 &&
                         std::ranges::adjacent_find(top, [&](const auto& one, const auto& next) {
                           return number(next) != number(one) + 1;
                         }) == top.end();
     const bool stands_out =
         std::ranges::none_of(sample.subspan(1), [&](const auto& row) { return could_be_ids(values_of(row)); });
-    if (!counts && !stands_out && number(std::ranges::min(top, {}, number)) <= 2 * highest)
+    const bool are_plain =
+        std::ranges::all_of(top, [](const std::string& cell) { return digits_in(cell).has_value(); });
+    const bool is_clear =
+        counts || (stands_out && are_plain) || number(std::ranges::min(top, {}, number)) > 2 * highest;
+    if (!is_clear && !are_plain && !stands_out) return false;
+    if (!is_clear)
       throw Error{first_row_of(table) + " may be the nodes' ids or the first time step", "say --header or --no-header"};
     table.context().notice(first_row_of(table) + " is taken for the nodes' ids; if it is data, say --no-header");
     return true;

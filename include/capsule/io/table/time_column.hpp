@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <tuple>
 
 #include <fmt/core.h>
 
@@ -18,39 +19,50 @@ namespace capsule::detail {
 
 /// The steps between the times, under one way to read them.
 struct TimeSteps {
-  double last = std::numeric_limits<double>::quiet_NaN();
+  static constexpr double none = std::numeric_limits<double>::quiet_NaN();
+
+  double first = none;
+  double last = none;
+  double latest = none;
   double shortest = std::numeric_limits<double>::infinity();
   double longest = 0;
-  bool is_readable = true;
-  std::optional<std::uint64_t> first_back{};
+  std::int64_t read_less_unread = 0;
+  std::optional<std::uint64_t> first_unread{};
+  std::optional<std::uint64_t> first_dip{};
+  bool goes_back = false;  // By more than a change of the clocks.
 
   void add(double time, std::uint64_t row, double slack) {
-    is_readable = is_readable && !std::isnan(time);
-    if (const double step = time - last; !std::isnan(step)) {
-      shortest = std::min(shortest, step);
-      longest = std::max(longest, step);
-      if (step < -slack && !first_back) first_back = row;
+    read_less_unread += std::isnan(time) ? -1 : 1;
+    if (std::isnan(time)) {
+      first_unread = first_unread.value_or(row);
+      return;
     }
-    last = time;
+    if (std::isnan(first)) first = time;
+    shortest = std::fmin(shortest, time - last);
+    longest = std::fmax(longest, time - last);
+    if (!goes_back && time < last && !(last < latest)) first_dip = row;
+    goes_back = goes_back || time < latest - slack;
+    latest = std::fmax(latest, last = time);
   }
 
+  [[nodiscard]] bool is_in_order() const { return !goes_back && !(last < first); }
   [[nodiscard]] bool is_even() const { return longest <= 1.2 * shortest; }  // Months differ by less.
-  [[nodiscard]] int merit() const { return !is_readable ? 0 : first_back ? 1 : is_even() ? 3 : 2; }
+  [[nodiscard]] auto merit() const { return std::tuple{read_less_unread, is_in_order(), is_even()}; }
 };
 
-/// Of the first column, as numbers or as dates in either order. Other labels are taken on trust.
-inline void check_times(const Table& table) {
+/// Of one of the first `columns`, as numbers or as dates in either order. Other labels are taken on trust.
+inline void check_times(const Table& table, std::size_t column, std::size_t columns) {
   using Readings = std::array<double, 3>;
-  static constexpr double none = std::numeric_limits<double>::quiet_NaN();
+  static constexpr double none = TimeSteps::none;
   static constexpr double clock_change = 1.001 / 24;  // In days: local time repeats an hour each autumn.
   const auto is_header = [&](TableRow row) {
     return table.has_header() && std::ranges::equal(row.cells, table.head().names);
   };
   const auto parse = [&](TableRow row, Parsed& out) {
-    const DateReadings date = DateParser::read(row[0]);
-    out.values.push(
-        Readings{plain_number(row[0]).value_or(none), date.day_first.value_or(none), date.month_first.value_or(none)});
-    out.ids.push(is_header(row));
+    const DateReadings date = DateParser::read(row[column]);
+    out.values.push(Readings{plain_number(row[column]).value_or(none), date.day_first.value_or(none),
+                             date.month_first.value_or(none)});
+    out.ids.push(is_header(row) || row[column].empty());
   };
   std::array<TimeSteps, 3> ways;
   std::uint64_t row = 0;
@@ -61,14 +73,23 @@ inline void check_times(const Table& table) {
     }
   });
   const TimeSteps best = std::ranges::max(ways, {}, &TimeSteps::merit);
-  if (best.is_readable && best.first_back) {
-    table.refuse(*best.first_back, [](TableRow found) {
-      return RowFault{fmt::format("the time {} is earlier than the one above it", shown(found[0])),
-                      "sort the rows by time, the oldest first"};
+  const bool are_times = best.read_less_unread > 0;
+  if (are_times && best.first_unread) {
+    table.refuse(*best.first_unread, [=](TableRow found) {
+      return RowFault{fmt::format("{} is not a time, as the others in its column are", shown(found[column])),
+                      "mend it, or remove the row if it is no time step"};
     });
   }
-  table.context().notice(fmt::format("{}: the first column is taken for times, and is no node", table.name()));
-  if (best.is_readable && !best.is_even()) {
+  if (are_times && best.first_dip && !best.is_in_order()) {
+    table.refuse(*best.first_dip, [=](TableRow found) {
+      return RowFault{
+          fmt::format("the time {} is earlier than the one above it", shown(found[column])),
+          "sort the rows by time, the oldest first; or, if these times only wrap round, remove their column"};
+    });
+  }
+  table.context().notice(fmt::format("{}: the first {} taken for times, and no node", table.name(),
+                                     columns == 1 ? "column is" : fmt::format("{} columns are", columns)));
+  if (are_times && columns == 1 && !best.is_even()) {
     table.context().notice(
         fmt::format("{}: the times are not evenly spaced, but each row is taken for one step; give a missing time a "
                     "row of empty cells",
