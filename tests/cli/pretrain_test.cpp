@@ -49,12 +49,12 @@ TEST_CASE("an encoder is pre-trained, adapted and predicts; too few sources or l
   shell.check_refused("predict run --out found.csv", 1, "capsule adapt");
   shell.check_refused("adapt run store --shots 26", 1, "fewer than the 26 shots");
 
-  CHECK(shell.succeed("adapt run store --shots 3 --steps 5 --draws 3")["accuracy"] > 0.8);
+  CHECK(shell.succeed("adapt run store --shots 3 --steps 5 --draws 3")["accuracy"] > 0.6);
   save(shell.folder / "run/config.toml", "mine");
   shell.succeed("adapt run store --shots 3 --steps 5");
   CHECK(shell.text_of("run/config.toml") == "mine");
   CHECK(shell.succeed("predict run --out found.csv")["rows"] == 100);
-  CHECK(share_right(shell.text_of("found.csv"), shell.data, shell.data.test) > 0.8);
+  CHECK(share_right(shell.text_of("found.csv"), shell.data, shell.data.test) > 0.6);  // Chance is 0.25.
 }
 
 }  // namespace

@@ -76,7 +76,8 @@ TEST_CASE("when a rank fails or is killed, all end with the cause, and --resume 
   save(shell.folder / "astray.sh", "[ $OMPI_COMM_WORLD_RANK = 1 ] && cd store\nexec \"$@\"\n");
   const Outcome failed = shell.run(train + "5", mpirun(2) + " sh astray.sh");
   CHECK(failed.status == 1);
-  CHECK(contains(failed.report.at("error").get<std::string>(), "rank 1 failed: store"));
+  CHECK(contains(failed.report.at("error").get<std::string>(), "rank 1 failed: "));
+  CHECK(contains(failed.said, "is not a capsule store"));
 
   save(shell.folder / "doomed.sh",
        "if [ $OMPI_COMM_WORLD_RANK = 1 ]; then\n"

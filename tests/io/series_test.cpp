@@ -28,7 +28,7 @@ struct SeriesFixture : TableFixture {
 TEST_CASE_FIXTURE(SeriesFixture, "a matrix has a row for each source, with or without ids round it") {
   for (const std::string& matrix :
        {triangle, std::string{"a,b,c\n0,0.5,0\n0,0,2\n3,0,0\n"}, std::string{",a,b,c\na,0,0.5,0\nb,0,0,2\nc,3,0,0\n"},
-        std::string{",0,1,2\n0,0,0.5,0\n1,0,0,2\n2,3,0,0\n"}, std::string{"a,b,c\nc,3,,\na,,0.5,\nb,,,2\n"},
+        std::string{",0,1,2\n0,0,0.5,0\n1,0,0,2\n2,3,0,0\n"}, std::string{"a b c\nc 3 NA 0\na 0 0.5 0\nb 0 0 2\n"},
         std::string{"0;0,5;0\r\n0;0;2\r\n3;0;0\r\n"}}) {
     CAPTURE(matrix);
     CHECK(run(grids(matrix, "")).edges == 3);

@@ -144,12 +144,13 @@ class NumberGrid {
         heads_times(top.front()) ||
         is_among(plain_heading(top.front()), {"", "unnamed0", "index", "idx", "id", "node", "nodeid"}) ||
         (is_word(top.front()) && starts_with_clock(sample.subspan(1)));
+    if (kind == Rows::nodes && lacks_corner) return {.header = true, .labels = true};
     if (kind == Rows::nodes) {
       // It is square, so its shape says the rest.
       const std::uint64_t rows = table.count_rows();
       const std::size_t width = table.width() - frame.padding;
       frame.header =
-          has_words || lacks_corner || rows == width + 1 ||
+          has_words || rows == width + 1 ||
           (rows == width &&
            (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, width - 1))) ||
             (is_word(top.front()) && heads_labels) || has_mirrored_ids(table, width, header)));
