@@ -50,5 +50,6 @@ def lifted(bench: Bench) -> Iterator[Row]:
     for network in NETWORKS:
         report = bench.train(store, f"--model {network} --hidden 32 --lr 0.001 --memory 1GiB --epochs 1 --no-validate")
         peak = report["peak_rss_bytes"] / MIB
-        measured = f"peak RSS {peak:.0f} MiB; {report['epoch_seconds']:.0f} s for {report['capsules']} steps; test {report['test']:.1%}"
+        epoch = f"{report['epoch_seconds']:.0f} s for {report['capsules']} steps"
+        measured = f"peak RSS {peak:.0f} MiB; {epoch}; test {report['test']:.1%}"
         yield Row(f"medium, {network}, `--memory 1GiB`, 1 epoch", measured, "inside the budget", peak < 1024)

@@ -21,7 +21,8 @@ class Problem:
     partitioner: str
 
     def optimizers(self) -> dict[str, str]:
-        cut = f"--subdomains {SUBDOMAINS} --global-steps 1 --partitioner {self.partitioner} --epochs {3 * self.epochs // 2}"
+        cut = f"--subdomains {SUBDOMAINS} --global-steps 1 --partitioner {self.partitioner}"
+        cut += f" --epochs {3 * self.epochs // 2}"
         return {
             "Adam": f"--epochs {self.epochs}",
             "AG2m": f"--optimizer ag2m --epochs {self.epochs}",

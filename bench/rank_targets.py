@@ -44,6 +44,7 @@ def shares(bench: Bench) -> Iterator[Row]:
         flags += f" --embeddings {embeddings}" if name == "embedpart" else ""
         bench.capsule("plan", store, flags=f"{flags} --memory 4GiB")  # METIS holds the graph.
         report = bench.train(store, f"{flags} --memory 256MiB", launcher=mpirun(2, "hwthread"))
-        measured = f"{report['bytes_read_per_epoch'] / 1e9:.2f} GB read, {report['epoch_seconds']:.1f} s; {capsules_of(report)}"
+        read = report["bytes_read_per_epoch"] / 1e9
+        measured = f"{read:.2f} GB read, {report['epoch_seconds']:.1f} s; {capsules_of(report)}"
         yield Row(f"medium x 0.25, 2 ranks of `--memory 256MiB`, `{name}`", f"{measured}; test {report['test']:.2%}")
     embeddings.unlink()

@@ -66,13 +66,11 @@ def shots(bench: Bench) -> Iterator[Row]:
 
 def union_of(bench: Bench, stores: list[Path]) -> Path:
     """The aligned graphs side by side, each node labelled with its domain."""
-    import scipy.sparse.linalg
-
     rows, ends, first = [], [], 0
     for store in stores:
         x = features_of(bench, store)
-        left, values, _ = scipy.sparse.linalg.svds(x - x.mean(0), 50, random_state=0)
-        rows.append(unit(left * values))
+        x -= x.mean(0)
+        rows.append(unit(x @ np.linalg.eigh(x.T @ x)[1][:, -50:]))
         offsets = np.fromfile(store / "offsets", np.int64, len(x) + 1)
         targets = np.repeat(np.arange(len(x)), np.diff(offsets))
         ends.append(first + np.stack([np.fromfile(store / "sources", np.uint32, offsets[-1]), targets]))

@@ -81,7 +81,7 @@ class Adapter {
   static constexpr std::size_t steps_between_statistics = 50;
   static constexpr std::size_t least_neighbours = 16;
 
-  static const Graph& suited(const Graph& graph) {
+  static Graph suited(const Graph& graph) {
     require_one_graph(graph);
     if (graph.classes() >= 2) return graph;
     throw Error{fmt::format("{} does not give its nodes one class each, of two or more", graph.path().string()),
