@@ -20,6 +20,7 @@
 
 #include "commands.hpp"
 #include "config.hpp"
+#include "help.hpp"
 #include "launch.hpp"
 
 namespace cli {
@@ -432,9 +433,9 @@ int run(int argc, char** argv) {
   capsule::detail::AnyCommunicator ranks;
 
   CLI::App app{"Trains graph neural networks on graphs larger than memory.", "capsule"};
-  app.require_subcommand(1);
+  app.require_subcommand(1)->footer(examples_of(""));
   const auto add_command = [&](const std::string& name, const std::string& help) -> CLI::App& {
-    CLI::App* const command = app.add_subcommand(name, help);
+    CLI::App* const command = app.add_subcommand(name, help)->footer(examples_of(name));
     command->add_flag("--json")->description("Print the result as one JSON object");
     if (name != "info" && name != "verify")
       command->add_option("--config")
@@ -488,8 +489,7 @@ int run(int argc, char** argv) {
     return 1;
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const bool unknown = app.get_subcommands().empty() && !app.remaining().empty();
-    console.fail((unknown ? "there is no command " + app.remaining().front() : error.what()) + "; see --help");
+    console.fail(explain(error, app, {argv, argv + argc}));
     return 2;
   } catch (const std::exception& error) {
     ranks.fail(error.what());

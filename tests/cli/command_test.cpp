@@ -139,7 +139,11 @@ TEST_CASE("failures exit 1 and wrong usage 2, with a cause and a remedy, and not
   shell.check_refused("predict run --out a.csv", 1, "not a capsule checkpoint");
   shell.check_refused("train store --out run --memory lots", 2, "not a size");
   shell.check_refused("train store", 2, "--out");
-  shell.check_refused("trian store", 2, "no command trian");
+  shell.check_refused("trian store", 2, "no command trian; did you mean train?");
+  shell.check_refused("train store --ot run", 2, "no flag --ot; did you mean --out?");
+  shell.check_refused("plan store --batch=8", 2, "no flag --batch; did you mean --batch-size?");
+  shell.check_refused("import a b --seperator tab", 2, "did you mean --separator?");
+  shell.check_refused("info store --verbose", 2, "no flag --verbose; see --help");
   shell.check_refused("train store --out store/run", 1, "is in the store");
   shell.check_refused("train store --out run --cache store", 1, "is in the store");
   fs::resize_file(shell.folder / "store/features", 100);

@@ -321,7 +321,8 @@ TEST_CASE_FIXTURE(ImportFixture, "an import that is stopped, killed or out of di
   check_store_holds(old);
 }
 
-TEST_CASE_FIXTURE(ImportFixture, "a graph four times larger moves about four times the bytes") {
+TEST_CASE_FIXTURE(ImportFixture,
+                  "a graph four times larger moves about four times the bytes" * doctest::test_suite("sweep")) {
   options.memory = 4_MiB;
   const auto bytes_moved = [&](std::size_t scale) {
     const Traffic traffic = run(GeneratedGraph{10'000 * scale, 4, 300'000 * scale}).traffic;

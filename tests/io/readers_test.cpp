@@ -116,7 +116,8 @@ TEST_CASE_FIXTURE(FilesFixture, "offsets past 4 GiB are read") {
   CHECK(fingerprint_of(source) == expected);
 }
 
-TEST_CASE_FIXTURE(FilesFixture, "Fortran-order features larger than memory stream out of a deflated zip") {
+TEST_CASE_FIXTURE(FilesFixture, "Fortran-order features larger than memory stream out of a deflated zip" *
+                                    doctest::test_suite("sweep")) {
   for (const std::size_t width : {30U, 200'000U}) {
     graph = SampleGraph::random(800'000 / width, 100, width);
     arrays = plain_arrays(graph);
@@ -212,7 +213,8 @@ TEST_CASE_FIXTURE(FilesFixture, "a wrong array is refused with its name, the cau
   check_refused(folder(), {"no .npy or .npz", "--edges"});
 }
 
-TEST_CASE_FIXTURE(FilesFixture, "a zip that is cut short or has a flipped bit never gives another store") {
+TEST_CASE_FIXTURE(FilesFixture, "a zip that is cut short or has a flipped bit never gives another store" *
+                                    doctest::test_suite("sweep")) {
   graph = SampleGraph::random(8, 6, 2);
   arrays = plain_arrays(graph);
   expected = fingerprint_of(graph.spans());
