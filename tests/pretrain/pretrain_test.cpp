@@ -209,10 +209,10 @@ TEST_CASE("the sources' weights get the gradient of the support's loss") {
       write_hop(target.graph, Aggregation::gcn, target.rows, all, detail::PagedFile::scratch(context)),
       aligned_width + 1};
   using Until = detail::FoldedEncoder::Until;
-  const detail::FoldedEncoder network{6, 2, Until::scores};
-  const detail::Program embedding = network.up_to(Until::embedding);
+  const detail::Program scores = detail::FoldedEncoder{6, 2, Until::scores}.program();
+  const detail::Program embedding = detail::FoldedEncoder{6, 2, Until::embedding}.program();
   detail::ParameterSet model{detail::record_model(PromptedClassifier{6, 2}, 8)};
-  detail::ParameterSet folded{network.up_to(Until::scores)};
+  detail::ParameterSet folded{scores};
   Dice dice{2};
   std::vector<float> centres(2 * aligned_width);
   for (float& value : model.values) value = static_cast<float>(2 * dice.uniform() - 1);
@@ -222,7 +222,7 @@ TEST_CASE("the sources' weights get the gradient of the support's loss") {
   detail::Support support{
       domains.session.device, embedding, target.graph, heard, std::array<NodeId, 4>{0, 9, 1, 30}, 2, 99};
   const auto loss_at = [&](std::array<float, 2> weights, std::span<float> gradient = {}) {
-    detail::ParameterSet slopes{network.up_to(Until::scores)};
+    detail::ParameterSet slopes{scores};
     prompt.set(weights);
     const double loss = support.run(folded, slopes);
     prompt.add_gradient(slopes, gradient);

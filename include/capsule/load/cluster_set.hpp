@@ -139,7 +139,7 @@ class ClusterSet {
   }
 
  private:
-  static constexpr std::size_t most_edges = std::size_t{1} << 30U;
+  static constexpr std::size_t most_edges = std::size_t{1} << 30U;  // A skeleton numbers both directions in 32 bits.
 
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
   [[nodiscard]] Context& context() const { return session_->context; }

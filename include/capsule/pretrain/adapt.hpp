@@ -49,7 +49,6 @@ class Adapter {
         prompting_{prompting},
         session_{suited(graph), options},
         model_{encoder.hidden, graph.classes()},
-        network_{encoder.hidden, graph.classes(), FoldedEncoder::Until::scores},
         weights_{record_model(model_, graph.feature_width())},
         folded_{scores_} {
     require_budget();
@@ -91,6 +90,9 @@ class Adapter {
   [[nodiscard]] const Graph& graph() const { return session_.graph; }
   [[nodiscard]] Context& context() { return session_.context; }
   [[nodiscard]] std::size_t classes() const { return model_.outputs; }
+  [[nodiscard]] Program folded_until(FoldedEncoder::Until end) const {
+    return FoldedEncoder{model_.hidden, classes(), end}.program();
+  }
 
   [[nodiscard]] std::size_t support_bytes(std::size_t neighbours) const {
     return Support::bytes_for(embedding_, std::min(prompting_.shots * classes(), graph().nodes()), classes(),
@@ -239,10 +241,9 @@ class Adapter {
   Prompting prompting_;
   Session<Cpu> session_;
   PromptedClassifier model_;
-  FoldedEncoder network_;
-  Program first_layer_ = network_.up_to(FoldedEncoder::Until::first_layer);
-  Program embedding_ = network_.up_to(FoldedEncoder::Until::embedding);
-  Program scores_ = network_.up_to(FoldedEncoder::Until::scores);
+  Program first_layer_ = folded_until(FoldedEncoder::Until::first_layer);
+  Program embedding_ = folded_until(FoldedEncoder::Until::embedding);
+  Program scores_ = folded_until(FoldedEncoder::Until::scores);
   ParameterSet weights_;
   ParameterSet folded_;
   std::shared_ptr<void> held_;  // The budget's share for the copies of the parameters.

@@ -40,10 +40,8 @@ struct FoldedEncoder {
     return until == Until::embedding ? embedding : linear(embedding, classes, {"prototypes", false});
   }
 
-  /// The parameters of each are the first of the next one's.
-  [[nodiscard]] Program up_to(Until end) const {
-    return compile(record_model(FoldedEncoder{hidden, classes, end}, aligned_width + 1));
-  }
+  /// Its parameters are the first of those that go on for longer.
+  [[nodiscard]] Program program() const { return compile(record_model(*this, aligned_width + 1)); }
 };
 
 class Prompt {

@@ -24,14 +24,14 @@ namespace capsule::detail {
 class UnitRows {
  public:
   explicit UnitRows(Matrix<const float> rows) : width_{rows.columns}, values_{rows.data, rows.row(rows.rows)} {
-    for (auto row = values_.begin(); row != values_.end(); row += std::ssize(*this)) {
-      const float length =
-          lengths_.emplace_back(std::sqrt(std::inner_product(row, row + std::ssize(*this), row, least_square)));
-      std::for_each_n(row, width_, [=](float& x) { x /= length; });
+    for (std::size_t i = 0; i < rows.rows; ++i) {
+      const std::span row = std::span{values_}.subspan(i * width_, width_);
+      const float length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), least_square));
+      for (float& value : row) value /= length;
+      lengths_.push_back(length);
     }
   }
 
-  [[nodiscard]] std::size_t size() const { return width_; }
   [[nodiscard]] Matrix<const float> view() const { return {values_.data(), lengths_.size(), width_}; }
 
   void take_back(Matrix<float> slopes) const {
@@ -101,13 +101,13 @@ class Support {
  private:
   /// Leaves the gradient in place of the logits.
   static double cross_entropy(Matrix<float> logits, std::size_t shots) {
-    const float share = 1 / static_cast<float>(logits.rows);
+    const std::vector<float> shares(logits.columns, 1 / static_cast<float>(logits.rows));
+    std::vector<float> given(logits.columns);
     double loss = 0;
     for (std::size_t row = 0; row < logits.rows; ++row) {
-      const float log_total = Softmax<float>{{logits.row(row), logits.columns}}.log_total;
-      loss += share * (log_total - logits(row, row / shots));
-      for (std::size_t c = 0; c < logits.columns; ++c) logits(row, c) = share * std::exp(logits(row, c) - log_total);
-      logits(row, row / shots) -= share;
+      std::copy_n(logits.row(row), given.size(), given.begin());
+      loss += Classification::loss(
+          Example<float>{given, static_cast<std::int32_t>(row / shots), {}, shares, {logits.row(row), given.size()}});
     }
     return loss;
   }

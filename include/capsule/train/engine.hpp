@@ -364,16 +364,17 @@ class Engine {
 
   [[nodiscard]] Lesson<D> lesson(std::size_t epochs, std::optional<bool> folds) {
     Demand demand = resting_demand(true);
+    const auto scoring = demand.other_host_bytes;
     const std::size_t values = weights_.size() + state_.size();
     demand.device_bytes +=
         Arena::charge(rule_.scratch_size * sizeof(T)) + (is_decomposed() ? Decomposer<D>::device_bytes(values) : 0);
     demand.host_bytes += 2 * RankSum<D>::host_bytes(session_.ranks, values);
-    demand.other_host_bytes = [others = demand.other_host_bytes, least = preparation_bytes(), cuts = is_decomposed(),
+    demand.other_host_bytes = [scoring, least = preparation_bytes(), cuts = is_decomposed(),
                                graph = session_.graph](std::size_t stream) {
-      return std::max({others(stream), least, cuts ? Decomposer<D>::host_bytes(graph, stream) : 0});
+      return std::max({scoring(stream), least, cuts ? Decomposer<D>::host_bytes(graph, stream) : 0});
     };
     // A model on cells is scored on the batches that it is trained on.
-    demand.validation_bytes = [this, scoring = resting_demand(true).other_host_bytes](std::size_t memory) {
+    demand.validation_bytes = [this, scoring](std::size_t memory) {
       const std::size_t stream = Context::most_stream_bytes(memory);
       return Validation::bytes_for(task_, stream) + SharedRecords::host_bytes(session_.ranks) +
              (method_.lifts ? scoring(stream) : 0);
