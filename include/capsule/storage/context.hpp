@@ -64,6 +64,7 @@ class Context {
   Timeline timeline;
   AnyStorage storage = PreadStorage{};
   fs::path scratch;           // An existing folder for nameless files.
+  std::string encoding;       // Of the user's text files, as iconv names it. Empty: UTF-8.
   bool bypass_cache = false;  // Set when the data does not fit the budget.
   std::atomic<std::uint64_t> bytes_read = 0;
   std::atomic<std::uint64_t> bytes_written = 0;
