@@ -84,6 +84,7 @@ void add_pair_flags(CLI::App& group, capsule::TableOptions& table) {
   add_named(group, "--separator", table.separator,
             Names<char>{{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"blank", ' '}},
             "Between cells");
+  group.add_option("--encoding", table.encoding, "Of text files, such as cp1252; default: UTF-8")->type_name("NAME");
   auto* header = group.add_flag_callback("--header", [&table] { table.header = true; }, "Every table has one");
   group.add_flag_callback("--no-header", [&table] { table.header = false; }, "No table has one")->excludes(header);
 }

@@ -25,6 +25,7 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const Predi
   const capsule::detail::Cache cache{graph, options.cache, context};
   cache.prepare();
   context.scratch = cache.folder();
+  context.encoding = arguments.table.encoding;
   return arguments.nodes.empty() ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
                                  : capsule::detail::NodeList{graph, context}.read(arguments.nodes, most);
 }

@@ -41,6 +41,7 @@ struct TableOptions {
   std::optional<DateOrder> dates{};
   std::optional<std::uint64_t> first_id{};  ///< The id of the first row of features that have no ids.
   std::string unlabelled{};                 ///< A label that means none, such as "unknown".
+  std::string encoding{};                   ///< Of text with no byte-order mark, such as "cp1252". Empty: UTF-8.
 };
 
 /// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.

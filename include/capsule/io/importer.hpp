@@ -42,6 +42,7 @@ class Importer {
       : path_{plain_path(store)},
         options_{options},
         context_{Budget{options.memory, options.whole_process}, options.threads, options.monitor} {
+    context_.encoding = options_.table.encoding;
     check_options();
     check_destination();
     if (!options_.like.empty()) follow(like_.emplace(open(options_.like)));

@@ -110,6 +110,7 @@ class NodeList {
   /// Then a file of one column has no header, even if that node's id looks like a heading.
   [[nodiscard]] bool starts_with_node(const fs::path& path) const {
     Context quiet{context_->budget, 1};
+    quiet.encoding = context_->encoding;
     const TableHead head{path, TableUse::node_list, {.header = false}, quiet};
     const auto id = Id::if_any(unguarded(head.sample.front().front()));
     if (head.width != 1 || !id) return false;

@@ -18,7 +18,6 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/io/text/text_input.hpp>
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
@@ -38,7 +37,9 @@ struct RowFault {
 
 /// A user's text as a message may quote it: short, and with no control character for a terminal to obey.
 inline std::string shown(std::string_view text) {
-  std::string start{text.substr(0, utf8_prefix(text.substr(0, 40)))};
+  std::size_t cut = std::min<std::size_t>(text.size(), 40);
+  while (cut != 0 && cut < text.size() && (text[cut] & 0xC0) == 0x80) --cut;  // Not inside a character.
+  std::string start{text.substr(0, cut)};
   std::ranges::replace_if(start, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
   return fmt::format("'{}{}'", start, start.size() < text.size() ? "..." : "");
 }
