@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/machine.hpp>
 #include <capsule/core/sizes.hpp>
 
 namespace capsule::detail {
@@ -79,7 +80,7 @@ class Arena {
     const std::size_t bytes = count * sizeof(T);
     void* const memory = obtain(bytes);
     if (memory == nullptr) {
-      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), "lower --memory"};
+      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
     }
     return {{memory, [share, bytes](void* used) { relinquish(used, bytes); }}, count};
   }
