@@ -18,8 +18,10 @@
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include <capsule/storage/backends.hpp>
+#include <capsule/storage/paged_file.hpp>
 #ifdef CAPSULE_HAS_URING
 #include <capsule/storage/uring.hpp>
 #endif
@@ -138,6 +140,44 @@ TEST_CASE_FIXTURE(SampleFile, "direct I/O is used when it is asked for, or its a
           const AnyStorage storage = PreadStorage{};
           return is_read_by(storage.reader(request())) && is_read_by(storage.reader(request())) &&
                  notices == std::vector{std::string{detail::no_direct_io}};
+        }) == 0);
+}
+
+// No file system at hand takes the flag and refuses every transfer. Any refuses a buffer at an odd address in that way.
+TEST_CASE_FIXTURE(SampleFile, "direct I/O is given up when a read or a write refuses it") {
+  const auto memory = context.arena.allocate<std::byte>(contents.size() + 1);
+  const std::span<std::byte> odd = memory.span().subspan(1);
+  detail::File probe = detail::File::open(path);
+  probe.bypass_cache({});
+  if (::pread(probe.descriptor(), odd.data(), page_bytes, 0) >= 0) {
+    MESSAGE("SKIPPED: this file system refuses no transfer");
+    return;
+  }
+  for (const NamedBackend& backend : all_backends()) {
+    CAPTURE(backend.name);
+    std::ranges::fill(odd, std::byte{0});
+    backend.storage.reader(request())(std::array{ReadRequest{0, odd}});
+    CHECK(std::ranges::equal(odd, contents));
+  }
+  CHECK(notices == std::vector{std::string{detail::no_direct_io}});
+
+  context.bypass_cache = true;
+  detail::PagedFile::create(folder / "copy", context).write(0, odd);
+  CHECK(read_file(folder / "copy") == contents);
+
+  CHECK(status_of_child([&] {
+          forbid_system_call(SYS_pread64, EINVAL);
+          return contains(error_of([&] { probe.read(0, odd); }), "Invalid argument");
+        }) == 0);
+}
+
+TEST_CASE_FIXTURE(SampleFile, "a file never takes the place of a standard stream that is closed") {
+  CHECK(status_of_child([&] {
+          for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(stream);
+          const detail::File file = detail::File::create(folder / "data");
+          file.write(0, contents);
+          return file.descriptor() > STDERR_FILENO && ::fcntl(STDIN_FILENO, F_GETFD) < 0 &&
+                 file.size() == contents.size();
         }) == 0);
 }
 

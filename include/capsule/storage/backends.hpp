@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include <sys/mman.h>
@@ -18,11 +17,9 @@
 namespace capsule {
 namespace detail {
 
-inline constexpr std::string_view no_direct_io = "this file system has no direct I/O; going through the page cache";
-
 inline File open_as_requested(const OpenRequest& request) {
   File file = File::open(request.path);
-  if (request.bypass_cache && !file.bypass_cache() && request.notice) request.notice(no_direct_io);
+  if (request.bypass_cache) file.bypass_cache(request.notice);
   return file;
 }
 

@@ -3,22 +3,25 @@
 #pragma once
 
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <initializer_list>
+#include <memory>
 #include <random>
 #include <span>
 #include <string>
 #include <system_error>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
+#include <capsule/storage/claim.hpp>
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
@@ -41,26 +44,11 @@ inline fs::path nearest_existing(const fs::path& path) {
 
 class Draft {
  public:
-  explicit Draft(const fs::path& destination) : destination_{plain_path(destination)} {
-    const std::string prefix = fmt::format(".{}.draft-", destination_.filename().string());
-    make_folders(destination_.parent_path());
-    remove_abandoned(prefix);
-    // A neighbour's clean-up may take the folder in the instant before it is locked; then try another.
-    while (!lock_.is_open()) {
-      folder_ = destination_.parent_path() / fmt::format("{}{:08x}", prefix, std::random_device{}());
-      if (::mkdir(folder_.c_str(), 0777) != 0) throw system_error("create", destination_);
-      lock_ = try_lock(folder_);
-    }
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
+  explicit Draft(const fs::path& destination)
+      : destination_{plain_path(destination)}, claim_{stem_beside(destination_), patience, destination_} {}
 
   /// Create the file or folder here.
-  [[nodiscard]] fs::path path() const { return folder_ / destination_.filename(); }
+  [[nodiscard]] fs::path path() const { return claim_.folder() / destination_.filename(); }
 
   /// Puts it in place of whatever was at the destination. The files inside a folder must have been synced.
   void publish() const {
@@ -76,6 +64,13 @@ class Draft {
   }
 
  private:
+  static constexpr std::chrono::hours patience{24};  // A job on another machine may be suspended for long.
+
+  static fs::path stem_beside(const fs::path& destination) {
+    make_folders(destination.parent_path());
+    return destination.parent_path() / fmt::format(".{}.draft-", destination.filename().string());
+  }
+
   void replace_folder(const fs::path& made) const {
     if (::renameat2(AT_FDCWD, made.c_str(), AT_FDCWD, destination_.c_str(), RENAME_EXCHANGE) == 0) return;
     if (errno != EINVAL && errno != ENOSYS) throw system_error("replace", destination_);
@@ -91,41 +86,36 @@ class Draft {
     fs::remove_all(old, ignored);
   }
 
-  // A live draft is locked by its writer; the lock dies with the process.
-  static File try_lock(const fs::path& folder) {
-    try {
-      File lock = File::open(folder);
-      const bool taken = ::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-      return taken || !fs::exists(folder) ? File{} : std::move(lock);
-    } catch (const Error&) {
-      if (fs::exists(folder)) throw;
-      return {};
-    }
-  }
-
-  void remove_abandoned(const std::string& prefix) const {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{destination_.parent_path(), ignored}) {
-      if (!entry.path().filename().string().starts_with(prefix)) continue;
-      if (const File lock = try_lock(entry.path()); lock.is_open()) fs::remove_all(entry.path(), ignored);
-    }
-  }
-
   fs::path destination_;
-  fs::path folder_;
-  File lock_;
+  Claim claim_;
 };
 
-/// Keeps apart those who would replace a folder with something made from it, until the result is dropped.
+/// Keeps apart those who would change a folder, until the result is dropped. The lock is a hidden folder inside it, or
+/// beside one that has a manifest: such a folder is replaced whole, and may hold nothing else.
 inline File lock_folder(const fs::path& path) {
-  File lock = File::open(path);
-  const bool taken = ::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat locked{};
-  struct stat there{};
-  if (taken || ::fstat(lock.descriptor(), &locked) != 0 || ::stat(path.c_str(), &there) != 0 ||
-      locked.st_ino != there.st_ino)
-    throw Error{fmt::format("another process is changing {}", path.string()), "try again when it has ended"};
-  return lock;
+  constexpr std::chrono::minutes patience{2};
+  const fs::path folder = plain_path(path);
+  const fs::path stem = fs::exists(folder / "manifest")
+                            ? folder.parent_path() / fmt::format(".{}.lock-", folder.filename().string())
+                            : folder / ".capsule-lock-";
+  File opened = File::open(folder);
+  // Each makes its claim and then looks for others, so two never both go on. Two that start together both step back.
+  for (int attempt = 1;; ++attempt) {
+    auto claim = std::make_shared<const Claim>(stem, patience, folder);
+    std::vector<fs::path> rivals = claim->others();
+    std::erase_if(rivals, [&](const fs::path& rival) { return Claim::is_abandoned(rival, patience); });
+    if (rivals.empty()) {
+      opened.keep_while_open(std::move(claim));
+      return opened;
+    }
+    if (attempt == 6) {
+      throw Error{fmt::format("another process is changing {}", path.string()),
+                  fmt::format("try again when it has ended, or, if it was killed on another machine, remove {}",
+                              rivals.front().string())};
+    }
+    claim.reset();
+    std::this_thread::sleep_for(std::chrono::microseconds{std::random_device{}() % (2000U << attempt)});
+  }
 }
 
 /// The file appears whole, or not at all.

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cerrno>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +21,7 @@
 #include <unistd.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/machine.hpp>
 #include <capsule/core/sizes.hpp>
 
 namespace capsule::detail {
@@ -25,7 +29,7 @@ namespace capsule::detail {
 namespace fs = std::filesystem;
 
 inline Error system_error(std::string_view action, const fs::path& path, int code = errno) {
-  const auto remedy = [code]() -> std::string_view {
+  const auto remedy = [code]() -> std::string {
     switch (code) {
       case ENOENT:
       case ENOTDIR:
@@ -37,6 +41,7 @@ inline Error system_error(std::string_view action, const fs::path& path, int cod
       case EDQUOT:
       case EFBIG: return "free some disk space, or choose another disk";
       case EMFILE: return "raise the limit on open files (ulimit -n)";
+      case ENOMEM: return memory_remedy();
       default: return "check the disk and try again";
     }
   };
@@ -70,13 +75,17 @@ inline void require_disk(const fs::path& folder, std::uint64_t bytes, std::strin
       "free some disk space, or choose another disk"};
 }
 
+inline constexpr std::string_view no_direct_io = "this file system has no direct I/O; going through the page cache";
+
 class File {
  public:
   File() = default;
-  File(File&& other) noexcept : path_{std::move(other.path_)}, descriptor_{std::exchange(other.descriptor_, -1)} {}
+  File(File&& other) noexcept { *this = std::move(other); }
   File& operator=(File&& other) noexcept {
     std::swap(path_, other.path_);
     std::swap(descriptor_, other.descriptor_);
+    std::swap(notice_, other.notice_);
+    std::swap(kept_, other.kept_);
     return *this;
   }
   File(const File&) = delete;
@@ -99,10 +108,14 @@ class File {
     return file;
   }
 
-  /// Turns on O_DIRECT, if the file system has it. Transfers must then be aligned to pages.
-  [[nodiscard]] bool bypass_cache() const {
-    return ::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) | O_DIRECT) == 0;
+  /// Turns on O_DIRECT, so transfers must be aligned to pages. A file system may refuse that now, or only at a
+  /// transfer; the file then goes through the page cache, and `notice` is told.
+  void bypass_cache(std::function<void(std::string_view)> notice) {
+    notice_ = notice ? std::move(notice) : [](std::string_view /*message*/) {};
+    if (::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) | O_DIRECT) != 0) notice_(no_direct_io);
   }
+
+  void keep_while_open(std::shared_ptr<const void> resource) { kept_ = std::move(resource); }
 
   [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
   [[nodiscard]] int descriptor() const { return descriptor_; }
@@ -116,8 +129,8 @@ class File {
 
   void read(std::uint64_t offset, std::span<std::byte> into) const {
     while (!into.empty()) {
-      const ssize_t got = ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
-      if (got < 0 && errno == EINTR) continue;
+      const ssize_t got =
+          transfer([&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
       if (got < 0) throw system_error("read", path_);
       if (got == 0) throw truncated_error(path_, size(), offset + into.size());
       offset += static_cast<std::uint64_t>(got);
@@ -127,8 +140,8 @@ class File {
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
     while (!bytes.empty()) {
-      const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (put < 0 && errno == EINTR) continue;
+      const ssize_t put =
+          transfer([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
       if (put < 0) throw system_error("write", path_);
       offset += static_cast<std::uint64_t>(put);
       bytes = bytes.subspan(static_cast<std::size_t>(put));
@@ -142,11 +155,32 @@ class File {
  private:
   File(fs::path path, int descriptor, std::string_view action) : descriptor_{descriptor} {
     if (descriptor < 0) throw system_error(action, path);
+    if (descriptor <= STDERR_FILENO) {  // The host has closed a standard stream, and may yet print to it.
+      descriptor_ = ::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+      ::close(descriptor);
+      if (descriptor_ < 0) throw system_error(action, path, EMFILE);
+    }
     path_ = std::move(path);
+  }
+
+  template <std::invocable Call>
+  [[nodiscard]] ssize_t transfer(Call call) const {
+    for (bool may_be_direct = notice_ != nullptr;;) {
+      const ssize_t moved = call();
+      if (moved >= 0) return moved;
+      if (errno == EINVAL && std::exchange(may_be_direct, false)) {
+        ::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) & ~O_DIRECT);
+        notice_(no_direct_io);
+      } else if (errno != EINTR) {
+        return moved;
+      }
+    }
   }
 
   fs::path path_;
   int descriptor_ = -1;
+  std::function<void(std::string_view)> notice_;  // Set once direct I/O has been asked for.
+  std::shared_ptr<const void> kept_;
 };
 
 }  // namespace capsule::detail

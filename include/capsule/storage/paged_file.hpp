@@ -12,6 +12,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
@@ -105,7 +106,7 @@ class PagedFile {
   }
 
   PagedFile(File data, Context& context) : PagedFile{data.path(), context} {
-    if (context.bypass_cache && !data.bypass_cache()) context.notice(no_direct_io);
+    if (context.bypass_cache) data.bypass_cache([&context](std::string_view message) { context.notice(message); });
     state_->data = std::move(data);
   }
 
