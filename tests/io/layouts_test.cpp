@@ -162,11 +162,11 @@ TEST_CASE_FIXTURE(ImportFixture, "Matrix Market") {
   const std::string banner = "%%MatrixMarket matrix coordinate pattern general\n";
   check_refused(files(banner + "3 3 1\n0 1\n"), {"a.mtx, line 3", "from 1 to 3"});
   check_refused(files(banner + "3 3 2\n1 1\n"), {"1 entries", "says 2"});
-  check_refused(files(banner + "3 4 0\n"), {"line 2", "3 x 4"});
+  check_refused(files(banner + "3 4 0\n"), {"a.mtx", "the features have 3 rows"});
   check_refused(files(banner), {"too few"});
   check_refused(files(banner + "3 3 9000000000\n"), {"too short for 9000000000 entries"});
   check_refused(files(banner + "4 4 0\n"), {"4 x 4", "3 rows"});
-  for (const char* const text : {"1 2\n", "%%MatrixMarket matrix array real general\n"})
+  for (const char* const text : {"1 2\n", "%%MatrixMarket matrix array pattern general\n"})
     check_refused(files(text), {"banner"});
 }
 
@@ -186,10 +186,10 @@ TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
                       {"indices", npy(targets)},
                       {"data", npy(Ids(targets.size(), 1), {"|b1"})},
                       {"shape", npy({9'001, 9'001})}});
-  matrix["format"] = npy_header({"|S3", {}}) + "csc";
+  matrix["format"] = npy_header({"|S3", {}}) + "bsr";
   save_npz(root / "adj_full.npz", matrix);
   check_refused(root, {"tocsr"});
-  matrix["format"].back() = 'r';
+  matrix["format"] = npy_header({"|S3", {}}) + "csr";
   save_npz(root / "adj_full.npz", matrix);
   const auto list = [](const Ids& ids) { return lines_of(ids, ids.size(), ""); };
   save(root / "role.json",
@@ -246,6 +246,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the Reddit layout") {
   matrix["col"] = npy(Ids{1, 2});
   save_npz(raw / "reddit_graph.npz", matrix);
   check_refused(raw, {"col", "a target for each source"});
+  matrix["col"] = matrix["row"];
   matrix["shape"] = npy({10, 10});
   save_npz(raw / "reddit_graph.npz", matrix);
   check_refused(raw, {"10 x 10"});

@@ -6,10 +6,11 @@
 #include <utility>
 
 #include <capsule/io/array_set.hpp>
-#include <capsule/io/csr_parts.hpp>
 #include <capsule/io/edge_arrays.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
+#include <capsule/io/scipy_matrix.hpp>
+#include <capsule/io/sparse_matrix.hpp>
 #include <capsule/io/split_arrays.hpp>
 
 namespace capsule::detail {
@@ -22,13 +23,17 @@ inline Layout array_layout(const LayoutQuery& query) {
     return Layout{edges, features, Labels{std::move(labels), features.rows()}, splits, query.context};
   };
 
-  if (const auto adjacency = CsrMatrix::find(arrays, "adj")) {
+  auto adjacency = ScipyMatrix::find(arrays, "adj");
+  if (!adjacency) adjacency = ScipyMatrix::find(arrays);
+  if (adjacency) {
+    const MatrixEdges edges{*adjacency};
     const auto with_attributes = [&](const auto& features) {
-      return with(CsrEdges{*adjacency, features.rows()}, features, arrays.find({"labels"}));
+      edges.require_nodes(features.rows());
+      return with(edges, features, arrays.find({"labels"}));
     };
-    if (auto sparse = CsrMatrix::find(arrays, "attr")) return with_attributes(SparseFeatures{std::move(*sparse)});
+    if (auto sparse = ScipyMatrix::find(arrays, "attr")) return with_attributes(MatrixFeatures{std::move(*sparse)});
     if (auto dense = arrays.find({"attr_matrix"})) return with_attributes(DenseFeatures{std::move(*dense)});
-    return with_attributes(NoFeatures{adjacency->rows()});
+    return with_attributes(NoFeatures{edges.nodes()});
   }
   auto ends = arrays.find({"edge_index", "edges"});
   if (!ends) throw arrays.lacks("edges", "give NumPy arrays edge_index, x and y, or a gnn-benchmark .npz");

@@ -18,10 +18,11 @@
 
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/chunker.hpp>
-#include <capsule/io/csr_parts.hpp>
 #include <capsule/io/json_index.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
+#include <capsule/io/scipy_matrix.hpp>
+#include <capsule/io/sparse_matrix.hpp>
 #include <capsule/io/split_arrays.hpp>
 #include <capsule/storage/external_sort.hpp>
 
@@ -122,15 +123,10 @@ inline std::optional<Layout> find_graphsaint(const LayoutQuery& query) {
   for (const fs::path& folder : {query.source, query.source / "raw"}) {
     if (!is_there(folder / "adj_full.npz")) continue;
     SplitArrays{}.check_index_used(query.split_index);
-    const ArraySet arrays{folder / "adj_full.npz"};
-    const auto adjacency = CsrMatrix::find(arrays, "");
-    if (!adjacency || arrays.says("format", "csc")) {  // Read as CSR, that would reverse every edge.
-      throw Error{fmt::format("{} is not a CSR matrix", arrays.path().string()),
-                  "save A.tocsr() with scipy.sparse.save_npz"};
-    }
+    const MatrixEdges edges{ScipyMatrix::open(folder / "adj_full.npz")};
     const DenseFeatures features{open_npy(folder / "feats.npy")};
-    return Layout{CsrEdges{*adjacency, features.rows()}, features,
-                  graphsaint::ClassMap{folder / "class_map.json", features.rows(), query.context},
+    edges.require_nodes(features.rows());
+    return Layout{edges, features, graphsaint::ClassMap{folder / "class_map.json", features.rows(), query.context},
                   graphsaint::Roles{folder / "role.json"}, query.context};
   }
   return std::nullopt;

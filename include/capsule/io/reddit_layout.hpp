@@ -4,10 +4,10 @@
 #include <optional>
 
 #include <capsule/io/array_set.hpp>
-#include <capsule/io/csr_parts.hpp>
-#include <capsule/io/edge_arrays.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
+#include <capsule/io/scipy_matrix.hpp>
+#include <capsule/io/sparse_matrix.hpp>
 #include <capsule/io/split_arrays.hpp>
 
 namespace capsule::detail {
@@ -18,14 +18,12 @@ inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
         query.source / "raw"}) {
     if (!is_there(folder / "reddit_data.npz")) continue;
     const ArraySet data{folder / "reddit_data.npz"};
-    const ArraySet graph{folder / "reddit_graph.npz"};
+    const MatrixEdges edges{ScipyMatrix::open(folder / "reddit_graph.npz")};
     const DenseFeatures features{data.get("feature")};
-    const auto shape = sizes_in(graph.get("shape"), 2, "the rows and the columns");
-    check_adjacency(graph.path().string(), shape.front(), shape.back(), features.rows());
+    edges.require_nodes(features.rows());
     const SplitArrays splits{data.get("node_types"), features.rows(), 1};
     splits.check_index_used(query.split_index);
-    return Layout{EdgeArrays{graph.get("row"), graph.get("col")}.with(graph.find({"data"})), features,
-                  Labels{data.get("label"), features.rows()}, splits, query.context};
+    return Layout{edges, features, Labels{data.get("label"), features.rows()}, splits, query.context};
   }
   return std::nullopt;
 }

@@ -57,13 +57,20 @@ class SplitArrays {
     throw Error{fmt::format("--split-index is {}, but the source has no table of splits", index), "leave it out"};
   }
 
-  void read(const SplitSink& sink, Context& context) const {
+  /// Whether some split is a list of the user's ids.
+  [[nodiscard]] bool has_ids() const { return std::ranges::count(parts_, Form::ids, &Part::form) != 0; }
+
+  /// Where nodes are called by their numbers, ids and places are the same.
+  void read(const SplitSink& sink, Context& context) const { read(sink, sink, context); }
+
+  /// Lists go to `ids` as the user wrote them. Masks and codes have no ids: `places` gets the nodes' positions in them.
+  void read(const SplitSink& ids, const SplitSink& places, Context& context) const {
     for (const Part& part : parts_) {
-      sink(part.split, {});  // A split that is given empty is still given.
+      (part.form == Form::ids ? ids : places)(part.split, {});  // A split that is given empty is still given.
       if (part.form == Form::ids) {
-        ArrayReader<std::int64_t>{part.array, context}.for_each_chunk([&](auto ids) { sink(part.split, ids); });
+        ArrayReader<std::int64_t>{part.array, context}.for_each_chunk([&](auto chunk) { ids(part.split, chunk); });
       } else {
-        read_node_by_node(part, sink, context);
+        read_node_by_node(part, places, context);
       }
     }
   }

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -310,8 +311,12 @@ void scan_text(const TextFile& file, Context& context, std::size_t threads, cons
 /// A file's first whole lines. They are read in memory of their own, because they say what budget the import needs.
 class TextHead {
  public:
-  explicit TextHead(const fs::path& path) {
+  /// Knows no --encoding. table/ is the last user.
+  explicit TextHead(const fs::path& path) : TextHead{path, *std::make_unique<Context>(Budget{1_GiB, false}, 1)} {}
+
+  TextHead(const fs::path& path, Context& context) {
     Context probe{{1_MiB, false}, 1};
+    probe.encoding = context.encoding;
     TextInput input{path, probe};
     std::array<char, 16_KiB> piece{};
     std::size_t line_begin = 0;
