@@ -9,6 +9,5 @@ add_custom_target(capsule_benchmarks)
 add_dependencies(capsule_benchmarks slow_disk)
 foreach(name IN ITEMS load_orders micro step_floor)
   capsule_add_program(bench_${name} FILE bin/${name} SOURCES ${name}.cpp LIBRARIES benchmark::benchmark CLI11::CLI11)
-  set_target_properties(bench_${name} PROPERTIES EXCLUDE_FROM_ALL ${CAPSULE_QUICK}) # clang-tidy reads it anyway.
   add_dependencies(capsule_benchmarks bench_${name})
 endforeach()

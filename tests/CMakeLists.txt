@@ -24,9 +24,6 @@ endif()
 if(CAPSULE_SANITIZE MATCHES thread)
   list(FILTER test_sources INCLUDE REGEX "^((core|storage|load|train|gpu|soak)/|io/(import|readers|tables|text)_)")
 endif()
-if(CAPSULE_SANITIZE AND CAPSULE_QUICK)
-  list(FILTER test_sources EXCLUDE REGEX "^gpu/") # It is the whole trainer again, and guards its own memory.
-endif()
 if(NOT TARGET capsule::cuda)
   list(FILTER test_sources EXCLUDE REGEX "^gpu/")
   message(STATUS "The tests of the GPU code need the CUDA Toolkit's headers. They are left out.")
@@ -97,7 +94,6 @@ endif()
 if(TARGET capsule_cuda_settings)
   capsule_add_program(cuda_tests FILE tests/cuda_tests SOURCES gpu/cuda_test.cu
                       LIBRARIES capsule_test_main capsule_cuda_settings)
-  target_compile_definitions(cuda_tests PRIVATE $<$<BOOL:${CAPSULE_QUICK}>:CAPSULE_QUICK>)
   add_test(NAME cuda COMMAND cuda_tests)
   set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
 endif()
@@ -114,11 +110,10 @@ foreach(source IN LISTS wrong_programs)
                    -P "${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake")
 endforeach()
 
-foreach(way subdirectory installed)
+foreach(way subdirectory own_fmt installed)
   add_test(NAME package.${way}
            COMMAND ${CMAKE_COMMAND} -DWAY=${way} "-DCAPSULE=${PROJECT_SOURCE_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
-                   "-DGENERATOR=${CMAKE_GENERATOR}" -DQUICK=${CAPSULE_QUICK}
-                   -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
+                   "-DGENERATOR=${CMAKE_GENERATOR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake")
   set_tests_properties(package.${way} PROPERTIES LABELS package)
 endforeach()
 

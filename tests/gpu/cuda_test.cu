@@ -7,16 +7,12 @@
 #include <capsule/device/cuda.cuh>
 
 #include "device/suite.hpp"
-#include "support/errors.hpp"
-#ifndef CAPSULE_QUICK  // The command already takes the trainer through nvcc.
 #include "gpu/training_suite.hpp"
-#endif
+#include "support/errors.hpp"
 
 namespace capsule::test {
 
 CAPSULE_TEST_DEVICES(Cuda);
-
-#ifndef CAPSULE_QUICK
 CAPSULE_TEST_TRAINING(Cuda);
 
 TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") {
@@ -30,7 +26,6 @@ TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") 
   CHECK(loss(true) == doctest::Approx(loss(false)).epsilon(0.01).scale(0));
   CHECK((loss(true) != loss(false)) == (major >= 8));
 }
-#endif
 
 }  // namespace capsule::test
 

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX)
 
-if(WAY STREQUAL "subdirectory")
+if(WAY STREQUAL "own_fmt")
   # Stands for a copy of fmt that the project builds itself.
   find_path(fmt_headers fmt/core.h REQUIRED)
   add_library(fmt INTERFACE)
@@ -28,10 +28,11 @@ else()
   endif()
 endif()
 
-add_library(plugin SHARED plugin.cpp)
-target_link_libraries(plugin PRIVATE capsule::compiled)
-target_link_options(plugin PRIVATE LINKER:--no-undefined)
-set_target_properties(plugin PROPERTIES EXCLUDE_FROM_ALL "${QUICK}")
+if(NOT WAY STREQUAL "own_fmt") # The other two each define capsule::compiled in their own way.
+  add_library(plugin SHARED plugin.cpp)
+  target_link_libraries(plugin PRIVATE capsule::compiled)
+  target_link_options(plugin PRIVATE LINKER:--no-undefined)
+endif()
 
 add_executable(plain plain.cpp second_unit.cpp)
 if(NOT WAY STREQUAL "installed") # One way shows that two units link.

@@ -1,5 +1,5 @@
 # Builds and runs the project beside this file in a temporary folder, taking the library at CAPSULE in one WAY:
-# subdirectory (of a project that has its own fmt target) or installed.
+# subdirectory, own_fmt (a subdirectory of a project that has its own fmt target) or installed.
 cmake_minimum_required(VERSION 3.21)
 
 execute_process(COMMAND mktemp -d OUTPUT_VARIABLE scratch OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -29,6 +29,6 @@ else()
 endif()
 
 file(COPY "${CMAKE_CURRENT_LIST_DIR}/" DESTINATION "${scratch}/source")
-run_cmake(-S source -B build ${settings} -DWAY=${WAY} -DQUICK=${QUICK})
+run_cmake(-S source -B build ${settings} -DWAY=${WAY})
 run_cmake(--build build --parallel 1)
 file(REMOVE_RECURSE "${scratch}")
