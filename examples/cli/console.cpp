@@ -29,6 +29,11 @@ sem_t signalled;
 
 void on_signal(int /*number*/) { ::sem_post(&signalled); }
 
+// A failure is no reason to stop the work. That of standard output is found at the end, by its flag of error.
+void put(std::FILE* stream, std::string_view text) {
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stream));
+}
+
 std::string format_duration(double seconds) {
   const auto whole = static_cast<std::uint64_t>(std::ceil(seconds));
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
@@ -93,8 +98,6 @@ Console::Console(bool json) : json_{json}, terminal_{::isatty(STDERR_FILENO) != 
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
-  action.sa_handler = SIG_IGN;  // A file that is too large is then an error like any other.
-  ::sigaction(SIGXFSZ, &action, nullptr);
 }
 
 Console::~Console() { ::sem_post(&signalled); }
@@ -109,7 +112,7 @@ void Console::say(std::string_view line) {
   if (rank_ != 0) return;
   const std::scoped_lock lock{mutex_};
   clear_bar();
-  fmt::print(stderr, "{}\n", line);
+  put(stderr, fmt::format("{}\n", line));
 }
 
 void Console::print(const Report& report) {
@@ -118,14 +121,15 @@ void Console::print(const Report& report) {
   if (json_) {
     auto object = nlohmann::ordered_json::object();
     for (const auto& [key, figure] : report) object[key] = std::visit(ForPrograms{}, figure);
-    fmt::print("{}\n", object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    put(stdout, object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   } else {
-    for (const auto& [key, figure] : report) fmt::print("{:<30}{}\n", key, std::visit(ForPeople{key}, figure));
+    for (const auto& [key, figure] : report)
+      put(stdout, fmt::format("{:<30}{}\n", key, std::visit(ForPeople{key}, figure)));
   }
 }
 
 void Console::fail(std::string_view message) {
-  if (rank_ != 0) return fmt::print(stderr, "capsule, rank {}: {}\n", rank_, message);
+  if (rank_ != 0) return put(stderr, fmt::format("capsule, rank {}: {}\n", rank_, message));
   say(fmt::format("capsule: {}", message));
   if (json_) print({{"error", std::string{message}}});
 }
@@ -152,15 +156,15 @@ void Console::show(const capsule::Progress& progress) {
                   bar_width, done_ * 100 / progress.total, format_rate(rate, progress.unit),
                   format_duration(static_cast<double>(progress.total - done_) / rate));
   if (terminal_) {
-    fmt::print(stderr, "\r{}\x1b[K", line);
+    put(stderr, fmt::format("\r{}\x1b[K", line));
     bar_shown_ = true;
   } else {
-    fmt::print(stderr, "{}\n", line);
+    put(stderr, line + '\n');
   }
 }
 
 void Console::clear_bar() {
-  if (std::exchange(bar_shown_, false)) fmt::print(stderr, "\r\x1b[K");
+  if (std::exchange(bar_shown_, false)) put(stderr, "\r\x1b[K");
 }
 
 }  // namespace cli

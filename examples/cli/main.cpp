@@ -19,6 +19,7 @@
 #include "flags.hpp"
 #include "help.hpp"
 #include "launch.hpp"
+#include "process.hpp"
 
 namespace cli {
 namespace {
@@ -109,7 +110,7 @@ int run(int argc, char** argv) {
     if (app.got_subcommand("predict")) console.print(run_predict(predict, console));
     if (app.got_subcommand("pretrain")) console.print(run_pretrain(pretrain, console));
     if (app.got_subcommand("adapt")) console.print(run_adapt(adapt, console));
-    if (std::fflush(stdout) == 0) return 0;
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return 0;
     console.say("capsule: cannot write to standard output; check where it leads");
     return 1;
   } catch (const CLI::ParseError& error) {
@@ -117,8 +118,9 @@ int run(int argc, char** argv) {
     console.fail(explain(error, app, {argv, argv + argc}));
     return 2;
   } catch (const std::exception& error) {
-    ranks.fail(error.what());
-    console.fail(error.what());
+    const std::string message = message_of(error);
+    ranks.fail(message);
+    console.fail(message);
     return 1;
   }
 }
@@ -127,5 +129,12 @@ int run(int argc, char** argv) {
 
 }  // namespace cli
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only out of memory.
-int main(int argc, char** argv) { return cli::run(argc, argv); }
+int main(int argc, char** argv) {
+  cli::settle_process();
+  try {
+    return cli::run(argc, argv);
+  } catch (const std::exception& error) {  // There is no console yet, or no memory for its report.
+    static_cast<void>(std::fprintf(stderr, "capsule: %s\n", cli::message_of(error).c_str()));
+    return 1;
+  }
+}

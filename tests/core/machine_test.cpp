@@ -97,7 +97,6 @@ TEST_CASE("under ulimit the default budget fits, and a refusal names the limit" 
       const std::string named = fmt::format("{} {}", name, bytes / 1_KiB);
       const detail::Budget budget{0, false};
       return budget.bytes() == 64_MiB && budget.threads(1000) * detail::thread_stack_bytes() < 100_MiB &&
-             contains(error_of([&] { budget.require(1_GiB, "to sort"); }), named) &&
              contains(error_of([] { return detail::Arena{1_GiB}.allocate<char>(1_GiB); }), named);
     });
   };

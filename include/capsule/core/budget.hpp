@@ -45,24 +45,20 @@ class Budget {
     const std::size_t smallest = first_where(1, std::numeric_limits<std::size_t>::max() / 2, [&](std::size_t bytes) {
       return Budget{bytes, whole_process_, runtime_bytes_}.usable() >= needed;
     });
-    const std::optional<AddressLimit> limit = address_limit();
-    const std::string within = limit && smallest > share_of(*limit) ? " under " + limit->name() : "";
-    throw Error{
-        fmt::format("a memory budget of {}{} is too small {}", format_size(bytes_), within, purpose),
-        fmt::format("raise {}--memory to at least {}", within.empty() ? "" : "that limit, or ", format_size(smallest))};
+    throw Error{fmt::format("a memory budget of {} is too small {}", format_size(bytes_), purpose),
+                fmt::format("raise --memory to at least {}", format_size(smallest))};
   }
 
  private:
   static constexpr std::size_t program_bytes = 14_MiB;
   static constexpr std::size_t thread_bytes = 2_MiB;
 
-  // The rest is for what is mapped and hardly touched: BLAS buffers and the stacks of threads.
-  static std::size_t share_of(const AddressLimit& limit) { return limit.room / 3; }
-
   static std::size_t default_bytes() {
     const std::size_t free = free_memory() / 4 * 3;
     const std::optional<AddressLimit> limit = address_limit();
-    return std::bit_floor(limit ? std::min(free, share_of(*limit)) : free);
+    if (!limit) return std::bit_floor(free);
+    // The rest is for what is mapped and hardly touched: BLAS buffers and stacks. Little can be done in under 32 MiB.
+    return std::bit_floor(std::min({free, limit->room, std::max(limit->room / 3, 32_MiB)}));
   }
 
   [[nodiscard]] std::size_t thread_allowance() const { return 2 * thread_bytes + bytes_ / 32; }
