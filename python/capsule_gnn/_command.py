@@ -36,7 +36,6 @@ _log = logging.getLogger("capsule_gnn")
 
 def main() -> None:
     """The console script."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which the command would inherit.
     os.execv(BINARY, ["capsule", *sys.argv[1:]])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ._sources import npy
 from ._store import Error, Store, memory_budget
 
 
@@ -29,18 +30,31 @@ def infer(
     edge_weight: whether layers with an argument of this name get the store's weights. Left out, they do not.
     memory: the budget, in bytes or like "512MiB".
     device: where the layers are; by default, where their first parameter is.
-    out: an .npy file to hold the result. It appears whole or not at all.
+    out: an .npy file to hold the result. It appears whole or not at all, and replaces only an earlier result.
     scratch: the folder for what does not fit the budget; by default the one that holds the store.
     """
     if not isinstance(store, Store):
         raise Error(f"store is a {type(store).__name__}; give what capsule_gnn.open returns")
     if not isinstance(edge_weight, bool | None):
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
-    if out is not None and Path(out).is_dir():
-        raise Error(f"out is the folder {out}; give the name of an .npy file")
+    if out is not None:
+        _check_replaceable(Path(out), store)
     budget = memory_budget(memory)
     folder = store.path.resolve().parent if scratch is None else Path(scratch)
 
     from ._inference.passes import run  # It imports torch, which the rest of the package does without.
 
     return run(store, layers, budget, device, edge_weight, None if out is None else Path(out), folder)
+
+
+def _check_replaceable(out: Path, store: Store) -> None:
+    if out.is_dir():
+        raise Error(f"out is the folder {out}; give the name of an .npy file")
+    if out.parent.resolve() == store.path.resolve():
+        raise Error(f"out is inside the store {store.path}; choose another place")
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(npy.START)) == npy.START:
+                return
+    if out.exists():
+        raise Error(f"{out} is there, and infer did not write it; remove it, or give another `out`")

@@ -58,6 +58,17 @@ def is_instance(thing: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(thing, kind)
 
 
+def is_pandas(thing: object) -> bool:
+    return is_instance(thing, "pandas", "Series") or is_instance(thing, "pandas", "DataFrame")
+
+
+def has_own_index(thing: Any) -> bool:
+    """Whether it is a Series or frame whose index says more than where each row is."""
+    if not is_pandas(thing):
+        return False
+    return thing.index.name is not None or not thing.index.equals(sys.modules["pandas"].RangeIndex(len(thing)))
+
+
 def is_mask(given: Any) -> bool:
     """torch takes its bytes for a mask too."""
     return str(getattr(given, "dtype", "")) == "torch.uint8" or as_numpy(given).dtype.kind == "b"
@@ -199,11 +210,19 @@ class Store:
         if not isinstance(given, range) and is_mask(given):
             if len(nodes) != self.num_nodes:
                 raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
-            nodes = np.flatnonzero(nodes)
+            nodes = np.flatnonzero(self._by_id(given) if has_own_index(given) else nodes)
         for node in (nodes.min(), nodes.max()) if nodes.size else ():
             if not 0 <= node < self.num_nodes:
                 raise Error(f"{argument} holds {node}; the nodes of {self.path} are 0 to {self.num_nodes - 1}")
         return nodes.astype(np.uint32)
+
+    def _by_id(self, series: Any) -> NDArray[Any]:
+        """In the order of the nodes, if its index holds their ids; and else as it is."""
+        ids = self.ids
+        index = series.index.map(str) if ids.dtype == object else series.index.to_flat_index()
+        if not index.is_unique or ((rows := index.get_indexer(ids)) < 0).any():
+            return series.to_numpy()
+        return series.to_numpy()[rows]
 
     def _rows(self, column: str) -> int:
         return self._columns[column][1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
@@ -16,7 +17,7 @@ from torch_geometric.sampler import NegativeSampling
 from . import _native
 from ._arguments import fanout_of, one_graph, positive, refuse_unsupported, seeds_of, untyped
 from ._loader import Loader, Request, Tensors
-from ._store import SPLITS, Error, Store, as_numpy, is_mask, memory_budget
+from ._store import SPLITS, Error, Store, as_numpy, is_mask, is_pandas, memory_budget
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
@@ -92,6 +93,11 @@ class LinkNeighborLoader(_DataLoader):
         transform: _Transform = None,
         **options: Any,
     ) -> None:
+        if edge_label is not None and untyped(edge_label_index) is None:
+            raise Error(
+                "edge_label is given without edge_label_index, and a store does not keep its edges in the source's "
+                "order; give the edges that the labels belong to as edge_label_index"
+            )
         if neg_sampling_ratio:
             neg_sampling = NegativeSampling("binary", neg_sampling_ratio)
         self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
@@ -151,9 +157,11 @@ def _link_examples(store: Store, pairs: Any, strangers: int, memory: int) -> NDA
         ends = [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
     else:
         ends = [store._nodes(row, "edge_label_index") for row in pairs]
-    examples = np.empty((count, 2 + strangers), np.uint32)
+    examples = np.zeros((count, 2 + strangers), np.uint32)
     examples[:, 0], examples[:, 1] = ends
-    random = np.random.default_rng(0)  # The same in every run, so that the plan is found in the cache.
+    # The same in every run, so that the plan is found in the cache. Other links get other nodes, or a model could tell
+    # the negatives of a test by having met them in training.
+    random = np.random.default_rng(zlib.crc32(examples.ravel().data))
     for column in examples.T[2:]:
         # Without repeats while there are enough nodes, so that as many as possible get their turn.
         drawn = random.choice(store.num_nodes, min(len(column), store.num_nodes), replace=False)
@@ -164,7 +172,7 @@ def _link_examples(store: Store, pairs: Any, strangers: int, memory: int) -> NDA
 def _link_labels(given: Any, count: int, negatives: NegativeSampling | None) -> torch.Tensor | None:
     if given is None:
         return None
-    labels = torch.as_tensor(given, device="cpu")
+    labels = torch.as_tensor(given.to_numpy(copy=True) if is_pandas(given) else given, device="cpu")
     if labels.ndim == 0 or len(labels) != count:
         raise Error(f"edge_label has the shape {tuple(labels.shape)}; give a label for each of the {count} edges")
     if negatives is None:

@@ -70,3 +70,18 @@ def in_memory():
         return pyg.data.Data(**{name: torch.from_numpy(array) for name, array in arrays.items() if array is not None})
 
     return load
+
+
+@pytest.fixture(params=["frame", "parquet"])
+def as_table(request, tmp_path):
+    pytest.importorskip("pandas")
+    if request.param == "frame":
+        return lambda frame: frame
+    pytest.importorskip("pyarrow")
+
+    def save(frame):
+        path = tmp_path / f"table{len(list(tmp_path.iterdir()))}.parquet"
+        frame.to_parquet(path, row_group_size=25)
+        return path
+
+    return save

@@ -67,21 +67,6 @@ def frames(graph):
     }
 
 
-@pytest.fixture(params=["frame", "parquet"])
-def as_table(request, tmp_path):
-    pytest.importorskip("pandas")
-    if request.param == "frame":
-        return lambda frame: frame
-    pytest.importorskip("pyarrow")
-
-    def save(frame):
-        path = tmp_path / f"table{len(list(tmp_path.iterdir()))}.parquet"
-        frame.to_parquet(path, row_group_size=25)
-        return path
-
-    return save
-
-
 def assert_holds(store, graph):
     sources, targets = graph["edge_index"]
     weights = graph.get("edge_weight")

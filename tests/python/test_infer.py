@@ -299,6 +299,20 @@ def test_out_appears_whole_or_not_at_all(graph, tmp_path):
     assert_same(np.load(out), expected)
 
 
+def test_out_replaces_only_an_earlier_result(graph, tmp_path):
+    np.save(tmp_path / "mine.npy", np.arange(3))
+    (tmp_path / "mine.csv").write_text("a,b")
+    for out in (tmp_path / "mine.npy", tmp_path / "mine.csv"):
+        before = out.read_bytes()
+        with pytest.raises(Error, match="infer did not write it"):
+            infer(graph.store, [torch.relu], out=out)
+        assert out.read_bytes() == before
+    with pytest.raises(Error, match="inside the store"):
+        infer(graph.store, [torch.relu], out=graph.store.path / "rows.npy")
+    infer(graph.store, [torch.relu], out=tmp_path / "rows.npy")
+    assert_same(infer(graph.store, [torch.neg], out=tmp_path / "rows.npy"), -graph.x)
+
+
 def test_places_that_cannot_be_written(graph, tmp_path):
     with pytest.raises(Error, match=r"absent.*give scratch="):
         infer(graph.store, [torch.relu], memory=TIGHT, scratch=tmp_path / "absent")

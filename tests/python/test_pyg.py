@@ -148,6 +148,26 @@ def test_links_give_the_subgraphs_of_pyg(in_memory, store, capsules):
         assert torch.equal(batch.edge_label, expected.edge_label)
 
 
+def test_link_labels_need_their_links(store):
+    labels = torch.arange(store.num_edges)
+    with pytest.raises(capsule_gnn.Error, match="edge_label is given without edge_label_index"):
+        ours.LinkNeighborLoader(store, [1], edge_label=labels)
+    series = pytest.importorskip("pandas").Series([7, 8, 9], index=[2, 0, 1])
+    (batch,) = ours.LinkNeighborLoader(store, [1], store.edge_index[:, :3], series, batch_size=3)
+    assert batch.edge_label.tolist() == [7, 8, 9]
+
+
+def test_the_negatives_of_held_out_links_are_not_those_of_training(store):
+    def negatives(links):
+        (batch,) = ours.LinkNeighborLoader(store, [1], links, neg_sampling="triplet", batch_size=50)
+        return set(batch.n_id[batch.dst_neg_index].tolist())
+
+    train, test = store.edge_index[:, :50], store.edge_index[:, 50:100]
+    assert negatives(train) == negatives(train)
+    # Two independent draws of 50 nodes share 2500 / num_nodes on average.
+    assert len(negatives(train) & negatives(test)) < 5 * 2500 / store.num_nodes + 5
+
+
 @pytest.mark.parametrize("negatives", [("binary", 1), ("binary", 0.5), ("binary", 2.5), ("triplet", 1), ("triplet", 3)])
 def test_negatives_have_the_form_of_pyg_and_whole_neighbourhoods(in_memory, store, negatives):
     data = in_memory(store)

@@ -18,6 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._command import warn
+from .._sources import npy
 from .._store import Error, Store
 from . import gather
 from .chunks import ChunkReader
@@ -147,7 +148,7 @@ class _Passes:
         with self._explaining_failure(row, out.parent, "out"):
             file = self._cleanup.enter_context(_draft_of(out).open("w+b"))
             self._cleanup.callback(_draft_of(out).unlink, missing_ok=True)
-            np.lib.format.write_array_header_1_0(file, {"descr": row.dtype.str, "fortran_order": False, "shape": shape})
+            file.write(npy.header_of(row.dtype, shape))
             return FileTable(row, self._store.num_nodes, file, self._window_bytes)
 
     @contextmanager

@@ -6,8 +6,9 @@ import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._store import Error
+from .._store import Error, is_pandas
 from . import npy
+from .by_index import arrays_by_index
 from .stage import ImportCall, Stage, announce_left_out
 
 # What each part may be called. As in the command, the first name that is present is used.
@@ -33,6 +34,8 @@ def stage_arrays(source: Mapping[str, Any], stage: Stage, shown_as: str = "sourc
     announce_left_out(shown_as.format(name) for name in given if name not in (*chosen.values(), "num_nodes"))
 
     nodes = operator.index(source["num_nodes"]) if "num_nodes" in given else None
+    if isinstance(source, dict) and any(map(is_pandas, source.values())):
+        source = arrays_by_index(source, chosen, shown_as)
     for part, name in chosen.items():
         stage_array(name, source[name], shown_as.format(name), stage, rows=nodes if part == "features" else None)
     if nodes is not None and "features" not in chosen:

@@ -1,16 +1,18 @@
 """The CSV that frames and Parquet are staged as.
 
 Every text is quoted. A float is written with all the digits of a double: the command reads doubles, and the shortest
-digits of a float32 would be rounded twice. A list column `x` becomes the columns `x_0`, `x_1`, ...
+digits of a float32 would be rounded twice. A list column `x` becomes the columns `x_0`, `x_1`, ... An id may
+be of any type, and becomes a text.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._command import warn
 from .._store import Error
@@ -26,11 +28,39 @@ ALTERED_TEXT = f"^{_BLANK}|{_BLANK}$|^[0-9]+[.,](0|00|0000+)$|^[0-9][0-9.,]*[eE]
 
 _EMPTY_ROW = re.compile(rb'\n(?:"")?(?:,(?:"")?)*(?=\n)')
 
+_ID_HEADING = re.compile(r"id|node|nid|vertex|(node|vertex)[_ ]?(id|idx|index)", re.IGNORECASE)
+_END_HEADING = re.compile(
+    r"(source|src|from|start|head|target|dst|dest|destination|to|end|tail|u|v)(_?node)?(_?id)?", re.IGNORECASE
+)
+_LONGEST_BINARY_ID = 64
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a table is for, which decides what becomes of a column that is no number, text or date."""
+
+    of_edges: bool
+    named_as_ids: Collection[str]  # By the options.
+
+    def names_ids(self, name: str, place: int) -> bool:
+        if self.of_edges:
+            return place < 2 or name in self.named_as_ids or bool(_END_HEADING.fullmatch(name))
+        return name in ("", *self.named_as_ids) or bool(_ID_HEADING.fullmatch(name))
+
+    def keeps_as_text(self, name: str, place: int, first: Any) -> bool:
+        """Any column that may hold ids. Were it left out, the command would take another for them."""
+        if self.names_ids(name, place):
+            return True
+        if isinstance(first, bytes):
+            return self.of_edges or len(first) <= _LONGEST_BINARY_ID or _is_text(first)
+        return self.of_edges and not (isinstance(first, dict | set) or is_list(first))
+
 
 @dataclass
 class Column:
     name: str
     width: int | None = None  # Of a column of lists.
+    is_exotic: bool = False  # Its values are written by `text_of`.
     altered_text: str | None = None  # The first that was met.
 
     @property
@@ -48,6 +78,28 @@ class Table(Protocol):
 
 def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (hasattr(value, "tolist") and getattr(value, "ndim", 0) > 0)
+
+
+def text_of(value: Any) -> str:
+    """The same whether pandas or Arrow has read it. Bytes are the text that they spell, or else hexadecimal."""
+    if isinstance(value, bytes | bytearray):
+        return value.decode() if _is_text(value) else f"0x{value.hex()}"
+    if is_list(value):
+        return f"({', '.join(map(text_of, value if isinstance(value, list | tuple) else value.tolist()))})"
+    if isinstance(value, dict):
+        return text_of([value[key] for key in sorted(value, key=str)])
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds()}s"
+    return str(value)
+
+
+def _is_text(value: bytes | bytearray) -> bool:
+    text = value.decode(errors="surrogateescape")
+    return text.isprintable() and text == text.strip()
 
 
 def ragged(table: Table, column: Column, row: int, length: int) -> Error:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .csv import ALTERED_TEXT, Column, quoted, ragged
+from .._store import has_own_index
+from .csv import ALTERED_TEXT, Column, Role, is_list, quoted, ragged, text_of
 from .stage import announce_left_out
 
 _CELL_BYTES = 200  # A Python number, its text, and their places in lists.
@@ -17,22 +18,26 @@ _altered = re.compile(ALTERED_TEXT).search
 
 
 class FrameTable:
-    def __init__(self, frame: Any, shown: str, *, of_edges: bool) -> None:
+    def __init__(self, frame: Any, shown: str, role: Role) -> None:
         self.shown = shown
         self.columns: list[Column] = []
         self._values: list[Any] = []
         self._rows = len(frame)
         left_out = []
         named = [(str(name), frame.iloc[:, place].array) for place, name in enumerate(frame.columns)]
-        for name, values in [*_index_columns(frame, of_edges), *named]:
+        for place, (name, values) in enumerate([*_index_columns(frame, role, shown), *named]):
             first: Any = (
-                next((cell for cell in values if not _is_gap(cell)), None) if values.dtype.kind == "O" else None
+                next((cell for cell in values if not _is_gap(cell)), None) if values.dtype.kind in "OSV" else None
             )
-            is_list = isinstance(first, list | tuple | np.ndarray) or hasattr(first, "detach")
-            if values.dtype.kind in "mcSV" or isinstance(first, dict | set | bytes) or (is_list and of_edges):
+            if is_list(first) and not role.of_edges and not role.names_ids(name, place):
+                self.columns.append(Column(name, len(np.ravel(first))))
+            elif values.dtype.kind not in "mc" and not is_list(first) and not isinstance(first, dict | set | bytes):
+                self.columns.append(Column(name))
+            elif role.keeps_as_text(name, place, first):
+                self.columns.append(Column(name, is_exotic=True))
+            else:
                 left_out.append(name)
                 continue
-            self.columns.append(Column(name, len(np.ravel(first)) if is_list else None))
             self._values.append(values)
         announce_left_out(left_out, f"{shown}: a store has no place for what these columns hold")
 
@@ -62,15 +67,21 @@ class FrameTable:
         return ",".join("" if value is None else _cell(column, value) for value in values)
 
 
-def _index_columns(frame: Any, of_edges: bool) -> list[tuple[str, Any]]:
+def _index_columns(frame: Any, role: Role, shown: str) -> list[tuple[str, Any]]:
     """An index with no name gets an empty heading: the command takes that for ids only if the edges fit it."""
-    import pandas
-
     index = frame.index
-    if index.names == [None]:
-        return [] if of_edges or index.equals(pandas.RangeIndex(len(frame))) else [("", index.array)]
-    levels = [(place, name) for place, name in enumerate(index.names) if name is not None and name not in frame.columns]
-    return [(str(name), index.get_level_values(place).array) for place, name in levels]
+    lacks_ends = role.of_edges and len(frame.columns) + sum(name is not None for name in index.names) < 2
+    if index.names == [None] and not role.of_edges:
+        return [("", index.array)] if has_own_index(frame) else []
+    levels, left_out = [], []
+    for place, name in enumerate(index.names):
+        level = index.get_level_values(place)
+        if name is None and not (lacks_ends and has_own_index(frame)):
+            left_out += [f"level {place}"] if index.nlevels > 1 or level.dtype.kind not in "iu" else []
+        elif name is None or name not in frame.columns:
+            levels.append((f"level_{place}" if name is None else str(name), level.array))
+    announce_left_out(left_out, f"{shown}: these levels of the index have no name")
+    return levels
 
 
 def _is_gap(cell: Any) -> bool:
@@ -80,6 +91,8 @@ def _is_gap(cell: Any) -> bool:
 
 
 def _cell(column: Column, value: Any) -> str:
+    if column.is_exotic:
+        value = text_of(value)
     if isinstance(value, float | np.floating):
         return repr(float(value))
     if isinstance(value, bool | np.bool_):

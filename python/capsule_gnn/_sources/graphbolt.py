@@ -135,6 +135,8 @@ class _Dataset:
             raise Error(
                 f"{self._shown(labels)} has the shape {values.shape}; give a label for each of {len(ids)} seeds"
             )
+        if values.dtype.kind in "iu" and int(values.max(initial=0)) > 1 << 53:
+            raise Error(f"{self._shown(labels)} has classes past 2^53; number them from 0")
         return ids, values
 
     def _open(self, entry: _Entry) -> Any:
@@ -158,7 +160,7 @@ def _by_node(labelled: list[tuple[Any, Any]], shape: tuple[int, ...], piece_byte
     row_bytes = 8 * max(int(np.prod(shape[1:])), 1)
     window_rows, piece_rows = max(4 * piece_bytes // row_bytes, 1), max(piece_bytes // 4 // row_bytes, 1)
     for first in range(0, shape[0], window_rows):
-        window = np.full((min(window_rows, shape[0] - first), *shape[1:]), np.nan, np.float32)
+        window = np.full((min(window_rows, shape[0] - first), *shape[1:]), np.nan)
         for seeds, labels in labelled:
             for ids, values in zip(npy.rows_of(seeds, piece_rows), npy.rows_of(labels, piece_rows), strict=True):
                 places = ids.astype(np.int64) - first

@@ -15,6 +15,8 @@ from .._store import Error, is_instance
 from .mapped import MappedFile
 
 _HEADER_BYTES = 256
+# NumPy's own headers are half as long, so this tells the files that we wrote.
+START = b"\x93NUMPY\x01\x00" + struct.pack("<H", _HEADER_BYTES - 10)
 
 
 def as_array(values: Any, shown: str) -> Any:
@@ -59,10 +61,13 @@ def write(path: Path, pieces: Iterable[NDArray[Any]], shape: Sequence[int], *, f
             file.write(np.ascontiguousarray(piece).data)
             dtype, count = piece.dtype, count + piece.size
         lengths = tuple(count // -math.prod(shape) if length == -1 else int(length) for length in shape)
-        header = repr({"descr": np.dtype(dtype).str, "fortran_order": fortran_order, "shape": lengths})
-        start = b"\x93NUMPY\x01\x00" + struct.pack("<H", _HEADER_BYTES - 10)
         file.seek(0)
-        file.write((start + header.encode()).ljust(_HEADER_BYTES - 1) + b"\n")
+        file.write(header_of(dtype, lengths, fortran_order=fortran_order))
+
+
+def header_of(dtype: DTypeLike, shape: tuple[int, ...], *, fortran_order: bool = False) -> bytes:
+    fields = repr({"descr": np.dtype(dtype).str, "fortran_order": fortran_order, "shape": shape})
+    return (START + fields.encode()).ljust(_HEADER_BYTES - 1) + b"\n"
 
 
 def pieces_of(array: Any, piece_bytes: int) -> Iterator[NDArray[Any]]:

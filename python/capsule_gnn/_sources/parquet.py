@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from .._store import Error
-from .csv import ALTERED_TEXT, Column, ragged
+from .csv import ALTERED_TEXT, Column, Role, ragged, text_of
 from .stage import announce_left_out
 
 _CELL_BYTES = 64  # A value as it is read, as a double, and twice as text.
@@ -56,9 +56,10 @@ def _is_parquet(path: Path) -> bool:
 
 
 class ParquetTable:
-    def __init__(self, paths: Sequence[Path], *, of_edges: bool) -> None:
+    def __init__(self, paths: Sequence[Path], role: Role) -> None:
         self.shown = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self._parts = [_Part(part, path) for path in paths for part in parts_of(path)]
+        self._role = role
         first = self._parts[0]
         for part in self._parts:
             if part.types.keys() != first.types.keys():
@@ -68,14 +69,43 @@ class ParquetTable:
                 )
         self.columns: list[Column] = []
         left_out = []
-        for name, kind in first.types.items():
-            if name == "" and (of_edges or all(part.counts_from_zero for part in self._parts)):
-                continue
-            if not _is_scalar(kind.value_type if _is_list(kind) and not of_edges else kind):
+        if role.of_edges and not str(first.types[""]).startswith(("int", "uint")):
+            left_out.append("the index, which has no name")
+        has_index = not role.of_edges and not all(part.counts_from_zero for part in self._parts)
+        for place, name in enumerate(name for name in first.types if name or has_index):
+            kind = first.types[name]
+            if _is_scalar(kind):
+                self.columns.append(Column(name))
+            elif _is_list(kind) and _is_scalar(kind.value_type) and not (role.of_edges or role.names_ids(name, place)):
+                values = self._first_value(name)
+                self.columns.append(Column(name, 1 if values is None else len(values)))
+            elif role.keeps_as_text(name, place, self._first_value(name)):
+                self.columns.append(Column(name, is_exotic=True))
+            else:
                 left_out.append(name)
-                continue
-            self.columns.append(Column(name, self._width_of(name) if _is_list(kind) else None))
         announce_left_out(left_out, f"{self.shown}: a store has no place for what these columns hold")
+
+    def keep_index(self) -> None:
+        """That of a file which pandas wrote, although it only counts the rows."""
+        if len(self._parts) == 1 and self._parts[0].has_range and Column("") not in self.columns:
+            self.columns.insert(0, Column(""))
+
+    def outline(self) -> Any:
+        """A frame of its index and the columns that are named as ids; or None, if it has neither."""
+        import pandas
+
+        names = [column.name for column in self.columns if column.width is None]
+        index = next((name for name in self._parts[0].index_names if name in names), None)
+        wanted = [name for place, name in enumerate(names) if name == index or self._role.names_ids(name, place)]
+        pieces = [
+            pandas.DataFrame({name: values.to_pandas() for name, values in zip(wanted, batch, strict=True)})
+            for part in (self._parts if wanted else [])
+            for batch in part.batches(wanted, 1 << 16)
+        ]
+        if not pieces:
+            return None
+        frame = pandas.concat(pieces, ignore_index=True)
+        return frame if index is None else frame.set_index(index).rename_axis(index or None)
 
     def lines(self, piece_bytes: int) -> Iterator[bytes]:
         import pyarrow
@@ -97,12 +127,12 @@ class ParquetTable:
                 row += len(batch[0])
         pyarrow.default_memory_pool().release_unused()  # The command needs the budget next.
 
-    def _width_of(self, name: str) -> int:
+    def _first_value(self, name: str) -> Any:
         for part in self._parts:
-            for (lists,) in part.batches([name], _SAMPLE_ROWS):
-                if lists.null_count < len(lists):
-                    return len(lists.drop_null()[0])
-        return 1
+            for (values,) in part.batches([name], _SAMPLE_ROWS):
+                if values.null_count < len(values):
+                    return next(cell for cell in values if cell.is_valid).as_py()
+        return None
 
     def _cells(self, column: Column, values: Any, first_row: int) -> list[Any]:
         if column.width is None:
@@ -136,12 +166,12 @@ class _Part:
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
         self._ranges = {str(index["name"] or ""): index for index in indexes if isinstance(index, dict)}
         unnamed = self._ranges.get("", {"start": 0, "step": 1})
+        self.has_range = "" in self._ranges
         self.counts_from_zero = "" not in self._stored and (unnamed["start"], unnamed["step"]) == (0, 1)
 
         # As in a frame, the index comes first.
-        self.types = dict.fromkeys(
-            ["", *self._ranges, *(name for name in indexes if name in schema.names)], pyarrow.int64()
-        )
+        self.index_names = ["", *self._ranges, *(name for name in indexes if name in schema.names)]
+        self.types = dict.fromkeys(self.index_names, pyarrow.int64())
         self.types |= {name: schema.field(stored).type for name, stored in self._stored.items()}
         self.types.pop(_UNNAMED_INDEX, None)
         self.types |= {name: pyarrow.string() for name in self._constants if name not in self._stored}
@@ -210,6 +240,8 @@ def _writable(column: Column, values: Any) -> Any:
     import pyarrow
     import pyarrow.compute
 
+    if column.is_exotic or not _is_scalar(values.type):  # Another part may have another type.
+        values = pyarrow.array([None if cell is None else text_of(cell) for cell in values.to_pylist()], "string")
     if pyarrow.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if pyarrow.types.is_floating(values.type):

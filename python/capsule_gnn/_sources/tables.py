@@ -7,17 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._store import Error, is_instance
+from .._store import Error, has_own_index, is_instance, is_pandas
 from . import csv, npy, parquet
+from .by_index import table_for_nodes
 from .frames import FrameTable
 from .stage import ImportCall, Stage, announce_left_out
 
 _FLAGS = {"edges": "--edges", "nodes": "--features", "labels": "--labels", "splits": "--splits"}
+_SERIES_HEADINGS = {"labels": "label", "splits": "split"}
 _LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 
 
 def are_tables(source: Mapping[str, Any]) -> bool:
-    return isinstance(source, dict) and any(_is_frame(source.get(key)) or _paths_in(source.get(key)) for key in _FLAGS)
+    if not isinstance(source, dict):
+        return False
+    return any(is_pandas(source.get(key)) or _paths_in(source.get(key)) for key in _FLAGS)
 
 
 def stage_edge_table(edges: Any, stage: Stage) -> ImportCall:
@@ -38,7 +42,19 @@ def stage_tables(source: Mapping[str, Any], stage: Stage) -> ImportCall:
             f"the source has the keys {', '.join(map(str, given))}; "
             "give the table 'edges', and any of 'nodes', 'labels' and 'splits'"
         )
-    tables = {key: table for key, value in given.items() if (table := _table_of(key, value))}
+    tables: dict[str, csv.Table] = {}
+    for key in sorted(given, key=list(_FLAGS).index):  # The nodes come before what is matched with them.
+        role = csv.Role(key == "edges", [str(stage.options.get(f"{use}_column")) for use in ("source", "target", "id")])
+        if is_series := is_instance(given[key], "pandas", "Series"):
+            given[key] = given[key].to_frame(_heading_of(given[key], key, stage.options))
+        if key in _SERIES_HEADINGS and is_pandas(given[key]):
+            nodes = tables.get("nodes")
+            outline = nodes.outline() if isinstance(nodes, parquet.ParquetTable) else given.get("nodes")
+            frame = table_for_nodes(given[key], outline, f"source[{key!r}]", role)
+            given[key] = _in_order(frame) if is_series and not has_own_index(frame) else frame
+        if table := _table_of(key, given[key], role):
+            tables[key] = table
+    _match_pandas_files(tables)
     if tables:
         _settle_dialect({key: value for key, value in given.items() if key not in tables}, stage)
         _name_list_columns(tables, stage.options)
@@ -55,8 +71,24 @@ def stage_tables(source: Mapping[str, Any], stage: Stage) -> ImportCall:
     return ImportCall(flags=flags)
 
 
-def _is_frame(value: Any) -> bool:
-    return is_instance(value, "pandas", "DataFrame")
+def _in_order(frame: Any) -> Any:
+    """A Series with no ids. As an array, it can stand beside text files. An empty row would be passed over."""
+    values = frame.to_numpy()[:, 0]
+    return values if values.dtype.kind in "biuf" else frame.astype(object).where(frame.notna(), "NA")
+
+
+def _heading_of(series: Any, key: str, options: Mapping[str, Any]) -> Any:
+    if key in _SERIES_HEADINGS and series.name not in (options.get("label_column"), options.get("split_column")):
+        return _SERIES_HEADINGS[key]
+    return _SERIES_HEADINGS.get(key, "value") if series.name is None else series.name
+
+
+def _match_pandas_files(tables: Mapping[str, csv.Table]) -> None:
+    """Beside nodes whose index is in an order of its own, the index 0, 1, 2, ... of a Parquet file may hold ids."""
+    if "nodes" in tables and tables["nodes"].columns[:1] == [csv.Column("")]:
+        for key in _SERIES_HEADINGS:
+            if isinstance(table := tables.get(key), parquet.ParquetTable):
+                table.keep_index()
 
 
 def _paths_in(value: Any) -> list[Path]:
@@ -64,17 +96,17 @@ def _paths_in(value: Any) -> list[Path]:
     return [Path(each) for each in values] if all(isinstance(each, str | os.PathLike) for each in values) else []
 
 
-def _table_of(key: str, value: Any) -> csv.Table | None:
+def _table_of(key: str, value: Any, role: csv.Role) -> csv.Table | None:
     """None for an array, and for files that the command reads itself."""
-    if _is_frame(value):
-        return FrameTable(value, f"the frame of {key}", of_edges=key == "edges")
+    if is_pandas(value):
+        return FrameTable(value, f"the frame of {key}", role)
     paths = _paths_in(value)
     if not any(map(parquet.parts_of, paths)):
         return None
     for path in paths:
         if not parquet.parts_of(path):
             raise Error(f"{path} is missing or not Parquet, as the other parts of {key} are; check the path")
-    return parquet.ParquetTable(paths, of_edges=key == "edges")
+    return parquet.ParquetTable(paths, role)
 
 
 def _settle_dialect(others: Mapping[str, Any], stage: Stage) -> None:
