@@ -61,12 +61,54 @@ TEST_CASE("a path is cut into runs, a strip across, and a square into Morton's q
   for (std::size_t cell = 0; cell < 64; ++cell) CHECK(found.part_of[square.node(cell)] == cell % 8 / 4 + cell / 32 * 2);
 }
 
-TEST_CASE("spectral bisection and Graclus find planted parts, and bear any graph and count") {
+/// The share of the edges that join two communities.
+double planted_cut(const TestGraph& graph) {
+  const auto [sources, targets] = graph.edge_ends();
+  double cut = 0;
+  for (std::size_t edge = 0; edge < sources.size(); ++edge)
+    cut += graph.community[static_cast<std::size_t>(sources[edge])] !=
+                   graph.community[static_cast<std::size_t>(targets[edge])]
+               ? 1
+               : 0;
+  return cut / static_cast<double>(sources.size());
+}
+
+/// Four communities of one size, in two pairs. Bisection needs both: its parts are even, and among four communities
+/// that are all alike, the second eigenvector may be any mix of three.
+TestGraph paired_communities(std::uint64_t seed) {
+  TestGraph graph{{.nodes = 400, .degree = 0, .width = 1}};
+  Dice dice{seed};
+  for (NodeId node = 0; node < graph.nodes; ++node) {
+    graph.community[node] = node % 4;
+    std::set<NodeId> sources;
+    while (sources.size() < 10) {
+      const std::size_t community = dice.chance(0.01) ? dice.below(4) : dice.chance(0.08) ? node % 4 ^ 1 : node % 4;
+      if (const auto source = static_cast<NodeId>(4 * dice.below(100) + community); source != node)
+        sources.insert(source);
+    }
+    graph.neighbours[node].assign(sources.begin(), sources.end());
+  }
+  return graph;
+}
+
+TEST_CASE("spectral bisection and Graclus cut no more than the planted communities do") {
+  const auto check = [](const Stored& planted, const AnyPartitioner& how) {
+    CHECK(partition(planted.graph, 4, how, {.memory = 16_MiB}).edge_cut <= planted_cut(planted.data) + 1e-9);
+  };
+  for (std::uint64_t seed = 1; seed <= 3; ++seed) {
+    CAPTURE(seed);
+    const Stored paired{paired_communities(seed)};
+    check(paired, Spectral{});
+    check(paired, Graclus{});
+    check(Stored{{.nodes = 400, .degree = 8, .width = 1, .homophily = 0.95, .seed = seed}}, Graclus{});  // Uneven ones.
+  }
+}
+
+TEST_CASE("spectral bisection and Graclus bear any graph and count") {
   const Stored planted{{.nodes = 400, .degree = 8, .width = 1, .homophily = 0.95}};
   const Stored bare{{.nodes = 30, .degree = 0}};
   const Stored star{{.nodes = 200, .degree = 0, .hub_degree = 199}};
   for (const AnyPartitioner& how : {AnyPartitioner{Spectral{}}, AnyPartitioner{Graclus{}}}) {
-    CHECK(partition(planted.graph, 4, how, {.memory = 16_MiB}).edge_cut < 0.25);  // At random it is 0.75.
     for (const Stored* const stored : {&bare, &star}) {
       for (const std::size_t parts : {1UL, 3UL, 30UL}) {
         const std::vector<std::uint32_t> part_of = partition(stored->graph, parts, how, {.memory = 16_MiB}).part_of;

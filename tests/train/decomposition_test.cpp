@@ -137,11 +137,18 @@ TEST_CASE("two levels learn from nodes, graphs and series, and resume to the bit
                           .decomposition = {.subdomains = 2, .coarsening = 2, .global_steps = 2}};
     const ScratchFolder folder;
     TrainerWith<Ag2m> whole{graph, model, options};
-    const double before = whole.evaluate(Split::train).loss;
+    // The oracle takes at least the ten steps on the whole graph, and no others. The two levels must add to those.
+    Options undivided = options;
+    undivided.decomposition = {};
+    TrainerWith<Ag2m> plain{graph, model, undivided};
+    const double before = plain.evaluate(Split::train).loss;
+    std::size_t steps = 0;
+    while (steps < 10) steps += plain.fit(1).back().steps;
     whole.fit(5, [&](const EpochReport& epoch) {
       if (epoch.epoch == 4) whole.save(folder / "checkpoint");
     });
-    CHECK(whole.evaluate(Split::train).loss < 0.93 * before);
+    CHECK(plain.evaluate(Split::train).loss < before);
+    CHECK(whole.evaluate(Split::train).loss < plain.evaluate(Split::train).loss);
     CHECK(whole.usage().peak_bytes <= options.memory);
     TrainerWith<Ag2m> resumed{graph, model, options};
     resumed.resume(folder / "checkpoint");
