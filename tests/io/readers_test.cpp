@@ -228,7 +228,10 @@ TEST_CASE_FIXTURE(FilesFixture, "a zip that is cut short or has a flipped bit ne
       bytes[at] = static_cast<char>(bytes[at] ^ (1 << (at % 8)));
       const std::string message = error_of([&] { return run(save(path, bytes)); });
       INFO("byte ", at, ": ", message);
-      CHECK((message.empty() ? open(store).fingerprint() == expected : contains(message, "graph.npz")));
+      // No checksum covers an array's name, but one that has become another is listed.
+      const std::size_t name = whole.rfind("PK\3\4", at) + 26;  // Its length comes first.
+      const bool is_renamed = at >= name && at < whole.find(".npy", name) + 4 && said("not used");
+      CHECK((message.empty() ? open(store).fingerprint() == expected || is_renamed : contains(message, "graph.npz")));
     }
   }
 }
