@@ -10,6 +10,10 @@ function(capsule_find_dependencies part targets missing)
       "xxHash xxHash::xxhash libxxhash-dev"
       "OpenBLAS OpenBLAS::OpenBLAS libopenblas-pthread-dev")
   set(needs_of_readers
+      "LibArchive LibArchive::LibArchive libarchive-dev"
+      "LibLZMA LibLZMA::LibLZMA liblzma-dev"
+      "Zstd Zstd::Zstd libzstd-dev"
+      "utf8proc utf8proc::utf8proc libutf8proc-dev"
       "ZLIB ZLIB::ZLIB zlib1g-dev"
       "nlohmann_json nlohmann_json::nlohmann_json nlohmann-json3-dev")
   set(needs_of_uring

@@ -10,8 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include <capsule/io/matrix_market.hpp>
 #include <capsule/io/readers.hpp>
 
+#include "support/archives.hpp"
 #include "support/numpy_files.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -71,6 +73,20 @@ void fuzz_tu(Trial& trial) {
   if (const auto layout = find_tu({folder, 0, trial.importer.context()}, trial.importer)) drain(*layout);
 }
 
+void fuzz_archive(Trial& trial) {
+  const fs::path file = trial.file("a.tar");
+  if (!Unpacked::is_needed_for(file)) return trial.read({{file}});
+  Unpacked{file, trial.folder / "store", trial.importer.context()}.fill(trial.importer.context());
+}
+
+void fuzz_matrix(Trial& trial) {
+  const SparseMatrix matrix = MatrixMarket::open(trial.file("a.mtx"), trial.importer.context());
+  Layout layout{trial.importer.context()};
+  layout.set_edges(MatrixEdges{matrix});
+  layout.set_features(MatrixFeatures{matrix});
+  drain(layout);
+}
+
 void fuzz_cells(const std::string& cell) {
   static_cast<void>(DateParser::read(cell));
   try {
@@ -98,7 +114,8 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
   if (target == "tu") return fuzz_tu(trial);
   if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
   if (target == "zip") return drain(array_layout({trial.file("a.npz"), 0, trial.importer.context()}));
-  if (target == "mtx") return trial.read({{trial.file("a.mtx")}});
+  if (target == "archive") return fuzz_archive(trial);
+  if (target == "mtx") return fuzz_matrix(trial);
   if (target == "json") return trial.read({{no_edges()}, {trial.file("a.json")}});
   if (target == "manifest") return fuzz_manifest(trial);
   std::abort();
@@ -121,7 +138,12 @@ void write_seeds(const fs::path& folder) {
             "Title\nid,x,c,d,split\na,1,u,3/14/20,train\nb,,v,,test\n\f" + "id,label\na,p\nb,q\n"}},
       {"tu", {"1\n1\n2\n\f1, 2\n2, 1\n\f-1\n1\n\f0, 3\n2, 3\n1, 4\n\f0.5\n1\n2\n", "1\n2\n\f1,1\n\f\f\f\f0.5, 1\n,\n"}},
       {"npy", {pairs, npy({0, 1, 1, 0}, {">f2", {2, 2}, true})}},
-      {"mtx", {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n"}},
+      {"mtx",
+       {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n",
+        "%%MatrixMarket matrix array real general\n2 1\n1.5D+00\n0\n"}},
+      {"archive",
+       {packed({{"g/e.csv", "e\u0301,2\n"}, {"g/l", "->e.csv"}}, "pax"), packed({{"e.csv", "1,2\n"}}, "zip"),
+        compressed("1,2\n", "xz", "compression-level=0")}},
       {"json", {R"({"a": [0, 3], "7": []})"}},
       {"manifest", {"1\nattribute classes \"2\"\ncolumn offsets u8 0 1 0 0\ncolumn label_names u1 0 1 0 0\n"}},
       {"zip", {}}};

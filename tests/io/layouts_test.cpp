@@ -11,9 +11,9 @@
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include "io/files_fixture.hpp"
+#include "support/archives.hpp"
 
 namespace capsule::test {
 namespace {
@@ -64,6 +64,17 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB as text" * doctest::test_suite("sweep")) {
   SUBCASE("its raw folder, beside a partly unpacked file") {
     save(root / "split/time/train.csv", "1\n");
     CHECK(fingerprint_of(root / "raw/") == expected);
+  }
+  SUBCASE("raw as a link, given itself or by its folder") {
+    std::filesystem::rename(root / "raw", inputs / "elsewhere");
+    std::filesystem::create_directory_symlink(inputs / "elsewhere", root / "raw");
+    CHECK(fingerprint_of(root / "raw") == expected);
+    CHECK(fingerprint_of(root) == expected);
+  }
+  SUBCASE("the zip as downloaded") {
+    save(root / "RELEASE_v1.txt", "1");
+    CHECK(fingerprint_of(save(inputs / "arxiv.zip", packed(files_under(root, "arxiv/"), "zip"))) == expected);
+    CHECK(said("arxiv.zip/arxiv: not used: RELEASE_v1.txt"));
   }
   SUBCASE("a split file that is empty or missing") {
     save(root / "split/time/train.csv.gz", "");
@@ -120,6 +131,61 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB as text" * doctest::test_suite("sweep")) {
   }
 }
 
+struct OgbPathFixture : OgbFixture {
+  OgbPathFixture() {
+    std::filesystem::remove_all(root);
+    std::string path;
+    for (int node = 0; node < 11; ++node) path += fmt::format("{},{}\n", node, node + 1);
+    put("raw/edge", path);
+    put("raw/num-node-list", "12\n");
+    put("raw/num-edge-list", "11\n");
+  }
+
+  void put_pickle(const char* name) const {
+    std::filesystem::create_directories(root / "split/target");
+    save(root / "split/target" / name, "a pickle");
+  }
+};
+
+TEST_CASE_FIXTURE(OgbPathFixture, "OGB's edge weights are kept, and its edge features are named") {
+  const std::vector<float> weights{2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+  put("raw/edge_weight", lines_of(weights));
+  put("raw/edge-feat", lines_of(Ids(22), 2));
+  run(root);
+  CHECK((column<float>("weights") == weights));
+  CHECK(said("edges from raw/edge.csv.gz; weights from raw/edge_weight.csv.gz"));
+  CHECK(said("not used: raw/edge-feat.csv.gz"));
+  put("raw/edge_weight", "1\n");
+  check_refused(root, {"edge_weight.csv.gz", "1 weights"});
+}
+
+TEST_CASE_FIXTURE(OgbPathFixture, "OGB's pickled splits are passed over for links, and stop an import of labels") {
+  options.undirected = true;
+  for (const char* const pickle : {"train.pt", "split_dict.pt"}) {
+    std::filesystem::remove_all(root / "split");
+    std::filesystem::remove(root / "raw/node-label.csv.gz");
+    put_pickle(pickle);
+    const ImportReport report = run(root);
+    CHECK(report.nodes == 12);
+    CHECK(report.edges == 22);
+    CHECK(said(fmt::format("{} is a pickle", pickle)));
+    put("raw/node-label", lines_of(Ids{0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1}));
+    check_refused(root, {pickle, "torch.load", "train.csv"});
+  }
+  for (const auto& [name, ids] : {std::pair{"train.csv", "0\n1\n"}, {"valid.csv", "2\n"}, {"test.csv", "3\n"}})
+    save(root / "split/target" / name, ids);
+  CHECK(run(root).train == 2);
+}
+
+TEST_CASE_FIXTURE(OgbPathFixture, "ogbn-proteins and ogbn-products get their reverse edges, as from OGB's loader") {
+  put("raw/node-label", lines_of(Ids(12)));
+  for (const auto& [split, edges] : {std::pair{"species", 22U}, {"sales_ranking", 22U}, {"time", 11U}}) {
+    std::filesystem::remove_all(root / "split");
+    for (const char* const name : {"train", "valid", "test"}) put(fmt::format("split/{}/{}", split, name), "");
+    CHECK(run(root).edges == edges);
+  }
+}
+
 TEST_CASE_FIXTURE(OgbFixture, "a line of features may be longer than the reader's first buffer") {
   graph = SampleGraph::random(4, 3, 60'000);
   std::filesystem::remove_all(root);
@@ -137,6 +203,12 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB in binary") {
   save_npz(root / "raw/data.npz", data, {.deflate = true});
   save_npz(root / "raw/node-label.npz", {{"node_label", npy(graph.labels, {"<f4", {graph.nodes, 1}})}});
   CHECK(fingerprint_of(root) == expected);
+  data["edge_weight"] = npy(Ids(9'000, 2));
+  data["node_year"] = data.extract("node_feat").mapped();
+  save_npz(root / "raw/data.npz", data);
+  CHECK(run(root).nodes == 9'001);
+  CHECK(open(store).weighted());
+  CHECK(said("not used: raw/data.npz/node_year"));
   data["num_edges_list"] = npy({5});
   save_npz(root / "raw/data.npz", data);
   check_refused(root, {"num_edges_list says 5"});
@@ -184,7 +256,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
   const auto root = save_folder(inputs / "saint", {{"feats", arrays["x"]}});
   NumpyArrays matrix({{"indptr", npy(ends)},
                       {"indices", npy(targets)},
-                      {"data", npy(Ids(targets.size(), 1), {"|b1"})},
+                      {"data", npy(Ids(targets.size(), 3), {"<f4"})},
                       {"shape", npy({9'001, 9'001})}});
   matrix["format"] = npy_header({"|S3", {}}) + "bsr";
   save_npz(root / "adj_full.npz", matrix);
@@ -201,9 +273,17 @@ TEST_CASE_FIXTURE(FilesFixture, "the GraphSAINT layout") {
   options.memory = detail::least_import_bytes(graph.width);
   CHECK(fingerprint_of(root) == expected);
 
-  save(root / "class_map.json", R"({"2": 1.0})");
-  CHECK(run(root).unlabelled == graph.nodes - 1);
-  CHECK(stored_labels()[2] == 1);
+  save(root / "adj_train.npz", "");
+  save(root / "class_map.json", R"({"2": 1.0, "0": -1})");
+  CHECK(run(root).unlabelled == graph.nodes - 2);
+  CHECK(std::ranges::equal(std::span<const std::int64_t>{stored_labels()}.first(3), Ids{0, -1, 2}));
+  CHECK((label_names(open(store)) == std::vector<std::string>{"-1", "0", "1"}));
+  CHECK(said("not used: adj_train.npz"));
+  std::filesystem::rename(store, options.like = inputs / "first");
+  save(root / "class_map.json", R"({"2": 1})");
+  run(root);
+  CHECK(stored_labels()[2] == 2);
+  options.like.clear();
   save(root / "class_map.json", R"({"1": [1, 1, 0], "0": [0, 0, 1]})");
   CHECK(run(root).label_kind == LabelKind::flags);
   CHECK(std::ranges::equal(std::span<const float>{column<float>("targets")}.first(6), std::array{0, 0, 1, 1, 1, 0}));
@@ -241,7 +321,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the Reddit layout") {
     std::string bytes = contents_of(save_npz(raw / "reddit_graph.npz", matrix));
     bytes[bytes.find(matrix[name]) + 200] ^= 1;
     save(raw / "reddit_graph.npz", bytes);
-    check_refused(raw, {name, "checksum"});
+    check_refused(raw, {name, "CRC"});
   }
   matrix["col"] = npy(Ids{1, 2});
   save_npz(raw / "reddit_graph.npz", matrix);
@@ -256,8 +336,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the IGB layout, with headers and without") {
   graph = SampleGraph::random(101, 300, 1024);
   arrays = plain_arrays(graph);
   graph.train = graph.val = graph.test = {};
-  for (std::int64_t node = 0; node < 101; ++node)
-    (node < 60 ? graph.train : node < 80 ? graph.val : graph.test).push_back(node);
+  expected = fingerprint_of(graph.spans());  // With a drawn split.
   const auto root = inputs / "igb";
   save_folder(root / "processed/paper__cites__paper", {{"edge_index", edge_npy(graph, "<i8", true)}});
   const std::string labels = npy(graph.labels, {"<f4"});
@@ -266,13 +345,11 @@ TEST_CASE_FIXTURE(FilesFixture, "the IGB layout, with headers and without") {
     save_folder(root / "processed/paper", {{"node_feat", arrays["x"].substr(header)},
                                            {"node_label_19", labels.substr(header)},
                                            {"node_label_2K", other.substr(header)}});
-    run(root);
-    check_store_holds(graph);
-    CHECK(said("19 classes"));
+    CHECK(fingerprint_of(root) == expected);
+    CHECK(said("not used: processed/paper/node_label_2K.npy"));
   }
   save_folder(root / "processed/paper", {{"node_feat", arrays["x"].substr(128)}, {"node_label_2K", labels}});
-  run(root / "processed");
-  check_store_holds(graph);
+  CHECK(fingerprint_of(root / "processed") == expected);
   save(root / "processed/paper/node_feat.npy", arrays["x"].substr(128, 101 * 512 * 4));
   check_refused(root, {"node_feat.npy", "1024 float32 for each node"});
 }

@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
   CHECK((stored_labels() == Ids{1, 0, 1}));
   CHECK((label_names(open(store)) == Texts{"-1", "1"}));
   CHECK(attribute("first_id") == 1);
-  CHECK(said("edge labels are not kept"));
+  CHECK(said("not used: raw/DS_edge_labels.txt"));
   CHECK((find_nodes(open(store), Texts{"3"}) == std::vector<NodeId>{2}));
   CHECK_THROWS_AS(find_nodes(open(store), Texts{"4"}), Error);
 
@@ -221,7 +221,7 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "real sets of many graphs have their publis
     CHECK(report.train == known.train);
     CHECK(report.train + report.val + report.test == known.graphs);
     CHECK((report.class_sizes == known.class_sizes));
-    CHECK(said("edge features are not kept") == (known.width == 174));
+    CHECK(said("not used: mapping, raw/edge-feat.csv.gz") == (known.width == 174));
   }
 }
 

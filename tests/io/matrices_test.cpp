@@ -130,6 +130,14 @@ TEST_CASE_FIXTURE(ImportFixture, "a matrix is a whole source, whatever its name"
   run(save_npz(inputs / "scipy_matrix.npz", PlainMatrix{3, 3, 0, {0, 1, 2, 0, 0, 3, 4, 0, 0}}.scipy("csr")));
   CHECK((stored_edges() == EdgePairs{{0, 2}, {1, 0}, {2, 0}, {2, 1}}));
   CHECK((column<float>("weights") == std::vector<float>{4, 1, 2, 3}));
+
+  PlainMatrix features{3, 2, 0, {0, 1, 2, 0, 0, 3}};
+  const auto folder = save_folder(inputs / "graph", {{"labels", npy({0, 1, 0})}});
+  std::filesystem::rename(inputs / "scipy_matrix.npz", folder / "adj.npz");
+  save_npz(folder / "features.npz", features.scipy("csc"));
+  CHECK(run(folder).edges == 4);
+  CHECK((column<float>("features") == features.cells));
+  CHECK(said("edges from adj.npz; features from features.npz; labels from labels.npy"));
 }
 
 }  // namespace

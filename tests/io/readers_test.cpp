@@ -74,8 +74,36 @@ TEST_CASE_FIXTURE(FilesFixture, "arrays have other names too, and unknown ones a
   rename("val_idx", "valid_idx");
   arrays["metadata"] = npy_header({"|O", {1}}) + "a pickle";
   check_every_container();
+  CHECK(
+      said("graph.npz: edges from edges; features from node_features; labels from node_labels; splits from "
+           "train_idx, valid_idx, test_idx"));
+  CHECK(said("graph.npz: not used: metadata"));
   CHECK(fingerprint_of(inputs.path()) == expected);  // A folder stands for its one .npz.
   CHECK(run(folder()).traffic.bytes_read > arrays["edges"].size() + arrays["node_features"].size());
+}
+
+TEST_CASE_FIXTURE(FilesFixture, "a part under another usual name is read, and one under an odd name stops the import") {
+  rename("x", "features");
+  rename("y", "labels");
+  rename("train_idx", "idx_train");
+  rename("val_idx", "val");
+  arrays.erase("test_idx");
+  arrays["test"] = npy(mask_of(graph.test, graph.nodes));
+  CHECK(fingerprint_of(npz()) == expected);
+
+  arrays["label_counts"] = npy({1, 2});
+  arrays["edge_label"] = npy(Ids(graph.nodes));
+  rename("labels", "topic_labels");
+  check_refused(npz(), {"topic_labels.npy in", "seems to hold labels", "call it y"});
+  arrays.erase("topic_labels");
+  CHECK(run(npz()).unlabelled == graph.nodes);
+  CHECK(said("not used: edge_label, label_counts"));
+
+  arrays = plain_arrays(graph);
+  for (const std::string split : {"train", "val", "test"}) rename(split + "_idx", split + "_20");
+  check_refused(folder(), {"train_20.npy seems to hold splits"});
+  rename("x", "paper_feat");
+  check_refused(folder(), {"paper_feat.npy seems to hold features"});
 }
 
 TEST_CASE_FIXTURE(FilesFixture, "splits may be masks, or a row or column of a table of masks") {

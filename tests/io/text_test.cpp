@@ -125,17 +125,21 @@ TEST_CASE("dates are read as people write them") {
                                                                  {"14/3/20", day},
                                                                  {"14-Mar-20", day},
                                                                  {"March 14, 2020", day},
-                                                                 {"2020-03-14T12:00:00.5Z", day + 0.5},
+                                                                 {"2020-03-14T12:00:00.5Z", day + 0.5 + 0.5 / 86'400},
+                                                                 {"2020-03-14 24:00", day + 1},
+                                                                 {"14 Sept. 2020, 12:00 am", day + 184},
                                                                  {"2020-03-14 07:30-04:30", day + 0.5},
                                                                  {"14 Mar 2020 6:00 PM", day + 0.75},
                                                                  {"1999-12-31", -1}}) {
-    CHECK_MESSAGE(detail::DateParser::read(text).day_first.value_or(0) == doctest::Approx(value).epsilon(1e-9), text);
+    CHECK_MESSAGE(detail::DateParser::read(text).day_first.value_or(0) == doctest::Approx(value).epsilon(1e-13), text);
   }
+  const auto at = [](const char* text) { return detail::DateParser::read(text).day_first.value() * 86'400; };
+  CHECK(std::abs(at("2020-03-14 12:00:00.001250") - at("2020-03-14 12:00:00") - 0.00125) < 1e-6);
   CHECK(detail::DateParser::read("3/14/2020").month_first == day);
   CHECK(detail::DateParser::read("01/02/2000").month_first == 1);
   CHECK(detail::DateParser::read("01/02/2000").day_first == 31);
-  for (const char* text :
-       {"3/14/2020", "2021-02-29", "1.2.10", "2020-03", "555-12-3456", "2020-03-14 late", "10 20 2020"}) {
+  for (const char* text : {"3/14/2020", "2021-02-29", "1.2.10", "2020-03", "555-12-3456", "2020-03-14 late",
+                           "10 20 2020", "45/3/2020", "2020-03-14 12:61", "14 Marx 2020"}) {
     CHECK_MESSAGE(!detail::DateParser::read(text).day_first, text);
   }
 }

@@ -19,24 +19,30 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/archive/archive.hpp>
+#include <capsule/io/archive/entry_reader.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/npy_header.hpp>
-#include <capsule/io/zip.hpp>
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
 
 enum class FileKind : std::uint8_t { folder, npy, zip, text };
 
-/// By the file's first bytes, whatever its name.
+/// By the file's bytes, whatever its name. Text may be compressed, or be the one file of a zip.
 inline FileKind kind_of(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return FileKind::folder;
   const std::string start = first_bytes_of(path, npy_magic.size());
   if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
   if (npy_magic.starts_with(start)) return FileKind::npy;
-  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return FileKind::zip;
-  return FileKind::text;
+  if (!starts_as_zip(start)) return FileKind::text;
+  const std::vector<Entry> members = members_of_zip(path);
+  for (const Entry& entry : members) {
+    if (entry.member == "[Content_Types].xml" || entry.member == "META-INF/manifest.xml")
+      throw Error{fmt::format("{} is a workbook", path.string()), "save each sheet as CSV"};
+  }
+  return members.size() == 1 && !members.front().member.ends_with(".npy") ? FileKind::text : FileKind::zip;
 }
 
 inline Array open_npy(const fs::path& path) {
@@ -69,6 +75,15 @@ class ArraySet {
   }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
+
+  /// The first of these .npz files that lies in the folder, beside its arrays.
+  [[nodiscard]] std::optional<fs::path> find_npz(std::initializer_list<std::string_view> stems) const {
+    for (const std::string_view stem : stems) {
+      if (const fs::path file = path_ / fmt::format("{}.npz", stem); is_there(file)) return file;
+    }
+    return std::nullopt;
+  }
 
   /// The first of these that is there.
   [[nodiscard]] std::optional<Array> find(std::initializer_list<std::string_view> names) const {
@@ -120,15 +135,14 @@ class ArraySet {
       throw Error{fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
                   "check the path, or name the files with --edges, --features and --labels"};
     }
-    if (archives.size() > 1)
-      throw Error{fmt::format("{} holds several .npz files", path_.string()), "name one of them"};
+    if (archives.size() > 1) return;
     path_ = archives.front();
     list_zip();
   }
 
   void list_zip() {
-    for (auto& [name, entry] : ZipReader{path_}.members()) {
-      if (name.ends_with(".npy")) add(name, std::move(entry));
+    for (const Entry& entry : members_of_zip(path_)) {
+      if (entry.member.ends_with(".npy")) add(entry.member, entry);
     }
   }
 

@@ -13,11 +13,15 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
+#include <capsule/graph/names.hpp>
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/importer.hpp>
+#include <capsule/io/inventory.hpp>
 #include <capsule/io/json_index.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
@@ -29,29 +33,59 @@
 namespace capsule::detail {
 namespace graphsaint {
 
-/// A class for each node, or a list of flags.
+/// A class for each node, or a list of flags. As in GraphSAINT, classes count from the lowest, even a negative one.
 struct ClassMap {
   static constexpr std::string_view remedy =
       "give each node one class, as in {\"0\": 3}, or as many flags as the others";
+  static constexpr std::size_t most_names = std::size_t{1} << 14U;
 
-  ClassMap(fs::path file, std::size_t node_count, Context& context) : path{std::move(file)}, nodes{node_count} {
-    struct FirstIsOver {};
-    try {
-      const auto on_key = [&](const std::string& /*key*/) {
-        if (width != 0) throw FirstIsOver{};
-      };
-      JsonIndex::scan(path, JsonIndex::Values::numbers_or_lists, remedy, context, [&](auto&&...) { ++width; }, on_key);
-    } catch (const FirstIsOver&) {  // NOLINT(bugprone-empty-catch): it only ends the scan.
+  ClassMap(fs::path file, std::size_t node_count, Importer& importer) : path{std::move(file)}, nodes{node_count} {
+    const auto [lowest, highest] = survey(importer.context());
+    if (width != 1 || importer.options().label_kind.value_or(LabelKind::classes) != LabelKind::classes) return;
+    if (const std::optional<Graph>& like = importer.like(); like && like->outputs() != 0) {
+      if (like->classes() != 0) names = label_names(*like);
+      if (!names.empty()) std::from_chars(names[0].data(), names[0].data() + names[0].size(), first_class);
+    } else if (lowest != 0 && lowest <= highest &&
+               static_cast<std::uint64_t>(highest) - static_cast<std::uint64_t>(lowest) < most_names) {
+      first_class = lowest;
+      for (std::int64_t place = 0; place <= highest - lowest; ++place) names.push_back(std::to_string(lowest + place));
     }
-    width = std::max<std::size_t>(width, 1);
   }
 
   fs::path path;
   std::size_t nodes;
   std::size_t width = 0;
+  std::int64_t first_class = 0;
+  std::vector<std::string> names;  // The classes as the file has them, unless it counts from 0.
 
   [[nodiscard]] std::string name() const { return path.string(); }
-  void describe(GraphOutline& outline) const { outline.label_width = width; }
+
+  void describe(GraphOutline& outline) const {
+    outline.label_width = width;
+    outline.label_names = names;
+    if (!names.empty()) outline.label_kind = LabelKind::classes;
+  }
+
+  /// Finds the width, and returns the lowest and the highest class. The first node is enough to tell flags.
+  std::pair<std::int64_t, std::int64_t> survey(Context& context) {
+    struct AreFlags {};
+    std::pair range{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::min()};
+    std::size_t keys = 0;
+    try {
+      JsonIndex::scan(
+          path, JsonIndex::Values::numbers_or_lists, remedy, context,
+          [&](const std::string& /*key*/, std::int64_t label) {
+            width += keys == 1 ? 1 : 0;
+            range = {std::min(range.first, label), std::max(range.second, label)};
+          },
+          [&](const std::string& /*key*/) {
+            if (++keys > 1 && width > 1) throw AreFlags{};
+          });
+    } catch (const AreFlags&) {  // NOLINT(bugprone-empty-catch): it only ends the scan.
+    }
+    width = std::max<std::size_t>(width, 1);
+    return range;
+  }
 
   /// The keys come in any order, so they are sorted. A node that has no key has no class.
   void read(const LabelSink& sink, Context& context) const {
@@ -66,7 +100,8 @@ struct ClassMap {
     JsonIndex::scan(
         path, JsonIndex::Values::numbers_or_lists, remedy, context,
         [&](const std::string& /*key*/, std::int64_t label) {
-          cells.push(WideKey{node * width + column++} << 32U | std::bit_cast<std::uint32_t>(static_cast<float>(label)));
+          const auto value = static_cast<float>(static_cast<double>(label) - static_cast<double>(first_class));
+          cells.push(WideKey{node * width + column++} << 32U | std::bit_cast<std::uint32_t>(value));
         },
         [&](const std::string& key) {
           check_length();
@@ -119,15 +154,24 @@ struct Roles {
 
 }  // namespace graphsaint
 
-inline std::optional<Layout> find_graphsaint(const LayoutQuery& query) {
+inline std::optional<Layout> find_graphsaint(const LayoutQuery& query, Importer& importer) {
   for (const fs::path& folder : {query.source, query.source / "raw"}) {
     if (!is_there(folder / "adj_full.npz")) continue;
     SplitArrays{}.check_index_used(query.split_index);
-    const MatrixEdges edges{ScipyMatrix::open(folder / "adj_full.npz")};
-    const DenseFeatures features{open_npy(folder / "feats.npy")};
+    Inventory inventory{query.source};
+    SparseMatrix adjacency = inventory.use("edges", ScipyMatrix::open(folder / "adj_full.npz"));
+    adjacency.has_values = false;  // GraphSAINT makes it boolean.
+    const MatrixEdges edges{adjacency};
+    const DenseFeatures features{inventory.use("features", open_npy(folder / "feats.npy"))};
     edges.require_nodes(features.rows());
-    return Layout{edges, features, graphsaint::ClassMap{folder / "class_map.json", features.rows(), query.context},
-                  graphsaint::Roles{folder / "role.json"}, query.context};
+    const graphsaint::ClassMap classes{inventory.use("labels", folder / "class_map.json"), features.rows(), importer};
+    const graphsaint::Roles roles{inventory.use("splits", folder / "role.json")};
+    inventory.tell(query.context);
+    if (is_there(folder / "adj_train.npz")) {
+      query.context.notice(
+          "GraphSAINT trains on adj_train.npz alone; here training sees the whole graph, but only the training labels");
+    }
+    return Layout{edges, features, classes, roles, query.context};
   }
   return std::nullopt;
 }

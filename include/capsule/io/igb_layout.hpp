@@ -11,6 +11,7 @@
 
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/edge_arrays.hpp>
+#include <capsule/io/inventory.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
 #include <capsule/io/split_arrays.hpp>
@@ -19,18 +20,19 @@ namespace capsule::detail {
 
 inline constexpr std::uint64_t igb_width = 1024;
 
-/// In order of id, 60% train, 20% validate, and the rest test.
+/// IGB's loader splits the full set's labelled nodes in order of id: 60% train, 20% validate, and the rest test. It
+/// draws the split of a smaller set, and so does the importer.
 struct IgbSplits {
+  static constexpr std::size_t full_nodes = 269'346'174;
+
   std::size_t nodes;
   bool fine_classes;
 
   [[nodiscard]] static std::string name() { return {}; }
 
   void read(const SplitSink& sink, Context& /*context*/) const {
-    // The full set alone has nodes past those that its loader splits.
-    const std::int64_t end = nodes != 269'346'174 ? static_cast<std::int64_t>(nodes)
-                             : fine_classes       ? 157'675'969
-                                                  : 227'130'858;
+    if (nodes != full_nodes) return;
+    const std::int64_t end = fine_classes ? 157'675'969 : 227'130'858;
     const std::int64_t train_end = end * 3 / 5;
     const std::int64_t val_end = train_end + end / 5;
     for (std::int64_t node = 0; node < end; ++node) {
@@ -68,10 +70,14 @@ inline std::optional<Layout> find_igb(const LayoutQuery& query) {
       }
     }
     const Array labels = open_igb_array(label_file, std::nullopt);
-    const DenseFeatures features{open_igb_array(folder / "paper/node_feat.npy", labels.size)};
-    return Layout{EdgeArrays{open_npy(folder / "paper__cites__paper/edge_index.npy")}, features,
-                  Labels{labels, features.rows()}, IgbSplits{features.rows(), label_file.stem() == "node_label_2K"},
-                  query.context};
+    Inventory inventory{query.source};
+    const EdgeArrays edges{inventory.use("edges", open_npy(folder / "paper__cites__paper/edge_index.npy"))};
+    const DenseFeatures features{
+        inventory.use("features", open_igb_array(folder / "paper/node_feat.npy", labels.size))};
+    inventory.use("labels", label_file);
+    inventory.tell(query.context);
+    return Layout{edges, features, Labels{labels, features.rows()},
+                  IgbSplits{features.rows(), label_file.stem() == "node_label_2K"}, query.context};
   }
   return std::nullopt;
 }

@@ -16,9 +16,11 @@
 #include <nlohmann/json.hpp>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/archive/window.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>
+#include <capsule/io/text/unicode.hpp>
 
 namespace capsule::detail {
 
@@ -45,7 +47,9 @@ class JsonIndex final : nlohmann::json::json_sax_t {
  private:
   /// The parser holds a whole token, so one that is too long is refused here.
   struct Letters : std::streambuf {
-    Letters(const fs::path& path, Context& context) : input{path, context} {}
+    Letters(const fs::path& path, Context& context) : input{path, context} {
+      make_room_for(input.window(), path.string(), context);
+    }
 
     int_type underflow() override {
       const std::size_t count = input.read(piece);
@@ -85,7 +89,8 @@ class JsonIndex final : nlohmann::json::json_sax_t {
     return whole ? number_integer(*whole) : refuse("a fraction");
   }
   bool key(std::string& text) override {
-    key_.swap(text);
+    std::string_view spelled = text;
+    key_ = composer_.take(spelled);  // Its escapes were still ASCII when the file was composed.
     letters_.since_token = 0;
     if (on_key_) on_key_(key_);
     return true;
@@ -111,6 +116,7 @@ class JsonIndex final : nlohmann::json::json_sax_t {
   Letters letters_;
   Visit visit_;
   OnKey on_key_;
+  Composer composer_;
   std::string key_;
   int depth_ = 0;
 };

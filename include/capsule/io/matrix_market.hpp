@@ -54,7 +54,8 @@ class MatrixMarket {
             .entries = file.listed_ * (file.mirror_ != 0 ? 2 : 1),
             .has_values = file.values_ == 1,
             .first_id = 1,
-            .scan = [file](const EdgeSink& sink, Context& reading) { file.scan(sink, reading); }};
+            .scan = [file](const EdgeSink& sink, Context& reading) { file.scan(sink, reading); },
+            .places = {path}};
   }
 
  private:

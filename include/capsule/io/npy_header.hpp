@@ -18,6 +18,7 @@
 #include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/io/archive/entry_reader.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/storage/context.hpp>
 

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -21,6 +22,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/float16.hpp>
+#include <capsule/io/archive/entry_reader.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/npy_header.hpp>
@@ -38,6 +40,7 @@ class ArrayReader {
   /// Reads `count` elements from element `first` on.
   ArrayReader(const Array& array, Context& context, std::uint64_t first, std::uint64_t count)
       : array_{&array},
+        window_{context.arena.reserve(array.entry.window, 1)},
         bytes_{array.entry, array.header_bytes + first * array.element_bytes, context},
         raw_{context.arena.allocate<std::byte>(chunk_values * array.element_bytes)},
         converted_{context.arena.allocate<T>(chunk_values)},
@@ -121,6 +124,7 @@ class ArrayReader {
   }
 
   const Array* array_;
+  std::shared_ptr<void> window_;
   EntryReader bytes_;
   Buffer<std::byte> raw_;
   Buffer<T> converted_;

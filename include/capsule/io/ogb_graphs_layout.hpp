@@ -33,12 +33,12 @@ namespace ogb {
 /// How many values each of the nine features of an atom may take.
 inline constexpr std::array<std::size_t, 9> atom_code_sizes{119, 5, 12, 12, 10, 6, 6, 2, 2};
 
-inline bool has_many_graphs(const fs::path& raw) {
-  const CsvFile sizes{raw, "num-node-list"};
+inline bool has_many_graphs(const fs::path& raw, Context& context) {
+  const CsvFile sizes{raw, "num-node-list", context};
   if (!is_there(sizes.path)) return false;
-  if (is_there(CsvFile{raw, "graph-label"}.path)) return true;
-  if (is_there(CsvFile{raw, "node-label"}.path)) return false;
-  const TextHead head{sizes.path};
+  if (is_there(CsvFile::path_of(raw, "graph-label"))) return true;
+  if (is_there(CsvFile::path_of(raw, "node-label"))) return false;
+  const TextHead head{sizes.path, context};
   return trimmed(head.text()).find_first_of("\r\n") != std::string_view::npos;
 }
 
@@ -106,7 +106,7 @@ inline std::vector<CodeRange> atom_ranges_in(const CsvFile& file, std::size_t co
 
 /// As amounts, codes would put carbon halfway between boron and nitrogen.
 inline CodedFeatures graph_features(const CsvFile& file, std::size_t nodes, Importer& importer) {
-  const std::size_t columns = file.columns_if_there();
+  const std::size_t columns = file.columns_if_there(importer.context());
   CodedFeatures features{nodes, file, columns, file, {}};
   if (const std::optional<Graph>& like = importer.like(); !like) {
     features.ranges = atom_ranges_in(file, columns, importer.context());
@@ -143,25 +143,24 @@ struct GraphLabels : Classes {
 }  // namespace ogb
 
 inline std::optional<Layout> find_ogb_graphs(const LayoutQuery& query, Importer& importer) {
-  const fs::path raw = ogb::raw_folder(query.source);
-  if (!ogb::has_many_graphs(raw)) return std::nullopt;
   Context& context = query.context;
+  if (!ogb::has_many_graphs(ogb::raw_folder(query.source), context)) return std::nullopt;
   context.budget.require(least_import_bytes(1), "to import these graphs");
 
-  const GraphCounts nodes = ogb::counts_in({raw, "num-node-list"}, "nodes", 1, context);
-  const GraphCounts edges = ogb::counts_in({raw, "num-edge-list"}, "edges", 0, context);
+  ogb::Files files{query};
+  const GraphCounts nodes = ogb::counts_in(files.csv("sizes", "num-node-list"), "nodes", 1, context);
+  const GraphCounts edges = ogb::counts_in(files.csv("sizes", "num-edge-list"), "edges", 0, context);
   if (edges.graphs() != nodes.graphs()) {
     throw damaged_input(edges.name(),
                         fmt::format("it lists {} graphs, and num-node-list {}", edges.graphs(), nodes.graphs()));
   }
-  ogb::GraphLabels labels{{{raw, "graph-label"}}};
+  const ogb::GraphEdges ends{files.csv("edges", "edge"), nodes, edges};
+  const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total(), importer);
+  ogb::GraphLabels labels{{files.csv("labels", "graph-label")}};
   if (!importer.like() || importer.like()->outputs() == 0) labels.find_kind(context);
-  Layout layout{ogb::GraphEdges{{raw, "edge"}, nodes, edges},
-                ogb::graph_features({raw, "node-feat"}, nodes.total(), importer), labels,
-                ogb::Splits{raw.parent_path(), query}, context};
+  Layout layout{ends, features, labels, files.splits(true), context};
   layout.set_graphs(nodes, 0);
-  if (const ogb::CsvFile unused{raw, "edge-feat"}; is_there(unused.path))
-    context.notice(fmt::format("{} is not used: edge features are not kept", unused.name()));
+  files.inventory().tell(context);
   return layout;
 }
 

@@ -1,11 +1,13 @@
-// Makes a store from files, in the layouts of docs/import.md. Needs zlib and nlohmann JSON.
+// Makes a store from files, in the layouts of docs/import.md. Needs the libraries of capsule::readers.
 #pragma once
 
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <string_view>
 #include <utility>
 
+#include <capsule/io/archive/unpack.hpp>
 #include <capsule/io/array_layouts.hpp>
 #include <capsule/io/array_set.hpp>
 #include <capsule/io/graph_files.hpp>
@@ -21,28 +23,62 @@
 #include <capsule/io/tu_layout.hpp>
 
 namespace capsule {
+namespace detail {
 
-/// Recognises the layout of `source`, a folder or an .npz, by the files or arrays in it. A text file is taken for
-/// edges.
-inline ImportReport import_graph(const std::filesystem::path& source, const std::filesystem::path& store,
-                                 const ImportOptions& options = {}) {
-  detail::Importer importer{store, options};
-  const detail::LayoutQuery query{source, options.split_index, importer.context()};
-  for (const auto find : {detail::find_tu, detail::find_ogb_graphs}) {
+inline ImportReport import_source(const fs::path& source, const fs::path& store, ImportOptions options) {
+  const bool adds_reverses = !options.undirected && options.like.empty() && ogb::lists_edges_once(source);
+  options.undirected = options.undirected || adds_reverses;
+  Importer importer{store, options};
+  if (adds_reverses) importer.context().notice("OGB's loader adds this graph's reverse edges, so --undirected is on");
+
+  const LayoutQuery query{source, options.split_index, importer.context()};
+  for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
     if (const auto layout = find(query, importer)) return importer.run(*layout);
   }
-  for (const auto find : {detail::find_ogb, detail::find_reddit, detail::find_graphsaint, detail::find_igb}) {
+  for (const auto find : {find_ogb, find_reddit, find_igb}) {
     if (const auto layout = find(query)) return importer.run(*layout);
   }
   std::optional<GraphFiles> files;
-  if (detail::kind_of(source) == detail::FileKind::text) {
+  if (kind_of(source) == FileKind::text) {
     files = {.edges = {source}};
   } else {
-    files = detail::find_tables(source, importer.context());
+    files = find_tables(source, importer.context());
   }
-  if (files) return importer.run(detail::FileSet{*files, importer}.layout());
-  const detail::Layout layout = detail::array_layout(query);
+  if (files) return importer.run(FileSet{*files, importer}.layout());
+  const Layout layout = array_layout(query);
   return importer.run(layout);
+}
+
+inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options) {
+  const Stopwatch watch;
+  std::optional<Importer> unpacker{std::in_place, store, options};  // It refuses a wrong option or store at once.
+  const Unpacked folder{archive, store, unpacker->context()};
+  if (options.monitor.log)
+    options.monitor.log = [&folder, log = options.monitor.log](std::string_view line) { log(folder.renamed(line)); };
+  try {
+    const fs::path source = folder.fill(unpacker->context());
+    const Traffic unpacking = unpacker->context().traffic();
+    unpacker.reset();
+    ImportReport report = import_source(source, store, options);
+    report.traffic.bytes_read += unpacking.bytes_read;
+    report.traffic.bytes_written += unpacking.bytes_written;
+    report.seconds = watch.seconds();
+    return report;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    throw folder.renamed(error);
+  }
+}
+
+}  // namespace detail
+
+/// Recognises the layout of `source`, a folder, an .npz or an archive, by the files or arrays in it. A text file is
+/// taken for edges.
+inline ImportReport import_graph(const std::filesystem::path& source, const std::filesystem::path& store,
+                                 const ImportOptions& options = {}) {
+  return detail::Unpacked::is_needed_for(source) ? detail::import_archive(source, store, options)
+                                                 : detail::import_source(source, store, options);
 }
 
 inline ImportReport import_graph(const GraphFiles& files, const std::filesystem::path& store,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <capsule/io/array_set.hpp>
+#include <capsule/io/inventory.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/node_arrays.hpp>
 #include <capsule/io/scipy_matrix.hpp>
@@ -17,13 +18,16 @@ inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
        {query.source.filename() == "reddit_data.npz" ? query.source.parent_path() : query.source,
         query.source / "raw"}) {
     if (!is_there(folder / "reddit_data.npz")) continue;
+    Inventory inventory{folder == query.source / "raw" ? query.source : folder};
     const ArraySet data{folder / "reddit_data.npz"};
-    const MatrixEdges edges{ScipyMatrix::open(folder / "reddit_graph.npz")};
-    const DenseFeatures features{data.get("feature")};
+    const MatrixEdges edges{inventory.use("edges", ScipyMatrix::open(folder / "reddit_graph.npz"))};
+    const DenseFeatures features{inventory.use("features", data.get("feature"))};
     edges.require_nodes(features.rows());
-    const SplitArrays splits{data.get("node_types"), features.rows(), 1};
+    const Labels labels{inventory.use("labels", data.get("label")), features.rows()};
+    const SplitArrays splits{inventory.use("splits", data.get("node_types")), features.rows(), 1};
     splits.check_index_used(query.split_index);
-    return Layout{edges, features, Labels{data.get("label"), features.rows()}, splits, query.context};
+    inventory.tell(query.context);
+    return Layout{edges, features, labels, splits, query.context};
   }
   return std::nullopt;
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -45,8 +46,10 @@ class ScipyMatrix {
 
   static SparseMatrix open(const fs::path& path) {
     const ArraySet arrays{path};
-    if (auto matrix = find(arrays)) return std::move(*matrix);
-    throw arrays.lacks("sparse matrix", "save one with scipy.sparse.save_npz");
+    auto matrix = find(arrays);
+    if (!matrix) throw arrays.lacks("sparse matrix", "save one with scipy.sparse.save_npz");
+    matrix->places = {path};
+    return std::move(*matrix);
   }
 
  private:
@@ -90,10 +93,14 @@ class ScipyMatrix {
     return name_.empty() ? std::string{part} : fmt::format("{}_{}", name_, part);
   }
 
+  [[nodiscard]] std::string dotted_name_of(std::string_view part) const {
+    return fmt::format("{}_matrix.{}", name_, part);
+  }
+
   [[nodiscard]] bool is(std::string_view format) const { return arrays_->says(name_of("format"), format); }
 
   [[nodiscard]] std::optional<Array> find_part(std::string_view part) const {
-    return arrays_->find({name_of(part), fmt::format("{}_matrix.{}", name_, part)});
+    return arrays_->find({name_of(part), dotted_name_of(part)});
   }
 
   [[nodiscard]] Array get(std::string_view part) const {
@@ -110,7 +117,18 @@ class ScipyMatrix {
     return {.name = name_.empty() ? arrays_->path().string() : fmt::format("{} in {}", name_, arrays_->path().string()),
             .rows = sizes.front(),
             .columns = sizes.back(),
-            .entries = indices.size};
+            .entries = indices.size,
+            .places = places()};
+  }
+
+  [[nodiscard]] std::vector<fs::path> places() const {
+    std::vector<fs::path> found;
+    for (const std::string_view part : {"data", "indices", "indptr", "row", "col", "shape", "format", "_is_array"}) {
+      for (const std::string& name : {name_of(part), dotted_name_of(part)}) {
+        if (arrays_->entries().contains(name)) found.push_back(arrays_->entries().at(name).place());
+      }
+    }
+    return found;
   }
 
   /// Passes on the entries that lie inside the matrix, and refuses any other.

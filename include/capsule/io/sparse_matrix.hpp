@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -18,6 +19,7 @@
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>
+#include <capsule/storage/file.hpp>
 #include <capsule/storage/radix_sort.hpp>
 
 namespace capsule::detail {
@@ -33,6 +35,7 @@ struct SparseMatrix {
   /// Shows the sink the entries' rows, columns and values, at most chunk_values at a time. They count from 0, and lie
   /// inside the matrix.
   std::function<void(const EdgeSink&, Context&)> scan{};
+  std::vector<fs::path> places{};  // Of the files or arrays that hold it.
 };
 
 /// Entry (u, v) is an edge from u to v. The rows and columns of a matrix that is not square count different things, so

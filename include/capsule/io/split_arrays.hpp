@@ -30,12 +30,12 @@ class SplitArrays {
   /// None: the importer draws them.
   SplitArrays() = default;
 
-  /// The *_idx, *_mask and *_masks of a set. `index` picks from tables of masks.
+  /// The lists of ids, or else the masks, of a set. `index` picks from tables of masks.
   SplitArrays(const ArraySet& arrays, std::size_t nodes, std::size_t index)
       : name_{arrays.path().string()}, nodes_{nodes} {
-    add(Split::train, arrays, {"train_idx"}, {"train_mask", "train_masks"}, index);
-    add(Split::val, arrays, {"val_idx", "valid_idx"}, {"val_mask", "valid_mask", "val_masks", "valid_masks"}, index);
-    add(Split::test, arrays, {"test_idx"}, {"test_mask", "test_masks"}, index);
+    add(Split::train, arrays, {"train"}, index);
+    add(Split::val, arrays, {"val", "valid", "validation", "dev"}, index);
+    add(Split::test, arrays, {"test"}, index);
   }
 
   /// `train_code` and the next two are train, val and test; a lower code is none.
@@ -50,6 +50,13 @@ class SplitArrays {
 
   [[nodiscard]] bool empty() const { return parts_.empty(); }
   [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// Of the arrays that it reads.
+  [[nodiscard]] std::vector<fs::path> places() const {
+    std::vector<fs::path> found(parts_.size());
+    std::ranges::transform(parts_, found.begin(), [](const Part& part) { return part.array.entry.place(); });
+    return found;
+  }
 
   /// Refuses an index that picked nothing, since the user expected another split than the one that is there.
   void check_index_used(std::size_t index) const {
@@ -92,14 +99,26 @@ class SplitArrays {
                        train_code_ + 2, train_code_ - 1);
   }
 
-  void add(Split split, const ArraySet& arrays, Names id_names, Names mask_names, std::size_t index) {
-    if (auto ids = arrays.find(id_names)) {
-      if (ids->kind == 'b') return add_mask(split, std::move(*ids), index);  // NumPy indexes by either.
-      if (!ids->is_vector()) throw ids->wrong_shape("a list of node ids");
-      parts_.push_back({std::move(*ids), Form::ids, split});
-    } else if (auto mask = arrays.find(mask_names)) {
-      add_mask(split, std::move(*mask), index);
+  void add(Split split, const ArraySet& arrays, Names words, std::size_t index) {
+    const auto find = [&](Names patterns) -> std::optional<Array> {
+      for (const std::string_view pattern : patterns) {
+        for (const std::string_view word : words) {
+          if (auto array = arrays.find({fmt::format(fmt::runtime(pattern), word)})) return array;
+        }
+      }
+      return std::nullopt;
+    };
+    auto ids = find({"{}_idx", "idx_{}", "{}_index", "{}_indices", "{}_ids", "{}_id", "{}_nodes", "{}_nid", "{}_nids"});
+    if (!ids) {
+      if (auto mask = find({"{}_mask", "{}_masks", "mask_{}"})) return add_mask(split, std::move(*mask), index);
+      ids = find({"{}"});
+      if (!ids) return;
+      // The bare word may be either, and no one split lists all the nodes.
+      if (ids->size >= nodes_) return add_mask(split, std::move(*ids), index);
     }
+    if (ids->kind == 'b') return add_mask(split, std::move(*ids), index);  // NumPy indexes by either.
+    if (!ids->is_vector()) throw ids->wrong_shape("a list of node ids");
+    parts_.push_back({std::move(*ids), Form::ids, split});
   }
 
   void add_mask(Split split, Array mask, std::size_t index) {

@@ -27,6 +27,7 @@
 #include <capsule/io/entry.hpp>
 #include <capsule/io/graph_counts.hpp>
 #include <capsule/io/importer.hpp>
+#include <capsule/io/inventory.hpp>
 #include <capsule/io/layout.hpp>
 #include <capsule/io/text/number_file.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -124,9 +125,9 @@ inline std::vector<CodeRange> ranges_in(const NumberFile& labels, std::size_t co
 inline CodedFeatures features_in(const Files& files, std::size_t nodes, Importer& importer) {
   const NumberFile attributes = files["node_attributes"];
   const NumberFile labels = files["node_labels"];
-  const std::size_t columns = labels.columns_if_there();
+  const std::size_t columns = labels.columns_if_there(importer.context());
   const std::optional<Graph>& like = importer.like();
-  return {nodes, attributes, attributes.columns_if_there(), labels,
+  return {nodes, attributes, attributes.columns_if_there(importer.context()), labels,
           like ? follow_code_ranges(*like, labels, columns) : ranges_in(labels, columns, importer.context())};
 }
 
@@ -146,7 +147,7 @@ class GraphLabels {
             fmt::format("{} is not used; --task regression takes it for the labels", amounts.name()));
       }
     }
-    columns_ = file_.columns_if_there();
+    columns_ = file_.columns_if_there(importer.context());
     if (columns_ == 1 && !kind_) kind_ = LabelKind::classes;
     if (kind_ != LabelKind::classes || columns_ > 1) return;
     if (like && like->classes() != 0) {
@@ -224,11 +225,16 @@ inline std::optional<Layout> find_tu(const LayoutQuery& query, Importer& importe
   layout.set_edges(tu::Edges{files["A"], sizes.total()});
   const CodedFeatures features = tu::features_in(files, sizes.total(), importer);
   features.width() == 0 ? layout.set_features(NoFeatures{sizes.total()}) : layout.set_features(features);
-  layout.set_labels(tu::GraphLabels{files, importer});
-  for (const std::string_view part : {"labels", "attributes"}) {
-    if (const NumberFile file = files[fmt::format("edge_{}", part)]; is_there(file.path))
-      query.context.notice(fmt::format("{} is not used: edge {} are not kept", file.name(), part));
-  }
+  const tu::GraphLabels labels{files, importer};
+  layout.set_labels(labels);
+
+  Inventory inventory{query.source};
+  inventory.use("graphs", files["graph_indicator"].path);
+  inventory.use("edges", files["A"].path);
+  inventory.use("features", features.numbers.path);
+  inventory.use("features", features.codes.path);
+  inventory.use("labels", fs::path{labels.name()});
+  inventory.tell(query.context);
   return layout;
 }
 

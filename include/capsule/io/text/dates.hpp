@@ -1,10 +1,14 @@
 // Dates as people write them: 2020-03-14, 14.03.2020, 3/14/20, 14 Mar 2020 or March 14, 2020, with or without a time.
+// A cell's shape picks the formats that it may be in, and the C library's strptime reads it.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <chrono>
+#include <clocale>
 #include <cstddef>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,95 +28,101 @@ struct DateReadings {
 class DateParser {
  public:
   static DateReadings read(std::string_view cell) {
-    return cell.size() < 6 || cell.size() > 40 ? DateReadings{} : DateParser{cell}.date();
+    if (cell.size() < 6 || cell.size() > 40) return {};
+    const std::string_view first = take_word(cell);
+    const std::string_view joint = take(cell, is_joint);
+    const std::string_view second = take_word(cell);
+    const std::string_view second_joint = take(cell, is_joint);
+    const std::string_view third = take(cell, is_digit);
+    if (first.empty() || second.empty() || third.empty()) return {};
+    const bool named = !is_digit(first.front()) || !is_digit(second.front());
+    if (!named && (joint.front() != second_joint.front() || joint.front() == ' ' || joint.front() == ',')) return {};
+    const std::optional<double> seconds = seconds_in(cell);
+    if (!seconds) return {};
+
+    const auto days = [&](std::string_view year, std::string_view month, std::string_view day) {
+      // Two digits serve for a year only between slashes or beside a name: 1.2.10 is a version.
+      const bool may_be_short = named || joint.front() == '/' || first.size() + second.size() == 4;
+      const auto whole =
+          year.size() == 4 || (year.size() == 2 && may_be_short) ? day_of(year, month, day) : std::nullopt;
+      return whole ? std::optional{*whole + *seconds / seconds_a_day} : std::nullopt;
+    };
+    const auto either_way = [](std::optional<double> value) { return DateReadings{value, value}; };
+    if (!is_digit(first.front())) return either_way(days(third, first, second));
+    if (first.size() == 4) return either_way(days(first, second, third));
+    if (named) return either_way(days(third, second, first));
+    return {days(third, second, first), days(third, first, second), joint.front() == '.'};
   }
 
  private:
-  struct Field {
-    unsigned value = 0;
-    std::size_t digits = 0;
-    bool is_month_name = false;
-  };
+  static constexpr double seconds_a_day = 86'400;
 
-  explicit DateParser(std::string_view cell) : lower_{lower_case(cell)}, rest_{lower_} {}
-
-  DateReadings date() {
-    const Field first = field();
-    const char joint = rest_.empty() ? '\0' : rest_.front();
-    const Field second = skip("-/., ") ? field() : Field{};
-    const bool same_joint = rest_.starts_with(joint);
-    const Field third = skip("-/., ") ? field() : Field{};
-    const std::optional<double> fraction = time();
-    const bool named = first.is_month_name || second.is_month_name;
-    if (!fraction || (!named && (!same_joint || joint == ' ' || joint == ','))) return {};
-
-    const auto days = [&](Field year, Field month, Field day) -> std::optional<double> {
-      namespace chrono = std::chrono;
-      // Two digits serve for a year only between slashes or beside a name: 1.2.10 is a version.
-      if (year.digits == 2 && (named || joint == '/' || first.digits + second.digits == 4)) {
-        year = {year.value + (year.value < 69 ? 2000 : 1900), 4};
-      }
-      if (year.digits != 4 || day.is_month_name || day.digits > 2 || month.digits > 2) return std::nullopt;
-      const chrono::year_month_day date{chrono::year{static_cast<int>(year.value)}, chrono::month{month.value},
-                                        chrono::day{day.value}};
-      if (!date.ok()) return std::nullopt;
-      return static_cast<double>((chrono::sys_days{date} - chrono::sys_days{chrono::year{2000} / 1 / 1}).count()) +
-             *fraction;
-    };
-    const auto either_way = [](std::optional<double> value) { return DateReadings{value, value}; };
-    if (first.digits == 4) return either_way(days(first, second, third));
-    if (first.is_month_name) return either_way(days(third, first, second));
-    if (named) return either_way(days(third, second, first));
-    return {days(third, second, first), days(third, first, second), joint == '.'};
+  static bool is_joint(char letter) {
+    return letter == '-' || letter == '/' || letter == '.' || letter == ',' || letter == ' ';
   }
 
-  /// As a share of a day. Nothing if the rest is neither a time nor empty.
-  std::optional<double> time() {
-    if (rest_.empty()) return 0;
-    if (!skip("t, ")) return std::nullopt;
-    const Field hour = field();
-    const Field minute = skip(":") ? field() : Field{};
-    const Field second = skip(":") ? field() : Field{};
-    if (skip(".")) skip("0123456789");
-    if (hour.digits == 0 || hour.value > 24 || minute.digits != 2 || minute.value > 59 || second.value > 60)
+  static std::string_view take(std::string_view& text, bool (*wanted)(char)) {
+    const std::string_view run{text.begin(), std::ranges::find_if_not(text, wanted)};
+    text.remove_prefix(run.size());
+    return run;
+  }
+
+  static std::string_view take_word(std::string_view& text) {
+    return take(text, [](char letter) { return !is_joint(letter); });
+  }
+
+  /// Where `text` goes on after the format, or null. Months are English, whatever the program's locale.
+  static const char* parse(const char* text, const char* format, std::tm& time) {
+    static const locale_t plain = ::newlocale(LC_ALL_MASK, "C", nullptr);
+    return ::strptime_l(text, format, &time, plain);
+  }
+
+  static bool parse_whole(std::string_view word, const char* format, std::tm& time) {
+    const std::string text{word};
+    const char* const rest = parse(text.c_str(), format, time);
+    return rest == text.c_str() + text.size();
+  }
+
+  static std::optional<double> day_of(std::string_view year, std::string_view month, std::string_view day) {
+    namespace chrono = std::chrono;
+    if (month.size() == 4 && lower_case(month) == "sept") month.remove_suffix(1);
+    constexpr std::array<const char*, 4> formats{"%Y|%m|%d", "%Y|%b|%d", "%y|%m|%d", "%y|%b|%d"};
+    std::tm time{};
+    if (!parse_whole(std::string{year}.append(1, '|').append(month).append(1, '|').append(day),
+                     formats.at((year.size() == 2 ? 2U : 0U) + (is_digit(month.front()) ? 0U : 1U)), time))
       return std::nullopt;
-    double hours = hour.value + minute.value / 60.0 + second.value / 3600.0;
-    skip(" ");
-    if (rest_ == "am" || rest_ == "pm") return (hours - (hour.value == 12 ? 12 : 0) + (rest_ == "pm" ? 12 : 0)) / 24;
-    if (is_among(rest_, {"", "z", "utc", "gmt"})) return hours / 24;
-
-    const double sign = rest_.starts_with('-') ? -1 : 1;
-    const Field zone = skip("+-") ? field() : Field{};
-    const unsigned zone_minutes = zone.digits == 4 ? zone.value % 100 : skip(":") ? field().value : 0;
-    hours -= sign * ((zone.digits == 4 ? zone.value / 100 : zone.value) + zone_minutes / 60.0);
-    return zone.digits != 0 && rest_.empty() ? std::optional{hours / 24} : std::nullopt;
+    const auto date = chrono::year{1900 + time.tm_year} / (time.tm_mon + 1) / time.tm_mday;
+    if (!date.ok()) return std::nullopt;
+    return static_cast<double>((chrono::sys_days{date} - chrono::sys_days{chrono::year{2000} / 1 / 1}).count());
   }
 
-  Field field() {
-    constexpr std::array<std::string_view, 12> months{"january",   "february", "march",    "april",
-                                                      "may",       "june",     "july",     "august",
-                                                      "september", "october",  "november", "december"};
-    std::string_view before = rest_;
-    if (skip("0123456789")) {
-      before.remove_suffix(rest_.size());
-      return {static_cast<unsigned>(digits_in(before.substr(0, 5)).value_or(0)), before.size()};
+  /// Since midnight UTC. Nothing if the text is neither a time nor empty.
+  static std::optional<double> seconds_in(std::string_view text) {
+    if (text.empty()) return 0;
+    if (take(text, [](char letter) {
+          return letter == 'T' || letter == 't' || letter == ',' || letter == ' ';
+        }).empty())
+      return std::nullopt;
+    std::string clock{text};
+    const bool ends_day = clock.starts_with("24:");  // As hourly readings have it.
+    if (ends_day) clock.replace(0, 2, "00");
+    std::tm time{};
+    const char* at = parse(clock.c_str(), "%H:%M", time);
+    if (at == nullptr || at[-2] == ':') return std::nullopt;  // 3:5 is a score.
+    if (*at == ':' && (at = parse(at, ":%S", time)) == nullptr) return std::nullopt;
+    const char* const end = clock.c_str() + clock.size();
+    double fraction = 0;
+    if (*at == '.') at = std::from_chars(at, end, fraction, std::chars_format::fixed).ptr;
+
+    const std::string rest = lower_case(trimmed({at, end}));
+    if (rest == "am" || rest == "pm") {
+      time.tm_hour = time.tm_hour % 12 + (rest == "pm" || time.tm_hour > 12 ? 12 : 0);
+    } else if (!is_among(rest, {"", "z", "utc", "gmt"}) && !parse_whole(rest, "%z", time)) {
+      return std::nullopt;
     }
-    skip("abcdefghijklmnopqrstuvwxyz");
-    before.remove_suffix(rest_.size());
-    for (unsigned month = 0; month < months.size() && before.size() >= 3; ++month) {
-      if (months.at(month).starts_with(before)) return {month + 1, 0, true};
-    }
-    return {};
+    const long whole = 3600L * time.tm_hour + 60L * time.tm_min + time.tm_sec - time.tm_gmtoff;
+    return static_cast<double>(whole) + fraction + (ends_day ? seconds_a_day : 0);
   }
-
-  bool skip(std::string_view letters) {
-    const std::size_t count = std::min(rest_.find_first_not_of(letters), rest_.size());
-    rest_.remove_prefix(count);
-    return count != 0;
-  }
-
-  std::string lower_;
-  std::string_view rest_;
 };
 
 }  // namespace capsule::detail

@@ -26,8 +26,8 @@ struct NumberFile : TextFile {
       : TextFile{.path = std::move(file), .dialect = {.quoted_gaps = true}, .written_by_program = true} {}
 
   /// Of the first row; zero if there is none.
-  [[nodiscard]] std::size_t count_columns() const {
-    const TextHead head{path};
+  [[nodiscard]] std::size_t count_columns(Context& context) const {
+    const TextHead head{path, context};
     const std::string_view rows = trimmed(head.text());
     return rows.empty()
                ? 0
@@ -35,9 +35,9 @@ struct NumberFile : TextFile {
   }
 
   /// For a file that may be absent, which gives zero, but not empty.
-  [[nodiscard]] std::size_t columns_if_there() const {
+  [[nodiscard]] std::size_t columns_if_there(Context& context) const {
     if (!is_there(path)) return 0;
-    if (const std::size_t columns = count_columns(); columns != 0) return columns;
+    if (const std::size_t columns = count_columns(context); columns != 0) return columns;
     throw damaged_input(name(), "it is empty");
   }
 

@@ -1,4 +1,5 @@
-// A text file as UTF-8, however it was saved: plain or gzipped; in UTF-8, UTF-16 or Windows-1252.
+// A text file as composed UTF-8, however it is compressed. It is UTF-8 unless a byte-order mark, or else the user, says
+// otherwise: nothing is guessed, and bytes that do not decode are an error.
 #pragma once
 
 #include <algorithm>
@@ -8,177 +9,162 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
-#include <iconv.h>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/io/archive/archive.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/input_stream.hpp>
+#include <capsule/io/text/transcoder.hpp>
+#include <capsule/io/text/unicode.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
 
-/// How many bytes at the start are whole UTF-8 characters.
-inline std::size_t utf8_prefix(std::string_view text) {
-  const auto byte = [&](std::size_t at) -> unsigned {
-    return at < text.size() ? static_cast<unsigned char>(text[at]) : 0;
-  };
-  std::size_t at = 0;
-  while (at < text.size()) {
-    if (std::array<std::uint64_t, 4> words{}; at + sizeof words <= text.size()) {
-      std::memcpy(words.data(), &text[at], sizeof words);
-      if (((words[0] | words[1] | words[2] | words[3]) & 0x8080808080808080U) == 0) {
-        at += sizeof words;
-        continue;
-      }
-    }
-    const unsigned lead = byte(at);
-    const std::size_t length = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    if (length > 1) {
-      const unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-      const unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-      if (lead < 0xC2 || lead > 0xF4 || byte(at + 1) < low || byte(at + 1) > high) break;
-      if ((length > 2 && byte(at + 2) >> 6U != 2) || (length > 3 && byte(at + 3) >> 6U != 2)) break;
-    }
-    at += length;
-  }
-  return at;
-}
-
-class Transcoder {
- public:
-  explicit Transcoder(const char* encoding) : state_{::iconv_open("UTF-8", encoding)} {
-    if (reinterpret_cast<std::intptr_t>(state_) == -1) {
-      throw Error{fmt::format("this system cannot read {}", encoding), "save the file as UTF-8"};
-    }
-  }
-  Transcoder(const Transcoder&) = delete;
-  Transcoder& operator=(const Transcoder&) = delete;
-  ~Transcoder() { ::iconv_close(state_); }
-
-  /// Takes from `text` what is valid and fits, and returns how many bytes it wrote.
-  std::size_t convert(std::string_view& text, std::span<char> into) {
-    char* in = const_cast<char*>(text.data());  // iconv only reads it.
-    char* out = into.data();
-    std::size_t unread = text.size();
-    std::size_t room = into.size();
-    ::iconv(state_, &in, &unread, &out, &room);
-    text.remove_prefix(text.size() - unread);
-    return into.size() - room;
-  }
-
- private:
-  iconv_t state_;
-};
-
 class TextInput {
  public:
-  static constexpr std::size_t longest_character = 4;
+  TextInput(fs::path path, Context& context) : path_{std::move(path)}, context_{&context} { start(); }
 
-  TextInput(const fs::path& path, Context& context)
-      : entry_{Entry::whole_file(path)},
-        context_{&context},
-        input_{path, 0, entry_.bytes, context},
-        raw_{context.arena.allocate<char>(64_KiB)} {
-    if (first_bytes_of(path, 2) == "\x1F\x8B") gzip_.emplace(Inflater::Framing::gzip);
-    if (entry_.bytes == 0 && path.extension() == ".gz") throw damaged_input(entry_.name, "it is empty");
-    while (unread_.size() < 8 && refill()) {
-    }
-    refuse_other_formats();
-    const auto skip = [&](std::string_view mark) {
-      const bool found = unread_.starts_with(mark);
-      if (found) unread_.remove_prefix(mark.size());
-      return found;
-    };
-    const auto is_zero = [&](std::size_t at) {
-      return unread_.size() >= 4 && unread_[at] == 0 && unread_[at + 2] == 0;
-    };
-    if (skip("\xFF\xFE") || is_zero(1)) {
-      utf16_.emplace("UTF-16LE");
-    } else if (skip("\xFE\xFF") || is_zero(0)) {
-      utf16_.emplace("UTF-16BE");
-    }
-    while (skip("\xEF\xBB\xBF")) {
-    }
-  }
+  /// Whether it would be noticed if the file were cut short.
+  [[nodiscard]] bool is_checked() const { return file_->is_checked(); }
+  /// The memory that decompressing it takes, which make_room_for() sets aside.
+  [[nodiscard]] std::size_t window() const { return window_; }
 
-  [[nodiscard]] bool is_compressed() const { return gzip_.has_value(); }
-
-  /// Whole characters, and none only at the end. `into` has room for the longest.
+  /// Returns how many bytes it wrote: none only at the end.
   std::size_t read(std::span<char> into) {
-    while (unread_.size() < longest_character && refill()) {
+    while (ready_.empty() && !broken_ && advance()) {
     }
-    if (unread_.empty()) return 0;
-    if (utf16_) return checked(utf16_->convert(unread_, into));
-    if (const std::size_t valid = utf8_prefix(unread_.substr(0, into.size())); valid != 0) {
-      std::memcpy(into.data(), unread_.data(), valid);
-      unread_.remove_prefix(valid);
-      return valid;
-    }
-    if (!windows_) {
-      windows_.emplace("CP1252");
-      context_->notice(fmt::format("{} is not UTF-8, so it is read as Windows-1252; if it is neither, save it as UTF-8",
-                                   entry_.name));
-    }
-    std::string_view stray = unread_.substr(0, 1);
-    unread_.remove_prefix(1);
-    return checked(windows_->convert(stray, into));
+    if (ready_.empty() && broken_) throw undecodable(line_reached());
+    const std::size_t count = ready_.copy(into.data(), into.size());
+    ready_.remove_prefix(count);
+    return count;
   }
 
  private:
+  static constexpr std::size_t piece_bytes = 64_KiB;
+  static constexpr std::size_t longest_word = 4_KiB;
+  static constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
+
+  void start() {
+    transcoder_.reset();
+    file_.emplace(path_, *context_);
+    const bool has_text = file_->next_file();
+    if (!file_->is_checked() && !has_text && path_.extension() == ".gz")
+      throw damaged_input(path_.string(), "it is empty");
+    window_ = file_->entry().window;
+    piece_ = {};
+    piece_ = context_->arena.allocate<char>(piece_bytes);
+    unread_ = {piece_.data(), has_text ? file_->read(std::as_writable_bytes(piece_.span())) : 0};
+    ended_ = !has_text;
+    refuse_other_formats();
+
+    encoding_ = declared_encoding();
+    if (!encoding_.empty()) {
+      transcoder_.emplace(encoding_, std::exchange(piece_, context_->arena.allocate<char>(piece_bytes)),
+                          unread_.size());
+      unread_ = {};
+      refill();
+    }
+    while (unread_.starts_with(utf8_mark)) unread_.remove_prefix(utf8_mark.size());
+    // UTF-16 with no mark would pass for UTF-8, with a zero beside each letter.
+    if (unread_.substr(0, unread_.find_first_of("\r\n")).find('\0') != std::string_view::npos) throw undecodable(1);
+  }
+
+  [[nodiscard]] std::string declared_encoding() const {
+    using namespace std::string_view_literals;
+    if (unread_.starts_with(utf8_mark)) return {};
+    if (unread_.starts_with("\xFF\xFE\0\0"sv) || unread_.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
+    if (unread_.starts_with("\xFF\xFE") || unread_.starts_with("\xFE\xFF")) return "UTF-16";
+    return context_->encoding;
+  }
+
   void refuse_other_formats() const {
-    constexpr std::array<std::pair<std::string_view, std::string_view>, 8> formats{
+    constexpr std::array<std::pair<std::string_view, std::string_view>, 6> formats{
         {{"PK\3\4", "a zip, an .npz or a workbook"},
          {"\xD0\xCF\x11\xE0", "a workbook"},
          {"PAR1\x15", "Parquet"},
          {"\x89HDF", "HDF5"},
          {"\x93NUMPY", "a NumPy array"},
-         {"\x28\xB5\x2F\xFD", "compressed by zstd"},
-         {"BZh91AY", "compressed by bzip2"},
-         {"\xFD"
-          "7zXZ",
-          "compressed by xz"}}};
+         {"\x1F\x8B", "compressed twice"}}};
     for (const auto& [magic, what] : formats) {
       if (unread_.starts_with(magic))
-        throw Error{fmt::format("{} is {}, where text is needed", entry_.name, what),
-                    "save it as CSV, plain or gzipped"};
+        throw Error{fmt::format("{} is {}, where text is needed", path_.string(), what), "save it as CSV"};
     }
   }
 
-  [[nodiscard]] std::size_t checked(std::size_t converted) const {
-    if (converted != 0) return converted;
-    throw Error{fmt::format("{} is not text in UTF-8, UTF-16 or Windows-1252", entry_.name), "save it as CSV in UTF-8"};
-  }
-
-  bool refill() {
+  void refill() {
+    if (ended_) return;
     const std::size_t kept = unread_.size();
-    if (kept != 0) std::memmove(raw_.data(), unread_.data(), kept);
-    const auto room = std::as_writable_bytes(raw_.span().subspan(kept));
-    std::optional<std::size_t> added;
-    if (gzip_) {
-      added = gzip_->fill(room, input_);
-    } else {
-      added = std::ranges::copy(input_.next(room.size()), room.begin()).out - room.begin();
+    if (kept != 0) std::memmove(piece_.data(), unread_.data(), kept);
+    const std::span<char> room = piece_.span().subspan(kept);
+    const std::size_t added = transcoder_ ? transcoder_->read(room, *file_) : file_->read(std::as_writable_bytes(room));
+    unread_ = {piece_.data(), kept + added};
+    ended_ = added == 0;
+    if (ended_ && file_->next_file()) {
+      throw Error{fmt::format("{} holds several files, where one table is needed", path_.string()),
+                  "import it whole as the SOURCE, or unpack it"};
     }
-    if (!added) throw damaged_input(entry_.name, "it cannot be decompressed to its end");
-    unread_ = {raw_.data(), kept + *added};
-    return *added != 0;
   }
 
-  Entry entry_;
+  /// Composes the next piece. False at the end.
+  bool advance() {
+    if (unread_.size() <= longest_word) refill();
+    std::string_view text = unread_.substr(0, ended_ ? unread_.size() : last_word());
+    unread_.remove_prefix(text.size());
+    ready_ = composer_.take(text);
+    broken_ = !text.empty();
+    return !ended_ || !ready_.empty();
+  }
+
+  /// Where it begins. It waits for the next piece, which may hold its accents.
+  [[nodiscard]] std::size_t last_word() const {
+    const std::size_t earliest = minus_or_zero(unread_.size(), longest_word);
+    std::size_t at = unread_.size();
+    while (at != earliest && static_cast<unsigned char>(unread_[--at]) >= 0x80) {
+    }
+    while (at < earliest + 3 && at != unread_.size() && is_inside_character(unread_[at])) ++at;
+    return at;
+  }
+
+  /// It is found by reading again, so that no line has to be counted in a file that is right.
+  std::uint64_t line_reached() {
+    std::uint64_t line = 1;
+    char before = 0;
+    start();
+    for (broken_ = false; !broken_ && advance();) {
+      for (const char letter : ready_) {
+        line += letter == '\r' || (letter == '\n' && before != '\r') ? 1U : 0U;
+        before = letter;
+      }
+    }
+    ready_ = {};
+    return line;
+  }
+
+  [[nodiscard]] Error undecodable(std::uint64_t line) const {
+    return {
+        fmt::format("{}, line {}: it is not text in {}", path_.string(), line, encoding_.empty() ? "UTF-8" : encoding_),
+        "say how it was saved, as with --encoding cp1252 for Windows in the West, or save it as UTF-8"};
+  }
+
+  fs::path path_;
   Context* context_;
-  InputStream input_;
-  std::optional<Inflater> gzip_;
-  std::optional<Transcoder> utf16_;
-  std::optional<Transcoder> windows_;
-  Buffer<char> raw_;
-  std::string_view unread_;
+  std::optional<Archive> file_;
+  std::size_t window_ = 0;
+  std::string encoding_;  // Empty: UTF-8.
+  std::optional<Transcoder> transcoder_;
+  Composer composer_;
+  Buffer<char> piece_;
+  std::string_view unread_;  // Of the piece.
+  std::string_view ready_;
+  bool ended_ = false;
+  bool broken_ = false;  // What follows `ready_` does not decode.
 };
 
 }  // namespace capsule::detail

@@ -22,6 +22,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/io/archive/window.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>
@@ -127,7 +128,7 @@ class BlockReader {
 
  private:
   bool fill(ByteList& block, std::size_t bytes) {
-    while (block.size() + TextInput::longest_character <= bytes) {
+    while (block.size() < bytes) {
       const std::size_t before = block.size();
       const std::span<char> room{reinterpret_cast<char*>(block.extend(bytes - before)), bytes - before};
       const std::size_t added = input_.read(room);
@@ -156,7 +157,7 @@ class BlockReader {
 
   void end_last_line(ByteList& block) const {
     block.push('\n');
-    if (!file_->written_by_program || input_.is_compressed()) return;
+    if (!file_->written_by_program || input_.is_checked()) return;
     context_->notice(fmt::format("{} does not end with a line end: check that it is not cut short", file_->name()));
   }
 
@@ -309,6 +310,7 @@ void scan_text(const TextFile& file, Context& context, std::size_t threads, cons
 }
 
 /// A file's first whole lines. They are read in memory of their own, because they say what budget the import needs.
+/// A compressed file is scanned only after its head is read, which sets its window aside.
 class TextHead {
  public:
   /// Knows no --encoding. table/ is the last user.
@@ -318,6 +320,7 @@ class TextHead {
     Context probe{{1_MiB, false}, 1};
     probe.encoding = context.encoding;
     TextInput input{path, probe};
+    make_room_for(input.window(), path.string(), context);
     std::array<char, 16_KiB> piece{};
     std::size_t line_begin = 0;
     bool complete = false;
