@@ -24,13 +24,13 @@ void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
   add_column(group, "--label-column", table.label_columns, "Its label; several as a,b,c")->delimiter(',');
   add_column(group, "--split-column", table.split_column, "Its split");
   add_column(group, "--feature-columns", table.feature_columns,
-             "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash")
+             "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash, list")
       ->delimiter(',');
   add_named(group, "--decimal", table.decimal, Names<char>{{"point", '.'}, {"comma", ','}}, "The decimal mark");
   add_named(group, "--dates", table.dates,
             Names<capsule::DateOrder>{{"dmy", capsule::DateOrder::day_first}, {"mdy", capsule::DateOrder::month_first}},
             "The order in 01/02/2024");
-  group.add_option("--first-id", table.first_id, "The id of the first row of features that have no ids; default: 0")
+  group.add_option("--first-id", table.first_id, "The id of the first row of files that have no ids; default: 0")
       ->check(CLI::Range(0LL, 1LL << 62).description(""))
       ->type_name("N");
   group.add_option("--unlabelled", table.unlabelled, "A label that means none, such as unknown");
@@ -93,13 +93,16 @@ void add_update_flags(CLI::App& command, ImportArguments& update, std::filesyste
   command.add_option("store", update.paths, "Made by capsule import")->expected(0, 1);
   add_file_flags(command, update);
   command.get_option("--edges")->description("New edges among old and new nodes: a table, or an .npy");
+  command.get_option("--labels")->description("Of new nodes, or of old ones that have none: a table, or an .npy");
   command
       .add_option("--assignment", assignment, "An .npy of parts to keep up to date; default: STORE.parts.npy, if any")
       ->type_name("FILE");
   command.callback([&update] {
     find_store(update);
-    if (update.paths.size() != 1 || (update.files.edges.empty() && update.files.features.empty()))
-      throw CLI::ValidationError{"update takes STORE, and --edges or --features"};
+    const capsule::GraphFiles& files = update.files;
+    if (update.paths.size() != 1 ||
+        (files.edges.empty() && files.features.empty() && files.labels.empty() && files.splits.empty()))
+      throw CLI::ValidationError{"update takes STORE, and --edges, --features, --labels or --splits"};
   });
 }
 
@@ -114,6 +117,12 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
   command.add_option("--series", import.files.series, "A row for each time step and a column for each node, likewise")
       ->excludes("--features", "--labels", "--splits")
       ->type_name("FILE");
+  auto* const source_type =
+      command.add_option("--source-type", options.table.source_type, "What the edges' sources are, such as user");
+  auto* const target_type = command.add_option("--target-type", options.table.target_type,
+                                               "What their targets are, such as item; user 1 is then not item 1");
+  source_type->needs(target_type)->type_name("NAME");
+  target_type->needs(source_type)->type_name("NAME");
   command.add_option("--gap", options.gap, "A value of the series that means none, such as 0")->type_name("NUMBER");
   add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
   command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
@@ -125,7 +134,8 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
             Names<FeatureType>{
                 {"float32", FeatureType::float32}, {"float16", FeatureType::float16}, {"int8", FeatureType::int8}},
             "How features are stored");
-  command.add_option("--like", options.like, "Encode features and classes as this store does")->type_name("STORE");
+  command.add_option("--like", options.like, "Import as this store was: its settings, features and classes")
+      ->type_name("STORE");
   command.add_flag("--force", options.force, "Replace the store that is there");
   command.callback([&import, &command] {
     for (const std::string flag : {"--features", "--labels", "--splits", "--series", "--coordinates"}) {

@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
@@ -15,6 +16,17 @@
 #include "commands.hpp"
 
 namespace cli {
+namespace {
+
+std::vector<std::string> columns_used_as(std::string_view use, const capsule::ImportReport& report) {
+  std::vector<std::string> names;
+  for (const capsule::ColumnUse& group : report.columns) {
+    if (group.use.starts_with(use)) names.insert(names.end(), group.columns.begin(), group.columns.end());
+  }
+  return names;
+}
+
+}  // namespace
 
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
                                         const capsule::Options& options) {
@@ -26,8 +38,9 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const Predi
   cache.prepare();
   context.scratch = cache.folder();
   context.encoding = arguments.table.encoding;
-  return arguments.nodes.empty() ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
-                                 : capsule::detail::NodeList{graph, context}.read(arguments.nodes, most);
+  return arguments.nodes.empty()
+             ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
+             : capsule::detail::NodeList{graph, context}.read(arguments.nodes, most, arguments.table);
 }
 
 Report run_info(const std::string& store) {
@@ -55,6 +68,7 @@ Report run_verify(const std::string& store, Console& console) {
   const capsule::detail::Stopwatch watch;
   const capsule::Graph graph = capsule::open(store);
   capsule::verify(graph, console.monitor());
+  capsule::detail::ImportSettings::of(graph);  // They are no column.
   return {{"verified_bytes", graph.bytes()},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
@@ -79,6 +93,8 @@ Report run_import(ImportArguments arguments, Console& console) {
                                {"repeated_edges", imported.repeated_edges},
                                {"self_loops", imported.self_loops},
                                {"repeated_split_ids", imported.repeated_split_ids},
+                               {"feature_columns", columns_used_as("feature", imported)},
+                               {"unused_columns", columns_used_as("not used", imported)},
                                {"seconds", imported.seconds},
                                {"bytes_read", imported.traffic.bytes_read},
                                {"bytes_written", imported.traffic.bytes_written},

@@ -19,34 +19,6 @@
 namespace capsule::test {
 namespace {
 
-struct TrapFixture : TableFixture {
-  static constexpr const char* chain = "src,dst/0,1/1,2/2,3";
-  static constexpr const char* four = "id,x/0,5/1,6/2,7/3,8";
-
-  /// A slash ends a line.
-  static std::string lines(std::string text) {
-    std::ranges::replace(text, '/', '\n');
-    return text.empty() ? text : text + '\n';
-  }
-
-  [[nodiscard]] GraphFiles files(const std::string& edges, const std::string& features = "",
-                                 const std::string& labels = "", const std::string& splits = "") const {
-    return tables(lines(edges), lines(features), lines(labels), lines(splits));
-  }
-
-  Floats features(const std::string& table, const std::string& edges = chain) {
-    run(files(edges, table));
-    return column<float>("features");
-  }
-
-  Ids labels(const std::string& table, const std::string& nodes = four, const std::string& edges = chain) {
-    run(files(edges, nodes, table));
-    return stored_labels();
-  }
-
-  [[nodiscard]] std::vector<Ids> splits() const { return {stored_ids("train"), stored_ids("val"), stored_ids("test")}; }
-};
-
 TEST_CASE_FIXTURE(TrapFixture, "below a promised header, an edge between two headings is an edge") {
   options.table.header = true;
   CHECK(run(files("a,b/cat,dog/head,tail/dog,fox")).edges == 3);
@@ -63,7 +35,7 @@ TEST_CASE_FIXTURE(TrapFixture, "the real ids win over a row index and over the o
     CAPTURE(std::string{table});
     CHECK((features(table) == Floats{30, 41, 30, 63}));
     CHECK((stored_names() == Texts{"2", "0", "3", "1"}));
-    CHECK(said("ids are taken from column 'user"));
+    CHECK(said("id: 'user"));
   }
   const std::string people = ",name,age/0,bob,30/1,ann,41/2,cy,52";
   CHECK((features(people, "ann,bob/bob,cy") == Floats{30, 41, 52}));
@@ -98,11 +70,11 @@ TEST_CASE_FIXTURE(TrapFixture, "numbered columns are a header, and the edge 0,1 
        {"0,1/0.5,1.5/2.5,3.5", "0,1,label/0.5,1.5,a/2.5,3.5,b", "user_id,0,1/0,0.5,1.5/1,2.5,3.5"}) {
     CAPTURE(std::string{table});
     CHECK((features(table, "0,1") == Floats{0.5, 1.5, 2.5, 3.5}));
-    CHECK(said("taken for a header"));
+    CHECK(said("feature (number): '0', '1'"));
   }
   CHECK((features("user,0,1,2/ann,5,6,7/bob,8,9,4", "ann,bob") == Floats{5, 6, 7, 8, 9, 4}));
   CHECK((features("0,1/1,0.5", "0,1") == Floats{1, 0.5}));
-  CHECK(said("is read as data"));
+  check_refused(files("0,1", "0,1/5,6/7,8"), {"--header"});
   CHECK((labels("0/1/0/1/1") == Ids{1, 0, 1, 1}));
   CHECK(run(files("0,1,2/1,2,3/2,3,0.5")).edges == 3);
   CHECK(run(files("0,1/ann,bob/bob,cy")).nodes == 3);
@@ -163,12 +135,15 @@ TEST_CASE_FIXTURE(TrapFixture, "rows that start with a mark are read, or counted
   CHECK(said("is taken for a header"));
 }
 
-TEST_CASE_FIXTURE(TrapFixture, "a first row of texts is settled or told") {
+TEST_CASE_FIXTURE(TrapFixture, "a first row of texts is settled by the other rows and files, or by the user") {
   const std::string edges = "user1,user2/U10,U11/U11,U12/U12,U10";
   CHECK(run(files(edges, "id,x/U10,1/U11,2/U12,3")).edges == 3);
-  run(files(edges));
-  CHECK(said("'user1' is read as data; if it is a header, say --header"));
-  check_refused(files(edges, "id,x/U10,1/U11,2/U12,3/user1,4"), {"line 1", "--header"});
+  CHECK(run(files(edges)).edges == 3);
+  check_refused(files("peer1,hub2/U10,U11/U11,U12"), {"'peer1' may be a header", "--header"});
+  CHECK(run(files("user8,user9/user10,user11/user11,user12")).edges == 3);
+  check_refused(files("peer1,hub2/U10,U11", "id,x/U10,1/U11,2/peer1,4"), {"line 1", "--header"});
+  check_refused(files("ann,bob", "who,city/ann,Oslo/bob,Rome"), {"f.csv", "--header"});
+  CHECK(run(files("ann,bob", "ann,Oslo/bob,Rome")).nodes == 2);
   run(files("u v/a b/b c"));
   CHECK(said("'u' is taken for a header; if it is data, say --no-header"));
   CHECK(run(files("a b/b c/u v")).edges == 3);

@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(TableFixture, "an edge list gives one store however it was sav
              "My graph,\n,\nwho,whom\n\"10\", 20\n20 ,30\n5,10\n", "sep=;\n10;20\n20;30\n5;10\n",
              "Citations of 2020\nx y\n10 20\n20 30\n5 10\n", ",0,1\n0,10.0,20.0\n1,20.0,30.0\n2,5.0,10.0\n",
              "1.0e+01 2.0e+01\n2.0e+01 3.0e+01\n5.0e+00 1.0e+01\n", "10,20,\n20,30,\n5,10,\n",
-             "src,dst\n10,20\nsrc,dst\n20,30\n5,10\n\x1A", "id,user,item,when\n0,10,20,x\n1,20,30,y\n2,5,10\n",
+             "src,dst\n10,20\nsrc,dst\n20,30\n5,10\n\x1A", "id,user,friend,when\n0,10,20,x\n1,20,30,y\n2,5,10\n",
              "\"a\" \"b\"\n\"1\" 10 20\n\"2\" 20 30\n\"3\" 5 10\n",
              utf16("u\tv\r\n10\t20\r\n20\t30\r\n5\t10\r\n", false), gzipped(utf16("10,20\n20,30\n5,10", true))}) {
     CAPTURE(text);
@@ -45,7 +45,7 @@ TEST_CASE_FIXTURE(TableFixture, "an edge list gives one store however it was sav
   }
   options.table = {.source_column = "3", .target_column = "pay ee"};
   CHECK(fingerprint_of(tables("Payee,source,Payer\n20,a,10\n30,b,20\n10,c,5\n")) == expected);
-  CHECK(said("'source' is not used"));
+  CHECK(said("not used: 'source'"));
 }
 
 TEST_CASE_FIXTURE(TableFixture, "rows in any order, with ids of any kind, give the graph in the features' order" *
@@ -127,14 +127,16 @@ TEST_CASE_FIXTURE(TableFixture, "columns of text, booleans and dates are encoded
   const std::string table =
       "id;City;vip;joined;spent;note\n0;Z\xFCrich;TRUE;01.01.2004;1.234,5;\n1;Oslo;no;01.01.2000;0,5;\n2;;yes;01.01."
       "1996;;\n";
+  check_refused(tables("0,1\n", table), {"f.csv, line 2", "--encoding"});
+  options.table.encoding = "cp1252";
   check_refused(tables("0,1\n", table), {"f.csv, line 4", "'spent' is empty", "--missing"});
   options.missing = -1;
   CHECK((features_from(table) == Floats{0, 1, 1, 4, 1234.5, 1, 0, 0, 0, 0.5, 0, 0, 1, -4, -1}));
-  CHECK(said("Windows-1252"));
-  CHECK(said("no value are left out: 'note'"));
+  CHECK(said("not used: 'note'"));
 
   std::filesystem::rename(store, options.like = inputs / "first");
   options.missing.reset();
+  options.table = {};
   CHECK((features_from("spent,joined,VIP,city,id\n2,2004-01-01,0,Z\u00FCrich,0\n,2000-01-01,1,Bern,1\n") ==
          Floats{0, 1, 0, 4, 2, 0, 0, 1, 0, -1}));
   CHECK(said("'Bern'"));

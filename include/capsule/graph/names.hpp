@@ -25,7 +25,20 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule {
+
+/// The type of the edges' sources and that of their targets; or none, if the nodes are all of one type.
+inline std::vector<std::string> node_types(const Graph& graph) {
+  const detail::Bundle& bundle = store_of(graph).bundle;
+  if (!bundle.has("source_type")) return {};
+  return {bundle.text("source_type"), bundle.text("target_type")};
+}
+
 namespace detail {
+
+/// The id of a node in a store with two types.
+inline std::string typed_id(std::string_view type, std::string_view own_id) {
+  return std::string{type}.append(":").append(own_id);
+}
 
 class TextColumnWriter {
  public:
@@ -55,7 +68,7 @@ class TextColumnWriter {
 /// The user's id of each node: a text, or a number that counts on from the first node's.
 class NodeNames {
  public:
-  NodeNames(const Graph& graph, Context& context, std::size_t memory) {
+  NodeNames(const Graph& graph, Context& context, std::size_t memory) : types_{node_types(graph)} {
     const Bundle& bundle = store_of(graph).bundle;
     if (!bundle.has("ids")) {
       first_id_ = bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0;
@@ -66,7 +79,7 @@ class NodeNames {
     letters_.emplace(bundle.open("ids", context), memory - for_ends);
   }
 
-  /// Valid until the next call.
+  /// With its type in front, if there are two: user:7. Valid until the next call.
   const std::string& of(NodeId node) {
     if (!letters_) return text_ = std::to_string(first_id_ + node);
     std::array<std::uint64_t, 2> range{};
@@ -77,7 +90,21 @@ class NodeNames {
     return text_;
   }
 
+  /// With no type, as in a table of edges. Valid until the next call.
+  std::string_view own_id_of(NodeId node) {
+    const std::string_view id = of(node);
+    return types_.empty() ? id : id.substr(id.find(':') + 1);
+  }
+
+  /// Its place in node_types(); 0 if there are none.
+  std::size_t type_of(NodeId node) {
+    if (types_.empty()) return 0;
+    const std::string_view id = of(node);
+    return id.substr(0, id.find(':')) == types_.front() ? 0 : 1;
+  }
+
  private:
+  std::vector<std::string> types_;
   std::uint64_t first_id_ = 0;
   std::optional<ColumnWindow> ends_;
   std::optional<ColumnWindow> letters_;

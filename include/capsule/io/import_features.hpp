@@ -83,10 +83,6 @@ class FeatureImport {
     if (const std::uint64_t filled = job_->report.filled_features; filled != 0) {
       job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled));
     }
-    if (largest_ > 1000) {
-      job_->context.notice(
-          fmt::format("features reach {:g}, which trains badly; --normalize standard scales them", largest_));
-    }
   }
 
  private:
@@ -219,7 +215,6 @@ class FeatureImport {
     Appender column{job_->store.create("features")};
     pass("copying features", [&](Rows rows, std::size_t first) {
       job_->report.filled_features += prepare(rows, first);
-      largest_ = std::max(largest_, largest_in(rows));
       if constexpr (std::is_same_v<Stored, float>) {
         column.append(all_of(rows));
       } else {
@@ -251,7 +246,6 @@ class FeatureImport {
   Buffer<float> rows_;
   Buffer<float> moments_;  // A row of means, and a row of deviations.
   Buffer<float> grid_;     // See Decoder.
-  float largest_ = 0;
 };
 
 }  // namespace capsule::detail

@@ -22,6 +22,7 @@
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/label_survey.hpp>
 #include <capsule/io/source.hpp>
+#include <capsule/io/training_labels.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -31,14 +32,13 @@ class LabelImport {
  public:
   explicit LabelImport(const ImportJob& job) : job_{&job}, outline_{&job.outline}, survey_{outline_->label_width} {}
 
-  /// Returns the column `labels`, from which the splits learn who is labelled.
+  /// From the result the splits learn who is labelled.
   template <GraphSource Source>
-  Extent run(Source& source) {
+  StoredLabels run(Source& source) {
     const Extent values = spill(source);
     const LabelKind kind = values.bytes == 0 ? LabelKind::classes : choose_kind();
     const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
-    Extent labels = write(values, kind, known);
-    job_->store.add<std::int32_t>("labels", labels);
+    StoredLabels labels = write(values, kind, known);
 
     ImportReport& report = job_->report;
     if (kind == LabelKind::classes && values.bytes != 0) {
@@ -79,13 +79,12 @@ class LabelImport {
   [[nodiscard]] LabelKind choose_kind() const {
     if (job_->options.label_kind) return *job_->options.label_kind;
     if (outline_->label_kind) return *outline_->label_kind;
-    if (job_->like && job_->like->outputs() != 0) return job_->like->label_kind();
     const LabelKind kind = survey_.guess();
     if (kind == LabelKind::numbers) {
       job_->context.notice(
           "the labels are taken for amounts to regress on; if they are classes, say --task classification");
     } else if (kind == LabelKind::classes && survey_.has_several_negatives()) {
-      job_->context.notice("negative labels are taken to mean none; if they are amounts, say --task regression");
+      throw several_negatives(outline_->labels_name);
     } else if (kind == LabelKind::classes && outline_->label_width > 1) {
       job_->context.notice(fmt::format(
           "no {} has two of the labels, so they are taken for classes; or else say --task multilabel", noun()));
@@ -94,7 +93,7 @@ class LabelImport {
   }
 
   /// `known` is the number of classes that --like allows, or zero.
-  Extent write(const Extent& values, LabelKind kind, std::size_t known) {
+  StoredLabels write(const Extent& values, LabelKind kind, std::size_t known) {
     Appender labels{job_->store.create("labels")};
     std::optional<Appender> targets;
     if (kind != LabelKind::classes) targets.emplace(job_->store.create("targets"));
@@ -119,8 +118,10 @@ class LabelImport {
         ++sizes[index];
       }
     }
-    if (targets) job_->store.add<float>("targets", targets->finish(), row.size());
-    return labels.finish();
+    StoredLabels stored{kind, row.size(), labels.finish()};
+    job_->store.add<std::int32_t>("labels", stored.labels);
+    if (targets) job_->store.add<float>("targets", stored.targets.emplace(targets->finish()), row.size());
+    return stored;
   }
 
   [[nodiscard]] std::int32_t class_in(std::size_t node, std::span<const float> row) const {

@@ -32,8 +32,8 @@ struct TableOptions {
   std::string id_column{};      ///< "none": the rows are the nodes, in order.
   std::vector<std::string> label_columns{};
   std::string split_column{};
-  /// NAME or NAME:KIND, where KIND is number, boolean, date, text or hash. "*" stands for all the other columns, and
-  /// NAME:skip leaves one out of those.
+  /// NAME or NAME:KIND, where KIND is number, boolean, date, text, hash or list. "*" stands for all the other columns,
+  /// and NAME:skip leaves one out of those.
   std::vector<std::string> feature_columns{};
   std::optional<char> separator{};  ///< A blank stands for any run of blanks and tabs.
   std::optional<bool> header{};
@@ -42,6 +42,10 @@ struct TableOptions {
   std::optional<std::uint64_t> first_id{};  ///< The id of the first row of features that have no ids.
   std::string unlabelled{};                 ///< A label that means none, such as "unknown".
   std::string encoding{};                   ///< Of text with no byte-order mark, such as "cp1252". Empty: UTF-8.
+  /// What the edges' sources count, and their targets. If they differ, user 1 and item 1 are two nodes, whose ids are
+  /// "user:1" and "item:1".
+  std::string source_type{};
+  std::string target_type{};
 };
 
 /// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.
@@ -70,10 +74,17 @@ struct ImportOptions {
   Normalize normalize = Normalize::none;
   FeatureType feature_type = FeatureType::float32;
   std::optional<LabelKind> label_kind{};  ///< Nothing: it is told from the labels.
-  std::filesystem::path like{};           ///< A store whose encoding of features and classes is to be used again.
+  std::filesystem::path like{};           ///< A store whose settings and encoding hold for what is not given here.
   TableOptions table{};
   bool force = false;  ///< Replace the store, or the empty folder, that is at the path.
   Monitor monitor{};
+};
+
+/// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".
+struct ColumnUse {
+  std::string file;
+  std::string use;
+  std::vector<std::string> columns;  ///< Their headings, or else their numbers from 1.
 };
 
 struct ImportReport {
@@ -99,6 +110,7 @@ struct ImportReport {
   bool one_directional = false;  ///< Most stored edges lack their reverse.
   Traffic traffic{};
   double seconds = 0;
+  std::vector<ColumnUse> columns{};  ///< All those of the tables of edges and nodes.
 };
 
 }  // namespace capsule

@@ -8,9 +8,13 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <numeric>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
@@ -43,19 +47,22 @@ class SplitWriter {
 
   void add(Split split, std::size_t node) { column(split).push(static_cast<NodeId>(node)); }
 
-  void finish() {
-    job_->report.train = finish(Split::train);
-    job_->report.val = finish(Split::val);
-    job_->report.test = finish(Split::test);
+  /// Returns the training nodes.
+  Extent finish() {
+    Extent train = finish(Split::train, job_->report.train);
+    finish(Split::val, job_->report.val);
+    finish(Split::test, job_->report.test);
+    return train;
   }
 
  private:
   Appender& column(Split split) { return columns_.at(static_cast<std::size_t>(split)); }
 
-  std::size_t finish(Split split) {
-    const Extent written = column(split).finish();
+  Extent finish(Split split, std::size_t& size) {
+    Extent written = column(split).finish();
     job_->store.add<NodeId>(std::string{name_of(split)}, written);
-    return written.bytes / sizeof(NodeId);
+    size = written.bytes / sizeof(NodeId);
+    return written;
   }
 
   const ImportJob* job_;
@@ -92,25 +99,27 @@ inline void cut_strata(std::span<Stratum> strata, std::uint64_t labelled, const 
   }
 }
 
-inline void draw_splits(const ImportJob& job, SplitWriter& splits) {
-  const std::size_t labelled = job.outline.examples() - job.report.unlabelled;
+/// Among the nodes that have a label in `labels`. `sizes` counts them by class, or all as one.
+inline void draw_splits(const ImportJob& job, const Extent& labels, std::span<const std::uint64_t> sizes,
+                        const std::function<void(Split, std::size_t node)>& add) {
+  const std::uint64_t labelled = std::reduce(sizes.begin(), sizes.end());
   if (labelled == 0) return;
-  const std::vector<std::uint64_t>& sizes = job.report.class_sizes;
-  const auto strata = job.context.arena.allocate<Stratum>(std::max<std::size_t>(sizes.size(), 1));
-  for (std::size_t i = 0; i < strata.size(); ++i)
-    strata[i].size = static_cast<std::uint32_t>(sizes.empty() ? labelled : sizes[i]);
+  const auto strata = job.context.arena.allocate<Stratum>(sizes.size());
+  for (std::size_t i = 0; i < strata.size(); ++i) strata[i].size = static_cast<std::uint32_t>(sizes[i]);
   cut_strata(strata.span(), labelled, job.options.split);
 
   const char* const unit = job.outline.graphs != 0 ? "graphs" : "nodes";
   const Random random{job.options.seed, Purpose::split};
+  Scanner classes{labels};
   for (std::size_t node = 0; node < job.outline.examples(); ++node) {
     if (node % chunk_values == 0) job.context.report({"drawing a split", unit, node, job.outline.examples()});
-    if (splits.label_of(node) == unlabelled) continue;
-    const auto label = static_cast<std::size_t>(splits.label_of(node));
+    const auto stored = classes.read<std::int32_t>();
+    if (stored == unlabelled) continue;
+    const auto label = static_cast<std::size_t>(stored);
     Stratum& stratum = strata[label];
     const std::uint64_t place = Permutation{stratum.size, random[label]}(stratum.seen++);
     const auto part = static_cast<std::size_t>(std::ranges::upper_bound(stratum.cuts, place) - stratum.cuts.begin());
-    if (part < every_split.size()) splits.add(every_split.at(part), node);
+    if (part < every_split.size()) add(every_split.at(part), node);
   }
   job.context.report({"drawing a split", unit, job.outline.examples(), job.outline.examples()});
   job.report.split_drawn = true;
@@ -128,15 +137,29 @@ struct Membership {
   [[nodiscard]] SortKey key() const { return node * 4 + static_cast<SortKey>(split); }
 };
 
-inline void write_given_splits(const ImportJob& job, ExternalSorter<>& memberships, SplitWriter& splits) {
+/// What the user calls a node. It reads all the ids.
+template <GraphSource Source>
+std::string id_of(std::uint64_t node, const GraphOutline& outline, Source& source) {
+  std::string found = std::to_string(outline.first_id + node);
+  if constexpr (requires { source.read_ids(IdSink{}); }) {
+    source.read_ids(IdSink{[&](std::string_view id) {
+      if (node-- == 0) found = id;
+    }});
+  }
+  return found;
+}
+
+template <GraphSource Source>
+void write_given_splits(const ImportJob& job, Source& source, ExternalSorter<>& memberships, SplitWriter& splits) {
   Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
   memberships.drain([&](std::span<const SortKey> keys) {
     for (const SortKey key : keys) {
       const Membership member = Membership::of(key);
       if (member.node == previous.node && member.split != previous.split) {
-        throw Error{fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
-                                member.node, name_of(previous.split), name_of(member.split)),
-                    fmt::format("put each {} in one split at most", job.outline.example_name())};
+        throw Error{
+            fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
+                        id_of(member.node, job.outline, source), name_of(previous.split), name_of(member.split)),
+            fmt::format("put each {} in one split at most", job.outline.example_name())};
       }
       if (member.node == previous.node) {
         ++job.report.repeated_split_ids;
@@ -157,9 +180,9 @@ inline void write_given_splits(const ImportJob& job, ExternalSorter<>& membershi
   }
 }
 
-/// False if the source has none.
+/// Returns the training nodes; or nothing, if the source has no splits.
 template <GraphSource Source>
-bool copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
+std::optional<Extent> copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
   ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.examples()};
   bool given = false;
   source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
@@ -174,19 +197,21 @@ bool copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
     }
   }});
 
-  if (!given) return false;
+  if (!given) return std::nullopt;
   SplitWriter splits{job, labels};
-  write_given_splits(job, memberships, splits);
-  splits.finish();
-  return true;
+  write_given_splits(job, source, memberships, splits);
+  return splits.finish();
 }
 
+/// Returns the training nodes.
 template <GraphSource Source>
-void import_splits(const ImportJob& job, Source& source, const Extent& labels) {
-  if (copy_splits(job, source, labels)) return;
+Extent import_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  if (auto train = copy_splits(job, source, labels)) return *std::move(train);
   SplitWriter splits{job, labels};
-  draw_splits(job, splits);
-  splits.finish();
+  const std::vector<std::uint64_t> all{job.outline.examples() - job.report.unlabelled};
+  draw_splits(job, labels, job.report.class_sizes.empty() ? all : job.report.class_sizes,
+              [&](Split split, std::size_t node) { splits.add(split, node); });
+  return splits.finish();
 }
 
 }  // namespace capsule::detail

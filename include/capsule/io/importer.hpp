@@ -10,9 +10,12 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -28,6 +31,7 @@
 #include <capsule/io/import_labels.hpp>
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/import_series.hpp>
+#include <capsule/io/import_settings.hpp>
 #include <capsule/io/import_splits.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -38,28 +42,42 @@ namespace capsule::detail {
 
 class Importer {
  public:
-  Importer(const fs::path& store, const ImportOptions& options)
+  /// Additions will join the store of `options.like`, and come in files of their own, saved in their own way.
+  enum class Role : std::uint8_t { whole_graph, additions };
+
+  Importer(const fs::path& store, const ImportOptions& options, Role role = Role::whole_graph)
       : path_{plain_path(store)},
+        role_{role},
+        given_{options},
         options_{options},
         context_{Budget{options.memory, options.whole_process}, options.threads, options.monitor} {
-    context_.encoding = options_.table.encoding;
-    check_options();
     check_destination();
     if (!options_.like.empty()) follow(like_.emplace(open(options_.like)));
+    check_options();
+    context_.encoding = options_.table.encoding;
     context_.scratch = options_.scratch.empty() ? nearest_existing(path_.parent_path()) : options_.scratch;
     make_folders(context_.scratch);
   }
 
   /// For readers, which share the import's memory and counters.
   [[nodiscard]] Context& context() { return context_; }
+  /// With what `like` adds to those that were given.
   [[nodiscard]] const ImportOptions& options() const { return options_; }
+  [[nodiscard]] const ImportOptions& given() const { return given_; }
   [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
-  /// For rows that will join the store of `like`: int8 takes its grid, and what lies beyond that is clamped.
-  void keep_grid() { keeps_grid_ = true; }
+
+  [[nodiscard]] TableSettings table_settings() const {
+    TableSettings settings{options_.table};
+    settings.given = given_.table;
+    return settings;
+  }
+
+  /// For what a table says of itself, and later imports should know.
+  void learn(const TableOptions& table) { options_.table = table; }
 
   template <GraphSource Source>
   ImportReport run(Source& source) {
-    const GraphOutline outline = source.outline();
+    GraphOutline outline = source.outline();
     check(outline);
     context_.budget.require(least_import_bytes(std::max(width_of(outline), outline.label_width)),
                             "to import this graph");
@@ -69,13 +87,21 @@ class Importer {
       check_disk(outline);
       const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
       {
-        const Extent labels = LabelImport{job}.run(source);
-        outline.steps != 0 ? import_series(job, source) : import_splits(job, source, labels);
+        StoredLabels labels = LabelImport{job}.run(source);
+        outline.steps != 0 ? import_series(job, source)
+                           : static_cast<void>(labels.train = import_splits(job, source, labels.labels));
+        // Which columns of a table are features depends on the training labels.
+        if constexpr (requires { source.settle_features(labels, outline, job.report); }) {
+          source.settle_features(labels, outline, job.report);
+          job.report.feature_width = width_of(outline);
+        }
       }
+      ImportSettings{options_}.write(job.store);
       import_coordinates(job, source);
       import_ids(job, source);
       const Adjacency adjacency = import_edges(job, source);
       if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
+      if (outline.feature_width == 0) job.store.set("made_features", "degrees");
       if (outline.feature_width + outline.steps == 0)
         context_.notice("the graph has no features, so they are made from its degrees");
       FeatureImport{job,
@@ -83,7 +109,7 @@ class Importer {
                       outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
                                                  : static_cast<void>(source.read_features(sink));
                     }}
-          .run(keeps_grid_);
+          .run(role_ == Role::additions);
     });
   }
 
@@ -121,10 +147,40 @@ class Importer {
                   fmt::format("give one for each {}, or none", job.outline.example_name())};
     }
     column->finish();
+    if (job.outline.node_types.empty()) return;
+    job.store.set("source_type", job.outline.node_types.front());
+    job.store.set("target_type", job.outline.node_types.back());
   }
 
-  /// Takes over how that store's features were filled and normalised.
+  /// Takes over all that shaped that store, and was not given again.
   void follow(const Graph& like) {
+    TableOptions& table = options_.table;
+    ImportSettings settings = ImportSettings::of(like);
+    if (role_ == Role::additions) {
+      for (const char* const flag : {"header", "first-id", "split-index"}) settings.forget(flag);
+    } else if (!like.weighted() && table.weight_column.empty()) {
+      table.weight_column = "none";
+    }
+    std::vector<std::string> flags = settings.fill_in(options_);
+    if (const auto types = node_types(like); !types.empty()) {
+      if (!table.source_type.empty() && (table.source_type != types[0] || table.target_type != types[1])) {
+        throw Error{fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
+                    "leave out --source-type and --target-type"};
+      }
+      std::tie(table.source_type, table.target_type) = std::tie(types[0], types[1]);
+    }
+    if (is_undirected(like) && !std::exchange(options_.undirected, true)) flags.emplace_back("undirected");
+    if (options_.feature_type == FeatureType::float32) options_.feature_type = like.feature_type();
+    if (!options_.label_kind && like.outputs() != 0) options_.label_kind = like.label_kind();
+    follow_features(like);
+    if (flags.empty() || role_ == Role::additions) return;
+    std::string list;
+    for (const std::string& flag : flags) list += (list.empty() ? "--" : ", --") + flag;
+    context_.notice(fmt::format("taken over from {}: {}", like.path().string(), list));
+  }
+
+  /// How they were filled and normalised.
+  void follow_features(const Graph& like) {
     const Bundle& bundle = store_of(like).bundle;
     const Normalize given = std::exchange(options_.normalize, Normalize::none);
     for (const Normalize how : {Normalize::standard, Normalize::rows}) {
@@ -146,6 +202,11 @@ class Importer {
       throw Error{fmt::format("--split {:g},{:g},{:g} does not divide the nodes", train, val, test),
                   "give three shares that add up to 1 or less, such as 0.6,0.2,0.2"};
     }
+    const TableOptions& table = options_.table;
+    if (table.source_type.empty() != table.target_type.empty())
+      throw Error{"--source-type and --target-type go together", "give both, or neither"};
+    if ((table.source_type + table.target_type).find(':') != std::string::npos)
+      throw Error{"a type's name has a colon, which parts it from an id", "name it without one"};
     if (options_.missing && !is_finite(*options_.missing)) {
       throw Error{fmt::format("--missing {} is not finite", *options_.missing), "give a number, such as 0"};
     }
@@ -171,7 +232,9 @@ class Importer {
     std::error_code ignored;
     for (const auto& entry : fs::directory_iterator{path_, ignored}) {
       const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
-      if (name == "manifest" || std::ranges::count(store_columns, name.string()) != 0) continue;
+      if (name == "manifest" || name == ImportSettings::file_name ||
+          std::ranges::count(store_columns, name.string()) != 0)
+        continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
                   "move it out, or choose another path"};
     }
@@ -196,6 +259,16 @@ class Importer {
       throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,
                               width_of(outline), like_->path().string(), like_->feature_width()),
                   "give the same features, or import afresh, without --like"};
+    }
+    if (like_ && like_->weighted() && !outline.weighted && role_ == Role::whole_graph &&
+        given_.table.weight_column != "none") {
+      throw Error{fmt::format("{}: the edges have no weights, and those of {} have", outline.edges_name,
+                              like_->path().string()),
+                  "name them with --weight-column, or say --weight-column none"};
+    }
+    if (options_.table.source_type != options_.table.target_type && outline.node_types.empty()) {
+      throw Error{fmt::format("{}: two types of node are only for a list of edges", outline.edges_name),
+                  "name one with --edges, or leave out --source-type and --target-type"};
     }
     if (outline.steps != 0 && (outline.graphs != 0 || outline.feature_width != 0 || outline.steps >= most_nodes)) {
       throw Error{fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
@@ -227,9 +300,10 @@ class Importer {
 
   Stopwatch watch_;
   fs::path path_;
+  Role role_;
+  ImportOptions given_;
   ImportOptions options_;
   std::optional<Graph> like_;
-  bool keeps_grid_ = false;
   Context context_;
 };
 

@@ -6,15 +6,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 
 namespace capsule::detail {
 
 /// A model has an output for each class up to the highest, so a label above this is surely something else.
 inline constexpr std::size_t highest_class = std::size_t{1} << 20U;
+
+inline Error several_negatives(const std::string& file) {
+  return {file + " has several negative labels, which may be amounts or may mean none",
+          "say --task regression or --task classification"};
+}
 
 class LabelSurvey {
  public:

@@ -14,10 +14,12 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
-/// Such as ".csv", before a ".gz" if there is one.
+/// Such as ".csv", before that of a compression.
 inline bool has_ending(const std::filesystem::path& path, std::string_view ending) {
   std::string name = lower_case(path.filename().string());
-  if (name.ends_with(".gz")) name.resize(name.size() - 3);
+  for (const std::string_view packed : {".gz", ".bz2", ".xz", ".zst", ".zip"}) {
+    if (name.ends_with(packed)) name.resize(name.size() - packed.size());
+  }
   return name.ends_with(ending);
 }
 

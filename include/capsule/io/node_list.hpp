@@ -1,7 +1,9 @@
 // From ids as the user has them to the nodes of a store; or to its graphs, if it holds many.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -10,6 +12,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -22,9 +26,11 @@
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
+#include <capsule/io/import_settings.hpp>
 #include <capsule/io/npy_header.hpp>
 #include <capsule/io/npy_reader.hpp>
 #include <capsule/io/predictions.hpp>
+#include <capsule/io/table/id_column.hpp>
 #include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -57,34 +63,65 @@ inline IdMap id_map_of(const Graph& graph, Context& context) {
   return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
 }
 
+/// For a list of a store's nodes or pairs, whose columns may be headed as the imported tables' were.
+inline TableSettings settings_for_lists(const Graph& graph, const TableOptions& given) {
+  ImportOptions earlier;
+  ImportSettings::of(graph).fill_in(earlier);
+  TableSettings settings{given};
+  for (const auto column : {&TableOptions::source_column, &TableOptions::target_column, &TableOptions::id_column}) {
+    if ((given.*column).empty() && !digits_in(earlier.table.*column)) settings.*column = earlier.table.*column;
+  }
+  if (const auto types = node_types(graph); !types.empty())
+    std::tie(settings.source_type, settings.target_type) = std::tie(types[0], types[1]);
+  return settings;
+}
+
+inline Nodes nodes_of(const Graph& graph, IdMap ids) {
+  return {.ids = std::move(ids),
+          .origin = "the graph",
+          .are_listed = !store_of(graph).bundle.has("reordered"),
+          .types = NodeTypes{settings_for_lists(graph, {})}};
+}
+
+/// Predictions put an apostrophe before a formula, and one more before any that a formula has already.
+inline bool has_guard(std::string_view cell) {
+  const std::size_t apostrophes = std::min(cell.find_first_not_of('\''), cell.size());
+  return apostrophes != 0 && (would_run_as_formula(cell.substr(1)) || would_run_as_formula(cell.substr(apostrophes)));
+}
+
+inline bool lacks_guard(std::string_view cell) { return !cell.starts_with('\'') && would_run_as_formula(cell); }
+inline std::string_view unguarded(std::string_view cell) { return cell.substr(has_guard(cell) ? 1 : 0); }
+
+/// Whether a list's apostrophes are guards, or part of ids as the user typed them. The reading that finds all its
+/// nodes wins. If both do, a formula with no guard shows that predictions did not write it.
+inline bool guards_are_meant(bool one_lacks_guard, bool found_as_typed, bool found_unguarded) {
+  return found_as_typed == found_unguarded ? !one_lacks_guard : found_unguarded;
+}
+
 /// The ids in one file, and what they stand for.
 class NodeList {
  public:
   NodeList(const Graph& graph, Context& context)
-      : graph_{&graph}, context_{&context}, nodes_{id_map_of(graph, context), "the graph"} {}
+      : graph_{&graph}, context_{&context}, nodes_{nodes_of(graph, id_map_of(graph, context))} {}
 
   /// An .npy vector, an id on each line, or a table with a column of ids.
-  [[nodiscard]] std::vector<NodeId> read(const fs::path& path, std::size_t most) const {
+  [[nodiscard]] std::vector<NodeId> read(const fs::path& path, std::size_t most, TableOptions options = {}) const {
     if (kind_of(path) == FileKind::npy) return read_array(open_npy(path), most);
-    const TableOptions options{.header = starts_with_node(path) ? std::optional{false} : std::nullopt};
-    Table table{std::array{path}, TableUse::node_list, options, *context_};
-    const auto named = table.find(headings::id);
+    if (!options.header && starts_with_node(path)) options.header = false;
+    const TableSettings settings = settings_for_lists(*graph_, options);
+    Table table{std::array{path}, TableUse::node_list, settings, *context_};
+    auto named = named_id_column(table, settings);
+    if (!named) named = nodes_.types.column_of(table);
+    if (!named) named = only_column_of_ids(table);
     if (!named && table.columns_but({}).size() != 1) {
       table.refuse(0, [](TableRow) {
         return RowFault{"it is not one node id", "put a single id on each line, or head the ids' column 'id'"};
       });
     }
-    const std::size_t column = named.value_or(0);
-    nodes_.settle_header(table, {column});
+    nodes_.settle_header(table, std::array{named.value_or(0)});
     if (table.has_header() && !named)
       context_->notice(fmt::format("{}: {} is taken for a heading", table.name(), shown(table.name_of(0))));
-
-    const auto id_in = [&](TableRow row) { return Id::in(unguarded(row[column])); };
-    IdListWriter ids{*context_};
-    table.scan([&](TableRow row, Parsed& out) { id_in(row).append_to(out.ids); },
-               [&](const Parsed& parsed) { ids.append(parsed.ids, parsed.rows); });
-    return match(ids.finish(), path.string(), most,
-                 [&](std::uint64_t place) { table.refuse(place, [&](TableRow row) { return unknown(id_in(row)); }); });
+    return read_column(table, {table, named.value_or(0), nodes_.types}, most);
   }
 
   [[nodiscard]] std::vector<NodeId> find(std::span<const std::string> ids) const {
@@ -102,24 +139,59 @@ class NodeList {
   }
 
  private:
-  /// Predictions guard a formula with an apostrophe.
-  static std::string_view unguarded(std::string_view cell) {
-    return cell.starts_with('\'') && would_run_as_formula(cell.substr(1)) ? cell.substr(1) : cell;
+  /// As account_id is.
+  static std::optional<std::size_t> only_column_of_ids(const Table& table) {
+    std::vector<std::size_t> columns = table.columns_but({});
+    std::erase_if(columns, [&](std::size_t column) { return !table.is_headed_as_ids(column); });
+    return columns.size() == 1 ? std::optional{columns.front()} : std::nullopt;
+  }
+
+  [[nodiscard]] std::vector<NodeId> read_column(const Table& table, const IdColumn& column, std::size_t most) const {
+    std::atomic<bool> one_has_guard = false;
+    std::atomic<bool> one_lacks_guard = false;
+    bool guards = true;
+    const auto id_in = [&](TableRow row, std::string& room) {
+      const std::string_view cell = row[column.place()];
+      if (has_guard(cell)) one_has_guard = true;
+      if (lacks_guard(cell)) one_lacks_guard = true;
+      return column.in(row.cells, guards ? unguarded(cell) : cell, room);
+    };
+    const auto read_ids = [&] {
+      IdListWriter ids{*context_};
+      const auto parse = [&](TableRow row, Parsed& out) {
+        std::string room;
+        id_in(row, room).append_to(out.ids);
+      };
+      table.scan(parse, [&](const Parsed& parsed) { ids.append(parsed.ids, parsed.rows); });
+      return ids.finish();
+    };
+    IdList ids = read_ids();
+    if (one_has_guard) {
+      const auto are_found = [&](const IdList& list) { return !nodes_.first_stranger(nodes_.find(list, *context_)); };
+      guards = false;
+      const IdList typed = read_ids();
+      if (!(guards = guards_are_meant(one_lacks_guard, are_found(typed), are_found(ids)))) ids = typed;
+    }
+    return match(ids, table.name(), most, [&](std::uint64_t place) {
+      std::string room;
+      table.refuse(place, [&](TableRow row) { return unknown(id_in(row, room)); });
+    });
   }
 
   /// Then a file of one column has no header, even if that node's id looks like a heading.
   [[nodiscard]] bool starts_with_node(const fs::path& path) const {
     Context quiet{context_->budget, 1};
     quiet.encoding = context_->encoding;
-    const TableHead head{path, TableUse::node_list, {.header = false}, quiet};
+    const TableHead head{path, TableUse::node_list, TableOptions{.header = false}, quiet};
     const auto id = Id::if_any(unguarded(head.sample.front().front()));
-    if (head.width != 1 || !id) return false;
+    if (!id || head.width > (ColumnSample{head.sample, 1}.filled == 0 ? 2 : 1)) return false;
     IdListWriter asked{*context_};
     asked.push(*id);
-    return Scanner{nodes_.ids.find(asked.finish(), *context_)}.read<NodeId>() != no_node;
+    return Scanner{nodes_.find(asked.finish(), *context_)}.read<NodeId>() != no_node;
   }
 
   [[nodiscard]] RowFault unknown(Id id) const {
+    if (nodes_.types && !nodes_.types.of_id(id.text)) return nodes_.unknown(id);
     const std::uint64_t first = nodes_.ids.first_id();
     return {fmt::format("{} {}", graph_->graphs() != 0 ? "the store has no graph" : "the graph has no node",
                         shown(id.spelled())),
@@ -148,8 +220,8 @@ class NodeList {
       throw Error{fmt::format("{} names more than {} nodes, which is all that the memory budget holds", name, most),
                   "raise --memory to 32 bytes for each, or leave out --nodes"};
     }
-    const Extent matched = nodes_.ids.find(ids, *context_);
-    if (const auto stranger = first_answer(matched, [](NodeId node) { return node == no_node; })) refuse(*stranger);
+    const Extent matched = nodes_.find(ids, *context_);
+    if (const auto stranger = nodes_.first_stranger(matched)) refuse(*stranger);
     std::vector<NodeId> found(ids.size);
     Scanner{matched}.read(std::span{found});
     return found;
@@ -162,8 +234,8 @@ class NodeList {
 
 }  // namespace detail
 
-/// The node of each id, as the ids were imported. It reads all the store's ids, so ask for many at once. Temporary
-/// files go to `scratch`, or to the system's folder for them.
+/// The node of each id, as the ids were imported; of two types, as in "user:7". It reads all the store's ids, so ask
+/// for many at once. Temporary files go to `scratch`, or to the system's folder for them.
 inline std::vector<NodeId> find_nodes(const Graph& graph, std::span<const std::string> ids,
                                       const std::filesystem::path& scratch = {}) {
   detail::Context context{{64_MiB, false}, 1};

@@ -43,6 +43,9 @@ struct GraphOutline {
   std::string series_name = "the series";
   std::string coordinates_name = "the coordinates";
 
+  /// None; or the type of the edges' sources and that of their targets. Each id then starts with its type and a colon.
+  std::vector<std::string> node_types{};
+
   /// How many there are of what labels, splits and ids belong to; and what messages call one.
   [[nodiscard]] std::size_t examples() const { return graphs != 0 ? graphs : nodes; }
   [[nodiscard]] std::string_view example_name() const { return graphs != 0 ? "graph" : "node"; }

@@ -1,15 +1,17 @@
-// What the files of a folder are for, by the words in their names.
+// What the files of a folder are for, by the words in their names or else by their headings.
 #pragma once
 
 #include <algorithm>
-#include <cctype>
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 #include <vector>
 
 #include <fmt/core.h>
@@ -26,18 +28,7 @@ namespace capsule::detail {
 
 class FileName {
  public:
-  /// A word ends at anything but a letter, and before a capital, as in myEdges.
-  explicit FileName(const fs::path& path) : path_{path} {
-    unsigned char before = 0;
-    for (const char letter : path.filename().string()) {
-      const auto code = static_cast<unsigned char>(letter);
-      if (std::isalpha(code) != 0) {
-        if (std::isalpha(before) == 0 || (std::islower(before) != 0 && std::isupper(code) != 0)) words_.emplace_back();
-        words_.back() += static_cast<char>(std::tolower(code));
-      }
-      before = code;
-    }
-  }
+  explicit FileName(const fs::path& path) : path_{path}, words_{words_in(path.filename().string())} {}
 
   [[nodiscard]] bool ends_in(std::initializer_list<std::string_view> endings) const {
     return std::ranges::any_of(endings, [&](std::string_view ending) { return has_ending(path_, ending); });
@@ -69,12 +60,14 @@ class FileName {
 /// Null, for a file of no use.
 inline std::vector<fs::path>* part_named(const FileName& name, GraphFiles& files) {
   const bool is_array = name.ends_in({".npy", ".npz"});
-  if (name.has({"edge", "cites", "link", "mtx"}) && !name.has({"feat", "feature", "attr", "attribute", "label"}))
+  if ((name.has({"edge", "cites", "link"}) || name.ends_in({".mtx", ".mm"})) &&
+      !name.has({"feat", "feature", "attr", "attribute", "label"}))
     return is_array ? nullptr : &files.edges;
   if (name.has({"edge"})) return nullptr;
   if (name.has({"split"})) return &files.splits;
-  if (name.has({"label", "target", "class"}) || name.is_array({"y"})) return &files.labels;
-  const bool is_features = name.has({"feat", "feature"}) || name.is_array({"x"}) ||
+  const bool says_features = name.has({"feat", "feature"});  // They may have the labels beside them.
+  if (!says_features && (name.has({"label", "target", "class"}) || name.is_array({"y"}))) return &files.labels;
+  const bool is_features = says_features || name.is_array({"x"}) ||
                            (!is_array && (name.has({"node", "vertices"}) || name.ends_in({".content"}))) ||
                            (name.ends_in({".json"}) && !name.has({"meta", "config", "configuration", "info"}));
   return is_features ? &files.features : nullptr;
@@ -95,30 +88,86 @@ inline bool find_grids(std::vector<fs::path>& paths, GraphFiles& files) {
   return !files.adjacency.empty();
 }
 
+/// Takes the tables whose headings say that they are edges, or Neo4j's nodes, out of `paths`.
+inline void find_by_headings(std::vector<fs::path>& paths, GraphFiles& files, const Context& context) {
+  Context quiet{context.budget, 1};
+  quiet.encoding = context.encoding;
+  const bool wants_edges = files.edges.empty() && files.adjacency.empty();
+  const bool wants_nodes = files.features.empty();
+  std::erase_if(paths, [&](const fs::path& path) {
+    try {
+      if (!is_table(std::array{path})) return false;
+      const Table table{std::array{path}, TableUse::edges, {}, quiet};
+      const auto has_end = [&](std::size_t end, headings::List known) {
+        return table.find(known) ||
+               std::ranges::any_of(table.head().names, [&](const auto& name) { return end_named_by(name) == end; });
+      };
+      const bool has_nodes = table.find({":id"}).has_value();
+      if (has_nodes ? !wants_nodes : !wants_edges || !has_end(0, headings::source) || !has_end(1, headings::target))
+        return false;
+      (has_nodes ? files.features : files.edges).push_back(path);
+      return true;
+    } catch (const Error&) {
+      return false;  // It is listed as not used.
+    }
+  });
+}
+
+inline void tell_unused(const fs::path& folder, std::span<const fs::path> paths, Context& context) {
+  constexpr std::size_t most_named = 64;
+  if (paths.empty()) return;
+  std::string names;
+  for (const fs::path& path : paths.first(std::min(paths.size(), most_named)))
+    names += (names.empty() ? "" : ", ") + path.filename().string();
+  if (paths.size() > most_named) names += fmt::format(" and {} more", paths.size() - most_named);
+  context.notice(fmt::format("{}: {} {} not used; to choose, name the files with --edges and so on", folder.string(),
+                             names, paths.size() == 1 ? "is" : "are"));
+}
+
+/// As Spark writes them: part-00000.csv, or folders such as day=1.
+inline bool is_part(const fs::path& path) {
+  const std::string name = path.filename().string();
+  std::error_code ignored;
+  return fs::is_directory(path, ignored) ? name.find('=') != std::string::npos : name.starts_with("part-");
+}
+
 /// The tables of a folder, and the arrays beside them. Nothing, if no table has edges or an array may have them.
 inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& context) {
   GraphFiles files;
   std::vector<fs::path> entries;
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator{folder, ignored}) entries.push_back(entry.path());
+  for (const auto& entry : fs::directory_iterator{folder, ignored}) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with('.') && name != "_SUCCESS") entries.push_back(entry.path());
+  }
+  if (!entries.empty() && std::ranges::all_of(entries, is_part)) return GraphFiles{.edges = {folder}};
   std::ranges::sort(entries, {}, Table::file_order);
-  std::vector<fs::path> unused;
+  std::vector<fs::path> unused;  // Of those that may be tables or arrays.
+  std::vector<fs::path> others;
   bool has_split_arrays = false;
   for (const fs::path& path : entries) {
     const FileName name{path};
-    if (path.filename().string().starts_with('.') || name.has({"readme", "license", "licence"})) continue;
     if (name.is_array({"edge_index", "edges", "adj_indptr", "adj_matrix.indptr"}) ||
-        (name.ends_in({".npz"}) && !name.has({"split"})))
+        (name.ends_in({".npz"}) && !name.has({"split", "feat", "feature"})))
       return std::nullopt;
+    const bool may_be_data = fs::is_directory(path, ignored)
+                                 ? !fs::exists(path / "manifest", ignored) && !name.ends_in({".cache"})
+                                 : name.ends_in({".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".mm", ".cites",
+                                                 ".content", ".edges", ".edgelist", ".labels", ".npy", ".npz"});
     if (name.ends_in({".npy"}) && name.has({"train", "val", "valid", "test"}) && name.has({"idx", "mask"})) {
       has_split_arrays = true;
-    } else if (name.ends_in({".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".cites", ".content", ".edges",
-                             ".edgelist", ".labels", ".npy", ".npz"})) {
+    } else if (may_be_data && !name.has({"readme", "license", "licence"})) {
       std::vector<fs::path>* const part = part_named(name, files);
       (part != nullptr ? *part : unused).push_back(path);
+    } else {
+      others.push_back(path);
     }
   }
-  if (files.edges.empty() && !find_grids(unused, files)) return std::nullopt;
+  if (std::vector<fs::path> rest = unused; files.edges.empty()) {
+    if (GraphFiles grids = files; find_grids(rest, grids)) std::tie(files, unused) = std::tie(grids, rest);
+  }
+  find_by_headings(unused, files, context);
+  if (files.edges.empty() && files.adjacency.empty()) return std::nullopt;
   if (has_split_arrays) files.splits.push_back(folder);
   for (const auto* const part : {&files.features, &files.labels, &files.splits}) {
     const auto is_array = [&](const fs::path& path) {
@@ -129,8 +178,8 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
                             part->back() == folder ? "the arrays beside it" : part->back().string()),
                 "name the files with --edges, --features, --labels and --splits"};
   }
-  for (const fs::path& path : unused)
-    context.notice(fmt::format("{} is not used; to choose, name the files with --edges and so on", path.string()));
+  unused.insert(unused.end(), others.begin(), others.end());
+  tell_unused(folder, unused, context);
   return files;
 }
 

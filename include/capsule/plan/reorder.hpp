@@ -25,6 +25,7 @@
 #include <capsule/io/import_edges.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/import_options.hpp>
+#include <capsule/io/import_settings.hpp>
 #include <capsule/io/importer.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -40,6 +41,7 @@ class Reordering {
   void run() const {
     const Bundle& old = store_of(*graph_).bundle;
     job_->store.keep_attributes(old);
+    ImportSettings::of(*graph_).write(job_->store);
     job_->store.set("reordered", 1);
     job_->store.unset("first_id");
     for (const char* const name : encoding_columns) job_->store.keep(old, name);
@@ -137,6 +139,7 @@ inline void reorder(const Graph& graph, Partition partition, const std::filesyst
   for (std::uint32_t& place : places) place = starts[place]++;
 
   options.undirected = false;  // Every stored edge is copied as it is.
+  options.like.clear();
   detail::Importer importer{store, options};
   detail::Context& context = importer.context();
   const std::size_t row_bytes = 4 * std::max(graph.feature_width(), graph.outputs());

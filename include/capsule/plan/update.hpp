@@ -1,5 +1,5 @@
-// Adds nodes and edges to a store. The new store takes the old one's place at once, or not at all, and shares the
-// files of the columns that did not change. Needs capsule::readers.
+// Adds nodes, edges and labels to a store. The new store takes the old one's place at once, or not at all, and shares
+// the files of the columns that did not change. Needs capsule::readers.
 #pragma once
 
 #include <algorithm>
@@ -7,10 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <limits>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -24,8 +25,8 @@
 #include <capsule/io/import_edges.hpp>
 #include <capsule/io/import_features.hpp>
 #include <capsule/io/importer.hpp>
+#include <capsule/io/label_update.hpp>
 #include <capsule/io/node_list.hpp>
-#include <capsule/io/pair_list.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/draft.hpp>
@@ -36,46 +37,24 @@ struct UpdateReport {
   std::size_t added_nodes = 0;
   std::uint64_t added_edges = 0;  ///< Directed, as stored.
   double seconds = 0;
+  std::size_t added_labels = 0;  ///< Of nodes that were there, and had none.
 };
 
 namespace detail {
 
-/// Writes the columns that have a row for each node: the old graph's rows, and then the newcomers'.
+/// Writes the features, coordinates and ids: the old graph's rows, and then the newcomers'.
 class NodeAppender {
  public:
   NodeAppender(const Graph& old, const Graph& added, const ImportJob& job) : old_{&old}, added_{&added}, job_{&job} {}
 
   void run(const IdMap& ids) const {
-    const bool labelled = added_->outputs() != 0;
-    if (labelled && (added_->label_kind() != old_->label_kind() || added_->outputs() != old_->outputs())) {
-      throw Error{
-          fmt::format("the new nodes' labels are not of the kind and number that {} has", old_->path().string()),
-          "give them the same labels, or none"};
-    }
-    const auto copy = [&](const std::string& name) {
-      return [this, name](Appender& out) { append(*added_, name, out); };
-    };
-    extend("features", copy("features"));
-    extend("labels", copy("labels"));
+    extend("features");
     if (axes_of(*old_) != axes_of(*added_)) {
       throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old_->path().string(),
                               axes_of(*old_), axes_of(*added_)),
                   "give the new nodes as many, with --coordinates"};
     }
-    if (axes_of(*old_) != 0) extend("coordinates", copy("coordinates"));
-    if (old_->label_kind() != LabelKind::classes) {
-      extend("targets", [&](Appender& out) {
-        if (labelled) return copy("targets")(out);
-        for (std::size_t i = 0; i < added_->nodes() * old_->outputs(); ++i)
-          out.push(std::numeric_limits<float>::quiet_NaN());
-      });
-    }
-    for (const char* const name : {"train", "val", "test"}) {
-      extend(name, [&](Appender& out) {
-        for (Scanner in{open_column(*added_, name, job_->context)}; !in.done();)
-          out.push(static_cast<NodeId>(old_->nodes() + in.read<NodeId>()));
-      });
-    }
+    if (axes_of(*old_) != 0) extend("coordinates");
     if (!ids.list()) return job_->store.set("first_id", ids.first_id());
     job_->store.unset("first_id");
     TextColumnWriter column{job_->store, "ids"};
@@ -84,15 +63,11 @@ class NodeAppender {
   }
 
  private:
-  void append(const Graph& graph, const std::string& name, Appender& out) const {
-    for (Scanner in{open_column(graph, name, job_->context)}; !in.done();) out.append(in.next<std::byte>());
-  }
-
-  template <class AddRows>
-  void extend(const std::string& name, const AddRows& add_rows) const {
+  void extend(const std::string& name) const {
     Appender out{job_->store.create(name)};
-    append(*old_, name, out);
-    add_rows(out);
+    for (const Graph* const graph : {old_, added_}) {
+      for (Scanner in{open_column(*graph, name, job_->context)}; !in.done();) out.append(in.next<std::byte>());
+    }
     job_->store.add_like(name, out.finish(), column_of(*old_, name));
   }
 
@@ -117,18 +92,13 @@ inline std::uint64_t next_id(const Graph& graph, const ImportOptions& options) {
 
 /// A store of the new nodes alone, encoded as the old graph's are.
 inline Graph import_newcomers(const Graph& old, const GraphFiles& files, const fs::path& path, ImportOptions options) {
-  options.like = old.path();
-  options.normalize = Normalize::none;
-  options.feature_type = old.feature_type();
-  const bool numbered_by_user = options.table.first_id.has_value();
-  if (!numbered_by_user) options.table.first_id = next_id(old, options);
-  options.monitor.log = [log = options.monitor.log, numbered_by_user](std::string_view line) {
-    if (log && (numbered_by_user || line.find("--first-id is not used") == std::string_view::npos))
-      log(fmt::format("among the new nodes, {}", line));
+  if (!options.table.first_id) options.table.first_id = next_id(old, options);
+  options.monitor.log = [log = options.monitor.log](std::string_view line) {
+    if (log) log(fmt::format("among the new nodes, {}", line));
   };
-  Importer importer{path, options};
-  importer.keep_grid();
-  importer.run(FileSet{files, importer, FileSet::Parts::nodes}.layout());
+  Importer importer{path, options, Importer::Role::additions};
+  FileSet nodes{files, importer, FileSet::Parts::new_nodes};
+  importer.run(nodes);
   return open(path);
 }
 
@@ -157,11 +127,79 @@ inline NodeSet changed_nodes(const Graph& before, const Buffer<std::uint32_t>& d
   return changed;
 }
 
+/// The store's own settings take the place of those that shaped it.
+inline ImportOptions options_for_update(const Graph& old, ImportOptions options) {
+  options.like = old.path();
+  options.force = true;
+  options.undirected = false;
+  options.normalize = Normalize::none;
+  options.feature_type = old.feature_type();
+  options.table.source_type = options.table.target_type = "";
+  if (old.outputs() != 0) options.label_kind.reset();
+  return options;
+}
+
+/// Writes the store anew, and returns how many labels it has gained. `graphs` are it and any new nodes.
+inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFiles& files, Importer& importer) {
+  Context& context = importer.context();
+  const Graph& old = graphs.front();
+  const Graph* const added = graphs.size() > 1 ? &graphs.back() : nullptr;
+  Nodes known = nodes_of(
+      old, added != nullptr ? joined_ids(old, *added, files.features.front(), context) : id_map_of(old, context));
+  known.first_row_id = importer.given().table.first_id;
+
+  // Files with no ids are about the new nodes, if there are any.
+  const GraphFiles late_files{.labels = files.labels != files.features ? files.labels : std::vector<fs::path>{},
+                              .splits = files.splits};
+  const FileSet late{late_files, importer, added != nullptr ? FileSet::Parts::labels_by_id : FileSet::Parts::labels,
+                     known};
+  const bool relabels = added != nullptr || !files.labels.empty() || !files.splits.empty();
+
+  std::optional<EdgeFile> file;
+  std::optional<MatchedEdges> edges;
+  GraphOutline outline{.nodes = known.ids.nodes(), .edges = 1};
+  if (!files.edges.empty()) {
+    std::vector<ColumnUse> uses;
+    file.emplace(files.edges, importer.table_settings(), context).tell(uses);
+    if (file->table) {
+      file->table->settle_header(known);
+      file->table->require_no_numbering(true);
+    }
+    edges.emplace(with_types(file->ids(), known.types, context), known, context);
+    outline = {
+        .nodes = outline.nodes, .edges = edges->size(), .weighted = edges->weighted(), .edges_name = edges->name()};
+    if (outline.weighted != old.weighted())
+      context.notice(fmt::format("the {} edges have no weights, so each weighs 1", old.weighted() ? "new" : "stored"));
+  }
+
+  std::size_t labels = 0;
+  importer.write(outline, [&](const ImportJob& job) {
+    const Bundle& bundle = store_of(old).bundle;
+    const auto keep = [&](std::initializer_list<const char*> names) {
+      for (const char* const name : names) job.store.keep(bundle, name);
+    };
+    job.store.keep_attributes(bundle);
+    ImportSettings::of(old).write(job.store);
+    for (const std::string name : encoding_columns) {
+      if (!relabels || !name.starts_with("label_names")) job.store.keep(bundle, name);
+    }
+    if (relabels) labels = LabelUpdate{graphs, late, late.outline(), context}.write(job);
+    if (!relabels) keep({"labels", "targets", "train", "val", "test"});
+    added != nullptr ? NodeAppender{old, *added, job}.run(known.ids)
+                     : keep({"features", "ids", "ids_ends", "coordinates"});
+    if (added == nullptr && !edges) return keep({"offsets", "sources", "weights", "strengths"});
+    add_edges(job, &old, [&](const EdgeSink& sink) {
+      if (edges) edges->read(sink, context);
+    });
+  });
+  return labels;
+}
+
 }  // namespace detail
 
-/// `additions.edges` may join any nodes, old or new; the other files describe new nodes alone. The store's own settings
-/// hold in place of `undirected`, `normalize`, `feature_type` and `like`. A `partition` of the old graph is brought up
-/// to date, by moving only nodes whose edges have changed.
+/// `additions.features` are those of new nodes. Edges, and labels and splits that have ids, may be about any nodes, old
+/// or new. The store's own settings hold in place of `undirected`, `normalize`, `feature_type` and `like`. A
+/// `partition` of the old graph is brought up to date, by moving only nodes whose edges have changed.
 inline UpdateReport update(const std::filesystem::path& store, const GraphFiles& additions, ImportOptions options = {},
                            Partition* partition = nullptr) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
@@ -171,60 +209,37 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   if (is_taken_whole(old))
     throw Error{fmt::format("{} holds {}, and cannot be updated", old.path().string(), whole_name(old)),
                 "import all of it again"};
-  const bool describes_nodes = !additions.labels.empty() || !additions.splits.empty() || !additions.coordinates.empty();
-  if ((additions.features.empty() && (additions.edges.empty() || describes_nodes)) || !additions.adjacency.empty() ||
-      !additions.series.empty())
-    throw Error{"an update adds edges, and new nodes with their features", "give --edges or --features"};
+  const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();
+  if ((additions.features.empty() && (!adds_something || !additions.coordinates.empty())) ||
+      !additions.adjacency.empty() || !additions.series.empty()) {
+    throw Error{"an update adds edges, labels, and new nodes with their features and coordinates",
+                "give --edges, --labels or --features"};
+  }
   if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
                                std::ranges::max(partition->part_of) >= partition->parts)) {
     throw Error{"the partition is not one of " + old.path().string(), "partition the store again"};
   }
-  options.undirected = is_undirected(old);
-  options.force = true;
-  options.like.clear();
+  options = options_for_update(old, std::move(options));
   const Draft scratch{old.path()};
-  std::optional<Graph> added;
-  if (!additions.features.empty()) added = import_newcomers(old, additions, scratch.path(), options);
-  const std::size_t nodes = old.nodes() + (added ? added->nodes() : 0);
+  std::vector<Graph> graphs{old};
+  const bool added = !additions.features.empty();
+  if (added) graphs.push_back(import_newcomers(old, additions, scratch.path(), options));
+  const std::size_t nodes = old.nodes() + (added ? graphs.back().nodes() : 0);
 
-  Importer importer{store, options};
+  Importer importer{store, options, Importer::Role::additions};
   Context& context = importer.context();
   const std::size_t partitioning = partition != nullptr ? 11 * nodes : 0;
   context.budget.require(least_import_bytes(1) + partitioning / 4 * 5, "to update this graph");
   require_disk(old.path(), added ? old.bytes() : column_of(old, "sources").bytes, old.path().string());
   const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
   const Buffer<std::uint32_t> degrees = partition != nullptr ? load_degrees(old, context) : Buffer<std::uint32_t>{};
-  {
-    const Nodes known{added ? joined_ids(old, *added, additions.features.front(), context) : id_map_of(old, context),
-                      "the graph"};
-    std::optional<EdgeFile> edges;
-    if (!additions.edges.empty()) edges.emplace(additions.edges, options.table, known, context);
-    const GraphOutline outline{.nodes = nodes,
-                               .edges = edges ? edges->matched().size() : 1,
-                               .weighted = edges && edges->matched().weighted(),
-                               .edges_name = edges ? edges->matched().name() : ""};
-    if (edges && outline.weighted != old.weighted())
-      context.notice(fmt::format("the {} edges have no weights, so each weighs 1", old.weighted() ? "new" : "stored"));
-    importer.write(outline, [&](const ImportJob& job) {
-      const Bundle& bundle = store_of(old).bundle;
-      job.store.keep_attributes(bundle);
-      for (const char* const name : encoding_columns) job.store.keep(bundle, name);
-      if (added) NodeAppender{old, *added, job}.run(known.ids);
-      for (const char* const name :
-           {"features", "labels", "targets", "train", "val", "test", "ids", "ids_ends", "coordinates"}) {
-        if (!added) job.store.keep(bundle, name);
-      }
-      add_edges(job, &old, [&](const EdgeSink& sink) {
-        if (edges) edges->matched().read(sink, context);
-      });
-    });
-  }
+  const std::size_t labels = write_update(graphs, additions, importer);
   const Graph grown = open(store);
   if (partition != nullptr) {
     partition->part_of.reserve(nodes);
     repartition(*partition, grown, changed_nodes(old, degrees, grown, context), options.seed, context);
   }
-  return {nodes - old.nodes(), grown.edges() - old.edges(), watch.seconds()};
+  return {nodes - old.nodes(), grown.edges() - old.edges(), watch.seconds(), labels};
 }
 
 }  // namespace capsule

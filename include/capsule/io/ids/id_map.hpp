@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,7 +16,6 @@
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/import_job.hpp>
-#include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>
 #include <capsule/storage/paged_file.hpp>
@@ -34,14 +32,20 @@ class IdMap {
   IdMap(const IdList& list, Context& context) : nodes_{list.size} {
     bool ascending = true;
     std::optional<std::uint64_t> last;
+    std::uint64_t lowest = Id::text_flag;
+    std::uint64_t highest = 0;
     for_each_id(list, [&](Id id) {
       if (!last) first_ = id.word;
       ascending = ascending && id.is_number() && id.word > last;
       last = id.word;
+      lowest = std::min(lowest, id.word);
+      highest = std::max(highest, id.word);
     });
     const std::uint64_t range = last ? *last - first_ + 1 : 0;
     if (ascending && range == nodes_) return;
     list_ = list;
+    has_numbers_ = lowest < Id::text_flag;
+    if (lowest <= 1 && highest - lowest + 1 == nodes_) shuffled_from_ = lowest;
     if (!ascending || range > no_node || NodeSet::bytes_for(range) > context.arena.limit() / 16) return;
     auto present = std::make_shared<NodeSet>(context.arena, range);
     for_each_id(list, [&](Id id) { present->insert(static_cast<NodeId>(id.word - first_)); });
@@ -54,6 +58,9 @@ class IdMap {
   [[nodiscard]] const std::optional<IdList>& list() const { return list_; }
   [[nodiscard]] std::uint64_t first_id() const { return list_ ? 0 : first_; }
   [[nodiscard]] bool is_direct() const { return !list_ || present_; }
+  [[nodiscard]] bool has_numbers() const { return has_numbers_; }
+  /// If the ids are the numbers from 0, or from 1, in another order: that number.
+  [[nodiscard]] std::optional<std::uint64_t> shuffled_from() const { return shuffled_from_; }
 
   /// For a direct map.
   [[nodiscard]] NodeId find(Id id) const {
@@ -80,6 +87,8 @@ class IdMap {
  private:
   std::uint64_t first_ = 0;
   std::size_t nodes_;
+  bool has_numbers_ = true;
+  std::optional<std::uint64_t> shuffled_from_;
   std::optional<IdList> list_;
   std::shared_ptr<const NodeSet> present_;
 };
@@ -96,20 +105,18 @@ inline IdList without_repeats(const IdList& list, Context& context) {
 }
 
 /// The distinct ids among any number: those of `leading`, then the numbers in ascending order, then the texts as they
-/// were met. `feed` shows its argument the ids that parsers wrote.
-inline IdList distinct_ids(const IdList& leading, const std::function<void(const ParsedSink&)>& feed,
-                           Context& context) {
+/// were met. `feed` shows its argument the others.
+template <class Feed>
+IdList distinct_ids(const IdList& leading, const Feed& feed, Context& context) {
   const auto all = [&] {
     IdListWriter out{context};
     for_each_id(leading, [&](Id id) { out.push(id); });
     IdListWriter texts{context};
     NodeSet small{context.arena, std::min<std::size_t>(context.arena.limit() / 4, 1U << 28U)};
     ExternalSorter large{context, std::min(sorter_bytes(context), 64_MiB), 0};
-    feed([&](const Parsed& parsed) {
-      for_each_id(parsed.ids, [&](Id id) {
-        if (id.word < small.universe()) return small.insert(static_cast<NodeId>(id.word));
-        id.is_number() ? large.push(id.word) : texts.push(id);
-      });
+    feed([&](Id id) {
+      if (id.word < small.universe()) return small.insert(static_cast<NodeId>(id.word));
+      id.is_number() ? large.push(id.word) : texts.push(id);
     });
     small.for_each([&](NodeId number) { out.push({number}); });
     large.drain([&, last = SortKey{0}](std::span<const SortKey> numbers) mutable {

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <ranges>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -22,13 +21,16 @@
 namespace capsule::detail {
 
 struct ColumnEncoding {
-  enum class Kind : std::uint8_t { number, boolean, date, text, hash };
-  static constexpr std::array<std::string_view, 5> kind_names{"number", "boolean", "date", "text", "hash"};
+  enum class Kind : std::uint8_t { number, boolean, date, text, hash, list };
+  static constexpr std::array<std::string_view, 6> kind_names{"number", "boolean", "date", "text", "hash", "list"};
   static constexpr std::size_t buckets = 64;
 
   std::string name;
   Kind kind = Kind::number;
   std::vector<std::string> categories{};  // Ascending.
+  std::size_t length = 1;                 // Of a list.
+  double origin = 0;                      // Is taken from a number, so that float32 keeps what differs.
+  std::string type{};                     // Of the nodes that have this column. Empty: all.
 
   static std::optional<Kind> kind_named(std::string_view word) {
     const auto* const found = std::ranges::find(kind_names, word);
@@ -38,7 +40,7 @@ struct ColumnEncoding {
   [[nodiscard]] std::string_view kind_name() const { return kind_names.at(static_cast<std::size_t>(kind)); }
   [[nodiscard]] bool is_one_hot() const { return kind == Kind::text || kind == Kind::hash; }
   [[nodiscard]] std::size_t width() const {
-    return kind == Kind::text ? categories.size() : kind == Kind::hash ? buckets : 1;
+    return kind == Kind::text ? categories.size() : kind == Kind::hash ? buckets : length;
   }
 
   /// Which of a one-hot column's features is 1. None, for an empty cell or a category that is not listed.
@@ -51,15 +53,15 @@ struct ColumnEncoding {
   }
 };
 
-/// A column at a time, here and below: a tree of them all takes ten times their text.
-inline std::string to_text(const std::ranges::range auto& columns) {
-  std::string text = "[";
-  for (const ColumnEncoding& column : columns) {
-    nlohmann::json entry{{"name", column.name}, {"kind", column.kind_name()}};
-    if (column.kind == ColumnEncoding::Kind::text) entry["categories"] = column.categories;
-    text += (text.size() == 1 ? "" : ",") + entry.dump();
-  }
-  return text += ']';
+/// Adds to a JSON list, a column at a time, here and below: a tree of them all takes ten times their text.
+inline void append_json(const ColumnEncoding& column, std::string& text) {
+  nlohmann::json entry{{"name", column.name}, {"kind", column.kind_name()}};
+  if (column.kind == ColumnEncoding::Kind::text) entry["categories"] = column.categories;
+  if (column.kind == ColumnEncoding::Kind::list) entry["length"] = column.length;
+  if (column.origin != 0) entry["origin"] = column.origin;
+  if (!column.type.empty()) entry["type"] = column.type;
+  if (!text.empty()) text.pop_back();
+  text += (text.empty() ? "[" : ",") + entry.dump() + ']';
 }
 
 /// None, if the store's features did not come from a table.
@@ -71,7 +73,8 @@ inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
     if (depth != 1 || event == object_start) return true;
     columns.push_back({entry.at("name").get<std::string>(),
                        ColumnEncoding::kind_named(entry.at("kind").get<std::string>()).value(),
-                       entry.value("categories", std::vector<std::string>{})});
+                       entry.value("categories", std::vector<std::string>{}), entry.value("length", std::size_t{1}),
+                       entry.value("origin", 0.0), entry.value("type", "")});
     return false;
   };
   try {

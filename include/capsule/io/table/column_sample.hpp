@@ -1,10 +1,9 @@
-// What a column's heading and its first cells say of it.
+// What a column's first cells say of it.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <initializer_list>
 #include <map>
 #include <optional>
 #include <span>
@@ -12,35 +11,10 @@
 #include <string_view>
 #include <vector>
 
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/text/dates.hpp>
 #include <capsule/io/text/numbers.hpp>
 
 namespace capsule::detail {
-
-/// "Node ID", "node_id" and "#nodeId" are one heading.
-inline std::string plain_heading(std::string_view heading) {
-  std::string plain = lower_case(heading);
-  std::erase_if(plain, [](char letter) { return std::string_view{" _-.:#%"}.find(letter) != std::string_view::npos; });
-  return plain;
-}
-
-/// The headings that say what a column is for, the likeliest first.
-namespace headings {
-using List = std::initializer_list<std::string_view>;
-inline const List source{"source",   "src",      "from",       "sourceid", "srcid", "fromid", "sourcenode",
-                         "srcnode",  "fromnode", "fromnodeid", "startid",  "head",  "sender", "origin",
-                         "follower", "citing",   "id1",        "node1",    "txid1", "row",    "u"};
-inline const List target{"target",   "dst",        "to",       "dest",   "destination", "targetid", "dstid",
-                         "toid",     "targetnode", "dstnode",  "tonode", "tonodeid",    "endid",    "tail",
-                         "receiver", "recipient",  "followee", "cited",  "id2",         "node2",    "txid2",
-                         "col",      "v"};
-inline const List weight{"weight", "weights", "edgeweight", "w"};
-inline const List id{"id", "nodeid", "node", "nid", "vertex", "nodeidx", "nodeindex"};
-inline const List row_number{"", "unnamed0", "index", "idx"};
-inline const List label{"label", "labels", "class", "target", "classlabel", "nodelabel"};
-inline const List split{"split", "set", "subset", "partition"};
-}  // namespace headings
 
 using SampleRows = std::span<const std::vector<std::string>>;
 
@@ -78,6 +52,12 @@ struct ColumnSample {
   }
 
   [[nodiscard]] bool all_differ() const { return counts.size() == filled; }
+  /// As {'weight': 2}, which NetworkX writes after an edge.
+  [[nodiscard]] bool holds_attributes() const {
+    return filled != 0 && std::ranges::all_of(counts, [](const auto& count) {
+             return count.first.starts_with('{') && count.first.ends_with('}');
+           });
+  }
   /// Nearly every value comes more than once, as classes do.
   [[nodiscard]] bool repeats() const {
     const auto lone = std::ranges::count_if(counts, [](const auto& count) { return count.second == 1; });

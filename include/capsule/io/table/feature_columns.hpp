@@ -10,7 +10,6 @@
 #include <functional>
 #include <limits>
 #include <optional>
-#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -27,55 +26,125 @@
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/column_encoding.hpp>
+#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/dates.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
+#include <capsule/io/training_labels.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
-/// The part of a Layout.
+/// An entry of --feature-columns.
+struct WantedColumn {
+  std::string name;
+  std::optional<ColumnEncoding::Kind> kind;
+  bool skipped = false;
+
+  explicit WantedColumn(const std::string& entry) : name{entry} {
+    const std::size_t colon = entry.rfind(':');
+    const std::string suffix = colon == std::string::npos ? "" : entry.substr(colon + 1);
+    kind = ColumnEncoding::kind_named(suffix);
+    skipped = suffix == "skip";
+    if (kind || skipped) name.resize(colon);
+  }
+};
+
 class TableFeatures {
   using Kind = ColumnEncoding::Kind;
 
  public:
-  /// `free` are the columns that have no other use.
+  /// `free` are the columns that have no other use. Where there is a store to be `like`, the columns are the `earlier`
+  /// ones, if those are known.
   TableFeatures(const Table& table, const std::vector<std::size_t>& free, const ImportOptions& options,
-                const std::optional<Graph>& like)
-      : table_{&table}, fills_gaps_{options.missing || options.missing_as_mean} {
+                const std::optional<Graph>& like, std::optional<std::vector<ColumnEncoding>> earlier)
+      : table_{&table}, missing_{options.missing}, fills_gaps_{options.missing || options.missing_as_mean} {
     columns_.reserve(table.width());
-    for (ColumnEncoding& known : like ? encodings_of(*like) : std::vector<ColumnEncoding>{}) {
+    if (!earlier) select(free, options.table.feature_columns);
+    for (ColumnEncoding& known : std::move(earlier).value_or(std::vector<ColumnEncoding>{})) {
       const auto place = table.find(known.name);
       if (!place) {
-        throw Error{
-            fmt::format("{} has no column {}, which {} has", table.name(), shown(known.name), like->path().string()),
-            "add it, or import afresh, without --like"};
+        throw Error{fmt::format("{} has no column {}, which {} has", table.name(), shown(known.name),
+                                like ? like->path().string() : ""),
+                    "add it, or import afresh, without --like"};
       }
-      columns_.push_back({*place, std::move(known), true, true});
+      columns_.push_back(
+          {.place = *place, .encoding = std::move(known), .named = true, .chosen = true, .inherited = true});
     }
-    if (columns_.empty()) select(free, options.table.feature_columns);
     survey();
-    bool has_faults = false;
-    for (Column& column : columns_) has_faults = !decide(column, options.table.dates) || has_faults;
-    if (has_faults) table.scan([this](TableRow row, Parsed& out) { encode(row, out); }, [](const Parsed&) {});
+    for (Column& column : columns_) column.has_faults = !decide(column, options.table.dates);
+    measure(!like && options.normalize != Normalize::rows);
     find_categories();
-    tell(free);
     std::erase_if(columns_, [](const Column& column) { return column.encoding.width() == 0 && !column.inherited; });
-    for (const Column& column : columns_) width_ += column.encoding.width();
   }
 
   [[nodiscard]] std::string name() const { return table_->name(); }
   [[nodiscard]] std::size_t rows() const { return rows_; }
-  [[nodiscard]] std::size_t width() const { return width_; }
 
-  void describe(GraphOutline& outline) const {
-    if (!columns_.empty()) outline.encoding = to_text(std::views::transform(columns_, &Column::encoding));
+  [[nodiscard]] std::size_t width() const {
+    std::size_t width = 0;
+    for (const Column& column : columns_) width += column.encoding.width();
+    return width;
   }
 
-  void read(const FeatureSink& sink, Context& /*context*/) const {
+  void describe(std::string& json, const std::string& type) const {
+    for (const Column& column : columns_) {
+      ColumnEncoding encoding = column.encoding;
+      encoding.type = type;
+      append_json(encoding, json);
+    }
+  }
+
+  /// Of the columns that the user did not name. The table's rows are the nodes from `first` on.
+  void leave_out_giveaways(const TrainingLabels& labels, std::size_t first) {
+    const std::span<const NodeId> all = labels.nodes();
+    const std::span<const NodeId> nodes{std::ranges::lower_bound(all, first),
+                                        std::ranges::lower_bound(all, first + rows_)};
+    std::vector<Column*> open;
+    for (Column& column : columns_) {
+      if (!column.named && column.encoding.kind != Kind::list) open.push_back(&column);
+    }
+    if (open.empty() || nodes.empty()) return;
+    for_each_column(sample(open, nodes, first), open.size(), nodes.size(), [&](std::size_t i, auto values) {
+      open[i]->telling = labels.told_by(values, static_cast<std::size_t>(nodes.data() - all.data()));
+    });
+    std::vector<std::size_t> parting;
+    for (const Column& column : columns_) {
+      if (column.telling == Telling::gives_away) giveaways_.push_back(column.place);
+      if (column.telling == Telling::parts_a_class) parting.push_back(column.place);
+    }
+    std::erase_if(columns_, [](const Column& column) { return column.telling == Telling::gives_away; });
+    if (!giveaways_.empty()) {
+      table_->context().notice(fmt::format(
+          "{}: left out, since its value alone gives away the training nodes' labels: {}; to keep such a column, say "
+          "--feature-columns '*,{}'",
+          name(), table_->names_of(giveaways_), table_->name_of(giveaways_.front())));
+    }
+    if (!parting.empty()) {
+      table_->context().notice(
+          fmt::format("{}: kept, though its value alone parts a class of the training nodes from the others: {}; if it "
+                      "was made from "
+                      "the label, say --feature-columns '{}:skip'",
+                      name(), table_->names_of(parting), table_->name_of(parting.front())));
+    }
+  }
+
+  /// Refuses the first cell that cannot be encoded, before the long work.
+  void check() const {
+    if (std::ranges::any_of(columns_, &Column::has_faults)) read([](auto /*values*/) {});
+  }
+
+  void tell(ColumnUses& uses) const {
+    for (const Column& column : columns_) uses.add(use_of(column.encoding), column.place);
+    uses.add("not used (gives the label away)", giveaways_);
+  }
+
+  /// Whole rows at a time.
+  void read(const FeatureSink& sink) const {
     table_->scan([this](TableRow row, Parsed& out) { encode(row, out); },
                  [&](const Parsed& parsed) { sink(parsed.values.view<float>()); });
   }
@@ -84,32 +153,51 @@ class TableFeatures {
   static constexpr std::size_t most_categories = 1024;
   static constexpr std::size_t category_bytes = 2_MiB;  // Of all columns together, since they live outside the budget.
 
-  enum class Cell : std::uint8_t { gap, number, boolean, date, day_first, month_first, either_date, text };
+  enum class Cell : std::uint8_t { gap, number, boolean, date, day_first, month_first, either_date, list, text };
 
   struct Column {
     std::size_t place;
     ColumnEncoding encoding;
+    bool named = false;      // It is wanted, whatever it tells.
     bool chosen = false;     // Its kind is not to be guessed,
     bool inherited = false;  // nor are its categories.
     bool day_first = true;
-    std::array<std::uint64_t, 8> cells{};
+    bool has_faults = false;
+    Telling telling = Telling::nothing;
+    std::array<std::uint64_t, 9> cells{};
 
     [[nodiscard]] std::uint64_t count(Cell kind) const { return cells.at(static_cast<std::size_t>(kind)); }
+  };
+
+  /// Of some numbers, less the gaps.
+  struct Range {
+    double lowest = std::numeric_limits<double>::infinity();
+    double highest = -std::numeric_limits<double>::infinity();
+
+    void add(double value) {
+      lowest = std::fmin(lowest, value);
+      highest = std::fmax(highest, value);
+    }
+
+    /// They lie close together and far from zero, as Unix times do, where float32 takes coarse steps.
+    [[nodiscard]] bool needs_origin() const {
+      const double nearest = std::max(lowest, -highest);
+      const double spread = highest - lowest;
+      return spread >= 0 && spread < nearest && (nearest + spread > 0x1p24 || spread < nearest * 0x1p-13);
+    }
   };
 
   void select(std::vector<std::size_t> free, const std::vector<std::string>& wanted) {
     bool all = wanted.empty();
     for (const std::string& entry : wanted) {
-      const std::size_t colon = entry.rfind(':');
-      const std::string suffix = colon == std::string::npos ? "" : entry.substr(colon + 1);
-      const auto kind = ColumnEncoding::kind_named(suffix);
-      const std::string name = kind || suffix == "skip" ? entry.substr(0, colon) : entry;
-      all = all || name == "*" || suffix == "skip";
-      const auto place = name == "*" ? std::nullopt : table_->choose(name, "--feature-columns");
+      const WantedColumn column{entry};
+      all = all || column.name == "*" || column.skipped;
+      const auto place = column.name == "*" ? std::nullopt : table_->find(column.name);
       if (!place) continue;
       std::erase(free, *place);
-      if (suffix != "skip")
-        columns_.push_back({*place, {table_->name_of(*place), kind.value_or(Kind::number)}, kind.has_value()});
+      if (!column.skipped)
+        columns_.push_back(
+            {*place, {table_->name_of(*place), column.kind.value_or(Kind::number)}, true, column.kind.has_value()});
     }
     if (!all) return;
     for (const std::size_t place : free) columns_.push_back({place, {table_->name_of(place)}});
@@ -123,15 +211,15 @@ class TableFeatures {
     if (boolean_in(cell)) return Cell::boolean;
     const auto [day_first, month_first, dotted] = DateParser::read(cell);
     if (day_first && month_first) return dotted || *day_first == *month_first ? Cell::date : Cell::either_date;
-    return day_first ? Cell::day_first : month_first ? Cell::month_first : Cell::text;
+    return day_first ? Cell::day_first : month_first ? Cell::month_first : list_length(cell) ? Cell::list : Cell::text;
   }
 
   void survey() {
     const auto parse = [&](TableRow row, Parsed& out) {
       std::byte* kinds = out.values.extend(columns_.size());
       for (const Column& column : columns_) {
-        *kinds++ = static_cast<std::byte>(column.encoding.is_one_hot() ? Cell::text
-                                                                       : classify(row[column.place], *row.numbers));
+        const bool is_known = column.encoding.is_one_hot() || column.encoding.kind == Kind::list;
+        *kinds++ = static_cast<std::byte>(is_known ? Cell::text : classify(row[column.place], *row.numbers));
       }
     };
     const auto tally = [&](const Parsed& parsed) {
@@ -157,7 +245,9 @@ class TableFeatures {
       // Yes and no are often two answers of several.
       const bool is_typed = *most != 0 && (most == &typed[1] ? *most == filled : 2 * *most >= filled);
       kind = is_typed ? static_cast<Kind>(most - typed.begin()) : Kind::text;
+      if (2 * column.count(Cell::list) > filled) kind = Kind::list;
     }
+    if (kind == Kind::list) return column.count(Cell::list) == rows_;
     if (column.encoding.is_one_hot()) return true;
     if (kind == Kind::date && !order && column.count(Cell::either_date) != 0 && day_first + month_first == 0) {
       throw Error{fmt::format("{}: the dates in column {} may have the day first or the month", name(),
@@ -167,6 +257,103 @@ class TableFeatures {
     column.day_first = order ? order == DateOrder::day_first : day_first >= month_first;
     const std::uint64_t backwards = kind != Kind::date ? 0 : column.day_first ? month_first : day_first;
     return typed.at(static_cast<std::size_t>(kind)) - backwards == (fills_gaps_ ? filled : rows_);
+  }
+
+  /// The lengths of lists, and the origins of the numbers whose first rows may need one.
+  void measure(bool may_shift) {
+    std::vector<Column*> open;
+    for (Column& column : columns_) {
+      if (column.inherited || column.encoding.is_one_hot()) continue;
+      if (column.encoding.kind == Kind::list || (may_shift && may_need_origin(column))) open.push_back(&column);
+    }
+    if (open.empty()) return;
+    std::vector<Range> ranges(open.size());
+    scan_values(open, [&](std::span<const double> row) {
+      for (std::size_t i = 0; i < row.size(); ++i) ranges[i].add(row[i]);
+    });
+    for (std::size_t i = 0; i < open.size(); ++i) {
+      ColumnEncoding& encoding = open[i]->encoding;
+      const auto [lowest, highest] = ranges[i];
+      if (encoding.kind != Kind::list) {
+        if (lowest < highest && ranges[i].needs_origin()) encoding.origin = lowest;
+      } else if (lowest == highest) {
+        encoding.length = static_cast<std::size_t>(lowest);
+      } else if (highest <= 4 && !open[i]->chosen) {  // As a few codes or tags are.
+        encoding.kind = Kind::text;
+      } else if (lowest < highest) {
+        throw Error{
+            fmt::format("{}: column {} has lists of {} to {} numbers", name(), shown(encoding.name), lowest, highest),
+            fmt::format("make them equally long; give the numbers of the features that are 1 as JSON; or say "
+                        "--feature-columns '{}:skip'",
+                        encoding.name)};
+      }
+    }
+  }
+
+  [[nodiscard]] bool may_need_origin(const Column& column) const {
+    if (missing_ && column.count(Cell::gap) != 0) return false;  // What fills them is as far off as ever.
+    Range first;
+    try {
+      for (const auto& row : table_->head().sample) {
+        if (column.place < row.size()) first.add(measure_of(column, row[column.place], table_->head().numbers));
+      }
+    } catch (const RowFault&) {
+      return false;  // The scan will meet the same, and knows the line.
+    }
+    return first.needs_origin() || first.lowest > first.highest;
+  }
+
+  /// One number for a cell: itself, its category's place, or its list's length. NaN for none.
+  static double measure_of(const Column& column, std::string_view cell, const NumberStyle& numbers) {
+    constexpr double none = std::numeric_limits<double>::quiet_NaN();
+    if (column.encoding.kind == Kind::list && !is_gap(cell) && plain_number(cell)) return 1;
+    if (!column.encoding.is_one_hot() && column.encoding.kind != Kind::list) {
+      const double value = number_in(column, cell, numbers).value_or(none);
+      return std::isinf(value) ? none : value;
+    }
+    const auto whole = column.encoding.is_one_hot() ? column.encoding.place_of(cell) : list_length(cell);
+    return whole ? static_cast<double>(*whole) : none;
+  }
+
+  void scan_values(std::span<Column* const> columns, const std::function<void(std::span<const double>)>& visit) const {
+    const auto parse = [&](TableRow row, Parsed& out) {
+      for (const Column* const column : columns) out.values.push(measure_of(*column, row[column->place], *row.numbers));
+    };
+    const auto hand_over = [&](const Parsed& parsed) {
+      for (std::size_t row = 0; row < parsed.rows; ++row)
+        visit(parsed.values.view<double>().subspan(row * columns.size(), columns.size()));
+    };
+    table_->scan(parse, hand_over, "measuring features");
+  }
+
+  /// A row for each of `nodes`, in scratch.
+  [[nodiscard]] Extent sample(std::span<Column* const> columns, std::span<const NodeId> nodes, std::size_t node) const {
+    Appender out{PagedFile::scratch(table_->context())};
+    scan_values(columns, [&](std::span<const double> row) {
+      if (nodes.empty() || nodes.front() != node++) return;
+      nodes = nodes.subspan(1);
+      for (const double value : row) out.push(std::isnan(value) ? std::numeric_limits<double>::lowest() : value);
+    });
+    return out.finish();
+  }
+
+  /// It reads the rows again for as many columns as memory holds.
+  void for_each_column(const Extent& rows, std::size_t width, std::size_t height,
+                       const std::function<void(std::size_t, std::span<const double>)>& visit) const {
+    const Arena& arena = table_->context().arena;
+    const std::size_t held = std::clamp<std::size_t>(arena.available() / 2 / sizeof(double) / height, 1, width);
+    const auto columns = arena.allocate<double>(held * height);
+    for (std::size_t first = 0; first < width; first += held) {
+      Scanner in{rows};
+      for (std::size_t row = 0; row < height; ++row) {
+        for (std::size_t column = 0; column < width; ++column) {
+          const auto value = in.read<double>();
+          if (column - first < held) columns[(column - first) * height + row] = value;
+        }
+      }
+      for (std::size_t i = 0; i < std::min(held, width - first); ++i)
+        visit(first + i, columns.span().subspan(i * height, height));
+    }
   }
 
   void find_categories() {
@@ -208,7 +395,8 @@ class TableFeatures {
         table_->context().notice(fmt::format("{}: categories that the earlier store lacks, such as {}, become zeros",
                                              where, shown(*found[i].begin())));
       } else if (!open[i]->inherited && encoding.kind == Kind::text) {
-        note_near_twins(found[i], where, table_->context());
+        if (const auto twins = near_twins_in(found[i]))
+          table_->context().notice(fmt::format("{}: {}, and are kept apart", where, *twins));
         encoding.categories.assign(found[i].begin(), found[i].end());
       }
     }
@@ -223,29 +411,25 @@ class TableFeatures {
     column.encoding.kind = Kind::hash;
   }
 
-  void tell(std::vector<std::size_t> unused) const {
-    const auto say = [&](const std::vector<std::size_t>& places, std::string_view what) {
-      if (!places.empty()) table_->context().notice(fmt::format("{}: {}: {}", name(), what, table_->names_of(places)));
-    };
-    std::array<std::vector<std::size_t>, ColumnEncoding::kind_names.size()> of_kind;
-    std::vector<std::size_t> empty;
-    std::vector<bool> used(table_->width());
-    for (const Column& column : columns_) {
-      used[column.place] = true;
-      (column.encoding.width() == 0 ? empty : of_kind.at(static_cast<std::size_t>(column.encoding.kind)))
-          .push_back(column.place);
+  static std::string use_of(const ColumnEncoding& encoding) {
+    const std::string less = encoding.origin != 0 ? ", less its lowest" : "";
+    switch (encoding.kind) {
+      case Kind::number: return fmt::format("feature (number{})", less);
+      case Kind::boolean: return "feature (boolean)";
+      case Kind::date: return fmt::format("feature (date, in years{})", less.empty() ? " since 2000" : less);
+      case Kind::text: return "feature (text, one for each category)";
+      case Kind::hash: return fmt::format("feature (text, hashed into {})", ColumnEncoding::buckets);
+      case Kind::list: break;
     }
-    std::erase_if(unused, [&](std::size_t place) { return used[place]; });
-    if (const auto padding = table_->padding()) std::erase(empty, *padding);
-    say(of_kind.at(static_cast<std::size_t>(Kind::date)), "dates become years since 2000");
-    say(of_kind.at(static_cast<std::size_t>(Kind::text)), "text becomes a feature for each category");
-    say(of_kind.at(static_cast<std::size_t>(Kind::hash)), "text of many values is hashed into 64 features");
-    say(empty, "columns with no value are left out");
-    say(unused, "columns that are not asked for are left out");
+    return fmt::format("feature (list of {} numbers)", encoding.length);
   }
 
   void encode(TableRow row, Parsed& out) const {
     for (const Column& column : columns_) {
+      if (column.encoding.kind == Kind::list) {
+        encode_list(column.encoding, row[column.place], out);
+        continue;
+      }
       if (!column.encoding.is_one_hot()) {
         out.values.push(value_of(column, row[column.place], *row.numbers));
         continue;
@@ -258,19 +442,37 @@ class TableFeatures {
     }
   }
 
-  [[nodiscard]] float value_of(const Column& column, std::string_view cell, const NumberStyle& numbers) const {
-    std::optional<double> value;
-    if (column.encoding.kind == Kind::number) {
-      value = numbers.read(cell);
-    } else if (column.encoding.kind == Kind::boolean) {
-      value = cell == "0" || cell == "1" ? std::optional{cell == "1"} : boolean_in(cell);
-    } else {
-      const DateReadings date = DateParser::read(cell);
-      if (const auto days = column.day_first ? date.day_first : date.month_first) value = *days / 365.25;
+  void encode_list(const ColumnEncoding& encoding, std::string_view cell, Parsed& out) const {
+    std::size_t length = 0;
+    if (is_gap(cell) && fills_gaps_) {
+      for (; length < encoding.length; ++length) out.values.push(std::numeric_limits<float>::quiet_NaN());
+      return;
     }
-    if (value && std::abs(*value) <= std::numeric_limits<float>::max()) return static_cast<float>(*value);
+    const auto push = [&](double value) {
+      if (length++ < encoding.length) out.values.push(static_cast<float>(value));
+    };
+    if (for_each_listed(cell, push) && length == encoding.length) return;
+    throw RowFault{
+        fmt::format("{} in column {} is not a list of {} numbers", shown(cell), shown(encoding.name), encoding.length),
+        is_gap(cell) ? "fill such cells with --missing 0 or --missing mean" : "mend it"};
+  }
+
+  static std::optional<double> number_in(const Column& column, std::string_view cell, const NumberStyle& numbers) {
+    if (column.encoding.kind == Kind::number) return numbers.read(cell);
+    if (column.encoding.kind == Kind::boolean)
+      return cell == "0" || cell == "1" ? std::optional{cell == "1"} : boolean_in(cell);
+    const DateReadings date = DateParser::read(cell);
+    const auto days = column.day_first ? date.day_first : date.month_first;
+    return days ? std::optional{*days / 365.25} : std::nullopt;
+  }
+
+  [[nodiscard]] float value_of(const Column& column, std::string_view cell, const NumberStyle& numbers) const {
+    const std::optional<double> value = number_in(column, cell, numbers);
+    if (value && std::abs(*value) <= std::numeric_limits<float>::max())
+      return static_cast<float>(*value - column.encoding.origin);
 
     const bool gap = value || is_gap(cell);
+    if (gap && missing_ && column.encoding.origin != 0) return static_cast<float>(*missing_ - column.encoding.origin);
     if (gap && fills_gaps_) return std::numeric_limits<float>::quiet_NaN();
     const std::string heading = shown(column.encoding.name);
     if (gap)
@@ -288,10 +490,11 @@ class TableFeatures {
   }
 
   const Table* table_;
+  std::optional<float> missing_;
   bool fills_gaps_;
   std::vector<Column> columns_;
   std::size_t rows_ = 0;
-  std::size_t width_ = 0;
+  std::vector<std::size_t> giveaways_;
 };
 
 }  // namespace capsule::detail

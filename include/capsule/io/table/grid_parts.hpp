@@ -18,6 +18,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/io/chunker.hpp>
 #include <capsule/io/source.hpp>
+#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/id_column.hpp>
 #include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/number_grid.hpp>
@@ -74,7 +75,7 @@ class DenseEdges {
  private:
   static bool is_edge(float weight) { return weight != 0 && !std::isnan(weight); }
 
-  /// By order where there are no ids, where they only count the places, or where none is a node's.
+  /// By order if it has no ids, if they only count its places, or if the nodes have none.
   [[nodiscard]] std::vector<NodeId> match(const std::optional<IdList>& ids, const Nodes& nodes,
                                           Context& context) const {
     std::vector<NodeId> found(grid_->columns(), no_node);
@@ -83,13 +84,16 @@ class DenseEdges {
       throw Error{fmt::format("{} has two rows with one id", name()), "give each node one row"};
     const auto stranger = std::ranges::find(found, no_node);
     if (stranger == found.end() && found.size() == nodes.ids.nodes()) return found;
-    if (ids && stranger != found.end() && IdMap{*ids, context}.list() &&
-        std::cmp_not_equal(std::ranges::count(found, no_node), found.size())) {
-      std::string spelled;
-      auto place = found.begin();
-      for_each_id(*ids, [&](Id id) { spelled = place++ == stranger ? id.spelled() : spelled; });
-      throw Error{fmt::format("{} names the node {}, which {} lacks", name(), shown(spelled), nodes.origin),
-                  "spell the ids the same in both"};
+    if (ids && stranger != found.end()) {
+      const IdMap own{*ids, context};
+      const bool counts_places = !own.list() && own.first_id() <= 1;
+      if (!counts_places && !(nodes.are_rows && std::cmp_equal(std::ranges::count(found, no_node), found.size()))) {
+        std::string spelled;
+        auto place = found.begin();
+        for_each_id(*ids, [&](Id id) { spelled = place++ == stranger ? id.spelled() : spelled; });
+        throw Error{fmt::format("{} names the node {}, which {} lacks", name(), shown(spelled), nodes.origin),
+                    "spell the ids the same in both"};
+      }
     }
     if (found.size() != nodes.ids.nodes()) {
       throw Error{
@@ -99,6 +103,7 @@ class DenseEdges {
     if (ids)
       context.notice(fmt::format("{}: its ids are not those of {}, so it is matched by order", name(), nodes.origin));
     std::iota(found.begin(), found.end(), 0);
+    if (const auto owners = nodes.owners_of_rows(name(), context)) Scanner{*owners}.read(std::span{found});
     return found;
   }
 
@@ -112,7 +117,8 @@ class DenseEdges {
 /// The columns with the headings of axes; or else all but one of ids.
 class TableCoordinates {
  public:
-  TableCoordinates(Table& table, const Nodes& nodes, const TableOptions& options) : name_{table.name()} {
+  TableCoordinates(Table& table, const Nodes& nodes, const TableOptions& options, std::vector<ColumnUse>& report)
+      : name_{table.name()} {
     std::vector<std::size_t> axes;
     for (const headings::List axis : {headings::List{"x", "longitude", "lon", "lng", "long", "easting"},
                                       headings::List{"y", "latitude", "lat", "northing"}, headings::List{"z"}}) {
@@ -138,10 +144,14 @@ class TableCoordinates {
                               table.names_of(table.columns_but({}))),
                   "head them x, y and z, or longitude and latitude"};
     }
-    say_id_column(table, id);
-    id ? nodes.settle_header(table, {*id}) : nodes.settle_header_by_count(table);
+    id ? nodes.settle_header(table, std::array{*id}) : nodes.settle_header_by_count(table);
     width_ = axes.size();
-    values_ = NodeColumns{&table, id, axes}.by_node(nodes, "coordinate", finite_or_gap);
+    ColumnUses uses{table};
+    uses.add("id", id);
+    uses.add("coordinates", axes);
+    std::move(uses).tell(report, id ? "" : "its rows are the nodes, in order");
+    const auto ids = id ? std::optional{IdColumn{table, *id, nodes.types}} : std::nullopt;
+    values_ = NodeColumns{&table, ids, axes}.by_node(nodes, "coordinate", finite_or_gap);
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }

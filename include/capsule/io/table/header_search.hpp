@@ -14,6 +14,7 @@
 
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/table/column_sample.hpp>
+#include <capsule/io/table/headings.hpp>
 #include <capsule/io/text/numbers.hpp>
 
 namespace capsule::detail {
@@ -32,11 +33,14 @@ enum class FirstRow : std::uint8_t {
 inline bool is_known_heading(std::string_view cell, const TableOptions& options) {
   const std::string plain = plain_heading(cell);
   if (plain.empty() || digits_in(plain)) return false;
+  if (const auto words = words_in(cell); words.size() == 2 && words.back() == "id" && !is_digit(cell.front()))
+    return true;
   std::vector<std::string> asked{options.source_column, options.target_column, options.weight_column, options.id_column,
-                                 options.split_column};
+                                 options.split_column,  options.source_type,   options.target_type};
   asked.insert(asked.end(), options.label_columns.begin(), options.label_columns.end());
   for (const std::string& column : options.feature_columns) asked.push_back(column.substr(0, column.rfind(':')));
-  return std::ranges::any_of(asked, [&](const std::string& name) { return plain_heading(name) == plain; }) ||
+  return plain.starts_with(':') ||
+         std::ranges::any_of(asked, [&](const std::string& name) { return plain_heading(name) == plain; }) ||
          std::ranges::any_of(std::array{headings::source, headings::target, headings::weight, headings::id,
                                         headings::label, headings::split},
                              [&](headings::List known) { return is_among(plain, known); });
@@ -63,22 +67,28 @@ inline bool are_phrases(SampleRows rows, TableUse use, const TableOptions& optio
 class HeaderSearch {
  public:
   HeaderSearch(SampleRows rows, std::size_t width, char separator, TableUse use, const TableOptions& options)
-      : rows_{rows}, width_{width}, separator_{separator}, use_{use}, options_{&options} {}
+      : rows_{rows},
+        width_{width},
+        is_padded_{width > 1 && ColumnSample{rows, width - 1}.filled == 0},
+        separator_{separator},
+        use_{use},
+        options_{&options} {}
 
   [[nodiscard]] bool is_known(std::string_view cell) const {
-    return use_ == TableUse::node_list && width_ == 1 ? is_among(plain_heading(cell), headings::id)
-                                                      : is_known_heading(cell, *options_);
+    return use_ == TableUse::node_list && is_lone() ? is_among(plain_heading(cell), headings::id)
+                                                    : is_known_heading(cell, *options_);
   }
 
   [[nodiscard]] std::optional<std::size_t> find() const {
     const std::size_t end = std::min(rows_.size(), most_titles);
     for (std::size_t row = 0, fullest = 0; row < end; fullest = std::max(fullest, filled_in(row++))) {
+      if (use_ == TableUse::edges && fullest < filled_in(row) && names_two_things(row)) return row;
       const std::size_t known = ColumnSample::any_number(rows_[row].front()) ? 0 : known_headings(row);
-      if (known == 0 || rows_[row].size() + 1 < width_ || filled_in(row) < std::min<std::size_t>(width_, 2)) continue;
+      if (known == 0 || rows_[row].size() + 1 < width_ || filled_in(row) < (is_lone() ? 1 : 2)) continue;
       // Below rows that are as full, u and v are rather nodes. So is any word, if a header was promised.
       if (options_->header == true && fullest >= filled_in(row)) continue;
       const bool only_letters = std::ranges::all_of(rows_[row], [](const auto& cell) { return cell.size() < 2; });
-      if (width_ == 1 ? row < 3 : fullest < filled_in(row) || (known > 1 && !only_letters)) return row;
+      if (is_lone() ? row < 3 : fullest < filled_in(row) || (known > 1 && !only_letters)) return row;
     }
     const std::size_t first = count_titles();
     std::optional<std::size_t> header;
@@ -91,7 +101,7 @@ class HeaderSearch {
   /// Rows of words at the top, that are too short to be of the table.
   [[nodiscard]] std::size_t count_titles() const {
     std::size_t row = 0;
-    for (; width_ > 1 && row + 1 < std::min(rows_.size(), most_titles); ++row) {
+    for (; !is_lone() && row + 1 < std::min(rows_.size(), most_titles); ++row) {
       const auto& cells = rows_[row];
       const ColumnSample below{rows_.subspan(std::max(row + 1, rows_.size() / 2)), 0};
       const bool alone =
@@ -116,10 +126,12 @@ class HeaderSearch {
   [[nodiscard]] FirstRow judge(std::size_t row) const {
     if (numbering(row) != FirstRow::data) return FirstRow::maybe_numbering;
     const auto has_digit = [](std::string_view cell) { return std::ranges::any_of(cell, is_digit); };
-    const auto& cells = rows_[row];
+    const auto cells = std::span{rows_[row]}.first(std::min(rows_[row].size(), width_ - (is_padded_ ? 1 : 0)));
     const SampleRows below = rows_.subspan(row + 1);
-    if (std::ranges::any_of(cells, [](const auto& cell) { return is_gap(cell) || ColumnSample::is_typed(cell); }))
-      return FirstRow::data;
+    const auto is_value = [](const std::string& cell) {
+      return is_gap(cell) || ColumnSample::is_typed(cell) || cell.starts_with('{') || list_length(cell);
+    };
+    if (std::ranges::any_of(cells, is_value)) return FirstRow::data;
     const std::set<std::string_view> words{cells.begin(), cells.end()};
     for (const auto& other : below) {
       if (std::ranges::any_of(other, [&](const auto& cell) { return words.contains(cell); })) return FirstRow::data;
@@ -140,6 +152,9 @@ class HeaderSearch {
  private:
   static constexpr std::size_t most_titles = 20;
 
+  /// It has one column.
+  [[nodiscard]] bool is_lone() const { return width_ == (is_padded_ ? 2 : 1); }
+
   [[nodiscard]] std::size_t filled_in(std::size_t row) const {
     return rows_[row].size() - static_cast<std::size_t>(std::ranges::count(rows_[row], ""));
   }
@@ -152,6 +167,21 @@ class HeaderSearch {
                return other != cells && std::ranges::count(other, cell) != 0;
              });
     }));
+  }
+
+  /// As customer,product does: two of its cells are the words of headings, and no cell is like one below.
+  [[nodiscard]] bool names_two_things(std::size_t row) const {
+    const auto& cells = rows_[row];
+    if (cells.size() != width_ || std::ranges::count_if(cells, is_made_of_heading_words) < 2) return false;
+    std::set<std::string> words;
+    for (const std::string& cell : cells) {
+      if (ColumnSample::is_typed(cell)) return false;
+      if (!cell.empty()) words.insert(without_digits(cell));
+    }
+    return std::ranges::none_of(rows_.subspan(row + 1), [&](const auto& other) {
+      return other != cells &&
+             std::ranges::any_of(other, [&](const auto& cell) { return words.contains(without_digits(cell)); });
+    });
   }
 
   [[nodiscard]] bool is_word_above_numbers(std::size_t row, std::size_t c) const {
@@ -226,6 +256,7 @@ class HeaderSearch {
 
   SampleRows rows_;
   std::size_t width_;
+  bool is_padded_;  // Each line ends in a separator.
   char separator_;
   TableUse use_;
   const TableOptions* options_;

@@ -124,9 +124,7 @@ class IdColumnSearch {
   [[nodiscard]] bool is_index(Column column) const { return column && is_row_index(*table_, *column); }
   [[nodiscard]] bool has_bare_index() const { return table_->find({""}) && !free_.empty() && free_.front() == 0; }
   [[nodiscard]] bool ends_are_texts() const { return !ends_.empty() && !Id{ends_.back()}.is_number(); }
-  [[nodiscard]] bool is_headed(Column column) const {
-    return column && plain_heading(table_->name_of(*column)).ends_with("id");
-  }
+  [[nodiscard]] bool is_headed(Column column) const { return column && table_->is_headed_as_ids(*column); }
 
   /// A few repeats or gaps are let through, so that they are reported as faults of the ids.
   [[nodiscard]] bool could_be_ids(std::size_t column) const {
@@ -187,7 +185,7 @@ class IdColumnSearch {
       for (const auto& row : rows)
         asked.push((column < row.size() ? Id::if_any(row[column]) : std::nullopt).value_or(Id::of_text("")));
     }
-    Scanner answers{nodes.ids.find(asked.finish(), table_->context())};
+    Scanner answers{nodes.find(asked.finish(), table_->context())};
     for (Candidate& one : candidates_) {
       for (std::size_t row = 0; row < rows.size(); ++row) one.fit += answers.read<NodeId>() != no_node ? 1 : 0;
       one.fit /= static_cast<double>(rows.size());
@@ -238,13 +236,5 @@ class IdColumnSearch {
   std::uint64_t order_from_ = 0;
   std::vector<Candidate> candidates_;
 };
-
-inline void say_id_column(const Table& table, std::optional<std::size_t> id) {
-  table.context().notice(
-      id ? fmt::format("{}: the ids are taken from column {}; --id-column names another", table.name(),
-                       shown(table.name_of(*id)))
-         : fmt::format("{}: its rows are matched to the nodes by order; if it has ids, name them with --id-column",
-                       table.name()));
-}
 
 }  // namespace capsule::detail

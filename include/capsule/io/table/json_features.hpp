@@ -38,16 +38,9 @@ class JsonFeatures {
 
   /// With a `width`, as another graph had it.
   JsonFeatures(fs::path path, std::size_t width, Context& context)
-      : path_{std::move(path)}, width_{width}, nodes_{{0, 0}, path_.string()} {
+      : path_{std::move(path)}, width_{width}, nodes_{.ids = {0, 0}, .origin = path_.string(), .are_listed = false} {
     const auto [keys, lists] = stage(context);
-    const auto feed = [&, all = keys](const ParsedSink& consume) {
-      Parsed parsed{{context.arena, 2 * page_bytes}, {context.arena, 0}};
-      for_each_id(all, [&](Id id) {
-        parsed.ids.shrink(0);
-        id.append_to(parsed.ids);
-        consume(parsed);
-      });
-    };
+    const auto feed = [all = keys](const auto& take) { for_each_id(all, take); };
     nodes_.ids = {distinct_ids({}, feed, context), context};
     if (nodes_.ids.nodes() != keys.size)
       throw Error{fmt::format("{} has a key twice", name()), "give each node one list"};

@@ -36,13 +36,16 @@
 
 namespace capsule::detail {
 
-/// The columns that the user named; or else the one with a known heading.
+/// The columns that were named, if the table has any of them; or else the one with a known heading.
 inline std::vector<std::size_t> named_label_columns(const Table& table, const TableOptions& options) {
   std::vector<std::size_t> columns;
-  for (const std::string& name : options.label_columns) {
-    if (const auto column = table.choose(name, "--label-column")) columns.push_back(*column);
+  const auto& names = options.label_columns;
+  if (std::ranges::any_of(names, [&](const std::string& name) { return table.find(name).has_value(); })) {
+    for (const std::string& name : names) {
+      if (const auto column = table.choose(name, "--label-column")) columns.push_back(*column);
+    }
   }
-  if (!options.label_columns.empty()) return columns;
+  if (!names.empty()) return columns;
   auto column = table.find(headings::label);
   if (!column && !table.find({"x"})) column = table.find({"y"});
   return column ? std::vector{*column} : columns;
@@ -62,33 +65,30 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
                             table.names_of(table.columns_but({}))),
                 "name it with --label-column"};
   }
-  table.context().notice(
-      fmt::format("{}: the labels are taken from {}, the one column whose values repeat; --label-column chooses",
-                  table.name(), table.names_of(candidates)));
   return candidates;
 }
 
 /// The part of a Layout.
 class TableLabels {
  public:
-  TableLabels(NodeColumns columns, const Nodes& nodes, const ImportOptions& options, const std::optional<Graph>& like)
-      : columns_{std::move(columns)},
-        name_{columns_.table->name()},
+  TableLabels(std::vector<NodeColumns> tables, const Nodes& nodes, const ImportOptions& options,
+              const std::optional<Graph>& like)
+      : tables_{std::move(tables)},
+        name_{tables_.front().table->name()},
         none_{options.table.unlabelled},
         kind_{options.label_kind} {
-    if (!kind_ && like && like->outputs() != 0) kind_ = like->label_kind();
-    if (width() > 1) {
-      for (const std::size_t column : columns_.columns) names_.push_back(columns_.table->name_of(column));
-    } else if (kind_.value_or(LabelKind::classes) == LabelKind::classes) {
+    if (width() > 1 && like) names_ = label_names(*like);
+    for (NodeColumns& columns : tables_) put_in_line(columns);
+    if (width() == 1 && kind_.value_or(LabelKind::classes) == LabelKind::classes)
       like && like->classes() != 0 ? number_classes(label_names(*like)) : find_classes();
-    }
     if (like && kind_ == LabelKind::classes && width() == 1) known_classes_ = like->classes();
-    values_ =
-        columns_.by_node(nodes, "label", [this](TableRow row, std::size_t column) { return value_of(row, column); });
+    values_ = of_all_tables(tables_, [&](const NodeColumns& columns) {
+      return columns.by_node(nodes, "label", [this](TableRow row, std::size_t at) { return value_of(row, at); });
+    });
   }
 
   [[nodiscard]] std::string name() const { return name_; }
-  [[nodiscard]] std::size_t width() const { return columns_.columns.size(); }
+  [[nodiscard]] std::size_t width() const { return tables_.front().columns.size(); }
 
   void describe(GraphOutline& outline) const {
     outline.label_width = width();
@@ -107,7 +107,31 @@ class TableLabels {
   struct Label {
     std::optional<double> number{};
     std::string_view text{};
+    std::string_view digits{};  // Of a whole number that a double cannot hold.
+
+    [[nodiscard]] std::string name() const {
+      return number && digits.empty() ? fmt::format("{}", *number + 0.0) : std::string{number ? digits : text};
+    }
   };
+
+  /// Several columns are matched to those of an earlier store or table by their headings.
+  void put_in_line(NodeColumns& columns) {
+    const Table& table = *columns.table;
+    if (width() > 1 && names_.empty()) {
+      for (const std::size_t column : columns.columns) names_.push_back(table.name_of(column));
+      return;
+    }
+    if (width() == 1 && columns.columns.size() == 1) return;
+    std::vector<std::size_t> in_line;
+    for (const std::string& name : names_) {
+      if (const auto column = table.find(name)) in_line.push_back(*column);
+    }
+    if (!in_line.empty() && in_line.size() == names_.size()) return static_cast<void>(columns.columns = in_line);
+    if (!table.has_header() && columns.columns.size() == names_.size()) return;
+    throw Error{fmt::format("{}: the labels {} are not those of the earlier store or table", table.name(),
+                            table.names_of(columns.columns)),
+                "give the same columns, under the same headings"};
+  }
 
   [[nodiscard]] Label label_in(TableRow row, std::size_t column) const {
     const std::string_view cell = row[column];
@@ -122,59 +146,79 @@ class TableLabels {
     }
     if (number && std::isinf(*number))
       throw RowFault{fmt::format("the label {} is not finite", shown(cell)), "mend it, or leave it empty"};
-    return number ? Label{.number = number} : Label{.text = cell};
+    if (!number) return {.text = cell};
+    const std::string_view digits = cell.substr(0, cell.find_first_not_of("0123456789"));
+    const bool is_long = *number >= 0x1p53 && cell.find_first_not_of(".0", digits.size()) == std::string_view::npos;
+    return {.number = number, .digits = is_long ? digits : ""};
+  }
+
+  /// The labels of one column.
+  struct Found {
+    LabelSurvey survey{1};
+    std::set<std::pair<double, std::string>> numbers;  // That are not negative, with their digits if they are long.
+    std::set<std::string, std::less<>> texts;
+    std::int64_t lead = 0;  // Of numbers over texts.
+    bool has_minus_one = false;
+  };
+
+  void gather(const NodeColumns& columns, Found& found) const {
+    const auto parse = [&](TableRow row, Parsed& out) {
+      const Label label = label_in(row, columns.columns.front());
+      out.values.push(label.number.value_or(std::numeric_limits<double>::quiet_NaN()));
+      Id::of_text(label.number ? label.digits : label.text).append_to(out.ids);
+    };
+    const auto tally = [&](const Parsed& parsed) {
+      const double* next = parsed.values.view<double>().data();
+      for_each_id(parsed.ids, [&](Id id) {
+        if (const double number = *next++; !std::isnan(number)) {
+          found.survey.add(number);
+          found.has_minus_one = found.has_minus_one || number == -1;
+          if (number >= 0 && found.numbers.size() <= most_names) found.numbers.insert({number, std::string{id.text}});
+          ++found.lead;
+        } else if (!id.text.empty()) {
+          if (found.texts.size() <= most_names && !found.texts.contains(id.text)) found.texts.emplace(id.text);
+          --found.lead;
+        }
+      });
+    };
+    columns.table->scan(parse, tally, "reading labels");
   }
 
   void find_classes() {
-    LabelSurvey survey{1};
-    std::set<double> numbers;
-    std::set<std::string, std::less<>> texts;
-    std::int64_t lead = 0;  // Of numbers over texts.
-
-    columns_.table->scan(
-        [&](TableRow row, Parsed& out) {
-          const Label label = label_in(row, columns_.columns.front());
-          if (label.number) out.values.push(*label.number);
-          if (!label.text.empty()) Id::of_text(label.text).append_to(out.ids);
-        },
-        [&](const Parsed& parsed) {
-          for (const double number : parsed.values.view<double>()) {
-            survey.add(number);
-            if (number >= 0 && numbers.size() <= most_names) numbers.insert(number + 0.0);
-            ++lead;
-          }
-          for_each_id(parsed.ids, [&](Id id) {
-            if (texts.size() <= most_names && !texts.contains(id.text)) texts.emplace(id.text);
-            --lead;
-          });
-        },
-        "reading labels");
-    const bool mostly_numbers = lead > 0;
-    if (mostly_numbers) std::erase_if(texts, [](const std::string& text) { return is_gap(text); });
-    if (!kind_ && mostly_numbers && survey.guess() == LabelKind::numbers) return;  // The importer says so.
-    if (!kind_ && survey.has_several_negatives()) {
-      throw Error{fmt::format("{} has several negative labels, which may be amounts or may mean none", name_),
-                  "say --task regression or --task classification"};
+    Found found;
+    for (const NodeColumns& columns : tables_) gather(columns, found);
+    auto& [survey, numbers, texts, lead, has_minus_one] = found;
+    const Table& table = *tables_.front().table;
+    if (lead > 0) std::erase_if(texts, [](const std::string& text) { return is_gap(text); });
+    if (!kind_ && lead > 0 && survey.guess() == LabelKind::numbers) return;  // The importer says so.
+    if (!kind_ && survey.has_several_negatives()) throw several_negatives(name_);
+    for (const std::string& text : texts) {
+      if (kind_ || numbers.empty() || (lead <= 0 && texts.size() > 1) || std::ranges::any_of(text, is_digit)) continue;
+      throw Error{
+          fmt::format("{}: the label {} stands among numbers, and may be a class or mean none", name_, shown(text)),
+          "name it with --unlabelled if it means none, or else say --task classification"};
+    }
+    if (const auto twins = kind_ ? std::nullopt : near_twins_in(texts)) {
+      throw Error{fmt::format("{}: the labels {}", name_, *twins),
+                  "spell them the same; or, if they are two classes, say --task classification"};
     }
     kind_ = LabelKind::classes;
+    if (has_minus_one && !survey.has_several_negatives() && texts.empty() && numbers.size() == 1 &&
+        numbers.begin()->first == 1) {
+      table.context().notice(name_ + ": its only labels, -1 and 1, are two classes; or else say --unlabelled=-1");
+      return number_classes({"-1", "1"});
+    }
     double next = 0;
-    const bool count_from_zero = std::ranges::all_of(numbers, [&](double number) { return number == next++; });
-    if (texts.empty() && count_from_zero) return;
+    if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
     if (numbers.size() + texts.size() > most_names) {
       throw Error{fmt::format("{}: the column {} has more than {} different labels", name_,
-                              columns_.table->names_of(columns_.columns), most_names),
+                              table.names_of(tables_.front().columns), most_names),
                   "name the right one with --label-column, or say --task regression"};
     }
     std::vector<std::string> names;
     names.reserve(numbers.size() + texts.size());
-    for (const double number : numbers) names.push_back(fmt::format("{}", number));
+    for (const auto& [number, digits] : numbers) names.push_back(Label{.number = number, .digits = digits}.name());
     names.insert(names.end(), texts.begin(), texts.end());
-    if (!numbers.empty() && !texts.empty()) {
-      columns_.table->context().notice(
-          fmt::format("{}: {} is taken for a class among numbers; if it means none, name it with --unlabelled", name_,
-                      shown(*texts.begin())));
-    }
-    note_near_twins(texts, name_, columns_.table->context());
     number_classes(std::move(names));
   }
 
@@ -196,9 +240,8 @@ class TableLabels {
       if (known_classes_ != 0 && *number >= static_cast<double>(known_classes_)) throw unknown_class(row[column]);
       return kind_ == LabelKind::classes && *number < 0 ? none : static_cast<float>(*number);
     }
+    if (const auto found = classes_.find(label.name()); found != classes_.end()) return found->second;
     if (label.number.value_or(0) < 0) return none;
-    const auto found = label.number ? classes_.find(fmt::format("{}", *label.number + 0.0)) : classes_.find(label.text);
-    if (found != classes_.end()) return found->second;
     throw unknown_class(row[column]);
   }
 
@@ -207,7 +250,7 @@ class TableLabels {
             "leave the label empty, or import afresh, without --like"};
   }
 
-  NodeColumns columns_;
+  std::vector<NodeColumns> tables_;
   std::string name_;
   std::string none_;
   std::optional<LabelKind> kind_;

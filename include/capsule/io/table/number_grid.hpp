@@ -49,10 +49,12 @@ class NumberGrid {
     array_.emplace(std::move(array));
   }
 
-  NumberGrid(std::span<const fs::path> paths, Rows kind, const TableOptions& given, Context& context) {
-    TableOptions options{.separator = given.separator, .header = false, .decimal = given.decimal};
-    const Frame frame = find_frame({paths, TableUse::features, options, context}, kind, given.header);
-    options.header = frame.header;
+  NumberGrid(std::span<const fs::path> paths, Rows kind, const TableSettings& settings, Context& context) {
+    TableSettings options{{.separator = settings.given.separator, .header = false, .decimal = settings.given.decimal}};
+    options.separator = settings.separator;
+    options.decimal = settings.decimal;
+    const Frame frame = find_frame({paths, TableUse::features, options, context}, kind, settings.header);
+    options.header = options.given.header = frame.header;
     Table table{paths, TableUse::features, options, context};
     if (!frame.labels) table.keep_empty_rows();
     name_ = table.name();
@@ -63,7 +65,7 @@ class NumberGrid {
     columns_ =
         table.width() - first - (table.has_header() || kind == Rows::times ? (table.padding() ? 1 : 0) : frame.padding);
     if (frame.header) column_ids_ = headings_of(table, first);
-    if (frame.labels && kind == Rows::nodes) row_ids_ = ids_in(table, 0);
+    if (frame.labels && kind == Rows::nodes) row_ids_ = ids_in(table, {table, 0, {}});
     if (frame.labels && kind == Rows::times)
       check_times(table, first > 1 && table.sample(0).numbers != 0 && table.sample(1).numbers == 0 ? 1 : 0, first);
     read_cells(table, first);

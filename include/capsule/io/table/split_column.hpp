@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -116,24 +117,9 @@ inline std::vector<std::size_t> split_columns(const Table& table, const TableOpt
 /// The part of a Layout.
 class TableSplits {
  public:
-  TableSplits(const NodeColumns& columns, const Nodes& nodes) : name_{columns.table->name()} {
-    const Table& table = *columns.table;
-    const std::size_t first = columns.columns.front();
-    const bool are_masks = MaskHeading{table, first}.split && (columns.columns.size() > 1 || holds_flags(table, first));
-    if (are_masks) {
-      codes_ = read_masks(columns, nodes);
-      return;
-    }
-    if (table.sample(first).numbers != 0) {
-      table.context().notice(fmt::format("{}: in column {}, 0 is taken for train, 1 for val and 2 for test", name_,
-                                         shown(table.name_of(first))));
-    }
-    codes_ = columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
-      if (const auto code = split_in(row[at])) return *code;
-      throw RowFault{fmt::format("{} is not a split", shown(row[at])),
-                     "write train, val or test, or name another --split-column"};
-    });
-  }
+  TableSplits(std::span<const NodeColumns> tables, const Nodes& nodes)
+      : name_{tables.front().table->name()},
+        codes_{of_all_tables(tables, [&](const NodeColumns& columns) { return read_codes(columns, nodes); })} {}
 
   [[nodiscard]] std::string name() const { return name_; }
 
@@ -147,6 +133,22 @@ class TableSplits {
   }
 
  private:
+  static Extent read_codes(const NodeColumns& columns, const Nodes& nodes) {
+    const Table& table = *columns.table;
+    const std::size_t first = columns.columns.front();
+    if (MaskHeading{table, first}.split && (columns.columns.size() > 1 || holds_flags(table, first)))
+      return read_masks(columns, nodes);
+    if (table.sample(first).numbers != 0) {
+      table.context().notice(fmt::format("{}: in column {}, 0 is taken for train, 1 for val and 2 for test",
+                                         table.name(), shown(table.name_of(first))));
+    }
+    return columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
+      if (const auto code = split_in(row[at])) return *code;
+      throw RowFault{fmt::format("{} is not a split", shown(row[at])),
+                     "write train, val or test, or name another --split-column"};
+    });
+  }
+
   static Extent read_masks(const NodeColumns& columns, const Nodes& nodes) {
     const Table& table = *columns.table;
     std::array<std::optional<std::size_t>, 3> masks;
@@ -159,8 +161,6 @@ class TableSplits {
       }
       mask = column;
     }
-    table.context().notice(fmt::format("{}: the splits are taken from the masks {}; a node in none is in no split",
-                                       table.name(), table.names_of(columns.columns)));
     const auto read = [&](TableRow row, std::size_t /*column*/) {
       float code = std::numeric_limits<float>::quiet_NaN();
       for (std::size_t split = 0; split < masks.size(); ++split) {
@@ -177,7 +177,8 @@ class TableSplits {
       }
       return code;
     };
-    return NodeColumns{&table, columns.id, {columns.columns.front()}}.by_node(nodes, "split", read);
+    return NodeColumns{&table, columns.id, {columns.columns.front()}, columns.lists_nodes}.by_node(nodes, "split",
+                                                                                                   read);
   }
 
   std::string name_;

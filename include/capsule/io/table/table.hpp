@@ -22,10 +22,11 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import_settings.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/header_search.hpp>
+#include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -44,15 +45,16 @@ struct TableRow {
   std::string_view operator[](std::size_t column) const { return cells[column]; }
 };
 
-/// Says so if two names differ only in letter case or a full stop, which is more often a slip than meant.
-inline void note_near_twins(const std::set<std::string, std::less<>>& names, std::string_view where, Context& context) {
+/// Two names that differ only in letter case, a full stop or a no-break space, which is more often a slip than meant.
+inline std::optional<std::string> near_twins_in(const std::set<std::string, std::less<>>& names) {
   std::map<std::string, std::string_view> folded;
   for (const std::string& name : names) {
-    const auto [twin, is_new] = folded.emplace(lower_case(name.substr(0, name.find_last_not_of('.') + 1)), name);
-    if (!is_new)
-      return context.notice(fmt::format("{}: {} and {} are kept apart, though they are spelled nearly alike", where,
-                                        shown(twin->second), shown(name)));
+    const std::string key = lower_case(with_plain_blanks(name.substr(0, name.find_last_not_of('.') + 1)));
+    const auto [twin, is_new] = folded.emplace(key, name);
+    if (!is_new && name.size() > 1)
+      return fmt::format("{} and {} are spelled nearly alike", shown(twin->second), shown(name));
   }
+  return std::nullopt;
 }
 
 /// Finds the columns with a plain heading in logarithmic time, since a table may have 100,000.
@@ -83,12 +85,12 @@ class HeadingIndex {
 
 class Table {
  public:
-  /// A folder stands for the files in it, by name.
-  Table(std::span<const fs::path> paths, TableUse use, const TableOptions& options, Context& context)
+  /// A folder stands for the files in it and in its folders, by name.
+  Table(std::span<const fs::path> paths, TableUse use, const TableSettings& options, Context& context)
       : context_{&context},
         use_{use},
         says_mark_{!options.decimal},
-        paths_{parts_with_rows(files_in(paths), options)},
+        paths_{parts_with_rows(files_in(paths, context), options)},
         head_{paths_.front(), use, options, context},
         index_{head_.names} {
     for (const fs::path& path : std::span{paths_}.subspan(1)) add_file(path, options);
@@ -140,6 +142,10 @@ class Table {
   /// Its heading, or else its number.
   [[nodiscard]] std::string name_of(std::size_t column) const {
     return has_header() && !head_.names[column].empty() ? head_.names[column] : std::to_string(column + 1);
+  }
+
+  [[nodiscard]] bool is_headed_as_ids(std::size_t column) const {
+    return plain_heading(name_of(column)).ends_with("id");
   }
 
   [[nodiscard]] std::string names_of(std::span<const std::size_t> columns) const {
@@ -238,25 +244,38 @@ class Table {
     std::vector<std::size_t> order{};  // Where each of the table's columns is. Empty: in its place.
   };
 
-  static std::vector<fs::path> files_in(std::span<const fs::path> paths) {
+  static void add_parts(const fs::path& folder, std::vector<fs::path>& files, Context& context) {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator{folder, ignored}) {
+      const std::string name = entry.path().filename().string();
+      if (name.find_first_of("._") == 0) continue;  // As _SUCCESS.
+      if (!entry.is_directory(ignored)) {
+        files.push_back(entry.path());
+        continue;
+      }
+      if (const std::size_t equals = name.find('='); equals != std::string::npos) {
+        context.notice(fmt::format("{}: not used: {}, which is in the names of its folders", folder.string(),
+                                   shown(name.substr(0, equals))));
+      }
+      add_parts(entry.path(), files, context);
+    }
+  }
+
+  static std::vector<fs::path> files_in(std::span<const fs::path> paths, Context& context) {
     std::vector<fs::path> files;
     for (const fs::path& path : paths) {
       std::error_code ignored;
       const std::size_t before = files.size();
-      if (!fs::is_directory(path, ignored)) files.push_back(path);
-      for (const auto& entry : fs::directory_iterator{path, ignored}) {
-        if (entry.path().filename().string().find_first_of("._") != 0) files.push_back(entry.path());
-      }
+      fs::is_directory(path, ignored) ? add_parts(path, files, context) : files.push_back(path);
       if (files.size() == before) throw Error{fmt::format("{} holds no files", path.string()), "check the path"};
-
       std::ranges::sort(std::span{files}.subspan(before), {}, file_order);
     }
     return files;
   }
 
-  static bool has_rows(const fs::path& path) {
+  [[nodiscard]] bool has_rows(const fs::path& path) const {
     if (Entry::whole_file(path).bytes == 0) return false;
-    const TextHead head{path};
+    const TextHead head{path, *context_};
     RowCursor rows{head.text(), {.marks_are_text = true}};
     try {
       return rows.next() || !rows.rest().empty();
@@ -265,17 +284,17 @@ class Table {
     }
   }
 
-  [[nodiscard]] bool is_only_header_of(const fs::path& path, const fs::path& next, const TableOptions& options) const {
-    const TextHead head{path};
+  [[nodiscard]] bool is_only_header_of(const fs::path& path, const fs::path& next, const TableSettings& options) const {
+    const TextHead head{path, *context_};
     const std::string_view line = trimmed(head.text());
     if (line.find_first_of("\r\n") != std::string_view::npos) return false;
-    const TextHead other{next};
+    const TextHead other{next, *context_};
     return trimmed(other.text().substr(0, other.text().find_first_of("\r\n"))) == line &&
            !TableHead{next, use_, options, *context_}.names.empty();
   }
 
   /// Jobs that write in parts leave some empty, and the first part must show what the columns hold.
-  [[nodiscard]] std::vector<fs::path> parts_with_rows(std::vector<fs::path> files, const TableOptions& options) const {
+  [[nodiscard]] std::vector<fs::path> parts_with_rows(std::vector<fs::path> files, const TableSettings& options) const {
     if (files.size() == 1) return files;
     const auto leave_out = [&](const fs::path& path) { context_->notice(fmt::format("{} is empty", path.string())); };
     std::vector<fs::path> parts;
@@ -293,7 +312,7 @@ class Table {
     return parts.empty() ? files : parts;
   }
 
-  void add_file(const fs::path& path, TableOptions options) {
+  void add_file(const fs::path& path, TableSettings options) {
     options.feature_columns.insert(options.feature_columns.end(), head_.names.begin(),
                                    head_.names.begin() + std::min<std::ptrdiff_t>(std::ssize(head_.names), 8));
     TableHead head{path, use_, options, *context_};
@@ -336,6 +355,8 @@ class Table {
   template <class Parse>
   void scan_parts(std::size_t threads, const Parse& parse, const ParsedSink& consume, bool pairs = false) const {
     const bool drops_last = !keeps_padding_ && padding();
+    const ColumnSample first = sample(0);
+    const bool starts_with_values = 2 * first.typed > first.filled;
     for (std::size_t index = 0; index <= more_.size(); ++index) {
       Part part = index == 0 ? Part{head_.file, head_.numbers, has_header()} : more_[index - 1];
       part.file.pairs = pairs && part.order.empty();
@@ -349,6 +370,8 @@ class Table {
         // Files that were joined end to end have their header again.
         if (has_header() && !is_digit(*cursor.row_begin()) && std::ranges::equal(cursor.row(), head_.names))
           return false;
+        if (starts_with_values && !is_digit(*cursor.row_begin()) && says_total(cursor.row().front()))
+          throw RowFault{fmt::format("{} starts a row of totals", shown(cursor.row().front())), "remove that row"};
         if (drops_last && !is_gap(cursor.row().back())) last_is_filled = true;
         parse(TableRow{cursor.row(), &part.numbers}, out);
         return true;

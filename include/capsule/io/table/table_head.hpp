@@ -20,7 +20,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/import_job.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import_settings.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/header_search.hpp>
 #include <capsule/io/text/numbers.hpp>
@@ -33,8 +33,9 @@ namespace capsule::detail {
 
 class TableHead {
  public:
-  TableHead(const fs::path& path, TableUse use, const TableOptions& options, Context& context) : file{path}, use_{use} {
-    const TextHead head{path};
+  TableHead(const fs::path& path, TableUse use, const TableSettings& options, Context& context)
+      : file{path}, use_{use} {
+    const TextHead head{path, context};
     Rows rows = read_rows(head.text(), options, context);
     if (rows.cells.empty() || starts_with_text(rows.cells)) {
       file.dialect.marks_are_text = true;
@@ -120,13 +121,19 @@ class TableHead {
     return rows;
   }
 
+  /// As the first cell does if 0 1 {'weight': 2, 'kind': 'road'} is cut at its comma.
+  static bool cuts_brackets(std::string_view cell) {
+    const std::size_t open = cell.starts_with('(') ? 0 : cell.find_first_of("{[");
+    return open != std::string_view::npos && cell.find(closer_of(cell[open]), open) == std::string_view::npos;
+  }
+
   /// It keeps no cell, since the budget is not yet known to hold them.
   [[nodiscard]] Agreement agreement_on(char separator, std::string_view text) const {
     RowCursor cursor{text, {separator, file.dialect.marks_are_text}};
     std::map<std::size_t, double> counts;
     double rows = 0;
     const auto failure = walk(cursor, [&] {
-      ++counts[cursor.row().size()];
+      ++counts[std::ranges::any_of(cursor.row(), cuts_brackets) ? 1 : cursor.row().size()];
       ++rows;
     });
     Agreement best;
@@ -157,8 +164,10 @@ class TableHead {
     return one_column ? chosen : ' ';
   }
 
-  Rows read_rows(std::string_view text, const TableOptions& options, Context& context) {
-    file.dialect.separator = options.separator ? *options.separator : find_separator(text, options);
+  Rows read_rows(std::string_view text, const TableSettings& options, Context& context) {
+    const bool is_known =
+        options.separator && (options.given.separator || agreement_on(*options.separator, text).width > 1);
+    file.dialect.separator = is_known ? *options.separator : find_separator(text, options);
     const Agreement rows = agreement_on(file.dialect.separator, text);
     file.dialect.width = rows.width;
     reserve_columns(rows.widest, text.size(), context);
@@ -184,8 +193,21 @@ class TableHead {
     return first.numbers < first.filled;
   }
 
-  void take_header(const Rows& rows, const TableOptions& options, Context& context) {
+  /// An earlier store's --header settles a doubt. It does not overrule what this file shows.
+  void check_earlier_header(const HeaderSearch& search, bool header) const {
+    const std::size_t first = search.count_titles();
+    const bool found = search.find().has_value();
+    const bool is_in_doubt =
+        use_ == TableUse::edges && sample[first].size() > 1 && sample[first][0] == "0" && sample[first][1] == "1";
+    if (header ? found || is_in_doubt || search.judge(first) != FirstRow::data : !found) return;
+    throw Error{fmt::format("{} seems to have {} header, and the earlier store was imported with --{}header",
+                            file.name(), header ? "no" : "a", header ? "" : "no-"),
+                "say --header or --no-header"};
+  }
+
+  void take_header(const Rows& rows, const TableSettings& options, Context& context) {
     const HeaderSearch search{sample, width, file.dialect.separator, use_, options};
+    if (options.header && !options.given.header) check_earlier_header(search, *options.header);
     std::optional<std::size_t> header;
     if (options.header != false) header = search.find();
     const std::size_t titles = header ? *header : search.count_titles();
@@ -244,7 +266,7 @@ class TableHead {
   }
 
   /// By the numbers that can be read only one way. Where commas part the cells, "1,2" proves nothing: it may be a list.
-  void find_decimal_mark(const TableOptions& options) {
+  void find_decimal_mark(const TableSettings& options) {
     std::size_t points = 0;
     std::size_t commas = 0;
     bool grouped = false;  // As 1.234,5.
@@ -260,8 +282,9 @@ class TableHead {
     const char separator = file.dialect.separator;
     const bool may_be_lists = separator == ',' && !grouped;
     const bool comma_leads = may_be_lists ? points == 0 && commas != 0 : commas > points;
-    numbers = {.mark = options.decimal.value_or(comma_leads ? ',' : '.'),
-               .sure = options.decimal || (may_be_lists ? points != 0 : points != commas),
+    const bool is_shown = may_be_lists ? points != 0 : points != commas;
+    numbers = {.mark = (is_shown ? options.given.decimal : options.decimal).value_or(comma_leads ? ',' : '.'),
+               .sure = options.decimal || is_shown,
                .semicolons = separator == ';',
                .commas = separator == ','};
   }

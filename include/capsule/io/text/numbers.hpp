@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -120,6 +122,30 @@ inline std::optional<double> number_with_mark(std::string_view text, char mark) 
   std::ranges::replace_copy(text, std::back_inserter(plain), mark, '.');
   const auto value = plain_number(plain);
   return value ? std::optional{scale * *value} : std::nullopt;
+}
+
+/// Shows `visit` the numbers of a list in one cell, such as 1,0,1 or [0.5 2], and says whether the cell is one. A few
+/// whole numbers with only blanks between them are rather a telephone's.
+template <std::invocable<double> Visit>
+bool for_each_listed(std::string_view cell, const Visit& visit) {
+  constexpr std::string_view marks = ",;| \t\r\n";
+  const bool bracketed = cell.size() > 2 && closer_of(cell.front()) == cell.back();
+  if (bracketed) cell = trimmed(cell.substr(1, cell.size() - 2));
+  const bool is_marked = bracketed || cell.find_first_of(",;|.") != std::string_view::npos;
+  std::size_t count = 0;
+  for (; !cell.empty(); ++count) {
+    const std::string_view item = cell.substr(0, cell.find_first_of(marks));
+    const auto number = plain_number(item);
+    if (!number) return false;
+    visit(*number);
+    cell.remove_prefix(std::min(cell.find_first_not_of(marks, item.size()), cell.size()));
+  }
+  return count >= (bracketed ? 1U : is_marked ? 2U : 6U);
+}
+
+inline std::optional<std::size_t> list_length(std::string_view cell) {
+  std::size_t length = 0;
+  return for_each_listed(cell, [&](double /*number*/) { ++length; }) ? std::optional{length} : std::nullopt;
 }
 
 /// How one table writes its numbers.

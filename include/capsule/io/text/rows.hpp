@@ -1,4 +1,4 @@
-// Cuts text into rows of cells: quotes, padding, any line end, comments and empty rows.
+// Cuts text into rows of cells: quotes, brackets, padding, any line end, comments and empty rows.
 #pragma once
 
 #include <algorithm>
@@ -53,6 +53,16 @@ inline std::string_view trimmed(std::string_view text) {
     text.remove_suffix(is_blank(text.back()) ? 1 : 2);
   return text;
 }
+
+/// With a blank for each no-break space.
+inline std::string with_plain_blanks(std::string_view text) {
+  std::string plain{text};
+  for (std::size_t at = 0; (at = plain.find("\xC2\xA0", at)) != std::string::npos;) plain.replace(at, 2, " ");
+  return plain;
+}
+
+/// Zero unless `letter` opens a bracket.
+constexpr char closer_of(char letter) { return letter == '{' ? '}' : letter == '[' ? ']' : letter == '(' ? ')' : '\0'; }
 
 struct Dialect {
   char separator = ',';         // A blank stands for any run of blanks and tabs.
@@ -241,11 +251,13 @@ class RowCursor {
     spans_lines_ = false;
     if (!unescaped_.empty()) unescaped_.clear();
     const bool blanks = dialect_.separator == ' ';
+    bool brackets_close = true;  // Each that does not costs a walk to the line's end.
     for (const char* at = at_;; ++at) {
       while (*at == ' ' || (blanks && *at == '\t')) ++at;
       const char* const begin = at;
       if (*at != '"' || !take_quoted(at)) {
         if (at == end_) return false;
+        if (closer_of(*at) != '\0' && brackets_close) brackets_close = pass_brackets(at);
         while (!stops(*at)) ++at;
         const bool is_bare = at != begin && *begin > ' ' && at[-1] > ' ';
         if (is_bare) {
@@ -263,6 +275,19 @@ class RowCursor {
         throw RowFault{fmt::format("it has more than {} cells", most_columns), "give wider features as an .npy"};
       }
     }
+  }
+
+  /// Python writes a list, a tuple or a dict with no quotes round it. If that is the whole cell, goes to its end.
+  bool pass_brackets(const char*& at) const {
+    std::size_t depth = 0;
+    for (const char* next = at; !ends_line(*next); ++next) {
+      if (*next == *at) ++depth;
+      if (*next != closer_of(*at) || --depth != 0) continue;
+      if (!stops(next[1])) return false;
+      at = next + 1;
+      return true;
+    }
+    return false;
   }
 
   /// False if the quote is only a letter of its cell, as in: "Best" song. Then `at` stays, or is the text's end.
