@@ -29,6 +29,11 @@ BINARY = PACKAGE / "bin" / "capsule"
 _FAILURE = "capsule: "
 _PROGRESS = re.compile(r".* \[[# ]{20}\] .* left$")
 _ROUTINE = re.compile(r"epoch \d|computing on the|resuming after|stopped early|no epoch was|\d+ \w+ of up to \d")
+# Import lists what each column, array and file is used for. That is worth a warning only if one is not used.
+_USES = re.compile(
+    r"note: (taken over from .*|.*: ((source|id|type|label|split|feature)( \([^)]*\))?: .*|its rows are .*"
+    r"|(edges|features|labels|splits|coordinates|graphs|sizes|weights)( from .*)?|(adjacency|series), with .*))"
+)
 _SIZES = ("memory", "device_memory", "disk")
 
 _log = logging.getLogger("capsule_gnn")
@@ -137,8 +142,8 @@ def _wait_for(words: list[str], output: int, hear: Callable[[str], None]) -> int
 def _pass_on(line: str) -> None:
     if _PROGRESS.match(line):
         _log.debug(line)
-    elif _ROUTINE.match(line):
-        _log.info(line)
+    elif _ROUTINE.match(line) or (_USES.fullmatch(line) and "not used" not in line):
+        _log.info(line.removeprefix("note: "))
     else:
         warn(line.removeprefix("note: "))
 

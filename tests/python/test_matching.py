@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import warnings
 
 import numpy as np
 import pytest
@@ -120,6 +121,19 @@ def test_pandas_among_arrays(tmp_path, features):
         create(tmp_path / "refused", source | {"y": others["label"].set_axis(others.index + 100)})
 
 
+def test_arrays_go_by_the_names_that_the_command_knows(tmp_path):
+    truth = truth_of(range(COUNT))
+    edges, x, y = ring_of(range(COUNT)).to_numpy(), truth[["size"]].to_numpy(), truth["label"].to_numpy()
+    codes = truth["split"].map(SPLITS.index)
+    lists = {f"idx_{split}": np.flatnonzero(truth["split"] == split) for split in SPLITS}
+    for source in [
+        {"edge_list": edges, "features": x, "labels": y, **lists},
+        {"edge_index": edges, "feat": x, "labels": truth["label"].iloc[::-1], "split": codes.iloc[::-1]},
+        {"edges": edges, "nodes": x, "labels": y, "splits": codes.to_numpy()},
+    ]:
+        assert_matches(create(tmp_path / "s", source, force=True), truth)
+
+
 def test_a_mask_follows_its_index(tmp_path):
     truth = truth_of([f"n{node}" for node in range(COUNT)])
     store = create(tmp_path / "s", {"edges": ring_of(truth.index), "nodes": truth[["size"]].iloc[::-1]})
@@ -159,6 +173,40 @@ def test_what_is_left_out_is_named(tmp_path, as_table):
     said = " ".join(str(warning.message) for warning in caught)
     assert "photo, more" in said
     assert "index" in said
+
+
+def test_the_uses_of_columns_are_logged_and_an_unused_one_is_a_warning(tmp_path, caplog):
+    truth = truth_of(range(COUNT))
+    ring = ring_of(range(COUNT))
+    edges = pandas.concat([ring, ring.rename(columns={"src": "dst", "dst": "src"})])
+    masks = {f"{split}_mask": truth["split"].to_numpy() == split for split in SPLITS}
+    sources = [
+        {"edges": edges, "nodes": truth.rename_axis("id")},
+        {"edges": edges.to_numpy(), "nodes": truth[["size"]], "labels": truth["label"], "splits": truth["split"]},
+        {"edge_index": edges.to_numpy().T, "x": truth["size"].to_numpy(), "y": truth["label"].to_numpy(), **masks},
+    ]
+    with warnings.catch_warnings(), caplog.at_level("INFO", "capsule_gnn"):
+        warnings.simplefilter("error")
+        for source in sources:
+            create(tmp_path / "s", source, force=True)
+    assert "'size'" in caplog.text
+    with pytest.warns(UserWarning, match="not used: 'note'"):
+        create(tmp_path / "t", edges.assign(note="a"))
+
+
+def test_the_keywords_of_types_and_encodings(tmp_path):
+    ratings = pandas.DataFrame({"user": [1, 1, 2], "item": [1, 2, 1]})
+    with pytest.raises(Error, match="`source_type`"):
+        create(tmp_path / "s", ratings)
+    store = create(tmp_path / "s", ratings, source_type="user", target_type="item")
+    assert (store.num_nodes, store.num_edges) == (4, 3)
+
+    (tmp_path / "old.csv").write_text("src,dst\nGruß,CAFÉ\n", "cp1252")
+    with pytest.raises(Error, match="`encoding`"):
+        create(tmp_path / "t", tmp_path / "old.csv")
+    assert create(tmp_path / "t", tmp_path / "old.csv", encoding="cp1252").ids.tolist() == ["Gruß", "CAFÉ"]
+    with pytest.raises(TypeError, match="'encoding' is an option for text files"):
+        create(tmp_path / "u", ring_of(["ß", "É"]), encoding="cp1252")
 
 
 def test_the_ends_may_be_the_levels_of_an_index(tmp_path):

@@ -12,16 +12,20 @@ from .by_index import arrays_by_index
 from .stage import ImportCall, Stage, announce_left_out
 
 # What each part may be called. As in the command, the first name that is present is used.
+_IDS = ("{}_idx", "idx_{}", "{}_index", "{}_indices", "{}_ids", "{}_id", "{}_nodes", "{}_nid", "{}_nids")
+_MASKS = ("{}_mask", "{}_masks", "mask_{}")
 SPLIT_NAMES = {
-    "train": ("train_idx", "train_mask", "train_masks"),
-    "val": ("val_idx", "valid_idx", "val_mask", "valid_mask", "val_masks", "valid_masks"),
-    "test": ("test_idx", "test_mask", "test_masks"),
+    words[0]: tuple(form.format(word) for form in (*_IDS, *_MASKS) for word in words)
+    for words in (["train"], ["val", "valid", "validation", "dev"], ["test"])
 }
 _NAMES = {
-    "edges": ("edge_index", "edges"),
-    "weights": ("edge_weight", "edge_weights"),
-    "features": ("x", "node_features"),
-    "labels": ("y", "node_labels"),
+    "edges": ("edge_index", "edges", "edge_list", "edgelist"),
+    "weights": ("edge_weight", "edge_weights", "weights", "weight"),
+    "features": (
+        *("x", "node_features", "attr_matrix", "features", "feature"),
+        *("feats", "feat", "node_feat", "node_feats", "node_attr", "X"),
+    ),
+    "labels": ("y", "node_labels", "labels", "label", "node_label", "Y", "target", "targets"),
     **SPLIT_NAMES,
 }
 
@@ -31,6 +35,8 @@ def stage_arrays(source: Mapping[str, Any], stage: Stage, shown_as: str = "sourc
     chosen = {part: name for part, names in _NAMES.items() if (name := first_among(names, given))}
     if "edges" not in chosen:
         raise Error(f"the source has no edge_index (it has: {', '.join(map(str, given)) or 'nothing'}); give it one")
+    if not chosen.keys() & SPLIT_NAMES.keys() and (codes := first_among(("splits", "split"), given)):
+        chosen["codes"] = codes
     announce_left_out(shown_as.format(name) for name in given if name not in (*chosen.values(), "num_nodes"))
 
     nodes = operator.index(source["num_nodes"]) if "num_nodes" in given else None

@@ -14,6 +14,7 @@ from .._store import Error, as_numpy, has_own_index, is_pandas
 from .csv import Role
 
 _VALUE_HEADINGS = ("label", "labels", "class", "target", "y", "split")
+_GAPS = {"labels": np.nan, "codes": -1}  # For a node that is left out.
 _BY_POSITION = "to match by position, give its to_numpy()"
 
 
@@ -41,11 +42,13 @@ def table_for_nodes(table: Any, nodes: Any, shown: str, role: Role) -> Any:
         if index.name is None and by_id is not None and not np.array_equal(by_id, rows):
             raise Error(
                 f"the index of {shown} fits both the rows of the frame of nodes and its column {name!r}; if it holds "
-                f"ids, name it with rename_axis({name!r}), or, {_BY_POSITION}"
+                f"ids, name it with rename_axis({name!r}), or else give it those with set_axis(nodes[{name!r}])"
             )
-    if np.array_equal(np.sort(rows), np.arange(len(nodes))):
+    # By order where that is safe: whether these are the ids is for the command to find, from the edges.
+    ids = _as_index(nodes[headed[0]]) if headed else nodes.index
+    if np.array_equal(np.sort(rows), np.arange(len(nodes))) and not _are_shuffled_row_numbers(ids):
         return table.iloc[np.argsort(rows)].reset_index(drop=True)
-    return _with_ids(table, nodes[headed[0]].iloc[rows] if headed else index, shown)
+    return _with_ids(table, ids[rows], shown)
 
 
 def arrays_by_index(source: Mapping[str, Any], chosen: Mapping[str, str], shown_as: str) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def arrays_by_index(source: Mapping[str, Any], chosen: Mapping[str, str], shown_
             given["weights"] = _reindexed(given["weights"], edges.index, None, shown["weights"], "edge")
         given["edges"] = edges.to_numpy().T
 
-    of_nodes = [part for part in given if part == "labels" or "mask" in chosen[part]]
+    of_nodes = [part for part in given if part in _GAPS or "mask" in chosen[part]]
     if any(has_own_index(given.get(part)) for part in ("features", *of_nodes)):
         features: Any = given.get("features")
         nodes = _nodes_of(features, given["edges"], source.get("num_nodes"), [given[part] for part in of_nodes])
@@ -66,8 +69,7 @@ def arrays_by_index(source: Mapping[str, Any], chosen: Mapping[str, str], shown_
             if not is_pandas(given[part]) and is_moved:  # An array goes by the rows of the features.
                 given[part] = _in_order(as_numpy(given[part]), features.index.argsort())
             elif has_own_index(given[part]) or is_moved:
-                gap = np.nan if part == "labels" else False
-                given[part] = _reindexed(given[part], nodes, gap, shown[part], "node")
+                given[part] = _reindexed(given[part], nodes, _GAPS.get(part, False), shown[part], "node")
         if is_moved:
             given["features"] = features.sort_index()
     return {chosen[part]: values for part, values in given.items()}
@@ -124,6 +126,13 @@ def _rows_in(whole: Any, index: Any) -> Any:
         return None
     rows = whole.get_indexer(index)
     return rows if (rows >= 0).all() else None
+
+
+def _are_shuffled_row_numbers(ids: Any) -> bool:
+    """Rows with no ids could then be in either order, and the command refuses them."""
+    if ids.dtype.kind not in "iu" or ids.is_monotonic_increasing or not ids.is_unique:
+        return False
+    return bool(ids.min() in (0, 1) and ids.max() - ids.min() == len(ids) - 1)
 
 
 def _headed_as_ids(frame: Any, role: Role) -> list[Any]:

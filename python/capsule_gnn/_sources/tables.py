@@ -21,7 +21,10 @@ _LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 def are_tables(source: Mapping[str, Any]) -> bool:
     if not isinstance(source, dict):
         return False
-    return any(is_pandas(source.get(key)) or _paths_in(source.get(key)) for key in _FLAGS)
+    if source.keys() <= _FLAGS.keys() and (source.get("nodes") is not None or any(map(is_pandas, source.values()))):
+        return True
+    values = [source.get(key) for key in _FLAGS if "edges" in source]
+    return any(is_instance(value, "pandas", "DataFrame") or _paths_in(value) for value in values)
 
 
 def stage_edge_table(edges: Any, stage: Stage) -> ImportCall:
@@ -115,7 +118,7 @@ def _settle_dialect(others: Mapping[str, Any], stage: Stage) -> None:
         for path in _paths_in(value):
             if path.exists() and path.suffix not in (".npy", ".npz", ".json", ".mtx"):
                 raise Error(f"{path} cannot be read beside frames or Parquet; give all the tables as text, or none")
-    for name in (*csv.DIALECT, "no_header"):
+    for name in (*csv.DIALECT, "no_header", "encoding"):
         if stage.options.get(name) is not None:
             raise TypeError(f"{name!r} is an option for text files; leave it out for frames and Parquet")
     stage.options |= csv.DIALECT
