@@ -77,6 +77,29 @@ TEST_CASE("a compressed table that is cut short or has a flipped bit never gives
   test.check_refused(test.as_edges(gzipped(test.edges) + "more"), {"edges is damaged"});
 }
 
+TEST_CASE_FIXTURE(ArchiveFixture, "a decompressor's window is paid for from the budget") {
+  struct Form {
+    const char* filter;
+    const char* settings;
+    std::size_t window;  // By the tools' manuals.
+  };
+  for (const Form& form : {Form{"bzip2", "", 3600_KiB}, {"xz", "compression-level=4", 4_MiB}, {"zstd", "", 2_MiB}}) {
+    const GraphFiles files = as_edges(compressed(edges, form.filter, form.settings));
+    options.memory = 3_MiB;
+    const std::string message = error_of([&] { return run(files); });
+    INFO(message);
+    REQUIRE(contains(message, "to decompress"));
+    options.memory = parse_size(message.substr(message.rfind(' ') + 1));
+    CHECK(options.memory >= detail::least_import_bytes(1) + form.window);
+    CHECK(options.memory <= detail::least_import_bytes(1) + form.window + 1_MiB);
+    CHECK(run(files).edges == 15'000);
+
+    detail::Context context{{options.memory, false}, 1};
+    const detail::TextHead head{files.edges.front(), context};
+    CHECK(context.arena.available() + form.window <= options.memory);
+  }
+}
+
 TEST_CASE_FIXTURE(ArchiveFixture, "an archive is read as if it were unpacked, and leaves nothing behind") {
   std::filesystem::create_directory(inputs / "plain");
   save(inputs / "plain/edges.csv", edges);

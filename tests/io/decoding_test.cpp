@@ -87,6 +87,15 @@ TEST_CASE("bytes that are not UTF-8 are refused with their line") {
   }
 }
 
+TEST_CASE_FIXTURE(TableFixture, "a Windows-1252 table stops, and is read once the user says so") {
+  // By chance, the bytes of line 2 are UTF-8 too.
+  const GraphFiles files = tables("source,target\nCAF\xC9\x92S,Gru\xDF\x85\nplain,caf\xE9\n");
+  check_refused(files, {"e.csv, line 3", "--encoding"});
+  options.table.encoding = "cp1252";
+  run(files);
+  CHECK((stored_names() == Texts{"CAF\u00C9\u2019S", "Gru\u00DF\u2026", "plain", "caf\u00E9"}));
+}
+
 TEST_CASE("text is composed as a whole would be, wherever its pieces are cut") {
   std::string all;
   std::vector<std::string> changing{"a", "\n", "\u4E2D", "\u0323", "\u0301"};

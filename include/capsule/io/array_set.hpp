@@ -80,7 +80,7 @@ class ArraySet {
   /// The first of these .npz files that lies in the folder, beside its arrays.
   [[nodiscard]] std::optional<fs::path> find_npz(std::initializer_list<std::string_view> stems) const {
     for (const std::string_view stem : stems) {
-      if (const fs::path file = path_ / fmt::format("{}.npz", stem); is_there(file)) return file;
+      if (fs::path file = path_ / fmt::format("{}.npz", stem); is_there(file)) return file;
     }
     return std::nullopt;
   }

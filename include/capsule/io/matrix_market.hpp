@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <memory>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -174,16 +173,6 @@ class MatrixMarket {
   std::size_t rows_ = 0;
   std::size_t columns_ = 0;
   std::uint64_t listed_ = 0;
-};
-
-/// graph_files.hpp is the last user. find_matrix() and MatrixEdges, in matrix_file.hpp, serve SciPy's files too.
-struct MatrixMarketEdges : MatrixEdges {
-  static bool is_in(const fs::path& path) { return MatrixMarket::is_in(path); }
-  static bool is_named(const fs::path& path) { return is_in(path); }
-
-  MatrixMarketEdges(const fs::path& path, Context& context) : MatrixEdges{MatrixMarket::open(path, context)} {}
-  explicit MatrixMarketEdges(const fs::path& path)
-      : MatrixMarketEdges{path, *std::make_unique<Context>(Budget{1_GiB, false}, 1)} {}
 };
 
 }  // namespace capsule::detail

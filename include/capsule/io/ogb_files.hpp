@@ -42,7 +42,7 @@ struct CsvFile : NumberFile {
 
 /// The source itself if it is called raw, as the user wrote it or where its links lead.
 inline fs::path raw_folder(const fs::path& source) {
-  const fs::path written = source.has_filename() ? source : source.parent_path();
+  fs::path written = source.has_filename() ? source : source.parent_path();
   if (written.filename() == "raw") return written;
   return plain_path(source).filename() == "raw" ? plain_path(source) : source / "raw";
 }

@@ -91,7 +91,7 @@ struct GraphEdges : CsvFile {
 };
 
 /// None, unless every row is the codes of an atom.
-inline std::vector<CodeRange> atom_ranges_in(const CsvFile& file, std::size_t columns, Context& context) {
+inline std::vector<CodeRange> atom_ranges_in(const NumberFile& file, std::size_t columns, Context& context) {
   if (columns != atom_code_sizes.size()) return {};
   std::vector<CodeRange> ranges;
   ranges.reserve(columns);
@@ -105,7 +105,7 @@ inline std::vector<CodeRange> atom_ranges_in(const CsvFile& file, std::size_t co
 }
 
 /// As amounts, codes would put carbon halfway between boron and nitrogen.
-inline CodedFeatures graph_features(const CsvFile& file, std::size_t nodes, Importer& importer) {
+inline CodedFeatures graph_features(const NumberFile& file, std::size_t nodes, Importer& importer) {
   const std::size_t columns = file.columns_if_there(importer.context());
   CodedFeatures features{nodes, file, columns, file, {}};
   if (const std::optional<Graph>& like = importer.like(); !like) {

@@ -64,9 +64,6 @@ class SplitArrays {
     throw Error{fmt::format("--split-index is {}, but the source has no table of splits", index), "leave it out"};
   }
 
-  /// Whether some split is a list of the user's ids.
-  [[nodiscard]] bool has_ids() const { return std::ranges::count(parts_, Form::ids, &Part::form) != 0; }
-
   /// Where nodes are called by their numbers, ids and places are the same.
   void read(const SplitSink& sink, Context& context) const { read(sink, sink, context); }
 

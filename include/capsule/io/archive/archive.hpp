@@ -176,7 +176,8 @@ class Archive {
       throw damaged_input(entry_.file.string(), "it cannot be decompressed to its end");
     }
     const auto block = input_.next();
-    if (directory_bytes_ && starts_as_zip(start_) && (*directory_bytes_ += block.size()) > longest_directory)
+    if (directory_bytes_) *directory_bytes_ += block.size();
+    if (directory_bytes_ > longest_directory && starts_as_zip(start_))
       throw Error{fmt::format("{} holds thousands of files", entry_.name), "pack only the graph's, or unpack it first"};
     return block;
   }

@@ -109,7 +109,8 @@ class DateParser {
     std::tm time{};
     const char* at = parse(clock.c_str(), "%H:%M", time);
     if (at == nullptr || at[-2] == ':') return std::nullopt;  // 3:5 is a score.
-    if (*at == ':' && (at = parse(at, ":%S", time)) == nullptr) return std::nullopt;
+    if (*at == ':') at = parse(at, ":%S", time);
+    if (at == nullptr) return std::nullopt;
     const char* const end = clock.c_str() + clock.size();
     double fraction = 0;
     if (*at == '.') at = std::from_chars(at, end, fraction, std::chars_format::fixed).ptr;

@@ -125,10 +125,11 @@ class TextInput {
   /// Where it begins. It waits for the next piece, which may hold its accents.
   [[nodiscard]] std::size_t last_word() const {
     const std::size_t earliest = minus_or_zero(unread_.size(), longest_word);
-    std::size_t at = unread_.size();
-    while (at != earliest && static_cast<unsigned char>(unread_[--at]) >= 0x80) {
+    for (std::size_t end = unread_.size(); end != earliest; --end) {
+      if (static_cast<unsigned char>(unread_[end - 1]) < 0x80) return end - 1;
     }
-    while (at < earliest + 3 && at != unread_.size() && is_inside_character(unread_[at])) ++at;
+    std::size_t at = earliest;
+    while (at < std::min(earliest + 3, unread_.size()) && is_inside_character(unread_[at])) ++at;
     return at;
   }
 

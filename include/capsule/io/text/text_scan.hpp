@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -313,9 +312,6 @@ void scan_text(const TextFile& file, Context& context, std::size_t threads, cons
 /// A compressed file is scanned only after its head is read, which sets its window aside.
 class TextHead {
  public:
-  /// Knows no --encoding. table/ is the last user.
-  explicit TextHead(const fs::path& path) : TextHead{path, *std::make_unique<Context>(Budget{1_GiB, false}, 1)} {}
-
   TextHead(const fs::path& path, Context& context) {
     Context probe{{1_MiB, false}, 1};
     probe.encoding = context.encoding;

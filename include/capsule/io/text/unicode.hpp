@@ -41,9 +41,8 @@ class Composer {
         text.remove_prefix(settled.size());
         return composed_.empty() ? settled : std::string_view{composed_ += settled};
       }
-      std::size_t base = settled.size();  // The character before may join them.
-      while (base != 0 && is_inside_character(text[--base])) {
-      }
+      std::size_t base = settled.empty() ? 0 : settled.size() - 1;  // The character before may join them.
+      while (base != 0 && is_inside_character(text[base])) --base;
       composed_ += settled.substr(0, base);
       composed_ += normalised(text.substr(base, settled.size() - base + loose));
       text.remove_prefix(settled.size() + loose);
