@@ -150,7 +150,7 @@ void read_disk(benchmark::State& state, Machine& machine, const std::string& fol
   const PagedFile column = PagedFile::create(draft.path(), machine.context);
   for (std::size_t offset = 0; offset < bytes; offset += pages.size()) column.write(offset, pages.span());
   File bare = File::open(draft.path());
-  static_cast<void>(bare.bypass_cache());
+  bare.bypass_cache({});
   repeat(state, "bytes_per_second", bytes, [&] {
     for (std::size_t offset = 0; !as_column && offset < bytes; offset += pages.size()) bare.read(offset, pages.span());
     for (Scanner scanner{{column, 0, as_column ? bytes : 0}}; !scanner.done();) scanner.next<std::byte>();

@@ -19,7 +19,8 @@ set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 if(CAPSULE_QUICK)
   # The same two GPUs, from one pass of the front end.
   set(CMAKE_CUDA_ARCHITECTURES OFF)
-  set(CMAKE_CUDA_FLAGS_RELEASE "-Xcompiler=-Og,--param=ggc-min-heapsize=2000000 -arch=compute_75 -code=compute_75,sm_75,sm_90")
+  string(REPLACE " " "," host_flags "${CMAKE_CXX_FLAGS_RELEASE}")
+  set(CMAKE_CUDA_FLAGS_RELEASE "-Xcompiler=${host_flags} -arch=compute_75 -code=compute_75,sm_75,sm_90")
 endif()
 
 add_library(capsule_cuda_settings INTERFACE)

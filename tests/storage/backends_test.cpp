@@ -173,7 +173,7 @@ TEST_CASE_FIXTURE(SampleFile, "direct I/O is given up when a read or a write ref
 
 TEST_CASE_FIXTURE(SampleFile, "a file never takes the place of a standard stream that is closed") {
   CHECK(status_of_child([&] {
-          for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(stream);
+          for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(standard);
           const detail::File file = detail::File::create(folder / "data");
           file.write(0, contents);
           return file.descriptor() > STDERR_FILENO && ::fcntl(STDIN_FILENO, F_GETFD) < 0 &&
