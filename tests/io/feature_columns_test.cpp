@@ -46,6 +46,11 @@ TEST_CASE_FIXTURE(GiveawayFixture, "a column that gives the label away is named 
   CHECK(keeps(copy, 20));
   options.table.feature_columns = {"*", "suspect"};
   CHECK(keeps(copy));
+  options.table.feature_columns = {"noise:skip"};
+  std::string alone = "id,noise,suspect,label";
+  for (int node = 0; node < 100; ++node) alone += fmt::format("/{0},1,{1},{1}", node, node % 2);
+  CHECK(run(files(chain, alone)).feature_width == 1);
+  CHECK(said("parts a class of the training nodes from the others: 'suspect'"));
 }
 
 TEST_CASE_FIXTURE(GiveawayFixture, "a strong feature is kept, and held-out labels have no say") {

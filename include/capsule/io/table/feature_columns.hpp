@@ -112,12 +112,15 @@ class TableFeatures {
     for_each_column(sample(open, nodes, first), open.size(), nodes.size(), [&](std::size_t i, auto values) {
       open[i]->telling = labels.told_by(values, static_cast<std::size_t>(nodes.data() - all.data()));
     });
+    const auto gives_away = [](const Column& column) { return column.telling == Telling::gives_away; };
+    // With nothing else in the table, the user can only have meant them.
+    const bool are_all = std::ranges::all_of(columns_, gives_away);
     std::vector<std::size_t> parting;
     for (const Column& column : columns_) {
-      if (column.telling == Telling::gives_away) giveaways_.push_back(column.place);
-      if (column.telling == Telling::parts_a_class) parting.push_back(column.place);
+      if (column.telling != Telling::nothing)
+        (gives_away(column) && !are_all ? giveaways_ : parting).push_back(column.place);
     }
-    std::erase_if(columns_, [](const Column& column) { return column.telling == Telling::gives_away; });
+    if (!are_all) std::erase_if(columns_, gives_away);
     if (!giveaways_.empty()) {
       table_->context().notice(fmt::format(
           "{}: left out, since its value alone gives away the training nodes' labels: {}; to keep such a column, say "
@@ -126,9 +129,8 @@ class TableFeatures {
     }
     if (!parting.empty()) {
       table_->context().notice(
-          fmt::format("{}: kept, though its value alone parts a class of the training nodes from the others: {}; if it "
-                      "was made from "
-                      "the label, say --feature-columns '{}:skip'",
+          fmt::format("{}: kept, though its value alone parts a class of the training nodes from the others: {}; "
+                      "if it was made from the label, say --feature-columns '{}:skip'",
                       name(), table_->names_of(parting), table_->name_of(parting.front())));
     }
   }
