@@ -85,13 +85,17 @@ struct NamedOptimizer {
   }
 };
 
-inline capsule::RateSchedule schedule_named(const TrainArguments& arguments) {
-  const double epochs = std::max(static_cast<double>(arguments.epochs) - arguments.warmup, 1e-9);
-  capsule::RateSchedule decay;
-  if (arguments.schedule == "cosine") decay = capsule::cosine_decay(epochs);
-  if (arguments.schedule == "linear") decay = capsule::linear_decay(epochs);
-  if (arguments.schedule == "step") decay = capsule::step_decay(epochs / 3, 0.1);
-  return capsule::warm_up(arguments.warmup, decay);
+/// It spans `epochs`, which may be known only once the run is planned. Empty for a constant rate.
+inline capsule::RateSchedule schedule_named(const TrainArguments& arguments, const std::size_t* epochs) {
+  if (arguments.schedule == "constant" && arguments.warmup == 0) return {};
+  return capsule::warm_up(arguments.warmup,
+                          [name = arguments.schedule, warmup = arguments.warmup, epochs](double done) {
+                            const double span = std::max(static_cast<double>(*epochs) - warmup, 1e-9);
+                            return name == "cosine"   ? capsule::cosine_decay(span)(done)
+                                   : name == "linear" ? capsule::linear_decay(span)(done)
+                                   : name == "step"   ? capsule::step_decay(span / 3, 0.1)(done)
+                                                      : 1;
+                          });
 }
 
 inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {

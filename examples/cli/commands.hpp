@@ -20,6 +20,8 @@
 
 namespace cli {
 
+class RunFolder;
+
 struct ImportArguments {
   std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges or --adjacency.
   capsule::GraphFiles files;
@@ -88,8 +90,9 @@ struct TrainArguments {
   std::string schedule = "constant";
   std::string positive{};
   float warmup = 0;
-  std::size_t epochs = 20;
+  std::size_t epochs = 20;  // Unless it is given, the least that the library chooses.
   bool resume = false;
+  bool force = false;
   double checkpoint_seconds = 10;
   MachineArguments machine{};
   std::set<std::string, std::less<>> given{};  // The flags, since some defaults depend on the store.
@@ -104,6 +107,7 @@ struct PredictArguments {
   std::string store;
   capsule::TableOptions table;  // Of the pairs.
   bool embeddings = false;
+  bool force = false;
   MachineArguments machine;
 };
 
@@ -119,6 +123,7 @@ struct AdaptArguments {
   std::string store;
   std::string out;
   capsule::AdaptOptions prompting;
+  bool force = false;
   MachineArguments machine;
 };
 
@@ -137,8 +142,9 @@ Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& given, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);
-/// Makes `arguments.run` a run with these weights, which were found in another way than by training.
-void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights);
+/// Makes `run` a run with these weights, which were found in another way than by training.
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
+                 RunFolder& run);
 Report run_pretrain(PretrainArguments arguments, Console& console);
 Report run_adapt(const AdaptArguments& arguments, Console& console);
 

@@ -58,9 +58,11 @@ std::vector<std::string> words_from_config(std::string_view toml, const std::str
       throw fault(value.source(), fmt::format("{} takes no setting {}", command.get_name(), flag.substr(2)),
                   "use the names of its flags; see --help");
     }
-    if (std::ranges::any_of(given,
-                            [&](const std::string& word) { return word == flag || word.starts_with(flag + "="); }))
-      continue;
+    const std::string opposite = flag.starts_with("--no-") ? "--" + flag.substr(5) : "--no-" + flag.substr(2);
+    const auto overrules = [&](const std::string& word) {
+      return word == flag || word == opposite || word.starts_with(flag + "=");
+    };
+    if (std::ranges::any_of(given, overrules)) continue;
     if (value.is_boolean() != (option->get_expected_max() == 0)) {
       throw fault(value.source(),
                   fmt::format("{} {} true or false", flag.substr(2), value.is_boolean() ? "is not" : "must be"),
@@ -68,6 +70,9 @@ std::vector<std::string> words_from_config(std::string_view toml, const std::str
     }
     if (value.is_boolean()) {
       if (value.value_or(false)) words.push_back(flag);
+      // "keep-best = false" turns that off, and "no-keep-best = false" says nothing.
+      if (!value.value_or(false) && opposite.starts_with("--no-") && command.get_option_no_throw(opposite) != nullptr)
+        words.push_back(opposite);
       continue;
     }
     const std::size_t first = words.size();

@@ -57,6 +57,7 @@ void add_import_flags(CLI::App& command, ImportArguments& import);
 void add_update_flags(CLI::App& command, ImportArguments& update, std::filesystem::path& assignment);
 
 // In model_flags.cpp.
+void add_force_flag(CLI::App& command, bool& force);
 void add_partition_flags(CLI::App& command, PartitionArguments& partition, const std::string& about_parts);
 void add_training_flags(CLI::App& command, TrainArguments& train);
 void add_predict_flags(CLI::App& command, PredictArguments& predict);

@@ -15,23 +15,22 @@
 namespace cli {
 namespace {
 
-constexpr std::array example_lines{
-    "import --edges edges.csv --features nodes.csv my.capsule --undirected",
-    "train my.capsule --out run --memory 512MiB",
-    "predict run --out predictions.csv",
-    "import ogbn_products products.capsule --undirected --memory 1GiB",
-    "import --adjacency weights.csv --series speeds.csv traffic.capsule",
-    "info my.capsule --json",
-    "verify my.capsule",
-    "update my.capsule --edges new_edges.csv",
-    "partition my.capsule --parts 8 --out parts.csv",
-    "reorder my.capsule ordered.capsule",
-    "plan my.capsule --model gat --memory 512MiB",
-    "train my.capsule --out run --model gcn --layers 2 --method exact --epochs 200 --keep-best",
-    "train my.capsule --out run --config run/config.toml --epochs 40 --resume",
-    "predict run --out embeddings.npy --embeddings --split test",
-    "pretrain papers.capsule products.capsule --out run",
-    "adapt run my.capsule --shots 5"};
+constexpr std::array example_lines{"import --edges edges.csv --features nodes.csv my.capsule --undirected",
+                                   "train my.capsule --out run --memory 512MiB",
+                                   "predict run --out predictions.csv",
+                                   "import ogbn_products products.capsule --undirected --memory 1GiB",
+                                   "import --adjacency weights.csv --series speeds.csv traffic.capsule",
+                                   "info my.capsule --json",
+                                   "verify my.capsule",
+                                   "update my.capsule --edges new_edges.csv",
+                                   "partition my.capsule --parts 8 --out parts.csv",
+                                   "reorder my.capsule ordered.capsule",
+                                   "plan my.capsule --model gat --memory 512MiB",
+                                   "train my.capsule --out run --model gcn --layers 2 --method exact --epochs 200",
+                                   "train my.capsule --out run --config run/config.toml --epochs 40 --resume",
+                                   "predict run --out embeddings.npy --embeddings --split test",
+                                   "pretrain papers.capsule products.capsule --out run",
+                                   "adapt run my.capsule --shots 5"};
 constexpr std::size_t first_steps = 3;
 
 /// Levenshtein's.

@@ -73,12 +73,13 @@ int run(int argc, char** argv) {
   add_import_flags(add_command("import", "Make a store from a graph's files"), import);
   add_command("info", "Describe a store").add_option("store", train.store)->required();
   add_command("verify", "Read a whole store, and check every checksum").add_option("store", train.store)->required();
-  add_update_flags(add_command("update", "Add edges and nodes to a store"), import, assignment);
+  add_update_flags(add_command("update", "Add edges, nodes and labels to a store"), import, assignment);
   CLI::App& partition_command = add_command("partition", "Cut a graph into even parts");
   add_partition_flags(partition_command, partition, "How many");
   partition_command.get_option("--parts")->required();
   partition_command.add_option("--out", partition.out, "A .csv or .npy file; default: STORE.parts.npy")
       ->type_name("FILE");
+  add_force_flag(partition_command, partition.force);
   CLI::App& reorder_command = add_command("reorder", "Copy a store, with neighbours side by side");
   add_partition_flags(reorder_command, partition, "Default: one for 16,384 nodes");
   reorder_command.add_option("new-store", partition.out, "Where the copy goes")->required();

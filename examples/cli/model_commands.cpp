@@ -15,12 +15,17 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
+#include <capsule/io/predictions.hpp>
 #include <capsule/plan/cache.hpp>
+#include <capsule/train/layout_log.hpp>
+#include <capsule/train/verdict.hpp>
 
 #include "choices.hpp"
 #include "commands.hpp"
 #include "energy.hpp"
+#include "outputs.hpp"
 #include "run_folder.hpp"
+#include "run_notes.hpp"
 #include "suiting.hpp"
 #include "trainer.hpp"
 
@@ -116,11 +121,28 @@ Report describe(const Trainer& trainer, const capsule::PlanSummary& plan, const 
           {"prepare_seconds", plan.prepare_seconds}};
 }
 
+void check_layout_log(const TrainArguments& arguments, const Ranks& ranks) {
+  const capsule::Options& options = arguments.machine.options;
+  if (!arguments.force && ranks.is_first())
+    check_replaceable(options.layout_log, "--layout-log", capsule::detail::LayoutLog::starts_as_one,
+                      {options.layout_replay});
+}
+
+/// The headings of a model's amounts or flags.
+std::vector<std::string> headings_of(const std::filesystem::path& checkpoint, const TrainArguments& trained) {
+  if (trained.machine.options.task == capsule::TaskKind::classification) return {};
+  std::vector<std::string> names =
+      capsule::detail::label_names_in({checkpoint, capsule::detail::checkpoint_kind}, capsule::PreadStorage{});
+  while (names.size() < trained.model.outputs) names.push_back(std::to_string(names.size()));
+  return names;
+}
+
 }  // namespace
 
 Report run_plan(const TrainArguments& arguments, Console& console) {
   Ranks ranks{arguments.machine.options.communicator};
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
+  check_layout_log(arguments, ranks);
   Trainer trainer = make_trainer(graph, suited_to(graph, arguments, console), ranks, console);
   const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
   const capsule::EpochEstimate estimate = trainer.estimate(arguments.epochs);
@@ -150,65 +172,72 @@ Report run_train(const TrainArguments& given, Console& console) {
   Ranks ranks{given.machine.options.communicator};
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
   TrainArguments arguments = suited_to(graph, given, console);
+  std::size_t last_epoch = arguments.epochs;
+  arguments.machine.options.schedule = schedule_named(arguments, &last_epoch);
+  check_layout_log(arguments, ranks);
   RunFolder run{arguments.run, ranks};
-  run.check_writable(graph);
+  run.claim({&graph, 1}, RunFolder::Writes::everything, arguments.force);
   const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
   const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
-  const auto differences = checkpoint ? run.continue_from(before, graph, arguments) : std::vector<std::string>{};
+  const auto differences =
+      checkpoint ? continue_from(run.in_hand(), before, graph, arguments) : std::vector<std::string>{};
   const TrainArguments budgeted = checkpoint ? with_chosen_budgets(arguments, before) : arguments;
   Trainer trainer = make_trainer(graph, budgeted, ranks, console);
   if (checkpoint) trainer.resume(*checkpoint);
 
   const std::vector<capsule::EpochReport>& epochs = trainer.history();
-  std::size_t saved = epochs.size();
-  if (saved > arguments.epochs) {
-    throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, saved),
-                         fmt::format("give --epochs {} or more", saved)};
+  const std::size_t resumed = epochs.size();
+  const bool counts_epochs = arguments.given.contains("--epochs");
+  if (counts_epochs && resumed > last_epoch) {
+    throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, resumed),
+                         fmt::format("give --epochs {} or more", resumed)};
   }
   for (const std::string& difference : differences) console.say("note: " + difference);
-  if (checkpoint) console.say(fmt::format("resuming after epoch {}", saved));
-  const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
+  if (checkpoint) console.say(fmt::format("resuming after epoch {}", resumed));
+  const capsule::PlanSummary plan = trainer.plan(last_epoch);
+  if (!counts_epochs) last_epoch = trainer.suited_epochs();
   if (!capsule::detail::is_taken_whole(graph)) console.say(outline_of(plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
-  const capsule::Notes notes =
-      run.notes_for(graph, arguments, memory != 0 ? memory : trainer.usage().memory, trainer.usage().device_memory);
+  const capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
+                                         trainer.usage().device_memory);
 
   const std::string_view metric = capsule::detail::name_of(trainer.metric());
+  const RunFolder::Save save = [&](const std::filesystem::path& path) { trainer.save(path, notes); };
+  const auto write_record = [&] {
+    run.write_config(config_of(notes));
+    run.write_metrics(epochs, trainer.metric(), false);
+  };
+  std::size_t saved = resumed;
   capsule::detail::Stopwatch since_checkpoint;
   EnergyMeter energy{trainer.device != "cpu"};
   std::optional<double> joules;
   const auto on_epoch = [&](const capsule::EpochReport& epoch) {
     joules = energy.joules();
     const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
-    console.say(fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, arguments.epochs, epoch.loss, val,
-                            epoch.seconds));
-    // An earlier run's files stay until this one has something to put in their place.
-    const bool saves =
-        epoch.is_last || saved == 0 || ranks.all(since_checkpoint.seconds() >= arguments.checkpoint_seconds);
-    if (saves) run.add_checkpoint([&](const std::filesystem::path& path) { trainer.save(path, notes); }, saved == 0);
-    if (saved == 0) {
-      run.remove_results();
-      run.write_config(notes);
+    console.say(
+        fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, last_epoch, epoch.loss, val, epoch.seconds));
+    if (saved == resumed) {
+      run.begin(save);
+      write_record();
+    } else {
+      run.write_metrics({&epoch, 1}, trainer.metric(), true);
+      if (!epoch.is_last && !ranks.all(since_checkpoint.seconds() >= arguments.checkpoint_seconds)) return;
+      run.add_checkpoint(save);
     }
-    run.write_metrics({&epoch, 1}, trainer.metric(), saved != 0);
-    if (!saves) return;
     saved = epoch.epoch;
     since_checkpoint = {};
   };
-  if (checkpoint) {
-    run.write_config(notes);
-    run.write_metrics(epochs, trainer.metric(), false);
-  }
   try {
-    trainer.fit(capsule::detail::minus_or_zero(arguments.epochs, epochs.size()), on_epoch);
+    trainer.fit(counts_epochs ? std::optional{last_epoch - resumed} : std::nullopt, on_epoch);
   } catch (const capsule::Error&) {
     console.say(saved == 0 ? "no epoch was saved"
                            : fmt::format("{} was last saved after epoch {}; --resume goes on from there", arguments.run,
                                          saved));
     throw;
   }
-  if (epochs.size() < arguments.epochs)
-    console.say(fmt::format("stopped early: no better {} in {} epochs", metric, arguments.machine.options.patience));
+  if (saved == resumed) write_record();
+  if (epochs.size() < last_epoch)
+    console.say(fmt::format("stopped early: the validation {} is no longer improving", metric));
   trainer.export_weights(run / "model.safetensors");
 
   const capsule::detail::Stopwatch evaluating;
@@ -216,15 +245,20 @@ Report run_train(const TrainArguments& given, Console& console) {
   capsule::Notes shown = settings_of(arguments);
   shown["store"] = notes.at("store");
   trainer.write_report(run / "report.html", scores[0], shown);
+  run.finish(console);
   ranks.meet();  // No rank ends well before the first has written.
   std::vector<double> losses(epochs.size());
   std::ranges::transform(epochs, losses.begin(), &capsule::EpochReport::loss);
-  Report report{
-      {"task", std::string{capsule::detail::name_of(capsule::detail::kind_for(graph, arguments.machine.options))}},
-      {"metric", std::string{metric}},
-      {"val", scores[0].score},
-      {"test", scores[1].score},
-      {"loss", losses}};
+  const capsule::TaskKind task = capsule::detail::kind_for(graph, arguments.machine.options);
+  Report report{{"task", std::string{capsule::detail::name_of(task)}},
+                {"metric", std::string{metric}},
+                {"val", scores[0].score},
+                {"test", scores[1].score},
+                {"baseline", std::string{capsule::detail::baseline_name(task)}},
+                {"val_baseline", scores[0].baseline},
+                {"test_baseline", scores[1].baseline},
+                {"kept_epoch", trainer.kept_epoch()},
+                {"loss", losses}};
   if (const auto positive = scores[0].positive)
     report.emplace_back("positive", capsule::detail::name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);
@@ -244,19 +278,20 @@ Report run_train(const TrainArguments& given, Console& console) {
        {"energy_joules", joules ? *joules : Figure{}},
        {"peak_device_bytes", trainer.usage().peak_device_bytes},
        {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  // The validation examples have chosen the epoch, and so flatter it.
+  if (const std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]); !warning.empty()) {
+    console.say("warning: " + warning);
+    report.emplace_back("warning", warning);
+  }
   return report;
 }
 
-void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights) {
-  Ranks alone;
-  RunFolder run{arguments.run, alone};
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
+                 RunFolder& run) {
   Trainer trainer = trainer_on<capsule::Cpu>(graph, arguments);
   trainer.set_weights(weights);
-  const capsule::Notes notes = run.notes_for(graph, arguments, 0, 0);
-  const bool was_trained =
-      std::filesystem::exists(run / "checkpoint") && std::filesystem::exists(run / "metrics.jsonl");
-  run.add_checkpoint([&](const std::filesystem::path& path) { trainer.save(path, notes); }, true);
-  if (was_trained) run.remove_results();
+  run.begin(
+      [&](const std::filesystem::path& path) { trainer.save(path, notes_for(arguments.run, graph, arguments, 0, 0)); });
   trainer.export_weights(run / "model.safetensors");
 }
 
@@ -264,24 +299,30 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   Ranks ranks{arguments.machine.options.communicator};
   RunFolder run{arguments.run, ranks};
-  const std::filesystem::path checkpoint = run.find_checkpoint(console).value_or(run / "checkpoint");
+  const std::filesystem::path checkpoint = run.find_model(console).value_or(run / "checkpoint");
   if (!std::filesystem::exists(checkpoint) && std::filesystem::exists(run / "encoder"))
     throw capsule::Error{arguments.run + " holds an encoder that knows no classes yet",
                          "run capsule adapt on it first"};
   const capsule::Notes notes = capsule::read_notes(checkpoint);
-  TrainArguments trained = run.arguments_from(notes, arguments);
+  TrainArguments trained = arguments_from(arguments.run, notes, arguments);
   const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
-  run.check_store(notes, graph, !arguments.store.empty());
+  check_store(arguments.run, notes, graph, !arguments.store.empty());
   capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
+  if (!arguments.force && ranks.is_first()) {
+    const auto is_own = [&](std::string_view start) {
+      return has_remembered_heading(arguments.out, start) ||
+             capsule::detail::PredictionFile::starts_as_predictions(start, headings_of(checkpoint, trained));
+    };
+    check_replaceable(arguments.out, "--out", is_own, {arguments.nodes, arguments.pairs});
+  }
+  capsule::Options& chosen = trained.machine.options;
   // Only the graph that it was trained on has edges to keep from the model.
-  if (fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint")) {
-    capsule::Options& chosen = trained.machine.options;
-    chosen.link = {.val = 0, .test = 0};
-    if (is_on_cells(trained.model)) {  // Batches as large as the run's, however many training nodes there are.
-      chosen.batch_size = graph.nodes();
-      chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),
-                                 capsule::detail::most_capsules);
-    }
+  if (!is_same_graph(notes, graph)) chosen.link = {.val = 0, .test = 0};
+  if (is_on_cells(trained.model) && fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint")) {
+    // Batches as large as the run's, however many training nodes there are.
+    chosen.batch_size = graph.nodes();
+    chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),
+                               capsule::detail::most_capsules);
   }
 
   capsule::PredictOptions options{.embeddings = arguments.embeddings};
@@ -299,6 +340,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   Trainer trainer = make_trainer(graph, trained, ranks, console);
   trainer.load(checkpoint);
   const std::size_t rows = trainer.predict(arguments.out, options);
+  if (ranks.is_first() && !arguments.out.ends_with(".npy")) remember_heading(arguments.out);
   return {{"device", trainer.device},
           {"rows", rows},
           {"out", arguments.out},

@@ -1,6 +1,7 @@
 // The flags of the commands that work on a store.
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -44,13 +45,25 @@ void add_partitioner_flags(CLI::App& command, PartitionerArguments& partitioner)
       ->type_name("FILE");
 }
 
+/// --NAME and --no-NAME. With neither, the library chooses.
+CLI::Option* add_switch(CLI::App& command, const std::string& name, std::optional<bool>& choice, const std::string& on,
+                        const std::string& off) {
+  CLI::Option* const flag = command.add_flag_callback("--" + name, [&choice] { choice = true; }, on);
+  command.add_flag_callback("--no-" + name, [&choice] { choice = false; }, off)->excludes(flag);
+  return flag;
+}
+
 void add_task_flags(CLI::App& command, capsule::Options& options) {
   add_named(command, "--task", options.task, numbered<capsule::TaskKind>(capsule::detail::task_names),
             "Default: the one that suits the labels");
   add_named(command, "--metric", options.metric, numbered<capsule::Metric>(capsule::detail::metric_names),
-            "Default: accuracy, f1, mae or auc, by the task");
-  command.add_flag("--class-weights", options.class_weights, "Weigh each class by its rarity");
+            "Default: accuracy, f1, mae or auc, by the task; pr-auc if a class is rare");
+  add_switch(command, "class-weights", options.class_weights, "Weigh each class by its rarity; default: if one is rare",
+             "Do not, even then");
   command.add_flag("--balanced", options.balanced, "Draw the seeds so that all classes are as frequent");
+  command.add_flag_callback(
+      "--no-calibrate", [&options] { options.calibrate = false; },
+      "After weights or balancing, leave the probabilities shifted toward the rare class");
   const auto hold_out = [&options](const std::array<double, 2>& shares) {
     std::tie(options.link.val, options.link.test) = std::tuple_cat(shares);
   };
@@ -76,6 +89,10 @@ void add_decomposition_flags(CLI::App& command, capsule::Decomposition& cut) {
 }
 
 }  // namespace
+
+void add_force_flag(CLI::App& command, bool& force) {
+  command.add_flag("--force", force, "Replace a file that this command did not write");
+}
 
 void add_partition_flags(CLI::App& command, PartitionArguments& partition, const std::string& about_parts) {
   command.add_option("store", partition.store, "Made by capsule import")->required();
@@ -144,7 +161,9 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_option("--layout-replay", options.layout_replay, "Make the choices of such a log again")
       ->excludes("--layout")
       ->type_name("FILE");
-  add_count(command, "--epochs", train.epochs, "Passes over the training nodes");
+  add_count(command, "--epochs", train.epochs,
+            "Passes over the training nodes; left out, a small graph gets more, and a run ends once validation stops "
+            "improving");
   add_choice(command, "--optimizer", train.optimizer, {"adam", "adamw", "sgd", "ag2m", "dd-ag2m", "2dd-ag2m"},
              "How weights are updated");
   add_decomposition_flags(command, options.decomposition);
@@ -158,11 +177,17 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->check(CLI::NonNegativeNumber.description(""));
   command.add_option("--clip", options.clip, "The largest norm of a step's gradient");
   add_count(command, "--patience", options.patience, "Stop after this many epochs with no better validation score");
+  command.add_flag_callback(
+      "--no-scale", [&options] { options.scale_features = false; }, "Give the model the features as they are stored");
+  command.add_flag("--allow-heavy-pruning", options.allow_heavy_pruning,
+                   "Run in a budget that is too small to train well");
+  add_force_flag(command, train.force);
   command.add_flag("--resume", train.resume, "Go on from RUN's checkpoint, or start if it has none");
   command.add_option("--checkpoint-seconds", train.checkpoint_seconds, "The least time between checkpoints")
       ->capture_default_str();
   command.add_option("--seed", options.seed, "Of every random choice")->capture_default_str();
-  auto* keep_best = command.add_flag("--keep-best", options.keep_best, "Keep the epoch with the best validation score");
+  auto* keep_best = add_switch(command, "keep-best", options.keep_best,
+                               "Keep the epoch with the best validation score; the default", "Keep the last epoch");
   command
       .add_flag_callback(
           "--no-validate", [&options] { options.validate = false; }, "Skip validation between epochs")
@@ -180,6 +205,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
 void add_predict_flags(CLI::App& command, PredictArguments& predict) {
   command.add_option("run", predict.run, "Made by capsule train or adapt")->required();
   command.add_option("--out", predict.out, "A .csv or .npy file")->required()->type_name("FILE");
+  add_force_flag(command, predict.force);
   command.add_flag("--embeddings", predict.embeddings, "Write the last layer's input instead of predictions");
   add_choice(command, "--split", predict.split, {"train", "val", "test"}, "Only these nodes");
   command.add_option("--nodes", predict.nodes, "Only these: an .npy, or an id on each line")
@@ -215,6 +241,7 @@ void add_adapt_flags(CLI::App& command, AdaptArguments& adapt) {
   command.add_option("run", adapt.run, "Made by capsule pretrain")->required();
   command.add_option("store", adapt.store, "A graph with some labelled nodes of each class")->required();
   command.add_option("--out", adapt.out, "The folder for the model; default: RUN itself")->type_name("RUN");
+  add_force_flag(command, adapt.force);
   add_count(command, "--shots", prompting.shots, "Labelled nodes of each class to learn from; the others are scored");
   add_count(command, "--draws", prompting.draws, "Score so many draws of them; the model is that of the first",
             1 << 14);

@@ -6,7 +6,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -28,6 +27,7 @@
 #endif
 
 #include "commands.hpp"
+#include "outputs.hpp"
 
 namespace cli {
 namespace {
@@ -119,8 +119,8 @@ Report run_partition(const PartitionArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store);
   const std::filesystem::path out = arguments.out.empty() ? usual_assignment(graph) : arguments.out;
   capsule::detail::refuse_inside_store(graph, out, "--out");
-  if (std::error_code ignored; std::filesystem::equivalent(out, arguments.partitioner.embeddings, ignored))
-    throw capsule::Error{out.string() + " holds the embeddings", "give --out another file"};
+  if (!arguments.force)
+    check_replaceable(out, "--out", PredictionFile::starts_as_parts, {arguments.partitioner.embeddings});
   if (graph.graphs() != 0)
     throw capsule::Error{graph.path().string() + " holds many graphs, which no edge joins", "train on it as it is"};
   AssignmentFile file{graph, out};
@@ -171,7 +171,9 @@ Report run_update(ImportArguments arguments, std::filesystem::path assignment, C
   const capsule::UpdateReport added =
       capsule::update(store, arguments.files, arguments.options, partition ? &*partition : nullptr);
   Report report = run_info(store);
-  report.insert(report.end(), {{"added_nodes", added.added_nodes}, {"added_edges", added.added_edges}});
+  report.insert(
+      report.end(),
+      {{"added_nodes", added.added_nodes}, {"added_edges", added.added_edges}, {"added_labels", added.added_labels}});
   if (partition) {
     const capsule::Graph grown = capsule::open(store);
     AssignmentFile{grown, assignment}.write(partition->part_of);

@@ -29,15 +29,16 @@ void add_spread(Report& report, const std::string& name, const std::vector<capsu
 Report run_pretrain(PretrainArguments arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   capsule::detail::Ranks alone;
-  const RunFolder run{arguments.run, alone};
+  RunFolder run{arguments.run, alone};
   std::vector<capsule::Graph> sources;
+  sources.reserve(arguments.stores.size());
   for (const std::string& store : arguments.stores)
-    run.check_writable(sources.emplace_back(capsule::open(store, storage_named(arguments.machine.storage))));
-  capsule::detail::check_checkpoint_place(run / "encoder", capsule::detail::encoder_kind);
+    sources.push_back(capsule::open(store, storage_named(arguments.machine.storage)));
+  run.claim(sources, RunFolder::Writes::nothing, false);
   arguments.machine.options.monitor = console.monitor();
   const capsule::Encoder encoder =
       capsule::pretrain(sources, capsule::detail::with_shared_options(arguments.mixing, arguments.machine.options));
-  encoder.save(run / "encoder");
+  run.save_encoder([&](const std::filesystem::path& path) { encoder.save(path); });
   if (std::filesystem::exists(run / "checkpoint"))
     console.say(fmt::format("note: {} still predicts with its earlier model, until capsule adapt replaces that",
                             arguments.run));
@@ -60,11 +61,13 @@ Report run_adapt(const AdaptArguments& arguments, Console& console) {
                        .model = {.name = "mdgmix", .hidden = encoder.hidden, .outputs = graph.classes()},
                        .machine = arguments.machine};
   capsule::detail::Ranks alone;
-  RunFolder{model.run, alone}.check_writable(graph);
+  RunFolder run{model.run, alone};
+  run.claim({&graph, 1}, RunFolder::Writes::weights, arguments.force);
   model.machine.options.monitor = console.monitor();
   const capsule::Adaptation found =
       capsule::adapt(encoder, graph, capsule::detail::with_shared_options(arguments.prompting, model.machine.options));
-  save_as_run(graph, model, found.weights);
+  save_as_run(graph, model, found.weights, run);
+  run.finish(console);
 
   Report report{{"shots", arguments.prompting.shots}, {"draws", found.scores.size()}};
   add_spread(report, "accuracy", found.scores, &capsule::Evaluation::accuracy);

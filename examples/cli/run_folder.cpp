@@ -3,214 +3,188 @@
 #include <algorithm>
 #include <array>
 #include <concepts>
-#include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <functional>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
-#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <capsule/graph/verify.hpp>
-#include <capsule/load/cluster_set.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/pretrain/pretrain.hpp>
 #include <capsule/train/checkpoint.hpp>
-#include <capsule/train/safetensors.hpp>
 
-#include "choices.hpp"
 #include "launch.hpp"
+#include "outputs.hpp"
 
 namespace cli {
 namespace {
 
 namespace fs = std::filesystem;
-using capsule::detail::json_string;
+using capsule::detail::Draft;
 
-constexpr std::string_view setting_prefix = "flag.";
-constexpr std::array model_flags{"model",
-                                 "layers",
-                                 "hidden",
-                                 "heads",
-                                 "aggregator",
-                                 "norm",
-                                 "residual",
-                                 "weighted",
-                                 "pool",
-                                 "dropout",
-                                 "attention-dropout",
-                                 "task",
-                                 "optimizer",
-                                 "method",
-                                 "step",
-                                 "hops",
-                                 "window",
-                                 "horizon",
-                                 "subdomains",
-                                 "coarsening"};
+/// A file beside the checkpoints, and words near its start that tell it from a user's file of that name.
+struct Result {
+  const char* name;
+  std::array<std::string_view, 2> marks;
 
-capsule::Notes settings_in(const capsule::Notes& notes) {
-  capsule::Notes settings;
-  for (const auto& [key, value] : notes) {
-    if (key.starts_with(setting_prefix)) settings[key.substr(setting_prefix.size())] = value;
+  bool operator()(std::string_view start) const {
+    return std::ranges::all_of(marks,
+                               [&](std::string_view mark) { return start.find(mark) != std::string_view::npos; });
   }
-  return settings;
+};
+
+constexpr Result weights_file{"model.safetensors", {R"({"__metadata__":{"format":"pt",)", R"("task":")"}};
+constexpr Result report_file{"report.html", {"<title>Training report</title>", "<h2>Who is served well</h2>"}};
+constexpr std::array results{weights_file, report_file,
+                             Result{"config.toml", {"\n[run]\nversion = ", "\nfingerprint = "}},
+                             Result{"metrics.jsonl", {R"({"epoch":1,)", R"("spill_bytes_read":)"}}};
+constexpr std::array checkpoints{"checkpoint", "checkpoint.previous"};
+constexpr const char* incoming = ".incoming";
+
+bool has_own(const fs::path& folder, const Result& result) { return result(start_of(folder / result.name)); }
+
+bool has_checkpoint(const fs::path& folder) {
+  return std::ranges::any_of(checkpoints, [&](const char* name) { return fs::exists(folder / name); });
 }
 
-std::string toml_of(const capsule::Notes& settings) {
-  std::string text;
-  for (const auto& [key, value] : settings) text += fmt::format("{} = {}\n", key, value);
-  return text;
+bool is_finished(const fs::path& folder) {
+  return has_checkpoint(folder) && (has_own(folder, weights_file) || has_own(folder, report_file));
 }
 
-/// Equal for two stores whose features were made in the same way.
-std::string feature_recipe(const capsule::Graph& graph) {
-  const capsule::detail::Bundle& bundle = store_of(graph).bundle;
-  const auto digest = [&](std::string_view column) { return bundle.has(column) ? bundle.column(column).digest : 0; };
-  const std::string& normalize = bundle.text("normalize");
-  return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest("encoding"),
-                     normalize == "standard" ? digest("feature_moments") : 0);
+/// Calls `visit(name, whether the folder has capsule's own)` for each of a run's files.
+void for_each_file(const fs::path& folder, const std::invocable<const char*, bool> auto& visit) {
+  for (const char* const name : checkpoints) visit(name, fs::exists(folder / name));
+  for (const Result& result : results) visit(result.name, has_own(folder, result));
 }
 
-std::string fingerprint_of(const capsule::Graph& graph) { return fmt::format("{:016x}", graph.fingerprint()); }
+/// Such a folder is replaced whole.
+void check_holds_only_a_run(const fs::path& folder) {
+  const auto foreign = [](const fs::path& path) {
+    return capsule::Error{fmt::format("{} is in the way, and capsule did not write it", path.string()),
+                          "move it away, or choose another --out"};
+  };
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder)) throw foreign(folder);
+  for (const char* const name : checkpoints) capsule::detail::check_checkpoint_place(folder / name);
+  for (const auto& entry : fs::directory_iterator{folder}) {
+    const std::string name = entry.path().filename();
+    bool is_known = name.starts_with('.') && name.find(".draft-") != std::string::npos;
+    for_each_file(folder, [&](const char* own, bool is_there) { is_known = is_known || (is_there && name == own); });
+    if (!is_known) throw foreign(entry.path());
+  }
+}
+
+/// A run's files are replaced and never changed, so two folders can share them.
+void share(const fs::path& from, const fs::path& to) {
+  std::error_code no_links;
+  fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::create_hard_links, no_links);
+  if (!no_links) return;
+  fs::remove_all(to);
+  fs::copy(from, to, fs::copy_options::recursive);
+}
+
+void replace_with(const fs::path& from, const fs::path& to) {
+  const Draft draft{to};
+  share(from, draft.path());
+  draft.publish();
+}
 
 }  // namespace
 
-capsule::Notes settings_of(const TrainArguments& arguments) {
-  const ModelArguments& model = arguments.model;
-  const capsule::Options& options = arguments.machine.options;
-  capsule::Notes settings;
-  const auto set = [&]<class T>(const char* flag, const T& value) {
-    if constexpr (std::convertible_to<T, std::string_view>) {
-      settings[flag] = json_string(value);
-    } else if constexpr (std::same_as<T, std::uint64_t>) {  // TOML's integers are signed.
-      settings[flag] = std::in_range<std::int64_t>(value) ? std::to_string(value) : json_string(std::to_string(value));
-    } else {
-      settings[flag] = fmt::format("{}", value);
-    }
-  };
-  const auto set_all = [&]<class T>(std::initializer_list<std::pair<const char*, T>> values) {
-    for (const auto& [flag, value] : values) set(flag, value);
-  };
-  set_all.operator()<std::string>({{"model", model.name},
-                                   {"aggregator", model.aggregator},
-                                   {"norm", model.norm},
-                                   {"pool", model.pool},
-                                   {"method", arguments.method},
-                                   {"partitioner", arguments.partitioner.name},
-                                   {"pruner", arguments.pruner},
-                                   {"order", arguments.order},
-                                   {"placement", arguments.placement},
-                                   {"step", arguments.step},
-                                   {"optimizer", arguments.optimizer},
-                                   {"schedule", arguments.schedule},
-                                   {"device", arguments.machine.device},
-                                   {"storage", arguments.machine.storage}});
-  set_all.operator()<std::size_t>({{"layers", model.layers},
-                                   {"hidden", model.hidden},
-                                   {"heads", model.heads},
-                                   {"epochs", arguments.epochs},
-                                   {"batch-size", options.batch_size},
-                                   {"capsules", options.capsules},
-                                   {"seed", options.seed},
-                                   {"negatives", options.link.negatives},
-                                   {"hits", options.link.hits}});
-  set_all.operator()<float>({{"dropout", model.dropout},
-                             {"attention-dropout", model.attention_dropout},
-                             {"lr", options.learning_rate},
-                             {"weight-decay", options.weight_decay},
-                             {"clip", options.clip},
-                             {"warmup", arguments.warmup}});
-  set_all.operator()<bool>({{"residual", model.residual},
-                            {"weighted", model.weighted},
-                            {"separate-labelled", arguments.separate_labelled},
-                            {"keep-best", options.keep_best},
-                            {"no-validate", !options.validate},
-                            {"no-preaggregate", !options.preaggregate},
-                            {"class-weights", options.class_weights},
-                            {"balanced", options.balanced},
-                            {"tf32", options.tf32}});
-  // Zero is not a value of these flags: it stands for leaving them out.
-  for (const auto& [flag, count] : {std::pair{"memory", options.memory},
-                                    {"device-memory", options.device_memory},
-                                    {"disk", options.disk},
-                                    {"mix", options.mix},
-                                    {"threads", options.threads},
-                                    {"patience", options.patience},
-                                    {"subdomains", options.decomposition.subdomains},
-                                    {"coarsening", options.decomposition.coarsening},
-                                    {"global-steps", options.decomposition.global_steps},
-                                    {"coarse-steps", options.decomposition.coarse_steps},
-                                    {"local-steps", options.decomposition.local_steps}}) {
-    if (count != 0) set(flag, count);
-  }
-  if (model.name == "dcrnn") set("hops", model.hops);
-  if (options.task == capsule::TaskKind::forecast)
-    set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", model.horizon}});
-  if (!arguments.machine.nccl) set("no-nccl", true);
-  if (!arguments.positive.empty()) set("positive", arguments.positive);
-  if (!arguments.partitioner.embeddings.empty())
-    set("embeddings", fs::absolute(arguments.partitioner.embeddings).string());
-  if (options.layout != capsule::EdgeLayout::adaptive)
-    set("layout", capsule::detail::layout_names.at(static_cast<std::size_t>(options.layout)));
-  if (!options.differences) set("no-differences", true);
-  if (!options.overlap) set("no-overlap", true);
-  if (options.task) set("task", capsule::detail::name_of(*options.task));
-  if (options.metric) set("metric", capsule::detail::name_of(*options.metric));
-  if (!options.cache.empty()) set("cache", fs::absolute(options.cache).string());
-  settings["fanout"] = options.fanout.empty() ? "[10]" : capsule::detail::json_list<int>(options.fanout);
-  settings["held-out"] = fmt::format("[{},{}]", options.link.val, options.link.test);
-  return settings;
+RunFolder::~RunFolder() {
+  lock_ = {};
+  if (std::error_code not_empty; was_made_) fs::remove(path_, not_empty);
 }
 
-void RunFolder::check_writable(const capsule::Graph& graph) const {
+void RunFolder::claim(std::span<const capsule::Graph> stores, Writes writes, bool force) {
   if (!ranks_->is_first()) return;
-  capsule::detail::refuse_inside_store(graph, path_, "--out");
-  for (const char* const name : {"checkpoint", "checkpoint.previous"})
-    capsule::detail::check_checkpoint_place(path_ / name);
+  for (const capsule::Graph& store : stores) capsule::detail::refuse_inside_store(store, path_, "--out");
   const fs::path existing = capsule::detail::nearest_existing(path_);
   if (!fs::is_directory(existing)) throw capsule::detail::system_error("write into", existing, ENOTDIR);
   if (::access(existing.c_str(), W_OK) != 0) throw capsule::detail::system_error("write into", existing);
+  const bool is_new = !fs::exists(path_);
+  capsule::detail::make_folders(path_);
+  lock_ = capsule::detail::lock_folder(path_);
+  was_made_ = is_new;
+  if (writes == Writes::nothing) {
+    for (const char* const name : {"encoder", "encoder.previous"})
+      capsule::detail::check_checkpoint_place(path_ / name, capsule::detail::encoder_kind);
+    return;
+  }
+
+  for (const char* const name : checkpoints) capsule::detail::check_checkpoint_place(path_ / name);
+  move_in();
+  for (const Result& result : std::span{results}.first(writes == Writes::weights ? 1 : results.size())) {
+    if (fs::is_directory(path_ / result.name))
+      throw capsule::detail::system_error("write", path_ / result.name, EISDIR);
+    if (!force) check_replaceable(path_ / result.name, "--out", result);
+  }
+  if (!grows_in_next()) return;
+  for (const char* const name : {"next", "previous"}) check_holds_only_a_run(path_ / name);
+}
+
+bool RunFolder::grows_in_next() const { return is_finished(path_) || has_checkpoint(path_ / "next"); }
+
+std::optional<fs::path> RunFolder::find_model(Console& console) {
+  std::optional<fs::path> found = find_whole(console);
+  if (found && !is_finished(path_)) {
+    console.say(fmt::format(
+        "note: {} is unfinished, so this is the model of its last checkpoint; train --resume goes on with it",
+        path_.string()));
+  } else if (found && has_checkpoint(path_ / "next")) {
+    console.say(fmt::format("note: this is the finished model of {}; a later run there is unfinished", path_.string()));
+  }
+  return found;
 }
 
 std::optional<fs::path> RunFolder::find_checkpoint(Console& console) {
-  const std::optional<fs::path> found = ranks_->is_first() ? find_own_checkpoint(console) : fs::path{};
-  if (!ranks_->all(found.has_value())) return std::nullopt;
-  latest_is_damaged_ = !ranks_->all(!latest_is_damaged_);
-  return ship_folder(found.value_or(""), *ranks_, shipped_);
+  if (has_checkpoint(path_ / "next")) work_ = path_ / "next";
+  return find_whole(console);
 }
 
-std::optional<fs::path> RunFolder::find_own_checkpoint(Console& console) {
+std::optional<fs::path> RunFolder::find_whole(Console& console) {
   std::optional<capsule::Error> damage;
-  for (const char* const name : {"checkpoint", "checkpoint.previous"}) {
-    if (!fs::exists(path_ / name)) continue;
+  for (const char* const name : checkpoints) {
+    if (!ranks_->is_first() || found_ || !fs::exists(work_ / name)) continue;
     try {
-      capsule::detail::verify({capsule::detail::plain_path(path_ / name), capsule::detail::checkpoint_kind},
+      capsule::detail::verify({capsule::detail::plain_path(work_ / name), capsule::detail::checkpoint_kind},
                               capsule::PreadStorage{}, {}, 1 << 20);
-      if (damage)
-        console.say(fmt::format("note: {}. Taking the one before, {}", damage->what(), (path_ / name).string()));
-      return path_ / name;
+      found_ = work_ / name;
     } catch (const capsule::Error& error) {
       if (!damage) damage = error;
-      latest_is_damaged_ = true;
     }
   }
-  if (damage) throw capsule::Error{*damage};
-  return std::nullopt;
+  if (damage && !found_) throw capsule::Error{*damage};
+  if (damage && found_)
+    console.say(fmt::format("note: {}. Taking the one before, {}", damage->what(), found_->string()));
+  if (ranks_->all(!found_)) return std::nullopt;
+  return ship_folder(found_.value_or(""), *ranks_, shipped_);
 }
 
-void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save, bool alone) {
-  const fs::path latest = path_ / "checkpoint";
-  const fs::path previous = path_ / "checkpoint.previous";
-  if (alone && ranks_->is_first()) fs::remove_all(previous);
-  if (std::exchange(latest_is_damaged_, false) || alone) return save(latest);
+void RunFolder::begin(const Save& save) {
+  if (ranks_->is_first()) {
+    if (grows_in_next()) work_ = path_ / "next";
+    const fs::path older = work_ / "checkpoint.previous";
+    if (found_ && *found_ != older) replace_with(*found_, older);
+    if (!found_) fs::remove_all(older);
+  }
+  save(work_ / "checkpoint");
+  for (const Result& result : results) {
+    if (ranks_->is_first() && has_own(work_, result)) fs::remove(work_ / result.name);
+  }
+}
+
+void RunFolder::add_checkpoint(const Save& save) {
+  const fs::path latest = work_ / "checkpoint";
+  const fs::path previous = work_ / "checkpoint.previous";
   save(previous);
   // Not every file system can exchange two names.
   const auto exchange = [&] {
@@ -219,127 +193,38 @@ void RunFolder::add_checkpoint(const std::function<void(const fs::path&)>& save,
   if (!ranks_->all(!ranks_->is_first() || exchange())) save(latest);
 }
 
-capsule::Notes RunFolder::notes_for(const capsule::Graph& graph, const TrainArguments& arguments, std::size_t memory,
-                                    std::size_t device_memory) const {
-  capsule::Notes notes{{"version", CAPSULE_VERSION},
-                       {"compiler", __VERSION__},
-                       {"store", graph.path().string()},
-                       {"store_from_run", fs::proximate(graph.path(), capsule::detail::plain_path(path_)).string()},
-                       {"fingerprint", fingerprint_of(graph)},
-                       {"features", feature_recipe(graph)},
-                       {"outputs", std::to_string(arguments.model.outputs)},
-                       {"examples", arguments.model.pools ? "graphs" : "nodes"},
-                       {"ranks", std::to_string(ranks_->size())},
-                       {"chosen_memory", std::to_string(memory)},
-                       {"chosen_device_memory", std::to_string(device_memory)}};
-  if (is_on_cells(arguments.model))
-    notes["step_nodes"] =
-        std::to_string(capsule::detail::ClusterSet::wanted_step_nodes(graph, arguments.machine.options));
-  for (const auto& [flag, value] : settings_of(arguments)) notes[std::string{setting_prefix} + flag] = value;
-  return notes;
+void RunFolder::finish(Console& console) {
+  if (!ranks_->is_first() || work_ == path_) return;
+  const Draft kept{path_ / "previous"};
+  capsule::detail::make_folders(kept.path());
+  for_each_file(path_, [&](const char* name, bool is_there) {
+    if (is_there) share(path_ / name, kept.path() / name);
+  });
+  kept.publish();
+  fs::rename(std::exchange(work_, path_), path_ / incoming);
+  move_in();
+  console.say(fmt::format("the earlier model is now in {}", (path_ / "previous").string()));
 }
 
-std::vector<std::string> RunFolder::continue_from(const capsule::Notes& notes, const capsule::Graph& graph,
-                                                  TrainArguments& arguments) const {
-  constexpr std::string_view remedy = "resume with the same, or train into another folder";
-  if (!notes.contains("flag.task"))
-    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()), "train into another folder"};
-  if (notes.at("fingerprint") != fingerprint_of(graph)) {
-    throw capsule::Error{
-        fmt::format("{} was trained on the store {} with the fingerprint {}, and {} has {}", path_.string(),
-                    notes.at("store"), notes.at("fingerprint"), graph.path().string(), fingerprint_of(graph)),
-        remedy};
-  }
-  // A budget decides the capsules, so one that is left out is the run's.
-  capsule::Notes before = settings_in(notes);
-  capsule::Options& options = arguments.machine.options;
-  for (const auto& [flag, bytes] :
-       {std::pair{"memory", &options.memory}, {"device-memory", &options.device_memory}, {"disk", &options.disk}}) {
-    if (*bytes == 0 && before.contains(flag)) *bytes = std::stoul(before[flag]);
-  }
-  if (std::size_t& count = options.decomposition.subdomains;
-      count != 0 && !arguments.given.contains("--subdomains") && before.contains("subdomains"))
-    count = std::stoul(before["subdomains"]);
-  capsule::Notes now = settings_of(arguments);
-  for (const auto& setting : before) now.try_emplace(setting.first);
-
-  std::vector<std::string> differences;
-  for (const auto& [flag, value] : now) {
-    if (before[flag] == value || flag == "threads" || flag == "storage") continue;
-    differences.push_back(fmt::format("{} was trained with --{} {}, and this run has {}", path_.string(), flag,
-                                      before[flag].empty() ? "left out" : before[flag],
-                                      value.empty() ? "none" : value));
-    if (std::ranges::count(model_flags, flag) != 0) throw capsule::Error{differences.back(), remedy};
-  }
-  return differences;
+// It can be begun again after a kill.
+void RunFolder::move_in() const {
+  const fs::path from = path_ / incoming;
+  if (!has_checkpoint(from)) return;
+  for_each_file(path_, [&](const char* name, bool is_there) {
+    if (fs::exists(from / name)) return replace_with(from / name, path_ / name);
+    if (is_there) fs::remove_all(path_ / name);
+  });
+  const Draft discarded{from};
+  fs::rename(from, discarded.path());
 }
 
-TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes) {
-  capsule::Options& options = arguments.machine.options;
-  if (notes.at("ranks") != std::to_string(options.communicator.size)) return arguments;
-  if (options.memory == 0) options.memory = std::stoul(notes.at("chosen_memory"));
-  if (options.device_memory == 0) options.device_memory = std::stoul(notes.at("chosen_device_memory"));
-  return arguments;
+void RunFolder::save_encoder(const Save& save) const {
+  if (fs::exists(path_ / "encoder")) replace_with(path_ / "encoder", path_ / "encoder.previous");
+  save(path_ / "encoder");
 }
 
-TrainArguments RunFolder::arguments_from(const capsule::Notes& notes, const PredictArguments& given) const {
-  if (!notes.contains("store_from_run")) {
-    throw capsule::Error{fmt::format("{} was not made by capsule train", path_.string()),
-                         "load it from the program that saved it"};
-  }
-  const TrainArguments trained = parse_settings(toml_of(settings_in(notes)), path_.string());
-  const capsule::Options& before = trained.machine.options;
-  TrainArguments arguments{.store = given.store, .model = trained.model, .machine = given.machine};
-  arguments.model.outputs = std::stoul(notes.at("outputs"));
-  arguments.model.pools = notes.at("examples") == "graphs";
-  capsule::Options& options = arguments.machine.options;
-  options.task = before.task;
-  options.link = before.link;
-  options.window = before.window;
-  options.seed = before.seed;
-  if (is_on_cells(trained.model)) {  // Its output depends on the batches.
-    arguments.method = trained.method;
-    if (before.decomposition.subdomains == 0) arguments.partitioner = trained.partitioner;
-    options.batch_size = before.batch_size;
-    options.capsules = before.capsules;
-    options.mix = before.mix;
-  }
-  if (options.memory == 0) options.memory = before.memory;
-  if (options.device_memory == 0) options.device_memory = before.device_memory;
-  if (options.cache.empty()) options.cache = before.cache;
-  // Where it was, or where it is if it has been moved along with the run.
-  for (const fs::path& store : {fs::path{notes.at("store")}, path_ / notes.at("store_from_run")}) {
-    if (arguments.store.empty() && fs::exists(store)) arguments.store = store.string();
-  }
-  if (!arguments.store.empty()) return is_on_cells(arguments.model) ? with_chosen_budgets(arguments, notes) : arguments;
-  throw capsule::Error{fmt::format("{} was trained on {}, which is gone", path_.string(), notes.at("store")),
-                       "say where it is now with --store"};
-}
-
-void RunFolder::check_store(const capsule::Notes& notes, const capsule::Graph& graph, bool chosen) const {
-  if (!chosen && fingerprint_of(graph) != notes.at("fingerprint")) {
-    throw capsule::Error{
-        fmt::format("{} has changed since {} was trained on it", graph.path().string(), path_.string()),
-        "train again, or name it with --store to predict on it all the same"};
-  }
-  if (feature_recipe(graph) == notes.at("features")) return;
-  throw capsule::Error{fmt::format("the features of {} are not made as those that {} was trained on",
-                                   graph.path().string(), path_.string()),
-                       fmt::format("import it with --like {}", notes.at("store"))};
-}
-
-void RunFolder::remove_results() const {
-  if (!ranks_->is_first()) return;
-  for (const char* const stale : {"model.safetensors", "report.html", "config.toml", "metrics.jsonl"})
-    fs::remove(path_ / stale);
-}
-
-void RunFolder::write_config(const capsule::Notes& notes) const {
-  if (!ranks_->is_first()) return;
-  std::string text = toml_of(settings_in(notes)) + "\n[run]\n";
-  for (const char* const key : {"version", "compiler", "store", "fingerprint"})
-    text += fmt::format("{} = {}\n", key, json_string(notes.at(key)));
-  capsule::detail::write_whole_file(path_ / "config.toml", {std::as_bytes(std::span{text})});
+void RunFolder::write_config(std::string_view text) const {
+  if (ranks_->is_first()) capsule::detail::write_whole_file(work_ / "config.toml", {std::as_bytes(std::span{text})});
 }
 
 void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const {
@@ -363,7 +248,7 @@ void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, caps
                                       {"concurrent_cost", epoch.concurrent_cost}};
     lines += line.dump() + "\n";
   }
-  const fs::path path = path_ / "metrics.jsonl";
+  const fs::path path = work_ / "metrics.jsonl";
   if (!append) return capsule::detail::write_whole_file(path, {std::as_bytes(std::span{lines})});
   if (!(std::ofstream{path, std::ios::app} << lines << std::flush)) throw capsule::detail::system_error("write", path);
 }

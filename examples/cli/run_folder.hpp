@@ -1,73 +1,81 @@
-// What `capsule train` keeps in its --out folder, and how a later command finds its way back from that.
+// The files in a run's folder. A finished model there is never written over: a later run grows in `next`, and only when
+// that ends does it take the model's place, which goes to `previous`.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include <capsule/core/ranks.hpp>
+#include <capsule/storage/draft.hpp>
+#include <capsule/storage/file.hpp>
 #include <capsule/train/notes.hpp>
 #include <capsule/train/results.hpp>
 
-#include "commands.hpp"
+#include "console.hpp"
 
 namespace cli {
-
-/// Every flag that shapes a run, with its value as TOML writes it.
-capsule::Notes settings_of(const TrainArguments& arguments);
-
-/// Where no budget is given, the one that the checkpoint with these notes came to choose on as many ranks.
-TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes);
 
 /// Every rank makes the same calls, and only the first touches the folder.
 class RunFolder {
  public:
-  RunFolder(std::filesystem::path path, capsule::detail::Ranks& ranks) : path_{std::move(path)}, ranks_{&ranks} {}
+  using Save = std::function<void(const std::filesystem::path&)>;
 
-  [[nodiscard]] std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+  /// What a command puts beside its checkpoint or encoder.
+  enum class Writes : std::uint8_t { nothing, weights, everything };
 
-  /// Refuses a folder that cannot take a run before hours are spent on making one.
-  void check_writable(const capsule::Graph& graph) const;
+  RunFolder(std::filesystem::path path, capsule::detail::Ranks& ranks)
+      : path_{std::move(path)}, work_{path_}, ranks_{&ranks} {}
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
 
-  /// The latest that is whole. Nothing if there is none at all; an error if all are damaged.
+  /// A file of the run in hand.
+  [[nodiscard]] std::filesystem::path operator/(std::string_view name) const { return work_ / name; }
+  [[nodiscard]] const std::filesystem::path& in_hand() const { return work_; }
+
+  /// Takes the folder for this process. It refuses one that cannot take a run before hours are spent on making one,
+  /// and, unless forced, one with a file of the user's in the way.
+  void claim(std::span<const capsule::Graph> stores, Writes writes, bool force);
+
+  /// To predict from: the finished model, or else, with a notice, the unfinished one.
+  [[nodiscard]] std::optional<std::filesystem::path> find_model(Console& console);
+
+  /// To go on from: that of the run that came last. Nothing if there is none at all; an error if all are damaged.
   [[nodiscard]] std::optional<std::filesystem::path> find_checkpoint(Console& console);
 
-  /// `save` writes over the older checkpoint, and then the two change places. With `alone`, the other is removed.
-  void add_checkpoint(const std::function<void(const std::filesystem::path&)>& save, bool alone);
+  /// Saves this process's first checkpoint. Only then do the files of an unfinished run go.
+  void begin(const Save& save);
 
-  /// What goes into a checkpoint, so that `predict` and `--resume` can build the trainer again.
-  [[nodiscard]] capsule::Notes notes_for(const capsule::Graph& graph, const TrainArguments& arguments,
-                                         std::size_t memory, std::size_t device_memory) const;
+  /// `save` writes over the older checkpoint, and then the two change places.
+  void add_checkpoint(const Save& save);
 
-  /// Refuses another model or store, fills in the budgets that the run was given, and returns what else differs.
-  std::vector<std::string> continue_from(const capsule::Notes& notes, const capsule::Graph& graph,
-                                         TrainArguments& arguments) const;
-
-  /// The run's arguments, with the store and the budgets that `given` has in their place.
-  [[nodiscard]] TrainArguments arguments_from(const capsule::Notes& notes, const PredictArguments& given) const;
-
-  /// Refuses a store whose features do not mean what the run's did.
-  void check_store(const capsule::Notes& notes, const capsule::Graph& graph, bool chosen) const;
-
-  /// Those of an earlier run.
-  void remove_results() const;
-  void write_config(const capsule::Notes& notes) const;
+  void write_config(std::string_view text) const;
   /// From the start, or else as one more line.
   void write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const;
 
+  /// Makes the run in hand the folder's model.
+  void finish(Console& console);
+
+  /// An encoder that is there goes to `encoder.previous`.
+  void save_encoder(const Save& save) const;
+
  private:
-  [[nodiscard]] std::optional<std::filesystem::path> find_own_checkpoint(Console& console);
+  [[nodiscard]] std::optional<std::filesystem::path> find_whole(Console& console);
+  [[nodiscard]] bool grows_in_next() const;
+  void move_in() const;
 
   std::filesystem::path path_;
+  std::filesystem::path work_;
   capsule::detail::Ranks* ranks_;
+  capsule::detail::File lock_;
+  bool was_made_ = false;
+  std::optional<std::filesystem::path> found_;  // On the first rank.
   std::optional<capsule::detail::Draft> shipped_;
-  bool latest_is_damaged_ = false;
 };
 
 }  // namespace cli

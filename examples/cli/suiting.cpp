@@ -10,7 +10,6 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
-#include <capsule/train/task_setup.hpp>
 
 #include "choices.hpp"
 
@@ -110,7 +109,6 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   capsule::Options& options = arguments.machine.options;
   ModelArguments& model = arguments.model;
   options.task = capsule::detail::kind_for(graph, options);
-  options.schedule = schedule_named(arguments);
   model.pools = graph.graphs() != 0;
   model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
   suit_series(graph, arguments);

@@ -28,7 +28,9 @@ BINARY = PACKAGE / "bin" / "capsule"
 
 _FAILURE = "capsule: "
 _PROGRESS = re.compile(r".* \[[# ]{20}\] .* left$")
-_ROUTINE = re.compile(r"epoch \d|computing on the|resuming after|stopped early|no epoch was|\d+ \w+ of up to \d")
+_ROUTINE = re.compile(
+    r"epoch \d|computing on the|resuming after|stopped early|no epoch was|the earlier model|\d+ \w+ of up to \d"
+)
 # Import lists what each column, array and file is used for. That is worth a warning only if one is not used.
 _USES = re.compile(
     r"note: (taken over from .*|.*: ((source|id|type|label|split|feature)( \([^)]*\))?: .*|its rows are .*"
@@ -145,7 +147,7 @@ def _pass_on(line: str) -> None:
     elif _ROUTINE.match(line) or (_USES.fullmatch(line) and "not used" not in line):
         _log.info(line.removeprefix("note: "))
     else:
-        warn(line.removeprefix("note: "))
+        warn(line.removeprefix("note: ").removeprefix("warning: "))
 
 
 @functools.cache

@@ -48,6 +48,7 @@ class TrainResult:
 
     losses, val_scores: one for each epoch; a score is NaN where there was no validation.
     metric, val, test:  the metric's name, and its exact value for the finished model; None for an empty split.
+    baseline:           the test score of the majority class, the mean or the last value.
     report:             every key of `capsule train --json`.
     weights:            under the names of PyG's `state_dict()`.
     path:               the run's folder.
@@ -60,6 +61,7 @@ class TrainResult:
         self.metric: str = report["metric"]
         self.val: float | None = report["val"]
         self.test: float | None = report["test"]
+        self.baseline: float | None = report["test_baseline"]
         self.report = report
         self.weights = _read_safetensors(path / "model.safetensors")
         self.path = path
@@ -67,7 +69,8 @@ class TrainResult:
         self._owner = owner
 
     def __repr__(self) -> str:
-        return f"TrainResult(epochs={len(self.losses)}, metric={self.metric!r}, val={self.val}, test={self.test})"
+        scores = f"val={self.val}, test={self.test}, baseline={self.baseline}"
+        return f"TrainResult(epochs={len(self.losses)}, metric={self.metric!r}, {scores})"
 
     def predict(
         self, nodes: Any = None, *, pairs: Any = None, store: _StoreLike | None = None, **options: Any

@@ -103,7 +103,7 @@ TEST_CASE("tables go to predictions in the user's ids, names and order, with no 
     std::getline(rows, line);
     for (const std::size_t i : order) {
       std::getline(rows, line);
-      CHECK(line.substr(0, line.rfind(',')) == written[i] + (i % 2 == 0 ? ",small" : ",\"'+big\""));
+      CHECK(line.starts_with(written[i] + (i % 2 == 0 ? ",small," : ",\"'+big\",")));
     }
     CHECK_FALSE(std::getline(rows, line));
   };

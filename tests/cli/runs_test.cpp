@@ -29,7 +29,7 @@ TEST_CASE("resuming refuses another model or store, and passes over a damaged ch
   static_cast<void>(TestGraph{{.seed = 2}}.import_to(shell.folder / "other"));
   shell.check_refused("train other --out run --resume --hidden 8", 1, "was trained on the store");
 
-  shell.check_refused(train + "--hidden 8 --keep-best", 1, "keep-best off, and this run has on");
+  shell.check_refused(train + "--hidden 8 --no-keep-best", 1, "keep-best on, and this run has off");
   shell.check_refused("train store --out run --resume --hidden 8 --epochs 2", 1, "has done 4 epochs already");
 
   const auto damage = [&](const std::string& file) {

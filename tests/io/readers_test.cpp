@@ -297,7 +297,7 @@ TEST_CASE_FIXTURE(FilesFixture, "the gnn-benchmark layout") {
   }
   SUBCASE("dense attributes, and weights") {
     std::erase_if(arrays, [](const auto& array) { return array.first.starts_with("attr"); });
-    CHECK(run(npz()).feature_width == detail::degree_feature_width);
+    CHECK(run(npz()).feature_width == detail::DegreeFeatures{}.size());
     arrays["attr_matrix"] = npy(wanted.features, {"<f4", {3, 2}});
     check_every_container();
     arrays["adj_data"] = npy({1, 0.5, 1}, {"<f4"});

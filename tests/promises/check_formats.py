@@ -48,7 +48,8 @@ def train(name, epochs):
 
 def predictions(name):
     run(COMMAND, f"predict {name} --out out.csv --device cpu" + (" --pairs pairs.csv" if name == "link" else ""))
-    return list(csv.reader(Path("out.csv").read_text().splitlines()))
+    rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
+    return [row[:-1] for row in rows] if rows[0][-2:] == ["probability", "score"] else rows  # 1.0.0 had no score.
 
 
 def adapted():

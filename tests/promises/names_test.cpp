@@ -234,7 +234,10 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                              .decimal = '.',
                              .dates = DateOrder::day_first,
                              .first_id = 0,
-                             .unlabelled = {}},
+                             .unlabelled = {},
+                             .encoding = {},
+                             .source_type = {},
+                             .target_type = {}},
        .force = false,
        .monitor = {}});
   import_graph(GraphSpans{.nodes = 0,
@@ -284,6 +287,9 @@ TEST_CASE("promised: stores") {
                    graph.size(Split::val)} == std::array<std::size_t, 9>{40, 160, 0, 0, 40, 2, 2, 2, 10});
   CHECK((graph.weighted() && graph.feature_type() == FeatureType::float32 && label_names(graph).back() == "odd"));
   CHECK(find_nodes(graph, std::array<std::string, 1>{"n7"}).front() == 7);
+  CHECK(node_types(graph).empty());
+  CHECK(std::ranges::none_of(made.columns,
+                             [](const ColumnUse& one) { return one.file == one.use || one.columns.empty(); }));
   CHECK(format_size(parse_size("2KiB")) == "2KiB");
 
   std::vector<AnyStorage> backends{PreadStorage{}, MmapStorage{}, MemoryStorage{}, OwnStorage{}};
@@ -339,7 +345,9 @@ TEST_CASE("promised: a trainer") {
                         .mix = 0,
                         .seed = 0,
                         .validate = true,
+                        .allow_heavy_pruning = false,
                         .preaggregate = true,
+                        .scale_features = true,
                         .keep_best = false,
                         .tf32 = false,
                         .learning_rate = 0.01F,
@@ -351,6 +359,7 @@ TEST_CASE("promised: a trainer") {
                         .metric = Metric::accuracy,
                         .class_weights = true,
                         .balanced = false,
+                        .calibrate = true,
                         .positive = 1,
                         .link = LinkOptions{.val = 0.05, .test = 0.1, .negatives = 100, .hits = 10},
                         .window = 12,
@@ -396,6 +405,8 @@ TEST_CASE("promised: a trainer") {
   CHECK((val.loss + val.f1 + val.auc + val.pr_auc > 0 &&
          std::ranges::all_of(std::array{val.mae, val.rmse, val.r2, val.mrr, val.hits},
                              [](double x) { return std::isnan(x); })));
+  CHECK((val.baseline == 0.5 && trainer.kept_epoch() == 2 && trainer.suited_epochs() > 20 &&
+         trainer.warning(val).size() < 500));
   const Evaluation::Group even = val.by_class.front();
   CHECK((even.examples == 5 && even.score <= 1 && !val.by_degree.empty()));
   const std::array<NodeId, 1> nodes{3};

@@ -1,4 +1,4 @@
-"""The public names, with their arguments. Entries may be added; none that was released may change."""
+"""The public names, with their arguments. One that was released changes only with an entry in CHANGELOG.md."""
 
 import importlib
 import inspect
@@ -57,5 +57,5 @@ def test_the_names_stay(random_store):
     members += " train_mask val_mask test_mask split edge_index edge_weight in_degrees features ids label_names"
     assert {name for name in dir(store) if not name.startswith("_")} == set(members.split())
     result = capsule_gnn.train(store, epochs=1, hidden=4)
-    members = "losses val_scores metric val test report weights path predict"
+    members = "losses val_scores metric val test baseline report weights path predict"
     assert {name for name in dir(result) if not name.startswith("_")} == set(members.split())

@@ -82,6 +82,19 @@ def test_predicting_on_another_store(make_store, arrays, result):
     assert_allclose(result.predict(store=mirrored), result.predict()[::-1], atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_defaults_are_the_librarys_and_false_turns_them_off(make_store, arrays):
+    rare = make_store(arrays["edge_index"], arrays["x"] * 1e6, (np.arange(NODES) % 5 == 0).astype(np.int64))
+    trained = train(rare, **SMALL)
+    assert trained.metric == "pr-auc"
+    assert trained.baseline == pytest.approx(rare.y[rare.test_mask].mean())
+    assert trained.val == pytest.approx(trained.val_scores.max())
+    assert trained.losses[0] < 10
+    assert train(rare, keep_best=False, **SMALL).report["kept_epoch"] == SMALL["epochs"]
+    assert train(rare, scale=False, **SMALL).losses[0] > 1000
+    assert train(rare, class_weights=False, **SMALL).losses[0] != trained.losses[0]
+
+
 def test_links(store):
     linked = train(store, task="link", held_out=(0.1, 0), fanout=[-1, 5], validate=False, **SMALL)
     assert np.isnan(linked.val_scores).all()

@@ -42,7 +42,7 @@ class Configuration {
     CHECK(std::isfinite(trainer.fit(2).back().loss));
     std::vector<NodeId> all(graph_.nodes());
     std::iota(all.begin(), all.end(), 0U);
-    Bench whole{stored_.data, detail::record_model(model_, graph_.feature_width()), all};
+    Bench whole{graph_for_weights(stored_, model_), detail::record_model(model_, graph_.feature_width()), all};
     whole.weights = weights_of(trainer);
     const Dense odds = softmax({graph_.nodes(), 4, whole.output()});
     CHECK(mismatch(predicted(trainer), odds.values) < 1e-3);

@@ -28,7 +28,7 @@ struct GradientLog {
 
 struct Frozen {
   Frozen(const Graph& graph, const AnyModel& model, const Options& options, const AnyMethod& method, int calls = 1)
-      : trainer{graph, model, options, method, {&gradients, calls}} {}
+      : trainer{graph, model, unscaled(options), method, {&gradients, calls}} {}
 
   std::vector<std::vector<float>> gradients;
   OutOfCoreTrainer<AnyModel, AnyMethod, Cpu, GradientLog> trainer;

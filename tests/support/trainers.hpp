@@ -67,9 +67,27 @@ inline std::vector<float> predicted(auto& trainer, const PredictOptions& options
   return floats_in(folder / "out.npy");
 }
 
-/// Raises the budgets to exactly what the refusals name.
+/// The graph that a trainer's weights() are for: the stored one, unless the scales cannot be folded into them.
+inline TestGraph graph_for_weights(const Stored& stored, const AnyModel& model) {
+  detail::Context context{{1_MiB, false}, 1};
+  const detail::FeatureScales scales = detail::fit_scales(stored.graph, context);
+  TestGraph data = stored.data;
+  if (detail::ScaleFold{detail::record_model(model, data.width), scales}.is_possible()) return data;
+  for (std::size_t i = 0; i < data.features.size(); ++i)
+    data.features[i] = (data.features[i] - scales.offsets()[i % data.width]) * scales.factors()[i % data.width];
+  return data;
+}
+
+/// For oracles of a gradient, which is by the weights that see the scaled features.
+inline Options unscaled(Options options) {
+  options.scale_features = false;
+  return options;
+}
+
+/// Raises the budgets to exactly what the refusals name, however heavily those prune.
 template <class Model, class Method = Capsules<>>
 Options smallest_budgets(const Graph& graph, const Model& model, Options options, const Method& method = {}) {
+  options.allow_heavy_pruning = true;
   for (std::size_t* const budget : {&options.device_memory, &options.memory}) {
     *budget = 1;
     *budget = size_named_in(error_of([&] { return OutOfCoreTrainer{graph, model, options, method}.plan(); }));

@@ -13,7 +13,12 @@ AnyModel noisy_model() { return Stack<SageConv>{2, 8, 4, 0.3F, Norm::batch}; }
 
 TEST_CASE("a step is as long as the schedule and the clipped norm allow") {
   const Stored stored;
-  const Options options{.memory = 8_MiB, .learning_rate = 2, .schedule = warm_up(2, cosine_decay(3)), .clip = 0.01F};
+  const Options options{.memory = 8_MiB,
+                        .scale_features = false,
+                        .keep_best = false,
+                        .learning_rate = 2,
+                        .schedule = warm_up(2, cosine_decay(3)),
+                        .clip = 0.01F};
   OutOfCoreTrainer trainer{stored.graph, AnyModel{Stack<SageConv>{2, 8, 4}}, options, Capsules<>{}, Sgd{}};
   for (const double factor : {0.01, 0.505, 1.0, 0.75, 0.25}) {
     const std::vector<float> before = trainer.weights();

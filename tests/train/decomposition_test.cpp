@@ -23,8 +23,13 @@ AnyModel smooth_model() { return Sequential{GcnConv{8, 6}, Tanh{}, GcnConv{6, 4}
 
 /// Each step then has the same batch.
 Options whole_steps(Decomposition decomposition) {
-  return {
-      .memory = 64_MiB, .threads = 1, .fanout = {-1}, .learning_rate = 0.5F, .decomposition = std::move(decomposition)};
+  return {.memory = 64_MiB,
+          .threads = 1,
+          .fanout = {-1},
+          .scale_features = false,
+          .keep_best = false,
+          .learning_rate = 0.5F,
+          .decomposition = std::move(decomposition)};
 }
 
 struct ByRemainder {
@@ -132,6 +137,8 @@ TEST_CASE("two levels learn from nodes, graphs and series, and resume to the bit
                           .threads = 1,
                           .batch_size = 12,
                           .capsules = capsules,
+                          .scale_features = false,
+                          .keep_best = false,
                           .metric = Metric::loss,
                           .window = 3,
                           .decomposition = {.subdomains = 2, .coarsening = 2, .global_steps = 2}};

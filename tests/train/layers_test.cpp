@@ -35,7 +35,7 @@ TEST_CASE("models on edges are predicted exactly, down to the smallest budgets, 
       CAPTURE(options.memory);
       OutOfCoreTrainer trainer{stored.graph, model, options};
       trainer.fit(1);
-      const Dense expected = in_one_batch(stored.data, model, weights_of(trainer));
+      const Dense expected = in_one_batch(graph_for_weights(stored, model), model, weights_of(trainer));
       CHECK(mismatch(predicted(trainer), expected.values) < 1e-5);
       const std::vector<NodeId> few{9, stored.data.hub(), 2, 9};
       std::vector<float> found(few.size() * trainer.outputs());

@@ -68,7 +68,7 @@ TEST_CASE("a graph has sides if a search can colour it, and every edge joins the
 
     const Stored stored{data};
     detail::Context context{{1_MiB, false}, 1};
-    detail::Sides sides{stored.graph, context};
+    detail::Sides sides{stored.graph, context, [](NodeId, NodeId) { return true; }};
     for (NodeId node = 0; node < data.nodes; ++node) {
       CHECK((sides.of(node) == detail::no_side) == (is_odd || colours[node] == 0));
       for (const NodeId other : data.neighbours[node]) CHECK(sides.of(node) + sides.of(other) == (is_odd ? 0 : 3));

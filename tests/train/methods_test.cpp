@@ -359,7 +359,8 @@ TEST_CASE("each method learns, and resumes to the bits of an unbroken run") {
   const AnyModel model{Stack<SageConv>{2, 8, 4, 0.2F, Norm::batch}};
   for (const AnyMethod& method : newer_methods()) {
     CAPTURE(method.index());
-    Options options{.memory = 32_MiB, .threads = 2, .batch_size = 64, .capsules = 4, .learning_rate = 0.05F};
+    Options options{
+        .memory = 32_MiB, .threads = 2, .batch_size = 64, .capsules = 4, .keep_best = false, .learning_rate = 0.05F};
     OutOfCoreTrainer unbroken{stored.graph, model, options, method};
     unbroken.fit(12);
     CHECK(unbroken.evaluate().accuracy > 0.85);

@@ -83,21 +83,24 @@ TEST_CASE("each layer has PyG's parameters, loss, gradients and outputs") {
   const Graph one = import_fixture(fixture, false, folder / "one");
   const Graph many = import_fixture(fixture, true, folder / "many");
   for (const auto& named : models_as_in_pyg()) {
-    for (const bool preaggregate : {false, true}) {
+    for (const int variant : {0, 1, 2}) {
+      const bool preaggregate = variant != 0;
+      const bool scales = variant == 2;  // The gradient is then by other weights.
       CAPTURE(named.first);
-      CAPTURE(preaggregate);
+      CAPTURE(variant);
       const nlohmann::json& expected = fixture.at(named.first);
       const Graph& graph = named.first.starts_with("pool") ? many : one;
       std::vector<float> gradient;
-      OutOfCoreTrainer trainer{graph,
-                               named.second,
-                               {.memory = 16_MiB, .fanout = {-1}, .preaggregate = preaggregate},
-                               Capsules<>{},
-                               KeepGradient{&gradient}};
+      OutOfCoreTrainer trainer{
+          graph,
+          named.second,
+          {.memory = 16_MiB, .fanout = {-1}, .preaggregate = preaggregate, .scale_features = scales},
+          Capsules<>{},
+          KeepGradient{&gradient}};
       CHECK(trainer.parameters().size() == expected["weights"].size());
       trainer.set_weights(laid_out(expected["weights"], trainer.parameters()));
       CHECK(std::abs(trainer.fit(1).front().loss - expected["loss"].get<double>()) < 1e-5);
-      CHECK(mismatch(gradient, laid_out(expected["gradients"], trainer.parameters())) < 1e-5);
+      if (!scales) CHECK(mismatch(gradient, laid_out(expected["gradients"], trainer.parameters())) < 1e-5);
       CHECK(mismatch(predicted(trainer), expected["out"].get<std::vector<double>>()) < 1e-5);
     }
   }

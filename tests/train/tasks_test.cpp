@@ -91,6 +91,7 @@ TEST_CASE("of two classes the second is the positive, unless it is over twice as
     const std::size_t positive = named.value_or(0);
     Options options = task_options();
     options.positive = named;
+    options.class_weights = false;  // So that the class named is the likelier one.
     OutOfCoreTrainer trained{stored.graph, sage_of(2), options};
     trained.fit(5);
     trained.save(stored.folder / "run");
@@ -134,7 +135,7 @@ TEST_CASE("with 0.1% positives, class weights and balanced batches each find the
   CHECK(recall(false, true) > 0.8);
 }
 
-TEST_CASE("a class too rare for every capsule is said to be, and a metric with no value picks no epoch") {
+TEST_CASE("a class too rare for every capsule is said to be, and so is a metric with no value") {
   TestGraph data{{.classes = 2}};
   std::ranges::fill(data.labels, 0);
   data.labels[0] = 1;
@@ -145,8 +146,8 @@ TEST_CASE("a class too rare for every capsule is said to be, and a metric with n
   options.patience = 3;
   std::string said;
   options.monitor.log = [&](std::string_view line) { said += line; };
-  CHECK(contains(error_of([&] { return OutOfCoreTrainer{stored.graph, sage_of(2), options}.fit(9); }),
-                 "pr-auc is not a number"));
+  OutOfCoreTrainer{stored.graph, sage_of(2), options}.fit(2);
+  CHECK(contains(said, "leave the pr-auc undefined, so epochs are compared by their loss"));
   CHECK(contains(said, "the rarest class has 1 training nodes for 2 capsules"));
 }
 

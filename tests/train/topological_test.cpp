@@ -264,7 +264,8 @@ TEST_CASE("a lifted model learns, and is scored on the batches of its validation
                           .metric = Metric::loss,
                           .communicator = ranks};
     LiftedTrainer trainer{stored.graph, Cwn{1, 8, 4, 0.1F}, options, {.lifting = CycleLifting{}}};
-    const double validated = trainer.fit(15).back().val.value();
+    trainer.fit(15);
+    const double validated = trainer.history().at(trainer.kept_epoch() - 1).val.value();
     const Evaluation scored = trainer.evaluate(Split::val);
     if (std::abs(scored.loss - validated) > 1e-4 || scored.accuracy < 0.8)
       throw Error{fmt::format("{} and {}, at {}", validated, scored.loss, scored.accuracy), "look"};

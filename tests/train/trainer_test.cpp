@@ -99,8 +99,12 @@ TEST_CASE("with every neighbour, a step follows the whole graph's gradient howev
   const Stack<GcnConv> model{2, 3, 4, 0};
   for (const std::size_t capsules : {1U, 5U}) {
     for (const bool preaggregate : {true, false}) {
-      const Options options{
-          .memory = 8_MiB, .fanout = {-1}, .capsules = capsules, .preaggregate = preaggregate, .learning_rate = 1};
+      const Options options{.memory = 8_MiB,
+                            .fanout = {-1},
+                            .capsules = capsules,
+                            .preaggregate = preaggregate,
+                            .scale_features = false,
+                            .learning_rate = 1};
       OutOfCoreTrainer trainer{stored.graph, model, options, Capsules<>{}, Sgd{}};
       NamedWeights weights = weights_of(trainer);
       const auto loss = [&] {
@@ -355,7 +359,7 @@ TEST_CASE("arithmetic with numbers is that of numbers") {
     static Value forward(Value x) { return columns(3 + (1 - x * 2) / 4 - (-x - 5) * x, 0, 4) + 0 * linear(x, 4); }
   };
   const Stored stored;
-  OutOfCoreTrainer trainer{stored.graph, Formula{}, {.memory = 16_MiB}};
+  OutOfCoreTrainer trainer{stored.graph, Formula{}, unscaled({.memory = 16_MiB})};
   Dense expected{stored.data.nodes, 4};
   for (std::size_t i = 0; i < expected.values.size(); ++i) {
     const double x = stored.data.features[i / 4 * stored.data.width + i % 4];

@@ -4,6 +4,7 @@
 // docs/formats.md describes its columns.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +20,7 @@
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
 #include <capsule/storage/bundle.hpp>
+#include <capsule/storage/hash.hpp>
 
 namespace capsule {
 
@@ -60,16 +62,29 @@ constexpr std::size_t bytes_in(FeatureType type) {
 inline constexpr std::array store_columns{
     "offsets", "sources", "weights",     "features",         "feature_grid", "feature_moments", "encoding",
     "labels",  "targets", "label_names", "label_names_ends", "ids",          "ids_ends",        "train",
-    "val",     "test",    "strengths",   "graph_offsets",    "series",       "coordinates"};
+    "val",     "test",    "strengths",   "graph_offsets",    "series",       "coordinates",     "origins"};
 
 /// Those that are not about any one node.
 inline constexpr std::array encoding_columns{"feature_grid", "feature_moments", "encoding", "label_names",
                                              "label_names_ends"};
 
+/// A model sees (stored - offset) * factor.
+struct FeatureScales {
+  std::vector<float> values{};  // A row of offsets, and a row of factors. Empty: it sees what is stored.
+
+  [[nodiscard]] std::span<const float> offsets() const { return std::span{values}.first(values.size() / 2); }
+  [[nodiscard]] std::span<const float> factors() const { return std::span{values}.last(values.size() / 2); }
+  [[nodiscard]] bool centres() const {
+    return std::ranges::any_of(offsets(), [](float offset) { return offset != 0; });
+  }
+  [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(std::span{values}), 0); }
+};
+
 struct Store {
   Bundle bundle;
   AnyStorage storage;
   std::optional<Bundle> overlay{};  // Its columns stand in for the store's own.
+  FeatureScales scales{};
 
   [[nodiscard]] const Bundle& holder_of(std::string_view column) const {
     return overlay && overlay->has(column) ? *overlay : bundle;
@@ -115,7 +130,7 @@ class Graph {
   }
 
   [[nodiscard]] FeatureType feature_type() const {
-    const std::string& element = bundle().column("features").element;
+    const std::string& element = store_->holder_of("features").column("features").element;
     return element == "f4" ? FeatureType::float32 : element == "f2" ? FeatureType::float16 : FeatureType::int8;
   }
 
@@ -172,6 +187,14 @@ inline std::string_view example_name(const Graph& graph) {
 
 /// Every edge has its reverse, and none is a repeat or a loop.
 inline bool is_undirected(const Graph& graph) { return store_of(graph).bundle.has("undirected"); }
+
+/// A reordered store knows the number that each node had at first, and that store's fingerprint.
+inline bool has_origin(const Graph& graph) { return store_of(graph).bundle.has("origins"); }
+
+/// Equal for stores that differ only in the order of their nodes.
+inline std::uint64_t origin_of(const Graph& graph) {
+  return has_origin(graph) ? store_of(graph).bundle.number<std::uint64_t>("origin") : graph.fingerprint();
+}
 
 /// All of a small column, outside any budget.
 template <class T>

@@ -23,7 +23,8 @@
 
 namespace capsule::detail {
 
-/// A stored element as a float. An int8 is a place on its column's grid: a row of origins, then a row of steps.
+/// A stored element as a float. An int8 is a place on its column's grid: a row of origins, then a row of steps. The
+/// grid of a real number is FeatureScales, if there are any.
 template <class Stored>
 struct Decoder {
   Matrix<const float> grid;
@@ -33,10 +34,14 @@ struct Decoder {
     if constexpr (std::is_same_v<Stored, std::int8_t>) {
       return grid(0, column) + grid(1, column) * static_cast<float>(stored + 128);
     } else if constexpr (std::is_same_v<Stored, Float16>) {
-      return stored.value();
+      return scaled(stored.value(), column);
     } else {
-      return stored;
+      return scaled(stored, column);
     }
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE float scaled(float value, std::size_t column) const {
+    return grid.columns == 0 ? value : (value - grid(0, column)) * grid(1, column);
   }
 };
 
@@ -62,15 +67,23 @@ struct RowTable {
   [[nodiscard]] Context& context() const { return extent.file.context(); }
 
   void decode(const std::byte* row, float* out) const {
-    if (type == FeatureType::float32) return static_cast<void>(std::memcpy(out, row, row_bytes()));
-    with_decoder(type, {grid.data(), 2, width}, [&](auto decoder) {
+    if (type == FeatureType::float32 && grid.empty()) return static_cast<void>(std::memcpy(out, row, row_bytes()));
+    with_decoder(type, {grid.data(), 2, grid.size() / 2}, [&](auto decoder) {
       for (std::size_t column = 0; column < width; ++column) out[column] = decoder(row, column);
     });
   }
 
   /// Rows of this table's form that lie end to end in `from`.
   void read(Scanner& from, Matrix<float> out) const {
-    if (type == FeatureType::float32 && out.stride == width) return from.read(std::span{out.data, out.row(out.rows)});
+    if (type == FeatureType::float32 && out.stride == width) {
+      from.read(std::span{out.data, out.row(out.rows)});
+      const Decoder<float> decoder{{grid.data(), 2, width}};
+      for (std::size_t row = 0; row < out.rows && !grid.empty(); ++row) {
+        for (std::size_t column = 0; column < width; ++column)
+          out(row, column) = decoder.scaled(out(row, column), column);
+      }
+      return;
+    }
     std::vector<std::byte> stored(row_bytes());
     for (std::size_t row = 0; row < out.rows; ++row) {
       from.read(std::span{stored});
@@ -80,8 +93,15 @@ struct RowTable {
 };
 
 inline RowTable open_features(const Graph& graph, Context& context) {
-  RowTable table{open_column(graph, "features", context), graph.feature_width(), {}, graph.feature_type()};
-  if (table.type == FeatureType::int8) table.grid = read_column<float>(graph, "feature_grid");
+  const FeatureScales& scales = store_of(graph).scales;
+  const std::size_t width = graph.feature_width();
+  RowTable table{open_column(graph, "features", context), width, {}, graph.feature_type(), scales.values};
+  if (table.type != FeatureType::int8) return table;
+  table.grid = read_column<float>(graph, "feature_grid");
+  for (std::size_t c = 0; c < scales.factors().size(); ++c) {
+    table.grid[c] = (table.grid[c] - scales.offsets()[c]) * scales.factors()[c];
+    table.grid[width + c] *= scales.factors()[c];
+  }
   return table;
 }
 

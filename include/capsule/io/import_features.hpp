@@ -4,7 +4,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -22,13 +21,13 @@
 #include <capsule/core/float16.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/graph/degree_features.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import_job.hpp>
 #include <capsule/io/import_options.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/paged_file.hpp>
-#include <capsule/storage/radix_sort.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -37,17 +36,11 @@ constexpr std::string_view name_of(Normalize how) {
   return how == Normalize::none ? "none" : how == Normalize::standard ? "standard" : "rows";
 }
 
-inline constexpr std::size_t degree_feature_width = 16;
-
-/// The logarithm of each node's number of incoming edges, and a 1 in the column of its order of magnitude.
 inline void read_degree_features(const Extent& offsets, const FeatureSink& sink) {
   Scanner ends{offsets};
   for (auto begin = ends.read<std::uint64_t>(); !ends.done();) {
     const auto end = ends.read<std::uint64_t>();
-    const std::uint64_t degree = end - std::exchange(begin, end);
-    std::array<float, degree_feature_width> row{std::log1p(static_cast<float>(degree))};
-    row.at(std::min(1 + bits_of(degree), row.size() - 1)) = 1;
-    sink(row);
+    sink(degree_features(end - std::exchange(begin, end)));
   }
 }
 

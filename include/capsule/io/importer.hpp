@@ -128,7 +128,7 @@ class Importer {
 
  private:
   static std::size_t width_of(const GraphOutline& outline) {
-    return outline.feature_width != 0 ? outline.feature_width : degree_feature_width;
+    return outline.feature_width != 0 ? outline.feature_width : DegreeFeatures{}.size();
   }
 
   template <GraphSource Source>

@@ -24,10 +24,11 @@
 
 namespace capsule::detail {
 
+/// Such a text is written with an apostrophe in front. So is one that looks guarded already, or the two would be one.
 inline bool would_run_as_formula(std::string_view text) {
   const bool is_number =
       text.size() > 1 && text.front() == '-' && text.find_first_not_of("0123456789.", 1) == std::string_view::npos;
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  text.remove_prefix(std::min(text.find_first_not_of("' "), text.size()));
   return !is_number && text.find_first_of("=+-@\t\r") == 0;
 }
 
@@ -42,7 +43,8 @@ class PredictionFile {
     if (!csv_) {
       write_npy_header(rows, width);
     } else if (form == Form::classes || form == Form::pairs) {
-      print("{},probability\n", form == Form::pairs ? "source,target" : "id,prediction");
+      print("{},probability{}\n", form == Form::pairs ? "source,target" : "id,prediction",
+            form == Form::classes && width == 2 ? ",score" : "");
     } else {
       print("id");
       for (std::size_t column = 0; column < width; ++column) {
@@ -57,6 +59,31 @@ class PredictionFile {
     }
   }
 
+  static bool starts_as_parts(std::string_view start) {
+    return starts_as_npy(start, "<i4") || start.starts_with("id,part\n");
+  }
+
+  /// Several amounts or flags are headed by their `names`.
+  static bool starts_as_predictions(std::string_view start, std::span<const std::string> names) {
+    std::vector<std::string> headings{"id,prediction\n",
+                                      "id,prediction,probability\n",
+                                      "id,prediction,probability,score\n",
+                                      "source,target,probability\n",
+                                      "id,e0\n",
+                                      "id,e0,e1",
+                                      "id,t+1\n",
+                                      "id,t+1,t+2"};
+    if (names.size() > 1) {
+      std::string& named = headings.emplace_back("id");
+      for (const std::string& name : names) named += "," + as_cell(name);
+      named = (named + "\n").substr(0, 4_KiB);
+    }
+    return starts_as_npy(start, "<f4") ||
+           std::ranges::any_of(headings, [&](const std::string& own) { return start.starts_with(own); });
+  }
+
+  [[nodiscard]] bool is_table() const { return csv_; }
+
   void add(NodeNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
     if (pending_.size() >= 64_KiB) flush();
     if (!csv_ && form_ == Form::parts)
@@ -66,14 +93,19 @@ class PredictionFile {
       if (&node != nodes.data()) print(",");
       print_text(ids.of(node));
     }
-    if (form_ == Form::classes) {
-      const auto best = std::ranges::max_element(row);
-      print(",");
-      print_text(name_of_label(static_cast<std::size_t>(best - row.begin())));
-      print(",{:.6g}", *best);
-    } else {
-      for (const float value : row) print(",{}", value);
-    }
+    for (const float value : row) print(",{}", value);
+    print("\n");
+  }
+
+  /// A table's row of classes. Of two, the score is the positive one's probability.
+  void add_class(NodeNames& ids, NodeId node, std::span<const double> probabilities, std::size_t chosen,
+                 std::size_t positive) {
+    if (pending_.size() >= 64_KiB) flush();
+    print_text(ids.of(node));
+    print(",");
+    print_text(name_of_label(chosen));
+    print(",{:.6g}", probabilities[chosen]);
+    if (probabilities.size() == 2) print(",{}", probabilities[positive]);
     print("\n");
   }
 
@@ -83,6 +115,14 @@ class PredictionFile {
   }
 
  private:
+  static constexpr std::string_view npy_mark = "),   }";  // NumPy ends its header with one blank here.
+
+  static bool starts_as_npy(std::string_view start, std::string_view type) {
+    const std::string_view header = start.substr(0, 128);
+    return header.starts_with("\x93NUMPY") && header.find(type) != std::string_view::npos &&
+           header.find(npy_mark) != std::string_view::npos;
+  }
+
   static bool is_csv(const fs::path& path) {
     const std::string ending = lower_case(path.extension().string());
     if (ending != ".csv" && ending != ".npy") {
@@ -109,20 +149,22 @@ class PredictionFile {
   }
 
   // A spreadsheet shows a cell that starts with an apostrophe as text, and runs nothing.
-  void print_text(std::string_view text) {
+  static std::string as_cell(std::string_view text) {
     const bool guarded = would_run_as_formula(text);
     const bool quoted = guarded || text.find_first_of(",;\t\"\r\n") != std::string_view::npos || text.starts_with('#');
-    pending_ += guarded ? "\"'" : quoted ? "\"" : "";
-    for (const char letter : text) pending_.append(letter == '"' ? 2 : 1, letter);
-    if (quoted) pending_ += '"';
+    std::string cell = guarded ? "\"'" : quoted ? "\"" : "";
+    for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+    return quoted ? cell + '"' : cell;
   }
+
+  void print_text(std::string_view text) { pending_ += as_cell(text); }
 
   // Version 1.0: magic, a two-byte length, and a Python literal padded so that the data starts at byte 128.
   void write_npy_header(std::size_t rows, std::size_t width) {
     pending_ = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, 118, 0};
     const bool whole = form_ == Form::parts;
-    print("{:<117}\n", fmt::format("{{'descr': '<{}4', 'fortran_order': False, 'shape': ({},{}), }}", whole ? 'i' : 'f',
-                                   rows, whole ? "" : fmt::format(" {}", width)));
+    print("{:<117}\n", fmt::format("{{'descr': '<{}4', 'fortran_order': False, 'shape': ({},{}{}", whole ? 'i' : 'f',
+                                   rows, whole ? "" : fmt::format(" {}", width), npy_mark));
   }
 
   void flush() {

@@ -36,11 +36,11 @@ class Batcher {
         spec_{&spec},
         device_{session.device.fork()},
         resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, *graph_), most_words(plan),
-                  grid_size_of(*graph_)},
+                  graph_->feature_width()},
         sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
     for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
       buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
-    for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid().data);
+    for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid_of(table).data);
   }
 
   /// How many loads were finished.
@@ -83,7 +83,7 @@ class Batcher {
     const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
     const Matrix<float> columns =
         resident_.table().column_range(width_of(std::span{spec_->inputs}.first(part.table), *graph_), table.width);
-    with_decoder(table.type, resident_.grid(), [&]<class Decode>(Decode decode) {
+    with_decoder(table.type, resident_.grid_of(table), [&]<class Decode>(Decode decode) {
       device_.for_each(rows.rows, table.width, ScatterRows<Decode>{rows, decode, slots, columns});
     });
   }

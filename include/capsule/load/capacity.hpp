@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -158,8 +159,11 @@ class CapacitySolver {
   void refuse_if_too_small() const {
     const std::size_t nodes = fewest_nodes();
     const std::size_t rows = fewest_rows(nodes);
-    demand_->require(*session_, device_bytes(nodes, rows, smallest_reserve()),
-                     [&](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
+    Demand demand = *demand_;
+    if (nodes == nodes_to_train_well())
+      demand.purpose = "for this model and graph to train well (--allow-heavy-pruning accepts less)";
+    demand.require(*session_, device_bytes(nodes, rows, smallest_reserve()),
+                   [&](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
   }
 
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
@@ -186,7 +190,25 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t fewest_nodes() const {
     const std::size_t examples = round_up(divide_up(seeds(), most_capsules), unit());
-    return std::min(graph_->nodes(), std::max<std::size_t>(64, 2 * examples * demand_->chosen.arity));
+    return std::min(graph_->nodes(), std::max({64UL, 2 * examples * demand_->chosen.arity, nodes_to_train_well()}));
+  }
+
+  /// Accuracy falls once a capsule cannot hold the two-hop samples of a few seeds, whatever share of a larger
+  /// neighbourhood it keeps; docs/capsules.md has the figures. Zero where any size is accepted.
+  [[nodiscard]] std::size_t nodes_to_train_well() const {
+    if (options_->allow_heavy_pruning || !demand_->chosen.empty()) return 0;
+    constexpr std::size_t few = 4;
+    constexpr int usual_fanout = 10;
+    const std::size_t degree = divide_up(graph_->edges(), graph_->nodes());
+    std::size_t sample = 1;
+    std::size_t frontier = 1;
+    const std::vector<int> hops = demand_->plan_fanout();
+    for (const int fanout : std::span{hops}.first(std::min<std::size_t>(hops.size(), 2))) {
+      frontier *= std::min(
+          degree, static_cast<std::size_t>(fanout == all_neighbours ? usual_fanout : std::min(fanout, usual_fanout)));
+      sample += frontier;
+    }
+    return std::min(few * sample, graph_->nodes());
   }
 
   // How many edges a capsule will have is known only once it is pruned. This much room is enough for most, and the
@@ -258,7 +280,7 @@ class CapacitySolver {
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
     return demand_->device_bytes +
-           bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes), grid_size_of(*graph_)) +
+           bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes), graph_->feature_width()) +
            batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
   }
 

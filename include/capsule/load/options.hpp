@@ -62,14 +62,17 @@ struct Options {
   std::vector<int> fanout{};
   std::size_t batch_size = 1024;
   std::size_t capsules = 1;  ///< At least this many.
-  std::size_t mix = 0;       ///< Clusters in a capsule. Zero: enough that a step sees 256.
+  std::size_t mix = 0;       ///< Clusters in a capsule. Zero: 32, or more so that a step sees 256.
   std::uint64_t seed = 0;
   bool validate = true;  ///< Plan for the validation nodes too; a trainer then scores them after each epoch.
+  bool allow_heavy_pruning = false;  ///< Accept a budget whose capsules are too small to train well.
 
   // Those from here to the communicator concern only a trainer.
-  bool preaggregate = true;  ///< Compute the first hop once, where the model allows and the epochs repay it.
-  bool keep_best = false;    ///< End with the weights of the epoch with the best validation score.
-  bool tf32 = false;         ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
+  bool preaggregate = true;    ///< Compute the first hop once, where the model allows and the epochs repay it.
+  bool scale_features = true;  ///< Bring each column to a scale that trains, unless import has normalised it.
+  /// End with the weights of the epoch with the best validation score. Nothing: wherever epochs are validated.
+  std::optional<bool> keep_best{};
+  bool tf32 = false;  ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
   float learning_rate = 0.003F;
   float weight_decay = 0;
   std::function<double(double epochs_done)> schedule{};  ///< A factor for the learning rate; see nn/schedules.hpp.
@@ -77,9 +80,11 @@ struct Options {
   std::size_t patience = 0;  ///< Stop after this many epochs with no better validation score. Zero: never.
 
   std::optional<TaskKind> task{};  ///< Nothing: the one that suits the labels.
-  std::optional<Metric> metric{};  ///< Nothing: accuracy, f1, mae or auc, by the task.
-  bool class_weights = false;      ///< Weigh each class, or each flag's positives, by its rarity.
-  bool balanced = false;           ///< Draw the seeds so that all classes are as frequent.
+  std::optional<Metric> metric{};  ///< Nothing: accuracy, f1, mae or auc, by the task; pr_auc if a class is rare.
+  std::optional<bool>
+      class_weights{};    ///< Weigh each class, or each flag's positives, by its rarity. Nothing: if one is rare.
+  bool balanced = false;  ///< Draw the seeds so that all classes are as frequent.
+  bool calibrate = true;  ///< After either, correct the probabilities back to the true share of each class.
   /// Of two classes, the one that f1 and pr-auc are about. Nothing: class 1, unless it is over twice as frequent.
   std::optional<std::size_t> positive{};
   LinkOptions link{};
@@ -135,7 +140,7 @@ inline Options checked(Options options) {
     throw Error{fmt::format("{} is no learning rate, weight decay or norm", rate),
                 "give --lr, --weight-decay and --clip 0 or more"};
   }
-  if (options.keep_best && !options.validate) {
+  if (options.keep_best == true && !options.validate) {
     throw Error{"keeping the best epoch needs validation", "leave out --keep-best or --no-validate"};
   }
   const LinkOptions& link = options.link;
@@ -151,7 +156,7 @@ inline Options checked(Options options) {
     throw Error{fmt::format("a graph cannot be decomposed into {} subdomains", cut.subdomains),
                 fmt::format("give --subdomains from 1 to {}", most_subdomains)};
   }
-  if (options.balanced && options.class_weights)
+  if (options.balanced && options.class_weights == true)
     throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};
   return options;
 }

@@ -40,22 +40,18 @@ struct ScatterRows {
   }
 };
 
-inline std::size_t grid_size_of(const Graph& graph) {
-  return graph.feature_type() == FeatureType::int8 ? 2 * graph.feature_width() : 0;
-}
-
 class Resident {
  public:
   template <class Allocator>
-  Resident(Allocator& device, std::size_t slots, std::size_t width, std::size_t words, std::size_t grid_size)
+  Resident(Allocator& device, std::size_t slots, std::size_t width, std::size_t words, std::size_t grid_width)
       : rows_{device.template allocate<float>(slots * width)},
         block_{device.template allocate<std::byte>(words * 4)},
-        grid_{device.template allocate<float>(grid_size)},
+        grid_{device.template allocate<float>(2 * grid_width)},
         table_{rows_.data(), slots, width} {}
 
   [[nodiscard]] Matrix<float> table() const { return table_; }
-  /// For features that arrive as int8.
-  [[nodiscard]] Matrix<float> grid() const { return {grid_.data(), 2, grid_.size() / 2}; }
+  /// Room for the grid of the one table that may have one.
+  [[nodiscard]] Matrix<float> grid_of(const RowTable& table) const { return {grid_.data(), 2, table.grid.size() / 2}; }
   [[nodiscard]] std::byte* block() const { return block_.data(); }
 
   [[nodiscard]] const std::uint32_t* missing_slots(const CapsuleRecord& capsule) const {

@@ -14,7 +14,7 @@
 
 namespace capsule::detail {
 
-/// Both functions take the store's column `series`, and fill a row for each node.
+/// Its functions take the store's column `series`, and fill a row for each node.
 struct Windows {
   std::size_t length = 0;
   float mean = 0;
@@ -28,6 +28,18 @@ struct Windows {
       for (std::size_t node = 0; node < out.rows; ++node) {
         const float before = column == 0 ? 0 : out(node, column - 1);
         out(node, column) = std::isnan(values[node]) ? before : (values[node] - mean) / deviation;
+      }
+    }
+  }
+
+  /// The last column of those inputs.
+  void read_latest(ColumnWindow& series, std::size_t example, std::span<float> out) const {
+    std::vector<float> values(out.size());
+    std::ranges::fill(out, 0.0F);
+    for (std::size_t step = example - std::min(example, length); step < example; ++step) {
+      series.read(step * out.size(), std::span{values});
+      for (std::size_t node = 0; node < out.size(); ++node) {
+        if (!std::isnan(values[node])) out[node] = (values[node] - mean) / deviation;
       }
     }
   }

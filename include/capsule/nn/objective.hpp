@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -62,12 +63,14 @@ struct LossRule {
   template <class K>
   explicit LossRule(const K& task)
       : kind{task.kind},
+        takes_weights{std::same_as<K, AnyTask> || std::same_as<K, Classification> || std::same_as<K, MultiLabel>},
         on_device{[task](D& device, const LossRows<typename D::Scalar>& rows) {
           device.for_each(rows.outputs.rows, LossOfRow<K, typename D::Scalar>{task, rows});
         }},
         on_host{[task](const Example<float>& example) { return task.loss(example); }} {}
 
   TaskKind kind;
+  bool takes_weights;  // A user's loss may pass over the weights of the classes.
   std::function<void(D&, const LossRows<typename D::Scalar>&)> on_device;
   std::function<float(const Example<float>&)> on_host;
 };

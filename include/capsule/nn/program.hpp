@@ -150,6 +150,7 @@ struct Program {
   std::vector<InputTable> inputs{};  // The tables whose columns, side by side, make a row of the batch's features.
 
   std::size_t gcn_layers = 0;
+  bool aligns_features = false;  // It brings them to a scale of its own.
 
   [[nodiscard]] std::size_t parameter_count(bool only_trained = false) const {
     std::size_t count = 0;

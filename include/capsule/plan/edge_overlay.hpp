@@ -1,5 +1,6 @@
 // The same graph with other edges, kept in the cache, so that nothing that plans, samples or predicts on it sees the
 // rest: without those that link prediction holds out, or without the self loops that a GCN brings itself.
+// All that is made from the edges is made again from those that stay.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +16,9 @@
 #include <fmt/core.h>
 
 #include <capsule/core/random.hpp>
+#include <capsule/graph/degree_features.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/sides.hpp>
@@ -26,7 +29,7 @@
 
 namespace capsule::detail {
 
-inline constexpr BundleKind overlay_kind{"edges", 1, "delete that folder, and it will be made again"};
+inline constexpr BundleKind overlay_kind{"edges", 2, "delete that folder, and it will be made again"};
 
 /// The column of a split's held-out edges: a target and a source for each, in order of target.
 inline std::string pairs_column(Split split) { return fmt::format("{}_pairs", name_of(split)); }
@@ -60,7 +63,7 @@ struct EdgeOverlay {
 
   /// The least memory in which it can be made.
   [[nodiscard]] std::size_t bytes_for(const Graph& whole) const {
-    return 1_MiB + (links ? Sides::bytes_for(whole.nodes()) : 0);
+    return 1_MiB + (links ? Sides::bytes_for(whole.nodes()) + Arena::charge(whole.nodes() * sizeof(NodeId)) : 0);
   }
 
   /// From here on `cache` serves that graph.
@@ -70,20 +73,40 @@ struct EdgeOverlay {
     cache.prepare();
     if (!Cache::find(entry, overlay_kind)) write(whole, entry, context);
     cache.build_on(entry);
-    return Graph{{store_of(whole).bundle, store_of(whole).storage, Bundle{entry, overlay_kind}}};
+    return Graph{
+        {store_of(whole).bundle, store_of(whole).storage, Bundle{entry, overlay_kind}, store_of(whole).scales}};
   }
 
  private:
-  static void write_sides(const Graph& whole, BundleWriter& bundle, Context& context) {
-    Sides sides{whole, context};
+  /// Types are sides. Without them, the training edges tell.
+  static void write_sides(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
     Appender labels{bundle.create("labels")};
-    for (NodeId node = 0; node < whole.nodes(); ++node) labels.push(sides.of(node));
+    if (node_types(whole).empty()) {
+      Sides sides{whole, context,
+                  [&](NodeId source, NodeId target) { return split_of(source, target) == Split::train; }};
+      for (NodeId node = 0; node < whole.nodes(); ++node) labels.push(sides.of(node));
+      if (sides.is_bipartite()) bundle.set("bipartite", 1);
+    } else {
+      NodeNames names{whole, context, 128_KiB};
+      for (NodeId node = 0; node < whole.nodes(); ++node)
+        labels.push(static_cast<std::int32_t>(1 + names.type_of(node)));
+      bundle.set("bipartite", 1);
+    }
     bundle.add<std::int32_t>("labels", labels.finish());
   }
 
   void write(const Graph& whole, const fs::path& entry, Context& context) const {
+    // A reordered store holds out the same edges as its origin.
+    Buffer<NodeId> origins;
+    if (links && has_origin(whole)) origins = load<NodeId>(open_column(whole, "origins", context));
+    const auto split_of = [&](NodeId source, NodeId target) {
+      if (!links) return Split::train;
+      return origins.size() == 0 ? links->of(source, target) : links->of(origins[source], origins[target]);
+    };
     BundleWriter bundle{entry, overlay_kind, context};
-    if (links) write_sides(whole, bundle, context);
+    if (links) write_sides(whole, split_of, bundle, context);
+    std::optional<Appender> features;
+    if (links && has_degree_features(whole, context)) features.emplace(bundle.create("features"));
     std::map<std::string, Appender, std::less<>> columns;
     const auto column = [&](bool wanted, const std::string& name) {
       return wanted ? &columns.emplace(name, bundle.create(name)).first->second : nullptr;
@@ -100,6 +123,7 @@ struct EdgeOverlay {
 
     offsets.push(std::uint64_t{0});
     struct {
+      std::uint64_t degree = 0;
       double strength = 0;
       bool hears = false;
       bool has_loop = false;
@@ -107,10 +131,11 @@ struct EdgeOverlay {
     for (EdgeScan edges{whole, context, "choosing edges"}; const auto piece = edges.next();) {
       for (const NodeId source : piece->sources) {
         float weight = given_weights ? given_weights->read<float>() : 1;
-        if (const Split split = links ? links->of(source, piece->node) : Split::train; split != Split::train) {
+        if (const Split split = split_of(source, piece->node); split != Split::train) {
           held_out.at(split == Split::val ? 0 : 1)->push(std::array{piece->node, source});
           continue;
         }
+        ++node.degree;
         if (source == piece->node && loops != StoredLoops::kept) {
           weight -= 1;
           if (std::exchange(node.has_loop, true) || loops == StoredLoops::dropped || weight == 0) continue;
@@ -124,10 +149,12 @@ struct EdgeOverlay {
       offsets.push(sources->position() / sizeof(NodeId));
       if (strengths != nullptr) strengths->push(static_cast<float>(node.strength));
       if (seeds != nullptr && node.hears) seeds->push(piece->node);
+      if (features) features->push(degree_features(node.degree));
       node = {};
     }
 
     bundle.add<std::uint64_t>("offsets", offsets.finish());
+    if (features) bundle.add<float>("features", features->finish(), DegreeFeatures{}.size());
     for (auto& [name, out] : columns) {
       &out == weights || &out == strengths ? bundle.add<float>(name, out.finish())
                                            : bundle.add<NodeId>(name, out.finish(), name.ends_with("pairs") ? 2 : 1);

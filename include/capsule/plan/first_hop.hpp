@@ -25,8 +25,10 @@ namespace capsule::detail {
 inline constexpr BundleKind first_hop_kind{"hop", 1, "delete that folder, and it will be made again"};
 
 /// With no `rows`, the entry of the table that has a row for every node.
-inline fs::path first_hop_entry(const Cache& cache, Aggregation how, const NodeSet* rows = nullptr) {
-  return cache.entry(first_hop_kind, fmt::format("{} {}", name_of(how), rows == nullptr ? 0 : rows->fingerprint()));
+inline fs::path first_hop_entry(const Graph& graph, const Cache& cache, Aggregation how,
+                                const NodeSet* rows = nullptr) {
+  return cache.entry(first_hop_kind, fmt::format("{} {} {}", name_of(how), rows == nullptr ? 0 : rows->fingerprint(),
+                                                 store_of(graph).scales.fingerprint()));
 }
 
 inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Context& context) {
@@ -40,9 +42,9 @@ inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Contex
 
 /// The entry that has the `needed` rows. When those are most, it is for all nodes, and so serves other plans too.
 inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed) {
-  fs::path whole = first_hop_entry(cache, how);
+  fs::path whole = first_hop_entry(graph, cache, how);
   if (needed.size() * 2 < graph.nodes() && !Cache::find(whole, first_hop_kind))
-    return first_hop_entry(cache, how, &needed);
+    return first_hop_entry(graph, cache, how, &needed);
   needed.insert_all();
   needed.count();
   return whole;

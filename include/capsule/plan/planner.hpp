@@ -102,7 +102,7 @@ class Planner {
                        spec_->differences, hash(std::as_bytes(chosen.nodes), 0), chosen.arity, chosen.in_order);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
-    return key;
+    return fmt::format("{}|{}", key, store_of(*graph_).scales.fingerprint());
   }
 
   /// With the pre-aggregated tables that it names.

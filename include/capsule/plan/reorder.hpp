@@ -50,6 +50,7 @@ class Reordering {
     }
     for (const char* const name : {"train", "val", "test"}) write_split(name);
     write_ids();
+    write_origins();
     with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
       EdgeCursor{*graph_, context(), graph_->weighted(), "reordering"}.take_all(
           [&](NodeId source, NodeId target, float weight) { sorter.add(places_[source], places_[target], weight); });
@@ -76,6 +77,18 @@ class Reordering {
       context().report({"reordering " + name, "bytes", out.position(), column.bytes});
     });
     job_->store.add_like(name, out.finish(), column);
+  }
+
+  // Link prediction holds out edges by their nodes' numbers, and must hold out the same ones here.
+  void write_origins() const {
+    job_->store.set("origin", origin_of(*graph_));
+    if (has_origin(*graph_)) return write_rows("origins");
+    Appender out{job_->store.create("origins")};
+    const auto scan = [&](const RowSink& sink) {
+      for (NodeId node = 0; node < places_.size(); ++node) sink(places_[node], std::as_bytes(std::span{&node, 1}));
+    };
+    RowShuffle{places_.size(), sizeof(NodeId)}.run(context(), scan, [&](auto rows) { out.append(rows); });
+    job_->store.add<NodeId>("origins", out.finish());
   }
 
   void write_split(const std::string& name) const {

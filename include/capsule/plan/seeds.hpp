@@ -82,6 +82,7 @@ class SeedDealer {
   /// A seed's neighbours beyond this many times the fanout add little to what its samples can see.
   static constexpr std::uint32_t first_hop_depth = 4;
   static constexpr std::size_t clusters_per_step = 256;
+  static constexpr std::size_t least_mix = 32;
 
   [[nodiscard]] bool everything_fits() const {
     return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
@@ -135,11 +136,11 @@ class SeedDealer {
   }
 
   void cluster(const AnyPartitioner& partitioner, std::size_t capsules) const {
-    // A step that spans several capsules is mixed by them all, so each of those needs fewer clusters.
+    // A step that spans several capsules is mixed by them all, so each of those needs fewer clusters. But not too few:
+    // the deal and the load order both put like beside like, so such capsules would make a step of one class.
     const std::size_t per_capsule = divide_up(train_.size(), capsules);
-    const std::size_t mix = spec_->mix != 0
-                                ? spec_->mix
-                                : divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
+    const std::size_t needed = divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
+    const std::size_t mix = spec_->mix != 0 ? spec_->mix : std::max(needed, least_mix);
     const std::size_t parts = std::min(capsules * std::min(mix, graph_->nodes()), graph_->nodes());
     const Buffer<std::uint32_t> part_of = context_->arena.allocate<std::uint32_t>(graph_->nodes());
     run_partitioner(partitioner, {*graph_, parts, spec_->seed, *context_}, part_of.span());

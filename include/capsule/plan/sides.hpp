@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
@@ -25,8 +26,8 @@ class Sides {
     return 2 * Arena::charge(nodes * sizeof(NodeId)) + Arena::charge(nodes * sizeof(Marks));
   }
 
-  /// Self loops and directions do not count.
-  Sides(const Graph& graph, Context& context)
+  /// By the edges for which `counts(source, target)` holds. Self loops and directions do not count.
+  Sides(const Graph& graph, Context& context, const std::predicate<NodeId, NodeId> auto& counts)
       : parents_{context.arena.allocate<NodeId>(graph.nodes())},
         marks_{context.arena.allocate<Marks>(graph.nodes())},
         votes_{context.arena.allocate<std::int32_t>(graph.nodes())} {
@@ -35,7 +36,7 @@ class Sides {
     std::ranges::fill(votes_, 0);
     for (EdgeScan edges{graph, context, "looking for two sides"}; const auto piece = edges.next();) {
       for (const NodeId source : piece->sources) {
-        if (source != piece->node && !oppose(source, piece->node)) return;
+        if (source != piece->node && counts(source, piece->node) && !oppose(source, piece->node)) return;
       }
     }
     for (NodeId node = 0; node < graph.nodes(); ++node) {
@@ -47,6 +48,8 @@ class Sides {
     for (NodeId node = 0; node < graph.nodes(); ++node) ++sizes.at(static_cast<std::size_t>(of(node)));
     bipartite_ = sizes[1] > 1 && sizes[2] > 1;  // The centre of a star has no rival.
   }
+
+  [[nodiscard]] bool is_bipartite() const { return bipartite_; }
 
   /// So that connected parts agree, side 2 of each is the one in which more nodes hear: the targets of a directed
   /// graph, and else the more numerous. In a tie, its lowest node is on side 1.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
@@ -29,7 +30,7 @@ class Subgraph {
   /// `nodes` is counted and not empty. Of many graphs, those stay that keep a node. Only the training split is kept.
   static Graph write(const Graph& whole, const NodeSet& nodes, const fs::path& path, Context& context) {
     Subgraph{whole, nodes, path, context}.write();
-    return open(path, store_of(whole).storage);
+    return with_scales(open(path, store_of(whole).storage), store_of(whole).scales);
   }
 
  private:

@@ -179,6 +179,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
       for (const char* const name : names) job.store.keep(bundle, name);
     };
     job.store.keep_attributes(bundle);
+    job.store.unset("origin");
     ImportSettings::of(old).write(job.store);
     for (const std::string name : encoding_columns) {
       if (!relabels || !name.starts_with("label_names")) job.store.keep(bundle, name);

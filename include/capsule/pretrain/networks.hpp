@@ -72,6 +72,7 @@ struct PromptedClassifier {
   std::size_t outputs = 0;
 
   [[nodiscard]] Value forward(Value x) const {
+    recorder_of(x).program.aligns_features = true;
     const Value aligned = detail::unit_rows(linear(x, detail::aligned_width, {"align"}));
     const Value encoded = detail::MixEncoder{hidden}.forward(scale_columns(aligned, "prompt"));
     return linear(detail::unit_rows(encoded), outputs, {"prototypes", false});

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <capsule/device/device.hpp>
@@ -42,7 +43,9 @@ class AnyEngine {
 
   virtual const PlanSummary& plan(std::size_t epochs) = 0;
   virtual EpochEstimate estimate(std::size_t epochs) = 0;
-  virtual std::vector<EpochReport> fit(std::size_t epochs, const std::function<bool(const EpochReport&)>& goes_on) = 0;
+  virtual std::size_t suited_epochs() = 0;
+  virtual std::vector<EpochReport> fit(std::optional<std::size_t> epochs,
+                                       const std::function<bool(const EpochReport&)>& goes_on) = 0;
   virtual std::vector<Evaluation> evaluate(std::span<const Split> splits) = 0;
   virtual std::size_t predict(const fs::path& file, const PredictOptions& which) = 0;
   virtual void predict(std::span<const NodeId> nodes, std::span<float> out) = 0;
@@ -58,7 +61,9 @@ class AnyEngine {
   virtual std::vector<float> weights() = 0;
   virtual void set_weights(std::span<const float> values) = 0;
   [[nodiscard]] virtual const std::vector<EpochReport>& history() const = 0;
-  [[nodiscard]] virtual Metric metric() const = 0;
+  [[nodiscard]] virtual std::size_t kept_epoch() const = 0;
+  [[nodiscard]] virtual std::string warning(const Evaluation& scores) const = 0;
+  virtual Metric metric() = 0;
   [[nodiscard]] virtual std::size_t outputs() const = 0;
   [[nodiscard]] virtual Usage usage() const = 0;
 };

@@ -9,7 +9,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -32,15 +34,22 @@ class AnyTrainer {
     return ranks_.together([&] { return engine_->estimate(epochs); });
   }
 
-  /// Goes on from where the last call ended, for this many more epochs or until `Options::patience` runs out.
+  /// The most epochs that fit() takes when it is left to choose: 20, or for a small graph as many as make 2,000 steps.
+  /// It plans.
+  std::size_t suited_epochs() {
+    return ranks_.together([&] { return engine_->suited_epochs(); });
+  }
+
+  /// Goes on from where the last call ended, for this many more epochs or until `Options::patience` runs out. With no
+  /// number, it trains until the validation score has stopped improving, or up to epoch suited_epochs().
   /// An epoch that was cut short keeps the steps that it took, and is begun again.
-  std::vector<EpochReport> fit(std::size_t epochs) {
+  std::vector<EpochReport> fit(std::optional<std::size_t> epochs = {}) {
     return fit(epochs, [](const EpochReport&) {});
   }
 
   /// `on_epoch` may call save(). If it returns false, training ends.
   template <std::invocable<const EpochReport&> OnEpoch>
-  std::vector<EpochReport> fit(std::size_t epochs, OnEpoch on_epoch) {
+  std::vector<EpochReport> fit(std::optional<std::size_t> epochs, OnEpoch on_epoch) {
     const auto goes_on = [&](const EpochReport& epoch) {
       if constexpr (std::is_void_v<decltype(on_epoch(epoch))>) {
         on_epoch(epoch);
@@ -102,12 +111,18 @@ class AnyTrainer {
 
   /// Where each named parameter lies in weights().
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return engine_->parameters(); }
+  /// For the features as the store has them. Where scaling cannot be folded into them, for the scaled features.
   [[nodiscard]] std::vector<float> weights() const { return engine_->weights(); }
   /// Laid out as weights() gives them.
   void set_weights(std::span<const float> values) { engine_->set_weights(values); }
 
   /// Every epoch so far, those before a resume() too.
   [[nodiscard]] const std::vector<EpochReport>& history() const { return engine_->history(); }
+  /// The epoch whose weights are the model, from 1: the best, or else the last.
+  [[nodiscard]] std::size_t kept_epoch() const { return engine_->kept_epoch(); }
+  /// Says so if training diverged, or if these scores are no better than their baseline. Else it is empty.
+  [[nodiscard]] std::string warning(const Evaluation& scores) const { return engine_->warning(scores); }
+  /// Left to choose, it follows from the training labels.
   [[nodiscard]] Metric metric() const { return engine_->metric(); }
   [[nodiscard]] std::size_t outputs() const { return engine_->outputs(); }
   [[nodiscard]] Usage usage() const { return engine_->usage(); }

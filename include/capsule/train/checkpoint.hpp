@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -57,7 +58,8 @@ inline std::string describe_operations(const Program& program) {
 }
 
 /// All that a prediction needs, beside the weights.
-inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task, const Notes& notes) {
+inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task,
+                           const FeatureScales& scales, const Notes& notes) {
   bundle.set("parameters", describe_parameters(program));
   bundle.set("task", name_of(task.kind));
   bundle.set("positive", task.positive);
@@ -68,16 +70,29 @@ inline void describe_model(BundleWriter& bundle, const Program& program, const T
     bundle.set(fmt::format("{}{}", note_prefix, key), text);
   }
   bundle.write("constants", std::span{task.constants});
+  if (!task.shifts.empty()) bundle.write("shifts", std::span{task.shifts});
+  if (!scales.values.empty()) bundle.write("feature_scales", std::span{scales.values}, scales.factors().size());
   if (task.names.empty()) return;
   TextColumnWriter names{bundle, "label_names", page_bytes};
   for (const std::string& name : task.names) names.push(name);
   names.finish();
 }
 
-inline void read_task(const Bundle& bundle, TaskSetup& task) {
-  task.constants = read_column<float>(bundle, PreadStorage{}, "constants");
-  task.positive = bundle.number<std::size_t>("positive") != 0 ? 1 : 0;
+inline std::vector<float> floats_if_any(const Bundle& bundle, std::string_view column) {
+  return bundle.has(column) ? read_column<float>(bundle, PreadStorage{}, column) : std::vector<float>{};
+}
+
+/// The task as the checkpoint has it, but for what the options say.
+inline TaskSetup task_in(const Bundle& bundle, TaskSetup task, const Options& options) {
+  task.constants = floats_if_any(bundle, "constants");
+  task.shifts = options.calibrate ? floats_if_any(bundle, "shifts") : std::vector<float>{};
   task.names = label_names_in(bundle, PreadStorage{});
+  task.positive = options.positive.value_or(bundle.number<std::size_t>("positive") != 0 ? 1 : 0);
+  task.weighted = options.class_weights.value_or(bundle.text("setting.balancing") == "weights");
+  for (std::size_t i = 0; i < metric_names.size() && !options.metric; ++i) {
+    if (metric_names.at(i) == bundle.text("setting.metric")) task.metric = static_cast<Metric>(i);
+  }
+  return task;
 }
 
 inline Bundle open_checkpoint(const fs::path& path, const Program& program, TaskKind task) {

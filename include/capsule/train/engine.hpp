@@ -20,6 +20,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/load/batch.hpp>
@@ -28,6 +29,7 @@
 #include <capsule/load/options.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/nn/fold_scales.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
@@ -38,6 +40,7 @@
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/train/any_engine.hpp>
+#include <capsule/train/best_weights.hpp>
 #include <capsule/train/checkpoint.hpp>
 #include <capsule/train/course.hpp>
 #include <capsule/train/decomposer.hpp>
@@ -51,7 +54,9 @@
 #include <capsule/train/scoreboard.hpp>
 #include <capsule/train/scorer.hpp>
 #include <capsule/train/shared_records.hpp>
+#include <capsule/train/suitability.hpp>
 #include <capsule/train/task_setup.hpp>
+#include <capsule/train/verdict.hpp>
 #include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
@@ -75,18 +80,19 @@ class Engine final : public AnyEngine {
     check_model_suits(program_, task_, session_.graph, session_.options);
     check_method_suits(method_.name, task_, session_.graph, session_.options);
     check_lifting_suits(program_, method_.lifts);
-    check_ranks_agree(session_.ranks, settings());
+    check_ranks_agree(session_.ranks, settings(task_, keeps_best_));
   }
 
   const PlanSummary& plan(std::size_t epochs) override {
     drop_spoilt_course();
     if (course_) return course_->summary();
-    task_.check_labels(session_.graph);
+    task_.survey(session_.graph);
+    fit_task();
     if (method_.lifts) require_training_examples(session_.graph);
     // The method refuses so small a budget too, and names all that is needed.
-    if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, false));
-    prepare_task();
-    if (!validates() && needs_best()) {
+    if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, folds_));
+    prepare_graph();
+    if (!validates() && (options().keep_best == true || options().patience != 0)) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }
@@ -94,27 +100,34 @@ class Engine final : public AnyEngine {
     course_ = method_.make_course(lesson(epochs, folds_));
     carried_.reset();
     folds_ = course_->summary().preaggregated;
-    if (options().balanced && task_.rarest_count.value_or(unlimited) < 4 * course_->summary().capsules) {
+    if (options().balanced && task_.rarest_count() < 4 * static_cast<double>(course_->summary().capsules)) {
       session_.context.notice(
           fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
                       "its batches; --class-weights does not depend on capsules",
-                      *task_.rarest_count, course_->summary().capsules));
+                      task_.rarest_count(), course_->summary().capsules));
     }
     return course_->summary();
   }
 
-  std::vector<EpochReport> fit(std::size_t epochs, const std::function<bool(const EpochReport&)>& goes_on) override {
-    const std::size_t end = history_.epochs.size() + epochs;
-    if (epochs != 0) plan(end);
-    if (epochs != 0) check_ranks_agree(session_.ranks, progress(end));
+  std::size_t suited_epochs() override { return duration().epochs; }
+
+  std::vector<EpochReport> fit(std::optional<std::size_t> epochs,
+                               const std::function<bool(const EpochReport&)>& goes_on) override {
+    const std::size_t done = history_.epochs.size();
+    const Duration until = epochs ? Duration{done + *epochs, options().patience} : duration();
     std::vector<EpochReport> reports;
-    try {
-      run_epochs(end, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
-    } catch (...) {
-      drop_spoilt_course();  // At once, since its files may be what fills the disk.
-      throw;
+    if (until.epochs > done) {
+      plan(until.epochs);
+      check_ranks_agree(session_.ranks, progress(until.epochs));
+      best_.step_aside(weights_);
+      try {
+        run_epochs(until, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
+      } catch (...) {
+        drop_spoilt_course();  // At once, since its files may be what fills the disk.
+        throw;
+      }
     }
-    if (best_.size() != 0) weights_.assign(best_.span());
+    if (history_.best != history_.epochs.size()) best_.stand_in(weights_);
     return reports;
   }
 
@@ -123,7 +136,10 @@ class Engine final : public AnyEngine {
     return course_->estimate(weights_.data());
   }
 
-  std::vector<Evaluation> evaluate(std::span<const Split> splits) override { return scorer().evaluate(splits); }
+  std::vector<Evaluation> evaluate(std::span<const Split> splits) override {
+    task_.survey(session_.graph);
+    return scorer().evaluate(splits);
+  }
 
   std::size_t predict(const fs::path& file, const PredictOptions& which) override {
     return scorer(which.nodes.size() + which.pairs.size()).predict(file, which);
@@ -133,7 +149,8 @@ class Engine final : public AnyEngine {
 
   void save(const fs::path& path, const Notes& notes) override {
     drop_spoilt_course();
-    if (task_.constants.empty()) prepare_task();
+    fit_task();
+    prepare_graph();
     if (carried_) plan(history_.epochs.size());
     session_.ranks.on_first([&] { write_checkpoint(path, notes); });
   }
@@ -144,14 +161,14 @@ class Engine final : public AnyEngine {
     if (course_ || !history_.epochs.empty())
       throw Error{"resume() comes after this trainer has planned or trained", "call it first"};
     const Bundle bundle = open_checkpoint(path, recording_, task_.kind);
-    check_same_settings(bundle, settings());
+    // What the options leave open is as the run had it.
+    const bool keeps_best = options().keep_best.value_or(bundle.text("setting.keep-best") == "on");
+    check_same_settings(bundle, settings(task_in(bundle, task_, options()), keeps_best));
     // The history is kept last, so that a failed attempt can be made again.
     History history = History::in(bundle, session_.context);
     load(bundle);
-    if (bundle.has("latest")) {
-      best_ = detail::load<float>(bundle.open("weights", session_.context));
-      weights_.assign_later(bundle.open("latest", session_.context));
-    }
+    keeps_best_ = keeps_best;
+    if (bundle.has("latest")) best_.restore(bundle, weights_, session_.context);
     if (bundle.has("optimizer")) state_.assign_later(bundle.open("optimizer", session_.context));
     carried_ = CarriedState::in(bundle, session_.context);
     if (bundle.has("preaggregated")) folds_ = bundle.number<int>("preaggregated") != 0;
@@ -159,17 +176,21 @@ class Engine final : public AnyEngine {
   }
 
   void export_weights(const fs::path& path) override {
-    prepare_task();
+    fit_task();
+    prepare_graph();
     if (!session_.ranks.is_first()) return;
     Notes metadata{{"task", std::string{name_of(task_.kind)}}};
     if (const std::span<const float> constants = task_.constants; has_amounts(task_.kind)) {
       metadata.insert({{"target_means", json_list(constants.first(task_.width))},
                        {"target_deviations", json_list(constants.last(task_.width))}});
     }
-    if (best_.size() != 0) return write_safetensors(path, recording_.parameters, best_.span(), metadata);
-    const Buffer<float> values = session_.context.arena.template allocate<float>(weights_.size());
-    weights_.copy_to(values.span());
-    write_safetensors(path, recording_.parameters, values.span(), metadata);
+    if (!task_.shifts.empty()) metadata.emplace("training_shifts", json_list<float>(task_.shifts));
+    const ScaleFold scaling{recording_, scales()};
+    const auto read = [&](std::span<float> piece, std::size_t offset) {
+      best_.copy_model(weights_, piece, offset);
+      scaling.fold(piece, offset);
+    };
+    write_safetensors(path, recording_, read, scaling.is_possible() ? FeatureScales{} : scales(), metadata);
   }
 
   void write_report(const fs::path& path, const Evaluation& exact, const Notes& notes) const override {
@@ -192,8 +213,10 @@ class Engine final : public AnyEngine {
   }
 
   std::vector<float> weights() override {
+    prepare_graph();
     std::vector<float> values(weights_.size());
     weights_.copy_to(values);
+    ScaleFold{recording_, scales()}.fold(values);
     return values;
   }
 
@@ -202,12 +225,35 @@ class Engine final : public AnyEngine {
       throw Error{fmt::format("{} values came for {} weights", values.size(), weights_.size()),
                   "lay them out as parameters() says"};
     }
-    weights_.assign(values);
+    const bool are_foreign = !has_scales_;
+    prepare_graph();
+    const ScaleFold scaling{recording_, scales()};
+    if (are_foreign && !scaling.is_possible()) {
+      has_scales_ = false;
+      throw Error{"the features are scaled in a way that weights from elsewhere cannot know of",
+                  "set Options::scale_features to false, or load() a checkpoint"};
+    }
+    std::vector<float> own{values.begin(), values.end()};
+    scaling.unfold(own);
+    weights_.assign(own);
+    forget_best();
+  }
+
+  Metric metric() override {
+    if (!options().metric) fit_task();
+    return task_.metric;
+  }
+
+  [[nodiscard]] std::size_t kept_epoch() const override {
+    return best_.is_held() ? history_.best : history_.epochs.size();
+  }
+
+  [[nodiscard]] std::string warning(const Evaluation& scores) const override {
+    return warning_about(history_, scores, task_.kind, task_.metric);
   }
 
   [[nodiscard]] const std::vector<Parameter>& parameters() const override { return recording_.parameters; }
   [[nodiscard]] const std::vector<EpochReport>& history() const override { return history_.epochs; }
-  [[nodiscard]] Metric metric() const override { return task_.metric; }
   [[nodiscard]] std::size_t outputs() const override { return task_.width; }
 
   [[nodiscard]] Usage usage() const override {
@@ -226,12 +272,17 @@ class Engine final : public AnyEngine {
   };
 
   [[nodiscard]] const Options& options() const { return session_.options; }
-  [[nodiscard]] bool needs_best() const { return options().keep_best || options().patience != 0; }
+  [[nodiscard]] const FeatureScales& scales() const { return store_of(session_.graph).scales; }
   [[nodiscard]] bool is_decomposed() const { return options().decomposition.subdomains != 0; }
 
   [[nodiscard]] bool validates() const {
     const bool links = task_.kind == TaskKind::link;
     return options().validate && column_of(session_.graph, links ? pairs_column(Split::val) : "val").rows != 0;
+  }
+
+  Duration duration() {
+    plan(std::max(history_.epochs.size(), Duration::usual_epochs));
+    return Duration::suited_to(course_->steps_per_epoch(), options(), validates());
   }
 
   void drop_spoilt_course() {
@@ -244,12 +295,13 @@ class Engine final : public AnyEngine {
       throw Error{"exact inference was asked for during fit(), which holds the memory",
                   "call fit() for fewer epochs at a time, and evaluate between the calls"};
     }
+    fit_task();
     Demand demand = resting_demand(state_.is_held());
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
     demand.require(session_);
     drop_spoilt_course();
     if (course_) course_->unload();
-    prepare_task();
+    prepare_graph();
     demand.windows = task_.windows(options());
     std::shared_ptr<Course<D>> lifts;
     if (method_.lifts) lifts = course_ ? course_ : method_.make_course(lesson(0, false));
@@ -264,75 +316,103 @@ class Engine final : public AnyEngine {
     return chosen.links || chosen.loops != StoredLoops::kept ? std::optional{chosen} : std::nullopt;
   }
 
-  [[nodiscard]] std::size_t preparation_bytes() const {
-    if (const auto edges = overlay()) return edges->bytes_for(session_.graph);
-    return task_.surveys_labels(options()) ? 64_KiB : 0;
+  /// A series is scaled by its task. Features that import made or normalised are left as they are.
+  [[nodiscard]] bool fits_scales() const {
+    const Bundle& store = store_of(session_.graph).bundle;
+    return !has_scales_ && options().scale_features && !recording_.aligns_features &&
+           task_.kind != TaskKind::forecast && !store.has("made_features") && store.text("normalize") == "none";
   }
 
-  void prepare_task() {
+  [[nodiscard]] std::size_t preparation_bytes() const {
+    const auto edges = overlay();
+    return std::max(edges ? edges->bytes_for(session_.graph) : 0, bytes_to_fit_scales(session_.graph));
+  }
+
+  /// The graph as the model sees it. Held-out edges go first, so that no scale depends on them.
+  void prepare_graph() {
     session_.context.budget.require(preparation_bytes(), "to prepare the task");
     if (const auto edges = overlay(); edges && !store_of(session_.graph).overlay)
       session_.ranks.in_turn([&] { session_.graph = edges->apply(session_.graph, session_.cache, session_.context); });
-    if (task_.constants.size() == task_.constant_count()) return;
-    task_.check_labels(session_.graph);
-    task_.measure(session_.graph, options(), session_.context);
+    if (fits_scales()) {
+      session_.graph = with_scales(session_.graph, fit_scales(with_scales(session_.graph, {}), session_.context));
+    }
+    has_scales_ = true;
+  }
+
+  /// It takes nothing from the budget, so a refusal of that can name all that the task needs.
+  void fit_task() {
+    if (task_.is_fitted()) return;
+    task_.survey(session_.graph);
+    task_.fit(options(), loss_.takes_weights);
+    if (task_.weighted && !options().class_weights)
+      session_.context.notice("a class is rare, so each is weighed by its rarity; --no-class-weights turns that off");
   }
 
   void write_checkpoint(const fs::path& path, const Notes& notes) {
     check_checkpoint_place(path);
     BundleWriter bundle{path, checkpoint_kind, session_.context};
-    describe_model(bundle, recording_, task_, notes);
-    best_.size() != 0 ? bundle.write("weights", best_.span()) : weights_.save(bundle, "weights");
-    if (best_.size() != 0) weights_.save(bundle, "latest");
+    describe_model(bundle, recording_, task_, scales(), notes);
+    best_.save(bundle, weights_);
     if (state_.in_use()) state_.save(bundle, "optimizer");
     history_.save(bundle);
     if (course_) course_->save(bundle);
-    for (const auto& [name, value] : settings()) bundle.set("setting." + name, value);
+    for (const auto& [name, value] : settings(task_, keeps_best_)) bundle.set("setting." + name, value);
     if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
     bundle.publish();
   }
 
   void load(const Bundle& bundle) {
+    FeatureScales saved{floats_if_any(bundle, "feature_scales")};
+    TaskSetup task = task_in(bundle, task_, options());
+    if (saved.values != scales().values || task.metric != task_.metric) {
+      if (fitting_) throw Error{"a checkpoint of another run was loaded during fit()", "load it between two calls"};
+      decomposer_.reset();
+      course_.reset();
+      session_.graph = with_scales(session_.graph, std::move(saved));
+    }
+    has_scales_ = true;
+    task_ = std::move(task);
     weights_.assign_later(bundle.open("weights", session_.context));
-    read_task(bundle, task_);
-    task_.positive = options().positive.value_or(task_.positive);
+    forget_best();
+  }
+
+  void forget_best() {
     best_ = {};
     history_.forget_best();
   }
 
   void note(EpochReport& report, std::optional<Evaluation> validation) {
     if (validation) report.val = validation->score;
-    if (validation && std::isnan(validation->score) && needs_best()) {
-      throw Error{fmt::format("the validation {} is not a number, so no epoch can be the best", name_of(task_.metric)),
-                  "import a split whose validation labels differ, or give another --metric"};
+    if (validation && std::isnan(validation->score)) {
+      session_.context.notice(
+          fmt::format("the validation examples leave the {} undefined, so epochs are compared by their loss",
+                      name_of(task_.metric)));
     }
-    const bool is_best = history_.add(report, task_.metric);
-    if (validation && (is_best || !options().keep_best)) validation_ = std::move(*validation);
-    if (!is_best || !options().keep_best) return;
-    if (best_.size() == 0) best_ = session_.context.arena.template allocate<float>(weights_.size());
-    weights_.copy_to(best_.span());
+    const bool is_best = history_.add(report, task_.metric, validation ? validation->loss : Evaluation::none);
+    if (validation && (is_best || !keeps_best_)) validation_ = std::move(*validation);
+    if (is_best && keeps_best_) best_.take(weights_, session_.context.arena);
   }
 
   /// What a resumed run must share with its checkpoint.
-  [[nodiscard]] Notes settings() const {
+  [[nodiscard]] Notes settings(const TaskSetup& task, bool keeps_best) const {
     std::string fanout;
     for (const int figure : fanout_) fanout += fmt::format("{}{}", fanout.empty() ? "" : ",", figure);
     return {{"store", fmt::format("{:016x}", session_.graph.fingerprint())},
             {"method", std::string{method_.name}},
             {"operations", describe_operations(recording_)},
             {"optimizer-state", std::to_string(rule_.state_per_parameter)},
-            {"metric", std::string{name_of(task_.metric)}},
+            {"metric", std::string{name_of(task.metric)}},
             {"positive", options().positive ? std::to_string(*options().positive) : "left out"},
-            {"keep-best", options().keep_best ? "on" : "off"},
+            {"keep-best", keeps_best ? "on" : "off"},
             {"seed", std::to_string(options().seed)},
             {"batch-size", std::to_string(options().batch_size)},
             {"fanout", fanout},
             {"subdomains", std::to_string(options().decomposition.subdomains)},
             {"window", task_.kind == TaskKind::forecast ? std::to_string(options().window) : "none"},
             {"coarsening", std::to_string(options().decomposition.coarsening)},
-            {"balancing", options().balanced        ? "batches"
-                          : options().class_weights ? "weights"
-                                                    : "none"},
+            {"balancing", options().balanced ? "batches"
+                          : task.weighted    ? "weights"
+                                             : "none"},
             {"held-out-edges",
              task_.kind == TaskKind::link ? fmt::format("{},{}", options().link.val, options().link.test) : "none"}};
   }
@@ -342,6 +422,7 @@ class Engine final : public AnyEngine {
     const PlanSummary& plan = course_->summary();
     const Decomposition& cut = options().decomposition;
     return {{"epochs", fmt::format("{} to {}", history_.epochs.size(), end)},
+            {"scaling", fmt::format("{:016x}, with{} weights", scales().fingerprint(), task_.weighted ? "" : "out")},
             {"rates", fmt::format("{},{},{}", options().learning_rate, options().weight_decay, options().clip)},
             {"validation", fmt::format("{}, patience {}", validates(), options().patience)},
             {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
@@ -349,8 +430,8 @@ class Engine final : public AnyEngine {
                                       plan.bytes_per_epoch, plan.preaggregated ? ", pre-aggregated" : "")}};
   }
 
-  void run_epochs(std::size_t end, const std::function<bool(const EpochReport&)>& goes_on) {
-    if (history_.epochs.size() == end) return;
+  void run_epochs(Duration until, const std::function<bool(const EpochReport&)>& goes_on) {
+    const auto [end, patience] = until;
     if (is_decomposed() && !decomposer_) decompose(end);
     Learner<D> learner{&rule_,
                        {weights_.data(), weights_.size()},
@@ -358,7 +439,7 @@ class Engine final : public AnyEngine {
                        recording_.parameter_count(true),
                        history_.steps()};
     std::optional<EpochRunner<D>> runner;
-    for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(options().patience);) {
+    for (bool more = true; more && history_.epochs.size() < end && !history_.has_run_out_of(patience);) {
       // Links are validated exactly, which takes the memory that training holds.
       const bool pauses = task_.kind == TaskKind::link && validates();
       const std::size_t done = history_.epochs.size();
@@ -378,7 +459,7 @@ class Engine final : public AnyEngine {
       if (validates())
         validation = pauses ? scorer().evaluate(std::array{Split::val}).front() : course_->validate(weights_.data());
       note(report, std::move(validation));
-      report.is_last = report.epoch == end || history_.has_run_out_of(options().patience);
+      report.is_last = report.epoch == end || history_.has_run_out_of(patience);
       const Fitting fitting{fitting_};
       more = session_.ranks.all(goes_on(report));
     }
@@ -427,7 +508,7 @@ class Engine final : public AnyEngine {
                                                          : SharedRecords::host_bytes(session_.ranks) +
                                                                NodeSet::bytes_for(session_.graph.examples());
     Demand demand{.device_bytes = weights_.bytes() + (trained ? state_.bytes() : 0),
-                  // The best weights or a copy for export, and a checkpoint's stream.
+                  // The best weights, and a checkpoint's stream.
                   .host_bytes = weights_.bytes() + saved_piece_bytes,
                   .other_host_bytes = [=, this](std::size_t stream) {
                     return Scorer<D>::host_bytes(task_, session_.graph, stream) + strangers + shared;
@@ -446,7 +527,9 @@ class Engine final : public AnyEngine {
   std::vector<int> fanout_;
   Weights<D> weights_{session_, recording_.parameter_count(), recording_.parameters};
   Weights<D> state_{session_, rule_.state_per_parameter* recording_.parameter_count(true)};
-  Buffer<float> best_;
+  BestWeights<D> best_;
+  bool keeps_best_ = options().keep_best.value_or(options().validate);
+  bool has_scales_ = false;  // Fitted or loaded, even if there are none.
   History history_;
   Evaluation validation_;      // Of the epoch whose weights the run ends with.
   std::optional<bool> folds_;  // Whether the first hop is aggregated once, when that has been decided.

@@ -27,10 +27,12 @@ class LayoutLog {
  public:
   /// `signature` tells apart runs whose blocks differ.
   LayoutLog(const Options& options, const std::string& signature)
-      : path_{options.layout_log}, replayed_{options.layout_replay}, heading_{"capsule layouts 1 " + signature} {
+      : path_{options.layout_log}, replayed_{options.layout_replay}, heading_{std::string{title} + signature} {
     if (is_replay()) read();
     note(heading_);
   }
+
+  static bool starts_as_one(std::string_view start) { return start.starts_with(title); }
 
   [[nodiscard]] bool is_replay() const { return !replayed_.empty(); }
 
@@ -53,6 +55,7 @@ class LayoutLog {
   }
 
  private:
+  static constexpr std::string_view title = "capsule layouts 1 ";
   static constexpr std::string_view remedy = "replay the --layout-log of a run with the same store, model and budgets";
 
   static bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r") == std::string_view::npos; }

@@ -141,7 +141,7 @@ class Predictor {
     std::vector<RowTable> tables;
     for (const InputTable input : program.inputs) {
       const std::optional<Aggregation> how = aggregation_of(input);
-      const fs::path entry = how ? first_hop_entry(session_->cache, *how) : fs::path{};
+      const fs::path entry = how ? first_hop_entry(graph(), session_->cache, *how) : fs::path{};
       if (how && !Cache::find(entry, first_hop_kind)) return std::nullopt;
       tables.push_back(how ? open_first_hop(graph(), entry, session_->context)
                            : open_stored(graph(), input, session_->context));

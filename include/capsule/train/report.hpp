@@ -24,6 +24,7 @@
 #include <capsule/train/history.hpp>
 #include <capsule/train/scoreboard.hpp>
 #include <capsule/train/task_setup.hpp>
+#include <capsule/train/verdict.hpp>
 
 namespace capsule::detail {
 
@@ -108,6 +109,10 @@ inline void write_report(const fs::path& path, const RunFacts& facts) {
     const double score = facts.exact.of(static_cast<Metric>(i));
     if (!std::isnan(score)) scores += fmt::format("<div><b>{:.4g}</b>validation {}</div>", score, metric_names.at(i));
   }
+  if (!std::isnan(facts.exact.baseline)) {
+    scores += fmt::format("<div><b>{:.4g}</b>{} of the baseline: {}</div>", facts.exact.baseline,
+                          name_of(facts.task->metric), baseline_name(facts.task->kind));
+  }
   std::string settings;
   for (const auto& [key, text] : *facts.notes)
     settings += fmt::format("<tr><th>{}</th><td>{}</td></tr>\n", html_text(key), html_text(text));
@@ -125,7 +130,7 @@ svg {{ width: 100% }} svg text {{ font-size: 12px; fill: #556 }}
 th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td {{ overflow-wrap: anywhere }}
 </style>
 <h1>Training report</h1>
-<p>{}, {} epochs.</p>
+<p>{}, {} epochs. <strong>{}</strong></p>
 <div class="scores">{}</div>
 <h2>Learning</h2><div class="charts">{}</div>
 <h2>Who is served well</h2>
@@ -135,8 +140,9 @@ th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td 
 <h2>Settings</h2><table>{}</table>
 </html>
 )",
-      name_of(facts.task->kind), facts.history->epochs.size(), scores, learning_charts(facts), group_charts(facts),
-      timeline_chart(facts.spans), overlap_chart(facts), settings);
+      name_of(facts.task->kind), facts.history->epochs.size(),
+      html_text(warning_about(*facts.history, facts.exact, facts.task->kind, facts.task->metric)), scores,
+      learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts), settings);
   write_whole_file(path, {std::as_bytes(std::span{page})});
 }
 

@@ -61,6 +61,8 @@ struct Evaluation {
   double r2 = none;
   double mrr = none;
   double hits = none;
+  /// The score of a trivial answer: the majority class, the training mean, a series' last value, or for links chance.
+  double baseline = none;
   std::optional<std::size_t> positive{};  ///< Of two classes, the one that f1 and pr_auc are about.
   std::vector<Group> by_class{};          ///< Or by target; for a forecast, by step ahead.
   std::vector<Group> by_degree{};  ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.

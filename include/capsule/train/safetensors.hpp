@@ -1,12 +1,16 @@
 // Weights in Hugging Face's safetensors format: the length of a JSON header, the header, and the tensors end to end.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -15,6 +19,7 @@
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/train/checkpoint.hpp>
+#include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
 
@@ -34,8 +39,18 @@ std::string json_list(std::span<const T> numbers) {
   return "[" + list + "]";
 }
 
-inline void write_safetensors(const fs::path& path, std::span<const Parameter> parameters,
-                              std::span<const float> weights, const Notes& metadata) {
+/// `read(piece, offset)` fills a piece with the weights from that number on. The `scales`, if there are any, are two
+/// more tensors, so that a model which does not apply them refuses the file.
+inline void write_safetensors(const fs::path& path, const Program& recording,
+                              const std::function<void(std::span<float>, std::size_t)>& read,
+                              const FeatureScales& scales, const Notes& metadata) {
+  std::vector<Parameter> parameters = recording.parameters;
+  const std::size_t count = recording.parameter_count();
+  if (const std::size_t width = scales.factors().size(); width != 0) {
+    parameters.push_back({.name = "feature_offsets", .offset = count, .rows = 1, .columns = width, .shape = {width}});
+    parameters.push_back(
+        {.name = "feature_factors", .offset = count + width, .rows = 1, .columns = width, .shape = {width}});
+  }
   std::string header = R"({"__metadata__":{"format":"pt")";
   for (const auto& [key, text] : metadata) header += fmt::format(",{}:{}", json_string(key), json_string(text));
   header += "}";
@@ -46,8 +61,24 @@ inline void write_safetensors(const fs::path& path, std::span<const Parameter> p
   }
   header += "}";
   header.resize(round_up(header.size(), 8), ' ');
-  const std::array<std::uint64_t, 1> length{header.size()};
-  write_whole_file(path, {std::as_bytes(std::span{length}), std::as_bytes(std::span{header}), std::as_bytes(weights)});
+
+  const Draft draft{path};
+  const File file = File::create(draft.path());
+  std::uint64_t written = 0;
+  const auto append = [&](const auto& values) {
+    const auto bytes = std::as_bytes(std::span{values});
+    file.write(std::exchange(written, written + bytes.size()), bytes);
+  };
+  append(std::array<std::uint64_t, 1>{header.size()});
+  append(header);
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < count; done += piece.size()) {
+    piece.resize(std::min(saved_piece_bytes / sizeof(float), count - done));
+    read(piece, done);
+    append(piece);
+  }
+  append(scales.values);
+  draft.publish();
 }
 
 }  // namespace capsule::detail

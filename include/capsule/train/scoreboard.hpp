@@ -11,6 +11,7 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -134,6 +135,20 @@ class Scoreboard {
     }
     result.score = result.of(task_->metric);
     return result;
+  }
+
+  /// The metric, where every example got the same output. All ranks are then tied, so none need be sorted.
+  double finish_trivial() {
+    Evaluation result = finish();
+    Moments positives;
+    for (std::size_t c = 0; c < columns_.size(); ++c) {
+      const double share =
+          task_->kind == TaskKind::multilabel ? columns_[c].targets.mean : columns_[c].examples / loss_.count;
+      if (share > 0 && share < 1 && (!task_->has_two_classes() || c == task_->positive)) positives.add(share);
+    }
+    if (task_->kind == TaskKind::link) positives.add(0.5);
+    if (positives.count != 0) std::tie(result.auc, result.pr_auc) = std::pair{0.5, positives.mean};
+    return result.of(task_->metric);
   }
 
  private:

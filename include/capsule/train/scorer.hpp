@@ -33,12 +33,12 @@
 #include <capsule/nn/passes.hpp>
 #include <capsule/nn/program.hpp>
 #include <capsule/plan/edge_overlay.hpp>
-#include <capsule/plan/sides.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 #include <capsule/train/any_engine.hpp>
+#include <capsule/train/negatives.hpp>
 #include <capsule/train/predictor.hpp>
 #include <capsule/train/scoreboard.hpp>
 #include <capsule/train/task_setup.hpp>
@@ -65,23 +65,22 @@ class Scorer {
 
   /// Beside inference: a set and a ranking for each split, and the streams of a sink.
   static std::size_t host_bytes(const TaskSetup& task, const Graph& graph, std::size_t stream_bytes) {
-    const std::size_t forecast = graph.steps() != 0 ? 4 * graph.nodes() * (2 * task.width + 1) : 0;
+    const std::size_t forecast = graph.steps() != 0 ? 4 * graph.nodes() * (2 * task.width + 3) + stream_bytes : 0;
     return 4 * NodeSet::bytes_for(std::max(graph.examples(), rows_an_example(graph))) + forecast + 3 * stream_bytes +
            (task.ranks(false) ? 3 * Ranking::bytes_for(stream_bytes) : 0);
   }
 
   static std::size_t stranger_bytes(const TaskSetup& task, const Graph& graph) {
-    return Arena::charge(std::min(most_strangers, graph.nodes()) * task.width * sizeof(float));
+    return Arena::charge(std::min(Negatives::most, graph.nodes()) * task.width * sizeof(float));
   }
 
-  /// One pass serves all the splits.
+  /// One pass serves all the splits. The task has surveyed the labels.
   std::vector<Evaluation> evaluate(std::span<const Split> splits) {
-    task_->check_labels(graph());
     session_->cache.prepare();
     if (task_->kind == TaskKind::link) return evaluate_links(splits);
     auto targets = std::make_shared<NodeSet>(context().arena, graph().examples());
     std::vector<NodeSet> members;
-    std::deque<Scoreboard> boards;
+    std::deque<Boards> boards;
     for (const Split split : splits) {
       targets->insert(members.emplace_back(examples_of(split)));
       boards.emplace_back(*task_, task_->ranks(false), context());
@@ -91,20 +90,28 @@ class Scorer {
     LabelReader labels{graph(), task_->kind, task_->label_words(), context()};
     const std::size_t words = task_->label_words();
     ColumnWindow offsets = open_offsets();
+    std::vector<float> trivial = task_->trivial_output();
+    std::vector<float> latest(graph().steps() != 0 ? graph().nodes() : 0);
+    std::optional<ColumnWindow> series;
+    if (!latest.empty()) series.emplace(open_column(graph(), "series", context()), context().stream_bytes());
     predictor_.infer(*recording_, targets, [&](std::span<const NodeId> examples, Matrix<float> outputs) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
+        if (series) task_->windows(session_->options).read_latest(*series, examples[row], latest);
         for (std::size_t i = 0; i < splits.size(); ++i) {
           if (!members[i].contains(examples[row])) continue;
           const std::span<const std::int32_t> all = labels.of(examples[row]);
           for (std::size_t own = 0; own * words < all.size(); ++own) {
-            boards[i].add({outputs.row(row) + own * task_->width, task_->width}, all.subspan(own * words, words),
-                          offsets.range(task_->kind == TaskKind::forecast ? own : examples[row]).second);
+            const auto label = all.subspan(own * words, words);
+            const std::size_t degree = offsets.range(series ? own : examples[row]).second;
+            if (series) std::ranges::fill(trivial, latest[own]);
+            boards[i].model.add({outputs.row(row) + own * task_->width, task_->width}, label, degree);
+            boards[i].trivial.add(trivial, label, degree);
           }
         }
       }
     });
     std::vector<Evaluation> results(splits.size());
-    std::ranges::transform(boards, results.begin(), &Scoreboard::finish);
+    std::ranges::transform(boards, results.begin(), &Boards::finish);
     return results;
   }
 
@@ -137,8 +144,16 @@ class Scorer {
                                                           : Form::classes;
     std::optional<PredictionFile> file;
     if (session_->ranks.is_first()) file.emplace(path, form, task_->names, rows, width);
+    std::vector<double> exact(width);  // In floats, the probabilities of a confident model would tie at 1.
     const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
       if (!file) return;
+      if (form == Form::classes && file->is_table()) {
+        // Before the correction, so that a rare class is still named where it is the likeliest of equals.
+        const std::size_t chosen = Softmax<float>{row}.best;
+        std::ranges::copy(row, exact.begin());
+        task_->to_prediction(std::span{exact});
+        return file->add_class(ids, node, exact, chosen, task_->positive);
+      }
       if (!options.embeddings) task_->to_prediction(row);
       file->add(ids, {&node, 1}, row);
     };
@@ -176,7 +191,7 @@ class Scorer {
     infer(*recording_, std::make_shared<const NodeSet>(set_of(nodes)),
           [&](std::span<const NodeId> done, Matrix<float> values) {
             for (std::size_t row = 0; row < done.size(); ++row) {
-              task_->to_prediction({values.row(row), width});
+              task_->to_prediction(std::span{values.row(row), width});
               for (; place != places.end() && place->first == done[row]; ++place)
                 std::copy_n(values.row(row), width, &out[place->second * width]);
             }
@@ -184,7 +199,20 @@ class Scorer {
   }
 
  private:
-  static constexpr std::size_t most_strangers = 2048;
+  /// A split's scores, beside those of the trivial answer.
+  struct Boards {
+    Boards(const TaskSetup& task, bool ranks, Context& context)
+        : model{task, ranks, context}, trivial{task, false, context} {}
+
+    Evaluation finish() {
+      Evaluation result = model.finish();
+      result.baseline = trivial.finish_trivial();
+      return result;
+    }
+
+    Scoreboard model;
+    Scoreboard trivial;
+  };
 
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
   [[nodiscard]] Context& context() const { return session_->context; }
@@ -263,54 +291,18 @@ class Scorer {
     return ends.size() / 2;
   }
 
-  /// Random nodes, side by side, and where those of each side begin.
-  struct Strangers {
-    std::vector<NodeId> nodes;
-    std::size_t second_side = 0;  // Zero: there are no sides.
-
-    /// The place of one that a node of `side` could be linked to.
-    [[nodiscard]] std::size_t draw(std::int32_t side, Random random) const {
-      const std::size_t first = side == 1 ? second_side : 0;
-      const std::size_t end = side == 2 ? second_side : nodes.size();
-      return first + random.below(static_cast<std::uint32_t>(end - first));
-    }
-  };
-
-  // By reservoir sampling, since one side may be a millionth of the nodes.
-  [[nodiscard]] Strangers choose_strangers(Random random) const {
-    std::array<std::vector<NodeId>, 3> kept;
-    std::array<std::uint32_t, 3> seen{};
-    Scanner sides{open_column(graph(), "labels", context())};
-    for (NodeId node = 0; !sides.done(); ++node) {
-      const auto side = static_cast<std::size_t>(sides.read<std::int32_t>());
-      std::vector<NodeId>& nodes = kept.at(side);
-      const std::uint32_t place = random[node].below(++seen.at(side));
-      if (nodes.size() < (side == no_side ? most_strangers : most_strangers / 2)) {
-        nodes.push_back(node);
-      } else if (place < nodes.size()) {
-        nodes[place] = node;
-      }
-    }
-    if (kept[1].empty()) return {kept[no_side]};
-    Strangers strangers{kept[1], kept[1].size()};
-    strangers.nodes.insert(strangers.nodes.end(), kept[2].begin(), kept[2].end());
-    return strangers;
-  }
-
-  // Each held-out edge is ranked among strangers to its target. They are drawn from one random set of nodes, which
-  // stays in memory; and they are the same in any budget.
   std::vector<Evaluation> evaluate_links(std::span<const Split> splits) {
     if (std::ranges::count(splits, Split::train) != 0)
       throw Error{"the training edges are not scored, since the model sees them", "evaluate val or test"};
     const Random random{session_->options.seed, Purpose::strangers};
-    const Strangers pool = choose_strangers(random);
-    const std::vector<NodeId>& strangers = pool.nodes;
+    const Negatives pool{graph(), random, context()};
+    const std::vector<NodeId>& strangers = pool.nodes();
     auto targets = std::make_shared<NodeSet>(set_of(strangers));
     for (const Split split : splits)
       targets->insert(read_node_set(open_column(graph(), pairs_column(split), context()), graph().nodes()));
     targets->count();
 
-    std::deque<Scoreboard> boards;
+    std::deque<Boards> boards;
     for (std::size_t i = 0; i < splits.size(); ++i) boards.emplace_back(*task_, true, context());
     ColumnWindow offsets = open_offsets();
     ColumnWindow sides{open_column(graph(), "labels", context()), context().stream_bytes()};
@@ -325,10 +317,11 @@ class Scorer {
     std::vector<float> rows(3 * width);
     std::vector<float> rivals(options.negatives);
     const std::span<float> own = std::span{rows}.first(width);
-    for (Scoreboard& board : boards) {
+    const std::vector<float> zeros(std::max(rows.size(), rivals.size()));
+    for (Boards& board : boards) {
       for (Scanner pairs{open_column(graph(), pairs_column(splits[results.size()]), context())}; !pairs.done();) {
         const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
-        const auto side = sides.at<std::int32_t>(target);
+        const auto side = sides.at<std::int32_t>(source);
         table.read(target, own);
         table.read(source, std::span{rows}.subspan(width, width));
         for (std::size_t found = 0, tries = 0; found < rivals.size(); ++tries) {
@@ -337,7 +330,10 @@ class Scorer {
           if (found == 0) std::copy_n(&stranger_rows[drawn * width], width, &rows[2 * width]);
           rivals[found++] = dot(own, &stranger_rows[drawn * width]);
         }
-        board.add_link(rows, dot(own, &rows[width]), rivals, options.hits, offsets.range(target).second);
+        const std::size_t degree = offsets.range(target).second;
+        board.model.add_link(rows, dot(own, &rows[width]), rivals, options.hits, degree);
+        board.trivial.add_link(std::span{zeros}.first(rows.size()), 0, std::span{zeros}.first(rivals.size()),
+                               options.hits, degree);
       }
       results.push_back(board.finish());
     }

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +24,6 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/windows.hpp>
-#include <capsule/nn/program.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/context.hpp>
@@ -71,17 +71,19 @@ struct TaskSetup {
   std::size_t width;  // Of the model's output.
   std::function<float(const Example<float>&)> loss;
   std::vector<std::string> names{};
-  std::vector<float> constants{};             // See Example. Empty until they are measured or loaded.
-  std::size_t positive = 1;                   // Of two classes, the one that f1 and pr-auc are about.
-  std::optional<std::size_t> rarest_count{};  // Of any class in the training set, if they were counted.
+  std::vector<float> constants{};  // See Example. Empty until they are fitted or loaded.
+  std::size_t positive = 1;        // Of two classes, the one that f1 and pr-auc are about.
+  bool weighted = false;
+  /// For each class or flag, what weights or balancing have added to its logit. Empty: nothing is to be taken off.
+  std::vector<float> shifts{};
+  /// The training labels of the graph in hand, by output. A class has only its count. Empty until they are surveyed.
+  std::vector<Moments> labels{};
 
   [[nodiscard]] std::size_t constant_count() const {
     return kind == TaskKind::link ? 0 : has_amounts(kind) ? 2 * width : width;
   }
   [[nodiscard]] bool has_two_classes() const { return kind == TaskKind::classification && width == 2; }
-  [[nodiscard]] bool surveys_labels(const Options& options) const {
-    return has_amounts(kind) || options.class_weights || options.balanced || has_two_classes();
-  }
+  [[nodiscard]] bool is_fitted() const { return constants.size() == constant_count(); }
   [[nodiscard]] std::size_t label_words() const { return has_targets(kind) ? width : 1; }
 
   [[nodiscard]] Windows windows(const Options& options) const {
@@ -126,34 +128,62 @@ struct TaskSetup {
                 "give its last layer graph.outputs() outputs"};
   }
 
-  void measure(const Graph& graph, const Options& options, Context& context) {
-    const std::vector<Moments> columns = surveys_labels(options) ? survey(graph, context) : std::vector<Moments>(width);
-    double present = 0;
-    for (const Moments& column : columns) {
-      if (column.count == 0) continue;
-      rarest_count = std::min(rarest_count.value_or(unlimited), static_cast<std::size_t>(column.count));
-      ++present;
-    }
-    // Names sort as they please: "fraud" comes before "legit".
-    if (has_two_classes()) positive = options.positive.value_or(2 * columns[0].count < columns[1].count ? 0 : 1);
+  void survey(const Graph& graph) {
+    if (kind == TaskKind::link || !labels.empty()) return;
+    check_labels(graph);
+    Context context{{2_MiB, false}, 1};  // Of which it takes two short streams.
+    context.storage = store_of(graph).storage;
+    labels =
+        kind == TaskKind::forecast ? std::vector(width, survey_series(graph, context)) : survey_labels(graph, context);
+  }
 
+  /// Takes from the surveyed labels all that the options leave open.
+  void fit(const Options& options, bool loss_takes_weights) {
+    const bool is_rare = has_rare_class();
+    if (is_rare && !options.metric) metric = Metric::pr_auc;
+    weighted = options.class_weights.value_or(is_rare && loss_takes_weights && !options.balanced);
+    // Names sort as they please: "fraud" comes before "legit".
+    if (has_two_classes()) positive = options.positive.value_or(2 * labels[0].count < labels[1].count ? 0 : 1);
+
+    // Full weights make the few rare examples of a step most of its gradient, and raise many false alarms.
+    const double power = options.class_weights.has_value() || options.balanced ? 1 : 0.5;
+    const double usual_count = mean_class_count();
     constants.assign(constant_count(), 1);
     for (std::size_t c = 0; c < width; ++c) {
-      const auto [count, mean, squares] = columns[c];
-      if (has_amounts(kind)) {
-        constants[c] = static_cast<float>(mean);
-        if (squares > 0) constants[width + c] = static_cast<float>(std::sqrt(squares / count));
-      } else if (options.class_weights && kind == TaskKind::multilabel && mean > 0 && mean < 1) {
-        constants[c] = static_cast<float>((1 - mean) / mean);
-      } else if (options.class_weights && kind == TaskKind::classification && count != 0) {
-        constants[c] = static_cast<float>(static_cast<double>(graph.size(Split::train)) / (present * count));
-      }
+      const auto [count, mean, squares] = labels[c];
+      if (has_amounts(kind)) constants[c] = static_cast<float>(mean);
+      if (has_amounts(kind) && squares > 0) constants[width + c] = static_cast<float>(std::sqrt(squares / count));
+      if (!weighted && !options.balanced) continue;
+      const double weight = std::pow(rarity_of(c, usual_count), power);
+      if (weighted) constants[c] = static_cast<float>(weight);
+      if (options.calibrate) shifts.push_back(static_cast<float>(std::log(weight)));
     }
   }
 
+  /// Of the classes that the training set has.
+  [[nodiscard]] double rarest_count() const {
+    auto counts = labels | std::views::transform(&Moments::count) | std::views::filter(std::identity{});
+    return counts.empty() ? 0 : std::ranges::min(counts);
+  }
+
+  /// The output of a model that knows only the training labels: the classes' shares, or the mean.
+  [[nodiscard]] std::vector<float> trivial_output() const {
+    constexpr double tiny = 1e-9;
+    std::vector<float> output(width);
+    for (std::size_t c = 0; c < labels.size(); ++c) {
+      const auto [count, mean, squares] = labels[c];
+      output[c] = static_cast<float>(has_amounts(kind)              ? (mean - constants[c]) / constants[width + c]
+                                     : kind == TaskKind::multilabel ? std::log((mean + tiny) / (1 - mean + tiny))
+                                                                    : std::log(count + tiny));
+    }
+    return output;
+  }
+
   /// From a model's output to probabilities or amounts.
-  void to_prediction(std::span<float> row) const {
-    const float log_total = kind == TaskKind::classification ? Softmax<float>{row}.log_total : 0;
+  template <class T>
+  void to_prediction(std::span<T> row) const {
+    for (std::size_t c = 0; c < shifts.size(); ++c) row[c] -= shifts[c];
+    const T log_total = kind == TaskKind::classification ? Softmax<T>{row}.log_total : 0;
     for (std::size_t c = 0; c < row.size(); ++c) {
       if (kind == TaskKind::classification) row[c] = std::exp(row[c] - log_total);
       if (kind == TaskKind::multilabel) row[c] = logistic(row[c]);
@@ -162,6 +192,36 @@ struct TaskSetup {
   }
 
  private:
+  /// Whether accuracy would hide a class: one answer is right over three times in four, or one of a few classes is
+  /// twenty times rarer than another. The long tail of many classes does not count.
+  [[nodiscard]] bool has_rare_class() const {
+    if (has_amounts(kind)) return false;
+    double all = 0;
+    double set = 0;
+    for (const Moments& label : labels) {
+      all += label.count;
+      set += label.count * label.mean;
+    }
+    if (kind == TaskKind::multilabel) return set != 0 && 4 * set < all;
+    const double most = std::ranges::max(labels, {}, &Moments::count).count;
+    return most < all && (4 * most > 3 * all || (width <= 10 && 20 * rarest_count() < most));
+  }
+
+  /// The weight with which a class counts as much as any other, or a flag's positives as its negatives.
+  [[nodiscard]] double rarity_of(std::size_t output, double usual_count) const {
+    const auto [count, mean, squares] = labels[output];
+    if (kind == TaskKind::multilabel) return mean > 0 && mean < 1 ? (1 - mean) / mean : 1;
+    return count == 0 ? 1 : usual_count / count;
+  }
+
+  [[nodiscard]] double mean_class_count() const {
+    Moments present;
+    for (const Moments& label : labels) {
+      if (label.count != 0) present.add(label.count);
+    }
+    return present.mean;
+  }
+
   /// One scale serves all nodes and steps ahead.
   static Moments survey_series(const Graph& graph, Context& context) {
     Moments all;
@@ -172,12 +232,11 @@ struct TaskSetup {
     return all;
   }
 
-  [[nodiscard]] std::vector<Moments> survey(const Graph& graph, Context& context) const {
-    if (kind == TaskKind::forecast) return std::vector(width, survey_series(graph, context));
+  [[nodiscard]] std::vector<Moments> survey_labels(const Graph& graph, Context& context) const {
     std::vector<Moments> columns(width);
-    LabelReader labels{graph, kind, label_words(), context};
+    LabelReader reader{graph, kind, label_words(), context};
     for (Scanner examples{open_column(graph, "train", context)}; !examples.done();) {
-      const auto words = labels.of(examples.read<NodeId>());
+      const auto words = reader.of(examples.read<NodeId>());
       if (!has_targets(kind)) columns[static_cast<std::size_t>(words.front())].add(1);
       for (std::size_t c = 0; c < width && has_targets(kind); ++c) {
         if (const auto target = std::bit_cast<float>(words[c]); !std::isnan(target)) columns[c].add(target);
@@ -186,72 +245,5 @@ struct TaskSetup {
     return columns;
   }
 };
-
-inline void check_model_suits(const Program& program, const TaskSetup& task, const Graph& graph,
-                              const Options& options) {
-  const Op& output = program.ops[program.output];
-  const std::string store = graph.path().string();
-  const auto require = [](bool holds, std::string_view cause, std::string_view remedy) {
-    if (!holds) throw Error{cause, remedy};
-  };
-  require(output.has_gradient, "the model's output depends on no parameter", "give it a layer with weights");
-  require(task.kind == TaskKind::forecast || graph.steps() == 0, store + " holds a series, which is for forecasts",
-          "leave out --task");
-  require(task.kind != TaskKind::forecast || graph.steps() != 0, store + " has no series to forecast",
-          "import it with --series");
-  require(program.diffusion() == nullptr || is_taken_whole(graph),
-          "the model diffuses over every edge, and the batches of " + store + " are samples",
-          "give it a series or many graphs, or choose another --model");
-  if (graph.graphs() != 0) {
-    require(task.kind != TaskKind::link, store + " holds many graphs, whose links are not predicted",
-            "import it as one graph");
-    require(output.domain == Domain::graphs, store + " holds many graphs, and the model's output is on nodes",
-            "end it with pool() or GlobalPool");
-    require(!options.balanced, "batches of graphs are not balanced", "use --class-weights");
-  } else {
-    require(output.domain == Domain::nodes, store + " is one graph, and the model pools", "leave out the pooling");
-  }
-  require(task.kind != TaskKind::link || graph.nodes() >= 3, store + " has too few nodes to predict links",
-          "give it three or more");
-  require(task.kind != TaskKind::link || options.decomposition.subdomains == 0,
-          "subdomains drop the edges between them, which a model of links must learn", "give another --optimizer");
-  require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
-          "leave out --balanced");
-  require(!options.positive || (task.has_two_classes() && *options.positive < 2), "a positive class must be one of two",
-          "leave out --positive");
-  require(!options.class_weights || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
-          "this task has no classes to weigh", "leave out --class-weights");
-  if (std::ranges::count(program.inputs, InputTable::strengths) != 0 ||
-      (program.diffusion() != nullptr && graph.weighted())) {
-    require(graph.weighted(), "the model needs weighted edges, and " + store + " has none",
-            "import it with weights, or leave out --weighted");
-    require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
-            store + " has negative weights, and the model divides by their sums",
-            "import it with weights of 0 or more");
-  }
-}
-
-inline void check_lifting_suits(const Program& program, bool lifts) {
-  if (lifts == (program.cell_ranks() != 0)) return;
-  if (lifts) throw Error{"the batches are lifted, and the model has no value on cells", "leave out the lifting"};
-  throw Error{"the model has values on cells, and the batches are not lifted", "train it with Clusters and a Lifting"};
-}
-
-inline void check_method_suits(std::string_view method, const TaskSetup& task, const Graph& graph,
-                               const Options& options) {
-  const auto refuse_if = [&](bool holds, std::string_view cause, std::string_view remedy) {
-    if (holds && method != "capsule") throw Error{fmt::format("the {} method {}", method, cause), remedy};
-  };
-  refuse_if(graph.graphs() != 0, "cuts up one large graph, and batches of small graphs have every edge as it is",
-            "leave out --method");
-  refuse_if(graph.steps() != 0, "cuts up one large graph, and a forecast takes the graph whole", "leave out --method");
-  refuse_if(task.kind == TaskKind::link, "cannot hide a step's target edges from its messages",
-            "predict links with --method capsule");
-  refuse_if(options.communicator.size > 1 && method != "cluster", "runs on one rank only",
-            "start it without mpirun, or use --method capsule or cluster");
-  refuse_if(options.decomposition.subdomains != 0 && method != "cluster", "is not decomposed into subdomains",
-            "use --method capsule or cluster, or another --optimizer");
-  refuse_if(options.balanced, "takes every training node, and so cannot draw classes evenly", "use --class-weights");
-}
 
 }  // namespace capsule::detail

@@ -1,7 +1,7 @@
 // Trains a model on a graph of any size, inside a budget.
 //
 //   OutOfCoreTrainer trainer{graph, model, {.memory = 512_MiB, .fanout = {25, 10}}};
-//   trainer.fit(20);
+//   trainer.fit();
 //   trainer.predict("scores.npy");
 //
 // Here its parts are checked and composed. Its members are in any_trainer.hpp.

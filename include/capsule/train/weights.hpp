@@ -102,7 +102,19 @@ class Weights {
     upload_floats(session_->device, host, data());
   }
 
-  void copy_to(std::span<float> host) { download_floats(session_->device, data(), host); }
+  void copy_to(std::span<float> host, std::size_t offset = 0) {
+    download_floats(session_->device, data() + offset, host);
+  }
+
+  void swap(std::span<float> host) {
+    std::vector<float> piece;
+    for (std::size_t done = 0; done < size_; done += piece.size()) {
+      piece.resize(std::min(saved_piece_bytes / sizeof(float), size_ - done));
+      copy_to(piece, done);
+      std::ranges::swap_ranges(piece, host.subspan(done, piece.size()));
+      upload_floats(session_->device, piece, data() + done);
+    }
+  }
 
   void save(BundleWriter& bundle, const std::string& name) {
     const T* const values = data();
