@@ -65,7 +65,11 @@ class Bench:
         return run_json(self.command, verb, *paths, *words, "--json")
 
     def train(self, store: Path, flags: str, disk_rate: float | None = None, launcher: Sequence[str] = ()) -> Report:
-        """`disk_rate` slows the disk to so many bytes a second."""
+        """With the peers' recipe: no class weights, and the last epoch unless `flags` ask for the best.
+
+        `disk_rate` slows the disk to so many bytes a second.
+        """
+        flags += " --no-class-weights" if "--keep-best" in flags else " --no-class-weights --no-keep-best"
         words = [*launcher, self.command, "train", store, "--out", self.work / "run", *self.on_device(flags), "--json"]
         if disk_rate is None:
             return run_json(*words)

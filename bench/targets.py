@@ -18,6 +18,7 @@ from pathlib import Path
 
 from cell_targets import cells, lifted
 from compile_targets import compile_time
+from default_targets import defaults, leaks, rare
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
 from loader_targets import loader, stock
@@ -138,6 +139,9 @@ GROUPS = {
     for group in [
         cora,
         pruned,
+        defaults,
+        rare,
+        leaks,
         micro,
         headline,
         accuracy,
