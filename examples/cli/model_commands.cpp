@@ -128,6 +128,10 @@ void check_layout_log(const TrainArguments& arguments, const Ranks& ranks) {
                       {options.layout_replay});
 }
 
+std::size_t epochs_in(const std::filesystem::path& checkpoint) {
+  return capsule::detail::Bundle{checkpoint, capsule::detail::checkpoint_kind}.column("history").rows;
+}
+
 /// The headings of a model's amounts or flags.
 std::vector<std::string> headings_of(const std::filesystem::path& checkpoint, const TrainArguments& trained) {
   if (trained.machine.options.task == capsule::TaskKind::classification) return {};
@@ -172,15 +176,16 @@ Report run_train(const TrainArguments& given, Console& console) {
   Ranks ranks{given.machine.options.communicator};
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
   TrainArguments arguments = suited_to(graph, given, console);
-  std::size_t last_epoch = arguments.epochs;
+  std::size_t last_epoch = 0;
   arguments.machine.options.schedule = schedule_named(arguments, &last_epoch);
   check_layout_log(arguments, ranks);
   RunFolder run{arguments.run, ranks};
   run.claim({&graph, 1}, RunFolder::Writes::everything, arguments.force);
   const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
   const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
-  const auto differences =
-      checkpoint ? continue_from(run.in_hand(), before, graph, arguments) : std::vector<std::string>{};
+  const auto differences = checkpoint ? continue_from(run.in_hand(), before, epochs_in(*checkpoint), graph, arguments)
+                                      : std::vector<std::string>{};
+  last_epoch = arguments.epochs;
   const TrainArguments budgeted = checkpoint ? with_chosen_budgets(arguments, before) : arguments;
   Trainer trainer = make_trainer(graph, budgeted, ranks, console);
   if (checkpoint) trainer.resume(*checkpoint);
@@ -203,8 +208,8 @@ Report run_train(const TrainArguments& given, Console& console) {
 
   const std::string_view metric = capsule::detail::name_of(trainer.metric());
   const RunFolder::Save save = [&](const std::filesystem::path& path) { trainer.save(path, notes); };
-  const auto write_record = [&] {
-    run.write_config(config_of(notes));
+  const auto write_record = [&](const capsule::Notes& trained_with) {
+    run.write_config(config_of(trained_with));
     run.write_metrics(epochs, trainer.metric(), false);
   };
   std::size_t saved = resumed;
@@ -218,7 +223,7 @@ Report run_train(const TrainArguments& given, Console& console) {
         fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, last_epoch, epoch.loss, val, epoch.seconds));
     if (saved == resumed) {
       run.begin(save);
-      write_record();
+      write_record(notes);
     } else {
       run.write_metrics({&epoch, 1}, trainer.metric(), true);
       if (!epoch.is_last && !ranks.all(since_checkpoint.seconds() >= arguments.checkpoint_seconds)) return;
@@ -235,7 +240,7 @@ Report run_train(const TrainArguments& given, Console& console) {
                                          saved));
     throw;
   }
-  if (saved == resumed) write_record();
+  if (saved == resumed) write_record(before);
   if (epochs.size() < last_epoch)
     console.say(fmt::format("stopped early: the validation {} is no longer improving", metric));
   trainer.export_weights(run / "model.safetensors");
@@ -310,8 +315,10 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
   if (!arguments.force && ranks.is_first()) {
     const auto is_own = [&](std::string_view start) {
-      return has_remembered_heading(arguments.out, start) ||
-             capsule::detail::PredictionFile::starts_as_predictions(start, headings_of(checkpoint, trained));
+      using capsule::detail::PredictionFile;
+      const auto is_remembered = has_remembered_heading(arguments.out, start);
+      if (!is_remembered) return PredictionFile::starts_as_predictions(start, headings_of(checkpoint, trained));
+      return *is_remembered || PredictionFile::starts_as_predictions(start, {});
     };
     check_replaceable(arguments.out, "--out", is_own, {arguments.nodes, arguments.pairs});
   }

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
 #include <fstream>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -33,17 +35,19 @@ inline std::string start_of(const std::filesystem::path& path) {
 inline constexpr const char* heading_attribute = "user.capsule.heading";
 inline constexpr std::size_t heading_bytes = 512;
 
-/// A table headed by one model's labels looks to another model like a user's. So the file itself keeps the heading
-/// that was written, where its file system can.
+/// Predictions that are headed by the labels' names start as the user's own table of labels does. So the file keeps
+/// the heading that was written to it, where its file system can.
 inline void remember_heading(const std::filesystem::path& path) {
   const std::string start = start_of(path).substr(0, heading_bytes);
   const std::size_t length = std::min(start.find('\n'), start.size() - 1) + 1;
   ::setxattr(path.c_str(), heading_attribute, start.data(), length, 0);
 }
 
-inline bool has_remembered_heading(const std::filesystem::path& path, std::string_view start) {
+/// Nothing where the file system cannot say.
+inline std::optional<bool> has_remembered_heading(const std::filesystem::path& path, std::string_view start) {
   std::array<char, heading_bytes> heading{};
   const auto length = ::getxattr(path.c_str(), heading_attribute, heading.data(), heading.size());
+  if (length < 0 && errno == ENOTSUP) return std::nullopt;
   return length > 0 && start.starts_with({heading.data(), static_cast<std::size_t>(length)});
 }
 

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -65,21 +66,27 @@ void for_each_file(const fs::path& folder, const std::invocable<const char*, boo
   for (const Result& result : results) visit(result.name, has_own(folder, result));
 }
 
-/// Such a folder is replaced whole.
-void check_holds_only_a_run(const fs::path& folder) {
-  const auto foreign = [](const fs::path& path) {
-    return capsule::Error{fmt::format("{} is in the way, and capsule did not write it", path.string()),
-                          "move it away, or choose another --out"};
-  };
-  if (!fs::exists(folder)) return;
-  if (!fs::is_directory(folder)) throw foreign(folder);
-  for (const char* const name : checkpoints) capsule::detail::check_checkpoint_place(folder / name);
+/// What the user has put in the folder.
+std::vector<fs::path> foreign_in(const fs::path& folder) {
+  if (!fs::exists(folder)) return {};
+  if (!fs::is_directory(folder)) return {folder};
+  std::vector<fs::path> foreign;
   for (const auto& entry : fs::directory_iterator{folder}) {
     const std::string name = entry.path().filename();
     bool is_known = name.starts_with('.') && name.find(".draft-") != std::string::npos;
     for_each_file(folder, [&](const char* own, bool is_there) { is_known = is_known || (is_there && name == own); });
-    if (!is_known) throw foreign(entry.path());
+    if (!is_known) foreign.push_back(entry.path());
   }
+  return foreign;
+}
+
+/// So that nothing of the user's is mixed up with another run's files.
+void check_holds_only_a_run(const fs::path& folder) {
+  if (const std::vector<fs::path> foreign = foreign_in(folder); !foreign.empty()) {
+    throw capsule::Error{fmt::format("{} is in the way, and capsule did not write it", foreign.front().string()),
+                         "move it away, or choose another --out"};
+  }
+  for (const char* const name : checkpoints) capsule::detail::check_checkpoint_place(folder / name);
 }
 
 /// A run's files are replaced and never changed, so two folders can share them.
@@ -200,6 +207,7 @@ void RunFolder::finish(Console& console) {
   for_each_file(path_, [&](const char* name, bool is_there) {
     if (is_there) share(path_ / name, kept.path() / name);
   });
+  for (const fs::path& late : foreign_in(path_ / "previous")) share(late, kept.path() / late.filename());
   kept.publish();
   fs::rename(std::exchange(work_, path_), path_ / incoming);
   move_in();
@@ -214,6 +222,10 @@ void RunFolder::move_in() const {
     if (fs::exists(from / name)) return replace_with(from / name, path_ / name);
     if (is_there) fs::remove_all(path_ / name);
   });
+  for (const fs::path& late : foreign_in(from)) {
+    capsule::detail::make_folders(path_ / "next");
+    fs::rename(late, path_ / "next" / late.filename());
+  }
   const Draft discarded{from};
   fs::rename(from, discarded.path());
 }

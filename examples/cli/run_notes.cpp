@@ -190,8 +190,8 @@ capsule::Notes notes_for(const fs::path& run, const capsule::Graph& graph, const
   return notes;
 }
 
-std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes& notes, const capsule::Graph& graph,
-                                       TrainArguments& arguments) {
+std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes& notes, std::size_t epochs_done,
+                                       const capsule::Graph& graph, TrainArguments& arguments) {
   constexpr std::string_view remedy = "resume with the same, or train into another folder";
   if (!notes.contains("flag.task"))
     throw capsule::Error{fmt::format("{} was not made by capsule train", run.string()), "train into another folder"};
@@ -212,7 +212,10 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
       count != 0 && !arguments.given.contains("--subdomains") && before.contains("subdomains"))
     count = std::stoul(before["subdomains"]);
   // So is what the library would otherwise choose.
-  const capsule::Options trained = parse_settings(toml_of(before), run.string()).machine.options;
+  const TrainArguments earlier = parse_settings(toml_of(before), run.string());
+  const capsule::Options& trained = earlier.machine.options;
+  if (before.contains("epochs") && epochs_done < earlier.epochs && arguments.given.insert("--epochs").second)
+    arguments.epochs = earlier.epochs;
   if (!options.keep_best && options.validate) options.keep_best = trained.keep_best;
   if (!options.class_weights) options.class_weights = trained.class_weights;
   if (!options.metric) options.metric = trained.metric;

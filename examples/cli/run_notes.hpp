@@ -24,7 +24,7 @@ std::string config_of(const capsule::Notes& notes);
 /// Refuses another model or store, fills in what the run was given and `arguments` leave open, and returns what else
 /// differs.
 std::vector<std::string> continue_from(const std::filesystem::path& run, const capsule::Notes& notes,
-                                       const capsule::Graph& graph, TrainArguments& arguments);
+                                       std::size_t epochs_done, const capsule::Graph& graph, TrainArguments& arguments);
 
 /// Where no budget is given, the one that the checkpoint with these notes came to choose on as many ranks.
 TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes);

@@ -1,6 +1,7 @@
 // Raw tables through import, train and predict, with no tuning flag.
 #include <algorithm>
 #include <cstddef>
+#include <filesystem>
 #include <set>
 #include <sstream>
 #include <string>
@@ -72,6 +73,24 @@ TEST_CASE("fraud is found, scored beside its baseline, and ranked by the column 
   CHECK(trained["test_baseline"] ==
         doctest::Approx(static_cast<double>(frauds.size()) / static_cast<double>(frauds.size() + others.size())));
   CHECK(2 * caught > frauds.size());
+}
+
+TEST_CASE("many graphs with a rare class train before there is any cache") {
+  const Shell shell;
+  std::string edges;
+  std::string graphs;
+  std::string labels;
+  for (int graph = 1; graph <= 100; ++graph) {
+    edges += fmt::format("{}, {}\n", 2 * graph - 1, 2 * graph);
+    graphs += fmt::format("{0}\n{0}\n", graph);
+    labels += graph % 7 == 0 ? "1\n" : "0\n";
+  }
+  std::filesystem::create_directory(shell.folder / "tu");
+  save(shell.folder / "tu/T_A.txt", edges);
+  save(shell.folder / "tu/T_graph_indicator.txt", graphs);
+  save(shell.folder / "tu/T_graph_labels.txt", labels);
+  shell.succeed("import tu many");
+  CHECK(shell.succeed("train many --out run --hidden 4 --epochs 2").report.at("metric") == "pr-auc");
 }
 
 TEST_CASE("a run that has learnt nothing says so last") {

@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
+#include <sys/xattr.h>
 
 #include <capsule/storage/draft.hpp>
 
@@ -70,6 +71,42 @@ TEST_CASE("a finished model serves until a later run ends, and is then kept") {
   shell.succeed(finish);  // With nothing left to do, it displaces nothing.
   CHECK((predictions_of(shell, "run/previous") == first));
   CHECK((shell.text_of("run/previous/model.safetensors") == weights));
+}
+
+TEST_CASE("what the user puts beside a run while it trains is still there afterwards") {
+  const Shell shell;
+  for (int run = 0; run < 2; ++run) shell.succeed("train store --out run --hidden 4 --epochs 1");
+  const std::string line = fmt::format(
+      "cd '{}' && {{ '{}' train store --out run --device cpu --hidden 4 --epochs 300 >/dev/null 2>&1 & "
+      "while [ ! -e run/next ] && kill -0 $!; do :; done; kill -STOP $!; "
+      "echo mine | tee run/next/a.txt >run/previous/b.txt; kill -CONT $!; wait $!; }}",
+      shell.folder.path().string(), CAPSULE_COMMAND);
+  REQUIRE(std::system(line.c_str()) == 0);
+  CHECK(shell.text_of("run/next/a.txt") + shell.text_of("run/previous/b.txt") == "mine\nmine\n");
+}
+
+TEST_CASE("a resumed run goes on to its own --epochs, and one with nothing to do keeps its record") {
+  const Shell shell;
+  interrupt_run(shell, "--hidden 4", "run", "KILL");
+  const std::string said = shell.run("train store --out run --hidden 4 --resume --patience 1").said;
+  CHECK(contains(said, "/1000000 "));
+  shell.succeed("train store --out done --hidden 4 --epochs 2");
+  const std::string config = shell.text_of("done/config.toml");
+  shell.succeed("train store --out done --hidden 4 --epochs 2 --resume --lr 0.5");
+  CHECK(shell.text_of("done/config.toml") == config);
+}
+
+TEST_CASE("predictions of flags replace their own file, and not the labels that are headed alike") {
+  const Shell shell;
+  std::string labels = "id,spam,bot\n";
+  for (int id = 0; id < 20; ++id) labels += fmt::format("{},{},{}\n", id, id % 2, id / 10);
+  save(shell.folder / "labels.csv", labels);
+  save(shell.folder / "edges.csv", "from,to\n0,1\n");
+  shell.succeed("import --edges edges.csv --labels labels.csv flags");
+  shell.succeed("train flags --out run --hidden 4 --epochs 1");
+  CHECK((predictions_of(shell, "run") == predictions_of(shell, "run")));
+  if (::getxattr((shell.folder / "found.csv").c_str(), "user.capsule.heading", nullptr, 0) < 0) return;
+  shell.check_refused("predict run --out labels.csv", 1, "did not write it");
 }
 
 TEST_CASE("a run that was killed while it took the old one's place is finished by the next") {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -70,6 +71,50 @@ TEST_CASE("scales follow their formula, from the nodes that are not held out") {
 
   for (float& value : data.features) value = value > 0.5F ? 1 : 0;
   CHECK(scales_of(data).values.empty());
+}
+
+TEST_CASE("outliers do not set a scale, and rounding is not taken for a spread") {
+  TestGraph data = with_column(TestGraph{{.nodes = 2000, .width = 4, .signal = 0}}, 1, 5, 2000);
+  for (NodeId node = 0; node < data.nodes; ++node) {
+    float* const row = &data.features[4 * std::size_t{node}];
+    row[2] = node % 3 == 0 ? std::nextafter(1.0F, 0.0F) : 1;
+    row[3] = node % 3 == 0 ? 0 : 1;
+    if (node % 97 == 0) row[0] = row[1] = row[3] = 999'999;
+  }
+  // Uniform noise has a deviation of 0.58 of its reach, and less a tenth at each end, 0.46.
+  const detail::FeatureScales scales = scales_of(data);
+  CHECK((0.3 < 1 / scales.factors()[0] && 1 / scales.factors()[0] < 0.6));
+  CHECK((1.5 < 1 / scales.factors()[1] && 1 / scales.factors()[1] < 3));
+  CHECK(std::abs(scales.offsets()[1] - 2000) < 2);
+  CHECK(mismatch(scales.factors().subspan(2), std::vector{1., 1.}) < 1e-6);
+  CHECK(std::ranges::equal(scales.tails(), std::array{1.F, 1.F, 0.F, 1.F}));
+
+  const Stored stored{data};
+  const AnyModel model{Stack<SageConv>{2, 4, 4, 0}};
+  OutOfCoreTrainer trainer{stored.graph, model, {.memory = 16_MiB, .fanout = {-1}, .capsules = 2}};
+  trainer.fit(1);
+  const Dense logits = dense_stack(graph_for_weights(stored, model), weights_of(trainer), Aggregation::mean, 2);
+  CHECK(mismatch(predicted(trainer), softmax(logits).values) < 1e-5);
+  // Validation reads the capsules, and evaluation the store.
+  CHECK(trainer.history().back().val == trainer.evaluate(Split::val).score);
+}
+
+TEST_CASE("wild values in one column hide neither it nor the others") {
+  const TestGraph clean{{.nodes = 1000, .width = 5, .homophily = 0, .signal = 2}};
+  const auto accuracy_on = [](const TestGraph& data) {
+    const Stored stored{data};
+    OutOfCoreTrainer trainer{
+        stored.graph, AnyModel{Stack<SageConv>{2, 16, 4, 0}}, {.memory = 16_MiB, .learning_rate = 0.03F}};
+    trainer.fit(60);
+    return trainer.evaluate().score;
+  };
+  TestGraph wild = with_column(clean, 0, 3, 2000);
+  for (std::size_t node = 0; node < wild.nodes; ++node) {
+    if (node % 25 == 0) wild.features[5 * node] = 0;
+    if (node % 100 == 1) wild.features[5 * node + 1] = 9999;
+    if (node % 25 == 2) wild.features[5 * node + 4] = 1e6;
+  }
+  CHECK(accuracy_on(wild) > accuracy_on(clean) - 0.05);  // The share of the nodes that have lost a telling value.
 }
 
 TEST_CASE("a column's unit changes no prediction, under any method or type of feature" * doctest::test_suite("sweep")) {
@@ -179,6 +224,18 @@ TEST_CASE("a rare class is weighed and scored by PR-AUC, and its probabilities a
   CHECK((1.5 * share < shifted && shifted < 0.25));
 }
 
+TEST_CASE("weights from elsewhere are not corrected, and accuracy is not traded for a rare class") {
+  const Stored stored{with_rare_class()};
+  OutOfCoreTrainer given{stored.graph, AnyModel{Linear{2, 2}}, {.memory = 16_MiB}};
+  given.set_weights(std::vector<float>(given.weights().size()));
+  CHECK(predicted(given).front() == doctest::Approx(0.5));
+  const auto loss_with = [&](std::optional<bool> weights) {
+    const Options options{.memory = 16_MiB, .metric = Metric::accuracy, .class_weights = weights};
+    return OutOfCoreTrainer{stored.graph, AnyModel{Linear{2, 2}}, options}.fit(1).front().loss;
+  };
+  CHECK(loss_with({}) == loss_with(false));
+}
+
 TEST_CASE("a class is rare where accuracy would hide it") {
   const auto metric_for = [](const std::vector<std::size_t>& sizes) {
     TestGraph data{{.nodes = std::reduce(sizes.begin(), sizes.end()), .degree = 1, .train = 1}};
@@ -279,6 +336,17 @@ TEST_CASE("the baseline is the majority class, the training mean, or a series' l
   }
   CHECK(OutOfCoreTrainer{series.graph, AnyModel{Linear{12, 2}}, {.memory = 16_MiB}}.evaluate().baseline ==
         doctest::Approx(errors.mean));
+}
+
+TEST_CASE("the baseline of a link's rank is that of a random one") {
+  const Stored stored;
+  const auto baseline_of = [&](Metric metric) {
+    const Options options{
+        .memory = 16_MiB, .task = TaskKind::link, .metric = metric, .link = {.negatives = 3, .hits = 1}};
+    return OutOfCoreTrainer{stored.graph, AnyModel{Linear{8, 4}}, options}.evaluate().baseline;
+  };
+  CHECK(baseline_of(Metric::hits) == doctest::Approx(0.25));
+  CHECK(baseline_of(Metric::mrr) == doctest::Approx(25.0 / 48));
 }
 
 TEST_CASE("a run that has learnt nothing, or has diverged, says so") {

@@ -1,19 +1,23 @@
 // Brings each column of the features to a scale that trains, as its rows are read. The store keeps the user's values.
 //
 // A column is divided by the root mean square of its values other than zero. So its unit does not matter, flags stay
-// flags, and sparse rows stay sparse. Only a column that lies far from zero, such as a year, is centred.
+// flags, and sparse rows stay sparse. Only a column that lies far from zero, such as a year, is centred. Where outliers
+// would squeeze all other values together, those others set the scale, and the tails are compressed.
 // Fitting takes one pass over the features.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/moments.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
@@ -23,29 +27,77 @@
 
 namespace capsule::detail {
 
-/// One column's values other than zero. They are summed as distances from the first, which loses nothing where the
-/// mean dwarfs the spread, and takes no division.
-struct NonZeros {
+struct ColumnScale {
   static constexpr double far_from_zero = 3;  // In deviations.
+  static constexpr double rounding = 1e-6;    // Of float32, after a few sums.
 
-  double count, first, sum, squares;
+  double offset = 0;
+  double factor = 1;
+  bool has_tails = false;
 
-  void add(double value) {
-    if (count++ == 0) first = value;
-    sum += value - first;
-    squares += (value - first) * (value - first);
-  }
-
-  /// The offset and the factor, for a column of so many rows.
-  [[nodiscard]] std::pair<double, double> scale(double rows) const {
-    if (count == 0) return {0, 1};
-    const double mean = first + sum / count;
-    const double variance = std::max(squares / count - (sum / count) * (sum / count), 0.0);
-    const double filled = count / rows;
+  /// For values with this mean and variance in the `filled` share of the rows, and zeros in the rest.
+  static ColumnScale of(double mean, double variance, double filled) {
     const double deviation = std::sqrt(filled * (variance + (1 - filled) * mean * mean));
-    if (variance > 0 && filled * std::abs(mean) > far_from_zero * deviation) return {filled * mean, 1 / deviation};
+    const bool varies = std::sqrt(variance) > rounding * std::abs(mean);
+    if (varies && filled * std::abs(mean) > far_from_zero * deviation) return {filled * mean, 1 / deviation};
     return {0, 1 / std::sqrt(variance + mean * mean)};
   }
+};
+
+/// One column's values other than zero. They are summed as distances from the first, which loses nothing where the
+/// mean dwarfs the spread, and takes no division.
+class NonZeros {
+ public:
+  void add(float value) {
+    if (count_ == 0) first_ = value;
+    sum_ += value - first_;
+    squares_ += (value - first_) * (value - first_);
+    if ((count_++ & (stride_ - 1)) == 0) keep(value);
+  }
+
+  [[nodiscard]] bool empty() const { return count_ == 0; }
+
+  /// For a column of so many rows.
+  [[nodiscard]] ColumnScale scale(double rows) const {
+    if (empty()) return {};
+    const double filled = count_ / rows;
+    const double shift = sum_ / count_;
+    const auto of_all = ColumnScale::of(first_ + shift, std::max(squares_ / count_ - shift * shift, 0.0), filled);
+    // Zeros in a column that is mostly full may be outliers too, as they are among years.
+    const Moments middle = middle_of_sample();
+    const auto robust = ColumnScale::of(middle.mean, middle.squares / middle.count, filled > 0.5 ? 1 : filled);
+    return robust.factor > squeeze * of_all.factor ? ColumnScale{robust.offset, robust.factor, true} : of_all;
+  }
+
+ private:
+  static constexpr double squeeze = 10;  // How far outliers may shrink the other values.
+
+  /// Every `stride_`-th value, and when there is no more room, every other one of those.
+  void keep(float value) {
+    if (kept_ == sample_.size()) {
+      kept_ /= 2;
+      stride_ *= 2;
+      for (std::size_t i = 0; i < kept_; ++i) sample_.at(i) = sample_.at(2 * i);
+    }
+    sample_.at(kept_++) = value;
+  }
+
+  /// Less a tenth at each end.
+  [[nodiscard]] Moments middle_of_sample() const {
+    auto sorted = sample_;
+    std::ranges::sort(std::span{sorted}.first(kept_));
+    Moments middle;
+    for (std::size_t i = kept_ / 10; i < kept_ - kept_ / 10; ++i) middle.add(sorted.at(i));
+    return middle;
+  }
+
+  std::uint32_t count_ = 0;
+  std::uint32_t stride_ = 1;
+  std::uint32_t kept_ = 0;
+  double first_ = 0;
+  double sum_ = 0;
+  double squares_ = 0;
+  std::array<float, 64> sample_{};
 };
 
 inline std::size_t bytes_to_fit_scales(const Graph& graph) {
@@ -83,16 +135,17 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
     ++example;
   });
 
-  FeatureScales scales{std::vector<float>(2 * width)};
+  FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};
   for (std::size_t c = 0; c < width; ++c) {
-    const auto [offset, factor] = columns[c].count != 0
-                                      ? columns[c].scale(static_cast<double>(graph.nodes() - held_out_rows))
-                                      : columns[width + c].scale(std::numeric_limits<double>::infinity());
+    const auto [offset, factor, has_tails] = !columns[c].empty()
+                                                 ? columns[c].scale(static_cast<double>(graph.nodes() - held_out_rows))
+                                                 : columns[width + c].scale(std::numeric_limits<double>::infinity());
     scales.values[c] = static_cast<float>(offset);
     scales.values[width + c] = static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
+    scales.values[2 * width + c] = has_tails ? 1 : 0;
   }
   const bool are_ones = std::ranges::all_of(scales.factors(), [](float factor) { return factor == 1; });
-  return are_ones && !scales.centres() ? FeatureScales{} : scales;
+  return are_ones && scales.is_linear() ? FeatureScales{} : scales;
 }
 
 inline Graph with_scales(const Graph& graph, FeatureScales scales) {

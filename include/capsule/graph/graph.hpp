@@ -68,14 +68,21 @@ inline constexpr std::array store_columns{
 inline constexpr std::array encoding_columns{"feature_grid", "feature_moments", "encoding", "label_names",
                                              "label_names_ends"};
 
-/// A model sees (stored - offset) * factor.
+/// A model sees (stored - offset) * factor; in a column with long tails, the asinh of that.
 struct FeatureScales {
-  std::vector<float> values{};  // A row of offsets, and a row of factors. Empty: it sees what is stored.
+  static constexpr std::size_t rows = 3;
 
-  [[nodiscard]] std::span<const float> offsets() const { return std::span{values}.first(values.size() / 2); }
-  [[nodiscard]] std::span<const float> factors() const { return std::span{values}.last(values.size() / 2); }
-  [[nodiscard]] bool centres() const {
-    return std::ranges::any_of(offsets(), [](float offset) { return offset != 0; });
+  std::vector<float> values{};  // Offsets, factors, and 1 for long tails. Empty: it sees what is stored.
+
+  [[nodiscard]] std::span<const float> row(std::size_t index) const {
+    return std::span{values}.subspan(index * values.size() / rows, values.size() / rows);
+  }
+  [[nodiscard]] std::span<const float> offsets() const { return row(0); }
+  [[nodiscard]] std::span<const float> factors() const { return row(1); }
+  [[nodiscard]] std::span<const float> tails() const { return row(2); }
+  [[nodiscard]] bool has_tails() const { return std::ranges::count(tails(), 1.0F) != 0; }
+  [[nodiscard]] bool is_linear() const {
+    return !has_tails() && std::ranges::count(offsets(), 0.0F) == std::ssize(offsets());
   }
   [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(std::span{values}), 0); }
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -24,7 +25,7 @@
 namespace capsule::detail {
 
 /// A stored element as a float. An int8 is a place on its column's grid: a row of origins, then a row of steps. The
-/// grid of a real number is FeatureScales, if there are any.
+/// grid of a real number is FeatureScales, if there are any. Either has the row of tails only if it needs one.
 template <class Stored>
 struct Decoder {
   Matrix<const float> grid;
@@ -32,7 +33,7 @@ struct Decoder {
   CAPSULE_HOST_DEVICE float operator()(const std::byte* row, std::size_t column) const {
     const Stored stored = reinterpret_cast<const Stored*>(row)[column];
     if constexpr (std::is_same_v<Stored, std::int8_t>) {
-      return grid(0, column) + grid(1, column) * static_cast<float>(stored + 128);
+      return compressed(grid(0, column) + grid(1, column) * static_cast<float>(stored + 128), column);
     } else if constexpr (std::is_same_v<Stored, Float16>) {
       return scaled(stored.value(), column);
     } else {
@@ -41,7 +42,11 @@ struct Decoder {
   }
 
   [[nodiscard]] CAPSULE_HOST_DEVICE float scaled(float value, std::size_t column) const {
-    return grid.columns == 0 ? value : (value - grid(0, column)) * grid(1, column);
+    return grid.rows == 0 ? value : compressed((value - grid(0, column)) * grid(1, column), column);
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE float compressed(float value, std::size_t column) const {
+    return grid.rows == FeatureScales::rows && grid(2, column) != 0 ? std::asinh(value) : value;
   }
 };
 
@@ -65,10 +70,11 @@ struct RowTable {
   [[nodiscard]] std::size_t rows() const { return extent.bytes / row_bytes(); }
   [[nodiscard]] std::size_t position(NodeId node) const { return nodes ? nodes->rank(node) : node; }
   [[nodiscard]] Context& context() const { return extent.file.context(); }
+  [[nodiscard]] std::size_t grid_rows() const { return grid.size() / width; }
 
   void decode(const std::byte* row, float* out) const {
     if (type == FeatureType::float32 && grid.empty()) return static_cast<void>(std::memcpy(out, row, row_bytes()));
-    with_decoder(type, {grid.data(), 2, grid.size() / 2}, [&](auto decoder) {
+    with_decoder(type, {grid.data(), grid_rows(), width}, [&](auto decoder) {
       for (std::size_t column = 0; column < width; ++column) out[column] = decoder(row, column);
     });
   }
@@ -77,7 +83,7 @@ struct RowTable {
   void read(Scanner& from, Matrix<float> out) const {
     if (type == FeatureType::float32 && out.stride == width) {
       from.read(std::span{out.data, out.row(out.rows)});
-      const Decoder<float> decoder{{grid.data(), 2, width}};
+      const Decoder<float> decoder{{grid.data(), grid_rows(), width}};
       for (std::size_t row = 0; row < out.rows && !grid.empty(); ++row) {
         for (std::size_t column = 0; column < width; ++column)
           out(row, column) = decoder.scaled(out(row, column), column);
@@ -96,12 +102,15 @@ inline RowTable open_features(const Graph& graph, Context& context) {
   const FeatureScales& scales = store_of(graph).scales;
   const std::size_t width = graph.feature_width();
   RowTable table{open_column(graph, "features", context), width, {}, graph.feature_type(), scales.values};
-  if (table.type != FeatureType::int8) return table;
-  table.grid = read_column<float>(graph, "feature_grid");
-  for (std::size_t c = 0; c < scales.factors().size(); ++c) {
-    table.grid[c] = (table.grid[c] - scales.offsets()[c]) * scales.factors()[c];
-    table.grid[width + c] *= scales.factors()[c];
+  if (table.type == FeatureType::int8) {
+    table.grid = read_column<float>(graph, "feature_grid");
+    for (std::size_t c = 0; c < scales.factors().size(); ++c) {
+      table.grid[c] = (table.grid[c] - scales.offsets()[c]) * scales.factors()[c];
+      table.grid[width + c] *= scales.factors()[c];
+      table.grid.push_back(scales.tails()[c]);
+    }
   }
+  if (!table.grid.empty() && !scales.has_tails()) table.grid.resize(2 * width);  // So that decoding vectorises.
   return table;
 }
 

@@ -46,12 +46,14 @@ class Resident {
   Resident(Allocator& device, std::size_t slots, std::size_t width, std::size_t words, std::size_t grid_width)
       : rows_{device.template allocate<float>(slots * width)},
         block_{device.template allocate<std::byte>(words * 4)},
-        grid_{device.template allocate<float>(2 * grid_width)},
+        grid_{device.template allocate<float>(FeatureScales::rows * grid_width)},
         table_{rows_.data(), slots, width} {}
 
   [[nodiscard]] Matrix<float> table() const { return table_; }
   /// Room for the grid of the one table that may have one.
-  [[nodiscard]] Matrix<float> grid_of(const RowTable& table) const { return {grid_.data(), 2, table.grid.size() / 2}; }
+  [[nodiscard]] Matrix<float> grid_of(const RowTable& table) const {
+    return {grid_.data(), table.grid_rows(), table.width};
+  }
   [[nodiscard]] std::byte* block() const { return block_.data(); }
 
   [[nodiscard]] const std::uint32_t* missing_slots(const CapsuleRecord& capsule) const {

@@ -1,5 +1,5 @@
 // Moves the features' scales into a model's first weights, so that outside a trainer the weights are for the user's
-// own values. A positive factor on a column passes through aggregates, so most models allow it. An offset does not.
+// own values. A positive factor on a column passes through aggregates, so most models allow it. Nothing else does.
 #pragma once
 
 #include <algorithm>
@@ -49,7 +49,7 @@ class ScaleFold {
   ScaleFold(const Program& recording, const FeatureScales& scales) : factors_{scales.factors()} {
     if (factors_.empty()) return;
     const auto first = first_weights(recording);
-    is_possible_ = first && !scales.centres();
+    is_possible_ = first && scales.is_linear();
     if (!first || !is_possible_) return;
     for (const std::size_t index : *first) matrices_.push_back(recording.parameters[index]);
   }

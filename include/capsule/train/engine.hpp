@@ -119,6 +119,9 @@ class Engine final : public AnyEngine {
     if (until.epochs > done) {
       plan(until.epochs);
       check_ranks_agree(session_.ranks, progress(until.epochs));
+      if (done == 0 && task_.weighted && !options().class_weights)
+        session_.context.notice("a class is rare, so each is weighed by its rarity; --no-class-weights turns that off");
+      task_.expect_shifts(options());
       best_.step_aside(weights_);
       try {
         run_epochs(until, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
@@ -344,8 +347,6 @@ class Engine final : public AnyEngine {
     if (task_.is_fitted()) return;
     task_.survey(session_.graph);
     task_.fit(options(), loss_.takes_weights);
-    if (task_.weighted && !options().class_weights)
-      session_.context.notice("a class is rare, so each is weighed by its rarity; --no-class-weights turns that off");
   }
 
   void write_checkpoint(const fs::path& path, const Notes& notes) {
@@ -432,6 +433,7 @@ class Engine final : public AnyEngine {
 
   void run_epochs(Duration until, const std::function<bool(const EpochReport&)>& goes_on) {
     const auto [end, patience] = until;
+    if (task_.ranks(true)) session_.cache.prepare();  // Scores are sorted in scratch.
     if (is_decomposed() && !decomposer_) decompose(end);
     Learner<D> learner{&rule_,
                        {weights_.data(), weights_.size()},

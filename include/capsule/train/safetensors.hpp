@@ -39,7 +39,7 @@ std::string json_list(std::span<const T> numbers) {
   return "[" + list + "]";
 }
 
-/// `read(piece, offset)` fills a piece with the weights from that number on. The `scales`, if there are any, are two
+/// `read(piece, offset)` fills a piece with the weights from that number on. The `scales`, if there are any, are three
 /// more tensors, so that a model which does not apply them refuses the file.
 inline void write_safetensors(const fs::path& path, const Program& recording,
                               const std::function<void(std::span<float>, std::size_t)>& read,
@@ -47,9 +47,12 @@ inline void write_safetensors(const fs::path& path, const Program& recording,
   std::vector<Parameter> parameters = recording.parameters;
   const std::size_t count = recording.parameter_count();
   if (const std::size_t width = scales.factors().size(); width != 0) {
-    parameters.push_back({.name = "feature_offsets", .offset = count, .rows = 1, .columns = width, .shape = {width}});
-    parameters.push_back(
-        {.name = "feature_factors", .offset = count + width, .rows = 1, .columns = width, .shape = {width}});
+    for (std::size_t offset = count; const char* const name : {"feature_offsets", "feature_factors", "feature_tails"})
+      parameters.push_back({.name = name,
+                            .offset = std::exchange(offset, offset + width),
+                            .rows = 1,
+                            .columns = width,
+                            .shape = {width}});
   }
   std::string header = R"({"__metadata__":{"format":"pt")";
   for (const auto& [key, text] : metadata) header += fmt::format(",{}:{}", json_string(key), json_string(text));

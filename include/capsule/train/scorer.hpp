@@ -17,6 +17,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/core/moments.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/cpu/blas.hpp>
 #include <capsule/device/device.hpp>
@@ -335,9 +336,19 @@ class Scorer {
         board.trivial.add_link(std::span{zeros}.first(rows.size()), 0, std::span{zeros}.first(rivals.size()),
                                options.hits, degree);
       }
-      results.push_back(board.finish());
+      Evaluation& result = results.emplace_back(board.finish());
+      if (task_->metric == Metric::mrr || task_->metric == Metric::hits)
+        result.baseline = by_chance(task_->metric, options);
     }
     return results;
+  }
+
+  /// Where each rank is as likely as any other.
+  static double by_chance(Metric metric, const LinkOptions& options) {
+    Moments scores;
+    for (std::size_t rank = 1; rank <= options.negatives + 1; ++rank)
+      scores.add(metric == Metric::mrr ? 1 / static_cast<double>(rank) : rank <= options.hits ? 1 : 0);
+    return scores.mean;
   }
 
   Session<D>* session_;

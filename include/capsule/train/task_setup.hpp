@@ -141,23 +141,30 @@ struct TaskSetup {
   void fit(const Options& options, bool loss_takes_weights) {
     const bool is_rare = has_rare_class();
     if (is_rare && !options.metric) metric = Metric::pr_auc;
-    weighted = options.class_weights.value_or(is_rare && loss_takes_weights && !options.balanced);
+    const bool would_help = is_rare && metric != Metric::accuracy && !options.balanced;
+    weighted = options.class_weights.value_or(would_help && loss_takes_weights);
     // Names sort as they please: "fraud" comes before "legit".
     if (has_two_classes()) positive = options.positive.value_or(2 * labels[0].count < labels[1].count ? 0 : 1);
 
     // Full weights make the few rare examples of a step most of its gradient, and raise many false alarms.
-    const double power = options.class_weights.has_value() || options.balanced ? 1 : 0.5;
+    const double power = options.class_weights.has_value() ? 1 : 0.5;
     const double usual_count = mean_class_count();
     constants.assign(constant_count(), 1);
     for (std::size_t c = 0; c < width; ++c) {
       const auto [count, mean, squares] = labels[c];
       if (has_amounts(kind)) constants[c] = static_cast<float>(mean);
       if (has_amounts(kind) && squares > 0) constants[width + c] = static_cast<float>(std::sqrt(squares / count));
-      if (!weighted && !options.balanced) continue;
-      const double weight = std::pow(rarity_of(c, usual_count), power);
-      if (weighted) constants[c] = static_cast<float>(weight);
-      if (options.calibrate) shifts.push_back(static_cast<float>(std::log(weight)));
+      if (weighted) constants[c] = static_cast<float>(std::pow(rarity_of(c, usual_count), power));
     }
+  }
+
+  /// As training begins. Weights that were only set or loaded have not learnt the shifts of these options.
+  void expect_shifts(const Options& options) {
+    shifts.clear();
+    if (!options.calibrate || !(weighted || options.balanced)) return;
+    const double usual_count = mean_class_count();
+    for (std::size_t c = 0; c < width; ++c)
+      shifts.push_back(static_cast<float>(std::log(constants[c] * (options.balanced ? rarity_of(c, usual_count) : 1))));
   }
 
   /// Of the classes that the training set has.
