@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-
 from harness import Bench, Report, Row
 
 
@@ -56,9 +55,9 @@ def real_sets(bench: Bench, data: Path) -> Iterator[Row]:
         store, _ = bench.imported(data / job.source)
         _, ours, report = score_of(bench, store, job, "")
         is_error = report["task"] == "regression"
-        scores = {flags: score_of(bench, store, job, flags)[:2] for flags in job.rivals}
-        flags = max(scores, key=lambda rival, scores=scores, sign=-1 if is_error else 1: sign * scores[rival][0])
-        best = scores[flags][1]
+        sign = -1 if is_error else 1
+        scores = {flags: score_of(bench, store, job, flags) for flags in job.rivals}
+        _, best, flags = max((sign * val, test, flags) for flags, (val, test, _) in scores.items())
         form = ",.0f" if is_error else ".3f"
         baseline = 0.5 if job.metric == "auc" else report["test_baseline"]
         measured = f"{ours:{form}} (baseline {baseline:{form}}; epoch {report['kept_epoch']} of {len(report['loss'])})"

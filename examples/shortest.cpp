@@ -7,6 +7,6 @@ int main(int /*argc*/, char** argv) {
   const Graph graph = capsule::open(argv[1]);
   const Sequential model{SageConv{graph.feature_width(), 64}, Relu{}, Dropout{0.5F}, SageConv{64, graph.classes()}};
   OutOfCoreTrainer trainer{graph, model, {.memory = 512_MiB, .fanout = {25, 10}}};
-  trainer.fit(20);
+  trainer.fit();
   trainer.predict("scores.npy");
 }
