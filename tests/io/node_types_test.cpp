@@ -46,17 +46,41 @@ TEST_CASE_FIXTURE(TypesFixture, "headings that count different things are never 
   options.table = {};
   for (const std::string header :
        {"user_id,item_id", "userId,movieId", "customer,product", "USERID,ITEMID", "uid,iid", "student,course",
-        "source_user,target_item", "user_uuid,page_uuid", "card_number,terminal_number", "buyer,product"}) {
+        "source_user,target_item", "user_uuid,page_uuid", "card_number,terminal_number", "buyer,product", "u,i",
+        "client_id,post_id", "user_id,link_id", "customer_id,partner_id", "user_id,destination_id",
+        "student_id,subject_id"}) {
     CAPTURE(header);
     check_refused(files(header + "/1,1/1,2/2,1"), {"--source-type", "both have the id '1'"});
     check_refused(files(header + "/1,1/1,2/2,1", four), {"--source-type"});
     CHECK(run(files(header + "/1,11/1,12/2,11")).nodes == 4);
   }
   check_refused(files("customer,product/A,B/B,B"), {"--source-type customer --target-type product"});
-  for (const std::string header :
-       {"from,to", "id_1,id_2", "sender,receiver", "nameOrig,nameDest", "sourceNodeId,targetNodeId", "a,b", "V1,V2",
-        "caller,callee", "user_id,friend_id", "employee,manager", "protein1,protein2", "buyer_id,seller_id",
-        "from_account,to_account", "fromuser,touser", "home_team,away_team", "paper,cited_paper", "_c0,_c1"}) {
+  for (const std::string header : {"from,to",
+                                   "id_1,id_2",
+                                   "sender,receiver",
+                                   "nameOrig,nameDest",
+                                   "sourceNodeId,targetNodeId",
+                                   "a,b",
+                                   "V1,V2",
+                                   "caller,callee",
+                                   "user_id,friend_id",
+                                   "employee,manager",
+                                   "protein1,protein2",
+                                   "buyer_id,seller_id",
+                                   "from_account,to_account",
+                                   "fromuser,touser",
+                                   "home_team,away_team",
+                                   "paper,cited_paper",
+                                   "_c0,_c1",
+                                   "u,v",
+                                   "i,j",
+                                   "page,link",
+                                   "paper,reference",
+                                   "origin,destination",
+                                   "user,target",
+                                   "pre,post",
+                                   "citing,cited",
+                                   "node1,node2"}) {
     CAPTURE(header);
     CHECK(run(files(header + "/1,2/2,3/3,1")).nodes == 3);
   }
@@ -64,6 +88,25 @@ TEST_CASE_FIXTURE(TypesFixture, "headings that count different things are never 
   options.table = {.source_type = "person", .target_type = "person"};
   CHECK(run(files(ratings)).nodes == 2);
   CHECK(node_types(open(store)).empty());
+}
+
+TEST_CASE_FIXTURE(TypesFixture, "ratings with no header are told from weighted edges by their stars and their ids") {
+  options.table = {};
+  const auto rated = [&](std::size_t items, std::size_t stars) {
+    Dice dice{5};
+    std::string table = "7 7 3 880000000";
+    for (int row = 0; row < 2'000; ++row)
+      table += fmt::format("/{} {} {} {}", dice.below(90), dice.below(items), 1 + dice.below(stars), 880'000'000 + row);
+    return files(table);
+  };
+  check_refused(rated(160, 5), {"--source-type user --target-type item"});
+  CHECK(run(rated(90, 5)).nodes == 90);
+  CHECK(run(rated(160, 9)).nodes == 160);
+}
+
+TEST_CASE_FIXTURE(TypesFixture, "one pair with its types is no header") {
+  run(files(ratings));
+  CHECK((asked("user:1,item:2", true) == Texts{"user:1", "item:2"}));
 }
 
 TEST_CASE_FIXTURE(TypesFixture, "random ratings keep their ends and their weights, in a table or an array") {

@@ -156,11 +156,15 @@ TEST_CASE_FIXTURE(TrapFixture, "--like allows no new class, named or not") {
   check_refused(files(chain, four, "id,label/0,1/1,7"), {"l.csv, line 3", "no class '7'"});
   GraphFiles arrays = files(chain, four);
   arrays.labels = {save(inputs / "y.npy", npy({0, 1, 7, 0}))};
-  check_refused(arrays, {"y.npy", "node 2 has class 7", "--like"});
+  check_refused(arrays, {"y.npy", "node 2 has class 7", "afresh"});
 }
 
-TEST_CASE_FIXTURE(TrapFixture, "a lone 'source' further right is not taken for an end") {
+TEST_CASE_FIXTURE(TrapFixture, "a lone 'source' among other columns is not taken for an end") {
   check_refused(files("user_a,user_b,source/1,2,web/2,3,app"), {"'source'", "--source-column"});
+  for (const char* table : {"user_id,source,item_id/1,web,7/2,app,7", "source,a,b/web,1,7/app,2,7",
+                            "user_id,target,item_id/1,0,7/2,1,7", "tx,sender,beneficiary/1,5,7/2,5,8"})
+    check_refused(files(table), {"is an end of the edges", "--source-column"});
+  CHECK(run(files("source,item,n/1,7,5/2,7,6")).nodes == 3);
   CHECK(run(files(",user,target/0,1,2/1,2,3")).nodes == 3);
 }
 

@@ -214,7 +214,7 @@ class FileSet : public Layout {
         table.has_header() && !is_row_index(table, id) && !digits_in(table.name_of(id)))
       clues_.id_heading = table.name_of(id);
     take_nodes({distinct_rows_of(features), table.name(), false, features.id_is_guessed});
-    if (edges_) require_no_total(features, nodes().ids, edges_->ids());
+    if (edges_) require_no_footer(table, nodes().ids.list().value_or(IdList{}), edges_->ids());
   }
 
   std::vector<NodeTable> open_tables(std::span<const fs::path> paths, const auto& open) const {
@@ -347,6 +347,14 @@ class FileSet : public Layout {
     require_node_first(labels);
   }
 
+  /// For a table that adds nodes to those of the edges.
+  void compare_with_edges(const NodeTable& one) {
+    if (!edges_ || !one.id) return;
+    const IdList own = ids_in(one.table, {one.table, one.id->place(), {}});
+    require_no_footer(one.table, own, edges_->ids());
+    if (EdgeTable* const edges = edge_table()) edges->confirm(own);
+  }
+
   /// Failing that, they are all that any table names.
   void gather_nodes() {
     const bool has_all_features =
@@ -355,8 +363,11 @@ class FileSet : public Layout {
     edges_make_nodes_ = edges_ && !has_all_features;
     if (edges_make_nodes_ && edge_table() != nullptr) edge_table()->require_known_header();
     for (NodeTable& labels : label_tables_) {
-      if (edges_make_nodes_) settle_first_row(labels);
+      if (!edges_make_nodes_) break;
+      settle_first_row(labels);
+      compare_with_edges(labels);
     }
+    for (const NodeTable& features : feature_tables_) compare_with_edges(features);
     const std::optional<EdgeIds> edges = edges_make_nodes_ ? std::optional{edges_->ids(true)} : std::nullopt;
     if (clues_.types) {
       take_nodes(gather_typed_nodes(clues_.types, feature_tables_, label_tables_, edges, *context_));

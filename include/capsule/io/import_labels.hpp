@@ -112,7 +112,7 @@ class LabelImport {
         const auto index = static_cast<std::size_t>(label);
         if (known != 0 && index >= known) {
           throw refusal(node, fmt::format("class {}, and the earlier store has only 0 to {}", index, known - 1),
-                        "give it no label, or import afresh, without --like");
+                        "give it no label; to add a class, import all the data afresh");
         }
         if (index >= sizes.size()) sizes.resize(index + 1);
         ++sizes[index];

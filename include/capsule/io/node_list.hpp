@@ -80,6 +80,7 @@ inline Nodes nodes_of(const Graph& graph, IdMap ids) {
   return {.ids = std::move(ids),
           .origin = "the graph",
           .are_listed = !store_of(graph).bundle.has("reordered"),
+          .are_stored = true,
           .types = NodeTypes{settings_for_lists(graph, {})}};
 }
 
@@ -113,6 +114,7 @@ class NodeList {
     auto named = named_id_column(table, settings);
     if (!named) named = nodes_.types.column_of(table);
     if (!named) named = only_column_of_ids(table);
+    if (!named && table.columns_but({}).size() == 2 && is_row_index(table, 0)) named = 1;
     if (!named && table.columns_but({}).size() != 1) {
       table.refuse(0, [](TableRow) {
         return RowFault{"it is not one node id", "put a single id on each line, or head the ids' column 'id'"};

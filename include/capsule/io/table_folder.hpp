@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -113,15 +114,55 @@ inline void find_by_headings(std::vector<fs::path>& paths, GraphFiles& files, co
   });
 }
 
+/// The headings of a table's first two columns. Empty if it has none, or is no table.
+inline std::array<std::string, 2> first_headings(const fs::path& path, const Context& context) {
+  Context quiet{context.budget, 1};
+  quiet.encoding = context.encoding;
+  try {
+    if (!is_table(std::array{path})) return {};
+    const Table table{std::array{path}, TableUse::edges, {}, quiet};
+    if (table.head().names.size() < 2) return {};
+    return {table.name_of(0), table.name_of(1)};
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// MovieLens's links.csv leads to other catalogues, and its edges are in ratings.csv.
+inline void require_no_rival(const fs::path& edges, std::span<const fs::path> unused, const Context& context) {
+  if (unused.empty() || !FileName{edges}.has({"link"})) return;
+  if (const auto own = first_headings(edges, context); !different_things(own[0], own[1])) return;
+  for (const fs::path& other : unused) {
+    if (!std::ranges::all_of(first_headings(other, context), is_made_of_heading_words)) continue;
+    throw Error{fmt::format("either {} or {} may hold the edges", edges.string(), other.string()),
+                "name the files with --edges, --features and --labels"};
+  }
+}
+
+/// Files are joined only if their names differ in a number alone: not train and test, nor a file and its copy.
+inline void require_numbered_parts(const fs::path& folder, std::span<const fs::path> paths, std::string_view flag) {
+  if (paths.size() < 2) return;
+  std::set<std::string> stems;
+  std::set<std::string> patterns;
+  bool are_numbered = true;
+  for (const fs::path& path : paths) {
+    fs::path name = lower_case(path.filename().string());
+    while (is_among(name.extension().string(), {".csv", ".tsv", ".txt", ".tab", ".gz", ".bz2", ".xz", ".zst", ".zip"}))
+      name = name.stem();
+    const std::string stem = name.string();
+    patterns.insert(without_digits(stem));
+    are_numbered = are_numbered && stems.insert(stem).second && without_digits(stem) != stem &&
+                   !FileName{path}.has({"v", "version"});
+  }
+  if (are_numbered && patterns.size() == 1) return;
+  throw Error{fmt::format("{}: {} may be parts of one table, or different tables", folder.string(), file_names(paths)),
+              fmt::format("name the one that you want with {}, or all that belong together", flag)};
+}
+
 inline void tell_unused(const fs::path& folder, std::span<const fs::path> paths, Context& context) {
-  constexpr std::size_t most_named = 64;
   if (paths.empty()) return;
-  std::string names;
-  for (const fs::path& path : paths.first(std::min(paths.size(), most_named)))
-    names += (names.empty() ? "" : ", ") + path.filename().string();
-  if (paths.size() > most_named) names += fmt::format(" and {} more", paths.size() - most_named);
   context.notice(fmt::format("{}: {} {} not used; to choose, name the files with --edges and so on", folder.string(),
-                             names, paths.size() == 1 ? "is" : "are"));
+                             file_names(paths), paths.size() == 1 ? "is" : "are"));
 }
 
 /// As Spark writes them: part-00000.csv, or folders such as day=1.
@@ -168,6 +209,9 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
   }
   find_by_headings(unused, files, context);
   if (files.edges.empty() && files.adjacency.empty()) return std::nullopt;
+  require_numbered_parts(folder, files.edges, "--edges");
+  require_numbered_parts(folder, files.series, "--series");
+  if (!files.edges.empty()) require_no_rival(files.edges.front(), unused, context);
   if (has_split_arrays) files.splits.push_back(folder);
   for (const auto* const part : {&files.features, &files.labels, &files.splits}) {
     const auto is_array = [&](const fs::path& path) {

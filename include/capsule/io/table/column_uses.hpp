@@ -44,6 +44,7 @@ class ColumnUses {
       report.push_back({table_->name(), use, {}});
       for (const std::size_t column : columns) report.back().columns.push_back(table_->name_of(column));
     }
+    if (table_->parts().size() > 1) line += "; its parts: " + file_names(table_->parts());
     table_->context().notice(fmt::format("{}: {}", table_->name(), line));
   }
 
@@ -53,9 +54,7 @@ class ColumnUses {
   /// Many neighbours go by their first and their last.
   [[nodiscard]] std::string listed(std::span<const std::size_t> columns) const {
     constexpr std::size_t most_items = 64;
-    const auto name = [&](std::size_t i) {
-      return table_->has_header() ? shown(table_->name_of(columns[i])) : table_->name_of(columns[i]);
-    };
+    const auto name = [&](std::size_t i) { return table_->shown_name(columns[i]); };
     const bool abridges = columns.size() > most_items || !table_->has_header();
     std::string list = table_->has_header() ? "" : columns.size() == 1 ? "column " : "columns ";
     for (std::size_t first = 0, items = 0; first < columns.size(); ++items) {

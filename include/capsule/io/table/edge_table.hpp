@@ -7,11 +7,14 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -95,6 +98,7 @@ class EdgeTable {
 
   /// Refuses to make one node of user 1 and item 1. A name in both columns is rather one node than chance.
   void require_one_type() const {
+    if (!table_.has_header()) return require_no_ratings();
     const auto things = different_things(heading(0), heading(1));
     if (!things) return;
     const std::array<std::string, 2>& nouns = *things;
@@ -106,13 +110,9 @@ class EdgeTable {
     Scanner answers{IdJoin::find(sources, targets, context)};
     for_each_id(targets, [&](Id id) {
       if (answers.read<NodeId>() == no_node || !(id.is_number() || names_goods || digits_in(id.text))) return;
-      throw Error{
-          fmt::format("{}: the columns {} and {} seem to count different things, and both have the id {}",
-                      table_.name(), shown(heading(0)), shown(heading(1)), shown(id.spelled())),
-          fmt::format(
-              "keep them apart with --source-type {} --target-type {}; or, if that is one node, give both flags "
-              "the same type",
-              nouns[0], nouns[1])};
+      throw two_types(
+          fmt::format("the columns {} and {} seem to count different things", shown(heading(0)), shown(heading(1))), id,
+          nouns);
     });
   }
 
@@ -127,17 +127,28 @@ class EdgeTable {
     return words;
   }
 
-  /// Where edges `make_nodes`, nothing else would notice a NaN or a 1,234 among numbers.
+  /// A table that lists NULL or [1] as a node shows that it is one.
+  void confirm(const IdList& listed) {
+    for_each_id(listed, [&](Id id) {
+      if (is_null(id.text) || is_list(id.text)) confirmed_.emplace(id.text);
+    });
+  }
+
+  /// Where edges `make_nodes`, nothing else would notice a NULL, a list, or a 1,234 among numbers.
   [[nodiscard]] EdgeIds ids(bool make_nodes) const {
     const auto is_numeric = [&](std::size_t column) {
       const ColumnSample sample = table_.sample(column);
       return make_nodes && 2 * sample.numbers > sample.filled;
     };
-    const auto parse = [this, numeric = std::array{is_numeric(ends_[0]), is_numeric(ends_[1])}](TableRow row,
-                                                                                                Parsed& out) {
+    const auto parse = [this, make_nodes, numeric = std::array{is_numeric(ends_[0]), is_numeric(ends_[1])}](
+                           TableRow row, Parsed& out) {
       for (std::size_t end = 0; end < ends_.size(); ++end) {
+        if (row[ends_[end]].empty()) throw no_end(end, "is empty");
         const Id id = Id::in(row[ends_[end]]);
-        if (!id.is_number() && numeric[end]) check_among_numbers(id.text);
+        if (!id.is_number() && make_nodes && !confirmed_.contains(id.text)) {
+          if (numeric[end]) check_among_numbers(id.text);
+          check_text(id.text, end, numeric[1 - end]);
+        }
         id.append_to(out.ids);
       }
       if (weight_) out.values.push(weight_in(row));
@@ -182,6 +193,57 @@ class EdgeTable {
     });
   }
 
+  [[nodiscard]] Error two_types(std::string_view sign, Id shared, const std::array<std::string, 2>& nouns) const {
+    return {
+        fmt::format("{}: {}, and both have the id {}", table_.name(), sign, shown(shared.spelled())),
+        fmt::format("keep them apart with --source-type {} --target-type {}; or, if that is one node, give both flags "
+                    "the same type",
+                    nouns[0], nouns[1])};
+  }
+
+  /// With no header, it takes three signs together: one to five stars, a node that rates itself, and ends whose numbers
+  /// stop far apart.
+  void require_no_ratings() const {
+    const ColumnSample stars = table_.sample(2);
+    const auto are_stars = [](const auto& count) { return plain_number(count.first).value_or(0) > 0; };
+    if (ends_[1] != 1 || stars.filled < 100 || stars.highest != 5 || stars.counts.size() < 3 ||
+        stars.counts.size() > 10 || !std::ranges::all_of(stars.counts, are_stars))
+      return;
+    std::array<std::uint64_t, 2> highest{};
+    std::uint64_t source = 0;
+    std::optional<Id> loop;
+    const bool has_text = ids(false).any_end([&](Id id, std::uint64_t end) {
+      highest.at(end % 2) = std::max(highest.at(end % 2), id.word);
+      if (std::exchange(source, id.word) == id.word && end % 2 == 1 && !loop) loop = Id{id.word};
+      return !id.is_number();
+    });
+    if (!has_text && loop && std::ranges::min(highest) < std::ranges::max(highest) / 5 * 4)
+      throw two_types("its first two columns seem to be users and what they rated", *loop, {"user", "item"});
+  }
+
+  /// As programs write it. NA, Nan and none may well be a country, a name and a word.
+  static bool is_null(std::string_view id) {
+    return is_among(id, {"NULL", "null", "None", "nan", "NaN", "N/A", "n/a", "#N/A", "#REF!", "<NA>", "\\N"});
+  }
+
+  /// A tuple may be one node, as in NetworkX's grids, and so may [deleted].
+  static bool is_list(std::string_view id) {
+    if (id.size() < 2 || id.front() == '(' || closer_of(id.front()) != id.back()) return false;
+    return id.size() == 2 || id.find_first_of(",'\"") != std::string_view::npos || list_length(id);
+  }
+
+  void check_text(std::string_view id, std::size_t end, bool is_beside_numbers) const {
+    if (is_null(id)) throw no_end(end, "has " + shown(id));
+    if (!is_list(id) && !(is_beside_numbers && is_digit(id.front()) && list_length(id))) return;
+    throw RowFault{fmt::format("{} is a list, where an edge has one id", shown(id)),
+                   "give each edge a row; or, if that is one node, list the nodes with --features"};
+  }
+
+  [[nodiscard]] RowFault no_end(std::size_t end, std::string_view how) const {
+    return {fmt::format("column {} {}, so the row is no edge", table_.shown_name(ends_.at(end)), how),
+            "remove the row, and list the nodes with --features: that keeps one with no edge, or with such an id"};
+  }
+
   static void check_among_numbers(std::string_view id) {
     const bool is_word = std::ranges::all_of(
         id, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '-' || letter == '_'; });
@@ -204,6 +266,7 @@ class EdgeTable {
   std::optional<std::size_t> weight_;
   std::string weight_key_;  // Not empty: the weight is this attribute in its column.
   std::array<std::size_t, 2> ends_{};
+  std::set<std::string, std::less<>> confirmed_;
 };
 
 }  // namespace capsule::detail

@@ -167,6 +167,8 @@ class TableFeatures {
     bool has_faults = false;
     Telling telling = Telling::nothing;
     std::array<std::uint64_t, 9> cells{};
+    std::size_t texts = 0;    // Distinct ones, as far as they were gathered,
+    std::size_t numeric = 0;  // and those of them that are mainly numbers.
 
     [[nodiscard]] std::uint64_t count(Cell kind) const { return cells.at(static_cast<std::size_t>(kind)); }
   };
@@ -379,6 +381,8 @@ class TableFeatures {
             const std::size_t i = cell++ % open.size();
             if (open[i]->encoding.kind == Kind::hash || id.text.empty() || found[i].contains(id.text)) return;
             if (open[i]->inherited && open[i]->encoding.place_of(id.text)) return;
+            ++open[i]->texts;
+            if (!open[i]->chosen && is_mainly_numbers(id.text)) ++open[i]->numeric;
             if (found[i].size() < most_in(i) && id.text.size() < Id::longest &&
                 bytes + 64 + id.text.size() <= category_bytes) {
               bytes += 64 + id.text.size();
@@ -392,6 +396,7 @@ class TableFeatures {
 
     for (std::size_t i = 0; i < open.size(); ++i) {
       ColumnEncoding& encoding = open[i]->encoding;
+      require_no_numbers(*open[i]);
       const std::string where = fmt::format("{}, column {}", name(), shown(encoding.name));
       if (open[i]->inherited && !found[i].empty()) {
         table_->context().notice(fmt::format("{}: categories that the earlier store lacks, such as {}, become zeros",
@@ -402,6 +407,20 @@ class TableFeatures {
         encoding.categories.assign(found[i].begin(), found[i].end());
       }
     }
+  }
+
+  /// As categories, numbers would lose their order and their size. A few that repeat, as 36 months does, lose little.
+  void require_no_numbers(const Column& column) const {
+    const bool are_many = column.encoding.kind == Kind::hash || column.numeric > 20 ||
+                          (column.numeric > 2 && 4 * column.numeric > rows_ - column.count(Cell::gap));
+    if (!are_many || 2 * column.numeric <= column.texts ||
+        2 * column.count(Cell::list) > rows_ - column.count(Cell::gap))
+      return;
+    throw Error{
+        fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
+        fmt::format("write plain numbers or lists of them, with an empty cell for none; or say --feature-columns "
+                    "'{0}:skip', or '*,{0}:{1}' for categories",
+                    column.encoding.name, column.encoding.kind_name())};
   }
 
   void too_many_categories(Column& column) const {

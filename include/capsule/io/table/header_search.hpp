@@ -175,7 +175,8 @@ class HeaderSearch {
     if (cells.size() != width_ || std::ranges::count_if(cells, is_made_of_heading_words) < 2) return false;
     std::set<std::string> words;
     for (const std::string& cell : cells) {
-      if (ColumnSample::is_typed(cell)) return false;
+      const bool has_type = !options_->source_type.empty() && cell.starts_with(options_->source_type + ':');
+      if (ColumnSample::is_typed(cell) || has_type) return false;
       if (!cell.empty()) words.insert(without_digits(cell));
     }
     return std::ranges::none_of(rows_.subspan(row + 1), [&](const auto& other) {
@@ -186,6 +187,7 @@ class HeaderSearch {
 
   [[nodiscard]] bool is_word_above_numbers(std::size_t row, std::size_t c) const {
     const ColumnSample column{rows_.subspan(row + 1), c};
+    if (rows_[row][c] == "No" && column.highest > 1) return true;  // A number's heading, and no boolean.
     return !is_gap(rows_[row][c]) && !ColumnSample::is_typed(rows_[row][c]) && 2 * column.typed > column.filled;
   }
 
@@ -232,7 +234,7 @@ class HeaderSearch {
   /// For a row that counts 0, 1, 2 and has only words beside that. Edges often start with 0,1, so they need more proof.
   [[nodiscard]] FirstRow numbering(std::size_t row) const {
     const auto& cells = rows_[row];
-    if (row + 1 == rows_.size() || use_ == TableUse::node_list) return FirstRow::data;
+    if (row + 1 == rows_.size() || (use_ == TableUse::node_list && !cells.front().empty())) return FirstRow::data;
     const auto begin = static_cast<std::size_t>(std::ranges::find(cells, "0") - cells.begin());
     std::size_t end = begin;
     while (end < cells.size() && cells[end] == std::to_string(end - begin)) ++end;

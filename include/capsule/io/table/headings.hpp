@@ -5,6 +5,7 @@
 #include <array>
 #include <cctype>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -96,26 +97,32 @@ inline const List fillers{"id",    "ids",    "idx",    "index", "name", "key",  
                           "first", "second", "left",   "right", "one",  "two",    "other", "in",    "out", "who"};
 /// Such a one is of the type of whatever it stands beside.
 inline const List relatives{
-    "friend",    "follow",      "follower",     "followee",  "followed",     "following",    "neighbor",
-    "neighbour", "parent",      "child",        "father",    "mother",       "ancestor",     "manager",
-    "boss",      "supervisor",  "advisor",      "mentor",    "contact",      "partner",      "spouse",
-    "peer",      "coauthor",    "collaborator", "colleague", "reference",    "ref",          "citation",
-    "cite",      "cited",       "citing",       "reply",     "referrer",     "referral",     "mention",
-    "successor", "predecessor", "next",         "previous",  "prev",         "link",         "connection",
-    "related",   "similar",     "dependency",   "opponent",  "prerequisite", "counterparty", "beneficiary"};
-/// Two of these are the parts that nodes of one type play in an edge.
-inline const List roles{"buyer",    "seller", "lender",    "borrower", "creditor", "debtor",    "winner",   "loser",
-                        "predator", "prey",   "attacker",  "defender", "victim",   "importer",  "exporter", "cause",
-                        "effect",   "home",   "away",      "pickup",   "dropoff",  "departure", "arrival",  "ego",
-                        "alter",    "voter",  "candidate", "client",   "server",   "pre",       "post",     "old",
-                        "new",      "von",    "nach",      "quelle",   "ziel",     "origen",    "destino"};
+    "friend",       "follow",       "follower",   "followee",   "followed", "following", "neighbor",     "neighbour",
+    "parent",       "child",        "father",     "mother",     "ancestor", "manager",   "boss",         "supervisor",
+    "advisor",      "mentor",       "contact",    "spouse",     "peer",     "coauthor",  "collaborator", "colleague",
+    "cite",         "cited",        "citing",     "referrer",   "referral", "mention",   "successor",    "predecessor",
+    "next",         "previous",     "prev",       "connection", "related",  "similar",   "dependency",   "opponent",
+    "prerequisite", "counterparty", "beneficiary"};
+/// Such a one is a document beside a document, and a thing of its own beside anything else.
+inline const List pointers{"link", "reference", "ref", "citation", "reply"};
+inline const List documents{"page", "url",    "site", "paper",   "article", "document",
+                            "doc",  "patent", "post", "comment", "tweet"};
+/// In pairs: the parts that nodes of one type play in an edge.
+inline const List roles{"buyer",    "seller",    "lender",  "borrower", "creditor", "debtor",   "winner",
+                        "loser",    "predator",  "prey",    "attacker", "defender", "attacker", "victim",
+                        "importer", "exporter",  "cause",   "effect",   "home",     "away",     "pickup",
+                        "dropoff",  "departure", "arrival", "ego",      "alter",    "voter",    "candidate",
+                        "client",   "server",    "pre",     "post",     "old",      "new",      "person",
+                        "partner",  "von",       "nach",    "quelle",   "ziel",     "origen",   "destino"};
+/// They name an end beside their partner, and a thing beside a noun: user_id,destination_id.
+inline const List ends_or_things{"source", "origin", "dest", "destination", "subject", "object"};
 /// What people rate, buy or visit.
 inline const List goods{"item", "product", "movie",    "film",     "book",   "song", "track", "artist",
                         "game", "video",   "business", "merchant", "course", "tag",  "asin",  "isbn"};
 inline const List people{"user", "customer", "person", "account", "author", "member"};
 /// A column whose heading ends in one of these is about an edge, and is no end of it.
-inline const List measures{"time",   "timestamp", "ts",    "date",  "datetime", "year",     "step",      "rating",
-                           "amount", "value",     "score", "count", "type",     "relation", "predicate", "label"};
+inline const List measures{"time",  "timestamp", "ts",    "date", "datetime", "year", "step",      "rating", "amount",
+                           "value", "score",     "count", "type", "relation", "rel",  "predicate", "label"};
 }  // namespace heading_words
 
 inline std::string singular(std::string word) {
@@ -158,8 +165,9 @@ inline bool is_made_of_heading_words(std::string_view cell) {
   using namespace heading_words;  // NOLINT(google-build-using-namespace)
   const std::string noun = noun_of(cell);
   if (noun.empty()) return end_named_by(cell).has_value();
-  return words_in(cell).back() == "id" || std::ranges::any_of(std::array{relatives, roles, goods, people, measures},
-                                                              [&](List list) { return is_among(noun, list); });
+  return words_in(cell).back() == "id" ||
+         std::ranges::any_of(std::array{relatives, pointers, roles, goods, people, measures},
+                             [&](List list) { return is_among(noun, list); });
 }
 
 /// As caller and callee, usera and userb, or fromuser and touser.
@@ -180,16 +188,46 @@ inline bool are_forms_of_one_word(std::string_view one, std::string_view other) 
   return root(one) == root(other) || stem(one, heading_words::source) == stem(other, heading_words::target);
 }
 
+inline bool are_paired_roles(std::string_view one, std::string_view other) {
+  for (const auto* pair = heading_words::roles.begin(); pair != heading_words::roles.end(); pair += 2) {
+    if (std::minmax(one, other) == std::minmax(pair[0], pair[1])) return true;
+  }
+  return false;
+}
+
+enum class Kinship : std::uint8_t {
+  none,
+  relative,  ///< One takes its type from the other, as 'friend' does from whatever it stands beside.
+  twins,     ///< They are made for each other, as caller and callee are.
+};
+
+inline Kinship kinship_of(std::string_view one, std::string_view other) {
+  using namespace heading_words;  // NOLINT(google-build-using-namespace)
+  if (one.empty() != other.empty())
+    return is_among(one.empty() ? other : one, relatives) ? Kinship::relative : Kinship::none;
+  if (one != other && (one.starts_with(other) || other.starts_with(one)) && are_forms_of_one_word(one, other))
+    return Kinship::relative;  // As call and caller.
+  if (are_forms_of_one_word(one, other) || are_paired_roles(one, other) ||
+      (is_among(one, relatives) && is_among(other, relatives)))
+    return Kinship::twins;
+  const auto takes_after = [](std::string_view noun, std::string_view beside) {
+    return is_among(noun, relatives) || (is_among(noun, pointers) && is_among(beside, documents));
+  };
+  return takes_after(one, other) || takes_after(other, one) ? Kinship::relative : Kinship::none;
+}
+
 /// The 'user' and 'item' of user_id and item_id. Headings that are not known to name one kind of thing name two.
 inline std::optional<std::array<std::string, 2>> different_things(std::string_view source, std::string_view target) {
+  if (plain_heading(source) == "u" && plain_heading(target) == "i") return {{"user", "item"}};
   std::vector<std::string> ones = nouns_in(source);
   std::vector<std::string> others = nouns_in(target);
+  if (ones.empty() != others.empty()) {
+    const std::vector<std::string> words = words_in(ones.empty() ? source : target);
+    if (!words.empty() && is_among(words.front(), heading_words::ends_or_things))
+      (ones.empty() ? ones : others).push_back(words.front());
+  }
   for (; !ones.empty() && !others.empty() && ones.back() == others.back(); others.pop_back()) ones.pop_back();
-  if (ones.empty() || others.empty() || are_forms_of_one_word(ones.back(), others.back())) return std::nullopt;
-  const auto count_in = [&](headings::List list) {
-    return (is_among(ones.back(), list) ? 1 : 0) + (is_among(others.back(), list) ? 1 : 0);
-  };
-  if (count_in(heading_words::relatives) != 0 || count_in(heading_words::roles) == 2) return std::nullopt;
+  if (ones.empty() || others.empty() || kinship_of(ones.back(), others.back()) != Kinship::none) return std::nullopt;
   return std::array{ones.back(), others.back()};
 }
 

@@ -76,6 +76,7 @@ class TableLabels {
       : tables_{std::move(tables)},
         name_{tables_.front().table->name()},
         none_{options.table.unlabelled},
+        none_number_{plain_number(none_)},
         kind_{options.label_kind} {
     if (width() > 1 && like) names_ = label_names(*like);
     for (NodeColumns& columns : tables_) put_in_line(columns);
@@ -147,6 +148,7 @@ class TableLabels {
     if (number && std::isinf(*number))
       throw RowFault{fmt::format("the label {} is not finite", shown(cell)), "mend it, or leave it empty"};
     if (!number) return {.text = cell};
+    if (*number < 0 && number == none_number_) return {};
     const std::string_view digits = cell.substr(0, cell.find_first_not_of("0123456789"));
     const bool is_long = *number >= 0x1p53 && cell.find_first_not_of(".0", digits.size()) == std::string_view::npos;
     return {.number = number, .digits = is_long ? digits : ""};
@@ -155,9 +157,11 @@ class TableLabels {
   /// The labels of one column.
   struct Found {
     LabelSurvey survey{1};
-    std::set<std::pair<double, std::string>> numbers;  // That are not negative, with their digits if they are long.
+    std::set<std::pair<double, std::string>> numbers;  // That may be classes, with their digits if they are long.
     std::set<std::string, std::less<>> texts;
     std::int64_t lead = 0;  // Of numbers over texts.
+    std::uint64_t labelled = 0;
+    std::uint64_t negatives = 0;  // That mean none, since no other label was said to.
     bool has_minus_one = false;
   };
 
@@ -173,10 +177,13 @@ class TableLabels {
         if (const double number = *next++; !std::isnan(number)) {
           found.survey.add(number);
           found.has_minus_one = found.has_minus_one || number == -1;
-          if (number >= 0 && found.numbers.size() <= most_names) found.numbers.insert({number, std::string{id.text}});
+          const bool is_none = number < 0 && none_.empty();
+          ++(is_none ? found.negatives : found.labelled);
+          if (!is_none && found.numbers.size() <= most_names) found.numbers.insert({number, std::string{id.text}});
           ++found.lead;
         } else if (!id.text.empty()) {
           if (found.texts.size() <= most_names && !found.texts.contains(id.text)) found.texts.emplace(id.text);
+          ++found.labelled;
           --found.lead;
         }
       });
@@ -187,7 +194,7 @@ class TableLabels {
   void find_classes() {
     Found found;
     for (const NodeColumns& columns : tables_) gather(columns, found);
-    auto& [survey, numbers, texts, lead, has_minus_one] = found;
+    auto& [survey, numbers, texts, lead, labelled, negatives, has_minus_one] = found;
     const Table& table = *tables_.front().table;
     if (lead > 0) std::erase_if(texts, [](const std::string& text) { return is_gap(text); });
     if (!kind_ && lead > 0 && survey.guess() == LabelKind::numbers) return;  // The importer says so.
@@ -202,11 +209,17 @@ class TableLabels {
       throw Error{fmt::format("{}: the labels {}", name_, *twins),
                   "spell them the same; or, if they are two classes, say --task classification"};
     }
+    if (!kind_) require_shared_classes(numbers.size() + texts.size(), labelled);
     kind_ = LabelKind::classes;
     if (has_minus_one && !survey.has_several_negatives() && texts.empty() && numbers.size() == 1 &&
         numbers.begin()->first == 1) {
       table.context().notice(name_ + ": its only labels, -1 and 1, are two classes; or else say --unlabelled=-1");
       return number_classes({"-1", "1"});
+    }
+    if (negatives != 0) {
+      table.context().notice(fmt::format(
+          "{}: a negative label means none, and {} of the labels are negative; to make it a class, say --unlabelled NA",
+          name_, negatives));
     }
     double next = 0;
     if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
@@ -220,6 +233,15 @@ class TableLabels {
     for (const auto& [number, digits] : numbers) names.push_back(Label{.number = number, .digits = digits}.name());
     names.insert(names.end(), texts.begin(), texts.end());
     number_classes(std::move(names));
+  }
+
+  /// Gephi heads the nodes' names Label.
+  void require_shared_classes(std::size_t classes, std::uint64_t labelled) const {
+    if (classes < 8 || classes > most_names || 10 * classes < 9 * labelled) return;
+    const NodeColumns& first = tables_.front();
+    throw Error{fmt::format("{}: column {} has {} different labels for {} nodes, so they seem to be names", name_,
+                            first.table->names_of(first.columns), classes, labelled),
+                "name another --label-column, or none; or say --task classification or --task regression"};
   }
 
   void number_classes(std::vector<std::string> names) {
@@ -247,12 +269,13 @@ class TableLabels {
 
   static RowFault unknown_class(std::string_view cell) {
     return {fmt::format("the earlier store has no class {}", shown(cell)),
-            "leave the label empty, or import afresh, without --like"};
+            "leave the label empty; to add a class, import all the data afresh"};
   }
 
   std::vector<NodeColumns> tables_;
   std::string name_;
   std::string none_;
+  std::optional<double> none_number_;
   std::optional<LabelKind> kind_;
   std::vector<std::string> names_;
   std::map<std::string, float, std::less<>> classes_;  // Empty: labels are numbers as they stand.

@@ -72,6 +72,7 @@ struct Nodes {
   bool ids_are_guessed = false;  // Nothing but their values chose their column.
   bool are_listed = true;        // The user put them in this order.
   bool are_some = false;         // Other files may be about more nodes than these.
+  bool are_stored = false;       // No file lists them, but a store.
   NodeTypes types{};
   std::optional<std::uint64_t> first_row_id{};  // Of files that have no ids, if the user gave it.
 
@@ -109,6 +110,7 @@ struct Nodes {
               fmt::format("head the ids with their type, or write each as in {}", shown(types.id_of(0, id)))};
     }
     const std::string cause = fmt::format("{} has no node {}", origin, shown(id.spelled()));
+    if (are_stored) return {cause, "give ids as they were imported; update adds a new node with --features"};
     if (!are_rows)
       return {cause, "give every node a row there, with its id spelled the same" +
                          std::string{ids_are_guessed ? ", or name another --id-column" : ""}};

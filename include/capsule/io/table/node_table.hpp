@@ -162,12 +162,20 @@ inline IdMap distinct_rows_of(const NodeTable& nodes) {
   return ids;
 }
 
-/// Among ids that are texts, only the edges can tell a last row of sums from a node.
-inline void require_no_total(const NodeTable& nodes, const IdMap& ids, const EdgeIds& edges) {
+/// Only the edges can tell a node from a sum or a footnote below the table: texts that follow numbers, or a Total.
+inline void require_no_footer(const Table& table, const IdList& ids, const EdgeIds& edges) {
+  if (ids.text_bytes() == 0) return;
+  std::uint64_t numbers = 0;
+  std::uint64_t texts_at_end = 0;
   std::string last;
-  for_each_id(ids.list().value_or(IdList{}), [&](Id id) { last = id.text; });
-  if (!says_total(last) || edges.names(Id::in(last))) return;
-  nodes.table.refuse(ids.nodes() - 1, [&](TableRow) {
+  for_each_id(ids, [&](Id id) {
+    numbers += id.is_number() ? 1U : 0U;
+    texts_at_end = id.is_number() ? 0 : texts_at_end + 1;
+    last = id.text;
+  });
+  const bool follows_numbers = numbers + texts_at_end == ids.size && numbers > texts_at_end;
+  if (!(follows_numbers || says_total(last)) || edges.names(Id::in(last))) return;
+  table.refuse(ids.size - 1, [&](TableRow) {
     return RowFault{fmt::format("the last row is {}, which no edge names", shown(last)),
                     "remove it; or, if it is a node, move it up"};
   });

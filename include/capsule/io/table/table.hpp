@@ -57,6 +57,15 @@ inline std::optional<std::string> near_twins_in(const std::set<std::string, std:
   return std::nullopt;
 }
 
+/// The last part of each path.
+inline std::string file_names(std::span<const fs::path> paths) {
+  constexpr std::size_t most_named = 64;
+  std::string names;
+  for (const fs::path& path : paths.first(std::min(paths.size(), most_named)))
+    names += (names.empty() ? "" : ", ") + path.filename().string();
+  return paths.size() > most_named ? fmt::format("{} and {} more", names, paths.size() - most_named) : names;
+}
+
 /// Finds the columns with a plain heading in logarithmic time, since a table may have 100,000.
 class HeadingIndex {
  public:
@@ -102,6 +111,7 @@ class Table {
   [[nodiscard]] std::string name() const {
     return paths_.size() == 1 ? head_.file.name() : fmt::format("{} and {} more", head_.file.name(), paths_.size() - 1);
   }
+  [[nodiscard]] std::span<const fs::path> parts() const { return paths_; }
   [[nodiscard]] const TableHead& head() const { return head_; }
   [[nodiscard]] std::size_t width() const { return head_.width; }
   [[nodiscard]] bool has_header() const { return !head_.names.empty(); }
@@ -144,6 +154,12 @@ class Table {
     return has_header() && !head_.names[column].empty() ? head_.names[column] : std::to_string(column + 1);
   }
 
+  /// For a message. A number has no quotes, which would make it a heading.
+  [[nodiscard]] std::string shown_name(std::size_t column) const {
+    if (!has_header()) return name_of(column);
+    return head_.names[column].empty() ? name_of(column) + " (no heading)" : shown(head_.names[column]);
+  }
+
   [[nodiscard]] bool is_headed_as_ids(std::size_t column) const {
     return plain_heading(name_of(column)).ends_with("id");
   }
@@ -151,7 +167,7 @@ class Table {
   [[nodiscard]] std::string names_of(std::span<const std::size_t> columns) const {
     std::string names;
     for (const std::size_t column : columns.first(std::min<std::size_t>(columns.size(), 12))) {
-      names += fmt::format("{}{}", names.empty() ? "" : ", ", shown(name_of(column)));
+      names += fmt::format("{}{}", names.empty() ? "" : ", ", shown_name(column));
     }
     return columns.size() > 12 ? fmt::format("{} and {} more", names, columns.size() - 12) : names;
   }
@@ -347,6 +363,10 @@ class Table {
                                   ? part.padded && part.file.dialect.separator != ' ' && row.size() > 1
                                   : std::ranges::all_of(row.subspan(width()), &std::string_view::empty);
     if (only_padding) return cursor.resize(width());
+    if (std::string_view{cursor.row_begin(), cursor.rest().data()}.find("\\\"") != std::string_view::npos) {
+      throw RowFault{R"(it writes a quote as \", where CSV has "")",
+                     R"(replace each; Spark does so with .option("escape", '"'))"};
+    }
     throw RowFault{fmt::format("it has {} cell{}, and the table has {} column{}", row.size(),
                                row.size() == 1 ? "" : "s", width(), width() == 1 ? "" : "s"),
                    "mend the row, put quotes round a cell that holds the separator, or say --separator"};

@@ -47,6 +47,7 @@ class TableHead {
       throw Error{fmt::format("{} has no rows", path.string()), "check that it is the right file, and whole"};
     sample = std::move(rows.cells);
     width = file.dialect.width;
+    if (!options.given.separator) require_no_double_colons();
     take_header(rows, options, context);
     find_decimal_mark(options);
   }
@@ -82,7 +83,8 @@ class TableHead {
     std::vector<Place> begins;
     std::vector<Place> ends;
     std::uint64_t last_line = 0;
-    std::string first_comment;  // The one just before the first row.
+    std::string first_comment;         // The one just before the first row.
+    std::optional<std::size_t> ruled;  // The row that has a rule below it.
     std::optional<RowFault> failure;
   };
 
@@ -108,13 +110,26 @@ class TableHead {
     return std::nullopt;
   }
 
+  /// As SQL shells and Markdown draw below a header.
+  static bool is_rule(std::string_view line) {
+    return line.find_first_not_of("-=+|:,; \t\r\n") == std::string_view::npos &&
+           (line.find("---") != std::string_view::npos || line.find("===") != std::string_view::npos ||
+            line.find("|-") != std::string_view::npos || line.find("|:-") != std::string_view::npos);
+  }
+
   static Rows split_rows(std::string_view text, Dialect dialect) {
     Rows rows;
     RowCursor cursor{text, dialect};
     rows.failure = walk(cursor, [&] {
       if (rows.cells.empty()) rows.first_comment = cursor.last_comment();
+      const Place end{text.size() - cursor.rest().size(), cursor.lines_passed()};
+      if (!rows.cells.empty() && rows.cells.size() < 4 && is_rule({cursor.row_begin(), cursor.rest().data()})) {
+        if (dialect.width > 1 && rows.cells.back().size() == dialect.width) rows.ruled = rows.cells.size() - 1;
+        rows.ends.back() = end;
+        return;
+      }
       rows.begins.push_back({static_cast<std::uint64_t>(cursor.row_begin() - text.data()), cursor.line() - 1});
-      rows.ends.push_back({text.size() - cursor.rest().size(), cursor.lines_passed()});
+      rows.ends.push_back(end);
       rows.cells.emplace_back(cursor.row().begin(), cursor.row().end());
     });
     rows.last_line = cursor.lines_passed();
@@ -188,6 +203,16 @@ class TableHead {
     reserved_ = context.arena.reserve(bytes, 1);
   }
 
+  /// As in MovieLens's .dat files. An IPv6 address has at most one.
+  void require_no_double_colons() const {
+    const auto has_them = [](const std::vector<std::string>& row) {
+      const std::string& cell = row.front();
+      return cell.find("::") != cell.rfind("::") && digits_in(cell.substr(0, cell.find("::")));
+    };
+    if (std::ranges::all_of(sample, has_them))
+      throw Error{fmt::format("{} parts its cells with '::'", file.name()), "put a tab in place of each"};
+  }
+
   static bool starts_with_text(SampleRows rows) {
     const ColumnSample first{rows.subspan(rows.size() / 2), 0};
     return first.numbers < first.filled;
@@ -210,6 +235,7 @@ class TableHead {
     if (options.header && !options.given.header) check_earlier_header(search, *options.header);
     std::optional<std::size_t> header;
     if (options.header != false) header = search.find();
+    if (options.header != false && !header) header = rows.ruled;
     const std::size_t titles = header ? *header : search.count_titles();
     if (!header && options.header != false) find_headings_in(rows.first_comment, search, context);
     if (!header && names.empty() && options.header == true) header = titles;

@@ -103,10 +103,14 @@ inline std::optional<double> number_with_mark(std::string_view text, char mark) 
     }
     return false;
   };
+  const bool has_dash = text.starts_with('-') || text.ends_with('-');
   bool negative = text.starts_with('(') && drop({")"}, false, true) && drop({"("}, true, false);
   negative = negative || drop({"-", "\u2212"}, true, true);
   if (!negative) drop({"+"}, true, false);
-  if (drop({"$", "\u20AC", "\u00A3", "\u00A5"}, true, true) && !negative) negative = drop({"-", "\u2212"}, true, false);
+  if (drop({"$", "\u20AC", "\u00A3", "\u00A5"}, true, true)) {
+    if (text.empty() && has_dash) return 0;  // $- is an accountant's zero.
+    negative = negative || drop({"-", "\u2212"}, true, false);
+  }
   const double scale = (negative ? -1 : 1) * (drop({"%"}, false, true) ? 0.01 : 1);
   if (text.empty() || text.size() > 64 || (!is_digit(text.front()) && text.front() != mark)) return std::nullopt;
 
@@ -146,6 +150,34 @@ bool for_each_listed(std::string_view cell, const Visit& visit) {
 inline std::optional<std::size_t> list_length(std::string_view cell) {
   std::size_t length = 0;
   return for_each_listed(cell, [&](double /*number*/) { ++length; }) ? std::optional{length} : std::nullopt;
+}
+
+/// As tensor([0.1, 0.2]) and (3,[0],[1.0]) are. A long cell may come without its end.
+inline bool is_bracketed_numbers(std::string_view cell) {
+  constexpr std::string_view openers = "([{";
+  const bool is_whole = cell.ends_with(')') || cell.ends_with(']') || cell.ends_with('}');
+  if (cell.find_first_of(openers) > cell.find(' ') || !(is_whole || cell.size() > 1024)) return false;
+  for (std::size_t at = 0; (at = cell.find_first_of(openers, at)) != std::string_view::npos;) {
+    at = cell.find_first_not_of("([{ -'", at);
+    if (at != std::string_view::npos && is_digit(cell[at])) return true;
+  }
+  return false;
+}
+
+/// Whether a text is rather numbers than a name: one alone, one with a unit, or some in brackets.
+inline bool is_mainly_numbers(std::string_view cell) {
+  const auto is_number = [](std::string_view text) {
+    return number_with_mark(text, '.') || number_with_mark(text, ',');
+  };
+  if (is_number(cell) || is_bracketed_numbers(cell)) return true;
+  if (const std::size_t blank = cell.rfind(' '); blank != std::string_view::npos) {
+    const std::string_view before = cell.substr(0, blank);
+    const std::string_view after = cell.substr(blank + 1);
+    const bool is_price = before.size() <= 3 && after.find_first_of(".,") != std::string_view::npos && is_number(after);
+    return is_price || (is_number(before) && !after.empty() && !is_digit(after.front()));
+  }
+  const std::size_t unit = cell.find_last_of("0123456789") + 1;
+  return cell.find_first_of("-_@.", unit) == std::string_view::npos && is_number(cell.substr(0, unit));
 }
 
 /// How one table writes its numbers.

@@ -44,13 +44,19 @@ inline std::string shown(std::string_view text) {
   return fmt::format("'{}{}'", start, start.size() < text.size() ? "..." : "");
 }
 
+/// Without blanks round it, nor what looks like one or like nothing.
 inline std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view no_break_space = "\xC2\xA0";
-  const auto is_blank = [](char letter) { return static_cast<unsigned char>(letter) <= ' '; };
-  while (!text.empty() && (is_blank(text.front()) || text.starts_with(no_break_space)))
-    text.remove_prefix(is_blank(text.front()) ? 1 : 2);
-  while (!text.empty() && (is_blank(text.back()) || text.ends_with(no_break_space)))
-    text.remove_suffix(is_blank(text.back()) ? 1 : 2);
+  const auto unseen = [&](bool front) -> std::size_t {
+    if (text.empty()) return 0;
+    const auto code = static_cast<unsigned char>(front ? text.front() : text.back());
+    if (code < 0x80) return code <= ' ' ? 1 : 0;
+    for (const std::string_view mark : {"\u00A0", "\u200B", "\u202F", "\u2060", "\uFEFF"}) {
+      if (front ? text.starts_with(mark) : text.ends_with(mark)) return mark.size();
+    }
+    return 0;
+  };
+  while (const std::size_t bytes = unseen(true)) text.remove_prefix(bytes);
+  while (const std::size_t bytes = unseen(false)) text.remove_suffix(bytes);
   return text;
 }
 
@@ -96,6 +102,7 @@ class RowCursor {
   /// Goes to the next row that has something in it. False at the end, or at a quote that the text does not close.
   bool next() {
     while (at_ != end_) {
+      if (*at_ == '\xEF' && rest().starts_with("\uFEFF")) at_ += 3;  // Files that were joined each bring their mark.
       begin_ = at_;
       line_ = lines_ + 1;
       if ((*at_ == '#' || *at_ == '%' || *at_ == '`' || *at_ == ' ') && skip_comment()) continue;
