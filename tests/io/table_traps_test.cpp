@@ -164,6 +164,7 @@ TEST_CASE_FIXTURE(TrapFixture, "a lone 'source' among other columns is not taken
   for (const char* table : {"user_id,source,item_id/1,web,7/2,app,7", "source,a,b/web,1,7/app,2,7",
                             "user_id,target,item_id/1,0,7/2,1,7", "tx,sender,beneficiary/1,5,7/2,5,8"})
     check_refused(files(table), {"is an end of the edges", "--source-column"});
+  CHECK(run(files("from,to_address,subject/ann,bob,hi/bob,cy,hello")).nodes == 3);
   CHECK(run(files("source,item,n/1,7,5/2,7,6")).nodes == 3);
   CHECK(run(files(",user,target/0,1,2/1,2,3")).nodes == 3);
 }

@@ -143,7 +143,7 @@ class EdgeTable {
     const auto parse = [this, make_nodes, numeric = std::array{is_numeric(ends_[0]), is_numeric(ends_[1])}](
                            TableRow row, Parsed& out) {
       for (std::size_t end = 0; end < ends_.size(); ++end) {
-        if (row[ends_[end]].empty()) throw no_end(end, "is empty");
+        if (row[ends_[end]].empty() && make_nodes) throw no_end(end, "is empty");
         const Id id = Id::in(row[ends_[end]]);
         if (!id.is_number() && make_nodes && !confirmed_.contains(id.text)) {
           if (numeric[end]) check_among_numbers(id.text);

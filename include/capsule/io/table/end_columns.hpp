@@ -91,7 +91,8 @@ class EndSearch {
 
   /// As user,item and caller,callee are.
   [[nodiscard]] bool are_headed_as_ends(std::size_t one, std::size_t other) const {
-    return (!noun(one).empty() && kinship(one, other) == Kinship::twins) ||
+    if (noun(one).empty() || noun(other).empty()) return false;
+    return kinship(one, other) == Kinship::twins ||
            (is_made_of_heading_words(table_->name_of(one)) && is_made_of_heading_words(table_->name_of(other)));
   }
 
@@ -114,7 +115,8 @@ class EndSearch {
   /// A lone 'source' may say where the row came from, and a lone 'target' may be a label.
   [[nodiscard]] bool may_be_no_end(std::size_t known) const {
     const ColumnSample other = table_->sample(rest_[0]);
-    const bool are_words_beside_numbers = table_->sample(known).numbers == 0 && other.numbers != 0;
+    const bool are_words_beside_numbers =
+        other.filled != 0 && table_->sample(known).numbers == 0 && other.numbers == other.filled;
     return rest_[source_ ? 0 : 1] < known || are_words_beside_numbers || are_headed_as_ends(rest_[0], rest_[1]);
   }
 
