@@ -94,8 +94,8 @@ TEST_CASE_FIXTURE(StopsFixture, "a missing end or a list is no node, unless a ta
     check_refused(files("from,to/ann,bob/bob," + cell), {"line 3", "column 'to'", "no edge", "--features"});
   check_refused(tables("from,to\nann,bob\n#N/A,bob\n"), {"line 3", "'#N/A'"});
   for (const std::string cell : {"\"[2, 3]\"", "[2]", "[]", "\"['a']\"", "2;3"})
-    check_refused(files("id,neighbors/1," + cell + "/2," + cell), {"line 2", "is a list"});
-  CHECK(run(files("from,to/US,NA/Nan,[deleted]")).nodes == 4);
+    check_refused(files(fmt::format("id,neighbors/1,{0}/2,{0}", cell)), {"line 2", "is a list"});
+  CHECK(run(files("from,to/US,NA/Nan,[deleted]/US,\"null\"")).nodes == 5);
   CHECK(run(files("from,to/ann,null", "id,x/ann,1/null,2")).nodes == 2);
   CHECK(run(files("from,to/ann,null", "", "id,label/null,a")).nodes == 2);
 }

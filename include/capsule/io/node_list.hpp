@@ -172,7 +172,8 @@ class NodeList {
       const auto are_found = [&](const IdList& list) { return !nodes_.first_stranger(nodes_.find(list, *context_)); };
       guards = false;
       const IdList typed = read_ids();
-      if (!(guards = guards_are_meant(one_lacks_guard, are_found(typed), are_found(ids)))) ids = typed;
+      guards = guards_are_meant(one_lacks_guard, are_found(typed), are_found(ids));
+      if (!guards) ids = typed;
     }
     return match(ids, table.name(), most, [&](std::uint64_t place) {
       std::string room;

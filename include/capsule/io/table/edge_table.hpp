@@ -233,7 +233,7 @@ class EdgeTable {
   }
 
   void check_text(std::string_view id, std::size_t end, bool is_beside_numbers) const {
-    if (is_null(id)) throw no_end(end, "has " + shown(id));
+    if (is_null(id) && !is_quoted(id)) throw no_end(end, "has " + shown(id));
     if (!is_list(id) && !(is_beside_numbers && is_digit(id.front()) && list_length(id))) return;
     throw RowFault{fmt::format("{} is a list, where an edge has one id", shown(id)),
                    "give each edge a row; or, if that is one node, list the nodes with --features"};

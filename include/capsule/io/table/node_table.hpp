@@ -55,7 +55,7 @@ class NodeTable {
     const bool by_order = settings.id_column == "none";
     auto id = by_order ? table.find("none") : opened.named_id(clues);
     if (!id && !by_order) {
-      const Columns labels = named_label_columns(table, labels_apart ? TableOptions{} : TableOptions{settings});
+      const Columns labels = labels_apart ? named_label_columns(table, {}) : named_label_columns(table, settings);
       id = IdColumnSearch{table, opened.columns_but(labels), clues.ends}.among_features(settings.first_id);
       opened.id_is_guessed = true;
     }

@@ -102,7 +102,8 @@ class IdColumn {
       are_whole_ = true;
       return;
     }
-    if ((type_ = types.of_heading(table.name_of(column)))) return;
+    type_ = types.of_heading(table.name_of(column));
+    if (type_) return;
     for (const std::string_view heading : headings::type) {
       const auto found = table.find({heading});
       if (found && all_cells(*found, [&](std::string_view word) { return types.called(word).has_value(); })) {
@@ -126,10 +127,11 @@ class IdColumn {
 
   /// With `cell` in place of the row's own.
   [[nodiscard]] Id in(Row row, std::string_view cell, std::string& room) const {
-    std::optional<std::size_t> type = type_;
-    if (type_column_ && !(type = types_.called(row[*type_column_]))) throw of_no_type(row[*type_column_]);
+    std::optional<std::size_t> type = type_column_ ? types_.called(row[*type_column_]) : type_;
+    if (type_column_ && !type) throw of_no_type(row[*type_column_]);
     if (are_whole_) {
-      if (!(type = types_.of_id(cell))) throw of_no_type(cell);
+      type = types_.of_id(cell);
+      if (!type) throw of_no_type(cell);
       cell.remove_prefix(typed_id(types_.names()[*type], "").size());
     }
     return type ? Id::of_text(room = types_.id_of(*type, Id::in(cell))) : Id::in(cell);

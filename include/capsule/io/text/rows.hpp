@@ -90,6 +90,9 @@ struct Sightings {
 
 using Row = std::span<const std::string_view>;
 
+/// For a cell of a RowCursor's row, which a line end always follows. Programs quote a text, and not a missing value.
+inline bool is_quoted(std::string_view cell) { return *(cell.data() + cell.size()) == '"'; }
+
 class RowCursor {
  public:
   /// `text` ends with a line end.
