@@ -140,7 +140,7 @@ inline Options checked(Options options) {
     throw Error{fmt::format("{} is no learning rate, weight decay or norm", rate),
                 "give --lr, --weight-decay and --clip 0 or more"};
   }
-  if (options.keep_best == true && !options.validate) {
+  if (options.keep_best.value_or(false) && !options.validate) {
     throw Error{"keeping the best epoch needs validation", "leave out --keep-best or --no-validate"};
   }
   const LinkOptions& link = options.link;
@@ -156,7 +156,7 @@ inline Options checked(Options options) {
     throw Error{fmt::format("a graph cannot be decomposed into {} subdomains", cut.subdomains),
                 fmt::format("give --subdomains from 1 to {}", most_subdomains)};
   }
-  if (options.balanced && options.class_weights == true)
+  if (options.balanced && options.class_weights.value_or(false))
     throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};
   return options;
 }

@@ -92,7 +92,7 @@ class Engine final : public AnyEngine {
     // The method refuses so small a budget too, and names all that is needed.
     if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, folds_));
     prepare_graph();
-    if (!validates() && (options().keep_best == true || options().patience != 0)) {
+    if (!validates() && (options().keep_best.value_or(false) || options().patience != 0)) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }

@@ -1,4 +1,5 @@
-// A zip or a tar as a folder in scratch. Only plain files and folders are ever made there, so no member can reach outside.
+// A zip or a tar as a folder in scratch. Only plain files and folders are ever made there, so no member can reach
+// outside.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +33,9 @@ class Unpacked {
     const FileKind kind = kind_of(source);
     if (kind == FileKind::folder || kind == FileKind::npy) return false;
     if (starts_as_zip(first_bytes_of(source, 4))) {
-      const auto is_array = [](const fs::path& member) { return member.extension() == ".npy" && !member.has_parent_path(); };
+      const auto is_array = [](const fs::path& member) {
+        return member.extension() == ".npy" && !member.has_parent_path();
+      };
       return source.extension() != ".npz" && !std::ranges::all_of(members_of_zip(source), is_array, &Entry::member);
     }
     Context probe{Budget{1_MiB, false}, 1};
@@ -55,8 +58,9 @@ class Unpacked {
         fs::copy_file(top / target, top / link, failure);
         if (!failure) continue;
       }
-      throw Error{fmt::format("{} in {} is a link to something other than a file in it", link.string(), archive_.string()),
-                  "unpack it, and import the folder"};
+      throw Error{
+          fmt::format("{} in {} is a link to something other than a file in it", link.string(), archive_.string()),
+          "unpack it, and import the folder"};
     }
     const std::vector<fs::path> contents{fs::directory_iterator{top}, fs::directory_iterator{}};
     return contents.size() == 1 ? contents.front() : top;
@@ -97,7 +101,8 @@ class Unpacked {
         continue;
       }
       context.budget.require(least_import_bytes(1) + entry.window, fmt::format("to decompress {}", entry.name));
-      require_disk(context.scratch, entry.bytes, fmt::format("unpacking {} in {}", entry.name, context.scratch.string()));
+      require_disk(context.scratch, entry.bytes,
+                   fmt::format("unpacking {} in {}", entry.name, context.scratch.string()));
       const fs::path path = draft_.path() / entry.member;
       make_folders(path.parent_path());
       const File out = File::create(path);
