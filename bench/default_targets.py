@@ -1,4 +1,4 @@
-"""What a new user gets with no tuning flag, beside the trivial baseline and the best settings that we know."""
+"""What a new user gets with no tuning flag, beside the trivial baseline and other settings."""
 
 import statistics
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from harness import Bench, Report, Row
 @dataclass(frozen=True)
 class Job:
     source: str
-    rivals: tuple[str, ...]  # The best of a wider search. The validation score chooses among them.
+    rivals: tuple[str, ...]  # The validation score chooses among them.
     least: float | None = None
     metric: str = ""  # Where it is not the one that train chooses.
     seeds: int = 3

@@ -36,12 +36,14 @@ inline bool is_trivial(const Evaluation& scores, Metric metric) {
 inline std::string warning_about(const History& history, const Evaluation& scores, TaskKind kind, Metric metric) {
   std::string text;
   if (!history.epochs.empty()) {
-    const EpochReport& lowest = *std::ranges::min_element(history.epochs, {}, &EpochReport::loss);
-    const double last = history.epochs.back().loss;
-    // It has lost half of all that it had gained, which the noise of a converged run does not.
-    if (last - lowest.loss > std::max((history.epochs.front().loss - lowest.loss) / 2, std::abs(lowest.loss) / 4)) {
-      text = fmt::format("training diverged: the loss was {:.4g} in epoch {}, and {:.4g} at the end; lower --lr",
-                         lowest.loss, lowest.epoch, last);
+    const auto lowest = std::ranges::min_element(history.epochs, {}, &EpochReport::loss);
+    const double worst = std::ranges::max_element(lowest, history.epochs.end(), {}, &EpochReport::loss)->loss;
+    const double gained = history.epochs.front().loss - lowest->loss;
+    // It ends without half of all that it had gained, or lost all of that for a time. Noise does neither.
+    const double lost = std::max(2 * (history.epochs.back().loss - lowest->loss), worst - lowest->loss);
+    if (lost > std::max(gained, std::abs(lowest->loss) / 2)) {
+      text = fmt::format("training diverged: the loss was {:.4g} in epoch {}, and later {:.4g}; lower --lr",
+                         lowest->loss, lowest->epoch, worst);
     }
   }
   if (!is_trivial(scores, metric)) return text;
