@@ -63,7 +63,7 @@ inline std::string_view trimmed(std::string_view text) {
 /// With a blank for each no-break space.
 inline std::string with_plain_blanks(std::string_view text) {
   std::string plain{text};
-  for (std::size_t at = 0; (at = plain.find("\xC2\xA0", at)) != std::string::npos;) plain.replace(at, 2, " ");
+  for (std::size_t at = 0; (at = plain.find("\xC2\xA0", at)) != std::string::npos;) plain.replace(at, 2, 1, ' ');
   return plain;
 }
 
