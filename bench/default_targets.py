@@ -12,26 +12,26 @@ from harness import Bench, Report, Row
 @dataclass(frozen=True)
 class Job:
     source: str
-    rivals: tuple[str, ...]  # The validation score chooses among them.
+    rival: str  # The flags of another setting.
     least: float | None = None
     metric: str = ""  # Where it is not the one that train chooses.
     seeds: int = 3
 
 
 JOBS = {
-    "cora": Job("cora/cora.npz", ("--layers 2 --hidden 64 --lr 0.01 --weight-decay 5e-4 --epochs 200",)),
-    "amazon_photo": Job("amazon_photo/amazon_photo.npz", ("--layers 2 --lr 0.001 --epochs 100",), 0.94, seeds=1),
-    "facebook": Job("facebook", ("--layers 2 --lr 0.001 --epochs 15",), 0.93, seeds=1),
+    "cora": Job("cora/cora.npz", "--layers 2 --hidden 64 --lr 0.01 --weight-decay 5e-4 --epochs 200"),
+    "amazon_photo": Job("amazon_photo/amazon_photo.npz", "--layers 2 --lr 0.001 --epochs 100", 0.94, seeds=1),
+    "facebook": Job("facebook", "--layers 2 --lr 0.001 --epochs 15", 0.93, seeds=1),
     "minesweeper": Job(
         "minesweeper/minesweeper.npz",
-        ("--layers 10 --hidden 64 --norm batch --residual --dropout 0.2 --lr 0.01 --method exact --epochs 300",),
+        "--layers 10 --hidden 64 --norm batch --residual --dropout 0.2 --lr 0.01 --method exact --epochs 300",
         0.90,
         "auc",
         seeds=1,
     ),
-    "chameleon": Job("chameleon", ("--dropout 0.1 --epochs 200",), seeds=1),
+    "chameleon": Job("chameleon", "--dropout 0.1 --epochs 200", seeds=1),
     "coauthor_physics": Job(
-        "coauthor_physics/coauthor_physics.npz", ("--layers 2 --hidden 64 --lr 0.001 --epochs 10",), 0.96, seeds=1
+        "coauthor_physics/coauthor_physics.npz", "--layers 2 --hidden 64 --lr 0.001 --epochs 10", 0.96, seeds=1
     ),
 }
 RARE_RIVALS = ("--no-class-weights", "--class-weights", "--balanced", "--layers 2 --lr 0.01", "--layers 1 --lr 0.01")
@@ -41,40 +41,32 @@ def trained(bench: Bench, store: Path, flags: str = "") -> Report:
     return bench.capsule("train", store, Path("--out"), bench.work / "run", flags=f"{flags} --device {bench.device}")
 
 
-def score_of(bench: Bench, store: Path, job: Job, flags: str) -> tuple[float, float, Report]:
-    """The mean validation and test scores, and the first seed's report."""
+def score_of(bench: Bench, store: Path, job: Job, flags: str) -> tuple[float, Report]:
+    """The mean test score, and the first seed's report."""
     reports = [trained(bench, store, f"{flags} --seed {seed}") for seed in range(job.seeds)]
-    val, test = (
-        statistics.mean(report[f"{split}_{job.metric}".rstrip("_")] for report in reports) for split in ("val", "test")
-    )
-    return val, test, reports[0]
+    return statistics.mean(report[f"test_{job.metric}" if job.metric else "test"] for report in reports), reports[0]
 
 
-def real_sets(bench: Bench, data: Path) -> Iterator[Row]:
+def defaults(bench: Bench) -> Iterator[Row]:
+    if bench.data is None:
+        return
     for name, job in JOBS.items():
-        store, _ = bench.imported(data / job.source)
-        _, ours, report = score_of(bench, store, job, "")
+        store, _ = bench.imported(bench.data / job.source)
+        ours, report = score_of(bench, store, job, "")
+        best, _ = score_of(bench, store, job, job.rival)
         is_error = report["task"] == "regression"
-        sign = -1 if is_error else 1
-        scores = {flags: score_of(bench, store, job, flags) for flags in job.rivals}
-        _, best, flags = max((sign * val, test, flags) for flags, (val, test, _) in scores.items())
         form = ",.0f" if is_error else ".3f"
         baseline = 0.5 if job.metric == "auc" else report["test_baseline"]
         measured = f"{ours:{form}} (baseline {baseline:{form}}; epoch {report['kept_epoch']} of {len(report['loss'])})"
         floor = f"at least {job.least}" if job.least else ""
         yield Row(f"{name}, {job.metric or report['metric']}", measured, floor, ours >= (job.least or 0))
         is_near = ours <= 1.05 * best if is_error else ours >= best - 0.015
-        yield Row(f"with `{flags}`", f"{best:{form}}", f"no flag within {'5%' if is_error else '0.015'}", is_near)
+        yield Row(f"with `{job.rival}`", f"{best:{form}}", f"no flag within {'5%' if is_error else '0.015'}", is_near)
 
 
 def stored(bench: Bench, name: str, **arrays: np.ndarray) -> Path:
     np.savez(bench.work / f"{name}.npz", allow_pickle=False, **arrays)
     return bench.imported(bench.work / f"{name}.npz")[0]
-
-
-def defaults(bench: Bench) -> Iterator[Row]:
-    if bench.data:
-        yield from real_sets(bench, bench.data)
 
 
 def rare(bench: Bench) -> Iterator[Row]:

@@ -325,7 +325,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   capsule::Options& chosen = trained.machine.options;
   // Only the graph that it was trained on has edges to keep from the model.
   if (!is_same_graph(notes, graph)) chosen.link = {.val = 0, .test = 0};
-  if (is_on_cells(trained.model) && fmt::format("{:016x}", graph.fingerprint()) != notes.at("fingerprint")) {
+  if (is_on_cells(trained.model) && fingerprint_of(graph) != notes.at("fingerprint")) {
     // Batches as large as the run's, however many training nodes there are.
     chosen.batch_size = graph.nodes();
     chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),

@@ -72,12 +72,13 @@ std::string feature_recipe(const capsule::Graph& graph) {
                      normalize == "standard" ? digest("feature_moments") : 0);
 }
 
-std::string fingerprint_of(const capsule::Graph& graph) { return fmt::format("{:016x}", graph.fingerprint()); }
 std::string origin_text(const capsule::Graph& graph) {
   return fmt::format("{:016x}", capsule::detail::origin_of(graph));
 }
 
 }  // namespace
+
+std::string fingerprint_of(const capsule::Graph& graph) { return fmt::format("{:016x}", graph.fingerprint()); }
 
 capsule::Notes settings_of(const TrainArguments& arguments) {
   const ModelArguments& model = arguments.model;

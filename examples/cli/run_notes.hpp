@@ -12,6 +12,9 @@
 
 namespace cli {
 
+/// As the notes have it.
+std::string fingerprint_of(const capsule::Graph& graph);
+
 /// Every flag that shapes a run, with its value as TOML writes it.
 capsule::Notes settings_of(const TrainArguments& arguments);
 
