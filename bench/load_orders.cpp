@@ -9,7 +9,7 @@
 #include <fmt/core.h>
 
 #include <capsule/capsule.hpp>
-#include <capsule/plan/one_tree.hpp>
+#include <capsule/plan/order/one_tree.hpp>
 
 using namespace capsule;
 

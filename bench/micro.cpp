@@ -16,8 +16,8 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/load/edge_layouts.hpp>
-#include <capsule/nn/functors.hpp>
+#include <capsule/methods/full_graph/edge_layouts.hpp>
+#include <capsule/nn/ops/functors.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace micro {

@@ -77,7 +77,7 @@ endif()
 # Never built. It lets clang-tidy read all the other programs at once, each with a name of its own for main().
 if(TARGET capsule_command)
   capsule_require(CLI11 CLI11::CLI11)
-  file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../examples/*.cpp ../bench/*.cpp ../src/*.cpp fuzz/*.cpp)
+  file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../cli/*.cpp ../examples/*.cpp ../bench/*.cpp ../src/*.cpp fuzz/*.cpp)
   add_library(capsule_programs_to_lint OBJECT EXCLUDE_FROM_ALL main.cpp ${programs})
   target_link_libraries(capsule_programs_to_lint PRIVATE capsule_program_settings doctest::doctest CLI11::CLI11
                                                          $<TARGET_NAME_IF_EXISTS:capsule::mpi>)

@@ -25,10 +25,10 @@ Tensors = dict[str, torch.Tensor]
 
 @dataclass(frozen=True)
 class Request:
-    """The neighbourhoods of examples, each a row of nodes; or clusters. See ExportRequest in load/exporter.hpp."""
+    """The neighbourhoods of examples, each a row of nodes; or clusters. See ExportRequest in train/exporter.hpp."""
 
     examples: NDArray[np.uint32] = field(default_factory=lambda: np.empty((0, 1), np.uint32))
-    strangers: int = 0
+    negative_count: int = 0
     fanout: list[int] = field(default_factory=list)
     redraws: bool = False
     clusters: int = 0

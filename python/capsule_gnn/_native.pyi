@@ -41,7 +41,7 @@ class Batches:
         self,
         graph: Graph,
         examples: NDArray[np.uint32],
-        strangers: int,
+        negative_count: int,
         clusters: int,
         fanout: list[int],
         redraws: bool,

@@ -101,16 +101,16 @@ class LinkNeighborLoader(_DataLoader):
         if neg_sampling_ratio:
             neg_sampling = NegativeSampling("binary", neg_sampling_ratio)
         self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
-        strangers = 0
+        negative_count = 0
         if negatives is not None:
             weights = {name: getattr(negatives, name, None) for name in ("src_weight", "dst_weight")}
             refuse_unsupported("LinkNeighborLoader's neg_sampling", weights)
-            strangers = math.ceil(negatives.amount) * (2 if negatives.is_binary() else 1)
+            negative_count = math.ceil(negatives.amount) * (2 if negatives.is_binary() else 1)
         memory = memory_budget(options.get("memory"))
-        examples = _link_examples(one_graph(data), untyped(edge_label_index), strangers, memory)
+        examples = _link_examples(one_graph(data), untyped(edge_label_index), negative_count, memory)
         self._labels = _link_labels(edge_label, len(examples), negatives)
         super().__init__(
-            data, Request(examples, strangers, fanout_of(num_neighbors, "num_neighbors")), transform, options
+            data, Request(examples, negative_count, fanout_of(num_neighbors, "num_neighbors")), transform, options
         )
 
     def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
@@ -141,14 +141,14 @@ class ClusterLoader(_DataLoader):
         super().__init__(data, Request(clusters=int(num_parts)), transform, options)
 
 
-def _link_examples(store: Store, pairs: Any, strangers: int, memory: int) -> NDArray[np.uint32]:
+def _link_examples(store: Store, pairs: Any, negative_count: int, memory: int) -> NDArray[np.uint32]:
     """A row for each: its source, its target, and the nodes that it brings for negatives."""
     if pairs is not None:
         pairs = as_numpy(pairs)
         if pairs.ndim != 2 or len(pairs) != 2 or pairs.dtype.kind == "b":
             raise Error(f"edge_label_index is {pairs.dtype} of shape {pairs.shape}; give two rows of node numbers")
     count = store.num_edges if pairs is None else pairs.shape[1]
-    if (needed := count * (_PLANNING_BYTES_A_LINK + 4 * strangers)) > memory:
+    if (needed := count * (_PLANNING_BYTES_A_LINK + 4 * negative_count)) > memory:
         raise Error(
             f"{count} links need more than {_native.format_size(needed)}, and `memory` is "
             f"{_native.format_size(memory)}; give a sample of them as edge_label_index, or raise `memory`"
@@ -157,7 +157,7 @@ def _link_examples(store: Store, pairs: Any, strangers: int, memory: int) -> NDA
         ends = [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
     else:
         ends = [store._nodes(row, "edge_label_index") for row in pairs]
-    examples = np.zeros((count, 2 + strangers), np.uint32)
+    examples = np.zeros((count, 2 + negative_count), np.uint32)
     examples[:, 0], examples[:, 1] = ends
     # The same in every run, so that the plan is found in the cache. Other links get other nodes, or a model could tell
     # the negatives of a test by having met them in training.

@@ -27,7 +27,7 @@
 #include <unistd.h>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/load/exporter.hpp>
+#include <capsule/train/exporter.hpp>
 
 #include "cuda.hpp"
 #include "store.hpp"
@@ -153,11 +153,11 @@ inline void bind_batches(nb::module_& module) {
       .def_ro("kept_mass", &PlanSummary::kept_mass)
       .def_ro("dropped_weight", &PlanSummary::dropped_weight);
 
-  const auto construct = [](Batches* self, const Graph& graph, HostArray<const NodeId, 2> examples, size_t strangers,
-                            size_t clusters, std::vector<int> fanout, bool redraws, bool may_prune, size_t batch_size,
-                            bool in_order, size_t memory, size_t device_memory, size_t disk, size_t threads,
-                            size_t capsules, const std::optional<std::filesystem::path>& cache,
-                            std::optional<int> gpu) {
+  const auto construct = [](Batches* self, const Graph& graph, HostArray<const NodeId, 2> examples,
+                            size_t negative_count, size_t clusters, std::vector<int> fanout, bool redraws,
+                            bool may_prune, size_t batch_size, bool in_order, size_t memory, size_t device_memory,
+                            size_t disk, size_t threads, size_t capsules,
+                            const std::optional<std::filesystem::path>& cache, std::optional<int> gpu) {
     const Options options{.memory = memory,
                           .device_memory = device_memory,
                           .disk = disk,
@@ -166,14 +166,14 @@ inline void bind_batches(nb::module_& module) {
                           .fanout = std::move(fanout),
                           .batch_size = batch_size,
                           .capsules = capsules};
-    new (self)
-        Batches{graph,
-                {options, {.strangers = strangers, .in_order = in_order}, {clusters, in_order}, redraws, may_prune},
-                std::move(examples),
-                gpu};
+    new (self) Batches{
+        graph,
+        {options, {.negative_count = negative_count, .in_order = in_order}, {clusters, in_order}, redraws, may_prune},
+        std::move(examples),
+        gpu};
   };
   nb::class_<Batches>{module, "Batches"}
-      .def("__init__", construct, "graph"_a, "examples"_a, "strangers"_a, "clusters"_a, "fanout"_a, "redraws"_a,
+      .def("__init__", construct, "graph"_a, "examples"_a, "negative_count"_a, "clusters"_a, "fanout"_a, "redraws"_a,
            "may_prune"_a, "batch_size"_a, "in_order"_a, "memory"_a, "device_memory"_a, "disk"_a, "threads"_a,
            "capsules"_a, "cache"_a.none(), "gpu"_a.none())
       .def_prop_ro("plan", [](const Batches& self) { return self.exporter().summary(); })

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include <capsule/load/exporter.hpp>
+#include <capsule/train/exporter.hpp>
 
 namespace capsule::python {
 

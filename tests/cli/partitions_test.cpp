@@ -6,7 +6,7 @@
 
 #include <doctest/doctest.h>
 
-#include "../../examples/cli/energy.hpp"
+#include "../../cli/energy.hpp"
 #include "cli/shell.hpp"
 
 namespace capsule::test {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include <capsule/io/matrix_market.hpp>
+#include <capsule/io/arrays/matrix_market.hpp>
 #include <capsule/io/readers.hpp>
 
 #include "support/archives.hpp"

@@ -5,7 +5,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/graph/streamed_aggregate.hpp>
+#include <capsule/infer/streamed_aggregate.hpp>
 
 #include "support/dense.hpp"
 #include "support/stores.hpp"

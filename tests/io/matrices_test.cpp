@@ -10,7 +10,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include <capsule/io/matrix_file.hpp>
+#include <capsule/io/arrays/matrix_file.hpp>
 
 #include "io/files_fixture.hpp"
 #include "support/graphs.hpp"

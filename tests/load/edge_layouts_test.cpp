@@ -7,7 +7,7 @@
 #include <doctest/doctest.h>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/load/edge_layouts.hpp>
+#include <capsule/methods/full_graph/edge_layouts.hpp>
 
 #include "support/graphs.hpp"
 

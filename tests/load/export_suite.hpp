@@ -11,7 +11,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/load/exporter.hpp>
+#include <capsule/train/exporter.hpp>
 
 #include "device/suite.hpp"
 #include "support/stores.hpp"
@@ -96,7 +96,7 @@ TEST_CASE_TEMPLATE_DEFINE("exported batches are whole, and are parts of the grap
   for (const bool in_order : {false, true}) {
     const detail::Chosen triples{chosen, 3, 1, in_order};
     std::vector<std::int64_t> met;
-    std::multiset<std::int64_t> strangers;
+    std::multiset<std::int64_t> negatives;
     for (const Exported& batch : checked_export<D>(stored, {options, triples, {}, in_order})) {
       CHECK(batch.sizes.examples == std::min<std::size_t>(16, triples.size() - met.size()));
       for (std::size_t i = 0; i < batch.sizes.examples; ++i) {
@@ -105,13 +105,13 @@ TEST_CASE_TEMPLATE_DEFINE("exported batches are whole, and are parts of the grap
         };
         const auto given = triples[static_cast<std::size_t>(met.emplace_back(batch.example_ids[i]))];
         CHECK((node(0) == given[0] && node(1) == given[1]));
-        strangers.insert(node(2));
+        negatives.insert(node(2));
       }
     }
     CHECK(std::ranges::is_sorted(met) == in_order);
     CHECK(std::set(met.begin(), met.end()).size() == triples.size());
-    for (std::size_t example = 0; example < triples.size(); ++example) strangers.extract(triples[example][2]);
-    CHECK(strangers.empty());
+    for (std::size_t example = 0; example < triples.size(); ++example) negatives.extract(triples[example][2]);
+    CHECK(negatives.empty());
   }
 
   options = {.memory = 32_MiB, .batch_size = 2};

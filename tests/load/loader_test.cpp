@@ -10,7 +10,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/load/loader.hpp>
+#include <capsule/train/loader.hpp>
 #ifdef CAPSULE_HAS_URING
 #include <capsule/storage/uring.hpp>
 #endif

@@ -9,7 +9,7 @@
 #include <doctest/doctest.h>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/nn/ag2m.hpp>
+#include <capsule/nn/optim/ag2m.hpp>
 
 #include "support/dense.hpp"
 

@@ -6,7 +6,7 @@
 #include <doctest/doctest.h>
 
 #include <capsule/nn/objective.hpp>
-#include <capsule/nn/optimizers.hpp>
+#include <capsule/nn/optim/optimizers.hpp>
 
 #include "support/dense.hpp"
 

@@ -10,10 +10,10 @@
 #include <doctest/doctest.h>
 
 #include <capsule/io/readers.hpp>
-#include <capsule/plan/graclus.hpp>
-#include <capsule/plan/morton.hpp>
 #include <capsule/plan/partition.hpp>
-#include <capsule/plan/spectral.hpp>
+#include <capsule/plan/partition/graclus.hpp>
+#include <capsule/plan/partition/morton.hpp>
+#include <capsule/plan/partition/spectral.hpp>
 
 #include "support/errors.hpp"
 #include "support/numpy_files.hpp"

@@ -12,7 +12,7 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/plan/load_order.hpp>
-#include <capsule/plan/one_tree.hpp>
+#include <capsule/plan/order/one_tree.hpp>
 
 namespace capsule {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/load/loader.hpp>
+#include <capsule/train/loader.hpp>
 
 #include "support/errors.hpp"
 #include "support/stores.hpp"

@@ -8,7 +8,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/load/loader.hpp>
+#include <capsule/train/loader.hpp>
 
 #include "support/dense.hpp"
 #include "support/errors.hpp"

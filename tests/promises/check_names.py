@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # The command uses those that need MPI or nvcc.
-USERS = ["tests/promises/names_test.cpp", "examples/cli/launch.cpp", "examples/cli/cuda_trainer.cu"]
+USERS = ["tests/promises/names_test.cpp", "cli/launch.cpp", "cli/cuda_trainer.cu"]
 TYPE = re.compile(r"(?:class|struct|enum class|concept|using) (\w+)")
 FUNCTION = re.compile(r'(?!template|static_assert|[ /#}\n])[^=(]*?(?:operator"")?(\w+) ?[(={]')
 

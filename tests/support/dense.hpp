@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <capsule/nn/program.hpp>
+#include <capsule/nn/program/program.hpp>
 
 #include "support/graphs.hpp"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/load/lifter.hpp>
+#include <capsule/methods/cluster/lifter.hpp>
 
 #include "support/graphs.hpp"
 
@@ -27,7 +27,7 @@ class Lifted {
     if (!lifter.lift(lifting, offsets, sources.data())) throw Error{"the test graph is too dense", "thin it"};
     std::vector<std::uint32_t> rows(graph.nodes);
     std::iota(rows.begin(), rows.end(), 0U);
-    detail::StagedBatch<Cpu> staged{crate_};
+    detail::StagedBatch<Cpu> staged{buffer_};
     cells = lifter.stage(rows, staged);
   }
 
@@ -58,7 +58,7 @@ class Lifted {
 
  private:
   detail::Context context_{{8_MiB, false}, 1};
-  detail::CrateMemory crate_{context_.arena.allocate<std::byte>(256_KiB), {}};
+  detail::StagingBuffer buffer_{context_.arena.allocate<std::byte>(256_KiB), {}};
 };
 
 }  // namespace capsule::test

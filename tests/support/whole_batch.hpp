@@ -9,8 +9,8 @@
 #include <vector>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/nn/executor.hpp>
-#include <capsule/nn/passes.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/passes.hpp>
 
 #include "support/dense.hpp"
 #include "support/lifted.hpp"

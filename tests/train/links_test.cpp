@@ -97,7 +97,7 @@ TEST_CASE("between users and items, tastes are learnt, and telling the two apart
       return trainer.evaluate().auc;
     };
     CHECK(std::abs(auc_of(0) - 0.5) < 0.06);
-    CHECK(auc_of(1) > 0.82);  // A quarter of the strangers are of the right community, so the best is 0.875.
+    CHECK(auc_of(1) > 0.82);  // A quarter of the negatives are of the right community, so the best is 0.875.
   }
 }
 

@@ -27,13 +27,13 @@ void succeed_on_ranks(std::size_t count, const std::function<void(const ThreadRa
   for (const std::string& error : on_ranks(count, work)) REQUIRE(error == "");
 }
 
-TEST_CASE("the stretches of all ranks cover a walk, in equally many steps") {
+TEST_CASE("the shards of all ranks cover a walk, in equally many steps") {
   for (std::size_t total = 0; total < 40; ++total) {
     for (std::size_t ranks = 1; ranks <= 5; ++ranks) {
       std::size_t end = 0;
       std::vector<std::size_t> in_step(detail::divide_up(total, 3 * ranks));
       for (std::size_t rank = 0; rank < ranks; ++rank) {
-        const detail::Stretch own{total, 3, rank, ranks};
+        const detail::Shard own{total, 3, rank, ranks};
         for (std::size_t step = 0; step < own.steps(); ++step) {
           REQUIRE(own.begin_of(step) == end);
           in_step.at(step) += own.end_of(step) - end;
@@ -42,7 +42,7 @@ TEST_CASE("the stretches of all ranks cover a walk, in equally many steps") {
       }
       REQUIRE(end == total);
       for (std::size_t step = 0; step < in_step.size(); ++step)
-        REQUIRE(in_step[step] == detail::Stretch{total, 3, 0, ranks}.examples_in(step));
+        REQUIRE(in_step[step] == detail::Shard{total, 3, 0, ranks}.examples_in(step));
     }
   }
 }

@@ -268,7 +268,7 @@ TEST_CASE("no message passes over a held-out edge, nor over one that its step pr
   const auto dot = [&](NodeId a, NodeId b) {
     return std::inner_product(&rows.values[16UL * a], &rows.values[16UL * a] + 16, &rows.values[16UL * b], 0.0);
   };
-  // The metrics draw their strangers; these rank each edge among all.
+  // The metrics draw their negatives; these rank each edge among all.
   std::vector<double> chances;
   Scored scored;
   double hits = 0;

@@ -19,7 +19,7 @@ enum class Purpose : std::uint8_t {
   sample,
   dropout,
   weights,
-  strangers,
+  negatives,
   coarsen,
   mix,
   shots

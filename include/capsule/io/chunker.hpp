@@ -9,7 +9,7 @@
 #include <utility>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/io/source.hpp>
 
 namespace capsule::detail {

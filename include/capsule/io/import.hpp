@@ -14,8 +14,8 @@
 #include <type_traits>
 
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/import_options.hpp>
-#include <capsule/io/importer.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/source.hpp>
 
 namespace capsule {

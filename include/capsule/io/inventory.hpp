@@ -16,9 +16,9 @@
 #include <fmt/core.h>
 
 #include <capsule/io/archive/archive.hpp>
+#include <capsule/io/arrays/npy_header.hpp>
+#include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/npy_header.hpp>
-#include <capsule/io/sparse_matrix.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 

@@ -22,16 +22,16 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
-#include <capsule/io/array_set.hpp>
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/arrays/npy_header.hpp>
+#include <capsule/io/arrays/npy_reader.hpp>
+#include <capsule/io/ids/id_column.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
-#include <capsule/io/import_settings.hpp>
-#include <capsule/io/npy_header.hpp>
-#include <capsule/io/npy_reader.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/predictions.hpp>
-#include <capsule/io/table/id_column.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
@@ -169,7 +169,7 @@ class NodeList {
     };
     IdList ids = read_ids();
     if (one_has_guard) {
-      const auto are_found = [&](const IdList& list) { return !nodes_.first_stranger(nodes_.find(list, *context_)); };
+      const auto are_found = [&](const IdList& list) { return !nodes_.first_unknown(nodes_.find(list, *context_)); };
       guards = false;
       const IdList typed = read_ids();
       guards = guards_are_meant(one_lacks_guard, are_found(typed), are_found(ids));
@@ -224,7 +224,7 @@ class NodeList {
                   "raise --memory to 32 bytes for each, or leave out --nodes"};
     }
     const Extent matched = nodes_.find(ids, *context_);
-    if (const auto stranger = nodes_.first_stranger(matched)) refuse(*stranger);
+    if (const auto unknown_at = nodes_.first_unknown(matched)) refuse(*unknown_at);
     std::vector<NodeId> found(ids.size);
     Scanner{matched}.read(std::span{found});
     return found;

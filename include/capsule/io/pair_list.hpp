@@ -11,12 +11,12 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/edge_file.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/datasets/edge_file.hpp>
+#include <capsule/io/ids/edge_ids.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/node_list.hpp>
 #include <capsule/io/source.hpp>
-#include <capsule/io/table/edge_ids.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -25,7 +25,7 @@ namespace capsule::detail {
 inline bool are_all_nodes(const EdgeIds& pairs, const Nodes& nodes, Context& context) {
   IdListWriter ends{context};
   pairs.scan([&](const Parsed& parsed) { ends.append(parsed.ids, 2 * parsed.rows); });
-  return !nodes.first_stranger(nodes.ids.find(ends.finish(), context));
+  return !nodes.first_unknown(nodes.ids.find(ends.finish(), context));
 }
 
 /// As the store spells them. An end has the type of its column, which it need not say.

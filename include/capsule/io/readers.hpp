@@ -8,19 +8,19 @@
 #include <utility>
 
 #include <capsule/io/archive/unpack.hpp>
-#include <capsule/io/array_layouts.hpp>
-#include <capsule/io/array_set.hpp>
-#include <capsule/io/graph_files.hpp>
-#include <capsule/io/graphsaint_layout.hpp>
-#include <capsule/io/igb_layout.hpp>
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/datasets/graph_files.hpp>
+#include <capsule/io/datasets/graphsaint.hpp>
+#include <capsule/io/datasets/igb.hpp>
+#include <capsule/io/datasets/named_arrays.hpp>
+#include <capsule/io/datasets/ogb.hpp>
+#include <capsule/io/datasets/ogb_graphs.hpp>
+#include <capsule/io/datasets/reddit.hpp>
+#include <capsule/io/datasets/table_folder.hpp>
+#include <capsule/io/datasets/tu.hpp>
 #include <capsule/io/import.hpp>
-#include <capsule/io/importer.hpp>
+#include <capsule/io/import/importer.hpp>
 #include <capsule/io/node_list.hpp>
-#include <capsule/io/ogb_graphs_layout.hpp>
-#include <capsule/io/ogb_layout.hpp>
-#include <capsule/io/reddit_layout.hpp>
-#include <capsule/io/table_folder.hpp>
-#include <capsule/io/tu_layout.hpp>
 
 namespace capsule {
 namespace detail {

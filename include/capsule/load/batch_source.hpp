@@ -17,7 +17,7 @@
 #include <capsule/load/counters.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/load/stretch.hpp>
+#include <capsule/load/shard.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
@@ -41,14 +41,14 @@ class BatchSource {
 
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual const BatchLimits& batch_limits() const = 0;
-  [[nodiscard]] virtual std::size_t steps_per_epoch() const { return stretch(Split::train).steps(); }
+  [[nodiscard]] virtual std::size_t steps_per_epoch() const { return shard(Split::train).steps(); }
   /// Whether this rank has one in that step of an epoch.
   [[nodiscard]] virtual bool has_batch(std::size_t step) const {
-    return stretch(Split::train).begin_of(step) != stretch(Split::train).end();
+    return shard(Split::train).begin_of(step) != shard(Split::train).end();
   }
   /// This rank's.
   [[nodiscard]] virtual std::size_t validation_examples() const {
-    return stretch(Split::val).size() * rows_an_example(session_->graph);
+    return shard(Split::val).size() * rows_an_example(session_->graph);
   }
   /// What an epoch's reads from the disk would take.
   [[nodiscard]] virtual double time_reading() const = 0;
@@ -82,7 +82,7 @@ class BatchSource {
 
  protected:
   [[nodiscard]] Session<D>& session() const { return *session_; }
-  [[nodiscard]] virtual Stretch stretch(Split split) const { return session_->stretch(split); }
+  [[nodiscard]] virtual Shard shard(Split split) const { return session_->shard(split); }
 
   /// Starts a Pipeline of these stages, and then the user's.
   template <class... First>

@@ -75,8 +75,9 @@ struct Options {
   bool tf32 = false;  ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
   float learning_rate = 0.003F;
   float weight_decay = 0;
-  std::function<double(double epochs_done)> schedule{};  ///< A factor for the learning rate; see nn/schedules.hpp.
-  float clip = 0;                                        ///< The largest norm of a step's gradient. Zero: any.
+  std::function<double(double epochs_done)>
+      schedule{};            ///< A factor for the learning rate; see nn/optim/schedules.hpp.
+  float clip = 0;            ///< The largest norm of a step's gradient. Zero: any.
   std::size_t patience = 0;  ///< Stop after this many epochs with no better validation score. Zero: never.
 
   std::optional<TaskKind> task{};  ///< Nothing: the one that suits the labels.

@@ -11,7 +11,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/channel.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/load/stretch.hpp>
+#include <capsule/load/shard.hpp>
 
 namespace capsule::detail {
 
@@ -22,13 +22,13 @@ struct Shared {
   typename D::Event done{};
 };
 
-struct CrateMemory {
+struct StagingBuffer {
   Buffer<std::byte> staging;
   Buffer<std::byte> inbox;  // On the device, unless that shares the host's memory.
 };
 
 template <class D>
-using Crate = Shared<D, CrateMemory>;
+using SharedStaging = Shared<D, StagingBuffer>;
 
 /// Bytes for the resident block.
 struct BlockPart {
@@ -45,7 +45,7 @@ struct RowsPart {
 struct Visit {
   Split split;
   std::size_t epoch;
-  Stretch stretch;
+  Shard shard;
   std::size_t seeds_before = 0;  // In this epoch's earlier capsules.
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_uploaded = 0;
@@ -55,8 +55,8 @@ template <class D>
 struct Parcel {
   std::size_t capsule;
   std::variant<BlockPart, RowsPart, Visit> what;
-  std::shared_ptr<Crate<D>> crate{};
-  std::span<const std::byte> bytes{};  // Where the device can read them, once the crate is done.
+  std::shared_ptr<SharedStaging<D>> buffer{};
+  std::span<const std::byte> bytes{};  // Where the device can read them, once the buffer is done.
 };
 
 /// The steps that one run of the pipeline yields.

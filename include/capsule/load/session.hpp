@@ -15,7 +15,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/stretch.hpp>
+#include <capsule/load/shard.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/storage/context.hpp>
 
@@ -55,10 +55,10 @@ struct HostSession {
 
   [[nodiscard]] std::size_t batch_size() const { return std::min(options.batch_size, graph.examples()); }
 
-  [[nodiscard]] Stretch stretch(std::size_t examples, std::size_t in_batch) const {
+  [[nodiscard]] Shard shard(std::size_t examples, std::size_t in_batch) const {
     return {examples, in_batch, ranks.rank(), ranks.size()};
   }
-  [[nodiscard]] Stretch stretch(Split split) const { return stretch(graph.size(split), batch_size()); }
+  [[nodiscard]] Shard shard(Split split) const { return shard(graph.size(split), batch_size()); }
 
   /// What the device has for buffers.
   [[nodiscard]] std::size_t device_room() const { return minus_or_zero(device_limit, costs.fixed_bytes); }

@@ -16,10 +16,10 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
-#include <capsule/load/capacity.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/staged_batch.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
 
 namespace capsule::detail {
 
@@ -30,11 +30,11 @@ class StagedFeed : public BatchSource<D> {
 
   void start(const Schedule& schedule, const std::vector<BatchStage>& stages) final {
     this->stop();
-    if (!crates_) {
+    if (!buffers_) {
       const std::size_t words = open();
-      crates_.emplace();
+      buffers_.emplace();
       for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
-        crates_->add({StagedBatch<D>::crate_for(device_, words)});
+        buffers_->add({StagedBatch<D>::buffer_for(device_, words)});
     }
     this->run({1}, stages, std::function{[=, this](Emit<Delivery<D>>& emit) {
                 for (std::size_t epoch = schedule.first_epoch; epoch < schedule.first_epoch + schedule.epochs;
@@ -48,7 +48,7 @@ class StagedFeed : public BatchSource<D> {
 
   void unload() final {
     this->stop();
-    crates_.reset();
+    buffers_.reset();
     close();
   }
 
@@ -59,30 +59,30 @@ class StagedFeed : public BatchSource<D> {
   /// Emits an epoch's batches, but for the steps before `first_step`, which counts over all epochs.
   virtual void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) = 0;
 
-  /// Waits for a crate, and has `gather` fill it.
+  /// Waits for a buffer, and has `gather` fill it.
   Delivery<D> pack(Split split, std::size_t epoch, Emit<Delivery<D>>& emit,
                    const std::function<Batch(StagedBatch<D>&)>& gather) {
     Context& context = this->session().context;
-    const auto crate = emit.wait([&](const std::stop_token& stop) {
-      auto borrowed = crates_->borrow(stop);
+    const auto buffer = emit.wait([&](const std::stop_token& stop) {
+      auto borrowed = buffers_->borrow(stop);
       device_.synchronize(borrowed->done);
       return borrowed;
     });
     const Timeline::Mark mark{context.timeline, Timeline::Work::read};
     const std::uint64_t read_before = context.bytes_read;
-    StagedBatch<D> staged{crate->memory};
-    Delivery<D> delivery{gather(staged), {crate, &crate->done}};
+    StagedBatch<D> staged{buffer->memory};
+    Delivery<D> delivery{gather(staged), {buffer, &buffer->done}};
     delivery.batch.split = split;
     delivery.batch.epoch = epoch;
     delivery.bytes_uploaded = staged.upload(device_);
     delivery.bytes_read = context.bytes_read - read_before;
-    device_.record(crate->done);
+    device_.record(buffer->done);
     return delivery;
   }
 
  private:
   D device_;
-  std::optional<Pool<Crate<D>>> crates_;
+  std::optional<Pool<SharedStaging<D>>> buffers_;
 };
 
 }  // namespace capsule::detail

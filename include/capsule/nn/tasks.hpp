@@ -16,7 +16,7 @@ namespace capsule {
 
 template <class T>
 struct Example {
-  std::span<const T> output;       ///< For a link: the rows of a node, of a neighbour and of a stranger, end to end.
+  std::span<const T> output;       ///< For a link: the rows of a node, of a neighbour and of a negative, end to end.
   std::int32_t label = 0;          ///< A class.
   std::span<const float> targets;  ///< Amounts or flags; NaN for none.
   /// From the training set. For classes, a weight each; for flags, the weight of each one's positives; for amounts,
@@ -133,7 +133,7 @@ struct Forecasting {
   }
 };
 
-/// Binary cross-entropy of the dot products with a neighbour and with a stranger.
+/// Binary cross-entropy of the dot products with a neighbour and with a negative.
 struct LinkPrediction {
   static constexpr TaskKind kind = TaskKind::link;
 

@@ -24,9 +24,9 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/io/array_set.hpp>
-#include <capsule/io/import_job.hpp>
-#include <capsule/io/npy_reader.hpp>
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/arrays/npy_reader.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/plan/partition/shedding.hpp>
 #include <capsule/plan/partition/spherical_means.hpp>
 #include <capsule/plan/partitioner.hpp>

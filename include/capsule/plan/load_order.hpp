@@ -13,8 +13,8 @@
 #include <fmt/core.h>
 
 #include <capsule/core/random.hpp>
-#include <capsule/plan/hamiltonian.hpp>
-#include <capsule/plan/transfer_costs.hpp>
+#include <capsule/plan/order/hamiltonian.hpp>
+#include <capsule/plan/order/transfer_costs.hpp>
 
 namespace capsule {
 

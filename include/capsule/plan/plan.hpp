@@ -108,7 +108,7 @@ struct Payload {
 struct Chosen {
   std::span<const NodeId> nodes{};  // `arity` for each example. Empty: none are chosen.
   std::size_t arity = 1;
-  std::size_t strangers = 0;  // So many of an example's last nodes are swapped among the examples, anew in each epoch.
+  std::size_t negatives = 0;  // So many of an example's last nodes are swapped among the examples, anew in each epoch.
   bool in_order = false;
 
   [[nodiscard]] std::size_t size() const { return nodes.size() / arity; }

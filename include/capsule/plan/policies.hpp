@@ -15,9 +15,9 @@
 #include <variant>
 #include <vector>
 
-#include <capsule/plan/label_propagation.hpp>
 #include <capsule/plan/lifting.hpp>
 #include <capsule/plan/load_order.hpp>
+#include <capsule/plan/partition/label_propagation.hpp>
 #include <capsule/plan/partitioner.hpp>
 #include <capsule/plan/pruner.hpp>
 
@@ -111,7 +111,7 @@ using AnyCapsules = Capsules<AnyPartitioner, AnyPruner, AnyLoadOrder>;
 template <class P = LabelPropagation>
 struct Clusters {
   P partitioner{};
-  AnyLifting lifting{};  ///< For a model on cells; see nn/topological.hpp.
+  AnyLifting lifting{};  ///< For a model on cells; see nn/layers/topological.hpp.
 };
 
 /// Where a full-graph method keeps its tables. What has no room there goes to disk.

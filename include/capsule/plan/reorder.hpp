@@ -22,11 +22,11 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/io/import_edges.hpp>
-#include <capsule/io/import_job.hpp>
-#include <capsule/io/import_options.hpp>
-#include <capsule/io/import_settings.hpp>
-#include <capsule/io/importer.hpp>
+#include <capsule/io/import/edges.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/storage/bundle.hpp>
 

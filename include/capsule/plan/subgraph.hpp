@@ -12,9 +12,9 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/io/import_edges.hpp>
-#include <capsule/io/import_graphs.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/edges.hpp>
+#include <capsule/io/import/graphs.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>

@@ -21,11 +21,11 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
-#include <capsule/io/graph_files.hpp>
-#include <capsule/io/import_edges.hpp>
-#include <capsule/io/import_features.hpp>
-#include <capsule/io/importer.hpp>
-#include <capsule/io/label_update.hpp>
+#include <capsule/io/datasets/graph_files.hpp>
+#include <capsule/io/import/edges.hpp>
+#include <capsule/io/import/features.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/import/label_update.hpp>
 #include <capsule/io/node_list.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/storage/bundle.hpp>

@@ -21,13 +21,13 @@
 
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/infer/first_hop.hpp>
+#include <capsule/infer/inference.hpp>
+#include <capsule/infer/scoreboard.hpp>
 #include <capsule/plan/edge_overlay.hpp>
-#include <capsule/plan/first_hop.hpp>
 #include <capsule/pretrain/pretrain.hpp>
 #include <capsule/pretrain/prompt.hpp>
 #include <capsule/pretrain/support.hpp>
-#include <capsule/train/inference.hpp>
-#include <capsule/train/scoreboard.hpp>
 
 namespace capsule {
 

@@ -10,7 +10,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/device/cpu.hpp>
-#include <capsule/nn/optimizers.hpp>
+#include <capsule/nn/optim/optimizers.hpp>
 
 namespace capsule::detail {
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include <capsule/device/device.hpp>
-#include <capsule/nn/executor.hpp>
-#include <capsule/nn/messages.hpp>
+#include <capsule/nn/layers/messages.hpp>
+#include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/pretrain/host_lists.hpp>
 #include <capsule/pretrain/mixtures.hpp>

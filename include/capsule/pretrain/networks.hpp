@@ -10,10 +10,10 @@
 
 #include <fmt/core.h>
 
-#include <capsule/nn/layers.hpp>
-#include <capsule/nn/passes.hpp>
-#include <capsule/nn/program.hpp>
-#include <capsule/nn/value.hpp>
+#include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/value.hpp>
 
 namespace capsule {
 namespace detail {

@@ -15,9 +15,10 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/device/cpu.hpp>
-#include <capsule/load/capacity.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/pretrain/alignment.hpp>
 #include <capsule/pretrain/descent.hpp>
 #include <capsule/pretrain/mix_objective.hpp>
@@ -25,7 +26,6 @@
 #include <capsule/pretrain/options.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/train/checkpoint.hpp>
-#include <capsule/train/weights.hpp>
 
 namespace capsule {
 namespace detail {

@@ -17,8 +17,8 @@
 #include <fmt/core.h>
 
 #include <capsule/core/moments.hpp>
-#include <capsule/nn/norm_passes.hpp>
-#include <capsule/nn/passes.hpp>
+#include <capsule/nn/ops/norm_passes.hpp>
+#include <capsule/nn/program/passes.hpp>
 #include <capsule/pretrain/alignment.hpp>
 #include <capsule/pretrain/networks.hpp>
 

@@ -13,7 +13,7 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/column_window.hpp>
-#include <capsule/nn/executor.hpp>
+#include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/pretrain/host_lists.hpp>
 #include <capsule/pretrain/networks.hpp>

@@ -13,14 +13,14 @@
 
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/infer/results.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/nn/objective.hpp>
-#include <capsule/nn/optimizers.hpp>
-#include <capsule/nn/program.hpp>
+#include <capsule/nn/optim/optimizers.hpp>
+#include <capsule/nn/program/program.hpp>
 #include <capsule/plan/plan.hpp>
-#include <capsule/train/notes.hpp>
-#include <capsule/train/results.hpp>
+#include <capsule/report/notes.hpp>
 
 namespace capsule {
 

@@ -8,10 +8,10 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
-#include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
 

@@ -18,10 +18,10 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/ranks.hpp>
 #include <capsule/graph/names.hpp>
-#include <capsule/nn/program.hpp>
+#include <capsule/infer/task_setup.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/report/notes.hpp>
 #include <capsule/storage/bundle.hpp>
-#include <capsule/train/notes.hpp>
-#include <capsule/train/task_setup.hpp>
 
 namespace capsule::detail {
 

@@ -31,12 +31,12 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/methods/method.hpp>
 #include <capsule/plan/cache.hpp>
-#include <capsule/plan/spectral.hpp>
+#include <capsule/plan/partition/spectral.hpp>
 #include <capsule/plan/subdomains.hpp>
 #include <capsule/plan/subgraph.hpp>
 #include <capsule/storage/draft.hpp>
-#include <capsule/train/course.hpp>
 #include <capsule/train/epochs.hpp>
 #include <capsule/train/rank_sum.hpp>
 
@@ -48,7 +48,7 @@ class Decomposer {
 
  public:
   /// For the session's graph as it then is. One that does not last is trained on once.
-  using MakeCourse = std::function<std::unique_ptr<Course<D>>(bool lasts)>;
+  using MakeMethod = std::function<std::unique_ptr<TrainingMethod<D>>(bool lasts)>;
 
   /// For so many weights and values of state together: where the subdomains start, and their mean.
   static std::size_t device_bytes(std::size_t values) { return 2 * Arena::charge(values * sizeof(T)); }
@@ -58,9 +58,9 @@ class Decomposer {
                     NodeSet::bytes_for(graph.nodes()) + Subgraph::bytes_for(graph, stream_bytes));
   }
 
-  Decomposer(Session<D>& session, MakeCourse make_course)
+  Decomposer(Session<D>& session, MakeMethod make_method)
       : session_{&session},
-        make_course_{std::move(make_course)},
+        make_method_{std::move(make_method)},
         folder_{session.cache.folder() / "subdomains"},
         subdomains_{settings().partitioner.value_or(session.graph.graphs() != 0 ? AnyPartitioner{Spectral{}}
                                                                                 : AnyPartitioner{}),
@@ -76,8 +76,8 @@ class Decomposer {
     ranks.sum(std::span{&supervised_, 1});
   }
 
-  /// `epoch` counts from 0. It leaves the whole graph's course stopped.
-  EpochReport iterate(Course<D>& whole, Learner<D>& learner, std::size_t epoch) {
+  /// `epoch` counts from 0. It leaves the whole graph's method stopped.
+  EpochReport iterate(TrainingMethod<D>& whole, Learner<D>& learner, std::size_t epoch) {
     Ranks& ranks = session_->ranks;
     const Stopwatch watch;
     const std::uint64_t sent_before = ranks.bytes();
@@ -96,7 +96,7 @@ class Decomposer {
     Cache cache;
     std::size_t batch_size;
     std::optional<Ranks> alone;  // Nothing: all ranks train it together.
-    std::unique_ptr<Course<D>> course{};
+    std::unique_ptr<TrainingMethod<D>> method{};
   };
 
   /// While it lives, the session is the domain's.
@@ -141,22 +141,22 @@ class Decomposer {
                   is_subdomain ? std::optional{Ranks{}} : std::nullopt};
     {
       const Inside inside{*session_, domain};
-      domain.course = make_course_(is_subdomain);
+      domain.method = make_method_(is_subdomain);
     }
     return domain;
   }
 
   /// The `round`-th run of so many steps; zero means an epoch's.
-  EpochReport train(Course<D>& course, Learner<D>& learner, std::size_t steps, std::size_t round, std::size_t epoch,
-                    std::string_view name) {
-    const std::size_t in_epoch = course.steps_per_epoch();
+  EpochReport train(TrainingMethod<D>& method, Learner<D>& learner, std::size_t steps, std::size_t round,
+                    std::size_t epoch, std::string_view name) {
+    const std::size_t in_epoch = method.steps_per_epoch();
     if (steps == 0) steps = in_epoch;
     const std::size_t first = round * steps;
     const Schedule schedule{first / in_epoch, divide_up(first + steps, in_epoch) - first / in_epoch, true, false,
                             first};
-    const EpochReport report = EpochRunner<D>{*session_, course, learner, schedule}.take_steps(
+    const EpochReport report = EpochRunner<D>{*session_, method, learner, schedule}.take_steps(
         steps, epoch, fmt::format("epoch {} on {}", epoch + 1, name));
-    course.unload();
+    method.unload();
     return report;
   }
 
@@ -166,7 +166,7 @@ class Decomposer {
     auto coarse = cut(subdomains_.draw(settings().coarsening, random), "the coarse graph", false);
     if (!coarse) return;
     const Inside inside{*session_, *coarse};
-    const EpochReport done = train(*coarse->course, learner, settings().coarse_steps, epoch, epoch, coarse->name);
+    const EpochReport done = train(*coarse->method, learner, settings().coarse_steps, epoch, epoch, coarse->name);
     const double cost = done.serial_cost / static_cast<double>(settings().coarsening);
     report.loading += done.loading;
     report.steps += done.steps;
@@ -187,7 +187,7 @@ class Decomposer {
       const Inside inside{*session_, domain};
       Learner<D> local = learner;
       assign(local, start);
-      const EpochReport done = train(*domain.course, local, settings().local_steps, epoch, epoch, domain.name);
+      const EpochReport done = train(*domain.method, local, settings().local_steps, epoch, epoch, domain.name);
       add_to(mean, local, share);
       loading += done.loading;
       steps += done.serial_cost;
@@ -220,7 +220,7 @@ class Decomposer {
   }
 
   Session<D>* session_;
-  MakeCourse make_course_;
+  MakeMethod make_method_;
   Draft folder_;  // It is never published, so it goes with this object, or with the next run after a crash.
   Subdomains subdomains_;
   std::deque<Domain> own_;

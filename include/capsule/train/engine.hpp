@@ -23,18 +23,27 @@
 #include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
+#include <capsule/infer/scoreboard.hpp>
+#include <capsule/infer/shared_records.hpp>
+#include <capsule/infer/task_setup.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
-#include <capsule/load/capacity.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/nn/fold_scales.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
-#include <capsule/nn/passes.hpp>
-#include <capsule/nn/program.hpp>
+#include <capsule/nn/program/fold_scales.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
 #include <capsule/plan/edge_overlay.hpp>
 #include <capsule/plan/plan.hpp>
+#include <capsule/report/history.hpp>
+#include <capsule/report/report.hpp>
+#include <capsule/report/safetensors.hpp>
+#include <capsule/report/verdict.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -42,22 +51,13 @@
 #include <capsule/train/any_engine.hpp>
 #include <capsule/train/best_weights.hpp>
 #include <capsule/train/checkpoint.hpp>
-#include <capsule/train/course.hpp>
 #include <capsule/train/decomposer.hpp>
 #include <capsule/train/epochs.hpp>
-#include <capsule/train/history.hpp>
 #include <capsule/train/methods.hpp>
 #include <capsule/train/predictor.hpp>
 #include <capsule/train/rank_sum.hpp>
-#include <capsule/train/report.hpp>
-#include <capsule/train/safetensors.hpp>
-#include <capsule/train/scoreboard.hpp>
 #include <capsule/train/scorer.hpp>
-#include <capsule/train/shared_records.hpp>
 #include <capsule/train/suitability.hpp>
-#include <capsule/train/task_setup.hpp>
-#include <capsule/train/verdict.hpp>
-#include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
 
@@ -69,8 +69,8 @@ class Engine final : public AnyEngine {
   Engine(Graph graph, Recipe<D> recipe, const Options& options, MethodRule<D> method)
       : session_{std::move(graph), options, Ranks{options.communicator}},
         recording_{std::move(recipe.recording)},
-        method_{std::move(method)},
-        rule_{std::move(recipe.update)},
+        method_rule_{std::move(method)},
+        update_{std::move(recipe.update)},
         loss_{std::move(recipe.loss)},
         program_{compile(recording_)},
         task_{loss_.kind, TaskSetup::choose_metric(loss_.kind, session_.options.metric),
@@ -78,35 +78,35 @@ class Engine final : public AnyEngine {
         fanout_{is_taken_whole(session_.graph) ? std::vector(program_.hops(), all_neighbours)
                                                : fanout_for(session_.options, program_.hops())} {
     check_model_suits(program_, task_, session_.graph, session_.options);
-    check_method_suits(method_.name, task_, session_.graph, session_.options);
-    check_lifting_suits(program_, method_.lifts);
+    check_method_suits(method_rule_.name, task_, session_.graph, session_.options);
+    check_lifting_suits(program_, method_rule_.lifts);
     check_ranks_agree(session_.ranks, settings(task_, keeps_best_));
   }
 
   const PlanSummary& plan(std::size_t epochs) override {
-    drop_spoilt_course();
-    if (course_) return course_->summary();
+    drop_spoilt_method();
+    if (method_) return method_->summary();
     task_.survey(session_.graph);
     fit_task();
-    if (method_.lifts) require_training_examples(session_.graph);
+    if (method_rule_.lifts) require_training_examples(session_.graph);
     // The method refuses so small a budget too, and names all that is needed.
-    if (session_.context.budget.usable() < preparation_bytes()) method_.make_course(lesson(epochs, folds_));
+    if (session_.context.budget.usable() < preparation_bytes()) method_rule_.make_method(job(epochs, folds_));
     prepare_graph();
     if (!validates() && (options().keep_best.value_or(false) || options().patience != 0)) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
                   "import a split that has some, or leave out --keep-best and --patience"};
     }
 
-    course_ = method_.make_course(lesson(epochs, folds_));
+    method_ = method_rule_.make_method(job(epochs, folds_));
     carried_.reset();
-    folds_ = course_->summary().preaggregated;
-    if (options().balanced && task_.rarest_count() < 4 * static_cast<double>(course_->summary().capsules)) {
+    folds_ = method_->summary().preaggregated;
+    if (options().balanced && task_.rarest_count() < 4 * static_cast<double>(method_->summary().capsules)) {
       session_.context.notice(
           fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
                       "its batches; --class-weights does not depend on capsules",
-                      task_.rarest_count(), course_->summary().capsules));
+                      task_.rarest_count(), method_->summary().capsules));
     }
-    return course_->summary();
+    return method_->summary();
   }
 
   std::size_t suited_epochs() override { return duration().epochs; }
@@ -126,7 +126,7 @@ class Engine final : public AnyEngine {
       try {
         run_epochs(until, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
       } catch (...) {
-        drop_spoilt_course();  // At once, since its files may be what fills the disk.
+        drop_spoilt_method();  // At once, since its files may be what fills the disk.
         throw;
       }
     }
@@ -136,7 +136,7 @@ class Engine final : public AnyEngine {
 
   EpochEstimate estimate(std::size_t epochs) override {
     plan(epochs);
-    return course_->estimate(weights_.data());
+    return method_->estimate(weights_.data());
   }
 
   std::vector<Evaluation> evaluate(std::span<const Split> splits) override {
@@ -151,7 +151,7 @@ class Engine final : public AnyEngine {
   void predict(std::span<const NodeId> nodes, std::span<float> out) override { scorer().predict(nodes, out); }
 
   void save(const fs::path& path, const Notes& notes) override {
-    drop_spoilt_course();
+    drop_spoilt_method();
     fit_task();
     prepare_graph();
     if (carried_) plan(history_.epochs.size());
@@ -161,7 +161,7 @@ class Engine final : public AnyEngine {
   void load(const fs::path& path) override { load(open_checkpoint(path, recording_, task_.kind)); }
 
   void resume(const fs::path& path) override {
-    if (course_ || !history_.epochs.empty())
+    if (method_ || !history_.epochs.empty())
       throw Error{"resume() comes after this trainer has planned or trained", "call it first"};
     const Bundle bundle = open_checkpoint(path, recording_, task_.kind);
     // What the options leave open is as the run had it.
@@ -201,7 +201,7 @@ class Engine final : public AnyEngine {
     const bool is_sampled = task_.kind != TaskKind::link && !is_taken_whole(session_.graph);
     detail::write_report(
         path, {&task_, &notes, &history_, session_.context.timeline.spans(),
-               course_ ? course_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
+               method_ ? method_->capsules() : std::span<const CapsuleRecord>{}, session_.context.budget.bytes(),
                session_.graph.graphs() != 0, exact, is_sampled ? validation_ : Evaluation{}});
   }
 
@@ -285,11 +285,11 @@ class Engine final : public AnyEngine {
 
   Duration duration() {
     plan(std::max(history_.epochs.size(), Duration::usual_epochs));
-    return Duration::suited_to(course_->steps_per_epoch(), options(), validates());
+    return Duration::suited_to(method_->steps_per_epoch(), options(), validates());
   }
 
-  void drop_spoilt_course() {
-    if (course_ && !fitting_ && course_->is_spoilt()) course_.reset();
+  void drop_spoilt_method() {
+    if (method_ && !fitting_ && method_->is_spoilt()) method_.reset();
   }
 
   /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names.
@@ -302,12 +302,12 @@ class Engine final : public AnyEngine {
     Demand demand = resting_demand(state_.is_held());
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
     demand.require(session_);
-    drop_spoilt_course();
-    if (course_) course_->unload();
+    drop_spoilt_method();
+    if (method_) method_->unload();
     prepare_graph();
     demand.windows = task_.windows(options());
-    std::shared_ptr<Course<D>> lifts;
-    if (method_.lifts) lifts = course_ ? course_ : method_.make_course(lesson(0, false));
+    std::shared_ptr<TrainingMethod<D>> lifts;
+    if (method_rule_.lifts) lifts = method_ ? method_ : method_rule_.make_method(job(0, false));
     return {session_, recording_, task_, {session_, weights_, demand, std::move(lifts)}};
   }
 
@@ -356,7 +356,7 @@ class Engine final : public AnyEngine {
     best_.save(bundle, weights_);
     if (state_.in_use()) state_.save(bundle, "optimizer");
     history_.save(bundle);
-    if (course_) course_->save(bundle);
+    if (method_) method_->save(bundle);
     for (const auto& [name, value] : settings(task_, keeps_best_)) bundle.set("setting." + name, value);
     if (folds_) bundle.set("preaggregated", *folds_ ? 1 : 0);
     bundle.publish();
@@ -368,7 +368,7 @@ class Engine final : public AnyEngine {
     if (saved.values != scales().values || task.metric != task_.metric) {
       if (fitting_) throw Error{"a checkpoint of another run was loaded during fit()", "load it between two calls"};
       decomposer_.reset();
-      course_.reset();
+      method_.reset();
       session_.graph = with_scales(session_.graph, std::move(saved));
     }
     has_scales_ = true;
@@ -399,9 +399,9 @@ class Engine final : public AnyEngine {
     std::string fanout;
     for (const int figure : fanout_) fanout += fmt::format("{}{}", fanout.empty() ? "" : ",", figure);
     return {{"store", fmt::format("{:016x}", session_.graph.fingerprint())},
-            {"method", std::string{method_.name}},
+            {"method", std::string{method_rule_.name}},
             {"operations", describe_operations(recording_)},
-            {"optimizer-state", std::to_string(rule_.state_per_parameter)},
+            {"optimizer-state", std::to_string(update_.state_per_parameter)},
             {"metric", std::string{name_of(task.metric)}},
             {"positive", options().positive ? std::to_string(*options().positive) : "left out"},
             {"keep-best", keeps_best ? "on" : "off"},
@@ -420,7 +420,7 @@ class Engine final : public AnyEngine {
 
   /// What the ranks must share besides, if they are to take the same steps.
   [[nodiscard]] Notes progress(std::size_t end) const {
-    const PlanSummary& plan = course_->summary();
+    const PlanSummary& plan = method_->summary();
     const Decomposition& cut = options().decomposition;
     return {{"epochs", fmt::format("{} to {}", history_.epochs.size(), end)},
             {"scaling", fmt::format("{:016x}, with{} weights", scales().fingerprint(), task_.weighted ? "" : "out")},
@@ -435,7 +435,7 @@ class Engine final : public AnyEngine {
     const auto [end, patience] = until;
     if (task_.ranks(true)) session_.cache.prepare();  // Scores are sorted in scratch.
     if (is_decomposed() && !decomposer_) decompose(end);
-    Learner<D> learner{&rule_,
+    Learner<D> learner{&update_,
                        {weights_.data(), weights_.size()},
                        {state_.data(), state_.size()},
                        recording_.parameter_count(true),
@@ -448,18 +448,18 @@ class Engine final : public AnyEngine {
       EpochReport report;
       if (decomposer_) {
         runner.reset();
-        report = decomposer_->iterate(*course_, learner, done);
-        if (validates()) runner.emplace(session_, *course_, learner, Schedule{done, 1, false, true});
+        report = decomposer_->iterate(*method_, learner, done);
+        if (validates()) runner.emplace(session_, *method_, learner, Schedule{done, 1, false, true});
       } else {
         if (!runner)
-          runner.emplace(session_, *course_, learner,
+          runner.emplace(session_, *method_, learner,
                          Schedule{done, pauses ? 1 : end - done, true, validates() && !pauses});
-        report = runner->take_steps(course_->steps_per_epoch(), done, fmt::format("epoch {}", done + 1));
+        report = runner->take_steps(method_->steps_per_epoch(), done, fmt::format("epoch {}", done + 1));
       }
       if (pauses) runner.reset();
       std::optional<Evaluation> validation;
       if (validates())
-        validation = pauses ? scorer().evaluate(std::array{Split::val}).front() : course_->validate(weights_.data());
+        validation = pauses ? scorer().evaluate(std::array{Split::val}).front() : method_->validate(weights_.data());
       note(report, std::move(validation));
       report.is_last = report.epoch == end || history_.has_run_out_of(patience);
       const Fitting fitting{fitting_};
@@ -468,19 +468,19 @@ class Engine final : public AnyEngine {
   }
 
   void decompose(std::size_t epochs) {
-    course_->unload();
+    method_->unload();
     session_.cache.prepare();
     decomposer_.emplace(session_, [this, epochs](bool lasts) {
-      return method_.make_course(lesson(epochs, lasts && folds_.value_or(false)));
+      return method_rule_.make_method(job(epochs, lasts && folds_.value_or(false)));
     });
   }
 
-  [[nodiscard]] Lesson<D> lesson(std::size_t epochs, std::optional<bool> folds) {
+  [[nodiscard]] Job<D> job(std::size_t epochs, std::optional<bool> folds) {
     Demand demand = resting_demand(true);
     const auto scoring = demand.other_host_bytes;
     const std::size_t values = weights_.size() + state_.size();
     demand.device_bytes +=
-        Arena::charge(rule_.scratch_size * sizeof(T)) + (is_decomposed() ? Decomposer<D>::device_bytes(values) : 0);
+        Arena::charge(update_.scratch_size * sizeof(T)) + (is_decomposed() ? Decomposer<D>::device_bytes(values) : 0);
     demand.host_bytes += 2 * RankSum<D>::host_bytes(session_.ranks, values);
     demand.other_host_bytes = [scoring, least = preparation_bytes(), cuts = is_decomposed(),
                                graph = session_.graph](std::size_t stream) {
@@ -490,7 +490,7 @@ class Engine final : public AnyEngine {
     demand.validation_bytes = [this, scoring](std::size_t memory) {
       const std::size_t stream = Context::most_stream_bytes(memory);
       return Validation::bytes_for(task_, stream) + SharedRecords::host_bytes(session_.ranks) +
-             (method_.lifts ? scoring(stream) : 0);
+             (method_rule_.lifts ? scoring(stream) : 0);
     };
     demand.fanout = fanout_;
     demand.windows = task_.windows(options());
@@ -504,8 +504,8 @@ class Engine final : public AnyEngine {
 
   /// What is held when no batch is in flight, and what exact inference adds to it.
   [[nodiscard]] Demand resting_demand(bool trained) const {
-    const std::size_t strangers =
-        task_.kind == TaskKind::link ? 2 * Scorer<D>::stranger_bytes(task_, session_.graph) : 0;
+    const std::size_t negatives =
+        task_.kind == TaskKind::link ? 2 * Scorer<D>::negative_bytes(task_, session_.graph) : 0;
     const std::size_t shared = session_.ranks.is_alone() ? 0
                                                          : SharedRecords::host_bytes(session_.ranks) +
                                                                NodeSet::bytes_for(session_.graph.examples());
@@ -513,7 +513,7 @@ class Engine final : public AnyEngine {
                   // The best weights, and a checkpoint's stream.
                   .host_bytes = weights_.bytes() + saved_piece_bytes,
                   .other_host_bytes = [=, this](std::size_t stream) {
-                    return Scorer<D>::host_bytes(task_, session_.graph, stream) + strangers + shared;
+                    return Scorer<D>::host_bytes(task_, session_.graph, stream) + negatives + shared;
                   }};
     Predictor<D>::add_needs(recording_, session_.graph, demand);
     return demand;
@@ -521,14 +521,14 @@ class Engine final : public AnyEngine {
 
   Session<D> session_;
   Program recording_;
-  MethodRule<D> method_;
-  UpdateRule<D> rule_;
+  MethodRule<D> method_rule_;
+  UpdateRule<D> update_;
   LossRule<D> loss_;
   Program program_;
   TaskSetup task_;
   std::vector<int> fanout_;
   Weights<D> weights_{session_, recording_.parameter_count(), recording_.parameters};
-  Weights<D> state_{session_, rule_.state_per_parameter* recording_.parameter_count(true)};
+  Weights<D> state_{session_, update_.state_per_parameter* recording_.parameter_count(true)};
   BestWeights<D> best_;
   bool keeps_best_ = options().keep_best.value_or(options().validate);
   bool has_scales_ = false;  // Fitted or loaded, even if there are none.
@@ -537,8 +537,8 @@ class Engine final : public AnyEngine {
   std::optional<bool> folds_;  // Whether the first hop is aggregated once, when that has been decided.
   bool fitting_ = false;
   std::vector<BatchStage> stages_;
-  std::optional<CarriedState> carried_;  // From a checkpoint, until there is a course to take it.
-  std::shared_ptr<Course<D>> course_;
+  std::optional<CarriedState> carried_;  // From a checkpoint, until there is a method to take it.
+  std::shared_ptr<TrainingMethod<D>> method_;
   std::optional<Decomposer<D>> decomposer_;
 };
 

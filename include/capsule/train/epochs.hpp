@@ -1,4 +1,4 @@
-// The training loop of every method: for each step, take the gradient from the course, and update.
+// The training loop of every method: for each step, take the gradient from the method, and update.
 #pragma once
 
 #include <algorithm>
@@ -23,15 +23,15 @@
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/infer/results.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
-#include <capsule/nn/optimizers.hpp>
-#include <capsule/train/course.hpp>
+#include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/train/rank_sum.hpp>
-#include <capsule/train/results.hpp>
 
 namespace capsule::detail {
 
@@ -70,27 +70,27 @@ class EpochRunner {
   using T = typename D::Scalar;
 
  public:
-  /// Starts the course on `schedule`, whose steps are then to be taken in turn.
-  EpochRunner(Session<D>& session, Course<D>& course, Learner<D>& learner, const Schedule& schedule)
+  /// Starts the method on `schedule`, whose steps are then to be taken in turn.
+  EpochRunner(Session<D>& session, TrainingMethod<D>& method, Learner<D>& learner, const Schedule& schedule)
       : session_{&session},
-        course_{&course},
+        method_{&method},
         learner_{&learner},
-        position_{std::max(schedule.first_step, schedule.first_epoch * course.steps_per_epoch())},
+        position_{std::max(schedule.first_step, schedule.first_epoch * method.steps_per_epoch())},
         gradient_{device().template allocate<T>(learner.trained + (session.options.clip != 0 ? clipping_scratch : 0))},
         scratch_{device().template allocate<T>(learner.rule->scratch_size)},
         gradient_sum_{session, gradient_.first(learner.trained)} {
-    course.start(schedule, learner.weights.data());
+    method.start(schedule, learner.weights.data());
   }
   EpochRunner(const EpochRunner&) = delete;
   EpochRunner& operator=(const EpochRunner&) = delete;
-  ~EpochRunner() { course_->stop(); }
+  ~EpochRunner() { method_->stop(); }
 
   /// `epoch` counts from 0, and the learning rate's schedule takes the steps to span it.
   EpochReport take_steps(std::size_t count, std::size_t epoch, std::string_view name) {
     const Options& options = session_->options;
     Ranks& ranks = session_->ranks;
     const Stopwatch watch;
-    const LoaderCounters before = course_->counters();
+    const LoaderCounters before = method_->counters();
     const std::uint64_t sent_before = ranks.bytes();
     const std::size_t first = position_;
     Step<T> step{0, learner_->trained,    learner_->weights.data(),      learner_->state.data(),
@@ -99,12 +99,12 @@ class EpochRunner {
     for (std::size_t done = 1; done <= count; ++done, ++position_) {
       step.number = ++learner_->steps_taken;
       const double epochs_done = static_cast<double>(epoch * count + done - 1) / static_cast<double>(count);
-      step.learning_rate = static_cast<T>(options.learning_rate * course_->rate_factor() *
+      step.learning_rate = static_cast<T>(options.learning_rate * method_->rate_factor() *
                                           (options.schedule ? options.schedule(epochs_done) : 1));
       gradients_taken_ = 0;
       learner_->rule->update(device(), step);
       if (gradients_taken_ == 0) gradient();  // The step's batches must pass all the same.
-      if (done % steps_between_checks == 0 || done == count) course_->collect(totals);
+      if (done % steps_between_checks == 0 || done == count) method_->collect(totals);
       if (totals.first_bad_step) {
         throw Error{
             fmt::format("the loss is not a finite number at step {} of {}", *totals.first_bad_step - first + 1, name),
@@ -113,7 +113,7 @@ class EpochRunner {
       session_->context.report({name, "steps", done, count});
     }
     average_statistics();
-    const LoaderCounters loading = over_all(ranks, course_->counters() - before);
+    const LoaderCounters loading = over_all(ranks, method_->counters() - before);
     return {.epoch = epoch + 1,
             .loss = mean_loss(totals),
             .seconds = watch.seconds(),
@@ -135,7 +135,7 @@ class EpochRunner {
     const std::size_t size = learner_->trained;
     device().for_each(size, Fill<T>{gradient_.data(), 0});
     const Random masks = Random{session_->options.seed, Purpose::dropout}[learner_->steps_taken];
-    course_->add_gradient({position_, learner_->weights.data(), gradient_.data(), masks, gradients_taken_++ != 0,
+    method_->add_gradient({position_, learner_->weights.data(), gradient_.data(), masks, gradients_taken_++ != 0,
                            [this](std::size_t first) { gradient_sum_.settled(first); }});
     gradient_sum_.finish();
     if (const T most = session_->options.clip; most != 0)
@@ -159,9 +159,9 @@ class EpochRunner {
   }
 
   Session<D>* session_;
-  Course<D>* course_;
+  TrainingMethod<D>* method_;
   Learner<D>* learner_;
-  std::size_t position_;  // The course's next step, counted over all its epochs.
+  std::size_t position_;  // The method's next step, counted over all its epochs.
   Buffer<T> gradient_;
   Buffer<T> scratch_;
   RankSum<D> gradient_sum_;

@@ -22,25 +22,25 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
+#include <capsule/infer/first_hop.hpp>
+#include <capsule/infer/inference.hpp>
+#include <capsule/infer/neighbourhood.hpp>
+#include <capsule/infer/segment_runner.hpp>
+#include <capsule/infer/shared_records.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
-#include <capsule/load/capacity.hpp>
-#include <capsule/load/graph_batches.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/staged_batch.hpp>
-#include <capsule/nn/executor.hpp>
-#include <capsule/nn/passes.hpp>
-#include <capsule/nn/program.hpp>
-#include <capsule/nn/workspace.hpp>
-#include <capsule/plan/first_hop.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/cluster/lifted_inference.hpp>
+#include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/workspace.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/train/inference.hpp>
-#include <capsule/train/lifted_inference.hpp>
-#include <capsule/train/neighbourhood.hpp>
-#include <capsule/train/segment_runner.hpp>
-#include <capsule/train/shared_records.hpp>
-#include <capsule/train/weights.hpp>
 
 namespace capsule::detail {
 
@@ -49,8 +49,8 @@ class Predictor {
   using T = typename D::Scalar;
 
  public:
-  /// `resting` is what is held besides. A model on cells is run by the course that `lifts` its batches.
-  Predictor(Session<D>& session, Weights<D>& weights, Demand resting, std::shared_ptr<Course<D>> lifts)
+  /// `resting` is what is held besides. A model on cells is run by the method that `lifts` its batches.
+  Predictor(Session<D>& session, Weights<D>& weights, Demand resting, std::shared_ptr<TrainingMethod<D>> lifts)
       : session_{&session}, weights_{&weights}, resting_{std::move(resting)}, lifts_{std::move(lifts)} {}
 
   /// The least that it takes for this recording or its embeddings, beside the weights.
@@ -99,9 +99,9 @@ class Predictor {
 
   [[nodiscard]] std::shared_ptr<const NodeSet> own_share(const NodeSet& targets) const {
     auto own = std::make_shared<NodeSet>(session_->context.arena, targets.universe());
-    const Stretch stretch = session_->stretch(targets.size(), 1);
+    const Shard shard = session_->shard(targets.size(), 1);
     targets.for_each([&](NodeId node) {
-      if (stretch.meets(targets.rank(node), 1)) own->insert(node);
+      if (shard.meets(targets.rank(node), 1)) own->insert(node);
     });
     own->count();
     return own;
@@ -165,7 +165,7 @@ class Predictor {
     GraphBatches<D> batches{*session_, demand, 1};
     batches.open(context);
     const std::size_t most = batches.limits().rows.front();
-    const CrateMemory crate = StagedBatch<D>::crate_for(device, batches.crate_words());
+    const StagingBuffer buffer = StagedBatch<D>::buffer_for(device, batches.staging_words());
     const Buffer<float> narrowed = device.template allocate<float>(most * width);
     const Buffer<float> results = context.arena.template allocate<float>(most * width);
     Executor<D> executor{device, program, batches.limits(), Passes::forward};
@@ -174,7 +174,7 @@ class Predictor {
     NodeCursor cursor{targets};
     for (std::size_t done = 0; done < targets.size();) {
       for (std::span<const NodeId> wanted = cursor.take(run); !wanted.empty();) {
-        StagedBatch<D> staged{crate};
+        StagedBatch<D> staged{buffer};
         const Batch batch = batches.gather(wanted, staged);
         staged.upload(device);
         executor.forward(batch, weights_->data(), std::nullopt);
@@ -190,7 +190,7 @@ class Predictor {
   Session<D>* session_;
   Weights<D>* weights_;
   Demand resting_;
-  std::shared_ptr<Course<D>> lifts_;
+  std::shared_ptr<TrainingMethod<D>> lifts_;
 };
 
 }  // namespace capsule::detail

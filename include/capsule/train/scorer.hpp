@@ -28,21 +28,21 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/infer/negatives.hpp>
+#include <capsule/infer/scoreboard.hpp>
+#include <capsule/infer/task_setup.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/nn/passes.hpp>
-#include <capsule/nn/program.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
 #include <capsule/plan/edge_overlay.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 #include <capsule/train/any_engine.hpp>
-#include <capsule/train/negatives.hpp>
 #include <capsule/train/predictor.hpp>
-#include <capsule/train/scoreboard.hpp>
-#include <capsule/train/task_setup.hpp>
 
 namespace capsule::detail {
 
@@ -71,7 +71,7 @@ class Scorer {
            (task.ranks(false) ? 3 * Ranking::bytes_for(stream_bytes) : 0);
   }
 
-  static std::size_t stranger_bytes(const TaskSetup& task, const Graph& graph) {
+  static std::size_t negative_bytes(const TaskSetup& task, const Graph& graph) {
     return Arena::charge(std::min(Negatives::most, graph.nodes()) * task.width * sizeof(float));
   }
 
@@ -295,10 +295,10 @@ class Scorer {
   std::vector<Evaluation> evaluate_links(std::span<const Split> splits) {
     if (std::ranges::count(splits, Split::train) != 0)
       throw Error{"the training edges are not scored, since the model sees them", "evaluate val or test"};
-    const Random random{session_->options.seed, Purpose::strangers};
+    const Random random{session_->options.seed, Purpose::negatives};
     const Negatives pool{graph(), random, context()};
-    const std::vector<NodeId>& strangers = pool.nodes();
-    auto targets = std::make_shared<NodeSet>(set_of(strangers));
+    const std::vector<NodeId>& negatives = pool.nodes();
+    auto targets = std::make_shared<NodeSet>(set_of(negatives));
     for (const Split split : splits)
       targets->insert(read_node_set(open_column(graph(), pairs_column(split), context()), graph().nodes()));
     targets->count();
@@ -309,9 +309,9 @@ class Scorer {
     ColumnWindow sides{open_column(graph(), "labels", context()), context().stream_bytes()};
     RowLookup table = tabulate(*recording_, targets);
     const std::size_t width = task_->width;
-    const Buffer<float> stranger_rows = context().arena.template allocate<float>(strangers.size() * width);
-    for (std::size_t i = 0; i < strangers.size(); ++i)
-      table.read(strangers[i], stranger_rows.span().subspan(i * width, width));
+    const Buffer<float> negative_rows = context().arena.template allocate<float>(negatives.size() * width);
+    for (std::size_t i = 0; i < negatives.size(); ++i)
+      table.read(negatives[i], negative_rows.span().subspan(i * width, width));
 
     const LinkOptions& options = session_->options.link;
     std::vector<Evaluation> results;
@@ -327,9 +327,9 @@ class Scorer {
         table.read(source, std::span{rows}.subspan(width, width));
         for (std::size_t found = 0, tries = 0; found < rivals.size(); ++tries) {
           const std::size_t drawn = pool.draw(side, random[target][source][tries]);
-          if (strangers[drawn] == target || strangers[drawn] == source) continue;
-          if (found == 0) std::copy_n(&stranger_rows[drawn * width], width, &rows[2 * width]);
-          rivals[found++] = dot(own, &stranger_rows[drawn * width]);
+          if (negatives[drawn] == target || negatives[drawn] == source) continue;
+          if (found == 0) std::copy_n(&negative_rows[drawn * width], width, &rows[2 * width]);
+          rivals[found++] = dot(own, &negative_rows[drawn * width]);
         }
         const std::size_t degree = offsets.range(target).second;
         board.model.add_link(rows, dot(own, &rows[width]), rivals, options.hits, degree);

@@ -9,9 +9,9 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/nn/program.hpp>
-#include <capsule/train/task_setup.hpp>
+#include <capsule/nn/program/program.hpp>
 
 namespace capsule::detail {
 

@@ -12,9 +12,9 @@
 #include <utility>
 
 #include <capsule/device/cpu.hpp>
-#include <capsule/nn/layers.hpp>
-#include <capsule/nn/optimizers.hpp>
-#include <capsule/nn/passes.hpp>
+#include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/optim/optimizers.hpp>
+#include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/train/any_trainer.hpp>

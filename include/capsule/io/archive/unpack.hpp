@@ -17,9 +17,9 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/archive/archive.hpp>
-#include <capsule/io/array_set.hpp>
+#include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>

@@ -12,7 +12,7 @@
 #include <zstd.h>
 
 #include <capsule/core/sizes.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/storage/context.hpp>
 
 namespace capsule::detail {

@@ -15,7 +15,7 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>
 #include <capsule/storage/paged_file.hpp>

@@ -12,7 +12,7 @@
 
 #include <fmt/core.h>
 
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/table/table.hpp>
 
 namespace capsule::detail {

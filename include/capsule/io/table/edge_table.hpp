@@ -20,15 +20,15 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/ids/edge_ids.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
-#include <capsule/io/import_settings.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/column_uses.hpp>
-#include <capsule/io/table/edge_ids.hpp>
 #include <capsule/io/table/end_columns.hpp>
 #include <capsule/io/table/headings.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>

@@ -14,11 +14,11 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/import_settings.hpp>
+#include <capsule/io/ids/node_types.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/headings.hpp>
-#include <capsule/io/table/node_types.hpp>
 #include <capsule/io/table/table.hpp>
 
 namespace capsule::detail {

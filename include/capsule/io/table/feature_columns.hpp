@@ -23,7 +23,8 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/ids/id_list.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/column_encoding.hpp>
 #include <capsule/io/table/column_uses.hpp>
@@ -32,7 +33,6 @@
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
-#include <capsule/io/training_labels.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>

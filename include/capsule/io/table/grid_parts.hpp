@@ -17,10 +17,10 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/ids/id_column.hpp>
+#include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/column_uses.hpp>
-#include <capsule/io/table/id_column.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/number_grid.hpp>
 
 namespace capsule::detail {
@@ -82,15 +82,15 @@ class DenseEdges {
     if (ids) Scanner{nodes.ids.find(*ids, context)}.read(std::span{found});
     if (ids && IdMap{*ids, context}.first_repeat(context))
       throw Error{fmt::format("{} has two rows with one id", name()), "give each node one row"};
-    const auto stranger = std::ranges::find(found, no_node);
-    if (stranger == found.end() && found.size() == nodes.ids.nodes()) return found;
-    if (ids && stranger != found.end()) {
+    const auto unknown_at = std::ranges::find(found, no_node);
+    if (unknown_at == found.end() && found.size() == nodes.ids.nodes()) return found;
+    if (ids && unknown_at != found.end()) {
       const IdMap own{*ids, context};
       const bool counts_places = !own.list() && own.first_id() <= 1;
       if (!counts_places && !(nodes.are_rows && std::cmp_equal(std::ranges::count(found, no_node), found.size()))) {
         std::string spelled;
         auto place = found.begin();
-        for_each_id(*ids, [&](Id id) { spelled = place++ == stranger ? id.spelled() : spelled; });
+        for_each_id(*ids, [&](Id id) { spelled = place++ == unknown_at ? id.spelled() : spelled; });
         throw Error{fmt::format("{} names the node {}, which {} lacks", name(), shown(spelled), nodes.origin),
                     "spell the ids the same in both"};
       }

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/text/numbers.hpp>

@@ -118,7 +118,7 @@ inline const List roles{"buyer",    "seller",    "lender",  "borrower", "credito
 inline const List ends_or_things{"source", "origin", "dest", "destination", "subject", "object"};
 /// What people rate, buy or visit.
 inline const List goods{"item", "product", "movie",    "film",     "book",   "song", "track", "artist",
-                        "game", "video",   "business", "merchant", "course", "tag",  "asin",  "isbn"};
+                        "game", "video",   "business", "merchant", "method", "tag",  "asin",  "isbn"};
 inline const List people{"user", "customer", "person", "account", "author", "member"};
 /// A column whose heading ends in one of these is about an edge, and is no end of it.
 inline const List measures{"time",  "timestamp", "ts",    "date", "datetime", "year", "step",      "rating", "amount",

@@ -21,11 +21,11 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/ids/id_list.hpp>
-#include <capsule/io/import_options.hpp>
-#include <capsule/io/label_survey.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/label_survey.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>

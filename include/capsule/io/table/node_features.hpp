@@ -15,12 +15,12 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/column_encoding.hpp>
 #include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/node_table.hpp>
-#include <capsule/io/training_labels.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>

@@ -14,13 +14,13 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/import_settings.hpp>
+#include <capsule/io/ids/edge_ids.hpp>
+#include <capsule/io/ids/id_column.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/ids/node_types.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/column_uses.hpp>
-#include <capsule/io/table/edge_ids.hpp>
-#include <capsule/io/table/id_column.hpp>
 #include <capsule/io/table/label_columns.hpp>
-#include <capsule/io/table/node_ids.hpp>
-#include <capsule/io/table/node_types.hpp>
 #include <capsule/io/table/split_column.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/storage/context.hpp>

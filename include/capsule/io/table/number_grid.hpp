@@ -17,10 +17,10 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/ids/id_list.hpp>
-#include <capsule/io/node_arrays.hpp>
+#include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/table/column_sample.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/table/time_column.hpp>
 #include <capsule/storage/streams.hpp>

@@ -17,10 +17,10 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/import_options.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/options.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
-#include <capsule/io/table/node_ids.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/numbers.hpp>

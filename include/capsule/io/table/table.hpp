@@ -22,7 +22,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/import_settings.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/header_search.hpp>

@@ -19,8 +19,8 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/import_job.hpp>
-#include <capsule/io/import_settings.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/header_search.hpp>
 #include <capsule/io/text/numbers.hpp>

@@ -19,7 +19,7 @@
 
 #include <fmt/core.h>
 
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/text/rows.hpp>
 

@@ -22,7 +22,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/archive/window.hpp>
-#include <capsule/io/import_job.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>
 #include <capsule/storage/context.hpp>

@@ -1,0 +1,15 @@
+file(GLOB command_sources CONFIGURE_DEPENDS *.cpp)
+capsule_require(CLI11 CLI11::CLI11)
+capsule_require(tomlplusplus tomlplusplus::tomlplusplus)
+capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources}
+                    LIBRARIES CLI11::CLI11 tomlplusplus::tomlplusplus $<TARGET_NAME_IF_EXISTS:capsule::mpi>
+                              ${CMAKE_DL_LIBS})
+target_compile_definitions(capsule_command PRIVATE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
+if(CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
+  set_target_properties(capsule_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+if(TARGET capsule_cuda_settings)
+  target_sources(capsule_command PRIVATE cuda_trainer.cu)
+  target_compile_definitions(capsule_command PRIVATE CAPSULE_COMMAND_HAS_CUDA)
+  target_link_libraries(capsule_command PRIVATE capsule_cuda_settings)
+endif()

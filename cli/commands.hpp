@@ -1,0 +1,151 @@
+// The commands, and the arguments that main.cpp gathers for them.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <capsule/io/import/options.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/plan/partition.hpp>
+#include <capsule/pretrain/options.hpp>
+
+#include "console.hpp"
+
+namespace cli {
+
+class RunFolder;
+
+struct ImportArguments {
+  std::vector<std::string> paths;  // SOURCE STORE, or STORE alone after --edges or --adjacency.
+  capsule::GraphFiles files;
+  capsule::ImportOptions options{.whole_process = true};
+
+  [[nodiscard]] bool names_files() const { return !files.edges.empty() || !files.adjacency.empty(); }
+};
+
+struct ModelArguments {
+  std::string name = "sage";
+  std::size_t layers = 3;
+  std::size_t hidden = 256;
+  float dropout = 0.5F;
+  std::size_t heads = 4;
+  float attention_dropout = 0;
+  std::string aggregator = "mean";
+  std::string norm = "none";
+  std::string pool = "sum";
+  bool residual = false;
+  bool weighted = false;
+  std::size_t horizon = 12;
+  std::size_t hops = 2;
+
+  // These follow from the store that it is trained on.
+  std::size_t outputs = 0;
+  bool pools = false;
+};
+
+/// How a store is read, and on what.
+struct MachineArguments {
+  std::string storage = "auto";
+  std::string device = "auto";
+  bool nccl = true;
+  capsule::Options options{.whole_process = true};
+};
+
+/// In the order of capsule::Placement.
+inline constexpr std::array<const char*, 5> placement_names{"auto", "device", "ram", "disk", "recompute"};
+
+struct PartitionerArguments {
+  std::string name = "label-propagation";
+  std::filesystem::path embeddings{};
+};
+
+struct PartitionArguments {
+  std::string store;
+  std::filesystem::path out;
+  std::size_t parts = 0;
+  PartitionerArguments partitioner;
+  bool force = false;
+  capsule::PartitionOptions options{.whole_process = true};
+};
+
+struct TrainArguments {
+  std::string store{};
+  std::string run{};
+  ModelArguments model{};
+  std::string method = "capsule";
+  PartitionerArguments partitioner{};
+  std::string pruner = "importance";
+  std::string order = "hamiltonian";
+  std::string placement = "auto";
+  std::string step = "part";
+  bool separate_labelled = false;
+  std::string optimizer = "adam";
+  std::string schedule = "constant";
+  std::string positive{};
+  float warmup = 0;
+  std::size_t epochs = 20;  // Unless it is given, the least that the library chooses.
+  bool resume = false;
+  bool force = false;
+  double checkpoint_seconds = 10;
+  MachineArguments machine{};
+  std::set<std::string, std::less<>> given{};  // The flags, since some defaults depend on the store.
+};
+
+struct PredictArguments {
+  std::string run;
+  std::string out;
+  std::string split;
+  std::string nodes;
+  std::string pairs;
+  std::string store;
+  capsule::TableOptions table;  // Of the pairs.
+  bool embeddings = false;
+  bool force = false;
+  MachineArguments machine;
+};
+
+struct PretrainArguments {
+  std::vector<std::string> stores;
+  std::string run;
+  capsule::PretrainOptions mixing;
+  MachineArguments machine;
+};
+
+struct AdaptArguments {
+  std::string run;
+  std::string store;
+  std::string out;
+  capsule::AdaptOptions prompting;
+  bool force = false;
+  MachineArguments machine;
+};
+
+Report run_import(ImportArguments arguments, Console& console);
+/// From a run's settings, as TOML.
+TrainArguments parse_settings(std::string_view toml, const std::string& name);
+/// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs.
+std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
+                                        const capsule::Options& options);
+capsule::AnyPartitioner partitioner_named(const PartitionerArguments& arguments);
+Report run_partition(const PartitionArguments& arguments, Console& console);
+Report run_reorder(const PartitionArguments& arguments, Console& console);
+Report run_update(ImportArguments arguments, std::filesystem::path assignment, Console& console);
+Report run_info(const std::string& store);
+Report run_verify(const std::string& store, Console& console);
+Report run_plan(const TrainArguments& arguments, Console& console);
+Report run_train(const TrainArguments& given, Console& console);
+Report run_predict(const PredictArguments& arguments, Console& console);
+/// Makes `run` a run with these weights, which were found in another way than by training.
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
+                 RunFolder& run);
+Report run_pretrain(PretrainArguments arguments, Console& console);
+Report run_adapt(const AdaptArguments& arguments, Console& console);
+
+}  // namespace cli

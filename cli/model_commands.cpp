@@ -1,0 +1,358 @@
+// capsule plan, capsule train, capsule predict.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/graph/names.hpp>
+#include <capsule/io/predictions.hpp>
+#include <capsule/methods/full_graph/layout_log.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/report/verdict.hpp>
+
+#include "choices.hpp"
+#include "commands.hpp"
+#include "energy.hpp"
+#include "outputs.hpp"
+#include "run_folder.hpp"
+#include "run_notes.hpp"
+#include "suiting.hpp"
+#include "trainer.hpp"
+
+namespace cli {
+namespace {
+
+using namespace capsule::literals;
+using capsule::detail::Ranks;
+
+#ifndef CAPSULE_COMMAND_HAS_CUDA
+std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/, const Ranks& /*ranks*/) {
+  return "this capsule was built without CUDA";
+}
+#endif
+
+/// Says why, if it was left to choose and takes the CPU.
+bool wants_cuda(MachineArguments& machine, Ranks& ranks, Console& console) {
+  if (machine.device == "cpu") return false;
+  const std::size_t resident_before = capsule::detail::peak_resident_bytes();
+  const std::optional<std::string> own = why_not_cuda(machine, ranks);
+  if (ranks.all(!own)) return true;
+  const std::string obstacle = own.value_or("another rank has none");
+  if (machine.device == "cuda") {
+    throw capsule::Error{fmt::format("no GPU can be used: {}", obstacle), "use --device cpu"};
+  }
+  console.say(fmt::format("computing on the CPU: {}", obstacle));
+  // A driver that was asked stays in memory. It is charged in coarse steps, so that cached plans keep matching.
+  const std::size_t taken = capsule::detail::peak_resident_bytes() - resident_before;
+  if (machine.options.memory != 0 && taken > 8_MiB) machine.options.memory -= capsule::detail::round_up(taken, 256_MiB);
+  return false;
+}
+
+Trainer make_trainer(const capsule::Graph& graph, TrainArguments arguments, Ranks& ranks, Console& console) {
+  arguments.machine.options.monitor = console.monitor();
+  const std::size_t cores = capsule::detail::usable_cores();
+  if (!ranks.is_alone() && 2 * cores * ranks.on_machine() < std::thread::hardware_concurrency())
+    console.say(
+        fmt::format("note: mpirun has bound this rank to {} of the machine's cores; --bind-to none frees it", cores));
+  if (wants_cuda(arguments.machine, ranks, console)) {
+#ifdef CAPSULE_COMMAND_HAS_CUDA
+    return make_cuda_trainer(graph, arguments, ranks, console);
+#endif
+  }
+  return trainer_on<capsule::Cpu>(graph, arguments);
+}
+
+void add_scores(Report& report, std::string_view split, const capsule::Evaluation& scores) {
+  for (std::size_t i = 0; i < capsule::detail::metric_names.size(); ++i) {
+    std::string key = fmt::format("{}_{}", split, capsule::detail::metric_names.at(i));
+    std::ranges::replace(key, '-', '_');
+    if (const double score = scores.of(static_cast<capsule::Metric>(i)); !std::isnan(score))
+      report.emplace_back(key, score);
+  }
+}
+
+/// The lower of the middle two, so that it is a figure that was measured.
+template <class Pick>
+auto median(const std::vector<capsule::EpochReport>& epochs, Pick pick) {
+  std::vector<std::decay_t<decltype(pick(epochs.front()))>> values(epochs.size());
+  std::ranges::transform(epochs, values.begin(), pick);
+  std::ranges::sort(values);
+  return values[(values.size() - 1) / 2];
+}
+
+std::string place_of(const capsule::TablePlace& table) {
+  if (table.recomputed) return "computed again";
+  std::string text;
+  for (const auto& [bytes, where] : {std::pair{table.device_bytes, "on the device"},
+                                     {table.ram_bytes, "in RAM"},
+                                     {table.bytes - table.device_bytes - table.ram_bytes, "on disk"}}) {
+    if (bytes != 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", capsule::format_size(bytes), where);
+  }
+  return text;
+}
+
+std::string outline_of(const capsule::PlanSummary& plan, std::string_view method) {
+  const std::string_view unit = method == "capsule" ? "capsule" : method == "cluster" ? "step" : "part";
+  const std::string kept = unit != "part" ? fmt::format(", kept_mass {:.3f}", plan.kept_mass) : "";
+  return fmt::format("{} {}{} of up to {} nodes{}, {} to move an epoch", plan.capsules, unit,
+                     plan.capsules == 1 ? "" : "s", plan.capsule_nodes, kept,
+                     capsule::format_size(plan.bytes_per_epoch));
+}
+
+Report describe(const Trainer& trainer, const capsule::PlanSummary& plan, const Ranks& ranks) {
+  return {{"device", trainer.device},
+          {"ranks", ranks.size()},
+          {"capsules", plan.capsules},
+          {"capsule_nodes", plan.capsule_nodes},
+          {"kept_mass", plan.kept_mass},
+          {"dropped_weight", plan.dropped_weight},
+          {"preaggregated", plan.preaggregated},
+          {"plan_cached", plan.cached},
+          {"prepare_seconds", plan.prepare_seconds}};
+}
+
+void check_layout_log(const TrainArguments& arguments, const Ranks& ranks) {
+  const capsule::Options& options = arguments.machine.options;
+  if (!arguments.force && ranks.is_first())
+    check_replaceable(options.layout_log, "--layout-log", capsule::detail::LayoutLog::starts_as_one,
+                      {options.layout_replay});
+}
+
+std::size_t epochs_in(const std::filesystem::path& checkpoint) {
+  return capsule::detail::Bundle{checkpoint, capsule::detail::checkpoint_kind}.column("history").rows;
+}
+
+/// The headings of a model's amounts or flags.
+std::vector<std::string> headings_of(const std::filesystem::path& checkpoint, const TrainArguments& trained) {
+  if (trained.machine.options.task == capsule::TaskKind::classification) return {};
+  std::vector<std::string> names =
+      capsule::detail::label_names_in({checkpoint, capsule::detail::checkpoint_kind}, capsule::PreadStorage{});
+  while (names.size() < trained.model.outputs) names.push_back(std::to_string(names.size()));
+  return names;
+}
+
+}  // namespace
+
+Report run_plan(const TrainArguments& arguments, Console& console) {
+  Ranks ranks{arguments.machine.options.communicator};
+  const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
+  check_layout_log(arguments, ranks);
+  Trainer trainer = make_trainer(graph, suited_to(graph, arguments, console), ranks, console);
+  const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
+  const capsule::EpochEstimate estimate = trainer.estimate(arguments.epochs);
+  const auto moved = [](const capsule::Traffic& traffic) { return traffic.bytes_read + traffic.bytes_written; };
+  ranks.meet();
+  Report report = describe(trainer, plan, ranks);
+  report.insert(report.end(),
+                {{"validation_capsules", plan.validation_capsules},
+                 {"variance_coefficient", arguments.pruner == "unbiased" ? plan.variance_coefficient : Figure{}},
+                 {"bytes_per_epoch", plan.bytes_per_epoch},
+                 {"device_bytes", plan.device_bytes},
+                 {"disk_bytes", plan.disk_bytes},
+                 {"expected_epoch_seconds", std::max(estimate.compute_seconds, estimate.read_seconds)},
+                 {"expected_compute_seconds", estimate.compute_seconds},
+                 {"expected_read_seconds", estimate.read_seconds},
+                 {"planning_bytes_moved", moved(plan.planning_traffic)},
+                 {"preaggregation_bytes_moved", moved(plan.preaggregation_traffic)},
+                 {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  std::vector<std::string> tables;
+  tables.reserve(plan.tables.size());
+  for (const capsule::TablePlace& table : plan.tables) tables.push_back(table.name + ": " + place_of(table));
+  if (!tables.empty()) report.emplace_back("tables", Lines{tables});
+  return report;
+}
+
+Report run_train(const TrainArguments& given, Console& console) {
+  Ranks ranks{given.machine.options.communicator};
+  const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
+  TrainArguments arguments = suited_to(graph, given, console);
+  std::size_t last_epoch = 0;
+  arguments.machine.options.schedule = schedule_named(arguments, &last_epoch);
+  check_layout_log(arguments, ranks);
+  RunFolder run{arguments.run, ranks};
+  run.claim({&graph, 1}, RunFolder::Writes::everything, arguments.force);
+  const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
+  const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
+  const auto differences = checkpoint ? continue_from(run.in_hand(), before, epochs_in(*checkpoint), graph, arguments)
+                                      : std::vector<std::string>{};
+  last_epoch = arguments.epochs;
+  const TrainArguments budgeted = checkpoint ? with_chosen_budgets(arguments, before) : arguments;
+  Trainer trainer = make_trainer(graph, budgeted, ranks, console);
+  if (checkpoint) trainer.resume(*checkpoint);
+
+  const std::vector<capsule::EpochReport>& epochs = trainer.history();
+  const std::size_t resumed = epochs.size();
+  const bool counts_epochs = arguments.given.contains("--epochs");
+  if (counts_epochs && resumed > last_epoch) {
+    throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, resumed),
+                         fmt::format("give --epochs {} or more", resumed)};
+  }
+  for (const std::string& difference : differences) console.say("note: " + difference);
+  if (checkpoint) console.say(fmt::format("resuming after epoch {}", resumed));
+  const capsule::PlanSummary plan = trainer.plan(last_epoch);
+  if (!counts_epochs) last_epoch = trainer.suited_epochs();
+  if (!capsule::detail::is_taken_whole(graph)) console.say(outline_of(plan, arguments.method));
+  const std::size_t memory = budgeted.machine.options.memory;
+  const capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
+                                         trainer.usage().device_memory);
+
+  const std::string_view metric = capsule::detail::name_of(trainer.metric());
+  const RunFolder::Save save = [&](const std::filesystem::path& path) { trainer.save(path, notes); };
+  const auto write_record = [&](const capsule::Notes& trained_with) {
+    run.write_config(config_of(trained_with));
+    run.write_metrics(epochs, trainer.metric(), false);
+  };
+  std::size_t saved = resumed;
+  capsule::detail::Stopwatch since_checkpoint;
+  EnergyMeter energy{trainer.device != "cpu"};
+  std::optional<double> joules;
+  const auto on_epoch = [&](const capsule::EpochReport& epoch) {
+    joules = energy.joules();
+    const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
+    console.say(
+        fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, last_epoch, epoch.loss, val, epoch.seconds));
+    if (saved == resumed) {
+      run.begin(save);
+      write_record(notes);
+    } else {
+      run.write_metrics({&epoch, 1}, trainer.metric(), true);
+      if (!epoch.is_last && !ranks.all(since_checkpoint.seconds() >= arguments.checkpoint_seconds)) return;
+      run.add_checkpoint(save);
+    }
+    saved = epoch.epoch;
+    since_checkpoint = {};
+  };
+  try {
+    trainer.fit(counts_epochs ? std::optional{last_epoch - resumed} : std::nullopt, on_epoch);
+  } catch (const capsule::Error&) {
+    console.say(saved == 0 ? "no epoch was saved"
+                           : fmt::format("{} was last saved after epoch {}; --resume goes on from there", arguments.run,
+                                         saved));
+    throw;
+  }
+  if (saved == resumed) write_record(before);
+  if (epochs.size() < last_epoch)
+    console.say(fmt::format("stopped early: the validation {} is no longer improving", metric));
+  trainer.export_weights(run / "model.safetensors");
+
+  const capsule::detail::Stopwatch evaluating;
+  const auto scores = trainer.evaluate(std::array{capsule::Split::val, capsule::Split::test});
+  capsule::Notes shown = settings_of(arguments);
+  shown["store"] = notes.at("store");
+  trainer.write_report(run / "report.html", scores[0], shown);
+  run.finish(console);
+  ranks.meet();  // No rank ends well before the first has written.
+  std::vector<double> losses(epochs.size());
+  std::ranges::transform(epochs, losses.begin(), &capsule::EpochReport::loss);
+  const capsule::TaskKind task = capsule::detail::kind_for(graph, arguments.machine.options);
+  Report report{{"task", std::string{capsule::detail::name_of(task)}},
+                {"metric", std::string{metric}},
+                {"val", scores[0].score},
+                {"test", scores[1].score},
+                {"baseline", std::string{capsule::detail::baseline_name(task)}},
+                {"val_baseline", scores[0].baseline},
+                {"test_baseline", scores[1].baseline},
+                {"kept_epoch", trainer.kept_epoch()},
+                {"loss", losses}};
+  if (const auto positive = scores[0].positive)
+    report.emplace_back("positive", capsule::detail::name_of_class(graph, *positive));
+  add_scores(report, "val", scores[0]);
+  add_scores(report, "test", scores[1]);
+  std::ranges::copy(describe(trainer, plan, ranks), std::back_inserter(report));
+  report.insert(
+      report.end(),
+      {{"epoch_seconds", median(epochs, [](const auto& epoch) { return epoch.seconds; })},
+       {"stall_seconds", median(epochs, [](const auto& epoch) { return epoch.loading.stall_seconds; })},
+       {"evaluate_seconds", evaluating.seconds()},
+       {"bytes_read_per_epoch", median(epochs, [](const auto& epoch) { return epoch.loading.bytes_read; })},
+       {"spill_bytes_read_per_epoch",
+        median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_read; })},
+       {"spill_bytes_written_per_epoch",
+        median(epochs, [](const auto& epoch) { return epoch.loading.spills.bytes_written; })},
+       {"bytes_communicated_per_epoch", median(epochs, [](const auto& epoch) { return epoch.bytes_communicated; })},
+       {"energy_joules", joules ? *joules : Figure{}},
+       {"peak_device_bytes", trainer.usage().peak_device_bytes},
+       {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  // The validation examples have chosen the epoch, and so flatter it.
+  if (const std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]); !warning.empty()) {
+    console.say("warning: " + warning);
+    report.emplace_back("warning", warning);
+  }
+  return report;
+}
+
+void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
+                 RunFolder& run) {
+  Trainer trainer = trainer_on<capsule::Cpu>(graph, arguments);
+  trainer.set_weights(weights);
+  run.begin(
+      [&](const std::filesystem::path& path) { trainer.save(path, notes_for(arguments.run, graph, arguments, 0, 0)); });
+  trainer.export_weights(run / "model.safetensors");
+}
+
+Report run_predict(const PredictArguments& arguments, Console& console) {
+  const capsule::detail::Stopwatch watch;
+  Ranks ranks{arguments.machine.options.communicator};
+  RunFolder run{arguments.run, ranks};
+  const std::filesystem::path checkpoint = run.find_model(console).value_or(run / "checkpoint");
+  if (!std::filesystem::exists(checkpoint) && std::filesystem::exists(run / "encoder"))
+    throw capsule::Error{arguments.run + " holds an encoder that knows no classes yet",
+                         "run capsule adapt on it first"};
+  const capsule::Notes notes = capsule::read_notes(checkpoint);
+  TrainArguments trained = arguments_from(arguments.run, notes, arguments);
+  const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
+  check_store(arguments.run, notes, graph, !arguments.store.empty());
+  capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
+  if (!arguments.force && ranks.is_first()) {
+    const auto is_own = [&](std::string_view start) {
+      using capsule::detail::PredictionFile;
+      const auto is_remembered = has_remembered_heading(arguments.out, start);
+      if (!is_remembered) return PredictionFile::starts_as_predictions(start, headings_of(checkpoint, trained));
+      return *is_remembered || PredictionFile::starts_as_predictions(start, {});
+    };
+    check_replaceable(arguments.out, "--out", is_own, {arguments.nodes, arguments.pairs});
+  }
+  capsule::Options& chosen = trained.machine.options;
+  // Only the graph that it was trained on has edges to keep from the model.
+  if (!is_same_graph(notes, graph)) chosen.link = {.val = 0, .test = 0};
+  if (is_on_cells(trained.model) && fingerprint_of(graph) != notes.at("fingerprint")) {
+    // Batches as large as the run's, however many training nodes there are.
+    chosen.batch_size = graph.nodes();
+    chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),
+                               capsule::detail::most_capsules);
+  }
+
+  capsule::PredictOptions options{.embeddings = arguments.embeddings};
+  for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
+    if (arguments.split == capsule::detail::name_of(split)) options.split = split;
+  }
+  trained.machine.options.monitor = console.monitor();
+  std::vector<capsule::NodeId> nodes;
+  if (!arguments.nodes.empty() || !arguments.pairs.empty())
+    nodes = read_nodes(graph, arguments, trained.machine.options);
+  (arguments.pairs.empty() ? options.nodes : options.pairs) = nodes;
+
+  if (store_of(graph).bundle.has("reordered") && nodes.empty() && arguments.out.ends_with(".npy"))
+    console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
+  Trainer trainer = make_trainer(graph, trained, ranks, console);
+  trainer.load(checkpoint);
+  const std::size_t rows = trainer.predict(arguments.out, options);
+  if (ranks.is_first() && !arguments.out.ends_with(".npy")) remember_heading(arguments.out);
+  return {{"device", trainer.device},
+          {"rows", rows},
+          {"out", arguments.out},
+          {"seconds", watch.seconds()},
+          {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
+}
+
+}  // namespace cli

@@ -1,0 +1,111 @@
+// The first hop, aggregated once. In a GCN or SAGE it has no parameters and a constant input, so it is computed
+// exactly, streamed, and cached by operator. The outermost hop, most of a sample, is then neither loaded nor sampled.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/infer/streamed_aggregate.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/bundle.hpp>
+
+namespace capsule::detail {
+
+inline constexpr BundleKind first_hop_kind{"hop", 1, "delete that folder, and it will be made again"};
+
+/// With no `rows`, the entry of the table that has a row for every node.
+inline fs::path first_hop_entry(const Graph& graph, const Cache& cache, Aggregation how,
+                                const NodeSet* rows = nullptr) {
+  return cache.entry(first_hop_kind, fmt::format("{} {} {}", name_of(how), rows == nullptr ? 0 : rows->fingerprint(),
+                                                 store_of(graph).scales.fingerprint()));
+}
+
+inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Context& context) {
+  const Bundle bundle{entry, first_hop_kind};
+  RowTable table{bundle.open("rows", context), graph.feature_width()};
+  if (table.rows() < graph.nodes()) {
+    table.nodes = std::make_shared<NodeSet>(read_node_set(bundle.open("nodes", context), graph.nodes()));
+  }
+  return table;
+}
+
+/// The entry that has the `needed` rows. When those are most, it is for all nodes, and so serves other plans too.
+inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed) {
+  fs::path whole = first_hop_entry(graph, cache, how);
+  if (needed.size() * 2 < graph.nodes() && !Cache::find(whole, first_hop_kind))
+    return first_hop_entry(graph, cache, how, &needed);
+  needed.insert_all();
+  needed.count();
+  return whole;
+}
+
+/// Whether the epochs repay it, by round figures for a disk and for gathering from RAM; a minute is always granted.
+/// It depends on no measurement and not on what is cached, so that a run can be repeated.
+inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std::size_t epochs, std::uint64_t disk,
+                           const Context& context) {
+  constexpr double disk_rate = 700e6;
+  constexpr double gather_rate = 4e9;
+  const auto nodes = static_cast<double>(graph.nodes());
+  const double degree = static_cast<double>(graph.edges()) / nodes;
+  const auto row_bytes = static_cast<double>(graph.feature_width() * sizeof(float));
+  auto sampled = static_cast<double>(graph.size(Split::train));
+  double rows = sampled;
+  for (std::size_t hop = 0; hop < fanout.size(); ++hop) {
+    sampled *= fanout[hop] == all_neighbours ? degree : std::min<double>(fanout[hop], degree);
+    if (hop != 0) rows *= 1 + degree;
+  }
+  if (rows * 2 >= nodes) rows = nodes;
+  if (disk != 0 && rows * row_bytes > static_cast<double>(disk) / 2) return false;
+
+  const HopShape shape{static_cast<std::size_t>(rows), static_cast<std::size_t>(rows * degree), graph.nodes(),
+                       graph.feature_width()};
+  const HopLayout layout =
+      StreamedAggregate::layout_for(graph, shape, minus_or_zero(context.arena.limit(), 5 * graph.nodes()), context);
+  const double cost =
+      std::min(layout.scan_bytes, layout.spill_bytes) / disk_rate + rows * degree * row_bytes / gather_rate;
+  return cost <= std::max(60.0, static_cast<double>(epochs) * sampled * row_bytes / gather_rate);
+}
+
+/// The aggregate of a table for these rows.
+inline Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
+                        const PagedFile& file) {
+  Context& context = file.context();
+  const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+  const std::size_t run_rows = divide_up(context.stream_bytes(), table.width * sizeof(float));
+  const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
+  Appender out{file};
+  StreamedAggregate hop{graph, {how, {table}, &rows, degrees.span()}, context.arena.available(), context};
+  for (std::size_t done = 0; done < rows.size();) {
+    const std::size_t count = std::min(run_rows, rows.size() - done);
+    hop.read({run.data(), count, table.width});
+    out.append(run.first(count * table.width));
+    context.report({"pre-aggregating", "rows", done += count, rows.size()});
+  }
+  return out.finish();
+}
+
+inline void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows,
+                           Context& context) {
+  BundleWriter bundle{entry, first_hop_kind, context};
+  if (rows.size() < graph.nodes()) {
+    Appender nodes{bundle.create("nodes")};
+    rows.for_each([&](NodeId node) { nodes.push(node); });
+    bundle.add<NodeId>("nodes", nodes.finish());
+  }
+  bundle.add<float>("rows", write_hop(graph, how, open_features(graph, context), rows, bundle.create("rows")),
+                    graph.feature_width());
+  bundle.publish();
+}
+
+}  // namespace capsule::detail

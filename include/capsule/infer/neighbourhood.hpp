@@ -1,0 +1,167 @@
+// Exact inference for a few nodes: their neighbourhood is walked, and only its pages are read. It gives up as soon as
+// that outgrows the memory, which among hubs takes few hops.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/column_window.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/infer/inference.hpp>
+#include <capsule/infer/segment_runner.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/staged_batch.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/workspace.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/context.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class Neighbourhood {
+  using T = typename D::Scalar;
+
+ public:
+  Neighbourhood(Session<D>& session, const Program& program) : session_{&session}, program_{&program} {}
+
+  /// False, with nothing given to the sink, if it does not fit.
+  bool infer(const NodeSet& targets, const std::vector<RowTable>& inputs, const T* parameters, std::size_t device_bytes,
+             const ResultSink& sink) {
+    Context& context = session_->context;
+    const std::size_t memory = minus_or_zero(context.arena.available(), 4 * context.stream_bytes()) / 2;
+    const auto lists = context.arena.reserve(memory, 1);
+    if (!walk(targets, memory)) return false;
+
+    const std::size_t width = width_of(program_->inputs, session_->graph);
+    const std::size_t words = nodes_.size() * (width + 4) + 3 * sources_.size() + 1;
+    const std::size_t result_size = targets.size() * program_->ops[program_->output].width;
+    const std::size_t buffers = Arena::charge(4 * words) + Arena::charge(4 * result_size);
+    const std::size_t on_device = buffers + bytes_of<Workspace<T>>(*program_, limits_, Passes::forward);
+    if (on_device > device_bytes || session_->on_host(on_device) + buffers + RowGatherer::bytes_for(width, 0) > memory)
+      return false;
+
+    D& device = session_->device;
+    const StagingBuffer buffer = StagedBatch<D>::buffer_for(device, words);
+    StagedBatch<D> staged{buffer};
+    const Batch batch = stage(inputs, width, staged);
+    staged.upload(device);
+    Executor<D> executor{device, *program_, limits_, Passes::forward};
+    executor.forward(batch, parameters, std::nullopt);
+    const Buffer<float> result = context.arena.template allocate<float>(result_size);
+    sink(std::span{nodes_}.first(targets.size()),
+         download_rows(device, executor.value(program_->output), device.template allocate<float>(result_size), result));
+    return true;
+  }
+
+ private:
+  static constexpr std::size_t bytes_a_node = 96;  // In the lists and the hash table, as they grow.
+  static constexpr std::size_t bytes_an_edge = 16;
+
+  bool walk(const NodeSet& targets, std::size_t memory) {
+    const Graph& graph = session_->graph;
+    Context& context = session_->context;
+    ColumnWindow ends{open_column(graph, "offsets", context), 2 * page_bytes};
+    ColumnWindow sources{open_column(graph, "sources", context), 2 * page_bytes};
+    std::optional<ColumnWindow> weights;
+    if (graph.weighted() && program_->reads_edge_weights())
+      weights.emplace(open_column(graph, "weights", context), 2 * page_bytes);
+
+    std::unordered_map<NodeId, std::uint32_t> rows;
+    const auto row_of = [&](NodeId node) {
+      const auto [found, is_new] = rows.try_emplace(node, nodes_.size());
+      if (is_new) nodes_.push_back(node);
+      return found->second;
+    };
+    targets.for_each(row_of);
+    limits_.rows = {nodes_.size()};
+    // Past a twentieth of the edges, scanning them all is quicker than seeking.
+    const std::size_t most_edges = std::min<std::size_t>(std::max<std::size_t>(graph.edges() / 20, 100'000), 1U << 30U);
+    for (std::size_t hop = 0; hop < program_->hops(); ++hop) {
+      for (std::size_t row = degrees_.size(); row < limits_.rows.back(); ++row) {
+        const auto [first, degree] = ends.range(nodes_[row]);
+        const std::size_t edges = sources_.size() + degree;
+        if (edges > most_edges || (nodes_.size() + degree) * bytes_a_node + edges * bytes_an_edge > memory)
+          return false;
+        degrees_.push_back(static_cast<std::uint32_t>(degree));
+        sources_.resize(edges);
+        const auto added = std::span{sources_}.last(degree);
+        sources.read(first, added);
+        std::ranges::transform(added, added.begin(), row_of);
+        values_.resize(weights ? edges : 0);
+        if (weights) weights->read(first, std::span{values_}.last(degree));
+      }
+      limits_.rows.push_back(nodes_.size());
+      limits_.edges.push_back(sources_.size());
+    }
+    const bool scales_sources = std::ranges::count(program_->ops, Aggregation::gcn, &Op::how) != 0;
+    while (degrees_.size() < nodes_.size())
+      degrees_.push_back(scales_sources ? static_cast<std::uint32_t>(ends.range(nodes_[degrees_.size()]).second) : 0);
+    return true;
+  }
+
+  Batch stage(const std::vector<RowTable>& inputs, std::size_t width, StagedBatch<D>& staged) const {
+    const auto copy = [&]<class U>(const std::vector<U>& values) {
+      const auto taken = staged.template take<U>(values.size());
+      std::ranges::copy(values, taken.begin());
+      return staged.there(taken);
+    };
+    std::vector<NodeId> ascending = nodes_;
+    std::ranges::sort(ascending);
+    const auto features = staged.template take<float>(nodes_.size() * width);
+    std::size_t column = 0;
+    for (const RowTable& table : inputs) {
+      RowGatherer{table}.gather(ascending, Matrix<float>{features.data(), nodes_.size(), width}.column_range(
+                                               std::exchange(column, column + table.width), table.width));
+    }
+    const auto slots = staged.template take<std::uint32_t>(nodes_.size());
+    std::ranges::transform(nodes_, slots.begin(), [&](NodeId node) {
+      return static_cast<std::uint32_t>(std::ranges::lower_bound(ascending, node) - ascending.begin());
+    });
+    const auto offsets = staged.template take<std::uint32_t>(nodes_.size() + 1);
+    std::inclusive_scan(degrees_.begin(), degrees_.end(), offsets.begin() + 1);
+    const auto ones = staged.template take<float>(sources_.size());
+    std::ranges::fill(ones, 1.0F);
+
+    const RowSet all{copy(nodes_), copy(degrees_)};
+    const auto sources = copy(sources_);
+    const auto values = copy(values_);
+    Batch batch;
+    for (const std::size_t rows : limits_.rows) batch.rows.push_back({all.nodes.first(rows), all.degrees.first(rows)});
+    for (std::size_t hop = 0; hop < limits_.edges.size(); ++hop) {
+      const std::size_t edges = limits_.edges[hop];
+      batch.relations.push_back({staged.there(offsets).first(limits_.rows[hop] + 1), sources.first(edges),
+                                 staged.there(ones).first(edges), values.first(values.empty() ? 0 : edges)});
+    }
+    batch.features = {staged.there(features).data(), nodes_.size(), width};
+    batch.slots = staged.there(slots);
+    return batch;
+  }
+
+  Session<D>* session_;
+  const Program* program_;
+  BatchLimits limits_;
+  std::vector<NodeId> nodes_;
+  std::vector<std::uint32_t> degrees_;
+  std::vector<std::uint32_t> sources_;
+  std::vector<float> values_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,145 @@
+// Numbers that live on the device and are saved as floats: the parameters, and an optimiser's state. They take no
+// memory until first used, so a budget is checked before anything is allocated against it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/nn/ops/functors.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+void download_floats(D& device, const typename D::Scalar* there, std::span<float> host) {
+  if constexpr (std::is_same_v<typename D::Scalar, float>) {
+    device.download(there, host);
+  } else {
+    std::vector<double> doubles(host.size());
+    device.download(there, std::span{doubles});
+    std::ranges::transform(doubles, host.begin(), [](double value) { return static_cast<float>(value); });
+  }
+}
+
+/// Waits until they are there.
+template <Device D>
+void upload_floats(D& device, std::span<const float> host, typename D::Scalar* there) {
+  if constexpr (std::is_same_v<typename D::Scalar, float>) {
+    device.upload(host, there);
+    device.synchronize();
+  } else {
+    const std::vector<double> widened{host.begin(), host.end()};
+    device.upload(std::span{widened}, there);
+    device.synchronize();
+  }
+}
+
+/// Of the host's memory, on the way to or from a checkpoint.
+inline constexpr std::size_t saved_piece_bytes = 16_KiB;
+
+template <Device D>
+void save_floats(D& device, std::span<const typename D::Scalar> there, Appender& column) {
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
+    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
+    download_floats(device, there.data() + done, piece);
+    column.append(std::span{piece});
+  }
+}
+
+template <Device D>
+void load_floats(D& device, Scanner& column, std::span<typename D::Scalar> there) {
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
+    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
+    column.read(std::span{piece});
+    upload_floats(device, piece, there.data() + done);
+  }
+}
+
+template <Device D>
+class Weights {
+  using T = typename D::Scalar;
+
+ public:
+  /// They start as the `parameters` say, or else at zero.
+  Weights(Session<D>& session, std::size_t size, std::span<const Parameter> parameters = {})
+      : session_{&session}, size_{size}, parameters_{parameters} {}
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t bytes() const { return Arena::charge(size_ * sizeof(T)); }
+  [[nodiscard]] bool in_use() const { return values_.size() != 0 || saved_; }
+  [[nodiscard]] bool is_held() const { return values_.size() != 0; }
+
+  [[nodiscard]] T* data() {
+    if (!is_held()) initialise();
+    if (saved_) {
+      Scanner saved{*saved_, saved_piece_bytes};
+      load_floats(session_->device, saved, values_.span());
+      saved_.reset();
+    }
+    return values_.data();
+  }
+
+  void assign_later(Extent saved) { saved_ = std::move(saved); }
+
+  void assign(std::span<const float> host) {
+    saved_.reset();
+    upload_floats(session_->device, host, data());
+  }
+
+  void copy_to(std::span<float> host, std::size_t offset = 0) {
+    download_floats(session_->device, data() + offset, host);
+  }
+
+  void swap(std::span<float> host) {
+    std::vector<float> piece;
+    for (std::size_t done = 0; done < size_; done += piece.size()) {
+      piece.resize(std::min(saved_piece_bytes / sizeof(float), size_ - done));
+      copy_to(piece, done);
+      std::ranges::swap_ranges(piece, host.subspan(done, piece.size()));
+      upload_floats(session_->device, piece, data() + done);
+    }
+  }
+
+  void save(BundleWriter& bundle, const std::string& name) {
+    const T* const values = data();
+    Appender column{bundle.create(name), 0, saved_piece_bytes};
+    save_floats(session_->device, {values, size_}, column);
+    bundle.add<float>(name, column.finish());
+  }
+
+ private:
+  void initialise() {
+    values_ = session_->device.template allocate<T>(size_);
+    const Random random{session_->options.seed, Purpose::weights};
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      const Parameter& parameter = parameters_[index];
+      session_->device.for_each(parameter.size(),
+                                InitialiseUniform<T>{&values_[parameter.offset], random[index], parameter.initial_value,
+                                                     parameter.initial_bound});
+    }
+  }
+
+  Session<D>* session_;
+  std::size_t size_;
+  std::span<const Parameter> parameters_;
+  Buffer<T> values_;
+  std::optional<Extent> saved_;
+};
+
+}  // namespace capsule::detail

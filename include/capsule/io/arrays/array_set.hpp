@@ -1,0 +1,160 @@
+// Arrays by name: a folder of .npy files, or one .npz. Only the arrays that are asked for are ever opened.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/archive/archive.hpp>
+#include <capsule/io/archive/entry_reader.hpp>
+#include <capsule/io/arrays/npy_header.hpp>
+#include <capsule/io/entry.hpp>
+#include <capsule/storage/file.hpp>
+
+namespace capsule::detail {
+
+enum class FileKind : std::uint8_t { folder, npy, zip, text };
+
+/// By the file's bytes, whatever its name. Text may be compressed, or be the one file of a zip.
+inline FileKind kind_of(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return FileKind::folder;
+  const std::string start = first_bytes_of(path, npy_magic.size());
+  if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
+  if (npy_magic.starts_with(start)) return FileKind::npy;
+  if (!starts_as_zip(start)) return FileKind::text;
+  const std::vector<Entry> members = members_of_zip(path);
+  for (const Entry& entry : members) {
+    if (entry.member == "[Content_Types].xml" || entry.member == "META-INF/manifest.xml")
+      throw Error{fmt::format("{} is a workbook", path.string()), "save each sheet as CSV"};
+  }
+  return members.size() == 1 && !members.front().member.ends_with(".npy") ? FileKind::text : FileKind::zip;
+}
+
+inline Array open_npy(const fs::path& path) {
+  if (kind_of(path) != FileKind::npy) {
+    throw Error{fmt::format("{} is not an .npy file, where one array is needed", path.string()),
+                "name an .npy file, or import it whole as the SOURCE"};
+  }
+  return open_array(Entry::whole_file(path));
+}
+
+class ArraySet {
+ public:
+  /// A folder that holds one .npz and no .npy stands for that .npz.
+  explicit ArraySet(fs::path path) : path_{std::move(path)} {
+    switch (kind_of(path_)) {
+      case FileKind::folder: list_folder(); break;
+      case FileKind::zip: list_zip(); break;
+      case FileKind::npy:
+      case FileKind::text:
+        throw Error{fmt::format("{} is a single array or table", path_.string()),
+                    "name its folder, or name each file with --edges, --features, --labels and --splits"};
+    }
+  }
+
+  static bool is_in(const fs::path& folder) {
+    std::error_code ignored;
+    return std::ranges::any_of(fs::directory_iterator{folder, ignored}, [](const fs::directory_entry& file) {
+      return file.path().extension() == ".npy" || file.path().extension() == ".npz";
+    });
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
+
+  /// The first of these .npz files that lies in the folder, beside its arrays.
+  [[nodiscard]] std::optional<fs::path> find_npz(std::initializer_list<std::string_view> stems) const {
+    for (const std::string_view stem : stems) {
+      if (fs::path file = path_ / fmt::format("{}.npz", stem); is_there(file)) return file;
+    }
+    return std::nullopt;
+  }
+
+  /// The first of these that is there.
+  [[nodiscard]] std::optional<Array> find(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) {
+      if (const auto found = entries_.find(name); found != entries_.end()) return open_array(found->second);
+    }
+    return std::nullopt;
+  }
+
+  /// Whether a short text array is there and ends in this word.
+  [[nodiscard]] bool says(std::string_view name, std::string_view word) const {
+    const auto found = entries_.find(name);
+    if (found == entries_.end() || found->second.bytes > 4_KiB) return false;
+    Context probe{Budget{1_MiB, false}, 1};
+    std::string text(found->second.bytes, '\0');
+    EntryReader{found->second, 0, probe}.read(std::as_writable_bytes(std::span{text}));
+    std::erase(text, '\0');
+    return text.ends_with(word);
+  }
+
+  /// An array that its layout always has.
+  [[nodiscard]] Array get(std::string_view name) const {
+    if (auto found = find({name})) return std::move(*found);
+    throw lacks(fmt::format("array {}", name), "add it, or download the data set again");
+  }
+
+  [[nodiscard]] Error lacks(std::string_view what, std::string_view remedy) const {
+    constexpr std::size_t most_listed = 20;
+    std::string names;
+    std::size_t listed = 0;
+    for (const auto& [name, entry] : entries_) {
+      names += fmt::format("{}{}", listed == 0 ? "" : ", ", listed == most_listed ? "..." : name);
+      if (listed++ == most_listed) break;
+    }
+    return {fmt::format("{} has no {} (its arrays: {})", path_.string(), what, names.empty() ? "none" : names), remedy};
+  }
+
+ private:
+  void list_folder() {
+    std::vector<fs::path> archives;
+    std::error_code failure;
+    for (const auto& file : fs::directory_iterator{path_, failure}) {
+      if (file.path().extension() == ".npy") add(file.path(), Entry::whole_file(file.path()));
+      if (file.path().extension() == ".npz") archives.push_back(file.path());
+    }
+    if (failure) throw system_error("list", path_, failure.value());
+    if (!entries_.empty()) return;
+    if (archives.empty()) {
+      throw Error{fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
+                  "check the path, or name the files with --edges, --features and --labels"};
+    }
+    if (archives.size() > 1) return;
+    path_ = archives.front();
+    list_zip();
+  }
+
+  void list_zip() {
+    for (const Entry& entry : members_of_zip(path_)) {
+      if (entry.member.ends_with(".npy")) add(entry.member, entry);
+    }
+  }
+
+  void add(const fs::path& file, Entry entry) {
+    const std::string name = file.stem().string();
+    if (!entries_.emplace(name, std::move(entry)).second) {
+      throw Error{fmt::format("{} holds two arrays called {}", path_.string(), name), "keep one of them"};
+    }
+  }
+
+  fs::path path_;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+}  // namespace capsule::detail

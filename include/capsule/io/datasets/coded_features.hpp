@@ -1,0 +1,157 @@
+// Features from a file of numbers, as they are, and then from a file of integer codes, each column one-hot. A store
+// keeps the codes' ranges as JSON, so that another data set can follow them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/io/text/number_file.hpp>
+#include <capsule/io/text/rows.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+struct CodeRange {
+  std::int64_t lowest = 0;
+  std::size_t count = 0;
+
+  /// Which of its features is 1.
+  [[nodiscard]] std::optional<std::size_t> place_of(std::int64_t code) const {
+    const auto place = static_cast<std::size_t>(code) - static_cast<std::size_t>(lowest);
+    return place < count ? std::optional{place} : std::nullopt;
+  }
+};
+
+inline std::int64_t code_in(double value) {
+  if (const auto code = whole_number(value)) return *code;
+  throw RowFault{fmt::format("{} is not an integer", value), "give a whole number for each category"};
+}
+
+/// None, if no codes became that store's features.
+inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
+  std::vector<CodeRange> ranges;
+  if (!store_of(like).bundle.has("encoding")) return ranges;
+  try {
+    for (const auto& entry : nlohmann::json::parse(read_column<char>(like, "encoding"))) {
+      if (entry.at("kind") == "codes")
+        ranges.push_back({entry.at("lowest").get<std::int64_t>(), entry.at("count").get<std::size_t>()});
+    }
+  } catch (const nlohmann::json::exception&) {
+    throw Error{fmt::format("{} does not say how its features were made", like.path().string()),
+                "import afresh, without --like"};
+  }
+  return ranges;
+}
+
+/// The part of a Layout.
+struct CodedFeatures {
+  std::size_t nodes;
+  NumberFile numbers;
+  std::size_t number_columns;  // Zero: that file is not read.
+  NumberFile codes;
+  std::vector<CodeRange> ranges;  // One for each column. None: that file is not read.
+
+  [[nodiscard]] std::string name() const { return number_columns != 0 ? numbers.name() : codes.name(); }
+  [[nodiscard]] std::size_t rows() const { return nodes; }
+
+  [[nodiscard]] std::size_t width() const {
+    std::size_t sum = number_columns;
+    for (const CodeRange& range : ranges) sum += range.count;
+    return sum;
+  }
+
+  void describe(GraphOutline& outline) const {
+    if (ranges.empty()) return;
+    auto list = nlohmann::json::array();
+    for (const CodeRange& range : ranges)
+      list.push_back({{"kind", "codes"}, {"lowest", range.lowest}, {"count", range.count}});
+    outline.encoding = list.dump();
+  }
+
+  void read(const FeatureSink& sink, Context& context) const {
+    if (ranges.empty()) return check_rows(numbers, numbers.scan<float>(number_columns, context, sink));
+    const Buffer<float> hot = context.arena.allocate<float>(width() - number_columns);
+    std::uint64_t unknown_codes = 0;
+    const auto send = [&](std::span<const std::int64_t> row) {
+      unknown_codes += encode(row, hot.span());
+      sink(hot.span());
+    };
+    number_columns == 0 ? read_codes(context, send) : read_both(sink, context, send);
+    if (unknown_codes != 0) {
+      context.notice(fmt::format("{}: the earlier store has no column for {} of its values, so they set none",
+                                 codes.name(), unknown_codes));
+    }
+  }
+
+ private:
+  using CodeSink = std::function<void(std::span<const std::int64_t> row)>;
+
+  /// Returns how many codes have no place.
+  [[nodiscard]] std::size_t encode(std::span<const std::int64_t> row, std::span<float> hot) const {
+    std::ranges::fill(hot, 0.0F);
+    std::size_t unknown_codes = 0;
+    for (std::size_t column = 0; column < row.size(); hot = hot.subspan(ranges[column++].count)) {
+      if (const auto place = ranges[column].place_of(row[column])) {
+        hot[*place] = 1;
+      } else {
+        ++unknown_codes;
+      }
+    }
+    return unknown_codes;
+  }
+
+  void read_codes(Context& context, const CodeSink& use) const {
+    const auto row = context.arena.allocate<std::int64_t>(ranges.size());
+    check_rows(codes, codes.for_each_row<double>(row.size(), context, [&](std::span<const double> values) {
+      std::ranges::transform(values, row.begin(), code_in);
+      use(row.span());
+    }));
+  }
+
+  // Two texts cannot be scanned in step, so the codes wait in scratch.
+  void read_both(const FeatureSink& sink, Context& context, const CodeSink& send) const {
+    Appender out{PagedFile::scratch(context)};
+    read_codes(context, [&](std::span<const std::int64_t> row) { out.append(row); });
+    Scanner waiting{out.finish()};
+    const auto row = context.arena.allocate<std::int64_t>(ranges.size());
+    check_rows(numbers, numbers.for_each_row<float>(number_columns, context, [&](std::span<const float> values) {
+      if (waiting.done()) return;
+      waiting.read(row.span());
+      sink(values);
+      send(row.span());
+    }));
+  }
+
+  void check_rows(const NumberFile& file, std::uint64_t found) const {
+    if (found == nodes) return;
+    throw Error{fmt::format("{} has {} rows, and the graphs have {} nodes", file.name(), found, nodes),
+                "give one row for each node"};
+  }
+};
+
+/// The ranges of that store, for a file that has this many columns of codes.
+inline std::vector<CodeRange> follow_code_ranges(const Graph& like, const NumberFile& codes, std::size_t columns) {
+  std::vector<CodeRange> ranges = code_ranges_of(like);
+  if (ranges.size() == columns) return ranges;
+  throw Error{fmt::format("{} gives {} columns of categories, and {} was made from {}", codes.name(), columns,
+                          like.path().string(), ranges.size()),
+              "give the same features, or import afresh, without --like"};
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,87 @@
+// A file of edges in any form: a table, an array of pairs, or a sparse matrix.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/arrays/edge_arrays.hpp>
+#include <capsule/io/arrays/matrix_file.hpp>
+#include <capsule/io/arrays/sparse_matrix.hpp>
+#include <capsule/io/ids/edge_ids.hpp>
+#include <capsule/io/import/settings.hpp>
+#include <capsule/io/table/edge_table.hpp>
+#include <capsule/io/table/json_features.hpp>
+#include <capsule/storage/context.hpp>
+
+namespace capsule::detail {
+
+inline bool is_table(std::span<const fs::path> paths) {
+  if (paths.empty() || JsonFeatures::is_named(paths.front())) return false;
+  std::error_code ignored;
+  if (paths.size() > 1 && fs::is_empty(paths.front(), ignored)) return true;  // Only a table has parts.
+  const FileKind kind = kind_of(paths.front());
+  return kind == FileKind::folder ? !ArraySet::is_in(paths.front())
+                                  : kind == FileKind::text && !is_matrix(paths.front());
+}
+
+inline const fs::path& only_file(std::span<const fs::path> paths) {
+  if (paths.size() == 1) return paths.front();
+  throw Error{fmt::format("{} comes with more files, which only a table may", paths.front().string()),
+              "join them into one"};
+}
+
+/// It is just one of its three members. Its EdgeIds point into it.
+struct EdgeFile {
+  EdgeFile(std::span<const fs::path> paths, const TableSettings& settings, Context& reading) : context{&reading} {
+    if (is_table(paths)) {
+      table.emplace(paths, settings, reading);
+    } else if (auto found = find_matrix(only_file(paths), reading)) {
+      matrix.emplace(*std::move(found));
+    } else {
+      array.emplace(open_npy(paths.front()));
+    }
+  }
+  EdgeFile(const EdgeFile&) = delete;
+  EdgeFile& operator=(const EdgeFile&) = delete;
+  ~EdgeFile() = default;
+
+  /// As they are written: a matrix counts its rows and its columns from its first id.
+  [[nodiscard]] EdgeIds ids(bool make_nodes = false) const {
+    if (table) return table->ids(make_nodes);
+    if (array) return ids_of(*array, 0, *context);
+    SparseMatrix square = matrix.value().matrix();
+    square.rows = square.columns = std::max(square.rows, square.columns);
+    return ids_of(MatrixEdges{square}, square.first_id, *context);
+  }
+
+  /// The words of its first ids. A matrix has none that would tell one column of ids from another.
+  [[nodiscard]] std::vector<std::uint64_t> first_ends() const {
+    if (table) return table->first_ends();
+    std::vector<std::uint64_t> words;
+    const auto take = [&](Id id, std::uint64_t end) { return words.push_back(id.word), end == chunk_values; };
+    if (array) static_cast<void>(ids().any_end(take));
+    return words;
+  }
+
+  void tell(std::vector<ColumnUse>& report) const {
+    table ? table->tell(report) : context->notice(ids().name + ": edges");
+  }
+
+  Context* context;
+  std::optional<EdgeTable> table;
+  std::optional<EdgeArrays> array;
+  std::optional<MatrixEdges> matrix;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,148 @@
+// A graph that is one set of arrays, whose names tell their parts: as PyG users save a graph, as SciPy saves a matrix,
+// or as in Shchur et al.'s gnn-benchmark, which has a sparse adjacency and sparse or dense attributes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/arrays/edge_arrays.hpp>
+#include <capsule/io/arrays/node_arrays.hpp>
+#include <capsule/io/arrays/scipy_matrix.hpp>
+#include <capsule/io/arrays/sparse_matrix.hpp>
+#include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/inventory.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/lower_case.hpp>
+
+namespace capsule::detail {
+
+class ArrayLayout {
+ public:
+  explicit ArrayLayout(const LayoutQuery& query)
+      : query_{&query}, arrays_{query.source}, inventory_{query.source}, layout_{query.context} {}
+
+  Layout find() && {
+    find_edges();
+    const bool has_features = find_features();
+    const auto labels = inventory_.use(
+        "labels", arrays_.find({"y", "node_labels", "labels", "label", "node_label", "Y", "target", "targets"}));
+    if (!has_features) layout_.set_features(NoFeatures{count_nodes(labels)});
+    const std::size_t nodes = layout_.outline().nodes;
+    if (adjacency_) adjacency_->require_nodes(nodes);
+    layout_.set_labels(Labels{labels, nodes});
+
+    const auto is_by_node = [&](const Array& array) { return !array.shape.empty() && array.shape.front() >= nodes; };
+    if (!has_features) refuse_lookalike({"feat", "feats", "feature", "features"}, is_by_node, "features", "x");
+    if (!labels) refuse_lookalike({"y", "label", "labels"}, is_by_node, "labels", "y");
+    find_splits(nodes);
+    inventory_.tell(query_->context);
+    if (!has_features) query_->context.notice(fmt::format("{} has no features; they would be called x", name()));
+    return std::move(layout_);
+  }
+
+ private:
+  using Names = std::initializer_list<std::string_view>;
+
+  [[nodiscard]] std::string name() const { return arrays_.path().string(); }
+
+  /// As arrays whose names begin so, or as an .npz beside them.
+  [[nodiscard]] std::optional<SparseMatrix> find_sparse(Names names) const {
+    for (const std::string_view prefix : names) {
+      if (auto matrix = ScipyMatrix::find(arrays_, prefix)) return matrix;
+    }
+    const auto file = arrays_.find_npz(names);
+    return file ? std::optional{ScipyMatrix::open(*file)} : std::nullopt;
+  }
+
+  void find_edges() {
+    auto matrix = ScipyMatrix::find(arrays_, "adj");
+    const auto ends = matrix ? std::nullopt : arrays_.find({"edge_index", "edges", "edge_list", "edgelist"});
+    if (ends) {
+      inventory_.use("edges", *ends);
+      const auto weights = arrays_.find({"edge_weight", "edge_weights", "weights", "weight"});
+      return layout_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
+    }
+    if (!matrix) matrix = find_sparse({"", "adj", "adjacency", "adj_matrix"});
+    if (!matrix) throw arrays_.lacks("edges", "give NumPy arrays edge_index, x and y, or name one .npz that has them");
+    layout_.set_edges(adjacency_.emplace(inventory_.use("edges", std::move(*matrix))));
+  }
+
+  bool find_features() {
+    const Names dense_names{"x",    "node_features", "attr_matrix", "features",  "feature", "feats",
+                            "feat", "node_feat",     "node_feats",  "node_attr", "X"};
+    auto sparse = ScipyMatrix::find(arrays_, "attr");
+    if (auto dense = sparse ? std::nullopt : arrays_.find(dense_names)) {
+      layout_.set_features(DenseFeatures{inventory_.use("features", std::move(*dense))});
+      return true;
+    }
+    if (!sparse) sparse = find_sparse(dense_names);
+    if (sparse) layout_.set_features(MatrixFeatures{inventory_.use("features", std::move(*sparse))});
+    return sparse.has_value();
+  }
+
+  std::size_t count_nodes(const std::optional<Array>& labels) {
+    if (!ends_) return adjacency_ ? adjacency_->nodes() : 0;
+    if (labels) return Labels::rows_in(*labels);
+    const auto count = inventory_.use("sizes", arrays_.find({"num_nodes"}));
+    return count ? sizes_in(*count, 1, "the number of nodes").front() : ends_->count_nodes(query_->context);
+  }
+
+  void find_splits(std::size_t nodes) {
+    SplitArrays splits{arrays_, nodes, query_->split_index};
+    if (const auto file = splits.empty() ? arrays_.find_npz({"splits", "split"}) : std::nullopt) {
+      const ArraySet beside{*file};
+      splits = {beside, nodes, query_->split_index};
+      if (splits.empty()) throw beside.lacks("splits", "call them train_idx, val_idx and test_idx, or *_mask");
+    }
+    if (const auto codes = splits.empty() ? arrays_.find({"splits", "split"}) : std::nullopt) splits = {*codes, nodes};
+    if (splits.empty())
+      refuse_lookalike(
+          {"train", "training"}, [](const Array& array) { return array.kind != 'f'; }, "splits", "train_idx");
+    splits.check_index_used(query_->split_index);
+    inventory_.use("splits", splits.places());
+    layout_.set_splits(splits);
+  }
+
+  /// A part is missing, so it stops at an array that has one of these words in its name, and that `fits` the part.
+  void refuse_lookalike(Names words, const std::function<bool(const Array&)>& fits, std::string_view part,
+                        std::string_view usual_name) const {
+    const auto fits_if_numbers = [&](const Entry& entry) {
+      try {
+        return fits(open_array(entry));
+      } catch (const Error&) {
+        return false;
+      }
+    };
+    for (const auto& [array, entry] : arrays_.entries()) {
+      const std::string spaced = fmt::format("_{}_", lower_case(array));
+      const auto has = [&](std::string_view word) {
+        return spaced.find(fmt::format("_{}_", word)) != std::string::npos;
+      };
+      if (has("edge") || has("edges") || !std::ranges::any_of(words, has) || !fits_if_numbers(entry)) continue;
+      throw Error{
+          fmt::format("{} seems to hold {}, under a name that is not known", entry.name, part),
+          fmt::format("call it {}, or name the files with --edges, --features, --labels and --splits", usual_name)};
+    }
+  }
+
+  const LayoutQuery* query_;
+  ArraySet arrays_;
+  Inventory inventory_;
+  Layout layout_;
+  std::optional<EdgeArrays> ends_;
+  std::optional<MatrixEdges> adjacency_;
+};
+
+inline Layout array_layout(const LayoutQuery& query) { return ArrayLayout{query}.find(); }
+
+}  // namespace capsule::detail

@@ -1,0 +1,147 @@
+// A data set of one graph from the Open Graph Benchmark: gzipped CSV files with no header, or two .npz files.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/io/arrays/array_set.hpp>
+#include <capsule/io/arrays/edge_arrays.hpp>
+#include <capsule/io/arrays/node_arrays.hpp>
+#include <capsule/io/chunker.hpp>
+#include <capsule/io/datasets/ogb_files.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/text/rows.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+namespace ogb {
+
+inline Error several_graphs(std::string_view name) {
+  return {fmt::format("{} lists several graphs", name),
+          "give one graph, as in an ogbn data set; or many as text, with graph-label and no node-label"};
+}
+
+inline std::uint64_t count_in(const CsvFile& file, const Context& context) {
+  Context probe{{2 * longest_line, false}, 1};  // Its own, because the counts say what budget the import needs.
+  probe.encoding = context.encoding;
+  std::int64_t count = -1;
+  file.scan<std::int64_t>(1, probe, [&](std::span<const std::int64_t> counts) {
+    if (std::exchange(count, counts.front()) != -1 || counts.size() > 1) throw several_graphs(file.name());
+  });
+  if (count < 0) throw damaged_input(file.name(), "it holds no count");
+  return static_cast<std::uint64_t>(count);
+}
+
+/// Two texts cannot be scanned in step, so the weights wait in scratch.
+inline std::optional<Extent> weights_in(const CsvFile& file, std::uint64_t edges, Context& context) {
+  if (!is_there(file.path)) return std::nullopt;
+  context.budget.require(least_import_bytes(1), "to import this graph");
+  Appender out{PagedFile::scratch(context)};
+  const std::uint64_t found = file.scan<float>(1, context, [&](std::span<const float> values) { out.append(values); });
+  if (found == edges) return out.finish();
+  throw damaged_input(file.name(), fmt::format("it has {} weights, and num-edge-list says {}", found, edges));
+}
+
+struct Edges : CsvFile {
+  std::uint64_t count;
+  std::optional<Extent> weights;
+
+  [[nodiscard]] std::uint64_t size() const { return count; }
+  [[nodiscard]] bool weighted() const { return weights.has_value(); }
+
+  void read(const EdgeSink& sink, Context& context) const {
+    EdgeChunker out{sink, context.arena, weighted()};
+    std::optional<Scanner> waiting;
+    if (weights) waiting.emplace(*weights);
+    const std::uint64_t found = scan<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+      for (std::size_t i = 0; i < ends.size(); i += 2)
+        out.push(ends[i], ends[i + 1], waiting && !waiting->done() ? waiting->read<float>() : 1);
+    });
+    out.flush();
+    if (found != count)
+      throw damaged_input(name(), fmt::format("it has {} edges, and num-edge-list says {}", found, count));
+  }
+};
+
+struct Features : CsvFile {
+  std::size_t nodes;
+
+  [[nodiscard]] std::size_t rows() const { return nodes; }
+  [[nodiscard]] std::size_t width() const { return columns; }
+  void read(const FeatureSink& sink, Context& context) const { scan<float>(columns, context, sink); }
+};
+
+struct Classes : CsvFile {
+  void describe(GraphOutline& outline) const { outline.label_width = std::max<std::size_t>(columns, 1); }
+
+  void read(const LabelSink& sink, Context& context) const {
+    if (is_there(path) && scan<float>(columns, context, sink.take) == 0) throw damaged_input(name(), "it has 0 labels");
+  }
+};
+
+inline Layout text_layout(Files& files, Context& context) {
+  const std::size_t nodes = count_in(files.csv("sizes", "num-node-list"), context);
+  const std::uint64_t count = count_in(files.csv("sizes", "num-edge-list"), context);
+  const Edges edges{files.csv("edges", "edge"), count, weights_in(files.csv("weights", "edge_weight"), count, context)};
+  const Features features{files.csv("features", "node-feat"), nodes};
+  if (features.width() == 0 && is_there(features.path)) throw damaged_input(features.name(), "it is empty");
+  const Classes labels{files.csv("labels", "node-label")};
+  return {edges, features, labels, files.splits(is_there(labels.path)), context};
+}
+
+inline Layout binary_layout(Files& files, const ArraySet& data, Context& context) {
+  Inventory& inventory = files.inventory();
+  const auto count = [&](std::string_view name) {
+    const Array counts = inventory.use("sizes", data.get(name));
+    if (counts.size != 1) throw several_graphs(counts.name());
+    return sizes_in(counts, 1, "the count of one graph").front();
+  };
+  const auto check = [&](std::string_view name, std::uint64_t found) {
+    if (const std::uint64_t said = count(name); said != found)
+      throw damaged_input(data.path().string(), fmt::format("its {} says {}, not {}", name, said, found));
+  };
+  const std::size_t nodes = count("num_nodes_list");
+  Layout layout{context};
+  const Array ends = inventory.use("edges", data.get("edge_index"));
+  const EdgeArrays edges = EdgeArrays{ends}.with(inventory.use("weights", data.find({"edge_weight"})));
+  check("num_edges_list", edges.size());
+  layout.set_edges(edges);
+  layout.set_features(NoFeatures{nodes});
+  if (const auto values = inventory.use("features", data.find({"node_feat"})))
+    layout.set_features(DenseFeatures{*values});
+  check("num_nodes_list", layout.outline().nodes);
+  const fs::path label_file = data.path().parent_path() / "node-label.npz";
+  if (is_there(label_file))
+    layout.set_labels(Labels{inventory.use("labels", ArraySet{label_file}.get("node_label")), nodes});
+  layout.set_splits(files.splits(is_there(label_file)));
+  return layout;
+}
+
+}  // namespace ogb
+
+inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
+  const fs::path raw = ogb::raw_folder(query.source);
+  if (is_there(ogb::CsvFile::path_of(raw, "triplet-type-list"))) {
+    throw Error{fmt::format("{} has nodes of several types", query.source.string()),
+                "name the edge.csv.gz of one of its relations with --edges, --source-type and --target-type"};
+  }
+  std::optional<ArraySet> data;
+  if (is_there(raw / "data.npz")) data.emplace(raw / "data.npz");
+  const bool is_binary = data && data->entries().contains("num_nodes_list");
+  if (!is_binary && !is_there(ogb::CsvFile::path_of(raw, "num-node-list"))) return std::nullopt;
+  ogb::Files files{query};
+  Layout layout = is_binary ? ogb::binary_layout(files, *data, query.context) : ogb::text_layout(files, query.context);
+  files.inventory().tell(query.context);
+  return layout;
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,167 @@
+// A graph-property data set of the Open Graph Benchmark, as text. It has the files of a node-level one, but
+// num-node-list and num-edge-list have a row for each graph, and edges count nodes from 0 within their graph.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/chunker.hpp>
+#include <capsule/io/datasets/coded_features.hpp>
+#include <capsule/io/datasets/graph_counts.hpp>
+#include <capsule/io/datasets/ogb.hpp>
+#include <capsule/io/entry.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/text/rows.hpp>
+#include <capsule/io/text/text_scan.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+namespace ogb {
+
+/// How many values each of the nine features of an atom may take.
+inline constexpr std::array<std::size_t, 9> atom_code_sizes{119, 5, 12, 12, 10, 6, 6, 2, 2};
+
+inline bool has_many_graphs(const fs::path& raw, Context& context) {
+  const CsvFile sizes{raw, "num-node-list", context};
+  if (!is_there(sizes.path)) return false;
+  if (is_there(CsvFile::path_of(raw, "graph-label"))) return true;
+  if (is_there(CsvFile::path_of(raw, "node-label"))) return false;
+  const TextHead head{sizes.path, context};
+  return trimmed(head.text()).find_first_of("\r\n") != std::string_view::npos;
+}
+
+inline GraphCounts counts_in(const CsvFile& file, std::string_view things, std::int64_t least, Context& context) {
+  const auto copy = [&](const GraphCounts::Push& push) {
+    const std::uint64_t rows = file.for_each_row<std::int64_t>(1, context, [&](std::span<const std::int64_t> row) {
+      if (row[0] < least)
+        throw RowFault{fmt::format("a graph has {} {}", row[0], things), fmt::format("give each {} or more", least)};
+      push(row[0]);
+    });
+    if (rows == 0) throw damaged_input(file.name(), "it holds no count");
+  };
+  return {file.name(), context, copy};
+}
+
+struct GraphEdges : CsvFile {
+  GraphCounts nodes;
+  GraphCounts edges;
+
+  [[nodiscard]] std::uint64_t size() const { return edges.total(); }
+
+  void read(const EdgeSink& sink, Context& context) const {
+    EdgeChunker out{sink, context.arena};
+    Scanner node_counts{nodes.counts()};
+    Scanner edge_counts{edges.counts()};
+    std::size_t begun = 0;
+    std::int64_t first_node = 0;
+    std::int64_t graph_nodes = 0;
+    std::int64_t edges_left = 0;
+    const std::uint64_t found = for_each_row<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+      for (; edges_left == 0; ++begun) {
+        if (edge_counts.done()) return;  // Too many, which is told when all are counted.
+        first_node += graph_nodes;
+        graph_nodes = node_counts.read<std::int64_t>();
+        edges_left = edge_counts.read<std::int64_t>();
+      }
+      --edges_left;
+      for (const std::int64_t node : ends) {
+        if (node >= 0 && node < graph_nodes) continue;
+        throw RowFault{
+            fmt::format("it names node {}, but graph {} has only the nodes 0 to {}", node, begun - 1, graph_nodes - 1),
+            "count nodes from 0 within each graph, and check num-edge-list"};
+      }
+      out.push(first_node + ends[0], first_node + ends[1]);
+    });
+    out.flush();
+    if (found != size())
+      throw damaged_input(name(), fmt::format("it has {} edges, and num-edge-list says {}", found, size()));
+  }
+};
+
+/// None, unless every row is the codes of an atom.
+inline std::vector<CodeRange> atom_ranges_in(const NumberFile& file, std::size_t columns, Context& context) {
+  if (columns != atom_code_sizes.size()) return {};
+  std::vector<CodeRange> ranges;
+  ranges.reserve(columns);
+  for (const std::size_t size : atom_code_sizes) ranges.push_back({0, size});
+  bool fit = true;
+  file.for_each_row<double>(columns, context, [&](std::span<const double> row) {
+    for (std::size_t column = 0; column < columns; ++column)
+      fit = fit && ranges[column].place_of(whole_number(row[column]).value_or(-1));
+  });
+  return fit ? ranges : std::vector<CodeRange>{};
+}
+
+/// As amounts, codes would put carbon halfway between boron and nitrogen.
+inline CodedFeatures graph_features(const NumberFile& file, std::size_t nodes, Importer& importer) {
+  const std::size_t columns = file.columns_if_there(importer.context());
+  CodedFeatures features{nodes, file, columns, file, {}};
+  if (const std::optional<Graph>& like = importer.like(); !like) {
+    features.ranges = atom_ranges_in(file, columns, importer.context());
+  } else if (!code_ranges_of(*like).empty()) {
+    features.ranges = follow_code_ranges(*like, file, columns);
+  }
+  if (features.ranges.empty()) return features;
+  features.number_columns = 0;
+  importer.context().notice(
+      fmt::format("{}: its {} columns are taken for atom codes, and stored one-hot as {} features", file.name(),
+                  columns, features.width()));
+  return features;
+}
+
+struct GraphLabels : Classes {
+  std::optional<LabelKind> kind{};
+
+  /// Several columns are as many tasks, even if no graph happens to have two ones.
+  void find_kind(Context& context) {
+    if (columns < 2) return;
+    kind = LabelKind::flags;
+    scan<float>(columns, context, [&](std::span<const float> values) {
+      const auto is_flag = [](float value) { return std::isnan(value) || value == 0 || value == 1; };
+      if (!std::ranges::all_of(values, is_flag)) kind = LabelKind::numbers;
+    });
+  }
+
+  void describe(GraphOutline& outline) const {
+    Classes::describe(outline);
+    outline.label_kind = kind;
+  }
+};
+
+}  // namespace ogb
+
+inline std::optional<Layout> find_ogb_graphs(const LayoutQuery& query, Importer& importer) {
+  Context& context = query.context;
+  if (!ogb::has_many_graphs(ogb::raw_folder(query.source), context)) return std::nullopt;
+  context.budget.require(least_import_bytes(1), "to import these graphs");
+
+  ogb::Files files{query};
+  const GraphCounts nodes = ogb::counts_in(files.csv("sizes", "num-node-list"), "nodes", 1, context);
+  const GraphCounts edges = ogb::counts_in(files.csv("sizes", "num-edge-list"), "edges", 0, context);
+  if (edges.graphs() != nodes.graphs()) {
+    throw damaged_input(edges.name(),
+                        fmt::format("it lists {} graphs, and num-node-list {}", edges.graphs(), nodes.graphs()));
+  }
+  const ogb::GraphEdges ends{files.csv("edges", "edge"), nodes, edges};
+  const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total(), importer);
+  ogb::GraphLabels labels{{files.csv("labels", "graph-label")}};
+  if (!importer.like() || importer.like()->outputs() == 0) labels.find_kind(context);
+  Layout layout{ends, features, labels, files.splits(true), context};
+  layout.set_graphs(nodes, 0);
+  files.inventory().tell(context);
+  return layout;
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,244 @@
+// Copies the features into the store: fills the gaps, normalises, and narrows to the stored type, in that order.
+// No NaN or infinity gets through, since one would spread to every weight. A step that needs a statistic of each
+// column costs one more pass over the source.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/float16.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/degree_features.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+constexpr std::string_view name_of(Normalize how) {
+  return how == Normalize::none ? "none" : how == Normalize::standard ? "standard" : "rows";
+}
+
+inline void read_degree_features(const Extent& offsets, const FeatureSink& sink) {
+  Scanner ends{offsets};
+  for (auto begin = ends.read<std::uint64_t>(); !ends.done();) {
+    const auto end = ends.read<std::uint64_t>();
+    sink(degree_features(end - std::exchange(begin, end)));
+  }
+}
+
+class FeatureImport {
+ public:
+  using Read = std::function<void(const FeatureSink&)>;
+
+  FeatureImport(const ImportJob& job, Read read)
+      : job_{&job},
+        options_{&job.options},
+        read_{std::move(read)},
+        width_{job.report.feature_width},
+        rows_{job.context.arena.allocate<float>(divide_up(chunk_values, width_) * width_)} {}
+
+  void run(bool keeps_grid) {
+    if (options_->normalize == Normalize::standard || options_->missing_as_mean) find_moments();
+    if (options_->feature_type == FeatureType::int8) find_grid(keeps_grid);
+    switch (options_->feature_type) {
+      case FeatureType::float32: write<float>(); break;
+      case FeatureType::float16: write<Float16>(); break;
+      case FeatureType::int8: write<std::int8_t>();
+    }
+
+    BundleWriter& store = job_->store;
+    if (moments_.size() != 0) store.write("feature_moments", moments_.span(), width_);
+    if (grid_.size() != 0) store.write("feature_grid", grid_.span(), width_);
+    if (!job_->outline.encoding.empty())
+      store.write("encoding", view_as<const std::uint8_t>(std::span{job_->outline.encoding}));
+    store.set("normalize", name_of(options_->normalize));
+    if (options_->missing) store.set("missing", *options_->missing);
+    if (options_->missing_as_mean) store.set("missing", "mean");
+
+    if (const std::uint64_t filled = job_->report.filled_features; filled != 0) {
+      job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled));
+    }
+  }
+
+ private:
+  using Rows = Matrix<float>;
+
+  /// Shows `use` a copy of the features, some whole rows at a time, with the number of the first.
+  void pass(std::string_view task, const std::function<void(Rows, std::size_t)>& use) const {
+    const std::size_t nodes = job_->outline.nodes;
+    std::size_t done = 0;
+    std::size_t held = 0;
+    const auto flush = [&] {
+      const std::size_t count = held / width_;
+      use({rows_.data(), count, width_}, done);
+      held %= width_;
+      job_->context.report({task, "rows", done += count, nodes});
+    };
+    read_([&](std::span<const float> values) {
+      while (!values.empty()) {
+        const std::size_t count = std::min(values.size(), rows_.size() - held);
+        std::copy_n(values.data(), count, &rows_[held]);
+        values = values.subspan(count);
+        held += count;
+        if (held == rows_.size()) flush();
+      }
+    });
+    flush();
+    if (done == nodes && held == 0) return;
+    throw Error{fmt::format("{}: {} values came, and {} nodes of width {} need {}", job_->outline.features_name,
+                            done * width_ + held, nodes, width_, nodes * width_),
+                "give one row of features for each node"};
+  }
+
+  static std::span<float> all_of(Rows rows) { return {rows.data, rows.rows * rows.columns}; }
+
+  /// Not finite if any value is not. It has no early exit, so that it vectorises.
+  static float largest_in(Rows rows) {
+    std::int32_t bits = 0;
+    for (const float value : all_of(rows)) bits = std::max(bits, std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF);
+    return std::bit_cast<float>(bits);
+  }
+
+  [[nodiscard]] Error refusal(std::size_t index, float value, std::string_view why, std::string_view remedy) const {
+    return {fmt::format("{}: the value at row {}, column {} is {} {}", job_->outline.features_name, index / width_,
+                        index % width_, value, why),
+            remedy};
+  }
+
+  /// Returns how many gaps there were.
+  [[nodiscard]] std::size_t fill(Rows rows, std::size_t first) const {
+    if (is_finite(largest_in(rows))) return 0;
+    std::size_t filled = 0;
+    for (float& value : all_of(rows)) {
+      if (is_finite(value)) continue;
+      const auto index = static_cast<std::size_t>(&value - rows.data);
+      if (!options_->missing && !options_->missing_as_mean) {
+        throw refusal(first * width_ + index, value, "as a float32",
+                      "mend it, or fill such values with --missing VALUE");
+      }
+      value = options_->missing_as_mean ? moments_[index % width_] : *options_->missing;
+      ++filled;
+    }
+    return filled;
+  }
+
+  [[nodiscard]] std::size_t prepare(Rows rows, std::size_t first) const {
+    const std::size_t filled = fill(rows, first);
+    for (std::size_t row = 0; row < rows.rows && options_->normalize != Normalize::none; ++row) {
+      const std::span<float> values{rows.row(row), width_};
+      if (options_->normalize == Normalize::standard) {
+        for (std::size_t c = 0; c < width_; ++c)
+          values[c] = static_cast<float>((double{values[c]} - moments_[c]) / moments_[width_ + c]);
+      } else {
+        double sum = 0;
+        for (const float value : values) sum += std::abs(value);
+        for (float& value : values) value = sum == 0 ? 0 : static_cast<float>(value / sum);
+      }
+    }
+    return filled;
+  }
+
+  // By Welford's method. Gaps that the mean will fill are left out.
+  void find_moments() {
+    moments_ = job_->context.arena.allocate<float>(2 * width_);
+    if (job_->like && store_of(*job_->like).bundle.has("feature_moments")) {
+      return Scanner{open_column(*job_->like, "feature_moments", job_->context)}.read(moments_.span());
+    }
+    struct Running {
+      double count, mean, squares;
+    };
+    const Buffer<Running> columns = job_->context.arena.allocate<Running>(width_);
+    pass("measuring features", [&](Rows rows, std::size_t first) {
+      if (!options_->missing_as_mean) static_cast<void>(fill(rows, first));
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        for (std::size_t c = 0; c < width_; ++c) {
+          if (!is_finite(rows(row, c))) continue;
+          Running& column = columns[c];
+          const double distance = rows(row, c) - column.mean;
+          column.mean += distance / ++column.count;
+          column.squares += distance * (rows(row, c) - column.mean);
+        }
+      }
+    });
+    for (std::size_t c = 0; c < width_; ++c) {
+      const auto deviation = static_cast<float>(std::sqrt(columns[c].squares / std::max(columns[c].count, 1.0)));
+      moments_[c] = static_cast<float>(columns[c].mean);
+      moments_[width_ + c] = deviation > 0 ? deviation : 1;
+    }
+  }
+
+  // 256 even steps from each column's lowest value to its highest.
+  void find_grid(bool keeps_grid) {
+    grid_ = job_->context.arena.allocate<float>(2 * width_);
+    if (keeps_grid && job_->like)
+      return Scanner{open_column(*job_->like, "feature_grid", job_->context)}.read(grid_.span());
+    const Rows grid{grid_.data(), 2, width_};
+    pass("measuring features", [&](Rows rows, std::size_t first) {
+      static_cast<void>(prepare(rows, first));
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        for (std::size_t c = 0; c < width_; ++c) {
+          grid(0, c) = first + row == 0 ? rows(row, c) : std::min(grid(0, c), rows(row, c));
+          grid(1, c) = first + row == 0 ? rows(row, c) : std::max(grid(1, c), rows(row, c));
+        }
+      }
+    });
+    for (std::size_t c = 0; c < width_; ++c) grid(1, c) = static_cast<float>((double{grid(1, c)} - grid(0, c)) / 255);
+  }
+
+  template <class Stored>
+  void write() {
+    Appender column{job_->store.create("features")};
+    pass("copying features", [&](Rows rows, std::size_t first) {
+      job_->report.filled_features += prepare(rows, first);
+      if constexpr (std::is_same_v<Stored, float>) {
+        column.append(all_of(rows));
+      } else {
+        for (std::size_t row = 0; row < rows.rows; ++row) {
+          for (std::size_t c = 0; c < width_; ++c) column.push(narrow<Stored>(rows(row, c), first + row, c));
+        }
+      }
+    });
+    job_->store.add<Stored>("features", column.finish(), width_);
+  }
+
+  template <class Stored>
+  [[nodiscard]] Stored narrow(float value, std::size_t row, std::size_t column) const {
+    if constexpr (std::is_same_v<Stored, Float16>) {
+      if (std::abs(value) <= Float16::largest) return Float16::of(value);
+      throw refusal(row * width_ + column, value, "and too large for float16",
+                    "add --normalize standard, or keep float32");
+    } else {
+      const float step = grid_[width_ + column];
+      const double place = step == 0 ? 0 : std::clamp((double{value} - grid_[column]) / step + 0.5, 0.0, 255.0);
+      return static_cast<std::int8_t>(static_cast<int>(place) - 128);
+    }
+  }
+
+  const ImportJob* job_;
+  const ImportOptions* options_;
+  Read read_;
+  std::size_t width_;
+  Buffer<float> rows_;
+  Buffer<float> moments_;  // A row of means, and a row of deviations.
+  Buffer<float> grid_;     // See Decoder.
+};
+
+}  // namespace capsule::detail

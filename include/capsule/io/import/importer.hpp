@@ -1,0 +1,310 @@
+// One import from start to end. All that can be refused early is refused before a byte is written; then the small
+// parts go first, so that their faults show before the long work on edges and features.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/budget.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/io/import/edges.hpp>
+#include <capsule/io/import/features.hpp>
+#include <capsule/io/import/graphs.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/labels.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/import/series.hpp>
+#include <capsule/io/import/settings.hpp>
+#include <capsule/io/import/splits.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/draft.hpp>
+
+namespace capsule::detail {
+
+class Importer {
+ public:
+  /// Additions will join the store of `options.like`, and come in files of their own, saved in their own way.
+  enum class Role : std::uint8_t { whole_graph, additions };
+
+  Importer(const fs::path& store, const ImportOptions& options, Role role = Role::whole_graph)
+      : path_{plain_path(store)},
+        role_{role},
+        given_{options},
+        options_{options},
+        context_{Budget{options.memory, options.whole_process}, options.threads, options.monitor} {
+    check_destination();
+    if (!options_.like.empty()) follow(like_.emplace(open(options_.like)));
+    check_options();
+    context_.encoding = options_.table.encoding;
+    context_.scratch = options_.scratch.empty() ? nearest_existing(path_.parent_path()) : options_.scratch;
+    make_folders(context_.scratch);
+  }
+
+  /// For readers, which share the import's memory and counters.
+  [[nodiscard]] Context& context() { return context_; }
+  /// With what `like` adds to those that were given.
+  [[nodiscard]] const ImportOptions& options() const { return options_; }
+  [[nodiscard]] const ImportOptions& given() const { return given_; }
+  [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
+
+  [[nodiscard]] TableSettings table_settings() const {
+    TableSettings settings{options_.table};
+    settings.given = given_.table;
+    return settings;
+  }
+
+  /// For what a table says of itself, and later imports should know.
+  void learn(const TableOptions& table) { options_.table = table; }
+
+  template <GraphSource Source>
+  ImportReport run(Source& source) {
+    GraphOutline outline = source.outline();
+    check(outline);
+    context_.budget.require(least_import_bytes(std::max(width_of(outline), outline.label_width)),
+                            "to import this graph");
+    context_.bypass_cache = context_.bypass_cache || !fits(outline);
+
+    return write(outline, [&](const ImportJob& job) {
+      check_disk(outline);
+      const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
+      {
+        StoredLabels labels = LabelImport{job}.run(source);
+        outline.steps != 0 ? import_series(job, source)
+                           : static_cast<void>(labels.train = import_splits(job, source, labels.labels));
+        // Which columns of a table are features depends on the training labels.
+        if constexpr (requires { source.settle_features(labels, outline, job.report); }) {
+          source.settle_features(labels, outline, job.report);
+          job.report.feature_width = width_of(outline);
+        }
+      }
+      ImportSettings{options_}.write(job.store);
+      import_coordinates(job, source);
+      import_ids(job, source);
+      const Adjacency adjacency = import_edges(job, source);
+      if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
+      if (outline.feature_width == 0) job.store.set("made_features", "degrees");
+      if (outline.feature_width + outline.steps == 0)
+        context_.notice("the graph has no features, so they are made from its degrees");
+      FeatureImport{job,
+                    [&](const FeatureSink& sink) {
+                      outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
+                                                 : static_cast<void>(source.read_features(sink));
+                    }}
+          .run(role_ == Role::additions);
+    });
+  }
+
+  /// Publishes the store whose columns `fill` writes.
+  ImportReport write(const GraphOutline& outline, const std::function<void(const ImportJob&)>& fill) {
+    BundleWriter store{path_, store_kind, context_};
+    ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
+    fill({options_, outline, context_, store, report, like_});
+    check_destination();  // Again: something may have been put there meanwhile.
+    store.publish();
+
+    report.traffic = context_.traffic();
+    report.seconds = watch_.seconds();
+    return report;
+  }
+
+ private:
+  static std::size_t width_of(const GraphOutline& outline) {
+    return outline.feature_width != 0 ? outline.feature_width : DegreeFeatures{}.size();
+  }
+
+  template <GraphSource Source>
+  static void import_ids(const ImportJob& job, Source& source) {
+    std::optional<TextColumnWriter> column;
+    std::size_t given = 0;
+    if constexpr (requires { source.read_ids(IdSink{}); }) {
+      source.read_ids(IdSink{[&](std::string_view id) {
+        if (given++ == 0) column.emplace(job.store, "ids");
+        column->push(id);
+      }});
+    }
+    if (!column) return job.store.set("first_id", job.outline.first_id);
+    if (given != job.outline.examples()) {
+      throw Error{fmt::format("{} ids came for {} {}s", given, job.outline.examples(), job.outline.example_name()),
+                  fmt::format("give one for each {}, or none", job.outline.example_name())};
+    }
+    column->finish();
+    if (job.outline.node_types.empty()) return;
+    job.store.set("source_type", job.outline.node_types.front());
+    job.store.set("target_type", job.outline.node_types.back());
+  }
+
+  /// Takes over all that shaped that store, and was not given again.
+  void follow(const Graph& like) {
+    TableOptions& table = options_.table;
+    ImportSettings settings = ImportSettings::of(like);
+    if (role_ == Role::additions) {
+      for (const char* const flag : {"header", "first-id", "split-index"}) settings.forget(flag);
+    } else if (!like.weighted() && table.weight_column.empty()) {
+      table.weight_column = "none";
+    }
+    std::vector<std::string> flags = settings.fill_in(options_);
+    if (const auto types = node_types(like); !types.empty()) {
+      if (!table.source_type.empty() && (table.source_type != types[0] || table.target_type != types[1])) {
+        throw Error{fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
+                    "leave out --source-type and --target-type"};
+      }
+      std::tie(table.source_type, table.target_type) = std::tie(types[0], types[1]);
+    }
+    if (is_undirected(like) && !std::exchange(options_.undirected, true)) flags.emplace_back("undirected");
+    if (options_.feature_type == FeatureType::float32) options_.feature_type = like.feature_type();
+    if (!options_.label_kind && like.outputs() != 0) options_.label_kind = like.label_kind();
+    follow_features(like);
+    if (flags.empty() || role_ == Role::additions) return;
+    std::string list;
+    for (const std::string& flag : flags) list += (list.empty() ? "--" : ", --") + flag;
+    context_.notice(fmt::format("taken over from {}: {}", like.path().string(), list));
+  }
+
+  /// How they were filled and normalised.
+  void follow_features(const Graph& like) {
+    const Bundle& bundle = store_of(like).bundle;
+    const Normalize given = std::exchange(options_.normalize, Normalize::none);
+    for (const Normalize how : {Normalize::standard, Normalize::rows}) {
+      if (bundle.has("normalize") && bundle.text("normalize") == name_of(how)) options_.normalize = how;
+    }
+    if (given != Normalize::none && given != options_.normalize) {
+      throw Error{fmt::format("{} was imported with --normalize {}", like.path().string(), name_of(options_.normalize)),
+                  "leave out --normalize or --like"};
+    }
+    if (options_.missing || options_.missing_as_mean || !bundle.has("missing")) return;
+    options_.missing_as_mean = bundle.text("missing") == "mean";
+    if (!options_.missing_as_mean) options_.missing = bundle.number<float>("missing");
+  }
+
+  void check_options() const {
+    const auto& [train, val, test] = options_.split;
+    const bool are_shares = train >= 0 && val >= 0 && test >= 0 && train + val + test <= 1 + 1e-6;
+    if (!are_shares) {
+      throw Error{fmt::format("--split {:g},{:g},{:g} does not divide the nodes", train, val, test),
+                  "give three shares that add up to 1 or less, such as 0.6,0.2,0.2"};
+    }
+    const TableOptions& table = options_.table;
+    if (table.source_type.empty() != table.target_type.empty())
+      throw Error{"--source-type and --target-type go together", "give both, or neither"};
+    if ((table.source_type + table.target_type).find(':') != std::string::npos)
+      throw Error{"a type's name has a colon, which parts it from an id", "name it without one"};
+    if (options_.missing && !is_finite(*options_.missing)) {
+      throw Error{fmt::format("--missing {} is not finite", *options_.missing), "give a number, such as 0"};
+    }
+  }
+
+  void check_destination() const {
+    std::error_code ignored;
+    if (!fs::exists(path_, ignored)) return;
+    const bool is_store = Bundle::is_at(path_, store_kind);
+    if (!is_store && !(fs::is_directory(path_, ignored) && fs::is_empty(path_, ignored))) {
+      throw Error{fmt::format("{} exists and is not a capsule store, so it is never replaced", path_.string()),
+                  "choose another path"};
+    }
+    check_holds_nothing_else();
+    if (!options_.force) {
+      throw Error{fmt::format("{} is already there, as {}", path_.string(), is_store ? "a store" : "an empty folder"),
+                  "replace it with --force, or choose another path"};
+    }
+  }
+
+  // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
+  void check_holds_nothing_else() const {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator{path_, ignored}) {
+      const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
+      if (name == "manifest" || name == ImportSettings::file_name ||
+          std::ranges::count(store_columns, name.string()) != 0)
+        continue;
+      throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
+                  "move it out, or choose another path"};
+    }
+  }
+
+  void check(const GraphOutline& outline) const {
+    if (outline.nodes == 0) {
+      throw Error{
+          fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),
+          "check that it is the right file, and whole"};
+    }
+    if (outline.label_width == 0 || outline.label_width > highest_class) {
+      throw Error{fmt::format("{}: a label has {} values", outline.labels_name, outline.label_width),
+                  fmt::format("give each {} from 1 to {}", outline.example_name(), highest_class)};
+    }
+    if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
+      throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
+                              like_->graphs() != 0 ? "graph" : "node", outline.example_name()),
+                  "name a store of the same kind, or import afresh, without --like"};
+    }
+    if (like_ && like_->feature_width() != width_of(outline)) {
+      throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,
+                              width_of(outline), like_->path().string(), like_->feature_width()),
+                  "give the same features, or import afresh, without --like"};
+    }
+    if (like_ && like_->weighted() && !outline.weighted && role_ == Role::whole_graph &&
+        given_.table.weight_column != "none") {
+      throw Error{fmt::format("{}: the edges have no weights, and those of {} have", outline.edges_name,
+                              like_->path().string()),
+                  "name them with --weight-column, or say --weight-column none"};
+    }
+    if (options_.table.source_type != options_.table.target_type && outline.node_types.empty()) {
+      throw Error{fmt::format("{}: two types of node are only for a list of edges", outline.edges_name),
+                  "name one with --edges, or leave out --source-type and --target-type"};
+    }
+    if (outline.steps != 0 && (outline.graphs != 0 || outline.feature_width != 0 || outline.steps >= most_nodes)) {
+      throw Error{fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
+                              outline.series_name, most_nodes),
+                  "import the rest as another store"};
+    }
+    if (options_.gap && outline.steps == 0)
+      throw Error{"--gap is about a series, and there is none", "leave it out, or give --series"};
+    if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
+    if (outline.feature_width > widest_features) {
+      throw Error{fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,
+                              outline.feature_width, widest_features),
+                  "check that nodes are the rows, or reduce the features"};
+    }
+  }
+
+  // Counts each given edge once, since its reverse may turn out to be a repeat.
+  void check_disk(const GraphOutline& outline) const {
+    const std::uint64_t node_bytes = width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) +
+                                     sizeof unlabelled + (outline.steps + outline.axes) * sizeof(float);
+    require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * sizeof(NodeId), path_.string());
+    require_disk(context_.scratch, outline.edges * 2, "sorting the edges in " + context_.scratch.string());
+  }
+
+  [[nodiscard]] bool fits(const GraphOutline& outline) const {
+    const std::uint64_t edge_bytes = outline.edges * (options_.undirected ? 2 : 1) * sizeof(SortKey);
+    return edge_bytes + outline.nodes * outline.feature_width * sizeof(float) <= context_.arena.limit();
+  }
+
+  Stopwatch watch_;
+  fs::path path_;
+  Role role_;
+  ImportOptions given_;
+  ImportOptions options_;
+  std::optional<Graph> like_;
+  Context context_;
+};
+
+}  // namespace capsule::detail

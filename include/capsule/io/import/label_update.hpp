@@ -1,0 +1,164 @@
+// The labels and splits of a store that grows: those it has, those of its new nodes, and those that arrive late for
+// nodes that had none. A label that is there never changes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/labels.hpp>
+#include <capsule/io/import/splits.hpp>
+#include <capsule/io/layout.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+/// A GraphSource of labels and splits alone.
+class LabelUpdate {
+ public:
+  /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
+  LabelUpdate(std::vector<Graph> graphs, const Layout& late, const GraphOutline& arrived, Context& context)
+      : read_ids{late.read_ids}, graphs_{std::move(graphs)}, late_{&late}, outline_{arrived}, context_{&context} {
+    Appender values{PagedFile::scratch(context)};
+    late.read_labels(LabelSink{[&](std::span<const float> some) { values.append(some); }});
+    arrived_ = values.finish();
+    for (const Graph& graph : graphs_) follow(graph);
+  }
+
+  /// Writes the columns, and returns how many nodes of `graphs` have got a label.
+  std::size_t write(const ImportJob& update) {
+    const ImportJob job{update.options, outline_, update.context, update.store, update.report, update.like};
+    const Extent labels = LabelImport{job}.run(*this).labels;
+    std::vector<std::uint64_t> sizes(std::max<std::size_t>(job.report.classes, 1));
+    const Extent fresh = fresh_labels(labels, sizes);
+    read_splits = [&](const SplitSink& sink) {
+      read_stored_splits(sink);
+      bool given = false;
+      late_->read_splits([&](Split split, std::span<const std::int64_t> nodes) { given = true, sink(split, nodes); });
+      if (given) return;
+      draw_splits(job, fresh, sizes,
+                  [&](Split split, std::size_t node) { sink(split, std::array{static_cast<std::int64_t>(node)}); });
+    };
+    copy_splits(job, *this, labels);
+    return std::reduce(sizes.begin(), sizes.end());
+  }
+
+  [[nodiscard]] GraphOutline outline() const { return outline_; }
+  static void read_edges(const EdgeSink& /*sink*/) {}
+  static void read_features(const FeatureSink& /*sink*/) {}
+
+  void read_labels(const LabelSink& sink) const {
+    if (arrived_.bytes == 0 && outputs_ == 0) return;
+    std::vector<float> stored(outline_.label_width);
+    std::vector<float> late(outline_.label_width, none);
+    Scanner arrivals{arrived_};
+    std::size_t node = 0;
+    for (const Graph& graph : graphs_) {
+      Scanner labels{open_column(graph, "labels", *context_)};
+      std::optional<Scanner> targets;
+      if (graph.label_kind() != LabelKind::classes) targets.emplace(open_column(graph, "targets", *context_));
+      for (; !labels.done(); ++node) {
+        const auto label = labels.read<std::int32_t>();
+        targets ? targets->read(std::span{stored}) : spell_class(label, stored);
+        if (!arrivals.done()) arrivals.read(std::span{late});
+        if (label != unlabelled) complete(stored, late, node);
+        sink(std::span<const float>{label != unlabelled ? stored : late});
+      }
+    }
+  }
+
+  Layout::Read<SplitSink> read_splits;
+  Layout::Read<IdSink> read_ids;
+
+ private:
+  static constexpr float none = std::numeric_limits<float>::quiet_NaN();
+
+  void follow(const Graph& graph) {
+    if (graph.outputs() == 0) return;
+    const bool are_classes = graph.label_kind() == LabelKind::classes;
+    if (arrived_.bytes == 0 && outputs_ == 0) outline_.label_width = are_classes ? 1 : graph.outputs();
+    const bool fits = outline_.label_width == graph.outputs() || (are_classes && outline_.label_width == 1);
+    if (!fits || (outputs_ != 0 && (outputs_ != graph.outputs() || outline_.label_kind != graph.label_kind()))) {
+      throw Error{
+          fmt::format("the new labels are not of the kind and number that {} has", graphs_.front().path().string()),
+          "give the same labels, or none"};
+    }
+    if (std::exchange(outputs_, graph.outputs()) != 0) return;
+    outline_.label_kind = graph.label_kind();
+    outline_.label_names = label_names(graph);
+  }
+
+  /// As its number, or as a 1 in its column.
+  static void spell_class(std::int32_t label, std::span<float> row) {
+    for (std::size_t i = 0; i < row.size(); ++i)
+      row[i] = row.size() == 1 ? static_cast<float>(label) : std::cmp_equal(i, label) ? 1 : 0;
+  }
+
+  /// Fills the gaps of a label that is there.
+  void complete(std::span<float> stored, std::span<const float> late, std::size_t node) const {
+    const bool are_classes = outline_.label_kind == LabelKind::classes;
+    if (are_classes &&
+        std::ranges::none_of(late, [&](float value) { return late.size() == 1 ? value >= 0 : value == 1; }))
+      return;
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if (std::isnan(stored[i])) stored[i] = late[i];
+      if (std::isnan(late[i]) || late[i] == stored[i]) continue;
+      throw Error{
+          fmt::format("{}: node {} has another label in the store", outline_.labels_name, id_of(node, outline_, *this)),
+          "leave it out; to change a label, import the graph again"};
+    }
+  }
+
+  /// Those of `labels` that the nodes lacked before. `sizes` counts them by class.
+  [[nodiscard]] Extent fresh_labels(const Extent& labels, std::span<std::uint64_t> sizes) const {
+    Appender fresh{PagedFile::scratch(*context_)};
+    Scanner after{labels};
+    for (const Graph& graph : graphs_) {
+      for (Scanner before{open_column(graph, "labels", *context_)}; !before.done();) {
+        const auto label = after.read<std::int32_t>();
+        const bool is_fresh = before.read<std::int32_t>() == unlabelled && label != unlabelled;
+        fresh.push(is_fresh ? label : unlabelled);
+        if (is_fresh) ++sizes[static_cast<std::size_t>(label)];
+      }
+    }
+    return fresh.finish();
+  }
+
+  void read_stored_splits(const SplitSink& sink) const {
+    std::int64_t first = 0;
+    for (const Graph& graph : graphs_) {
+      for (const Split split : every_split) {
+        sink(split, {});
+        for (Scanner in{open_column(graph, name_of(split), *context_)}; !in.done();)
+          sink(split, std::array{first + in.read<NodeId>()});
+      }
+      first += static_cast<std::int64_t>(graph.nodes());
+    }
+  }
+
+  std::vector<Graph> graphs_;
+  const Layout* late_;
+  GraphOutline outline_;
+  Context* context_;
+  Extent arrived_;           // A row for each node, or nothing.
+  std::size_t outputs_ = 0;  // Of the stores' labels.
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,185 @@
+// Copies the labels into the store. They wait in scratch until all are seen, since only then is their kind known.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/import/label_survey.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/io/import/training_labels.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+class LabelImport {
+ public:
+  explicit LabelImport(const ImportJob& job) : job_{&job}, outline_{&job.outline}, survey_{outline_->label_width} {}
+
+  /// From the result the splits learn who is labelled.
+  template <GraphSource Source>
+  StoredLabels run(Source& source) {
+    const Extent values = spill(source);
+    const LabelKind kind = values.bytes == 0 ? LabelKind::classes : choose_kind();
+    const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
+    StoredLabels labels = write(values, kind, known);
+
+    ImportReport& report = job_->report;
+    if (kind == LabelKind::classes && values.bytes != 0) {
+      const std::size_t width = outline_->label_width;
+      report.class_sizes.resize(
+          std::max({report.class_sizes.size(), outline_->label_names.size(), known, width == 1 ? 0 : width}));
+    }
+    report.classes = report.class_sizes.size();
+    job_->store.set("classes", report.classes);
+    job_->store.set("label_kind", name_of(report.label_kind = kind));
+    write_names(kind == LabelKind::classes ? report.classes : outline_->label_width);
+    if (outline_->steps == 0) comment();
+    return labels;
+  }
+
+ private:
+  [[nodiscard]] std::string_view noun() const { return outline_->example_name(); }
+
+  template <GraphSource Source>
+  Extent spill(Source& source) {
+    Appender out{PagedFile::scratch(job_->context)};
+    const std::size_t width = outline_->label_width;
+    source.read_labels(LabelSink{[&](std::span<const float> values) {
+      for (const float value : values) survey_.add(value);
+      out.append(values);
+      job_->context.report({"reading labels", outline_->graphs != 0 ? "graphs" : "nodes",
+                            out.position() / sizeof(float) / width, outline_->examples()});
+    }});
+    if (const std::size_t given = out.position() / sizeof(float); given != 0 && given != outline_->examples() * width) {
+      throw Error{fmt::format("{}: {} labels came for {} {}s", outline_->labels_name, given / width,
+                              outline_->examples(), noun()),
+                  outline_->graphs != 0 ? "give one label for each graph, and each graph a node"
+                                        : "give one label for each node, with -1 for those that have none"};
+    }
+    return out.finish();
+  }
+
+  [[nodiscard]] LabelKind choose_kind() const {
+    if (job_->options.label_kind) return *job_->options.label_kind;
+    if (outline_->label_kind) return *outline_->label_kind;
+    const LabelKind kind = survey_.guess();
+    if (kind == LabelKind::numbers) {
+      job_->context.notice(
+          "the labels are taken for amounts to regress on; if they are classes, say --task classification");
+    } else if (kind == LabelKind::classes && survey_.has_several_negatives()) {
+      throw several_negatives(outline_->labels_name);
+    } else if (kind == LabelKind::classes && outline_->label_width > 1) {
+      job_->context.notice(fmt::format(
+          "no {} has two of the labels, so they are taken for classes; or else say --task multilabel", noun()));
+    }
+    return kind;
+  }
+
+  /// `known` is the number of classes that --like allows, or zero.
+  StoredLabels write(const Extent& values, LabelKind kind, std::size_t known) {
+    Appender labels{job_->store.create("labels")};
+    std::optional<Appender> targets;
+    if (kind != LabelKind::classes) targets.emplace(job_->store.create("targets"));
+    const Buffer<float> row = job_->context.arena.allocate<float>(outline_->label_width);
+    std::ranges::fill(row, std::numeric_limits<float>::quiet_NaN());
+    Scanner in{values};
+    for (std::size_t node = 0; node < outline_->examples(); ++node) {
+      if (!in.done()) std::ranges::generate(row, [&] { return in.read<float>(); });
+      const std::int32_t label = targets ? check_targets(node, row.span(), kind) : class_in(node, row.span());
+      labels.push(label);
+      if (targets) targets->append(row.span());
+      if (label == unlabelled) {
+        ++job_->report.unlabelled;
+      } else if (!targets) {
+        std::vector<std::uint64_t>& sizes = job_->report.class_sizes;
+        const auto index = static_cast<std::size_t>(label);
+        if (known != 0 && index >= known) {
+          throw refusal(node, fmt::format("class {}, and the earlier store has only 0 to {}", index, known - 1),
+                        "give it no label; to add a class, import all the data afresh");
+        }
+        if (index >= sizes.size()) sizes.resize(index + 1);
+        ++sizes[index];
+      }
+    }
+    StoredLabels stored{kind, row.size(), labels.finish()};
+    job_->store.add<std::int32_t>("labels", stored.labels);
+    if (targets) job_->store.add<float>("targets", stored.targets.emplace(targets->finish()), row.size());
+    return stored;
+  }
+
+  [[nodiscard]] std::int32_t class_in(std::size_t node, std::span<const float> row) const {
+    if (row.size() > 1) {
+      static_cast<void>(check_targets(node, row, LabelKind::flags));
+      const auto ones = std::ranges::count(row, 1.0F);
+      if (ones > 1)
+        throw refusal(node, "several classes", fmt::format("give each {} one, or say --task multilabel", noun()));
+      return ones == 0 ? unlabelled : static_cast<std::int32_t>(std::ranges::find(row, 1.0F) - row.begin());
+    }
+    const float value = row.front();
+    if (std::isnan(value) || value < 0) return unlabelled;
+    if (value > highest_class) {
+      throw refusal(node, fmt::format("class {:.0f}, and the highest allowed is {}", value, highest_class),
+                    "number the classes from 0, or say --task regression");
+    }
+    if (std::trunc(value) == value) return static_cast<std::int32_t>(value);
+    throw refusal(node, fmt::format("the label {}, which is not an integer", value), "classes must be whole numbers");
+  }
+
+  [[nodiscard]] std::int32_t check_targets(std::size_t node, std::span<const float> row, LabelKind kind) const {
+    for (const float value : row) {
+      if (std::isnan(value) || (kind == LabelKind::flags ? value == 0 || value == 1 : !std::isinf(value))) continue;
+      throw refusal(node, fmt::format("the label {}", value),
+                    kind == LabelKind::flags ? "give 0 or 1 for each class" : "give a finite number, or NaN for none");
+    }
+    return std::ranges::all_of(row, [](float value) { return std::isnan(value); }) ? unlabelled : 0;
+  }
+
+  [[nodiscard]] Error refusal(std::size_t node, std::string_view what, std::string_view remedy) const {
+    return {fmt::format("{}: {} {} has {}", outline_->labels_name, noun(), outline_->first_id + node, what), remedy};
+  }
+
+  void write_names(std::size_t outputs) const {
+    const std::vector<std::string>& names = outline_->label_names;
+    if (names.empty() || outputs == 0) return;
+    if (names.size() != outputs) {
+      throw Error{fmt::format("{}: there are {} names for {} labels", outline_->labels_name, names.size(), outputs),
+                  "give each one a name"};
+    }
+    TextColumnWriter column{job_->store, "label_names"};
+    for (const std::string& name : names) column.push(name);
+    column.finish();
+  }
+
+  void comment() const {
+    const ImportReport& report = job_->report;
+    if (report.unlabelled == outline_->examples())
+      return job_->context.notice(fmt::format("no {} has a label, so the splits are empty", noun()));
+    if (std::ranges::count(report.class_sizes, outline_->examples() - report.unlabelled) != 0) {
+      job_->context.notice(fmt::format(
+          "all labelled {}s are of one class; a negative label means none, so number classes from 0", noun()));
+    }
+  }
+
+  const ImportJob* job_;
+  const GraphOutline* outline_;
+  LabelSurvey survey_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,163 @@
+// The settings that a store was imported with, for --like and for updates. They are in the store's file `settings`,
+// a line for each flag. That is no column, so a graph has one fingerprint however its files were saved.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <iomanip>
+#include <map>
+#include <span>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import/options.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+/// How tables are read. What the user gave must hold; the rest is an earlier store's, and holds where it fits.
+struct TableSettings : TableOptions {
+  TableSettings(const TableOptions& options = {})  // NOLINT(google-explicit-constructor): all of them are given.
+      : TableOptions{options}, given{options} {}
+
+  TableOptions given;
+};
+
+class ImportSettings {
+ public:
+  static constexpr const char* file_name = "settings";
+
+  /// Those that differ from the defaults.
+  explicit ImportSettings(ImportOptions options) {
+    ImportOptions defaults;
+    for_each(options, [&](const char* flag, const auto& value) { flags_[flag] = words_of(value); });
+    for_each(defaults, [&](const char* flag, const auto& value) {
+      if (flags_[flag] == words_of(value)) flags_.erase(flag);
+    });
+  }
+
+  /// None if the store has no such file. It throws if that is damaged.
+  static ImportSettings of(const Graph& graph) {
+    ImportSettings settings{ImportOptions{}};
+    const fs::path path = graph.path() / file_name;
+    std::error_code missing;
+    const std::uint64_t bytes = fs::file_size(path, missing);
+    if (missing) return settings;
+    Context context{{1_MiB, false}, 1};
+    std::string text(bytes, '\0');
+    Scanner{{PagedFile::open(path, std::string{store_kind.remedy}, context), 0, bytes}}.read(std::span{text});
+    std::istringstream lines{text.substr(0, text.find('\0'))};
+    for (std::string flag, word; lines >> flag >> std::quoted(word);) settings.flags_[flag].push_back(word);
+    return settings;
+  }
+
+  void write(const BundleWriter& store) const {
+    if (flags_.empty()) return;
+    std::ostringstream lines;
+    for (const auto& [flag, words] : flags_) {
+      for (const std::string& word : words) lines << flag << ' ' << std::quoted(word) << '\n';
+    }
+    const std::string text = lines.str();
+    Appender file{store.create(file_name), 0, page_bytes};
+    file.append(std::span{text});
+    file.finish().file.sync();
+  }
+
+  void forget(const std::string& flag) { flags_.erase(flag); }
+
+  /// Sets those that `options` has at their defaults, and returns their flags.
+  std::vector<std::string> fill_in(ImportOptions& options) const {
+    const ImportSettings given{options};
+    std::vector<std::string> taken;
+    for_each(options, [&](const char* flag, auto& value) {
+      const auto found = flags_.find(flag);
+      if (found == flags_.end() || given.flags_.contains(flag)) return;
+      assign(value, found->second);
+      taken.emplace_back(flag);
+    });
+    return taken;
+  }
+
+ private:
+  using Words = std::vector<std::string>;
+
+  /// Not --encoding: nearly any bytes decode as cp1252, so nothing would show that a new file is in UTF-8.
+  static void for_each(ImportOptions& options, const auto& visit) {
+    TableOptions& table = options.table;
+    visit("source-column", table.source_column);
+    visit("target-column", table.target_column);
+    visit("source-type", table.source_type);
+    visit("target-type", table.target_type);
+    visit("weight-column", table.weight_column);
+    visit("id-column", table.id_column);
+    visit("label-column", table.label_columns);
+    visit("split-column", table.split_column);
+    visit("feature-columns", table.feature_columns);
+    visit("separator", table.separator);
+    visit("header", table.header);
+    visit("decimal", table.decimal);
+    visit("dates", table.dates);
+    visit("first-id", table.first_id);
+    visit("unlabelled", table.unlabelled);
+    visit("gap", options.gap);
+    visit("split", options.split);
+    visit("split-index", options.split_index);
+    visit("seed", options.seed);
+  }
+
+  template <class T>
+  static Words words_of(const T& value) {
+    if constexpr (std::same_as<T, std::string> || std::same_as<T, char> || std::floating_point<T>) {
+      return {fmt::format("{}", value)};
+    } else if constexpr (std::is_scalar_v<T>) {
+      return {std::to_string(static_cast<std::uint64_t>(value))};
+    } else if constexpr (requires { value.has_value(); }) {
+      return value ? words_of(*value) : Words{};
+    } else {
+      Words words;
+      for (const auto& element : value) words.push_back(words_of(element).front());
+      return words;
+    }
+  }
+
+  template <class T>
+  static void assign(T& value, std::span<const std::string> words) {
+    const std::string& word = words.front();
+    if constexpr (std::same_as<T, std::string>) {
+      value = word;
+    } else if constexpr (std::same_as<T, char>) {
+      value = word[0];
+    } else if constexpr (std::is_scalar_v<T>) {
+      std::conditional_t<std::floating_point<T>, T, std::uint64_t> number{};
+      std::from_chars(word.data(), word.data() + word.size(), number);
+      value = static_cast<T>(number);
+    } else if constexpr (requires { value.has_value(); }) {
+      assign(value.emplace(), words);
+    } else {
+      if constexpr (requires { value.resize(0); }) value.resize(words.size());
+      for (std::size_t i = 0; i < std::min(value.size(), words.size()); ++i) assign(value.at(i), words.subspan(i));
+    }
+  }
+
+  std::map<std::string, Words, std::less<>> flags_;
+};
+
+}  // namespace capsule::detail

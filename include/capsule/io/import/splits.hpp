@@ -1,0 +1,217 @@
+// The train, val and test columns: the source's own ids, sorted and checked, or else a split drawn by the seed.
+// Either way they are written in one walk along the labels, so nothing is held for each node. In a store of many
+// graphs, read "graph" for "node".
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/import/job.hpp>
+#include <capsule/io/source.hpp>
+#include <capsule/storage/external_sort.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+inline constexpr std::array every_split{Split::train, Split::val, Split::test};
+
+class SplitWriter {
+ public:
+  SplitWriter(const ImportJob& job, const Extent& labels)
+      : job_{&job},
+        labels_{labels},
+        columns_{Appender{job.store.create("train")}, Appender{job.store.create("val")},
+                 Appender{job.store.create("test")}} {}
+
+  /// Ask in ascending order.
+  std::int32_t label_of(std::size_t node) {
+    for (; labels_read_ <= node; ++labels_read_) label_ = labels_.read<std::int32_t>();
+    return label_;
+  }
+
+  void add(Split split, std::size_t node) { column(split).push(static_cast<NodeId>(node)); }
+
+  /// Returns the training nodes.
+  Extent finish() {
+    Extent train = finish(Split::train, job_->report.train);
+    finish(Split::val, job_->report.val);
+    finish(Split::test, job_->report.test);
+    return train;
+  }
+
+ private:
+  Appender& column(Split split) { return columns_.at(static_cast<std::size_t>(split)); }
+
+  Extent finish(Split split, std::size_t& size) {
+    Extent written = column(split).finish();
+    job_->store.add<NodeId>(std::string{name_of(split)}, written);
+    size = written.bytes / sizeof(NodeId);
+    return written;
+  }
+
+  const ImportJob* job_;
+  Scanner labels_;
+  std::array<Appender, every_split.size()> columns_;
+  std::size_t labels_read_ = 0;
+  std::int32_t label_ = unlabelled;
+};
+
+/// The labelled nodes of one class, which are shuffled and cut.
+struct Stratum {
+  std::uint32_t size;
+  std::uint32_t seen;
+  std::array<std::uint32_t, every_split.size()> cuts;
+};
+
+/// Gives each class its share of each split. What rounding leaves over is carried to the next class, so the splits'
+/// sizes are exact.
+inline void cut_strata(std::span<Stratum> strata, std::uint64_t labelled, const std::array<double, 3>& shares) {
+  double share = 0;
+  for (std::uint64_t part = 0, taken = 0; part < shares.size(); ++part) {
+    share += shares.at(part);
+    const auto end =
+        std::min(static_cast<std::uint64_t>(std::llround(share * static_cast<double>(labelled))), labelled);
+    const std::uint64_t left = std::max<std::uint64_t>(labelled - taken, 1);
+    std::uint64_t carried = left / 2;
+    for (Stratum& stratum : strata) {
+      const std::uint32_t begin = part == 0 ? 0 : stratum.cuts.at(part - 1);
+      carried += (stratum.size - begin) * (end - taken);
+      stratum.cuts.at(part) = begin + static_cast<std::uint32_t>(carried / left);
+      carried %= left;
+    }
+    taken = end;
+  }
+}
+
+/// Among the nodes that have a label in `labels`. `sizes` counts them by class, or all as one.
+inline void draw_splits(const ImportJob& job, const Extent& labels, std::span<const std::uint64_t> sizes,
+                        const std::function<void(Split, std::size_t node)>& add) {
+  const std::uint64_t labelled = std::reduce(sizes.begin(), sizes.end());
+  if (labelled == 0) return;
+  const auto strata = job.context.arena.allocate<Stratum>(sizes.size());
+  for (std::size_t i = 0; i < strata.size(); ++i) strata[i].size = static_cast<std::uint32_t>(sizes[i]);
+  cut_strata(strata.span(), labelled, job.options.split);
+
+  const char* const unit = job.outline.graphs != 0 ? "graphs" : "nodes";
+  const Random random{job.options.seed, Purpose::split};
+  Scanner classes{labels};
+  for (std::size_t node = 0; node < job.outline.examples(); ++node) {
+    if (node % chunk_values == 0) job.context.report({"drawing a split", unit, node, job.outline.examples()});
+    const auto stored = classes.read<std::int32_t>();
+    if (stored == unlabelled) continue;
+    const auto label = static_cast<std::size_t>(stored);
+    Stratum& stratum = strata[label];
+    const std::uint64_t place = Permutation{stratum.size, random[label]}(stratum.seen++);
+    const auto part = static_cast<std::size_t>(std::ranges::upper_bound(stratum.cuts, place) - stratum.cuts.begin());
+    if (part < every_split.size()) add(every_split.at(part), node);
+  }
+  job.context.report({"drawing a split", unit, job.outline.examples(), job.outline.examples()});
+  job.report.split_drawn = true;
+  const auto& [train, val, test] = job.options.split;
+  job.context.notice(fmt::format("the source has no split; drew {:g},{:g},{:g} of the labelled {} with seed {}", train,
+                                 val, test, unit, job.options.seed));
+}
+
+/// A node's place in a split, as a key that sorts by node.
+struct Membership {
+  std::uint64_t node = 0;
+  Split split = Split::train;
+
+  static Membership of(SortKey key) { return {key / 4, static_cast<Split>(key % 4)}; }
+  [[nodiscard]] SortKey key() const { return node * 4 + static_cast<SortKey>(split); }
+};
+
+/// What the user calls a node. It reads all the ids.
+template <GraphSource Source>
+std::string id_of(std::uint64_t node, const GraphOutline& outline, Source& source) {
+  std::string found = std::to_string(outline.first_id + node);
+  if constexpr (requires { source.read_ids(IdSink{}); }) {
+    source.read_ids(IdSink{[&](std::string_view id) {
+      if (node-- == 0) found = id;
+    }});
+  }
+  return found;
+}
+
+template <GraphSource Source>
+void write_given_splits(const ImportJob& job, Source& source, ExternalSorter<>& memberships, SplitWriter& splits) {
+  Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
+  memberships.drain([&](std::span<const SortKey> keys) {
+    for (const SortKey key : keys) {
+      const Membership member = Membership::of(key);
+      if (member.node == previous.node && member.split != previous.split) {
+        throw Error{
+            fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
+                        id_of(member.node, job.outline, source), name_of(previous.split), name_of(member.split)),
+            fmt::format("put each {} in one split at most", job.outline.example_name())};
+      }
+      if (member.node == previous.node) {
+        ++job.report.repeated_split_ids;
+      } else if (splits.label_of(member.node) != unlabelled) {
+        splits.add(member.split, member.node);
+      } else {
+        ++job.report.unlabelled_split_ids;
+      }
+      previous = member;
+    }
+  });
+  if (job.report.repeated_split_ids != 0) {
+    job.context.notice(fmt::format("dropped {} repeated ids from the splits", job.report.repeated_split_ids));
+  }
+  if (job.report.unlabelled_split_ids != 0) {
+    job.context.notice(fmt::format("dropped {} {}s with no label from the splits", job.report.unlabelled_split_ids,
+                                   job.outline.example_name()));
+  }
+}
+
+/// Returns the training nodes; or nothing, if the source has no splits.
+template <GraphSource Source>
+std::optional<Extent> copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.examples()};
+  bool given = false;
+  source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
+    given = true;
+    job.context.check_stop();
+    for (const std::int64_t id : nodes) {
+      const auto node = static_cast<std::uint64_t>(id);
+      if (node >= job.outline.examples()) {
+        throw job.no_such_example(job.outline.splits_name, fmt::format("the {} split", name_of(split)), id);
+      }
+      memberships.push(Membership{node, split}.key());
+    }
+  }});
+
+  if (!given) return std::nullopt;
+  SplitWriter splits{job, labels};
+  write_given_splits(job, source, memberships, splits);
+  return splits.finish();
+}
+
+/// Returns the training nodes.
+template <GraphSource Source>
+Extent import_splits(const ImportJob& job, Source& source, const Extent& labels) {
+  if (auto train = copy_splits(job, source, labels)) return *std::move(train);
+  SplitWriter splits{job, labels};
+  const std::vector<std::uint64_t> all{job.outline.examples() - job.report.unlabelled};
+  draw_splits(job, labels, job.report.class_sizes.empty() ? all : job.report.class_sizes,
+              [&](Split split, std::size_t node) { splits.add(split, node); });
+  return splits.finish();
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,188 @@
+// The methods that train on batches: a step's gradient is the sum over its batches, each run through the whole model.
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/timeline.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/method.hpp>
+#include <capsule/nn/objective.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/workspace.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class BatchMethod final : public TrainingMethod<D> {
+  using T = typename D::Scalar;
+
+ public:
+  using MakeFeed = std::function<std::unique_ptr<BatchSource<D>>(const Demand&)>;
+
+  /// `variant` is the job's recording, or one made from it.
+  BatchMethod(Job<D> job, const Program& variant, const MakeFeed& make_feed)
+      : job_{std::move(job)}, program_{compile(variant)} {
+    Demand demand = job_.demand;
+    demand.inputs = program_.inputs;
+    demand.fanout.resize(program_.hops());
+    demand.cell_ranks = program_.cell_ranks();
+    demand.workspace_bytes = [this](const BatchLimits& limits) {
+      return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
+             bytes_of<Objective<T>>(limits.rows.front(), copied_width(), job_.task->constant_count()) +
+             Arena::charge(gradient_size(program_, session().options) * sizeof(T));
+    };
+    feed_ = make_feed(demand);
+  }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return feed_->summary(); }
+  [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return feed_->capsules(); }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return feed_->steps_per_epoch(); }
+  [[nodiscard]] LoaderCounters counters() const override { return feed_->counters(); }
+
+  EpochEstimate estimate(T* parameters) override {
+    const double read_seconds = feed_->time_reading();
+    const Buffer<T> gradient = device().template allocate<T>(program_.parameter_count(true));
+    start({}, parameters);
+    double fastest = feed_->has_batch(0) ? std::numeric_limits<double>::infinity() : 0;
+    for (std::size_t step = 0; step < std::min<std::size_t>(steps_per_epoch(), 4) && feed_->has_batch(step); ++step) {
+      const Stopwatch watch;
+      const double stalled = counters().stall_seconds;
+      do {
+        next_batch();
+        run({step, parameters, gradient.data(), {}, true});
+      } while (!batch_->ends_step);
+      device().synchronize();
+      const double seconds = watch.seconds() - (counters().stall_seconds - stalled);
+      fastest = std::min(fastest, seconds / static_cast<double>(batch_->step_seeds));
+    }
+    stop();
+    return {fastest * static_cast<double>(session().graph.size(Split::train) * rows_an_example(session().graph)),
+            read_seconds};
+  }
+
+  void start(const Schedule& schedule, T* /*parameters*/) override {
+    stop();
+    schedule_ = schedule;
+    const BatchLimits& limits = feed_->batch_limits();
+    work_.reset(new Work{{device(), program_, limits, Passes::both},  // NOLINT(*-make-unique): it is an aggregate.
+                         {device(), limits.rows.front(), copied_width(), job_.task->constant_count()}});
+    work_->objective.begin(device(), job_.task->constants);
+    feed_->start(schedule, *job_.stages);
+  }
+
+  void add_gradient(const Turn<T>& turn) override {
+    if (!feed_->has_batch(turn.step % steps_per_epoch())) return;
+    if (turn.again && batches_in_step_ == 1) return run(turn);
+    if (turn.again) {
+      Schedule rest = schedule_;
+      rest.first_epoch = turn.step / steps_per_epoch();
+      rest.epochs -= rest.first_epoch - schedule_.first_epoch;
+      rest.first_step = turn.step;
+      feed_->start(rest, *job_.stages);
+    }
+    batches_in_step_ = 0;
+    do {
+      next_batch();
+      run(turn);
+      ++batches_in_step_;
+      if (!turn.again) work_->examples += batch_->size();
+    } while (!batch_->ends_step);
+  }
+
+  void collect(LossTotals& totals) override {
+    work_->objective.collect(device(), totals);
+    totals.examples += std::exchange(work_->examples, 0);
+  }
+
+  Evaluation validate(const T* parameters) override {
+    const std::size_t examples = feed_->validation_examples();
+    Validation validation{*job_.task, session()};
+    for (std::size_t done = 0; done < examples; done += batch_->size()) {
+      next_batch();
+      const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
+      work_->executor.forward(*batch_, parameters, std::nullopt);
+      validation.add(device(), *batch_, work_->executor.value(program_.output));
+      session().context.report({"validating", "examples", done + batch_->size(), examples});
+    }
+    return validation.finish();
+  }
+
+  void cover(const Program& program, const T* parameters, const BatchSink<T>& sink) override {
+    stop();
+    try {
+      Executor<D> executor{device(), program, feed_->batch_limits(), Passes::forward};
+      feed_->start({.train = false, .covers = true}, {});
+      while (const Batch* const batch = feed_->next()) {
+        executor.forward(*batch, parameters, std::nullopt);
+        sink(*batch, executor.value(program.output));
+      }
+    } catch (...) {
+      unload();
+      throw;
+    }
+    unload();
+  }
+
+  void stop() override {
+    feed_->stop();
+    work_.reset();
+  }
+
+  void unload() override {
+    stop();
+    feed_->unload();
+  }
+
+ private:
+  struct Work {
+    Executor<D> executor;
+    Objective<T> objective;
+    std::size_t examples = 0;  // Since the last collect().
+  };
+
+  [[nodiscard]] Session<D>& session() const { return *job_.session; }
+  [[nodiscard]] D& device() const { return session().device; }
+  [[nodiscard]] std::size_t copied_width() const {
+    return job_.task->kind == TaskKind::link || session().options.balanced ? job_.task->width : 0;
+  }
+
+  void run(const Turn<T>& turn) {
+    const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
+    Executor<D>& executor = work_->executor;
+    executor.forward(*batch_, turn.parameters, turn.masks, turn.again ? nullptr : turn.parameters);
+    work_->objective.add(device(), *job_.loss, *batch_, executor.value(program_.output),
+                         executor.gradient(program_.output), !turn.again);
+    executor.backward(turn.gradient, batch_->ends_step ? turn.settled : nullptr);
+  }
+
+  void next_batch() {
+    batch_ = feed_->next();
+    assert(batch_ != nullptr);
+  }
+
+  Job<D> job_;
+  Program program_;
+  std::unique_ptr<BatchSource<D>> feed_;
+  std::unique_ptr<Work> work_;
+  Schedule schedule_;
+  const Batch* batch_ = nullptr;
+  std::size_t batches_in_step_ = 0;
+};
+
+}  // namespace capsule::detail

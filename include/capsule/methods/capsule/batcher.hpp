@@ -1,0 +1,153 @@
+// The stage that owns the resident capsule: it puts arriving parcels in place, and cuts a whole capsule into batches.
+//
+// Steps are cut from the epoch's seeds regardless of capsules, so training takes the same steps, of the same size,
+// whatever the budget. A step that spans capsules, or is too large, comes as several batches.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <variant>
+
+#include <capsule/core/channel.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/capsule/sampler.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class Batcher {
+ public:
+  Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand)
+      : graph_{&session.graph},
+        timeline_{&session.context.timeline},
+        plan_{&plan},
+        spec_{&spec},
+        device_{session.device.fork()},
+        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, *graph_), most_words(plan),
+                  graph_->feature_width()},
+        sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
+    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
+      buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
+    for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid_of(table).data);
+  }
+
+  /// How many loads were finished.
+  [[nodiscard]] std::size_t loads() const { return loads_; }
+  void forget() { loads_ = 0; }
+
+  void receive(const Parcel<D>& parcel, std::size_t first_step, Emit<Delivery<D>>& emit) {
+    if (const auto* visit = std::get_if<Visit>(&parcel.what)) {
+      if (visit->bytes_uploaded != 0) ++loads_;
+      cut_batches(parcel.capsule, *visit, first_step, emit);
+      return;
+    }
+    device_.wait(parcel.buffer->done);
+    if (const auto* block = std::get_if<BlockPart>(&parcel.what)) {
+      device_.copy(parcel.bytes.data(), parcel.bytes.size(), resident_.block() + block->offset);
+    } else {
+      scatter(parcel, std::get<RowsPart>(parcel.what), emit);
+    }
+    device_.record(parcel.buffer->done);
+  }
+
+ private:
+  static std::size_t most_words(const Plan& plan) {
+    std::size_t words = 0;
+    for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, ResidentLayout{capsule}.words);
+    return words;
+  }
+
+  void scatter(const Parcel<D>& parcel, RowsPart part, Emit<Delivery<D>>& emit) {
+    // Batches point into the slots, so none is overwritten before the last capsule's batches are done with.
+    if (slots_in_use_) {
+      emit.wait([&](const std::stop_token& stop) {
+        buffers_.when_all_returned(stop, [&](auto& buffers) { device_.wait(buffers.done); });
+      });
+      slots_in_use_ = false;
+    }
+    const Timeline::Mark mark{*timeline_, Timeline::Work::place};
+    const RowTable& table = plan_->tables[part.table];
+    const Matrix<const std::byte> rows{parcel.bytes.data(), parcel.bytes.size() / table.row_bytes(), table.row_bytes()};
+    const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
+    const Matrix<float> columns =
+        resident_.table().column_range(width_of(std::span{spec_->inputs}.first(part.table), *graph_), table.width);
+    with_decoder(table.type, resident_.grid_of(table), [&]<class Decode>(Decode decode) {
+      device_.for_each(rows.rows, table.width, ScatterRows<Decode>{rows, decode, slots, columns});
+    });
+  }
+
+  void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {
+    const CapsuleRecord& record = plan_->capsules[capsule];
+    const std::size_t count = record.seeds(visit.split);
+    const bool training = visit.split == Split::train;
+    // Validation draws the same neighbours every epoch, so that its scores differ only by the weights.
+    const Random shuffles = Random{spec_->seed, Purpose::shuffle}[training ? visit.epoch + 1 : 0];
+    SeedRange seeds{Permutation{count, shuffles[capsule]},
+                    training ? 0 : record.train_seeds,
+                    minus_or_zero(visit.shard.begin(), visit.seeds_before),
+                    0,
+                    training ? record.train_seeds : 0,
+                    Permutation{count, shuffles[most_capsules + capsule]}};
+    std::size_t most_seeds = spec_->batch_size;
+
+    const Shard& shard = visit.shard;
+    const std::size_t end = std::min(count, shard.end() - visit.seeds_before);
+    for (slots_in_use_ = true; seeds.first < end; seeds.first += seeds.count, seeds.opens_visit = false) {
+      const std::size_t position = visit.seeds_before + seeds.first;
+      const std::size_t step = shard.step_at(position);
+      const std::size_t left = std::min(shard.end_of(step) - position, count - seeds.first);
+
+      const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
+      Delivery<D> delivery{{}, {buffers, &buffers->done}};
+      Batch& batch = delivery.batch;
+      batch.step = visit.epoch * shard.steps() + step;
+      const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
+      device_.wait(buffers->done);
+      while (true) {
+        const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
+        seeds.count = divide_up(left, divide_up(left, most_seeds));
+        const double full = sampler_.sample(device_, resident_.view(record), seeds, draws, buffers->memory, batch);
+        if (full <= 1) break;
+        if (seeds.count == 1 || !spec_->chosen.empty())
+          throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
+        most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
+      }
+      device_.record(buffers->done);
+
+      batch.features = resident_.table();
+      batch.split = visit.split;
+      batch.epoch = visit.epoch;
+      batch.step_seeds = shard.examples_in(step);
+      batch.ends_step = position + seeds.count == shard.end_of(step);
+      if (training && batch.step < first_step) continue;
+      delivery.bytes_read = std::exchange(visit.bytes_read, 0);
+      delivery.bytes_uploaded = std::exchange(visit.bytes_uploaded, 0);
+      emit(std::move(delivery));
+    }
+  }
+
+  const Graph* graph_;
+  Timeline* timeline_;
+  const Plan* plan_;
+  const PlanSpec* spec_;
+  D device_;
+  Resident resident_;
+  Sampler sampler_;
+  Pool<Shared<D, BatchBuffers>> buffers_;
+  bool slots_in_use_ = false;
+  std::size_t loads_ = 0;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,312 @@
+// Divides the budgets, before any work: how large a capsule and a batch may be, and how much is read ahead.
+// Sizes come from the constructors that will allocate, run against a Tally, so they cannot drift apart.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/budget.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/windows.hpp>
+#include <capsule/methods/capsule/planner.hpp>
+#include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/capsule/sampler.hpp>
+#include <capsule/methods/capsule/slots.hpp>
+
+namespace capsule::detail {
+
+/// What the consumer of the batches needs.
+struct Demand {
+  std::vector<InputTable> inputs{InputTable::features};
+  std::vector<int> fanout{};
+  std::size_t device_bytes = 0;  // Held from start to end, as are the next.
+  std::size_t host_bytes = 0;
+  std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
+  std::function<std::size_t(std::size_t memory)> validation_bytes = [](std::size_t) { return 0UL; };  // Of the host.
+  bool edge_values = false;
+  bool has_targets = false;
+  std::size_t label_words = 1;
+  bool pairs = false;                // An example is a seed, one of its neighbours and a negative.
+  std::size_t balanced_classes = 0;  // Unless zero, seeds are drawn so that so many classes are as frequent.
+  Chosen chosen{};
+  Windows windows{};
+  bool edge_ranks = false;
+  std::size_t cell_ranks = 0;  // The highest rank of cells that it reads.
+  bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
+  std::string_view purpose = "for this model and graph";
+
+  // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
+  std::size_t other_device_bytes = 0;
+  std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
+
+  [[nodiscard]] Payload payload() const {
+    return {static_cast<std::uint32_t>(chosen.empty() ? label_words : chosen.arity), has_targets, edge_values,
+            edge_ranks};
+  }
+  [[nodiscard]] SampleShape sample_shape() const {
+    return {fanout, payload(), pairs, balanced_classes, chosen, redraws};
+  }
+
+  /// So many examples must fit in one batch, whatever their neighbourhoods.
+  [[nodiscard]] std::size_t unit(const Options& options) const {
+    return chosen.empty() ? 1 : std::min(options.batch_size, chosen.size());
+  }
+
+  /// A pair's neighbour needs a neighbourhood as deep as its seed's, so the capsule reaches one hop further.
+  [[nodiscard]] std::vector<int> plan_fanout() const {
+    std::vector<int> hops = fanout;
+    if (pairs) hops.insert(hops.begin(), fanout.empty() ? 10 : fanout.front());
+    return hops;
+  }
+
+  /// Refuses budgets too small for a loader's least needs, or for the other work, naming the smallest that would do.
+  /// Buffers grow with the budget, so what the host needs is a function of what it has.
+  void require(const HostSession& session, std::size_t loader_device_bytes = 0,
+               const std::function<std::size_t(std::size_t memory)>& loader_host_bytes = {}) const {
+    const std::size_t at_rest = device_bytes + other_device_bytes;
+    if (const std::size_t needed = std::max(loader_device_bytes, at_rest); needed > session.device_room()) {
+      throw Error{
+          fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
+          fmt::format("raise --device-memory to at least {}", format_size(needed + session.costs.fixed_bytes))};
+    }
+    const auto suffices = [&](std::size_t memory) {
+      return session.on_host(at_rest) + host_bytes + other_host_bytes(Context::most_stream_bytes(memory)) <= memory &&
+             (!loader_host_bytes || loader_host_bytes(memory) <= memory);
+    };
+    session.context.budget.require(first_where(0, unlimited, suffices), purpose);
+  }
+};
+
+struct Capacity {
+  /// One is being sampled, one waits, and one is being trained on.
+  static constexpr std::size_t batches_in_flight = 3;
+
+  CapsuleLimits capsule;
+  BatchLimits batch;
+  std::size_t parcel_bytes = 0;
+  std::size_t parcels = 0;  // The reserve into which the next capsule is read.
+  std::size_t device_bytes = 0;
+  std::size_t ram_tier_bytes = 0;
+};
+
+class CapacitySolver {
+ public:
+  CapacitySolver(const HostSession& session, const Demand& demand, Keep keep)
+      : session_{&session}, graph_{&session.graph}, options_{&session.options}, demand_{&demand}, keep_{keep} {}
+
+  /// Throws, naming the smallest budget that would do, if either is too small.
+  [[nodiscard]] Capacity solve() const {
+    const std::size_t memory = session_->context.budget.usable();
+    const std::size_t device_room = session_->device_room();
+    refuse_if_too_small();
+    if (demand_->chosen.empty()) require_training_examples(*graph_);
+
+    const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
+      return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;
+    };
+    // A graph that fits whole is never pruned, even if its batches must then come in several pieces.
+    std::size_t nodes = std::min(graph_->nodes(), most_indices);
+    std::size_t reserve = smallest_reserve();
+    if (options_->capsules > 1 || !fits(nodes, std::max(fewest_rows(nodes), most_rows(nodes) / 8), reserve)) {
+      const std::size_t least_rows = fewest_rows(fewest_nodes());
+      std::size_t spare = memory - host_bytes(fewest_nodes(), least_rows, reserve, memory);
+      if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes(), least_rows, reserve));
+      reserve += std::min(spare / 4, graph_->nodes() * row_bytes() + 4 * graph_->edges());
+      const std::size_t room =
+          (shared() ? std::min(device_room, memory - reserve) : device_room - reserve) - demand_->device_bytes;
+      const auto rows_for = [&](std::size_t size) {
+        return largest(fewest_rows(size), most_rows(size),
+                       [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
+      };
+      nodes = largest(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
+    }
+    const std::size_t rows =
+        largest(fewest_rows(nodes), most_rows(nodes), [&](std::size_t count) { return fits(nodes, count, reserve); });
+    reserve = largest(reserve, std::max(reserve, std::min(nodes * row_bytes() + 4 * resident_words(nodes), 32_MiB)),
+                      [&](std::size_t bytes) { return fits(nodes, rows, bytes); });
+
+    const std::size_t parcel = std::max(smallest_parcel(), std::min(round_down(reserve / 8, page_bytes), 4_MiB));
+    return {capsule_limits(nodes),
+            batch_limits(nodes, rows),
+            parcel,
+            reserve / parcel,
+            device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
+            memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory)};
+  }
+
+ private:
+  static constexpr std::size_t most_indices = sampling::claimed - 2;
+
+  /// The largest value in [low, high] that is fine, or `low`.
+  template <class Fine>
+  static std::size_t largest(std::size_t low, std::size_t high, Fine fine) {
+    return first_where(low + 1, high + 1, [&](std::size_t value) { return !fine(value); }) - 1;
+  }
+
+  void refuse_if_too_small() const {
+    const std::size_t nodes = fewest_nodes();
+    const std::size_t rows = fewest_rows(nodes);
+    Demand demand = *demand_;
+    if (nodes == nodes_to_train_well())
+      demand.purpose = "for this model and graph to train well (--allow-heavy-pruning accepts less)";
+    demand.require(*session_, device_bytes(nodes, rows, smallest_reserve()),
+                   [&](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
+  }
+
+  [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
+
+  [[nodiscard]] std::size_t row_bytes() const { return width_of(demand_->inputs, *graph_) * sizeof(float); }
+  [[nodiscard]] std::size_t widest_row() const {
+    std::size_t widest = graph_->feature_width();
+    for (const InputTable table : demand_->inputs) widest = std::max(widest, width_of(table, *graph_));
+    return widest;
+  }
+  [[nodiscard]] std::size_t smallest_parcel() const {
+    return round_up(widest_row() * sizeof(float), page_bytes) + 8 * page_bytes;
+  }
+  [[nodiscard]] std::size_t smallest_reserve() const { return 2 * smallest_parcel(); }
+  // Which nodes have an edge to train on is not known when a budget is too small to find out.
+  [[nodiscard]] SeedCounts seed_counts() const {
+    if (!demand_->chosen.empty()) return {demand_->chosen.size(), 0};
+    return demand_->pairs ? SeedCounts{graph_->nodes(), 0}
+                          : SeedCounts{graph_->size(Split::train), graph_->size(Split::val)};
+  }
+  [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
+
+  [[nodiscard]] std::size_t unit() const { return demand_->unit(*options_); }
+
+  [[nodiscard]] std::size_t fewest_nodes() const {
+    const std::size_t examples = round_up(divide_up(seeds(), most_capsules), unit());
+    return std::min(graph_->nodes(), std::max({64UL, 2 * examples * demand_->chosen.arity, nodes_to_train_well()}));
+  }
+
+  /// Accuracy falls once a capsule cannot hold the two-hop samples of a few seeds, whatever share of a larger
+  /// neighbourhood it keeps; docs/capsules.md has the figures. Zero where any size is accepted.
+  [[nodiscard]] std::size_t nodes_to_train_well() const {
+    if (options_->allow_heavy_pruning || !demand_->chosen.empty()) return 0;
+    constexpr std::size_t few = 4;
+    constexpr int usual_fanout = 10;
+    const std::size_t degree = divide_up(graph_->edges(), graph_->nodes());
+    std::size_t sample = 1;
+    std::size_t frontier = 1;
+    const std::vector<int> hops = demand_->plan_fanout();
+    for (const int fanout : std::span{hops}.first(std::min<std::size_t>(hops.size(), 2))) {
+      frontier *= std::min(
+          degree, static_cast<std::size_t>(fanout == all_neighbours ? usual_fanout : std::min(fanout, usual_fanout)));
+      sample += frontier;
+    }
+    return std::min(few * sample, graph_->nodes());
+  }
+
+  // How many edges a capsule will have is known only once it is pruned. This much room is enough for most, and the
+  // longest lists of the others are thinned, which costs a sampler little.
+  [[nodiscard]] CapsuleLimits capsule_limits(std::size_t nodes) const {
+    const std::vector<int> fanout = demand_->plan_fanout();
+    if (fanout.empty()) return {nodes, 0};
+    if (nodes == graph_->nodes()) return {nodes, std::min(graph_->edges(), most_indices)};
+    const double share = static_cast<double>(nodes) / static_cast<double>(graph_->nodes());
+    const auto expected = static_cast<std::size_t>(static_cast<double>(graph_->edges()) * share * (1 + share) / 2);
+    const std::size_t sampled =
+        std::ranges::count(fanout, all_neighbours) != 0 || keep_ == Keep::all
+            ? 2 * expected
+            : std::min(expected, 8 * nodes * static_cast<std::size_t>(std::ranges::max(fanout)));
+    return {nodes, std::min({std::max(sampled, 8 * nodes), graph_->edges(), most_indices})};
+  }
+
+  /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
+  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
+    const std::size_t capsule_edges = capsule_limits(nodes).edges;
+    // Examples may share nodes, so the first row set may have more claims on it than the capsule has nodes.
+    const std::size_t claims = seed_count * demand_->sample_shape().arity();
+    BatchLimits limits{{demand_->chosen.empty() ? std::min(claims, most) : claims}, {}};
+    std::size_t frontier = std::min(claims, most);
+    std::size_t edges = 0;
+    for (const int fanout : demand_->fanout) {
+      const std::size_t drawn = fanout == all_neighbours ? capsule_edges : frontier * static_cast<std::size_t>(fanout);
+      const std::size_t most_edges = demand_->redraws ? std::min(edges + capsule_edges, most_indices) : capsule_edges;
+      limits.edges.push_back(edges = std::min(edges + drawn, most_edges));
+      limits.rows.push_back(std::min(limits.rows.back() + drawn, most));
+      frontier = demand_->redraws ? limits.rows.back() : std::min(drawn, most);
+    }
+    return limits;
+  }
+
+  [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
+    return reach(nodes, std::max(std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), unit()), rows);
+  }
+
+  /// Twice as many as are expected to reach so many rows. Room for more would only take memory from those rows.
+  [[nodiscard]] std::size_t seeds_to_fill(std::size_t nodes, std::size_t rows) const {
+    if (rows >= nodes || std::ranges::count(demand_->fanout, all_neighbours) != 0) return unlimited;
+    const auto real = [](std::size_t count) { return static_cast<double>(count); };
+    double draws = -real(nodes) * std::log1p(-real(rows) / real(nodes));  // Some land on the same node.
+    for (const int fanout : demand_->fanout)
+      draws /= std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
+    return static_cast<std::size_t>(std::ceil(2 * draws));
+  }
+
+  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, unit(), nodes).rows.back(); }
+  [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
+
+  [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
+    const std::size_t seed_room = nodes == graph_->nodes() ? seeds() : std::min(nodes / demand_->chosen.arity, seeds());
+    const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
+                                  demand_->payload()};
+    return ResidentLayout{topology, nodes}.words;
+  }
+
+  [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
+    const BatchLimits limits = batch_limits(nodes, rows);
+    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows) +
+                                (demand_->balanced_classes != 0 ? nodes : 0);
+    return indices * session_->costs.bytes_per_index +
+           Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits, demand_->sample_shape()) +
+           bytes_of<Sampler>(demand_->sample_shape(), limits, nodes) + demand_->workspace_bytes(limits);
+  }
+
+  /// A device with memory of its own has a copy of the reserve, to be uploaded into.
+  [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
+    return demand_->device_bytes +
+           bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes), graph_->feature_width()) +
+           batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
+  }
+
+  [[nodiscard]] std::size_t training_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
+                                           std::size_t memory) const {
+    const std::size_t stream = Context::most_stream_bytes(memory);
+
+    return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
+           demand_->validation_bytes(memory) + RowGatherer::bytes_for(widest_row(), stream) +
+           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(seed_counts());
+  }
+
+  /// The larger of what planning and training take.
+  [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
+                                       std::size_t memory) const {
+    const std::size_t planning = session_->on_host(demand_->device_bytes) +
+                                 Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes),
+                                                         demand_->payload(), Context::most_stream_bytes(memory));
+    return demand_->host_bytes + std::max(training_bytes(nodes, rows, reserve, memory), planning);
+  }
+
+  const HostSession* session_;
+  const Graph* graph_;
+  const Options* options_;
+  const Demand* demand_;
+  Keep keep_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,206 @@
+// Carves all capsules out of the graph at once. A pass over the edges for each capsule would take hours on a large
+// graph, so there is one pass a hop: it deals every capsule the neighbour lists of its members, into scratch. Then
+// each capsule grows on its own, from its own lists. Bytes moved are linear in the size of the plan.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/graph/delivery.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/methods/capsule/growth.hpp>
+#include <capsule/methods/capsule/seeds.hpp>
+#include <capsule/methods/capsule/topology.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+struct Carving {
+  std::vector<CapsuleRecord> capsules;
+  Extent members;
+  Extent topology;
+  Losses losses;  // Of the training capsules.
+};
+
+class Carver {
+ public:
+  Carver(const Graph& graph, const PlanSpec& spec, const AnyPruner& pruner, Context& context)
+      : graph_{&graph}, spec_{&spec}, pruner_{&pruner}, context_{&context}, degrees_{load_degrees(graph, context)} {}
+
+  /// Fills the two files as a plan's `members` and `topology`.
+  Carving carve(std::span<const CapsuleSeeds> seeds, const PagedFile& members_file, const PagedFile& topology_file) {
+    losses_.assign(seeds.size(), {});
+    std::vector<State> states = plant(seeds);
+    for (std::uint32_t hop = 1; hop < spec_->fanout.size(); ++hop) {
+      fetch_lists(states);
+      Workshop workshop{*this};
+      StateWriter next{*this};
+      for (std::size_t capsule = 0; capsule < states.size(); ++capsule) {
+        states[capsule] = next.write(workshop.grow(states, hop, capsule));
+      }
+      next.finish();
+    }
+    if (!spec_->fanout.empty()) fetch_lists(states);
+    if (spec_->payload.edge_values != 0) fetch_lists(states, values_.emplace(PagedFile::scratch(*context_)));
+    return finish(states, seeds, members_file, topology_file);
+  }
+
+ private:
+  /// A capsule between hops, all in scratch.
+  struct State {
+    Extent members;
+    Extent nodes;
+    Extent lists;
+  };
+
+  class StateWriter {
+   public:
+    explicit StateWriter(const Carver& carver)
+        : degrees_{carver.degrees_.span()},
+          members_file_{PagedFile::scratch(*carver.context_)},
+          nodes_file_{PagedFile::scratch(*carver.context_)},
+          lists_file_{PagedFile::scratch(*carver.context_)},
+          members_{members_file_},
+          nodes_{nodes_file_} {}
+
+    State write(std::span<const Member> members) {
+      State state{{members_file_, members_.position(), members.size_bytes()},
+                  {nodes_file_, nodes_.position(), members.size() * sizeof(NodeId)},
+                  {lists_file_, lists_end_, 0}};
+      members_.append(members);
+      for (const Member& member : members) {
+        nodes_.push(member.node);
+        state.lists.bytes += degrees_[member.node] * sizeof(NodeId);
+      }
+      lists_end_ += round_up(state.lists.bytes, page_bytes);
+      return state;
+    }
+
+    void finish() {
+      members_.finish();
+      nodes_.finish();
+    }
+
+   private:
+    std::span<const std::uint32_t> degrees_;
+    PagedFile members_file_;
+    PagedFile nodes_file_;
+    PagedFile lists_file_;
+    Appender members_;
+    Appender nodes_;
+    std::uint64_t lists_end_ = 0;
+  };
+
+  /// The memory for growing one capsule after another. It is given up while lists are dealt.
+  struct Workshop {
+    explicit Workshop(Carver& owner)
+        : carver{&owner},
+          cells{owner.context_->arena.allocate<float>(owner.graph_->nodes())},
+          members{owner.context_->arena.allocate<Member>(owner.spec_->limits.nodes)},
+          growth{*owner.spec_, *owner.pruner_, cells.span(), owner.context_->arena} {}
+
+    /// Hop 0 adds nothing.
+    std::span<const Member> grow(std::span<const State> states, std::uint32_t hop, std::size_t capsule) {
+      carver->context_->report({"pruning", "capsules", capsule + 1, states.size()});
+      const auto before = members.first(states[capsule].members.bytes / sizeof(Member));
+      Scanner{states[capsule].members}.read(before);
+      const Extent& lists = states[capsule].lists;
+      inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span()};
+      if (carver->values_) inner.values = {*carver->values_, lists.offset, lists.bytes};
+      if (hop == 0) return before;
+      inner.held = hold(lists);
+      return growth.grow(inner, hop, capsule, carver->losses_[capsule]);
+    }
+
+    /// The lists are passed over up to three times, so they are read into memory if they fit. Else it gives nothing.
+    std::span<const NodeId> hold(const Extent& lists) {
+      const Context& context = *carver->context_;
+      const std::size_t count = lists.bytes / sizeof(NodeId);
+      if (held.size() < count) {
+        held = {};
+        const std::size_t room = minus_or_zero(context.arena.available(), 3 * context.stream_bytes()) / sizeof(NodeId);
+        if (room < count) return {};
+        held = context.arena.allocate<NodeId>(std::min(room, count + count / 4));  // The next may be a little longer.
+      }
+      Scanner{lists}.read(held.first(count));
+      return held.first(count);
+    }
+
+    Carver* carver;
+    Buffer<float> cells;
+    Buffer<Member> members;
+    Growth growth;
+    Buffer<NodeId> held;
+    MemberLists inner;
+  };
+
+  std::vector<State> plant(std::span<const CapsuleSeeds> capsules) {
+    const Buffer<Member> members = context_->arena.allocate<Member>(spec_->limits.nodes);
+    NodeSet planted{context_->arena, graph_->nodes()};
+    StateWriter writer{*this};
+    std::vector<State> states;
+    for (const CapsuleSeeds& seeds : capsules) {
+      std::size_t count = 0;
+      for (const auto split : {seeds.train, seeds.val}) {
+        for (const Seed& seed : split) {
+          for (const NodeId node : nodes_of(seed, spec_->chosen)) planted.insert(node);
+        }
+      }
+      planted.for_each([&](NodeId node) { members[count++] = {node, 0, 1, 1, 1, 1}; });
+      planted.clear();
+      losses_[states.size()] = {.frontier = static_cast<double>(count), .importance = static_cast<double>(count)};
+      states.push_back(writer.write(members.first(count)));
+    }
+    writer.finish();
+    return states;
+  }
+
+  /// Or the lists' weights, to the same places in a file of `values`.
+  void fetch_lists(std::span<const State> states, const std::optional<PagedFile>& values = {}) const {
+    std::vector<Order> orders;
+    orders.reserve(states.size());
+    for (const State& state : states) {
+      orders.push_back({state.nodes, values.value_or(state.lists.file), state.lists.offset, state.lists.bytes});
+    }
+    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, values ? "weights" : "sources");
+  }
+
+  Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
+                 const PagedFile& topology_file) {
+    Workshop workshop{*this};
+    TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena};
+    if (spec_->payload.has_targets != 0)
+      writer.label_with({open_column(*graph_, "targets", *context_), spec_->payload.label_words});
+    Appender nodes{members_file};
+    Appender topology{topology_file};
+    Carving carving;
+    for (std::size_t capsule = 0; capsule < states.size(); ++capsule) {
+      const auto members = workshop.grow(states, static_cast<std::uint32_t>(spec_->fanout.size()), capsule);
+      Losses& losses = losses_[capsule];
+      carving.capsules.push_back(writer.write(members, workshop.inner, seeds[capsule], topology, losses));
+      carving.capsules.back().members_offset = nodes.position();
+      for (const Member& member : members) nodes.push(member.node);
+      if (!seeds[capsule].train.empty()) carving.losses += losses;
+    }
+    carving.members = nodes.finish();
+    carving.topology = topology.finish();
+    return carving;
+  }
+
+  const Graph* graph_;
+  const PlanSpec* spec_;
+  const AnyPruner* pruner_;
+  Context* context_;
+  Buffer<std::uint32_t> degrees_;
+  std::vector<Losses> losses_;
+  std::optional<PagedFile> values_;
+};
+
+}  // namespace capsule::detail

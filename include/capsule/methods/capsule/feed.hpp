@@ -1,0 +1,120 @@
+// The engine of the Loader and the trainer: a plan, the buffers that play it, and at most one running Pipeline, which
+// reads the next capsule's difference, puts it in place and samples, and runs the user's stages.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/monitor.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/load/shard.hpp>
+#include <capsule/methods/capsule/batcher.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/planner.hpp>
+#include <capsule/methods/capsule/ram_tier.hpp>
+#include <capsule/methods/capsule/reader.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class Feed final : public BatchSource<D> {
+ public:
+  Feed(Session<D>& session, Demand demand, const AnyCapsules& method)
+      : BatchSource<D>{session},
+        demand_{std::move(demand)},
+        capacity_{CapacitySolver{session, demand_, method.pruner.keep}.solve()},
+        spec_{make_spec()},
+        plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make()} {
+    plan_.summary.device_bytes = capacity_.device_bytes;
+    session.context.timeline.takes_turns = !session.options.overlap;
+  }
+  ~Feed() override { this->stop(); }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return plan_.summary; }
+  [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
+  [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
+
+  /// At the rate of the first few of the packs.
+  [[nodiscard]] double time_reading() const override {
+    const Extent& file = plan_.packs.front().bytes != 0 ? plan_.packs.front() : plan_.topology;
+    const std::uint64_t bytes = std::min<std::uint64_t>(file.bytes, 128_MiB);
+    const Stopwatch watch;
+    for (Scanner scanner{file.part(0, bytes)}; !scanner.done();) scanner.next<std::byte>();
+    const auto from_disk = RamTier{plan_, shards(), capacity_.ram_tier_bytes}.left_on_disk(
+        plan_.summary.bytes_per_epoch / this->session().ranks.size());
+    return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
+  }
+
+  void start(const Schedule& schedule, const std::vector<BatchStage>& stages) override {
+    this->stop();
+    Session<D>& session = this->session();
+    if (!batcher_) {
+      reader_ = std::make_unique<CapsuleReader<D>>(plan_, shards(), capacity_, session.device, session.context);
+      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_);
+    } else if (reader_->loads() != batcher_->loads()) {
+      reader_->forget();
+      batcher_->forget();
+    }
+    this->run({capacity_.parcels + 2, 1}, stages,
+              std::function{[=, this](Emit<Parcel<D>>& emit) { reader_->read(schedule, emit); }},
+              std::function{[=, this](const Parcel<D>& parcel, Emit<Delivery<D>>& emit) {
+                batcher_->receive(parcel, schedule.first_step, emit);
+              }});
+  }
+
+  void unload() override {
+    this->stop();
+    batcher_.reset();
+    reader_.reset();
+  }
+
+ private:
+  [[nodiscard]] Shard shard(Split split) const override {
+    return this->session().shard(spec_.seeds_in(this->session().graph, split), spec_.batch_size);
+  }
+  [[nodiscard]] Shards shards() const { return {shard(Split::train), shard(Split::val)}; }
+
+  [[nodiscard]] PlanSpec make_spec() const {
+    const Session<D>& session = this->session();
+    const Options& options = session.options;
+    return {.limits = capacity_.capsule,
+            .fanout = demand_.plan_fanout(),
+            .inputs = demand_.inputs,
+            .least_capsules = options.capsules,
+            .mix = options.mix,
+            .batch_size = demand_.chosen.empty() ? session.batch_size() : demand_.unit(options),
+            .disk = options.disk,
+            .seed = options.seed,
+            .validation = demand_.chosen.empty() && options.validate && session.graph.size(Split::val) != 0,
+            .payload = demand_.payload(),
+            .differences = options.differences,
+            .chosen = demand_.chosen};
+  }
+
+  Demand demand_;
+  Capacity capacity_;
+  PlanSpec spec_;
+  Plan plan_;
+  std::unique_ptr<CapsuleReader<D>> reader_;
+  std::unique_ptr<Batcher<D>> batcher_;
+};
+
+}  // namespace capsule::detail

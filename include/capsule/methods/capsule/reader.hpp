@@ -1,0 +1,204 @@
+// The first stage: walks the ring, reads what each capsule lacks of the one before, and uploads it on a stream of its
+// own. That is one sequential pack, unless the walk starts here, the disk had no room for it, or RAM holds the tables
+// and not the pack; then the rows are gathered from their tables.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <capsule/core/channel.hpp>
+#include <capsule/core/stage.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/shard.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/ram_tier.hpp>
+#include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/capsule/slots.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class CapsuleReader {
+ public:
+  CapsuleReader(const Plan& plan, Shards shards, const Capacity& capacity, const D& device, Context& context)
+      : plan_{&plan},
+        shards_{shards},
+        context_{&context},
+        device_{device.fork()},
+        ram_{plan, shards, capacity.ram_tier_bytes},
+        slots_{context.arena, capacity.capsule.nodes},
+        staging_bytes_{capacity.parcel_bytes} {
+    const std::size_t inbox_bytes = D::costs.shares_host_memory ? 0 : staging_bytes_;
+    for (std::size_t i = 0; i < capacity.parcels; ++i) {
+      buffers_.add({{device_.allocate_staging(staging_bytes_), device_.template allocate<std::byte>(inbox_bytes)}});
+    }
+  }
+
+  /// How many loads were begun. If the device has finished fewer, call forget().
+  [[nodiscard]] std::size_t loads() const { return loads_; }
+  void forget() {
+    slots_.forget();
+    resident_.reset();
+    loads_ = 0;
+  }
+
+  void read(const Schedule& schedule, Emit<Parcel<D>>& emit) {
+    for (std::size_t epoch = schedule.first_epoch; epoch < schedule.first_epoch + schedule.epochs; ++epoch) {
+      const std::size_t first_step = minus_or_zero(schedule.first_step, epoch * shards_.train.steps());
+      if (schedule.train) walk({Split::train, epoch, shards_.train}, first_step, emit);
+      if (schedule.validate) walk({Split::val, epoch, shards_.val}, 0, emit);
+    }
+  }
+
+ private:
+  void walk(Visit visit, std::size_t first_step, Emit<Parcel<D>>& emit) {
+    for (std::size_t capsule = 0; capsule < plan_->capsules.size(); ++capsule) {
+      const std::size_t seeds = plan_->capsules[capsule].seeds(visit.split);
+      if (visit.shard.meets(visit.seeds_before, seeds) &&
+          visit.seeds_before + seeds > visit.shard.begin_of(first_step)) {
+        const std::uint64_t read_before = context_->bytes_read;
+        sent_ = 0;
+        if (resident_ != capsule) load(capsule, emit);
+        visit.bytes_read = context_->bytes_read - read_before;
+        visit.bytes_uploaded = sent_;
+        emit({capsule, visit});
+      }
+      visit.seeds_before += seeds;
+    }
+  }
+
+  void load(std::size_t capsule, Emit<Parcel<D>>& emit) {
+    const CapsuleRecord& record = plan_->capsules[capsule];
+    const bool follows = resident_ && (*resident_ + 1) % plan_->capsules.size() == capsule;
+    ++loads_;
+    resident_ = capsule;
+    if (!plan_->differences) slots_.forget();
+    slots_.advance(record.nodes, [&](std::span<NodeId> nodes) {
+      const Extent members = record.members_in(plan_->members);
+      const std::byte* const held = ram_.find(members, device_);
+      if (held == nullptr) return Scanner{members}.read(nodes);
+      std::memcpy(nodes.data(), held, members.bytes);
+    });
+
+    const ResidentLayout layout{record};
+    send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
+              [](std::size_t word) { return BlockPart{word * 4}; });
+    send_slot_map(layout.nodes, emit);
+    for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
+      const std::size_t row_bytes = plan_->tables[table].row_bytes();
+      const Extent pack = plan_->packs[table].part(plan_->pack_offsets[table][capsule], record.new_rows * row_bytes);
+      if (follows && record.packed != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
+        send_file(pack, row_bytes, emit, [table](std::size_t row) { return RowsPart{table, row}; });
+      } else {
+        send_gathered(table, emit);
+      }
+    }
+  }
+
+  /// Cuts `count` records into parcels. `fill(first, count, buffer)` returns where they are: in the buffer, or the RAM
+  /// tier.
+  template <class Describe, class Fill>
+  void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
+    const std::size_t most =
+        (staging_bytes_ - 2 * page_bytes) / record_bytes;  // A read spills into a page at each end.
+    for (std::size_t first = 0; first < count; first += most) {
+      auto buffer = emit.wait([&](const std::stop_token& stop) {
+        auto borrowed = buffers_.borrow(stop);
+        device_.synchronize(borrowed->done);
+        return borrowed;
+      });
+      const std::size_t size = std::min(most, count - first);
+      std::span<const std::byte> bytes = [&] {
+        const Timeline::Mark mark{context_->timeline, Timeline::Work::read};
+        return std::span<const std::byte>{fill(first, size, buffer->memory.staging.span()), size * record_bytes};
+      }();
+      if constexpr (!D::costs.shares_host_memory) {
+        device_.upload(bytes, buffer->memory.inbox.data());
+        device_.record(buffer->done);
+        bytes = buffer->memory.inbox.first(bytes.size());
+      }
+      sent_ += bytes.size();
+      emit({resident_.value_or(0), describe(first), std::move(buffer), bytes});
+    }
+  }
+
+  template <class Describe>
+  void send_file(const Extent& extent, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe) {
+    const std::byte* const held = ram_.find(extent, device_);
+    send(extent.bytes / record_bytes, record_bytes, emit, describe,
+         [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) -> const std::byte* {
+           if (held != nullptr) return held + first * record_bytes;
+           const std::uint64_t begin = extent.offset + first * record_bytes;
+           const std::size_t skipped = begin % page_bytes;
+           extent.file.read(begin - skipped, buffer.first(round_up(skipped + count * record_bytes, page_bytes)));
+           return buffer.data() + skipped;
+         });
+  }
+
+  /// The three arrays lie end to end in the block, so they share buffers.
+  void send_slot_map(std::size_t place, Emit<Parcel<D>>& emit) {
+    const std::array arrays{slots_.nodes(), slots_.slots(), slots_.missing_slots()};
+    send(
+        arrays[0].size() + arrays[1].size() + arrays[2].size(), 4, emit,
+        [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
+        [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
+          std::uint32_t* out = view_as<std::uint32_t>(buffer).data();
+          for (const auto words : arrays) {
+            const std::size_t skipped = std::min(first, words.size());
+            const auto part = words.subspan(skipped, std::min(count, words.size() - skipped));
+            out = std::ranges::copy(part, out).out;
+            first -= skipped;
+            count -= part.size();
+          }
+          return buffer.data();
+        });
+  }
+
+  void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
+    const RowTable& rows = plan_->tables[table];
+    const std::byte* const held = ram_.find(rows.extent, device_);
+    std::optional<RowGatherer> from_disk;
+    if (held == nullptr) from_disk.emplace(rows);
+    send(
+        slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
+        [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
+          const auto nodes = slots_.missing_nodes().subspan(first, count);
+          const auto copy = [&](std::size_t index, const std::byte* row) {
+            std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
+          };
+          from_disk ? from_disk->visit(nodes, copy) : visit_held(rows, held, nodes, copy);
+          return buffer.data();
+        });
+  }
+
+  template <class Use>
+  void visit_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes, const Use& use) const {
+    context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t i = begin; i < end; ++i) use(i, held + table.position(nodes[i]) * table.row_bytes());
+    });
+  }
+
+  const Plan* plan_;
+  Shards shards_;
+  Context* context_;
+  D device_;
+  RamTier ram_;
+  SlotMap slots_;
+  std::size_t staging_bytes_;
+  Pool<SharedStaging<D>> buffers_;
+  std::optional<std::size_t> resident_;
+  std::size_t loads_ = 0;
+  std::uint64_t sent_ = 0;
+};
+
+}  // namespace capsule::detail

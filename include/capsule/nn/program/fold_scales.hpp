@@ -1,0 +1,77 @@
+// Moves the features' scales into a model's first weights, so that outside a trainer the weights are for the user's
+// own values. A positive factor on a column passes through aggregates, so most models allow it. Nothing else does.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include <capsule/graph/graph.hpp>
+#include <capsule/nn/program/program.hpp>
+
+namespace capsule::detail {
+
+/// Whether the operation's columns take on a factor that is on those of `scaled` of its operands.
+inline bool passes_factors_on(const Op& op, std::size_t scaled) {
+  using enum OpKind;
+  if (op.kind == multiply) return scaled == 1;
+  if (op.kind == activate) return !op.bias;
+  if (op.kind == combine) return scaled == op.operands.size();
+  return op.is_sparse_product() || op.kind == incidence || op.kind == at_sources || op.kind == at_targets ||
+         op.kind == sum_edges || op.kind == max_edges;
+}
+
+/// The weights that multiply the features. Nothing, if those reach the output in any other way.
+inline std::optional<std::set<std::size_t>> first_weights(const Program& recording) {
+  std::vector<bool> is_scaled;
+  std::set<std::size_t> first;
+  std::set<std::size_t> others;
+  for (const Op& op : recording.ops) {
+    const auto scaled =
+        static_cast<std::size_t>(std::ranges::count_if(op.operands, [&](std::size_t from) { return is_scaled[from]; }));
+    const bool absorbs = scaled != 0 && op.kind == OpKind::dense && !op.by_heads;
+    if (scaled != 0 && !absorbs && !passes_factors_on(op, scaled)) return std::nullopt;
+    (absorbs ? first : others).insert(op.weights.begin(), op.weights.end());
+    is_scaled.push_back(op.kind == OpKind::input ? op.table == InputTable::features : scaled != 0 && !absorbs);
+  }
+  const bool is_shared = std::ranges::any_of(first, [&](std::size_t weight) { return others.contains(weight); });
+  return is_shared || is_scaled[recording.output] ? std::nullopt : std::optional{first};
+}
+
+/// Converts between weights for the scaled features and for the stored ones. Where it cannot, it changes nothing.
+class ScaleFold {
+ public:
+  ScaleFold(const Program& recording, const FeatureScales& scales) : factors_{scales.factors()} {
+    if (factors_.empty()) return;
+    const auto first = first_weights(recording);
+    is_possible_ = first && scales.is_linear();
+    if (!first || !is_possible_) return;
+    for (const std::size_t index : *first) matrices_.push_back(recording.parameters[index]);
+  }
+
+  [[nodiscard]] bool is_possible() const { return is_possible_; }
+
+  /// `piece` holds the weights from number `offset` on.
+  void fold(std::span<float> piece, std::size_t offset = 0) const { apply(piece, offset, std::multiplies{}); }
+  void unfold(std::span<float> weights) const { apply(weights, 0, std::divides{}); }
+
+ private:
+  void apply(std::span<float> piece, std::size_t offset, std::invocable<float, float> auto with_factor) const {
+    for (const Parameter& matrix : matrices_) {
+      const std::size_t end = std::min(matrix.offset + matrix.size(), offset + piece.size());
+      for (std::size_t i = std::max(matrix.offset, offset); i < end; ++i)
+        piece[i - offset] = with_factor(piece[i - offset], factors_[(i - matrix.offset) % matrix.columns]);
+    }
+  }
+
+  std::span<const float> factors_;
+  std::vector<Parameter> matrices_;
+  bool is_possible_ = true;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,273 @@
+// What a layer is written in. Its `forward` runs once, on symbolic Values, and so records a Program; the backward
+// pass, the memory needed and the cuts for layer-wise inference all follow from that.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/nn/program/program.hpp>
+
+namespace capsule {
+namespace detail {
+
+struct Recorder {
+  Program program;
+  std::string scope;
+  std::uint32_t dropouts = 0;
+
+  /// A name that is taken gets a number, so a layer that runs twice has two sets of weights, unless `shared`.
+  std::size_t add_parameter(Parameter parameter, bool shared = false) {
+    const std::string name = parameter.name = scope + parameter.name;
+    if (const auto found = std::ranges::find(program.parameters, name, &Parameter::name);
+        shared && found != program.parameters.end()) {
+      if (found->rows == parameter.rows && found->columns == parameter.columns)
+        return static_cast<std::size_t>(found - program.parameters.begin());
+      throw Error{fmt::format("the parameter {} is shared between two shapes", name), "give each shape its own name"};
+    }
+    const auto taken = [&] { return std::ranges::count(program.parameters, parameter.name, &Parameter::name) != 0; };
+    for (std::size_t repeat = 2; taken(); ++repeat) parameter.name = fmt::format("{}_{}", name, repeat);
+    if (parameter.shape.empty()) parameter.shape = {parameter.rows, parameter.columns};
+    program.parameters.push_back(std::move(parameter));
+    return program.parameters.size() - 1;
+  }
+
+  std::size_t add_vector(std::string name, std::size_t size, float value, bool trained = true, double bound = 0,
+                         bool shared = false) {
+    return add_parameter({std::move(name), 0, 1, size, static_cast<float>(bound), value, trained, {size}}, shared);
+  }
+};
+
+}  // namespace detail
+
+/// A matrix with a row for each node, edge, cell or graph. It means something only while a model is being recorded.
+class Value {
+ public:
+  Value(detail::Recorder& recorder, detail::Op op) : recorder_{&recorder}, index_{recorder.program.ops.size()} {
+    recorder.program.ops.push_back(std::move(op));
+  }
+
+  [[nodiscard]] std::size_t width() const { return recorder_->program.ops[index_].width; }
+
+  /// For the library's own use.
+  friend detail::Recorder& recorder_of(Value value) { return *value.recorder_; }
+  friend std::size_t index_of(Value value) { return value.index_; }
+
+ private:
+  detail::Recorder* recorder_;
+  std::size_t index_;
+};
+
+namespace detail {
+
+inline Domain domain_of(Value x) { return recorder_of(x).program.ops[index_of(x)].domain; }
+
+constexpr std::string_view name_of(Domain domain) {
+  constexpr std::array<std::string_view, 6> names{"nodes",  "edges",           "edges with self loops",
+                                                  "graphs", "cells of rank 1", "cells of rank 2"};
+  return names.at(static_cast<std::size_t>(domain));
+}
+
+/// The result has the operand's rows unless `domain` is given, and its width unless the operation has one.
+inline Value record(Value operand, Op op, std::optional<Domain> domain = std::nullopt) {
+  op.operands.insert(op.operands.begin(), index_of(operand));
+  op.domain = domain.value_or(domain_of(operand));
+  if (op.width == 0) op.width = operand.width();
+  return {recorder_of(operand), std::move(op)};
+}
+
+inline void expect_nodes(Value x, std::string_view user) {
+  if (domain_of(x) == Domain::nodes) return;
+  throw Error{fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(domain_of(x))),
+              "bring edges to nodes with to_nodes(), and pool last"};
+}
+
+inline std::size_t beside(Value left, Value right, std::string_view action) {
+  if (domain_of(left) == domain_of(right)) return index_of(right);
+  throw Error{
+      fmt::format("the model {} values on {} and on {}", action, name_of(domain_of(left)), name_of(domain_of(right))),
+      "bring both to the same rows with at_sources(), at_targets() or to_nodes()"};
+}
+
+inline std::size_t matching(Value left, Value right, std::string_view action) {
+  if (left.width() == right.width()) return beside(left, right, action);
+  throw Error{fmt::format("the model {} values of widths {} and {}", action, left.width(), right.width()),
+              "give both the same width"};
+}
+
+inline void expect_heads(Value x, std::size_t heads) {
+  if (heads != 0 && x.width() % heads == 0) return;
+  throw Error{fmt::format("{} columns cannot be cut into {} heads", x.width(), heads),
+              "make --hidden a multiple of --heads"};
+}
+
+inline Value map(Value x, Function function, double constant = 0) {
+  return record(x, {.kind = OpKind::map, .factors = {constant}, .function = function});
+}
+
+inline std::string within(std::string_view name, std::string_view part) {
+  return name.empty() ? std::string{part} : fmt::format("{}.{}", name, part);
+}
+
+}  // namespace detail
+
+struct LinearOptions {
+  std::string name = "lin";  ///< The parameters are NAME.weight, with a row for each output, and NAME.bias.
+  bool bias = true;
+  Init init = Init::kaiming;
+  bool shared = false;  ///< Use the parameters of that name again, if there are any: for a recurrent layer.
+};
+
+/// x W^T + b.
+inline Value linear(Value x, std::size_t width, const LinearOptions& options = {}) {
+  if (width == 0) throw Error{"a layer has a width of 0", "give it at least one output"};
+  detail::Recorder& recorder = recorder_of(x);
+  const bool glorot = options.init == Init::glorot;
+  const double bound =
+      std::sqrt(glorot ? 6 / static_cast<double>(x.width() + width) : 1 / static_cast<double>(x.width()));
+  detail::Op op{.kind = detail::OpKind::dense, .width = width};
+  op.weights = {recorder.add_parameter(
+      {detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)}, options.shared)};
+  if (options.bias)
+    op.bias =
+        recorder.add_vector(detail::within(options.name, "bias"), width, 0, true, glorot ? 0 : bound, options.shared);
+  return detail::record(x, std::move(op));
+}
+
+/// Adds a new parameter, zero at first, to each column.
+inline Value add_bias(Value x, const std::string& name = "bias") {
+  return detail::record(x, {.kind = detail::OpKind::activate, .bias = recorder_of(x).add_vector(name, x.width(), 0)});
+}
+
+/// Multiplies each column by a new parameter, one at first.
+inline Value scale_columns(Value x, const std::string& name = "weight") {
+  return detail::record(x, {.kind = detail::OpKind::scale, .weights = {recorder_of(x).add_vector(name, x.width(), 1)}});
+}
+
+/// Cuts the columns into `heads` equal groups, and gives each group's dot product with a new parameter.
+inline Value score_heads(Value x, std::size_t heads, const std::string& name) {
+  detail::expect_heads(x, heads);
+  const std::size_t each = x.width() / heads;
+  const Parameter weight{.name = name,
+                         .rows = heads,
+                         .columns = each,
+                         .initial_bound = std::sqrt(6 / static_cast<float>(heads + each)),
+                         .shape = {1, heads, each}};
+  return detail::record(x, {.kind = detail::OpKind::dense,
+                            .width = heads,
+                            .weights = {recorder_of(x).add_parameter(weight)},
+                            .by_heads = true});
+}
+
+/// Cuts the columns into `heads` equal groups, and adds the groups up. With a head for each column, it sums the row.
+inline Value sum_heads(Value x, std::size_t heads) {
+  detail::expect_heads(x, heads);
+  return heads == 1 ? x : detail::record(x, {.kind = detail::OpKind::fold, .width = x.width() / heads});
+}
+
+inline Value concat(Value left, Value right) {
+  return detail::record(left, {.kind = detail::OpKind::concat,
+                               .width = left.width() + right.width(),
+                               .operands = {detail::beside(left, right, "joins")}});
+}
+
+inline Value columns(Value x, std::size_t first, std::size_t count) {
+  if (count == 0 || first >= x.width() || count > x.width() - first) {
+    throw Error{fmt::format("a value of {} columns has no {} from column {} on", x.width(), count, first),
+                "take at least one, and none past the last"};
+  }
+  return detail::record(x, {.kind = detail::OpKind::columns, .width = count, .factors = {static_cast<double>(first)}});
+}
+
+enum class Walk : std::uint8_t { along, against };
+
+/// For each node, the mean of its sources' rows by the edges' weights; or, `against` the edges, of its targets' rows.
+/// It needs every edge, and so a series or a store of many graphs.
+inline Value diffuse(Value x, Walk walk) {
+  detail::expect_nodes(x, "diffuse");
+  return detail::record(x, {.kind = detail::OpKind::diffuse, .factors = {walk == Walk::against ? 1.0 : 0.0}});
+}
+
+/// Combines the rows of each node's incoming neighbours. Each use on the way to the output is one hop.
+inline Value aggregate(Value x, Aggregation how) {
+  detail::expect_nodes(x, "aggregate");
+  return detail::record(x, {.kind = detail::OpKind::aggregate, .how = how});
+}
+
+inline Value relu(Value x) {
+  return detail::record(x, {.kind = detail::OpKind::activate, .activation = {.relu = true}});
+}
+inline Value leaky_relu(Value x, double slope = 0.01) { return detail::map(x, detail::Function::leaky_relu, slope); }
+inline Value elu(Value x) { return detail::map(x, detail::Function::elu); }
+inline Value sigmoid(Value x) { return detail::map(x, detail::Function::sigmoid); }
+inline Value tanh(Value x) { return detail::map(x, detail::Function::tanh); }
+inline Value exp(Value x) { return detail::map(x, detail::Function::exp); }
+inline Value log(Value x) { return detail::map(x, detail::Function::log); }
+inline Value pow(Value x, double exponent) { return detail::map(x, detail::Function::power, exponent); }
+/// 1 / x, and 0 for 0: what a node with no edge should get.
+inline Value inverse(Value x) { return detail::map(x, detail::Function::inverse); }
+
+/// While training, zeroes each element with this probability and scales up the rest.
+inline Value dropout(Value x, float probability) {
+  if (std::isnan(probability) || probability < 0 || probability >= 1) {
+    throw Error{fmt::format("{} is not a dropout rate", probability), "give --dropout at least 0 and less than 1"};
+  }
+  if (probability == 0) return x;
+  const detail::Activation activation{.dropout = probability, .stream = recorder_of(x).dropouts++};
+  return detail::record(x, {.kind = detail::OpKind::activate, .activation = activation});
+}
+
+inline Value operator+(Value left, Value right) {
+  return detail::record(
+      left, {.kind = detail::OpKind::combine, .operands = {detail::matching(left, right, "adds")}, .factors = {1, 1}});
+}
+
+inline Value operator-(Value left, Value right) {
+  return detail::record(
+      left,
+      {.kind = detail::OpKind::combine, .operands = {detail::matching(left, right, "subtracts")}, .factors = {1, -1}});
+}
+
+inline Value operator+(Value x, double constant) { return detail::map(x, detail::Function::shift, constant); }
+inline Value operator*(double factor, Value x) {
+  return detail::record(x, {.kind = detail::OpKind::combine, .factors = {factor}});
+}
+
+inline Value operator+(double constant, Value x) { return x + constant; }
+inline Value operator*(Value x, double factor) { return factor * x; }
+inline Value operator/(Value x, double divisor) { return 1 / divisor * x; }
+inline Value operator-(Value x) { return -1 * x; }
+inline Value operator-(Value x, double constant) { return x + -constant; }
+inline Value operator-(double constant, Value x) { return -x + constant; }
+
+/// The same, but no gradient passes back through it.
+inline Value detach(Value x) {
+  return detail::record(x, {.kind = detail::OpKind::combine, .factors = {1}, .detached = true});
+}
+
+/// One column of ones, with the rows of `x`.
+inline Value ones(Value x) {
+  return 0 * detail::record(x, {.kind = detail::OpKind::columns, .width = 1, .factors = {0}, .detached = true}) + 1;
+}
+
+/// Element by element. If one is narrower, each of its columns multiplies one head of the other.
+inline Value operator*(Value left, Value right) {
+  if (left.width() < right.width()) std::swap(left, right);
+  if (left.width() != right.width() && left.width() % right.width() == 0) {
+    right = detail::record(right, {.kind = detail::OpKind::repeat, .width = left.width()});
+  }
+  return detail::record(left,
+                        {.kind = detail::OpKind::multiply, .operands = {detail::matching(left, right, "multiplies")}});
+}
+
+}  // namespace capsule

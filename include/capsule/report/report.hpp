@@ -1,0 +1,149 @@
+// A run as one HTML file, with its charts as inline SVG. It has no script, and loads nothing.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/core/timeline.hpp>
+#include <capsule/infer/scoreboard.hpp>
+#include <capsule/infer/task_setup.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/report/charts.hpp>
+#include <capsule/report/history.hpp>
+#include <capsule/report/verdict.hpp>
+#include <capsule/storage/draft.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/train/checkpoint.hpp>
+#include <capsule/train/epochs.hpp>
+
+namespace capsule::detail {
+
+struct RunFacts {
+  const TaskSetup* task;
+  const Notes* notes;
+  const History* history;
+  std::vector<Timeline::Span> spans;
+  std::span<const CapsuleRecord> capsules;
+  std::size_t budget;
+  bool many_graphs;
+  Evaluation exact;    // Both of the validation set.
+  Evaluation sampled;  // Empty if there is none.
+};
+
+inline std::string learning_charts(const RunFacts& facts) {
+  Chart loss{"Training loss", "epoch", {{"loss"}}};
+  Chart score{fmt::format("Validation {}", name_of(facts.task->metric)), "epoch", {{"validation"}}};
+  Chart memory{"Resident memory, in MiB", "epoch", {{"at each epoch's end"}, {"budget"}}, true};
+  for (const EpochReport& epoch : facts.history->epochs) {
+    const std::string name = std::to_string(epoch.epoch);
+    loss.add(name, {epoch.loss});
+    score.add(name, {epoch.val.value_or(Evaluation::none)});
+    memory.add(name, {static_cast<double>(epoch.resident_bytes) / 1_MiB, static_cast<double>(facts.budget) / 1_MiB});
+  }
+  return loss.lines() + score.lines() + memory.lines();
+}
+
+inline std::string overlap_chart(const RunFacts& facts) {
+  if (facts.capsules.size() < 2) return {};
+  Chart chart{
+      "Share of each capsule's rows that the one before has loaded", "capsules, in load order", {{"overlap"}}, true};
+  for (const CapsuleRecord& capsule : facts.capsules) {
+    if (capsule.train_seeds != 0)
+      chart.add(std::to_string(chart.size() + 1), {1 - static_cast<double>(capsule.new_rows) / capsule.nodes});
+  }
+  return chart.size() > 40 ? chart.lines() : chart.bars();
+}
+
+inline std::string group_charts(const RunFacts& facts) {
+  constexpr std::size_t most_classes = 40;
+  const TaskKind kind = facts.task->kind;
+  const std::string_view what = has_amounts(kind)        ? "mean absolute error"
+                                : kind == TaskKind::link ? "reciprocal rank"
+                                                         : "accuracy";
+  const bool both = !facts.sampled.by_degree.empty();
+  const auto chart = [&](std::vector<Evaluation::Group> Evaluation::* groups, std::string title, std::string axis,
+                         std::size_t most, const std::function<std::string(std::size_t)>& name_of_group) {
+    Chart bars{std::move(title), std::move(axis), {{"exact"}}, true};
+    if (both) bars.series.push_back({"sampled from pruned capsules"});
+    const auto& exact = facts.exact.*groups;
+    const auto& sampled = facts.sampled.*groups;
+    for (std::size_t i = 0; i < exact.size() && bars.size() < most; ++i) {
+      if (exact[i].examples == 0) continue;
+      bars.add(name_of_group(i), {exact[i].score, i < sampled.size() ? sampled[i].score : Evaluation::none},
+               fmt::format("{} examples", exact[i].examples));
+    }
+    return bars.bars();
+  };
+  const auto degrees = [](std::size_t bits) {
+    return bits < 2 ? std::to_string(bits) : fmt::format("{}+", std::size_t{1} << (bits - 1));
+  };
+  const auto label = [&](std::size_t i) {
+    if (kind == TaskKind::forecast) return std::to_string(i + 1);
+    return i < facts.task->names.size() ? facts.task->names[i] : std::to_string(i);
+  };
+  std::string charts =
+      chart(&Evaluation::by_degree, fmt::format("Validation {} by {}", what, facts.many_graphs ? "size" : "degree"),
+            facts.many_graphs ? "nodes" : "incoming edges", 64, degrees);
+  if (facts.exact.by_class.size() < 2) return charts;
+  const std::string axis = facts.exact.by_class.size() > most_classes
+                               ? fmt::format("the first {} of {}", most_classes, facts.exact.by_class.size())
+                               : "";
+  return charts + chart(&Evaluation::by_class,
+                        fmt::format("Validation {} by {}", what, kind == TaskKind::forecast ? "step ahead" : "label"),
+                        axis, most_classes, label);
+}
+
+inline void write_report(const fs::path& path, const RunFacts& facts) {
+  std::string scores;
+  for (std::size_t i = 0; i < metric_names.size(); ++i) {
+    const double score = facts.exact.of(static_cast<Metric>(i));
+    if (!std::isnan(score)) scores += fmt::format("<div><b>{:.4g}</b>validation {}</div>", score, metric_names.at(i));
+  }
+  if (!std::isnan(facts.exact.baseline)) {
+    scores += fmt::format("<div><b>{:.4g}</b>{} of the baseline: {}</div>", facts.exact.baseline,
+                          name_of(facts.task->metric), baseline_name(facts.task->kind));
+  }
+  std::string settings;
+  for (const auto& [key, text] : *facts.notes)
+    settings += fmt::format("<tr><th>{}</th><td>{}</td></tr>\n", html_text(key), html_text(text));
+  const std::string page = fmt::format(
+      R"(<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Training report</title>
+<style>
+body {{ font: 15px system-ui, sans-serif; color: #1c2330; background: #fff; max-width: 1180px; margin: 2em auto; padding: 0 1em }}
+.scores {{ display: flex; flex-wrap: wrap; gap: 1em 2.5em; color: #556 }} .scores b {{ display: block; font-size: 1.6em; color: #1c2330 }}
+.charts {{ display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 500px), 1fr)); gap: 1.5em }}
+figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} figcaption span {{ font-weight: 400; margin-left: 1em; white-space: nowrap }}
+svg {{ width: 100% }} svg text {{ font-size: 12px; fill: #556 }}
+th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td {{ overflow-wrap: anywhere }}
+</style>
+<h1>Training report</h1>
+<p>{}, {} epochs. <strong>{}</strong></p>
+<div class="scores">{}</div>
+<h2>Learning</h2><div class="charts">{}</div>
+<h2>Who is served well</h2>
+<p>Where the score in training falls below the exact one, what the method leaves out costs that group the most.</p>
+<div class="charts">{}</div>
+<h2>Pipeline</h2><div class="charts">{}{}</div>
+<h2>Settings</h2><table>{}</table>
+</html>
+)",
+      name_of(facts.task->kind), facts.history->epochs.size(),
+      html_text(warning_about(*facts.history, facts.exact, facts.task->kind, facts.task->metric)), scores,
+      learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts), settings);
+  write_whole_file(path, {std::as_bytes(std::span{page})});
+}
+
+}  // namespace capsule::detail

@@ -1,0 +1,195 @@
+// Batches for another framework. It asks for the next one's sizes, allocates arrays of its own, and has them filled
+// straight from the resident capsule. So a batch stays valid for as long as it is kept, and costs no extra copy.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/feed.hpp>
+#include <capsule/methods/cluster/cluster_feed.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/train/export_steps.hpp>
+
+namespace capsule::detail {
+
+/// The neighbourhoods of chosen examples; or, if there are none, chosen clusters.
+struct ExportRequest {
+  Options options;
+  Chosen examples{};  // They must outlive the exporter, whose budget they count against.
+  ChosenClusters clusters{};
+  bool redraws = false;
+  bool may_prune = true;
+};
+
+struct ExportSizes {
+  std::size_t examples = 0;
+  std::vector<std::size_t> nodes;  // So far, before the first hop and after each.
+  std::vector<std::size_t> edges;  // Likewise.
+};
+
+/// In device memory, and dense. Those that the store or the request has nothing for are null.
+struct ExportArrays {
+  std::int64_t* node_ids = nullptr;
+  float* features = nullptr;
+  std::int64_t* classes = nullptr;
+  float* targets = nullptr;
+  bool* masks = nullptr;              // A row for each split.
+  std::int64_t* edge_ends = nullptr;  // A row of sources, and a row of targets.
+  std::int64_t* edge_ids = nullptr;
+  float* edge_weights = nullptr;
+  std::int64_t* example_ids = nullptr;
+  std::int64_t* example_rows = nullptr;  // `arity` for each.
+};
+
+/// Only nvcc can compile a GPU's.
+class AnyExporter {
+ public:
+  virtual ~AnyExporter() = default;
+  [[nodiscard]] virtual const PlanSummary& summary() const = 0;
+  [[nodiscard]] virtual std::size_t batches() const = 0;
+  /// Ends any epoch that was left unfinished. Its number seeds its shuffles and draws.
+  virtual void start(std::size_t epoch) = 0;
+  virtual std::optional<ExportSizes> next() = 0;
+  /// With the batch of the latest next(). Its work is done when it returns.
+  virtual void fill(const ExportArrays& arrays) = 0;
+  virtual void stop() = 0;
+};
+
+template <Device D>
+class Exporter final : public AnyExporter {
+ public:
+  Exporter(const Graph& graph, const ExportRequest& request)
+      : session_{graph, request.options}, demand_{demand_of(graph, request)} {
+    const Arena& arena = session_.context.arena;
+    // A budget too small for this is refused by the source, which knows all that is needed.
+    set_aside_ = arena.reserve(std::min(demand_.host_bytes, round_down(arena.available(), page_bytes)), 1);
+    if (request.examples.empty()) {
+      source_ = std::make_unique<ClusterFeed<D>>(session_, demand_, Clusters<AnyPartitioner>{}, request.clusters);
+    } else {
+      const AnyPruner pruner = request.may_prune ? AnyPruner{} : AnyPruner{NoPruner{}};
+      source_ = std::make_unique<Feed<D>>(session_, demand_, AnyCapsules{.pruner = pruner});
+    }
+    load_splits();
+  }
+
+  [[nodiscard]] const PlanSummary& summary() const override { return source_->summary(); }
+  [[nodiscard]] std::size_t batches() const override { return source_->steps_per_epoch(); }
+  void start(std::size_t epoch) override { source_->start({.first_epoch = epoch}, {}); }
+  void stop() override { source_->stop(); }
+
+  std::optional<ExportSizes> next() override {
+    batch_ = source_->next();
+    if (batch_ == nullptr) return std::nullopt;
+    ExportSizes sizes{batch_->size(), {}, {0}};
+    for (const RowSet& rows : batch_->rows) sizes.nodes.push_back(rows.size());
+    for (const Relation& relation : batch_->relations) sizes.edges.push_back(relation.sources.size());
+    return sizes;
+  }
+
+  void fill(const ExportArrays& out) override {
+    D& device = session_.device;
+    const std::span<const NodeId> nodes = batch_->rows.back().nodes;
+    const auto copy_rows = [&](InputTable table, float* to) {
+      const Matrix<const float> from = columns_of(table);
+      if (to != nullptr) device.gather(from, batch_->slots.data(), Matrix<float>{to, nodes.size(), from.columns});
+    };
+    copy_rows(InputTable::features, out.features);
+    copy_rows(InputTable::targets, out.targets);
+    device.for_each(nodes.size(), exporting::DescribeNodes{nodes.data(),
+                                                           split_of_.data(),
+                                                           words_of(InputTable::labels),
+                                                           out.node_ids,
+                                                           out.classes,
+                                                           {out.masks, splits, nodes.size()}});
+    fill_edges(out);
+    if (!demand_.chosen.empty()) {
+      const auto* const numbers = reinterpret_cast<const std::uint32_t*>(batch_->labels.data());
+      device.for_each(batch_->size(), exporting::Widen{numbers, out.example_ids});
+      device.for_each(batch_->examples.size(), exporting::Widen{batch_->examples.data(), out.example_rows});
+    }
+    device.synchronize();
+  }
+
+ private:
+  static constexpr std::uint8_t splits = 3;
+  static constexpr std::size_t overhead_bytes = 2_MiB;  // Stacks, the heap, and the pages of our own code.
+
+  static Demand demand_of(const Graph& graph, const ExportRequest& request) {
+    const bool samples = !request.examples.empty();
+    // A cluster batch's second relation is the first that has every row as a target.
+    Demand demand{.fanout = samples ? request.options.fanout : std::vector(2, all_neighbours),
+                  .device_bytes = Arena::charge(graph.nodes()),
+                  .host_bytes = overhead_bytes + Arena::charge(request.examples.nodes.size_bytes()),
+                  .edge_values = graph.weighted(),
+                  .chosen = request.examples,
+                  .edge_ranks = samples,
+                  .redraws = request.redraws,
+                  .purpose = "for these batches of this graph"};
+    demand.inputs.push_back(graph.label_kind() == LabelKind::classes ? InputTable::labels : InputTable::targets);
+    if (samples) demand.inputs.push_back(InputTable::offsets);
+    return demand;
+  }
+
+  void load_splits() {
+    const Graph& graph = session_.graph;
+    const Buffer<std::uint8_t> split_of = session_.context.arena.template allocate<std::uint8_t>(graph.nodes());
+    std::ranges::fill(split_of, splits);
+    for (const Split split : {Split::train, Split::val, Split::test}) {
+      for (Scanner ids{open_column(graph, name_of(split), session_.context)}; !ids.done();) {
+        for (const NodeId node : ids.next<NodeId>()) split_of[node] = static_cast<std::uint8_t>(split);
+      }
+    }
+    split_of_ = session_.device.template allocate<std::uint8_t>(graph.nodes());
+    session_.device.upload(std::span<const std::uint8_t>{split_of.span()}, split_of_.data());
+    session_.device.synchronize();
+  }
+
+  /// No columns, if it is not an input.
+  [[nodiscard]] Matrix<const float> columns_of(InputTable table) const {
+    const auto found = std::ranges::find(demand_.inputs, table);
+    if (found == demand_.inputs.end()) return {};
+    return batch_->features.column_range(width_of({demand_.inputs.begin(), found}, session_.graph),
+                                         width_of(table, session_.graph));
+  }
+
+  [[nodiscard]] exporting::RowWords words_of(InputTable table) const {
+    return {columns_of(table), batch_->slots.data()};
+  }
+
+  void fill_edges(const ExportArrays& out) {
+    const std::span<const Relation> all = batch_->relations;
+    if (all.empty()) return;
+    const Matrix<std::int64_t> ends{out.edge_ends, 2, all.back().sources.size()};
+    for (const Relation& relation : demand_.redraws ? all : all.last(1)) {
+      session_.device.for_each(
+          relation.offsets.size() - 1,
+          exporting::ListEdges{relation.offsets.data(), relation.sources.data(), relation.ranks.data(),
+                               relation.values.data(), words_of(InputTable::offsets), ends, out.edge_ids,
+                               out.edge_weights});
+    }
+  }
+
+  Session<D> session_;
+  Demand demand_;
+  std::shared_ptr<void> set_aside_;
+  Buffer<std::uint8_t> split_of_;
+  std::unique_ptr<BatchSource<D>> source_;
+  const Batch* batch_ = nullptr;
+};
+
+}  // namespace capsule::detail
