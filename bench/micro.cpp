@@ -122,8 +122,8 @@ void aggregate_batch(benchmark::State& state, Machine& machine) {
 
 void aggregate_store(benchmark::State& state, Machine& machine, const std::string& path) {
   const Graph graph = open(path);
-  const auto wide = load<std::uint64_t>(open_column(graph, "offsets", machine.context));
-  const auto sources = load<NodeId>(open_column(graph, "sources", machine.context));
+  const auto wide = load<std::uint64_t>(open_column(graph, stored::offsets, machine.context));
+  const auto sources = load<NodeId>(open_column(graph, stored::sources, machine.context));
   const std::vector<std::uint32_t> offsets{wide.begin(), wide.end()};
   aggregate_over(state, machine, offsets, sources.span(), machine.matrix(graph.nodes(), graph.feature_width()));
 }

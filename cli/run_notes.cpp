@@ -68,8 +68,8 @@ std::string feature_recipe(const capsule::Graph& graph) {
   const capsule::detail::Bundle& bundle = store_of(graph).bundle;
   const auto digest = [&](std::string_view column) { return bundle.has(column) ? bundle.column(column).digest : 0; };
   const std::string& normalize = bundle.text("normalize");
-  return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest("encoding"),
-                     normalize == "standard" ? digest("feature_moments") : 0);
+  return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest(capsule::detail::stored::encoding),
+                     normalize == "standard" ? digest(capsule::detail::stored::feature_moments) : 0);
 }
 
 std::string origin_text(const capsule::Graph& graph) {

@@ -43,7 +43,7 @@ inline void read_bytes(const Graph& graph, const std::string& column, std::uint6
                        const HostArray<std::uint8_t>& out) {
   const nb::gil_scoped_release released;
   detail::Context context{reading_budget(), 1};
-  detail::ColumnWindow{detail::open_column(graph, column, context), context.stream_bytes()}.read(
+  detail::ColumnWindow{store_of(graph).holder_of(column).open(column, context), context.stream_bytes()}.read(
       offset, std::span{out.data(), out.size()});
 }
 

@@ -23,15 +23,15 @@ namespace {
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 /// Reads every part, and writes no store. A few bytes may rightly claim a huge graph, which is left unread.
-void drain(const Layout& layout) {
-  const GraphOutline outline = layout.outline();
+void drain(const Dataset& dataset) {
+  const GraphOutline outline = dataset.outline();
   if (outline.nodes > 4096 || outline.feature_width > 4096 || outline.label_width > 4096) return;
-  layout.read_edges({[](auto&&...) {}});
-  layout.read_features([](auto) {});
-  layout.read_labels({[](auto) {}});
-  layout.read_splits([](auto...) {});
-  layout.read_ids([](auto) {});
-  layout.read_graph_sizes([](auto) {});
+  dataset.read_edges({[](auto&&...) {}});
+  dataset.read_features([](auto) {});
+  dataset.read_labels({[](auto) {}});
+  dataset.read_splits([](auto...) {});
+  dataset.read_ids([](auto) {});
+  dataset.read_graph_sizes([](auto) {});
 }
 
 struct Trial {
@@ -40,7 +40,7 @@ struct Trial {
   Importer importer{folder / "store", {.memory = 3_MiB, .threads = 1, .missing = 0.0F}};
 
   [[nodiscard]] fs::path file(const char* name) const { return save(folder / name, input); }
-  void read(const GraphFiles& files) { drain(FileSet{files, importer}.layout()); }
+  void read(const GraphFiles& files) { drain(FileSet{files, importer}.dataset()); }
 };
 
 /// A form feed ends the edges, and others the features and the labels; then come the splits.
@@ -70,7 +70,7 @@ void fuzz_tu(Trial& trial) {
     if (!text.empty()) save(folder / fmt::format("DS_{}.txt", part), std::string{text});
     rest.remove_prefix(std::min(rest.size(), text.size() + 1));
   }
-  if (const auto layout = find_tu({folder, 0, trial.importer.context()}, trial.importer)) drain(*layout);
+  if (const auto dataset = find_tu({folder, 0, trial.importer.context()}, trial.importer)) drain(*dataset);
 }
 
 void fuzz_archive(Trial& trial) {
@@ -81,10 +81,10 @@ void fuzz_archive(Trial& trial) {
 
 void fuzz_matrix(Trial& trial) {
   const SparseMatrix matrix = MatrixMarket::open(trial.file("a.mtx"), trial.importer.context());
-  Layout layout{trial.importer.context()};
-  layout.set_edges(MatrixEdges{matrix});
-  layout.set_features(MatrixFeatures{matrix});
-  drain(layout);
+  Dataset dataset{trial.importer.context()};
+  dataset.set_edges(MatrixEdges{matrix});
+  dataset.set_features(MatrixFeatures{matrix});
+  drain(dataset);
 }
 
 void fuzz_cells(const std::string& cell) {
@@ -113,7 +113,7 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
   if (target == "tables") return fuzz_tables(trial);
   if (target == "tu") return fuzz_tu(trial);
   if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
-  if (target == "zip") return drain(array_layout({trial.file("a.npz"), 0, trial.importer.context()}));
+  if (target == "zip") return drain(array_dataset({trial.file("a.npz"), 0, trial.importer.context()}));
   if (target == "archive") return fuzz_archive(trial);
   if (target == "mtx") return fuzz_matrix(trial);
   if (target == "json") return trial.read({{no_edges()}, {trial.file("a.json")}});

@@ -50,7 +50,7 @@ TEST_CASE("a node set ranks and walks its members") {
     const Streaming fixture{{.nodes = nodes}, 1_MiB};
     const std::vector<NodeId> members = fixture.some_nodes(0.3, nodes);
     NodeSet set = fixture.set_of(members);
-    for (std::size_t i = 0; i < members.size(); ++i) CHECK(set.rank(members[i]) == i);
+    for (std::size_t i = 0; i < members.size(); ++i) CHECK(set.position(members[i]) == i);
     std::vector<NodeId> walked(nodes);
     CHECK(std::ranges::equal(NodeCursor{set}.take(walked), members));
     set.insert_all();

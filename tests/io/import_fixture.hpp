@@ -121,7 +121,7 @@ struct ImportFixture {
   template <class Stored, class Wanted = Stored>
   [[nodiscard]] std::vector<Wanted> column(std::string_view name) const {
     detail::Context context{detail::Budget{256_MiB, false}, 1};
-    const auto values = detail::load<Stored>(detail::open_column(open(store), name, context));
+    const auto values = detail::load<Stored>(store_of(open(store)).bundle.open(name, context));
     return {values.begin(), values.end()};
   }
 

@@ -188,10 +188,10 @@ TEST_CASE("an updated store, and a reordered one, are what importing that graph 
     reorder(open(store), parts, ledger.folder / "ordered", {.memory = 16_MiB});
     const Graph ordered = open(ledger.folder / "ordered");
     const Graph expected = fresh(order, 900);
-    CHECK(std::ranges::equal(detail::read_column<NodeId>(ordered, "origins"), order));
+    CHECK(std::ranges::equal(detail::read_column<NodeId>(ordered, detail::stored::origins), order));
     CHECK(store_of(ordered).bundle.columns().size() == store_of(expected).bundle.columns().size() + 1);
     for (const auto& [name, column] : store_of(expected).bundle.columns())
-      CHECK_MESSAGE(detail::column_of(ordered, name).digest == column.digest, name);
+      CHECK_MESSAGE(store_of(ordered).bundle.column(name).digest == column.digest, name);
   }
 }
 

@@ -30,10 +30,10 @@ inline DegreeFeatures degree_features(std::uint64_t degree) {
 inline bool has_degree_features(const Graph& graph, Context& context) {
   const Bundle& bundle = store_of(graph).bundle;
   if (bundle.has("made_features")) return true;
-  if (graph.feature_width() != DegreeFeatures{}.size() || bundle.has("encoding")) return false;
+  if (graph.feature_width() != DegreeFeatures{}.size() || bundle.has(stored::encoding)) return false;
   const RowTable table = open_features(graph, context);
   Scanner rows{table.extent};
-  Scanner ends{bundle.open("offsets", context)};
+  Scanner ends{bundle.open(stored::offsets, context)};
   std::map<std::uint64_t, DegreeFeatures> by_degree;
   for (auto begin = ends.read<std::uint64_t>(); !ends.done();) {
     const auto end = ends.read<std::uint64_t>();

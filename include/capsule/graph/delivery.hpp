@@ -98,7 +98,7 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
 /// Likewise for neighbour lists, or for another `column` of words that has one for each edge. A list that runs past the
 /// end of a window goes on in the next.
 inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t> degrees,
-                               std::span<const Order> orders, Context& context, std::string_view column = "sources") {
+                               std::span<const Order> orders, Context& context, Column column = stored::sources) {
   const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
   while (!orders.empty()) {
     Scanner sources{open_column(graph, column, context)};

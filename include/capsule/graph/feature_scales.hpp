@@ -109,7 +109,7 @@ inline std::size_t bytes_to_fit_scales(const Graph& graph) {
 /// another kind and have other columns. Held-out nodes count only in a column that is zero in all the rest.
 inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   NodeSet held_out{context.arena, graph.examples()};
-  for (const char* const split : {"val", "test"}) {
+  for (const Column split : {stored::val, stored::test}) {
     for (Scanner examples{open_column(graph, split, context)}; !examples.done();)
       held_out.insert(examples.read<NodeId>());
   }

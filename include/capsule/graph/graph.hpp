@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include <capsule/graph/schema.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -25,8 +26,6 @@
 namespace capsule {
 
 using NodeId = std::uint32_t;
-
-enum class Split : std::uint8_t { train, val, test };
 
 enum class LabelKind : std::uint8_t {
   classes,  ///< One class for a node.
@@ -42,9 +41,7 @@ namespace detail {
 inline constexpr BundleKind store_kind{"store", 1, "import the graph again"};
 inline constexpr std::int32_t unlabelled = -1;
 
-constexpr std::string_view name_of(Split split) {
-  return split == Split::train ? "train" : split == Split::val ? "val" : "test";
-}
+constexpr std::string_view name_of(Split split) { return stored::split(split); }
 
 constexpr std::string_view name_of(LabelKind kind) {
   return kind == LabelKind::classes ? "classes" : kind == LabelKind::numbers ? "numbers" : "flags";
@@ -59,14 +56,31 @@ constexpr std::size_t bytes_in(FeatureType type) {
 }
 
 /// Every column that a store may have.
-inline constexpr std::array store_columns{
-    "offsets", "sources", "weights",     "features",         "feature_grid", "feature_moments", "encoding",
-    "labels",  "targets", "label_names", "label_names_ends", "ids",          "ids_ends",        "train",
-    "val",     "test",    "strengths",   "graph_offsets",    "series",       "coordinates",     "origins"};
+inline constexpr std::array store_columns{stored::offsets,
+                                          stored::sources,
+                                          stored::weights,
+                                          stored::features,
+                                          stored::feature_grid,
+                                          stored::feature_moments,
+                                          stored::encoding,
+                                          stored::labels,
+                                          stored::targets,
+                                          stored::label_names,
+                                          stored::label_names_ends,
+                                          stored::ids,
+                                          stored::ids_ends,
+                                          stored::train,
+                                          stored::val,
+                                          stored::test,
+                                          stored::strengths,
+                                          stored::graph_offsets,
+                                          stored::series,
+                                          stored::coordinates,
+                                          stored::origins};
 
 /// Those that are not about any one node.
-inline constexpr std::array encoding_columns{"feature_grid", "feature_moments", "encoding", "label_names",
-                                             "label_names_ends"};
+inline constexpr std::array encoding_columns{stored::feature_grid, stored::feature_moments, stored::encoding,
+                                             stored::label_names, stored::label_names_ends};
 
 /// A model sees (stored - offset) * factor; in a column with long tails, the asinh of that.
 struct FeatureScales {
@@ -104,27 +118,32 @@ struct Store {
 class Graph {
  public:
   explicit Graph(detail::Store store)
-      : store_{std::make_shared<const detail::Store>(std::move(store))}, nodes_{bundle().column("offsets").rows - 1} {}
+      : store_{std::make_shared<const detail::Store>(std::move(store))},
+        nodes_{bundle().column(detail::stored::offsets).rows - 1} {}
 
   [[nodiscard]] std::size_t nodes() const { return nodes_; }
   /// Directed.
-  [[nodiscard]] std::size_t edges() const { return store_->holder_of("sources").column("sources").rows; }
+  [[nodiscard]] std::size_t edges() const {
+    return store_->holder_of(detail::stored::sources).column(detail::stored::sources).rows;
+  }
   /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
   [[nodiscard]] std::size_t graphs() const {
-    return bundle().has("graph_offsets") ? bundle().column("graph_offsets").rows - 1 : 0;
+    return bundle().has(detail::stored::graph_offsets) ? bundle().column(detail::stored::graph_offsets).rows - 1 : 0;
   }
   /// How many time steps its series has, to which the splits then belong. Zero for a store with none.
-  [[nodiscard]] std::size_t steps() const { return bundle().has("series") ? bundle().column("series").rows : 0; }
+  [[nodiscard]] std::size_t steps() const {
+    return bundle().has(detail::stored::series) ? bundle().column(detail::stored::series).rows : 0;
+  }
   /// How many there are of what labels and splits belong to.
   [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : steps() != 0 ? steps() : nodes(); }
-  [[nodiscard]] std::size_t feature_width() const { return bundle().column("features").width; }
+  [[nodiscard]] std::size_t feature_width() const { return bundle().column(detail::stored::features).width; }
   /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }
   /// What a model should give for each example: a score for each class or flag, or each of the numbers.
   [[nodiscard]] std::size_t outputs() const {
-    return bundle().has("targets") ? bundle().column("targets").width : classes();
+    return bundle().has(detail::stored::targets) ? bundle().column(detail::stored::targets).width : classes();
   }
-  [[nodiscard]] bool weighted() const { return bundle().has("weights"); }
+  [[nodiscard]] bool weighted() const { return bundle().has(detail::stored::weights); }
   [[nodiscard]] std::size_t size(Split split) const {
     return store_->holder_of(detail::name_of(split)).column(detail::name_of(split)).rows;
   }
@@ -132,12 +151,12 @@ class Graph {
   [[nodiscard]] const std::filesystem::path& path() const { return bundle().path(); }
 
   [[nodiscard]] LabelKind label_kind() const {
-    if (!bundle().has("targets")) return LabelKind::classes;
+    if (!bundle().has(detail::stored::targets)) return LabelKind::classes;
     return bundle().text("label_kind") == detail::name_of(LabelKind::flags) ? LabelKind::flags : LabelKind::numbers;
   }
 
   [[nodiscard]] FeatureType feature_type() const {
-    const std::string& element = store_->holder_of("features").column("features").element;
+    const std::string& element = store_->holder_of(detail::stored::features).column(detail::stored::features).element;
     return element == "f4" ? FeatureType::float32 : element == "f2" ? FeatureType::float16 : FeatureType::int8;
   }
 
@@ -160,17 +179,17 @@ inline Graph open(const std::filesystem::path& path, AnyStorage storage = PreadS
 
 namespace detail {
 
-inline Extent open_column(const Graph& graph, std::string_view name, Context& context) {
+inline Extent open_column(const Graph& graph, Column name, Context& context) {
   return store_of(graph).holder_of(name).open(name, context);
 }
 
-inline const ColumnInfo& column_of(const Graph& graph, std::string_view name) {
+inline const ColumnInfo& column_of(const Graph& graph, Column name) {
   return store_of(graph).holder_of(name).column(name);
 }
 
 /// How many coordinates a node has.
 inline std::size_t axes_of(const Graph& graph) {
-  return store_of(graph).bundle.has("coordinates") ? column_of(graph, "coordinates").width : 0;
+  return store_of(graph).bundle.has(stored::coordinates) ? column_of(graph, stored::coordinates).width : 0;
 }
 
 /// Its batches are of whole graphs: some of its many, or its one at some time steps.
@@ -196,7 +215,7 @@ inline std::string_view example_name(const Graph& graph) {
 inline bool is_undirected(const Graph& graph) { return store_of(graph).bundle.has("undirected"); }
 
 /// A reordered store knows the number that each node had at first, and that store's fingerprint.
-inline bool has_origin(const Graph& graph) { return store_of(graph).bundle.has("origins"); }
+inline bool has_origin(const Graph& graph) { return store_of(graph).bundle.has(stored::origins); }
 
 /// Equal for stores that differ only in the order of their nodes.
 inline std::uint64_t origin_of(const Graph& graph) {
@@ -215,7 +234,7 @@ std::vector<T> read_column(const Bundle& bundle, const AnyStorage& storage, std:
 }
 
 template <class T>
-std::vector<T> read_column(const Graph& graph, std::string_view name) {
+std::vector<T> read_column(const Graph& graph, Column name) {
   return read_column<T>(store_of(graph).bundle, store_of(graph).storage, name);
 }
 

@@ -42,9 +42,9 @@ inline std::string typed_id(std::string_view type, std::string_view own_id) {
 
 class TextColumnWriter {
  public:
-  TextColumnWriter(BundleWriter& bundle, std::string name, std::size_t buffer_bytes = 64_KiB)
+  TextColumnWriter(BundleWriter& bundle, std::string_view name, std::size_t buffer_bytes = 64_KiB)
       : bundle_{&bundle},
-        name_{std::move(name)},
+        name_{name},
         letters_{bundle.create(name_), 0, buffer_bytes},
         ends_{bundle.create(name_ + "_ends"), 0, buffer_bytes} {}
 
@@ -70,13 +70,13 @@ class NodeNames {
  public:
   NodeNames(const Graph& graph, Context& context, std::size_t memory) : types_{node_types(graph)} {
     const Bundle& bundle = store_of(graph).bundle;
-    if (!bundle.has("ids")) {
+    if (!bundle.has(stored::ids)) {
       first_id_ = bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0;
       return;
     }
-    const std::size_t for_ends = std::min(memory / 2, round_up(bundle.column("ids_ends").bytes, page_bytes));
-    ends_.emplace(bundle.open("ids_ends", context), for_ends);
-    letters_.emplace(bundle.open("ids", context), memory - for_ends);
+    const std::size_t for_ends = std::min(memory / 2, round_up(bundle.column(stored::ids_ends).bytes, page_bytes));
+    ends_.emplace(bundle.open(stored::ids_ends, context), for_ends);
+    letters_.emplace(bundle.open(stored::ids, context), memory - for_ends);
   }
 
   /// With its type in front, if there are two: user:7. Valid until the next call.
@@ -113,11 +113,11 @@ class NodeNames {
 
 inline std::vector<std::string> label_names_in(const Bundle& bundle, const AnyStorage& storage) {
   std::vector<std::string> names;
-  if (!bundle.has("label_names")) return names;
-  const std::vector<char> letters = read_column<char>(bundle, storage, "label_names");
+  if (!bundle.has(stored::label_names)) return names;
+  const std::vector<char> letters = read_column<char>(bundle, storage, stored::label_names);
   const std::string_view all{letters.data(), letters.size()};
   std::uint64_t begin = 0;
-  for (const std::uint64_t end : read_column<std::uint64_t>(bundle, storage, "label_names_ends")) {
+  for (const std::uint64_t end : read_column<std::uint64_t>(bundle, storage, stored::label_names_ends)) {
     names.emplace_back(all.substr(begin, end - begin));
     begin = end;
   }

@@ -37,7 +37,7 @@ class NodeSet {
     for (std::size_t i = 0; i < words_.size(); ++i) words_[i] |= other.words_[i];
   }
 
-  /// Makes size() and rank() valid, until the next change.
+  /// Makes size() and position() valid, until the next change.
   void count() {
     size_ = 0;
     for (std::size_t i = 0; i < words_.size(); ++i) {
@@ -51,7 +51,7 @@ class NodeSet {
   [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(words_.span())); }
 
   /// How many members are below `node`.
-  [[nodiscard]] std::uint32_t rank(NodeId node) const {
+  [[nodiscard]] std::uint32_t position(NodeId node) const {
     return before_[node / 64] + static_cast<std::uint32_t>(std::popcount(words_[node / 64] & (bit(node) - 1)));
   }
 

@@ -68,7 +68,7 @@ struct RowTable {
 
   [[nodiscard]] std::size_t row_bytes() const { return width * bytes_in(type); }
   [[nodiscard]] std::size_t rows() const { return extent.bytes / row_bytes(); }
-  [[nodiscard]] std::size_t position(NodeId node) const { return nodes ? nodes->rank(node) : node; }
+  [[nodiscard]] std::size_t position(NodeId node) const { return nodes ? nodes->position(node) : node; }
   [[nodiscard]] Context& context() const { return extent.file.context(); }
   [[nodiscard]] std::size_t grid_rows() const { return grid.size() / width; }
 
@@ -101,9 +101,9 @@ struct RowTable {
 inline RowTable open_features(const Graph& graph, Context& context) {
   const FeatureScales& scales = store_of(graph).scales;
   const std::size_t width = graph.feature_width();
-  RowTable table{open_column(graph, "features", context), width, {}, graph.feature_type(), scales.values};
+  RowTable table{open_column(graph, stored::features, context), width, {}, graph.feature_type(), scales.values};
   if (table.type == FeatureType::int8) {
-    table.grid = read_column<float>(graph, "feature_grid");
+    table.grid = read_column<float>(graph, stored::feature_grid);
     for (std::size_t c = 0; c < scales.factors().size(); ++c) {
       table.grid[c] = (table.grid[c] - scales.offsets()[c]) * scales.factors()[c];
       table.grid[width + c] *= scales.factors()[c];

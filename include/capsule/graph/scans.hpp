@@ -33,8 +33,8 @@ class EdgeScan {
   EdgeScan(const Graph& graph, Context& context, std::string_view task = {})
       : context_{&context},
         progress_{task, "edges", 0, graph.edges()},
-        offsets_{open_column(graph, "offsets", context)},
-        sources_{open_column(graph, "sources", context)},
+        offsets_{open_column(graph, stored::offsets, context)},
+        sources_{open_column(graph, stored::sources, context)},
         list_end_{offsets_.read<std::uint64_t>()} {}
 
   [[nodiscard]] bool will_refill() const { return sources_.will_refill(); }
@@ -75,7 +75,7 @@ class EdgeScan {
 class EdgeCursor {
  public:
   EdgeCursor(const Graph& graph, Context& context, bool weighted, std::string_view task) : scan_{graph, context, task} {
-    if (weighted) weights_.emplace(open_column(graph, "weights", context));
+    if (weighted) weights_.emplace(open_column(graph, stored::weights, context));
     next_weight();
   }
 
@@ -123,7 +123,7 @@ class EdgeCursor {
 /// Every node's number of incoming edges.
 inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) {
   Buffer<std::uint32_t> degrees = context.arena.allocate<std::uint32_t>(graph.nodes());
-  Scanner offsets{open_column(graph, "offsets", context)};
+  Scanner offsets{open_column(graph, stored::offsets, context)};
   auto begin = offsets.read<std::uint64_t>();
   for (std::uint32_t& degree : degrees) {
     const auto end = offsets.read<std::uint64_t>();
@@ -140,7 +140,7 @@ inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) 
 template <class Visit>
 void for_each_graph(const Graph& graph, Context& context, Visit visit) {
   if (graph.graphs() == 0) return visit(NodeId{0}, static_cast<NodeId>(graph.nodes()));
-  Scanner offsets{open_column(graph, "graph_offsets", context)};
+  Scanner offsets{open_column(graph, stored::graph_offsets, context)};
   for (auto first = static_cast<NodeId>(offsets.read<std::uint64_t>()); !offsets.done();) {
     const auto end = static_cast<NodeId>(offsets.read<std::uint64_t>());
     visit(std::exchange(first, end), end);

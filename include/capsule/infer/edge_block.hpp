@@ -38,7 +38,7 @@ class EdgeBlock {
         scan_{graph, context},
         targets_{&targets},
         choice_{choice} {
-    if (choice.weighted) weight_scan_.emplace(open_column(graph, "weights", context));
+    if (choice.weighted) weight_scan_.emplace(open_column(graph, stored::weights, context));
   }
 
   /// False when no target is left.

@@ -20,10 +20,10 @@ class Negatives {
 
   /// `graph` has an EdgeOverlay. It draws by reservoir sampling, since one side may be a millionth of the nodes.
   Negatives(const Graph& graph, Random random, Context& context) {
-    const std::size_t room = store_of(graph).holder_of("labels").has("bipartite") ? most / sides : most;
+    const std::size_t room = store_of(graph).holder_of(stored::labels).has("bipartite") ? most / sides : most;
     std::array<std::vector<NodeId>, sides> kept;
     std::array<std::uint32_t, sides> seen{};
-    Scanner labels{open_column(graph, "labels", context)};
+    Scanner labels{open_column(graph, stored::labels, context)};
     for (NodeId node = 0; !labels.done(); ++node) {
       const auto side = static_cast<std::size_t>(labels.read<std::int32_t>());
       const std::uint32_t place = random[node].below(++seen.at(side));

@@ -78,11 +78,11 @@ class Neighbourhood {
   bool walk(const NodeSet& targets, std::size_t memory) {
     const Graph& graph = session_->graph;
     Context& context = session_->context;
-    ColumnWindow ends{open_column(graph, "offsets", context), 2 * page_bytes};
-    ColumnWindow sources{open_column(graph, "sources", context), 2 * page_bytes};
+    ColumnWindow ends{open_column(graph, stored::offsets, context), 2 * page_bytes};
+    ColumnWindow sources{open_column(graph, stored::sources, context), 2 * page_bytes};
     std::optional<ColumnWindow> weights;
     if (graph.weighted() && program_->reads_edge_weights())
-      weights.emplace(open_column(graph, "weights", context), 2 * page_bytes);
+      weights.emplace(open_column(graph, stored::weights, context), 2 * page_bytes);
 
     std::unordered_map<NodeId, std::uint32_t> rows;
     const auto row_of = [&](NodeId node) {

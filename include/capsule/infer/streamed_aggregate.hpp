@@ -236,7 +236,7 @@ class StreamedAggregate {
     });
 
     cpu_.for_each(block_.offsets[block_.rows],
-                  [this](std::size_t edge) { block_.columns[edge] = block_.sources.rank(block_.columns[edge]); });
+                  [this](std::size_t edge) { block_.columns[edge] = block_.sources.position(block_.columns[edge]); });
     cpu_.for_each(block_.rows, [this](std::size_t row) { move_cursor(row, block_.offsets[row]); });
     std::deque<RowGatherer> tables;
     std::deque<Scanner> parcels;

@@ -39,9 +39,9 @@ class LabelReader {
       : graph_{&graph},
         is_forecast_{kind == TaskKind::forecast},
         column_{open_column(graph,
-                            is_forecast_        ? "series"
-                            : has_targets(kind) ? "targets"
-                                                : "labels",
+                            is_forecast_        ? stored::series
+                            : has_targets(kind) ? stored::targets
+                                                : stored::labels,
                             context),
                 context.stream_bytes()},
         words_(words * rows_an_example(graph)) {}
@@ -233,7 +233,7 @@ struct TaskSetup {
   static Moments survey_series(const Graph& graph, Context& context) {
     Moments all;
     const std::size_t bytes = graph.size(Split::train) * graph.nodes() * sizeof(float);
-    for (Scanner series{open_column(graph, "series", context).part(0, bytes)}; !series.done();) {
+    for (Scanner series{open_column(graph, stored::series, context).part(0, bytes)}; !series.done();) {
       if (const auto value = series.read<float>(); !std::isnan(value)) all.add(value);
     }
     return all;
@@ -242,7 +242,7 @@ struct TaskSetup {
   [[nodiscard]] std::vector<Moments> survey_labels(const Graph& graph, Context& context) const {
     std::vector<Moments> columns(width);
     LabelReader reader{graph, kind, label_words(), context};
-    for (Scanner examples{open_column(graph, "train", context)}; !examples.done();) {
+    for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();) {
       const auto words = reader.of(examples.read<NodeId>());
       if (!has_targets(kind)) columns[static_cast<std::size_t>(words.front())].add(1);
       for (std::size_t c = 0; c < width && has_targets(kind); ++c) {

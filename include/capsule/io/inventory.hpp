@@ -1,4 +1,4 @@
-// What becomes of each file and array of a source, so that none is left out unnamed. A layout's reader notes those that
+// What becomes of each file and array of a source, so that none is left out unnamed. A reader notes those that
 // it uses, and the rest are found by looking.
 #pragma once
 

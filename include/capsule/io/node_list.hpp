@@ -59,7 +59,7 @@ inline IdMap id_map_of(std::span<const Graph> graphs, Context& context) {
 
 inline IdMap id_map_of(const Graph& graph, Context& context) {
   const Bundle& bundle = store_of(graph).bundle;
-  if (bundle.has("ids")) return id_map_of({&graph, 1}, context);
+  if (bundle.has(stored::ids)) return id_map_of({&graph, 1}, context);
   return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
 }
 

@@ -31,12 +31,12 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   Importer importer{store, options};
   if (adds_reverses) importer.context().notice("OGB's loader adds this graph's reverse edges, so --undirected is on");
 
-  const LayoutQuery query{source, options.split_index, importer.context()};
+  const DatasetQuery query{source, options.split_index, importer.context()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
-    if (const auto layout = find(query, importer)) return importer.run(*layout);
+    if (const auto dataset = find(query, importer)) return importer.run(*dataset);
   }
   for (const auto find : {find_ogb, find_reddit, find_igb}) {
-    if (const auto layout = find(query)) return importer.run(*layout);
+    if (const auto dataset = find(query)) return importer.run(*dataset);
   }
   std::optional<GraphFiles> files;
   if (kind_of(source) == FileKind::text) {
@@ -44,9 +44,9 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   } else {
     files = find_tables(source, importer.context());
   }
-  if (files) return importer.run(FileSet{*files, importer}.layout());
-  const Layout layout = array_layout(query);
-  return importer.run(layout);
+  if (files) return importer.run(FileSet{*files, importer}.dataset());
+  const Dataset dataset = array_dataset(query);
+  return importer.run(dataset);
 }
 
 inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options) {
@@ -84,7 +84,7 @@ inline ImportReport import_graph(const std::filesystem::path& source, const std:
 inline ImportReport import_graph(const GraphFiles& files, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
   detail::Importer importer{store, options};
-  return importer.run(detail::FileSet{files, importer}.layout());
+  return importer.run(detail::FileSet{files, importer}.dataset());
 }
 
 }  // namespace capsule

@@ -87,8 +87,8 @@ class Arrangement {
   Arrangement(Graph graph, const AnyPartitioner& partitioner, const ArrangementSpec& spec, Context& context)
       : graph_{std::move(graph)},
         context_{&context},
-        train_{read_node_set(open_column(graph_, "train", context), graph_.nodes())},
-        val_{read_node_set(open_column(graph_, "val", context), graph_.nodes())},
+        train_{read_node_set(open_column(graph_, stored::train, context), graph_.nodes())},
+        val_{read_node_set(open_column(graph_, stored::val, context), graph_.nodes())},
         places_{context.arena.allocate<std::uint32_t>(graph_.nodes())},
         ends_{context.arena.allocate<std::uint32_t>(spec.clusters * (spec.labelled_first ? 2 : 1))} {
     if (spec.clusters > 1) run_partitioner(partitioner, {graph_, spec.clusters, spec.seed, context}, places_.span());
@@ -136,8 +136,8 @@ class Arrangement {
 
  private:
   void scan_nodes(const RecordShape& shape, const RowSink& sink) const {
-    Scanner offsets{open_column(graph_, "offsets", *context_)};
-    Scanner labels{open_column(graph_, shape.payload.has_targets != 0 ? "targets" : "labels", *context_)};
+    Scanner offsets{open_column(graph_, stored::offsets, *context_)};
+    Scanner labels{open_column(graph_, shape.payload.has_targets != 0 ? stored::targets : stored::labels, *context_)};
     std::vector<RowTable> tables;
     std::deque<Scanner> rows;
     for (const InputTable input : shape.inputs)

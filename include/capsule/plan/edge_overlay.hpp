@@ -31,9 +31,6 @@ namespace capsule::detail {
 
 inline constexpr BundleKind overlay_kind{"edges", 2, "delete that folder, and it will be made again"};
 
-/// The column of a split's held-out edges: a target and a source for each, in order of target.
-inline std::string pairs_column(Split split) { return fmt::format("{}_pairs", name_of(split)); }
-
 /// A pair's split is a hash of its two nodes: both directions and every repeat go together. Self loops stay.
 class EdgeSplit {
  public:
@@ -80,7 +77,7 @@ struct EdgeOverlay {
  private:
   /// Types are sides. Without them, the training edges tell.
   static void write_sides(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
-    Appender labels{bundle.create("labels")};
+    Appender labels{bundle.create(stored::labels)};
     if (node_types(whole).empty()) {
       Sides sides{whole, context,
                   [&](NodeId source, NodeId target) { return split_of(source, target) == Split::train; }};
@@ -92,13 +89,13 @@ struct EdgeOverlay {
         labels.push(static_cast<std::int32_t>(1 + names.type_of(node)));
       bundle.set("bipartite", 1);
     }
-    bundle.add<std::int32_t>("labels", labels.finish());
+    bundle.add<std::int32_t>(stored::labels, labels.finish());
   }
 
   void write(const Graph& whole, const fs::path& entry, Context& context) const {
     // A reordered store holds out the same edges as its origin.
     Buffer<NodeId> origins;
-    if (links && has_origin(whole)) origins = load<NodeId>(open_column(whole, "origins", context));
+    if (links && has_origin(whole)) origins = load<NodeId>(open_column(whole, stored::origins, context));
     const auto split_of = [&](NodeId source, NodeId target) {
       if (!links) return Split::train;
       return origins.size() == 0 ? links->of(source, target) : links->of(origins[source], origins[target]);
@@ -106,20 +103,20 @@ struct EdgeOverlay {
     BundleWriter bundle{entry, overlay_kind, context};
     if (links) write_sides(whole, split_of, bundle, context);
     std::optional<Appender> features;
-    if (links && has_degree_features(whole, context)) features.emplace(bundle.create("features"));
+    if (links && has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
     std::map<std::string, Appender, std::less<>> columns;
-    const auto column = [&](bool wanted, const std::string& name) {
-      return wanted ? &columns.emplace(name, bundle.create(name)).first->second : nullptr;
+    const auto column = [&](bool wanted, Column name) {
+      return wanted ? &columns.emplace(name.name, bundle.create(name)).first->second : nullptr;
     };
-    Appender offsets{bundle.create("offsets")};
-    Appender* const sources = column(true, "sources");
-    Appender* const seeds = column(links.has_value(), "train");
-    const std::array held_out{column(links.has_value(), pairs_column(Split::val)),
-                              column(links.has_value(), pairs_column(Split::test))};
-    Appender* const weights = column(whole.weighted(), "weights");
-    Appender* const strengths = column(whole.weighted(), "strengths");
+    Appender offsets{bundle.create(stored::offsets)};
+    Appender* const sources = column(true, stored::sources);
+    Appender* const seeds = column(links.has_value(), stored::train);
+    const std::array held_out{column(links.has_value(), stored::pairs(Split::val)),
+                              column(links.has_value(), stored::pairs(Split::test))};
+    Appender* const weights = column(whole.weighted(), stored::weights);
+    Appender* const strengths = column(whole.weighted(), stored::strengths);
     std::optional<Scanner> given_weights;
-    if (whole.weighted()) given_weights.emplace(open_column(whole, "weights", context));
+    if (whole.weighted()) given_weights.emplace(open_column(whole, stored::weights, context));
 
     offsets.push(std::uint64_t{0});
     struct {
@@ -153,14 +150,14 @@ struct EdgeOverlay {
       node = {};
     }
 
-    bundle.add<std::uint64_t>("offsets", offsets.finish());
-    if (features) bundle.add<float>("features", features->finish(), DegreeFeatures{}.size());
+    bundle.add<std::uint64_t>(stored::offsets, offsets.finish());
+    if (features) bundle.add<float>(stored::features, features->finish(), DegreeFeatures{}.size());
     for (auto& [name, out] : columns) {
       &out == weights || &out == strengths ? bundle.add<float>(name, out.finish())
                                            : bundle.add<NodeId>(name, out.finish(), name.ends_with("pairs") ? 2 : 1);
     }
     if (links) {
-      for (const char* const split : {"val", "test"}) bundle.write(split, std::span<const NodeId>{});
+      for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
     }
     bundle.publish();
   }

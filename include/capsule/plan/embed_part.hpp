@@ -48,7 +48,7 @@ struct EmbedPart {
       throw Error{array.name() + " is stored column by column", "save it through numpy.ascontiguousarray"};
     const std::size_t width = array.shape[1];
     const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
-    const NodeSet train = read_node_set(open_column(graph, "train", context), graph.nodes());
+    const NodeSet train = read_node_set(open_column(graph, stored::train, context), graph.nodes());
     const Random random{job.seed(), Purpose::partition};
 
     SphericalMeans means{job.parts(), width, context};
@@ -58,7 +58,7 @@ struct EmbedPart {
       const Buffer<float> sample = context.arena.allocate<float>(chosen.size() * width);
       for_each_block(array, context, [&](std::size_t first, Matrix<const float> rows) {
         for (std::size_t node = chosen.next(first); node < first + rows.rows; node = chosen.next(node + 1))
-          std::copy_n(rows.row(node - first), width, &sample[chosen.rank(static_cast<NodeId>(node)) * width]);
+          std::copy_n(rows.row(node - first), width, &sample[chosen.position(static_cast<NodeId>(node)) * width]);
       });
       means.fit({sample.data(), chosen.size(), width}, job.wants_even_parts() ? 5 : 1, random);
     }
@@ -67,7 +67,7 @@ struct EmbedPart {
     });
     if (!job.wants_even_parts()) return;
 
-    const NodeSet val = read_node_set(open_column(graph, "val", context), graph.nodes());
+    const NodeSet val = read_node_set(open_column(graph, stored::val, context), graph.nodes());
     const auto group_of = [&](NodeId node) { return train.contains(node) ? 0U : val.contains(node) ? 1U : 2U; };
     shed_least_connected(part_of, job.parts(), degrees.span(), group_of, std::array{1.05, 1.05, 1.1}, random);
   }

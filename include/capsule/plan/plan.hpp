@@ -79,7 +79,7 @@ inline std::size_t width_of(std::span<const InputTable> tables, const Graph& gra
 /// One that is not aggregated.
 inline RowTable open_stored(const Graph& graph, InputTable table, Context& context) {
   if (table == InputTable::features) return open_features(graph, context);
-  constexpr std::array columns{"strengths", "targets", "labels", "offsets"};
+  constexpr std::array columns{stored::strengths, stored::targets, stored::labels, stored::offsets};
   const std::size_t column = static_cast<std::size_t>(table) - static_cast<std::size_t>(InputTable::strengths);
   const std::size_t width = width_of(table, graph);
   return {open_column(graph, columns.at(column), context).part(0, graph.nodes() * width * sizeof(float)), width};

@@ -44,11 +44,11 @@ class Reordering {
     ImportSettings::of(*graph_).write(job_->store);
     job_->store.set("reordered", 1);
     job_->store.unset("first_id");
-    for (const char* const name : encoding_columns) job_->store.keep(old, name);
-    for (const char* const name : {"features", "labels", "targets", "coordinates"}) {
+    for (const Column name : encoding_columns) job_->store.keep(old, name);
+    for (const Column name : {stored::features, stored::labels, stored::targets, stored::coordinates}) {
       if (old.has(name)) write_rows(name);
     }
-    for (const char* const name : {"train", "val", "test"}) write_split(name);
+    for (const Column name : {stored::train, stored::val, stored::test}) write_split(name);
     write_ids();
     write_origins();
     with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
@@ -61,7 +61,7 @@ class Reordering {
  private:
   [[nodiscard]] Context& context() const { return job_->context; }
 
-  void write_rows(const std::string& name) const {
+  void write_rows(Column name) const {
     const ColumnInfo& column = column_of(*graph_, name);
     std::vector<std::byte> row(column.bytes / column.rows);
     Appender out{job_->store.create(name)};
@@ -74,7 +74,7 @@ class Reordering {
     };
     RowShuffle{column.rows, row.size()}.run(context(), scan, [&](auto rows) {
       out.append(rows);
-      context().report({"reordering " + name, "bytes", out.position(), column.bytes});
+      context().report({"reordering " + std::string{name}, "bytes", out.position(), column.bytes});
     });
     job_->store.add_like(name, out.finish(), column);
   }
@@ -82,16 +82,16 @@ class Reordering {
   // Link prediction holds out edges by their nodes' numbers, and must hold out the same ones here.
   void write_origins() const {
     job_->store.set("origin", origin_of(*graph_));
-    if (has_origin(*graph_)) return write_rows("origins");
-    Appender out{job_->store.create("origins")};
+    if (has_origin(*graph_)) return write_rows(stored::origins);
+    Appender out{job_->store.create(stored::origins)};
     const auto scan = [&](const RowSink& sink) {
       for (NodeId node = 0; node < places_.size(); ++node) sink(places_[node], std::as_bytes(std::span{&node, 1}));
     };
     RowShuffle{places_.size(), sizeof(NodeId)}.run(context(), scan, [&](auto rows) { out.append(rows); });
-    job_->store.add<NodeId>("origins", out.finish());
+    job_->store.add<NodeId>(stored::origins, out.finish());
   }
 
-  void write_split(const std::string& name) const {
+  void write_split(Column name) const {
     NodeSet members{context().arena, places_.size()};
     for (Scanner in{open_column(*graph_, name, context())}; !in.done();) members.insert(places_[in.read<NodeId>()]);
     Appender out{job_->store.create(name)};
@@ -110,7 +110,7 @@ class Reordering {
     context().budget.require(context().arena.limit() - context().arena.available() + shuffle.least_bytes() +
                                  5 * context().stream_bytes() + 128_KiB,
                              "to reorder these ids");
-    TextColumnWriter out{job_->store, "ids"};
+    TextColumnWriter out{job_->store, stored::ids};
     const auto scan = [&](const RowSink& sink) {
       for (NodeId node = 0; node < places_.size(); ++node) {
         const std::string& id = names.of(node);

@@ -40,7 +40,7 @@ class Subgraph {
   void write() {
     const Bundle& old = store_of(*whole_).bundle;
     store_.keep_attributes(old);
-    for (const char* const name : encoding_columns) store_.keep(old, name);
+    for (const Column name : encoding_columns) store_.keep(old, name);
     std::optional<NodeSet> graphs;
     std::optional<Extent> graph_offsets;
     if (whole_->graphs() != 0) graph_offsets = write_graph_offsets(graphs.emplace(context_->arena, whole_->graphs()));
@@ -52,28 +52,28 @@ class Subgraph {
     const Adjacency adjacency = write_edges(job);
     if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
 
-    write_rows("features", *nodes_);
+    write_rows(stored::features, *nodes_);
     whole_->steps() != 0 ? write_series() : write_labels(graphs ? *graphs : *nodes_);
-    for (const char* const split : {"val", "test"}) store_.write(split, std::span<const NodeId>{});
+    for (const Column split : {stored::val, stored::test}) store_.write(split, std::span<const NodeId>{});
     store_.publish();
   }
 
-  [[nodiscard]] Extent column(const std::string& name) const { return open_column(*whole_, name, *context_); }
+  [[nodiscard]] Extent column(Column name) const { return open_column(*whole_, name, *context_); }
 
   Extent write_graph_offsets(NodeSet& graphs) {
-    Appender out{store_.create("graph_offsets")};
-    Scanner in{column("graph_offsets")};
+    Appender out{store_.create(stored::graph_offsets)};
+    Scanner in{column(stored::graph_offsets)};
     auto before = in.read<std::uint64_t>();
     out.push(before);
     for (NodeId graph = 0; !in.done(); ++graph) {
-      const std::uint64_t end = nodes_->rank(static_cast<NodeId>(in.read<std::uint64_t>()));
+      const std::uint64_t end = nodes_->position(static_cast<NodeId>(in.read<std::uint64_t>()));
       if (end == before) continue;
       graphs.insert(graph);
       out.push(before = end);
     }
     graphs.count();
     Extent written = out.finish();
-    store_.add<std::uint64_t>("graph_offsets", written);
+    store_.add<std::uint64_t>(stored::graph_offsets, written);
     return written;
   }
 
@@ -83,13 +83,13 @@ class Subgraph {
     EdgeCursor{*whole_, *context_, whole_->weighted(), "cutting a subgraph"}.take_all(
         [&](NodeId source, NodeId target, float weight) {
           if (nodes_->contains(target) && nodes_->contains(source))
-            out.append(keys.key(nodes_->rank(source), nodes_->rank(target)), weight);
+            out.append(keys.key(nodes_->position(source), nodes_->position(target)), weight);
         });
     return out.finish();
   }
 
   /// The column is taken as rows, of which row r belongs to member r modulo the universe of `kept`.
-  Extent filter(const std::string& name, const NodeSet& kept, std::size_t row_bytes) {
+  Extent filter(Column name, const NodeSet& kept, std::size_t row_bytes) {
     Appender out{store_.create(name)};
     std::vector<std::byte> row(row_bytes);
     Scanner in{column(name)};
@@ -100,25 +100,25 @@ class Subgraph {
     return out.finish();
   }
 
-  void write_rows(const std::string& name, const NodeSet& kept) {
+  void write_rows(Column name, const NodeSet& kept) {
     const ColumnInfo& like = column_of(*whole_, name);
     store_.add_like(name, filter(name, kept, like.bytes / kept.universe()), like);
   }
 
   void write_labels(const NodeSet& examples) {
-    for (const char* const name : {"labels", "targets"}) {
+    for (const Column name : {stored::labels, stored::targets}) {
       if (store_of(*whole_).bundle.has(name)) write_rows(name, examples);
     }
-    Appender out{store_.create("train")};
-    for (Scanner in{column("train")}; !in.done();) {
-      if (const auto example = in.read<NodeId>(); examples.contains(example)) out.push(examples.rank(example));
+    Appender out{store_.create(stored::train)};
+    for (Scanner in{column(stored::train)}; !in.done();) {
+      if (const auto example = in.read<NodeId>(); examples.contains(example)) out.push(examples.position(example));
     }
-    store_.add<NodeId>("train", out.finish());
+    store_.add<NodeId>(stored::train, out.finish());
   }
 
   void write_series() {
-    store_.add<float>("series", filter("series", *nodes_, sizeof(float)), nodes_->size());
-    store_.keep(store_of(*whole_).bundle, "train");
+    store_.add<float>(stored::series, filter(stored::series, *nodes_, sizeof(float)), nodes_->size());
+    store_.keep(store_of(*whole_).bundle, stored::train);
   }
 
   const Graph* whole_;

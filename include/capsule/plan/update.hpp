@@ -48,22 +48,22 @@ class NodeAppender {
   NodeAppender(const Graph& old, const Graph& added, const ImportJob& job) : old_{&old}, added_{&added}, job_{&job} {}
 
   void run(const IdMap& ids) const {
-    extend("features");
+    extend(stored::features);
     if (axes_of(*old_) != axes_of(*added_)) {
       throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old_->path().string(),
                               axes_of(*old_), axes_of(*added_)),
                   "give the new nodes as many, with --coordinates"};
     }
-    if (axes_of(*old_) != 0) extend("coordinates");
+    if (axes_of(*old_) != 0) extend(stored::coordinates);
     if (!ids.list()) return job_->store.set("first_id", ids.first_id());
     job_->store.unset("first_id");
-    TextColumnWriter column{job_->store, "ids"};
+    TextColumnWriter column{job_->store, stored::ids};
     for_each_id(*ids.list(), [&](Id id) { column.push(id.spelled()); });
     column.finish();
   }
 
  private:
-  void extend(const std::string& name) const {
+  void extend(Column name) const {
     Appender out{job_->store.create(name)};
     for (const Graph* const graph : {old_, added_}) {
       for (Scanner in{open_column(*graph, name, job_->context)}; !in.done();) out.append(in.next<std::byte>());
@@ -79,7 +79,7 @@ class NodeAppender {
 /// One past the largest id that is a number.
 inline std::uint64_t next_id(const Graph& graph, const ImportOptions& options) {
   const Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has("ids"))
+  if (!bundle.has(stored::ids))
     return (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + graph.nodes();
   Context context{{1_MiB, false}, 1, options.monitor};
   NodeNames names{graph, context, 256_KiB};
@@ -118,7 +118,7 @@ inline IdMap joined_ids(const Graph& old, const Graph& added, const fs::path& fi
 inline NodeSet changed_nodes(const Graph& before, const Buffer<std::uint32_t>& degrees, const Graph& after,
                              Context& context) {
   NodeSet changed{context.arena, after.nodes()};
-  Scanner offsets{open_column(after, "offsets", context)};
+  Scanner offsets{open_column(after, stored::offsets, context)};
   auto end = offsets.read<std::uint64_t>();
   for (NodeId node = 0; node < after.nodes(); ++node) {
     const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
@@ -175,20 +175,20 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
   std::size_t labels = 0;
   importer.write(outline, [&](const ImportJob& job) {
     const Bundle& bundle = store_of(old).bundle;
-    const auto keep = [&](std::initializer_list<const char*> names) {
-      for (const char* const name : names) job.store.keep(bundle, name);
+    const auto keep = [&](std::initializer_list<Column> names) {
+      for (const Column name : names) job.store.keep(bundle, name);
     };
     job.store.keep_attributes(bundle);
     job.store.unset("origin");
     ImportSettings::of(old).write(job.store);
-    for (const std::string name : encoding_columns) {
-      if (!relabels || !name.starts_with("label_names")) job.store.keep(bundle, name);
+    for (const Column name : encoding_columns) {
+      if (!relabels || !name.name.starts_with(stored::label_names)) job.store.keep(bundle, name);
     }
     if (relabels) labels = LabelUpdate{graphs, late, late.outline(), context}.write(job);
-    if (!relabels) keep({"labels", "targets", "train", "val", "test"});
+    if (!relabels) keep({stored::labels, stored::targets, stored::train, stored::val, stored::test});
     added != nullptr ? NodeAppender{old, *added, job}.run(known.ids)
-                     : keep({"features", "ids", "ids_ends", "coordinates"});
-    if (added == nullptr && !edges) return keep({"offsets", "sources", "weights", "strengths"});
+                     : keep({stored::features, stored::ids, stored::ids_ends, stored::coordinates});
+    if (added == nullptr && !edges) return keep({stored::offsets, stored::sources, stored::weights, stored::strengths});
     add_edges(job, &old, [&](const EdgeSink& sink) {
       if (edges) edges->read(sink, context);
     });
@@ -231,7 +231,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   Context& context = importer.context();
   const std::size_t partitioning = partition != nullptr ? 11 * nodes : 0;
   context.budget.require(least_import_bytes(1) + partitioning / 4 * 5, "to update this graph");
-  require_disk(old.path(), added ? old.bytes() : column_of(old, "sources").bytes, old.path().string());
+  require_disk(old.path(), added ? old.bytes() : column_of(old, stored::sources).bytes, old.path().string());
   const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
   const Buffer<std::uint32_t> degrees = partition != nullptr ? load_degrees(old, context) : Buffer<std::uint32_t>{};
   const std::size_t labels = write_update(graphs, additions, importer);

@@ -116,7 +116,7 @@ class Adapter {
 
   template <class Visit>
   void for_each_labelled(Visit visit) {
-    Scanner labels{open_column(graph(), "labels", context())};
+    Scanner labels{open_column(graph(), stored::labels, context())};
     for (NodeId node = 0; !labels.done(); ++node) {
       if (const auto label = labels.read<std::int32_t>(); label != unlabelled)
         visit(node, static_cast<std::size_t>(label));
@@ -228,7 +228,7 @@ class Adapter {
     const TaskSetup task{TaskKind::classification, Metric::accuracy, classes(),
                          [](const Example<float>&) { return std::numeric_limits<float>::quiet_NaN(); }};
     Scoreboard board{task, false, context()};
-    ColumnWindow labels{open_column(graph(), "labels", context()), context().stream_bytes()};
+    ColumnWindow labels{open_column(graph(), stored::labels, context()), context().stream_bytes()};
     infer(scores_, others, [&](std::span<const NodeId> nodes, Matrix<float> rows) {
       for (std::size_t row = 0; row < nodes.size(); ++row)
         board.add({rows.row(row), classes()}, std::array{labels.at<std::int32_t>(nodes[row])}, 0);

@@ -79,8 +79,8 @@ struct Patch {
   /// The subgraph that a node and its neighbours induce. A hub's are drawn, and too few are made up from further out.
   static Patch around(const AlignedGraph& domain, NodeId centre, Random random) {
     Context& context = domain.rows.context();
-    ColumnWindow offsets{open_column(domain.graph, "offsets", context), 2 * page_bytes};
-    ColumnWindow lists{open_column(domain.graph, "sources", context), 4 * page_bytes};
+    ColumnWindow offsets{open_column(domain.graph, stored::offsets, context), 2 * page_bytes};
+    ColumnWindow lists{open_column(domain.graph, stored::sources, context), 4 * page_bytes};
     ColumnWindow rows{domain.rows.extent, 2 * page_bytes};
     std::vector<NodeId> nodes{centre};
     for (std::size_t next = 0; next < nodes.size(); ++next) {
@@ -139,7 +139,7 @@ class Mixer {
       const Permutation shuffle{boundary.size(), next()};
       std::vector<NodeId>& pool = pools_.emplace_back();
       boundary.for_each([&](NodeId node) {
-        if (shuffle(boundary.rank(node)) < pool_size) pool.push_back(node);
+        if (shuffle(boundary.position(node)) < pool_size) pool.push_back(node);
       });
     }
   }

@@ -114,8 +114,8 @@ class Support {
 
   Batch lay_out(const Graph& graph, const RowTable& heard, std::size_t most_neighbours) {
     Context& context = heard.context();
-    ColumnWindow offsets{open_column(graph, "offsets", context), 2 * page_bytes};
-    ColumnWindow sources{open_column(graph, "sources", context), 2 * page_bytes};
+    ColumnWindow offsets{open_column(graph, stored::offsets, context), 2 * page_bytes};
+    ColumnWindow sources{open_column(graph, stored::sources, context), 2 * page_bytes};
     ColumnWindow rows{heard.extent, 2 * page_bytes};
     std::unordered_map<NodeId, std::uint32_t> row_of;
     for (const NodeId node : nodes_) row_of.emplace(node, row_of.size());

@@ -210,22 +210,22 @@ class BundleWriter {
 
   /// Records a filled file as a column of rows of `width` elements.
   template <class T>
-  void add(const std::string& name, const Extent& filled, std::uint64_t width = 1) {
+  void add(std::string_view name, const Extent& filled, std::uint64_t width = 1) {
     filled.file.sync();
     const std::uint64_t rows = width == 0 ? 0 : filled.bytes / sizeof(T) / width;
-    columns_[name] =
+    columns_[std::string{name}] =
         ColumnInfo{element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
   }
 
   /// As add(), with the elements and width of another column.
-  void add_like(const std::string& name, const Extent& filled, const ColumnInfo& like) {
+  void add_like(std::string_view name, const Extent& filled, const ColumnInfo& like) {
     filled.file.sync();
     const std::uint64_t rows = filled.bytes / std::stoul(like.element.substr(1)) / like.width;
-    columns_[name] = {like.element, rows, like.width, filled.bytes, filled.file.digest()};
+    columns_[std::string{name}] = {like.element, rows, like.width, filled.bytes, filled.file.digest()};
   }
 
   /// Takes over another bundle's column, if it has it. Columns never change, so the two share its files if they can.
-  void keep(const Bundle& other, const std::string& name) {
+  void keep(const Bundle& other, std::string_view name) {
     if (!other.columns().contains(name)) return;
     for (const fs::path& file : {fs::path{name}, PagedFile::sums_path(name)}) {
       std::error_code failure;
@@ -235,7 +235,7 @@ class BundleWriter {
         throw system_error("copy", other.path() / file, failure.value());
       File::open(draft_.path() / file).sync();
     }
-    columns_[name] = other.column(name);
+    columns_[std::string{name}] = other.column(name);
   }
 
   void keep_attributes(const Bundle& other) {
@@ -244,7 +244,7 @@ class BundleWriter {
   void unset(const std::string& name) { attributes_.erase(name); }
 
   template <class T>
-  void write(const std::string& name, std::span<T> elements, std::uint64_t width = 1) {
+  void write(std::string_view name, std::span<T> elements, std::uint64_t width = 1) {
     Appender column{create(name), 0, std::min(Context::smallest_stream_bytes, elements.size_bytes())};
     column.append(elements);
     add<T>(name, column.finish(), width);

@@ -73,7 +73,7 @@ inline void describe_model(BundleWriter& bundle, const Program& program, const T
   if (!task.shifts.empty()) bundle.write("shifts", std::span{task.shifts});
   if (!scales.values.empty()) bundle.write("feature_scales", std::span{scales.values}, scales.factors().size());
   if (task.names.empty()) return;
-  TextColumnWriter names{bundle, "label_names", page_bytes};
+  TextColumnWriter names{bundle, stored::label_names, page_bytes};
   for (const std::string& name : task.names) names.push(name);
   names.finish();
 }

@@ -280,7 +280,7 @@ class Engine final : public AnyEngine {
 
   [[nodiscard]] bool validates() const {
     const bool links = task_.kind == TaskKind::link;
-    return options().validate && column_of(session_.graph, links ? pairs_column(Split::val) : "val").rows != 0;
+    return options().validate && column_of(session_.graph, links ? stored::pairs(Split::val) : stored::val).rows != 0;
   }
 
   Duration duration() {

@@ -150,7 +150,7 @@ class Exporter final : public AnyExporter {
     const Buffer<std::uint8_t> split_of = session_.context.arena.template allocate<std::uint8_t>(graph.nodes());
     std::ranges::fill(split_of, splits);
     for (const Split split : {Split::train, Split::val, Split::test}) {
-      for (Scanner ids{open_column(graph, name_of(split), session_.context)}; !ids.done();) {
+      for (Scanner ids{open_column(graph, stored::split(split), session_.context)}; !ids.done();) {
         for (const NodeId node : ids.next<NodeId>()) split_of[node] = static_cast<std::uint8_t>(split);
       }
     }

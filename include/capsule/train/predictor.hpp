@@ -101,7 +101,7 @@ class Predictor {
     auto own = std::make_shared<NodeSet>(session_->context.arena, targets.universe());
     const Shard shard = session_->shard(targets.size(), 1);
     targets.for_each([&](NodeId node) {
-      if (shard.meets(targets.rank(node), 1)) own->insert(node);
+      if (shard.meets(targets.position(node), 1)) own->insert(node);
     });
     own->count();
     return own;

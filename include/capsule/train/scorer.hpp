@@ -94,7 +94,7 @@ class Scorer {
     std::vector<float> trivial = task_->trivial_output();
     std::vector<float> latest(graph().steps() != 0 ? graph().nodes() : 0);
     std::optional<ColumnWindow> series;
-    if (!latest.empty()) series.emplace(open_column(graph(), "series", context()), context().stream_bytes());
+    if (!latest.empty()) series.emplace(open_column(graph(), stored::series, context()), context().stream_bytes());
     predictor_.infer(*recording_, targets, [&](std::span<const NodeId> examples, Matrix<float> outputs) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         if (series) task_->windows(session_->options).read_latest(*series, examples[row], latest);
@@ -219,12 +219,12 @@ class Scorer {
   [[nodiscard]] Context& context() const { return session_->context; }
 
   [[nodiscard]] ColumnWindow open_offsets() const {
-    return {open_column(graph(), graph().graphs() != 0 ? "graph_offsets" : "offsets", context()),
+    return {open_column(graph(), graph().graphs() != 0 ? stored::graph_offsets : stored::offsets, context()),
             context().stream_bytes()};
   }
 
   [[nodiscard]] NodeSet examples_of(Split split) const {
-    return read_node_set(open_column(graph(), name_of(split), context()), graph().examples());
+    return read_node_set(open_column(graph(), stored::split(split), context()), graph().examples());
   }
 
   /// Of all, if none is listed.
@@ -300,13 +300,13 @@ class Scorer {
     const std::vector<NodeId>& negatives = pool.nodes();
     auto targets = std::make_shared<NodeSet>(set_of(negatives));
     for (const Split split : splits)
-      targets->insert(read_node_set(open_column(graph(), pairs_column(split), context()), graph().nodes()));
+      targets->insert(read_node_set(open_column(graph(), stored::pairs(split), context()), graph().nodes()));
     targets->count();
 
     std::deque<Boards> boards;
     for (std::size_t i = 0; i < splits.size(); ++i) boards.emplace_back(*task_, true, context());
     ColumnWindow offsets = open_offsets();
-    ColumnWindow sides{open_column(graph(), "labels", context()), context().stream_bytes()};
+    ColumnWindow sides{open_column(graph(), stored::labels, context()), context().stream_bytes()};
     RowLookup table = tabulate(*recording_, targets);
     const std::size_t width = task_->width;
     const Buffer<float> negative_rows = context().arena.template allocate<float>(negatives.size() * width);
@@ -320,7 +320,7 @@ class Scorer {
     const std::span<float> own = std::span{rows}.first(width);
     const std::vector<float> zeros(std::max(rows.size(), rivals.size()));
     for (Boards& board : boards) {
-      for (Scanner pairs{open_column(graph(), pairs_column(splits[results.size()]), context())}; !pairs.done();) {
+      for (Scanner pairs{open_column(graph(), stored::pairs(splits[results.size()]), context())}; !pairs.done();) {
         const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
         const auto side = sides.at<std::int32_t>(source);
         table.read(target, own);

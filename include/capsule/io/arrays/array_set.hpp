@@ -104,7 +104,7 @@ class ArraySet {
     return text.ends_with(word);
   }
 
-  /// An array that its layout always has.
+  /// An array that its kind of dataset always has.
   [[nodiscard]] Array get(std::string_view name) const {
     if (auto found = find({name})) return std::move(*found);
     throw lacks(fmt::format("array {}", name), "add it, or download the data set again");

@@ -18,7 +18,7 @@ inline bool is_matrix(const fs::path& path) {
                                : kind == FileKind::text && MatrixMarket::is_in(path);
 }
 
-/// Nothing if the file is no matrix. MatrixEdges or MatrixFeatures makes it the part of a Layout.
+/// Nothing if the file is no matrix. MatrixEdges or MatrixFeatures makes it the part of a Dataset.
 inline std::optional<SparseMatrix> find_matrix(const fs::path& path, Context& context) {
   if (!is_matrix(path)) return std::nullopt;
   return kind_of(path) == FileKind::zip ? ScipyMatrix::find(ArraySet{path}) : MatrixMarket::open(path, context);

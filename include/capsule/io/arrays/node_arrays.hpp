@@ -1,4 +1,4 @@
-// Arrays with a row for each node, which several layouts share: dense features, and labels.
+// Arrays with a row for each node, which several readers share: dense features, and labels.
 #pragma once
 
 #include <algorithm>

@@ -46,9 +46,9 @@ inline std::int64_t code_in(double value) {
 /// None, if no codes became that store's features.
 inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
   std::vector<CodeRange> ranges;
-  if (!store_of(like).bundle.has("encoding")) return ranges;
+  if (!store_of(like).bundle.has(stored::encoding)) return ranges;
   try {
-    for (const auto& entry : nlohmann::json::parse(read_column<char>(like, "encoding"))) {
+    for (const auto& entry : nlohmann::json::parse(read_column<char>(like, stored::encoding))) {
       if (entry.at("kind") == "codes")
         ranges.push_back({entry.at("lowest").get<std::int64_t>(), entry.at("count").get<std::size_t>()});
     }
@@ -59,7 +59,7 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
   return ranges;
 }
 
-/// The part of a Layout.
+/// The part of a Dataset.
 struct CodedFeatures {
   std::size_t nodes;
   NumberFile numbers;

@@ -17,7 +17,7 @@
 
 namespace capsule::detail {
 
-/// The part of a Layout.
+/// The part of a Dataset.
 class GraphCounts {
  public:
   using Push = std::function<void(std::int64_t count)>;

@@ -26,6 +26,7 @@
 #include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/edge_file.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/ids/id_list.hpp>
@@ -36,7 +37,6 @@
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/table/grid_parts.hpp>
 #include <capsule/io/table/json_features.hpp>
 #include <capsule/io/table/node_features.hpp>
@@ -47,7 +47,7 @@
 namespace capsule::detail {
 
 /// It is a GraphSource, whose parts point into it.
-class FileSet : public Layout {
+class FileSet : public Dataset {
  public:
   enum class Parts : std::uint8_t {
     all,
@@ -57,7 +57,7 @@ class FileSet : public Layout {
   };
 
   FileSet(const GraphFiles& files, Importer& importer, Parts parts = Parts::all, std::optional<Nodes> known = {})
-      : Layout{importer.context()},
+      : Dataset{importer.context()},
         importer_{&importer},
         context_{&importer.context()},
         parts_{parts},
@@ -88,10 +88,10 @@ class FileSet : public Layout {
   FileSet& operator=(const FileSet&) = delete;
   ~FileSet() = default;
 
-  [[nodiscard]] FileSet& layout() { return *this; }
+  [[nodiscard]] FileSet& dataset() { return *this; }
 
   [[nodiscard]] GraphOutline outline() const {
-    GraphOutline outline = Layout::outline();
+    GraphOutline outline = Dataset::outline();
     outline.node_types = clues_.types.names();
     if (features_) features_->describe(outline);
     return outline;
@@ -195,7 +195,7 @@ class FileSet : public Layout {
     } else {
       set_features(DenseFeatures{open_npy(path)});
     }
-    take_rows_of(Layout::outline().features_name, Layout::outline().nodes);
+    take_rows_of(Dataset::outline().features_name, Dataset::outline().nodes);
   }
 
   void open_feature_tables(std::span<const fs::path> paths, bool labels_apart) {
@@ -441,7 +441,7 @@ class FileSet : public Layout {
     if (label_array_) {
       tell(label_array_->name(), "labels");
       set_labels(Labels{label_array_, nodes().ids.nodes()});
-      return match_rows(read_labels, label_array_->name(), Layout::outline().label_width, nodes(), *context_);
+      return match_rows(read_labels, label_array_->name(), Dataset::outline().label_width, nodes(), *context_);
     }
     auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
     if (!columns.empty()) set_labels(TableLabels{std::move(columns), nodes(), importer_->options(), importer_->like()});

@@ -25,9 +25,9 @@
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/storage/external_sort.hpp>
 
 namespace capsule::detail {
@@ -154,7 +154,7 @@ struct Roles {
 
 }  // namespace graphsaint
 
-inline std::optional<Layout> find_graphsaint(const LayoutQuery& query, Importer& importer) {
+inline std::optional<Dataset> find_graphsaint(const DatasetQuery& query, Importer& importer) {
   for (const fs::path& folder : {query.source, query.source / "raw"}) {
     if (!is_there(folder / "adj_full.npz")) continue;
     SplitArrays{}.check_index_used(query.split_index);
@@ -171,7 +171,7 @@ inline std::optional<Layout> find_graphsaint(const LayoutQuery& query, Importer&
       query.context.notice(
           "GraphSAINT trains on adj_train.npz alone; here training sees the whole graph, but only the training labels");
     }
-    return Layout{edges, features, classes, roles, query.context};
+    return Dataset{edges, features, classes, roles, query.context};
   }
   return std::nullopt;
 }

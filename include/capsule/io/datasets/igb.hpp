@@ -13,8 +13,8 @@
 #include <capsule/io/arrays/edge_arrays.hpp>
 #include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 
 namespace capsule::detail {
 
@@ -57,7 +57,7 @@ inline Array open_igb_array(const fs::path& path, std::optional<std::uint64_t> r
           .size = size};
 }
 
-inline std::optional<Layout> find_igb(const LayoutQuery& query) {
+inline std::optional<Dataset> find_igb(const DatasetQuery& query) {
   for (const fs::path& folder : {query.source / "processed", query.source}) {
     if (!is_there(folder / "paper__cites__paper")) continue;
     SplitArrays{}.check_index_used(query.split_index);
@@ -76,8 +76,8 @@ inline std::optional<Layout> find_igb(const LayoutQuery& query) {
         inventory.use("features", open_igb_array(folder / "paper/node_feat.npy", labels.size))};
     inventory.use("labels", label_file);
     inventory.tell(query.context);
-    return Layout{edges, features, Labels{labels, features.rows()},
-                  IgbSplits{features.rows(), label_file.stem() == "node_label_2K"}, query.context};
+    return Dataset{edges, features, Labels{labels, features.rows()},
+                   IgbSplits{features.rows(), label_file.stem() == "node_label_2K"}, query.context};
   }
   return std::nullopt;
 }

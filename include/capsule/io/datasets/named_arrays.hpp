@@ -20,26 +20,26 @@
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/lower_case.hpp>
 
 namespace capsule::detail {
 
-class ArrayLayout {
+class ArrayDataset {
  public:
-  explicit ArrayLayout(const LayoutQuery& query)
-      : query_{&query}, arrays_{query.source}, inventory_{query.source}, layout_{query.context} {}
+  explicit ArrayDataset(const DatasetQuery& query)
+      : query_{&query}, arrays_{query.source}, inventory_{query.source}, dataset_{query.context} {}
 
-  Layout find() && {
+  Dataset find() && {
     find_edges();
     const bool has_features = find_features();
     const auto labels = inventory_.use(
         "labels", arrays_.find({"y", "node_labels", "labels", "label", "node_label", "Y", "target", "targets"}));
-    if (!has_features) layout_.set_features(NoFeatures{count_nodes(labels)});
-    const std::size_t nodes = layout_.outline().nodes;
+    if (!has_features) dataset_.set_features(NoFeatures{count_nodes(labels)});
+    const std::size_t nodes = dataset_.outline().nodes;
     if (adjacency_) adjacency_->require_nodes(nodes);
-    layout_.set_labels(Labels{labels, nodes});
+    dataset_.set_labels(Labels{labels, nodes});
 
     const auto is_by_node = [&](const Array& array) { return !array.shape.empty() && array.shape.front() >= nodes; };
     if (!has_features) refuse_lookalike({"feat", "feats", "feature", "features"}, is_by_node, "features", "x");
@@ -47,7 +47,7 @@ class ArrayLayout {
     find_splits(nodes);
     inventory_.tell(query_->context);
     if (!has_features) query_->context.notice(fmt::format("{} has no features; they would be called x", name()));
-    return std::move(layout_);
+    return std::move(dataset_);
   }
 
  private:
@@ -70,11 +70,11 @@ class ArrayLayout {
     if (ends) {
       inventory_.use("edges", *ends);
       const auto weights = arrays_.find({"edge_weight", "edge_weights", "weights", "weight"});
-      return layout_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
+      return dataset_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
     }
     if (!matrix) matrix = find_sparse({"", "adj", "adjacency", "adj_matrix"});
     if (!matrix) throw arrays_.lacks("edges", "give NumPy arrays edge_index, x and y, or name one .npz that has them");
-    layout_.set_edges(adjacency_.emplace(inventory_.use("edges", std::move(*matrix))));
+    dataset_.set_edges(adjacency_.emplace(inventory_.use("edges", std::move(*matrix))));
   }
 
   bool find_features() {
@@ -82,11 +82,11 @@ class ArrayLayout {
                             "feat", "node_feat",     "node_feats",  "node_attr", "X"};
     auto sparse = ScipyMatrix::find(arrays_, "attr");
     if (auto dense = sparse ? std::nullopt : arrays_.find(dense_names)) {
-      layout_.set_features(DenseFeatures{inventory_.use("features", std::move(*dense))});
+      dataset_.set_features(DenseFeatures{inventory_.use("features", std::move(*dense))});
       return true;
     }
     if (!sparse) sparse = find_sparse(dense_names);
-    if (sparse) layout_.set_features(MatrixFeatures{inventory_.use("features", std::move(*sparse))});
+    if (sparse) dataset_.set_features(MatrixFeatures{inventory_.use("features", std::move(*sparse))});
     return sparse.has_value();
   }
 
@@ -110,7 +110,7 @@ class ArrayLayout {
           {"train", "training"}, [](const Array& array) { return array.kind != 'f'; }, "splits", "train_idx");
     splits.check_index_used(query_->split_index);
     inventory_.use("splits", splits.places());
-    layout_.set_splits(splits);
+    dataset_.set_splits(splits);
   }
 
   /// A part is missing, so it stops at an array that has one of these words in its name, and that `fits` the part.
@@ -135,14 +135,14 @@ class ArrayLayout {
     }
   }
 
-  const LayoutQuery* query_;
+  const DatasetQuery* query_;
   ArraySet arrays_;
   Inventory inventory_;
-  Layout layout_;
+  Dataset dataset_;
   std::optional<EdgeArrays> ends_;
   std::optional<MatrixEdges> adjacency_;
 };
 
-inline Layout array_layout(const LayoutQuery& query) { return ArrayLayout{query}.find(); }
+inline Dataset array_dataset(const DatasetQuery& query) { return ArrayDataset{query}.find(); }
 
 }  // namespace capsule::detail

@@ -16,8 +16,8 @@
 #include <capsule/io/arrays/edge_arrays.hpp>
 #include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/ogb_files.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
@@ -88,7 +88,7 @@ struct Classes : CsvFile {
   }
 };
 
-inline Layout text_layout(Files& files, Context& context) {
+inline Dataset text_dataset(Files& files, Context& context) {
   const std::size_t nodes = count_in(files.csv("sizes", "num-node-list"), context);
   const std::uint64_t count = count_in(files.csv("sizes", "num-edge-list"), context);
   const Edges edges{files.csv("edges", "edge"), count, weights_in(files.csv("weights", "edge_weight"), count, context)};
@@ -98,7 +98,7 @@ inline Layout text_layout(Files& files, Context& context) {
   return {edges, features, labels, files.splits(is_there(labels.path)), context};
 }
 
-inline Layout binary_layout(Files& files, const ArraySet& data, Context& context) {
+inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& context) {
   Inventory& inventory = files.inventory();
   const auto count = [&](std::string_view name) {
     const Array counts = inventory.use("sizes", data.get(name));
@@ -110,25 +110,25 @@ inline Layout binary_layout(Files& files, const ArraySet& data, Context& context
       throw damaged_input(data.path().string(), fmt::format("its {} says {}, not {}", name, said, found));
   };
   const std::size_t nodes = count("num_nodes_list");
-  Layout layout{context};
+  Dataset dataset{context};
   const Array ends = inventory.use("edges", data.get("edge_index"));
   const EdgeArrays edges = EdgeArrays{ends}.with(inventory.use("weights", data.find({"edge_weight"})));
   check("num_edges_list", edges.size());
-  layout.set_edges(edges);
-  layout.set_features(NoFeatures{nodes});
+  dataset.set_edges(edges);
+  dataset.set_features(NoFeatures{nodes});
   if (const auto values = inventory.use("features", data.find({"node_feat"})))
-    layout.set_features(DenseFeatures{*values});
-  check("num_nodes_list", layout.outline().nodes);
+    dataset.set_features(DenseFeatures{*values});
+  check("num_nodes_list", dataset.outline().nodes);
   const fs::path label_file = data.path().parent_path() / "node-label.npz";
   if (is_there(label_file))
-    layout.set_labels(Labels{inventory.use("labels", ArraySet{label_file}.get("node_label")), nodes});
-  layout.set_splits(files.splits(is_there(label_file)));
-  return layout;
+    dataset.set_labels(Labels{inventory.use("labels", ArraySet{label_file}.get("node_label")), nodes});
+  dataset.set_splits(files.splits(is_there(label_file)));
+  return dataset;
 }
 
 }  // namespace ogb
 
-inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
+inline std::optional<Dataset> find_ogb(const DatasetQuery& query) {
   const fs::path raw = ogb::raw_folder(query.source);
   if (is_there(ogb::CsvFile::path_of(raw, "triplet-type-list"))) {
     throw Error{fmt::format("{} has nodes of several types", query.source.string()),
@@ -139,9 +139,10 @@ inline std::optional<Layout> find_ogb(const LayoutQuery& query) {
   const bool is_binary = data && data->entries().contains("num_nodes_list");
   if (!is_binary && !is_there(ogb::CsvFile::path_of(raw, "num-node-list"))) return std::nullopt;
   ogb::Files files{query};
-  Layout layout = is_binary ? ogb::binary_layout(files, *data, query.context) : ogb::text_layout(files, query.context);
+  Dataset dataset =
+      is_binary ? ogb::binary_dataset(files, *data, query.context) : ogb::text_dataset(files, query.context);
   files.inventory().tell(query.context);
-  return layout;
+  return dataset;
 }
 
 }  // namespace capsule::detail

@@ -15,10 +15,10 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/splits.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/text/number_file.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/draft.hpp>
@@ -77,7 +77,7 @@ struct Splits {
 
 class Files {
  public:
-  explicit Files(const LayoutQuery& query)
+  explicit Files(const DatasetQuery& query)
       : query_{&query}, raw_{raw_folder(query.source)}, inventory_{raw_.parent_path()} {}
 
   [[nodiscard]] Inventory& inventory() { return inventory_; }
@@ -137,7 +137,7 @@ class Files {
                                    chosen_split().string())};
   }
 
-  const LayoutQuery* query_;
+  const DatasetQuery* query_;
   fs::path raw_;
   Inventory inventory_;
 };

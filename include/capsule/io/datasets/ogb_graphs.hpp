@@ -17,12 +17,12 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/coded_features.hpp>
 #include <capsule/io/datasets/graph_counts.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/importer.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/streams.hpp>
@@ -142,7 +142,7 @@ struct GraphLabels : Classes {
 
 }  // namespace ogb
 
-inline std::optional<Layout> find_ogb_graphs(const LayoutQuery& query, Importer& importer) {
+inline std::optional<Dataset> find_ogb_graphs(const DatasetQuery& query, Importer& importer) {
   Context& context = query.context;
   if (!ogb::has_many_graphs(ogb::raw_folder(query.source), context)) return std::nullopt;
   context.budget.require(least_import_bytes(1), "to import these graphs");
@@ -158,10 +158,10 @@ inline std::optional<Layout> find_ogb_graphs(const LayoutQuery& query, Importer&
   const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total(), importer);
   ogb::GraphLabels labels{{files.csv("labels", "graph-label")}};
   if (!importer.like() || importer.like()->outputs() == 0) labels.find_kind(context);
-  Layout layout{ends, features, labels, files.splits(true), context};
-  layout.set_graphs(nodes, 0);
+  Dataset dataset{ends, features, labels, files.splits(true), context};
+  dataset.set_graphs(nodes, 0);
   files.inventory().tell(context);
-  return layout;
+  return dataset;
 }
 
 }  // namespace capsule::detail

@@ -8,12 +8,12 @@
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 
 namespace capsule::detail {
 
-inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
+inline std::optional<Dataset> find_reddit(const DatasetQuery& query) {
   for (const fs::path& folder :
        {query.source.filename() == "reddit_data.npz" ? query.source.parent_path() : query.source,
         query.source / "raw"}) {
@@ -27,7 +27,7 @@ inline std::optional<Layout> find_reddit(const LayoutQuery& query) {
     const SplitArrays splits{inventory.use("splits", data.get("node_types")), features.rows(), 1};
     splits.check_index_used(query.split_index);
     inventory.tell(query.context);
-    return Layout{edges, features, labels, splits, query.context};
+    return Dataset{edges, features, labels, splits, query.context};
   }
   return std::nullopt;
 }

@@ -23,12 +23,12 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/coded_features.hpp>
 #include <capsule/io/datasets/graph_counts.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/text/number_file.hpp>
 #include <capsule/io/text/rows.hpp>
 
@@ -208,7 +208,7 @@ class GraphLabels {
 
 }  // namespace tu
 
-inline std::optional<Layout> find_tu(const LayoutQuery& query, Importer& importer) {
+inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& importer) {
   auto found = tu::Files::in(query.source);
   if (!found) found = tu::Files::in(query.source / "raw");
   if (!found) return std::nullopt;
@@ -220,13 +220,13 @@ inline std::optional<Layout> find_tu(const LayoutQuery& query, Importer& importe
   query.context.budget.require(least_import_bytes(1), "to import these graphs");
 
   const GraphCounts sizes = tu::sizes_in(files["graph_indicator"], query.context);
-  Layout layout{query.context};
-  layout.set_graphs(sizes, 1);
-  layout.set_edges(tu::Edges{files["A"], sizes.total()});
+  Dataset dataset{query.context};
+  dataset.set_graphs(sizes, 1);
+  dataset.set_edges(tu::Edges{files["A"], sizes.total()});
   const CodedFeatures features = tu::features_in(files, sizes.total(), importer);
-  features.width() == 0 ? layout.set_features(NoFeatures{sizes.total()}) : layout.set_features(features);
+  features.width() == 0 ? dataset.set_features(NoFeatures{sizes.total()}) : dataset.set_features(features);
   const tu::GraphLabels labels{files, importer};
-  layout.set_labels(labels);
+  dataset.set_labels(labels);
 
   Inventory inventory{query.source};
   inventory.use("graphs", files["graph_indicator"].path);
@@ -235,7 +235,7 @@ inline std::optional<Layout> find_tu(const LayoutQuery& query, Importer& importe
   inventory.use("features", features.codes.path);
   inventory.use("labels", fs::path{labels.name()});
   inventory.tell(query.context);
-  return layout;
+  return dataset;
 }
 
 }  // namespace capsule::detail

@@ -17,12 +17,12 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/ids/node_types.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
@@ -154,7 +154,7 @@ EdgeIds ids_of(const Edges& edges, std::uint64_t first, Context& context) {
   return {edges.name(), edges.size(), edges.weighted(), scan, refuse};
 }
 
-/// The part of a Layout. Ids that need a join are matched now, while the memory is free.
+/// The part of a Dataset. Ids that need a join are matched now, while the memory is free.
 class MatchedEdges {
  public:
   MatchedEdges(EdgeIds edges, const Nodes& nodes, Context& context) : edges_{std::move(edges)}, nodes_{&nodes} {

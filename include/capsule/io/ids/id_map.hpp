@@ -67,7 +67,7 @@ class IdMap {
     const std::uint64_t place = id.word - first_;
     if (!id.is_number() || place >= (present_ ? present_->universe() : nodes_)) return no_node;
     const auto at = static_cast<NodeId>(place);
-    return !present_ ? at : present_->contains(at) ? present_->rank(at) : no_node;
+    return !present_ ? at : present_->contains(at) ? present_->position(at) : no_node;
   }
 
   /// A NodeId for each.

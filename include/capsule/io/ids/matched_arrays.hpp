@@ -13,11 +13,11 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/splits.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
@@ -27,7 +27,7 @@ namespace capsule::detail {
 
 /// Makes `read`, of a file with a row of `width` for each node, give them in the nodes' order.
 template <class Sink>
-void match_rows(Layout::Read<Sink>& read, const std::string& file, std::size_t width, const Nodes& nodes,
+void match_rows(Dataset::Read<Sink>& read, const std::string& file, std::size_t width, const Nodes& nodes,
                 Context& context) {
   const std::optional<Extent> owners = nodes.owners_of_rows(file, context);
   if (!owners) return;
@@ -42,7 +42,7 @@ void match_rows(Layout::Read<Sink>& read, const std::string& file, std::size_t w
   };
 }
 
-/// The part of a Layout.
+/// The part of a Dataset.
 class MatchedSplits {
  public:
   MatchedSplits(const SplitArrays& arrays, const Nodes& nodes, Context& context) : name_{arrays.name()} {

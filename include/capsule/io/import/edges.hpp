@@ -74,7 +74,7 @@ class DirectionSketch {
 class WeightWriter {
  public:
   explicit WeightWriter(const ImportJob& job)
-      : job_{&job}, weights_{job.store.create("weights")}, strengths_{job.store.create("strengths")} {}
+      : job_{&job}, weights_{job.store.create(stored::weights)}, strengths_{job.store.create(stored::strengths)} {}
 
   void push(float weight) {
     weights_.push(weight);
@@ -92,8 +92,8 @@ class WeightWriter {
   }
 
   void finish() {
-    job_->store.add<float>("weights", weights_.finish());
-    job_->store.add<float>("strengths", strengths_.finish());
+    job_->store.add<float>(stored::weights, weights_.finish());
+    job_->store.add<float>(stored::strengths, strengths_.finish());
     job_->store.set("lowest_weight", lowest_.value_or(1));
   }
 
@@ -111,8 +111,8 @@ class AdjacencyWriter {
   AdjacencyWriter(const ImportJob& job, bool weighted)
       : job_{&job},
         keys_{job.outline.nodes},
-        offsets_{job.store.create("offsets")},
-        sources_{job.store.create("sources")} {
+        offsets_{job.store.create(stored::offsets)},
+        sources_{job.store.create(stored::sources)} {
     if (weighted) weights_.emplace(job);
   }
 
@@ -148,8 +148,8 @@ class AdjacencyWriter {
   Adjacency finish() {
     begin_nodes_through(job_->outline.nodes);
     Adjacency columns{offsets_.finish(), sources_.finish()};
-    job_->store.add<std::uint64_t>("offsets", columns.offsets);
-    job_->store.add<NodeId>("sources", columns.sources);
+    job_->store.add<std::uint64_t>(stored::offsets, columns.offsets);
+    job_->store.add<NodeId>(stored::sources, columns.sources);
     if (weights_) weights_->finish();
 
     ImportReport& report = job_->report;

@@ -65,10 +65,10 @@ class FeatureImport {
     }
 
     BundleWriter& store = job_->store;
-    if (moments_.size() != 0) store.write("feature_moments", moments_.span(), width_);
-    if (grid_.size() != 0) store.write("feature_grid", grid_.span(), width_);
+    if (moments_.size() != 0) store.write(stored::feature_moments, moments_.span(), width_);
+    if (grid_.size() != 0) store.write(stored::feature_grid, grid_.span(), width_);
     if (!job_->outline.encoding.empty())
-      store.write("encoding", view_as<const std::uint8_t>(std::span{job_->outline.encoding}));
+      store.write(stored::encoding, view_as<const std::uint8_t>(std::span{job_->outline.encoding}));
     store.set("normalize", name_of(options_->normalize));
     if (options_->missing) store.set("missing", *options_->missing);
     if (options_->missing_as_mean) store.set("missing", "mean");
@@ -159,8 +159,8 @@ class FeatureImport {
   // By Welford's method. Gaps that the mean will fill are left out.
   void find_moments() {
     moments_ = job_->context.arena.allocate<float>(2 * width_);
-    if (job_->like && store_of(*job_->like).bundle.has("feature_moments")) {
-      return Scanner{open_column(*job_->like, "feature_moments", job_->context)}.read(moments_.span());
+    if (job_->like && store_of(*job_->like).bundle.has(stored::feature_moments)) {
+      return Scanner{open_column(*job_->like, stored::feature_moments, job_->context)}.read(moments_.span());
     }
     struct Running {
       double count, mean, squares;
@@ -189,7 +189,7 @@ class FeatureImport {
   void find_grid(bool keeps_grid) {
     grid_ = job_->context.arena.allocate<float>(2 * width_);
     if (keeps_grid && job_->like)
-      return Scanner{open_column(*job_->like, "feature_grid", job_->context)}.read(grid_.span());
+      return Scanner{open_column(*job_->like, stored::feature_grid, job_->context)}.read(grid_.span());
     const Rows grid{grid_.data(), 2, width_};
     pass("measuring features", [&](Rows rows, std::size_t first) {
       static_cast<void>(prepare(rows, first));
@@ -205,7 +205,7 @@ class FeatureImport {
 
   template <class Stored>
   void write() {
-    Appender column{job_->store.create("features")};
+    Appender column{job_->store.create(stored::features)};
     pass("copying features", [&](Rows rows, std::size_t first) {
       job_->report.filled_features += prepare(rows, first);
       if constexpr (std::is_same_v<Stored, float>) {
@@ -216,7 +216,7 @@ class FeatureImport {
         }
       }
     });
-    job_->store.add<Stored>("features", column.finish(), width_);
+    job_->store.add<Stored>(stored::features, column.finish(), width_);
   }
 
   template <class Stored>

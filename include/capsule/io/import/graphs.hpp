@@ -25,7 +25,7 @@ template <GraphSource Source>
 std::optional<Extent> import_graph_sizes(const ImportJob& job, Source& source) {
   const GraphOutline& outline = job.outline;
   if (outline.graphs == 0) return std::nullopt;
-  Appender offsets{job.store.create("graph_offsets")};
+  Appender offsets{job.store.create(stored::graph_offsets)};
   std::size_t graphs = 0;
   std::uint64_t nodes = 0;
   offsets.push(nodes);
@@ -52,7 +52,7 @@ std::optional<Extent> import_graph_sizes(const ImportJob& job, Source& source) {
         "put each node in a graph"};
   }
   Extent column = offsets.finish();
-  job.store.add<std::uint64_t>("graph_offsets", column);
+  job.store.add<std::uint64_t>(stored::graph_offsets, column);
   return column;
 }
 

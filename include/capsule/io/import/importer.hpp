@@ -137,7 +137,7 @@ class Importer {
     std::size_t given = 0;
     if constexpr (requires { source.read_ids(IdSink{}); }) {
       source.read_ids(IdSink{[&](std::string_view id) {
-        if (given++ == 0) column.emplace(job.store, "ids");
+        if (given++ == 0) column.emplace(job.store, stored::ids);
         column->push(id);
       }});
     }
@@ -233,7 +233,7 @@ class Importer {
     for (const auto& entry : fs::directory_iterator{path_, ignored}) {
       const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
       if (name == "manifest" || name == ImportSettings::file_name ||
-          std::ranges::count(store_columns, name.string()) != 0)
+          std::ranges::count(store_columns, name.string(), &Column::name) != 0)
         continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
                   "move it out, or choose another path"};

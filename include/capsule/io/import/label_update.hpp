@@ -20,10 +20,10 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/labels.hpp>
 #include <capsule/io/import/splits.hpp>
-#include <capsule/io/layout.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
@@ -34,7 +34,7 @@ namespace capsule::detail {
 class LabelUpdate {
  public:
   /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
-  LabelUpdate(std::vector<Graph> graphs, const Layout& late, const GraphOutline& arrived, Context& context)
+  LabelUpdate(std::vector<Graph> graphs, const Dataset& late, const GraphOutline& arrived, Context& context)
       : read_ids{late.read_ids}, graphs_{std::move(graphs)}, late_{&late}, outline_{arrived}, context_{&context} {
     Appender values{PagedFile::scratch(context)};
     late.read_labels(LabelSink{[&](std::span<const float> some) { values.append(some); }});
@@ -71,9 +71,9 @@ class LabelUpdate {
     Scanner arrivals{arrived_};
     std::size_t node = 0;
     for (const Graph& graph : graphs_) {
-      Scanner labels{open_column(graph, "labels", *context_)};
+      Scanner labels{open_column(graph, stored::labels, *context_)};
       std::optional<Scanner> targets;
-      if (graph.label_kind() != LabelKind::classes) targets.emplace(open_column(graph, "targets", *context_));
+      if (graph.label_kind() != LabelKind::classes) targets.emplace(open_column(graph, stored::targets, *context_));
       for (; !labels.done(); ++node) {
         const auto label = labels.read<std::int32_t>();
         targets ? targets->read(std::span{stored}) : spell_class(label, stored);
@@ -84,8 +84,8 @@ class LabelUpdate {
     }
   }
 
-  Layout::Read<SplitSink> read_splits;
-  Layout::Read<IdSink> read_ids;
+  Dataset::Read<SplitSink> read_splits;
+  Dataset::Read<IdSink> read_ids;
 
  private:
   static constexpr float none = std::numeric_limits<float>::quiet_NaN();
@@ -131,7 +131,7 @@ class LabelUpdate {
     Appender fresh{PagedFile::scratch(*context_)};
     Scanner after{labels};
     for (const Graph& graph : graphs_) {
-      for (Scanner before{open_column(graph, "labels", *context_)}; !before.done();) {
+      for (Scanner before{open_column(graph, stored::labels, *context_)}; !before.done();) {
         const auto label = after.read<std::int32_t>();
         const bool is_fresh = before.read<std::int32_t>() == unlabelled && label != unlabelled;
         fresh.push(is_fresh ? label : unlabelled);
@@ -146,7 +146,7 @@ class LabelUpdate {
     for (const Graph& graph : graphs_) {
       for (const Split split : every_split) {
         sink(split, {});
-        for (Scanner in{open_column(graph, name_of(split), *context_)}; !in.done();)
+        for (Scanner in{open_column(graph, stored::split(split), *context_)}; !in.done();)
           sink(split, std::array{first + in.read<NodeId>()});
       }
       first += static_cast<std::int64_t>(graph.nodes());
@@ -154,7 +154,7 @@ class LabelUpdate {
   }
 
   std::vector<Graph> graphs_;
-  const Layout* late_;
+  const Dataset* late_;
   GraphOutline outline_;
   Context* context_;
   Extent arrived_;           // A row for each node, or nothing.

@@ -94,9 +94,9 @@ class LabelImport {
 
   /// `known` is the number of classes that --like allows, or zero.
   StoredLabels write(const Extent& values, LabelKind kind, std::size_t known) {
-    Appender labels{job_->store.create("labels")};
+    Appender labels{job_->store.create(stored::labels)};
     std::optional<Appender> targets;
-    if (kind != LabelKind::classes) targets.emplace(job_->store.create("targets"));
+    if (kind != LabelKind::classes) targets.emplace(job_->store.create(stored::targets));
     const Buffer<float> row = job_->context.arena.allocate<float>(outline_->label_width);
     std::ranges::fill(row, std::numeric_limits<float>::quiet_NaN());
     Scanner in{values};
@@ -119,8 +119,8 @@ class LabelImport {
       }
     }
     StoredLabels stored{kind, row.size(), labels.finish()};
-    job_->store.add<std::int32_t>("labels", stored.labels);
-    if (targets) job_->store.add<float>("targets", stored.targets.emplace(targets->finish()), row.size());
+    job_->store.add<std::int32_t>(stored::labels, stored.labels);
+    if (targets) job_->store.add<float>(stored::targets, stored.targets.emplace(targets->finish()), row.size());
     return stored;
   }
 
@@ -162,7 +162,7 @@ class LabelImport {
       throw Error{fmt::format("{}: there are {} names for {} labels", outline_->labels_name, names.size(), outputs),
                   "give each one a name"};
     }
-    TextColumnWriter column{job_->store, "label_names"};
+    TextColumnWriter column{job_->store, stored::label_names};
     for (const std::string& name : names) column.push(name);
     column.finish();
   }

@@ -24,8 +24,8 @@ namespace capsule::detail {
 
 /// Writes the `rows` x `width` values that `read` shows its sink, each as `checked(value, row, column)` gives it.
 template <class Read, class Check>
-void import_matrix(const ImportJob& job, const std::string& column, std::string_view name, std::size_t rows,
-                   std::size_t width, Read read, Check checked) {
+void import_matrix(const ImportJob& job, Column column, std::string_view name, std::size_t rows, std::size_t width,
+                   Read read, Check checked) {
   Appender out{job.store.create(column)};
   std::uint64_t done = 0;
   read(FeatureSink{[&](std::span<const float> values) {
@@ -36,7 +36,7 @@ void import_matrix(const ImportJob& job, const std::string& column, std::string_
   }});
   if (done != rows * width) {
     throw Error{fmt::format("{}: {} values came for {} rows of {}", name, done, rows, width),
-                fmt::format("give the {} of every node", column)};
+                fmt::format("give the {} of every node", column.name)};
   }
   job.store.add<float>(column, out.finish(), width);
 }
@@ -66,7 +66,7 @@ void import_series(const ImportJob& job, Source& source) {
     if constexpr (requires { source.read_series(sink); }) source.read_series(sink);
   };
   import_matrix(
-      job, "series", outline.series_name, outline.steps, outline.nodes, read,
+      job, stored::series, outline.series_name, outline.steps, outline.nodes, read,
       [&](float value, std::size_t step, std::size_t node) {
         if (std::isinf(value)) {
           throw Error{fmt::format("{}: the value of step {} in column {} is infinite", outline.series_name, step, node),
@@ -97,7 +97,7 @@ void import_coordinates(const ImportJob& job, Source& source) {
   const auto read = [&]([[maybe_unused]] const FeatureSink& sink) {
     if constexpr (requires { source.read_coordinates(sink); }) source.read_coordinates(sink);
   };
-  import_matrix(job, "coordinates", outline.coordinates_name, outline.nodes, outline.axes, read,
+  import_matrix(job, stored::coordinates, outline.coordinates_name, outline.nodes, outline.axes, read,
                 [&](float value, std::size_t node, std::size_t /*axis*/) {
                   if (is_finite(value)) return value;
                   throw Error{fmt::format("{}: node {} of the {}, counting from 1, lacks a finite coordinate",

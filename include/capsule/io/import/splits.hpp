@@ -36,8 +36,8 @@ class SplitWriter {
   SplitWriter(const ImportJob& job, const Extent& labels)
       : job_{&job},
         labels_{labels},
-        columns_{Appender{job.store.create("train")}, Appender{job.store.create("val")},
-                 Appender{job.store.create("test")}} {}
+        columns_{Appender{job.store.create(stored::train)}, Appender{job.store.create(stored::val)},
+                 Appender{job.store.create(stored::test)}} {}
 
   /// Ask in ascending order.
   std::int32_t label_of(std::size_t node) {
@@ -60,7 +60,7 @@ class SplitWriter {
 
   Extent finish(Split split, std::size_t& size) {
     Extent written = column(split).finish();
-    job_->store.add<NodeId>(std::string{name_of(split)}, written);
+    job_->store.add<NodeId>(stored::split(split), written);
     size = written.bytes / sizeof(NodeId);
     return written;
   }

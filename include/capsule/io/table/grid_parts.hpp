@@ -1,4 +1,4 @@
-// The parts of a Layout that a NumberGrid or a table of coordinates becomes.
+// The parts of a Dataset that a NumberGrid or a table of coordinates becomes.
 #pragma once
 
 #include <algorithm>

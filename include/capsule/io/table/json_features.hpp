@@ -31,7 +31,7 @@
 
 namespace capsule::detail {
 
-/// The part of a Layout.
+/// The part of a Dataset.
 class JsonFeatures {
  public:
   static bool is_named(const fs::path& path) { return has_ending(path, ".json"); }

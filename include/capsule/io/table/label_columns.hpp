@@ -68,7 +68,7 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
   return candidates;
 }
 
-/// The part of a Layout.
+/// The part of a Dataset.
 class TableLabels {
  public:
   TableLabels(std::vector<NodeColumns> tables, const Nodes& nodes, const ImportOptions& options,

@@ -114,7 +114,7 @@ inline std::vector<std::size_t> split_columns(const Table& table, const TableOpt
   return {all.back()};
 }
 
-/// The part of a Layout.
+/// The part of a Dataset.
 class TableSplits {
  public:
   TableSplits(std::span<const NodeColumns> tables, const Nodes& nodes)

@@ -169,7 +169,7 @@ class Carver {
     for (const State& state : states) {
       orders.push_back({state.nodes, values.value_or(state.lists.file), state.lists.offset, state.lists.bytes});
     }
-    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, values ? "weights" : "sources");
+    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, values ? stored::weights : stored::sources);
   }
 
   Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
@@ -177,7 +177,7 @@ class Carver {
     Workshop workshop{*this};
     TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena};
     if (spec_->payload.has_targets != 0)
-      writer.label_with({open_column(*graph_, "targets", *context_), spec_->payload.label_words});
+      writer.label_with({open_column(*graph_, stored::targets, *context_), spec_->payload.label_words});
     Appender nodes{members_file};
     Appender topology{topology_file};
     Carving carving;

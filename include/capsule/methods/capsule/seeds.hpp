@@ -103,7 +103,7 @@ class SeedDealer {
         spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
     const Chosen& chosen = spec_->chosen;
     Buffer<Seed> seeds = context_->arena.allocate<Seed>(spec_->seeds_in(*graph_, split));
-    Scanner ids{open_column(*graph_, name_of(split), *context_)};
+    Scanner ids{open_column(*graph_, stored::split(split), *context_)};
     for (std::uint32_t example = 0; example < seeds.size(); ++example) {
       Seed& seed = seeds[example];
       seed = {chosen.empty() ? ids.read<NodeId>() : chosen[example].front(), 0, 0, 0, example};
@@ -112,7 +112,7 @@ class SeedDealer {
     }
     if (chosen.in_order) return seeds;  // Labels matter only to a deal by class.
     if (!chosen.empty()) std::ranges::sort(seeds, {}, &Seed::node);
-    ColumnWindow labels{open_column(*graph_, "labels", *context_), context_->stream_bytes()};
+    ColumnWindow labels{open_column(*graph_, stored::labels, *context_), context_->stream_bytes()};
     for (Seed& seed : seeds) seed.label = labels.at<std::int32_t>(seed.node);
     return seeds;
   }

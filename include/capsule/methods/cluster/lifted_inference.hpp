@@ -50,7 +50,7 @@ class LiftedInference {
           download_floats(session.device, outputs.row(first), std::span{rows}.first(count * width));
           for (std::size_t i = 0; i < count; ++i) {
             if (!targets.contains(nodes[i])) continue;
-            out.push(targets.rank(nodes[i]));
+            out.push(targets.position(nodes[i]));
             out.append(std::span{rows}.subspan(i * width, width));
           }
         }

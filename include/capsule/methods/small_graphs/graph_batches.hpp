@@ -94,18 +94,20 @@ class GraphBatches {
   /// What memory is left holds the columns: each whole if it can, the small ones first.
   void open(Context& context) {
     if (!columns_.empty()) return;
-    std::vector<std::string> names{"offsets", "sources", "train", "val", is_series() ? "series" : "features"};
-    for (const char* const name : {"graph_offsets", "labels", "targets", "weights", "strengths"}) {
+    std::vector<Column> names{stored::offsets, stored::sources, stored::train, stored::val,
+                              is_series() ? stored::series : stored::features};
+    for (const Column name :
+         {stored::graph_offsets, stored::labels, stored::targets, stored::weights, stored::strengths}) {
       if (store_of(graph_).bundle.has(name)) names.emplace_back(name);
     }
-    std::ranges::sort(names, {}, [&](const std::string& name) { return store_of(graph_).bundle.column(name).bytes; });
+    std::ranges::sort(names, {}, [&](Column name) { return store_of(graph_).bundle.column(name).bytes; });
     std::size_t left = window_bytes_;
     decltype(columns_) opened;  // A failure must leave it closed.
-    for (const std::string& name : names) {
+    for (const Column name : names) {
       const Extent column = open_column(graph_, name, context);
       const std::size_t whole = round_up(column.bytes, page_bytes);
       const std::size_t bytes = whole <= left ? whole : std::min(left / most_columns, 1_MiB);
-      opened.emplace(name, ColumnWindow{column, bytes});
+      opened.emplace(name.name, ColumnWindow{column, bytes});
       left -= bytes;
     }
     features_ = open_features(graph_, context);
@@ -114,7 +116,7 @@ class GraphBatches {
 
   void close() { columns_.clear(); }
 
-  NodeId graph_at(Split split, std::size_t place) { return column(name_of(split)).template at<NodeId>(place); }
+  NodeId graph_at(Split split, std::size_t place) { return column(stored::split(split)).template at<NodeId>(place); }
 
   /// Of as many of the graphs `wanted` as fit.
   Batch gather(std::span<const NodeId> wanted, StagedBatch<D>& staged) {
@@ -137,16 +139,16 @@ class GraphBatches {
     std::iota(members.begin(), members.end(), 0U);
 
     std::uint32_t row = starts[0] = offsets[0] = 0;
-    ColumnWindow& ends = column("offsets");
+    ColumnWindow& ends = column(stored::offsets);
     for (std::size_t i = 0; i < size.graphs; ++i) {
       const Place& place = places_[i];
       ids[i] = wanted[i];
       sizes[i] = static_cast<std::uint32_t>(place.nodes);
       read_labels(ids[i], labels.subspan(i * label_words(), label_words()));
       const auto edges = sources.subspan(offsets[row], place.edges);
-      column("sources").read(place.first_edge, edges);
+      column(stored::sources).read(place.first_edge, edges);
       for (std::uint32_t& source : edges) source += row - static_cast<NodeId>(place.first_node);
-      if (!values.empty()) column("weights").read(place.first_edge, values.subspan(offsets[row], place.edges));
+      if (!values.empty()) column(stored::weights).read(place.first_edge, values.subspan(offsets[row], place.edges));
       read_rows(ids[i], place.first_node, features.row_range(row, place.nodes));
       for (std::uint64_t node = place.first_node; node < place.first_node + place.nodes; ++node, ++row) {
         nodes[row] = static_cast<NodeId>(node);
@@ -179,7 +181,7 @@ class GraphBatches {
     std::size_t edges;
   };
 
-  ColumnWindow& column(std::string_view name) { return columns_.find(name)->second; }
+  ColumnWindow& column(Column name) { return columns_.find(name.name)->second; }
 
   [[nodiscard]] bool is_series() const { return series_; }
   [[nodiscard]] std::size_t label_words() const { return demand_.label_words * rows_an_example(graph_); }
@@ -217,9 +219,9 @@ class GraphBatches {
     Size size;
     for (const NodeId graph : wanted.first(std::min(wanted.size(), size_.graphs))) {
       const auto [first, nodes] =
-          is_series() ? std::pair{std::uint64_t{0}, graph_.nodes()} : column("graph_offsets").range(graph);
-      const auto first_edge = column("offsets").template at<std::uint64_t>(first);
-      const std::size_t edges = column("offsets").template at<std::uint64_t>(first + nodes) - first_edge;
+          is_series() ? std::pair{std::uint64_t{0}, graph_.nodes()} : column(stored::graph_offsets).range(graph);
+      const auto first_edge = column(stored::offsets).template at<std::uint64_t>(first);
+      const std::size_t edges = column(stored::offsets).template at<std::uint64_t>(first + nodes) - first_edge;
       if (size.nodes + nodes > size_.nodes || size.edges + edges > size_.edges) break;
       places_.push_back({first, nodes, first_edge, edges});
       size = {size.graphs + 1, size.nodes + nodes, size.edges + edges};
@@ -229,8 +231,9 @@ class GraphBatches {
   }
 
   void read_labels(NodeId example, std::span<std::int32_t> words) {
-    if (!is_series()) return column(demand_.has_targets ? "targets" : "labels").read(example * words.size(), words);
-    Windows::read_targets(graph_, column("series"), example,
+    if (!is_series())
+      return column(demand_.has_targets ? stored::targets : stored::labels).read(example * words.size(), words);
+    Windows::read_targets(graph_, column(stored::series), example,
                           {reinterpret_cast<float*>(words.data()), graph_.nodes(), demand_.label_words});
   }
 
@@ -240,7 +243,9 @@ class GraphBatches {
     for (const InputTable input : demand_.inputs) {
       const Matrix<float> out = rows.column_range(done, width_in_row(input));
       done += out.columns;
-      ColumnWindow& from = column(input == InputTable::strengths ? "strengths" : is_series() ? "series" : "features");
+      ColumnWindow& from = column(input == InputTable::strengths ? stored::strengths
+                                  : is_series()                  ? stored::series
+                                                                 : stored::features);
       if (input == InputTable::strengths) {
         for (std::size_t row = 0; row < out.rows; ++row) out(row, 0) = from.at<float>(first + row);
       } else if (is_series()) {

@@ -45,7 +45,7 @@ class GraphFeed final : public StagedFeed<D> {
   [[nodiscard]] double time_reading() const override {
     if (batches_.holds_store()) return 0;
     Session<D>& session = this->session();
-    const char* const name = session.graph.steps() != 0 ? "series" : "features";
+    const Column name = session.graph.steps() != 0 ? stored::series : stored::features;
     ColumnWindow features{open_column(session.graph, name, session.context), page_bytes};
     constexpr std::size_t trials = 64;
     constexpr double reads_a_graph = 5;

@@ -29,7 +29,7 @@ struct Morton {
                   "import it with --coordinates, or choose another --partitioner"};
     }
     const auto share = detail::reserve_for(job, 32 * graph.nodes(), "the Morton order");
-    detail::Scanner column{detail::open_column(graph, "coordinates", context_of(job))};
+    detail::Scanner column{detail::open_column(graph, detail::stored::coordinates, context_of(job))};
     detail::for_each_graph(graph, context_of(job), [&](NodeId first, NodeId end) {
       std::vector<float> points((end - first) * axes);
       column.read(std::span{points});

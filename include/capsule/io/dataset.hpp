@@ -1,5 +1,5 @@
-// A graph in files, as four parts that each stream themselves. A layout's reader only finds its files and picks the
-// parts, so that layouts share how arrays, matrices and text are read.
+// A graph in files, as parts that each stream themselves. A reader only finds its files and picks the parts, so that
+// all readers share how arrays, matrices and text are read.
 #pragma once
 
 #include <concepts>
@@ -34,12 +34,12 @@ concept FeaturePart = Part<P, FeatureSink> && requires(const P& part) {
 
 /// It is a GraphSource. A part that is not set is absent. Edges may also have `weighted()`, and any part
 /// `describe(GraphOutline&)`.
-class Layout {
+class Dataset {
  public:
-  explicit Layout(Context& context) : context_{&context} {}
+  explicit Dataset(Context& context) : context_{&context} {}
 
   template <EdgePart Edges, FeaturePart Features, Part<LabelSink> Classes, Part<SplitSink> Splits>
-  Layout(const Edges& edges, const Features& features, const Classes& labels, const Splits& splits, Context& context)
+  Dataset(const Edges& edges, const Features& features, const Classes& labels, const Splits& splits, Context& context)
       : context_{&context} {
     set_edges(edges);
     set_features(features);
@@ -123,8 +123,8 @@ struct NoFeatures {
   static void read(const FeatureSink& /*sink*/, Context& /*context*/) {}
 };
 
-/// What a layout's reader is asked. It answers with nothing if the path is not of its layout.
-struct LayoutQuery {
+/// What a reader is asked. It answers with nothing if the path is not of its kind.
+struct DatasetQuery {
   fs::path source;
   std::size_t split_index;
   Context& context;
