@@ -86,7 +86,7 @@ struct ForPrograms {
 
 }  // namespace
 
-Console::Console(bool json) : json_{json}, terminal_{::isatty(STDERR_FILENO) != 0} {
+Console::Console(bool json, Caller caller) : json_{json}, caller_{caller}, terminal_{::isatty(STDERR_FILENO) != 0} {
   ::sem_init(&signalled, 0, 0);
   signal_watcher_ = std::jthread{[this] {
     while (::sem_wait(&signalled) != 0) {
@@ -112,7 +112,7 @@ void Console::say(std::string_view line) {
   if (rank_ != 0) return;
   const std::scoped_lock lock{mutex_};
   clear_bar();
-  put(stderr, fmt::format("{}\n", line));
+  put(stderr, fmt::format("{}\n", reworded(line)));
 }
 
 void Console::print(const Report& report) {
@@ -129,9 +129,9 @@ void Console::print(const Report& report) {
 }
 
 void Console::fail(std::string_view message) {
-  if (rank_ != 0) return put(stderr, fmt::format("capsule, rank {}: {}\n", rank_, message));
+  if (rank_ != 0) return put(stderr, fmt::format("capsule, rank {}: {}\n", rank_, reworded(message)));
   say(fmt::format("capsule: {}", message));
-  if (json_) print({{"error", std::string{message}}});
+  if (json_) print({{"error", reworded(message)}});
 }
 
 // A terminal gets a bar that is redrawn; a log gets a line now and then.

@@ -13,6 +13,8 @@
 
 #include <capsule/core/monitor.hpp>
 
+#include "option_names.hpp"
+
 namespace cli {
 
 /// A list that people are shown whole, a line each.
@@ -29,7 +31,7 @@ using Report = std::vector<std::pair<std::string, Figure>>;
 class Console {
  public:
   /// From here on, the first Ctrl-C or SIGTERM stops the work cleanly, and the second ends the process.
-  explicit Console(bool json);
+  Console(bool json, Caller caller);
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
   ~Console();
@@ -38,6 +40,8 @@ class Console {
   void set_rank(std::size_t rank) { rank_ = rank; }
 
   [[nodiscard]] capsule::Monitor monitor();
+  /// `message` with the options that the library names in it as the caller writes them. say() and fail() do that.
+  [[nodiscard]] std::string reworded(std::string_view message) const { return in_words_of(caller_, message); }
   void say(std::string_view line);
   void print(const Report& report);
   void fail(std::string_view message);
@@ -49,6 +53,7 @@ class Console {
   std::mutex mutex_;
   std::size_t rank_ = 0;
   bool json_;
+  Caller caller_;
   bool terminal_;
   bool bar_shown_ = false;
   std::string task_;

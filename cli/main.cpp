@@ -46,8 +46,8 @@ std::vector<std::string> words_of(std::span<char*> arguments, CLI::App& app) {
 }
 
 int run(int argc, char** argv) {
-  Console console{
-      std::ranges::any_of(std::span{argv, argv + argc}, [](std::string_view word) { return word == "--json"; })};
+  const auto has = [&](std::string_view flag) { return std::find(argv, argv + argc, flag) != argv + argc; };
+  Console console{has("--json"), has("--keywords") ? Caller::python : Caller::command};
   ImportArguments import;
   TrainArguments train;
   PredictArguments predict;
@@ -62,6 +62,7 @@ int run(int argc, char** argv) {
   const auto add_command = [&](const std::string& name, const std::string& help) -> CLI::App& {
     CLI::App* const command = app.add_subcommand(name, help)->footer(examples_of(name));
     command->add_flag("--json")->description("Print the result as one JSON object");
+    command->add_flag("--keywords")->group("");  // The Python package's: messages name its keywords.
     if (name != "info" && name != "verify")
       command->add_option("--config")
           ->description("Flags from a TOML file; the command line overrules it")
@@ -120,7 +121,7 @@ int run(int argc, char** argv) {
     return 2;
   } catch (const std::exception& error) {
     const std::string message = message_of(error);
-    ranks.fail(message);
+    ranks.fail(console.reworded(message));
     console.fail(message);
     return 1;
   }
@@ -135,7 +136,8 @@ int main(int argc, char** argv) {
   try {
     return cli::run(argc, argv);
   } catch (const std::exception& error) {  // There is no console yet, or no memory for its report.
-    static_cast<void>(std::fprintf(stderr, "capsule: %s\n", cli::message_of(error).c_str()));
+    const std::string message = cli::in_words_of(cli::Caller::command, cli::message_of(error));
+    static_cast<void>(std::fprintf(stderr, "capsule: %s\n", message.c_str()));
     return 1;
   }
 }

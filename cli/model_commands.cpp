@@ -286,7 +286,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   // The validation examples have chosen the epoch, and so flatter it.
   if (const std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]); !warning.empty()) {
     console.say("warning: " + warning);
-    report.emplace_back("warning", warning);
+    report.emplace_back("warning", console.reworded(warning));
   }
   return report;
 }

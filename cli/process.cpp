@@ -106,7 +106,7 @@ std::string message_of(const std::exception& error) {
   }
   // The default budget follows the limit, and a larger one may not fit under it.
   const std::string message = error.what();
-  const bool lacks_limit = limit && message.find("--memory") != message.npos && message.find("ulimit") == message.npos;
+  const bool lacks_limit = limit && message.find("::memory`") != message.npos && message.find("ulimit") == message.npos;
   return lacks_limit ? fmt::format("under {}, {}", limit->name(), message) : message;
 }
 

@@ -91,7 +91,7 @@ def run(
             _pass_on(with_keywords(command, reword(line.rstrip("\n"))))
 
     # An absolute path cannot be taken for a flag. The report goes to a file, since a second pipe could fill unread.
-    words = [str(BINARY), command, *(str(path.absolute()) for path in paths), "--json", *flags]
+    words = [str(BINARY), command, *(str(path.absolute()) for path in paths), "--json", "--keywords", *flags]
     with tempfile.TemporaryFile() as report:
         status = _wait_for(words, report.fileno(), hear)
         if status == 0:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import positive, refuse_unsupported
-from ._command import warn, with_keywords
+from ._command import warn
 from ._store import Error, PruningWarning, Store, memory_budget, size_in_bytes
 
 Batch = TypeVar("Batch")
@@ -178,11 +178,9 @@ class Loader(ABC, Generic[Batch]):
                     self._batches = _native.Batches(self._store._graph, **self._settings)
                 yield self._batches
                 for notice in self._batches.take_notices():
-                    warn(with_keywords("train", notice))
-            except BaseException as failure:
+                    warn(notice)
+            except BaseException:
                 self._batches = self._latest_pass = None
-                if isinstance(failure, Error):
-                    failure.args = (with_keywords("train", str(failure)),)
                 raise
 
 

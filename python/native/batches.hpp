@@ -29,6 +29,7 @@
 #include <capsule/device/cpu.hpp>
 #include <capsule/train/exporter.hpp>
 
+#include "../../cli/option_names.hpp"
 #include "cuda.hpp"
 #include "store.hpp"
 
@@ -127,7 +128,7 @@ class Batches {
 
   void keep(std::string_view notice) {
     const std::scoped_lock lock{mutex_};
-    notices_.emplace_back(notice);
+    notices_.push_back(cli::in_words_of(cli::Caller::python, notice));
   }
 
   HostArray<const NodeId, 2> examples_;

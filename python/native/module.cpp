@@ -1,6 +1,7 @@
 // capsule_gnn._native. The package's Python checks every argument, and is its only caller.
-#include <cstring>
 #include <exception>
+#include <iterator>
+#include <string>
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
@@ -9,6 +10,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 
+#include "../../cli/option_names.hpp"
 #include "batches.hpp"
 #include "store.hpp"
 
@@ -21,8 +23,8 @@ void raise_in_python(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const capsule::Error& error) {
-    const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
+    const std::string text = cli::in_words_of(cli::Caller::python, error.what());
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
     PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
   }
 }

@@ -84,7 +84,7 @@ TEST_CASE("an arena gives its whole limit and not a byte more") {
   const Arena arena{1_MiB};
   CHECK(contains(error_of([&] { return arena.allocate<char>(1_MiB + 1); }), "memory budget of 1MiB"));
   const auto all = arena.allocate<char>(1_MiB);
-  CHECK(contains(error_of([&] { return arena.allocate<char>(1); }), "raise --memory"));
+  CHECK(contains(error_of([&] { return arena.allocate<char>(1); }), "raise `Options::memory`"));
   CHECK(arena.peak() == 1_MiB);
 }
 
@@ -150,7 +150,7 @@ TEST_CASE("a refused budget quotes the smallest that works") {
         return error_of([&] { Budget{bytes, whole_process}.require(needed, "to sort"); });
       };
       const std::string message = refusal(10);
-      REQUIRE(contains(message, "10B is too small to sort; raise --memory to at least "));
+      REQUIRE(contains(message, "10B is too small to sort; raise `Options::memory` to at least "));
       const std::size_t quoted = parse_size(message.substr(message.rfind(' ') + 1));
       CHECK(refusal(quoted).empty());
 

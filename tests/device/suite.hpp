@@ -237,7 +237,8 @@ TEST_CASE_TEMPLATE_DEFINE("memory comes zeroed, and never past the limit", D, me
   on.put(on.numbers(5000));
   CHECK(std::ranges::count(on.get(on.device.template allocate<float>(5000)), 0.0F) == 5000);
   const auto most = on.device.template allocate<std::byte>(100_MiB);
-  CHECK(contains(error_of([&] { return on.device.fork().template allocate<std::byte>(29_MiB); }), "--device-memory"));
+  CHECK(contains(error_of([&] { return on.device.fork().template allocate<std::byte>(29_MiB); }),
+                 "Options::device_memory"));
   CHECK(on.device.peak_bytes() == 100_MiB);
 }
 

@@ -306,7 +306,7 @@ TEST_CASE_TEMPLATE_DEFINE("the cluster, exact and delayed methods are the CPU's,
 TEST_CASE_TEMPLATE_DEFINE("a device memory budget that the GPU lacks is refused", D, refusal_case) {
   const Stored stored;
   CHECK(contains(error_of([&] { return Loader<D>{stored.graph, {.device_memory = 4096_GiB}}; }),
-                 "lower --device-memory"));
+                 "lower `Options::device_memory`"));
 }
 
 }  // namespace capsule::test

@@ -82,7 +82,7 @@ TEST_CASE("bytes that are not UTF-8 are refused with their line") {
     for (int line = 0; line < 30'000; ++line) text += fmt::format("\u00E9{}{}", line, line_end);
     for (const char* const wrong : {"\xE9,1\n", "\xC0\xAF\n", "\xED\xA0\x80\n", "\xF4\x90\x80\x80\n", "\xE2\x82"}) {
       const std::string message = error_of([&] { return decoded(text + wrong); });
-      CHECK_MESSAGE((contains(message, "t.csv, line 30001") && contains(message, "--encoding")), message);
+      CHECK_MESSAGE((contains(message, "t.csv, line 30001") && contains(message, "TableOptions::encoding")), message);
     }
   }
 }
@@ -90,7 +90,7 @@ TEST_CASE("bytes that are not UTF-8 are refused with their line") {
 TEST_CASE_FIXTURE(TableFixture, "a Windows-1252 table stops, and is read once the user says so") {
   // By chance, the bytes of line 2 are UTF-8 too.
   const GraphFiles files = tables("source,target\nCAF\xC9\x92S,Gru\xDF\x85\nplain,caf\xE9\n");
-  check_refused(files, {"e.csv, line 3", "--encoding"});
+  check_refused(files, {"e.csv, line 3", "TableOptions::encoding"});
   options.table.encoding = "cp1252";
   run(files);
   CHECK((stored_names() == Texts{"CAF\u00C9\u2019S", "Gru\u00DF\u2026", "plain", "caf\u00E9"}));

@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(ImportFixture, "a graph is called one-directional only if most
       graph.targets.push_back(graph.sources[i]);
     }
     const bool reported = run(graph.spans()).one_directional;
-    CHECK(said("--undirected") == reported);
+    CHECK(said("ImportOptions::undirected") == reported);
     return reported;
   };
   CHECK(reverse_some(0));
@@ -194,16 +194,16 @@ TEST_CASE_FIXTURE(ImportFixture, "a drawn split is exact in size, holds only lab
   options.seed = 1;
   CHECK(fingerprint_of(graph.spans()) != first);
   options.split = {0.8, 0.2, 0.2};
-  check_refused(graph.spans(), {"--split 0.8,0.2,0.2", "add up to 1"});
+  check_refused(graph.spans(), {"`ImportOptions::split` 0.8,0.2,0.2", "add up to 1"});
 }
 
 TEST_CASE_FIXTURE(ImportFixture, "NaN and infinite features are refused with their place, or filled") {
   auto graph = SampleGraph::random(5'000, 10, 3);
   graph.features[4'000 * 3 + 2] = std::numeric_limits<float>::quiet_NaN();
   graph.features.back() = -std::numeric_limits<float>::infinity();
-  check_refused(graph.spans(), {"row 4000, column 2", "nan", "--missing"});
+  check_refused(graph.spans(), {"row 4000, column 2", "nan", "ImportOptions::missing"});
   options.missing = std::numeric_limits<float>::infinity();
-  check_refused(graph.spans(), {"--missing inf"});
+  check_refused(graph.spans(), {"`ImportOptions::missing = inf`"});
 
   options.missing = 0.5F;
   CHECK(run(graph.spans()).filled_features == 2);
@@ -251,7 +251,7 @@ TEST_CASE_FIXTURE(ImportFixture, "a budget too small is refused, and the one tha
   for (const bool whole_process : {false, true}) {
     options.whole_process = whole_process;
     options.memory = 1_KiB;
-    check_refused(graph.spans(), {"too small", "raise --memory to at least"});
+    check_refused(graph.spans(), {"too small", "raise `ImportOptions::memory` to at least"});
     const std::string message = error_of([&] { return run(graph.spans()); });
     options.memory = parse_size(message.substr(message.rfind(' ') + 1));
     run(graph.spans());
@@ -275,7 +275,7 @@ TEST_CASE_FIXTURE(ImportFixture, "only a store or an empty folder is replaced, a
   std::filesystem::remove(store / "notes.txt");
 
   options.force = false;
-  check_refused(graph.spans(), {"--force"});
+  check_refused(graph.spans(), {"ImportOptions::force"});
   options.force = true;
   std::filesystem::remove(store / "labels.sum");  // A damaged store is replaced too.
   run(graph.spans());

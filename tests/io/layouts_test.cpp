@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(OgbFixture, "OGB as text" * doctest::test_suite("sweep")) {
     check("raw/edge", "0,1.5\n", {"line 1", "not an integer"});
     check("raw/edge", "0,1\n", {"1 edges", "says 9000"});
     check("raw/node-feat", "1,2\n3\n", {"node-feat.csv.gz, line 2", "too few"});
-    check("raw/node-feat", "1,2\n3,\n", {"row 1, column 1", "--missing"});
+    check("raw/node-feat", "1,2\n3,\n", {"row 1, column 1", "ImportOptions::missing"});
     check("raw/node-feat", std::string(5_MiB, '1'), {"line 1", "longer than 4MiB"});
     check("raw/node-label", "0\n0,1\n", {"node-label.csv.gz, line 2", "too many"});
     check("raw/node-label", "", {"0 labels"});

@@ -140,9 +140,9 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
     CHECK((stored_labels() == Ids{1, 1, -1}));
     CHECK(said("no column for 1 of"));
     check_fault(tu, "graph_labels", "1\n2\n1\n", {"line 2", "no class 2"});
-    check_refused(GraphSpans{.nodes = 2}, {"belong to graphs", "--like"});
+    check_refused(GraphSpans{.nodes = 2}, {"belong to graphs", "ImportOptions::like"});
     tu.erase("node_labels");
-    check_refused(tu_folder(), {"0 columns of categories", "--like"});
+    check_refused(tu_folder(), {"0 columns of categories", "ImportOptions::like"});
   }
   SUBCASE("faults") {
     check_fault(tu, "graph_indicator", "1\n1\n\n3\n", {"DS_graph_indicator.txt, line 4", "graph 2 has no node"});
@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
     check_fault(tu, "A", "1, 2\n0, 1\n", {"DS_A.txt, line 2", "nodes 1 to 6"});
     check_fault(tu, "A", "4, 3\n", {"DS_A.txt", "nodes 4 and 3", "graph 1 has only the nodes 1 to 3"});
     check_fault(tu, "graph_labels", "1\n2\n", {"2 labels came for 3 graphs"});
-    check_fault(tu, "graph_labels", "1\n2\n0.5\n", {"line 3", "--task regression"});
+    check_fault(tu, "graph_labels", "1\n2\n0.5\n", {"line 3", "`LabelKind::numbers`"});
     check_fault(tu, "node_labels", "1\n2\n", {"DS_node_labels.txt has 2 rows"});
     check_fault(tu, "node_labels", "0\n99999999999\n", {"line 2", "too many"});
     check_fault(tu, "node_attributes", "1\n2\n3\n4\n5\n6\n7\n", {"DS_node_attributes.txt has 7 rows"});

@@ -50,11 +50,12 @@ TEST_CASE_FIXTURE(TypesFixture, "headings that count different things are never 
         "client_id,post_id", "user_id,link_id", "customer_id,partner_id", "user_id,destination_id",
         "student_id,subject_id"}) {
     CAPTURE(header);
-    check_refused(files(header + "/1,1/1,2/2,1"), {"--source-type", "both have the id '1'"});
-    check_refused(files(header + "/1,1/1,2/2,1", four), {"--source-type"});
+    check_refused(files(header + "/1,1/1,2/2,1"), {"TableOptions::source_type", "both have the id '1'"});
+    check_refused(files(header + "/1,1/1,2/2,1", four), {"TableOptions::source_type"});
     CHECK(run(files(header + "/1,11/1,12/2,11")).nodes == 4);
   }
-  check_refused(files("customer,product/A,B/B,B"), {"--source-type customer --target-type product"});
+  check_refused(files("customer,product/A,B/B,B"),
+                {"`TableOptions::source_type = \"customer\"` `TableOptions::target_type = \"product\"`"});
   for (const std::string header : {"from,to",
                                    "id_1,id_2",
                                    "sender,receiver",
@@ -99,7 +100,7 @@ TEST_CASE_FIXTURE(TypesFixture, "ratings with no header are told from weighted e
       table += fmt::format("/{} {} {} {}", dice.below(90), dice.below(items), 1 + dice.below(stars), 880'000'000 + row);
     return files(table);
   };
-  check_refused(rated(160, 5), {"--source-type user --target-type item"});
+  check_refused(rated(160, 5), {"`TableOptions::source_type = \"user\"` `TableOptions::target_type = \"item\"`"});
   CHECK(run(rated(90, 5)).nodes == 90);
   CHECK(run(rated(160, 9)).nodes == 160);
 }

@@ -111,7 +111,7 @@ TEST_CASE_FIXTURE(FilesFixture, "splits may be masks, or a row or column of a ta
     replace_splits("_mask", [](const Ids& mask) { return npy(mask, {"|b1"}); });
     check_every_container();
     options.split_index = 1;
-    check_refused(folder(), {"--split-index is 1", "no table"});
+    check_refused(folder(), {"`ImportOptions::split_index` is 1", "no table"});
   }
   SUBCASE("tables") {
     for (const bool by_rows : {true, false}) {
@@ -234,11 +234,11 @@ TEST_CASE_FIXTURE(FilesFixture, "a wrong array is refused with its name, the cau
   check_array("train_mask", npy(Ids(graph.nodes, 2)), "only 0 and 1");
 
   check_refused(inputs / "absent.npz", {"absent.npz", "check the path"});
-  check_refused(folder() / "x.npy", {"single array", "--features"});
+  check_refused(folder() / "x.npy", {"single array", "GraphFiles::features"});
 
   arrays.clear();
   check_refused(npz(), {"graph.npz has no edges"});
-  check_refused(folder(), {"no .npy or .npz", "--edges"});
+  check_refused(folder(), {"no .npy or .npz", "GraphFiles::edges"});
 }
 
 TEST_CASE_FIXTURE(FilesFixture, "a zip that is cut short or has a flipped bit never gives another store" *

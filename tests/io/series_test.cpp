@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(SeriesFixture, "a clock is no node whatever its heading, and m
 
 TEST_CASE_FIXTURE(SeriesFixture, "a matrix whose first row and column may be ids is read as the user says") {
   const GraphFiles files = grids("0,7,8,9\n7,0,0.5,0\n8,0,0,2\n9,3,0,0\n", "");
-  check_refused(files, {"--header or --no-header"});
+  check_refused(files, {"`TableOptions::header = true` or `TableOptions::header = false`"});
   for (const bool header : {true, false}) {
     options.table.header = header;
     CHECK(run(files).nodes == (header ? 3 : 4));
@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(SeriesFixture, "gaps are kept as gaps, and the splits follow e
 }
 
 TEST_CASE_FIXTURE(SeriesFixture, "what does not fit together is refused, with the place") {
-  check_refused(grids("0,1,0,1,1\n1,0,0,1,1\n", ""), {"adj.csv", "2 rows and 5 columns", "--edges"});
+  check_refused(grids("0,1,0,1,1\n1,0,0,1,1\n", ""), {"adj.csv", "2 rows and 5 columns", "GraphFiles::edges"});
   check_refused(grids(triangle, "1.5,2.5\n3.5,4.5\n"), {"3 nodes", "speed.csv has 2"});
   check_refused(grids(triangle, readings + "7.5,fast,9.5\n"), {"speed.csv", "line 3", "'fast'"});
   check_refused(grids(triangle, "t,a,b,c\n2,1,1,1\n1,2,2,2\n"), {"line 3", "sort the rows"});
@@ -106,7 +106,8 @@ TEST_CASE_FIXTURE(SeriesFixture, "what does not fit together is refused, with th
                 {"longitude and latitude"});
   check_refused(grids(triangle, "a,b,a\n" + readings), {"column 3", "an earlier column's"});
   check_refused(grids("a,b,d\n" + triangle, "a,b,c\n" + readings), {"'d'", "speed.csv lacks"});
-  check_refused(grids(triangle, "3,1,2\n4,6,5\n7,8,9\n"), {"--header or --no-header"});
+  check_refused(grids(triangle, "3,1,2\n4,6,5\n7,8,9\n"),
+                {"`TableOptions::header = true` or `TableOptions::header = false`"});
   check_refused(grids(triangle, "a,b,c\n" + readings, "id,x,y\na,1,2\nb,3,\nc,5,6\n"), {"locations.csv", "coordinate"});
 }
 

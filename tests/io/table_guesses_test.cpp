@@ -33,9 +33,9 @@ TEST_CASE_FIXTURE(TrapFixture, "NetworkX's attributes are one cell, which may ho
 
 TEST_CASE_FIXTURE(TrapFixture, "the first row 0,1 is an edge only if one of its ids comes again") {
   const std::string pandas = "0,1/3,4/4,5/5,6/6,3/3,5";
-  check_refused(files(pandas), {"--header"});
-  check_refused(files(pandas, "id,x/0,1/1,1/3,1/4,1/5,1/6,1"), {"--header"});
-  check_refused(files("0,1,2/3,4,1/4,5,1"), {"--header"});
+  check_refused(files(pandas), {"TableOptions::header = true"});
+  check_refused(files(pandas, "id,x/0,1/1,1/3,1/4,1/5,1/6,1"), {"TableOptions::header = true"});
+  check_refused(files("0,1,2/3,4,1/4,5,1"), {"TableOptions::header = true"});
   CHECK(run(files("0,1/1,2/2,3")).edges == 3);
   std::string long_way = "0,1";
   for (int row = 0; row < 20'000; ++row) long_way += "/7,8";
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(TrapFixture, "the ends are the columns that headings or values
   }
   for (const std::string& table : Texts{numbered, triples, "a1,likes,b1/a2,likes,b2/a3,hates,b3",
                                         "review_id,user_id,shop_id/1,7,20/2,7,21/3,8,20"})
-    check_refused(files(table), {"--source-column"});
+    check_refused(files(table), {"TableOptions::source_column"});
   CHECK(run(files(timed)).nodes == 20);
 }
 
@@ -124,8 +124,8 @@ TEST_CASE_FIXTURE(TrapFixture, "arrays are matched by id, or the user says how")
   GraphFiles arrays = files(chain, shuffled);
   arrays.labels = {save(inputs / "y.npy", npy({0, 1, 2, 3}))};
   arrays.splits = {save(inputs / "codes.npy", npy({0, 0, 1, 2}))};
-  check_refused(arrays, {"y.npy", "--first-id 0"});
-  check_refused(files(chain, shuffled, "label/a/b/a/b"), {"l.csv", "--first-id 0"});
+  check_refused(arrays, {"y.npy", "`TableOptions::first_id = 0`"});
+  check_refused(files(chain, shuffled, "label/a/b/a/b"), {"l.csv", "`TableOptions::first_id = 0`"});
   options.table.first_id = 0;
   run(arrays);
   CHECK((stored_labels() == Ids{2, 0, 3, 1}));
@@ -164,9 +164,9 @@ TEST_CASE_FIXTURE(TrapFixture, "classes stay apart however long they are, and a 
   CHECK((labels("id,label/0,1152921504606846978/1,1152921504606846977/2,1152921504606846978.0") == Ids{1, 0, 1, -1}));
   CHECK((label_names(open(store)) == Texts{"1152921504606846977", "1152921504606846978"}));
   CHECK((labels("id,label/0,1/1,-1/2,1") == Ids{1, 0, 1, -1}));
-  check_refused(files(chain, four, "id,label/0,1/1,2/2,unknown"), {"'unknown'", "--unlabelled"});
+  check_refused(files(chain, four, "id,label/0,1/1,2/2,unknown"), {"'unknown'", "TableOptions::unlabelled"});
   for (const std::string twin : {"Bad guy", "bad guy.", "bad\u00A0guy"})
-    check_refused(files(chain, four, "id,label/0,ok/1,bad guy/2," + twin), {"nearly alike", "--task classification"});
+    check_refused(files(chain, four, "id,label/0,ok/1,bad guy/2," + twin), {"nearly alike", "`LabelKind::classes`"});
 }
 
 TEST_CASE_FIXTURE(TrapFixture, "a spreadsheet's row of totals is no node, and its empty column hides no header") {
@@ -190,7 +190,7 @@ TEST_CASE_FIXTURE(TrapFixture, "an id that looks like a formula is found with it
     CHECK((asked(pairs, true) == Texts{"=1+1", "'=1+1"}));
 }
 
-TEST_CASE_FIXTURE(TrapFixture, "--like takes over all that shaped the other store") {
+TEST_CASE_FIXTURE(TrapFixture, "`ImportOptions::like` takes over all that shaped the other store") {
   const GraphFiles graph = files("a,b,c,amount/9,1,0,2/9,2,1,3/9,3,2,4",
                                  "key,x,y,z,part/3,5,1,0,test/2,6,?!,0,train/1,7,2,1,train/0,8,1,1,val");
   options.undirected = true;
@@ -210,8 +210,8 @@ TEST_CASE_FIXTURE(TrapFixture, "--like takes over all that shaped the other stor
   follow_store();
   CHECK(fingerprint_of(graph) == expected);
   CHECK(run(files("source\ttarget\tweight/0\t1\t2", four)).edges == 2);
-  check_refused(files(chain, four), {"no weights", "--weight-column"});
-  check_refused(files("5,6/6,7", four), {"--no-header"});
+  check_refused(files(chain, four), {"no weights", "TableOptions::weight_column"});
+  check_refused(files("5,6/6,7", four), {"TableOptions::header = false"});
 
   std::filesystem::remove(options.like / "settings");
   CHECK(run(files("src,dst,w/0,1,2", four)).edges == 2);

@@ -38,21 +38,21 @@ TEST_CASE_FIXTURE(StopsFixture, "an edge's own key is not its source") {
        {"call_id,caller,callee", "rating_id,user,item", "No,Person1,Person2", "tx_id,a,b", "No,a,b", "zeile,kunde,ware",
         "rating_id,rater,rated", "link_id,node_a,node_b", "msg_id,parent,child", "order,customer,product"}) {
     CAPTURE(header);
-    check_refused(files(header + "/1,10,11/2,10,12/3,11,12/4,12,10"), {"--source-column"});
-    check_refused(files(header + "/1,u1,i1/2,u1,i2/3,u2,i1"), {"--source-column"});
+    check_refused(files(header + "/1,10,11/2,10,12/3,11,12/4,12,10"), {"TableOptions::source_column"});
+    check_refused(files(header + "/1,u1,i1/2,u1,i2/3,u2,i1"), {"TableOptions::source_column"});
   }
   for (const char* table :
        {"call_id,caller,callee/70,1,2/95,2,3", "minutes,caller,callee/5,1,2/5,2,3", "id,parent,depth/2,1,1/3,1,1"})
-    check_refused(files(table), {"--source-column"});
+    check_refused(files(table), {"TableOptions::source_column"});
   for (const std::string header :
        {"child,parent,depth", "user,friend,strength", "employee_id,manager_id,since", "user1,user2,n",
         "caller,callee,calls", "user_id,item_id,clicks", "user,item,plays", "a,b,c"}) {
     CAPTURE(header);
     CHECK(run(files(header + "/1,7,20/2,7,21/3,8,20")).nodes == 5);
   }
-  CHECK(contains(error_of([&] { return asked("pair_id,a,b/1,7,8/2,7,3", true); }), "--source-column"));
+  CHECK(contains(error_of([&] { return asked("pair_id,a,b/1,7,8/2,7,3", true); }), "TableOptions::source_column"));
   options.table.source_column = "caller";
-  check_refused(files("call_id,caller,callee/1,10,11/2,10,12"), {"the other end", "--target-column"});
+  check_refused(files("call_id,caller,callee/1,10,11/2,10,12"), {"the other end", "TableOptions::target_column"});
 }
 
 TEST_CASE_FIXTURE(StopsFixture, "the relation of a triple is not its target") {
@@ -61,12 +61,12 @@ TEST_CASE_FIXTURE(StopsFixture, "the relation of a triple is not its target") {
   for (const std::string header : {"h,r,t", "S,P,O", "entity1,rel,entity2"})
     CHECK(run(files(header + triples)).nodes == 20);
   for (const std::string header : {"e1,r,e2", "entity1,kind,entity2"})
-    check_refused(files(header + triples), {"--source-column"});
+    check_refused(files(header + triples), {"TableOptions::source_column"});
 }
 
 TEST_CASE_FIXTURE(StopsFixture, "a small adjacency matrix is no list of edges") {
   for (const char* table : {",a,b,c/a,0,1,0/b,1,0,2/c,0,2,0", "a,b,c/0,1,0/1,0,1/0,1,0", "0 1 0/1 0 1/0 1 0"})
-    check_refused(files(table), {"--adjacency"});
+    check_refused(files(table), {"GraphFiles::adjacency"});
 }
 
 TEST_CASE_FIXTURE(StopsFixture, "a folder's files of edges are joined only if they are numbered parts") {
@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(StopsFixture, "a folder's files of edges are joined only if th
                              {"edges.csv", "edges (1).csv"},
                              {"edges_v1.csv", "edges_v2.csv"},
                              {"calls.csv", "mails.csv"}})
-    check_refused(folder_of(names), {names[0], names[1], "--edges"});
+    check_refused(folder_of(names), {names[0], names[1], "GraphFiles::edges"});
   CHECK(run(folder_of({"edges_1.csv", "edges_2.csv.gz"})).edges == 6);
   CHECK(said("its parts: edges_1.csv, edges_2.csv.gz"));
 
@@ -86,12 +86,12 @@ TEST_CASE_FIXTURE(StopsFixture, "a folder's files of edges are joined only if th
   save(folder / "ratings.csv", lines("userId,movieId,rating/1,1,4/1,2,3"));
   CHECK(run(folder).edges == 3);
   save(folder / "links.csv", lines("movieId,imdbId,tmdbId/1,0114709,862/2,0113497,8844"));
-  check_refused(folder, {"links.csv", "ratings.csv", "--edges"});
+  check_refused(folder, {"links.csv", "ratings.csv", "GraphFiles::edges"});
 }
 
 TEST_CASE_FIXTURE(StopsFixture, "a missing end or a list is no node, unless a table lists it") {
   for (const std::string cell : {"NULL", "nan", "\\N", "None", ""})
-    check_refused(files("from,to/ann,bob/bob," + cell), {"line 3", "column 'to'", "no edge", "--features"});
+    check_refused(files("from,to/ann,bob/bob," + cell), {"line 3", "column 'to'", "no edge", "GraphFiles::features"});
   check_refused(tables("from,to\nann,bob\n#N/A,bob\n"), {"line 3", "'#N/A'"});
   for (const std::string cell : {"\"[2, 3]\"", "[2]", "[]", "\"['a']\"", "2;3"})
     check_refused(files(fmt::format("id,neighbors/1,{0}/2,{0}", cell)), {"line 2", "is a list"});
@@ -130,12 +130,12 @@ TEST_CASE_FIXTURE(StopsFixture, "numbers in a wrapping are not taken for categor
                                        "(3,[0,2],[1.{},2.0])", "[0.1 0.{} ... 0.3]", "{}.50 USD", "CHF {}.50", "{} kg",
                                        "{}kg", "array([0.{}" + std::string(5'000, '1') + "])"}) {
     CAPTURE(form.substr(0, 40));
-    check_refused(files(chain, filled(form)), {"column 'x'", "--feature-columns 'x:skip'"});
+    check_refused(files(chain, filled(form)), {"column 'x'", "`TableOptions::feature_columns = {\"x:skip\"}`"});
   }
   check_refused(
       files(chain, numbered("id,x", [](int row) { return row % 4 == 0 ? fmt::format("{}.5", row) : "unknown"; })),
-      {"--feature-columns"});
-  check_refused(files("0,1", "id,x/0,12 kg/1,7 kg/2,9 kg"), {"--feature-columns"});
+      {"TableOptions::feature_columns"});
+  check_refused(files("0,1", "id,x/0,12 kg/1,7 kg/2,9 kg"), {"TableOptions::feature_columns"});
   for (const char* form :
        {"User {}", "{} Main St", "u{}@example.org", "Heat ({})", "(555) 123-{}", "10.0.0.{}", "A-{}"}) {
     CAPTURE(std::string{form});
@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(StopsFixture, "numbers in a wrapping are not taken for categor
 TEST_CASE_FIXTURE(StopsFixture, "a negative label is a class once another is said to mean none") {
   const std::string moods = "id,label/0,-1/1,0/2,1/3,-1.0";
   CHECK((labels(moods) == Ids{-1, 0, 1, -1}));
-  CHECK(said("2 of the labels are negative; to make it a class, say --unlabelled NA"));
+  CHECK(said("2 of the labels are negative; to make it a class, say `TableOptions::unlabelled = \"NA\"`"));
   options.table.unlabelled = "-1";
   CHECK((labels(moods) == Ids{-1, 0, 1, -1}));
   options.table.unlabelled = "NA";
@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(StopsFixture, "a negative label is a class once another is sai
 
 TEST_CASE_FIXTURE(StopsFixture, "names under the heading Label are no classes") {
   const std::string gephi = numbered("Id,Label,age", [](int row) { return fmt::format("Name {0}x,{0}", row); });
-  check_refused(files(chain, gephi), {"'Label'", "--label-column"});
+  check_refused(files(chain, gephi), {"'Label'", "TableOptions::label_columns"});
   options.table.label_columns = {"none"};
   CHECK(run(files(chain, gephi)).classes == 0);
 }
@@ -179,7 +179,7 @@ TEST_CASE_FIXTURE(StopsFixture, "a refusal names the true cause, and a remedy th
   const std::string refusal =
       error_of([&] { return update(store, files("", "", "id,label/2,c"), {.memory = 16_MiB}); });
   CHECK(contains(refusal, "no class 'c'"));
-  CHECK_FALSE(contains(refusal, "--like"));
+  CHECK_FALSE(contains(refusal, "ImportOptions::like"));
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ TEST_CASE_FIXTURE(TrapFixture, "the real ids win over a row index and over the o
   CHECK((features(",shop_id/0,70/1,71/2,72/3,73") == Floats{70, 71, 72, 73}));
   features("age,rooms/30,2/41,2/52,1/63,3");
   CHECK(said("matched to the nodes by order"));
-  check_refused(files(chain, ",rank,age/0,2,30/1,0,41/2,3,52/3,1,63"), {"column 'rank'", "--id-column"});
-  check_refused(files(chain, "age,rank/30,2/41,0/52,3/63,1"), {"order of the rows", "--id-column"});
+  check_refused(files(chain, ",rank,age/0,2,30/1,0,41/2,3,52/3,1,63"), {"column 'rank'", "TableOptions::id_column"});
+  check_refused(files(chain, "age,rank/30,2/41,0/52,3/63,1"), {"order of the rows", "TableOptions::id_column"});
   check_refused(files(chain, ",user_id,x/0,2,5/1,0,5/2,3,5/3,1,5/4,1,5"), {"line 6", "earlier row"});
 
   GraphFiles mixed = files("", "age,user/30,900/41,35");
@@ -61,8 +61,8 @@ TEST_CASE_FIXTURE(TrapFixture, "the real ids win over a row index and over the o
   options.table.first_id = 1;
   CHECK((features("id,a/3,30/1,10/4,40/2,20", "1,2/3,4") == Floats{30, 10, 40, 20}));
   CHECK((stored_names() == Texts{"3", "1", "4", "2"}));
-  CHECK(said("--first-id is not used"));
-  check_refused(files("1,2/3,4", "user,a/3,30/1,10/4,40/2,20"), {"--id-column"});
+  CHECK(said("`TableOptions::first_id` is not used"));
+  check_refused(files("1,2/3,4", "user,a/3,30/1,10/4,40/2,20"), {"TableOptions::id_column"});
 }
 
 TEST_CASE_FIXTURE(TrapFixture, "numbered columns are a header, and the edge 0,1 is not") {
@@ -74,7 +74,7 @@ TEST_CASE_FIXTURE(TrapFixture, "numbered columns are a header, and the edge 0,1 
   }
   CHECK((features("user,0,1,2/ann,5,6,7/bob,8,9,4", "ann,bob") == Floats{5, 6, 7, 8, 9, 4}));
   CHECK((features("0,1/1,0.5", "0,1") == Floats{1, 0.5}));
-  check_refused(files("0,1", "0,1/5,6/7,8"), {"--header"});
+  check_refused(files("0,1", "0,1/5,6/7,8"), {"TableOptions::header = true"});
   CHECK((labels("0/1/0/1/1") == Ids{1, 0, 1, 1}));
   CHECK(run(files("0,1,2/1,2,3/2,3,0.5")).edges == 3);
   CHECK(run(files("0,1/ann,bob/bob,cy")).nodes == 3);
@@ -100,8 +100,9 @@ TEST_CASE_FIXTURE(TrapFixture, "masks are splits, in any table") {
 
 TEST_CASE_FIXTURE(TrapFixture, "a quoted list does not set the decimal mark") {
   const std::string table = R"(id,km,tags/0,12.345,"1,2"/1,7.125,"3,4"/2,48.137,5/3,2.352,"2,7")";
-  check_refused(files(chain, table), {"line 2", "may be 12.345 or 12345", "--decimal"});
-  check_refused(files(chain, four, R"(id,labels/0,"1,2"/1,3/2,"2,5"/3,1)"), {"l.csv, line 2", "list", "--decimal"});
+  check_refused(files(chain, table), {"line 2", "may be 12.345 or 12345", "TableOptions::decimal"});
+  check_refused(files(chain, four, R"(id,labels/0,"1,2"/1,3/2,"2,5"/3,1)"),
+                {"l.csv, line 2", "list", "TableOptions::decimal"});
   CHECK(features(R"(id,km,tags/0,1.5,"1,2"/1,2.125,"3,4")", "0,1").front() == 1.5F);
   for (const char* commas : {R"(id,x/0,"1,5"/1,2)", "id;x/0;1,5/1;2"}) {
     CHECK((features(commas, "0,1") == Floats{1.5, 2}));
@@ -139,17 +140,17 @@ TEST_CASE_FIXTURE(TrapFixture, "a first row of texts is settled by the other row
   const std::string edges = "user1,user2/U10,U11/U11,U12/U12,U10";
   CHECK(run(files(edges, "id,x/U10,1/U11,2/U12,3")).edges == 3);
   CHECK(run(files(edges)).edges == 3);
-  check_refused(files("peer1,hub2/U10,U11/U11,U12"), {"'peer1' may be a header", "--header"});
+  check_refused(files("peer1,hub2/U10,U11/U11,U12"), {"'peer1' may be a header", "TableOptions::header = true"});
   CHECK(run(files("user8,user9/user10,user11/user11,user12")).edges == 3);
-  check_refused(files("peer1,hub2/U10,U11", "id,x/U10,1/U11,2/peer1,4"), {"line 1", "--header"});
-  check_refused(files("ann,bob", "who,city/ann,Oslo/bob,Rome"), {"f.csv", "--header"});
+  check_refused(files("peer1,hub2/U10,U11", "id,x/U10,1/U11,2/peer1,4"), {"line 1", "TableOptions::header = true"});
+  check_refused(files("ann,bob", "who,city/ann,Oslo/bob,Rome"), {"f.csv", "TableOptions::header = true"});
   CHECK(run(files("ann,bob", "ann,Oslo/bob,Rome")).nodes == 2);
   run(files("u v/a b/b c"));
-  CHECK(said("'u' is taken for a header; if it is data, say --no-header"));
+  CHECK(said("'u' is taken for a header; if it is data, say `TableOptions::header = false`"));
   CHECK(run(files("a b/b c/u v")).edges == 3);
 }
 
-TEST_CASE_FIXTURE(TrapFixture, "--like allows no new class, named or not") {
+TEST_CASE_FIXTURE(TrapFixture, "`ImportOptions::like` allows no new class, named or not") {
   labels("id,label/0,0/1,1");
   std::filesystem::rename(store, options.like = inputs / "first");
   CHECK((labels("id,label/0,1") == Ids{1, -1, -1, -1}));
@@ -160,10 +161,10 @@ TEST_CASE_FIXTURE(TrapFixture, "--like allows no new class, named or not") {
 }
 
 TEST_CASE_FIXTURE(TrapFixture, "a lone 'source' among other columns is not taken for an end") {
-  check_refused(files("user_a,user_b,source/1,2,web/2,3,app"), {"'source'", "--source-column"});
+  check_refused(files("user_a,user_b,source/1,2,web/2,3,app"), {"'source'", "TableOptions::source_column"});
   for (const char* table : {"user_id,source,item_id/1,web,7/2,app,7", "source,a,b/web,1,7/app,2,7",
                             "user_id,target,item_id/1,0,7/2,1,7", "tx,sender,beneficiary/1,5,7/2,5,8"})
-    check_refused(files(table), {"is an end of the edges", "--source-column"});
+    check_refused(files(table), {"is an end of the edges", "TableOptions::source_column"});
   CHECK(run(files("from,to_address,subject/ann,bob,hi/bob,cy,hello")).nodes == 3);
   CHECK(run(files("source,item,n/1,7,5/2,7,6")).nodes == 3);
   CHECK(run(files(",user,target/0,1,2/1,2,3")).nodes == 3);
@@ -191,7 +192,7 @@ TEST_CASE_FIXTURE(TrapFixture, "dotted dates have the day first, unless the colu
   CHECK(first_day("03.14.2020") == doctest::Approx(1));
   options.table.dates = DateOrder::month_first;
   CHECK(first_day("01.01.2000") == doctest::Approx(1));
-  check_refused(files("0,1", "id,day/0,14.03.2020/1,01.01.2000"), {"line 2", "month first", "--dates"});
+  check_refused(files("0,1", "id,day/0,14.03.2020/1,01.01.2000"), {"line 2", "month first", "TableOptions::dates"});
 }
 
 TEST_CASE_FIXTURE(TrapFixture, "a wide table is refused with the budget that does for it") {
@@ -201,7 +202,7 @@ TEST_CASE_FIXTURE(TrapFixture, "a wide table is refused with the budget that doe
     table += fmt::format("/{}", row);
     for (int column = 0; column < 20'000; ++column) table += ",1";
   }
-  check_refused(files(chain, table), {"20001 columns", "raise --memory to at least 15."});
+  check_refused(files(chain, table), {"20001 columns", "raise `ImportOptions::memory` to at least 15."});
   options.memory = 16_MiB;
   const std::uint64_t expected = fingerprint_of(files(chain, table));
   std::filesystem::rename(store, options.like = inputs / "first");
@@ -250,7 +251,7 @@ TEST_CASE_FIXTURE(TrapFixture, "a folder's names count by whole words, and array
   CHECK((stored_labels() == Ids{0, 1, 1, 0}));
   CHECK((stored_ids("train") == Ids{2}));
   save(folder / "nodes.csv", lines(four));
-  check_refused(folder, {"nodes.csv", "features.npy", "--features"});
+  check_refused(folder, {"nodes.csv", "features.npy", "GraphFiles::features"});
 }
 
 TEST_CASE_FIXTURE(TrapFixture, "any part of a table may be empty") {

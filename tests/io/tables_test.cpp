@@ -97,15 +97,15 @@ TEST_CASE_FIXTURE(TableFixture, "a first row of words is settled by the nodes, o
   CHECK(run(tables("caller,callee\n" + rows, people)).edges == 3);
   CHECK(run(tables("ann,bob\ncy,cy\n", people)).edges == 2);
   CHECK(run(tables(rows)).edges == 3);
-  check_refused(tables("caller,callee\n" + rows + rows), {"'caller' may be a header", "--no-header"});
+  check_refused(tables("caller,callee\n" + rows + rows), {"'caller' may be a header", "TableOptions::header = false"});
   options.table.header = true;
   CHECK(run(tables("caller,callee\n" + rows)).nodes == 3);
   options.table.header = false;
   CHECK(run(tables("source,target\n" + rows)).nodes == 5);
 }
 
-TEST_CASE_FIXTURE(TableFixture, "features with no ids are the nodes from 0, or from --first-id") {
-  check_refused(tables("1,2\n2,3\n", "0.5\n1.5\n2.5\n"), {"line 2", "no node '3'", "0 to 2", "--first-id"});
+TEST_CASE_FIXTURE(TableFixture, "features with no ids are the nodes from 0, or from `TableOptions::first_id`") {
+  check_refused(tables("1,2\n2,3\n", "0.5\n1.5\n2.5\n"), {"line 2", "no node '3'", "0 to 2", "TableOptions::first_id"});
   options.table.first_id = 1;
   run(tables("1,2\n2,3\n", "0.5\n1.5\n2.5\n", "label\ncat\nNA\ndog\n"));
   CHECK((stored_edges() == EdgePairs{{1, 0}, {2, 1}}));
@@ -127,9 +127,9 @@ TEST_CASE_FIXTURE(TableFixture, "columns of text, booleans and dates are encoded
   const std::string table =
       "id;City;vip;joined;spent;note\n0;Z\xFCrich;TRUE;01.01.2004;1.234,5;\n1;Oslo;no;01.01.2000;0,5;\n2;;yes;01.01."
       "1996;;\n";
-  check_refused(tables("0,1\n", table), {"f.csv, line 2", "--encoding"});
+  check_refused(tables("0,1\n", table), {"f.csv, line 2", "TableOptions::encoding"});
   options.table.encoding = "cp1252";
-  check_refused(tables("0,1\n", table), {"f.csv, line 4", "'spent' is empty", "--missing"});
+  check_refused(tables("0,1\n", table), {"f.csv, line 4", "'spent' is empty", "ImportOptions::missing"});
   options.missing = -1;
   CHECK((features_from(table) == Floats{0, 1, 1, 4, 1234.5, 1, 0, 0, 0, 0.5, 0, 0, 1, -4, -1}));
   CHECK(said("not used: 'note'"));
@@ -157,15 +157,15 @@ TEST_CASE_FIXTURE(TableFixture, "columns of text, booleans and dates are encoded
 }
 
 TEST_CASE_FIXTURE(TableFixture, "what could be read two ways is refused with its flag, which settles it") {
-  check_refused(tables("0,1\n", "id;x\n0;1.234\n1;2\n"), {"line 2", "may be 1.234 or 1234", "--decimal"});
+  check_refused(tables("0,1\n", "id;x\n0;1.234\n1;2\n"), {"line 2", "may be 1.234 or 1234", "TableOptions::decimal"});
   options.table.decimal = ',';
   CHECK((features_from("id;x\n0;1.234\n1;2\n") == Floats{1234, 2}));
   const std::string dates = "id,day\n0,01/02/2000\n1,01/01/2000\n";
-  check_refused(tables("0,1\n", dates), {"'day'", "--dates dmy"});
+  check_refused(tables("0,1\n", dates), {"'day'", "`DateOrder::day_first`"});
   options.table = {.dates = DateOrder::month_first};
   CHECK(mismatch(features_from(dates), std::vector{1 / 365.25, 0.0}) < 1e-7);
-  check_refused(tables("0,1\n", "", "id,a,b\n0,x,p\n1,y,q\n"), {"--label-column"});
-  check_refused(tables("0,1\n", "", "id,y\n0,-2\n1,-1\n2,1\n"), {"--task regression"});
+  check_refused(tables("0,1\n", "", "id,a,b\n0,x,p\n1,y,q\n"), {"TableOptions::label_columns"});
+  check_refused(tables("0,1\n", "", "id,y\n0,-2\n1,-1\n2,1\n"), {"`LabelKind::numbers`"});
 }
 
 TEST_CASE_FIXTURE(TableFixture, "labels may be names, numbers with gaps, amounts or flags") {
@@ -226,7 +226,8 @@ TEST_CASE_FIXTURE(TableFixture, "a fault in a table is named with its file, line
   const std::string nodes = "id,x\na,1\nb,2\nc,3\n";
   check_refused(tables("a,b\nb,a\nc\n", nodes), {"e.csv, line 3", "1 cell", "2 columns"});
   check_refused(tables("a,b\nb,a\nb,c,a\n", nodes), {"e.csv, line 3", "3 cells"});
-  check_refused(tables("src,dst,w\na,b,heavy\n", nodes), {"line 2", "'heavy'", "--weight-column none"});
+  check_refused(tables("src,dst,w\na,b,heavy\n", nodes),
+                {"line 2", "'heavy'", "`TableOptions::weight_column = \"none\"`"});
   check_refused(tables("a,b\n", nodes + "\nb,4\n"), {"f.csv, line 6", "earlier row has the id 'b'"});
   check_refused(tables("a,b\n", nodes + "d,f\x1B[1mour\n"), {"f.csv, line 5", "'f?[1mour'", "not a number", "x:text"});
   check_refused(tables("a,b\n", nodes, "id,y\na,1\nz,0\n"), {"l.csv, line 3", "no node 'z'"});
@@ -238,7 +239,7 @@ TEST_CASE_FIXTURE(TableFixture, "a fault in a table is named with its file, line
   check_refused(tables("0.5,0.25\n0.25,1\n"), {"does not look like a list of edges"});
   check_refused(tables("a,b\n", gzipped("PK\3\4 sheet")), {"f.csv", "workbook", "CSV"});
   options.table.id_column = "key";
-  check_refused(tables("a,b\n", nodes), {"no column 'key'", "'id', 'x'", "--id-column"});
+  check_refused(tables("a,b\n", nodes), {"no column 'key'", "'id', 'x'", "TableOptions::id_column"});
 }
 
 TEST_CASE_FIXTURE(TableFixture, "a table past the limits is refused") {

@@ -140,7 +140,7 @@ TEST_CASE_FIXTURE(ImportFixture, "labels are told to be classes, amounts or flag
   CHECK(open(store).outputs() == 2);
   CHECK(kind_of({-0.5, 3}) == LabelKind::numbers);
   CHECK((column<float>("targets") == std::vector{-0.5F, 3.0F}));
-  CHECK(said("--task classification"));
+  CHECK(said("`LabelKind::classes`"));
 
   std::vector<float> visits(200);
   for (std::size_t node = 0; node < visits.size(); ++node) visits[node] = static_cast<float>(node * node);

@@ -230,7 +230,7 @@ TEST_CASE("a memory budget too small is refused before any work, and the one tha
   const Stored stored{GraphRecipe{.nodes = 3000, .width = 100, .hub_degree = 2900}};
   Options options{.memory = 1_KiB, .fanout = {5, -1}, .batch_size = 64};
   const std::string refusal = error_of([&] { return Loader{stored.graph, options}; });
-  CHECK(contains(refusal, "raise --memory to at least"));
+  CHECK(contains(refusal, "raise `Options::memory` to at least"));
   CHECK(entries_in(stored.folder.path()) == 1);
   options.memory = size_named_in(refusal);
   Loader loader{stored.graph, options};
@@ -265,8 +265,8 @@ TEST_CASE("a stage sees every batch; its exception, or a stop, reaches the calle
 
 TEST_CASE("options that cannot work are refused") {
   const Stored stored;
-  CHECK(contains(error_of([&] { return Loader{stored.graph, {.fanout = {0}}}; }), "--fanout"));
-  CHECK(contains(error_of([&] { return Loader{stored.graph, {.batch_size = 0}}; }), "--batch-size"));
+  CHECK(contains(error_of([&] { return Loader{stored.graph, {.fanout = {0}}}; }), "Options::fanout"));
+  CHECK(contains(error_of([&] { return Loader{stored.graph, {.batch_size = 0}}; }), "Options::batch_size"));
   CHECK(contains(error_of([&] { return Loader{stored.graph}.epoch(0, Split::test); }), "no capsules for the test"));
 }
 

@@ -115,9 +115,11 @@ TEST_CASE("spectral bisection and Graclus bear any graph and count") {
         CHECK(std::set<std::uint32_t>{part_of.begin(), part_of.end()}.size() == parts);
       }
     }
-    CHECK(contains(error_of([&] { return partition(planted.graph, 4, how, {.memory = 400_KiB}); }), "raise --memory"));
+    CHECK(contains(error_of([&] { return partition(planted.graph, 4, how, {.memory = 400_KiB}); }),
+                   "raise `Options::memory`"));
   }
-  CHECK(contains(error_of([&] { return partition(bare.graph, 2, Morton{}); }), "import it with --coordinates"));
+  CHECK(contains(error_of([&] { return partition(bare.graph, 2, Morton{}); }),
+                 "import it with `GraphFiles::coordinates`"));
 }
 
 TEST_CASE("of many graphs, each is cut into all the parts") {

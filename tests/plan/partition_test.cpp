@@ -59,8 +59,9 @@ TEST_CASE("the default partitioner finds planted parts, in memory and streamed, 
   CHECK(partition(stored.graph, 4, Metis{}, {.memory = 32_MiB}).edge_cut < planted);
   CHECK(contains(error_of([&] { return partition(stored.graph, 4, Metis{}, {.memory = 2_MiB}); }), "METIS would take"));
 #endif
-  CHECK(contains(error_of([&] { return partition(stored.graph, 6001); }), "--parts from 1 to 6000"));
-  CHECK(contains(error_of([&] { return partition(stored.graph, 4, {}, {.memory = 1_KiB}); }), "raise --memory"));
+  CHECK(contains(error_of([&] { return partition(stored.graph, 6001); }), "`parts` from 1 to 6000"));
+  CHECK(
+      contains(error_of([&] { return partition(stored.graph, 4, {}, {.memory = 1_KiB}); }), "raise `Options::memory`"));
 }
 
 TEST_CASE("parts are even for any graph and count, and a tiny graph's halves are the best there are") {

@@ -217,7 +217,7 @@ TEST_CASE("with no pruner, capsules are added until each fits whole, or the reme
 
   const Stored hub{GraphRecipe{.nodes = 3000, .width = 64, .hub_degree = 2500, .train = 0.01}};
   CHECK(contains(error_of([&] { return Loader{hub.graph, {.memory = 8_MiB, .device_memory = 300_KiB}, method}; }),
-                 "choose another --pruner"));
+                 "choose another `Pruner`"));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct Stored {
   Graph graph;
 };
 
-/// The size at the end of "raise --memory to at least SIZE".
+/// The size at the end of "raise `Options::memory` to at least SIZE".
 inline std::size_t size_named_in(const std::string& message) {
   return parse_size(message.substr(message.rfind(' ') + 1));
 }

@@ -385,7 +385,7 @@ TEST_CASE("the budget that is named has capsules that train well, and a smaller 
   const std::size_t named = size_named_in(error_of([&] { return plan_in(1, false); }));
   const std::size_t least = size_named_in(error_of([&] { return plan_in(1, true); }));
   CHECK(plan_in(named, false).capsule_nodes >= 4 * (1 + 10 + 100));
-  CHECK(contains(error_of([&] { return plan_in(least, false); }), "--allow-heavy-pruning"));
+  CHECK(contains(error_of([&] { return plan_in(least, false); }), "Options::allow_heavy_pruning"));
   CHECK(plan_in(least, true).capsule_nodes < 111);
 }
 

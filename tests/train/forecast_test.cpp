@@ -166,8 +166,8 @@ TEST_CASE("a series is only forecast, and only a series is") {
     return error_of([&] { return OutOfCoreTrainer<AnyModel>{graph, Dcrnn{2, 1, 4, 1}, options}; });
   };
   CHECK(contains(refusal(series.graph, {.task = TaskKind::regression}), "holds a series"));
-  CHECK(contains(refusal(series.graph, {.window = 0}), "--window from 1"));
-  CHECK(contains(refusal(stored.graph, {.task = TaskKind::forecast}), "--series"));
+  CHECK(contains(refusal(series.graph, {.window = 0}), "`Options::window` from 1"));
+  CHECK(contains(refusal(stored.graph, {.task = TaskKind::forecast}), "GraphFiles::series"));
   CHECK(contains(refusal(stored.graph, {}), "diffuses over every edge"));
 }
 

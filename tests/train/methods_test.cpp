@@ -409,7 +409,7 @@ TEST_CASE("what a method cannot do is refused with the reason") {
   };
   for (const AnyMethod& method : newer_methods()) {
     CHECK(contains(refusal({.task = TaskKind::link}, method), "cannot hide a step's target edges"));
-    CHECK(contains(refusal({.balanced = true}, method), "--class-weights"));
+    CHECK(contains(refusal({.balanced = true}, method), "Options::class_weights"));
     const std::size_t disk = size_named_in(refusal({.memory = 32_MiB, .disk = 1, .capsules = 3}, method));
     CHECK(Frozen{stored.graph, model, {.memory = 32_MiB, .disk = disk, .capsules = 3}, method}.trainer.fit(1).size() ==
           1);

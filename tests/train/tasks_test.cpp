@@ -341,7 +341,7 @@ TEST_CASE("a task or a metric that does not suit the labels is refused") {
   const auto refusal = [&](const Options& options) {
     return error_of([&] { return OutOfCoreTrainer{stored.graph, sage_of(4), options}.plan(); });
   };
-  CHECK(contains(refusal({.task = TaskKind::regression}), "import it again with --task regression"));
+  CHECK(contains(refusal({.task = TaskKind::regression}), "import it again with `LabelKind::numbers`"));
   CHECK(contains(refusal({.metric = Metric::mrr}), "mrr does not measure the task classification"));
   CHECK(contains(refusal({.task = TaskKind::link, .balanced = true}), "only classes can be balanced"));
 }

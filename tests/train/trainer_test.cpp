@@ -253,7 +253,8 @@ TEST_CASE("a stop reaches the caller, and leaves the last checkpoint whole") {
 TEST_CASE("a loss that is not a number stops training at its step") {
   const Stored stored;
   OutOfCoreTrainer trainer{stored.graph, sage, {.memory = 8_MiB, .batch_size = 32, .learning_rate = 1e30F}};
-  CHECK(contains(error_of([&] { return trainer.fit(3); }), "not a finite number at step 2 of epoch 1; lower --lr"));
+  CHECK(contains(error_of([&] { return trainer.fit(3); }),
+                 "not a finite number at step 2 of epoch 1; lower `Options::learning_rate`"));
 }
 
 TEST_CASE("a model that diverged at its last step is not scored") {

@@ -108,7 +108,7 @@ class Arena {
       if (bytes > limit - used) {
         throw Error{fmt::format("{} more would pass the memory budget of {}, of which {} is in use", format_size(bytes),
                                 format_size(limit), format_size(used)),
-                    "raise --memory or --device-memory"};
+                    "raise `Options::memory` or `Options::device_memory`"};
       }
       if (parent) parent->take(bytes);
       used += bytes;

@@ -46,7 +46,7 @@ class Budget {
       return Budget{bytes, whole_process_, runtime_bytes_}.usable() >= needed;
     });
     throw Error{fmt::format("a memory budget of {} is too small {}", format_size(bytes_), purpose),
-                fmt::format("raise --memory to at least {}", format_size(smallest))};
+                fmt::format("raise `Options::memory` to at least {}", format_size(smallest))};
   }
 
  private:

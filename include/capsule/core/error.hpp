@@ -1,4 +1,7 @@
 // The library's one error type. Every message has two halves: what is wrong, and what to do about it.
+//
+// An error or a notice names an option as its C++ caller writes it, in backticks: `Options::memory`, `TaskKind::link`,
+// or with a value, `TableOptions::first_id = 1`. A front end can then put its own words in their place.
 #pragma once
 
 #include <stdexcept>

@@ -138,7 +138,8 @@ inline std::optional<AddressLimit> address_limit() {
 /// What to do when the system refuses memory.
 inline std::string memory_remedy() {
   const std::optional<AddressLimit> limit = address_limit();
-  return limit ? fmt::format("raise the limit on memory ({}), or lower --memory", limit->name()) : "lower --memory";
+  return limit ? fmt::format("raise the limit on memory ({}), or lower `Options::memory`", limit->name())
+               : "lower `Options::memory`";
 }
 
 }  // namespace capsule::detail

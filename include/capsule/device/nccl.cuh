@@ -37,7 +37,7 @@ class NcclLibrary {
   void check(ncclResult_t status, std::string_view call) const {
     if (status == ncclSuccess) return;
     throw Error{fmt::format("{} failed: {}", call, describe.function(status)),
-                "give each rank a GPU of its own, or say --no-nccl"};
+                "give each rank a GPU of its own, or sum through the host, with `Mpi`"};
   }
 
   template <class Function, class... Arguments>

@@ -128,7 +128,8 @@ inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) 
   for (std::uint32_t& degree : degrees) {
     const auto end = offsets.read<std::uint64_t>();
     if (end - begin > std::numeric_limits<std::uint32_t>::max()) {
-      throw Error{"a node has 2^32 or more incoming edges", "import with --undirected, which drops repeats"};
+      throw Error{"a node has 2^32 or more incoming edges",
+                  "import with `ImportOptions::undirected`, which drops repeats"};
     }
     degree = static_cast<std::uint32_t>(end - begin);
     begin = end;

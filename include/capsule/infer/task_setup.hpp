@@ -110,17 +110,20 @@ struct TaskSetup {
     std::string names;
     for (const Metric metric : metrics) names += fmt::format("{}, ", name_of(metric));
     throw Error{fmt::format("{} does not measure the task {}", name_of(*wanted), name_of(kind)),
-                fmt::format("give --metric {}or loss", names)};
+                fmt::format("give `Options::metric` {}or loss", names)};
   }
 
   /// Before anything is trained or scored. A store that is only predicted on needs no labels.
   void check_labels(const Graph& graph) const {
     if (kind == TaskKind::link || kind == TaskKind::forecast) return;
     if (graph.outputs() == 0)
-      throw Error{fmt::format("{} has no labels", graph.path().string()), "import it with some, or say --task link"};
+      throw Error{fmt::format("{} has no labels", graph.path().string()),
+                  "import it with some, or say `TaskKind::link`"};
     if (kind_for(graph, {}) != kind) {
       throw Error{fmt::format("the labels of {} are {}", graph.path().string(), name_of(graph.label_kind())),
-                  fmt::format("import it again with --task {}", name_of(kind))};
+                  kind == TaskKind::classification ? "import it again with `LabelKind::classes`"
+                  : kind == TaskKind::multilabel   ? "import it again with `LabelKind::flags`"
+                                                   : "import it again with `LabelKind::numbers`"};
     }
     if (width == graph.outputs() || (width > graph.outputs() && kind == TaskKind::classification)) return;
     throw Error{fmt::format("the model has {} outputs and the graph has {} {}", width, graph.outputs(),

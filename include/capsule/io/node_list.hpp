@@ -221,7 +221,7 @@ class NodeList {
     if (ids.size == 0) throw Error{fmt::format("{} names no node", name), "put an id on each line"};
     if (ids.size > most) {
       throw Error{fmt::format("{} names more than {} nodes, which is all that the memory budget holds", name, most),
-                  "raise --memory to 32 bytes for each, or leave out --nodes"};
+                  "raise `Options::memory` to 32 bytes for each, or leave out `PredictOptions::nodes`"};
     }
     const Extent matched = nodes_.find(ids, *context_);
     if (const auto unknown_at = nodes_.first_unknown(matched)) refuse(*unknown_at);

@@ -58,7 +58,7 @@ inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, 
     if (ends.size() + 2 * sources.size() > most) {
       throw Error{
           fmt::format("{} has more than {} pairs, which is all that the memory budget holds", path.string(), most / 2),
-          "raise --memory to 64 bytes for each"};
+          "raise `Options::memory` to 64 bytes for each"};
     }
     for (std::size_t i = 0; i < sources.size(); ++i)
       ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});

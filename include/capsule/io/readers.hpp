@@ -29,7 +29,8 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   const bool adds_reverses = !options.undirected && options.like.empty() && ogb::lists_edges_once(source);
   options.undirected = options.undirected || adds_reverses;
   Importer importer{store, options};
-  if (adds_reverses) importer.context().notice("OGB's loader adds this graph's reverse edges, so --undirected is on");
+  if (adds_reverses)
+    importer.context().notice("OGB's loader adds this graph's reverse edges, so `ImportOptions::undirected` is on");
 
   const DatasetQuery query{source, options.split_index, importer.context()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {

@@ -44,7 +44,7 @@ struct HostSession {
                        costs.runtime_bytes + (ranks.is_alone() ? 0 : communicator_bytes)},
                 options.threads, options.monitor},
         cache{graph, options.cache, context} {
-    if (!options.layout_log.empty()) refuse_inside_store(graph, options.layout_log, "--layout-log");
+    if (!options.layout_log.empty()) refuse_inside_store(graph, options.layout_log, "`Options::layout_log`");
     context.storage = store_of(graph).storage;
     context.scratch = cache.folder();
     context.bypass_cache = graph.bytes() > context.budget.bytes();

@@ -24,13 +24,13 @@
 
 namespace capsule::detail {
 
-inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view flag) {
+inline void refuse_inside_store(const Graph& graph, const fs::path& path, std::string_view option) {
   std::error_code ignored;
   fs::path folder = fs::canonical(nearest_existing(path), ignored);
   if (!fs::is_directory(folder, ignored)) folder = folder.parent_path();
   if (!fs::equivalent(folder, graph.path(), ignored)) return;
   throw Error{fmt::format("{} is in the store, which holds nothing else", path.string()),
-              fmt::format("give {} another folder", flag)};
+              fmt::format("give {} another folder", option)};
 }
 
 class Cache {
@@ -105,7 +105,7 @@ class Cache {
     // Elsewhere than beside the store, each store gets a folder of its own.
     const std::string own = fmt::format("{}-{:016x}", graph.path().filename().string(), hash(graph.path().string()));
     if (!chosen.empty()) {
-      refuse_inside_store(graph, chosen, "--cache");
+      refuse_inside_store(graph, chosen, "`Options::cache`");
       return plain_path(chosen) / own;
     }
     fs::path beside = fs::path{graph.path()} += ".cache";
@@ -120,7 +120,7 @@ class Cache {
     if (root.empty() || !can_write(root))
       root = fs::temp_directory_path(ignored) / fmt::format("capsule-{}", ::getuid());
     fs::path elsewhere = root / own;
-    context.notice(fmt::format("{} cannot be written, so plans are kept in {} (--cache chooses another place)",
+    context.notice(fmt::format("{} cannot be written, so plans are kept in {} (`Options::cache` chooses another place)",
                                beside.string(), elsewhere.string()));
     return elsewhere;
   }

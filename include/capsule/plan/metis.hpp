@@ -30,11 +30,11 @@ struct Metis {
     const std::size_t bytes = sizeof(idx_t) * (20 * arcs + 40 * graph.nodes());
     const detail::Arena& arena = context_of(job).arena;
     if (std::max(arcs, graph.nodes()) > std::numeric_limits<idx_t>::max())
-      throw Error{"the graph is too large for the indices of this METIS", "choose another --partitioner"};
+      throw Error{"the graph is too large for the indices of this METIS", "choose another `Partitioner`"};
     if (bytes > arena.available()) {
       throw Error{fmt::format("METIS would take about {} for this graph, and the budget has {} left",
                               format_size(bytes), format_size(arena.available())),
-                  "raise --memory, or choose another --partitioner"};
+                  "raise `Options::memory`, or choose another `Partitioner`"};
     }
     const auto share = arena.reserve(bytes, 1);
     Adjacency lists = both_ways(job, is_symmetric);
@@ -49,7 +49,7 @@ struct Metis {
     std::vector<idx_t> found(graph.nodes());
     if (METIS_PartGraphKway(&nodes, &constraints, lists.offsets.data(), lists.others.data(), nullptr, nullptr, nullptr,
                             &parts, nullptr, nullptr, options.data(), &cut, found.data()) != METIS_OK) {
-      throw Error{"METIS failed, perhaps for lack of memory", "choose another --partitioner"};
+      throw Error{"METIS failed, perhaps for lack of memory", "choose another `Partitioner`"};
     }
     std::ranges::copy(found, part_of.begin());
   }

@@ -90,7 +90,7 @@ inline Partition partition(const Graph& graph, std::size_t parts, const AnyParti
                            const PartitionOptions& options = {}) {
   if (const std::size_t most = std::min(graph.nodes(), detail::most_parts); parts == 0 || parts > most) {
     throw Error{fmt::format("{} nodes cannot be cut into {} parts", graph.nodes(), parts),
-                fmt::format("give --parts from 1 to {}", most)};
+                fmt::format("give `parts` from 1 to {}", most)};
   }
   detail::Context context{{options.memory, options.whole_process}, options.threads, options.monitor};
   context.storage = store_of(graph).storage;

@@ -52,7 +52,7 @@ class NodeAppender {
     if (axes_of(*old_) != axes_of(*added_)) {
       throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old_->path().string(),
                               axes_of(*old_), axes_of(*added_)),
-                  "give the new nodes as many, with --coordinates"};
+                  "give the new nodes as many, with `GraphFiles::coordinates`"};
     }
     if (axes_of(*old_) != 0) extend(stored::coordinates);
     if (!ids.list()) return job_->store.set("first_id", ids.first_id());
@@ -108,7 +108,7 @@ inline IdMap joined_ids(const Graph& old, const Graph& added, const fs::path& fi
     NodeNames names{added, context, context.stream_bytes()};
     throw Error{fmt::format("{}: the store has a node {} already", file.string(),
                             shown(names.of(static_cast<NodeId>(*repeat - old.nodes())))),
-                "give only new nodes; if their rows have no ids, number them with --first-id"};
+                "give only new nodes; if their rows have no ids, number them with `TableOptions::first_id`"};
   }
   if (ids.nodes() > most_nodes) throw too_many_nodes(file.string(), ids.nodes());
   return ids;
@@ -214,7 +214,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   if ((additions.features.empty() && (!adds_something || !additions.coordinates.empty())) ||
       !additions.adjacency.empty() || !additions.series.empty()) {
     throw Error{"an update adds edges, labels, and new nodes with their features and coordinates",
-                "give --edges, --labels or --features"};
+                "give `GraphFiles::edges`, `GraphFiles::labels` or `GraphFiles::features`"};
   }
   if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
                                std::ranges::max(partition->part_of) >= partition->parts)) {

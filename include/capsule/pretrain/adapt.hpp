@@ -103,7 +103,7 @@ class Adapter {
 
   void require_budget() {
     if (options_.shots == 0 || options_.draws == 0)
-      throw Error{"there is nothing to draw", "give --shots and --draws 1 or more"};
+      throw Error{"there is nothing to draw", "give `AdaptOptions::shots` and `AdaptOptions::draws` 1 or more"};
     Demand demand{.host_bytes = 16 * weights_.values.size(), .purpose = "to adapt to this graph"};
     demand.other_host_bytes = [&](std::size_t stream) {
       return std::max({PrincipalAxes::bytes_for(graph().feature_width(), stream), EdgeOverlay{}.bytes_for(graph()),
@@ -132,7 +132,7 @@ class Adapter {
                             name_of_class(graph(), static_cast<std::size_t>(rarest - sizes_.begin())),
                             graph().path().string(), *rarest, options_.shots),
                 *rarest == 0 ? "label some, or number the classes with no gap"
-                             : fmt::format("give --shots {} or fewer", *rarest)};
+                             : fmt::format("give `AdaptOptions::shots` {} or fewer", *rarest)};
   }
 
   void align() {

@@ -100,7 +100,7 @@ class PrincipalAxes {
     if (!std::ranges::all_of(covariance, [](float x) { return std::isfinite(x); }) ||
         !solve(covariance, vectors, arena)) {
       throw Error{fmt::format("the features of {} are too large to find their principal axes", graph.path().string()),
-                  "import it with --normalize standard"};
+                  "import it with `Normalize::standard`"};
     }
     for (std::size_t axis = 0; axis < kept; ++axis) {
       const std::span<const float> found = vectors.span().subspan((kept - 1 - axis) * width_, width_);

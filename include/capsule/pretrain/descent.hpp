@@ -34,7 +34,7 @@ struct HostDescent {
     for (std::size_t step = 0, lowest = 0; step < steps && (patience == 0 || step <= lowest + patience); ++step) {
       std::ranges::fill(gradient, 0.0F);
       losses.push_back(loss_at(step, gradient));
-      if (!std::isfinite(losses.back())) throw Error{"the loss is not a finite number", "give a lower --lr"};
+      if (!std::isfinite(losses.back())) throw Error{"the loss is not a finite number", "give a lower `learning_rate`"};
       if (losses.back() < losses[lowest]) {
         lowest = step;
         std::ranges::copy(parameters, best.begin());

@@ -79,7 +79,7 @@ struct Encoder {
 inline Encoder pretrain(std::span<const Graph> sources, const PretrainOptions& options = {}) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
   check_sources(sources);
-  if (options.pairs == 0) throw Error{"there are no pairs to mix", "give --pairs 1 or more"};
+  if (options.pairs == 0) throw Error{"there are no pairs to mix", "give `PretrainOptions::pairs` 1 or more"};
   Session<Cpu> session{std::ranges::max(sources, {}, &Graph::bytes), with_shared_options(Options{}, options)};
   Context& context = session.context;
   const Program recording = record_model(MixDiscriminator{options.hidden, sources.size()}, aligned_width);

@@ -42,8 +42,9 @@ inline std::string warning_about(const History& history, const Evaluation& score
     // It ends without half of all that it had gained, or lost all of that for a time. Noise does neither.
     const double lost = std::max(2 * (history.epochs.back().loss - lowest->loss), worst - lowest->loss);
     if (lost > std::max(gained, std::abs(lowest->loss) / 2)) {
-      text = fmt::format("training diverged: the loss was {:.4g} in epoch {}, and later {:.4g}; lower --lr",
-                         lowest->loss, lowest->epoch, worst);
+      text =
+          fmt::format("training diverged: the loss was {:.4g} in epoch {}, and later {:.4g}; lower the learning rate",
+                      lowest->loss, lowest->epoch, worst);
     }
   }
   if (!is_trivial(scores, metric)) return text;

@@ -94,7 +94,7 @@ class Engine final : public AnyEngine {
     prepare_graph();
     if (!validates() && (options().keep_best.value_or(false) || options().patience != 0)) {
       throw Error{"keeping the best epoch, or stopping early, needs validation examples",
-                  "import a split that has some, or leave out --keep-best and --patience"};
+                  "import a split that has some, or leave out `Options::keep_best` and `Options::patience`"};
     }
 
     method_ = method_rule_.make_method(job(epochs, folds_));
@@ -103,7 +103,7 @@ class Engine final : public AnyEngine {
     if (options().balanced && task_.rarest_count() < 4 * static_cast<double>(method_->summary().capsules)) {
       session_.context.notice(
           fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
-                      "its batches; --class-weights does not depend on capsules",
+                      "its batches; `Options::class_weights` does not depend on capsules",
                       task_.rarest_count(), method_->summary().capsules));
     }
     return method_->summary();
@@ -120,7 +120,8 @@ class Engine final : public AnyEngine {
       plan(until.epochs);
       check_ranks_agree(session_.ranks, progress(until.epochs));
       if (done == 0 && task_.weighted && !options().class_weights)
-        session_.context.notice("a class is rare, so each is weighed by its rarity; --no-class-weights turns that off");
+        session_.context.notice(
+            "a class is rare, so each is weighed by its rarity; `Options::class_weights = false` turns that off");
       task_.expect_shifts(options());
       best_.step_aside(weights_);
       try {

@@ -63,7 +63,7 @@ std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const 
     try {
       return std::make_unique<BatchMethod<D>>(job, for_samples(fold_first_hop(*job.recording), job), make_feed);
     } catch (const DiskTooSmall&) {
-      job.session->context.notice("the first hop is sampled: --disk has no room for its table");
+      job.session->context.notice("the first hop is sampled: `Options::disk` has no room for its table");
     }
   }
   return std::make_unique<BatchMethod<D>>(job, for_samples(*job.recording, job), make_feed);

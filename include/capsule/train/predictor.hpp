@@ -115,7 +115,7 @@ class Predictor {
           continue;
         throw Error{
             fmt::format("the model's output for {} {} is not a finite number", example_name(graph()), examples[row]),
-            "train again with a lower --lr, and check the features for huge values"};
+            "train again with a lower `Options::learning_rate`, and check the features for huge values"};
       }
       sink(examples, values);
     };

@@ -123,14 +123,14 @@ class Scorer {
     if (task_->kind == TaskKind::link ? options.pairs.empty() != options.embeddings : !options.pairs.empty()) {
       throw Error{task_->kind == TaskKind::link ? "a model of links predicts for pairs of nodes"
                                                 : "only a model of links predicts for pairs",
-                  task_->kind == TaskKind::link ? "give --pairs, or else --embeddings"
-                                                : "leave out --pairs, or train with --task link"};
+                  task_->kind == TaskKind::link ? "give `PredictOptions::pairs`, or else `PredictOptions::embeddings`"
+                                                : "leave out `PredictOptions::pairs`, or train with `TaskKind::link`"};
     }
     if (!options.pairs.empty()) return predict_pairs(path, options.pairs);
     if (options.split && task_->kind == TaskKind::link)
-      throw Error{"the splits of a model of links are of edges, not of nodes", "leave out --split"};
+      throw Error{"the splits of a model of links are of edges, not of nodes", "leave out `PredictOptions::split`"};
     if (options.split && task_->kind == TaskKind::forecast)
-      throw Error{"a forecast is of the steps after the series, not of a split", "leave out --split"};
+      throw Error{"a forecast is of the steps after the series, not of a split", "leave out `PredictOptions::split`"};
     if (options.split && !options.nodes.empty()) throw Error{"both a split and nodes are named", "give one of them"};
     const auto targets =
         std::make_shared<const NodeSet>(options.split ? examples_of(*options.split) : set_of(options.nodes));

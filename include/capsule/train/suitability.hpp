@@ -24,35 +24,36 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
   };
   require(output.has_gradient, "the model's output depends on no parameter", "give it a layer with weights");
   require(task.kind == TaskKind::forecast || graph.steps() == 0, store + " holds a series, which is for forecasts",
-          "leave out --task");
+          "leave out `Options::task`");
   require(task.kind != TaskKind::forecast || graph.steps() != 0, store + " has no series to forecast",
-          "import it with --series");
+          "import it with `GraphFiles::series`");
   require(program.diffusion() == nullptr || is_taken_whole(graph),
           "the model diffuses over every edge, and the batches of " + store + " are samples",
-          "give it a series or many graphs, or choose another --model");
+          "give it a series or many graphs, or choose another model");
   if (graph.graphs() != 0) {
     require(task.kind != TaskKind::link, store + " holds many graphs, whose links are not predicted",
             "import it as one graph");
     require(output.domain == Domain::graphs, store + " holds many graphs, and the model's output is on nodes",
             "end it with pool() or GlobalPool");
-    require(!options.balanced, "batches of graphs are not balanced", "use --class-weights");
+    require(!options.balanced, "batches of graphs are not balanced", "use `Options::class_weights`");
   } else {
     require(output.domain == Domain::nodes, store + " is one graph, and the model pools", "leave out the pooling");
   }
   require(task.kind != TaskKind::link || graph.nodes() >= 3, store + " has too few nodes to predict links",
           "give it three or more");
   require(task.kind != TaskKind::link || options.decomposition.subdomains == 0,
-          "subdomains drop the edges between them, which a model of links must learn", "give another --optimizer");
+          "subdomains drop the edges between them, which a model of links must learn",
+          "leave out `Options::decomposition`");
   require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
-          "leave out --balanced");
+          "leave out `Options::balanced`");
   require(!options.positive || (task.has_two_classes() && *options.positive < 2), "a positive class must be one of two",
-          "leave out --positive");
+          "leave out `Options::positive`");
   require(options.class_weights != true || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
-          "this task has no classes to weigh", "leave out --class-weights");
+          "this task has no classes to weigh", "leave out `Options::class_weights`");
   if (std::ranges::count(program.inputs, InputTable::strengths) != 0 ||
       (program.diffusion() != nullptr && graph.weighted())) {
     require(graph.weighted(), "the model needs weighted edges, and " + store + " has none",
-            "import it with weights, or leave out --weighted");
+            "import it with weights, or leave out `GcnConv::weighted`");
     require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
             store + " has negative weights, and the model divides by their sums",
             "import it with weights of 0 or more");
@@ -71,15 +72,16 @@ inline void check_method_suits(std::string_view method, const TaskSetup& task, c
     if (holds && method != "capsule") throw Error{fmt::format("the {} method {}", method, cause), remedy};
   };
   refuse_if(graph.graphs() != 0, "cuts up one large graph, and batches of small graphs have every edge as it is",
-            "leave out --method");
-  refuse_if(graph.steps() != 0, "cuts up one large graph, and a forecast takes the graph whole", "leave out --method");
+            "use `Capsules`");
+  refuse_if(graph.steps() != 0, "cuts up one large graph, and a forecast takes the graph whole", "use `Capsules`");
   refuse_if(task.kind == TaskKind::link, "cannot hide a step's target edges from its messages",
-            "predict links with --method capsule");
+            "predict links with `Capsules`");
   refuse_if(options.communicator.size > 1 && method != "cluster", "runs on one rank only",
-            "start it without mpirun, or use --method capsule or cluster");
+            "start it without mpirun, or use `Capsules` or `Clusters`");
   refuse_if(options.decomposition.subdomains != 0 && method != "cluster", "is not decomposed into subdomains",
-            "use --method capsule or cluster, or another --optimizer");
-  refuse_if(options.balanced, "takes every training node, and so cannot draw classes evenly", "use --class-weights");
+            "use `Capsules` or `Clusters`, or leave out `Options::decomposition`");
+  refuse_if(options.balanced, "takes every training node, and so cannot draw classes evenly",
+            "use `Options::class_weights`");
 }
 
 }  // namespace capsule::detail

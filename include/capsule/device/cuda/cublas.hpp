@@ -30,7 +30,7 @@ class CublasLibrary {
     const cublasStatus_t status = symbol.function(arguments...);
     if (status == CUBLAS_STATUS_SUCCESS) return;
     throw Error{fmt::format("{} failed: {}", symbol.name, describe.function(status)),
-                "check that the GPU has memory free, or use --device cpu"};
+                "check that the GPU has memory free, or use `Cpu`"};
   }
 
   Symbol<decltype(cublasGetStatusString)> describe = library_.find(describe, "cublasGetStatusString");

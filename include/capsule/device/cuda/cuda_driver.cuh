@@ -23,7 +23,7 @@ namespace capsule::detail {
 [[noreturn]] inline void fail_cuda(std::string_view call, std::string_view reason, bool out_of_memory = false) {
   cudaGetLastError();  // Or the next launch would report this failure as its own.
   throw Error{fmt::format("{} failed: {}", call, reason),
-              out_of_memory ? "lower --device-memory" : "check the GPU with nvidia-smi, or use --device cpu"};
+              out_of_memory ? "lower `Options::device_memory`" : "check the GPU with nvidia-smi, or use `Cpu`"};
 }
 
 inline void check_cuda(cudaError_t status, std::string_view call) {

@@ -63,7 +63,8 @@ class ArraySet {
       case FileKind::npy:
       case FileKind::text:
         throw Error{fmt::format("{} is a single array or table", path_.string()),
-                    "name its folder, or name each file with --edges, --features, --labels and --splits"};
+                    "name its folder, or name each file with `GraphFiles::edges`, `GraphFiles::features`, "
+                    "`GraphFiles::labels` and `GraphFiles::splits`"};
     }
   }
 
@@ -133,7 +134,8 @@ class ArraySet {
     if (!entries_.empty()) return;
     if (archives.empty()) {
       throw Error{fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
-                  "check the path, or name the files with --edges, --features and --labels"};
+                  "check the path, or name the files with `GraphFiles::edges`, `GraphFiles::features` and "
+                  "`GraphFiles::labels`"};
     }
     if (archives.size() > 1) return;
     path_ = archives.front();

@@ -54,7 +54,7 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
     }
   } catch (const nlohmann::json::exception&) {
     throw Error{fmt::format("{} does not say how its features were made", like.path().string()),
-                "import afresh, without --like"};
+                "import afresh, without `ImportOptions::like`"};
   }
   return ranges;
 }
@@ -151,7 +151,7 @@ inline std::vector<CodeRange> follow_code_ranges(const Graph& like, const Number
   if (ranges.size() == columns) return ranges;
   throw Error{fmt::format("{} gives {} columns of categories, and {} was made from {}", codes.name(), columns,
                           like.path().string(), ranges.size()),
-              "give the same features, or import afresh, without --like"};
+              "give the same features, or import afresh, without `ImportOptions::like`"};
 }
 
 }  // namespace capsule::detail

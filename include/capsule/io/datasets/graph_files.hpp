@@ -115,11 +115,11 @@ class FileSet : public Dataset {
   void check_parts(const GraphFiles& files) const {
     if (parts_ == Parts::all && files.edges.empty() == files.adjacency.empty()) {
       throw Error{files.edges.empty() ? "no file of edges was named" : "both edges and an adjacency were named",
-                  "give one, with --edges or --adjacency"};
+                  "give one, with `GraphFiles::edges` or `GraphFiles::adjacency`"};
     }
     if (files.series.empty() || (files.features.empty() && files.labels.empty() && files.splits.empty())) return;
     throw Error{"a series is its own features and labels, and is split by time",
-                "leave out --features, --labels and --splits"};
+                "leave out `GraphFiles::features`, `GraphFiles::labels` and `GraphFiles::splits`"};
   }
 
   // Tables are read before the importer knows the graph's size, so what it decides from that is decided here too.
@@ -209,7 +209,9 @@ class FileSet : public Dataset {
     features.lists_nodes = true;
     if (!features.id) return take_rows_of(table.name(), table.count_rows());
     if (parts_ == Parts::all && settings().given.first_id)
-      tell(table.name(), "it has ids, so --first-id is not used for it; --id-column none ignores them");
+      tell(table.name(),
+           "it has ids, so `TableOptions::first_id` is not used for it; `TableOptions::id_column = \"none\"` ignores "
+           "them");
     if (const std::size_t id = features.id->place();
         table.has_header() && !is_row_index(table, id) && !digits_in(table.name_of(id)))
       clues_.id_heading = table.name_of(id);
@@ -232,25 +234,27 @@ class FileSet : public Dataset {
     }
   }
 
-  /// A flag serves every table that has such a column, and one must.
+  /// An option serves every table that has such a column, and one must.
   void check_columns_were_found() const {
-    const auto check = [](const std::string& name, std::string_view flag,
+    const auto check = [](const std::string& name, std::string_view option,
                           std::initializer_list<const std::vector<NodeTable>*> lists) {
       const Table* asked = nullptr;
       for (const auto* const tables : lists) {
         for (const NodeTable& one : *tables) asked = asked != nullptr && asked->find(name) ? asked : &one.table;
       }
-      if (asked != nullptr && name != "*") static_cast<void>(asked->choose(name, flag));
+      if (asked != nullptr && name != "*") static_cast<void>(asked->choose(name, option));
       return asked != nullptr;
     };
     const TableOptions& given = settings().given;
-    check(given.id_column, "--id-column", {&split_tables_, &label_tables_, &feature_tables_});
-    check(given.split_column, "--split-column", {&split_tables_, &label_tables_, &feature_tables_});
+    check(given.id_column, "`TableOptions::id_column`", {&split_tables_, &label_tables_, &feature_tables_});
+    check(given.split_column, "`TableOptions::split_column`", {&split_tables_, &label_tables_, &feature_tables_});
     for (const std::string& entry : given.feature_columns)
-      check(WantedColumn{entry}.name, "--feature-columns", {&feature_tables_});
+      check(WantedColumn{entry}.name, "`TableOptions::feature_columns`", {&feature_tables_});
     for (const std::string& name : given.label_columns) {
-      if (name != "none" && (label_array_ || !check(name, "--label-column", {&label_tables_, &feature_tables_})))
-        throw Error{"--label-column is given, but no table has labels", "name one with --labels"};
+      if (name != "none" &&
+          (label_array_ || !check(name, "`TableOptions::label_columns`", {&label_tables_, &feature_tables_})))
+        throw Error{"`TableOptions::label_columns` is given, but no table has labels",
+                    "name one with `GraphFiles::labels`"};
     }
   }
 

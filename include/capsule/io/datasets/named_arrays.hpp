@@ -129,9 +129,10 @@ class ArrayDataset {
         return spaced.find(fmt::format("_{}_", word)) != std::string::npos;
       };
       if (has("edge") || has("edges") || !std::ranges::any_of(words, has) || !fits_if_numbers(entry)) continue;
-      throw Error{
-          fmt::format("{} seems to hold {}, under a name that is not known", entry.name, part),
-          fmt::format("call it {}, or name the files with --edges, --features, --labels and --splits", usual_name)};
+      throw Error{fmt::format("{} seems to hold {}, under a name that is not known", entry.name, part),
+                  fmt::format("call it {}, or name the files with `GraphFiles::edges`, `GraphFiles::features`, "
+                              "`GraphFiles::labels` and `GraphFiles::splits`",
+                              usual_name)};
     }
   }
 

@@ -132,7 +132,8 @@ inline std::optional<Dataset> find_ogb(const DatasetQuery& query) {
   const fs::path raw = ogb::raw_folder(query.source);
   if (is_there(ogb::CsvFile::path_of(raw, "triplet-type-list"))) {
     throw Error{fmt::format("{} has nodes of several types", query.source.string()),
-                "name the edge.csv.gz of one of its relations with --edges, --source-type and --target-type"};
+                "name the edge.csv.gz of one of its relations with `GraphFiles::edges`, `TableOptions::source_type` "
+                "and `TableOptions::target_type`"};
   }
   std::optional<ArraySet> data;
   if (is_there(raw / "data.npz")) data.emplace(raw / "data.npz");

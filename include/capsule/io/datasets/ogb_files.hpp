@@ -120,18 +120,21 @@ class Files {
     std::ranges::sort(folders);
     const std::size_t index = query_->split_index;
     if (index != 0 && index >= folders.size()) {
-      throw Error{fmt::format("--split-index is {}, but {} holds {} splits", index, all.string(), folders.size()),
+      throw Error{fmt::format("`ImportOptions::split_index` is {}, but {} holds {} splits", index, all.string(),
+                              folders.size()),
                   "count them from 0"};
     }
     if (folders.size() > 1)
-      query_->context.notice(fmt::format("taking the split {}; --split-index picks another", folders[index].string()));
+      query_->context.notice(
+          fmt::format("taking the split {}; `ImportOptions::split_index` picks another", folders[index].string()));
     return folders.empty() ? all : folders[index];
   }
 
   void pass_over(const fs::path& pickle, bool has_labels) const {
     const std::string cause = fmt::format("{} is a pickle, which is never opened", pickle.string());
     if (!has_labels)
-      return query_->context.notice(cause + ", so OGB's split of the links is not used; --task link draws its own");
+      return query_->context.notice(cause +
+                                    ", so OGB's split of the links is not used; `TaskKind::link` draws its own");
     throw Error{cause, fmt::format("read it with torch.load, and write the ids of each split with numpy.savetxt(name, "
                                    "ids, '%d') to train.csv, valid.csv and test.csv in {}",
                                    chosen_split().string())};

@@ -135,12 +135,12 @@ inline void require_no_rival(const fs::path& edges, std::span<const fs::path> un
   for (const fs::path& other : unused) {
     if (!std::ranges::all_of(first_headings(other, context), is_made_of_heading_words)) continue;
     throw Error{fmt::format("either {} or {} may hold the edges", edges.string(), other.string()),
-                "name the files with --edges, --features and --labels"};
+                "name the files with `GraphFiles::edges`, `GraphFiles::features` and `GraphFiles::labels`"};
   }
 }
 
 /// Files are joined only if their names differ in a number alone: not train and test, nor a file and its copy.
-inline void require_numbered_parts(const fs::path& folder, std::span<const fs::path> paths, std::string_view flag) {
+inline void require_numbered_parts(const fs::path& folder, std::span<const fs::path> paths, std::string_view option) {
   if (paths.size() < 2) return;
   std::set<std::string> stems;
   std::set<std::string> patterns;
@@ -156,13 +156,13 @@ inline void require_numbered_parts(const fs::path& folder, std::span<const fs::p
   }
   if (are_numbered && patterns.size() == 1) return;
   throw Error{fmt::format("{}: {} may be parts of one table, or different tables", folder.string(), file_names(paths)),
-              fmt::format("name the one that you want with {}, or all that belong together", flag)};
+              fmt::format("name the one that you want with {}, or all that belong together", option)};
 }
 
 inline void tell_unused(const fs::path& folder, std::span<const fs::path> paths, Context& context) {
   if (paths.empty()) return;
-  context.notice(fmt::format("{}: {} {} not used; to choose, name the files with --edges and so on", folder.string(),
-                             file_names(paths), paths.size() == 1 ? "is" : "are"));
+  context.notice(fmt::format("{}: {} {} not used; to choose, name the files with `GraphFiles::edges` and so on",
+                             folder.string(), file_names(paths), paths.size() == 1 ? "is" : "are"));
 }
 
 /// As Spark writes them: part-00000.csv, or folders such as day=1.
@@ -209,8 +209,8 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
   }
   find_by_headings(unused, files, context);
   if (files.edges.empty() && files.adjacency.empty()) return std::nullopt;
-  require_numbered_parts(folder, files.edges, "--edges");
-  require_numbered_parts(folder, files.series, "--series");
+  require_numbered_parts(folder, files.edges, "`GraphFiles::edges`");
+  require_numbered_parts(folder, files.series, "`GraphFiles::series`");
   if (!files.edges.empty()) require_no_rival(files.edges.front(), unused, context);
   if (has_split_arrays) files.splits.push_back(folder);
   for (const auto* const part : {&files.features, &files.labels, &files.splits}) {
@@ -220,7 +220,8 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
     if (part->size() < 2 || std::ranges::none_of(*part, is_array)) continue;
     throw Error{fmt::format("{} and {} seem to hold the same part of the graph", part->front().string(),
                             part->back() == folder ? "the arrays beside it" : part->back().string()),
-                "name the files with --edges, --features, --labels and --splits"};
+                "name the files with `GraphFiles::edges`, `GraphFiles::features`, `GraphFiles::labels` and "
+                "`GraphFiles::splits`"};
   }
   unused.insert(unused.end(), others.begin(), others.end());
   tell_unused(folder, unused, context);

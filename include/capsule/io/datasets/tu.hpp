@@ -144,7 +144,7 @@ class GraphLabels {
         file_ = amounts;
       } else {
         importer.context().notice(
-            fmt::format("{} is not used; --task regression takes it for the labels", amounts.name()));
+            fmt::format("{} is not used; `LabelKind::numbers` takes it for the labels", amounts.name()));
       }
     }
     columns_ = file_.columns_if_there(importer.context());
@@ -177,7 +177,7 @@ class GraphLabels {
       const auto found = classes.find(std::to_string(class_in(row[0])));
       if (found != classes.end()) return out.push(found->second);
       throw RowFault{fmt::format("the earlier store has no class {}", row[0]),
-                     "write nan for no label, or import afresh, without --like"};
+                     "write nan for no label, or import afresh, without `ImportOptions::like`"};
     });
     out.flush();
   }
@@ -187,7 +187,7 @@ class GraphLabels {
 
   static std::int64_t class_in(double label) {
     if (const auto whole = whole_number(label)) return *whole;
-    throw RowFault{fmt::format("the class {} is not an integer", label), "mend it, or say --task regression"};
+    throw RowFault{fmt::format("the class {} is not an integer", label), "mend it, or say `LabelKind::numbers`"};
   }
 
   void find_classes(Context& context) {
@@ -195,7 +195,8 @@ class GraphLabels {
     file_.for_each_row<double>(1, context, [&](std::span<const double> row) {
       if (!std::isnan(row[0])) values.insert(class_in(row[0]));
       if (values.size() > most_classes)
-        throw RowFault{fmt::format("there are more than {} different labels", most_classes), "say --task regression"};
+        throw RowFault{fmt::format("there are more than {} different labels", most_classes),
+                       "say `LabelKind::numbers`"};
     });
     for (const std::int64_t value : values) names_.push_back(std::to_string(value));
   }
@@ -214,8 +215,9 @@ inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& impor
   if (!found) return std::nullopt;
   const tu::Files& files = *found;
   if (query.split_index != 0) {
-    throw Error{fmt::format("--split-index is {}, but {} holds no splits", query.split_index, query.source.string()),
-                "draw another split with --seed"};
+    throw Error{fmt::format("`ImportOptions::split_index` is {}, but {} holds no splits", query.split_index,
+                            query.source.string()),
+                "draw another split with `ImportOptions::seed`"};
   }
   query.context.budget.require(least_import_bytes(1), "to import these graphs");
 

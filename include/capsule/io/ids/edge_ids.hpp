@@ -202,7 +202,7 @@ class MatchedEdges {
     out.flush();
     if (ends == 0) context.notice(fmt::format("{} has no edges", name()));
     if (nodes_->are_rows && !nodes_->first_row_id && nodes_->ids.first_id() == 0 && ends != 0 && lowest != 0) {
-      context.notice("no edge names node 0; if the ids count from 1, say --first-id 1");
+      context.notice("no edge names node 0; if the ids count from 1, say `TableOptions::first_id = 1`");
     }
   }
 

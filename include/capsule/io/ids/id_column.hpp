@@ -224,9 +224,10 @@ class IdColumnSearch {
     const auto spelled = [&](Column column) {
       return column ? "column " + shown(table_->name_of(*column)) : std::string{"the order of the rows"};
     };
-    throw Error{
-        fmt::format("{}: the ids may be {} or {}", table_->name(), spelled(chosen), spelled(*rival)),
-        chosen ? "name their column with --id-column" : "name their column with --id-column, or say --id-column none"};
+    throw Error{fmt::format("{}: the ids may be {} or {}", table_->name(), spelled(chosen), spelled(*rival)),
+                chosen
+                    ? "name their column with `TableOptions::id_column`"
+                    : "name their column with `TableOptions::id_column`, or say `TableOptions::id_column = \"none\"`"};
   }
 
   const Table* table_;

@@ -125,7 +125,8 @@ class IdJoin {
       } catch (const IdTable::Full&) {  // NOLINT(bugprone-empty-catch): only trying tells how many ids are distinct.
       }
     }
-    if (depth == 16) throw Error{"the ids do not fit the memory budget, however they are divided", "raise --memory"};
+    if (depth == 16)
+      throw Error{"the ids do not fit the memory budget, however they are divided", "raise `ImportOptions::memory`"};
     const IdList& held = learns_ ? whole.asked : whole.known;
     const std::size_t count = std::clamp<std::size_t>(2 * IdTable::bytes_for(held) / (memory() + 1), 2, 32);
     std::vector<Part> parts(count);

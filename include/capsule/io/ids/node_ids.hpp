@@ -43,7 +43,8 @@ inline std::string first_row_of(const Table& table) {
 }
 
 inline Error header_or_data(const Table& table) {
-  return {first_row_of(table) + " may be a header or data", "say --header or --no-header"};
+  return {first_row_of(table) + " may be a header or data",
+          "say `TableOptions::header = true` or `TableOptions::header = false`"};
 }
 
 /// Whether the first row's ids are made as those below: as U10 beside U11, or as long as hashes are.
@@ -110,13 +111,14 @@ struct Nodes {
               fmt::format("head the ids with their type, or write each as in {}", shown(types.id_of(0, id)))};
     }
     const std::string cause = fmt::format("{} has no node {}", origin, shown(id.spelled()));
-    if (are_stored) return {cause, "give ids as they were imported; update adds a new node with --features"};
+    if (are_stored)
+      return {cause, "give ids as they were imported; update adds a new node with `GraphFiles::features`"};
     if (!are_rows)
       return {cause, "give every node a row there, with its id spelled the same" +
-                         std::string{ids_are_guessed ? ", or name another --id-column" : ""}};
+                         std::string{ids_are_guessed ? ", or name another `TableOptions::id_column`" : ""}};
     return {fmt::format("{}: it has no ids, so its rows are the nodes {} to {}", cause, ids.first_id(),
                         ids.first_id() + ids.nodes() - 1),
-            "name its ids with --id-column, or its first row's id with --first-id"};
+            "name its ids with `TableOptions::id_column`, or its first row's id with `TableOptions::first_id`"};
   }
 
   /// For a file that has a row for each node and no ids: the node of each row; or nothing, if row i is node i. Where
@@ -131,13 +133,15 @@ struct Nodes {
       if (!unknown_at) return owners;
       throw Error{fmt::format("{} has no ids, so a row of it is node {}, which {} lacks", file,
                               *first_row_id + *unknown_at, origin),
-                  "give it as a table with ids, or say another --first-id"};
+                  "give it as a table with ids, or give another `TableOptions::first_id`"};
     }
-    throw Error{fmt::format("{} has no ids, and it is not clear which node of {} each of its rows is", file, origin),
-                types
-                    ? "give it as a table with ids"
-                    : fmt::format("give it as a table with ids; or, if its rows are in order of id, say --first-id {}",
-                                  ids.shuffled_from().value_or(0))};
+    throw Error{
+        fmt::format("{} has no ids, and it is not clear which node of {} each of its rows is", file, origin),
+        types
+            ? "give it as a table with ids"
+            : fmt::format(
+                  "give it as a table with ids; or, if its rows are in order of id, say `TableOptions::first_id = {}`",
+                  ids.shuffled_from().value_or(0))};
   }
 
   /// Settles a first row that may be a header: it is one if none of these cells is a node.
@@ -250,7 +254,7 @@ struct NodeColumns {
     if (!id && rows != nodes.ids.nodes()) {
       throw Error{
           fmt::format("{} has {} rows and no ids, and there are {} nodes", table->name(), rows, nodes.ids.nodes()),
-          "name its ids with --id-column, or give every node a row; write NA for none"};
+          "name its ids with `TableOptions::id_column`, or give every node a row; write NA for none"};
     }
     const std::optional<Extent> owners = id ? owners_by_id(*id, nodes) : nodes.owners_of_rows(table->name(), context);
     if (!owners) return values;

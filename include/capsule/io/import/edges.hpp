@@ -336,7 +336,7 @@ Adjacency import_edges(const ImportJob& job, Source& source) {
   if (job.report.one_directional) {
     job.context.notice(
         "most edges have no reverse, so messages will flow one way only; if the graph is undirected, import it with "
-        "--undirected");
+        "`ImportOptions::undirected`");
   }
   return adjacency;
 }

@@ -132,7 +132,7 @@ class FeatureImport {
       const auto index = static_cast<std::size_t>(&value - rows.data);
       if (!options_->missing && !options_->missing_as_mean) {
         throw refusal(first * width_ + index, value, "as a float32",
-                      "mend it, or fill such values with --missing VALUE");
+                      "mend it, or fill such values with `ImportOptions::missing`");
       }
       value = options_->missing_as_mean ? moments_[index % width_] : *options_->missing;
       ++filled;
@@ -224,7 +224,7 @@ class FeatureImport {
     if constexpr (std::is_same_v<Stored, Float16>) {
       if (std::abs(value) <= Float16::largest) return Float16::of(value);
       throw refusal(row * width_ + column, value, "and too large for float16",
-                    "add --normalize standard, or keep float32");
+                    "add `Normalize::standard`, or keep float32");
     } else {
       const float step = grid_[width_ + column];
       const double place = step == 0 ? 0 : std::clamp((double{value} - grid_[column]) / step + 0.5, 0.0, 255.0);

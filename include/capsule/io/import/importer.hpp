@@ -165,7 +165,7 @@ class Importer {
     if (const auto types = node_types(like); !types.empty()) {
       if (!table.source_type.empty() && (table.source_type != types[0] || table.target_type != types[1])) {
         throw Error{fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
-                    "leave out --source-type and --target-type"};
+                    "leave out `TableOptions::source_type` and `TableOptions::target_type`"};
       }
       std::tie(table.source_type, table.target_type) = std::tie(types[0], types[1]);
     }
@@ -187,8 +187,9 @@ class Importer {
       if (bundle.has("normalize") && bundle.text("normalize") == name_of(how)) options_.normalize = how;
     }
     if (given != Normalize::none && given != options_.normalize) {
-      throw Error{fmt::format("{} was imported with --normalize {}", like.path().string(), name_of(options_.normalize)),
-                  "leave out --normalize or --like"};
+      throw Error{
+          fmt::format("{} was imported with `Normalize::{}`", like.path().string(), name_of(options_.normalize)),
+          "leave out `ImportOptions::normalize` or `ImportOptions::like`"};
     }
     if (options_.missing || options_.missing_as_mean || !bundle.has("missing")) return;
     options_.missing_as_mean = bundle.text("missing") == "mean";
@@ -199,16 +200,17 @@ class Importer {
     const auto& [train, val, test] = options_.split;
     const bool are_shares = train >= 0 && val >= 0 && test >= 0 && train + val + test <= 1 + 1e-6;
     if (!are_shares) {
-      throw Error{fmt::format("--split {:g},{:g},{:g} does not divide the nodes", train, val, test),
+      throw Error{fmt::format("`ImportOptions::split` {:g},{:g},{:g} does not divide the nodes", train, val, test),
                   "give three shares that add up to 1 or less, such as 0.6,0.2,0.2"};
     }
     const TableOptions& table = options_.table;
     if (table.source_type.empty() != table.target_type.empty())
-      throw Error{"--source-type and --target-type go together", "give both, or neither"};
+      throw Error{"`TableOptions::source_type` and `TableOptions::target_type` go together", "give both, or neither"};
     if ((table.source_type + table.target_type).find(':') != std::string::npos)
       throw Error{"a type's name has a colon, which parts it from an id", "name it without one"};
     if (options_.missing && !is_finite(*options_.missing)) {
-      throw Error{fmt::format("--missing {} is not finite", *options_.missing), "give a number, such as 0"};
+      throw Error{fmt::format("`ImportOptions::missing = {}` is not finite", *options_.missing),
+                  "give a number, such as 0"};
     }
   }
 
@@ -223,7 +225,7 @@ class Importer {
     check_holds_nothing_else();
     if (!options_.force) {
       throw Error{fmt::format("{} is already there, as {}", path_.string(), is_store ? "a store" : "an empty folder"),
-                  "replace it with --force, or choose another path"};
+                  "replace it with `ImportOptions::force`, or choose another path"};
     }
   }
 
@@ -253,22 +255,23 @@ class Importer {
     if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
       throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
                               like_->graphs() != 0 ? "graph" : "node", outline.example_name()),
-                  "name a store of the same kind, or import afresh, without --like"};
+                  "name a store of the same kind, or import afresh, without `ImportOptions::like`"};
     }
     if (like_ && like_->feature_width() != width_of(outline)) {
       throw Error{fmt::format("{}: a node has {} features, and in {} it has {}", outline.features_name,
                               width_of(outline), like_->path().string(), like_->feature_width()),
-                  "give the same features, or import afresh, without --like"};
+                  "give the same features, or import afresh, without `ImportOptions::like`"};
     }
     if (like_ && like_->weighted() && !outline.weighted && role_ == Role::whole_graph &&
         given_.table.weight_column != "none") {
       throw Error{fmt::format("{}: the edges have no weights, and those of {} have", outline.edges_name,
                               like_->path().string()),
-                  "name them with --weight-column, or say --weight-column none"};
+                  "name them with `TableOptions::weight_column`, or say `TableOptions::weight_column = \"none\"`"};
     }
     if (options_.table.source_type != options_.table.target_type && outline.node_types.empty()) {
       throw Error{fmt::format("{}: two types of node are only for a list of edges", outline.edges_name),
-                  "name one with --edges, or leave out --source-type and --target-type"};
+                  "name one with `GraphFiles::edges`, or leave out `TableOptions::source_type` and "
+                  "`TableOptions::target_type`"};
     }
     if (outline.steps != 0 && (outline.graphs != 0 || outline.feature_width != 0 || outline.steps >= most_nodes)) {
       throw Error{fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
@@ -276,7 +279,8 @@ class Importer {
                   "import the rest as another store"};
     }
     if (options_.gap && outline.steps == 0)
-      throw Error{"--gap is about a series, and there is none", "leave it out, or give --series"};
+      throw Error{"`ImportOptions::gap` is about a series, and there is none",
+                  "leave it out, or give `GraphFiles::series`"};
     if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
     if (outline.feature_width > widest_features) {
       throw Error{fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,

@@ -20,7 +20,7 @@ inline constexpr std::size_t highest_class = std::size_t{1} << 20U;
 
 inline Error several_negatives(const std::string& file) {
   return {file + " has several negative labels, which may be amounts or may mean none",
-          "say --task regression or --task classification"};
+          "say `LabelKind::numbers` or `LabelKind::classes`"};
 }
 
 class LabelSurvey {

@@ -82,12 +82,12 @@ class LabelImport {
     const LabelKind kind = survey_.guess();
     if (kind == LabelKind::numbers) {
       job_->context.notice(
-          "the labels are taken for amounts to regress on; if they are classes, say --task classification");
+          "the labels are taken for amounts to regress on; if they are classes, say `LabelKind::classes`");
     } else if (kind == LabelKind::classes && survey_.has_several_negatives()) {
       throw several_negatives(outline_->labels_name);
     } else if (kind == LabelKind::classes && outline_->label_width > 1) {
       job_->context.notice(fmt::format(
-          "no {} has two of the labels, so they are taken for classes; or else say --task multilabel", noun()));
+          "no {} has two of the labels, so they are taken for classes; or else say `LabelKind::flags`", noun()));
     }
     return kind;
   }
@@ -129,14 +129,14 @@ class LabelImport {
       static_cast<void>(check_targets(node, row, LabelKind::flags));
       const auto ones = std::ranges::count(row, 1.0F);
       if (ones > 1)
-        throw refusal(node, "several classes", fmt::format("give each {} one, or say --task multilabel", noun()));
+        throw refusal(node, "several classes", fmt::format("give each {} one, or say `LabelKind::flags`", noun()));
       return ones == 0 ? unlabelled : static_cast<std::int32_t>(std::ranges::find(row, 1.0F) - row.begin());
     }
     const float value = row.front();
     if (std::isnan(value) || value < 0) return unlabelled;
     if (value > highest_class) {
       throw refusal(node, fmt::format("class {:.0f}, and the highest allowed is {}", value, highest_class),
-                    "number the classes from 0, or say --task regression");
+                    "number the classes from 0, or say `LabelKind::numbers`");
     }
     if (std::trunc(value) == value) return static_cast<std::int32_t>(value);
     throw refusal(node, fmt::format("the label {}, which is not an integer", value), "classes must be whole numbers");

@@ -83,7 +83,7 @@ inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
     throw;
   } catch (const std::exception&) {
     throw Error{fmt::format("{} does not say how a table became its features", graph.path().string()),
-                "import afresh, without --like"};
+                "import afresh, without `ImportOptions::like`"};
   }
   return columns;
 }

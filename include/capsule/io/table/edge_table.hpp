@@ -161,7 +161,8 @@ class EdgeTable {
             [this](std::uint64_t end, const EdgeIds::Describe& describe) {
               table_.refuse(end / 2, [&](TableRow row) {
                 RowFault fault = describe(Id::in(row[ends_.at(end % 2)]));
-                if (end < 2 && !table_.has_header()) fault.remedy += "; if this row is a header, say --header";
+                if (end < 2 && !table_.has_header())
+                  fault.remedy += "; if this row is a header, say `TableOptions::header = true`";
                 return fault;
               });
             }};
@@ -181,7 +182,7 @@ class EdgeTable {
       weight_ = last;
       weight_key_ = key;
     } else {
-      weight_ = table_.choose(settings.given.weight_column, "--weight-column", headings::weight);
+      weight_ = table_.choose(settings.given.weight_column, "`TableOptions::weight_column`", headings::weight);
     }
   }
 
@@ -194,11 +195,11 @@ class EdgeTable {
   }
 
   [[nodiscard]] Error two_types(std::string_view sign, Id shared, const std::array<std::string, 2>& nouns) const {
-    return {
-        fmt::format("{}: {}, and both have the id {}", table_.name(), sign, shown(shared.spelled())),
-        fmt::format("keep them apart with --source-type {} --target-type {}; or, if that is one node, give both flags "
-                    "the same type",
-                    nouns[0], nouns[1])};
+    return {fmt::format("{}: {}, and both have the id {}", table_.name(), sign, shown(shared.spelled())),
+            fmt::format("keep them apart with `TableOptions::source_type = \"{}\"` `TableOptions::target_type = "
+                        "\"{}\"`; or, if that is one node, give both "
+                        "the same type",
+                        nouns[0], nouns[1])};
   }
 
   /// With no header, it takes three signs together: one to five stars, a node that rates itself, and ends whose numbers
@@ -236,12 +237,13 @@ class EdgeTable {
     if (is_null(id) && !is_quoted(id)) throw no_end(end, "has " + shown(id));
     if (!is_list(id) && !(is_beside_numbers && is_digit(id.front()) && list_length(id))) return;
     throw RowFault{fmt::format("{} is a list, where an edge has one id", shown(id)),
-                   "give each edge a row; or, if that is one node, list the nodes with --features"};
+                   "give each edge a row; or, if that is one node, list the nodes with `GraphFiles::features`"};
   }
 
   [[nodiscard]] RowFault no_end(std::size_t end, std::string_view how) const {
     return {fmt::format("column {} {}, so the row is no edge", table_.shown_name(ends_.at(end)), how),
-            "remove the row, and list the nodes with --features: that keeps one with no edge, or with such an id"};
+            "remove the row, and list the nodes with `GraphFiles::features`: that keeps one with no edge, or with such "
+            "an id"};
   }
 
   static void check_among_numbers(std::string_view id) {
@@ -249,7 +251,7 @@ class EdgeTable {
         id, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '-' || letter == '_'; });
     if (is_word && !is_gap(id) && lower_case(id) != "inf") return;
     throw RowFault{fmt::format("{} stands among ids that are whole numbers", shown(id)),
-                   "write plain digits, or list the nodes with --features"};
+                   "write plain digits, or list the nodes with `GraphFiles::features`"};
   }
 
   [[nodiscard]] float weight_in(TableRow row) const {
@@ -258,7 +260,7 @@ class EdgeTable {
     const auto weight = weight_key_.empty() ? row.numbers->read(cell) : plain_number(cell);
     if (weight && std::abs(*weight) <= std::numeric_limits<float>::max()) return static_cast<float>(*weight);
     throw RowFault{fmt::format("the weight {} is not a finite number", shown(cell)),
-                   "mend it, or say --weight-column none"};
+                   "mend it, or say `TableOptions::weight_column = \"none\"`"};
   }
 
   Table table_;

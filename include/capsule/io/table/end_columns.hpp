@@ -30,14 +30,14 @@ class EndSearch {
   EndSearch(const Table& table, const TableSettings& settings, std::optional<std::size_t> weight)
       : table_{&table}, is_one_named_{!settings.source_column.empty() || !settings.target_column.empty()} {
     const NodeTypes types{settings};
-    const auto choose = [&](std::size_t end, const std::string& given, const std::string& earlier, const char* flag) {
-      if (!given.empty()) return table.choose(given, flag);
+    const auto choose = [&](std::size_t end, const std::string& given, const std::string& earlier, const char* option) {
+      if (!given.empty()) return table.choose(given, option);
       if (const auto column = table.find(earlier)) return column;
       const auto headed = table.find(end == 0 ? headings::source : headings::target);
       return headed ? headed : types.column_of(table, end);
     };
-    source_ = choose(0, settings.given.source_column, settings.source_column, "--source-column");
-    target_ = choose(1, settings.given.target_column, settings.target_column, "--target-column");
+    source_ = choose(0, settings.given.source_column, settings.source_column, "`TableOptions::source_column`");
+    target_ = choose(1, settings.given.target_column, settings.target_column, "`TableOptions::target_column`");
     if (source_ == target_) (settings.given.source_column.empty() ? source_ : target_).reset();
     rest_ = table.columns_but(std::array{source_, target_, weight});
   }
@@ -46,7 +46,8 @@ class EndSearch {
     const std::size_t needed = (source_ ? 0U : 1U) + (target_ ? 0U : 1U);
     if (needed == 0) return {*source_, *target_};
     if (is_square_of_nodes())
-      throw Error{fmt::format("{} has a row and a column for each node", table_->name()), "give it as --adjacency"};
+      throw Error{fmt::format("{} has a row and a column for each node", table_->name()),
+                  "give it as `GraphFiles::adjacency`"};
     const bool is_wide = rest_.size() > 8;
     if (needed == 2 && rest_.size() > 2 && table_->find({"id"}) == rest_[0] &&
         kinship(rest_[0], rest_[1]) != Kinship::none && !are_headed_as_ends(rest_[1], rest_[2]))
@@ -217,12 +218,13 @@ class EndSearch {
 
   [[nodiscard]] Error unclear(std::string_view what) const {
     return {fmt::format("{}: it is not clear {} (its columns: {})", table_->name(), what, columns()),
-            "name the ends with --source-column and --target-column"};
+            "name the ends with `TableOptions::source_column` and `TableOptions::target_column`"};
   }
 
   [[nodiscard]] Error not_edges() const {
-    return {fmt::format("{} does not look like a list of edges (its columns: {})", table_->name(), columns()),
-            "give each edge a row, and name its ends with --source-column and --target-column"};
+    return {
+        fmt::format("{} does not look like a list of edges (its columns: {})", table_->name(), columns()),
+        "give each edge a row, and name its ends with `TableOptions::source_column` and `TableOptions::target_column`"};
   }
 
   const Table* table_;

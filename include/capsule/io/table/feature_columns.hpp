@@ -70,7 +70,7 @@ class TableFeatures {
       if (!place) {
         throw Error{fmt::format("{} has no column {}, which {} has", table.name(), shown(known.name),
                                 like ? like->path().string() : ""),
-                    "add it, or import afresh, without --like"};
+                    "add it, or import afresh, without `ImportOptions::like`"};
       }
       columns_.push_back(
           {.place = *place, .encoding = std::move(known), .named = true, .chosen = true, .inherited = true});
@@ -124,13 +124,13 @@ class TableFeatures {
     if (!giveaways_.empty()) {
       table_->context().notice(fmt::format(
           "{}: left out, since its value alone gives away the training nodes' labels: {}; to keep such a column, say "
-          "--feature-columns '*,{}'",
+          "`TableOptions::feature_columns = {{\"*\", \"{}\"}}`",
           name(), table_->names_of(giveaways_), table_->name_of(giveaways_.front())));
     }
     if (!parting.empty()) {
       table_->context().notice(
           fmt::format("{}: kept, though its value alone parts a class of the training nodes from the others: {}; "
-                      "if it was made from the label, say --feature-columns '{}:skip'",
+                      "if it was made from the label, say `TableOptions::feature_columns = {{\"{}:skip\"}}`",
                       name(), table_->names_of(parting), table_->name_of(parting.front())));
     }
   }
@@ -256,7 +256,7 @@ class TableFeatures {
     if (kind == Kind::date && !order && column.count(Cell::either_date) != 0 && day_first + month_first == 0) {
       throw Error{fmt::format("{}: the dates in column {} may have the day first or the month", name(),
                               shown(column.encoding.name)),
-                  "say --dates dmy or --dates mdy"};
+                  "say `DateOrder::day_first` or `DateOrder::month_first`"};
     }
     column.day_first = order ? order == DateOrder::day_first : day_first >= month_first;
     const std::uint64_t backwards = kind != Kind::date ? 0 : column.day_first ? month_first : day_first;
@@ -288,7 +288,7 @@ class TableFeatures {
         throw Error{
             fmt::format("{}: column {} has lists of {} to {} numbers", name(), shown(encoding.name), lowest, highest),
             fmt::format("make them equally long; give the numbers of the features that are 1 as JSON; or say "
-                        "--feature-columns '{}:skip'",
+                        "`TableOptions::feature_columns = {{\"{}:skip\"}}`",
                         encoding.name)};
       }
     }
@@ -416,18 +416,18 @@ class TableFeatures {
     if (!are_many || 2 * column.numeric <= column.texts ||
         2 * column.count(Cell::list) > rows_ - column.count(Cell::gap))
       return;
-    throw Error{
-        fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
-        fmt::format("write plain numbers or lists of them, with an empty cell for none; or say --feature-columns "
-                    "'{0}:skip', or '*,{0}:{1}' for categories",
-                    column.encoding.name, column.encoding.kind_name())};
+    throw Error{fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
+                fmt::format("write plain numbers or lists of them, with an empty cell for none; or say "
+                            "`TableOptions::feature_columns = {{\"{0}:skip\"}}`, or for categories "
+                            "`TableOptions::feature_columns = {{\"*\", \"{0}:{1}\"}}`",
+                            column.encoding.name, column.encoding.kind_name())};
   }
 
   void too_many_categories(Column& column) const {
     if (column.chosen) {
       throw Error{fmt::format("{}: column {} has more than {} categories, or very long ones", name(),
                               shown(column.encoding.name), most_categories),
-                  "give it as NAME:hash in --feature-columns"};
+                  "give it as NAME:hash in `TableOptions::feature_columns`"};
     }
     column.encoding.kind = Kind::hash;
   }
@@ -475,7 +475,8 @@ class TableFeatures {
     if (for_each_listed(cell, push) && length == encoding.length) return;
     throw RowFault{
         fmt::format("{} in column {} is not a list of {} numbers", shown(cell), shown(encoding.name), encoding.length),
-        is_gap(cell) ? "fill such cells with --missing 0 or --missing mean" : "mend it"};
+        is_gap(cell) ? "fill such cells with `ImportOptions::missing = 0` or `ImportOptions::missing_as_mean`"
+                     : "mend it"};
   }
 
   static std::optional<double> number_in(const Column& column, std::string_view cell, const NumberStyle& numbers) {
@@ -498,16 +499,18 @@ class TableFeatures {
     const std::string heading = shown(column.encoding.name);
     if (gap)
       throw RowFault{fmt::format("column {} {}", heading, cell.empty() ? "is empty" : "has " + shown(cell)),
-                     "fill such cells with --missing 0 or --missing mean"};
+                     "fill such cells with `ImportOptions::missing = 0` or `ImportOptions::missing_as_mean`"};
     if (const DateReadings date = DateParser::read(cell);
         column.encoding.kind == Kind::date && (date.day_first || date.month_first)) {
       throw RowFault{fmt::format("{} in column {} does not have the {} first", shown(cell), heading,
                                  column.day_first ? "day" : "month"),
-                     "write all its dates in one order, which --dates names"};
+                     "write all its dates in one order, which `TableOptions::dates` names"};
     }
-    throw RowFault{fmt::format("{} in column {} is not a {}", shown(cell), heading, column.encoding.kind_name()),
-                   fmt::format("mend it, or read the column as categories with --feature-columns '*,{}:text'",
-                               column.encoding.name)};
+    throw RowFault{
+        fmt::format("{} in column {} is not a {}", shown(cell), heading, column.encoding.kind_name()),
+        fmt::format(
+            "mend it, or read the column as categories with `TableOptions::feature_columns = {{\"*\", \"{}:text\"}}`",
+            column.encoding.name)};
   }
 
   const Table* table_;

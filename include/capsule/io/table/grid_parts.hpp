@@ -30,8 +30,9 @@ class DenseEdges {
  public:
   static void require_square(const NumberGrid& grid) {
     if (grid.rows() == grid.columns()) return;
-    throw Error{fmt::format("{} has {} rows and {} columns of weights", grid.name(), grid.rows(), grid.columns()),
-                "give --adjacency a row and a column for each node; a list of edges goes to --edges"};
+    throw Error{
+        fmt::format("{} has {} rows and {} columns of weights", grid.name(), grid.rows(), grid.columns()),
+        "give `GraphFiles::adjacency` a row and a column for each node; a list of edges goes to `GraphFiles::edges`"};
   }
 
   /// Of the columns; failing that, of the rows.

@@ -42,7 +42,7 @@ inline std::vector<std::size_t> named_label_columns(const Table& table, const Ta
   const auto& names = options.label_columns;
   if (std::ranges::any_of(names, [&](const std::string& name) { return table.find(name).has_value(); })) {
     for (const std::string& name : names) {
-      if (const auto column = table.choose(name, "--label-column")) columns.push_back(*column);
+      if (const auto column = table.choose(name, "`TableOptions::label_columns`")) columns.push_back(*column);
     }
   }
   if (!names.empty()) return columns;
@@ -63,7 +63,7 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
   if (candidates.size() != 1) {
     throw Error{fmt::format("{}: it is not clear which column has the labels (its columns: {})", table.name(),
                             table.names_of(table.columns_but({}))),
-                "name it with --label-column"};
+                "name it with `TableOptions::label_columns`"};
   }
   return candidates;
 }
@@ -143,7 +143,7 @@ class TableLabels {
     if (number && row.numbers->commas && !row.numbers->sure && kind_ != LabelKind::numbers &&
         cell.find(',') != std::string_view::npos && !number_with_mark(cell, '.')) {
       throw RowFault{fmt::format("the label {} may be {} or a list of classes", shown(cell), *number),
-                     "say --decimal comma, or give each class a column of 0 and 1"};
+                     "say `TableOptions::decimal = ','`, or give each class a column of 0 and 1"};
     }
     if (number && std::isinf(*number))
       throw RowFault{fmt::format("the label {} is not finite", shown(cell)), "mend it, or leave it empty"};
@@ -203,30 +203,32 @@ class TableLabels {
       if (kind_ || numbers.empty() || (lead <= 0 && texts.size() > 1) || std::ranges::any_of(text, is_digit)) continue;
       throw Error{
           fmt::format("{}: the label {} stands among numbers, and may be a class or mean none", name_, shown(text)),
-          "name it with --unlabelled if it means none, or else say --task classification"};
+          "name it with `TableOptions::unlabelled` if it means none, or else say `LabelKind::classes`"};
     }
     if (const auto twins = kind_ ? std::nullopt : near_twins_in(texts)) {
       throw Error{fmt::format("{}: the labels {}", name_, *twins),
-                  "spell them the same; or, if they are two classes, say --task classification"};
+                  "spell them the same; or, if they are two classes, say `LabelKind::classes`"};
     }
     if (!kind_) require_shared_classes(numbers.size() + texts.size(), labelled);
     kind_ = LabelKind::classes;
     if (has_minus_one && !survey.has_several_negatives() && texts.empty() && numbers.size() == 1 &&
         numbers.begin()->first == 1) {
-      table.context().notice(name_ + ": its only labels, -1 and 1, are two classes; or else say --unlabelled=-1");
+      table.context().notice(
+          name_ + ": its only labels, -1 and 1, are two classes; or else say `TableOptions::unlabelled = \"-1\"`");
       return number_classes({"-1", "1"});
     }
     if (negatives != 0) {
-      table.context().notice(fmt::format(
-          "{}: a negative label means none, and {} of the labels are negative; to make it a class, say --unlabelled NA",
-          name_, negatives));
+      table.context().notice(
+          fmt::format("{}: a negative label means none, and {} of the labels are negative; to make it a class, say "
+                      "`TableOptions::unlabelled = \"NA\"`",
+                      name_, negatives));
     }
     double next = 0;
     if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
     if (numbers.size() + texts.size() > most_names) {
       throw Error{fmt::format("{}: the column {} has more than {} different labels", name_,
                               table.names_of(tables_.front().columns), most_names),
-                  "name the right one with --label-column, or say --task regression"};
+                  "name the right one with `TableOptions::label_columns`, or say `LabelKind::numbers`"};
     }
     std::vector<std::string> names;
     names.reserve(numbers.size() + texts.size());
@@ -239,9 +241,10 @@ class TableLabels {
   void require_shared_classes(std::size_t classes, std::uint64_t labelled) const {
     if (classes < 8 || classes > most_names || 10 * classes < 9 * labelled) return;
     const NodeColumns& first = tables_.front();
-    throw Error{fmt::format("{}: column {} has {} different labels for {} nodes, so they seem to be names", name_,
-                            first.table->names_of(first.columns), classes, labelled),
-                "name another --label-column, or none; or say --task classification or --task regression"};
+    throw Error{
+        fmt::format("{}: column {} has {} different labels for {} nodes, so they seem to be names", name_,
+                    first.table->names_of(first.columns), classes, labelled),
+        "name another `TableOptions::label_columns`, or none; or say `LabelKind::classes` or `LabelKind::numbers`"};
   }
 
   void number_classes(std::vector<std::string> names) {
@@ -256,7 +259,8 @@ class TableLabels {
     if (classes_.empty()) {
       if (const auto truth = boolean_in(label.text)) return *truth ? 1 : 0;
       const auto number = label.number ? label.number : plain_number(label.text);
-      if (!number) throw not_a_number(row[column], "mend the label, or name it with --unlabelled if it means none");
+      if (!number)
+        throw not_a_number(row[column], "mend the label, or name it with `TableOptions::unlabelled` if it means none");
       if (std::abs(*number) > std::numeric_limits<float>::max())
         throw RowFault{"the label is too large for float32", "scale the labels down"};
       if (known_classes_ != 0 && *number >= static_cast<double>(known_classes_)) throw unknown_class(row[column]);

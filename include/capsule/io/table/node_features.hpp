@@ -64,7 +64,7 @@ class NodeFeatures {
     for (const Block& block : blocks_) {
       if (block.width == 0 || std::ranges::count(parts_, block.type, &Part::type) != 0) continue;
       throw Error{fmt::format("the earlier store has features for each {}, and no table has them", block.type),
-                  "add it to --features"};
+                  "add it to `GraphFiles::features`"};
     }
   }
 

@@ -67,7 +67,7 @@ class NodeTable {
     NodeTable opened{{paths, TableUse::labels_or_splits, clues.settings, context}};
     const Table& table = opened.table;
     for (const std::string& name : clues.settings.given.label_columns)
-      static_cast<void>(table.choose(name, "--label-column"));
+      static_cast<void>(table.choose(name, "`TableOptions::label_columns`"));
     opened.labels = named_label_columns(table, clues.settings);
     opened.splits = split_columns(table, clues.settings, false);
     opened.find_ids(clues, !opened.labels.empty());
@@ -156,7 +156,7 @@ inline IdMap distinct_rows_of(const NodeTable& nodes) {
   if (const auto repeat = ids.first_repeat(nodes.table.context())) {
     nodes.table.refuse(*repeat, [&](TableRow row) {
       return RowFault{fmt::format("an earlier row has the id {} too", shown(row[id.place()])),
-                      "give each node one row, or name another --id-column"};
+                      "give each node one row, or name another `TableOptions::id_column`"};
     });
   }
   return ids;

@@ -127,7 +127,7 @@ class NumberGrid {
     }
     if (header) return *header;
     throw Error{first_row_of(table) + " may be the nodes' ids or the first node's weights",
-                "say --header or --no-header"};
+                "say `TableOptions::header = true` or `TableOptions::header = false`"};
   }
 
   /// `table` is read with no header.
@@ -192,8 +192,10 @@ class NumberGrid {
         counts || (stands_out && are_plain) || number(std::ranges::min(top, {}, number)) > 2 * highest;
     if (!is_clear && !are_plain && !stands_out) return false;
     if (!is_clear)
-      throw Error{first_row_of(table) + " may be the nodes' ids or the first time step", "say --header or --no-header"};
-    table.context().notice(first_row_of(table) + " is taken for the nodes' ids; if it is data, say --no-header");
+      throw Error{first_row_of(table) + " may be the nodes' ids or the first time step",
+                  "say `TableOptions::header = true` or `TableOptions::header = false`"};
+    table.context().notice(first_row_of(table) +
+                           " is taken for the nodes' ids; if it is data, say `TableOptions::header = false`");
     return true;
   }
 

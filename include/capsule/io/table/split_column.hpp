@@ -109,7 +109,7 @@ inline std::vector<std::size_t> split_columns(const Table& table, const TableOpt
     throw Error{
         fmt::format("{} has several columns of 0 and 1, and it is not clear which split each is (its columns: {})",
                     table.name(), table.names_of(all)),
-        "head the masks train, val and test, or name a column of codes with --split-column"};
+        "head the masks train, val and test, or name a column of codes with `TableOptions::split_column`"};
   }
   return {all.back()};
 }
@@ -145,7 +145,7 @@ class TableSplits {
     return columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
       if (const auto code = split_in(row[at])) return *code;
       throw RowFault{fmt::format("{} is not a split", shown(row[at])),
-                     "write train, val or test, or name another --split-column"};
+                     "write train, val or test, or name another `TableOptions::split_column`"};
     });
   }
 
@@ -157,7 +157,7 @@ class TableSplits {
       if (mask) {
         throw Error{fmt::format("{}: the columns {} are masks of one split", table.name(),
                                 table.names_of(std::array{*mask, column})),
-                    "keep one for each split, or say --split-column none"};
+                    "keep one for each split, or say `TableOptions::split_column = \"none\"`"};
       }
       mask = column;
     }

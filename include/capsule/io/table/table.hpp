@@ -204,14 +204,14 @@ class Table {
     return std::nullopt;
   }
 
-  /// The column that the user named with `flag`, or else one with a known heading.
-  [[nodiscard]] std::optional<std::size_t> choose(std::string_view wanted, std::string_view flag,
+  /// The column that the user named with `option`, or else one with a known heading.
+  [[nodiscard]] std::optional<std::size_t> choose(std::string_view wanted, std::string_view option,
                                                   headings::List known = {}) const {
     if (wanted.empty()) return find(known);
     const auto column = find(wanted);
     if (column || wanted == "none") return column;
     throw Error{fmt::format("{} has no column {} (its columns: {})", name(), shown(wanted), names_of(columns_but({}))),
-                fmt::format("give {} one of those", flag)};
+                fmt::format("give {} one of those", option)};
   }
 
   /// Too low for a compressed file.
@@ -369,7 +369,7 @@ class Table {
     }
     throw RowFault{fmt::format("it has {} cell{}, and the table has {} column{}", row.size(),
                                row.size() == 1 ? "" : "s", width(), width() == 1 ? "" : "s"),
-                   "mend the row, put quotes round a cell that holds the separator, or say --separator"};
+                   "mend the row, put quotes round a cell that holds the separator, or give `TableOptions::separator`"};
   }
 
   template <class Parse>
@@ -398,13 +398,14 @@ class Table {
       };
       scan_text(part.file, *context_, threads, parse_row, consume);
       if (took_comma && says_mark_) {
-        context_->notice(fmt::format("{}: the comma is taken for the decimal mark; if it is not, say --decimal point",
-                                     part.file.name()));
+        context_->notice(
+            fmt::format("{}: the comma is taken for the decimal mark; if it is not, say `TableOptions::decimal = '.'`",
+                        part.file.name()));
       }
       if (last_is_filled) {
         context_->notice(
             fmt::format("{}: column {} has no heading and starts empty, but later rows fill it; "
-                        "it is used only if a flag names it",
+                        "it is used only if an option names it",
                         part.file.name(), width()));
       }
     }

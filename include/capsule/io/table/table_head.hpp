@@ -227,7 +227,7 @@ class TableHead {
     if (header ? found || is_in_doubt || search.judge(first) != FirstRow::data : !found) return;
     throw Error{fmt::format("{} seems to have {} header, and the earlier store was imported with --{}header",
                             file.name(), header ? "no" : "a", header ? "" : "no-"),
-                "say --header or --no-header"};
+                "say `TableOptions::header = true` or `TableOptions::header = false`"};
   }
 
   void take_header(const Rows& rows, const TableSettings& options, Context& context) {
@@ -258,8 +258,9 @@ class TableHead {
   }
 
   void say_header(std::size_t row, Context& context) const {
-    context.notice(fmt::format("{}: the row that starts with {} is taken for a header; if it is data, say --no-header",
-                               file.name(), shown(sample[row].front())));
+    context.notice(fmt::format(
+        "{}: the row that starts with {} is taken for a header; if it is data, say `TableOptions::header = false`",
+        file.name(), shown(sample[row].front())));
   }
 
   void take_headings(std::size_t row) {

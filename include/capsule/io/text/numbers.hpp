@@ -201,7 +201,7 @@ struct NumberStyle {
     if (!with_point && (mark == ',' || !commas)) return noted(cell, with_comma);
     throw RowFault{with_point ? fmt::format("{} may be {} or {}", shown(cell), *with_point, *with_comma)
                               : fmt::format("{} may be {} or a list", shown(cell), *with_comma),
-                   "say --decimal point or --decimal comma"};
+                   "say `TableOptions::decimal = '.'` or `TableOptions::decimal = ','`"};
   }
 
  private:

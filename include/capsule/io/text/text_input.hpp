@@ -151,7 +151,8 @@ class TextInput {
   [[nodiscard]] Error undecodable(std::uint64_t line) const {
     return {
         fmt::format("{}, line {}: it is not text in {}", path_.string(), line, encoding_.empty() ? "UTF-8" : encoding_),
-        "say how it was saved, as with --encoding cp1252 for Windows in the West, or save it as UTF-8"};
+        "say how it was saved, as with `TableOptions::encoding = \"cp1252\"` for Windows in the West, or save it as "
+        "UTF-8"};
   }
 
   fs::path path_;

@@ -25,7 +25,7 @@ class Transcoder {
       : raw_{std::move(raw)}, unread_{raw_.first(count)}, state_{::iconv_open("UTF-8", encoding.c_str())} {
     if (reinterpret_cast<std::intptr_t>(state_) != -1) return;
     throw Error{fmt::format("there is no encoding called '{}'", encoding),
-                "give --encoding a name that `iconv --list` shows, such as cp1252, latin1 or utf-16le"};
+                "give `TableOptions::encoding` a name that iconv -l shows, such as cp1252, latin1 or utf-16le"};
   }
   Transcoder(const Transcoder&) = delete;
   Transcoder& operator=(const Transcoder&) = delete;

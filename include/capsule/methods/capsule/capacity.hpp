@@ -80,7 +80,8 @@ struct Demand {
     if (const std::size_t needed = std::max(loader_device_bytes, at_rest); needed > session.device_room()) {
       throw Error{
           fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
-          fmt::format("raise --device-memory to at least {}", format_size(needed + session.costs.fixed_bytes))};
+          fmt::format("raise `Options::device_memory` to at least {}",
+                      format_size(needed + session.costs.fixed_bytes))};
     }
     const auto suffices = [&](std::size_t memory) {
       return session.on_host(at_rest) + host_bytes + other_host_bytes(Context::most_stream_bytes(memory)) <= memory &&
@@ -161,7 +162,7 @@ class CapacitySolver {
     const std::size_t rows = fewest_rows(nodes);
     Demand demand = *demand_;
     if (nodes == nodes_to_train_well())
-      demand.purpose = "for this model and graph to train well (--allow-heavy-pruning accepts less)";
+      demand.purpose = "for this model and graph to train well (`Options::allow_heavy_pruning` accepts less)";
     demand.require(*session_, device_bytes(nodes, rows, smallest_reserve()),
                    [&](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
   }

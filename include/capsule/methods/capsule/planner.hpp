@@ -197,8 +197,8 @@ class Planner {
         throw Error{
             fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
                         spec_->chosen.empty() ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
-            fmt::format("{}choose another --pruner, or raise --memory (on a GPU, --device-memory)",
-                        spec_->chosen.empty() ? "" : "lower --batch-size, ")};
+            fmt::format("{}choose another `Pruner`, or raise `Options::memory` (on a GPU, `Options::device_memory`)",
+                        spec_->chosen.empty() ? "" : "lower `Options::batch_size`, ")};
       }
       try {
         Carver carver{*graph_, *spec_, method_->pruner, *context_};
@@ -233,7 +233,7 @@ class Planner {
     if (spec_->disk == 0 || needed <= spec_->disk) return;
     throw DiskTooSmall{
         fmt::format("a disk budget of {} is too small for the plan, even with no packs", format_size(spec_->disk)),
-        fmt::format("raise --disk to at least {}", format_size(needed))};
+        fmt::format("raise `Options::disk` to at least {}", format_size(needed))};
   }
 
   /// Scattered rows waste most of a disk page, so each capsule's new rows are copied end to end, while disk lasts.

@@ -55,7 +55,8 @@ class ClusterSet {
     }
     if (std::ranges::max(clusters_, {}, &Cluster::edges).edges > room_.edges)
       context().notice(
-          "a cluster has more edges than a batch holds, so its lists may be cut short; raise --mix or the budget");
+          "a cluster has more edges than a batch holds, so its lists may be cut short; raise `Options::mix` or the "
+          "budget");
     summary_.capsule_nodes = room_.nodes;
     summary_.dropped_weight = crossing_ * (1 - 1 / static_cast<double>(steps()));
     summary_.kept_mass = 1 - summary_.dropped_weight;
@@ -127,7 +128,7 @@ class ClusterSet {
       while (!reader().select(clusters_, together, method_.lifting)) {
         if (together.size() == 1) {
           context().notice(
-              "a cluster has more cells than a batch holds, so some are left out; raise --mix or the budget");
+              "a cluster has more cells than a batch holds, so some are left out; raise `Options::mix` or the budget");
           break;
         }
         together = together.first(divide_up(together.size(), 2));

@@ -112,7 +112,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
 
   void add_gradient(const Turn<T>& turn) override {
     if (turn.again && settings_.is_delayed())
-      throw Error{"the optimiser asked twice for a delayed gradient, which is paid only once", "use --method exact"};
+      throw Error{"the optimiser asked twice for a delayed gradient, which is paid only once", "use `Exact`"};
     if (!turn.again && turn.step % steps_per_epoch() == 0 && std::exchange(has_trained_, true))
       edges_->begin_epoch(last_epoch_ - turn.step / steps_per_epoch());
     // A step on one part stands for a step on all, as a batch's does.

@@ -56,7 +56,8 @@ class LayoutLog {
 
  private:
   static constexpr std::string_view title = "capsule layouts 1 ";
-  static constexpr std::string_view remedy = "replay the --layout-log of a run with the same store, model and budgets";
+  static constexpr std::string_view remedy =
+      "replay the `Options::layout_log` of a run with the same store, model and budgets";
 
   static bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r") == std::string_view::npos; }
 

@@ -23,7 +23,7 @@ struct Dcrnn {
 
   [[nodiscard]] Value forward(Value series) const {
     if (horizon == 0 || layers == 0)
-      throw Error{"a DCRNN has no step or no layer", "give --horizon and --layers 1 or more"};
+      throw Error{"a DCRNN has no step or no layer", "give `Dcrnn::horizon` and `Dcrnn::layers` 1 or more"};
     Value latest = columns(series, 0, 1);
     std::vector states(layers, zeros(latest));
     for (std::size_t step = 0; step < series.width(); ++step)

@@ -118,7 +118,7 @@ class StagedModel {
     for (std::size_t index = 0; index < whole.ops.size(); ++index) {
       const Op& op = whole.ops[index];
       if (op.kind == OpKind::batch_norm && is_on_edges(op.domain))
-        throw Error{"a full-graph method has no batch norm over edges", "use a LayerNorm there, or --method capsule"};
+        throw Error{"a full-graph method has no batch norm over edges", "use a LayerNorm there, or `Capsules`"};
       ranks_.push_back(rank_of(index));
       if (op.kind != OpKind::input && !is_on_edges(op.domain)) members[ranks_.back()].push_back(index);
     }

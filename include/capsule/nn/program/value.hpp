@@ -108,7 +108,7 @@ inline std::size_t matching(Value left, Value right, std::string_view action) {
 inline void expect_heads(Value x, std::size_t heads) {
   if (heads != 0 && x.width() % heads == 0) return;
   throw Error{fmt::format("{} columns cannot be cut into {} heads", x.width(), heads),
-              "make --hidden a multiple of --heads"};
+              "make `Stack::hidden` a multiple of `GatConv::heads`"};
 }
 
 inline Value map(Value x, Function function, double constant = 0) {
@@ -220,7 +220,8 @@ inline Value inverse(Value x) { return detail::map(x, detail::Function::inverse)
 /// While training, zeroes each element with this probability and scales up the rest.
 inline Value dropout(Value x, float probability) {
   if (std::isnan(probability) || probability < 0 || probability >= 1) {
-    throw Error{fmt::format("{} is not a dropout rate", probability), "give --dropout at least 0 and less than 1"};
+    throw Error{fmt::format("{} is not a dropout rate", probability),
+                "give `Stack::dropout` at least 0 and less than 1"};
   }
   if (probability == 0) return x;
   const detail::Activation activation{.dropout = probability, .stream = recorder_of(x).dropouts++};

@@ -26,7 +26,7 @@ struct Morton {
     const std::size_t axes = detail::axes_of(graph);
     if (axes == 0) {
       throw Error{graph.path().string() + " has no coordinates, which the Morton order needs",
-                  "import it with --coordinates, or choose another --partitioner"};
+                  "import it with `GraphFiles::coordinates`, or choose another `Partitioner`"};
     }
     const auto share = detail::reserve_for(job, 32 * graph.nodes(), "the Morton order");
     detail::Scanner column{detail::open_column(graph, detail::stored::coordinates, context_of(job))};

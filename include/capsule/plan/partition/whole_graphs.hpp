@@ -27,7 +27,7 @@ inline auto reserve_for(const PartitionJob& job, std::size_t bytes, std::string_
   if (bytes <= left) return context.arena.reserve(bytes, 1);
   throw Error{fmt::format("{} would take about {} for this graph, and the budget has {} left", user, format_size(bytes),
                           format_size(left)),
-              "raise --memory, or choose another --partitioner"};
+              "raise `Options::memory`, or choose another `Partitioner`"};
 }
 
 /// Scaled so that the heaviest is 1024, or less where their sum would pass 30 bits. None is less than 1.
