@@ -71,7 +71,7 @@ TEST_CASE("a list of nodes is read as people save it") {
     shell.succeed(with(text));
     CHECK(shell.text_of("some.csv") == expected);
   }
-  shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the graph has no node '300'");
+  shell.check_refused(with("17\n300\n"), 1, "nodes.txt, line 2: the store has no node '300'");
   for (const char* text : {"17,4\n", "\u221217\n4\n", "1.000\n", "N/A\n17\n"})
     shell.check_refused(with(text), 1, "line 1");
   shell.check_refused(with("tensor(17)\ntensor(4)\n4\n"), 1, "line 1");

@@ -120,19 +120,15 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   const RowTable table = open_features(graph, context);
   Scanner stored{table.extent};
   std::size_t held_out_rows = 0;
-  NodeId example = 0;
-  for_each_graph(graph, context, [&](NodeId first, NodeId end) {
-    for (NodeId node = first; node < end; ++node) {
-      const bool is_held_out = held_out.contains(graph.graphs() != 0 ? example : node);
-      held_out_rows += is_held_out ? 1 : 0;
-      table.read(stored, {row.data(), 1, width});
-      NonZeros* const own = &columns[is_held_out ? width : 0];
-      for (std::size_t c = 0; c < width; ++c) {
-        if (row[c] != 0) own[c].add(row[c]);
-      }
-      if (node % 4096 == 0) context.report({"measuring features", "rows", node, graph.nodes()});
+  for_each_node(graph, context, [&](NodeId node, NodeId example) {
+    const bool is_held_out = held_out.contains(example);
+    held_out_rows += is_held_out ? 1 : 0;
+    table.read(stored, {row.data(), 1, width});
+    NonZeros* const own = &columns[is_held_out ? width : 0];
+    for (std::size_t c = 0; c < width; ++c) {
+      if (row[c] != 0) own[c].add(row[c]);
     }
-    ++example;
+    if (node % 4096 == 0) context.report({"measuring features", "rows", node, graph.nodes()});
   });
 
   FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};

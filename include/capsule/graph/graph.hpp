@@ -5,7 +5,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -17,6 +16,9 @@
 #include <utility>
 #include <vector>
 
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
@@ -24,8 +26,6 @@
 #include <capsule/storage/hash.hpp>
 
 namespace capsule {
-
-using NodeId = std::uint32_t;
 
 enum class LabelKind : std::uint8_t {
   classes,  ///< One class for a node.
@@ -55,33 +55,6 @@ constexpr std::size_t bytes_in(FeatureType type) {
   return type == FeatureType::float32 ? 4 : type == FeatureType::float16 ? 2 : 1;
 }
 
-/// Every column that a store may have.
-inline constexpr std::array store_columns{stored::offsets,
-                                          stored::sources,
-                                          stored::weights,
-                                          stored::features,
-                                          stored::feature_grid,
-                                          stored::feature_moments,
-                                          stored::encoding,
-                                          stored::labels,
-                                          stored::targets,
-                                          stored::label_names,
-                                          stored::label_names_ends,
-                                          stored::ids,
-                                          stored::ids_ends,
-                                          stored::train,
-                                          stored::val,
-                                          stored::test,
-                                          stored::strengths,
-                                          stored::graph_offsets,
-                                          stored::series,
-                                          stored::coordinates,
-                                          stored::origins};
-
-/// Those that are not about any one node.
-inline constexpr std::array encoding_columns{stored::feature_grid, stored::feature_moments, stored::encoding,
-                                             stored::label_names, stored::label_names_ends};
-
 /// A model sees (stored - offset) * factor; in a column with long tails, the asinh of that.
 struct FeatureScales {
   static constexpr std::size_t rows = 3;
@@ -106,6 +79,7 @@ struct Store {
   AnyStorage storage;
   std::optional<Bundle> overlay{};  // Its columns stand in for the store's own.
   FeatureScales scales{};
+  Schema schema{bundle};
 
   [[nodiscard]] const Bundle& holder_of(std::string_view column) const {
     return overlay && overlay->has(column) ? *overlay : bundle;
@@ -179,6 +153,8 @@ inline Graph open(const std::filesystem::path& path, AnyStorage storage = PreadS
 
 namespace detail {
 
+inline const Schema& schema_of(const Graph& graph) { return store_of(graph).schema; }
+
 inline Extent open_column(const Graph& graph, Column name, Context& context) {
   return store_of(graph).holder_of(name).open(name, context);
 }
@@ -211,8 +187,20 @@ inline std::string_view example_name(const Graph& graph) {
   return graph.graphs() != 0 ? "graph" : graph.steps() != 0 ? "time step" : "node";
 }
 
-/// Every edge has its reverse, and none is a repeat or a loop.
-inline bool is_undirected(const Graph& graph) { return store_of(graph).bundle.has("undirected"); }
+inline bool is_undirected(const Graph& graph) { return schema_of(graph).relations.front().undirected; }
+
+/// What the user calls node 0, if the nodes have no other ids than their numbers.
+inline std::uint64_t first_id_of(const Graph& graph) {
+  return store_of(graph).bundle.has("first_id") ? store_of(graph).bundle.number<std::uint64_t>("first_id") : 0;
+}
+
+/// For what would break many graphs apart, or a series.
+inline void require_nodes_as_examples(const Graph& graph, std::string_view done, std::string_view remedy) {
+  const Schema& schema = schema_of(graph);
+  if (schema.examples == Over::nodes) return;
+  throw Error{fmt::format("{} holds {}s, and cannot be {}", graph.path().string(), schema.example_name(), done),
+              remedy};
+}
 
 /// A reordered store knows the number that each node had at first, and that store's fingerprint.
 inline bool has_origin(const Graph& graph) { return store_of(graph).bundle.has(stored::origins); }

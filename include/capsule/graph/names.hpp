@@ -6,12 +6,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
@@ -28,9 +26,10 @@ namespace capsule {
 
 /// The type of the edges' sources and that of their targets; or none, if the nodes are all of one type.
 inline std::vector<std::string> node_types(const Graph& graph) {
-  const detail::Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has("source_type")) return {};
-  return {bundle.text("source_type"), bundle.text("target_type")};
+  const detail::Schema& schema = detail::schema_of(graph);
+  const detail::Schema::Relation& edges = schema.relations.front();
+  if (edges.source_type == edges.target_type) return {};
+  return {schema.node_types[edges.source_type], schema.node_types[edges.target_type]};
 }
 
 namespace detail {
@@ -68,12 +67,10 @@ class TextColumnWriter {
 /// The user's id of each node: a text, or a number that counts on from the first node's.
 class NodeNames {
  public:
-  NodeNames(const Graph& graph, Context& context, std::size_t memory) : types_{node_types(graph)} {
+  NodeNames(const Graph& graph, Context& context, std::size_t memory)
+      : types_{node_types(graph)}, first_id_{first_id_of(graph)} {
     const Bundle& bundle = store_of(graph).bundle;
-    if (!bundle.has(stored::ids)) {
-      first_id_ = bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0;
-      return;
-    }
+    if (!bundle.has(stored::ids)) return;
     const std::size_t for_ends = std::min(memory / 2, round_up(bundle.column(stored::ids_ends).bytes, page_bytes));
     ends_.emplace(bundle.open(stored::ids_ends, context), for_ends);
     letters_.emplace(bundle.open(stored::ids, context), memory - for_ends);
@@ -105,7 +102,7 @@ class NodeNames {
 
  private:
   std::vector<std::string> types_;
-  std::uint64_t first_id_ = 0;
+  std::uint64_t first_id_;
   std::optional<ColumnWindow> ends_;
   std::optional<ColumnWindow> letters_;
   std::string text_;

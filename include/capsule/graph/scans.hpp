@@ -140,12 +140,23 @@ inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) 
 /// Calls `visit(first, end)` with the nodes of each of a store's graphs, be they many or one.
 template <class Visit>
 void for_each_graph(const Graph& graph, Context& context, Visit visit) {
-  if (graph.graphs() == 0) return visit(NodeId{0}, static_cast<NodeId>(graph.nodes()));
+  if (!schema_of(graph).has(stored::graph_offsets)) return visit(NodeId{0}, static_cast<NodeId>(graph.nodes()));
   Scanner offsets{open_column(graph, stored::graph_offsets, context)};
   for (auto first = static_cast<NodeId>(offsets.read<std::uint64_t>()); !offsets.done();) {
     const auto end = static_cast<NodeId>(offsets.read<std::uint64_t>());
     visit(std::exchange(first, end), end);
   }
+}
+
+/// Calls `visit(node, example)` for each node in turn, with the example that it is, or is a part of.
+template <class Visit>
+void for_each_node(const Graph& graph, Context& context, Visit visit) {
+  const bool is_own = schema_of(graph).examples != Over::graphs;
+  NodeId index = 0;
+  for_each_graph(graph, context, [&](NodeId first, NodeId end) {
+    for (NodeId node = first; node < end; ++node) visit(node, is_own ? node : index);
+    ++index;
+  });
 }
 
 inline NodeSet read_node_set(const Extent& ids, std::size_t nodes) {

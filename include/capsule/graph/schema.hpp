@@ -1,50 +1,74 @@
-// The columns that a store may have. docs/formats.md gives their types.
+// What a store holds: types of node, relations between them, and columns, each over nodes, edges, graphs, time steps,
+// examples or the whole store. Whatever makes one store from another carries a column by what it is over, so a new
+// column is declared here and nowhere else. docs/formats.md gives their elements.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
+
+#include <capsule/storage/bundle.hpp>
 
 namespace capsule {
+
+using NodeId = std::uint32_t;
 
 enum class Split : std::uint8_t { train, val, test };
 
 namespace detail {
 
-/// What a column has a row for.
+/// Examples are what the splits divide: the nodes, unless the store has many graphs or a series.
 enum class Over : std::uint8_t { nodes, edges, graphs, steps, examples, store };
+
+enum class Form : std::uint8_t {
+  rows,       // One for each, which stays as it is wherever that goes.
+  node_rows,  // Likewise, with a value for each node.
+  members,    // The numbers of some, ascending.
+  texts,      // See names.hpp.
+  structure,  // It holds places or sums, so it is made again when anything moves.
+};
 
 struct Column {
   std::string_view name;
   Over over;
+  Form form = Form::rows;
 
   constexpr operator std::string_view() const { return name; }  // NOLINT(google-explicit-constructor)
-  friend constexpr bool operator==(const Column&, const Column&) = default;
+  constexpr bool operator==(const Column& other) const { return name == other.name; }
 };
 
 namespace stored {
 
-inline constexpr Column offsets{"offsets", Over::nodes};
-inline constexpr Column sources{"sources", Over::edges};
-inline constexpr Column weights{"weights", Over::edges};
-inline constexpr Column strengths{"strengths", Over::nodes};
-inline constexpr Column graph_offsets{"graph_offsets", Over::graphs};
+inline constexpr Column offsets{"offsets", Over::nodes, Form::structure};
+inline constexpr Column sources{"sources", Over::edges, Form::structure};
+inline constexpr Column weights{"weights", Over::edges, Form::structure};
+inline constexpr Column strengths{"strengths", Over::nodes, Form::structure};
+inline constexpr Column graph_offsets{"graph_offsets", Over::graphs, Form::structure};
 inline constexpr Column features{"features", Over::nodes};
+inline constexpr Column coordinates{"coordinates", Over::nodes};
+inline constexpr Column origins{"origins", Over::nodes};
+inline constexpr Column series{"series", Over::steps, Form::node_rows};
+inline constexpr Column labels{"labels", Over::examples};
+inline constexpr Column targets{"targets", Over::examples};
+inline constexpr Column ids{"ids", Over::examples, Form::texts};
+inline constexpr Column ids_ends{"ids_ends", Over::examples, Form::texts};
+inline constexpr Column train{"train", Over::examples, Form::members};
+inline constexpr Column val{"val", Over::examples, Form::members};
+inline constexpr Column test{"test", Over::examples, Form::members};
 inline constexpr Column feature_grid{"feature_grid", Over::store};
 inline constexpr Column feature_moments{"feature_moments", Over::store};
 inline constexpr Column encoding{"encoding", Over::store};
-inline constexpr Column labels{"labels", Over::examples};
-inline constexpr Column targets{"targets", Over::examples};
-inline constexpr Column series{"series", Over::steps};
-inline constexpr Column coordinates{"coordinates", Over::nodes};
-inline constexpr Column origins{"origins", Over::nodes};
-inline constexpr Column label_names{"label_names", Over::store};
-inline constexpr Column label_names_ends{"label_names_ends", Over::store};
-inline constexpr Column ids{"ids", Over::examples};
-inline constexpr Column ids_ends{"ids_ends", Over::examples};
-inline constexpr Column train{"train", Over::examples};
-inline constexpr Column val{"val", Over::examples};
-inline constexpr Column test{"test", Over::examples};
+inline constexpr Column label_names{"label_names", Over::store, Form::texts};
+inline constexpr Column label_names_ends{"label_names_ends", Over::store, Form::texts};
+
+inline constexpr std::array all{
+    offsets, sources, weights,      strengths,       graph_offsets, features,    coordinates,
+    origins, series,  labels,       targets,         ids,           ids_ends,    train,
+    val,     test,    feature_grid, feature_moments, encoding,      label_names, label_names_ends};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 
@@ -52,5 +76,39 @@ constexpr Column split(Split which) { return which == Split::train ? train : whi
 constexpr Column pairs(Split which) { return {which == Split::val ? "val_pairs" : "test_pairs", Over::store}; }
 
 }  // namespace stored
+
+struct Schema {
+  /// Edges from the nodes of one type to those of another, or of the same.
+  struct Relation {
+    std::size_t source_type;
+    std::size_t target_type;
+    bool undirected;  // Every edge has its reverse.
+  };
+
+  explicit Schema(const Bundle& store) {
+    if (store.has("source_type")) node_types = {store.text("source_type"), store.text("target_type")};
+    relations.push_back({0, node_types.size() - 1, store.has("undirected")});
+    examples = store.has(stored::graph_offsets) ? Over::graphs : store.has(stored::series) ? Over::steps : Over::nodes;
+    for (Column column : stored::all) {
+      // A series is its own label, and leaves the names to the nodes.
+      if (column.over == Over::examples)
+        column.over = examples == Over::steps && column.form != Form::members ? Over::nodes : examples;
+      if (store.has(column)) columns.push_back(column);
+    }
+  }
+
+  [[nodiscard]] bool has(Column column) const { return std::ranges::count(columns, column) != 0; }
+
+  /// For messages.
+  [[nodiscard]] std::string_view example_name() const {
+    return examples == Over::graphs ? "graph" : examples == Over::steps ? "time step" : "node";
+  }
+
+  std::vector<std::string> node_types{""};  // An only type has no name.
+  std::vector<Relation> relations;
+  Over examples;
+  std::vector<Column> columns;  // Those that the store has. None is over "examples", but over what those are.
+};
+
 }  // namespace detail
 }  // namespace capsule

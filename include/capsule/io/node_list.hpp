@@ -58,9 +58,8 @@ inline IdMap id_map_of(std::span<const Graph> graphs, Context& context) {
 }
 
 inline IdMap id_map_of(const Graph& graph, Context& context) {
-  const Bundle& bundle = store_of(graph).bundle;
-  if (bundle.has(stored::ids)) return id_map_of({&graph, 1}, context);
-  return {bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0, graph.examples()};
+  return schema_of(graph).has(stored::ids) ? id_map_of({&graph, 1}, context)
+                                           : IdMap{first_id_of(graph), graph.examples()};
 }
 
 /// For a list of a store's nodes or pairs, whose columns may be headed as the imported tables' were.
@@ -196,8 +195,7 @@ class NodeList {
   [[nodiscard]] RowFault unknown(Id id) const {
     if (nodes_.types && !nodes_.types.of_id(id.text)) return nodes_.unknown(id);
     const std::uint64_t first = nodes_.ids.first_id();
-    return {fmt::format("{} {}", graph_->graphs() != 0 ? "the store has no graph" : "the graph has no node",
-                        shown(id.spelled())),
+    return {fmt::format("the store has no {} {}", schema_of(*graph_).example_name(), shown(id.spelled())),
             nodes_.ids.list() ? "give ids as they were imported"
                               : fmt::format("give whole numbers from {} to {}", first, first + graph_->examples() - 1)};
   }

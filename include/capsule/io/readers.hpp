@@ -1,11 +1,9 @@
 // Makes a store from files, in the layouts of docs/import.md. Needs the libraries of capsule::readers.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <string_view>
-#include <utility>
 
 #include <capsule/io/archive/unpack.hpp>
 #include <capsule/io/arrays/array_set.hpp>

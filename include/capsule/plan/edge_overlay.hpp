@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +15,7 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/graph/degree_features.hpp>
+#include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
@@ -70,8 +69,9 @@ struct EdgeOverlay {
     cache.prepare();
     if (!Cache::find(entry, overlay_kind)) write(whole, entry, context);
     cache.build_on(entry);
-    return Graph{
-        {store_of(whole).bundle, store_of(whole).storage, Bundle{entry, overlay_kind}, store_of(whole).scales}};
+    Store store = store_of(whole);
+    store.overlay.emplace(entry, overlay_kind);
+    return Graph{std::move(store)};
   }
 
  private:
@@ -92,6 +92,32 @@ struct EdgeOverlay {
     bundle.add<std::int32_t>(stored::labels, labels.finish());
   }
 
+  /// The held-out pairs, the nodes that still hear from another, and any features that were made from the degrees.
+  static void write_examples(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
+    std::optional<Appender> features;
+    if (has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
+    Appender seeds{bundle.create(stored::train)};
+    Appender val{bundle.create(stored::pairs(Split::val))};
+    Appender test{bundle.create(stored::pairs(Split::test))};
+    std::uint64_t degree = 0;
+    bool hears = false;
+    for (EdgeScan edges{whole, context, "holding out edges"}; const auto piece = edges.next();) {
+      for (const NodeId source : piece->sources) {
+        const Split split = split_of(source, piece->node);
+        if (split != Split::train) (split == Split::val ? val : test).push(std::array{piece->node, source});
+        if (split == Split::train) ++degree, hears = hears || source != piece->node;
+      }
+      if (!piece->last) continue;
+      if (std::exchange(hears, false)) seeds.push(piece->node);
+      if (features) features->push(degree_features(std::exchange(degree, 0)));
+    }
+    if (features) bundle.add<float>(stored::features, features->finish(), DegreeFeatures{}.size());
+    bundle.add<NodeId>(stored::train, seeds.finish());
+    bundle.add<NodeId>(stored::pairs(Split::val), val.finish(), 2);
+    bundle.add<NodeId>(stored::pairs(Split::test), test.finish(), 2);
+    for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
+  }
+
   void write(const Graph& whole, const fs::path& entry, Context& context) const {
     // A reordered store holds out the same edges as its origin.
     Buffer<NodeId> origins;
@@ -102,63 +128,19 @@ struct EdgeOverlay {
     };
     BundleWriter bundle{entry, overlay_kind, context};
     if (links) write_sides(whole, split_of, bundle, context);
-    std::optional<Appender> features;
-    if (links && has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
-    std::map<std::string, Appender, std::less<>> columns;
-    const auto column = [&](bool wanted, Column name) {
-      return wanted ? &columns.emplace(name.name, bundle.create(name)).first->second : nullptr;
-    };
-    Appender offsets{bundle.create(stored::offsets)};
-    Appender* const sources = column(true, stored::sources);
-    Appender* const seeds = column(links.has_value(), stored::train);
-    const std::array held_out{column(links.has_value(), stored::pairs(Split::val)),
-                              column(links.has_value(), stored::pairs(Split::test))};
-    Appender* const weights = column(whole.weighted(), stored::weights);
-    Appender* const strengths = column(whole.weighted(), stored::strengths);
-    std::optional<Scanner> given_weights;
-    if (whole.weighted()) given_weights.emplace(open_column(whole, stored::weights, context));
-
-    offsets.push(std::uint64_t{0});
-    struct {
-      std::uint64_t degree = 0;
-      double strength = 0;
-      bool hears = false;
-      bool has_loop = false;
-    } node;
-    for (EdgeScan edges{whole, context, "choosing edges"}; const auto piece = edges.next();) {
-      for (const NodeId source : piece->sources) {
-        float weight = given_weights ? given_weights->read<float>() : 1;
-        if (const Split split = split_of(source, piece->node); split != Split::train) {
-          held_out.at(split == Split::val ? 0 : 1)->push(std::array{piece->node, source});
-          continue;
-        }
-        ++node.degree;
-        if (source == piece->node && loops != StoredLoops::kept) {
-          weight -= 1;
-          if (std::exchange(node.has_loop, true) || loops == StoredLoops::dropped || weight == 0) continue;
-        }
-        sources->push(source);
-        if (weights != nullptr) weights->push(weight);
-        node.strength += weight;
-        node.hears = node.hears || source != piece->node;
-      }
-      if (!piece->last) continue;
-      offsets.push(sources->position() / sizeof(NodeId));
-      if (strengths != nullptr) strengths->push(static_cast<float>(node.strength));
-      if (seeds != nullptr && node.hears) seeds->push(piece->node);
-      if (features) features->push(degree_features(node.degree));
-      node = {};
-    }
-
-    bundle.add<std::uint64_t>(stored::offsets, offsets.finish());
-    if (features) bundle.add<float>(stored::features, features->finish(), DegreeFeatures{}.size());
-    for (auto& [name, out] : columns) {
-      &out == weights || &out == strengths ? bundle.add<float>(name, out.finish())
-                                           : bundle.add<NodeId>(name, out.finish(), name.ends_with("pairs") ? 2 : 1);
-    }
-    if (links) {
-      for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
-    }
+    if (links) write_examples(whole, split_of, bundle, context);
+    EdgeWriter out{bundle, whole.nodes(), whole.weighted()};
+    std::optional<NodeId> looped;
+    EdgeCursor{whole, context, whole.weighted(), "choosing edges"}.take_all(
+        [&](NodeId source, NodeId target, float weight) {
+          if (split_of(source, target) != Split::train) return;
+          if (source == target && loops != StoredLoops::kept) {
+            weight -= 1;
+            if (std::exchange(looped, target) == target || loops == StoredLoops::dropped || weight == 0) return;
+          }
+          out.push(source, target, weight);
+        });
+    out.finish();
     bundle.publish();
   }
 };

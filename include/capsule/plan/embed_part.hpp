@@ -8,11 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <limits>
-#include <numeric>
 #include <span>
-#include <utility>
-#include <vector>
 
 #include <fmt/core.h>
 

@@ -11,7 +11,6 @@
 #include <span>
 #include <string>
 #include <typeinfo>
-#include <utility>
 #include <variant>
 #include <vector>
 

@@ -6,14 +6,11 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <numeric>
 #include <span>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
-
-#include <fmt/core.h>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
@@ -44,11 +41,11 @@ class Reordering {
     ImportSettings::of(*graph_).write(job_->store);
     job_->store.set("reordered", 1);
     job_->store.unset("first_id");
-    for (const Column name : encoding_columns) job_->store.keep(old, name);
-    for (const Column name : {stored::features, stored::labels, stored::targets, stored::coordinates}) {
-      if (old.has(name)) write_rows(name);
+    for (const Column column : schema_of(*graph_).columns) {
+      if (column.over == Over::store) job_->store.keep(old, column);
+      if (column.over == Over::nodes && column.form == Form::rows) write_rows(column);
+      if (column.over == Over::nodes && column.form == Form::members) write_members(column);
     }
-    for (const Column name : {stored::train, stored::val, stored::test}) write_split(name);
     write_ids();
     write_origins();
     with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
@@ -61,37 +58,39 @@ class Reordering {
  private:
   [[nodiscard]] Context& context() const { return job_->context; }
 
+  /// `read` fills each node's row in turn, and `take` gets the rows in the new order.
+  void permute(std::size_t row_bytes, const std::function<void(NodeId, std::span<std::byte>)>& read,
+               const std::function<void(std::span<const std::byte>)>& take) const {
+    std::vector<std::byte> row(row_bytes);
+    const auto scan = [&](const RowSink& sink) {
+      for (NodeId node = 0; node < places_.size(); ++node) read(node, row), sink(places_[node], row);
+    };
+    RowShuffle{places_.size(), row_bytes}.run(context(), scan, take);
+  }
+
   void write_rows(Column name) const {
     const ColumnInfo& column = column_of(*graph_, name);
-    std::vector<std::byte> row(column.bytes / column.rows);
+    Scanner in{open_column(*graph_, name, context())};
     Appender out{job_->store.create(name)};
-    const auto scan = [&](const RowSink& sink) {
-      Scanner in{open_column(*graph_, name, context())};
-      for (const std::uint32_t place : places_) {
-        in.read(std::span{row});
-        sink(place, row);
-      }
-    };
-    RowShuffle{column.rows, row.size()}.run(context(), scan, [&](auto rows) {
+    const auto take = [&](auto rows) {
       out.append(rows);
       context().report({"reordering " + std::string{name}, "bytes", out.position(), column.bytes});
-    });
+    };
+    permute(column.bytes / column.rows, [&](NodeId /*node*/, auto row) { in.read(row); }, take);
     job_->store.add_like(name, out.finish(), column);
   }
 
   // Link prediction holds out edges by their nodes' numbers, and must hold out the same ones here.
   void write_origins() const {
     job_->store.set("origin", origin_of(*graph_));
-    if (has_origin(*graph_)) return write_rows(stored::origins);
+    if (has_origin(*graph_)) return;
     Appender out{job_->store.create(stored::origins)};
-    const auto scan = [&](const RowSink& sink) {
-      for (NodeId node = 0; node < places_.size(); ++node) sink(places_[node], std::as_bytes(std::span{&node, 1}));
-    };
-    RowShuffle{places_.size(), sizeof(NodeId)}.run(context(), scan, [&](auto rows) { out.append(rows); });
+    const auto read = [](NodeId node, auto row) { std::memcpy(row.data(), &node, sizeof node); };
+    permute(sizeof(NodeId), read, [&](auto rows) { out.append(rows); });
     job_->store.add<NodeId>(stored::origins, out.finish());
   }
 
-  void write_split(Column name) const {
+  void write_members(Column name) const {
     NodeSet members{context().arena, places_.size()};
     for (Scanner in{open_column(*graph_, name, context())}; !in.done();) members.insert(places_[in.read<NodeId>()]);
     Appender out{job_->store.create(name)};
@@ -105,22 +104,19 @@ class Reordering {
     std::uint32_t length = 0;
     for (NodeId node = 0; node < places_.size(); ++node)
       length = std::max(length, static_cast<std::uint32_t>(names.of(node).size()));
-    std::vector<std::byte> row(sizeof length + length);
-    const RowShuffle shuffle{places_.size(), row.size()};
-    context().budget.require(context().arena.limit() - context().arena.available() + shuffle.least_bytes() +
-                                 5 * context().stream_bytes() + 128_KiB,
+    const std::size_t row_bytes = sizeof length + length;
+    context().budget.require(context().arena.limit() - context().arena.available() +
+                                 RowShuffle{places_.size(), row_bytes}.least_bytes() + 5 * context().stream_bytes() +
+                                 128_KiB,
                              "to reorder these ids");
     TextColumnWriter out{job_->store, stored::ids};
-    const auto scan = [&](const RowSink& sink) {
-      for (NodeId node = 0; node < places_.size(); ++node) {
-        const std::string& id = names.of(node);
-        std::memcpy(row.data(), &(length = static_cast<std::uint32_t>(id.size())), sizeof length);
-        std::memcpy(row.data() + sizeof length, id.data(), id.size());
-        sink(places_[node], row);
-      }
+    const auto read = [&](NodeId node, std::span<std::byte> row) {
+      const std::string& id = names.of(node);
+      std::memcpy(row.data(), &(length = static_cast<std::uint32_t>(id.size())), sizeof length);
+      std::memcpy(row.data() + sizeof length, id.data(), id.size());
     };
-    shuffle.run(context(), scan, [&](std::span<const std::byte> rows) {
-      for (; !rows.empty(); rows = rows.subspan(row.size())) {
+    permute(row_bytes, read, [&](std::span<const std::byte> rows) {
+      for (; !rows.empty(); rows = rows.subspan(row_bytes)) {
         std::memcpy(&length, rows.data(), sizeof length);
         out.push({reinterpret_cast<const char*>(rows.data() + sizeof length), length});
       }
@@ -139,10 +135,8 @@ class Reordering {
 /// Of the options it takes the budget, `threads`, `scratch`, `force` and `monitor`.
 inline void reorder(const Graph& graph, Partition partition, const std::filesystem::path& store,
                     ImportOptions options = {}) {
-  if (graph.graphs() != 0)
-    throw Error{graph.path().string() + " holds many graphs, whose nodes lie together already", "use it as it is"};
-  if (graph.steps() != 0)
-    throw Error{graph.path().string() + " holds a series, whose graph is always taken whole", "use it as it is"};
+  detail::require_nodes_as_examples(graph, "reordered",
+                                    "use it as it is: each graph lies together, and is taken whole");
   std::vector<std::uint32_t>& places = partition.part_of;
   if (places.size() != graph.nodes() || std::ranges::max(places) >= partition.parts)
     throw Error{"the partition is not one of " + graph.path().string(), "give each node a part below `parts`"};

@@ -5,16 +5,14 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
+#include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/graphs.hpp>
-#include <capsule/io/import/job.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
@@ -40,59 +38,55 @@ class Subgraph {
   void write() {
     const Bundle& old = store_of(*whole_).bundle;
     store_.keep_attributes(old);
-    for (const Column name : encoding_columns) store_.keep(old, name);
-    std::optional<NodeSet> graphs;
-    std::optional<Extent> graph_offsets;
-    if (whole_->graphs() != 0) graph_offsets = write_graph_offsets(graphs.emplace(context_->arena, whole_->graphs()));
-
-    const ImportOptions options;
-    const GraphOutline outline{.nodes = nodes_->size(), .graphs = graphs ? graphs->size() : 0};
-    ImportReport report;
-    const ImportJob job{options, outline, *context_, store_, report, std::nullopt};
-    const Adjacency adjacency = write_edges(job);
-    if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
-
-    write_rows(stored::features, *nodes_);
-    whole_->steps() != 0 ? write_series() : write_labels(graphs ? *graphs : *nodes_);
-    for (const Column split : {stored::val, stored::test}) store_.write(split, std::span<const NodeId>{});
+    const Adjacency adjacency = write_edges();
+    if (old.has(stored::graph_offsets)) measure_graphs(store_, write_graph_offsets(), adjacency);
+    for (const Column column : schema_of(*whole_).columns) {
+      if (column == stored::val || column == stored::test) {
+        store_.write(column, std::span<const NodeId>{});
+      } else if (column.form == Form::node_rows) {
+        store_.add<float>(column, filter(column, *nodes_, sizeof(float)), nodes_->size());
+      } else if (column.over == Over::store || column.over == Over::steps) {
+        store_.keep(old, column);
+      } else if (column.over != Over::edges) {
+        write_kept(column, column.over == Over::graphs ? graphs_.value() : *nodes_);
+      }
+    }
     store_.publish();
   }
 
-  [[nodiscard]] Extent column(Column name) const { return open_column(*whole_, name, *context_); }
-
-  Extent write_graph_offsets(NodeSet& graphs) {
+  Extent write_graph_offsets() {
+    NodeSet& graphs = graphs_.emplace(context_->arena, whole_->graphs());
     Appender out{store_.create(stored::graph_offsets)};
-    Scanner in{column(stored::graph_offsets)};
-    auto before = in.read<std::uint64_t>();
-    out.push(before);
-    for (NodeId graph = 0; !in.done(); ++graph) {
-      const std::uint64_t end = nodes_->position(static_cast<NodeId>(in.read<std::uint64_t>()));
-      if (end == before) continue;
-      graphs.insert(graph);
-      out.push(before = end);
-    }
+    out.push(std::uint64_t{0});
+    NodeId graph = 0;
+    for_each_graph(*whole_, *context_, [&](NodeId first, NodeId end) {
+      if (nodes_->position(first) != nodes_->position(end)) {
+        graphs.insert(graph);
+        out.push(std::uint64_t{nodes_->position(end)});
+      }
+      ++graph;
+    });
     graphs.count();
     Extent written = out.finish();
     store_.add<std::uint64_t>(stored::graph_offsets, written);
     return written;
   }
 
-  [[nodiscard]] Adjacency write_edges(const ImportJob& job) const {
-    AdjacencyWriter out{job, whole_->weighted()};
-    const EdgeKeys keys{nodes_->size()};
+  Adjacency write_edges() {
+    EdgeWriter out{store_, nodes_->size(), whole_->weighted()};
     EdgeCursor{*whole_, *context_, whole_->weighted(), "cutting a subgraph"}.take_all(
         [&](NodeId source, NodeId target, float weight) {
           if (nodes_->contains(target) && nodes_->contains(source))
-            out.append(keys.key(nodes_->position(source), nodes_->position(target)), weight);
+            out.push(nodes_->position(source), nodes_->position(target), weight);
         });
     return out.finish();
   }
 
   /// The column is taken as rows, of which row r belongs to member r modulo the universe of `kept`.
-  Extent filter(Column name, const NodeSet& kept, std::size_t row_bytes) {
-    Appender out{store_.create(name)};
+  Extent filter(Column column, const NodeSet& kept, std::size_t row_bytes) {
+    Appender out{store_.create(column)};
     std::vector<std::byte> row(row_bytes);
-    Scanner in{column(name)};
+    Scanner in{open_column(*whole_, column, *context_)};
     for (std::size_t index = 0; !in.done(); ++index) {
       in.read(std::span{row});
       if (kept.contains(static_cast<NodeId>(index % kept.universe()))) out.append(std::span{row});
@@ -100,29 +94,21 @@ class Subgraph {
     return out.finish();
   }
 
-  void write_rows(Column name, const NodeSet& kept) {
-    const ColumnInfo& like = column_of(*whole_, name);
-    store_.add_like(name, filter(name, kept, like.bytes / kept.universe()), like);
-  }
-
-  void write_labels(const NodeSet& examples) {
-    for (const Column name : {stored::labels, stored::targets}) {
-      if (store_of(*whole_).bundle.has(name)) write_rows(name, examples);
+  /// Training needs no names, and the structure is made with the edges.
+  void write_kept(Column column, const NodeSet& kept) {
+    const ColumnInfo& like = column_of(*whole_, column);
+    if (column.form == Form::rows) store_.add_like(column, filter(column, kept, like.bytes / kept.universe()), like);
+    if (column.form != Form::members) return;
+    Appender out{store_.create(column)};
+    for (Scanner in{open_column(*whole_, column, *context_)}; !in.done();) {
+      if (const auto member = in.read<NodeId>(); kept.contains(member)) out.push(kept.position(member));
     }
-    Appender out{store_.create(stored::train)};
-    for (Scanner in{column(stored::train)}; !in.done();) {
-      if (const auto example = in.read<NodeId>(); examples.contains(example)) out.push(examples.position(example));
-    }
-    store_.add<NodeId>(stored::train, out.finish());
-  }
-
-  void write_series() {
-    store_.add<float>(stored::series, filter(stored::series, *nodes_, sizeof(float)), nodes_->size());
-    store_.keep(store_of(*whole_).bundle, stored::train);
+    store_.add<NodeId>(column, out.finish());
   }
 
   const Graph* whole_;
   const NodeSet* nodes_;
+  std::optional<NodeSet> graphs_;
   Context* context_;
   BundleWriter store_;
 };

@@ -7,9 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -42,45 +40,31 @@ struct UpdateReport {
 
 namespace detail {
 
-/// Writes the features, coordinates and ids: the old graph's rows, and then the newcomers'.
-class NodeAppender {
- public:
-  NodeAppender(const Graph& old, const Graph& added, const ImportJob& job) : old_{&old}, added_{&added}, job_{&job} {}
-
-  void run(const IdMap& ids) const {
-    extend(stored::features);
-    if (axes_of(*old_) != axes_of(*added_)) {
-      throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old_->path().string(),
-                              axes_of(*old_), axes_of(*added_)),
-                  "give the new nodes as many, with `GraphFiles::coordinates`"};
-    }
-    if (axes_of(*old_) != 0) extend(stored::coordinates);
-    if (!ids.list()) return job_->store.set("first_id", ids.first_id());
-    job_->store.unset("first_id");
-    TextColumnWriter column{job_->store, stored::ids};
-    for_each_id(*ids.list(), [&](Id id) { column.push(id.spelled()); });
-    column.finish();
+/// Writes the ids, and the rows that nodes have: the old graph's, and then the newcomers'.
+inline void append_nodes(const Graph& old, const Graph& added, const IdMap& ids, const ImportJob& job) {
+  if (axes_of(old) != axes_of(added)) {
+    throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old.path().string(), axes_of(old),
+                            axes_of(added)),
+                "give the new nodes as many, with --coordinates"};
   }
-
- private:
-  void extend(Column name) const {
-    Appender out{job_->store.create(name)};
-    for (const Graph* const graph : {old_, added_}) {
-      for (Scanner in{open_column(*graph, name, job_->context)}; !in.done();) out.append(in.next<std::byte>());
+  for (const Column column : schema_of(added).columns) {
+    if (column.over != Over::nodes || column.form != Form::rows || job.store.has(column)) continue;
+    Appender out{job.store.create(column)};
+    for (const Graph* const graph : {&old, &added}) {
+      for (Scanner in{open_column(*graph, column, job.context)}; !in.done();) out.append(in.next<std::byte>());
     }
-    job_->store.add_like(name, out.finish(), column_of(*old_, name));
+    job.store.add_like(column, out.finish(), column_of(old, column));
   }
-
-  const Graph* old_;
-  const Graph* added_;
-  const ImportJob* job_;
-};
+  if (!ids.list()) return job.store.set("first_id", ids.first_id());
+  job.store.unset("first_id");
+  TextColumnWriter column{job.store, stored::ids};
+  for_each_id(*ids.list(), [&](Id id) { column.push(id.spelled()); });
+  column.finish();
+}
 
 /// One past the largest id that is a number.
 inline std::uint64_t next_id(const Graph& graph, const ImportOptions& options) {
-  const Bundle& bundle = store_of(graph).bundle;
-  if (!bundle.has(stored::ids))
-    return (bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0) + graph.nodes();
+  if (!schema_of(graph).has(stored::ids)) return first_id_of(graph) + graph.nodes();
   Context context{{1_MiB, false}, 1, options.monitor};
   NodeNames names{graph, context, 256_KiB};
   std::uint64_t next = 0;
@@ -175,23 +159,20 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
   std::size_t labels = 0;
   importer.write(outline, [&](const ImportJob& job) {
     const Bundle& bundle = store_of(old).bundle;
-    const auto keep = [&](std::initializer_list<Column> names) {
-      for (const Column name : names) job.store.keep(bundle, name);
-    };
     job.store.keep_attributes(bundle);
     job.store.unset("origin");
     ImportSettings::of(old).write(job.store);
-    for (const Column name : encoding_columns) {
-      if (!relabels || !name.name.starts_with(stored::label_names)) job.store.keep(bundle, name);
-    }
     if (relabels) labels = LabelUpdate{graphs, late, late.outline(), context}.write(job);
-    if (!relabels) keep({stored::labels, stored::targets, stored::train, stored::val, stored::test});
-    added != nullptr ? NodeAppender{old, *added, job}.run(known.ids)
-                     : keep({stored::features, stored::ids, stored::ids_ends, stored::coordinates});
-    if (added == nullptr && !edges) return keep({stored::offsets, stored::sources, stored::weights, stored::strengths});
-    add_edges(job, &old, [&](const EdgeSink& sink) {
-      if (edges) edges->read(sink, context);
-    });
+    if (added != nullptr) append_nodes(old, *added, known.ids, job);
+    if (added != nullptr || edges) {
+      add_edges(job, &old, [&](const EdgeSink& sink) {
+        if (edges) edges->read(sink, context);
+      });
+    }
+    for (const Column column : schema_of(old).columns) {
+      const bool is_outdated = column == stored::origins || (added != nullptr && column.over == Over::nodes);
+      if (!is_outdated && !job.store.has(column)) job.store.keep(bundle, column);
+    }
   });
   return labels;
 }
@@ -207,9 +188,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   const Stopwatch watch;
   const File lock = lock_folder(open(store).path());
   const Graph old = open(store);
-  if (is_taken_whole(old))
-    throw Error{fmt::format("{} holds {}, and cannot be updated", old.path().string(), whole_name(old)),
-                "import all of it again"};
+  require_nodes_as_examples(old, "updated", "import all of it again");
   const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();
   if ((additions.features.empty() && (!adds_something || !additions.coordinates.empty())) ||
       !additions.adjacency.empty() || !additions.series.empty()) {

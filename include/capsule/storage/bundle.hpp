@@ -238,6 +238,8 @@ class BundleWriter {
     columns_[std::string{name}] = other.column(name);
   }
 
+  [[nodiscard]] bool has(std::string_view column) const { return columns_.contains(column); }
+
   void keep_attributes(const Bundle& other) {
     attributes_.insert(other.attributes().begin(), other.attributes().end());
   }
@@ -275,7 +277,7 @@ class BundleWriter {
   BundleKind kind_;
   Context* context_;
   Draft draft_;
-  std::map<std::string, ColumnInfo> columns_;
+  std::map<std::string, ColumnInfo, std::less<>> columns_;
   std::map<std::string, std::string> attributes_;
 };
 

@@ -66,8 +66,7 @@ class FileSet : public Dataset {
     weigh(files);
     if (parts == Parts::all) open_edges(files);
     find_types();
-    if (const auto& like = importer.like(); like && store_of(*like).bundle.has("first_id"))
-      count_from(store_of(*like).bundle.number<std::uint64_t>("first_id"));
+    if (importer.like()) count_from(first_id_of(*importer.like()));
     if (!files.series.empty()) open_series(files.series);
     const bool labels_apart = !files.labels.empty() && files.labels != files.features;
     if (!files.features.empty()) open_features(files.features, labels_apart);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -19,6 +18,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/io/import/job.hpp>
@@ -27,11 +27,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-struct Adjacency {
-  Extent offsets;
-  Extent sources;
-};
 
 /// An edge as a sort key of as few bits as the node count allows.
 class EdgeKeys {
@@ -70,51 +65,11 @@ class DirectionSketch {
   std::uint64_t edges_ = 0;
 };
 
-/// Writes the weights in the order of the edges, and for each node their sum.
-class WeightWriter {
+/// Writes edges that come in ascending order, and reports on them. An undirected graph loses its repeats here.
+class EdgeMerger {
  public:
-  explicit WeightWriter(const ImportJob& job)
-      : job_{&job}, weights_{job.store.create(stored::weights)}, strengths_{job.store.create(stored::strengths)} {}
-
-  void push(float weight) {
-    weights_.push(weight);
-    strength_ += weight;
-    lowest_ = std::min(lowest_.value_or(weight), weight);
-  }
-
-  void end_node() {
-    if (std::abs(strength_) > std::numeric_limits<float>::max()) {
-      throw Error{fmt::format("{}: the weights of a node's edges add up to {:g}, which is too large for float32",
-                              job_->outline.edges_name, strength_),
-                  "scale the weights down"};
-    }
-    strengths_.push(static_cast<float>(std::exchange(strength_, 0)));
-  }
-
-  void finish() {
-    job_->store.add<float>(stored::weights, weights_.finish());
-    job_->store.add<float>(stored::strengths, strengths_.finish());
-    job_->store.set("lowest_weight", lowest_.value_or(1));
-  }
-
- private:
-  const ImportJob* job_;
-  Appender weights_;
-  Appender strengths_;
-  double strength_ = 0;  // In float32, a hub's sum would stop growing.
-  std::optional<float> lowest_;
-};
-
-/// Writes the columns from edges in ascending order.
-class AdjacencyWriter {
- public:
-  AdjacencyWriter(const ImportJob& job, bool weighted)
-      : job_{&job},
-        keys_{job.outline.nodes},
-        offsets_{job.store.create(stored::offsets)},
-        sources_{job.store.create(stored::sources)} {
-    if (weighted) weights_.emplace(job);
-  }
+  EdgeMerger(const ImportJob& job, bool weighted)
+      : job_{&job}, keys_{job.outline.nodes}, out_{job.store, job.outline.nodes, weighted, job.outline.edges_name} {}
 
   void append(SortKey key, float weight) {
     const bool undirected = job_->options.undirected;
@@ -129,60 +84,34 @@ class AdjacencyWriter {
     }
     previous_ = key;
     previous_weight_ = weight;
-    if (begun_ <= target) ++hearing_;
-    begin_nodes_through(target);
-    sources_.push(source);
-    if (weights_) weights_->push(weight);
-    ++edges_;
+    out_.push(source, target, weight);
   }
 
   /// Edges of a store without weights, which need no checks.
   void copy(NodeId target, std::span<const NodeId> sources) {
     previous_ = keys_.key(sources.back(), target);
-    if (begun_ <= target) ++hearing_;
-    begin_nodes_through(target);
-    sources_.append(sources);
-    edges_ += sources.size();
+    out_.append(target, sources);
   }
 
   Adjacency finish() {
-    begin_nodes_through(job_->outline.nodes);
-    Adjacency columns{offsets_.finish(), sources_.finish()};
-    job_->store.add<std::uint64_t>(stored::offsets, columns.offsets);
-    job_->store.add<NodeId>(stored::sources, columns.sources);
-    if (weights_) weights_->finish();
-
     ImportReport& report = job_->report;
-    report.edges = edges_;
+    report.edges = out_.edges();
     report.repeated_edges = job_->options.undirected ? repeats_ / 2 : repeats_;
     report.one_directional = directions_.most_lack_a_reverse();
-    report.isolated_nodes = job_->outline.nodes - hearing_;
-    if (weights_differ_ && job_->options.undirected) {
+    report.isolated_nodes = job_->outline.nodes - out_.hearing();
+    if (weights_differ_ && job_->options.undirected)
       job_->context.notice("some edges are given again with another weight; each keeps its largest");
-    }
-    return columns;
+    return out_.finish();
   }
 
  private:
-  void begin_nodes_through(std::size_t node) {
-    for (; begun_ <= node; ++begun_) {
-      offsets_.push(edges_);
-      if (weights_ && begun_ != 0) weights_->end_node();
-    }
-  }
-
   const ImportJob* job_;
   EdgeKeys keys_;
-  Appender offsets_;
-  Appender sources_;
-  std::optional<WeightWriter> weights_;
+  EdgeWriter out_;
   DirectionSketch directions_;
   SortKey previous_ = std::numeric_limits<SortKey>::max();  // No edge has this key.
   float previous_weight_ = 1;
   bool weights_differ_ = false;
-  std::size_t begun_ = 0;
-  std::size_t hearing_ = 0;  // Nodes with an incoming edge.
-  std::uint64_t edges_ = 0;
   std::uint64_t repeats_ = 0;
 };
 
@@ -230,7 +159,7 @@ class EdgeSorter {
 
   /// Merges them with those of `earlier`, unless that is null. Weights that are all 1 are not stored.
   Adjacency write(const Graph* earlier) {
-    AdjacencyWriter adjacency{*job_, weighted_ || (earlier != nullptr && earlier->weighted())};
+    EdgeMerger adjacency{*job_, weighted_ || (earlier != nullptr && earlier->weighted())};
     std::optional<EdgeCursor> stored;
     if (earlier != nullptr) stored.emplace(*earlier, job_->context, earlier->weighted(), "");
     const auto take_stored_through = [&](Key last) {

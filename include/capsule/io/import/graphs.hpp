@@ -12,8 +12,8 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/streams.hpp>
@@ -57,8 +57,8 @@ std::optional<Extent> import_graph_sizes(const ImportJob& job, Source& source) {
 }
 
 /// Refuses an edge between two graphs, and records the largest sizes, from which training sizes its batches.
-inline void measure_graphs(const ImportJob& job, const Extent& graph_offsets, const Adjacency& adjacency) {
-  const GraphOutline& outline = job.outline;
+inline void measure_graphs(BundleWriter& store, const Extent& graph_offsets, const Adjacency& adjacency,
+                           const GraphOutline& outline = {}) {
   Scanner graphs{graph_offsets};
   Scanner offsets{adjacency.offsets};
   Scanner sources{adjacency.sources};
@@ -66,7 +66,7 @@ inline void measure_graphs(const ImportJob& job, const Extent& graph_offsets, co
   std::uint64_t largest_edges = 0;
   auto node = graphs.read<std::uint64_t>();
   auto edge = offsets.read<std::uint64_t>();
-  for (std::size_t graph = 0; graph < outline.graphs; ++graph) {
+  for (std::size_t graph = 0; !graphs.done(); ++graph) {
     const std::uint64_t first_node = node;
     const std::uint64_t first_edge = edge;
     for (const auto end = graphs.read<std::uint64_t>(); node < end; ++node) {
@@ -83,8 +83,8 @@ inline void measure_graphs(const ImportJob& job, const Extent& graph_offsets, co
     largest_nodes = std::max(largest_nodes, node - first_node);
     largest_edges = std::max(largest_edges, edge - first_edge);
   }
-  job.store.set("largest_graph_nodes", largest_nodes);
-  job.store.set("largest_graph_edges", largest_edges);
+  store.set("largest_graph_nodes", largest_nodes);
+  store.set("largest_graph_edges", largest_edges);
 }
 
 }  // namespace capsule::detail

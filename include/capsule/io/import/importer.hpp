@@ -3,12 +3,10 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -88,8 +86,12 @@ class Importer {
       const std::optional<Extent> graph_offsets = import_graph_sizes(job, source);
       {
         StoredLabels labels = LabelImport{job}.run(source);
-        outline.steps != 0 ? import_series(job, source)
-                           : static_cast<void>(labels.train = import_splits(job, source, labels.labels));
+        if (outline.steps != 0) {
+          import_series(job, source);
+        } else {
+          comment_on_labels(job);
+          labels.train = import_splits(job, source, labels.labels);
+        }
         // Which columns of a table are features depends on the training labels.
         if constexpr (requires { source.settle_features(labels, outline, job.report); }) {
           source.settle_features(labels, outline, job.report);
@@ -100,7 +102,7 @@ class Importer {
       import_coordinates(job, source);
       import_ids(job, source);
       const Adjacency adjacency = import_edges(job, source);
-      if (graph_offsets) measure_graphs(job, *graph_offsets, adjacency);
+      if (graph_offsets) measure_graphs(job.store, *graph_offsets, adjacency, outline);
       if (outline.feature_width == 0) job.store.set("made_features", "degrees");
       if (outline.feature_width + outline.steps == 0)
         context_.notice("the graph has no features, so they are made from its degrees");
@@ -235,7 +237,7 @@ class Importer {
     for (const auto& entry : fs::directory_iterator{path_, ignored}) {
       const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
       if (name == "manifest" || name == ImportSettings::file_name ||
-          std::ranges::count(store_columns, name.string(), &Column::name) != 0)
+          std::ranges::count(stored::all, name.string(), &Column::name) != 0)
         continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
                   "move it out, or choose another path"};
@@ -254,7 +256,7 @@ class Importer {
     }
     if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
       throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
-                              like_->graphs() != 0 ? "graph" : "node", outline.example_name()),
+                              schema_of(*like_).example_name(), outline.example_name()),
                   "name a store of the same kind, or import afresh, without `ImportOptions::like`"};
     }
     if (like_ && like_->feature_width() != width_of(outline)) {

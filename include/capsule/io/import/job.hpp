@@ -72,10 +72,10 @@ struct ImportJob {
 
   /// Likewise, for what labels and splits belong to.
   [[nodiscard]] Error no_such_example(std::string_view part, std::string_view who, std::int64_t id) const {
-    if (outline.graphs == 0) return no_such_node(part, who, id);
-    return {
-        fmt::format("{}: {} names graph {}, but there are only the graphs 0 to {}", part, who, id, outline.graphs - 1),
-        "list graphs, not nodes, and count them from 0"};
+    const std::string_view noun = outline.example_name();
+    return {fmt::format("{0}: {1} names {2} {3}, but there are only the {2}s 0 to {4}", part, who, noun, id,
+                        outline.examples() - 1),
+            fmt::format("list {}s, and count them from 0", noun)};
   }
 };
 

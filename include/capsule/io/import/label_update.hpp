@@ -11,7 +11,6 @@
 #include <numeric>
 #include <optional>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -46,6 +45,7 @@ class LabelUpdate {
   std::size_t write(const ImportJob& update) {
     const ImportJob job{update.options, outline_, update.context, update.store, update.report, update.like};
     const Extent labels = LabelImport{job}.run(*this).labels;
+    comment_on_labels(job);
     std::vector<std::uint64_t> sizes(std::max<std::size_t>(job.report.classes, 1));
     const Extent fresh = fresh_labels(labels, sizes);
     read_splits = [&](const SplitSink& sink) {

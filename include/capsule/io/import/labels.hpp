@@ -50,7 +50,6 @@ class LabelImport {
     job_->store.set("classes", report.classes);
     job_->store.set("label_kind", name_of(report.label_kind = kind));
     write_names(kind == LabelKind::classes ? report.classes : outline_->label_width);
-    if (outline_->steps == 0) comment();
     return labels;
   }
 
@@ -61,17 +60,16 @@ class LabelImport {
   Extent spill(Source& source) {
     Appender out{PagedFile::scratch(job_->context)};
     const std::size_t width = outline_->label_width;
+    const std::string unit = fmt::format("{}s", noun());
     source.read_labels(LabelSink{[&](std::span<const float> values) {
       for (const float value : values) survey_.add(value);
       out.append(values);
-      job_->context.report({"reading labels", outline_->graphs != 0 ? "graphs" : "nodes",
-                            out.position() / sizeof(float) / width, outline_->examples()});
+      job_->context.report({"reading labels", unit, out.position() / sizeof(float) / width, outline_->examples()});
     }});
     if (const std::size_t given = out.position() / sizeof(float); given != 0 && given != outline_->examples() * width) {
       throw Error{fmt::format("{}: {} labels came for {} {}s", outline_->labels_name, given / width,
                               outline_->examples(), noun()),
-                  outline_->graphs != 0 ? "give one label for each graph, and each graph a node"
-                                        : "give one label for each node, with -1 for those that have none"};
+                  fmt::format("give one label for each {}, with -1 for those that have none", noun())};
     }
     return out.finish();
   }
@@ -167,19 +165,18 @@ class LabelImport {
     column.finish();
   }
 
-  void comment() const {
-    const ImportReport& report = job_->report;
-    if (report.unlabelled == outline_->examples())
-      return job_->context.notice(fmt::format("no {} has a label, so the splits are empty", noun()));
-    if (std::ranges::count(report.class_sizes, outline_->examples() - report.unlabelled) != 0) {
-      job_->context.notice(fmt::format(
-          "all labelled {}s are of one class; a negative label means none, so number classes from 0", noun()));
-    }
-  }
-
   const ImportJob* job_;
   const GraphOutline* outline_;
   LabelSurvey survey_;
 };
+
+inline void comment_on_labels(const ImportJob& job) {
+  const std::size_t labelled = job.outline.examples() - job.report.unlabelled;
+  const std::string_view noun = job.outline.example_name();
+  if (labelled == 0) return job.context.notice(fmt::format("no {} has a label, so the splits are empty", noun));
+  if (std::ranges::count(job.report.class_sizes, labelled) == 0) return;
+  job.context.notice(
+      fmt::format("all labelled {}s are of one class; a negative label means none, so number classes from 0", noun));
+}
 
 }  // namespace capsule::detail

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <string>
 #include <string_view>
 
 #include <fmt/core.h>
@@ -50,7 +49,7 @@ inline void split_in_time(const ImportJob& job) {
     share += job.options.split.at(part);
     const auto end = std::min(static_cast<std::size_t>(std::llround(share * static_cast<double>(steps))), steps);
     *sizes.at(part) = end - step;
-    const std::string name{name_of(every_split.at(part))};
+    const Column name = stored::split(every_split.at(part));
     Appender out{job.store.create(name)};
     for (; step < end; ++step) out.push(static_cast<NodeId>(step));
     job.store.add<NodeId>(name, out.finish());

@@ -108,7 +108,7 @@ inline void draw_splits(const ImportJob& job, const Extent& labels, std::span<co
   for (std::size_t i = 0; i < strata.size(); ++i) strata[i].size = static_cast<std::uint32_t>(sizes[i]);
   cut_strata(strata.span(), labelled, job.options.split);
 
-  const char* const unit = job.outline.graphs != 0 ? "graphs" : "nodes";
+  const std::string unit = fmt::format("{}s", job.outline.example_name());
   const Random random{job.options.seed, Purpose::split};
   Scanner classes{labels};
   for (std::size_t node = 0; node < job.outline.examples(); ++node) {

@@ -1,7 +1,6 @@
 // A table with a row for each of some nodes, and which of its columns are their ids, labels and splits.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>

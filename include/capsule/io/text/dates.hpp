@@ -7,7 +7,6 @@
 #include <charconv>
 #include <chrono>
 #include <clocale>
-#include <cstddef>
 #include <ctime>
 #include <optional>
 #include <string>

@@ -1,0 +1,101 @@
+// Writes the columns that hold a graph's structure, from its edges in order of target and then of source.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+struct Adjacency {
+  Extent offsets;
+  Extent sources;
+};
+
+class EdgeWriter {
+ public:
+  /// `name` is what messages call the edges.
+  EdgeWriter(BundleWriter& store, std::size_t nodes, bool weighted, std::string_view name = "the edges")
+      : store_{&store},
+        nodes_{nodes},
+        name_{name},
+        offsets_{store.create(stored::offsets)},
+        sources_{store.create(stored::sources)} {
+    if (!weighted) return;
+    weights_.emplace(store.create(stored::weights));
+    strengths_.emplace(store.create(stored::strengths));
+  }
+
+  void push(NodeId source, NodeId target, float weight) {
+    begin_nodes_through(target);
+    sources_.push(source);
+    if (!weights_) return;
+    weights_->push(weight);
+    strength_ += weight;
+    lowest_ = std::min(lowest_.value_or(weight), weight);
+  }
+
+  /// Some edges that are no more than their ends.
+  void append(NodeId target, std::span<const NodeId> sources) {
+    begin_nodes_through(target);
+    sources_.append(sources);
+  }
+
+  [[nodiscard]] std::uint64_t edges() const { return sources_.position() / sizeof(NodeId); }
+  /// The nodes that have an incoming edge so far.
+  [[nodiscard]] std::size_t hearing() const { return hearing_; }
+
+  Adjacency finish() {
+    begin_nodes_through(nodes_);
+    Adjacency columns{offsets_.finish(), sources_.finish()};
+    store_->add<std::uint64_t>(stored::offsets, columns.offsets);
+    store_->add<NodeId>(stored::sources, columns.sources);
+    if (!weights_) return columns;
+    store_->add<float>(stored::weights, weights_->finish());
+    store_->add<float>(stored::strengths, strengths_->finish());
+    store_->set("lowest_weight", lowest_.value_or(1));
+    return columns;
+  }
+
+ private:
+  void begin_nodes_through(std::size_t node) {
+    if (begun_ <= node && node < nodes_) ++hearing_;
+    for (; begun_ <= node; ++begun_) {
+      offsets_.push(edges());
+      if (!strengths_ || begun_ == 0) continue;
+      if (std::abs(strength_) > std::numeric_limits<float>::max()) {
+        throw Error{fmt::format("{}: the weights of a node's edges add up to {:g}, which is too large for float32",
+                                name_, strength_),
+                    "scale the weights down"};
+      }
+      strengths_->push(static_cast<float>(std::exchange(strength_, 0)));
+    }
+  }
+
+  BundleWriter* store_;
+  std::size_t nodes_;
+  std::string_view name_;
+  Appender offsets_;
+  Appender sources_;
+  std::optional<Appender> weights_;
+  std::optional<Appender> strengths_;
+  double strength_ = 0;  // In float32, a hub's sum would stop growing.
+  std::optional<float> lowest_;
+  std::size_t begun_ = 0;
+  std::size_t hearing_ = 0;
+};
+
+}  // namespace capsule::detail
