@@ -30,17 +30,16 @@ template <Device D>
 class Batcher {
  public:
   Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand)
-      : graph_{&session.graph},
-        timeline_{&session.context.timeline},
+      : timeline_{&session.context.timeline},
         plan_{&plan},
         spec_{&spec},
         device_{session.device.fork()},
-        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, *graph_), most_words(plan),
-                  graph_->feature_width()},
+        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph), most_words(plan),
+                  session.graph.feature_width()},
         sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
     for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
       buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
-    for (const RowTable& table : plan.tables) device_.upload(std::span{table.grid}, resident_.grid_of(table).data);
+    resident_.table.hold(device_, plan.tables);
   }
 
   /// How many loads were finished.
@@ -65,7 +64,7 @@ class Batcher {
  private:
   static std::size_t most_words(const Plan& plan) {
     std::size_t words = 0;
-    for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, ResidentLayout{capsule}.words);
+    for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, BlockOffsets{capsule}.words);
     return words;
   }
 
@@ -78,14 +77,8 @@ class Batcher {
       slots_in_use_ = false;
     }
     const Timeline::Mark mark{*timeline_, Timeline::Work::place};
-    const RowTable& table = plan_->tables[part.table];
-    const Matrix<const std::byte> rows{parcel.bytes.data(), parcel.bytes.size() / table.row_bytes(), table.row_bytes()};
-    const std::uint32_t* const slots = resident_.missing_slots(plan_->capsules[parcel.capsule]) + part.first;
-    const Matrix<float> columns =
-        resident_.table().column_range(width_of(std::span{spec_->inputs}.first(part.table), *graph_), table.width);
-    with_decoder(table.type, resident_.grid_of(table), [&]<class Decode>(Decode decode) {
-      device_.for_each(rows.rows, table.width, ScatterRows<Decode>{rows, decode, slots, columns});
-    });
+    resident_.table.place(device_, part.table, parcel.bytes,
+                          resident_.arrival_slots(plan_->capsules[parcel.capsule]) + part.first);
   }
 
   void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {
@@ -126,7 +119,7 @@ class Batcher {
       }
       device_.record(buffers->done);
 
-      batch.features = resident_.table();
+      batch.features = resident_.table.rows();
       batch.split = visit.split;
       batch.epoch = visit.epoch;
       batch.step_seeds = shard.examples_in(step);
@@ -138,7 +131,6 @@ class Batcher {
     }
   }
 
-  const Graph* graph_;
   Timeline* timeline_;
   const Plan* plan_;
   const PlanSpec* spec_;

@@ -23,8 +23,8 @@
 #include <capsule/load/windows.hpp>
 #include <capsule/methods/capsule/planner.hpp>
 #include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/capsule/resident_table.hpp>
 #include <capsule/methods/capsule/sampler.hpp>
-#include <capsule/methods/capsule/slots.hpp>
 
 namespace capsule::detail {
 
@@ -266,7 +266,7 @@ class CapacitySolver {
     const std::size_t seed_room = nodes == graph_->nodes() ? seeds() : std::min(nodes / demand_->chosen.arity, seeds());
     const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
                                   demand_->payload()};
-    return ResidentLayout{topology, nodes}.words;
+    return BlockOffsets{topology, nodes}.words;
   }
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {

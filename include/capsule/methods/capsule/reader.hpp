@@ -21,7 +21,7 @@
 #include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/capsule/ram_tier.hpp>
 #include <capsule/methods/capsule/resident.hpp>
-#include <capsule/methods/capsule/slots.hpp>
+#include <capsule/methods/capsule/resident_table.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -90,10 +90,10 @@ class CapsuleReader {
       std::memcpy(nodes.data(), held, members.bytes);
     });
 
-    const ResidentLayout layout{record};
-    send_file(plan_->topology.part(record.topology_offset, layout.topology.words * 4), 4, emit,
+    const BlockOffsets offsets{record};
+    send_file(plan_->topology.part(record.topology_offset, offsets.topology.words * 4), 4, emit,
               [](std::size_t word) { return BlockPart{word * 4}; });
-    send_slot_map(layout.nodes, emit);
+    send_slot_map(offsets.nodes, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
       const Extent pack = plan_->packs[table].part(plan_->pack_offsets[table][capsule], record.new_rows * row_bytes);
@@ -147,7 +147,7 @@ class CapsuleReader {
 
   /// The three arrays lie end to end in the block, so they share buffers.
   void send_slot_map(std::size_t place, Emit<Parcel<D>>& emit) {
-    const std::array arrays{slots_.nodes(), slots_.slots(), slots_.missing_slots()};
+    const std::array arrays{slots_.residents().nodes(), slots_.residents().slots(), slots_.arrivals().slots()};
     send(
         arrays[0].size() + arrays[1].size() + arrays[2].size(), 4, emit,
         [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
@@ -170,9 +170,9 @@ class CapsuleReader {
     std::optional<RowGatherer> from_disk;
     if (held == nullptr) from_disk.emplace(rows);
     send(
-        slots_.missing_nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
+        slots_.arrivals().nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
         [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
-          const auto nodes = slots_.missing_nodes().subspan(first, count);
+          const auto nodes = slots_.arrivals().nodes().subspan(first, count);
           const auto copy = [&](std::size_t index, const std::byte* row) {
             std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
           };
