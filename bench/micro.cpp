@@ -71,7 +71,7 @@ void multiply(benchmark::State& state, Machine& machine) {
   const auto out = machine.matrix(layer_rows, layer_out);
   const std::array terms{Product<float>{machine.matrix(layer_rows, layer_in), weights, true}};
   const std::vector<NodeId> nodes = drawn(layer_rows, layer_rows);
-  const Activate<float, true, true> activate{out, out, weights.data, 0, {nodes.data(), {}, 1U << 31U, 2}};
+  const Activated<float, true, true> activate{out, out, weights.data, 0, {nodes.data(), {}, 1U << 31U, 2}};
   repeat(state, "flops", layer_flops, [&] { machine.cpu.multiply(terms, out, false, activate); });
 }
 

@@ -1,8 +1,8 @@
 // Recorded models against their formulas, and their gradients against finite differences.
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -72,7 +72,7 @@ struct Tangle {
 
 TEST_CASE("any model of the operations equals its formula and its finite differences, folded or not") {
   const TestGraph& graph = little_graph();
-  std::map<OpKind, int> differentiated;
+  std::set<const ops::Traits*> differentiated;
   int in_place = 0;
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
@@ -84,7 +84,7 @@ TEST_CASE("any model of the operations equals its formula and its finite differe
             1e-6);
       CHECK(bench.gradient_error() < 1e-6);
       for (const Op& op : bench.program.ops) {
-        if (op.has_gradient) ++differentiated[op.kind];
+        if (op.has_gradient) differentiated.insert(&op.traits());
         in_place += op.gradient_in_place ? 1 : 0;
       }
     }
@@ -158,7 +158,7 @@ TEST_CASE("Sequential names its parameters as torch does, and has the right grad
 
 TEST_CASE("a SAGE layer with its activation is one dense operation") {
   const Program program = compile(record_model(Stack<SageConv>{3, 8, 2}, 3));
-  CHECK(std::ranges::count(program.ops, OpKind::dense, &Op::kind) == 3);
+  CHECK(std::ranges::count_if(program.ops, &Op::is<ops::Dense>) == 3);
   CHECK(program.ops.size() == 7);  // The input, and an aggregate and a dense operation for each layer.
 }
 

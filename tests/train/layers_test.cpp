@@ -54,7 +54,7 @@ TEST_CASE("attending before the map keeps a GAT's outputs, and its gradients are
         detail::record_model(Stack<GatConv>{3, 6, 3, 0.2F, Norm::none, true, {.heads = heads, .dropout = 0.1F}}, 5);
     Bench plain{graph, recording};
     Bench moved{graph, detail::attend_first(plain.program, [](std::size_t /*level*/) { return true; })};
-    CHECK(std::ranges::count(moved.program.ops, detail::OpKind::map_heads, &detail::Op::kind) == 3);
+    CHECK(std::ranges::count_if(moved.program.ops, &detail::Op::is<detail::ops::MapHeads>) == 3);
     CHECK(mismatch(moved.output(), plain.output()) < 1e-12);
     CHECK(moved.gradient_error() < 1e-6);
   }

@@ -74,8 +74,9 @@ class Inference {
         degrees_{load_degrees(session.graph, session.context)} {
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
       const Op& op = program.ops[index];
-      if (op.kind == OpKind::input)
-        tables_[index] = inputs.begin()[std::ranges::find(program.inputs, op.table) - program.inputs.begin()];
+      if (op.is<ops::Input>())
+        tables_[index] =
+            inputs.begin()[std::ranges::find(program.inputs, op.as<ops::Input>()->table) - program.inputs.begin()];
     }
   }
 
@@ -144,7 +145,7 @@ class Inference {
     std::vector<StreamedAggregate::Hop> hops;
     for (const auto link : segment.aggregated) {
       const Op& op = program_->ops[link.whole];
-      hops.push_back({op.how, {tables_.at(op.operands[0])}, rows.get(), degrees()});
+      hops.push_back({op.as<ops::Aggregate>()->how, {tables_.at(op.operands[0])}, rows.get(), degrees()});
     }
     for (std::size_t i = 0; i < segment.reduced.size(); ++i) {
       messages.emplace_back(*session_, *program_, program_->ops[segment.reduced[i].whole], segment.messages[i],

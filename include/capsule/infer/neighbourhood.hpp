@@ -111,7 +111,7 @@ class Neighbourhood {
       limits_.rows.push_back(nodes_.size());
       limits_.edges.push_back(sources_.size());
     }
-    const bool scales_sources = std::ranges::count(program_->ops, Aggregation::gcn, &Op::how) != 0;
+    const bool scales_sources = program_->scales_sources();
     while (degrees_.size() < nodes_.size())
       degrees_.push_back(scales_sources ? static_cast<std::uint32_t>(ends.range(nodes_[degrees_.size()]).second) : 0);
     return true;

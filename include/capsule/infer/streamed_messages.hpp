@@ -58,16 +58,15 @@ class StreamedMessages {
   ~StreamedMessages() = default;
 
   StreamedAggregate::Hop hop(const Tables& tables, const NodeSet& targets, std::span<const std::uint32_t> degrees) {
-    const bool looped = whole_->edges_of(*reduction_) == Domain::looped_edges;
-    StreamedAggregate::Hop hop{Aggregation::sum,
-                               {},
-                               &targets,
-                               degrees,
-                               {reduction_->width,
-                                {looped, looped},
-                                {},
-                                reduction_->kind == OpKind::max_edges,
-                                [this](const WindowEdges& window) { add(window); }}};
+    const bool looped = whole_->edges_of(*reduction_) == spaces::looped_edges;
+    StreamedAggregate::Hop hop{
+        Aggregation::sum,
+        {},
+        &targets,
+        degrees,
+        {reduction_->width, {looped, looped}, {}, reduction_->is<ops::MaxEdges>(), [this](const WindowEdges& window) {
+           add(window);
+         }}};
     std::map<std::pair<bool, std::size_t>, std::size_t> first_columns;
     std::array<std::size_t, 2> widths{};
     const auto place = [&](bool of_sources, std::size_t table) {
@@ -77,12 +76,12 @@ class StreamedMessages {
             (of_sources ? hop.sources : hop.rule.target_tables).emplace_back(tables.at(table)).width;
       return found->second;
     };
-    if (reduction_->kind == OpKind::weighted_sum) place(true, reduction_->operands.front());
+    if (reduction_->is<ops::WeightedSum>()) place(true, reduction_->operands.front());
     for (const auto link : messages_->stored) {
       const Op& op = whole_->ops[link.whole];
-      const bool is_weight = op.kind == OpKind::edge_weights;
-      hop.rule.edges.weighted = hop.rule.edges.weighted || (is_weight && weighted_ && op.factors.empty());
-      first_columns_.push_back(is_weight ? 0 : place(op.kind == OpKind::at_sources, op.operands.front()));
+      const bool is_weight = op.is<ops::EdgeWeights>();
+      hop.rule.edges.weighted = hop.rule.edges.weighted || (is_weight && weighted_ && !op.as<ops::EdgeWeights>()->ones);
+      first_columns_.push_back(is_weight ? 0 : place(op.is<ops::AtSources>(), op.operands.front()));
     }
     return hop;
   }
@@ -128,21 +127,21 @@ class StreamedMessages {
     for (std::size_t i = 0; i < messages_->stored.size(); ++i) {
       const Op& op = whole_->ops[messages_->stored[i].whole];
       const Matrix<float> columns = messages_->columns_of(messages_->stored[i], runner_.inputs(count));
-      if (op.kind == OpKind::at_sources) {
+      if (op.is<ops::AtSources>()) {
         cpu_.gather(window.sources.column_range(first_columns_[i], op.width), sources(), columns);
-      } else if (op.kind == OpKind::at_targets) {
+      } else if (op.is<ops::AtTargets>()) {
         cpu_.gather(window.targets.column_range(first_columns_[i], op.width), targets(), columns);
       } else {
-        const float* const weights = op.factors.empty() ? window.edges.values : nullptr;
+        const float* const weights = !op.as<ops::EdgeWeights>()->ones ? window.edges.values : nullptr;
         for (std::size_t edge = 0; edge < count; ++edge)
           columns(edge, 0) = weights == nullptr ? 1 : weights[places()[edge]];
       }
     }
     runner_.run(count);
     const Matrix<const float> values = runner_.fetch(messages_->results.front());
-    if (reduction_->kind == OpKind::weighted_sum) return add_heads(window.sources, values, results);
+    if (reduction_->is<ops::WeightedSum>()) return add_heads(window.sources, values, results);
 
-    const bool maximum = reduction_->kind == OpKind::max_edges;
+    const bool maximum = reduction_->is<ops::MaxEdges>();
     cpu_.for_each(results.rows, [=, starts = offsets()](std::size_t row) {
       for (std::uint32_t edge = starts[row]; edge < starts[row + 1]; ++edge) {
         for (std::size_t c = 0; c < results.columns; ++c) {

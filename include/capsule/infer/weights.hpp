@@ -12,17 +12,29 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/nn/ops/functors.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+template <class T>
+struct InitialiseUniform {
+  T* values;
+  Random random;
+  float centre;
+  float bound;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    values[i] = centre + bound * (2 * random[i].uniform() - 1);
+  }
+};
 
 template <Device D>
 void download_floats(D& device, const typename D::Scalar* there, std::span<float> host) {

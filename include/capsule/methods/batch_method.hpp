@@ -41,7 +41,7 @@ class BatchMethod final : public TrainingMethod<D> {
     Demand demand = job_.demand;
     demand.inputs = program_.inputs;
     demand.fanout.resize(program_.hops());
-    demand.cell_ranks = program_.cell_ranks();
+    demand.cell_ranks = program_.cell_dimension();
     demand.workspace_bytes = [this](const BatchLimits& limits) {
       return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
              bytes_of<Objective<T>>(limits.rows.front(), copied_width(), job_.task->constant_count()) +

@@ -17,7 +17,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/moments.hpp>
-#include <capsule/nn/ops/norm_passes.hpp>
+#include <capsule/nn/ops/norms.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/pretrain/alignment.hpp>
 #include <capsule/pretrain/networks.hpp>

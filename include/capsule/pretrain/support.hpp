@@ -53,7 +53,7 @@ class Support {
   /// With at most so many neighbours of each node.
   static std::size_t bytes_for(const Program& program, std::size_t nodes, std::size_t classes, std::size_t neighbours) {
     const std::size_t rows = nodes * (neighbours + 1);
-    const std::size_t hidden = program.ops[program.output].width;
+    const std::size_t hidden = program.output_width();
     return bytes_of<Workspace<float>>(program, BatchLimits{{nodes, rows}, {rows}}, Passes::both) +
            rows * (8 * aligned_width + 96) + 4 * nodes * (classes + 4 * hidden) + 8 * page_bytes;
   }

@@ -44,19 +44,6 @@ inline void check_checkpoint_place(const fs::path& path, BundleKind kind = check
               "choose another place, or move it away"};
 }
 
-/// A hash of all that a recording does, so that two models with the same parameters can still be told apart.
-inline std::string describe_operations(const Program& program) {
-  std::string text;
-  for (const Op& op : program.ops) {
-    text +=
-        fmt::format("{} {} {} {} {} {} {};", static_cast<int>(op.kind), op.width, static_cast<int>(op.domain),
-                    static_cast<int>(op.how), static_cast<int>(op.function), op.activation.relu, op.activation.dropout);
-    for (const std::size_t operand : op.operands) text += fmt::format("{},", operand);
-    for (const double factor : op.factors) text += fmt::format("{},", factor);
-  }
-  return fmt::format("{:016x}", hash(text));
-}
-
 /// All that a prediction needs, beside the weights.
 inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task,
                            const FeatureScales& scales, const Notes& notes) {

@@ -38,6 +38,7 @@
 #include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/signature.hpp>
 #include <capsule/plan/edge_overlay.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/history.hpp>
@@ -73,8 +74,8 @@ class Engine final : public AnyEngine {
         update_{std::move(recipe.update)},
         loss_{std::move(recipe.loss)},
         program_{compile(recording_)},
-        task_{loss_.kind, TaskSetup::choose_metric(loss_.kind, session_.options.metric),
-              program_.ops[program_.output].width, loss_.on_host, label_names(session_.graph)},
+        task_{loss_.kind, TaskSetup::choose_metric(loss_.kind, session_.options.metric), program_.output_width(),
+              loss_.on_host, label_names(session_.graph)},
         fanout_{is_taken_whole(session_.graph) ? std::vector(program_.hops(), all_neighbours)
                                                : fanout_for(session_.options, program_.hops())} {
     check_model_suits(program_, task_, session_.graph, session_.options);

@@ -56,7 +56,7 @@ class Predictor {
   /// The least that it takes for this recording or its embeddings, beside the weights.
   static void add_needs(const Program& recording, const Graph& graph, Demand& demand) {
     if (is_taken_whole(graph)) return;  // Those take no more than training.
-    if (recording.cell_ranks() != 0) {
+    if (recording.cell_dimension() != 0) {
       demand.other_host_bytes = [own = LiftedInference<D>::needs(recording, graph), besides = demand.other_host_bytes](
                                     std::size_t stream_bytes) { return own(stream_bytes) + besides(stream_bytes); };
       return;
@@ -82,7 +82,7 @@ class Predictor {
   void infer(const Program& recording, std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
     if (targets->size() == 0) return;
     if (session_->ranks.is_alone()) return infer_own(recording, std::move(targets), sink);
-    const std::size_t width = recording.ops[recording.output].width * rows_an_example(graph());
+    const std::size_t width = recording.output_width() * rows_an_example(graph());
     SharedRecords results{*session_, sizeof(NodeId) + width * sizeof(float)};
     infer_own(recording, own_share(*targets), [&](std::span<const NodeId> examples, Matrix<float> values) {
       for (std::size_t row = 0; row < examples.size(); ++row)
@@ -152,7 +152,7 @@ class Predictor {
   void infer_graphs(const Program& program, const NodeSet& targets, const ResultSink& sink) {
     Context& context = session_->context;
     D& device = session_->device;
-    const std::size_t width = program.ops[program.output].width;
+    const std::size_t width = program.output_width();
     Demand demand = resting_;
     demand.inputs = program.inputs;
     demand.fanout.resize(program.hops());

@@ -136,7 +136,7 @@ class Scorer {
         std::make_shared<const NodeSet>(options.split ? examples_of(*options.split) : set_of(options.nodes));
     const Program recording =
         options.embeddings && task_->kind != TaskKind::link ? up_to_embedding(*recording_) : *recording_;
-    const std::size_t width = recording.ops[recording.output].width;
+    const std::size_t width = recording.output_width();
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     using Form = PredictionFile::Form;
     const Form form = options.embeddings                  ? Form::embeddings
@@ -262,7 +262,7 @@ class Scorer {
             [&](auto /*nodes*/, Matrix<float> values) { out.append(std::span{values.data, values.row(values.rows)}); });
       return out.finish();
     }();
-    return {{rows, recording.ops[recording.output].width, targets}, context().arena.available() / 2};
+    return {{rows, recording.output_width(), targets}, context().arena.available() / 2};
   }
 
   void publish(std::optional<PredictionFile>& on_first_rank) const {

@@ -17,27 +17,26 @@ namespace capsule::detail {
 
 inline void check_model_suits(const Program& program, const TaskSetup& task, const Graph& graph,
                               const Options& options) {
-  const Op& output = program.ops[program.output];
   const std::string store = graph.path().string();
   const auto require = [](bool holds, std::string_view cause, std::string_view remedy) {
     if (!holds) throw Error{cause, remedy};
   };
-  require(output.has_gradient, "the model's output depends on no parameter", "give it a layer with weights");
+  require(program.learns(), "the model's output depends on no parameter", "give it a layer with weights");
   require(task.kind == TaskKind::forecast || graph.steps() == 0, store + " holds a series, which is for forecasts",
           "leave out `Options::task`");
   require(task.kind != TaskKind::forecast || graph.steps() != 0, store + " has no series to forecast",
           "import it with `GraphFiles::series`");
-  require(program.diffusion() == nullptr || is_taken_whole(graph),
+  require(!program.diffuses() || is_taken_whole(graph),
           "the model diffuses over every edge, and the batches of " + store + " are samples",
           "give it a series or many graphs, or choose another model");
   if (graph.graphs() != 0) {
     require(task.kind != TaskKind::link, store + " holds many graphs, whose links are not predicted",
             "import it as one graph");
-    require(output.domain == Domain::graphs, store + " holds many graphs, and the model's output is on nodes",
+    require(program.pools(), store + " holds many graphs, and the model's output is on nodes",
             "end it with pool() or GlobalPool");
     require(!options.balanced, "batches of graphs are not balanced", "use `Options::class_weights`");
   } else {
-    require(output.domain == Domain::nodes, store + " is one graph, and the model pools", "leave out the pooling");
+    require(!program.pools(), store + " is one graph, and the model pools", "leave out the pooling");
   }
   require(task.kind != TaskKind::link || graph.nodes() >= 3, store + " has too few nodes to predict links",
           "give it three or more");
@@ -50,8 +49,7 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
           "leave out `Options::positive`");
   require(options.class_weights != true || task.kind == TaskKind::classification || task.kind == TaskKind::multilabel,
           "this task has no classes to weigh", "leave out `Options::class_weights`");
-  if (std::ranges::count(program.inputs, InputTable::strengths) != 0 ||
-      (program.diffusion() != nullptr && graph.weighted())) {
+  if (std::ranges::count(program.inputs, InputTable::strengths) != 0 || (program.diffuses() && graph.weighted())) {
     require(graph.weighted(), "the model needs weighted edges, and " + store + " has none",
             "import it with weights, or leave out `GcnConv::weighted`");
     require(store_of(graph).bundle.number<double>("lowest_weight") >= 0,
@@ -61,7 +59,7 @@ inline void check_model_suits(const Program& program, const TaskSetup& task, con
 }
 
 inline void check_lifting_suits(const Program& program, bool lifts) {
-  if (lifts == (program.cell_ranks() != 0)) return;
+  if (lifts == (program.cell_dimension() != 0)) return;
   if (lifts) throw Error{"the batches are lifted, and the model has no value on cells", "leave out the lifting"};
   throw Error{"the model has values on cells, and the batches are not lifted", "train it with Clusters and a Lifting"};
 }

@@ -29,15 +29,14 @@ class LiftedInference {
  public:
   /// Of the host, beside the method, as a function of the size of a stream.
   static std::function<std::size_t(std::size_t)> needs(const Program& recording, const Graph& graph) {
-    const std::size_t width =
-        std::max(recording.ops[recording.output].width, recording.ops[up_to_embedding(recording).output].width);
+    const std::size_t width = std::max(recording.output_width(), up_to_embedding(recording).output_width());
     const std::size_t bytes = RowShuffle{graph.nodes(), 4 * width}.least_bytes() + 4 * run_rows * (width + 1);
     return [=](std::size_t stream_bytes) { return bytes + 4 * stream_bytes; };
   }
 
   static void run(Session<D>& session, TrainingMethod<D>& method, const Program& program, const T* parameters,
                   const NodeSet& targets, const ResultSink& sink) {
-    const std::size_t width = program.ops[program.output].width;
+    const std::size_t width = program.output_width();
     std::vector<NodeId> nodes(run_rows);
     std::vector<float> rows(run_rows * width);
     const Extent found = [&] {

@@ -11,7 +11,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/nn/ops/functors.hpp>
-#include <capsule/nn/ops/norm_passes.hpp>
+#include <capsule/nn/ops/norms.hpp>
 
 namespace capsule::detail {
 

@@ -161,8 +161,9 @@ class PartTables {
         put(words, table::labels, 0, rows.column_range(RecordShape::split, 1));
         put(words, table::labels, 1, rows.column_range(RecordShape::labels, shape.payload.label_words));
         for (std::size_t index = 0; index < program.ops.size(); ++index) {
-          if (const Op& op = program.ops[index]; op.kind == OpKind::input)
-            put(values, table::value(index), 0, rows.column_range(shape.first_input + op.first_column, op.width));
+          if (const Op& op = program.ops[index]; op.is<ops::Input>())
+            put(values, table::value(index), 0,
+                rows.column_range(shape.first_input + op.as<ops::Input>()->first_column, op.width));
         }
       }
       end_visit();

@@ -97,7 +97,7 @@ class Sweep {
                         bytes_of<Buffers>(model, layout) +
                         bytes_of<Objective<T>>(layout.part_rows, 0UL, task.constant_count());
     for (const Op& op : model.whole.ops) {
-      if (op.kind == OpKind::batch_norm)
+      if (op.is<ops::BatchNorm>())
         bytes += bytes_of<PartNorm<D>>(op.width, layout.part_rows, layout.parts * layout.part_rows);
     }
     return bytes;
@@ -183,7 +183,7 @@ class Sweep {
     Buffers(Allocator& device, const StagedModel& model, const SweepLayout& layout)
         : decoding{device, layout}, ones{device.template allocate<float>(layout.slab_edges)} {
       std::size_t widest = 0;
-      for (const Op& op : model.whole.ops) widest = std::max(widest, op.kind == OpKind::batch_norm ? op.width : 0);
+      for (const Op& op : model.whole.ops) widest = std::max(widest, op.is<ops::BatchNorm>() ? op.width : 0);
       spare = device.template allocate<T>(layout.part_rows * widest);
     }
 
@@ -296,7 +296,7 @@ class Sweep {
     for (const Hop& hop : stage_at(stage).hops) {
       if (only_recomputed && !layout().recomputed.contains(hop.result)) continue;
       const auto replace_in_maxima = [&](T old, T by) {
-        for (std::size_t part = block.first; part < block.end && hop.reduction().kind == OpKind::max_edges; ++part) {
+        for (std::size_t part = block.first; part < block.end && hop.reduction().is<ops::MaxEdges>(); ++part) {
           const Matrix<T> highest = matrix(heard[part - block.first].back(), hop.result, part);
           device().for_each(highest.rows, highest.columns, Replace<T>{highest, old, by});
         }
@@ -314,7 +314,7 @@ class Sweep {
 
   void run_tiles(const Hop& hop, PartRange block, Direction direction) {
     const bool back = direction == Direction::backward;
-    const auto values = back && hop.reduction().kind == OpKind::aggregate ? std::nullopt : std::optional{Access::read};
+    const auto values = back && hop.reduction().is<ops::Aggregate>() ? std::nullopt : std::optional{Access::read};
     const auto gradients = back ? std::optional{Access::update} : std::nullopt;
     std::vector<Want> at_sources;
     std::vector<Want> at_targets;

@@ -179,12 +179,12 @@ class SweepPlanner {
     };
     add("edges", table::edges);
     for (std::size_t op = 0; op < model_->whole.ops.size(); ++op) {
-      if (op_at(op).kind == OpKind::input)
-        add_both(op_at(op).table == InputTable::features ? "features" : "degrees", op);
+      if (op_at(op).template is<ops::Input>())
+        add_both(op_at(op).reads(InputTable::features) ? "features" : "degrees", op);
     }
     for (std::size_t s = 0; s < stages().size(); ++s) {
       for (const std::size_t op : stages()[s].heard())
-        add_both(fmt::format("stage {} {}", s + 1, op_at(op).kind == OpKind::batch_norm ? "norm" : "hop"), op);
+        add_both(fmt::format("stage {} {}", s + 1, op_at(op).template is<ops::BatchNorm>() ? "norm" : "hop"), op);
       for (const Link result : stages()[s].results) add_both(fmt::format("stage {} result", s + 1), result.whole);
     }
     return places;
@@ -315,8 +315,8 @@ class SweepPlanner {
     for (const Hop& hop : stage.hops) {
       std::size_t bytes = layout.tables[table::facts].slab_bytes;
       for (const Link source : hop.sources) {
-        bytes += hop.reduction().kind == OpKind::aggregate ? layout.tables[table::value(source.whole)].slab_bytes
-                                                           : slabs_of(layout, source.whole);
+        bytes += hop.reduction().is<ops::Aggregate>() ? layout.tables[table::value(source.whole)].slab_bytes
+                                                      : slabs_of(layout, source.whole);
       }
       most = std::max(most, bytes);
     }
@@ -481,7 +481,7 @@ class SweepPlanner {
         const double scans = by_parts ? static_cast<double>(layout.parts - 1) : blocks(layout, s);
         const double forward = layout.recomputed.contains(hop.result) ? 2 : 1;
         const double backward = hop.reduction().has_gradient ? 1 : 0;
-        const double reading = forward + (hop.reduction().kind == OpKind::aggregate ? 0 : backward);
+        const double reading = forward + (hop.reduction().is<ops::Aggregate>() ? 0 : backward);
         use(table::edges, forward + backward, 0);
         uses[table::facts].reads += (scans + 1) * (forward + backward);
         for (const Link target : hop.targets) {
@@ -502,9 +502,9 @@ class SweepPlanner {
   [[nodiscard]] static Work work_of(const Program& program, std::size_t rows) {
     Work work;
     for (const Op& op : program.ops) {
-      if (op.kind == OpKind::given) continue;
+      if (op.is<ops::Given>()) continue;
       work.bytes += static_cast<double>(rows * std::max<std::size_t>(op.width * sizeof(T), 64));
-      for (const std::size_t weight : op.kind == OpKind::dense ? op.weights : std::vector<std::size_t>{})
+      for (const std::size_t weight : op.traits().is_linear_map ? op.weights : std::vector<std::size_t>{})
         work.operations += 2 * static_cast<double>(rows) * static_cast<double>(program.parameters[weight].size());
     }
     return work;

@@ -41,7 +41,7 @@ struct Dcrnn {
 
  private:
   [[nodiscard]] Value zeros(Value column) const {
-    return detail::record(0 * column, {.kind = detail::OpKind::repeat, .width = hidden});
+    return detail::record(0 * column, {.kind = detail::ops::Repeat{}, .width = hidden});
   }
 
   void advance(const char* name, Value x, std::vector<Value>& states) const {

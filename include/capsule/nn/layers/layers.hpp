@@ -56,7 +56,7 @@ struct Linear {
 /// Over each row.
 struct LayerNorm {
   [[nodiscard]] static Value forward(Value x) {
-    return add_bias(scale_columns(detail::record(x, {.kind = detail::OpKind::layer_norm})));
+    return add_bias(scale_columns(detail::record(x, {.kind = detail::ops::LayerNorm{}})));
   }
 };
 
@@ -66,7 +66,7 @@ struct BatchNorm {
     const auto running = [&](const char* name, float value) {
       return recorder_of(x).add_vector(name, x.width(), value, false);
     };
-    const detail::Op op{.kind = detail::OpKind::batch_norm,
+    const detail::Op op{.kind = detail::ops::BatchNorm{},
                         .weights = {running("running_mean", 0), running("running_var", 1)}};
     return add_bias(scale_columns(detail::record(x, op)));
   }

@@ -29,13 +29,13 @@ enum class SelfLoops : std::uint8_t {
 
 namespace detail {
 
-constexpr Domain edges_with(SelfLoops loops) {
-  return loops == SelfLoops::one_each ? Domain::looped_edges : Domain::edges;
+constexpr Space edges_with(SelfLoops loops) {
+  return loops == SelfLoops::one_each ? spaces::looped_edges : spaces::edges;
 }
 
-inline Domain expect_edges(Value x, std::string_view user) {
-  if (is_on_edges(domain_of(x))) return domain_of(x);
-  throw Error{fmt::format("{} takes a value on edges, and is given one on {}", user, name_of(domain_of(x))),
+inline Space expect_edges(Value x, std::string_view user) {
+  if (space_of(x).is_edges()) return space_of(x);
+  throw Error{fmt::format("{} takes a value on edges, and is given one on {}", user, name_of(space_of(x))),
               "make one with at_sources() or at_targets()"};
 }
 
@@ -44,34 +44,34 @@ inline Domain expect_edges(Value x, std::string_view user) {
 /// For each edge, its source's row. This is one hop.
 inline Value at_sources(Value x, SelfLoops loops = SelfLoops::as_stored) {
   detail::expect_nodes(x, "at_sources");
-  return detail::record(x, {.kind = detail::OpKind::at_sources}, detail::edges_with(loops));
+  return detail::record(x, {.kind = detail::ops::AtSources{}}, detail::edges_with(loops));
 }
 
 /// For each edge, its target's row.
 inline Value at_targets(Value x, SelfLoops loops = SelfLoops::as_stored) {
   detail::expect_nodes(x, "at_targets");
-  return detail::record(x, {.kind = detail::OpKind::at_targets}, detail::edges_with(loops));
+  return detail::record(x, {.kind = detail::ops::AtTargets{}}, detail::edges_with(loops));
 }
 
 /// Each edge's weight, or 1 if the graph has none. `any` is any value of the model.
 inline Value edge_weights(Value any, SelfLoops loops = SelfLoops::as_stored) {
-  return {recorder_of(any), {.kind = detail::OpKind::edge_weights, .width = 1, .domain = detail::edges_with(loops)}};
+  return {recorder_of(any), {.kind = detail::ops::EdgeWeights{}, .width = 1, .space = detail::edges_with(loops)}};
 }
 
 /// For each node of a weighted graph, the sum of its incoming weights. It is read from the store, and costs no hop.
 inline Value weighted_degrees(Value any) {
-  return {recorder_of(any), {.kind = detail::OpKind::input, .width = 1, .table = detail::InputTable::strengths}};
+  return {recorder_of(any), {.kind = detail::ops::Input{detail::InputTable::strengths}, .width = 1}};
 }
 
 /// Over each node's incoming edges; zero if it has none.
 inline Value to_nodes(Value messages, Reduce how) {
-  using detail::Domain, detail::OpKind;
-  const Domain edges = detail::expect_edges(messages, "to_nodes");
-  const Value reduced =
-      detail::record(messages, {.kind = how == Reduce::max ? OpKind::max_edges : OpKind::sum_edges}, Domain::nodes);
-  if (how != Reduce::mean) return reduced;
-  const Value ones{recorder_of(messages), {.kind = OpKind::edge_weights, .width = 1, .domain = edges, .factors = {1}}};
-  return reduced * inverse(detail::record(ones, {.kind = OpKind::sum_edges}, Domain::nodes));
+  using namespace detail;
+  const Space edges = expect_edges(messages, "to_nodes");
+  if (how == Reduce::max) return record(messages, {.kind = ops::MaxEdges{}}, spaces::nodes);
+  const Value sums = record(messages, {.kind = ops::SumEdges{}}, spaces::nodes);
+  if (how == Reduce::sum) return sums;
+  const Value ones{recorder_of(messages), {.kind = ops::EdgeWeights{.ones = true}, .width = 1, .space = edges}};
+  return sums * inverse(to_nodes(ones, Reduce::sum));
 }
 
 inline Value aggregate(Value x, Reduce how) {
@@ -81,25 +81,22 @@ inline Value aggregate(Value x, Reduce how) {
 
 /// Column by column, over the edges into each node.
 inline Value edge_softmax(Value scores) {
-  using detail::Domain;
   const SelfLoops loops =
-      detail::expect_edges(scores, "edge_softmax") == Domain::edges ? SelfLoops::as_stored : SelfLoops::one_each;
+      detail::expect_edges(scores, "edge_softmax").self_loops ? SelfLoops::one_each : SelfLoops::as_stored;
   // The highest score only keeps exp() in range: the result does not depend on it.
-  const Value highest = detail::record(scores, {.kind = detail::OpKind::max_edges, .detached = true}, Domain::nodes);
-  const Value odds = detail::map(scores - at_targets(highest, loops), detail::Function::capped_exp);
+  const Value highest =
+      detail::record(scores, {.kind = detail::ops::MaxEdges{}, .detached = true}, detail::spaces::nodes);
+  const Value odds = detail::map(scores - at_targets(highest, loops), detail::ops::Function::capped_exp);
   return odds * at_targets(inverse(to_nodes(odds, Reduce::sum)), loops);
 }
 
 /// A row for each graph, from those of its nodes.
 inline Value pool(Value x, Reduce how) {
-  using detail::Domain, detail::OpKind;
-  detail::expect_nodes(x, "pool");
-  const Value pooled =
-      how == Reduce::max
-          ? detail::record(at_sources(x), {.kind = OpKind::max_edges}, Domain::graphs)
-          : detail::record(
-                x, {.kind = OpKind::aggregate, .how = how == Reduce::sum ? Aggregation::sum : Aggregation::mean},
-                Domain::graphs);
+  using namespace detail;
+  expect_nodes(x, "pool");
+  const ops::Aggregate over_members{how == Reduce::sum ? Aggregation::sum : Aggregation::mean, spaces::members};
+  const Value pooled = how == Reduce::max ? record(at_sources(x), {.kind = ops::MaxEdges{}}, spaces::graphs)
+                                          : record_hop(x, over_members);
   recorder_of(x).program.embedding = index_of(pooled);
   return pooled;
 }

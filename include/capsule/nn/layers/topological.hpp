@@ -19,22 +19,18 @@ namespace capsule {
 
 /// For each cell of the next rank, the sum of its faces' rows. Nodes have rank 0.
 inline Value to_cofaces(Value x) {
-  using detail::Domain;
-  const Domain from = detail::domain_of(x);
-  if (from != Domain::nodes && from != Domain::cells1)
+  const detail::Space from = detail::space_of(x);
+  if (from != detail::spaces::nodes && from != detail::spaces::cells(1))
     throw Error{fmt::format("to_cofaces is given a value on {}", name_of(from)), "give it nodes or cells of rank 1"};
-  return detail::record(x, {.kind = detail::OpKind::incidence},
-                        from == Domain::nodes ? Domain::cells1 : Domain::cells2);
+  return detail::record_hop(x, detail::ops::Propagate{detail::spaces::faces(dimension_of(from) + 1)});
 }
 
 /// For each cell of the rank below, the sum of the rows of those whose face it is.
 inline Value to_faces(Value x) {
-  using detail::Domain;
-  const Domain from = detail::domain_of(x);
-  if (rank_of(from) == 0)
+  const detail::Space from = detail::space_of(x);
+  if (!from.is_cells())
     throw Error{fmt::format("to_faces is given a value on {}", name_of(from)), "make one on cells with to_cofaces()"};
-  return detail::record(x, {.kind = detail::OpKind::incidence},
-                        from == Domain::cells2 ? Domain::cells1 : Domain::nodes);
+  return detail::record_hop(x, detail::ops::Propagate{detail::spaces::faces(dimension_of(from)).reverse()});
 }
 
 namespace detail {

@@ -62,15 +62,15 @@ struct WalkArrays {
 template <class T>
 class Walks {
  public:
-  Walks() = default;
-
   template <class Allocator>
-  Walks(Allocator& device, std::size_t nodes, std::size_t edges)
-      : indices_{device.template allocate<std::uint32_t>(nodes + 1 + 3 * edges)},
-        shares_{device.template allocate<T>(4 * edges)} {}
+  Walks(Allocator& device, std::size_t level, const BatchLimits& limits)
+      : level_{level},
+        indices_{device.template allocate<std::uint32_t>(limits.rows[level] + 1 + 3 * limits.edges[level])},
+        shares_{device.template allocate<T>(4 * limits.edges[level])} {}
 
   template <Device D>
-  void prepare(D& device, const Relation& relation) {
+  void prepare(D& device, const Batch& batch) {
+    const Relation& relation = batch.relations[level_];
     const std::size_t nodes = relation.offsets.size() - 1;
     const std::size_t edges = relation.sources.size();
     std::uint32_t* const order = indices_.data() + nodes + 1;
@@ -96,6 +96,7 @@ class Walks {
   }
 
  private:
+  std::size_t level_;
   Buffer<std::uint32_t> indices_;
   Buffer<T> shares_;
   WalkArrays<T> arrays_{};

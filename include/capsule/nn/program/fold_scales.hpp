@@ -16,16 +16,6 @@
 
 namespace capsule::detail {
 
-/// Whether the operation's columns take on a factor that is on those of `scaled` of its operands.
-inline bool passes_factors_on(const Op& op, std::size_t scaled) {
-  using enum OpKind;
-  if (op.kind == multiply) return scaled == 1;
-  if (op.kind == activate) return !op.bias;
-  if (op.kind == combine) return scaled == op.operands.size();
-  return op.is_sparse_product() || op.kind == incidence || op.kind == at_sources || op.kind == at_targets ||
-         op.kind == sum_edges || op.kind == max_edges;
-}
-
 /// The weights that multiply the features. Nothing, if those reach the output in any other way.
 inline std::optional<std::set<std::size_t>> first_weights(const Program& recording) {
   std::vector<bool> is_scaled;
@@ -34,10 +24,13 @@ inline std::optional<std::set<std::size_t>> first_weights(const Program& recordi
   for (const Op& op : recording.ops) {
     const auto scaled =
         static_cast<std::size_t>(std::ranges::count_if(op.operands, [&](std::size_t from) { return is_scaled[from]; }));
-    const bool absorbs = scaled != 0 && op.kind == OpKind::dense && !op.by_heads;
-    if (scaled != 0 && !absorbs && !passes_factors_on(op, scaled)) return std::nullopt;
+    const ops::Factors factors = op.traits().factors;
+    const bool absorbs = scaled != 0 && factors == ops::Factors::in_weights;
+    const bool passes = (factors == ops::Factors::on_result && scaled == op.operands.size() && !op.bias) ||
+                        (factors == ops::Factors::on_result_from_one_operand && scaled == 1);
+    if (scaled != 0 && !absorbs && !passes) return std::nullopt;
     (absorbs ? first : others).insert(op.weights.begin(), op.weights.end());
-    is_scaled.push_back(op.kind == OpKind::input ? op.table == InputTable::features : scaled != 0 && !absorbs);
+    is_scaled.push_back(op.reads(InputTable::features) || (scaled != 0 && !absorbs));
   }
   const bool is_shared = std::ranges::any_of(first, [&](std::size_t weight) { return others.contains(weight); });
   return is_shared || is_scaled[recording.output] ? std::nullopt : std::optional{first};

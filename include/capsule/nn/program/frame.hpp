@@ -1,9 +1,9 @@
-// What the passes of every operation work with: one batch, the buffers, the parameters, and which gradients have
-// been begun.
+// What the operations work with. A Frame is the state of a run on one batch, and a Pass is one operation's view of it.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -28,9 +28,8 @@ struct Loan {
 
 /// What is done with a batch that holds only some of its targets' edges.
 struct Share {
-  bool self_loops =
-      true;          // This is the one batch that adds them. In the others, targets need not be among the sources.
-  bool sums = true;  // Else forward() only prepares for backward().
+  bool self_loops = true;  // This one batch adds them. In the others, targets need not be among the sources.
+  bool sums = true;        // Else forward() only prepares for backward().
 };
 
 template <Device D>
@@ -40,8 +39,9 @@ struct Frame {
   D* device;
   const Program* program;
   Workspace<T> work;
-  std::vector<std::size_t> written = std::vector<std::size_t>(program->ops.size());
+  std::vector<std::size_t> written = std::vector<std::size_t>(program->ops.size());  // Rows of each gradient.
   std::vector<Loan<T>> loans = std::vector<Loan<T>>(program->ops.size());
+  std::vector<Product<T>> terms{};
   Share share{};
   const Batch* batch = nullptr;
   const T* parameters = nullptr;
@@ -49,78 +49,133 @@ struct Frame {
   std::optional<Random> masks{};  // Nothing: it is not training.
   T* statistics = nullptr;        // The parameters again, if running statistics are to follow this batch.
 
-  static std::size_t level(const Op& op) { return static_cast<std::size_t>(op.level); }
-  [[nodiscard]] const Op& op_at(std::size_t index) const { return program->ops[index]; }
-
-  [[nodiscard]] bool adds_loops(Domain domain) const { return domain == Domain::looped_edges && share.self_loops; }
-  [[nodiscard]] bool adds_loops(Aggregation how) const { return adds_self_loop(how) && share.self_loops; }
-
-  [[nodiscard]] std::size_t rows(Domain domain, std::size_t level) const {
-    if (rank_of(domain) != 0) return batch->cells[rank_of(domain) - 1].size();
+  [[nodiscard]] std::size_t rows(Space space, int at) const {
+    if (space.is_cells()) return batch->cells[space.index].size();
+    const auto level = static_cast<std::size_t>(at);
     const std::size_t nodes = batch->rows[level].size();
-    return !is_on_edges(domain) ? nodes : batch->relations[level].sources.size() + (adds_loops(domain) ? nodes : 0);
+    if (!space.is_edges()) return nodes;
+    return batch->relations[level].sources.size() + (space.self_loops && share.self_loops ? nodes : 0);
   }
 
   [[nodiscard]] Matrix<T> shaped(T* lent, const Buffer<T>& own, const Op& op) const {
-    return {lent != nullptr ? lent : own.data(), rows(op.domain, level(op)), op.width};
+    return {lent != nullptr ? lent : own.data(), rows(op.space, op.level), op.width};
   }
   [[nodiscard]] Matrix<T> value(std::size_t index) const {
-    return shaped(loans[index].value, work.ops[index].value, op_at(index));
+    return shaped(loans[index].value, work.ops[index].value, program->ops[index]);
   }
   [[nodiscard]] Matrix<T> gradient(std::size_t index) const {
-    return shaped(loans[index].gradient, work.ops[index].gradient, op_at(index));
+    return shaped(loans[index].gradient, work.ops[index].gradient, program->ops[index]);
   }
 
-  /// Where a reduction over edges goes.
-  [[nodiscard]] AggregateTarget<T> sums(std::size_t index) const {
-    const Matrix<T> out = value(index);
-    return {out, out.row_range(0, op_at(index).lent == Lent::both ? out.rows : 0)};
+  /// Of a relation that is not sampled.
+  [[nodiscard]] SparseRows<T> matrix(const RelationType& relation, bool transposed) const {
+    if (relation.kind == RelationType::Kind::walk) return work.walks->matrix(relation.reversed, transposed);
+    const Incidence& cells = batch->cells[(relation.reversed ? relation.sources : relation.targets).index];
+    if (relation.reversed == transposed) return {cells.offsets.data(), cells.offsets.data() + 1, cells.faces.data()};
+    return {cells.face_offsets.data(), cells.face_offsets.data() + 1, cells.cofaces.data()};
+  }
+};
+
+template <class D, class T>
+struct ops::Pass {
+  Frame<D>& frame;
+  std::size_t index;
+
+  D& device = *frame.device;
+  const Batch& batch = *frame.batch;
+  Workspace<T>& work = frame.work;
+  const typename Workspace<T>::OpBuffers& buffers = work.ops[index];
+  const Op& op = frame.program->ops[index];
+  std::size_t level = static_cast<std::size_t>(op.level);
+  Matrix<T> out = frame.value(index);
+  Matrix<T> gradient = op.gradient_in_place ? out : frame.gradient(index);  // Of `out`. A backward pass may spoil it.
+  Matrix<const T> incoming = gradient;
+
+  [[nodiscard]] const Op& operand(std::size_t which) const { return frame.program->ops[op.operands[which]]; }
+  [[nodiscard]] bool wants_gradient(std::size_t which) const { return operand(which).has_gradient; }
+
+  /// The rows of an operand that it reads.
+  [[nodiscard]] Matrix<const T> in(std::size_t which) const {
+    return frame.value(op.operands[which]).row_range(0, frame.rows(operand(which).space, op.level_of(which)));
   }
 
-  /// The rows of it that `op` reads.
-  [[nodiscard]] std::size_t operand_rows(const Op& op, std::size_t which) const {
-    return rows(op_at(op.operands[which]).domain, static_cast<std::size_t>(op.level_of(which)));
-  }
-  [[nodiscard]] Matrix<const T> operand(const Op& op, std::size_t which) const {
-    return value(op.operands[which]).row_range(0, operand_rows(op, which));
-  }
-  [[nodiscard]] bool wants_gradient(const Op& op, std::size_t which) const {
-    return op_at(op.operands[which]).has_gradient;
+  /// If the operand is an input, its columns of the batch's feature table.
+  [[nodiscard]] std::optional<Matrix<const float>> in_slots(std::size_t which) const {
+    const Op& source = operand(which);
+    if (!source.is<Input>()) return std::nullopt;
+    return batch.features.column_range(source.as<Input>()->first_column, source.width);
   }
 
   template <class U>
-  [[nodiscard]] Matrix<U> parameter(U* flat, std::size_t index) const {
-    const Parameter& shape = program->parameters[index];
+  [[nodiscard]] Matrix<U> parameter(U* flat, std::size_t number) const {
+    const Parameter& shape = frame.program->parameters[number];
     return {flat + shape.offset, shape.rows, shape.columns};
+  }
+  [[nodiscard]] Matrix<const T> weight(std::size_t which) const {
+    return parameter(frame.parameters, op.weights[which]);
+  }
+  [[nodiscard]] Matrix<T> weight_gradient(std::size_t which) const {
+    return parameter(frame.parameter_gradients, op.weights[which]);
+  }
+
+  /// What its Needs asked for, as rows of the first operand's width.
+  [[nodiscard]] Matrix<T> own(std::size_t rows) const { return {buffers.reals.data(), rows, operand(0).width}; }
+  [[nodiscard]] Matrix<T> spare(std::size_t rows) const { return {work.spare.data(), rows, operand(0).width}; }
+
+  /// Those that it is on, or reduces.
+  [[nodiscard]] EdgeList<T>& edge_list() const { return work.edges.at({frame.program->edges_of(op), level}); }
+  [[nodiscard]] EdgeRows<T> edges() const { return edge_list().rows(); }
+
+  /// Where a reduction over edges goes.
+  [[nodiscard]] AggregateTarget<T> sums() const {
+    return {out, out.row_range(0, op.lent == Lent::both ? out.rows : 0)};
+  }
+
+  [[nodiscard]] DropoutMask<T> mask() const {
+    const double rate = frame.masks ? op.activation.dropout : 0;
+    // A cell has no id, but no two have the same offset.
+    const NodeId* const keys = op.space.is_cells()   ? batch.cells[op.space.index].offsets.data()
+                               : op.space.is_edges() ? edges().keys
+                                                     : batch.rows[level].nodes.data();
+    return {keys, frame.masks.value_or(Random{})[op.activation.stream], static_cast<std::uint32_t>(rate * 0x1p32),
+            static_cast<T>(1 / (1 - rate))};
   }
 
   /// An operand's gradient, with the rows that already hold something as the start. They then count as written, so no
   /// gradient is ever zeroed first.
-  AggregateTarget<T> claim(const Op& op, std::size_t which) {
-    const std::size_t index = op.operands[which];
-    const Matrix<T> out = gradient(index).row_range(0, operand_rows(op, which));
-    const std::size_t kept = std::exchange(written[index], std::max(written[index], out.rows));
-    return {out, out.row_range(0, std::min(kept, out.rows))};
+  [[nodiscard]] AggregateTarget<T> claim(std::size_t which, std::optional<std::size_t> rows = {}) const {
+    std::size_t& written = frame.written[op.operands[which]];
+    const Matrix<T> whole = frame.gradient(op.operands[which]).row_range(0, rows.value_or(in(which).rows));
+    const std::size_t kept = std::exchange(written, std::max(written, whole.rows));
+    return {whole, whole.row_range(0, std::min(kept, whole.rows))};
+  }
+
+  /// The same; or, where the operand takes its gradient in place, its value, gated by its ReLU.
+  [[nodiscard]] AggregateTarget<T> claim_through_relu(std::size_t which) const {
+    const AggregateTarget<T> target = claim(which);
+    const Pass source{frame, op.operands[which]};
+    if (!source.op.gradient_in_place || source.level != level + 1) return target;
+    return {source.out, target.start, source.mask().scale};
   }
 
   template <class Term>
-  void store(Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
-    device->for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
+  void store(Matrix<T> matrix, std::size_t rows_to_keep, const Term& term) const {
+    device.for_each(matrix.rows, matrix.columns, StoreTerm<T, Term>{matrix, rows_to_keep, term});
   }
+  void write(const auto& term) const { store(out, 0, term); }
 
   /// Adds an elementwise term to an operand's gradient.
-  template <class Term>
-  void pass_back(const Op& op, std::size_t which, const Term& term) {
-    if (!wants_gradient(op, which)) return;
-    const AggregateTarget<T> target = claim(op, which);
+  void back(std::size_t which, const auto& term) const {
+    if (!wants_gradient(which)) return;
+    const AggregateTarget<T> target = claim(which);
     store(target.out, target.start.rows, term);
   }
 
-  void zero_after(Matrix<T> dense, std::size_t kept) {
-    if (kept < dense.rows) device->for_each((dense.rows - kept) * dense.columns, Fill<T>{dense.row(kept), 0});
+  void zero_after(Matrix<T> dense, std::size_t kept) const {
+    if (kept < dense.rows) device.for_each((dense.rows - kept) * dense.columns, Fill<T>{dense.row(kept), 0});
   }
 
-  void add_rows(Matrix<const T> matrix, T* sums) { device->add_rows(matrix, sums, work.scratch.data()); }
+  void add_rows(Matrix<const T> matrix, T* to) const { device.add_rows(matrix, to, work.scratch.data()); }
 };
 
 }  // namespace capsule::detail

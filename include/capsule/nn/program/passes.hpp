@@ -17,12 +17,13 @@ template <Layer Model>
 Program record_model(const Model& model, std::size_t feature_width) {
   Recorder recorder;
   Program& program = recorder.program;
-  const Value output = model.forward(Value{recorder, {.kind = OpKind::input, .width = feature_width}});
+  const Value output = model.forward(Value{recorder, {.width = feature_width}});
   // An incidence has a row for every node, and the output only for the seeds.
-  program.output = index_of(program.ops[index_of(output)].kind == OpKind::incidence ? 1 * output : output);
-  if (rank_of(domain_of(output)) != 0)
+  program.output =
+      index_of(program.ops[index_of(output)].propagates(RelationType::Kind::incidence) ? 1 * output : output);
+  if (space_of(output).is_cells())
     throw Error{"the model's output is on cells", "bring it to the nodes with to_faces()"};
-  if (is_on_edges(program.ops[program.output].domain))
+  if (space_of(output).is_edges())
     throw Error{"the model's output is on edges", "bring it to the nodes with to_nodes()"};
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
@@ -44,40 +45,47 @@ inline std::vector<std::size_t> count_readers(const Program& program) {
   return readers;
 }
 
+/// A copy in which `change(old, op, made)` may alter each `op`, whose operands are already those of the copy, and may
+/// add others before it.
+template <class Change>
+Program rewritten(const Program& program, const Change& change) {
+  Program made{.ops = {}, .parameters = program.parameters};
+  std::vector<std::size_t> moved;
+  for (const Op& old : program.ops) {
+    Op op = old;
+    for (std::size_t& operand : op.operands) operand = moved[operand];
+    change(old, op, made);
+    moved.push_back(made.add(std::move(op)));
+  }
+  made.output = moved[program.output];
+  return made;
+}
+
 /// An aggregate of the features becomes an input of its own. Dropout of the features moves behind it.
 inline Program fold_first_hop(const Program& recorded) {
-  Program folded{.ops = {}, .parameters = recorded.parameters};
-  std::vector<std::size_t> moved;
-  for (Op op : recorded.ops) {
-    const Op* source = op.kind == OpKind::aggregate ? &recorded.ops[op.operands.front()] : nullptr;
+  return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
+    if (!old.is<ops::Aggregate>()) return;
+    const Op* source = &recorded.ops[old.operands.front()];
     Activation dropout;
-    if (source != nullptr && source->kind == OpKind::activate && !source->activation.relu && !source->bias) {
+    if (source->is<ops::Activate>() && !source->activation.relu && !source->bias) {
       dropout = {.dropout = source->activation.dropout, .stream = ~source->activation.stream};
       source = &recorded.ops[source->operands.front()];
     }
-    for (std::size_t& operand : op.operands) operand = moved[operand];
-    if (source != nullptr && source->kind == OpKind::input && source->table == InputTable::features) {
-      op = {.kind = OpKind::input, .width = op.width, .table = table_of(op.how)};
-      if (!dropout.is_identity()) {
-        folded.ops.push_back(op);
-        op = {.kind = OpKind::activate, .width = op.width, .operands = {folded.ops.size() - 1}, .activation = dropout};
-      }
-    }
-    moved.push_back(folded.ops.size());
-    folded.ops.push_back(std::move(op));
-  }
-  folded.output = moved[recorded.output];
-  return folded;
+    if (!source->reads(InputTable::features)) return;
+    op = {.kind = ops::Input{table_of(old.as<ops::Aggregate>()->how)}, .width = op.width};
+    if (!dropout.is_identity())
+      op = {.kind = ops::Activate{}, .width = op.width, .operands = {made.add(op)}, .activation = dropout};
+  });
 }
 
 /// A sum of the sources' rows times a narrower value on the edges needs no row for each edge.
 inline void fuse_weighted_sum(const Program& program, Op& sum) {
   const Op& product = program.ops[sum.operands.front()];
-  if (product.kind != OpKind::multiply) return;
+  if (!product.is<ops::Multiply>()) return;
   const Op& sources = program.ops[product.operands.front()];
   const Op& weights = program.ops[product.operands.back()];
-  if (sources.kind != OpKind::at_sources || weights.kind != OpKind::repeat) return;
-  sum.kind = OpKind::weighted_sum;
+  if (!sources.is<ops::AtSources>() || !weights.is<ops::Repeat>()) return;
+  sum.kind = ops::WeightedSum{};
   sum.operands = {sources.operands.front(), weights.operands.front()};
 }
 
@@ -88,10 +96,10 @@ inline void fuse(Program& program) {
     return readers[op.operands[which]] == 1 ? &program.ops[op.operands[which]] : nullptr;
   };
   const auto is_plain_dense = [](const Op* op) {
-    return op != nullptr && op->kind == OpKind::dense && op->activation.is_identity() && !op->by_heads;
+    return op != nullptr && op->is<ops::Dense>() && op->activation.is_identity();
   };
   for (Op& op : program.ops) {
-    if (op.kind == OpKind::combine && op.factors == std::vector<double>{1, 1}) {
+    if (op.is<ops::Combine>() && op.as<ops::Combine>()->factors == std::vector<double>{1, 1}) {
       const Op* const left = sole(op, 0);
       const Op* const right = sole(op, 1);
       if (!is_plain_dense(left) || !is_plain_dense(right) || (left->bias && right->bias)) continue;
@@ -99,11 +107,11 @@ inline void fuse(Program& program) {
       op.operands.insert(op.operands.end(), right->operands.begin(), right->operands.end());
       op.weights.insert(op.weights.end(), right->weights.begin(), right->weights.end());
       if (right->bias) op.bias = right->bias;
-    } else if (op.kind == OpKind::sum_edges) {
+    } else if (op.is<ops::SumEdges>()) {
       fuse_weighted_sum(program, op);
-    } else if (op.kind == OpKind::activate) {
+    } else if (op.is<ops::Activate>()) {
       const Op* const before = sole(op, 0);
-      if (before == nullptr || (before->kind != OpKind::dense && before->kind != OpKind::activate)) continue;
+      if (before == nullptr || (!before->traits().is_linear_map && !before->is<ops::Activate>())) continue;
       if (before->activation.dropout != 0 && op.activation.dropout != 0) continue;
       if (op.bias && (before->bias || !before->activation.is_identity())) continue;
       const auto bias = op.bias ? op.bias : before->bias;
@@ -134,10 +142,10 @@ inline void assign_levels(Program& program) {
   program.ops[program.output].level = 0;
   for (std::size_t index = program.ops.size(); index-- > 0;) {
     Op& op = program.ops[index];
-    if (op.kind == OpKind::incidence) op.level = std::max(op.level, 1);
+    if (op.propagates(RelationType::Kind::incidence)) op.level = std::max(op.level, 1);
     for (std::size_t which = 0; which < op.operands.size(); ++which) {
       Op& source = program.ops[op.operands[which]];
-      if (op.kind == OpKind::aggregate && source.kind == OpKind::input) continue;
+      if (op.is<ops::Aggregate>() && source.is<ops::Input>()) continue;
       source.level = std::max(source.level, op.level_of(which));
     }
   }
@@ -150,7 +158,7 @@ inline bool can_take_gradient_in_place(const Program& program, std::size_t index
   for (const Op& reader : program.ops) {
     if (std::ranges::count(reader.operands, index) == 0) continue;
     const bool reads_all = reader.level_of(reader.operands.front() == index ? 0 : 1) == op.level;
-    if (std::exchange(first, false) ? !reads_all || reader.kind != OpKind::aggregate : reads_all) return false;
+    if (std::exchange(first, false) ? !reads_all || !reader.is<ops::Aggregate>() : reads_all) return false;
   }
   return !first && op.activation.relu && op.has_gradient;
 }
@@ -162,17 +170,18 @@ inline Program compile(Program program) {
   std::map<InputTable, std::size_t> first_columns;
   std::size_t columns = 0;
   for (Op& op : program.ops) {
-    const bool learns = (!op.weights.empty() && op.kind != OpKind::batch_norm) || op.bias;
+    const bool learns = op.bias || (!op.weights.empty() && program.parameters[op.weights.front()].trained);
     op.has_gradient = learns || (!op.detached && std::ranges::any_of(op.operands, [&](std::size_t operand) {
                         return program.ops[operand].has_gradient;
                       }));
     op.gradient_in_place = can_take_gradient_in_place(program, static_cast<std::size_t>(&op - program.ops.data()));
-    if (op.kind != OpKind::input) continue;
-    if (first_columns.emplace(op.table, columns).second) {
-      program.inputs.push_back(op.table);
+    if (!op.is<ops::Input>()) continue;
+    const InputTable table = op.as<ops::Input>()->table;
+    if (first_columns.emplace(table, columns).second) {
+      program.inputs.push_back(table);
       columns += op.width;
     }
-    op.first_column = first_columns[op.table];
+    op.kind = ops::Input{table, first_columns[table]};
   }
   return program;
 }
@@ -185,15 +194,14 @@ inline Program up_to_embedding(Program recorded) {
     return recorded;
   }
   std::size_t index = recorded.output;
-  while (recorded.ops[index].kind != OpKind::dense && !recorded.ops[index].operands.empty()) {
-    index = recorded.ops[index].operands.front();
-  }
-  for (bool more = recorded.ops[index].kind == OpKind::dense; more;
-       more = !recorded.ops[index].operands.empty() &&
-              (recorded.ops[index].kind == OpKind::aggregate || is_on_edges(recorded.ops[index].domain))) {
-    index = recorded.ops[index].operands.front();
-  }
-  if (!recorded.ops[index].operands.empty() && rank_of(recorded.ops[index].domain) == 0) recorded.output = index;
+  const auto descend_while = [&](const auto& holds) {
+    while (!recorded.ops[index].operands.empty() && holds(recorded.ops[index])) index = recorded.ops[index].operands[0];
+  };
+  descend_while([](const Op& op) { return !op.traits().is_linear_map; });
+  descend_while([map = &recorded.ops[index]](const Op& op) {
+    return &op == map || op.is<ops::Aggregate>() || op.space.is_edges();
+  });
+  if (!recorded.ops[index].operands.empty() && !recorded.ops[index].space.is_cells()) recorded.output = index;
   return recorded;
 }
 

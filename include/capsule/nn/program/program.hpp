@@ -8,7 +8,6 @@
 #pragma once
 
 #include <algorithm>
-#include <any>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -17,6 +16,14 @@
 #include <vector>
 
 #include <capsule/graph/aggregation.hpp>
+#include <capsule/nn/ops/columns.hpp>
+#include <capsule/nn/ops/dense.hpp>
+#include <capsule/nn/ops/edges.hpp>
+#include <capsule/nn/ops/elementwise.hpp>
+#include <capsule/nn/ops/norms.hpp>
+#include <capsule/nn/ops/operation.hpp>
+#include <capsule/nn/ops/sparse.hpp>
+#include <capsule/nn/program/spaces.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule {
@@ -42,58 +49,14 @@ struct Parameter {
 
 namespace detail {
 
-enum class OpKind : std::uint8_t {
-  input,          // Columns of the batch's feature table.
-  dense,          // The sum of each operand times its weight, plus a bias, then the activation.
-  activate,       // A bias and the activation alone.
-  aggregate,      // Over neighbours.
-  combine,        // The sum of each operand times its factor.
-  multiply,       // Element by element.
-  map,            // A function of each element.
-  scale,          // Each column times its weight.
-  repeat,         // Each column several times over.
-  fold,           // The sum of equal groups of columns.
-  concat,         // The operands side by side.
-  columns,        // Those from its factor on.
-  diffuse,        // A step of a random walk; with a factor of 1, against the edges. See nn/ops/diffusion.hpp.
-  incidence,      // The sum over a cell's faces, or over the cells whose face it is.
-  layer_norm,     // Each row to mean 0 and deviation 1.
-  batch_norm,     // Each column likewise. Its two weights are the running means and variances.
-  custom,         // A user's function of each row.
-  at_sources,     // From nodes to edges.
-  at_targets,     //
-  edge_weights,   // Those of the store; or ones, if it has a factor.
-  sum_edges,      // From edges to their targets.
-  max_edges,      //
-  weighted_sum,   // Of the sources' rows, each head times a column of the edges' row. It is never written out.
-  mapped_scores,  // These two are of nn/program/attend_first.hpp. There a weighted sum takes whole rows for each head.
-  map_heads,      //
-  given,          // Rows that an earlier stage has made; see nn/program/stages.hpp.
-};
-
-enum class Function : std::uint8_t {
-  sigmoid,
-  tanh,
-  exp,
-  capped_exp,
-  log,
-  leaky_relu,
-  elu,
-  power,
-  shift,
-  inverse,
-  is_zero
-};
+using AnyOperation =
+    ops::OneOf<ops::Input, ops::Given, ops::Repeat, ops::Fold, ops::Concat, ops::Columns, ops::Combine, ops::Multiply,
+               ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads, ops::MappedScores, ops::MapHeads,
+               ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
+               ops::AtTargets, ops::EdgeWeights, ops::SumEdges, ops::MaxEdges, ops::WeightedSum>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
-
-/// What a value's rows stand for. Among looped edges every node has exactly one to itself.
-enum class Domain : std::uint8_t { nodes, edges, looped_edges, graphs, cells1, cells2 };
-
-constexpr std::size_t rank_of(Domain domain) { return domain == Domain::cells1 ? 1 : domain == Domain::cells2 ? 2 : 0; }
-
-constexpr bool is_on_edges(Domain domain) { return domain == Domain::edges || domain == Domain::looped_edges; }
 
 /// ReLU, then dropout; either may be absent.
 struct Activation {
@@ -104,42 +67,42 @@ struct Activation {
   [[nodiscard]] bool is_identity() const { return !relu && dropout == 0; }
 };
 
+/// One use of an operation: what it reads, and the shape of what it makes.
 struct Op {
   static constexpr int unused = -1;
 
-  OpKind kind = OpKind::input;
+  AnyOperation kind = ops::Input{};
   std::size_t width = 0;
-  Domain domain = Domain::nodes;
+  Space space{};
   std::vector<std::size_t> operands{};
   std::vector<std::size_t> weights{};  // Indices of parameters.
   std::optional<std::size_t> bias{};
-  std::vector<double> factors{};
   Activation activation{};
-  Aggregation how = Aggregation::sum;
-  Function function = Function::sigmoid;
-  bool by_heads = false;  // A dense operation whose weight has a row for each head, which sees only its own columns.
   bool detached = false;  // No gradient passes through it.
-  std::vector<std::any> kernels{};  // Of a custom operation: a RowKernel for each device that it was compiled for.
-  InputTable table = InputTable::features;
 
-  std::size_t first_column = 0;
   int level = unused;  // An input that only aggregates read is unused: they read the table in place.
   bool has_gradient = false;
   bool gradient_in_place = false;  // An aggregate's backward pass writes it over the value, saving the largest buffer.
   Lent lent = Lent::nothing;
 
+  template <class K>
+  [[nodiscard]] const K* as() const {
+    return kind.as<K>();
+  }
+  template <class K>
+  [[nodiscard]] bool is() const {
+    return as<K>() != nullptr;
+  }
+  [[nodiscard]] const ops::Traits& traits() const { return kind.traits(); }
+  [[nodiscard]] bool reduces_edges() const { return traits().reduces_edges; }
+
   /// The level at which it reads this operand.
-  [[nodiscard]] int level_of(std::size_t which) const {
-    const bool hops =
-        kind == OpKind::aggregate || kind == OpKind::at_sources || (kind == OpKind::weighted_sum && which == 0);
-    return level + (hops ? 1 : 0);
-  }
+  [[nodiscard]] int level_of(std::size_t which) const { return level + (traits().hops && which == 0 ? 1 : 0); }
 
-  [[nodiscard]] bool is_sparse_product() const { return kind == OpKind::aggregate || kind == OpKind::diffuse; }
-
-  [[nodiscard]] bool reduces_edges() const {
-    return kind == OpKind::sum_edges || kind == OpKind::max_edges || kind == OpKind::weighted_sum;
+  [[nodiscard]] bool propagates(RelationType::Kind over) const {
+    return is<ops::Propagate>() && as<ops::Propagate>()->relation.kind == over;
   }
+  [[nodiscard]] bool reads(InputTable table) const { return is<ops::Input>() && as<ops::Input>()->table == table; }
 };
 
 struct Program {
@@ -151,6 +114,15 @@ struct Program {
 
   std::size_t gcn_layers = 0;
   bool aligns_features = false;  // It brings them to a scale of its own.
+
+  std::size_t add(Op op) {
+    ops.push_back(std::move(op));
+    return ops.size() - 1;
+  }
+
+  [[nodiscard]] std::size_t output_width() const { return ops[output].width; }
+  [[nodiscard]] bool learns() const { return ops[output].has_gradient; }
+  [[nodiscard]] bool pools() const { return ops[output].space == spaces::graphs; }
 
   [[nodiscard]] std::size_t parameter_count(bool only_trained = false) const {
     std::size_t count = 0;
@@ -176,41 +148,48 @@ struct Program {
   [[nodiscard]] std::size_t hops() const {
     int deepest = 0;
     for (const Op& op : ops) {
-      if (op.is_sparse_product() || is_on_edges(op.domain)) deepest = std::max(deepest, op.level + 1);
-      if (op.kind == OpKind::incidence) deepest = std::max(deepest, op.level);
+      if (!op.traits().is_sparse_product && !op.space.is_edges()) continue;
+      deepest = std::max(deepest, op.level + (op.propagates(RelationType::Kind::incidence) ? 0 : 1));
     }
     return static_cast<std::size_t>(deepest);
   }
 
-  /// The highest rank of cells that it has values on.
-  [[nodiscard]] std::size_t cell_ranks() const {
+  /// The highest of the cells that it has values on.
+  [[nodiscard]] std::size_t cell_dimension() const {
     std::size_t highest = 0;
-    for (const Op& op : ops) highest = std::max(highest, rank_of(op.domain));
+    for (const Op& op : ops) highest = std::max(highest, dimension_of(op.space));
     return highest;
   }
 
   /// Of a recording.
   [[nodiscard]] bool hops_only_by_gcn() const {
     const auto is_hop = [](const Op& op) {
-      return op.domain == Domain::nodes && (op.is_sparse_product() || op.reduces_edges());
+      return op.space == spaces::nodes && (op.traits().is_sparse_product || op.reduces_edges()) &&
+             !op.propagates(RelationType::Kind::incidence);
     };
-    return gcn_layers != 0 && std::cmp_equal(gcn_layers, std::ranges::count_if(ops, is_hop));
+    return gcn_layers != 0 && std::cmp_equal(gcn_layers, std::count_if(ops.begin(), ops.end(), is_hop));
   }
 
-  /// One of its diffusions, or null.
-  [[nodiscard]] const Op* diffusion() const {
-    const auto found = std::ranges::find(ops, OpKind::diffuse, &Op::kind);
-    return found == ops.end() ? nullptr : &*found;
+  /// Whether it has an operation of that kind, with such arguments.
+  template <class K, class Test>
+  [[nodiscard]] bool has(const Test& test) const {
+    return std::any_of(ops.begin(), ops.end(), [&](const Op& op) { return op.is<K>() && test(*op.as<K>()); });
   }
 
+  [[nodiscard]] bool diffuses() const {
+    return has<ops::Propagate>([](const auto& step) { return step.relation.kind == RelationType::Kind::walk; });
+  }
+  /// By their degrees.
+  [[nodiscard]] bool scales_sources() const {
+    return has<ops::Aggregate>([](const auto& hop) { return hop.how == Aggregation::gcn; });
+  }
   [[nodiscard]] bool reads_edge_weights() const {
-    return diffusion() != nullptr ||
-           std::ranges::any_of(ops, [](const Op& op) { return op.kind == OpKind::edge_weights && op.factors.empty(); });
+    return diffuses() || has<ops::EdgeWeights>([](const auto& weights) { return !weights.ones; });
   }
 
   /// The edges that an operation is on, or reduces.
-  [[nodiscard]] Domain edges_of(const Op& op) const {
-    return op.reduces_edges() ? ops[op.operands.back()].domain : op.domain;
+  [[nodiscard]] Space edges_of(const Op& op) const {
+    return op.reduces_edges() ? ops[op.operands.back()].space : op.space;
   }
 };
 

@@ -37,7 +37,7 @@ struct Segment {
 
   /// Its columns, in rows of all the inputs.
   [[nodiscard]] Matrix<float> columns_of(Link input, Matrix<float> rows) const {
-    return rows.column_range(program.ops[input.local].first_column, width_of(input));
+    return rows.column_range(program.ops[input.local].as<ops::Input>()->first_column, width_of(input));
   }
 };
 
@@ -50,11 +50,11 @@ class SegmentCutter {
     std::vector<int> depths(whole.ops.size());
     for (std::size_t index = 0; index < whole.ops.size(); ++index) {
       const Op& op = whole.ops[index];
-      if (op.kind == OpKind::input || is_on_edges(op.domain)) continue;
+      if (op.is<ops::Input>() || op.space.is_edges()) continue;
       Segment messages = op.reduces_edges() ? on_edges(whole, op) : Segment{};
       for (const std::size_t read :
            op.reduces_edges() ? messages.tables : std::set(op.operands.begin(), op.operands.end())) {
-        if (whole.ops[read].level != op.level || whole.ops[read].kind == OpKind::input) continue;
+        if (whole.ops[read].level != op.level || whole.ops[read].is<ops::Input>()) continue;
         depths[index] = std::max(depths[index], depths[read] + (op.reduces_edges() ? 1 : 0));
       }
       stages.try_emplace({-op.level, depths[index]}, whole, op.level).first->second.add(index, std::move(messages));
@@ -82,14 +82,14 @@ class SegmentCutter {
     SegmentCutter cutter{whole, reduction.level};
     const std::size_t result = reduction.operands.back();
     cutter.segment_.results = {{result, cutter.add_on_edges(result)}};
-    if (reduction.kind == OpKind::weighted_sum) cutter.segment_.tables.insert(reduction.operands.front());
+    if (reduction.is<ops::WeightedSum>()) cutter.segment_.tables.insert(reduction.operands.front());
     return std::move(cutter.segment_);
   }
 
   std::size_t add_on_edges(std::size_t index) {
     if (local_.contains(index)) return local_[index];
     Op op = whole_->ops[index];
-    if (op.kind == OpKind::at_sources || op.kind == OpKind::at_targets || op.kind == OpKind::edge_weights) {
+    if (op.is<ops::AtSources>() || op.is<ops::AtTargets>() || op.is<ops::EdgeWeights>()) {
       segment_.tables.insert(op.operands.begin(), op.operands.end());
       return segment_.stored.emplace_back(push_input(index)).local;
     }
@@ -99,7 +99,7 @@ class SegmentCutter {
 
   void add(std::size_t index, Segment messages) {
     Op op = whole_->ops[index];
-    if (op.kind == OpKind::aggregate) {
+    if (op.is<ops::Aggregate>()) {
       segment_.tables.insert(op.operands.front());
       made_.push_back(segment_.aggregated.emplace_back(push_input(index)));
     } else if (op.reduces_edges()) {
@@ -117,15 +117,14 @@ class SegmentCutter {
 
   Segment::Link push(std::size_t index, Op op) {
     op.level = 0;
-    op.domain = Domain::nodes;
+    op.space = spaces::nodes;
     segment_.program.ops.push_back(std::move(op));
     return {index, local_[index] = segment_.program.ops.size() - 1};
   }
 
   Segment::Link push_input(std::size_t index) {
     const std::size_t width = whole_->ops[index].width;
-    return push(index,
-                {.kind = OpKind::input, .width = width, .first_column = (segment_.input_width += width) - width});
+    return push(index, {.kind = ops::Input{.first_column = (segment_.input_width += width) - width}, .width = width});
   }
 
   const Program* whole_;

@@ -77,32 +77,27 @@ inline Program rewrite_for_stages(const Program& recorded) {
     const bool has_varying_input = !op.operands.empty() && varies[op.operands.front()];
     for (std::size_t& operand : op.operands) operand = moved[operand];
     const Op input = has_varying_input ? program.ops[op.operands.front()] : Op{};
-    const auto like = [&](OpKind kind, Domain domain, std::vector<std::size_t> operands) {
-      return Op{.kind = kind, .width = op.width, .domain = domain, .operands = std::move(operands)};
+    const auto like = [&](const AnyOperation& kind, Space space, std::vector<std::size_t> operands) {
+      return Op{.kind = kind, .width = op.width, .space = space, .operands = std::move(operands)};
     };
-    if (op.kind == OpKind::dense && !op.by_heads && input.kind == OpKind::aggregate && op.width < input.width) {
+    if (op.is<ops::Dense>() && input.is<ops::Aggregate>() && op.width < input.width) {
       const auto bias = std::exchange(op.bias, std::nullopt);
       op.operands = input.operands;
-      op = like(OpKind::aggregate, Domain::nodes, {add(op)});
-      op.how = input.how;
-      if (bias) op = {.kind = OpKind::activate, .width = op.width, .operands = {add(op)}, .bias = bias};
-    } else if (op.kind == OpKind::max_edges && !op.detached && has_varying_input) {
+      op = like(input.kind, spaces::nodes, {add(op)});
+      if (bias) op = {.kind = ops::Activate{}, .width = op.width, .operands = {add(op)}, .bias = bias};
+    } else if (op.is<ops::MaxEdges>() && !op.detached && has_varying_input) {
       const std::size_t values = op.operands.front();
       op.detached = true;
-      Op gap = like(OpKind::combine, input.domain, {values, add(like(OpKind::at_targets, input.domain, {add(op)}))});
-      gap.factors = {1, -1};
+      Op gap = like(ops::Combine{{1, -1}}, input.space, {values, add(like(ops::AtTargets{}, input.space, {add(op)}))});
       gap.detached = true;
-      const auto map = [&](Function function, Domain domain, std::size_t operand) {
-        Op mapped = like(OpKind::map, domain, {operand});
-        mapped.factors = {0};
-        mapped.function = function;
-        return add(mapped);
+      const auto map = [&](ops::Function function, Space space, std::size_t operand) {
+        return add(like(ops::Map{function}, space, {operand}));
       };
-      const std::size_t ties = map(Function::is_zero, input.domain, add(gap));
-      const std::size_t count = add(like(OpKind::sum_edges, Domain::nodes, {ties}));
-      const std::size_t highest = add(like(OpKind::multiply, input.domain, {values, ties}));
-      const std::size_t sum = add(like(OpKind::sum_edges, Domain::nodes, {highest}));
-      op = like(OpKind::multiply, Domain::nodes, {sum, map(Function::inverse, Domain::nodes, count)});
+      const std::size_t ties = map(ops::Function::is_zero, input.space, add(gap));
+      const std::size_t count = add(like(ops::SumEdges{}, spaces::nodes, {ties}));
+      const std::size_t highest = add(like(ops::Multiply{}, input.space, {values, ties}));
+      const std::size_t sum = add(like(ops::SumEdges{}, spaces::nodes, {highest}));
+      op = like(ops::Multiply{}, spaces::nodes, {sum, map(ops::Function::inverse, spaces::nodes, count)});
     }
     moved.push_back(add(std::move(op)));
   }
@@ -117,10 +112,10 @@ class StagedModel {
     std::map<Rank, std::vector<std::size_t>> members;
     for (std::size_t index = 0; index < whole.ops.size(); ++index) {
       const Op& op = whole.ops[index];
-      if (op.kind == OpKind::batch_norm && is_on_edges(op.domain))
+      if (op.is<ops::BatchNorm>() && op.space.is_edges())
         throw Error{"a full-graph method has no batch norm over edges", "use a LayerNorm there, or `Capsules`"};
       ranks_.push_back(rank_of(index));
-      if (op.kind != OpKind::input && !is_on_edges(op.domain)) members[ranks_.back()].push_back(index);
+      if (!op.is<ops::Input>() && !op.space.is_edges()) members[ranks_.back()].push_back(index);
     }
     for (const auto& [rank, indices] : std::views::reverse(members)) {
       ModelStage stage = cut(rank, indices);
@@ -136,14 +131,11 @@ class StagedModel {
   using Rank = std::pair<bool, int>;  // Whether it varies; then the cuts before it, among its like.
   using Locals = std::map<std::size_t, std::size_t>;
 
-  static bool is_cut(const Op& op) {
-    return op.kind == OpKind::aggregate || op.kind == OpKind::batch_norm || op.reduces_edges();
-  }
+  static bool is_cut(const Op& op) { return op.is<ops::Aggregate>() || op.is<ops::BatchNorm>() || op.reduces_edges(); }
 
   static Program ending_in_rows(Program program) {
     if (const Op& output = program.ops[program.output]; is_cut(output)) {
-      program.ops.push_back(
-          {.kind = OpKind::combine, .width = output.width, .operands = {program.output}, .factors = {1}});
+      program.ops.push_back({.kind = ops::Combine{{1}}, .width = output.width, .operands = {program.output}});
       program.output = program.ops.size() - 1;
     }
     return program;
@@ -156,7 +148,7 @@ class StagedModel {
     for (const std::size_t operand : op.operands) {
       if (varies[operand] == varies[index]) depth = std::max(depth, ranks_[operand].second);
     }
-    if (op.kind == OpKind::input || is_on_edges(op.domain)) return {varies[index], depth};
+    if (op.is<ops::Input>() || op.space.is_edges()) return {varies[index], depth};
     return {varies[index], is_cut(op) ? depth + 1 : std::max(depth, 0)};
   }
 
@@ -167,7 +159,7 @@ class StagedModel {
     const std::function<std::size_t(std::size_t)> place = [&](std::size_t index) {
       if (locals.contains(index)) return locals[index];
       Op op = whole.ops[index];
-      if (op.kind == OpKind::input || is_cut(op) || (ranks_[index] != rank && op.kind != OpKind::repeat))
+      if (op.is<ops::Input>() || is_cut(op) || (ranks_[index] != rank && !op.is<ops::Repeat>()))
         return locals[index] = stage.inputs.emplace_back(give(stage.rows, index, 0)).local;
       for (std::size_t& operand : op.operands) operand = place(operand);
       return locals[index] = push(stage.rows, std::move(op));
@@ -180,7 +172,7 @@ class StagedModel {
       stage.rows.ops[stage.rows.output].lent = Lent::gradient;
     }
     for (const std::size_t index : members) {
-      if (const Op& op = whole.ops[index]; op.kind == OpKind::batch_norm) {
+      if (const Op& op = whole.ops[index]; op.is<ops::BatchNorm>()) {
         stage.norms.push_back(index);
         wanted_.insert(op.operands.front());
       } else if (is_cut(op)) {
@@ -204,7 +196,7 @@ class StagedModel {
       op.level = 0;
       for (std::size_t which = 0; which < op.operands.size(); ++which) {
         std::size_t& operand = op.operands[which];
-        operand = is_on_edges(whole.ops[operand].domain) ? place(operand) : at_end(operand, op.level_of(which));
+        operand = whole.ops[operand].space.is_edges() ? place(operand) : at_end(operand, op.level_of(which));
       }
       return locals[index] = push(hop.program, std::move(op));
     };
@@ -222,7 +214,7 @@ class StagedModel {
 
   Link give(Program& program, std::size_t table, int level) {
     const Op& made = whole.ops[table];
-    program.ops.push_back({.kind = OpKind::given,
+    program.ops.push_back({.kind = ops::Given{},
                            .width = made.width,
                            .level = level,
                            .has_gradient = made.has_gradient,

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -53,9 +52,8 @@ struct Recorder {
 /// A matrix with a row for each node, edge, cell or graph. It means something only while a model is being recorded.
 class Value {
  public:
-  Value(detail::Recorder& recorder, detail::Op op) : recorder_{&recorder}, index_{recorder.program.ops.size()} {
-    recorder.program.ops.push_back(std::move(op));
-  }
+  Value(detail::Recorder& recorder, detail::Op op)
+      : recorder_{&recorder}, index_{recorder.program.add(std::move(op))} {}
 
   [[nodiscard]] std::size_t width() const { return recorder_->program.ops[index_].width; }
 
@@ -70,32 +68,29 @@ class Value {
 
 namespace detail {
 
-inline Domain domain_of(Value x) { return recorder_of(x).program.ops[index_of(x)].domain; }
+inline Space space_of(Value x) { return recorder_of(x).program.ops[index_of(x)].space; }
 
-constexpr std::string_view name_of(Domain domain) {
-  constexpr std::array<std::string_view, 6> names{"nodes",  "edges",           "edges with self loops",
-                                                  "graphs", "cells of rank 1", "cells of rank 2"};
-  return names.at(static_cast<std::size_t>(domain));
-}
-
-/// The result has the operand's rows unless `domain` is given, and its width unless the operation has one.
-inline Value record(Value operand, Op op, std::optional<Domain> domain = std::nullopt) {
+/// The result has the operand's rows unless `space` is given, and its width unless the operation has one.
+inline Value record(Value operand, Op op, std::optional<Space> space = std::nullopt) {
   op.operands.insert(op.operands.begin(), index_of(operand));
-  op.domain = domain.value_or(domain_of(operand));
+  op.space = space.value_or(space_of(operand));
   if (op.width == 0) op.width = operand.width();
   return {recorder_of(operand), std::move(op)};
 }
 
 inline void expect_nodes(Value x, std::string_view user) {
-  if (domain_of(x) == Domain::nodes) return;
-  throw Error{fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(domain_of(x))),
+  if (space_of(x) == spaces::nodes) return;
+  throw Error{fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(space_of(x))),
               "bring edges to nodes with to_nodes(), and pool last"};
 }
 
+/// A sparse product takes a value from the sources of its relation to the targets.
+inline Value record_hop(Value x, const auto& product) { return record(x, {.kind = product}, product.relation.targets); }
+
 inline std::size_t beside(Value left, Value right, std::string_view action) {
-  if (domain_of(left) == domain_of(right)) return index_of(right);
+  if (space_of(left) == space_of(right)) return index_of(right);
   throw Error{
-      fmt::format("the model {} values on {} and on {}", action, name_of(domain_of(left)), name_of(domain_of(right))),
+      fmt::format("the model {} values on {} and on {}", action, name_of(space_of(left)), name_of(space_of(right))),
       "bring both to the same rows with at_sources(), at_targets() or to_nodes()"};
 }
 
@@ -111,8 +106,8 @@ inline void expect_heads(Value x, std::size_t heads) {
               "make `Stack::hidden` a multiple of `GatConv::heads`"};
 }
 
-inline Value map(Value x, Function function, double constant = 0) {
-  return record(x, {.kind = OpKind::map, .factors = {constant}, .function = function});
+inline Value map(Value x, ops::Function function, double constant = 0) {
+  return record(x, {.kind = ops::Map{function, constant}});
 }
 
 inline std::string within(std::string_view name, std::string_view part) {
@@ -135,7 +130,7 @@ inline Value linear(Value x, std::size_t width, const LinearOptions& options = {
   const bool glorot = options.init == Init::glorot;
   const double bound =
       std::sqrt(glorot ? 6 / static_cast<double>(x.width() + width) : 1 / static_cast<double>(x.width()));
-  detail::Op op{.kind = detail::OpKind::dense, .width = width};
+  detail::Op op{.kind = detail::ops::Dense{}, .width = width};
   op.weights = {recorder.add_parameter(
       {detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)}, options.shared)};
   if (options.bias)
@@ -146,12 +141,12 @@ inline Value linear(Value x, std::size_t width, const LinearOptions& options = {
 
 /// Adds a new parameter, zero at first, to each column.
 inline Value add_bias(Value x, const std::string& name = "bias") {
-  return detail::record(x, {.kind = detail::OpKind::activate, .bias = recorder_of(x).add_vector(name, x.width(), 0)});
+  return detail::record(x, {.kind = detail::ops::Activate{}, .bias = recorder_of(x).add_vector(name, x.width(), 0)});
 }
 
 /// Multiplies each column by a new parameter, one at first.
 inline Value scale_columns(Value x, const std::string& name = "weight") {
-  return detail::record(x, {.kind = detail::OpKind::scale, .weights = {recorder_of(x).add_vector(name, x.width(), 1)}});
+  return detail::record(x, {.kind = detail::ops::Scale{}, .weights = {recorder_of(x).add_vector(name, x.width(), 1)}});
 }
 
 /// Cuts the columns into `heads` equal groups, and gives each group's dot product with a new parameter.
@@ -163,20 +158,18 @@ inline Value score_heads(Value x, std::size_t heads, const std::string& name) {
                          .columns = each,
                          .initial_bound = std::sqrt(6 / static_cast<float>(heads + each)),
                          .shape = {1, heads, each}};
-  return detail::record(x, {.kind = detail::OpKind::dense,
-                            .width = heads,
-                            .weights = {recorder_of(x).add_parameter(weight)},
-                            .by_heads = true});
+  return detail::record(
+      x, {.kind = detail::ops::ScoreHeads{}, .width = heads, .weights = {recorder_of(x).add_parameter(weight)}});
 }
 
 /// Cuts the columns into `heads` equal groups, and adds the groups up. With a head for each column, it sums the row.
 inline Value sum_heads(Value x, std::size_t heads) {
   detail::expect_heads(x, heads);
-  return heads == 1 ? x : detail::record(x, {.kind = detail::OpKind::fold, .width = x.width() / heads});
+  return heads == 1 ? x : detail::record(x, {.kind = detail::ops::Fold{}, .width = x.width() / heads});
 }
 
 inline Value concat(Value left, Value right) {
-  return detail::record(left, {.kind = detail::OpKind::concat,
+  return detail::record(left, {.kind = detail::ops::Concat{},
                                .width = left.width() + right.width(),
                                .operands = {detail::beside(left, right, "joins")}});
 }
@@ -186,7 +179,7 @@ inline Value columns(Value x, std::size_t first, std::size_t count) {
     throw Error{fmt::format("a value of {} columns has no {} from column {} on", x.width(), count, first),
                 "take at least one, and none past the last"};
   }
-  return detail::record(x, {.kind = detail::OpKind::columns, .width = count, .factors = {static_cast<double>(first)}});
+  return detail::record(x, {.kind = detail::ops::Columns{first}, .width = count});
 }
 
 enum class Walk : std::uint8_t { along, against };
@@ -195,27 +188,30 @@ enum class Walk : std::uint8_t { along, against };
 /// It needs every edge, and so a series or a store of many graphs.
 inline Value diffuse(Value x, Walk walk) {
   detail::expect_nodes(x, "diffuse");
-  return detail::record(x, {.kind = detail::OpKind::diffuse, .factors = {walk == Walk::against ? 1.0 : 0.0}});
+  return detail::record_hop(
+      x, detail::ops::Propagate{walk == Walk::along ? detail::spaces::walk : detail::spaces::walk.reverse()});
 }
 
 /// Combines the rows of each node's incoming neighbours. Each use on the way to the output is one hop.
 inline Value aggregate(Value x, Aggregation how) {
   detail::expect_nodes(x, "aggregate");
-  return detail::record(x, {.kind = detail::OpKind::aggregate, .how = how});
+  return detail::record_hop(x, detail::ops::Aggregate{how, detail::spaces::neighbours});
 }
 
 inline Value relu(Value x) {
-  return detail::record(x, {.kind = detail::OpKind::activate, .activation = {.relu = true}});
+  return detail::record(x, {.kind = detail::ops::Activate{}, .activation = {.relu = true}});
 }
-inline Value leaky_relu(Value x, double slope = 0.01) { return detail::map(x, detail::Function::leaky_relu, slope); }
-inline Value elu(Value x) { return detail::map(x, detail::Function::elu); }
-inline Value sigmoid(Value x) { return detail::map(x, detail::Function::sigmoid); }
-inline Value tanh(Value x) { return detail::map(x, detail::Function::tanh); }
-inline Value exp(Value x) { return detail::map(x, detail::Function::exp); }
-inline Value log(Value x) { return detail::map(x, detail::Function::log); }
-inline Value pow(Value x, double exponent) { return detail::map(x, detail::Function::power, exponent); }
+inline Value leaky_relu(Value x, double slope = 0.01) {
+  return detail::map(x, detail::ops::Function::leaky_relu, slope);
+}
+inline Value elu(Value x) { return detail::map(x, detail::ops::Function::elu); }
+inline Value sigmoid(Value x) { return detail::map(x, detail::ops::Function::sigmoid); }
+inline Value tanh(Value x) { return detail::map(x, detail::ops::Function::tanh); }
+inline Value exp(Value x) { return detail::map(x, detail::ops::Function::exp); }
+inline Value log(Value x) { return detail::map(x, detail::ops::Function::log); }
+inline Value pow(Value x, double exponent) { return detail::map(x, detail::ops::Function::power, exponent); }
 /// 1 / x, and 0 for 0: what a node with no edge should get.
-inline Value inverse(Value x) { return detail::map(x, detail::Function::inverse); }
+inline Value inverse(Value x) { return detail::map(x, detail::ops::Function::inverse); }
 
 /// While training, zeroes each element with this probability and scales up the rest.
 inline Value dropout(Value x, float probability) {
@@ -225,24 +221,21 @@ inline Value dropout(Value x, float probability) {
   }
   if (probability == 0) return x;
   const detail::Activation activation{.dropout = probability, .stream = recorder_of(x).dropouts++};
-  return detail::record(x, {.kind = detail::OpKind::activate, .activation = activation});
+  return detail::record(x, {.kind = detail::ops::Activate{}, .activation = activation});
 }
 
 inline Value operator+(Value left, Value right) {
-  return detail::record(
-      left, {.kind = detail::OpKind::combine, .operands = {detail::matching(left, right, "adds")}, .factors = {1, 1}});
+  return detail::record(left,
+                        {.kind = detail::ops::Combine{{1, 1}}, .operands = {detail::matching(left, right, "adds")}});
 }
 
 inline Value operator-(Value left, Value right) {
   return detail::record(
-      left,
-      {.kind = detail::OpKind::combine, .operands = {detail::matching(left, right, "subtracts")}, .factors = {1, -1}});
+      left, {.kind = detail::ops::Combine{{1, -1}}, .operands = {detail::matching(left, right, "subtracts")}});
 }
 
-inline Value operator+(Value x, double constant) { return detail::map(x, detail::Function::shift, constant); }
-inline Value operator*(double factor, Value x) {
-  return detail::record(x, {.kind = detail::OpKind::combine, .factors = {factor}});
-}
+inline Value operator+(Value x, double constant) { return detail::map(x, detail::ops::Function::shift, constant); }
+inline Value operator*(double factor, Value x) { return detail::record(x, {.kind = detail::ops::Combine{{factor}}}); }
 
 inline Value operator+(double constant, Value x) { return x + constant; }
 inline Value operator*(Value x, double factor) { return factor * x; }
@@ -252,23 +245,21 @@ inline Value operator-(Value x, double constant) { return x + -constant; }
 inline Value operator-(double constant, Value x) { return -x + constant; }
 
 /// The same, but no gradient passes back through it.
-inline Value detach(Value x) {
-  return detail::record(x, {.kind = detail::OpKind::combine, .factors = {1}, .detached = true});
-}
+inline Value detach(Value x) { return detail::record(x, {.kind = detail::ops::Combine{{1}}, .detached = true}); }
 
 /// One column of ones, with the rows of `x`.
 inline Value ones(Value x) {
-  return 0 * detail::record(x, {.kind = detail::OpKind::columns, .width = 1, .factors = {0}, .detached = true}) + 1;
+  return 0 * detail::record(x, {.kind = detail::ops::Columns{0}, .width = 1, .detached = true}) + 1;
 }
 
 /// Element by element. If one is narrower, each of its columns multiplies one head of the other.
 inline Value operator*(Value left, Value right) {
   if (left.width() < right.width()) std::swap(left, right);
   if (left.width() != right.width() && left.width() % right.width() == 0) {
-    right = detail::record(right, {.kind = detail::OpKind::repeat, .width = left.width()});
+    right = detail::record(right, {.kind = detail::ops::Repeat{}, .width = left.width()});
   }
   return detail::record(left,
-                        {.kind = detail::OpKind::multiply, .operands = {detail::matching(left, right, "multiplies")}});
+                        {.kind = detail::ops::Multiply{}, .operands = {detail::matching(left, right, "multiplies")}});
 }
 
 }  // namespace capsule

@@ -1,0 +1,138 @@
+// Operations that bring columns in, or move them about.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/nn/ops/functors.hpp>
+#include <capsule/nn/ops/operation.hpp>
+#include <capsule/plan/plan.hpp>
+
+namespace capsule::detail::ops {
+
+/// Columns of the batch's feature table.
+struct Input {
+  InputTable table = InputTable::features;
+  std::size_t first_column = 0;
+
+  static constexpr Traits traits{};
+  static Signature signature() { return {0}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.device.gather(pass.batch.features.column_range(first_column, pass.out.columns), pass.batch.slots.data(),
+                       pass.out);
+  }
+  static void backward(const auto& /*pass*/) {}
+};
+
+/// Rows that another program has made, and the caller lends.
+struct Given {
+  static constexpr Traits traits{};
+  static Signature signature() { return {25}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  static void forward(const auto& /*pass*/) {}
+  static void backward(const auto& /*pass*/) {}
+};
+
+/// Each column `times` in a row, and then all of that again until the result is full.
+template <class T>
+struct Spread {
+  Matrix<const T> in;
+  std::uint32_t times;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    return in(row, static_cast<std::uint32_t>(column) / times % static_cast<std::uint32_t>(in.columns));
+  }
+};
+
+/// Column c is the sum of `terms` columns that start at c * `spacing` and lie `step` apart.
+template <class T>
+struct SumOfColumns {
+  Matrix<const T> in;
+  std::size_t terms;
+  std::size_t spacing;
+  std::size_t step;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    T sum = 0;
+    for (std::size_t term = 0; term < terms; ++term) sum += in(row, column * spacing + term * step);
+    return sum;
+  }
+};
+
+/// Each column several times over.
+struct Repeat {
+  static constexpr Traits traits{};
+  static Signature signature() { return {8}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.write(Spread<T>{pass.in(0), static_cast<std::uint32_t>(pass.out.columns / pass.in(0).columns)});
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    const std::size_t times = pass.out.columns / pass.in(0).columns;
+    pass.back(0, SumOfColumns<T>{pass.incoming, times, times, 1});
+  }
+};
+
+/// The sum of equal groups of columns.
+struct Fold {
+  static constexpr Traits traits{};
+  static Signature signature() { return {9}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.write(SumOfColumns<T>{pass.in(0), pass.in(0).columns / pass.out.columns, 1, pass.out.columns});
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.back(0, Spread<T>{pass.incoming, 1});
+  }
+};
+
+/// Two operands side by side.
+struct Concat {
+  static constexpr Traits traits{};
+  static Signature signature() { return {10}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    for (std::size_t i = 0; i < 2; ++i)
+      pass.device.gather(pass.in(i), nullptr, pass.out.column_range(i * pass.in(0).columns, pass.in(i).columns));
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    for (std::size_t i = 0; i < 2; ++i)
+      pass.back(i, Scaled<T>{pass.incoming.column_range(i * pass.in(0).columns, pass.in(i).columns), 1});
+  }
+};
+
+struct Columns {
+  std::size_t first;
+
+  static constexpr Traits traits{};
+  [[nodiscard]] Signature signature() const { return {11, {static_cast<double>(first)}}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.device.gather(pass.in(0).column_range(first, pass.out.columns), nullptr, pass.out);
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    const AggregateTarget<T> target = pass.claim(0);
+    pass.zero_after(target.out, target.start.rows);
+    pass.store(target.out.column_range(first, pass.out.columns), pass.out.rows, Scaled<T>{pass.incoming, 1});
+  }
+};
+
+}  // namespace capsule::detail::ops

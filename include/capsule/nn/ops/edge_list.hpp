@@ -1,0 +1,113 @@
+// The rows of a space of edges. They are listed once for a batch, and serve every operation on them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/portable.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/load/batch.hpp>
+
+namespace capsule::detail {
+
+/// The edges into one level, a row each, in order of target.
+template <class T>
+struct EdgeRows {
+  std::uint32_t* offsets;
+  std::uint32_t* sources;
+  std::uint32_t* targets;
+  std::uint32_t* numbers;  // 0, 1, 2, ..., as the columns of a sparse matrix over the edges.
+  std::uint32_t* keys;     // For dropout: they depend on the two nodes alone.
+  T* counts;               // How many edges each stands for. Zero hides one.
+  T* weights;
+
+  [[nodiscard]] SparseRows<T> by_target(const std::uint32_t* columns, const T* entries) const {
+    return {offsets, offsets + 1, columns, entries};
+  }
+};
+
+template <class T>
+struct ListEdges {
+  const std::uint32_t* offsets;
+  const std::uint32_t* sources;
+  const float* counts;
+  const float* weights;  // Null: all ones.
+  const NodeId* target_nodes;
+  const NodeId* source_nodes;
+  bool hides_loops;
+  bool adds_loops;
+  EdgeRows<T> out;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    const auto target = static_cast<std::uint32_t>(row);
+    std::uint32_t next = offsets[row] + (adds_loops ? target : 0);
+    const auto add = [&](std::uint32_t source, T count, T weight) {
+      out.sources[next] = source;
+      out.targets[next] = target;
+      out.numbers[next] = next;
+      out.keys[next] = Random{}[target_nodes[row]].lane(source_nodes[source]);
+      out.counts[next] = count;
+      out.weights[next++] = weight;
+    };
+    for (std::uint32_t edge = offsets[row]; edge < offsets[row + 1]; ++edge) {
+      const bool is_hidden = hides_loops && source_nodes[sources[edge]] == target_nodes[row];
+      add(sources[edge], is_hidden ? 0 : counts[edge], weights == nullptr ? 1 : weights[edge]);
+    }
+    if (adds_loops) add(target, 1, 1);
+    out.offsets[row + 1] = next;
+  }
+};
+
+template <class T>
+class EdgeList {
+ public:
+  template <class Allocator>
+  EdgeList(Allocator& device, std::size_t most, std::size_t targets, std::size_t sources, bool backward)
+      : most_{most},
+        offsets_{device.template allocate<std::uint32_t>(targets + 1)},
+        indices_{device.template allocate<std::uint32_t>(4 * most)},
+        factors_{device.template allocate<T>(2 * most)},
+        source_offsets_{device.template allocate<std::uint32_t>(backward ? sources + 1 : 0)},
+        by_source_{device.template allocate<std::uint32_t>(backward ? most : 0)} {}
+
+  template <class D>
+  void prepare(D& device, const Batch& batch, std::size_t level, bool hides_loops, bool adds_loops) {
+    const Relation& relation = batch.relations[level];
+    const auto targets = batch.rows[level].nodes;
+    device.for_each(targets.size(), ListEdges<T>{relation.offsets.data(), relation.sources.data(),
+                                                 relation.weights.data(), relation.values.data(), targets.data(),
+                                                 batch.rows[level + 1].nodes.data(), hides_loops, adds_loops, rows()});
+    size_ = relation.sources.size() + (adds_loops ? targets.size() : 0);
+    is_grouped_ = false;
+  }
+
+  [[nodiscard]] EdgeRows<T> rows() const {
+    std::uint32_t* const words = indices_.data();
+    return {offsets_.data(),   words,           words + most_,          words + 2 * most_,
+            words + 3 * most_, factors_.data(), factors_.data() + most_};
+  }
+
+  /// A row for each source, whose columns are the numbers of its edges. They are sorted once for a batch.
+  template <class D>
+  SparseRows<T> by_source(D& device, std::size_t sources) {
+    if (!std::exchange(is_grouped_, true))
+      device.group(rows().sources, size_, sources, source_offsets_.data(), by_source_.data());
+    return {source_offsets_.data(), source_offsets_.data() + 1, by_source_.data()};
+  }
+
+ private:
+  std::size_t most_;
+  Buffer<std::uint32_t> offsets_;
+  Buffer<std::uint32_t> indices_;
+  Buffer<T> factors_;
+  Buffer<std::uint32_t> source_offsets_;
+  Buffer<std::uint32_t> by_source_;
+  std::size_t size_ = 0;
+  bool is_grouped_ = false;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,233 @@
+// The operations between nodes and edges. Every sum is a product with a sparse matrix or its transpose, so none needs
+// an atomic.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/nn/ops/edge_list.hpp>
+#include <capsule/nn/ops/operation.hpp>
+
+namespace capsule::detail::ops {
+
+struct AtSources {
+  static constexpr Traits traits{.factors = Factors::on_result, .hops = true};
+  static Signature signature() { return {17}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.device.gather(pass.in(0), pass.edges().sources, pass.out);
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.device.aggregate(pass.edge_list().by_source(pass.device, pass.in(0).rows), pass.incoming, pass.claim(0));
+  }
+};
+
+struct AtTargets {
+  static constexpr Traits traits{.factors = Factors::on_result};
+  static Signature signature() { return {18}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.device.gather(pass.in(0), pass.edges().targets, pass.out);
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.device.aggregate(pass.edges().by_target(pass.edges().numbers, nullptr), pass.incoming, pass.claim(0));
+  }
+};
+
+struct EdgeWeights {
+  bool ones = false;  // In place of the store's.
+
+  static constexpr Traits traits{};
+  [[nodiscard]] Signature signature() const { return ones ? Signature{19, {1}} : Signature{19}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    if (ones) return pass.device.for_each(pass.out.rows, Fill<T>{pass.out.data, 1});
+    pass.device.gather(Matrix<const T>{pass.edges().weights, pass.out.rows, 1}, nullptr, pass.out);
+  }
+  static void backward(const auto& /*pass*/) {}
+};
+
+/// For each edge, its target's row times its count.
+template <class T>
+struct AtTarget {
+  Matrix<const T> in;
+  EdgeRows<T> edges;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t column) const {
+    return edges.counts[edge] * in(edges.targets[edge], column);
+  }
+};
+
+struct SumEdges {
+  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
+  static Signature signature() { return {20}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    const EdgeRows<T> edges = pass.edges();
+    pass.device.aggregate(edges.by_target(edges.numbers, edges.counts), pass.in(0), pass.sums());
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.back(0, AtTarget<T>{pass.incoming, pass.edges()});
+  }
+};
+
+template <class T>
+struct MaxOfEdges {
+  Matrix<const T> in;
+  EdgeRows<T> edges;
+  Matrix<const T> so_far;  // Of other edges. It may have no rows.
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    bool any = row < so_far.rows;
+    T highest = any ? so_far(row, column) : 0;
+    for (std::uint32_t edge = edges.offsets[row]; edge < edges.offsets[row + 1]; ++edge) {
+      if (edges.counts[edge] == 0) continue;
+      highest = any ? larger(highest, in(edge, column)) : in(edge, column);
+      any = true;
+    }
+    return highest;
+  }
+};
+
+/// Edges that tie for the maximum share its gradient, as in torch.
+template <class T>
+struct ShareAmongTies {
+  Matrix<const T> in;
+  Matrix<const T> highest;
+  EdgeRows<T> edges;
+  Matrix<T> gradient;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
+    T ties = 0;
+    for (std::uint32_t edge = edges.offsets[row]; edge < edges.offsets[row + 1]; ++edge) {
+      ties += edges.counts[edge] != 0 && in(edge, column) == highest(row, column) ? T{1} : T{0};
+    }
+    gradient(row, column) /= larger(ties, T{1});
+  }
+};
+
+template <class T>
+struct IfHighest {
+  Matrix<const T> in;
+  Matrix<const T> highest;
+  EdgeRows<T> edges;
+  Matrix<const T> gradient;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t column) const {
+    const std::uint32_t row = edges.targets[edge];
+    const T share = gradient(row, column);
+    return edges.counts[edge] != 0 && in(edge, column) == highest(row, column) ? share : 0;
+  }
+};
+
+struct MaxEdges {
+  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
+  static Signature signature() { return {21}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.write(MaxOfEdges<T>{pass.in(0), pass.edges(), pass.sums().start});
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.device.for_each(pass.out.rows, pass.out.columns,
+                         ShareAmongTies<T>{pass.in(0), pass.out, pass.edges(), pass.gradient});
+    pass.back(0, IfHighest<T>{pass.in(0), pass.out, pass.edges(), pass.incoming});
+  }
+};
+
+/// One head's entries of the sparse matrix of a weighted sum; with an `order`, of its transpose.
+template <class T>
+struct WeighHead {
+  Matrix<const T> weights;
+  std::size_t head;
+  EdgeRows<T> edges;
+  const std::uint32_t* order;
+  T* values;
+  std::uint32_t* columns;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t entry) const {
+    const std::size_t edge = order == nullptr ? entry : order[entry];
+    values[entry] = edges.counts[edge] * weights(edge, head);
+    if (order != nullptr) columns[entry] = edges.targets[edge];
+  }
+};
+
+/// For each edge and head, the dot product of that head of its source's row and of its target's.
+template <class T>
+struct HeadProducts {
+  static constexpr std::size_t lanes = 16;  // Separate sums, which a vector unit keeps side by side.
+
+  Matrix<const T> of_sources;
+  Matrix<const T> of_targets;
+  std::size_t head_width;
+  EdgeRows<T> edges;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t head) const {
+    const T* const source =
+        of_sources.row(edges.sources[edge]) + (of_sources.columns == head_width ? 0 : head * head_width);
+    const T* const target = of_targets.row(edges.targets[edge]) + head * head_width;
+    T sums[lanes] = {};  // NOLINT(*-avoid-c-arrays): std::array has no device code.
+    std::size_t column = 0;
+    for (; column + lanes <= head_width; column += lanes) {
+      for (std::size_t lane = 0; lane < lanes; ++lane) sums[lane] += source[column + lane] * target[column + lane];
+    }
+    for (std::size_t lane = 0; lane < lanes / 2; ++lane) sums[lane] += sums[lane + lanes / 2];
+    T sum = ((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7]));
+    for (; column < head_width; ++column) sum += source[column] * target[column];
+    return edges.counts[edge] * sum;
+  }
+};
+
+/// Of the sources' rows, each head times a column of the edges' row. The messages are never written out.
+struct WeightedSum {
+  static constexpr Traits traits{.hops = true, .reduces_edges = true};
+  static Signature signature() { return {22}; }
+  static Needs needs(const Sizes& sizes) { return {.entries = sizes.edges}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    sum_heads(pass, nullptr, pass.edges().by_target(pass.edges().sources, nullptr), pass.in(0), pass.sums());
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.back(1, HeadProducts<T>{pass.in(0), pass.incoming, pass.out.columns / pass.in(1).columns, pass.edges()});
+    if (!pass.wants_gradient(0)) return;
+    const SparseRows<T> grouped = pass.edge_list().by_source(pass.device, pass.in(0).rows);
+    sum_heads(pass, grouped.columns, {grouped.begins, grouped.ends, pass.work.transposed_columns.data()}, pass.incoming,
+              pass.claim(0));
+  }
+
+  template <class D, class T>
+  static void sum_heads(const Pass<D, T>& pass, const std::uint32_t* order, SparseRows<T> matrix, Matrix<const T> from,
+                        AggregateTarget<T> to) {
+    const Matrix<const T> weights = pass.in(1);
+    const std::size_t width = pass.out.columns / weights.columns;
+    // A matrix of one head's width serves every head.
+    const auto part = [&](auto all, std::size_t head) { return all.column_range(head * width % all.columns, width); };
+    matrix.values = pass.work.scratch.data();
+    for (std::size_t head = 0; head < weights.columns; ++head) {
+      pass.device.for_each(weights.rows, WeighHead<T>{weights, head, pass.edges(), order, pass.work.scratch.data(),
+                                                      pass.work.transposed_columns.data()});
+      const Matrix<T> out = part(to.out, head);
+      pass.device.aggregate(matrix, part(from, head),
+                            {out, out.row_range(0, head * width < to.out.columns ? to.start.rows : out.rows)});
+    }
+  }
+};
+
+}  // namespace capsule::detail::ops

@@ -1,0 +1,142 @@
+// Products with the sparse matrix of a relation. The backward pass is a product with its transpose, not a scatter with
+// atomics, so gradients are the same bits from run to run.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <capsule/core/portable.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/nn/ops/operation.hpp>
+#include <capsule/nn/program/spaces.hpp>
+
+namespace capsule::detail::ops {
+
+/// What a node of a GCN sends to itself, forward or backward. With `slots`, `in` is the feature table.
+template <class T, class In>
+struct SelfLoop {
+  Matrix<const In> in;
+  const std::uint32_t* slots;
+  const std::uint32_t* degrees;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    const T scale =
+        1 / (static_cast<T>(degrees[row]) + 1);  // Its two scales, with no root to keep it from vectorising.
+    return scale * in(slots == nullptr ? row : slots[row], column);
+  }
+};
+
+/// Each edge's coefficient, and an index that goes with it: its source's slot if there are slots, else its target.
+template <class T>
+struct WeighEdges {
+  const std::uint32_t* offsets;
+  const std::uint32_t* sources;
+  const float* weights;
+  const std::uint32_t* target_degrees;
+  const std::uint32_t* source_degrees;
+  const std::uint32_t* slots;
+  Aggregation how;
+  T* coefficients;
+  std::uint32_t* indices;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t target) const {
+    if (offsets[target] == offsets[target + 1]) return;  // As most are, in a tile.
+    const T scale = target_scale<T>(how, target_degrees[target]);
+    for (std::uint32_t edge = offsets[target]; edge < offsets[target + 1]; ++edge) {
+      coefficients[edge] = scale * weights[edge] * source_scale<T>(how, source_degrees[sources[edge]]);
+      indices[edge] = slots == nullptr ? static_cast<std::uint32_t>(target) : slots[sources[edge]];
+    }
+  }
+};
+
+/// Turns edge numbers, grouped by source, into the entries of the transposed matrix.
+template <class T>
+struct TransposeEdges {
+  const T* coefficients;
+  const std::uint32_t* targets;
+  std::uint32_t* order;
+  T* transposed;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t entry) const {
+    transposed[entry] = coefficients[order[entry]];
+    order[entry] = targets[order[entry]];
+  }
+};
+
+/// Over a sampled relation, whose matrix it makes from the edges and the degrees.
+struct Aggregate {
+  Aggregation how;
+  RelationType relation = spaces::neighbours;
+
+  static constexpr Traits traits{.factors = Factors::on_result, .hops = true, .is_sparse_product = true};
+  [[nodiscard]] Signature signature() const { return {3, {}, how}; }
+  static Needs needs(const Sizes& sizes) { return {.reals = sizes.edges, .indices = sizes.edges, .transposes = true}; }
+
+  /// It reads the features in their slots, so the outermost hop is never gathered.
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    if (const auto features = pass.in_slots(0)) return multiply(pass, *features, pass.batch.slots.data());
+    multiply(pass, pass.in(0), nullptr);
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    if (adds_self_loop(how) && pass.frame.share.self_loops) {
+      const AggregateTarget<T> own = pass.claim(0, pass.out.rows);
+      pass.store(own.out, own.start.rows,
+                 SelfLoop<T, T>{pass.incoming, nullptr, pass.batch.rows[pass.level].degrees.data()});
+    }
+    const auto sources = pass.batch.relations[pass.level].sources;
+    const AggregateTarget<T> target = pass.claim_through_relu(0);
+    std::uint32_t* const offsets = pass.work.transposed_offsets.data();
+    std::uint32_t* const columns = pass.work.transposed_columns.data();
+    T* const values = pass.work.scratch.data();
+    pass.device.group(sources.data(), sources.size(), target.out.rows, offsets, columns);
+    pass.device.for_each(sources.size(),
+                         TransposeEdges<T>{pass.buffers.reals.data(), pass.buffers.indices.data(), columns, values});
+    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, pass.incoming, target);
+  }
+
+  template <class D, class T, class In>
+  void multiply(const Pass<D, T>& pass, Matrix<const In> source, const std::uint32_t* slots) const {
+    const Relation& edges = pass.batch.relations[pass.level];
+    const std::uint32_t* const degrees = pass.batch.rows[pass.level].degrees.data();
+    T* const values = pass.buffers.reals.data();
+    std::uint32_t* const indices = pass.buffers.indices.data();
+    pass.device.for_each(pass.out.rows,
+                         WeighEdges<T>{edges.offsets.data(), edges.sources.data(), edges.weights.data(), degrees,
+                                       pass.batch.rows[pass.level + 1].degrees.data(), slots, how, values, indices});
+    if (!pass.frame.share.sums) return;
+    AggregateTarget<T> target = pass.sums();
+    if (adds_self_loop(how) && pass.frame.share.self_loops) {
+      pass.store(pass.out, target.start.rows, SelfLoop<T, In>{source, slots, degrees});
+      target.start = pass.out;
+    }
+    const std::uint32_t* const columns = slots == nullptr ? edges.sources.data() : indices;
+    pass.device.aggregate(SparseRows<T>{edges.offsets.data(), edges.offsets.data() + 1, columns, values}, source,
+                          target);
+  }
+};
+
+/// Over a relation that the batch holds whole, in both directions: a cell's faces, or a step of a random walk.
+struct Propagate {
+  RelationType relation;
+
+  static constexpr Traits traits{.factors = Factors::on_result, .is_sparse_product = true};
+  [[nodiscard]] Signature signature() const {
+    return relation.kind == RelationType::Kind::walk ? Signature{12, {relation.reversed ? 1.0 : 0.0}} : Signature{13};
+  }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  template <class D, class T>
+  void forward(const Pass<D, T>& pass) const {
+    pass.device.aggregate(pass.frame.matrix(relation, false), pass.in(0), AggregateTarget<T>{pass.out});
+  }
+  template <class D, class T>
+  void backward(const Pass<D, T>& pass) const {
+    pass.device.aggregate(pass.frame.matrix(relation, true), pass.incoming, pass.claim(0));
+  }
+};
+
+}  // namespace capsule::detail::ops
