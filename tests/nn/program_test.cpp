@@ -9,6 +9,7 @@
 #include <doctest/doctest.h>
 
 #include <capsule/device/cpu.hpp>
+#include <capsule/nn/layers/row_operation.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 
