@@ -7,14 +7,11 @@
 #include <string>
 #include <string_view>
 
-#include <capsule/nn/layers/dcrnn.hpp>
-#include <capsule/nn/layers/layers.hpp>
-#include <capsule/nn/layers/topological.hpp>
 #include <capsule/nn/optim/ag2m.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/policies.hpp>
-#include <capsule/pretrain/networks.hpp>
+#include <capsule/presets.hpp>
 #include <capsule/storage/backends.hpp>
 
 #ifdef CAPSULE_HAS_URING
@@ -25,47 +22,7 @@
 
 namespace cli {
 
-inline capsule::Reduce reduce_named(std::string_view name) {
-  return name == "sum" ? capsule::Reduce::sum : name == "mean" ? capsule::Reduce::mean : capsule::Reduce::max;
-}
-
-inline capsule::AnyLifting lifting_for(const ModelArguments& model) {
-  if (model.name == "unignn") return capsule::NeighbourhoodLifting{};
-  if (model.name == "scn") return capsule::CliqueLifting{};
-  if (model.name == "cwn") return capsule::CycleLifting{};
-  return {};
-}
-
-inline bool is_on_cells(const ModelArguments& model) { return lifting_for(model).lift != nullptr; }
-
-struct NamedModel {
-  ModelArguments shape;
-
-  [[nodiscard]] capsule::Value forward(capsule::Value x) const {
-    if (!shape.pools) return on_nodes(x, shape.outputs);
-    const capsule::Value graphs = pool(relu(on_nodes(x, shape.hidden)), reduce_named(shape.pool));
-    return linear(dropout(graphs, shape.dropout), shape.outputs, {"head"});
-  }
-
- private:
-  [[nodiscard]] capsule::Value on_nodes(capsule::Value x, std::size_t outputs) const {
-    using namespace capsule;  // NOLINT(google-build-using-namespace)
-    const Norm norm = shape.norm == "layer" ? Norm::layer : shape.norm == "batch" ? Norm::batch : Norm::none;
-    const auto stack = [&]<class Conv>(Conv conv) {
-      return Stack<Conv>{shape.layers, shape.hidden, outputs, shape.dropout, norm, shape.residual, conv}.forward(x);
-    };
-    if (shape.name == "dcrnn") return Dcrnn{outputs, shape.layers, shape.hidden, shape.hops}.forward(x);
-    if (shape.name == "unignn") return UniGnn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
-    if (shape.name == "scn") return Scn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
-    if (shape.name == "cwn") return Cwn{shape.layers, shape.hidden, outputs, shape.dropout}.forward(x);
-    if (shape.name == "mdgmix") return PromptedClassifier{shape.hidden, outputs}.forward(x);
-    if (shape.name == "gcn") return stack(GcnConv{.weighted = shape.weighted});
-    if (shape.name == "gin") return stack(GinConv{});
-    if (shape.name == "gat") return stack(GatConv{.heads = shape.heads, .dropout = shape.attention_dropout});
-    if (shape.name == "gatv2") return stack(Gatv2Conv{.heads = shape.heads, .dropout = shape.attention_dropout});
-    return stack(SageConv{.reduce = reduce_named(shape.aggregator)});
-  }
-};
+inline bool is_on_cells(const capsule::StockModel& model) { return model.lifting().lift != nullptr; }
 
 struct NamedOptimizer {
   static constexpr std::size_t state_per_parameter = capsule::Adam::state_per_parameter;
@@ -117,8 +74,7 @@ inline capsule::AnyMethod method_named(const TrainArguments& arguments) {
   AnyCapsules policies = policies_named(arguments);
   const auto placement =
       static_cast<Placement>(std::ranges::find(placement_names, arguments.placement) - placement_names.begin());
-  if (arguments.method == "cluster")
-    return Clusters<AnyPartitioner>{policies.partitioner, lifting_for(arguments.model)};
+  if (arguments.method == "cluster") return Clusters<AnyPartitioner>{policies.partitioner, arguments.model.lifting()};
   if (arguments.method == "exact") return Exact<AnyPartitioner>{policies.partitioner, placement};
   if (arguments.method != "delayed") return policies;
   return Delayed<AnyPartitioner, AnyLoadOrder>{

@@ -14,6 +14,7 @@
 #include <capsule/io/import/options.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/plan/partition.hpp>
+#include <capsule/presets.hpp>
 #include <capsule/pretrain/options.hpp>
 
 #include "console.hpp"
@@ -30,25 +31,15 @@ struct ImportArguments {
   [[nodiscard]] bool names_files() const { return !files.edges.empty() || !files.adjacency.empty(); }
 };
 
-struct ModelArguments {
-  std::string name = "sage";
-  std::size_t layers = 3;
-  std::size_t hidden = 256;
-  float dropout = 0.5F;
-  std::size_t heads = 4;
-  float attention_dropout = 0;
-  std::string aggregator = "mean";
-  std::string norm = "none";
-  std::string pool = "sum";
-  bool residual = false;
-  bool weighted = false;
-  std::size_t horizon = 12;
-  std::size_t hops = 2;
+/// In the order of capsule::ModelKind, capsule::Norm and capsule::Reduce.
+inline constexpr std::array model_names{"sage",  "gcn",    "gat", "gatv2", "gin",
+                                        "dcrnn", "unignn", "scn", "cwn",   "mdgmix"};
+inline constexpr std::array norm_names{"none", "layer", "batch"};
+inline constexpr std::array reduce_names{"sum", "mean", "max"};
 
-  // These follow from the store that it is trained on.
-  std::size_t outputs = 0;
-  bool pools = false;
-};
+inline std::string_view name_of(capsule::ModelKind kind) { return model_names.at(static_cast<std::size_t>(kind)); }
+inline std::string_view name_of(capsule::Norm norm) { return norm_names.at(static_cast<std::size_t>(norm)); }
+inline std::string_view name_of(capsule::Reduce reduce) { return reduce_names.at(static_cast<std::size_t>(reduce)); }
 
 /// How a store is read, and on what.
 struct MachineArguments {
@@ -58,6 +49,8 @@ struct MachineArguments {
   capsule::Options options{.whole_process = true};
 };
 
+/// In the order of capsule::AnyMethod.
+inline constexpr std::array method_names{"capsule", "cluster", "exact", "delayed"};
 /// In the order of capsule::Placement.
 inline constexpr std::array<const char*, 5> placement_names{"auto", "device", "ram", "disk", "recompute"};
 
@@ -78,7 +71,9 @@ struct PartitionArguments {
 struct TrainArguments {
   std::string store{};
   std::string run{};
-  ModelArguments model{};
+  capsule::StockModel model{};
+  capsule::Reduce pool = capsule::Reduce::sum;  // These two reach the model only if the store has use for them.
+  std::size_t horizon = capsule::Dcrnn{}.horizon;
   std::string method = "capsule";
   PartitionerArguments partitioner{};
   std::string pruner = "importance";

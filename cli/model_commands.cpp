@@ -137,7 +137,7 @@ std::vector<std::string> headings_of(const std::filesystem::path& checkpoint, co
   if (trained.machine.options.task == capsule::TaskKind::classification) return {};
   std::vector<std::string> names =
       capsule::detail::label_names_in({checkpoint, capsule::detail::checkpoint_kind}, capsule::PreadStorage{});
-  while (names.size() < trained.model.outputs) names.push_back(std::to_string(names.size()));
+  while (names.size() < trained.model.outputs.value_or(0)) names.push_back(std::to_string(names.size()));
   return names;
 }
 

@@ -37,6 +37,19 @@ Names<T> numbered(const std::array<std::string_view, N>& names) {
   return map;
 }
 
+/// Each of `names` is the name_of() one of the enum's values.
+template <class Enum>
+void add_enum(CLI::App& command, const std::string& flag, Enum& choice, const std::vector<std::string>& names,
+              const std::string& help) {
+  const auto set = [&choice](const std::string& name) {
+    for (int value = 0; name_of(choice) != name; ++value) choice = static_cast<Enum>(value);
+  };
+  command.add_option_function<std::string>(flag, set, help)
+      ->check(CLI::IsMember(names))
+      ->default_str(std::string{name_of(choice)})
+      ->type_name("NAME");
+}
+
 void add_partitioner_flags(CLI::App& command, PartitionerArguments& partitioner) {
   add_choice(command, "--partitioner", partitioner.name,
              {"label-propagation", "embedpart", "metis", "spectral", "graclus", "morton", "hash"},
@@ -106,32 +119,30 @@ void add_partition_flags(CLI::App& command, PartitionArguments& partition, const
 void add_training_flags(CLI::App& command, TrainArguments& train) {
   capsule::Options& options = train.machine.options;
   command.add_option("store", train.store, "Made by capsule import")->required();
-  add_choice(
-      command, "--model", train.model.name,
-      {"sage", "gcn", "gat", "gatv2", "gin", "dcrnn", "unignn", "scn", "cwn", "mdgmix"},
-      "The kind of layer; for a series, dcrnn, with 2 layers of 32; unignn, scn and cwn lift batches of clusters");
+  add_enum(command, "--model", train.model.kind, {model_names.begin(), model_names.end()},
+           "The kind of layer; for a series, dcrnn, with 2 layers of 32; unignn, scn and cwn lift batches of clusters");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
   add_count(command, "--heads", train.model.heads, "Of attention; they share --hidden", 1 << 10);
   command.add_option("--attention-dropout", train.model.attention_dropout, "On the edges of a GAT")
       ->capture_default_str();
-  add_choice(command, "--aggregator", train.model.aggregator, {"mean", "max", "sum"}, "Of a SAGE");
+  add_enum(command, "--aggregator", train.model.aggregator, {"mean", "max", "sum"}, "Of a SAGE");
   command.add_flag("--weighted", train.model.weighted, "Let a GCN use the edges' weights");
-  add_choice(command, "--norm", train.model.norm, {"none", "layer", "batch"}, "Between layers");
+  add_enum(command, "--norm", train.model.norm, {"none", "layer", "batch"}, "Between layers");
   command.add_flag("--residual", train.model.residual,
                    "Add each layer's input to its output, where their widths agree");
-  add_choice(command, "--pool", train.model.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
+  add_enum(command, "--pool", train.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
   add_count(command, "--hops", train.model.hops, "Of each diffusion of a DCRNN", 8);
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
-  add_count(command, "--horizon", train.model.horizon, "The time steps that it gives", capsule::detail::most_window);
+  add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);
   add_task_flags(command, options);
   command
       .add_option("--positive", train.positive,
                   "Of two classes, the one that f1 and pr-auc are about; default: the second, unless it is over twice "
                   "as frequent")
       ->type_name("CLASS");
-  add_choice(command, "--method", train.method, {"capsule", "cluster", "exact", "delayed"},
+  add_choice(command, "--method", train.method, {method_names.begin(), method_names.end()},
              "How to train; the last two use every edge");
   add_choice(command, "--placement", train.placement, {placement_names.begin(), placement_names.end()},
              "Where exact and delayed keep their tables");

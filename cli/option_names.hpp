@@ -89,6 +89,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"Options::weight_decay", "--weight-decay"},
     {"Options::window", "--window"},
     {"Partitioner", "--partitioner"},
+    {"PartitionOptions::memory", "--memory"},
     {"parts", "--parts"},
     {"PredictOptions::embeddings", "--embeddings"},
     {"PredictOptions::nodes", "--nodes"},

@@ -57,9 +57,10 @@ Report run_adapt(const AdaptArguments& arguments, Console& console) {
     throw capsule::Error{arguments.run + " holds no encoder", "give a folder that capsule pretrain has made"};
   const capsule::Encoder encoder = capsule::Encoder::load(saved);
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
-  TrainArguments model{.run = arguments.out.empty() ? arguments.run : arguments.out,
-                       .model = {.name = "mdgmix", .hidden = encoder.hidden, .outputs = graph.classes()},
-                       .machine = arguments.machine};
+  TrainArguments model{
+      .run = arguments.out.empty() ? arguments.run : arguments.out,
+      .model = {.kind = capsule::ModelKind::mdgmix, .hidden = encoder.hidden, .outputs = graph.classes()},
+      .machine = arguments.machine};
   capsule::detail::Ranks alone;
   RunFolder run{model.run, alone};
   run.claim({&graph, 1}, RunFolder::Writes::weights, arguments.force);

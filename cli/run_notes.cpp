@@ -81,7 +81,7 @@ std::string origin_text(const capsule::Graph& graph) {
 std::string fingerprint_of(const capsule::Graph& graph) { return fmt::format("{:016x}", graph.fingerprint()); }
 
 capsule::Notes settings_of(const TrainArguments& arguments) {
-  const ModelArguments& model = arguments.model;
+  const capsule::StockModel& model = arguments.model;
   const capsule::Options& options = arguments.machine.options;
   capsule::Notes settings;
   const auto set = [&]<class T>(const char* flag, const T& value) {
@@ -96,20 +96,20 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   const auto set_all = [&]<class T>(std::initializer_list<std::pair<const char*, T>> values) {
     for (const auto& [flag, value] : values) set(flag, value);
   };
-  set_all.operator()<std::string>({{"model", model.name},
-                                   {"aggregator", model.aggregator},
-                                   {"norm", model.norm},
-                                   {"pool", model.pool},
-                                   {"method", arguments.method},
-                                   {"partitioner", arguments.partitioner.name},
-                                   {"pruner", arguments.pruner},
-                                   {"order", arguments.order},
-                                   {"placement", arguments.placement},
-                                   {"step", arguments.step},
-                                   {"optimizer", arguments.optimizer},
-                                   {"schedule", arguments.schedule},
-                                   {"device", arguments.machine.device},
-                                   {"storage", arguments.machine.storage}});
+  set_all.operator()<std::string_view>({{"model", name_of(model.kind)},
+                                        {"aggregator", name_of(model.aggregator)},
+                                        {"norm", name_of(model.norm)},
+                                        {"pool", name_of(arguments.pool)},
+                                        {"method", arguments.method},
+                                        {"partitioner", arguments.partitioner.name},
+                                        {"pruner", arguments.pruner},
+                                        {"order", arguments.order},
+                                        {"placement", arguments.placement},
+                                        {"step", arguments.step},
+                                        {"optimizer", arguments.optimizer},
+                                        {"schedule", arguments.schedule},
+                                        {"device", arguments.machine.device},
+                                        {"storage", arguments.machine.storage}});
   set_all.operator()<std::size_t>({{"layers", model.layers},
                                    {"hidden", model.hidden},
                                    {"heads", model.heads},
@@ -151,9 +151,9 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   if (options.keep_best) set("keep-best", *options.keep_best);
   if (options.class_weights) set("class-weights", *options.class_weights);
   if (options.allow_heavy_pruning) set("allow-heavy-pruning", true);
-  if (model.name == "dcrnn") set("hops", model.hops);
+  if (model.kind == capsule::ModelKind::dcrnn) set("hops", model.hops);
   if (options.task == capsule::TaskKind::forecast)
-    set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", model.horizon}});
+    set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", arguments.horizon}});
   if (!arguments.machine.nccl) set("no-nccl", true);
   if (!arguments.positive.empty()) set("positive", arguments.positive);
   if (!arguments.partitioner.embeddings.empty())
@@ -179,8 +179,8 @@ capsule::Notes notes_for(const fs::path& run, const capsule::Graph& graph, const
                        {"fingerprint", fingerprint_of(graph)},
                        {"origin", origin_text(graph)},
                        {"features", feature_recipe(graph)},
-                       {"outputs", std::to_string(arguments.model.outputs)},
-                       {"examples", arguments.model.pools ? "graphs" : "nodes"},
+                       {"outputs", std::to_string(arguments.model.outputs.value_or(arguments.model.hidden))},
+                       {"examples", arguments.model.pool ? "graphs" : "nodes"},
                        {"ranks", std::to_string(arguments.machine.options.communicator.size)},
                        {"chosen_memory", std::to_string(memory)},
                        {"chosen_device_memory", std::to_string(device_memory)}};
@@ -254,7 +254,7 @@ TrainArguments arguments_from(const fs::path& run, const capsule::Notes& notes, 
   const capsule::Options& before = trained.machine.options;
   TrainArguments arguments{.store = given.store, .model = trained.model, .machine = given.machine};
   arguments.model.outputs = std::stoul(notes.at("outputs"));
-  arguments.model.pools = notes.at("examples") == "graphs";
+  if (notes.at("examples") == "graphs") arguments.model.pool = trained.pool;
   capsule::Options& options = arguments.machine.options;
   options.task = before.task;
   options.link = before.link;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
 #include <fmt/core.h>
@@ -26,52 +26,60 @@ std::size_t class_named(const capsule::Graph& graph, const std::string& name) {
                        fmt::format("give --positive {} or {}", names[0], names[1])};
 }
 
-template <class T>
-void by_default(const TrainArguments& arguments, std::string_view flag, T& setting, std::type_identity_t<T> value) {
-  if (!arguments.given.contains(flag)) setting = value;
-}
-
-void suit_cells(const capsule::Graph& graph, TrainArguments& arguments) {
-  ModelArguments& model = arguments.model;
-  if (!is_on_cells(model)) return;
-  if (capsule::detail::is_taken_whole(graph) || arguments.machine.options.task == capsule::TaskKind::link) {
-    throw capsule::Error{fmt::format("--model {} is for the nodes of one graph", model.name), "choose another --model"};
-  }
-  by_default(arguments, "--method", arguments.method, "cluster");
-  if (arguments.method != "cluster") {
-    throw capsule::Error{
-        fmt::format("--model {} needs its batches lifted, which only the cluster method does", model.name),
-        "give --method cluster, or leave it out"};
-  }
-  by_default(arguments, "--layers", model.layers,
-             model.name == "scn"   ? capsule::Scn{}.layers
-             : model.name == "cwn" ? capsule::Cwn{}.layers
-                                   : capsule::UniGnn{}.layers);
-  by_default(arguments, "--hidden", model.hidden, capsule::Scn{}.hidden);
-  by_default(arguments, "--lr", arguments.machine.options.learning_rate, 0.001F);
-  // Few, large clusters cut fewer cells.
-  by_default(arguments, "--mix", arguments.machine.options.mix, 4);
-}
-
-void suit_series(const capsule::Graph& graph, TrainArguments& arguments) {
+/// The library's preset, for whatever no flag has set.
+void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
+  capsule::StockModel& model = arguments.model;
   capsule::Options& options = arguments.machine.options;
-  ModelArguments& model = arguments.model;
-  if (graph.steps() == 0) {
-    if (model.name != "dcrnn" && !arguments.given.contains("--window") && !arguments.given.contains("--horizon"))
-      return;
+  const auto kind = arguments.given.contains("--model") ? std::optional{model.kind} : std::nullopt;
+  const capsule::Preset preset = capsule::preset_for(graph, kind, options.task);
+  const auto unless = [&](std::string_view flag, auto& setting, const auto& value) {
+    if (!arguments.given.contains(flag)) setting = value;
+  };
+  model.kind = preset.model.kind;
+  options.task = preset.options.task;
+  unless("--layers", model.layers, preset.model.layers);
+  unless("--hidden", model.hidden, preset.model.hidden);
+  unless("--dropout", model.dropout, preset.model.dropout);
+  unless("--batch-size", options.batch_size, preset.options.batch_size);
+  unless("--lr", options.learning_rate, preset.options.learning_rate);
+  unless("--mix", options.mix, preset.options.mix);
+  unless("--method", arguments.method, method_names.at(preset.method.index()));
+  model.outputs = arguments.given.contains("--horizon") ? arguments.horizon : preset.model.outputs;
+  if (preset.model.pool) model.pool = arguments.pool;
+}
+
+void check_model_flags(const capsule::Graph& graph, const TrainArguments& arguments) {
+  using enum capsule::ModelKind;
+  const capsule::StockModel& model = arguments.model;
+  const capsule::StockModel plain;
+  const auto refuse = [&](bool holds, std::string_view cause, std::string_view remedy) {
+    if (holds) throw capsule::Error{fmt::format("--model {} {}", name_of(model.kind), cause), remedy};
+  };
+  if (graph.steps() == 0 &&
+      (model.kind == dcrnn || arguments.given.contains("--window") || arguments.given.contains("--horizon"))) {
     throw capsule::Error{graph.path().string() + " has no series, which --model dcrnn, --window and --horizon are for",
                          "import it with --series, or leave them out"};
   }
-  by_default(arguments, "--model", model.name, "dcrnn");
-  by_default(arguments, "--batch-size", options.batch_size, 64U);
-  model.outputs = model.horizon;
-  if (model.name != "dcrnn") return;
-  by_default(arguments, "--layers", model.layers, capsule::Dcrnn{}.layers);
-  by_default(arguments, "--hidden", model.hidden, capsule::Dcrnn{}.hidden);
-  by_default(arguments, "--dropout", model.dropout, 0.0F);
-  by_default(arguments, "--lr", options.learning_rate, 0.01F);
-  if (model.dropout == 0 && model.norm == "none" && !model.residual) return;
-  throw capsule::Error{"--model dcrnn takes no --dropout, --norm or --residual", "leave them out"};
+  const bool is_of_nodes =
+      graph.graphs() == 0 && graph.steps() == 0 && arguments.machine.options.task != capsule::TaskKind::link;
+  const bool has_norms = model.norm != plain.norm || model.residual;
+  refuse(model.kind == dcrnn && (model.dropout != 0 || has_norms), "takes no --dropout, --norm or --residual",
+         "leave them out");
+  refuse(is_on_cells(model) && !is_of_nodes, "is for the nodes of one graph", "choose another --model");
+  refuse(is_on_cells(model) && arguments.method != "cluster",
+         "needs its batches lifted, which only the cluster method does", "give --method cluster, or leave it out");
+  refuse((is_on_cells(model) || model.kind == mdgmix) && has_norms,
+         "has norms of its own, and takes no --norm or --residual", "leave them out");
+  refuse(model.kind == mdgmix && (model.layers != plain.layers || model.dropout != plain.dropout),
+         "takes no --layers or --dropout", "leave them out");
+  const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
+    refuse(given && !name_of(model.kind).starts_with(name), fmt::format("takes no {}", flag),
+           fmt::format("give --model {}, or leave it out", name));
+  };
+  only_for("gcn", "--weighted", model.weighted);
+  only_for("sage", "--aggregator", model.aggregator != plain.aggregator);
+  only_for("dcrnn", "--hops", model.hops != plain.hops);
+  only_for("gat", "--attention-dropout", model.attention_dropout != 0);
 }
 
 void suit_optimizer(const capsule::Graph& graph, TrainArguments& arguments) {
@@ -95,39 +103,16 @@ void suit_optimizer(const capsule::Graph& graph, TrainArguments& arguments) {
     return refuse(cut.subdomains + cut.global_steps + cut.local_steps != 0,
                   "--subdomains, --global-steps or --local-steps", "dd-ag2m");
 
-  const std::size_t ranks = options.communicator.size;
-  if (cut.subdomains == 0) cut.subdomains = ranks == 1 ? 5 : std::min(ranks, capsule::detail::most_subdomains);
-  if (has_two_levels && cut.coarsening == 0) cut.coarsening = graph.graphs() != 0 ? 2 : 4;
-  if (has_two_levels && cut.global_steps == 0) cut.global_steps = 10;
+  const auto usual = capsule::decomposition_for(graph, has_two_levels ? 2 : 1, options.communicator.size);
+  if (cut.subdomains == 0) cut.subdomains = usual.subdomains;
+  if (cut.coarsening == 0) cut.coarsening = usual.coarsening;
+  if (cut.global_steps == 0) cut.global_steps = usual.global_steps;
   if (graph.graphs() != 0 && !arguments.given.contains("--partitioner")) arguments.partitioner.name = "spectral";
   cut.partitioner = partitioner_named(arguments.partitioner);
 }
 
-}  // namespace
-
-TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
-  capsule::Options& options = arguments.machine.options;
-  ModelArguments& model = arguments.model;
-  options.task = capsule::detail::kind_for(graph, options);
-  model.pools = graph.graphs() != 0;
-  model.outputs = options.task == capsule::TaskKind::link ? model.hidden : std::max<std::size_t>(graph.outputs(), 1);
-  suit_series(graph, arguments);
-  suit_cells(graph, arguments);
-  suit_optimizer(graph, arguments);
-  if ((is_on_cells(model) || model.name == "mdgmix") && (model.norm != "none" || model.residual))
-    throw capsule::Error{fmt::format("--model {} has norms of its own, and takes no --norm or --residual", model.name),
-                         "leave them out"};
-  if (model.name == "mdgmix" && (model.layers != ModelArguments{}.layers || model.dropout != ModelArguments{}.dropout))
-    throw capsule::Error{"--model mdgmix takes no --layers or --dropout", "leave them out"};
-  const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
-    if (given && !model.name.starts_with(name))
-      throw capsule::Error{fmt::format("--model {} takes no {}", model.name, flag),
-                           fmt::format("give --model {}, or leave it out", name)};
-  };
-  only_for("gcn", "--weighted", model.weighted);
-  only_for("sage", "--aggregator", model.aggregator != ModelArguments{}.aggregator);
-  only_for("dcrnn", "--hops", model.hops != ModelArguments{}.hops);
-  only_for("gat", "--attention-dropout", model.attention_dropout != 0);
+void check_method_flags(const capsule::Graph& graph, const TrainArguments& arguments) {
+  const capsule::Options& options = arguments.machine.options;
   const auto needs_method = [&](std::string_view flag, bool given, std::initializer_list<std::string_view> methods) {
     if (given && std::ranges::count(methods, arguments.method) == 0)
       throw capsule::Error{fmt::format("--method {} takes no {}", arguments.method, flag),
@@ -151,8 +136,17 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   // A run's config.toml spells out the default.
   needs_method("--fanout", std::ranges::any_of(options.fanout, [](int figure) { return figure != 10 && figure != -1; }),
                {"capsule"});
-  if (!arguments.positive.empty()) options.positive = class_named(graph, arguments.positive);
-  if (graph.weighted() && !model.weighted && model.name != "dcrnn")
+}
+
+}  // namespace
+
+TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
+  take_preset(graph, arguments);
+  check_model_flags(graph, arguments);
+  suit_optimizer(graph, arguments);
+  check_method_flags(graph, arguments);
+  if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
+  if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
   return arguments;
 }

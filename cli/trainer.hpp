@@ -18,8 +18,8 @@ struct Trainer : capsule::AnyTrainer {
 
 template <capsule::Device D>
 Trainer trainer_on(const capsule::Graph& graph, const TrainArguments& arguments) {
-  using Composed = capsule::OutOfCoreTrainer<NamedModel, capsule::AnyMethod, D, NamedOptimizer>;
-  return {Composed{graph, {arguments.model}, arguments.machine.options, method_named(arguments), {arguments.optimizer}},
+  using Composed = capsule::OutOfCoreTrainer<capsule::StockModel, capsule::AnyMethod, D, NamedOptimizer>;
+  return {Composed{graph, arguments.model, arguments.machine.options, method_named(arguments), {arguments.optimizer}},
           D::costs.shares_host_memory ? "cpu" : "cuda"};
 }
 

@@ -151,14 +151,23 @@ def _pass_on(line: str) -> None:
 
 
 @functools.cache
-def _keywords_of(command: str) -> dict[str, bool]:
-    """Whether each takes a value. They are read from its help, so that a new flag needs no change here."""
+def _help_of(command: str) -> str:
     try:
-        shown = subprocess.run([BINARY, command, "--help"], capture_output=True, text=True, check=True).stdout
+        return subprocess.run([BINARY, command, "--help"], capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or str(error)
         raise Error(f"the package's command cannot be run: {cause.strip()}; install capsule-gnn again") from error
-    found = re.findall(r"^ {2,10}--([a-z0-9-]+)( \[| [A-Z]+\b)?", shown, re.MULTILINE)
+
+
+def _choices_of(command: str, flag: str) -> list[str]:
+    listed = re.search(rf"^ +--{flag} \w+:\{{(\S+)\}}", _help_of(command), re.MULTILINE)
+    return listed[1].split(",") if listed else []
+
+
+@functools.cache
+def _keywords_of(command: str) -> dict[str, bool]:
+    """Whether each takes a value. They are read from its help, so that a new flag needs no change here."""
+    found = re.findall(r"^ {2,10}--([a-z0-9-]+)( \[| [A-Z]+\b)?", _help_of(command), re.MULTILINE)
     return {flag.replace("-", "_"): bool(value) for flag, value in found if flag not in ("json", "help")}
 
 
@@ -175,10 +184,16 @@ def _text_of(value: Any) -> str:
 
 
 def with_keywords(command: str, message: str) -> str:
-    def keyword_for(flag: re.Match[str]) -> str:
-        name = flag[1].replace("-", "_")
-        if name not in _keywords_of(command):
-            return flag[0]
-        return f"`{name[3:]}=False`" if name.startswith("no_") else f"`{name}`"
+    """For the command's messages about its own flags. It has put keywords into the library's already."""
 
-    return re.sub(r"(?<!\S)--([a-z][a-z0-9-]*)", keyword_for, message.removesuffix("; see --help"))
+    def keyword_for(found: re.Match[str]) -> str:
+        name, word = (found["flag"] or "").replace("-", "_"), found["word"]
+        if name not in _keywords_of(command):
+            return found[0]
+        if word in _choices_of(command, found["flag"]):
+            return f'`{name}="{word}"`'
+        return (f"`{name[3:]}=False`" if name.startswith("no_") else f"`{name}`") + (f" {word}" if word else "")
+
+    # What is quoted, or goes on as a file's name does, is the user's own text.
+    flag = r"(?<!\S)(?:'[^']*'|--(?P<flag>[a-z][a-z0-9-]*)(?![\w-]|[./]\w)(?: (?P<word>\w[\w-]*))?)"
+    return re.sub(flag, keyword_for, message.removesuffix("; see --help"))

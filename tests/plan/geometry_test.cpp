@@ -116,7 +116,7 @@ TEST_CASE("spectral bisection and Graclus bear any graph and count") {
       }
     }
     CHECK(contains(error_of([&] { return partition(planted.graph, 4, how, {.memory = 400_KiB}); }),
-                   "raise `Options::memory`"));
+                   "raise `PartitionOptions::memory`"));
   }
   CHECK(contains(error_of([&] { return partition(bare.graph, 2, Morton{}); }),
                  "import it with `GraphFiles::coordinates`"));

@@ -60,8 +60,8 @@ TEST_CASE("the default partitioner finds planted parts, in memory and streamed, 
   CHECK(contains(error_of([&] { return partition(stored.graph, 4, Metis{}, {.memory = 2_MiB}); }), "METIS would take"));
 #endif
   CHECK(contains(error_of([&] { return partition(stored.graph, 6001); }), "`parts` from 1 to 6000"));
-  CHECK(
-      contains(error_of([&] { return partition(stored.graph, 4, {}, {.memory = 1_KiB}); }), "raise `Options::memory`"));
+  CHECK(contains(error_of([&] { return partition(stored.graph, 4, {}, {.memory = 1_KiB}); }),
+                 "raise `PartitionOptions::memory`"));
 }
 
 TEST_CASE("parts are even for any graph and count, and a tiny graph's halves are the best there are") {

@@ -545,5 +545,25 @@ TEST_CASE("promised: pre-training") {
   CHECK(OutOfCoreTrainer{ring.graph, model}.weights().size() == found.weights.size());
 }
 
+TEST_CASE("promised: presets") {
+  const RingStore ring;
+  const StockModel model{.kind = ModelKind::sage,
+                         .layers = 2,
+                         .hidden = 4,
+                         .outputs = 2,
+                         .dropout = 0,
+                         .norm = Norm::none,
+                         .residual = false,
+                         .pool = {},
+                         .aggregator = Reduce::mean,
+                         .weighted = false,
+                         .heads = 1,
+                         .attention_dropout = 0,
+                         .hops = 1};
+  const Preset preset = preset_for(ring.graph, ModelKind::gcn, TaskKind::classification);
+  CHECK((preset.model.outputs == 2 && !model.lifting().lift && decomposition_for(ring.graph, 2, 3).subdomains == 3));
+  CHECK(OutOfCoreTrainer{ring.graph, model, preset.options, preset.method}.outputs() == 2);
+}
+
 }  // namespace
 }  // namespace promised

@@ -196,13 +196,13 @@ def test_the_uses_of_columns_are_logged_and_an_unused_one_is_a_warning(tmp_path,
 
 def test_the_keywords_of_types_and_encodings(tmp_path):
     ratings = pandas.DataFrame({"user": [1, 1, 2], "item": [1, 2, 1]})
-    with pytest.raises(Error, match="`source_type`"):
+    with pytest.raises(Error, match='`source_type="'):
         create(tmp_path / "s", ratings)
     store = create(tmp_path / "s", ratings, source_type="user", target_type="item")
     assert (store.num_nodes, store.num_edges) == (4, 3)
 
     (tmp_path / "old.csv").write_text("src,dst\nGruß,CAFÉ\n", "cp1252")
-    with pytest.raises(Error, match="`encoding`"):
+    with pytest.raises(Error, match='`encoding="cp1252"`'):
         create(tmp_path / "t", tmp_path / "old.csv")
     assert create(tmp_path / "t", tmp_path / "old.csv", encoding="cp1252").ids.tolist() == ["Gruß", "CAFÉ"]
     with pytest.raises(TypeError, match="'encoding' is an option for text files"):

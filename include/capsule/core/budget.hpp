@@ -21,9 +21,12 @@ class Budget {
  public:
   /// Zero `bytes` takes a share of what is free, rounded down to a power of two so that cached plans keep matching.
   /// A budget for the `whole_process` sets aside room for code, stacks and BLAS buffers, and `runtime_bytes` for a
-  /// GPU's driver.
-  Budget(std::size_t bytes, bool whole_process, std::size_t runtime_bytes = 0)
-      : bytes_{bytes != 0 ? bytes : default_bytes()}, whole_process_{whole_process}, runtime_bytes_{runtime_bytes} {}
+  /// GPU's driver. A refusal names the `option` that set it.
+  Budget(std::size_t bytes, bool whole_process, std::size_t runtime_bytes = 0, const char* option = "`Options::memory`")
+      : bytes_{bytes != 0 ? bytes : default_bytes()},
+        whole_process_{whole_process},
+        runtime_bytes_{runtime_bytes},
+        option_{option} {}
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
@@ -46,7 +49,7 @@ class Budget {
       return Budget{bytes, whole_process_, runtime_bytes_}.usable() >= needed;
     });
     throw Error{fmt::format("a memory budget of {} is too small {}", format_size(bytes_), purpose),
-                fmt::format("raise `Options::memory` to at least {}", format_size(smallest))};
+                fmt::format("raise {} to at least {}", option_, format_size(smallest))};
   }
 
  private:
@@ -66,6 +69,7 @@ class Budget {
   std::size_t bytes_;
   bool whole_process_;
   std::size_t runtime_bytes_;
+  const char* option_;
 };
 
 }  // namespace capsule::detail

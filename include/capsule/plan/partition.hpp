@@ -90,7 +90,8 @@ inline Partition partition(const Graph& graph, std::size_t parts, const AnyParti
     throw Error{fmt::format("{} nodes cannot be cut into {} parts", graph.nodes(), parts),
                 fmt::format("give `parts` from 1 to {}", most)};
   }
-  detail::Context context{{options.memory, options.whole_process}, options.threads, options.monitor};
+  detail::Context context{
+      {options.memory, options.whole_process, 0, "`PartitionOptions::memory`"}, options.threads, options.monitor};
   context.storage = store_of(graph).storage;
   const std::size_t own_bytes = 4 * graph.nodes() + 128 * parts;
   context.budget.require((own_bytes + 5 * graph.nodes() + 1_MiB) / 8 * 9, "to partition this graph");

@@ -48,7 +48,8 @@ class Importer {
         role_{role},
         given_{options},
         options_{options},
-        context_{Budget{options.memory, options.whole_process}, options.threads, options.monitor} {
+        context_{Budget{options.memory, options.whole_process, 0, "`ImportOptions::memory`"}, options.threads,
+                 options.monitor} {
     check_destination();
     if (!options_.like.empty()) follow(like_.emplace(open(options_.like)));
     check_options();

@@ -1,0 +1,113 @@
+// The models that the command names, and what it chooses for a store when it is told nothing else.
+//
+//   auto [model, options, method] = preset_for(graph, ModelKind::gcn);
+//   options.memory = 512_MiB;
+//   OutOfCoreTrainer trainer{graph, model, options, method};
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include <capsule/load/options.hpp>
+#include <capsule/nn/layers/dcrnn.hpp>
+#include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/layers/topological.hpp>
+#include <capsule/plan/policies.hpp>
+#include <capsule/pretrain/networks.hpp>
+
+namespace capsule {
+
+enum class ModelKind : std::uint8_t { sage, gcn, gat, gatv2, gin, dcrnn, unignn, scn, cwn, mdgmix };
+
+/// A model whose kind is chosen at run time. Each kind reads the members that its own type has.
+struct StockModel {
+  ModelKind kind = ModelKind::sage;
+  std::size_t layers = 3;
+  std::size_t hidden = 256;
+  std::optional<std::size_t> outputs{};  ///< Of a forecast, its horizon. Nothing: `hidden`, as links want.
+  float dropout = 0.5F;
+  Norm norm = Norm::none;
+  bool residual = false;
+  std::optional<Reduce> pool{};  ///< From nodes to graphs, followed by a linear head.
+  Reduce aggregator = Reduce::mean;
+  bool weighted = false;
+  std::size_t heads = 4;
+  float attention_dropout = 0;
+  std::size_t hops = 2;
+
+  [[nodiscard]] Value forward(Value x) const {
+    if (!pool) return on_nodes(x, outputs.value_or(hidden));
+    const Value graphs = capsule::pool(relu(on_nodes(x, hidden)), *pool);
+    return linear(capsule::dropout(graphs, dropout), outputs.value_or(hidden), {"head"});
+  }
+
+  /// Empty unless it has values on cells.
+  [[nodiscard]] AnyLifting lifting() const {
+    if (kind == ModelKind::unignn) return NeighbourhoodLifting{};
+    if (kind == ModelKind::scn) return CliqueLifting{};
+    return kind == ModelKind::cwn ? AnyLifting{CycleLifting{}} : AnyLifting{};
+  }
+
+ private:
+  [[nodiscard]] Value on_nodes(Value x, std::size_t width) const {
+    const auto stack = [&]<class Conv>(Conv conv) {
+      return Stack<Conv>{layers, hidden, width, dropout, norm, residual, conv}.forward(x);
+    };
+    switch (kind) {
+      case ModelKind::sage: break;
+      case ModelKind::gcn: return stack(GcnConv{.weighted = weighted});
+      case ModelKind::gat: return stack(GatConv{.heads = heads, .dropout = attention_dropout});
+      case ModelKind::gatv2: return stack(Gatv2Conv{.heads = heads, .dropout = attention_dropout});
+      case ModelKind::gin: return stack(GinConv{});
+      case ModelKind::dcrnn: return Dcrnn{width, layers, hidden, hops}.forward(x);
+      case ModelKind::unignn: return UniGnn{layers, hidden, width, dropout}.forward(x);
+      case ModelKind::scn: return Scn{layers, hidden, width, dropout}.forward(x);
+      case ModelKind::cwn: return Cwn{layers, hidden, width, dropout}.forward(x);
+      case ModelKind::mdgmix: return PromptedClassifier{hidden, width}.forward(x);
+    }
+    return stack(SageConv{.reduce = aggregator});
+  }
+};
+
+struct Preset {
+  StockModel model{};
+  Options options{};
+  AnyMethod method{};
+};
+
+/// With no `kind`, a DCRNN for a series and else GraphSAGE. With no `task`, the one that suits the labels.
+inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {}, std::optional<TaskKind> task = {}) {
+  const bool is_series = graph.steps() != 0;
+  StockModel model{.kind = kind.value_or(is_series ? ModelKind::dcrnn : ModelKind::sage)};
+  Options options{.task = detail::kind_for(graph, {.task = task})};
+  if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
+  if (graph.graphs() != 0) model.pool = Reduce::sum;
+  if (is_series) options.batch_size = 64;
+
+  const auto shape_as = [&](const auto& usual, float learning_rate) {
+    model.layers = usual.layers;
+    model.hidden = usual.hidden;
+    options.learning_rate = learning_rate;
+  };
+  if (model.kind == ModelKind::unignn) shape_as(UniGnn{}, 0.001F);
+  if (model.kind == ModelKind::scn) shape_as(Scn{}, 0.001F);
+  if (model.kind == ModelKind::cwn) shape_as(Cwn{}, 0.001F);
+  if (model.kind == ModelKind::dcrnn) {
+    shape_as(Dcrnn{}, 0.01F);
+    model.dropout = 0;
+  }
+  if (!model.lifting().lift) return {model, options};
+  options.mix = 4;  // Few, large clusters cut fewer cells.
+  return {model, options, Clusters<AnyPartitioner>{.lifting = model.lifting()}};
+}
+
+/// With Ag2m, DD-AG2m on one level and 2DD-AG2m on two.
+inline Decomposition decomposition_for(const Graph& graph, std::size_t levels, std::size_t ranks = 1) {
+  const std::size_t subdomains = ranks == 1 ? 5 : std::min(ranks, detail::most_subdomains);
+  if (levels == 1) return {.subdomains = subdomains};
+  return {.subdomains = subdomains, .coarsening = graph.graphs() != 0 ? 2U : 4U, .global_steps = 10};
+}
+
+}  // namespace capsule
