@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TOKEN = re.compile(r"""//.*|static_assert\((?s:.*?)"\);|'(?:[^'\\\n]|\\.)'|((?:"(?:[^"\\\n]|\\.)*"\s*)+)""")
+TOKEN = re.compile(r"""//.*|'(?:[^'\\\n]|\\.)'|((?:"(?:[^"\\\n]|\\.)*"\s*)+)""")
 
 table = dict(re.findall(r'\{"(.+)", "(--.+)"\},', (ROOT / "cli/option_names.hpp").read_text()))
 headers = {header: header.read_text() for header in (ROOT / "include").rglob("*.*")}
@@ -18,6 +18,8 @@ faults = []
 for header, text in headers.items():
     for literals in filter(None, TOKEN.findall(text)):
         string = re.sub(r'(?<!\\)"\s+"', "", literals.strip())[1:-1]
+        if re.match(r"[A-Z]\w+: ", string):  # A static_assert, which only a compiler prints.
+            continue
         faults += [f"{header} names {flag}" for flag in re.findall(r"(?<![\w(:-])--[a-z][a-z-]+", string)]
         for code in re.findall(r"(?<![^ (])`([^`]+)`", string):
             name = code.split(" = ")[0]
@@ -27,13 +29,13 @@ for header, text in headers.items():
 
 commands = ["import", "partition", "train", "predict", "pretrain", "adapt"]
 helps = "".join(subprocess.check_output([sys.argv[1], command, "--help"], text=True) for command in commands)
-code = re.sub(TOKEN, "", "".join(headers.values()))
+declarations = re.sub(TOKEN, "", "".join(headers.values()))
 for name, flag in table.items():
     if not re.search(rf"^ +{flag.split()[0]}\s", helps, re.MULTILINE):
         faults.append(f"the command has no {flag}")
     owner, _, member = name.split(" = ")[0].rpartition("::")
-    declared = re.search(rf"(?:struct|enum class) (?:Basic)?{owner}\b.*?\}};\n(?! )", code, re.DOTALL) if owner else None
-    if not re.search(rf"\b{member}\b", (declared[0] if declared else "") if owner else code):
+    body = rf"struct (?:Basic)?{owner} .*?\n *\}};|enum class {owner} .*?\}};" if owner else ".*"
+    if not any(re.search(rf"\b{member}\b", declared) for declared in re.findall(body, declarations, re.DOTALL)):
         faults.append(f"the library has no {name}")
 
 assert len(table) > 50

@@ -397,7 +397,11 @@ def test_a_list_column_is_named_as_one(tmp_path, graph, frames, as_table):
     [
         ("edges", {"dst": "stranger"}, "row 40: .* has no node 'stranger'"),
         ("edges", {"dst": None}, "row 40: an id is empty"),
-        ("nodes", {"first": np.nan}, "row 40: column 'first' has 'nan'; fill such cells with `missing=0` or `missing=\"mean\"`"),
+        (
+            "nodes",
+            {"first": np.nan},
+            "row 40: column 'first' has 'nan'; fill such cells with `missing=0` or `missing=\"mean\"`",
+        ),
         ("nodes", {"rest": np.float32([1, 2])}, "row 40: column 'rest' has a list of 2, and earlier rows of 4"),
     ],
 )
