@@ -40,7 +40,7 @@ struct Trial {
   Importer importer{folder / "store", {.memory = 3_MiB, .threads = 1, .missing = 0.0F}};
 
   [[nodiscard]] fs::path file(const char* name) const { return save(folder / name, input); }
-  void read(const GraphFiles& files) { drain(FileSet{files, importer}.dataset()); }
+  void read(const GraphFiles& files) { drain(FileSet{files, importer}); }
 };
 
 /// A form feed ends the edges, and others the features and the labels; then come the splits.

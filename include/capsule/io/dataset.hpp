@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 
@@ -32,9 +31,9 @@ concept FeaturePart = Part<P, FeatureSink> && requires(const P& part) {
   { part.width() } -> std::convertible_to<std::size_t>;
 };
 
-/// It is a GraphSource. A part that is not set is absent. Edges may also have `weighted()`, and any part
+/// Edges may also have `weighted()`, and any part
 /// `describe(GraphOutline&)`.
-class Dataset {
+class Dataset : public SourceParts {
  public:
   explicit Dataset(Context& context) : context_{&context} {}
 
@@ -88,20 +87,7 @@ class Dataset {
 
   [[nodiscard]] GraphOutline outline() const { return outline_; }
 
-  template <class Sink>
-  using Read = std::function<void(const Sink&)>;
-  Read<EdgeSink> read_edges = nothing;
-  Read<FeatureSink> read_features = nothing;
-  Read<LabelSink> read_labels = nothing;
-  Read<SplitSink> read_splits = nothing;
-  Read<IdSink> read_ids = nothing;
-  Read<GraphSizeSink> read_graph_sizes = nothing;
-  Read<FeatureSink> read_series = nothing;
-  Read<FeatureSink> read_coordinates = nothing;
-
  private:
-  static constexpr auto nothing = [](const auto& /*sink*/) {};
-
   template <class P, class Sink>
   void take(P part, Read<Sink>& read, std::string& name) {
     name = part.name();

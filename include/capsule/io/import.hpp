@@ -78,7 +78,7 @@ template <class Source>
 ImportReport import_graph(Source&& source, const std::filesystem::path& store, const ImportOptions& options = {}) {
   constexpr bool is_source = GraphSource<std::remove_reference_t<Source>>;
   static_assert(is_source, "GraphSource: give it outline(), read_edges, read_features, read_labels and read_splits");
-  if constexpr (is_source) return detail::Importer{store, options}.run(source);
+  if constexpr (is_source) return detail::Importer{store, options}.run(detail::parts_of(source), source.outline());
   return {};
 }
 

@@ -32,10 +32,10 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
 
   const DatasetQuery query{source, options.split_index, importer.context()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
-    if (const auto dataset = find(query, importer)) return importer.run(*dataset);
+    if (const auto dataset = find(query, importer)) return importer.run(*dataset, dataset->outline());
   }
   for (const auto find : {find_ogb, find_reddit, find_igb}) {
-    if (const auto dataset = find(query)) return importer.run(*dataset);
+    if (const auto dataset = find(query)) return importer.run(*dataset, dataset->outline());
   }
   std::optional<GraphFiles> files;
   if (kind_of(source) == FileKind::text) {
@@ -43,9 +43,9 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   } else {
     files = find_tables(source, importer.context());
   }
-  if (files) return importer.run(FileSet{*files, importer}.dataset());
+  if (files) return FileSet{*files, importer}.run();
   const Dataset dataset = array_dataset(query);
-  return importer.run(dataset);
+  return importer.run(dataset, dataset.outline());
 }
 
 inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options) {
@@ -83,7 +83,7 @@ inline ImportReport import_graph(const std::filesystem::path& source, const std:
 inline ImportReport import_graph(const GraphFiles& files, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
   detail::Importer importer{store, options};
-  return importer.run(detail::FileSet{files, importer}.dataset());
+  return detail::FileSet{files, importer}.run();
 }
 
 }  // namespace capsule

@@ -108,4 +108,40 @@ concept GraphSource = requires(S& source, const EdgeSink& edges, const FeatureSi
   source.read_splits(splits);
 };
 
+namespace detail {
+
+/// Any GraphSource's parts, so that the importer is compiled once. One that is not set gives nothing.
+struct SourceParts {
+  template <class Sink>
+  using Read = std::function<void(const Sink&)>;
+  static constexpr auto nothing = [](const auto& /*sink*/) {};
+
+  Read<EdgeSink> read_edges = nothing;
+  Read<FeatureSink> read_features = nothing;
+  Read<LabelSink> read_labels = nothing;
+  Read<SplitSink> read_splits = nothing;
+  Read<IdSink> read_ids = nothing;
+  Read<GraphSizeSink> read_graph_sizes = nothing;
+  Read<FeatureSink> read_series = nothing;
+  Read<FeatureSink> read_coordinates = nothing;
+};
+
+template <GraphSource Source>
+SourceParts parts_of(Source& source) {
+  SourceParts parts{[&](const EdgeSink& sink) { source.read_edges(sink); },
+                    [&](const FeatureSink& sink) { source.read_features(sink); },
+                    [&](const LabelSink& sink) { source.read_labels(sink); },
+                    [&](const SplitSink& sink) { source.read_splits(sink); }};
+  if constexpr (requires { source.read_ids(IdSink{}); })
+    parts.read_ids = [&](const IdSink& sink) { source.read_ids(sink); };
+  if constexpr (requires { source.read_graph_sizes(GraphSizeSink{}); })
+    parts.read_graph_sizes = [&](const GraphSizeSink& sink) { source.read_graph_sizes(sink); };
+  if constexpr (requires { source.read_series(FeatureSink{}); })
+    parts.read_series = [&](const FeatureSink& sink) { source.read_series(sink); };
+  if constexpr (requires { source.read_coordinates(FeatureSink{}); })
+    parts.read_coordinates = [&](const FeatureSink& sink) { source.read_coordinates(sink); };
+  return parts;
+}
+
+}  // namespace detail
 }  // namespace capsule

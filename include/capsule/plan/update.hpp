@@ -81,8 +81,7 @@ inline Graph import_newcomers(const Graph& old, const GraphFiles& files, const f
     if (log) log(fmt::format("among the new nodes, {}", line));
   };
   Importer importer{path, options, Importer::Role::additions};
-  FileSet nodes{files, importer, FileSet::Parts::new_nodes};
-  importer.run(nodes);
+  FileSet{files, importer, FileSet::Parts::new_nodes}.run();
   return open(path);
 }
 
@@ -162,7 +161,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
     job.store.keep_attributes(bundle);
     job.store.unset("origin");
     ImportSettings::of(old).write(job.store);
-    if (relabels) labels = LabelUpdate{graphs, late, late.outline(), context}.write(job);
+    if (relabels) labels = LabelUpdate{graphs, late, context}.write(job);
     if (added != nullptr) append_nodes(old, *added, known.ids, job);
     if (added != nullptr || edges) {
       add_edges(job, &old, [&](const EdgeSink& sink) {

@@ -46,7 +46,7 @@
 
 namespace capsule::detail {
 
-/// It is a GraphSource, whose parts point into it.
+/// Its parts point into it.
 class FileSet : public Dataset {
  public:
   enum class Parts : std::uint8_t {
@@ -87,21 +87,15 @@ class FileSet : public Dataset {
   FileSet& operator=(const FileSet&) = delete;
   ~FileSet() = default;
 
-  [[nodiscard]] FileSet& dataset() { return *this; }
-
-  [[nodiscard]] GraphOutline outline() const {
-    GraphOutline outline = Dataset::outline();
-    outline.node_types = clues_.types.names();
-    if (features_) features_->describe(outline);
-    return outline;
-  }
-
-  void settle_features(const StoredLabels& labels, GraphOutline& outline, ImportReport& report) {
-    if (features_) {
-      features_->settle(labels, uses_);
-      features_->describe(outline);
-    }
-    report.columns = std::move(uses_);
+  ImportReport run() {
+    GraphOutline whole = outline();
+    whole.node_types = clues_.types.names();
+    if (features_) features_->describe(whole);
+    return importer_->run(*this, whole,
+                          [this](const StoredLabels& labels, GraphOutline& settled, ImportReport& report) {
+                            if (features_) features_->settle(labels, uses_), features_->describe(settled);
+                            report.columns = std::move(uses_);
+                          });
   }
 
  private:
@@ -194,7 +188,7 @@ class FileSet : public Dataset {
     } else {
       set_features(DenseFeatures{open_npy(path)});
     }
-    take_rows_of(Dataset::outline().features_name, Dataset::outline().nodes);
+    take_rows_of(outline().features_name, outline().nodes);
   }
 
   void open_feature_tables(std::span<const fs::path> paths, bool labels_apart) {
@@ -444,7 +438,7 @@ class FileSet : public Dataset {
     if (label_array_) {
       tell(label_array_->name(), "labels");
       set_labels(Labels{label_array_, nodes().ids.nodes()});
-      return match_rows(read_labels, label_array_->name(), Dataset::outline().label_width, nodes(), *context_);
+      return match_rows(read_labels, label_array_->name(), outline().label_width, nodes(), *context_);
     }
     auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
     if (!columns.empty()) set_labels(TableLabels{std::move(columns), nodes(), importer_->options(), importer_->like()});

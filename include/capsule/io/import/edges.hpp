@@ -255,9 +255,8 @@ inline Adjacency add_edges(const ImportJob& job, const Graph* earlier,
   return adjacency;
 }
 
-template <GraphSource Source>
-Adjacency import_edges(const ImportJob& job, Source& source) {
-  Adjacency adjacency = add_edges(job, nullptr, [&](const EdgeSink& sink) { source.read_edges(sink); });
+inline Adjacency import_edges(const ImportJob& job, const SourceParts& source) {
+  Adjacency adjacency = add_edges(job, nullptr, source.read_edges);
   if (!job.options.undirected && job.report.isolated_nodes != 0) {
     job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
   }

@@ -21,27 +21,24 @@
 namespace capsule::detail {
 
 /// Returns the column; or nothing, for a source of one graph.
-template <GraphSource Source>
-std::optional<Extent> import_graph_sizes(const ImportJob& job, Source& source) {
+inline std::optional<Extent> import_graph_sizes(const ImportJob& job, const SourceParts& source) {
   const GraphOutline& outline = job.outline;
   if (outline.graphs == 0) return std::nullopt;
   Appender offsets{job.store.create(stored::graph_offsets)};
   std::size_t graphs = 0;
   std::uint64_t nodes = 0;
   offsets.push(nodes);
-  if constexpr (requires { source.read_graph_sizes(GraphSizeSink{}); }) {
-    source.read_graph_sizes(GraphSizeSink{[&](std::span<const std::int64_t> sizes) {
-      for (const std::int64_t size : sizes) {
-        if (size <= 0 || std::cmp_greater(size, outline.nodes - nodes)) {
-          throw Error{fmt::format("{}: graph {} has {} nodes, and {} of the {} are left for it", outline.graphs_name,
-                                  outline.first_id + graphs, size, outline.nodes - nodes, outline.nodes),
-                      "give each graph at least one node, and each node one graph"};
-        }
-        offsets.push(nodes += static_cast<std::uint64_t>(size));
-        ++graphs;
+  source.read_graph_sizes([&](std::span<const std::int64_t> sizes) {
+    for (const std::int64_t size : sizes) {
+      if (size <= 0 || std::cmp_greater(size, outline.nodes - nodes)) {
+        throw Error{fmt::format("{}: graph {} has {} nodes, and {} of the {} are left for it", outline.graphs_name,
+                                outline.first_id + graphs, size, outline.nodes - nodes, outline.nodes),
+                    "give each graph at least one node, and each node one graph"};
       }
-    }});
-  }
+      offsets.push(nodes += static_cast<std::uint64_t>(size));
+      ++graphs;
+    }
+  });
   if (graphs != outline.graphs) {
     throw Error{fmt::format("{}: {} sizes came for {} graphs", outline.graphs_name, graphs, outline.graphs),
                 "give read_graph_sizes one for each graph"};

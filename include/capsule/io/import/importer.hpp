@@ -74,9 +74,10 @@ class Importer {
   /// For what a table says of itself, and later imports should know.
   void learn(const TableOptions& table) { options_.table = table; }
 
-  template <GraphSource Source>
-  ImportReport run(Source& source) {
-    GraphOutline outline = source.outline();
+  /// For a source whose features depend on the training labels, as a table's do.
+  using Settle = std::function<void(const StoredLabels&, GraphOutline&, ImportReport&)>;
+
+  ImportReport run(const SourceParts& source, GraphOutline outline, const Settle& settle_features = {}) {
     check(outline);
     context_.budget.require(least_import_bytes(std::max(width_of(outline), outline.label_width)),
                             "to import this graph");
@@ -93,11 +94,8 @@ class Importer {
           comment_on_labels(job);
           labels.train = import_splits(job, source, labels.labels);
         }
-        // Which columns of a table are features depends on the training labels.
-        if constexpr (requires { source.settle_features(labels, outline, job.report); }) {
-          source.settle_features(labels, outline, job.report);
-          job.report.feature_width = width_of(outline);
-        }
+        if (settle_features) settle_features(labels, outline, job.report);
+        job.report.feature_width = width_of(outline);
       }
       ImportSettings{options_}.write(job.store);
       import_coordinates(job, source);
@@ -107,12 +105,9 @@ class Importer {
       if (outline.feature_width == 0) job.store.set("made_features", "degrees");
       if (outline.feature_width + outline.steps == 0)
         context_.notice("the graph has no features, so they are made from its degrees");
-      FeatureImport{job,
-                    [&](const FeatureSink& sink) {
-                      outline.feature_width == 0 ? read_degree_features(adjacency.offsets, sink)
-                                                 : static_cast<void>(source.read_features(sink));
-                    }}
-          .run(role_ == Role::additions);
+      const FeatureImport::Read from_degrees = [&](auto& sink) { read_degree_features(adjacency.offsets, sink); };
+      FeatureImport{job, outline.feature_width == 0 ? from_degrees : source.read_features}.run(role_ ==
+                                                                                               Role::additions);
     });
   }
 
@@ -134,16 +129,13 @@ class Importer {
     return outline.feature_width != 0 ? outline.feature_width : DegreeFeatures{}.size();
   }
 
-  template <GraphSource Source>
-  static void import_ids(const ImportJob& job, Source& source) {
+  static void import_ids(const ImportJob& job, const SourceParts& source) {
     std::optional<TextColumnWriter> column;
     std::size_t given = 0;
-    if constexpr (requires { source.read_ids(IdSink{}); }) {
-      source.read_ids(IdSink{[&](std::string_view id) {
-        if (given++ == 0) column.emplace(job.store, stored::ids);
-        column->push(id);
-      }});
-    }
+    source.read_ids([&](std::string_view id) {
+      if (given++ == 0) column.emplace(job.store, stored::ids);
+      column->push(id);
+    });
     if (!column) return job.store.set("first_id", job.outline.first_id);
     if (given != job.outline.examples()) {
       throw Error{fmt::format("{} ids came for {} {}s", given, job.outline.examples(), job.outline.example_name()),

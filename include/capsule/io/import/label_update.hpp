@@ -29,12 +29,11 @@
 
 namespace capsule::detail {
 
-/// A GraphSource of labels and splits alone.
 class LabelUpdate {
  public:
   /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
-  LabelUpdate(std::vector<Graph> graphs, const Dataset& late, const GraphOutline& arrived, Context& context)
-      : read_ids{late.read_ids}, graphs_{std::move(graphs)}, late_{&late}, outline_{arrived}, context_{&context} {
+  LabelUpdate(std::vector<Graph> graphs, const Dataset& late, Context& context)
+      : graphs_{std::move(graphs)}, late_{&late}, outline_{late.outline()}, context_{&context} {
     Appender values{PagedFile::scratch(context)};
     late.read_labels(LabelSink{[&](std::span<const float> some) { values.append(some); }});
     arrived_ = values.finish();
@@ -44,11 +43,12 @@ class LabelUpdate {
   /// Writes the columns, and returns how many nodes of `graphs` have got a label.
   std::size_t write(const ImportJob& update) {
     const ImportJob job{update.options, outline_, update.context, update.store, update.report, update.like};
-    const Extent labels = LabelImport{job}.run(*this).labels;
+    SourceParts all{.read_labels = [this](const LabelSink& sink) { read_labels(sink); }, .read_ids = late_->read_ids};
+    const Extent labels = LabelImport{job}.run(all).labels;
     comment_on_labels(job);
     std::vector<std::uint64_t> sizes(std::max<std::size_t>(job.report.classes, 1));
     const Extent fresh = fresh_labels(labels, sizes);
-    read_splits = [&](const SplitSink& sink) {
+    all.read_splits = [&](const SplitSink& sink) {
       read_stored_splits(sink);
       bool given = false;
       late_->read_splits([&](Split split, std::span<const std::int64_t> nodes) { given = true, sink(split, nodes); });
@@ -56,13 +56,12 @@ class LabelUpdate {
       draw_splits(job, fresh, sizes,
                   [&](Split split, std::size_t node) { sink(split, std::array{static_cast<std::int64_t>(node)}); });
     };
-    copy_splits(job, *this, labels);
+    copy_splits(job, all, labels);
     return std::reduce(sizes.begin(), sizes.end());
   }
 
-  [[nodiscard]] GraphOutline outline() const { return outline_; }
-  static void read_edges(const EdgeSink& /*sink*/) {}
-  static void read_features(const FeatureSink& /*sink*/) {}
+ private:
+  static constexpr float none = std::numeric_limits<float>::quiet_NaN();
 
   void read_labels(const LabelSink& sink) const {
     if (arrived_.bytes == 0 && outputs_ == 0) return;
@@ -83,12 +82,6 @@ class LabelUpdate {
       }
     }
   }
-
-  Dataset::Read<SplitSink> read_splits;
-  Dataset::Read<IdSink> read_ids;
-
- private:
-  static constexpr float none = std::numeric_limits<float>::quiet_NaN();
 
   void follow(const Graph& graph) {
     if (graph.outputs() == 0) return;
@@ -120,9 +113,9 @@ class LabelUpdate {
     for (std::size_t i = 0; i < stored.size(); ++i) {
       if (std::isnan(stored[i])) stored[i] = late[i];
       if (std::isnan(late[i]) || late[i] == stored[i]) continue;
-      throw Error{
-          fmt::format("{}: node {} has another label in the store", outline_.labels_name, id_of(node, outline_, *this)),
-          "leave it out; to change a label, import the graph again"};
+      throw Error{fmt::format("{}: node {} has another label in the store", outline_.labels_name,
+                              id_of(node, outline_, *late_)),
+                  "leave it out; to change a label, import the graph again"};
     }
   }
 

@@ -33,8 +33,7 @@ class LabelImport {
   explicit LabelImport(const ImportJob& job) : job_{&job}, outline_{&job.outline}, survey_{outline_->label_width} {}
 
   /// From the result the splits learn who is labelled.
-  template <GraphSource Source>
-  StoredLabels run(Source& source) {
+  StoredLabels run(const SourceParts& source) {
     const Extent values = spill(source);
     const LabelKind kind = values.bytes == 0 ? LabelKind::classes : choose_kind();
     const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
@@ -56,8 +55,7 @@ class LabelImport {
  private:
   [[nodiscard]] std::string_view noun() const { return outline_->example_name(); }
 
-  template <GraphSource Source>
-  Extent spill(Source& source) {
+  Extent spill(const SourceParts& source) {
     Appender out{PagedFile::scratch(job_->context)};
     const std::size_t width = outline_->label_width;
     const std::string unit = fmt::format("{}s", noun());

@@ -22,17 +22,17 @@
 namespace capsule::detail {
 
 /// Writes the `rows` x `width` values that `read` shows its sink, each as `checked(value, row, column)` gives it.
-template <class Read, class Check>
+template <class Check>
 void import_matrix(const ImportJob& job, Column column, std::string_view name, std::size_t rows, std::size_t width,
-                   Read read, Check checked) {
+                   const SourceParts::Read<FeatureSink>& read, Check checked) {
   Appender out{job.store.create(column)};
   std::uint64_t done = 0;
-  read(FeatureSink{[&](std::span<const float> values) {
+  read([&](std::span<const float> values) {
     for (const float value : values) {
       out.push(checked(value, done / width, done % width));
       ++done;
     }
-  }});
+  });
   if (done != rows * width) {
     throw Error{fmt::format("{}: {} values came for {} rows of {}", name, done, rows, width),
                 fmt::format("give the {} of every node", column.name)};
@@ -57,15 +57,11 @@ inline void split_in_time(const ImportJob& job) {
   job.report.split_drawn = true;
 }
 
-template <GraphSource Source>
-void import_series(const ImportJob& job, Source& source) {
+inline void import_series(const ImportJob& job, const SourceParts& source) {
   const GraphOutline& outline = job.outline;
   std::uint64_t gaps = 0;
-  const auto read = [&]([[maybe_unused]] const FeatureSink& sink) {
-    if constexpr (requires { source.read_series(sink); }) source.read_series(sink);
-  };
   import_matrix(
-      job, stored::series, outline.series_name, outline.steps, outline.nodes, read,
+      job, stored::series, outline.series_name, outline.steps, outline.nodes, source.read_series,
       [&](float value, std::size_t step, std::size_t node) {
         if (std::isinf(value)) {
           throw Error{fmt::format("{}: the value of step {} in column {} is infinite", outline.series_name, step, node),
@@ -85,19 +81,15 @@ void import_series(const ImportJob& job, Source& source) {
   split_in_time(job);
 }
 
-template <GraphSource Source>
-void import_coordinates(const ImportJob& job, Source& source) {
+inline void import_coordinates(const ImportJob& job, const SourceParts& source) {
   const GraphOutline& outline = job.outline;
   if (outline.axes == 0) return;
   if (outline.axes > most_axes) {
     throw Error{fmt::format("{}: a node has {} coordinates", outline.coordinates_name, outline.axes),
                 fmt::format("give each node a row of 1 to {}", most_axes)};
   }
-  const auto read = [&]([[maybe_unused]] const FeatureSink& sink) {
-    if constexpr (requires { source.read_coordinates(sink); }) source.read_coordinates(sink);
-  };
-  import_matrix(job, stored::coordinates, outline.coordinates_name, outline.nodes, outline.axes, read,
-                [&](float value, std::size_t node, std::size_t /*axis*/) {
+  import_matrix(job, stored::coordinates, outline.coordinates_name, outline.nodes, outline.axes,
+                source.read_coordinates, [&](float value, std::size_t node, std::size_t /*axis*/) {
                   if (is_finite(value)) return value;
                   throw Error{fmt::format("{}: node {} of the {}, counting from 1, lacks a finite coordinate",
                                           outline.coordinates_name, node + 1, outline.nodes),

@@ -138,19 +138,16 @@ struct Membership {
 };
 
 /// What the user calls a node. It reads all the ids.
-template <GraphSource Source>
-std::string id_of(std::uint64_t node, const GraphOutline& outline, Source& source) {
+inline std::string id_of(std::uint64_t node, const GraphOutline& outline, const SourceParts& source) {
   std::string found = std::to_string(outline.first_id + node);
-  if constexpr (requires { source.read_ids(IdSink{}); }) {
-    source.read_ids(IdSink{[&](std::string_view id) {
-      if (node-- == 0) found = id;
-    }});
-  }
+  source.read_ids([&](std::string_view id) {
+    if (node-- == 0) found = id;
+  });
   return found;
 }
 
-template <GraphSource Source>
-void write_given_splits(const ImportJob& job, Source& source, ExternalSorter<>& memberships, SplitWriter& splits) {
+inline void write_given_splits(const ImportJob& job, const SourceParts& source, ExternalSorter<>& memberships,
+                               SplitWriter& splits) {
   Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
   memberships.drain([&](std::span<const SortKey> keys) {
     for (const SortKey key : keys) {
@@ -181,11 +178,10 @@ void write_given_splits(const ImportJob& job, Source& source, ExternalSorter<>& 
 }
 
 /// Returns the training nodes; or nothing, if the source has no splits.
-template <GraphSource Source>
-std::optional<Extent> copy_splits(const ImportJob& job, Source& source, const Extent& labels) {
+inline std::optional<Extent> copy_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
   ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.examples()};
   bool given = false;
-  source.read_splits(SplitSink{[&](Split split, std::span<const std::int64_t> nodes) {
+  source.read_splits([&](Split split, std::span<const std::int64_t> nodes) {
     given = true;
     job.context.check_stop();
     for (const std::int64_t id : nodes) {
@@ -195,7 +191,7 @@ std::optional<Extent> copy_splits(const ImportJob& job, Source& source, const Ex
       }
       memberships.push(Membership{node, split}.key());
     }
-  }});
+  });
 
   if (!given) return std::nullopt;
   SplitWriter splits{job, labels};
@@ -204,8 +200,7 @@ std::optional<Extent> copy_splits(const ImportJob& job, Source& source, const Ex
 }
 
 /// Returns the training nodes.
-template <GraphSource Source>
-Extent import_splits(const ImportJob& job, Source& source, const Extent& labels) {
+inline Extent import_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
   if (auto train = copy_splits(job, source, labels)) return *std::move(train);
   SplitWriter splits{job, labels};
   const std::vector<std::uint64_t> all{job.outline.examples() - job.report.unlabelled};
