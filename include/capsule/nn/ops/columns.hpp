@@ -21,8 +21,7 @@ struct Input {
   static Signature signature() { return {0}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  void forward(const auto& pass) const {
     pass.device.gather(pass.batch.features.column_range(first_column, pass.out.columns), pass.batch.slots.data(),
                        pass.out);
   }
@@ -71,14 +70,12 @@ struct Repeat {
   static Signature signature() { return {8}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(Spread<T>{pass.in(0), static_cast<std::uint32_t>(pass.out.columns / pass.in(0).columns)});
+  static void forward(const auto& pass) {
+    pass.write(Spread{pass.in(0), static_cast<std::uint32_t>(pass.out.columns / pass.in(0).columns)});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void backward(const auto& pass) {
     const std::size_t times = pass.out.columns / pass.in(0).columns;
-    pass.back(0, SumOfColumns<T>{pass.incoming, times, times, 1});
+    pass.back(0, SumOfColumns{pass.incoming, times, times, 1});
   }
 };
 
@@ -88,14 +85,10 @@ struct Fold {
   static Signature signature() { return {9}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(SumOfColumns<T>{pass.in(0), pass.in(0).columns / pass.out.columns, 1, pass.out.columns});
+  static void forward(const auto& pass) {
+    pass.write(SumOfColumns{pass.in(0), pass.in(0).columns / pass.out.columns, 1, pass.out.columns});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, Spread<T>{pass.incoming, 1});
-  }
+  static void backward(const auto& pass) { pass.back(0, Spread{pass.incoming, 1}); }
 };
 
 /// Two operands side by side.
@@ -104,15 +97,13 @@ struct Concat {
   static Signature signature() { return {10}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     for (std::size_t i = 0; i < 2; ++i)
       pass.device.gather(pass.in(i), nullptr, pass.out.column_range(i * pass.in(0).columns, pass.in(i).columns));
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void backward(const auto& pass) {
     for (std::size_t i = 0; i < 2; ++i)
-      pass.back(i, Scaled<T>{pass.incoming.column_range(i * pass.in(0).columns, pass.in(i).columns), 1});
+      pass.back(i, Scaled{pass.incoming.column_range(i * pass.in(0).columns, pass.in(i).columns)});
   }
 };
 
@@ -123,15 +114,13 @@ struct Columns {
   [[nodiscard]] Signature signature() const { return {11, {static_cast<double>(first)}}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  void forward(const auto& pass) const {
     pass.device.gather(pass.in(0).column_range(first, pass.out.columns), nullptr, pass.out);
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    const AggregateTarget<T> target = pass.claim(0);
+  void backward(const auto& pass) const {
+    const auto target = pass.claim(0);
     pass.zero_after(target.out, target.start.rows);
-    pass.store(target.out.column_range(first, pass.out.columns), pass.out.rows, Scaled<T>{pass.incoming, 1});
+    pass.store(target.out.column_range(first, pass.out.columns), pass.out.rows, Scaled{pass.incoming});
   }
 };
 

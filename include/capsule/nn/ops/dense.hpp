@@ -64,15 +64,11 @@ struct Activate {
   static Signature signature() { return {2}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     with_activation(pass, pass.in(0),
                     [&](const auto& each) { pass.device.for_each(pass.out.rows, pass.out.columns, each); });
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, Scaled<T>{pass.incoming, 1});
-  }
+  static void backward(const auto& pass) { pass.back(0, Scaled{pass.incoming}); }
 };
 
 /// The sum of each operand times its weight.
@@ -81,12 +77,10 @@ struct Dense {
   static Signature signature() { return {1}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     product_forward(pass, [&](std::size_t i) { return pass.weight(i); });
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void backward(const auto& pass) {
     for (std::size_t i = 0; i < pass.op.operands.size(); ++i)
       product_backward(pass, i, pass.weight(i), pass.weight_gradient(i));
   }
@@ -188,19 +182,15 @@ struct MapHeads {
   static Signature signature() { return {24}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     const std::size_t heads = pass.in(0).columns / pass.weight(0).columns;
     const std::size_t each = pass.out.columns / heads;
     for (std::size_t head = 0; head < heads; ++head) {
-      const Product<T> term{head_columns(pass.in(0), head, heads), pass.weight(0).row_range(head * each, each), true};
+      const Product term{head_columns(pass.in(0), head, heads), pass.weight(0).row_range(head * each, each), true};
       pass.device.multiply(std::array{term}, head_columns(pass.out, head, heads), false, NoEpilogue{});
     }
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    product_backward(pass, 0, pass.weight(0), pass.weight_gradient(0));
-  }
+  static void backward(const auto& pass) { product_backward(pass, 0, pass.weight(0), pass.weight_gradient(0)); }
 };
 
 }  // namespace capsule::detail::ops

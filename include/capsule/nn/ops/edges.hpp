@@ -17,12 +17,8 @@ struct AtSources {
   static Signature signature() { return {17}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.device.gather(pass.in(0), pass.edges().sources, pass.out);
-  }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().sources, pass.out); }
+  static void backward(const auto& pass) {
     pass.device.aggregate(pass.edge_list().by_source(pass.device, pass.in(0).rows), pass.incoming, pass.claim(0));
   }
 };
@@ -32,12 +28,8 @@ struct AtTargets {
   static Signature signature() { return {18}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.device.gather(pass.in(0), pass.edges().targets, pass.out);
-  }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().targets, pass.out); }
+  static void backward(const auto& pass) {
     pass.device.aggregate(pass.edges().by_target(pass.edges().numbers, nullptr), pass.incoming, pass.claim(0));
   }
 };
@@ -73,15 +65,11 @@ struct SumEdges {
   static Signature signature() { return {20}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    const EdgeRows<T> edges = pass.edges();
+  static void forward(const auto& pass) {
+    const auto edges = pass.edges();
     pass.device.aggregate(edges.by_target(edges.numbers, edges.counts), pass.in(0), pass.sums());
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, AtTarget<T>{pass.incoming, pass.edges()});
-  }
+  static void backward(const auto& pass) { pass.back(0, AtTarget{pass.incoming, pass.edges()}); }
 };
 
 template <class T>

@@ -37,14 +37,10 @@ struct Multiply {
   static Signature signature() { return {5}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(Times<T>{pass.in(0), pass.in(1)});
-  }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, Times<T>{pass.incoming, pass.in(1)});
-    pass.back(1, Times<T>{pass.incoming, pass.in(0)});
+  static void forward(const auto& pass) { pass.write(Times{pass.in(0), pass.in(1)}); }
+  static void backward(const auto& pass) {
+    pass.back(0, Times{pass.incoming, pass.in(1)});
+    pass.back(1, Times{pass.incoming, pass.in(0)});
   }
 };
 

@@ -70,7 +70,7 @@ struct StoreTerm {
 template <class T>
 struct Scaled {
   Matrix<const T> in;
-  T factor;
+  T factor = 1;
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const { return factor * in(row, column); }
 };

@@ -129,12 +129,10 @@ struct Propagate {
   }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.device.aggregate(pass.frame.matrix(relation, false), pass.in(0), AggregateTarget<T>{pass.out});
+  void forward(const auto& pass) const {
+    pass.device.aggregate(pass.frame.matrix(relation, false), pass.in(0), {pass.out});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  void backward(const auto& pass) const {
     pass.device.aggregate(pass.frame.matrix(relation, true), pass.incoming, pass.claim(0));
   }
 };
