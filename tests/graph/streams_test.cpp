@@ -1,11 +1,12 @@
 // The streamed passes over a store, against the same graph in memory.
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include <doctest/doctest.h>
 
-#include <capsule/infer/streamed_aggregate.hpp>
+#include <capsule/infer/first_hop.hpp>
 
 #include "support/dense.hpp"
 #include "support/stores.hpp"
@@ -62,24 +63,29 @@ TEST_CASE("a node set ranks and walks its members") {
 TEST_CASE("a streamed aggregate equals the formula by either route, with a hub that outgrows the memory") {
   Streaming fixture{{.nodes = 6000, .degree = 3, .width = 5, .hub_degree = 5000}, 1_MiB};
   const Buffer<std::uint32_t> degrees = load_degrees(fixture.graph, fixture.context);
-  const std::size_t least = StreamedAggregate::smallest_bytes(6000, 5, fixture.context.stream_bytes());
+  const std::map<std::size_t, RowTable> tables{{0, open_features(fixture.graph, fixture.context)}};
+  const std::size_t least =
+      StreamedHop<Cpu>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
+  Cpu device{fixture.context};
   for (const Aggregation how : {Aggregation::sum, Aggregation::mean, Aggregation::gcn}) {
     const Dense expected = propagate(fixture.data, features_of(fixture.data), how);
+    std::vector<float> first;
     for (const SourceRoute route : {SourceRoute::block_scans, SourceRoute::spilled_messages}) {
       for (const auto& [share, memory] : {std::pair{0.02, least}, {1.0, least + 40_KiB}, {1.0, 800_KiB}}) {
         CAPTURE(memory);
         const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
         const NodeSet set = fixture.set_of(targets);
-        StreamedAggregate hop{fixture.graph,
-                              {how, {open_features(fixture.graph, fixture.context)}, &set, degrees.span()},
-                              memory,
-                              fixture.context,
-                              route};
+        const auto others =
+            fixture.context.arena.reserve(round_down(fixture.context.arena.available() - memory, page_bytes), 1);
+        StreamedHop<Cpu> hop{
+            device,  fixture.context,    aggregate_hop(how, 5), {&fixture.graph, &tables, &set, degrees.span(), route},
+            nullptr, {memory, unlimited}};
         std::vector<float> found(targets.size() * 5);
         const Matrix<float> out{found.data(), targets.size(), 5};
         for (std::size_t done = 0; done < out.rows; done += 37)
           hop.read(out.row_range(done, std::min(37UL, out.rows - done)));
         CHECK(mismatch(found, rows_of(expected, targets)) < 1e-5);
+        if (share == 1) CHECK(found == (first.empty() ? first = found : first));  // No size or route changes a bit.
       }
     }
   }

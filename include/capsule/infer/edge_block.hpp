@@ -1,13 +1,16 @@
-// The edges into a set of targets, cut into blocks of a bounded number of rows and edges.
+// The store's edges into a set of targets, cut into blocks of a bounded number of rows and edges, and those into tiles.
+//
+// Neighbour lists ascend, so as windows of sources pass, each row meets its own in order and keeps only a cursor.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
-#include <utility>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/device/cpu.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 
@@ -18,6 +21,8 @@ struct EdgeChoice {
   bool adds_self_loops = false;
   bool drops_self_loops = false;  // Those that are stored.
   bool weighted = false;
+
+  [[nodiscard]] std::size_t bytes_an_edge() const { return weighted ? 8 : 4; }
 };
 
 struct BlockSize {
@@ -25,85 +30,156 @@ struct BlockSize {
   std::size_t edges = 2;
 };
 
+/// On the host: room for a tile of at most `size` targets and as many edges.
+struct TileRoom {
+  std::size_t size;
+  std::uint32_t* offsets;
+  std::uint32_t* sources;
+  float* weights;
+};
+
 /// Consecutive targets with their sources. Its last row may be only the start of a list that the next block goes on
 /// with.
 class EdgeBlock {
  public:
+  static constexpr std::size_t bytes_a_row = 5 * sizeof(std::uint32_t);
+
+  static std::size_t bytes_for(std::size_t nodes, EdgeChoice choice, BlockSize size, std::size_t stream_bytes) {
+    return NodeSet::bytes_for(nodes) + Arena::charge(bytes_a_row * (size.rows + 1)) + stream_bytes +
+           (choice.weighted ? 2 : 1) * (Arena::charge(4 * size.edges) + stream_bytes);
+  }
+
   EdgeBlock(const Graph& graph, const NodeSet& targets, EdgeChoice choice, BlockSize size, Context& context)
       : sources{context.arena, graph.nodes()},
-        nodes{context.arena.allocate<NodeId>(size.rows)},
-        offsets{context.arena.allocate<std::uint32_t>(size.rows + 1)},
-        columns{context.arena.allocate<NodeId>(size.edges)},
-        weights{context.arena.allocate<float>(choice.weighted ? size.edges : 0)},
+        size_{size},
+        words_{context.arena.allocate<std::uint32_t>(5 * (size.rows + 1))},
+        columns_{context.arena.allocate<NodeId>(size.edges)},
+        weights_{context.arena.allocate<float>(choice.weighted ? size.edges : 0)},
+        cpu_{context},
         scan_{graph, context},
         targets_{&targets},
         choice_{choice} {
     if (choice.weighted) weight_scan_.emplace(open_column(graph, stored::weights, context));
   }
 
+  [[nodiscard]] NodeId* nodes() const { return words_.data(); }
+  [[nodiscard]] std::size_t finished_rows() const { return rows - (unfinished_ ? 1 : 0); }
+
   /// False when no target is left.
   bool load_next() {
-    continues = unfinished;
-    if (continues) nodes[0] = nodes[rows - 1];
+    continues = unfinished_;
+    if (continues) nodes()[0] = nodes()[rows - 1];
     rows = continues ? 1 : 0;
-    std::size_t edges = 0;
+    edges_ = 0;
     while (piece_ || (piece_ = scan_.next())) {
-      if (targets_->contains(piece_->node) && !take(*piece_, edges)) break;
+      if (targets_->contains(piece_->node) && !take(*piece_)) break;
       for (std::size_t left = weight_scan_ ? piece_->sources.size() : 0; left != 0;)
         left -= weight_scan_->next<float>(left).size();
       piece_.reset();
     }
-    offsets[rows] = static_cast<std::uint32_t>(edges);
+    offsets()[rows] = edges_;
     sources.clear();
-    for (const NodeId source : columns.first(edges)) sources.insert(source);
+    for (const NodeId source : columns_.first(edges_)) sources.insert(source);
     sources.count();
     return rows != 0;
   }
 
+  /// The edges from those of `sources` at positions [first, end), tile by tile. Windows follow each other from 0 on.
+  /// `use` gets each tile's first row, and its numbers of rows and edges.
+  void for_each_tile(std::uint32_t first, std::uint32_t end, const TileRoom& room,
+                     const std::function<void(std::size_t, std::size_t, std::size_t)>& use) {
+    if (first == 0) rewind();
+    count_edges_below(end);
+    const std::uint32_t* const all = starts();
+    for (std::uint32_t done = 0; done < all[rows];) {
+      const auto top = static_cast<std::size_t>(std::upper_bound(all, all + rows, done) - all - 1);
+      const auto last =
+          static_cast<std::uint32_t>(std::min<std::size_t>(done + room.size, all[std::min(top + room.size, rows)]));
+      const auto count = static_cast<std::size_t>(std::lower_bound(all + top, all + rows, last) - all) - top;
+      cpu_.for_each(count, [=, starts = all + top, next = next() + top, columns = columns_.data(),
+                            weights = weights_.data()](std::size_t row) {
+        std::uint32_t place = room.offsets[row] = std::max(starts[row], done) - done;
+        for (const std::uint32_t stop = std::min(starts[row + 1], last) - done; place < stop; ++place) {
+          const std::uint32_t edge = next[row]++;
+          room.sources[place] = columns[edge] - first;
+          if (weights != nullptr) room.weights[place] = weights[edge];
+        }
+      });
+      room.offsets[count] = last - done;
+      use(top, count, last - done);
+      done = last;
+    }
+  }
+
   std::size_t rows = 0;
-  bool continues = false;   // The first row was the last of the block before.
-  bool unfinished = false;  // The last row goes on in the next block.
+  bool continues = false;  // The first row was the last of the block before.
   NodeSet sources;
-  Buffer<NodeId> nodes;
-  Buffer<std::uint32_t> offsets;
-  Buffer<NodeId> columns;
-  Buffer<float> weights;  // Empty, unless they were chosen.
 
  private:
+  // For each row: where its list starts; its first edge that no tile has had; a copy of that edge's source, with which
+  // the many rows that have nothing in a window are passed without a cache miss; and the window's edges before its own.
+  [[nodiscard]] std::uint32_t* offsets() const { return nodes() + size_.rows + 1; }
+  [[nodiscard]] std::uint32_t* next() const { return offsets() + size_.rows + 1; }
+  [[nodiscard]] std::uint32_t* upcoming() const { return next() + size_.rows + 1; }
+  [[nodiscard]] std::uint32_t* starts() const { return upcoming() + size_.rows + 1; }
+
   // Takes what fits of the piece, keeping room for the self loop; true if that was all of it.
-  bool take(Neighbours& piece, std::size_t& edges) {
-    if (!unfinished) {
-      if (rows == nodes.size() || edges + 1 >= columns.size()) return false;
-      nodes[rows] = piece.node;
-      offsets[rows++] = static_cast<std::uint32_t>(edges);
-      unfinished = true;
+  bool take(Neighbours& piece) {
+    const auto is_full = [&] { return edges_ + std::size_t{1} >= size_.edges; };
+    if (!unfinished_) {
+      if (rows == size_.rows || is_full()) return false;
+      nodes()[rows] = piece.node;
+      offsets()[rows++] = edges_;
+      unfinished_ = true;
+      owes_loop_ = choice_.adds_self_loops;
     }
-    const std::size_t count = std::min(piece.sources.size(), columns.size() - 1 - edges);
-    if (!weight_scan_ && !choice_.drops_self_loops) {
-      std::ranges::copy(piece.sources.first(count), columns.data() + std::exchange(edges, edges + count));
-    } else {
-      for (const NodeId source : piece.sources.first(count)) {
-        columns[edges] = source;
-        if (weight_scan_) weights[edges] = weight_scan_->read<float>();
-        edges += choice_.drops_self_loops && source == piece.node ? 0 : 1;
-      }
+    for (; !piece.sources.empty(); piece.sources = piece.sources.subspan(1)) {
+      if (is_full()) return false;
+      const NodeId source = piece.sources.front();
+      if (owes_loop_ && source > piece.node) add_loop(piece.node);
+      columns_[edges_] = source;
+      if (weight_scan_) weights_[edges_] = weight_scan_->read<float>();
+      edges_ += choice_.drops_self_loops && source == piece.node ? 0 : 1;
     }
-    piece.sources = piece.sources.subspan(count);
-    if (!piece.sources.empty()) return false;
-    unfinished = !piece.last;
-    if (piece.last && choice_.adds_self_loops) {
-      const auto place = std::upper_bound(&columns[offsets[rows - 1]], &columns[edges], piece.node) - columns.data();
-      const auto insert = [&](auto* list, auto value) {
-        std::copy_backward(list + place, list + edges, list + edges + 1);
-        list[place] = value;
-      };
-      insert(columns.data(), piece.node);
-      if (weight_scan_) insert(weights.data(), 1.0F);
-      ++edges;
-    }
+    if (owes_loop_ && piece.last) add_loop(piece.node);
+    unfinished_ = !piece.last;
     return true;
   }
 
+  void add_loop(NodeId node) {
+    if (weight_scan_) weights_[edges_] = 1;
+    columns_[edges_++] = node;
+    owes_loop_ = false;
+  }
+
+  // From here on a source goes by its position among the block's.
+  void rewind() {
+    cpu_.for_each(edges_, [this](std::size_t edge) { columns_[edge] = sources.position(columns_[edge]); });
+    std::copy_n(offsets(), rows, next());
+    std::fill_n(upcoming(), rows, 0U);
+  }
+
+  void count_edges_below(std::uint32_t end) {
+    cpu_.for_each(rows, [end, stops = offsets() + 1, next = next(), upcoming = upcoming(), counts = starts(),
+                         columns = columns_.data()](std::size_t row) {
+      std::uint32_t edge = next[row];
+      if (upcoming[row] < end) {
+        while (edge < stops[row] && columns[edge] < end) ++edge;
+        upcoming[row] = edge < stops[row] ? columns[edge] : ~0U;
+      }
+      counts[row] = edge - next[row];
+    });
+    cpu_.exclusive_scan(starts(), rows + 1);
+  }
+
+  BlockSize size_;
+  Buffer<std::uint32_t> words_;
+  Buffer<NodeId> columns_;
+  Buffer<float> weights_;  // Empty, unless they were chosen.
+  std::uint32_t edges_ = 0;
+  bool unfinished_ = false;  // The last row goes on in the next block,
+  bool owes_loop_ = false;   // and has yet to reach its self loop.
+  CpuWithoutBlas cpu_;
   EdgeScan scan_;
   std::optional<Neighbours> piece_;
   const NodeSet* targets_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,10 +13,11 @@
 
 #include <fmt/core.h>
 
+#include <capsule/device/cpu.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/infer/streamed_aggregate.hpp>
+#include <capsule/infer/streamed_hop.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -50,6 +52,21 @@ inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregatio
   return whole;
 }
 
+/// Its one source is table 0.
+inline Hop aggregate_hop(Aggregation how, std::size_t width) {
+  Program program;
+  program.output =
+      program.add({.kind = ops::Aggregate{how}, .width = width, .operands = {program.add({.width = width})}});
+  return SegmentedProgram::for_inference(compile(program)).segments.front().hops.front();
+}
+
+/// The least memory in which it can be made.
+inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes) {
+  const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
+  return 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
+         StreamedHop<Cpu>::least(hop, graph.nodes(), stream_bytes).host;
+}
+
 /// Whether the epochs repay it, by round figures for a disk and for gathering from RAM; a minute is always granted.
 /// It depends on no measurement and not on what is cached, so that a run can be repeated.
 inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std::size_t epochs, std::uint64_t disk,
@@ -68,24 +85,31 @@ inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std:
   if (rows * 2 >= nodes) rows = nodes;
   if (disk != 0 && rows * row_bytes > static_cast<double>(disk) / 2) return false;
 
-  const HopShape shape{static_cast<std::size_t>(rows), static_cast<std::size_t>(rows * degree), graph.nodes(),
-                       graph.feature_width()};
-  const HopLayout layout =
-      StreamedAggregate::layout_for(graph, shape, minus_or_zero(context.arena.limit(), 5 * graph.nodes()), context);
+  const HopSizes sizes{PlainHop{aggregate_hop(Aggregation::sum, graph.feature_width())},
+                       {static_cast<std::size_t>(rows), static_cast<std::size_t>(rows * degree), graph.nodes()},
+                       minus_or_zero(context.arena.limit(), first_hop_bytes(graph, context.stream_bytes()))};
   const double cost =
-      std::min(layout.scan_bytes, layout.spill_bytes) / disk_rate + rows * degree * row_bytes / gather_rate;
+      std::min(sizes.scan_bytes, sizes.spill_bytes) / disk_rate + rows * degree * row_bytes / gather_rate;
   return cost <= std::max(60.0, static_cast<double>(epochs) * sampled * row_bytes / gather_rate);
 }
 
-/// The aggregate of a table for these rows.
-inline Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
-                        const PagedFile& file) {
+/// The aggregate of a table for these rows, by a device that works in the host's memory.
+template <Device D = Cpu>
+Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
+                 const PagedFile& file) {
   Context& context = file.context();
   const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
   const std::size_t run_rows = divide_up(context.stream_bytes(), table.width * sizeof(float));
   const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
   Appender out{file};
-  StreamedAggregate hop{graph, {how, {table}, &rows, degrees.span()}, context.arena.available(), context};
+  D device{context};
+  const std::map<std::size_t, RowTable> tables{{0, table}};
+  StreamedHop<D> hop{device,
+                     context,
+                     aggregate_hop(how, table.width),
+                     {&graph, &tables, &rows, degrees.span()},
+                     nullptr,
+                     {context.arena.available(), unlimited}};
   for (std::size_t done = 0; done < rows.size();) {
     const std::size_t count = std::min(run_rows, rows.size() - done);
     hop.read({run.data(), count, table.width});
@@ -95,17 +119,20 @@ inline Extent write_hop(const Graph& graph, Aggregation how, const RowTable& tab
   return out.finish();
 }
 
-inline void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows,
-                           Context& context) {
+template <Device D = Cpu>
+void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows, Context& context) {
   BundleWriter bundle{entry, first_hop_kind, context};
   if (rows.size() < graph.nodes()) {
     Appender nodes{bundle.create("nodes")};
     rows.for_each([&](NodeId node) { nodes.push(node); });
     bundle.add<NodeId>("nodes", nodes.finish());
   }
-  bundle.add<float>("rows", write_hop(graph, how, open_features(graph, context), rows, bundle.create("rows")),
+  bundle.add<float>("rows", write_hop<D>(graph, how, open_features(graph, context), rows, bundle.create("rows")),
                     graph.feature_width());
   bundle.publish();
 }
+
+/// Only a trainer hands the planner one, so that a loader neither compiles an Executor nor links BLAS.
+using FirstHopMaker = void (*)(const Graph&, const fs::path&, Aggregation, const NodeSet&, Context&);
 
 }  // namespace capsule::detail

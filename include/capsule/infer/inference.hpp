@@ -1,8 +1,8 @@
 // Exact inference, layer by layer, inside the budget: every edge, no sampling, no pruning.
 //
 // The targets' neighbourhoods are found first, so each layer is computed only for the rows that the next one reads.
-// A layer streams through the device in runs of rows; what it hears over edges comes from StreamedAggregate, and its
-// results go to scratch for the next layer.
+// A segment streams through the device in runs of rows; what it hears over edges comes from a StreamedHop, and what
+// later segments read goes to scratch.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <iterator>
 #include <map>
 #include <memory>
 #include <span>
@@ -29,14 +28,11 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/infer/segment_runner.hpp>
-#include <capsule/infer/streamed_aggregate.hpp>
-#include <capsule/infer/streamed_messages.hpp>
+#include <capsule/infer/mirror.hpp>
+#include <capsule/infer/streamed_hop.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/segments.hpp>
-#include <capsule/storage/context.hpp>
-#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -49,144 +45,147 @@ class Inference {
   using T = typename D::Scalar;
 
  public:
-  static std::size_t smallest_device_bytes(const Program& program) {
-    std::size_t bytes = 0;
-    for (const Segment& segment : SegmentCutter::cut(program)) bytes = std::max(bytes, run_bytes(segment, 1));
-    return bytes;
-  }
+  static std::size_t smallest_device_bytes(const Program& program) { return smallest(program, 0, page_bytes).device; }
 
   /// With room for two streams of the sink's.
   static std::size_t smallest_host_bytes(const Program& program, std::size_t nodes, std::size_t stream_bytes) {
-    std::size_t most = 0;
-    for (const Segment& segment : SegmentCutter::cut(program)) {
-      most = std::max(most, stream_memory(program, segment, nodes, stream_bytes) + run_bytes(segment, 1));
-    }
-    return most + Arena::charge(4 * nodes) + (program.hops() + 1) * NodeSet::bytes_for(nodes) + 2 * stream_bytes;
+    return smallest(program, nodes, stream_bytes).host + Arena::charge(4 * nodes) +
+           (program.hops() + 1) * NodeSet::bytes_for(nodes) + 2 * stream_bytes;
   }
 
   /// `inputs` are the tables of `program.inputs`. `device_bytes` is what the device has left.
   Inference(Session<D>& session, const Program& program, const std::vector<RowTable>& inputs, const T* parameters,
             std::size_t device_bytes)
       : session_{&session},
-        program_{&program},
+        model_{SegmentedProgram::for_inference(program)},
         parameters_{parameters},
         device_bytes_{device_bytes},
         degrees_{load_degrees(session.graph, session.context)} {
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
-      const Op& op = program.ops[index];
-      if (op.is<ops::Input>())
-        tables_[index] =
-            inputs.begin()[std::ranges::find(program.inputs, op.as<ops::Input>()->table) - program.inputs.begin()];
+      if (const auto* const input = program.ops[index].as<ops::Input>())
+        tables_[index] = inputs.begin()[std::ranges::find(program.inputs, input->table) - program.inputs.begin()];
     }
   }
 
-  [[nodiscard]] std::span<const std::uint32_t> degrees() const { return degrees_.span(); }
-
   void run(std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
-    const std::vector<Segment> segments = SegmentCutter::cut(*program_);
+    const std::vector<Segment>& segments = model_.segments;
     std::vector<std::shared_ptr<const NodeSet>> rows{std::move(targets)};
-    while (std::ssize(rows) <= segments.front().level) {
+    while (rows.size() <= segments.front().level)
       rows.push_back(std::make_shared<NodeSet>(with_neighbours(session_->graph, *rows.back(), session_->context)));
-    }
     for (auto segment = segments.begin(); segment != segments.end(); ++segment) {
       const std::string task = fmt::format("exact pass {} of {}", segment - segments.begin() + 1, segments.size());
-      compute(*segment, rows.begin()[segment->level], task, sink);
+      compute(*segment, rows[segment->level], task, sink);
       std::erase_if(tables_, [&](const auto& table) {
         return std::none_of(segment + 1, segments.end(),
-                            [&](const Segment& later) { return later.tables.contains(table.first); });
+                            [&](const Segment& later) { return later.reads.contains(table.first); });
       });
     }
   }
 
  private:
   static constexpr std::size_t most_run_rows = 8192;
-  static constexpr std::size_t edges_a_row = 4;  // Rows on edges are narrow, so their runs are longer.
 
-  static std::size_t run_bytes(const Segment& segment, std::size_t rows) {
-    std::size_t bytes = SegmentRunner<D>::bytes_for(segment, rows);
-    for (const Segment& messages : segment.messages)
-      bytes += StreamedMessages<D>::run_bytes(messages, edges_a_row * rows);
-    return bytes;
-  }
-
-  /// The least for each of its hops: the aggregates, then the reductions.
-  static std::vector<std::size_t> hop_memory(const Program& program, const Segment& segment, std::size_t nodes,
-                                             std::size_t stream_bytes) {
-    std::vector<std::size_t> bytes;
-    bytes.reserve(segment.aggregated.size() + segment.reduced.size());
-    for (const auto link : segment.aggregated)
-      bytes.push_back(StreamedAggregate::smallest_bytes(nodes, segment.width_of(link), stream_bytes));
-    for (std::size_t i = 0; i < segment.reduced.size(); ++i) {
-      bytes.push_back(StreamedMessages<D>::stream_bytes(program, program.ops[segment.reduced[i].whole],
-                                                        segment.messages[i], nodes, stream_bytes));
+  /// A run's rows of every table that the segment's row-wise work reads, and of every one that the segment makes.
+  struct Run {
+    template <class HostAllocator, class DeviceAllocator>
+    Run(HostAllocator& host, DeviceAllocator& device, const Program& whole, const Segment& segment, std::size_t rows)
+        : nodes{host, device, rows} {
+      const auto add = [&](std::size_t op) { tables.try_emplace(op, host, device, rows * whole.ops[op].width); };
+      for (const Hop& hop : segment.hops) add(hop.result);
+      for (const Link input : segment.inputs) add(input.whole);
+      for (const Link result : segment.results) add(result.whole);
     }
+
+    Mirror<D, NodeId> nodes;
+    std::map<std::size_t, Mirror<D, float, T>> tables;
+  };
+
+  /// The inputs that are read from tables, not heard.
+  static std::vector<std::size_t> stored_inputs(const Segment& segment) {
+    std::vector<std::size_t> stored;
+    for (const Link input : segment.inputs) {
+      if (std::ranges::count(segment.hops, input.whole, &Hop::result) == 0) stored.push_back(input.whole);
+    }
+    return stored;
+  }
+
+  /// With runs of so many rows, and the least for each hop.
+  static Footprint footprint(const Program& whole, const Segment& segment, std::size_t rows, std::size_t nodes,
+                             std::size_t stream_bytes) {
+    Footprint bytes = footprint_of<D, Run>(whole, segment, rows) +
+                      Footprint::on<D>(bytes_of<Workspace<T>>(segment.rows, BatchLimits{{rows}, {}}, Passes::forward));
+    bytes.host += std::max<std::size_t>(segment.passes.size(), 1) * stream_bytes;
+    for (const std::size_t op : stored_inputs(segment))
+      bytes.host += RowGatherer::bytes_for(whole.ops[op].width, stream_bytes);
+    for (const Hop& hop : segment.hops) bytes = bytes + StreamedHop<D>::least(PlainHop{hop}, nodes, stream_bytes);
     return bytes;
   }
 
-  static std::size_t stream_memory(const Program& program, const Segment& segment, std::size_t nodes,
-                                   std::size_t stream_bytes) {
-    std::size_t bytes = segment.results.size() * stream_bytes;
-    for (const auto link : segment.stored) bytes += RowGatherer::bytes_for(segment.width_of(link), stream_bytes);
-    for (const std::size_t hop : hop_memory(program, segment, nodes, stream_bytes)) bytes += hop;
-    return bytes;
+  static Footprint smallest(const Program& program, std::size_t nodes, std::size_t stream_bytes) {
+    const SegmentedProgram model = SegmentedProgram::for_inference(program);
+    Footprint most;
+    for (const Segment& segment : model.segments) {
+      const Footprint bytes = footprint(model.whole, segment, 1, nodes, stream_bytes);
+      most = {std::max(most.host, bytes.host), std::max(most.device, bytes.device)};
+    }
+    return most;
   }
 
   void compute(const Segment& segment, const std::shared_ptr<const NodeSet>& rows, std::string_view task,
                const ResultSink& sink) {
     Context& context = session_->context;
+    D& device = session_->device;
     const Graph& graph = session_->graph;
-    const std::size_t streams = stream_memory(*program_, segment, graph.nodes(), context.stream_bytes());
-    const std::size_t run_memory = std::min(device_bytes_, minus_or_zero(context.arena.available(), streams) / 16);
-    const std::size_t wanted_rows = std::min(most_run_rows, segment.messages.empty() ? rows->size() : graph.nodes());
-    const std::size_t run_rows =
-        first_where(2, wanted_rows + 1, [&](std::size_t count) { return run_bytes(segment, count) > run_memory; }) - 1;
-    SegmentRunner<D> runner{*session_, segment, parameters_, run_rows};
-    std::deque<StreamedMessages<D>> messages;
-    std::vector<StreamedAggregate::Hop> hops;
-    for (const auto link : segment.aggregated) {
-      const Op& op = program_->ops[link.whole];
-      hops.push_back({op.as<ops::Aggregate>()->how, {tables_.at(op.operands[0])}, rows.get(), degrees()});
-    }
-    for (std::size_t i = 0; i < segment.reduced.size(); ++i) {
-      messages.emplace_back(*session_, *program_, program_->ops[segment.reduced[i].whole], segment.messages[i],
-                            parameters_, edges_a_row * run_rows);
-      hops.push_back(messages.back().hop(tables_, *rows, degrees()));
-    }
+    const Program& whole = model_.whole;
+    const auto with = [&](std::size_t count) {
+      return footprint(whole, segment, count, graph.nodes(), context.stream_bytes());
+    };
+    // Nearly all goes to the hops, whose reads fall as their blocks grow.
+    const Footprint room{context.arena.available(), device_bytes_};
+    const Footprint share = with(1) + Footprint{(room - with(1)).host / 16, (room - with(1)).device / 4};
+    const std::size_t run_rows = first_where(2, std::min(most_run_rows, rows->size()) + 1,
+                                             [&](std::size_t count) { return !with(count).fits(share); }) -
+                                 1;
+    const Footprint spare = room - with(run_rows);
 
-    const std::size_t spare = minus_or_zero(context.arena.available(), streams);
-    std::deque<RowGatherer> stored;
-    for (const auto link : segment.stored) stored.emplace_back(tables_.at(link.whole));
-    std::map<std::size_t, Appender> results;
-    for (const auto link : segment.results) {
-      if (link.whole != program_->output) results.emplace(link.whole, PagedFile::scratch(context));
+    std::deque<StreamedHop<D>> hops;
+    for (const Hop& hop : segment.hops) {
+      hops.emplace_back(device, context, hop, HopInputs{&graph, &tables_, rows.get(), degrees_.span()}, parameters_,
+                        StreamedHop<D>::least(PlainHop{hop}, graph.nodes(), context.stream_bytes()) +
+                            Footprint{spare.host / segment.hops.size(), spare.device / segment.hops.size()});
     }
-    std::deque<StreamedAggregate> heard;
-    for (const std::size_t least : hop_memory(*program_, segment, graph.nodes(), context.stream_bytes())) {
-      heard.emplace_back(graph, hops[heard.size()], least + spare / hops.size(), context);
-    }
+    std::map<std::size_t, RowGatherer> stored;
+    for (const std::size_t op : stored_inputs(segment)) stored.emplace(op, tables_.at(op));
+    std::map<std::size_t, Appender> passed;
+    for (const std::size_t op : segment.passes) passed.emplace(op, PagedFile::scratch(context));
+    const Run run{context.arena, device, whole, segment, run_rows};
+    Executor<D> executor{device, segment.rows, {{run_rows}, {}}, Passes::forward};
+    for (const Link result : segment.results) executor.loan(result.local).value = run.tables.at(result.whole).there();
 
     NodeCursor cursor{*rows};
+    Batch batch;
     for (std::size_t done = 0; done < rows->size();) {
-      const std::span<const NodeId> run = cursor.take(runner.nodes());
-      const auto columns_of = [&](Segment::Link link) { return segment.columns_of(link, runner.inputs(run.size())); };
-      for (std::size_t i = 0; i < stored.size(); ++i) stored[i].gather(run, columns_of(segment.stored[i]));
-      auto hop = heard.begin();
-      for (const auto* links : {&segment.aggregated, &segment.reduced}) {
-        for (const auto link : *links) hop++->read(columns_of(link));
-      }
-      runner.run(run.size());
-      for (const auto link : segment.results) {
-        const Matrix<float> values = runner.fetch(link);
-        link.whole == program_->output ? sink(run, values)
-                                       : results.at(link.whole).append(std::span{values.data, values.row(values.rows)});
-      }
-      context.report({task, "rows", done += run.size(), rows->size()});
+      const std::span<const NodeId> nodes = cursor.take({run.nodes.here(), run_rows});
+      const auto size_of = [&](std::size_t op) { return nodes.size() * whole.ops[op].width; };
+      const auto here = [&](std::size_t op) {
+        return Matrix<float>{run.tables.at(op).here(), nodes.size(), whole.ops[op].width};
+      };
+      for (auto& [op, table] : stored) table.gather(nodes, here(op));
+      for (std::size_t i = 0; i < hops.size(); ++i) hops[i].read(here(segment.hops[i].result));
+      for (const Link input : segment.inputs)
+        executor.loan(input.local).value = run.tables.at(input.whole).send(device, size_of(input.whole)).data();
+      batch.rows = {{run.nodes.send(device, nodes.size()), {}}};
+      executor.forward(batch, parameters_, std::nullopt);
+      for (const Link result : segment.results) run.tables.at(result.whole).fetch(device, size_of(result.whole));
+      for (auto& [op, out] : passed) out.append(std::span{here(op).data, size_of(op)});
+      if (&segment == &model_.segments.back()) sink(nodes, here(whole.output));
+      context.report({task, "rows", done += nodes.size(), rows->size()});
     }
-    for (auto& [index, result] : results) tables_[index] = {result.finish(), program_->ops[index].width, rows};
+    for (auto& [op, out] : passed) tables_[op] = {out.finish(), whole.ops[op].width, rows};
   }
 
   Session<D>* session_;
-  const Program* program_;
+  SegmentedProgram model_;
   const T* parameters_;
   std::size_t device_bytes_;
   Buffer<std::uint32_t> degrees_;

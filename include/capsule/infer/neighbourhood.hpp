@@ -22,7 +22,7 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/infer/inference.hpp>
-#include <capsule/infer/segment_runner.hpp>
+#include <capsule/infer/mirror.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>

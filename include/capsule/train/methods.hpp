@@ -57,7 +57,7 @@ template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
   const auto make_feed = [&](const Demand& demand) -> std::unique_ptr<BatchSource<D>> {
     if (is_taken_whole(job.session->graph)) return std::make_unique<GraphFeed<D>>(*job.session, demand);
-    return std::make_unique<Feed<D>>(*job.session, demand, method);
+    return std::make_unique<Feed<D>>(*job.session, demand, method, make_first_hop<>);
   };
   if (job.folds ? *job.folds : should_fold(job)) {
     try {

@@ -24,8 +24,8 @@
 #include <capsule/graph/row_table.hpp>
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/infer/inference.hpp>
+#include <capsule/infer/mirror.hpp>
 #include <capsule/infer/neighbourhood.hpp>
-#include <capsule/infer/segment_runner.hpp>
 #include <capsule/infer/shared_records.hpp>
 #include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>

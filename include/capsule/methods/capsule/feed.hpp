@@ -37,12 +37,12 @@ namespace capsule::detail {
 template <Device D>
 class Feed final : public BatchSource<D> {
  public:
-  Feed(Session<D>& session, Demand demand, const AnyCapsules& method)
+  Feed(Session<D>& session, Demand demand, const AnyCapsules& method, FirstHopMaker make_hop = nullptr)
       : BatchSource<D>{session},
         demand_{std::move(demand)},
         capacity_{CapacitySolver{session, demand_, method.pruner.keep}.solve()},
         spec_{make_spec()},
-        plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make()} {
+        plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make(make_hop)} {
     plan_.summary.device_bytes = capacity_.device_bytes;
     session.context.timeline.takes_turns = !session.options.overlap;
   }

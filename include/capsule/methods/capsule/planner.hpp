@@ -47,9 +47,8 @@ class Planner {
         (payload.edge_values != 0 ? 4 * limits.edges + stream_bytes + page_bytes : 0) +
         (payload.edge_ranks != 0 ? 4 * limits.edges + page_bytes : 0) +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
-    const std::size_t first_hop = 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
-                                  StreamedAggregate::smallest_bytes(graph.nodes(), graph.feature_width(), stream_bytes);
-    return std::max(carving, first_hop) + 4 * NodeSet::bytes_for(graph.nodes()) + bookkeeping_bytes(seeds);
+    return std::max(carving, first_hop_bytes(graph, stream_bytes)) + 4 * NodeSet::bytes_for(graph.nodes()) +
+           bookkeeping_bytes(seeds);
   }
 
   /// The lists with an entry for each capsule, which live outside the arena.
@@ -60,7 +59,9 @@ class Planner {
   Planner(const Graph& graph, const PlanSpec& spec, const AnyCapsules& method, const Cache& cache, Context& context)
       : graph_{&graph}, spec_{&spec}, method_{&method}, cache_{&cache}, context_{&context} {}
 
-  Plan find_or_make() {
+  /// `make_hop` may be null, unless an input is an aggregate.
+  Plan find_or_make(FirstHopMaker make_hop) {
+    make_hop_ = make_hop;
     const Stopwatch watch;
     const Traffic before = context_->traffic();
     cache_->prepare();
@@ -222,7 +223,7 @@ class Planner {
       require_disk(used);
       if (Cache::find(entries[input], first_hop_kind)) continue;
       const Traffic before = context_->traffic() - first_hop_traffic_;
-      make_first_hop(*graph_, entries[input], *how, needed, *context_);
+      make_hop_(*graph_, entries[input], *how, needed, *context_);
       first_hop_traffic_ = context_->traffic() - before;
     }
     require_disk(used);
@@ -296,6 +297,7 @@ class Planner {
   const AnyCapsules* method_;
   const Cache* cache_;
   Context* context_;
+  FirstHopMaker make_hop_ = nullptr;
   Traffic first_hop_traffic_;
 };
 

@@ -20,6 +20,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/load/batch.hpp>
 #include <capsule/load/options.hpp>
 
 namespace capsule::detail {
@@ -241,14 +242,9 @@ struct DecodeStrip {
   }
 };
 
-struct DecodedBlock {
-  std::span<const std::uint32_t> offsets;
-  std::span<const std::uint32_t> sources;
-};
-
 /// What needs no decoding is left in the block. One with no edges must be `coo`.
 template <Device D>
-DecodedBlock decode(D& device, EdgeLayout layout, const EncodedBlock& block) {
+Relation decode(D& device, EdgeLayout layout, const EncodedBlock& block) {
   const std::uint32_t* offsets = block.offsets;
   const std::uint32_t* sources = block.sources;
   switch (layout) {
@@ -257,7 +253,7 @@ DecodedBlock decode(D& device, EdgeLayout layout, const EncodedBlock& block) {
     case EdgeLayout::tiled: device.for_each(divide_up(block.rows, tile_side), DecodeStrip{block}); break;
     default: device.for_each(block.edges + std::size_t{1}, DecodeTargets{block}); sources = block.words + block.edges;
   }
-  return {{offsets, block.rows + std::size_t{1}}, {sources, block.edges}};
+  return {{offsets, block.rows + std::size_t{1}}, {sources, block.edges}, {}};
 }
 
 }  // namespace capsule::detail

@@ -22,6 +22,7 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/load/batch.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/full_graph/edge_layouts.hpp>
 #include <capsule/methods/full_graph/layout_log.hpp>
@@ -45,9 +46,9 @@ struct LayoutCosts {
 /// On the device.
 struct DecodingRoom {
   template <class Allocator>
-  DecodingRoom(Allocator& device, const SweepLayout& layout)
-      : offsets{device.template allocate<std::uint32_t>(layout.part_rows + 1)},
-        sources{device.template allocate<std::uint32_t>(layout.slab_edges)} {}
+  DecodingRoom(Allocator& device, const SweepPlan& plan)
+      : offsets{device.template allocate<std::uint32_t>(plan.part_rows + 1)},
+        sources{device.template allocate<std::uint32_t>(plan.slab_edges)} {}
 
   Buffer<std::uint32_t> offsets;
   Buffer<std::uint32_t> sources;
@@ -78,15 +79,15 @@ class EdgeSlabs {
 
  public:
   /// Valid until the next is taken.
-  struct Piece : DecodedBlock {
-    const float* weights;
+  struct Piece {
+    Relation edges;
     Held slab;
   };
 
   /// Of the host's memory: the index, and a slab before and after it is encoded.
-  static std::size_t host_bytes(const SweepLayout& layout) {
-    const TableSpec& spec = layout.tables[table::edges];
-    return layout.parts * layout.parts * sizeof(Place) + spec.slabs * sizeof(Slab) + 2 * spec.slab_bytes;
+  static std::size_t host_bytes(const SweepPlan& plan) {
+    const TableSpec& spec = plan.tables[table::edges];
+    return plan.parts * plan.parts * sizeof(Place) + spec.slabs * sizeof(Slab) + 2 * spec.slab_bytes;
   }
 
   EdgeSlabs(Session<D>& session, PartTables<D>& tables, LayoutCosts costs, LayoutLog log)
@@ -94,11 +95,11 @@ class EdgeSlabs {
         tables_{&tables},
         costs_{costs},
         log_{std::move(log)},
-        places_(layout().parts * layout().parts) {}
+        places_(plan().parts * plan().parts) {}
 
   /// `loads` is how many are expected for each scan of a slab that lives on disk.
   void fill(const Extent& records, double loads, const DecodingRoom& room) {
-    const TableSpec& spec = layout().tables[table::edges];
+    const TableSpec& spec = plan().tables[table::edges];
     if (adapts() && costs_.read_byte != 0 && spec.disk_bytes() != 0) time_decoding(room);
     const auto [csr, coo, delta, tiled] = costs_.decoded_edge;
     log_.note(fmt::format(
@@ -106,7 +107,7 @@ class EdgeSlabs {
         costs_.read_byte, costs_.written_byte, csr, coo, delta, tiled));
     Scanner in{records};
     std::vector<std::uint32_t> plain;
-    for (std::size_t part = 0; part < layout().parts; ++part) {
+    for (std::size_t part = 0; part < plan().parts; ++part) {
       for (std::size_t index = tiles().first_slab(part); index < tiles().first_slab(part + 1); ++index) {
         slabs_.push_back({{}, is_on_disk(index) ? loads : 0});
         const std::vector<Block> blocks = blocks_of(part, index);
@@ -121,11 +122,11 @@ class EdgeSlabs {
   /// The block of a tile that starts at edge `first` of the target part. At the tile's end, it is empty.
   [[nodiscard]] Piece take(std::size_t target, std::size_t source, std::uint64_t first, const DecodingRoom& room) {
     const Block block = block_at(target, source, first);
-    if (block.edges == 0) return {decode_in(room, block, EdgeLayout::coo, nullptr), nullptr, {}};
-    const std::size_t index = tiles().first_slab(target) + first / layout().slab_edges;
-    Held held = tables_->hold_edges(target, first / layout().slab_edges);
+    if (block.edges == 0) return {decode_in(room, block, EdgeLayout::coo, nullptr), {}};
+    const std::size_t index = tiles().first_slab(target) + first / plan().slab_edges;
+    Held held = tables_->hold_edges(target, first / plan().slab_edges);
     if (std::exchange(slabs_[index].is_due, false)) review(target, index, held, room);
-    if (first % layout().slab_edges == 0) ++slabs_[index].scans;
+    if (first % plan().slab_edges == 0) ++slabs_[index].scans;
     return open(block, std::move(held), room);
   }
 
@@ -159,26 +160,26 @@ class EdgeSlabs {
   };
 
   [[nodiscard]] D& device() const { return session_->device; }
-  [[nodiscard]] const SweepLayout& layout() const { return tables_->layout; }
+  [[nodiscard]] const SweepPlan& plan() const { return tables_->plan; }
   [[nodiscard]] const TileIndex& tiles() const { return tables_->tiles; }
   [[nodiscard]] bool adapts() const { return session_->options.layout == EdgeLayout::adaptive && !log_.is_replay(); }
 
   [[nodiscard]] bool is_on_disk(std::size_t index) const {
-    return index >= layout().tables[table::edges].on_device + layout().tables[table::edges].in_ram;
+    return index >= plan().tables[table::edges].on_device + plan().tables[table::edges].in_ram;
   }
 
   [[nodiscard]] Block block_at(std::size_t target, std::size_t source, std::uint64_t first) const {
-    const std::size_t most = layout().slab_edges;
+    const std::size_t most = plan().slab_edges;
     return {target, source, first,
             std::min<std::uint64_t>(tiles().start(target, source + 1) - first, most - first % most)};
   }
 
   [[nodiscard]] std::vector<Block> blocks_of(std::size_t part, std::size_t index) const {
-    const std::uint64_t begin = (index - tiles().first_slab(part)) * layout().slab_edges;
+    const std::uint64_t begin = (index - tiles().first_slab(part)) * plan().slab_edges;
     std::vector<Block> blocks;
-    for (std::size_t source = 0; source < layout().parts; ++source) {
+    for (std::size_t source = 0; source < plan().parts; ++source) {
       const std::uint64_t first = std::max(tiles().start(part, source), begin);
-      if (first < std::min(tiles().start(part, source + 1), begin + layout().slab_edges))
+      if (first < std::min(tiles().start(part, source + 1), begin + plan().slab_edges))
         blocks.push_back(block_at(part, source, first));
     }
     return blocks;
@@ -189,17 +190,17 @@ class EdgeSlabs {
   }
 
   [[nodiscard]] Place& place_of(const Block& block) {
-    const std::size_t most = layout().slab_edges;
+    const std::size_t most = plan().slab_edges;
     return block.first % most == 0 ? slabs_[tiles().first_slab(block.target) + block.first / most].first
-                                   : places_[block.target * layout().parts + block.source];
+                                   : places_[block.target * plan().parts + block.source];
   }
 
   [[nodiscard]] BlockEncoder encoder_of(const Block& block, std::span<const std::uint32_t> plain) const {
     const std::size_t words = tables_->edge_words;
-    return {{&plain[block.first % layout().slab_edges * words], block.edges, words}, tables_->rows_in(block.target)};
+    return {{&plain[block.first % plan().slab_edges * words], block.edges, words}, tables_->rows_in(block.target)};
   }
 
-  DecodedBlock decode_in(const DecodingRoom& room, const Block& block, EdgeLayout form, const std::uint32_t* words) {
+  Relation decode_in(const DecodingRoom& room, const Block& block, EdgeLayout form, const std::uint32_t* words) {
     return decode(
         device(), form,
         {words, static_cast<std::uint32_t>(block.edges), static_cast<std::uint32_t>(tables_->rows_in(block.target)),
@@ -209,9 +210,10 @@ class EdgeSlabs {
   Piece open(const Block& block, Held held, const DecodingRoom& room) {
     const Place place = place_of(block);
     const std::uint32_t* const words = held.template as<std::uint32_t>() + place.word;
-    return {decode_in(room, block, static_cast<EdgeLayout>(place.layout), words),
-            tables_->edge_words == 3 ? reinterpret_cast<const float*>(words + place.words - block.edges) : nullptr,
-            std::move(held)};
+    Relation edges = decode_in(room, block, static_cast<EdgeLayout>(place.layout), words);
+    if (tables_->edge_words == 3)
+      edges.values = {reinterpret_cast<const float*>(words + place.words) - block.edges, block.edges};
+    return {edges, std::move(held)};
   }
 
   // A slab has room for COO, so that serves wherever another layout would be larger.
@@ -267,8 +269,8 @@ class EdgeSlabs {
     for (const Block& block : blocks) {
       const Place place = place_of(block);
       seconds += costs_.of_scan(static_cast<EdgeLayout>(place.layout), block.edges, place.words, slabs_[index].assumed);
-      download(open(block, held.again(), room),
-               {&plain[block.first % layout().slab_edges * tables_->edge_words], block.edges, tables_->edge_words});
+      download(open(block, held.again(), room).edges,
+               {&plain[block.first % plan().slab_edges * tables_->edge_words], block.edges, tables_->edge_words});
     }
     const Choice choice = choose(index, blocks, plain);
     // Encoding takes about as long as all of this has.
@@ -278,23 +280,24 @@ class EdgeSlabs {
       write(index, blocks, plain, choice.letters);
   }
 
-  void download(const Piece& piece, Matrix<std::uint32_t> records) const {
+  void download(const Relation& piece, Matrix<std::uint32_t> records) const {
     std::vector<std::uint32_t> words(std::max(piece.offsets.size(), records.rows));
     device().download(piece.offsets.data(), std::span{words}.first(piece.offsets.size()));
     for (std::uint32_t row = 0; row + 1 < piece.offsets.size(); ++row) {
       for (std::size_t edge = words[row]; edge < words[row + 1]; ++edge) records(edge, 0) = row;
     }
     for (std::size_t column = 1; column < records.columns; ++column) {
-      device().download(column == 1 ? piece.sources.data() : reinterpret_cast<const std::uint32_t*>(piece.weights),
-                        std::span{words}.first(records.rows));
+      device().download(
+          column == 1 ? piece.sources.data() : reinterpret_cast<const std::uint32_t*>(piece.values.data()),
+          std::span{words}.first(records.rows));
       for (std::size_t edge = 0; edge < records.rows; ++edge) records(edge, column) = words[edge];
     }
   }
 
   // On a random block, in the first slab, before that is filled.
   void time_decoding(const DecodingRoom& room) {
-    const std::size_t edges = std::min<std::size_t>(layout().slab_edges, 1U << 17U);
-    const auto rows = static_cast<std::uint32_t>(std::min(divide_up(edges, 32), layout().part_rows));
+    const std::size_t edges = std::min<std::size_t>(plan().slab_edges, 1U << 17U);
+    const auto rows = static_cast<std::uint32_t>(std::min(divide_up(edges, 32), plan().part_rows));
     std::vector<std::uint32_t> cells(edges);
     for (std::size_t edge = 0; edge < edges; ++edge) cells[edge] = Random{}[edge][0].below(rows * rows);
     std::ranges::sort(cells);

@@ -27,7 +27,7 @@
 #include <capsule/methods/full_graph/sweep_planner.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
-#include <capsule/nn/program/stages.hpp>
+#include <capsule/nn/program/segments.hpp>
 #include <capsule/plan/arrangement.hpp>
 #include <capsule/plan/order/transfer_costs.hpp>
 
@@ -75,20 +75,20 @@ class FullGraphMethod final : public TrainingMethod<D> {
   FullGraphMethod(Job<D> job, FullGraphSettings settings)
       : job_{std::move(job)},
         settings_{std::move(settings)},
-        model_{*job_.recording},
+        model_{SegmentedProgram::for_training(*job_.recording)},
         records_{session().graph, model_.whole.inputs, job_.demand.payload()} {
     const Stopwatch watch;
     const Traffic before = context().traffic();
     prepare(adopt(planner().solve()));
     if (rate_factor() < 1)
       context().notice(
-          fmt::format("with {} steps in a sweep, each takes {:.2g} of the rate", layout().parts, rate_factor()));
+          fmt::format("with {} steps in a sweep, each takes {:.2g} of the rate", plan().parts, rate_factor()));
     summary_.prepare_seconds = watch.seconds();
     summary_.planning_traffic = context().traffic() - before;
   }
 
   [[nodiscard]] const PlanSummary& summary() const override { return summary_; }
-  [[nodiscard]] std::size_t steps_per_epoch() const override { return steps_each_part() ? layout().parts : 1; }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return steps_each_part() ? plan().parts : 1; }
   // What a part reads is up to a sweep old. If the weights move too far in a sweep, training swings or diverges.
   [[nodiscard]] double rate_factor() const override {
     return std::min(1.0, steps_at_full_rate / static_cast<double>(steps_per_epoch()));
@@ -102,7 +102,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
       throw Error{"a full-graph method has no batches for a stage to change", "add stages under Capsules or Clusters"};
     take_memory();
     last_epoch_ = schedule.first_epoch + schedule.epochs;
-    objective_.emplace(device(), layout().part_rows, 0, job_.task->constant_count());
+    objective_.emplace(device(), plan().part_rows, 0, job_.task->constant_count());
     objective_->begin(device(), job_.task->constants);
     if (!settings_.is_delayed() || has_history_) return;
     sweep_->pass = Pass{parameters, Random{session().options.seed, Purpose::dropout}[0]};
@@ -128,13 +128,13 @@ class FullGraphMethod final : public TrainingMethod<D> {
                           objective_->add(device(), *job_.loss, batch, output, gradient, !turn.again, splits);
                         }};
     if (steps_each_part()) {
-      visit(turn.step % layout().parts);
+      visit(turn.step % plan().parts);
       const Matrix<T> gradient{turn.gradient, 1, model_.whole.parameter_count(true)};
-      PartNorm<D>::store(device(), gradient, 0, Scaled<T>{gradient, static_cast<T>(layout().parts)});
-    } else if (settings_.is_delayed() || layout().parts == 1) {
-      for (std::size_t place = 0; place < layout().parts; ++place) visit(place);
+      PartNorm<D>::store(device(), gradient, 0, Scaled<T>{gradient, static_cast<T>(plan().parts)});
+    } else if (settings_.is_delayed() || plan().parts == 1) {
+      for (std::size_t place = 0; place < plan().parts; ++place) visit(place);
     } else {
-      sweep_stages();
+      sweep_segments();
     }
   }
 
@@ -188,51 +188,54 @@ class FullGraphMethod final : public TrainingMethod<D> {
   [[nodiscard]] Session<D>& session() const { return *job_.session; }
   [[nodiscard]] Context& context() const { return session().context; }
   [[nodiscard]] D& device() const { return session().device; }
-  [[nodiscard]] const SweepLayout& layout() const { return tables_->layout; }
+  [[nodiscard]] const SweepPlan& plan() const { return tables_->plan; }
   [[nodiscard]] bool steps_each_part() const { return settings_.is_delayed() && settings_.options.step_each_part; }
   [[nodiscard]] std::size_t first_varying() const {
-    return static_cast<std::size_t>(std::ranges::count_if(model_.stages, &ModelStage::constant));
+    return static_cast<std::size_t>(std::ranges::count_if(model_.segments, &Segment::constant));
   }
 
   void visit(std::size_t place) {
     const PartRange part{order_[place], order_[place] + 1};
     tables_->begin_visit(part.first);
-    for (std::size_t stage = first_varying(); stage < model_.stages.size(); ++stage) sweep_->forward(stage, part);
-    for (std::size_t stage = model_.stages.size(); stage-- > first_varying();) sweep_->backward(stage, part, false);
+    for (std::size_t segment = first_varying(); segment < model_.segments.size(); ++segment)
+      sweep_->forward(segment, part);
+    for (std::size_t segment = model_.segments.size(); segment-- > first_varying();)
+      sweep_->backward(segment, part, false);
     tables_->end_visit();
   }
 
-  void sweep_stages() {
-    const PartRange all{0, layout().parts};
-    const std::size_t stages = model_.stages.size();
+  void sweep_segments() {
+    const PartRange all{0, plan().parts};
+    const std::size_t segments = model_.segments.size();
     std::size_t done = 0;
     const auto report = [&] {
-      context().report({"exact gradient", "passes", ++done, 2 * (stages - first_varying()) - 1});
+      context().report({"exact gradient", "passes", ++done, 2 * (segments - first_varying()) - 1});
     };
-    for (std::size_t stage = first_varying(); stage + 1 < stages; ++stage, report()) sweep_->forward(stage, all);
-    for (std::size_t stage = stages; stage-- > first_varying(); report()) sweep_->backward(stage, all, true);
+    for (std::size_t segment = first_varying(); segment + 1 < segments; ++segment, report())
+      sweep_->forward(segment, all);
+    for (std::size_t segment = segments; segment-- > first_varying(); report()) sweep_->backward(segment, all, true);
     forget_passing();
   }
 
   void forward_all() {
-    for (std::size_t stage = first_varying(); stage < model_.stages.size(); ++stage)
-      sweep_->forward(stage, {0, layout().parts});
+    for (std::size_t segment = first_varying(); segment < model_.segments.size(); ++segment)
+      sweep_->forward(segment, {0, plan().parts});
     forget_passing();
   }
 
   void forget_passing() {
-    for (std::size_t number = 0; number < layout().tables.size(); ++number) {
-      const TableSpec& spec = layout().tables[number];
+    for (std::size_t number = 0; number < plan().tables.size(); ++number) {
+      const TableSpec& spec = plan().tables[number];
       for (std::size_t slab = 0; slab < spec.slabs && !spec.lasting; ++slab) tables_->store.discard({number, slab});
     }
   }
 
   template <class Use>
   void for_each_carried(Access access, const Use& use) {
-    for (const std::size_t op : layout().history) {
+    for (const std::size_t op : plan().history) {
       for (const std::size_t number : {table::value(op), table::gradient(op)}) {
-        for (std::size_t part = 0; part < layout().tables[number].slabs; ++part) {
-          if (part + 1 < layout().parts) tables_->store.expect({number, part + 1}, access);
+        for (std::size_t part = 0; part < plan().tables[number].slabs; ++part) {
+          if (part + 1 < plan().parts) tables_->store.expect({number, part + 1}, access);
           use(std::span{tables_->hold(number, part, access).template as<T>(),
                         tables_->rows_in(part) * model_.whole.ops[op].width});
         }
@@ -243,7 +246,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
 
   [[nodiscard]] SweepPlanner<D> planner() const { return {job_, model_, records_, settings_}; }
 
-  SweepLayout adopt(SweepLayout chosen) {
+  SweepPlan adopt(SweepPlan chosen) {
     const SweepPlanner<D> planner = this->planner();
     session().cache.prepare();
     const Traffic traffic = planner.traffic_of(chosen);
@@ -265,7 +268,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     summary_.capsules = chosen.parts;
     summary_.capsule_nodes = chosen.part_rows;
     summary_.preaggregated = std::ranges::any_of(
-        model_.stages, [](const ModelStage& stage) { return stage.constant && !stage.hops.empty(); });
+        model_.segments, [](const Segment& segment) { return segment.constant && !segment.hops.empty(); });
     const auto [read, written] = planner.traffic_of(chosen);
     summary_.bytes_per_epoch = read + written;
     summary_.device_bytes = chosen.device_bytes;
@@ -274,7 +277,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
   }
 
   // Only the arrangement shows how unevenly the parts share the edges.
-  void make_room_for_edges(SweepLayout& chosen, const TileIndex& tiles) {
+  void make_room_for_edges(SweepPlan& chosen, const TileIndex& tiles) {
     std::size_t fullest = 0;
     for (std::size_t part = 0; part < chosen.parts; ++part)
       fullest = std::max(fullest, tiles.first_slab(part + 1) - tiles.first_slab(part));
@@ -285,7 +288,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     if (reads_again()) context().notice("a part has more edges than the budget holds, so some are read for each hop");
   }
 
-  void prepare(SweepLayout chosen) {
+  void prepare(SweepPlan chosen) {
     index_share_ = context().arena.reserve(chosen.index_bytes, 1);
     TileIndex tiles{chosen.parts};
     std::vector<std::size_t> seeds(chosen.parts);
@@ -310,15 +313,15 @@ class FullGraphMethod final : public TrainingMethod<D> {
     order_ = settings_.order ? paying_order(tiles, seeds, *settings_.order) : counting_order(chosen.parts);
     tables_.emplace(session(), std::move(chosen), std::move(tiles), records_.edge_words);
     edges_.emplace(session(), *tables_, layout_costs_,
-                   LayoutLog{session().options, fmt::format("{:x}-{}-{}", session().graph.fingerprint(), signature_,
-                                                            layout().slab_edges)});
+                   LayoutLog{session().options,
+                             fmt::format("{:x}-{}-{}", session().graph.fingerprint(), signature_, plan().slab_edges)});
     // A visit holds its edges through all of its hops.
-    const double loads = settings_.is_delayed() ? 0.5 / static_cast<double>(model_.stages.size()) : 1;
-    edges_->fill(std::exchange(edges, {}), loads, DecodingRoom{device(), layout()});
+    const double loads = settings_.is_delayed() ? 0.5 / static_cast<double>(model_.segments.size()) : 1;
+    edges_->fill(std::exchange(edges, {}), loads, DecodingRoom{device(), plan()});
     tables_->fill_nodes(std::exchange(nodes, {}), records_, model_.whole);
 
     take_memory();
-    for (std::size_t stage = 0; stage < first_varying(); ++stage) sweep_->forward(stage, {0, layout().parts});
+    for (std::size_t segment = 0; segment < first_varying(); ++segment) sweep_->forward(segment, {0, plan().parts});
     if (const std::optional<CarriedState> carried = std::exchange(job_.carried, {})) restore(*carried);
     stop();
     tables_->store.flush();
@@ -333,9 +336,9 @@ class FullGraphMethod final : public TrainingMethod<D> {
   }
 
   void take_norms() {
-    for (const ModelStage& stage : model_.stages) {
-      for (const std::size_t op : stage.norms)
-        norms_.try_emplace(op, device(), model_.whole.ops[op].width, layout().part_rows, session().graph.nodes());
+    for (const Segment& segment : model_.segments) {
+      for (const std::size_t op : segment.norms)
+        norms_.try_emplace(op, device(), model_.whole.ops[op].width, plan().part_rows, session().graph.nodes());
     }
     if (!resting_sums_) return;
     Scanner sums{*std::exchange(resting_sums_, {}), saved_piece_bytes};
@@ -349,7 +352,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
 
   Job<D> job_;
   FullGraphSettings settings_;
-  StagedModel model_;
+  SegmentedProgram model_;
   RecordShape records_;
   PlanSummary summary_;
   EpochEstimate estimate_;

@@ -38,13 +38,13 @@ constexpr std::size_t gradient(std::size_t op) { return value(op) + 1; }
 constexpr std::size_t shadow(std::size_t op) { return value(op) + 2; }
 }  // namespace table
 
-struct SweepLayout {
+struct SweepPlan {
   std::size_t part_rows = 0;
   std::size_t parts = 0;
   std::size_t clusters = 1;
   std::size_t slab_edges = 0;
   std::size_t held_edge_slabs = 0;       // Through a visit. Any more of the part's are read for each hop.
-  std::vector<std::size_t> block_parts;  // For each stage, how many parts hear from one scan of the sources.
+  std::vector<std::size_t> block_parts;  // For each segment, how many parts hear from one scan of the sources.
   std::vector<TableSpec> tables;
   std::set<std::size_t> history;     // The operations whose rows other parts read late.
   std::set<std::size_t> recomputed;  // The hops and norms that are not kept for the backward pass.
@@ -92,15 +92,15 @@ class PartTables {
  public:
   using Held = typename SlabStore<D>::Held;
 
-  PartTables(Session<D>& session, SweepLayout chosen, TileIndex index, std::size_t words_an_edge)
-      : layout{std::move(chosen)},
+  PartTables(Session<D>& session, SweepPlan chosen, TileIndex index, std::size_t words_an_edge)
+      : plan{std::move(chosen)},
         tiles{std::move(index)},
         edge_words{words_an_edge},
-        store{session, layout.tables, layout.pool_bytes},
+        store{session, plan.tables, plan.pool_bytes},
         session_{&session} {}
 
   [[nodiscard]] std::size_t rows_in(std::size_t part) const {
-    return std::min(layout.part_rows, session_->graph.nodes() - part * layout.part_rows);
+    return std::min(plan.part_rows, session_->graph.nodes() - part * plan.part_rows);
   }
 
   [[nodiscard]] Held hold(std::size_t number, std::size_t part, Access access) {
@@ -110,7 +110,7 @@ class PartTables {
   /// The part's `slab`-th; the one after it is sent for.
   [[nodiscard]] Held hold_edges(std::size_t part, std::size_t slab) {
     const std::size_t index = tiles.first_slab(part) + slab;
-    Held held = hold({table::edges, index}, Access::read, part == visited_ && slab < layout.held_edge_slabs);
+    Held held = hold({table::edges, index}, Access::read, part == visited_ && slab < plan.held_edge_slabs);
     if (index + 1 < tiles.first_slab(part + 1)) store.expect({table::edges, index + 1}, Access::read);
     return held;
   }
@@ -118,14 +118,14 @@ class PartTables {
   /// Of a slab of the facts.
   [[nodiscard]] RowSet rows_of(const Held& facts, std::size_t part) const {
     const auto* const words = facts.template as<const std::uint32_t>();
-    return {{words, rows_in(part)}, {words + layout.part_rows, rows_in(part)}};
+    return {{words, rows_in(part)}, {words + plan.part_rows, rows_in(part)}};
   }
 
   void begin_visit(std::size_t part) { visited_ = part; }
 
   void end_visit() {
     for (const auto& [id, held] : kept_) {
-      if (!layout.tables[id.first].lasting) store.discard({id.first, id.second});
+      if (!plan.tables[id.first].lasting) store.discard({id.first, id.second});
     }
     kept_.clear();
     visited_.reset();
@@ -138,7 +138,7 @@ class PartTables {
     std::vector<std::uint32_t> run(run_rows * shape.words);
     std::vector<std::uint32_t> words;
     std::vector<T> values;
-    for (std::size_t part = 0; part < layout.parts; ++part) {
+    for (std::size_t part = 0; part < plan.parts; ++part) {
       begin_visit(part);
       for (std::size_t first = 0; first < rows_in(part); first += run_rows) {
         const Matrix<std::uint32_t> rows{run.data(), std::min(run_rows, rows_in(part) - first), shape.words};
@@ -154,7 +154,7 @@ class PartTables {
                            });
           }
           upload(std::span<const U>{dense}, hold(number, part, Access::overwrite).template as<U>() +
-                                                behind * layout.part_rows + first * columns.columns);
+                                                behind * plan.part_rows + first * columns.columns);
         };
         put(words, table::facts, 0, rows.column_range(RecordShape::node, 1));
         put(words, table::facts, 1, rows.column_range(RecordShape::degree, 1));
@@ -167,11 +167,11 @@ class PartTables {
         }
       }
       end_visit();
-      session_->context.report({"filling the tables", "parts", part + 1, layout.parts});
+      session_->context.report({"filling the tables", "parts", part + 1, plan.parts});
     }
   }
 
-  SweepLayout layout;
+  SweepPlan plan;
   TileIndex tiles;
   std::size_t edge_words;
   SlabStore<D> store;

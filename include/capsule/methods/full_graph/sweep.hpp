@@ -1,11 +1,10 @@
-// One stage of a model, forward or backward, over a run of parts. Both full-graph methods are made of this:
+// One segment of a model, forward or backward, over a run of parts. Both full-graph methods are made of this:
 //
-//   exact     for each stage: all parts
-//   delayed   for each part:  all stages
+//   exact     for each segment: all parts
+//   delayed   for each part:  all segments
 //
-// A block of target parts stays on the device while the source parts stream past it, and each tile between them is a
-// batch for an Executor. On the way back the sources' gradients stream past, and each tile adds what it owes them.
-// Sums and maxima can be taken in any pieces, so a hub needs no more memory than any other node.
+// It is the schedule of a TileRunner: a block of target parts stays on the device while the source parts stream past
+// it. On the way back the sources' gradients stream past, and each tile adds what it owes them.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +12,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <limits>
 #include <map>
 #include <optional>
 #include <span>
@@ -21,12 +19,12 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/timeline.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/infer/task_setup.hpp>
+#include <capsule/infer/tile_runner.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/full_graph/edge_slabs.hpp>
@@ -35,21 +33,10 @@
 #include <capsule/methods/full_graph/slab_store.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/program/executor.hpp>
-#include <capsule/nn/program/stages.hpp>
+#include <capsule/nn/program/segments.hpp>
 #include <capsule/nn/program/workspace.hpp>
 
 namespace capsule::detail {
-
-template <class T>
-struct Replace {
-  Matrix<T> values;
-  T old;
-  T by;
-
-  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
-    values(row, column) = values(row, column) == old ? by : values(row, column);
-  }
-};
 
 struct PartRange {
   std::size_t first;
@@ -75,62 +62,61 @@ class Sweep {
     std::function<void(const Batch&, const std::uint32_t* splits, Matrix<T>, Matrix<T>)> on_output{};
   };
 
-  static std::size_t row_bytes(const StagedModel& model, std::size_t rows) {
+  static std::size_t row_bytes(const SegmentedProgram& model, std::size_t rows) {
     std::size_t bytes = 0;
-    for (const ModelStage& stage : model.stages)
-      bytes += bytes_of<Workspace<T>>(stage.rows, BatchLimits{{rows}, {}}, Passes::both);
+    for (const Segment& segment : model.segments)
+      bytes += bytes_of<Workspace<T>>(segment.rows, BatchLimits{{rows}, {}}, Passes::both);
     return bytes;
   }
 
-  static std::size_t edge_bytes(const StagedModel& model, std::size_t rows, std::size_t edges) {
+  static std::size_t edge_bytes(const SegmentedProgram& model, std::size_t rows, std::size_t edges) {
     std::size_t most = 0;
-    for (const ModelStage& stage : model.stages) {
-      for (const Hop& hop : stage.hops)
-        most = std::max(most, bytes_of<Workspace<T>>(hop.program, BatchLimits{{rows, rows}, {edges}}, Passes::both));
+    for (const Segment& segment : model.segments) {
+      for (const Hop& hop : segment.hops)
+        most = std::max(most, TileRunner<D>::bytes_for(hop, {rows, rows, edges}, Passes::both));
     }
     return most;
   }
 
   /// With an Objective, and the norms.
-  static std::size_t bytes_for(const StagedModel& model, const SweepLayout& layout, const TaskSetup& task) {
-    std::size_t bytes = row_bytes(model, layout.part_rows) + edge_bytes(model, layout.part_rows, layout.slab_edges) +
-                        bytes_of<Buffers>(model, layout) +
-                        bytes_of<Objective<T>>(layout.part_rows, 0UL, task.constant_count());
+  static std::size_t bytes_for(const SegmentedProgram& model, const SweepPlan& plan, const TaskSetup& task) {
+    std::size_t bytes = row_bytes(model, plan.part_rows) + edge_bytes(model, plan.part_rows, plan.slab_edges) +
+                        bytes_of<Buffers>(model, plan) +
+                        bytes_of<Objective<T>>(plan.part_rows, 0UL, task.constant_count());
     for (const Op& op : model.whole.ops) {
       if (op.is<ops::BatchNorm>())
-        bytes += bytes_of<PartNorm<D>>(op.width, layout.part_rows, layout.parts * layout.part_rows);
+        bytes += bytes_of<PartNorm<D>>(op.width, plan.part_rows, plan.parts * plan.part_rows);
     }
     return bytes;
   }
 
   using Norms = std::map<std::size_t, PartNorm<D>>;
 
-  Sweep(Session<D>& session, const StagedModel& model, PartTables<D>& tables, EdgeSlabs<D>& edges, const Norms& norms,
-        std::size_t label_words)
+  Sweep(Session<D>& session, const SegmentedProgram& model, PartTables<D>& tables, EdgeSlabs<D>& edges,
+        const Norms& norms, std::size_t label_words)
       : session_{&session},
         model_{&model},
         tables_{&tables},
         edges_{&edges},
         norms_{&norms},
         label_words_{label_words},
-        buffers_{session.device, model, tables.layout} {
-    for (const ModelStage& stage : model.stages)
-      on_rows_.emplace_back(device(), stage.rows, BatchLimits{{layout().part_rows}, {}}, Passes::both);
-    device().for_each(buffers_.ones.size(), Fill<float>{buffers_.ones.data(), 1});
+        buffers_{session.device, model, tables.plan} {
+    for (const Segment& segment : model.segments)
+      on_rows_.emplace_back(device(), segment.rows, BatchLimits{{plan().part_rows}, {}}, Passes::both);
   }
 
   Pass pass;
 
-  void forward(std::size_t stage, PartRange parts) {
-    measure_norms(stage, parts);
-    for_each_block(stage, parts, [&](PartRange block) {
-      std::vector<std::vector<Held>> heard = hear(stage, block, false);
+  void forward(std::size_t segment, PartRange parts) {
+    measure_norms(segment, parts);
+    for_each_block(segment, parts, [&](PartRange block) {
+      std::vector<std::vector<Held>> heard = hear(segment, block, false);
       for (std::size_t part = block.first; part < block.end; ++part) {
-        expect_rows(stage, part + 1, block, Direction::forward);
-        normalise(stage, part, heard[part - block.first], false);
-        run_rows(stage, part, Direction::forward);
-        for (const std::size_t op : stage_at(stage).heard()) {
-          if (layout().recomputed.contains(op) || (pass.gradient == nullptr && is_last(stage)))
+        expect_rows(segment, part + 1, block, Direction::forward);
+        normalise(segment, part, heard[part - block.first], false);
+        run_rows(segment, part, Direction::forward);
+        for (const std::size_t op : segment_at(segment).heard()) {
+          if (plan().recomputed.contains(op) || (pass.gradient == nullptr && is_last(segment)))
             tables_->store.discard({value(op), part});
         }
         heard[part - block.first].clear();
@@ -138,24 +124,25 @@ class Sweep {
     });
   }
 
-  /// `again`: the stage's forward pass on these parts is not the one that it did last. The last stage then needs none.
-  void backward(std::size_t stage, PartRange parts, bool again) {
-    const ModelStage& work = stage_at(stage);
+  /// `again`: the segment's forward pass on these parts is not the one that it did last. The last segment then needs
+  /// none.
+  void backward(std::size_t segment, PartRange parts, bool again) {
+    const Segment& work = segment_at(segment);
     const Direction direction = again ? Direction::both : Direction::backward;
-    if (again && is_last(stage)) measure_norms(stage, parts);
-    for_each_block(stage, parts, [&](PartRange block) {
+    if (again && is_last(segment)) measure_norms(segment, parts);
+    for_each_block(segment, parts, [&](PartRange block) {
       std::vector<std::vector<Held>> kept(block.end - block.first);
-      if (again) kept = hear(stage, block, !is_last(stage));
+      if (again) kept = hear(segment, block, !is_last(segment));
       for (std::size_t part = block.first; part < block.end; ++part) {
-        expect_rows(stage, part + 1, block, direction);
+        expect_rows(segment, part + 1, block, direction);
         std::vector<Held> heard = std::exchange(kept[part - block.first], {});
-        if (again) normalise(stage, part, heard, !is_last(stage));
+        if (again) normalise(segment, part, heard, !is_last(segment));
         for (const Hop& hop : work.hops) {
           if (hop.reduction().has_gradient)
             kept[part - block.first].push_back(hold(table::gradient(hop.result), part, Access::update));
         }
-        run_rows(stage, part, direction);
-        measure_norm_gradients(stage, part);
+        run_rows(segment, part, direction);
+        measure_norm_gradients(segment, part);
         for (const std::size_t op : again ? work.heard() : std::vector<std::size_t>{})
           tables_->store.discard({value(op), part});
       }
@@ -166,7 +153,7 @@ class Sweep {
           tables_->store.discard({table::gradient(hop.result), part});
       }
     });
-    pass_norms_back(stage, parts);
+    pass_norms_back(segment, parts);
   }
 
  private:
@@ -180,29 +167,27 @@ class Sweep {
 
   struct Buffers {
     template <class Allocator>
-    Buffers(Allocator& device, const StagedModel& model, const SweepLayout& layout)
-        : decoding{device, layout}, ones{device.template allocate<float>(layout.slab_edges)} {
+    Buffers(Allocator& device, const SegmentedProgram& model, const SweepPlan& plan) : decoding{device, plan} {
       std::size_t widest = 0;
       for (const Op& op : model.whole.ops) widest = std::max(widest, op.is<ops::BatchNorm>() ? op.width : 0);
-      spare = device.template allocate<T>(layout.part_rows * widest);
+      spare = device.template allocate<T>(plan.part_rows * widest);
     }
 
     DecodingRoom decoding;
-    Buffer<float> ones;
     Buffer<T> spare;
   };
 
   [[nodiscard]] D& device() const { return session_->device; }
-  [[nodiscard]] const SweepLayout& layout() const { return tables_->layout; }
-  [[nodiscard]] const ModelStage& stage_at(std::size_t stage) const { return model_->stages[stage]; }
+  [[nodiscard]] const SweepPlan& plan() const { return tables_->plan; }
+  [[nodiscard]] const Segment& segment_at(std::size_t segment) const { return model_->segments[segment]; }
   [[nodiscard]] const Op& op_at(std::size_t index) const { return model_->whole.ops[index]; }
-  [[nodiscard]] bool is_last(std::size_t stage) const { return stage + 1 == model_->stages.size(); }
+  [[nodiscard]] bool is_last(std::size_t segment) const { return segment + 1 == model_->segments.size(); }
   [[nodiscard]] Held hold(std::size_t number, std::size_t part, Access access) {
     return tables_->hold(number, part, access);
   }
 
   [[nodiscard]] std::size_t value(std::size_t op) const {
-    return !pass.masks && layout().history.contains(op) ? table::shadow(op) : table::value(op);
+    return !pass.masks && plan().history.contains(op) ? table::shadow(op) : table::value(op);
   }
 
   [[nodiscard]] Matrix<T> matrix(const Held& slab, std::size_t op, std::size_t part) const {
@@ -210,9 +195,9 @@ class Sweep {
   }
 
   template <class Use>
-  void for_each_block(std::size_t stage, PartRange parts, const Use& use) {
+  void for_each_block(std::size_t segment, PartRange parts, const Use& use) {
     const std::size_t count = parts.end - parts.first;
-    const std::size_t size = divide_up(count, divide_up(count, layout().block_parts[stage]));
+    const std::size_t size = divide_up(count, divide_up(count, plan().block_parts[segment]));
     for (std::size_t first = parts.first; first < parts.end; first += size)
       use(PartRange{first, std::min(first + size, parts.end)});
   }
@@ -236,34 +221,35 @@ class Sweep {
     tables_->store.expect({table::facts, part}, Access::read);
   }
 
-  static void lend_all(Executor<D>& executor, std::span<const Want> wants, std::span<const Held> slabs) {
+  template <class Borrower>
+  static void lend_all(Borrower& borrower, std::span<const Want> wants, std::span<const Held> slabs) {
     for (std::size_t i = 0; i < wants.size(); ++i) {
-      Loan<T>& loan = executor.loan(wants[i].local);
+      Loan<T>& loan = borrower.loan(wants[i].local);
       (wants[i].is_gradient ? loan.gradient : loan.value) = slabs[i].template as<T>();
     }
   }
 
   // Row-wise work.
 
-  [[nodiscard]] std::vector<Want> row_wants(std::size_t stage, Direction direction) const {
+  [[nodiscard]] std::vector<Want> row_wants(std::size_t segment, Direction direction) const {
     const auto back = direction == Direction::forward ? std::nullopt : std::optional{Access::update};
     std::vector<Want> wants;
-    for (const Link input : stage_at(stage).inputs) want(wants, input, Access::read, back);
-    for (const Link result : stage_at(stage).results)
+    for (const Link input : segment_at(segment).inputs) want(wants, input, Access::read, back);
+    for (const Link result : segment_at(segment).results)
       want(wants, result, direction == Direction::forward ? std::optional{Access::overwrite} : std::nullopt, back);
     return wants;
   }
 
-  void expect_rows(std::size_t stage, std::size_t part, PartRange block, Direction direction) {
-    if (part < block.end) expect_all(row_wants(stage, direction), part);
+  void expect_rows(std::size_t segment, std::size_t part, PartRange block, Direction direction) {
+    if (part < block.end) expect_all(row_wants(segment, direction), part);
   }
 
   // A backward pass alone finds the results where the forward pass put them, since the visit has kept those slabs.
-  void run_rows(std::size_t stage, std::size_t part, Direction direction) {
-    const ModelStage& work = stage_at(stage);
+  void run_rows(std::size_t segment, std::size_t part, Direction direction) {
+    const Segment& work = segment_at(segment);
     if (work.rows.ops.empty()) return;
-    Executor<D>& executor = on_rows_[stage];
-    const std::vector<Want> wants = row_wants(stage, direction);
+    Executor<D>& executor = on_rows_[segment];
+    const std::vector<Want> wants = row_wants(segment, direction);
     const std::vector<Held> slabs = hold_all(wants, part);
     for (const Link result : direction == Direction::both ? work.results : std::vector<Link>{})
       executor.loan(result.local) = {};
@@ -272,9 +258,9 @@ class Sweep {
 
     const Timeline::Mark mark{session_->context.timeline, Timeline::Work::compute};
     if (direction != Direction::backward) executor.forward(rows_, pass.parameters, pass.masks);
-    if (direction != Direction::backward && is_last(stage) && pass.on_output) {
+    if (direction != Direction::backward && is_last(segment) && pass.on_output) {
       const Held labels = hold(table::labels, part, Access::read);
-      rows_.labels = {labels.template as<std::int32_t>() + layout().part_rows, rows_.size() * label_words_};
+      rows_.labels = {labels.template as<std::int32_t>() + plan().part_rows, rows_.size() * label_words_};
       pass.on_output(rows_, labels.template as<std::uint32_t>(), executor.value(work.rows.output),
                      executor.gradient(work.rows.output));
     }
@@ -290,24 +276,19 @@ class Sweep {
   // Hops.
 
   /// For each part of the block, the slabs of what it has heard.
-  std::vector<std::vector<Held>> hear(std::size_t stage, PartRange block, bool only_recomputed) {
-    constexpr T lowest = std::numeric_limits<T>::lowest();
+  std::vector<std::vector<Held>> hear(std::size_t segment, PartRange block, bool only_recomputed) {
     std::vector<std::vector<Held>> heard(block.end - block.first);
-    for (const Hop& hop : stage_at(stage).hops) {
-      if (only_recomputed && !layout().recomputed.contains(hop.result)) continue;
-      const auto replace_in_maxima = [&](T old, T by) {
-        for (std::size_t part = block.first; part < block.end && hop.reduction().is<ops::MaxEdges>(); ++part) {
-          const Matrix<T> highest = matrix(heard[part - block.first].back(), hop.result, part);
-          device().for_each(highest.rows, highest.columns, Replace<T>{highest, old, by});
-        }
-      };
+    for (const Hop& hop : segment_at(segment).hops) {
+      if (only_recomputed && !plan().recomputed.contains(hop.result)) continue;
+      const auto results = [&](std::size_t part) { return matrix(heard[part - block.first].back(), hop.result, part); };
       for (std::size_t part = block.first; part < block.end; ++part) {
         tables_->store.discard({value(hop.result), part});
-        heard[part - block.first].push_back(hold(value(hop.result), part, Access::update));
+        heard[part - block.first].push_back(hold(value(hop.result), part, Access::overwrite));
+        TileRunner<D>::begin(device(), hop, results(part));
       }
-      replace_in_maxima(0, lowest);
       run_tiles(hop, block, Direction::forward);
-      replace_in_maxima(lowest, 0);
+      for (std::size_t part = block.first; part < block.end; ++part)
+        TileRunner<D>::finish(device(), hop, results(part));
     }
     return heard;
   }
@@ -323,7 +304,7 @@ class Sweep {
     want(at_targets, {hop.result, hop.program.output}, back ? std::nullopt : std::optional{Access::update}, gradients);
 
     std::vector<std::size_t> windows;
-    for (std::size_t source = 0; source < layout().parts; ++source) {
+    for (std::size_t source = 0; source < plan().parts; ++source) {
       bool is_heard = source >= block.first && source < block.end;
       for (std::size_t target = block.first; target < block.end && (!back || pass.pays_others); ++target)
         is_heard = is_heard || tables_->tiles.size(target, source) != 0;
@@ -332,48 +313,38 @@ class Sweep {
     std::vector<std::vector<Held>> targets;
     for (std::size_t part = block.first; part < block.end; ++part) targets.push_back(hold_all(at_targets, part));
 
-    Executor<D> executor{device(),
-                         hop.program,
-                         {{layout().part_rows, layout().part_rows}, {layout().slab_edges}},
-                         back ? Passes::both : Passes::forward};
+    TileRunner<D> runner{
+        device(), hop, {plan().part_rows, plan().part_rows, plan().slab_edges}, back ? Passes::both : Passes::forward};
     for (std::size_t next = 0; const std::size_t source : windows) {
       for (const std::size_t place = std::ranges::lower_bound(windows, source) - windows.begin();
            next < std::min(place + steps_in_flight - 1, windows.size()); ++next) {
         expect_all(at_sources, windows[next]);
       }
       const std::vector<Held> sources = hold_all(at_sources, source);
-      lend_all(executor, at_sources, sources);
+      lend_all(runner, at_sources, sources);
       const Timeline::Mark mark{session_->context.timeline, Timeline::Work::compute};
       for (std::size_t target = block.first; target < block.end; ++target) {
         const std::vector<Held>& own = targets[target - block.first];
-        lend_all(executor, at_targets, own);
-        tile_.rows = {tables_->rows_of(own.back(), target), tables_->rows_of(sources.back(), source)};
-        run_tile(executor, target, source, back);
+        lend_all(runner, at_targets, own);
+        // The first piece of a part's own tile adds its self loops, even if it has no edge.
+        Tile tile{tables_->rows_of(own.back(), target), tables_->rows_of(sources.back(), source), {}, target == source};
+        const std::uint64_t end = tables_->tiles.start(target, source + 1);
+        for (std::uint64_t first = tables_->tiles.start(target, source); first < end || tile.adds_loops;) {
+          const auto piece = edges_->take(target, source, first, buffers_.decoding);
+          tile.edges = piece.edges;
+          runner.run(tile, pass.parameters, pass.masks, pass.gradient);
+          tile.adds_loops = false;
+          first += piece.edges.sources.size();
+        }
       }
       session_->context.check_stop();
     }
   }
 
-  // The first piece of a part's own tile adds its self loops, even if it has no edge.
-  void run_tile(Executor<D>& executor, std::size_t target, std::size_t source, bool back) {
-    const std::uint64_t end = tables_->tiles.start(target, source + 1);
-    bool adds_loops = target == source;
-    for (std::uint64_t first = tables_->tiles.start(target, source); first < end || adds_loops; adds_loops = false) {
-      const auto piece = edges_->take(target, source, first, buffers_.decoding);
-      const std::size_t count = piece.sources.size();
-      tile_.relations.assign(1, {piece.offsets, piece.sources, buffers_.ones.first(count)});
-      if (piece.weights != nullptr) tile_.relations.front().values = {piece.weights, count};
-      executor.take_share({adds_loops, !back});
-      executor.forward(tile_, pass.parameters, pass.masks);
-      if (back) executor.backward(pass.gradient);
-      first += count;
-    }
-  }
-
   // Norms.
 
-  void measure_norms(std::size_t stage, PartRange parts) {
-    for (const std::size_t op : pass.masks ? stage_at(stage).norms : std::vector<std::size_t>{}) {
+  void measure_norms(std::size_t segment, PartRange parts) {
+    for (const std::size_t op : pass.masks ? segment_at(segment).norms : std::vector<std::size_t>{}) {
       const std::size_t in = op_at(op).operands.front();
       const PartNorm<D>& norm = norms_->at(op);
       for (std::size_t part = parts.first; part < parts.end; ++part) {
@@ -386,9 +357,9 @@ class Sweep {
     }
   }
 
-  void normalise(std::size_t stage, std::size_t part, std::vector<Held>& heard, bool only_recomputed) {
-    for (const std::size_t op : stage_at(stage).norms) {
-      if (only_recomputed && !layout().recomputed.contains(op)) continue;
+  void normalise(std::size_t segment, std::size_t part, std::vector<Held>& heard, bool only_recomputed) {
+    for (const std::size_t op : segment_at(segment).norms) {
+      if (only_recomputed && !plan().recomputed.contains(op)) continue;
       const Held slab = hold(value(op_at(op).operands.front()), part, Access::read);
       const Matrix<const T> in = matrix(slab, op, part);
       PartNorm<D>::store(
@@ -398,8 +369,8 @@ class Sweep {
     }
   }
 
-  void measure_norm_gradients(std::size_t stage, std::size_t part) {
-    for (const std::size_t op : stage_at(stage).norms) {
+  void measure_norm_gradients(std::size_t segment, std::size_t part) {
+    for (const std::size_t op : segment_at(segment).norms) {
       if (!op_at(op).has_gradient) continue;
       norms_->at(op).measure_gradient(device(), part, matrix(hold(value(op), part, Access::read), op, part),
                                       matrix(hold(table::gradient(op), part, Access::read), op, part),
@@ -407,8 +378,8 @@ class Sweep {
     }
   }
 
-  void pass_norms_back(std::size_t stage, PartRange parts) {
-    for (const std::size_t op : stage_at(stage).norms) {
+  void pass_norms_back(std::size_t segment, PartRange parts) {
+    for (const std::size_t op : segment_at(segment).norms) {
       if (!op_at(op).has_gradient) continue;
       const std::size_t in = op_at(op).operands.front();
       const std::vector<Want> wants{
@@ -430,7 +401,7 @@ class Sweep {
   }
 
   Session<D>* session_;
-  const StagedModel* model_;
+  const SegmentedProgram* model_;
   PartTables<D>* tables_;
   EdgeSlabs<D>* edges_;
   const Norms* norms_;
@@ -438,7 +409,6 @@ class Sweep {
   Buffers buffers_;
   std::deque<Executor<D>> on_rows_;
   Batch rows_;
-  Batch tile_;
 };
 
 }  // namespace capsule::detail

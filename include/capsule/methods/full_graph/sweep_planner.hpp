@@ -23,7 +23,7 @@
 #include <capsule/methods/full_graph/sweep.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/program/program.hpp>
-#include <capsule/nn/program/stages.hpp>
+#include <capsule/nn/program/segments.hpp>
 #include <capsule/plan/arrangement.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -44,12 +44,12 @@ class SweepPlanner {
   using T = typename D::Scalar;
 
  public:
-  SweepPlanner(const Job<D>& job, const StagedModel& model, const RecordShape& records,
+  SweepPlanner(const Job<D>& job, const SegmentedProgram& model, const RecordShape& records,
                const FullGraphSettings& settings)
       : job_{&job}, session_{job.session}, model_{&model}, records_{&records}, settings_{&settings} {}
 
   /// Throws, naming the smallest budget that would do, if one is too small.
-  [[nodiscard]] SweepLayout solve() const {
+  [[nodiscard]] SweepPlan solve() const {
     std::vector<Candidate> candidates;
     const std::size_t most = std::min(graph().nodes(), std::max(most_capsules, session_->options.capsules));
     const std::size_t least =
@@ -59,7 +59,7 @@ class SweepPlanner {
     require_training_examples(graph());
 
     const Candidate& whole = candidates.front();
-    const std::uint64_t all = whole.fixed + bytes_of_tables(whole.layout);
+    const std::uint64_t all = whole.fixed + bytes_of_tables(whole.plan);
     if (uses(Placement::device) && all <= device_room(whole) && host_bytes(whole, all, 0, memory()) <= memory())
       return finish(place(whole, 0, device_room(whole) - whole.fixed, 0), whole);
 
@@ -76,49 +76,48 @@ class SweepPlanner {
   }
 
   /// The same parts, with as many of the fullest one's `slabs` of edges held through a visit as the budgets allow.
-  [[nodiscard]] SweepLayout holding_edges(const SweepLayout& layout, std::size_t slabs) const {
-    const std::size_t too_many = first_where(layout.held_edge_slabs + 1, slabs + 1, [&](std::size_t held) {
-      return !fits(measure(layout.parts, held), memory());
+  [[nodiscard]] SweepPlan holding_edges(const SweepPlan& plan, std::size_t slabs) const {
+    const std::size_t too_many = first_where(plan.held_edge_slabs + 1, slabs + 1, [&](std::size_t held) {
+      return !fits(measure(plan.parts, held), memory());
     });
-    return divide_the_rest(measure(layout.parts, too_many - 1));
+    return divide_the_rest(measure(plan.parts, too_many - 1));
   }
 
-  void choose_recomputation(SweepLayout& layout, const Rates& rates) const {
-    const auto on_disk = [&](std::size_t table) { return static_cast<double>(layout.tables[table].disk_bytes()); };
-    const bool disk_is_short = session_->options.disk != 0 && disk_bytes(layout) > session_->options.disk;
-    for (std::size_t s = 0; s + 1 < stages().size() && !goes_by_parts(layout); ++s) {
-      const ModelStage& stage = stages()[s];
+  void choose_recomputation(SweepPlan& plan, const Rates& rates) const {
+    const auto on_disk = [&](std::size_t table) { return static_cast<double>(plan.tables[table].disk_bytes()); };
+    const bool disk_is_short = session_->options.disk != 0 && disk_bytes(plan) > session_->options.disk;
+    for (std::size_t s = 0; s + 1 < segments().size() && !goes_by_parts(plan); ++s) {
+      const Segment& segment = segments()[s];
       const auto consider = [&](std::size_t op, double seconds) {
         const double keeping = on_disk(table::value(op)) * (1 / rates.write + 1 / rates.read);
         const bool pays =
             keeping != 0 && settings_->placement == Placement::automatic && (disk_is_short || seconds < keeping);
-        if (!stage.constant && !is_read_later(op, s) && (pays || settings_->placement == Placement::recompute))
-          layout.recomputed.insert(op);
+        if (!segment.constant && !segment.passes.contains(op) && (pays || settings_->placement == Placement::recompute))
+          plan.recomputed.insert(op);
       };
-      for (const std::size_t norm : stage.norms)
+      for (const std::size_t norm : segment.norms)
         consider(norm, on_disk(table::value(op_at(norm).operands.front())) / rates.read);
-      for (const Hop& hop : stage.hops) {
+      for (const Hop& hop : segment.hops) {
         double read = on_disk(table::edges);
-        for (const Link source : hop.sources) read += on_disk(table::value(source.whole)) * blocks(layout, s);
+        for (const Link source : hop.sources) read += on_disk(table::value(source.whole)) * blocks(plan, s);
         consider(hop.result, read / rates.read + work_of(hop.program, graph().edges()).seconds(rates));
       }
     }
   }
 
-  [[nodiscard]] EpochEstimate estimate(const SweepLayout& layout, const Rates& rates) const {
+  [[nodiscard]] EpochEstimate estimate(const SweepPlan& plan, const Rates& rates) const {
     // However narrow a hop is, it weighs each edge and looks at each row of each tile: as long as gathering this much.
-    const Work indexing{.bytes = static_cast<double>(192 * graph().edges() + 64 * graph().nodes() * layout.parts)};
+    const Work indexing{.bytes = static_cast<double>(192 * graph().edges() + 64 * graph().nodes() * plan.parts)};
     EpochEstimate times;
-    const Traffic traffic = traffic_of(layout);
+    const Traffic traffic = traffic_of(plan);
     times.read_seconds =
         static_cast<double>(traffic.bytes_read) / rates.read + static_cast<double>(traffic.bytes_written) / rates.write;
-    for (const ModelStage& stage : stages()) {
-      if (stage.constant) continue;
-      const bool again = !goes_by_parts(layout) && &stage != &stages().back();
-      times.compute_seconds += (again ? 4 : 3) * work_of(stage.rows, graph().nodes()).seconds(rates);
-      for (const Hop& hop : stage.hops) {
-        const int passes =
-            1 + (hop.reduction().has_gradient ? 1 : 0) + (layout.recomputed.contains(hop.result) ? 1 : 0);
+    for (const Segment& segment : segments()) {
+      if (segment.constant) continue;
+      const bool again = !goes_by_parts(plan) && &segment != &segments().back();
+      times.compute_seconds += (again ? 4 : 3) * work_of(segment.rows, graph().nodes()).seconds(rates);
+      for (const Hop& hop : segment.hops) {
+        const int passes = 1 + (hop.reduction().has_gradient ? 1 : 0) + (plan.recomputed.contains(hop.result) ? 1 : 0);
         times.compute_seconds +=
             passes * (work_of(hop.program, graph().edges()).seconds(rates) + indexing.seconds(rates));
       }
@@ -127,54 +126,54 @@ class SweepPlanner {
   }
 
   /// What an epoch moves to and from the disk, if no tile is empty and the pool saves nothing.
-  [[nodiscard]] Traffic traffic_of(const SweepLayout& layout) const {
+  [[nodiscard]] Traffic traffic_of(const SweepPlan& plan) const {
     Traffic traffic;
-    const std::vector<Uses> uses = uses_of(layout);
+    const std::vector<Uses> uses = uses_of(plan);
     for (std::size_t t = 0; t < uses.size(); ++t) {
       traffic.bytes_read +=
-          static_cast<std::uint64_t>(uses[t].reads * static_cast<double>(layout.tables[t].disk_bytes()));
+          static_cast<std::uint64_t>(uses[t].reads * static_cast<double>(plan.tables[t].disk_bytes()));
       traffic.bytes_written +=
-          static_cast<std::uint64_t>(uses[t].writes * static_cast<double>(layout.tables[t].disk_bytes()));
+          static_cast<std::uint64_t>(uses[t].writes * static_cast<double>(plan.tables[t].disk_bytes()));
     }
     return traffic;
   }
 
   /// The mean size of those transfers, on which the disk's rates depend.
-  [[nodiscard]] std::size_t transfer_bytes(const SweepLayout& layout) const {
+  [[nodiscard]] std::size_t transfer_bytes(const SweepPlan& plan) const {
     double bytes = 0;
     double transfers = 0;
-    const std::vector<Uses> uses = uses_of(layout);
+    const std::vector<Uses> uses = uses_of(plan);
     for (std::size_t t = 0; t < uses.size(); ++t) {
-      const double moved = (uses[t].reads + uses[t].writes) * static_cast<double>(layout.tables[t].disk_bytes());
+      const double moved = (uses[t].reads + uses[t].writes) * static_cast<double>(plan.tables[t].disk_bytes());
       bytes += moved;
-      if (moved != 0) transfers += moved / static_cast<double>(layout.tables[t].slab_bytes);
+      if (moved != 0) transfers += moved / static_cast<double>(plan.tables[t].slab_bytes);
     }
     return static_cast<std::size_t>(bytes / std::max(transfers, 1.0));
   }
 
   /// The lasting tables go to disk whole while the memory is needed for scoring.
-  [[nodiscard]] std::uint64_t disk_bytes(const SweepLayout& layout) const {
+  [[nodiscard]] std::uint64_t disk_bytes(const SweepPlan& plan) const {
     std::uint64_t lasting = 0;
     std::uint64_t spilled = 0;
-    const std::vector<Uses> uses = uses_of(layout);
+    const std::vector<Uses> uses = uses_of(plan);
     for (std::size_t t = 0; t < uses.size(); ++t) {
-      if (layout.tables[t].lasting) lasting += layout.tables[t].bytes();
-      if (!layout.tables[t].lasting && uses[t].writes != 0) spilled += layout.tables[t].disk_bytes();
+      if (plan.tables[t].lasting) lasting += plan.tables[t].bytes();
+      if (!plan.tables[t].lasting && uses[t].writes != 0) spilled += plan.tables[t].disk_bytes();
     }
     return lasting + std::max(spilled, Arrangement::disk_bytes(graph(), *records_));
   }
 
-  [[nodiscard]] std::vector<TablePlace> describe(const SweepLayout& layout) const {
+  [[nodiscard]] std::vector<TablePlace> describe(const SweepPlan& plan) const {
     std::vector<TablePlace> places;
     const auto add = [&](std::string name, std::size_t t, bool recomputed = false) {
-      const TableSpec& spec = layout.tables[t];
-      if (spec.slabs == 0 || (!recomputed && spec.on_device == 0 && uses_of(layout)[t].reads == 0)) return;
+      const TableSpec& spec = plan.tables[t];
+      if (spec.slabs == 0 || (!recomputed && spec.on_device == 0 && uses_of(plan)[t].reads == 0)) return;
       places.push_back(
           {std::move(name), spec.bytes(), spec.on_device * spec.slab_bytes, spec.in_ram * spec.slab_bytes, recomputed});
     };
     const auto add_both = [&](const std::string& name, std::size_t op) {
       const std::string wide = fmt::format("{} ({} wide)", name, op_at(op).width);
-      add(layout.history.contains(op) ? "history of " + wide : wide, table::value(op), layout.recomputed.contains(op));
+      add(plan.history.contains(op) ? "history of " + wide : wide, table::value(op), plan.recomputed.contains(op));
       add("gradient of " + wide, table::gradient(op));
     };
     add("edges", table::edges);
@@ -182,17 +181,17 @@ class SweepPlanner {
       if (op_at(op).template is<ops::Input>())
         add_both(op_at(op).reads(InputTable::features) ? "features" : "degrees", op);
     }
-    for (std::size_t s = 0; s < stages().size(); ++s) {
-      for (const std::size_t op : stages()[s].heard())
-        add_both(fmt::format("stage {} {}", s + 1, op_at(op).template is<ops::BatchNorm>() ? "norm" : "hop"), op);
-      for (const Link result : stages()[s].results) add_both(fmt::format("stage {} result", s + 1), result.whole);
+    for (std::size_t s = 0; s < segments().size(); ++s) {
+      for (const std::size_t op : segments()[s].heard())
+        add_both(fmt::format("segment {} {}", s + 1, op_at(op).template is<ops::BatchNorm>() ? "norm" : "hop"), op);
+      for (const Link result : segments()[s].results) add_both(fmt::format("segment {} result", s + 1), result.whole);
     }
     return places;
   }
 
  private:
   struct Candidate {
-    SweepLayout layout;
+    SweepPlan plan;
     std::size_t fixed = 0;  // On the device, beside the tables and the pool.
     std::size_t pool = 0;   // The least.
     std::size_t index = 0;  // Of the host's memory.
@@ -207,116 +206,96 @@ class SweepPlanner {
   };
 
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
-  [[nodiscard]] const std::vector<ModelStage>& stages() const { return model_->stages; }
+  [[nodiscard]] const std::vector<Segment>& segments() const { return model_->segments; }
   [[nodiscard]] const Op& op_at(std::size_t index) const { return model_->whole.ops[index]; }
   [[nodiscard]] std::size_t memory() const { return session_->context.budget.usable(); }
   [[nodiscard]] bool validates() const { return session_->options.validate && graph().size(Split::val) != 0; }
-  [[nodiscard]] bool goes_by_parts(const SweepLayout& layout) const {
-    return settings_->is_delayed() || layout.parts == 1;
-  }
+  [[nodiscard]] bool goes_by_parts(const SweepPlan& plan) const { return settings_->is_delayed() || plan.parts == 1; }
   [[nodiscard]] bool uses(Placement tier) const {
     return settings_->placement == tier || settings_->placement == Placement::automatic;
   }
-  static double blocks(const SweepLayout& layout, std::size_t stage) {
-    return static_cast<double>(divide_up(layout.parts, layout.block_parts[stage]));
+  static double blocks(const SweepPlan& plan, std::size_t segment) {
+    return static_cast<double>(divide_up(plan.parts, plan.block_parts[segment]));
   }
-  static std::uint64_t bytes_of_tables(const SweepLayout& layout) {
+  static std::uint64_t bytes_of_tables(const SweepPlan& plan) {
     std::uint64_t bytes = 0;
-    for (const TableSpec& spec : layout.tables) bytes += spec.bytes();
+    for (const TableSpec& spec : plan.tables) bytes += spec.bytes();
     return bytes;
-  }
-
-  [[nodiscard]] bool is_read_later(std::size_t op, std::size_t stage) const {
-    return std::any_of(stages().begin() + static_cast<std::ptrdiff_t>(stage) + 1, stages().end(),
-                       [&](const ModelStage& later) { return tables_read_by(later).contains(op); });
-  }
-
-  [[nodiscard]] std::set<std::size_t> tables_read_by(const ModelStage& stage) const {
-    std::set<std::size_t> read;
-    for (const Link input : stage.inputs) read.insert(input.whole);
-    for (const std::size_t norm : stage.norms) read.insert(op_at(norm).operands.front());
-    for (const Hop& hop : stage.hops) {
-      for (const auto* end : {&hop.sources, &hop.targets}) {
-        for (const Link link : *end) read.insert(link.whole);
-      }
-    }
-    return read;
   }
 
   [[nodiscard]] Candidate measure(std::size_t parts, std::size_t held_edge_slabs = 0) const {
     Candidate candidate;
-    SweepLayout& layout = candidate.layout;
-    layout.part_rows = divide_up(graph().nodes(), parts);
-    layout.parts = divide_up(graph().nodes(), layout.part_rows);
+    SweepPlan& plan = candidate.plan;
+    plan.part_rows = divide_up(graph().nodes(), parts);
+    plan.parts = divide_up(graph().nodes(), plan.part_rows);
     // Work on edges may take about as much memory as that on rows.
-    const std::size_t on_rows = Sweep<D>::row_bytes(*model_, layout.part_rows) + 1_KiB * layout.part_rows;
+    const std::size_t on_rows = Sweep<D>::row_bytes(*model_, plan.part_rows) + 1_KiB * plan.part_rows;
     const std::size_t wanted =
-        std::min({graph().edges(), (layout.parts == 1 ? 64 : 4) * layout.part_rows, std::size_t{1} << 28U});
-    layout.slab_edges = round_up(first_where(1, wanted,
-                                             [&](std::size_t edges) {
-                                               return Sweep<D>::edge_bytes(*model_, layout.part_rows, edges) > on_rows;
-                                             }),
-                                 64);
-    list_tables(layout);
+        std::min({graph().edges(), (plan.parts == 1 ? 64 : 4) * plan.part_rows, std::size_t{1} << 28U});
+    plan.slab_edges = round_up(
+        first_where(1, wanted,
+                    [&](std::size_t edges) { return Sweep<D>::edge_bytes(*model_, plan.part_rows, edges) > on_rows; }),
+        64);
+    list_tables(plan);
 
-    candidate.fixed = job_->demand.device_bytes + Sweep<D>::bytes_for(*model_, layout, *job_->task) +
+    candidate.fixed = job_->demand.device_bytes + Sweep<D>::bytes_for(*model_, plan, *job_->task) +
                       Arena::charge(gradient_size(model_->whole, session_->options) * sizeof(T)) +
-                      (layout.slab_edges + 2 * layout.part_rows) * session_->costs.bytes_per_index;
-    for (const ModelStage& stage : stages())
-      candidate.pool = std::max(candidate.pool, passing_bytes(layout, stage) + block_bytes(layout, stage));
-    if (goes_by_parts(layout)) {
-      const std::size_t twice_the_mean = 2 * graph().edges() / layout.parts / layout.slab_edges + 1;
-      layout.held_edge_slabs = std::min(layout.tables[table::edges].slabs, std::max(held_edge_slabs, twice_the_mean));
-      std::size_t visit = (layout.held_edge_slabs + 1) * layout.tables[table::edges].slab_bytes;
-      for (const TableSpec& spec : layout.tables) visit += spec.slab_bytes;
+                      (plan.slab_edges + 2 * plan.part_rows) * session_->costs.bytes_per_index;
+    for (const Segment& segment : segments())
+      candidate.pool = std::max(candidate.pool, passing_bytes(plan, segment) + block_bytes(plan, segment));
+    if (goes_by_parts(plan)) {
+      const std::size_t twice_the_mean = 2 * graph().edges() / plan.parts / plan.slab_edges + 1;
+      plan.held_edge_slabs = std::min(plan.tables[table::edges].slabs, std::max(held_edge_slabs, twice_the_mean));
+      std::size_t visit = (plan.held_edge_slabs + 1) * plan.tables[table::edges].slab_bytes;
+      for (const TableSpec& spec : plan.tables) visit += spec.slab_bytes;
       std::size_t passing = 0;
-      for (const ModelStage& stage : stages()) passing = std::max(passing, window_bytes(layout, stage));
-      candidate.pool = std::max(candidate.pool, visit + (layout.parts == 1 ? 0 : Sweep<D>::steps_in_flight * passing));
+      for (const Segment& segment : segments()) passing = std::max(passing, window_bytes(plan, segment));
+      candidate.pool = std::max(candidate.pool, visit + (plan.parts == 1 ? 0 : Sweep<D>::steps_in_flight * passing));
     }
-    candidate.index = Arena::charge(8 * layout.parts * (layout.parts + 16) + EdgeSlabs<D>::host_bytes(layout));
-    for (const TableSpec& spec : layout.tables) candidate.index += spec.slabs * SlabStore<D>::bookkeeping_bytes;
+    candidate.index = Arena::charge(8 * plan.parts * (plan.parts + 16) + EdgeSlabs<D>::host_bytes(plan));
+    for (const TableSpec& spec : plan.tables) candidate.index += spec.slabs * SlabStore<D>::bookkeeping_bytes;
     return candidate;
   }
 
-  void list_tables(SweepLayout& layout) const {
+  void list_tables(SweepPlan& plan) const {
     const auto spec = [&](std::size_t row_bytes, bool lasting, bool is_data) {
-      return TableSpec{Arena::charge(layout.part_rows * row_bytes), layout.parts, lasting, is_data};
+      return TableSpec{Arena::charge(plan.part_rows * row_bytes), plan.parts, lasting, is_data};
     };
-    layout.tables.resize(table::value(model_->whole.ops.size()));
-    layout.tables[table::edges] = {Arena::charge(layout.slab_edges * 4 * records_->edge_words),
-                                   divide_up(graph().edges(), layout.slab_edges) + layout.parts - 1, true, true};
-    layout.tables[table::facts] = spec(8, true, false);
-    layout.tables[table::labels] = spec(4 * (1 + records_->payload.label_words), true, true);
+    plan.tables.resize(table::value(model_->whole.ops.size()));
+    plan.tables[table::edges] = {Arena::charge(plan.slab_edges * 4 * records_->edge_words),
+                                 divide_up(graph().edges(), plan.slab_edges) + plan.parts - 1, true, true};
+    plan.tables[table::facts] = spec(8, true, false);
+    plan.tables[table::labels] = spec(4 * (1 + records_->payload.label_words), true, true);
     std::set<std::size_t> tables;
-    for (const ModelStage& stage : stages()) {
-      tables.merge(tables_read_by(stage));
-      for (const Hop& hop : stage.hops) {
+    for (const Segment& segment : segments()) {
+      tables.insert(segment.reads.begin(), segment.reads.end());
+      for (const Hop& hop : segment.hops) {
         for (const Link source : hop.sources) {
-          if (settings_->is_delayed() && model_->varies[source.whole]) layout.history.insert(source.whole);
+          if (settings_->is_delayed() && model_->varies[source.whole]) plan.history.insert(source.whole);
         }
       }
     }
     for (const std::size_t op : tables) {
       const std::size_t row_bytes = op_at(op).width * sizeof(T);
-      const bool is_history = layout.history.contains(op);
-      layout.tables[table::value(op)] = spec(row_bytes, is_history || !model_->varies[op], !model_->varies[op]);
-      if (op_at(op).has_gradient) layout.tables[table::gradient(op)] = spec(row_bytes, is_history, false);
-      if (is_history && validates()) layout.tables[table::shadow(op)] = spec(row_bytes, false, false);
+      const bool is_history = plan.history.contains(op);
+      plan.tables[table::value(op)] = spec(row_bytes, is_history || !model_->varies[op], !model_->varies[op]);
+      if (op_at(op).has_gradient) plan.tables[table::gradient(op)] = spec(row_bytes, is_history, false);
+      if (is_history && validates()) plan.tables[table::shadow(op)] = spec(row_bytes, false, false);
     }
   }
 
-  static std::size_t slabs_of(const SweepLayout& layout, std::size_t op) {
-    return layout.tables[table::value(op)].slab_bytes + layout.tables[table::gradient(op)].slab_bytes;
+  static std::size_t slabs_of(const SweepPlan& plan, std::size_t op) {
+    return plan.tables[table::value(op)].slab_bytes + plan.tables[table::gradient(op)].slab_bytes;
   }
 
   /// What is held of one source part, in any of its hops.
-  [[nodiscard]] std::size_t window_bytes(const SweepLayout& layout, const ModelStage& stage) const {
+  [[nodiscard]] std::size_t window_bytes(const SweepPlan& plan, const Segment& segment) const {
     std::size_t most = 0;
-    for (const Hop& hop : stage.hops) {
-      std::size_t bytes = layout.tables[table::facts].slab_bytes;
+    for (const Hop& hop : segment.hops) {
+      std::size_t bytes = plan.tables[table::facts].slab_bytes;
       for (const Link source : hop.sources) {
-        bytes += hop.reduction().is<ops::Aggregate>() ? layout.tables[table::value(source.whole)].slab_bytes
-                                                      : slabs_of(layout, source.whole);
+        bytes += hop.reduction().is<ops::Aggregate>() ? plan.tables[table::value(source.whole)].slab_bytes
+                                                      : slabs_of(plan, source.whole);
       }
       most = std::max(most, bytes);
     }
@@ -324,23 +303,23 @@ class SweepPlanner {
   }
 
   /// What streams past a block: the slabs in use, those read ahead and those written behind.
-  [[nodiscard]] std::size_t passing_bytes(const SweepLayout& layout, const ModelStage& stage) const {
-    std::size_t rows = layout.tables[table::facts].slab_bytes + layout.tables[table::labels].slab_bytes;
-    for (const Link input : stage.inputs) rows += slabs_of(layout, input.whole);
-    for (const Link result : stage.results) rows += layout.tables[table::value(result.whole)].slab_bytes;
-    for (const std::size_t norm : stage.norms)
-      rows += slabs_of(layout, norm) + slabs_of(layout, op_at(norm).operands.front());
-    return std::max(2 * rows, Sweep<D>::steps_in_flight * window_bytes(layout, stage));
+  [[nodiscard]] std::size_t passing_bytes(const SweepPlan& plan, const Segment& segment) const {
+    std::size_t rows = plan.tables[table::facts].slab_bytes + plan.tables[table::labels].slab_bytes;
+    for (const Link input : segment.inputs) rows += slabs_of(plan, input.whole);
+    for (const Link result : segment.results) rows += plan.tables[table::value(result.whole)].slab_bytes;
+    for (const std::size_t norm : segment.norms)
+      rows += slabs_of(plan, norm) + slabs_of(plan, op_at(norm).operands.front());
+    return std::max(2 * rows, Sweep<D>::steps_in_flight * window_bytes(plan, segment));
   }
 
   /// What is held for each part of a block.
-  [[nodiscard]] std::size_t block_bytes(const SweepLayout& layout, const ModelStage& stage) const {
+  [[nodiscard]] std::size_t block_bytes(const SweepPlan& plan, const Segment& segment) const {
     std::size_t bytes = 0;
     std::size_t most_at_targets = 0;
-    for (const Hop& hop : stage.hops) {
-      bytes += layout.tables[table::value(hop.result)].slab_bytes;
-      std::size_t at_targets = layout.tables[table::facts].slab_bytes + 2 * layout.tables[table::edges].slab_bytes;
-      for (const Link target : hop.targets) at_targets += slabs_of(layout, target.whole);
+    for (const Hop& hop : segment.hops) {
+      bytes += plan.tables[table::value(hop.result)].slab_bytes;
+      std::size_t at_targets = plan.tables[table::facts].slab_bytes + 2 * plan.tables[table::edges].slab_bytes;
+      for (const Link target : hop.targets) at_targets += slabs_of(plan, target.whole);
       most_at_targets = std::max(most_at_targets, at_targets);
     }
     return bytes + most_at_targets;
@@ -351,12 +330,12 @@ class SweepPlanner {
     const Demand& demand = job_->demand;
     const std::size_t stream = Context::most_stream_bytes(budget);
     std::size_t staging = 0;
-    for (const TableSpec& spec : candidate.layout.tables) staging = std::max(staging, pool + spec.slab_bytes);
+    for (const TableSpec& spec : candidate.plan.tables) staging = std::max(staging, pool + spec.slab_bytes);
     const std::size_t training = session_->on_host(on_device) + (session_->costs.shares_host_memory ? 0 : staging) +
                                  demand.validation_bytes(budget) + 2 * stream + 4 * Arena::charge(4 * records_->words);
     const std::size_t arranging =
         session_->on_host(demand.device_bytes) +
-        Arrangement::smallest_bytes(graph().nodes(), clusters_for(candidate.layout.parts), *records_, stream);
+        Arrangement::smallest_bytes(graph().nodes(), clusters_for(candidate.plan.parts), *records_, stream);
     return demand.host_bytes + candidate.index + std::max(training, arranging);
   }
 
@@ -383,54 +362,54 @@ class SweepPlanner {
   }
 
   // A larger block scans its sources less often; a resident table is not scanned at all.
-  [[nodiscard]] SweepLayout divide_the_rest(const Candidate& candidate) const {
+  [[nodiscard]] SweepPlan divide_the_rest(const Candidate& candidate) const {
     constexpr std::size_t steps = 64;
     const std::size_t spare = device_room(candidate) - candidate.fixed - candidate.pool;
-    std::optional<std::pair<double, SweepLayout>> best;
+    std::optional<std::pair<double, SweepPlan>> best;
     for (std::size_t step = 0; step <= (settings_->is_delayed() ? 0 : steps); ++step) {
       const std::size_t pool = candidate.pool + spare / steps * step;
       const std::size_t resident = uses(Placement::device) ? spare - (pool - candidate.pool) : 0;
       const std::size_t host = host_bytes(candidate, candidate.fixed + pool + resident, pool, memory());
       if (host > memory()) break;
-      SweepLayout layout = place(candidate, pool, resident, uses(Placement::ram) ? memory() - host : 0);
-      const Traffic traffic = traffic_of(layout);
+      SweepPlan plan = place(candidate, pool, resident, uses(Placement::ram) ? memory() - host : 0);
+      const Traffic traffic = traffic_of(plan);
       const double cost =
           Uses{static_cast<double>(traffic.bytes_read), static_cast<double>(traffic.bytes_written)}.cost();
-      if (!best || cost < best->first) best.emplace(cost, std::move(layout));
+      if (!best || cost < best->first) best.emplace(cost, std::move(plan));
     }
     return finish(std::move(best.value().second), candidate);
   }
 
-  [[nodiscard]] SweepLayout place(const Candidate& candidate, std::size_t pool, std::size_t device,
-                                  std::size_t ram) const {
-    SweepLayout layout = candidate.layout;
-    layout.pool_bytes = pool;
-    for (const ModelStage& stage : stages()) {
-      const std::size_t each = block_bytes(layout, stage);
-      layout.block_parts.push_back(
-          pool == 0 || each == 0 ? layout.parts : std::min((pool - passing_bytes(layout, stage)) / each, layout.parts));
+  [[nodiscard]] SweepPlan place(const Candidate& candidate, std::size_t pool, std::size_t device,
+                                std::size_t ram) const {
+    SweepPlan plan = candidate.plan;
+    plan.pool_bytes = pool;
+    for (const Segment& segment : segments()) {
+      const std::size_t each = block_bytes(plan, segment);
+      plan.block_parts.push_back(
+          pool == 0 || each == 0 ? plan.parts : std::min((pool - passing_bytes(plan, segment)) / each, plan.parts));
     }
-    const std::vector<Uses> uses = uses_of(layout);
+    const std::vector<Uses> uses = uses_of(plan);
     std::vector<std::size_t> order(uses.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, std::greater{}, [&](std::size_t t) { return std::pair{uses[t].cost(), uses.size() - t}; });
     for (const std::size_t t : order) {
-      TableSpec& spec = layout.tables[t];
+      TableSpec& spec = plan.tables[t];
       if (spec.slabs == 0 || (pool != 0 && uses[t].cost() == 0)) continue;
       spec.on_device = std::min(spec.slabs, device / spec.slab_bytes);
       spec.in_ram = std::min(spec.slabs - spec.on_device, ram / spec.slab_bytes);
       device -= spec.on_device * spec.slab_bytes;
       ram -= spec.in_ram * spec.slab_bytes;
     }
-    return layout;
+    return plan;
   }
 
-  [[nodiscard]] SweepLayout finish(SweepLayout layout, const Candidate& candidate) const {
-    layout.clusters = clusters_for(layout.parts);
-    layout.index_bytes = candidate.index;
-    layout.device_bytes = candidate.fixed + layout.pool_bytes + session_->costs.fixed_bytes;
-    for (const TableSpec& spec : layout.tables) layout.device_bytes += spec.on_device * spec.slab_bytes;
-    return layout;
+  [[nodiscard]] SweepPlan finish(SweepPlan plan, const Candidate& candidate) const {
+    plan.clusters = clusters_for(plan.parts);
+    plan.index_bytes = candidate.index;
+    plan.device_bytes = candidate.fixed + plan.pool_bytes + session_->costs.fixed_bytes;
+    for (const TableSpec& spec : plan.tables) plan.device_bytes += spec.on_device * spec.slab_bytes;
+    return plan;
   }
 
   // A part that takes steps of its own should see the whole graph. Otherwise a cluster's rows should fit a cache.
@@ -441,45 +420,45 @@ class SweepPlanner {
     return std::clamp<std::size_t>(wanted, 1, std::min(divide_up(graph().nodes(), 8), Arrangement::most_clusters));
   }
 
-  [[nodiscard]] std::vector<Uses> uses_of(const SweepLayout& layout) const {
-    std::vector<Uses> uses(layout.tables.size());
-    const bool by_parts = goes_by_parts(layout);
+  [[nodiscard]] std::vector<Uses> uses_of(const SweepPlan& plan) const {
+    std::vector<Uses> uses(plan.tables.size());
+    const bool by_parts = goes_by_parts(plan);
     // Within a visit, a part's own slabs are held; those of the data are read once for it.
     const auto use = [&](std::size_t t, double reads, double writes) {
       if (by_parts) {
-        if (layout.tables[t].lasting)
+        if (plan.tables[t].lasting)
           uses[t] = {std::max(uses[t].reads, 1.0), std::max(uses[t].writes, std::min(writes, 1.0))};
       } else {
         uses[t] = {uses[t].reads + reads, uses[t].writes + writes};
       }
     };
     use(table::labels, 1, 0);
-    for (std::size_t s = 0; s < stages().size(); ++s) {
-      const ModelStage& stage = stages()[s];
-      if (stage.constant) continue;
-      const bool is_last = s + 1 == stages().size();
-      const std::vector<std::size_t> heard = stage.heard();
+    for (std::size_t s = 0; s < segments().size(); ++s) {
+      const Segment& segment = segments()[s];
+      if (segment.constant) continue;
+      const bool is_last = s + 1 == segments().size();
+      const std::vector<std::size_t> heard = segment.heard();
       for (const std::size_t op : heard) {
-        const double kept = is_last || layout.recomputed.contains(op) ? 0 : 1;
+        const double kept = is_last || plan.recomputed.contains(op) ? 0 : 1;
         use(table::value(op), kept, kept);
       }
-      for (const Link input : stage.inputs) {
+      for (const Link input : segment.inputs) {
         if (std::ranges::count(heard, input.whole) != 0) continue;
         use(table::value(input.whole), is_last ? 1 : 2, 0);
         use(table::gradient(input.whole), 0, 1);
       }
-      for (const Link result : stage.results) {
+      for (const Link result : segment.results) {
         use(table::value(result.whole), 0, 1);
         use(table::gradient(result.whole), 1, 0);
       }
-      for (const std::size_t norm : stage.norms) {
+      for (const std::size_t norm : segment.norms) {
         use(table::value(op_at(norm).operands.front()), 3, 0);
         use(table::gradient(op_at(norm).operands.front()), 0, 1);
         use(table::gradient(norm), 1, 1);
       }
-      for (const Hop& hop : stage.hops) {
-        const double scans = by_parts ? static_cast<double>(layout.parts - 1) : blocks(layout, s);
-        const double forward = layout.recomputed.contains(hop.result) ? 2 : 1;
+      for (const Hop& hop : segment.hops) {
+        const double scans = by_parts ? static_cast<double>(plan.parts - 1) : blocks(plan, s);
+        const double forward = plan.recomputed.contains(hop.result) ? 2 : 1;
         const double backward = hop.reduction().has_gradient ? 1 : 0;
         const double reading = forward + (hop.reduction().is<ops::Aggregate>() ? 0 : backward);
         use(table::edges, forward + backward, 0);
@@ -512,7 +491,7 @@ class SweepPlanner {
 
   const Job<D>* job_;
   const Session<D>* session_;
-  const StagedModel* model_;
+  const SegmentedProgram* model_;
   const RecordShape* records_;
   const FullGraphSettings* settings_;
 };

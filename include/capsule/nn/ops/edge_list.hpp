@@ -34,8 +34,8 @@ template <class T>
 struct ListEdges {
   const std::uint32_t* offsets;
   const std::uint32_t* sources;
-  const float* counts;
-  const float* weights;  // Null: all ones.
+  const float* counts;  // Either may be null, for all ones.
+  const float* weights;
   const NodeId* target_nodes;
   const NodeId* source_nodes;
   bool hides_loops;
@@ -55,7 +55,8 @@ struct ListEdges {
     };
     for (std::uint32_t edge = offsets[row]; edge < offsets[row + 1]; ++edge) {
       const bool is_hidden = hides_loops && source_nodes[sources[edge]] == target_nodes[row];
-      add(sources[edge], is_hidden ? 0 : counts[edge], weights == nullptr ? 1 : weights[edge]);
+      const float count = counts == nullptr ? 1 : counts[edge];
+      add(sources[edge], is_hidden ? 0 : count, weights == nullptr ? 1 : weights[edge]);
     }
     if (adds_loops) add(target, 1, 1);
     out.offsets[row + 1] = next;

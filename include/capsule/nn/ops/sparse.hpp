@@ -33,7 +33,7 @@ template <class T>
 struct WeighEdges {
   const std::uint32_t* offsets;
   const std::uint32_t* sources;
-  const float* weights;
+  const float* weights;  // Null: all ones.
   const std::uint32_t* target_degrees;
   const std::uint32_t* source_degrees;
   const std::uint32_t* slots;
@@ -45,7 +45,8 @@ struct WeighEdges {
     if (offsets[target] == offsets[target + 1]) return;  // As most are, in a tile.
     const T scale = target_scale<T>(how, target_degrees[target]);
     for (std::uint32_t edge = offsets[target]; edge < offsets[target + 1]; ++edge) {
-      coefficients[edge] = scale * weights[edge] * source_scale<T>(how, source_degrees[sources[edge]]);
+      coefficients[edge] =
+          (weights == nullptr ? scale : scale * weights[edge]) * source_scale<T>(how, source_degrees[sources[edge]]);
       indices[edge] = slots == nullptr ? static_cast<std::uint32_t>(target) : slots[sources[edge]];
     }
   }

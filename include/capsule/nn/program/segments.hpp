@@ -1,136 +1,241 @@
-// Cuts a Program between its layers. A segment is row-wise work of one level; what it reads from earlier segments,
-// directly (a residual connection) or over edges, becomes its input. A level has several segments where one reduction
-// over edges needs the result of another, as in a softmax.
+// Cuts a Program wherever a row needs other rows: at each hop over edges and, in training, at each batch norm.
+//
+// A segment first hears from such cuts, and then does all the row-wise work that it can. What passes between segments
+// is a table with a row for each node. A softmax over edges takes three, since each reduction needs the one before.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <map>
-#include <ranges>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
 
-#include <capsule/device/views.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
-#include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
 
+/// A table, as an operation of the whole program and as one of a piece of it.
+struct Link {
+  std::size_t whole;
+  std::size_t local;
+};
+
+/// One reduction over edges, with all its work on them. It can be run on any share of the edges at a time.
+struct Hop {
+  std::size_t result = 0;
+  Program program{};
+  std::vector<Link> sources{};  // The tables that it reads at each end.
+  std::vector<Link> targets{};
+
+  [[nodiscard]] const Op& reduction() const { return program.ops[program.output]; }
+  [[nodiscard]] std::size_t width_of(Link table) const { return program.ops[table.local].width; }
+};
+
 struct Segment {
-  struct Link {
-    std::size_t whole;  // The operation's index in the whole program,
-    std::size_t local;  // and in the segment's.
-  };
+  bool constant = false;  // In training: no parameter or dropout reaches it.
+  std::size_t level = 0;  // In inference: its rows are those within so many hops of the targets.
+  std::vector<Hop> hops{};
+  std::vector<std::size_t> norms{};
+  Program rows{};
+  std::vector<Link> inputs{};
+  std::vector<Link> results{};     // In training the model's output is not one: it is the last segment's `rows.output`.
+  std::set<std::size_t> reads{};   // The tables that it reads, in any way.
+  std::set<std::size_t> passes{};  // What it hears or makes that a later segment reads.
 
-  int level = 0;
-  Program program;                // All at level 0, with no aggregate.
-  std::vector<Link> aggregated;   // Inputs that are aggregates of this level.
-  std::vector<Link> reduced;      // Inputs that are reductions over edges,
-  std::vector<Segment> messages;  // and for each the work on those edges, whose inputs are what reaches them.
-  std::vector<Link> stored;       // Inputs that are read as they are.
-  std::vector<Link> results;      // What later segments read, or the output.
-  std::set<std::size_t> tables;   // The operations whose stored rows it reads, in any way.
-  std::size_t input_width = 0;
-
-  [[nodiscard]] std::size_t width_of(Link link) const { return program.ops[link.local].width; }
-
-  /// Its columns, in rows of all the inputs.
-  [[nodiscard]] Matrix<float> columns_of(Link input, Matrix<float> rows) const {
-    return rows.column_range(program.ops[input.local].as<ops::Input>()->first_column, width_of(input));
+  /// What its hops and norms make.
+  [[nodiscard]] std::vector<std::size_t> heard() const {
+    std::vector<std::size_t> made = norms;
+    for (const Hop& hop : hops) made.push_back(hop.result);
+    return made;
   }
 };
 
-class SegmentCutter {
+/// For each operation, whether its value can change from one step to the next.
+inline std::vector<bool> find_varying(const Program& program) {
+  std::vector<bool> varies;
+  varies.reserve(program.ops.size());
+  for (const Op& op : program.ops) {
+    varies.push_back(!op.weights.empty() || op.bias || op.activation.dropout != 0 ||
+                     std::ranges::any_of(op.operands, [&](std::size_t operand) { return varies[operand]; }));
+  }
+  return varies;
+}
+
+/// Two rewrites of a recording that keep its values and gradients.
+///
+/// A linear map that narrows an aggregate goes before it, so that fewer bytes cross the edges. And a maximum becomes
+/// the mean of the edges that reach it, so that its gradient is shared among ties that lie in different tiles.
+inline Program rewrite_for_tiles(const Program& recorded) {
+  const std::vector<bool> varies = find_varying(recorded);
+  return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
+    if (old.operands.empty() || !varies[old.operands.front()]) return;
+    const Op input = made.ops[op.operands.front()];
+    const auto like = [width = op.width](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
+      return Op{.kind = std::move(kind), .width = width, .space = space, .operands = std::move(operands)};
+    };
+    if (op.is<ops::Dense>() && input.is<ops::Aggregate>() && op.width < input.width) {
+      const auto bias = std::exchange(op.bias, std::nullopt);
+      op.operands = input.operands;
+      op = like(input.kind, spaces::nodes, {made.add(op)});
+      if (bias) op = {.kind = ops::Activate{}, .width = op.width, .operands = {made.add(op)}, .bias = bias};
+    } else if (op.is<ops::MaxEdges>() && !op.detached) {
+      const std::size_t values = op.operands.front();
+      op.detached = true;
+      const std::size_t maximum = made.add(like(ops::AtTargets{}, input.space, {made.add(op)}));
+      Op gap = like(ops::Combine{{1, -1}}, input.space, {values, maximum});
+      gap.detached = true;
+      const std::size_t ties = made.add(like(ops::Map{ops::Function::is_zero}, input.space, {made.add(gap)}));
+      const std::size_t count = made.add(like(ops::SumEdges{}, spaces::nodes, {ties}));
+      const std::size_t highest = made.add(like(ops::Multiply{}, input.space, {values, ties}));
+      const std::size_t sum = made.add(like(ops::SumEdges{}, spaces::nodes, {highest}));
+      const std::size_t share = made.add(like(ops::Map{ops::Function::inverse}, spaces::nodes, {count}));
+      op = like(ops::Multiply{}, spaces::nodes, {sum, share});
+    }
+  });
+}
+
+class SegmentedProgram {
  public:
-  /// In the order in which they must run.
-  static std::vector<Segment> cut(const Program& whole) {
-    std::map<std::pair<int, int>, SegmentCutter>
-        stages;  // By minus the level, then by the reductions that come before.
-    std::vector<int> depths(whole.ops.size());
-    for (std::size_t index = 0; index < whole.ops.size(); ++index) {
-      const Op& op = whole.ops[index];
-      if (op.is<ops::Input>() || op.space.is_edges()) continue;
-      Segment messages = op.reduces_edges() ? on_edges(whole, op) : Segment{};
-      for (const std::size_t read :
-           op.reduces_edges() ? messages.tables : std::set(op.operands.begin(), op.operands.end())) {
-        if (whole.ops[read].level != op.level || whole.ops[read].is<ops::Input>()) continue;
-        depths[index] = std::max(depths[index], depths[read] + (op.reduces_edges() ? 1 : 0));
-      }
-      stages.try_emplace({-op.level, depths[index]}, whole, op.level).first->second.add(index, std::move(messages));
-    }
-    std::vector<Segment> segments;
-    std::set<std::size_t> read_later{whole.output};
-    for (auto& stage : std::views::reverse(stages)) {
-      Segment& segment = stage.second.segment_;
-      for (const Segment::Link made : stage.second.made_) {
-        if (read_later.contains(made.whole)) segment.results.push_back(made);
-      }
-      read_later.insert(segment.tables.begin(), segment.tables.end());
-      segments.insert(segments.begin(), std::move(segment));
-    }
-    return segments;
+  /// Every value is for every node. The constant segments come first, to be run only once.
+  static SegmentedProgram for_training(const Program& recording) {
+    return {compile(ending_in_rows(rewrite_for_tiles(recording))), true};
   }
 
-  SegmentCutter(const Program& whole, int level) : whole_{&whole} {
-    segment_.level = level;
-    segment_.program.parameters = whole.parameters;
-  }
+  /// Each value is for the rows of its level, and the outermost level comes first.
+  static SegmentedProgram for_inference(const Program& compiled) { return {ending_in_rows(compiled), false}; }
+
+  Program whole;
+  std::vector<bool> varies;
+  std::vector<Segment> segments;
 
  private:
-  static Segment on_edges(const Program& whole, const Op& reduction) {
-    SegmentCutter cutter{whole, reduction.level};
-    const std::size_t result = reduction.operands.back();
-    cutter.segment_.results = {{result, cutter.add_on_edges(result)}};
-    if (reduction.is<ops::WeightedSum>()) cutter.segment_.tables.insert(reduction.operands.front());
-    return std::move(cutter.segment_);
-  }
+  using Turn = std::pair<int, int>;  // An operation's phase; then the cuts before it in that phase.
+  using Locals = std::map<std::size_t, std::size_t>;
 
-  std::size_t add_on_edges(std::size_t index) {
-    if (local_.contains(index)) return local_[index];
-    Op op = whole_->ops[index];
-    if (op.is<ops::AtSources>() || op.is<ops::AtTargets>() || op.is<ops::EdgeWeights>()) {
-      segment_.tables.insert(op.operands.begin(), op.operands.end());
-      return segment_.stored.emplace_back(push_input(index)).local;
+  SegmentedProgram(Program compiled, bool trains)
+      : whole{std::move(compiled)}, varies{find_varying(whole)}, trains_{trains} {
+    std::map<Turn, std::vector<std::size_t>> members;
+    for (std::size_t index = 0; index < whole.ops.size(); ++index) {
+      const Op& op = whole.ops[index];
+      if (is_cut(op) && op.space.is_edges())
+        throw Error{"a full-graph method has no batch norm over edges", "use a LayerNorm there, or `Capsules`"};
+      turns_.push_back(turn_of(index));
+      if (!op.is<ops::Input>() && !op.space.is_edges()) members[turns_.back()].push_back(index);
     }
-    for (std::size_t& operand : op.operands) operand = add_on_edges(operand);
-    return push(index, std::move(op)).local;
+    for (auto group = members.rbegin(); group != members.rend(); ++group) {
+      Segment segment = cut(group->second);
+      wanted_.insert(segment.reads.begin(), segment.reads.end());
+      if (!segment.rows.ops.empty() || !segment.heard().empty()) segments.insert(segments.begin(), std::move(segment));
+    }
   }
 
-  void add(std::size_t index, Segment messages) {
-    Op op = whole_->ops[index];
-    if (op.is<ops::Aggregate>()) {
-      segment_.tables.insert(op.operands.front());
-      made_.push_back(segment_.aggregated.emplace_back(push_input(index)));
-    } else if (op.reduces_edges()) {
-      segment_.tables.insert(messages.tables.begin(), messages.tables.end());
-      segment_.messages.push_back(std::move(messages));
-      made_.push_back(segment_.reduced.emplace_back(push_input(index)));
-    } else {
-      for (std::size_t& operand : op.operands) {
-        if (!local_.contains(operand)) segment_.tables.insert(segment_.stored.emplace_back(push_input(operand)).whole);
-        operand = local_[operand];
+  static bool is_hop(const Op& op) { return op.is<ops::Aggregate>() || op.reduces_edges(); }
+  [[nodiscard]] bool is_cut(const Op& op) const { return is_hop(op) || (trains_ && op.is<ops::BatchNorm>()); }
+
+  static Program ending_in_rows(Program program) {
+    const Op output = program.ops[program.output];
+    if (is_hop(output) || output.is<ops::BatchNorm>() || output.is<ops::Input>()) {
+      program.output = program.add(
+          {.kind = ops::Combine{{1}}, .width = output.width, .operands = {program.output}, .level = output.level});
+    }
+    return program;
+  }
+
+  // An input has a depth of -1, as has whatever on edges reads nothing else.
+  [[nodiscard]] Turn turn_of(std::size_t index) const {
+    const Op& op = whole.ops[index];
+    const int phase = trains_ ? int{varies[index]} : -op.level;
+    int depth = -1;
+    for (const std::size_t operand : op.operands) {
+      if (turns_[operand].first == phase) depth = std::max(depth, turns_[operand].second);
+    }
+    if (op.is<ops::Input>() || op.space.is_edges()) return {phase, depth};
+    return {phase, is_cut(op) ? depth + 1 : std::max(depth, 0)};
+  }
+
+  [[nodiscard]] Segment cut(const std::vector<std::size_t>& members) const {
+    Segment segment{.constant = !varies[members.front()],
+                    .level = static_cast<std::size_t>(whole.ops[members.front()].level),
+                    .rows = {.ops = {}, .parameters = whole.parameters}};
+    Locals locals;
+    for (const std::size_t index : members) {
+      const Op& op = whole.ops[index];
+      if (wanted_.contains(index)) segment.passes.insert(index);
+      if (is_hop(op)) {
+        Hop& hop = segment.hops.emplace_back(Hop{index, {.ops = {}, .parameters = whole.parameters}});
+        Locals on_edges;
+        hop.program.output = place_in_hop(segment, index, on_edges);
+        hop.program.ops.back().lent = Lent::both;
+      } else if (is_cut(op)) {
+        segment.norms.push_back(index);
+        segment.reads.insert(op.operands.front());
+      } else if (wanted_.contains(index) || index == whole.output) {
+        segment.rows.output = place_in_rows(segment, turns_[index], index, locals);
+        if (index == whole.output && trains_) continue;
+        segment.results.push_back({index, segment.rows.output});
+        // A backward pass makes the results again, in memory of its own.
+        segment.rows.ops[segment.rows.output].lent = trains_ ? Lent::gradient : Lent::both;
       }
-      made_.push_back(push(index, std::move(op)));
     }
+    return segment;
   }
 
-  Segment::Link push(std::size_t index, Op op) {
+  // A repeat is made wherever it is read, since its input is narrower.
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as a segment is long.
+  std::size_t place_in_rows(Segment& segment, Turn turn, std::size_t index, Locals& locals) const {
+    if (locals.contains(index)) return locals[index];
+    Op op = whole.ops[index];
+    if (op.is<ops::Input>() || is_cut(op) || (turns_[index] != turn && !op.is<ops::Repeat>())) {
+      segment.reads.insert(index);
+      return locals[index] = give(segment.rows, segment.inputs, index, 0);
+    }
+    for (std::size_t& operand : op.operands) operand = place_in_rows(segment, turn, operand, locals);
+    return locals[index] = push(segment.rows, std::move(op));
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): likewise.
+  std::size_t place_in_hop(Segment& segment, std::size_t index, Locals& locals) const {
+    if (locals.contains(index)) return locals[index];
+    Hop& hop = segment.hops.back();
+    Op op = whole.ops[index];
     op.level = 0;
-    op.space = spaces::nodes;
-    segment_.program.ops.push_back(std::move(op));
-    return {index, local_[index] = segment_.program.ops.size() - 1};
+    for (std::size_t which = 0; which < op.operands.size(); ++which) {
+      std::size_t& operand = op.operands[which];
+      if (whole.ops[operand].space.is_edges()) {
+        operand = place_in_hop(segment, operand, locals);
+      } else {
+        segment.reads.insert(operand);
+        operand = give(hop.program, op.level_of(which) == 1 ? hop.sources : hop.targets, operand, op.level_of(which));
+      }
+    }
+    return locals[index] = push(hop.program, std::move(op));
   }
 
-  Segment::Link push_input(std::size_t index) {
-    const std::size_t width = whole_->ops[index].width;
-    return push(index, {.kind = ops::Input{.first_column = (segment_.input_width += width) - width}, .width = width});
+  static std::size_t push(Program& program, Op op) {
+    op.level = 0;
+    op.gradient_in_place = false;
+    return program.add(std::move(op));
   }
 
-  const Program* whole_;
-  Segment segment_;
-  std::map<std::size_t, std::size_t> local_;
-  std::vector<Segment::Link> made_;
+  /// The operation that stands for a table in `program`. It joins the `given` if it is not yet among them.
+  std::size_t give(Program& program, std::vector<Link>& given, std::size_t table, int level) const {
+    if (const auto found = std::ranges::find(given, table, &Link::whole); found != given.end()) return found->local;
+    const Op& made = whole.ops[table];
+    given.push_back({table, program.add({.kind = ops::Given{},
+                                         .width = made.width,
+                                         .level = level,
+                                         .has_gradient = made.has_gradient,
+                                         .lent = Lent::both})});
+    return given.back().local;
+  }
+
+  bool trains_;
+  std::vector<Turn> turns_;
+  std::set<std::size_t> wanted_;  // As a table, by the segments that have been cut so far.
 };
 
 }  // namespace capsule::detail
