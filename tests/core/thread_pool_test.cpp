@@ -10,6 +10,7 @@
 
 #include <doctest/doctest.h>
 
+#include <capsule/core/background.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/core/thread_pool.hpp>
 
@@ -94,6 +95,15 @@ TEST_CASE("the caller's own work runs on its thread beside the tasks, and its fa
     CHECK((worked_on == std::this_thread::get_id()));
     CHECK_THROWS_AS(pool.run_beside(100, [](std::size_t) {}, [] { throw std::bad_alloc{}; }), std::bad_alloc);
   }
+}
+
+TEST_CASE("work in the background is waited for, and its failure is thrown once") {
+  int done = 0;
+  detail::Background work{[&] { ++done; }};
+  work = detail::Background{[] { throw std::out_of_range{"late"}; }};
+  CHECK(done == 1);
+  CHECK_THROWS_AS(work.wait(), std::out_of_range);
+  CHECK_NOTHROW(work.wait());
 }
 
 }  // namespace

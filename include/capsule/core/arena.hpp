@@ -75,14 +75,7 @@ class Arena {
   template <class T>
   [[nodiscard]] Buffer<T> allocate(std::size_t count) const {
     static_assert(std::is_trivially_copyable_v<T>, "Arena: elements are never constructed or destroyed");
-    if (count == 0) return {};
-    const std::shared_ptr<void> share = reserve(count, sizeof(T));
-    const std::size_t bytes = count * sizeof(T);
-    void* const memory = obtain(bytes);
-    if (memory == nullptr) {
-      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
-    }
-    return {{memory, [share, bytes](void* used) { relinquish(used, bytes); }}, count};
+    return count == 0 ? Buffer<T>{} : Buffer<T>{allocate_bytes(count, sizeof(T)), count};
   }
 
   /// What a buffer of this size costs.
@@ -135,6 +128,15 @@ class Arena {
 #else
   static constexpr std::size_t mapped_from = 1;
 #endif
+
+  [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t element_bytes) const {
+    const std::shared_ptr<void> share = reserve(count, element_bytes);
+    const std::size_t bytes = count * element_bytes;
+    void* const memory = obtain(bytes);
+    if (memory == nullptr)
+      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
+    return {memory, [share, bytes](void* used) { relinquish(used, bytes); }};
+  }
 
   static void* obtain(std::size_t bytes) {
     if (bytes < mapped_from) {

@@ -3,7 +3,7 @@
 
 #include <condition_variable>
 #include <cstddef>
-#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,8 +12,14 @@
 #include <vector>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 
 namespace capsule::detail {
+
+inline void wait_or_cancel(std::condition_variable_any& changed, std::unique_lock<std::mutex>& lock,
+                           const std::stop_token& stop, FunctionRef<bool()> ready) {
+  if (!changed.wait(lock, stop, ready)) throw Cancelled{};
+}
 
 /// Both ends throw Cancelled once `stop` is triggered.
 template <class T>
@@ -21,7 +27,7 @@ class Channel {
  public:
   void push(T item, std::size_t capacity, const std::stop_token& stop) {
     std::unique_lock lock{mutex_};
-    changed_.wait(lock, stop, [&] { return items_.size() < capacity; });
+    wait_or_cancel(changed_, lock, stop, [&] { return items_.size() < capacity; });
     if (stop.stop_requested()) throw Cancelled{};
     items_.push_back(std::move(item));
     changed_.notify_all();
@@ -30,7 +36,7 @@ class Channel {
   /// Empty once the channel is closed and drained.
   std::optional<T> pop(const std::stop_token& stop) {
     std::unique_lock lock{mutex_};
-    changed_.wait(lock, stop, [&] { return !items_.empty() || closed_; });
+    wait_or_cancel(changed_, lock, stop, [&] { return !items_.empty() || closed_; });
     if (stop.stop_requested()) throw Cancelled{};
     if (items_.empty()) return std::nullopt;
     std::optional<T> item{std::move(items_.front())};
@@ -48,7 +54,7 @@ class Channel {
  private:
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<T> items_;
+  std::list<T> items_;
   bool closed_ = false;
 };
 
@@ -57,18 +63,15 @@ class Channel {
 template <class T>
 class Pool {
  public:
-  void add(T item) {
-    shelf_->all.push_back(std::make_unique<T>(std::move(item)));
-    shelf_->idle.push_back(shelf_->all.back().get());
-  }
+  void add(T item) { shelf_->idle.push_back(&shelf_->all.emplace_back(std::move(item))); }
 
   std::shared_ptr<T> borrow(const std::stop_token& stop) {
     T* item = nullptr;
     {
       std::unique_lock lock{shelf_->mutex};
-      if (!shelf_->returned.wait(lock, stop, [&] { return !shelf_->idle.empty(); })) throw Cancelled{};
+      wait_or_cancel(shelf_->returned, lock, stop, [&] { return !shelf_->idle.empty(); });
       item = shelf_->idle.front();
-      shelf_->idle.pop_front();
+      shelf_->idle.erase(shelf_->idle.begin());
     }
     return {item, [shelf = shelf_](T* used) {
               const std::scoped_lock lock{shelf->mutex};
@@ -81,9 +84,7 @@ class Pool {
   template <class Visit>
   void when_all_returned(const std::stop_token& stop, Visit visit) {
     std::unique_lock lock{shelf_->mutex};
-    if (!shelf_->returned.wait(lock, stop, [&] { return shelf_->idle.size() == shelf_->all.size(); })) {
-      throw Cancelled{};
-    }
+    wait_or_cancel(shelf_->returned, lock, stop, [&] { return shelf_->idle.size() == shelf_->all.size(); });
     for (T* item : shelf_->idle) visit(*item);
   }
 
@@ -91,8 +92,8 @@ class Pool {
   struct Shelf {
     std::mutex mutex;
     std::condition_variable_any returned;
-    std::vector<std::unique_ptr<T>> all;
-    std::deque<T*> idle;
+    std::list<T> all;
+    std::vector<T*> idle;
   };
   std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
 };

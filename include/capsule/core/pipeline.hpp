@@ -15,13 +15,13 @@
 #include <mutex>
 #include <optional>
 #include <stop_token>
-#include <thread>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include <capsule/core/background.hpp>
 #include <capsule/core/channel.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/stage.hpp>
@@ -157,8 +157,9 @@ class Pipeline {
  private:
   template <std::size_t... I>
   void start(std::index_sequence<I...> /*stages*/) {
+    threads_.reserve(count);  // A thread that could not be kept would be waited for, and never stopped.
     try {
-      (threads_.emplace_back([this] { serve<I>(); }), ...);
+      (threads_.push_back(detail::Background{[this] { serve<I>(); }}), ...);
     } catch (...) {
       stop();
       throw;
@@ -225,7 +226,7 @@ class Pipeline {
   std::exception_ptr failure_;
   std::stop_source stop_;
   std::stop_callback<PassOnStop> on_stop_{options_.stop, PassOnStop{&stop_}};
-  std::vector<std::jthread> threads_;
+  std::vector<detail::Background> threads_;
 };
 
 template <class... Stages>

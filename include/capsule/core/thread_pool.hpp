@@ -7,13 +7,13 @@
 #include <condition_variable>
 #include <cstddef>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <stop_token>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 
 namespace capsule::detail {
@@ -30,45 +30,14 @@ class ThreadPool {
   [[nodiscard]] std::size_t threads() const { return workers_.size() + 1; }
 
   /// Calls `task(i)` for each i in [0, count). The first exception reaches the caller.
-  template <class Task>
-  void run(std::size_t count, const Task& task) {
-    if (count <= 1 || workers_.empty()) {
-      for (std::size_t i = 0; i < count; ++i) task(i);
-      return;
-    }
-    Loop loop{.task = std::cref(task), .count = count};
-    share(loop);
+  void run(std::size_t count, FunctionRef<void(std::size_t)> task) {
+    if (count > 1 && !workers_.empty()) return run_beside(count, task, [] {});
+    for (std::size_t i = 0; i < count; ++i) task(i);
   }
 
   /// As run(), but the caller first does `own`, while the workers begin on the tasks.
-  template <class Task>
-  void run_beside(std::size_t count, const Task& task, const std::function<void()>& own) {
-    Loop loop{.task = std::cref(task), .count = count};
-    share(loop, own);
-  }
-
-  /// Calls `body(begin, end)` on consecutive ranges of `grain` indices. The cuts do not depend on the thread count.
-  template <class Body>
-  void run_ranges(std::size_t count, std::size_t grain, const Body& body) {
-    run(divide_up(count, grain), [&](std::size_t i) { body(i * grain, std::min(count, (i + 1) * grain)); });
-  }
-
- private:
-  struct Loop {
-    std::function<void(std::size_t)> task;
-    std::size_t count = 0;
-    std::atomic<std::size_t> next = 0;
-    std::atomic<std::size_t> helpers = 0;
-    std::exception_ptr failure{};
-  };
-
-  // Loops follow each other within microseconds, and waking a sleeping thread takes longer than that.
-  template <class Condition>
-  static void linger_until(Condition met) {
-    for (int turn = 0; turn < 200 && !met(); ++turn) std::this_thread::yield();
-  }
-
-  void share(Loop& loop, const std::function<void()>& own = {}) {
+  void run_beside(std::size_t count, FunctionRef<void(std::size_t)> task, FunctionRef<void()> own) {
+    Loop loop{.task = task, .count = count};
     {
       const std::scoped_lock lock{mutex_};
       open_.push_back(&loop);
@@ -82,10 +51,30 @@ class ThreadPool {
     if (loop.failure) std::rethrow_exception(loop.failure);
   }
 
-  void work_on(Loop& loop, const std::function<void()>& first = {}) {
+  /// Calls `body(begin, end)` on consecutive ranges of `grain` indices. The cuts do not depend on the thread count.
+  void run_ranges(std::size_t count, std::size_t grain, FunctionRef<void(std::size_t, std::size_t)> body) {
+    run(divide_up(count, grain), [&](std::size_t i) { body(i * grain, std::min(count, (i + 1) * grain)); });
+  }
+
+ private:
+  struct Loop {
+    FunctionRef<void(std::size_t)> task;
+    std::size_t count = 0;
+    std::atomic<std::size_t> next = 0;
+    std::atomic<std::size_t> helpers = 0;
+    std::exception_ptr failure{};
+  };
+
+  // Loops follow each other within microseconds, and waking a sleeping thread takes longer than that.
+  template <class Condition>
+  static void linger_until(Condition met) {
+    for (int turn = 0; turn < 200 && !met(); ++turn) std::this_thread::yield();
+  }
+
+  void work_on(Loop& loop, FunctionRef<void()> first) {
     std::exception_ptr failure;
     try {
-      if (first) first();
+      first();
       for (std::size_t i = loop.next++; i < loop.count; i = loop.next++) loop.task(i);
     } catch (...) {
       failure = std::current_exception();
@@ -105,7 +94,7 @@ class ThreadPool {
       Loop& loop = *open_.front();
       ++loop.helpers;
       lock.unlock();
-      work_on(loop);
+      work_on(loop, [] {});
       lock.lock();
       if (--loop.helpers == 0) left_.notify_all();
     }

@@ -7,12 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <future>
+#include <functional>
 #include <limits>
 #include <span>
 #include <utility>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/background.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/paged_file.hpp>
 
@@ -41,13 +42,17 @@ class DoubleBuffer {
   [[nodiscard]] std::span<std::byte> back() const { return back_; }
 
   /// With one buffer the transfer is put off until wait().
-  template <class Transfer>
-  void start(Transfer transfer) {
-    transfer_ = std::async(is_double() ? std::launch::async : std::launch::deferred, std::move(transfer));
+  void start(std::function<void()> transfer) {
+    if (is_double()) {
+      transfer_ = Background{std::move(transfer)};
+    } else {
+      put_off_ = std::move(transfer);
+    }
   }
 
   void wait() {
-    if (transfer_.valid()) transfer_.get();
+    transfer_.wait();
+    if (put_off_) std::exchange(put_off_, nullptr)();
   }
 
   void flip() { std::swap(front_, back_); }
@@ -59,7 +64,8 @@ class DoubleBuffer {
   Buffer<std::byte> memory_;
   std::span<std::byte> front_;
   std::span<std::byte> back_;
-  std::future<void> transfer_;  // After the memory: its destructor waits for the transfer.
+  std::function<void()> put_off_;
+  Background transfer_;  // After the memory: its destructor waits for the transfer.
 };
 
 class Scanner {

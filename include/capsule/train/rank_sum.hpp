@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <future>
+#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/background.hpp>
 #include <capsule/core/ranks.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
@@ -39,17 +40,17 @@ class RankSum {
   void settled(std::size_t first) {
     for (; sent_ + 1 < settled_.size() && bucket(sent_).data() >= values_.data() + first; ++sent_) {
       device_->record(settled_[sent_]);
-      travelling_ = std::async(std::launch::async, [this, index = sent_, before = std::move(travelling_)]() mutable {
-        if (before.valid()) before.get();
+      travelling_ = Background{[this, index = sent_, before = std::make_shared<Background>(std::move(travelling_))] {
+        before->wait();
         sum(index);
-      });
+      }};
     }
   }
 
   /// Sums the rest, and waits for all.
   void finish() {
     const std::size_t sent = std::exchange(sent_, 0);
-    if (travelling_.valid()) travelling_.get();
+    travelling_.wait();
     for (std::size_t index = sent; index < settled_.size(); ++index) {
       device_->record(settled_[index]);
       sum(index);
@@ -94,7 +95,7 @@ class RankSum {
   std::vector<typename D::Event> settled_;  // One for each bucket.
   Buffer<T> staging_;
   std::size_t sent_ = 0;
-  std::future<void> travelling_;  // Last: its destructor waits for the buckets that are under way.
+  Background travelling_;  // Last: its destructor waits for the buckets that are under way.
 };
 
 }  // namespace capsule::detail
