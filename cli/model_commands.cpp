@@ -201,7 +201,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   if (checkpoint) console.say(fmt::format("resuming after epoch {}", resumed));
   const capsule::PlanSummary plan = trainer.plan(last_epoch);
   if (!counts_epochs) last_epoch = trainer.suited_epochs();
-  if (!capsule::detail::is_taken_whole(graph)) console.say(outline_of(plan, arguments.method));
+  if (plan.capsules != 0) console.say(outline_of(plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
   const capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
                                          trainer.usage().device_memory);

@@ -2,7 +2,7 @@
 # reaches no dependency of a component.
 cmake_minimum_required(VERSION 3.21)
 
-set(folders core storage device graph io plan load nn infer methods report train pretrain)
+set(folders core storage device graph io plan load nn infer methods examples report train pretrain)
 set(component_headers "^(archive|lzma|zstd|utf8proc|zlib|nlohmann/|liburing|metis|mpi|cuda|cublas|nccl|thrust/)")
 
 function(read_includes header result)

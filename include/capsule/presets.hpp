@@ -14,6 +14,7 @@
 #include <capsule/nn/layers/dcrnn.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/layers/topological.hpp>
+#include <capsule/nn/tasks.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/pretrain/networks.hpp>
 

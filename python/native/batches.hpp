@@ -167,11 +167,10 @@ inline void bind_batches(nb::module_& module) {
                           .fanout = std::move(fanout),
                           .batch_size = batch_size,
                           .capsules = capsules};
-    new (self) Batches{
-        graph,
-        {options, {.negative_count = negative_count, .in_order = in_order}, {clusters, in_order}, redraws, may_prune},
-        std::move(examples),
-        gpu};
+    new (self) Batches{graph,
+                       {options, {.negatives = negative_count, .in_order = in_order}, clusters, redraws, may_prune},
+                       std::move(examples),
+                       gpu};
   };
   nb::class_<Batches>{module, "Batches"}
       .def("__init__", construct, "graph"_a, "examples"_a, "negative_count"_a, "clusters"_a, "fanout"_a, "redraws"_a,

@@ -31,7 +31,7 @@ template <class D>
 std::vector<Exported> checked_export(const Stored& stored, const detail::ExportRequest& request) {
   const TestGraph& graph = stored.data;
   const auto [sources, targets] = graph.edge_ends();
-  const bool samples = !request.examples.empty();
+  const bool samples = request.clusters == 0;
   OnDevice<D> on;
   const auto integers = [&](std::size_t count) { return on.device.template allocate<std::int64_t>(count); };
   detail::Exporter<D> exporter{stored.graph, request};
@@ -94,10 +94,10 @@ TEST_CASE_TEMPLATE_DEFINE("exported batches are whole, and are parts of the grap
   options.capsules = 3;
 
   for (const bool in_order : {false, true}) {
-    const detail::Chosen triples{chosen, 3, 1, in_order};
+    const detail::ExampleList triples{chosen, 3, 1, in_order};
     std::vector<std::int64_t> met;
     std::multiset<std::int64_t> negatives;
-    for (const Exported& batch : checked_export<D>(stored, {options, triples, {}, in_order})) {
+    for (const Exported& batch : checked_export<D>(stored, {options, triples, 0, in_order})) {
       CHECK(batch.sizes.examples == std::min<std::size_t>(16, triples.size() - met.size()));
       for (std::size_t i = 0; i < batch.sizes.examples; ++i) {
         const auto node = [&](std::size_t place) {
@@ -116,7 +116,7 @@ TEST_CASE_TEMPLATE_DEFINE("exported batches are whole, and are parts of the grap
 
   options = {.memory = 32_MiB, .batch_size = 2};
   std::vector<std::int64_t> covered;
-  for (const Exported& batch : checked_export<D>(stored, {.options = options, .clusters = {7}}))
+  for (const Exported& batch : checked_export<D>(stored, {.options = options, .clusters = 7}))
     covered.insert(covered.end(), batch.nodes.begin(), batch.nodes.end());
   CHECK(covered.size() == stored.data.nodes);
   CHECK(std::set(covered.begin(), covered.end()).size() == stored.data.nodes);

@@ -27,8 +27,9 @@ class Lifted {
     if (!lifter.lift(lifting, offsets, sources.data())) throw Error{"the test graph is too dense", "thin it"};
     std::vector<std::uint32_t> rows(graph.nodes);
     std::iota(rows.begin(), rows.end(), 0U);
-    detail::StagedBatch<Cpu> staged{buffer_};
-    cells = lifter.stage(rows, staged);
+    detail::BatchBuilder builder{buffer_};
+    lifter.add_cells(rows, builder);
+    cells = builder.batch.cells;
   }
 
   [[nodiscard]] std::span<const std::uint32_t> faces(std::size_t rank, std::size_t cell) const {

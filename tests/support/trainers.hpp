@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <capsule/capsule.hpp>
+#include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/train/engine.hpp>
 
 #include "support/dense.hpp"

@@ -168,23 +168,11 @@ inline std::size_t axes_of(const Graph& graph) {
   return store_of(graph).bundle.has(stored::coordinates) ? column_of(graph, stored::coordinates).width : 0;
 }
 
-/// Its batches are of whole graphs: some of its many, or its one at some time steps.
-inline bool is_taken_whole(const Graph& graph) { return graph.graphs() != 0 || graph.steps() != 0; }
-
-inline std::string_view whole_name(const Graph& graph) { return graph.graphs() != 0 ? "many graphs" : "a series"; }
-
 /// The most nodes and the most edges of any graph in the store.
 inline std::pair<std::size_t, std::size_t> largest_graph(const Graph& graph) {
   if (graph.graphs() == 0) return {graph.nodes(), graph.edges()};
   const Bundle& bundle = store_of(graph).bundle;
   return {bundle.number<std::size_t>("largest_graph_nodes"), bundle.number<std::size_t>("largest_graph_edges")};
-}
-
-/// A forecast has a row of the model's output for each node.
-inline std::size_t rows_an_example(const Graph& graph) { return graph.steps() != 0 ? graph.nodes() : 1; }
-
-inline std::string_view example_name(const Graph& graph) {
-  return graph.graphs() != 0 ? "graph" : graph.steps() != 0 ? "time step" : "node";
 }
 
 inline bool is_undirected(const Graph& graph) { return schema_of(graph).relations.front().undirected; }
@@ -196,10 +184,10 @@ inline std::uint64_t first_id_of(const Graph& graph) {
 
 /// For what would break many graphs apart, or a series.
 inline void require_nodes_as_examples(const Graph& graph, std::string_view done, std::string_view remedy) {
-  const Schema& schema = schema_of(graph);
-  if (schema.examples == Over::nodes) return;
-  throw Error{fmt::format("{} holds {}s, and cannot be {}", graph.path().string(), schema.example_name(), done),
-              remedy};
+  const Over examples = schema_of(graph).examples;
+  if (examples == Over::nodes) return;
+  const std::string_view held = examples == Over::graphs ? "many graphs" : "a series";
+  throw Error{fmt::format("{} holds {}, and cannot be {}", graph.path().string(), held, done), remedy};
 }
 
 /// A reordered store knows the number that each node had at first, and that store's fingerprint.

@@ -16,17 +16,16 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/infer/inference.hpp>
 #include <capsule/infer/mirror.hpp>
 #include <capsule/load/batch.hpp>
-#include <capsule/load/parcel.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/load/staged_batch.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/workspace.hpp>
@@ -59,12 +58,12 @@ class Neighbourhood {
       return false;
 
     D& device = session_->device;
-    const StagingBuffer buffer = StagedBatch<D>::buffer_for(device, words);
-    StagedBatch<D> staged{buffer};
-    const Batch batch = stage(inputs, width, staged);
-    staged.upload(device);
+    const StagingBuffer buffer = staging_for(device, words);
+    BatchBuilder builder{buffer};
+    build(inputs, width, builder);
+    builder.upload(device);
     Executor<D> executor{device, *program_, limits_, Passes::forward};
-    executor.forward(batch, parameters, std::nullopt);
+    executor.forward(builder.batch, parameters, std::nullopt);
     const Buffer<float> result = context.arena.template allocate<float>(result_size);
     sink(std::span{nodes_}.first(targets.size()),
          download_rows(device, executor.value(program_->output), device.template allocate<float>(result_size), result));
@@ -117,42 +116,31 @@ class Neighbourhood {
     return true;
   }
 
-  Batch stage(const std::vector<RowTable>& inputs, std::size_t width, StagedBatch<D>& staged) const {
-    const auto copy = [&]<class U>(const std::vector<U>& values) {
-      const auto taken = staged.template take<U>(values.size());
-      std::ranges::copy(values, taken.begin());
-      return staged.there(taken);
-    };
+  void build(const std::vector<RowTable>& inputs, std::size_t width, BatchBuilder& builder) const {
     std::vector<NodeId> ascending = nodes_;
     std::ranges::sort(ascending);
-    const auto features = staged.template take<float>(nodes_.size() * width);
-    std::size_t column = 0;
-    for (const RowTable& table : inputs) {
-      RowGatherer{table}.gather(ascending, Matrix<float>{features.data(), nodes_.size(), width}.column_range(
-                                               std::exchange(column, column + table.width), table.width));
-    }
-    const auto slots = staged.template take<std::uint32_t>(nodes_.size());
+    const Matrix<float> features = builder.take_features(nodes_.size(), width);
+    for (std::size_t column = 0; const RowTable& table : inputs)
+      RowGatherer{table}.gather(ascending,
+                                features.column_range(std::exchange(column, column + table.width), table.width));
+    const auto slots = builder.take<std::uint32_t>(nodes_.size());
     std::ranges::transform(nodes_, slots.begin(), [&](NodeId node) {
       return static_cast<std::uint32_t>(std::ranges::lower_bound(ascending, node) - ascending.begin());
     });
-    const auto offsets = staged.template take<std::uint32_t>(nodes_.size() + 1);
-    std::inclusive_scan(degrees_.begin(), degrees_.end(), offsets.begin() + 1);
-    const auto ones = staged.template take<float>(sources_.size());
-    std::ranges::fill(ones, 1.0F);
+    builder.set_slots(slots);
 
-    const RowSet all{copy(nodes_), copy(degrees_)};
-    const auto sources = copy(sources_);
-    const auto values = copy(values_);
-    Batch batch;
-    for (const std::size_t rows : limits_.rows) batch.rows.push_back({all.nodes.first(rows), all.degrees.first(rows)});
-    for (std::size_t hop = 0; hop < limits_.edges.size(); ++hop) {
-      const std::size_t edges = limits_.edges[hop];
-      batch.relations.push_back({staged.there(offsets).first(limits_.rows[hop] + 1), sources.first(edges),
-                                 staged.there(ones).first(edges), values.first(values.empty() ? 0 : edges)});
+    const auto nodes = builder.take<NodeId>(nodes_.size());
+    const auto degrees = builder.take<std::uint32_t>(nodes_.size());
+    const RelationArrays edges = builder.take_edges(nodes_.size(), sources_.size(), {.edge_values = !values_.empty()});
+    std::ranges::copy(nodes_, nodes.begin());
+    std::ranges::copy(degrees_, degrees.begin());
+    std::inclusive_scan(degrees_.begin(), degrees_.end(), edges.offsets.begin() + 1);
+    std::ranges::copy(sources_, edges.sources.begin());
+    std::ranges::copy(values_, edges.values.begin());
+    for (std::size_t level = 0; level < limits_.rows.size(); ++level) {
+      if (level != 0) builder.add_relation(edges.view(), limits_.edges[level - 1]);
+      builder.add_rows({nodes, degrees}, limits_.rows[level]);
     }
-    batch.features = {staged.there(features).data(), nodes_.size(), width};
-    batch.slots = staged.there(slots);
-    return batch;
   }
 
   Session<D>* session_;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <capsule/load/counters.hpp>
@@ -70,6 +71,14 @@ struct Evaluation {
   [[nodiscard]] double of(Metric metric) const {
     return std::array{loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits}.at(static_cast<std::size_t>(metric));
   }
+};
+
+/// Where a store holds many graphs, `nodes` are graphs. A forecast is of the steps that follow the series.
+struct PredictOptions {
+  std::optional<Split> split{};     ///< Only these nodes, in the graph's order.
+  std::span<const NodeId> nodes{};  ///< Only these, in this order. With neither: every node.
+  bool embeddings = false;          ///< The last layer's input; for links, the rows whose dot products are the scores.
+  std::span<const NodeId> pairs{};  ///< For links: source, target, source, target, ...
 };
 
 struct Usage {

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 #include <tuple>
@@ -19,6 +18,7 @@
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>
@@ -90,9 +90,8 @@ class Ranking {
 
 class Scoreboard {
  public:
-  Scoreboard(const TaskSetup& task, bool ranks, Context& context)
-      : task_{&task}, columns_(task.width), gradient_(3 * task.width) {
-    if (ranks) ranking_.emplace(context);
+  Scoreboard(const TaskSetup& task, bool sorts, Context& context) : task_{&task}, columns_(task.width) {
+    if (sorts) ranking_.emplace(context);
   }
 
   /// `label` is a class, or the bits of the targets.
@@ -105,18 +104,18 @@ class Scoreboard {
                                                          : add_targets(output));
   }
 
-  /// `rows` are as in Example. The edge is ranked among `rivals`, and the first of them is its negative.
-  void add_link(std::span<const float> rows, float score, std::span<const float> rivals, std::size_t hits_within,
-                std::size_t degree) {
+  /// `rows` are as in Example. The example is ranked among `rivals`, and the first of them is its negative.
+  void add_ranked(std::span<const float> rows, float score, std::span<const float> rivals, std::size_t hits_within,
+                  std::size_t degree) {
     add_loss({rows, 1, {}, {}, {}});
     if (ranking_) {
       ranking_->add(0, score, true);
       ranking_->add(0, rivals.front(), false);
     }
-    double rank = 1;
-    for (const float rival : rivals) rank += rival > score ? 1 : rival == score ? 0.5 : 0;
-    hits_.add(rank <= static_cast<double>(hits_within) ? 1 : 0);
-    note(degree, 1 / rank);
+    double place = 1;
+    for (const float rival : rivals) place += rival > score ? 1 : rival == score ? 0.5 : 0;
+    hits_.add(place <= static_cast<double>(hits_within) ? 1 : 0);
+    note(degree, 1 / place);
   }
 
   Evaluation finish() {
@@ -127,7 +126,7 @@ class Scoreboard {
     if (ranking_) ranking_->finish(result);
     for (const Moments& group : by_degree_)
       result.by_degree.push_back({static_cast<std::size_t>(group.count), group.mean});
-    if (task_->kind == TaskKind::link) {
+    if (hits_.count != 0) {
       result.mrr = scores_.mean;
       result.hits = hits_.mean;
     } else {
@@ -137,7 +136,7 @@ class Scoreboard {
     return result;
   }
 
-  /// The metric, where every example got the same output. All ranks are then tied, so none need be sorted.
+  /// The metric, where every example got the same output. All scores are then tied, so none need be sorted.
   double finish_trivial() {
     Evaluation result = finish();
     Moments positives;
@@ -146,7 +145,7 @@ class Scoreboard {
           task_->kind == TaskKind::multilabel ? columns_[c].targets.mean : columns_[c].examples / loss_.count;
       if (share > 0 && share < 1 && (!task_->has_two_classes() || c == task_->positive)) positives.add(share);
     }
-    if (task_->kind == TaskKind::link) positives.add(0.5);
+    if (hits_.count != 0) positives.add(0.5);
     if (positives.count != 0) std::tie(result.auc, result.pr_auc) = std::pair{0.5, positives.mean};
     return result.of(task_->metric);
   }
@@ -162,7 +161,8 @@ class Scoreboard {
   };
 
   void add_loss(Example<float> example) {
-    example.gradient = std::span{gradient_}.first(example.output.size());
+    gradient_.resize(example.output.size());
+    example.gradient = gradient_;
     loss_.add(task_->loss(example));
   }
 
@@ -250,6 +250,21 @@ class Scoreboard {
   Moments loss_;
   Moments scores_;
   Moments hits_;
+};
+
+/// A split's scores, beside those of the trivial answer.
+struct Scoreboards {
+  Scoreboards(const TaskSetup& task, bool sorts, Context& context)
+      : model{task, sorts, context}, trivial{task, false, context} {}
+
+  Evaluation finish() {
+    Evaluation result = model.finish();
+    result.baseline = trivial.finish_trivial();
+    return result;
+  }
+
+  Scoreboard model;
+  Scoreboard trivial;
 };
 
 }  // namespace capsule::detail

@@ -3,73 +3,33 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <ranges>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/moments.hpp>
-#include <capsule/core/sizes.hpp>
-#include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/windows.hpp>
+#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
-#include <capsule/plan/plan.hpp>
-#include <capsule/storage/context.hpp>
-#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
-/// The labels of examples, best asked for in ascending order.
-class LabelReader {
- public:
-  /// A label is so many words.
-  LabelReader(const Graph& graph, TaskKind kind, std::size_t words, Context& context)
-      : graph_{&graph},
-        is_forecast_{kind == TaskKind::forecast},
-        column_{open_column(graph,
-                            is_forecast_        ? stored::series
-                            : has_targets(kind) ? stored::targets
-                                                : stored::labels,
-                            context),
-                context.stream_bytes()},
-        words_(words * rows_an_example(graph)) {}
-
-  /// For each of its rows: a class, or the bits of the targets.
-  std::span<const std::int32_t> of(NodeId example) {
-    if (is_forecast_) {
-      const std::size_t nodes = graph_->nodes();
-      Windows::read_targets(*graph_, column_, example,
-                            {reinterpret_cast<float*>(words_.data()), nodes, words_.size() / nodes});
-    } else {
-      column_.read(example * words_.size(), std::span{words_});
-    }
-    return words_;
-  }
-
- private:
-  const Graph* graph_;
-  bool is_forecast_;
-  ColumnWindow column_;
-  std::vector<std::int32_t> words_;
-};
-
 struct TaskSetup {
+  using Loss = std::function<float(const Example<float>&)>;
+
   TaskKind kind;
   Metric metric;
   std::size_t width;  // Of the model's output.
-  std::function<float(const Example<float>&)> loss;
+  Loss loss;
   std::vector<std::string> names{};
   std::vector<float> constants{};  // See Example. Empty until they are fitted or loaded.
   std::size_t positive = 1;        // Of two classes, the one that f1 and pr-auc are about.
@@ -80,46 +40,34 @@ struct TaskSetup {
   std::vector<Moments> labels{};
 
   [[nodiscard]] std::size_t constant_count() const {
-    return kind == TaskKind::link ? 0 : has_amounts(kind) ? 2 * width : width;
+    return !traits_of(kind).labels ? 0 : has_amounts(kind) ? 2 * width : width;
   }
   [[nodiscard]] bool has_two_classes() const { return kind == TaskKind::classification && width == 2; }
   [[nodiscard]] bool is_fitted() const { return constants.size() == constant_count(); }
   [[nodiscard]] std::size_t label_words() const { return has_targets(kind) ? width : 1; }
 
-  [[nodiscard]] Windows windows(const Options& options) const {
-    if (kind != TaskKind::forecast || constants.empty()) return {options.window};
-    return {options.window, constants.front(), constants.back()};
-  }
-
   /// Whether all scores must be put in order. Where that is cheap, it is done even if the metric does not ask.
-  [[nodiscard]] bool ranks(bool for_metric_alone) const {
+  [[nodiscard]] bool sorts_scores(bool for_metric_alone) const {
     const bool binary = !has_amounts(kind) && (kind != TaskKind::classification || width == 2);
     return metric == Metric::auc || metric == Metric::pr_auc || (binary && !for_metric_alone);
   }
 
   static Metric choose_metric(TaskKind kind, std::optional<Metric> wanted) {
-    using enum Metric;
-    const std::array<std::vector<Metric>, 5> suited{{{accuracy, f1, auc, pr_auc},
-                                                     {f1, accuracy, auc, pr_auc},
-                                                     {mae, rmse, r2},
-                                                     {auc, pr_auc, mrr, hits},
-                                                     {mae, rmse, r2}}};
-    const std::vector<Metric>& metrics = suited.at(static_cast<std::size_t>(kind));
+    const std::array metrics = traits_of(kind).metrics;
     if (!wanted || wanted == Metric::loss || std::ranges::count(metrics, *wanted) != 0)
       return wanted.value_or(metrics.front());
     std::string names;
-    for (const Metric metric : metrics) names += fmt::format("{}, ", name_of(metric));
+    for (const Metric metric : metrics) names += metric == Metric::loss ? "" : std::string{name_of(metric)} + ", ";
     throw Error{fmt::format("{} does not measure the task {}", name_of(*wanted), name_of(kind)),
                 fmt::format("give `Options::metric` {}or loss", names)};
   }
 
   /// Before anything is trained or scored. A store that is only predicted on needs no labels.
   void check_labels(const Graph& graph) const {
-    if (kind == TaskKind::link || kind == TaskKind::forecast) return;
     if (graph.outputs() == 0)
       throw Error{fmt::format("{} has no labels", graph.path().string()),
                   "import it with some, or say `TaskKind::link`"};
-    if (kind_for(graph, {}) != kind) {
+    if (traits_of(kind).labels != graph.label_kind()) {
       throw Error{fmt::format("the labels of {} are {}", graph.path().string(), name_of(graph.label_kind())),
                   kind == TaskKind::classification ? "import it again with `LabelKind::classes`"
                   : kind == TaskKind::multilabel   ? "import it again with `LabelKind::flags`"
@@ -129,15 +77,6 @@ struct TaskSetup {
     throw Error{fmt::format("the model has {} outputs and the graph has {} {}", width, graph.outputs(),
                             name_of(graph.label_kind())),
                 "give its last layer graph.outputs() outputs"};
-  }
-
-  void survey(const Graph& graph) {
-    if (kind == TaskKind::link || !labels.empty()) return;
-    check_labels(graph);
-    Context context{{2_MiB, false}, 1};  // Of which it takes two short streams.
-    context.storage = store_of(graph).storage;
-    labels =
-        kind == TaskKind::forecast ? std::vector(width, survey_series(graph, context)) : survey_labels(graph, context);
   }
 
   /// Takes from the surveyed labels all that the options leave open.
@@ -230,29 +169,6 @@ struct TaskSetup {
       if (label.count != 0) present.add(label.count);
     }
     return present.mean;
-  }
-
-  /// One scale serves all nodes and steps ahead.
-  static Moments survey_series(const Graph& graph, Context& context) {
-    Moments all;
-    const std::size_t bytes = graph.size(Split::train) * graph.nodes() * sizeof(float);
-    for (Scanner series{open_column(graph, stored::series, context).part(0, bytes)}; !series.done();) {
-      if (const auto value = series.read<float>(); !std::isnan(value)) all.add(value);
-    }
-    return all;
-  }
-
-  [[nodiscard]] std::vector<Moments> survey_labels(const Graph& graph, Context& context) const {
-    std::vector<Moments> columns(width);
-    LabelReader reader{graph, kind, label_words(), context};
-    for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();) {
-      const auto words = reader.of(examples.read<NodeId>());
-      if (!has_targets(kind)) columns[static_cast<std::size_t>(words.front())].add(1);
-      for (std::size_t c = 0; c < width && has_targets(kind); ++c) {
-        if (const auto target = std::bit_cast<float>(words[c]); !std::isnan(target)) columns[c].add(target);
-      }
-    }
-    return columns;
   }
 };
 

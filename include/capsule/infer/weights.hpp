@@ -83,19 +83,66 @@ void load_floats(D& device, Scanner& column, std::span<typename D::Scalar> there
   }
 }
 
-template <Device D>
 class Weights {
+ public:
+  Weights(std::size_t size, std::size_t scalar_bytes) : size_{size}, bytes_{Arena::charge(size * scalar_bytes)} {}
+  virtual ~Weights() = default;
+
+  [[nodiscard]] virtual bool is_held() const = 0;
+  /// These two begin at number `offset`.
+  virtual void read(std::span<float> host, std::size_t offset) = 0;
+  virtual void write(std::span<const float> host, std::size_t offset) = 0;
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool in_use() const { return is_held() || saved_; }
+
+  void assign_later(Extent saved) { saved_ = std::move(saved); }
+  void assign(std::span<const float> host) {
+    saved_.reset();
+    write(host, 0);
+  }
+
+  void swap(std::span<float> host) {
+    for_each_piece([&](std::span<float> piece, std::size_t offset) {
+      std::ranges::swap_ranges(piece, host.subspan(offset, piece.size()));
+      write(piece, offset);
+    });
+  }
+
+  void save(BundleWriter& bundle, const std::string& name) {
+    read({}, 0);  // Whatever waits to be loaded is, before the column takes its buffer.
+    Appender column{bundle.create(name), 0, saved_piece_bytes};
+    for_each_piece([&](std::span<float> piece, std::size_t /*offset*/) { column.append(piece); });
+    bundle.add<float>(name, column.finish());
+  }
+
+ protected:
+  std::optional<Extent> saved_;
+
+ private:
+  template <class Use>
+  void for_each_piece(const Use& use) {
+    std::vector<float> piece;
+    for (std::size_t done = 0; done < size_; done += piece.size()) {
+      piece.resize(std::min(saved_piece_bytes / sizeof(float), size_ - done));
+      read(piece, done);
+      use(piece, done);
+    }
+  }
+
+  std::size_t size_;
+  std::size_t bytes_;
+};
+
+template <Device D>
+class DeviceWeights final : public Weights {
   using T = typename D::Scalar;
 
  public:
   /// They start as the `parameters` say, or else at zero.
-  Weights(Session<D>& session, std::size_t size, std::span<const Parameter> parameters = {})
-      : session_{&session}, size_{size}, parameters_{parameters} {}
-
-  [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] std::size_t bytes() const { return Arena::charge(size_ * sizeof(T)); }
-  [[nodiscard]] bool in_use() const { return values_.size() != 0 || saved_; }
-  [[nodiscard]] bool is_held() const { return values_.size() != 0; }
+  DeviceWeights(Session<D>& session, std::size_t size, std::span<const Parameter> parameters = {})
+      : Weights{size, sizeof(T)}, session_{&session}, parameters_{parameters} {}
 
   [[nodiscard]] T* data() {
     if (!is_held()) initialise();
@@ -107,37 +154,17 @@ class Weights {
     return values_.data();
   }
 
-  void assign_later(Extent saved) { saved_ = std::move(saved); }
-
-  void assign(std::span<const float> host) {
-    saved_.reset();
-    upload_floats(session_->device, host, data());
-  }
-
-  void copy_to(std::span<float> host, std::size_t offset = 0) {
+  [[nodiscard]] bool is_held() const override { return values_.size() != 0; }
+  void read(std::span<float> host, std::size_t offset) override {
     download_floats(session_->device, data() + offset, host);
   }
-
-  void swap(std::span<float> host) {
-    std::vector<float> piece;
-    for (std::size_t done = 0; done < size_; done += piece.size()) {
-      piece.resize(std::min(saved_piece_bytes / sizeof(float), size_ - done));
-      copy_to(piece, done);
-      std::ranges::swap_ranges(piece, host.subspan(done, piece.size()));
-      upload_floats(session_->device, piece, data() + done);
-    }
-  }
-
-  void save(BundleWriter& bundle, const std::string& name) {
-    const T* const values = data();
-    Appender column{bundle.create(name), 0, saved_piece_bytes};
-    save_floats(session_->device, {values, size_}, column);
-    bundle.add<float>(name, column.finish());
+  void write(std::span<const float> host, std::size_t offset) override {
+    upload_floats(session_->device, host, data() + offset);
   }
 
  private:
   void initialise() {
-    values_ = session_->device.template allocate<T>(size_);
+    values_ = session_->device.template allocate<T>(size());
     const Random random{session_->options.seed, Purpose::weights};
     for (std::size_t index = 0; index < parameters_.size(); ++index) {
       const Parameter& parameter = parameters_[index];
@@ -148,10 +175,8 @@ class Weights {
   }
 
   Session<D>* session_;
-  std::size_t size_;
   std::span<const Parameter> parameters_;
   Buffer<T> values_;
-  std::optional<Extent> saved_;
 };
 
 }  // namespace capsule::detail

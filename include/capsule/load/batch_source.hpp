@@ -47,9 +47,7 @@ class BatchSource {
     return shard(Split::train).begin_of(step) != shard(Split::train).end();
   }
   /// This rank's.
-  [[nodiscard]] virtual std::size_t validation_examples() const {
-    return shard(Split::val).size() * rows_an_example(session_->graph);
-  }
+  [[nodiscard]] virtual std::size_t validation_examples() const { return shard(Split::val).size(); }
   /// What an epoch's reads from the disk would take.
   [[nodiscard]] virtual double time_reading() const = 0;
   /// In the order of their visits.

@@ -119,9 +119,6 @@ constexpr std::string_view name_of(Metric metric) { return metric_names.at(stati
 inline constexpr std::size_t most_window = 4096;
 inline constexpr std::size_t most_subdomains = 64;  // Each keeps the files of its plan open.
 
-constexpr bool has_amounts(TaskKind kind) { return kind == TaskKind::regression || kind == TaskKind::forecast; }
-constexpr bool has_targets(TaskKind kind) { return has_amounts(kind) || kind == TaskKind::multilabel; }
-
 inline Options checked(Options options) {
   for (const int fanout : options.fanout) {
     if (fanout > 0 || fanout == all_neighbours) continue;
@@ -162,16 +159,6 @@ inline Options checked(Options options) {
   if (options.balanced && options.class_weights.value_or(false))
     throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};
   return options;
-}
-
-inline TaskKind kind_for(const Graph& graph, const Options& options) {
-  constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
-  return options.task.value_or(graph.steps() != 0 ? TaskKind::forecast
-                                                  : kinds.at(static_cast<std::size_t>(graph.label_kind())));
-}
-
-inline std::size_t input_width(const Graph& graph, const Options& options) {
-  return graph.steps() != 0 ? checked(options).window : graph.feature_width();
 }
 
 /// One figure for each of a model's `hops`.

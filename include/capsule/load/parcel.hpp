@@ -11,6 +11,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/channel.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/shard.hpp>
 
 namespace capsule::detail {
@@ -20,11 +21,6 @@ template <class D, class Memory>
 struct Shared {
   Memory memory;
   typename D::Event done{};
-};
-
-struct StagingBuffer {
-  Buffer<std::byte> staging;
-  Buffer<std::byte> inbox;  // On the device, unless that shares the host's memory.
 };
 
 template <class D>

@@ -77,12 +77,6 @@ struct HostSession {
   std::size_t device_limit = 0;
 };
 
-inline void require_training_examples(const Graph& graph) {
-  if (graph.size(Split::train) != 0) return;
-  throw Error{fmt::format("{} has no training {}s", graph.path().string(), example_name(graph)),
-              "import it with labels and a split; or, for links, with edges"};
-}
-
 template <Device D>
 struct Session : HostSession {
   Session(Graph opened, Options chosen, Ranks joined = {})

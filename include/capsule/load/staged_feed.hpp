@@ -13,13 +13,13 @@
 #include <capsule/core/stage.hpp>
 #include <capsule/core/timeline.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/load/staged_batch.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/storage/context.hpp>
 
 namespace capsule::detail {
 
@@ -33,8 +33,7 @@ class StagedFeed : public BatchSource<D> {
     if (!buffers_) {
       const std::size_t words = open();
       buffers_.emplace();
-      for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
-        buffers_->add({StagedBatch<D>::buffer_for(device_, words)});
+      for (std::size_t i = 0; i < batches_in_flight; ++i) buffers_->add({staging_for(device_, words)});
     }
     this->run({1}, stages, std::function{[=, this](Emit<Delivery<D>>& emit) {
                 for (std::size_t epoch = schedule.first_epoch; epoch < schedule.first_epoch + schedule.epochs;
@@ -61,7 +60,7 @@ class StagedFeed : public BatchSource<D> {
 
   /// Waits for a buffer, and has `gather` fill it.
   Delivery<D> pack(Split split, std::size_t epoch, Emit<Delivery<D>>& emit,
-                   const std::function<Batch(StagedBatch<D>&)>& gather) {
+                   const std::function<void(BatchBuilder&)>& gather) {
     Context& context = this->session().context;
     const auto buffer = emit.wait([&](const std::stop_token& stop) {
       auto borrowed = buffers_->borrow(stop);
@@ -70,11 +69,12 @@ class StagedFeed : public BatchSource<D> {
     });
     const Timeline::Mark mark{context.timeline, Timeline::Work::read};
     const std::uint64_t read_before = context.bytes_read;
-    StagedBatch<D> staged{buffer->memory};
-    Delivery<D> delivery{gather(staged), {buffer, &buffer->done}};
+    BatchBuilder builder{buffer->memory};
+    gather(builder);
+    Delivery<D> delivery{std::move(builder.batch), {buffer, &buffer->done}};
     delivery.batch.split = split;
     delivery.batch.epoch = epoch;
-    delivery.bytes_uploaded = staged.upload(device_);
+    delivery.bytes_uploaded = builder.upload(device_);
     delivery.bytes_read = context.bytes_read - read_before;
     device_.record(buffer->done);
     return delivery;

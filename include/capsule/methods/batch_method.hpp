@@ -12,19 +12,25 @@
 #include <utility>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/timeline.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/infer/results.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/load/counters.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/examples.hpp>
+#include <capsule/load/parcel.hpp>
+#include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/workspace.hpp>
+#include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
 
@@ -38,10 +44,7 @@ class BatchMethod final : public TrainingMethod<D> {
   /// `variant` is the job's recording, or one made from it.
   BatchMethod(Job<D> job, const Program& variant, const MakeFeed& make_feed)
       : job_{std::move(job)}, program_{compile(variant)} {
-    Demand demand = job_.demand;
-    demand.inputs = program_.inputs;
-    demand.fanout.resize(program_.hops());
-    demand.cell_ranks = program_.cell_dimension();
+    Demand demand = demand_of(program_, session().graph, job_.demand);
     demand.workspace_bytes = [this](const BatchLimits& limits) {
       return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
              bytes_of<Objective<T>>(limits.rows.front(), copied_width(), job_.task->constant_count()) +
@@ -72,8 +75,9 @@ class BatchMethod final : public TrainingMethod<D> {
       fastest = std::min(fastest, seconds / static_cast<double>(batch_->step_seeds));
     }
     stop();
-    return {fastest * static_cast<double>(session().graph.size(Split::train) * rows_an_example(session().graph)),
-            read_seconds};
+    const Examples& examples = *job_.demand.examples;
+    const std::size_t rows = examples.count(session().graph, Split::train) * examples.rows_each(session().graph);
+    return {fastest * static_cast<double>(rows), read_seconds};
   }
 
   void start(const Schedule& schedule, T* /*parameters*/) override {
@@ -159,7 +163,7 @@ class BatchMethod final : public TrainingMethod<D> {
   [[nodiscard]] Session<D>& session() const { return *job_.session; }
   [[nodiscard]] D& device() const { return session().device; }
   [[nodiscard]] std::size_t copied_width() const {
-    return job_.task->kind == TaskKind::link || session().options.balanced ? job_.task->width : 0;
+    return job_.demand.examples->shape.shares_nodes ? job_.task->width : 0;
   }
 
   void run(const Turn<T>& turn) {

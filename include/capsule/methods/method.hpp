@@ -12,24 +12,30 @@
 #include <string_view>
 #include <vector>
 
-#include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scoreboard.hpp>
 #include <capsule/infer/shared_records.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/infer/weights.hpp>
-#include <capsule/load/batch_source.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/counters.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/bundle.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
@@ -44,15 +50,29 @@ struct CarriedState {
   }
 };
 
+/// `demand`, with what the program reads of each batch.
+inline Demand demand_of(const Program& program, const Graph& graph, Demand demand) {
+  demand.inputs = program.inputs;
+  demand.fanout.resize(program.hops());
+  demand.edge_values = graph.weighted() && program.reads_edge_weights();
+  demand.cell_dimension = program.cell_dimension();
+  demand.pools = program.pools();
+  return demand;
+}
+
+template <Device D>
+class ExampleRoute;
+
 /// What is to be trained, and towards what.
 template <Device D>
 struct Job {
   Session<D>* session;
   const Program* recording;
+  const ExampleRoute<D>* route;
   const TaskSetup* task;
   const LossRule<D>* loss;
   const std::vector<BatchStage>* stages;
-  Demand demand;  // All but the inputs and the workspace.
+  Demand demand;  // All but the workspace.
   std::size_t epochs;
   std::optional<bool> folds;  // Whether the first hop is aggregated once, if that has been decided.
   std::optional<CarriedState> carried;
@@ -77,21 +97,32 @@ inline std::size_t gradient_size(const Program& program, const Options& options)
 template <class T>
 using BatchSink = std::function<void(const Batch&, Matrix<T> outputs)>;
 
-template <Device D>
-class TrainingMethod {
+/// The part of a method that is the same on any device.
+class MethodState {
  public:
-  using T = typename D::Scalar;
-
-  TrainingMethod() = default;
-  TrainingMethod(const TrainingMethod&) = delete;
-  TrainingMethod& operator=(const TrainingMethod&) = delete;
-  virtual ~TrainingMethod() = default;
+  MethodState() = default;
+  MethodState(const MethodState&) = delete;
+  MethodState& operator=(const MethodState&) = delete;
+  virtual ~MethodState() = default;
 
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual std::span<const CapsuleRecord> capsules() const { return {}; }
   [[nodiscard]] virtual std::size_t steps_per_epoch() const = 0;
   [[nodiscard]] virtual double rate_factor() const { return 1; }
   [[nodiscard]] virtual LoaderCounters counters() const = 0;
+
+  /// Frees all the memory that it can.
+  virtual void unload() = 0;
+  virtual void save(BundleWriter& /*checkpoint*/) {}
+  /// A failure has lost what it had on disk.
+  [[nodiscard]] virtual bool is_spoilt() { return false; }
+};
+
+template <Device D>
+class TrainingMethod : public MethodState {
+ public:
+  using T = typename D::Scalar;
+
   /// Changes no parameter.
   virtual EpochEstimate estimate(T* parameters) = 0;
 
@@ -105,12 +136,6 @@ class TrainingMethod {
 
   /// Of clusters: runs a part of the job's model on batches in which every node is a seed once.
   virtual void cover(const Program& /*program*/, const T* /*parameters*/, const BatchSink<T>& /*sink*/) {}
-
-  /// Frees all the memory that it can.
-  virtual void unload() = 0;
-  virtual void save(BundleWriter& /*checkpoint*/) {}
-  /// A failure has lost what it had on disk.
-  [[nodiscard]] virtual bool is_spoilt() { return false; }
 };
 
 /// A method with its type taken off.
@@ -126,11 +151,11 @@ class Validation {
  public:
   static std::size_t bytes_for(const TaskSetup& task, std::size_t stream_bytes) {
     return 4 * run_rows * (task.width + task.label_words() + 2) +
-           (task.ranks(true) ? Ranking::bytes_for(stream_bytes) : 0);
+           (task.sorts_scores(true) ? Ranking::bytes_for(stream_bytes) : 0);
   }
 
   Validation(const TaskSetup& task, HostSession& session)
-      : width_{task.width}, words_{task.label_words()}, board_{task, task.ranks(true), session.context} {
+      : width_{task.width}, words_{task.label_words()}, board_{task, task.sorts_scores(true), session.context} {
     if (!session.ranks.is_alone()) shared_.emplace(session, 4 * record_words());
   }
 

@@ -15,6 +15,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
 
 namespace capsule::detail {
@@ -35,6 +36,7 @@ struct LossRows {
 template <class K, class T>
 struct LossOfRow {
   K task;
+  bool has_targets;
   LossRows<T> on;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
@@ -44,7 +46,6 @@ struct LossOfRow {
       for (T& slope : gradient) slope = 0;
       return;
     }
-    const bool has_targets = detail::has_targets(task.kind);
     const std::span<const float> targets{reinterpret_cast<const float*>(on.labels.row(row)),
                                          has_targets ? on.labels.columns : 0};
     on.losses[row] = task.loss(Example<T>{{on.outputs.row(row), on.outputs.columns},
@@ -65,7 +66,7 @@ struct LossRule {
       : kind{task.kind},
         takes_weights{std::same_as<K, AnyTask> || std::same_as<K, Classification> || std::same_as<K, MultiLabel>},
         on_device{[task](D& device, const LossRows<typename D::Scalar>& rows) {
-          device.for_each(rows.outputs.rows, LossOfRow<K, typename D::Scalar>{task, rows});
+          device.for_each(rows.outputs.rows, LossOfRow<K, typename D::Scalar>{task, has_targets(task.kind), rows});
         }},
         on_host{[task](const Example<float>& example) { return task.loss(example); }} {}
 

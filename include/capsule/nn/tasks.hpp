@@ -2,6 +2,7 @@
 // apply and what a prediction holds; and it gives the loss of one example, on any device.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -170,9 +171,24 @@ struct AnyTask {
       case TaskKind::multilabel: return MultiLabel::loss(example);
       case TaskKind::regression: return Regression::loss(example);
       case TaskKind::forecast: return Forecasting::loss(example);
-      default: return LinkPrediction::loss(example);
+      case TaskKind::link: break;
     }
+    return LinkPrediction::loss(example);
   }
 };
+
+namespace detail {
+
+inline TaskKind kind_for(const Graph& graph, const Options& options) {
+  constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
+  return options.task.value_or(graph.steps() != 0 ? TaskKind::forecast
+                                                  : kinds.at(static_cast<std::size_t>(graph.label_kind())));
+}
+
+inline std::size_t input_width(const Graph& graph, const Options& options) {
+  return graph.steps() != 0 ? checked(options).window : graph.feature_width();
+}
+
+}  // namespace detail
 
 }  // namespace capsule

@@ -103,20 +103,7 @@ struct Payload {
   std::uint8_t edge_ranks = 0;    // Each edge's place in its target's whole list.
 };
 
-/// Examples that the caller chooses, in place of the store's splits. A capsule then holds whole batches of them.
-/// An example's first node is its seed. Its label words are its number, and then its other nodes.
-struct Chosen {
-  std::span<const NodeId> nodes{};  // `arity` for each example. Empty: none are chosen.
-  std::size_t arity = 1;
-  std::size_t negatives = 0;  // So many of an example's last nodes are swapped among the examples, anew in each epoch.
-  bool in_order = false;
-
-  [[nodiscard]] std::size_t size() const { return nodes.size() / arity; }
-  [[nodiscard]] bool empty() const { return nodes.empty(); }
-  [[nodiscard]] std::span<const NodeId> operator[](std::size_t example) const {
-    return nodes.subspan(example * arity, arity);
-  }
-};
+class Examples;
 
 /// Everything that shapes a plan, beside the graph and the policies.
 struct PlanSpec {
@@ -126,16 +113,13 @@ struct PlanSpec {
   std::size_t least_capsules = 1;
   std::size_t mix = 0;
   std::size_t batch_size = 1;
+  std::size_t unit = 1;  // A capsule gets its seeds so many at a time.
   std::uint64_t disk = 0;
   std::uint64_t seed = 0;
   bool validation = false;
   Payload payload{};
   bool differences = true;
-  Chosen chosen{};
-
-  [[nodiscard]] std::size_t seeds_in(const Graph& graph, Split split) const {
-    return chosen.empty() ? graph.size(split) : chosen.size();
-  }
+  const Examples* examples = nullptr;
 };
 
 /// Where each array of a capsule's topology starts, in 4-byte words.

@@ -81,7 +81,7 @@ class Adapter {
   static constexpr std::size_t least_neighbours = 16;
 
   static Graph suited(const Graph& graph) {
-    require_one_graph(graph);
+    require_nodes_as_examples(graph, "given to an encoder", "give the nodes of one graph");
     if (graph.classes() >= 2) return graph;
     throw Error{fmt::format("{} does not give its nodes one class each, of two or more", graph.path().string()),
                 "import it with a few labelled nodes of each class"};

@@ -166,11 +166,4 @@ struct AlignedGraph {
   }
 };
 
-inline void require_one_graph(const Graph& graph) {
-  if (!is_taken_whole(graph)) return;
-  throw Error{fmt::format("{} holds {}, and an encoder is for the nodes of one graph", graph.path().string(),
-                          whole_name(graph)),
-              "give another store"};
-}
-
 }  // namespace capsule::detail

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <capsule/device/device.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/nn/layers/messages.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
@@ -108,12 +109,14 @@ class MixObjective {
     }
     numbers_.resize(degrees_.size());
     std::iota(numbers_.begin(), numbers_.end(), 0U);
-    Batch batch;
-    const RowSet nodes{numbers_, degrees_};
-    batch.rows = {{nodes.nodes.first(sizes_.size()), sizes_}, nodes, nodes, nodes};
-    batch.relations = {members_.view(), edges_.view(), edges_.view()};
-    batch.features = {features_.data(), degrees_.size(), aligned_width};
-    return batch;
+    BatchBuilder builder;
+    builder.add_rows({numbers_, sizes_}, sizes_.size());
+    for (const HostLists* const lists : {&members_, &edges_, &edges_}) {
+      builder.add_relation(lists->view());
+      builder.add_rows({numbers_, degrees_});
+    }
+    builder.batch.features = {features_.data(), degrees_.size(), aligned_width};
+    return builder.batch;
   }
 
   const Program* program_;

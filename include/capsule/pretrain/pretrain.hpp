@@ -37,7 +37,7 @@ inline void check_sources(std::span<const Graph> sources) {
     throw Error{"pre-training mixes graphs of different domains, and there is only one source",
                 "give two stores or more"};
   for (const Graph& source : sources) {
-    require_one_graph(source);
+    require_nodes_as_examples(source, "given to an encoder", "give the nodes of one graph");
     const Graph& first = *std::ranges::find(sources, source.fingerprint(), &Graph::fingerprint);
     if (&first == &source) continue;
     throw Error{fmt::format("the sources {} and {} hold the same graph", first.path().string(), source.path().string()),
@@ -106,7 +106,7 @@ inline Encoder pretrain(std::span<const Graph> sources, const PretrainOptions& o
   const std::vector<Mixture> mixtures = Mixer{domains, Random{options.seed, Purpose::mix}}.mix(options.pairs);
 
   ParameterSet trained{recording};
-  Weights<Cpu>{session, trained.values.size(), recording.parameters}.copy_to(trained.values);
+  DeviceWeights<Cpu>{session, trained.values.size(), recording.parameters}.read(trained.values, 0);
   MixObjective<Cpu> objective{session.device, program, mixtures};
   const HostDescent descent{options.epochs, options.patience, options.learning_rate, options.weight_decay};
   encoder.losses = descent.run(session.device, std::span{trained.values}.first(program.parameter_count(true)),

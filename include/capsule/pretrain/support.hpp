@@ -13,6 +13,7 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/column_window.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/pretrain/host_lists.hpp>
@@ -139,11 +140,12 @@ class Support {
       rows.read(node * heard.width, std::span{features_}.subspan(degrees_.size() * heard.width, heard.width));
       degrees_.push_back(static_cast<std::uint32_t>(offsets.range(node).second));
     }
-    Batch batch;
-    batch.rows = {{std::span{nodes_}.first(labelled), std::span{degrees_}.first(labelled)}, {nodes_, degrees_}};
-    batch.relations = {edges_.view()};
-    batch.features = {features_.data(), nodes_.size(), heard.width};
-    return batch;
+    BatchBuilder builder;
+    builder.add_rows({nodes_, degrees_}, labelled);
+    builder.add_relation(edges_.view());
+    builder.add_rows({nodes_, degrees_});
+    builder.batch.features = {features_.data(), nodes_.size(), heard.width};
+    return builder.batch;
   }
 
   const Program* program_;

@@ -6,7 +6,6 @@
 #include <functional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,28 +13,28 @@
 
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/timeline.hpp>
-#include <capsule/infer/scoreboard.hpp>
+#include <capsule/infer/results.hpp>
+#include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/task_traits.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/charts.hpp>
 #include <capsule/report/history.hpp>
+#include <capsule/report/notes.hpp>
 #include <capsule/report/verdict.hpp>
 #include <capsule/storage/draft.hpp>
-#include <capsule/storage/file.hpp>
-#include <capsule/train/checkpoint.hpp>
-#include <capsule/train/epochs.hpp>
 
 namespace capsule::detail {
 
 struct RunFacts {
   const TaskSetup* task;
+  const ExampleTraits* examples;
   const Notes* notes;
   const History* history;
   std::vector<Timeline::Span> spans;
   std::span<const CapsuleRecord> capsules;
   std::size_t budget;
-  bool many_graphs;
   Evaluation exact;    // Both of the validation set.
   Evaluation sampled;  // Empty if there is none.
 };
@@ -66,10 +65,7 @@ inline std::string overlap_chart(const RunFacts& facts) {
 
 inline std::string group_charts(const RunFacts& facts) {
   constexpr std::size_t most_classes = 40;
-  const TaskKind kind = facts.task->kind;
-  const std::string_view what = has_amounts(kind)        ? "mean absolute error"
-                                : kind == TaskKind::link ? "reciprocal rank"
-                                                         : "accuracy";
+  const TaskTraits& traits = traits_of(facts.task->kind);
   const bool both = !facts.sampled.by_degree.empty();
   const auto chart = [&](std::vector<Evaluation::Group> Evaluation::* groups, std::string title, std::string axis,
                          std::size_t most, const std::function<std::string(std::size_t)>& name_of_group) {
@@ -88,18 +84,16 @@ inline std::string group_charts(const RunFacts& facts) {
     return bits < 2 ? std::to_string(bits) : fmt::format("{}+", std::size_t{1} << (bits - 1));
   };
   const auto label = [&](std::size_t i) {
-    if (kind == TaskKind::forecast) return std::to_string(i + 1);
-    return i < facts.task->names.size() ? facts.task->names[i] : std::to_string(i);
+    return i < facts.task->names.size() ? facts.task->names[i] : std::to_string(i + traits.first_output);
   };
   std::string charts =
-      chart(&Evaluation::by_degree, fmt::format("Validation {} by {}", what, facts.many_graphs ? "size" : "degree"),
-            facts.many_graphs ? "nodes" : "incoming edges", 64, degrees);
+      chart(&Evaluation::by_degree, fmt::format("Validation {} by {}", traits.group_score, facts.examples->size_name),
+            std::string{facts.examples->size_unit}, 64, degrees);
   if (facts.exact.by_class.size() < 2) return charts;
   const std::string axis = facts.exact.by_class.size() > most_classes
                                ? fmt::format("the first {} of {}", most_classes, facts.exact.by_class.size())
                                : "";
-  return charts + chart(&Evaluation::by_class,
-                        fmt::format("Validation {} by {}", what, kind == TaskKind::forecast ? "step ahead" : "label"),
+  return charts + chart(&Evaluation::by_class, fmt::format("Validation {} by {}", traits.group_score, traits.output),
                         axis, most_classes, label);
 }
 

@@ -15,11 +15,12 @@
 #include <fmt/core.h>
 
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/infer/weights.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/report/notes.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
-#include <capsule/train/checkpoint.hpp>
 
 namespace capsule::detail {
 

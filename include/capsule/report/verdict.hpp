@@ -12,16 +12,10 @@
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scoreboard.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/task_traits.hpp>
 #include <capsule/report/history.hpp>
 
 namespace capsule::detail {
-
-constexpr std::string_view baseline_name(TaskKind kind) {
-  return kind == TaskKind::forecast     ? "last value"
-         : kind == TaskKind::link       ? "chance"
-         : kind == TaskKind::regression ? "mean"
-                                        : "majority class";
-}
 
 /// A score must close more of the gap from the baseline to a perfect one than luck would: about two standard errors.
 inline bool is_trivial(const Evaluation& scores, Metric metric) {

@@ -8,7 +8,7 @@
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
-#include <memory>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,7 +17,17 @@
 #include <vector>
 
 #include <capsule/core/communicator.hpp>
-#include <capsule/train/any_engine.hpp>
+#include <capsule/infer/results.hpp>
+#include <capsule/report/notes.hpp>
+#include <capsule/train/recipe.hpp>
+
+// The members are defined in fitting.hpp, scoring.hpp and saving.hpp: in capsule::compiled, or else inline, so that a
+// program compiles only those that it calls.
+#ifdef CAPSULE_COMPILED
+#define CAPSULE_LINKED
+#else
+#define CAPSULE_LINKED inline
+#endif
 
 namespace capsule {
 
@@ -25,20 +35,14 @@ namespace capsule {
 class AnyTrainer {
  public:
   /// Makes the plan or finds it cached, as fit() would. The epochs decide whether pre-aggregation pays.
-  PlanSummary plan(std::size_t epochs = 20) {
-    return ranks_.together([&] { return engine_->plan(epochs); });
-  }
+  PlanSummary plan(std::size_t epochs = 20);
 
   /// Plans, and times a few steps and reads. The weights stay as they are.
-  EpochEstimate estimate(std::size_t epochs = 20) {
-    return ranks_.together([&] { return engine_->estimate(epochs); });
-  }
+  EpochEstimate estimate(std::size_t epochs = 20);
 
   /// The most epochs that fit() takes when it is left to choose: 20, or for a small graph as many as make 2,000 steps.
   /// It plans.
-  std::size_t suited_epochs() {
-    return ranks_.together([&] { return engine_->suited_epochs(); });
-  }
+  std::size_t suited_epochs();
 
   /// Goes on from where the last call ended, for this many more epochs or until `Options::patience` runs out. With no
   /// number, it trains until the validation score has stopped improving, or up to epoch suited_epochs().
@@ -58,83 +62,71 @@ class AnyTrainer {
         return static_cast<bool>(on_epoch(epoch));
       }
     };
-    return ranks_.together([&] { return engine_->fit(epochs, goes_on); });
+    return fit_while(epochs, goes_on);
   }
 
   /// Exact: every edge, no sampling.
   Evaluation evaluate(Split split = Split::test) { return evaluate(std::array{split}).front(); }
 
   /// Several splits for little more than the price of one.
-  std::vector<Evaluation> evaluate(std::span<const Split> splits) {
-    return ranks_.together([&] { return engine_->evaluate(splits); });
-  }
+  std::vector<Evaluation> evaluate(std::span<const Split> splits);
 
   /// Exact, into an .npy or a .csv file as docs/formats.md describes. Returns the number of rows.
-  std::size_t predict(const std::filesystem::path& file, const PredictOptions& options = {}) {
-    return ranks_.together([&] { return engine_->predict(file, options); });
-  }
+  std::size_t predict(const std::filesystem::path& file, const PredictOptions& options = {});
 
   /// Exact: a row of outputs() probabilities or amounts for each of a few nodes. It reads only their neighbourhoods,
   /// where the budget holds those.
-  void predict(std::span<const NodeId> nodes, std::span<float> out) {
-    ranks_.together([&] { engine_->predict(nodes, out); });
-  }
+  void predict(std::span<const NodeId> nodes, std::span<float> out);
 
   /// Writes the run as a folder, atomically.
-  void save(const std::filesystem::path& checkpoint, const Notes& notes = {}) {
-    ranks_.together([&] { engine_->save(checkpoint, notes); });
-  }
+  void save(const std::filesystem::path& checkpoint, const Notes& notes = {});
   /// Takes a checkpoint's weights: under keep_best, the best. The graph may be another, with the same features.
-  void load(const std::filesystem::path& checkpoint) {
-    ranks_.together([&] { engine_->load(checkpoint); });
-  }
+  void load(const std::filesystem::path& checkpoint);
   /// Takes all of a checkpoint. With the same options and budgets, fit() then goes on to the bits of an unbroken run.
-  void resume(const std::filesystem::path& checkpoint) {
-    ranks_.together([&] { engine_->resume(checkpoint); });
-  }
+  void resume(const std::filesystem::path& checkpoint);
 
   /// As safetensors, under the parameters' names.
-  void export_weights(const std::filesystem::path& file) {
-    ranks_.together([&] { engine_->export_weights(file); });
-  }
+  void export_weights(const std::filesystem::path& file);
 
   /// One HTML file. `val` is evaluate(Split::val), and the notes are listed in it.
-  void write_report(const std::filesystem::path& file, const Evaluation& val, const Notes& notes = {}) const {
-    ranks_.together([&] { engine_->write_report(file, val, notes); });
-  }
+  void write_report(const std::filesystem::path& file, const Evaluation& val, const Notes& notes = {}) const;
 
   /// A BatchStage, from the next fit() on.
   template <class S>
   void add_stage(S stage) {
-    engine_->add_stage(detail::as_stage(std::move(stage)));
+    add_any_stage(detail::as_stage(std::move(stage)));
   }
 
   /// Where each named parameter lies in weights().
-  [[nodiscard]] const std::vector<Parameter>& parameters() const { return engine_->parameters(); }
+  [[nodiscard]] const std::vector<Parameter>& parameters() const;
   /// For the features as the store has them. Where scaling cannot be folded into them, for the scaled features.
-  [[nodiscard]] std::vector<float> weights() const { return engine_->weights(); }
+  [[nodiscard]] std::vector<float> weights() const;
   /// Laid out as weights() gives them.
-  void set_weights(std::span<const float> values) { engine_->set_weights(values); }
+  void set_weights(std::span<const float> values);
 
   /// Every epoch so far, those before a resume() too.
-  [[nodiscard]] const std::vector<EpochReport>& history() const { return engine_->history(); }
+  [[nodiscard]] const std::vector<EpochReport>& history() const;
   /// The epoch whose weights are the model, from 1: the best, or else the last.
-  [[nodiscard]] std::size_t kept_epoch() const { return engine_->kept_epoch(); }
+  [[nodiscard]] std::size_t kept_epoch() const;
   /// Says so if training diverged, or if these scores are no better than their baseline. Else it is empty.
-  [[nodiscard]] std::string warning(const Evaluation& scores) const { return engine_->warning(scores); }
+  [[nodiscard]] std::string warning(const Evaluation& scores) const;
   /// Left to choose, it follows from the training labels.
-  [[nodiscard]] Metric metric() const { return engine_->metric(); }
-  [[nodiscard]] std::size_t outputs() const { return engine_->outputs(); }
-  [[nodiscard]] Usage usage() const { return engine_->usage(); }
+  [[nodiscard]] Metric metric() const;
+  [[nodiscard]] std::size_t outputs() const;
+  [[nodiscard]] Usage usage() const;
 
  protected:
   template <std::invocable MakeEngine>
   AnyTrainer(detail::AnyCommunicator ranks, MakeEngine make_engine)
-      : ranks_{std::move(ranks)}, engine_{ranks_.together(make_engine)} {}
+      : ranks_{std::move(ranks)}, run_{ranks_.together(make_engine)} {}
 
  private:
+  std::vector<EpochReport> fit_while(std::optional<std::size_t> epochs,
+                                     const std::function<bool(const EpochReport&)>& goes_on);
+  void add_any_stage(BatchStage stage);
+
   detail::AnyCommunicator ranks_;
-  std::unique_ptr<detail::AnyEngine> engine_;
+  detail::RunPointer run_;
 };
 
 }  // namespace capsule

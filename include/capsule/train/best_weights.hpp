@@ -3,48 +3,46 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <span>
 #include <utility>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/device/device.hpp>
 #include <capsule/infer/weights.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
-template <Device D>
 class BestWeights {
  public:
   [[nodiscard]] bool is_held() const { return other_.size() != 0; }
 
-  void take(Weights<D>& latest, const Arena& arena) {
+  void take(Weights& latest, const Arena& arena) {
     if (!is_held()) other_ = arena.allocate<float>(latest.size());
-    latest.copy_to(other_.span());
+    latest.read(other_.span(), 0);
   }
 
-  void stand_in(Weights<D>& weights) {
+  void stand_in(Weights& weights) {
     if (is_held() && !std::exchange(stands_in_, true)) weights.swap(other_.span());
   }
 
-  void step_aside(Weights<D>& weights) {
+  void step_aside(Weights& weights) {
     if (std::exchange(stands_in_, false)) weights.swap(other_.span());
   }
 
   /// The best, or with none the latest, from number `offset` on.
-  void copy_model(Weights<D>& weights, std::span<float> piece, std::size_t offset) const {
-    if (!is_held() || stands_in_) return weights.copy_to(piece, offset);
+  void copy_model(Weights& weights, std::span<float> piece, std::size_t offset) const {
+    if (!is_held() || stands_in_) return weights.read(piece, offset);
     std::copy_n(&other_[offset], piece.size(), piece.begin());
   }
 
-  void save(BundleWriter& checkpoint, Weights<D>& weights) const {
+  void save(BundleWriter& checkpoint, Weights& weights) const {
     weights.save(checkpoint, is_held() && !stands_in_ ? "latest" : "weights");
     if (is_held()) checkpoint.write(stands_in_ ? "latest" : "weights", other_.span());
   }
 
-  void restore(const Bundle& checkpoint, Weights<D>& weights, Context& context) {
+  void restore(const Bundle& checkpoint, Weights& weights, Context& context) {
     other_ = load<float>(checkpoint.open("weights", context));
     weights.assign_later(checkpoint.open("latest", context));
   }

@@ -26,14 +26,19 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/ranks.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/infer/results.hpp>
+#include <capsule/infer/scored_examples.hpp>
+#include <capsule/load/counters.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/plan/cache.hpp>
-#include <capsule/plan/partition/spectral.hpp>
 #include <capsule/plan/subdomains.hpp>
 #include <capsule/plan/subgraph.hpp>
 #include <capsule/storage/draft.hpp>
@@ -58,12 +63,12 @@ class Decomposer {
                     NodeSet::bytes_for(graph.nodes()) + Subgraph::bytes_for(graph, stream_bytes));
   }
 
-  Decomposer(Session<D>& session, MakeMethod make_method)
+  Decomposer(Session<D>& session, const ScoredExamples& examples, MakeMethod make_method)
       : session_{&session},
+        examples_{&examples},
         make_method_{std::move(make_method)},
         folder_{session.cache.folder() / "subdomains"},
-        subdomains_{settings().partitioner.value_or(session.graph.graphs() != 0 ? AnyPartitioner{Spectral{}}
-                                                                                : AnyPartitioner{}),
+        subdomains_{settings().partitioner.value_or(examples.subdomain_partitioner()),
                     {session.graph, settings().subdomains, session.options.seed, session.context, true}} {
     Ranks& ranks = session.ranks;
     if (ranks.size() > settings().subdomains)
@@ -122,8 +127,8 @@ class Decomposer {
   [[nodiscard]] const Decomposition& settings() const { return session_->options.decomposition; }
   [[nodiscard]] D& device() const { return session_->device; }
 
-  static double supervised_in(const Graph& graph) {
-    return static_cast<double>(graph.size(Split::train) * rows_an_example(graph));
+  [[nodiscard]] double supervised_in(const Graph& graph) const {
+    return static_cast<double>(graph.size(Split::train) * examples_->rows_each(graph));
   }
 
   /// Nothing if it has no training example. Its batches shrink with it, so that its epoch has as many steps.
@@ -220,6 +225,7 @@ class Decomposer {
   }
 
   Session<D>* session_;
+  const ScoredExamples* examples_;
   MakeMethod make_method_;
   Draft folder_;  // It is never published, so it goes with this object, or with the next run after a crash.
   Subdomains subdomains_;

@@ -14,6 +14,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/examples/listed.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
@@ -27,11 +28,11 @@
 
 namespace capsule::detail {
 
-/// The neighbourhoods of chosen examples; or, if there are none, chosen clusters.
+/// The neighbourhoods of listed examples; or else so many clusters, in the order that the list asks for.
 struct ExportRequest {
   Options options;
-  Chosen examples{};  // They must outlive the exporter, whose budget they count against.
-  ChosenClusters clusters{};
+  ExampleList examples{};  // They count against the exporter's budget.
+  std::size_t clusters = 0;
   bool redraws = false;
   bool may_prune = true;
 };
@@ -74,12 +75,13 @@ template <Device D>
 class Exporter final : public AnyExporter {
  public:
   Exporter(const Graph& graph, const ExportRequest& request)
-      : session_{graph, request.options}, demand_{demand_of(graph, request)} {
+      : session_{graph, request.options}, examples_{request.examples}, demand_{demand_of(request)} {
+    session_.options.allow_heavy_pruning = true;
     const Arena& arena = session_.context.arena;
     // A budget too small for this is refused by the source, which knows all that is needed.
     set_aside_ = arena.reserve(std::min(demand_.host_bytes, round_down(arena.available(), page_bytes)), 1);
-    if (request.examples.empty()) {
-      source_ = std::make_unique<ClusterFeed<D>>(session_, demand_, Clusters<AnyPartitioner>{}, request.clusters);
+    if (request.clusters != 0) {
+      source_ = std::make_unique<CountedClusterFeed<D>>(session_, demand_, request.clusters, request.examples.in_order);
     } else {
       const AnyPruner pruner = request.may_prune ? AnyPruner{} : AnyPruner{NoPruner{}};
       source_ = std::make_unique<Feed<D>>(session_, demand_, AnyCapsules{.pruner = pruner});
@@ -117,7 +119,7 @@ class Exporter final : public AnyExporter {
                                                            out.classes,
                                                            {out.masks, splits, nodes.size()}});
     fill_edges(out);
-    if (!demand_.chosen.empty()) {
+    if (!batch_->examples.empty()) {
       const auto* const numbers = reinterpret_cast<const std::uint32_t*>(batch_->labels.data());
       device.for_each(batch_->size(), exporting::Widen{numbers, out.example_ids});
       device.for_each(batch_->examples.size(), exporting::Widen{batch_->examples.data(), out.example_rows});
@@ -129,14 +131,15 @@ class Exporter final : public AnyExporter {
   static constexpr std::uint8_t splits = 3;
   static constexpr std::size_t overhead_bytes = 2_MiB;  // Stacks, the heap, and the pages of our own code.
 
-  static Demand demand_of(const Graph& graph, const ExportRequest& request) {
-    const bool samples = !request.examples.empty();
+  [[nodiscard]] Demand demand_of(const ExportRequest& request) const {
+    const Graph& graph = session_.graph;
+    const bool samples = request.clusters == 0;
     // A cluster batch's second relation is the first that has every row as a target.
-    Demand demand{.fanout = samples ? request.options.fanout : std::vector(2, all_neighbours),
+    Demand demand{.examples = &examples_,
+                  .fanout = samples ? request.options.fanout : std::vector(2, all_neighbours),
                   .device_bytes = Arena::charge(graph.nodes()),
                   .host_bytes = overhead_bytes + Arena::charge(request.examples.nodes.size_bytes()),
                   .edge_values = graph.weighted(),
-                  .chosen = request.examples,
                   .edge_ranks = samples,
                   .redraws = request.redraws,
                   .purpose = "for these batches of this graph"};
@@ -185,6 +188,7 @@ class Exporter final : public AnyExporter {
   }
 
   Session<D> session_;
+  Listed<Examples> examples_;
   Demand demand_;
   std::shared_ptr<void> set_aside_;
   Buffer<std::uint8_t> split_of_;

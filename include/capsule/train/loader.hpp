@@ -32,14 +32,13 @@ class Loader {
       : session_{std::make_unique<detail::Session<D>>(std::move(graph), std::move(options))} {
     const std::size_t hops = session_->options.fanout.empty() ? 2 : session_->options.fanout.size();
     const Graph& opened = session_->graph;
-    if (detail::is_taken_whole(opened))
-      throw Error{fmt::format("{} holds {}", opened.path().string(), detail::whole_name(opened)),
-                  "train on it with an OutOfCoreTrainer"};
+    detail::require_nodes_as_examples(opened, "given to a Loader", "train on it with an OutOfCoreTrainer");
     const bool has_targets = opened.label_kind() != LabelKind::classes;
-    const detail::Demand demand{.fanout = detail::fanout_for(session_->options, hops),
-                                .edge_values = opened.weighted(),
-                                .has_targets = has_targets,
-                                .label_words = has_targets ? opened.outputs() : 1};
+    examples_ =
+        std::make_unique<detail::Examples>(detail::ExampleShape{has_targets ? opened.outputs() : 1, has_targets});
+    const detail::Demand demand{.examples = examples_.get(),
+                                .fanout = detail::fanout_for(session_->options, hops),
+                                .edge_values = opened.weighted()};
     feed_ = std::make_unique<detail::Feed<D>>(*session_, demand, detail::erase(method));
   }
 
@@ -90,6 +89,7 @@ class Loader {
 
  private:
   std::unique_ptr<detail::Session<D>> session_;
+  std::unique_ptr<detail::Examples> examples_;
   std::unique_ptr<detail::Feed<D>> feed_;
   std::vector<BatchStage> stages_;
   std::size_t epochs_begun_ = 0;

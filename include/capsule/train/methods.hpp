@@ -9,26 +9,30 @@
 #include <variant>
 
 #include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/infer/first_hop.hpp>
+#include <capsule/infer/scored_examples.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/session.hpp>
 #include <capsule/methods/batch_method.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
-#include <capsule/methods/capsule/feed.hpp>
 #include <capsule/methods/capsule/planner.hpp>
 #include <capsule/methods/cluster/cluster_feed.hpp>
 #include <capsule/methods/full_graph/full_graph_method.hpp>
+#include <capsule/methods/full_graph/sweep_planner.hpp>
 #include <capsule/methods/method.hpp>
-#include <capsule/methods/small_graphs/graph_feed.hpp>
 #include <capsule/nn/program/attend_first.hpp>
 #include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
 
 namespace capsule::detail {
 
-// An edge that is hidden from a step would stay in a stored aggregate.
 template <Device D>
 bool should_fold(const Job<D>& job) {
   HostSession& session = *job.session;
-  if (!session.options.preaggregate || job.demand.pairs || is_taken_whole(session.graph)) return false;
+  const ExampleTraits& traits = job.route->examples().traits;
+  if (!session.options.preaggregate || !traits.has_fixed_edges || !traits.is_sampled) return false;
   if (compile(fold_first_hop(*job.recording)).hops() == job.demand.fanout.size()) return false;
   const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, session.options.disk, session.context);
   if (!pays)
@@ -55,10 +59,7 @@ Program for_samples(const Program& recording, const Job<D>& job) {
 
 template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
-  const auto make_feed = [&](const Demand& demand) -> std::unique_ptr<BatchSource<D>> {
-    if (is_taken_whole(job.session->graph)) return std::make_unique<GraphFeed<D>>(*job.session, demand);
-    return std::make_unique<Feed<D>>(*job.session, demand, method, make_first_hop<>);
-  };
+  const auto make_feed = [&](const Demand& demand) { return job.route->make_feed(*job.session, demand, method); };
   if (job.folds ? *job.folds : should_fold(job)) {
     try {
       return std::make_unique<BatchMethod<D>>(job, for_samples(fold_first_hop(*job.recording), job), make_feed);

@@ -7,7 +7,6 @@
 // Here its parts are checked and composed. Its members are in any_trainer.hpp.
 #pragma once
 
-#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -23,6 +22,11 @@
 #if !defined(CAPSULE_COMPILED) || defined(__CUDACC__)
 #include <capsule/train/engine.hpp>
 #endif
+#ifndef CAPSULE_COMPILED
+#include <capsule/train/fitting.hpp>
+#include <capsule/train/saving.hpp>
+#include <capsule/train/scoring.hpp>
+#endif
 
 namespace capsule {
 namespace detail {
@@ -32,7 +36,7 @@ template <class Method>
 using EngineMethod = AnyMethod;
 
 extern template AnyCapsules erase(const Capsules<>&);
-extern template std::unique_ptr<AnyEngine> make_engine(Graph, Recipe<Cpu>, const Options&, const AnyMethod&);
+extern template RunPointer make_engine(Graph, Recipe<Cpu>, const Options&, const AnyMethod&);
 #else
 template <class Method>
 using EngineMethod = decltype(erase(std::declval<Method>()));  // A program compiles only the method that it names.
@@ -65,18 +69,20 @@ class OutOfCoreTrainer : public AnyTrainer {
     return false;
   }
 
-  static std::unique_ptr<detail::AnyEngine> compose(const Graph& graph, const Model& model, const Options& options,
-                                                    const Method& method, const O& optimizer, K task) {
+  static detail::RunPointer compose(const Graph& graph, const Model& model, const Options& options,
+                                    const Method& method, const O& optimizer, K task) {
     if constexpr (has_sound_parts()) {
       if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
       detail::Program recording = detail::record_model(model, detail::input_width(graph, options));
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                    O::state_per_parameter,
                                    detail::scratch_size_of(optimizer, recording.parameter_count(true))};
-      return detail::make_engine<D, detail::EngineMethod<Method>>(
-          graph, {std::move(recording), std::move(update), detail::LossRule<D>{task}}, options, detail::erase(method));
+      detail::Recipe<D> recipe{std::move(recording), std::move(update), detail::LossRule<D>{task}};
+      if constexpr (requires { recipe.route = K::template route<D>; }) recipe.route = K::template route<D>;
+      return detail::make_engine<D, detail::EngineMethod<Method>>(graph, std::move(recipe), options,
+                                                                  detail::erase(method));
     }
-    return nullptr;
+    return {nullptr, nullptr};
   }
 };
 

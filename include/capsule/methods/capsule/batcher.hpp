@@ -29,16 +29,17 @@ namespace capsule::detail {
 template <Device D>
 class Batcher {
  public:
-  Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand)
+  Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand,
+          const MakeDrawer<D>& make_drawer)
       : timeline_{&session.context.timeline},
         plan_{&plan},
         spec_{&spec},
         device_{session.device.fork()},
         resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph), most_words(plan),
                   session.graph.feature_width()},
-        sampler_{device_, demand.sample_shape(), capacity.batch, plan.summary.capsule_nodes} {
-    for (std::size_t i = 0; i < Capacity::batches_in_flight; ++i)
-      buffers_.add({BatchBuffers{device_, capacity.batch, demand.sample_shape()}});
+        sampler_{device_, demand, capacity.batch, plan.summary.capsule_nodes},
+        drawer_{make_drawer ? make_drawer(device_, plan.summary.capsule_nodes) : std::make_unique<Drawer<D>>()} {
+    for (std::size_t i = 0; i < batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch, demand}});
     resident_.table.hold(device_, plan.tables);
   }
 
@@ -105,15 +106,16 @@ class Batcher {
       const auto buffers = emit.wait([&](const std::stop_token& stop) { return buffers_.borrow(stop); });
       Delivery<D> delivery{{}, {buffers, &buffers->done}};
       Batch& batch = delivery.batch;
-      batch.step = visit.epoch * shard.steps() + step;
-      const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? batch.step : step];
+      const std::size_t overall = visit.epoch * shard.steps() + step;
+      const Random draws = Random{spec_->seed, Purpose::sample}[training ? 0 : 1][training ? overall : step];
       device_.wait(buffers->done);
       while (true) {
         const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
-        const double full = sampler_.sample(device_, resident_.view(record), seeds, draws, buffers->memory, batch);
+        const double full =
+            sampler_.sample(device_, *drawer_, resident_.view(record), seeds, draws, buffers->memory, batch);
         if (full <= 1) break;
-        if (seeds.count == 1 || !spec_->chosen.empty())
+        if (seeds.count <= spec_->unit)
           throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
         most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
       }
@@ -122,6 +124,7 @@ class Batcher {
       batch.features = resident_.table.rows();
       batch.split = visit.split;
       batch.epoch = visit.epoch;
+      batch.step = overall;
       batch.step_seeds = shard.examples_in(step);
       batch.ends_step = position + seeds.count == shard.end_of(step);
       if (training && batch.step < first_step) continue;
@@ -137,6 +140,7 @@ class Batcher {
   D device_;
   Resident resident_;
   Sampler sampler_;
+  std::unique_ptr<Drawer<D>> drawer_;
   Pool<Shared<D, BatchBuffers>> buffers_;
   bool slots_in_use_ = false;
   std::size_t loads_ = 0;

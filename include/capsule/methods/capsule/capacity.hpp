@@ -5,96 +5,32 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
-
-#include <capsule/core/budget.hpp>
-#include <capsule/core/error.hpp>
+#include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/examples.hpp>
+#include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/load/windows.hpp>
 #include <capsule/methods/capsule/planner.hpp>
 #include <capsule/methods/capsule/resident.hpp>
 #include <capsule/methods/capsule/resident_table.hpp>
 #include <capsule/methods/capsule/sampler.hpp>
+#include <capsule/methods/capsule/sampling.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/pruner.hpp>
+#include <capsule/storage/context.hpp>
 
 namespace capsule::detail {
 
-/// What the consumer of the batches needs.
-struct Demand {
-  std::vector<InputTable> inputs{InputTable::features};
-  std::vector<int> fanout{};
-  std::size_t device_bytes = 0;  // Held from start to end, as are the next.
-  std::size_t host_bytes = 0;
-  std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
-  std::function<std::size_t(std::size_t memory)> validation_bytes = [](std::size_t) { return 0UL; };  // Of the host.
-  bool edge_values = false;
-  bool has_targets = false;
-  std::size_t label_words = 1;
-  bool pairs = false;                // An example is a seed, one of its neighbours and a negative.
-  std::size_t balanced_classes = 0;  // Unless zero, seeds are drawn so that so many classes are as frequent.
-  Chosen chosen{};
-  Windows windows{};
-  bool edge_ranks = false;
-  std::size_t cell_ranks = 0;  // The highest rank of cells that it reads.
-  bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
-  std::string_view purpose = "for this model and graph";
-
-  // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
-  std::size_t other_device_bytes = 0;
-  std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
-
-  [[nodiscard]] Payload payload() const {
-    return {static_cast<std::uint32_t>(chosen.empty() ? label_words : chosen.arity), has_targets, edge_values,
-            edge_ranks};
-  }
-  [[nodiscard]] SampleShape sample_shape() const {
-    return {fanout, payload(), pairs, balanced_classes, chosen, redraws};
-  }
-
-  /// So many examples must fit in one batch, whatever their neighbourhoods.
-  [[nodiscard]] std::size_t unit(const Options& options) const {
-    return chosen.empty() ? 1 : std::min(options.batch_size, chosen.size());
-  }
-
-  /// A pair's neighbour needs a neighbourhood as deep as its seed's, so the capsule reaches one hop further.
-  [[nodiscard]] std::vector<int> plan_fanout() const {
-    std::vector<int> hops = fanout;
-    if (pairs) hops.insert(hops.begin(), fanout.empty() ? 10 : fanout.front());
-    return hops;
-  }
-
-  /// Refuses budgets too small for a loader's least needs, or for the other work, naming the smallest that would do.
-  /// Buffers grow with the budget, so what the host needs is a function of what it has.
-  void require(const HostSession& session, std::size_t loader_device_bytes = 0,
-               const std::function<std::size_t(std::size_t memory)>& loader_host_bytes = {}) const {
-    const std::size_t at_rest = device_bytes + other_device_bytes;
-    if (const std::size_t needed = std::max(loader_device_bytes, at_rest); needed > session.device_room()) {
-      throw Error{
-          fmt::format("a device memory budget of {} is too small {}", format_size(session.device_limit), purpose),
-          fmt::format("raise `Options::device_memory` to at least {}",
-                      format_size(needed + session.costs.fixed_bytes))};
-    }
-    const auto suffices = [&](std::size_t memory) {
-      return session.on_host(at_rest) + host_bytes + other_host_bytes(Context::most_stream_bytes(memory)) <= memory &&
-             (!loader_host_bytes || loader_host_bytes(memory) <= memory);
-    };
-    session.context.budget.require(first_where(0, unlimited, suffices), purpose);
-  }
-};
-
 struct Capacity {
-  /// One is being sampled, one waits, and one is being trained on.
-  static constexpr std::size_t batches_in_flight = 3;
-
   CapsuleLimits capsule;
   BatchLimits batch;
   std::size_t parcel_bytes = 0;
@@ -113,7 +49,7 @@ class CapacitySolver {
     const std::size_t memory = session_->context.budget.usable();
     const std::size_t device_room = session_->device_room();
     refuse_if_too_small();
-    if (demand_->chosen.empty()) require_training_examples(*graph_);
+    examples().require_some(*graph_);
 
     const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
       return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;
@@ -179,25 +115,22 @@ class CapacitySolver {
     return round_up(widest_row() * sizeof(float), page_bytes) + 8 * page_bytes;
   }
   [[nodiscard]] std::size_t smallest_reserve() const { return 2 * smallest_parcel(); }
-  // Which nodes have an edge to train on is not known when a budget is too small to find out.
-  [[nodiscard]] SeedCounts seed_counts() const {
-    if (!demand_->chosen.empty()) return {demand_->chosen.size(), 0};
-    return demand_->pairs ? SeedCounts{graph_->nodes(), 0}
-                          : SeedCounts{graph_->size(Split::train), graph_->size(Split::val)};
-  }
+  [[nodiscard]] const Examples& examples() const { return *demand_->examples; }
+  [[nodiscard]] SeedCounts seed_counts() const { return examples().most(*graph_); }
   [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
 
-  [[nodiscard]] std::size_t unit() const { return demand_->unit(*options_); }
+  [[nodiscard]] std::size_t unit() const { return demand_->unit(*session_); }
 
   [[nodiscard]] std::size_t fewest_nodes() const {
-    const std::size_t examples = round_up(divide_up(seeds(), most_capsules), unit());
-    return std::min(graph_->nodes(), std::max({64UL, 2 * examples * demand_->chosen.arity, nodes_to_train_well()}));
+    const std::size_t listed = round_up(divide_up(seeds(), most_capsules), unit());
+    return std::min(graph_->nodes(),
+                    std::max({64UL, 2 * listed * examples().shape.listed_ends, nodes_to_train_well()}));
   }
 
   /// Accuracy falls once a capsule cannot hold the two-hop samples of a few seeds, whatever share of a larger
   /// neighbourhood it keeps; docs/capsules.md has the figures. Zero where any size is accepted.
   [[nodiscard]] std::size_t nodes_to_train_well() const {
-    if (options_->allow_heavy_pruning || !demand_->chosen.empty()) return 0;
+    if (options_->allow_heavy_pruning) return 0;
     constexpr std::size_t few = 4;
     constexpr int usual_fanout = 10;
     const std::size_t degree = divide_up(graph_->edges(), graph_->nodes());
@@ -231,8 +164,8 @@ class CapacitySolver {
   [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
     const std::size_t capsule_edges = capsule_limits(nodes).edges;
     // Examples may share nodes, so the first row set may have more claims on it than the capsule has nodes.
-    const std::size_t claims = seed_count * demand_->sample_shape().arity();
-    BatchLimits limits{{demand_->chosen.empty() ? std::min(claims, most) : claims}, {}};
+    const std::size_t claims = seed_count * examples().shape.ends;
+    BatchLimits limits{{examples().shape.whole_batches ? claims : std::min(claims, most)}, {}};
     std::size_t frontier = std::min(claims, most);
     std::size_t edges = 0;
     for (const int fanout : demand_->fanout) {
@@ -263,7 +196,8 @@ class CapacitySolver {
   [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
 
   [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
-    const std::size_t seed_room = nodes == graph_->nodes() ? seeds() : std::min(nodes / demand_->chosen.arity, seeds());
+    const std::size_t seed_room =
+        nodes == graph_->nodes() ? seeds() : std::min(nodes / examples().shape.listed_ends, seeds());
     const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
                                   demand_->payload()};
     return BlockOffsets{topology, nodes}.words;
@@ -271,11 +205,10 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows) +
-                                (demand_->balanced_classes != 0 ? nodes : 0);
-    return indices * session_->costs.bytes_per_index +
-           Capacity::batches_in_flight * bytes_of<BatchBuffers>(limits, demand_->sample_shape()) +
-           bytes_of<Sampler>(demand_->sample_shape(), limits, nodes) + demand_->workspace_bytes(limits);
+    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows);
+    return indices * session_->costs.bytes_per_index + batches_in_flight * bytes_of<BatchBuffers>(limits, *demand_) +
+           bytes_of<Sampler>(*demand_, limits, nodes) + examples().drawing_bytes(nodes, session_->costs) +
+           demand_->workspace_bytes(limits);
   }
 
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.

@@ -150,7 +150,7 @@ class Carver {
       std::size_t count = 0;
       for (const auto split : {seeds.train, seeds.val}) {
         for (const Seed& seed : split) {
-          for (const NodeId node : nodes_of(seed, spec_->chosen)) planted.insert(node);
+          for (const NodeId node : spec_->examples->ends_of(seed)) planted.insert(node);
         }
       }
       planted.for_each([&](NodeId node) { members[count++] = {node, 0, 1, 1, 1, 1}; });

@@ -37,9 +37,11 @@ namespace capsule::detail {
 template <Device D>
 class Feed final : public BatchSource<D> {
  public:
-  Feed(Session<D>& session, Demand demand, const AnyCapsules& method, FirstHopMaker make_hop = nullptr)
+  Feed(Session<D>& session, Demand demand, const AnyCapsules& method, FirstHopMaker make_hop = nullptr,
+       MakeDrawer<D> make_drawer = {})
       : BatchSource<D>{session},
         demand_{std::move(demand)},
+        make_drawer_{std::move(make_drawer)},
         capacity_{CapacitySolver{session, demand_, method.pruner.keep}.solve()},
         spec_{make_spec()},
         plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make(make_hop)} {
@@ -68,7 +70,7 @@ class Feed final : public BatchSource<D> {
     Session<D>& session = this->session();
     if (!batcher_) {
       reader_ = std::make_unique<CapsuleReader<D>>(plan_, shards(), capacity_, session.device, session.context);
-      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_);
+      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_, make_drawer_);
     } else if (reader_->loads() != batcher_->loads()) {
       reader_->forget();
       batcher_->forget();
@@ -88,7 +90,7 @@ class Feed final : public BatchSource<D> {
 
  private:
   [[nodiscard]] Shard shard(Split split) const override {
-    return this->session().shard(spec_.seeds_in(this->session().graph, split), spec_.batch_size);
+    return this->session().shard(demand_.examples->count(this->session().graph, split), spec_.batch_size);
   }
   [[nodiscard]] Shards shards() const { return {shard(Split::train), shard(Split::val)}; }
 
@@ -100,16 +102,18 @@ class Feed final : public BatchSource<D> {
             .inputs = demand_.inputs,
             .least_capsules = options.capsules,
             .mix = options.mix,
-            .batch_size = demand_.chosen.empty() ? session.batch_size() : demand_.unit(options),
+            .batch_size = std::max(session.batch_size(), demand_.unit(session)),
+            .unit = demand_.unit(session),
             .disk = options.disk,
             .seed = options.seed,
-            .validation = demand_.chosen.empty() && options.validate && session.graph.size(Split::val) != 0,
+            .validation = options.validate && demand_.examples->count(session.graph, Split::val) != 0,
             .payload = demand_.payload(),
             .differences = options.differences,
-            .chosen = demand_.chosen};
+            .examples = demand_.examples};
   }
 
   Demand demand_;
+  MakeDrawer<D> make_drawer_;
   Capacity capacity_;
   PlanSpec spec_;
   Plan plan_;

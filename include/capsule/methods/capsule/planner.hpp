@@ -30,11 +30,6 @@ struct DiskTooSmall : Error {
   using Error::Error;
 };
 
-struct SeedCounts {
-  std::size_t train;
-  std::size_t val;
-};
-
 class Planner {
  public:
   /// The least memory in which a plan with these limits can be made.
@@ -98,9 +93,9 @@ class Planner {
                                   *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
     const Payload& payload = spec_->payload;
-    const Chosen& chosen = spec_->chosen;
+    const Examples& examples = *spec_->examples;
     key += fmt::format("{} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
-                       spec_->differences, hash(std::as_bytes(chosen.nodes), 0), chosen.arity, chosen.in_order);
+                       spec_->differences, examples.fingerprint(), spec_->unit, examples.shape.in_order);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return fmt::format("{}|{}", key, store_of(*graph_).scales.fingerprint());
@@ -167,7 +162,7 @@ class Planner {
     bundle.set("dropped_weight", losses.rows == 0 ? 0 : losses.dropped / losses.rows);
     bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
 
-    if (!spec_->chosen.in_order) arrange(carving);
+    if (!spec_->examples->shape.in_order) arrange(carving);
 
     std::uint64_t used = carving.members.bytes + carving.topology.bytes;
     const std::vector<fs::path> first_hops = preaggregate(carving, bundle, used);
@@ -183,9 +178,8 @@ class Planner {
     const RingMaker ring{carving.members, graph_->nodes(), row_bytes()};
     ring.arrange({capsules.begin(), first_val}, method_->order);
     ring.arrange({first_val, capsules.end()}, method_->order);
-    if (spec_->chosen.empty()) return;
-    // A ring may start anywhere, so the one short batch can come last.
-    const auto ends_short = [&](const CapsuleRecord& capsule) { return capsule.train_seeds % spec_->batch_size != 0; };
+    // A ring may start anywhere, so the one short unit can come last.
+    const auto ends_short = [&](const CapsuleRecord& capsule) { return capsule.train_seeds % spec_->unit != 0; };
     if (const auto last = std::ranges::find_if(capsules, ends_short); last != capsules.end())
       std::ranges::rotate(capsules, last + 1);
   }
@@ -197,9 +191,9 @@ class Planner {
       if (std::exchange(tried, seeds.size()) == seeds.size()) {
         throw Error{
             fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
-                        spec_->chosen.empty() ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
+                        spec_->unit == 1 ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
             fmt::format("{}choose another `Pruner`, or raise `Options::memory` (on a GPU, `Options::device_memory`)",
-                        spec_->chosen.empty() ? "" : "lower `Options::batch_size`, ")};
+                        spec_->unit == 1 ? "" : "lower `Options::batch_size`, ")};
       }
       try {
         Carver carver{*graph_, *spec_, method_->pruner, *context_};

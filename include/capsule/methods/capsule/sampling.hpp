@@ -64,22 +64,6 @@ struct HiddenEdges {
   }
 };
 
-struct TakeSeeds {
-  CapsuleView capsule;
-  Rows rows;
-  Permutation shuffle;
-  std::size_t split_begin;
-  std::size_t first;
-  Matrix<std::int32_t> labels;
-
-  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
-    const std::size_t seed = split_begin + shuffle(first + row);
-    rows.add(row, capsule.seeds[seed]);
-    for (std::size_t word = 0; word < labels.columns; ++word)
-      labels(row, word) = capsule.labels[seed * labels.columns + word];
-  }
-};
-
 struct CountEdges {
   CapsuleView capsule;
   const std::uint32_t* frontier;

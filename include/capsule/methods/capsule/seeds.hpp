@@ -21,26 +21,14 @@
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/load/examples.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
 
 namespace capsule::detail {
 
-struct Seed {
-  NodeId node;
-  std::int32_t label;
-  std::uint32_t load;   // The slots that it and its first hop should get.
-  std::uint32_t group;  // First its cluster, then its capsule.
-  std::uint32_t example;
-};
-
-/// All that need a neighbourhood for its sake.
-inline std::span<const NodeId> nodes_of(const Seed& seed, const Chosen& chosen) {
-  return chosen.empty() ? std::span{&seed.node, 1} : chosen[seed.example];
-}
-
 struct CapsuleSeeds {
-  std::span<const Seed> train;  // Ascending, as is `val`, unless the caller has chosen them.
+  std::span<const Seed> train;  // Ascending, as is `val`, unless they come in whole batches or in order.
   std::span<const Seed> val;
 };
 
@@ -65,9 +53,9 @@ class SeedDealer {
   std::vector<CapsuleSeeds> deal(const AnyPartitioner& partitioner, std::size_t boost) {
     const std::size_t train_count = capsules_for(train_.span(), spec_->least_capsules, boost);
     const std::size_t val_count = capsules_for(val_.span(), 1, boost);
-    if (!spec_->chosen.in_order && (train_count > 1 || val_count > 1)) cluster(partitioner, train_count);
-    if (!spec_->chosen.empty()) return deal_batches(train_count);
-    const auto train = deal_split(train_.span(), train_count);
+    if (!in_order() && (train_count > 1 || val_count > 1)) cluster(partitioner, train_count);
+    auto train = deal_split(train_.first(in_order() ? 0 : train_.size()), train_count);
+    if (in_order() || spec_->unit > 1) train = cut_between_units(train_count);
     const auto val = deal_split(val_.span(), val_count);
     if (train_count == 1 && val_count == 1 && everything_fits()) return {{train.front(), val.front()}};
 
@@ -88,30 +76,26 @@ class SeedDealer {
     return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
   }
 
-  /// A capsule gets its seeds so many at a time.
-  [[nodiscard]] std::size_t unit() const { return spec_->chosen.empty() ? 1 : spec_->batch_size; }
-
+  [[nodiscard]] const Examples& examples() const { return *spec_->examples; }
+  [[nodiscard]] bool in_order() const { return examples().shape.in_order; }
   [[nodiscard]] std::size_t most_seeds() const {
-    const std::size_t nodes = spec_->limits.nodes;
-    if (spec_->chosen.empty()) return everything_fits() || spec_->fanout.empty() ? nodes : divide_up(nodes, 2);
-    return nodes >= graph_->nodes() ? train_.size() : round_down(nodes / 2 / spec_->chosen.arity, unit());
+    const bool has_room = everything_fits() || spec_->fanout.empty();
+    return round_down(examples().most_in_capsule(*graph_, spec_->limits.nodes, has_room), spec_->unit);
   }
 
   [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Buffer<std::uint32_t>& degrees) const {
     const int fanout = spec_->fanout.empty() ? 0 : spec_->fanout.front();
     const std::size_t most_neighbours = std::min(
         spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
-    const Chosen& chosen = spec_->chosen;
-    Buffer<Seed> seeds = context_->arena.allocate<Seed>(spec_->seeds_in(*graph_, split));
-    Scanner ids{open_column(*graph_, stored::split(split), *context_)};
-    for (std::uint32_t example = 0; example < seeds.size(); ++example) {
-      Seed& seed = seeds[example];
-      seed = {chosen.empty() ? ids.read<NodeId>() : chosen[example].front(), 0, 0, 0, example};
-      for (const NodeId node : nodes_of(seed, chosen))
+    Buffer<Seed> seeds = context_->arena.allocate<Seed>(examples().count(*graph_, split));
+    examples().list(*graph_, split, seeds.span(), *context_);
+    for (std::uint32_t example = 0; Seed & seed : seeds) {
+      seed.example = example++;
+      for (const NodeId node : examples().ends_of(seed))
         seed.load += static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours));
     }
-    if (chosen.in_order) return seeds;  // Labels matter only to a deal by class.
-    if (!chosen.empty()) std::ranges::sort(seeds, {}, &Seed::node);
+    if (in_order()) return seeds;  // Labels matter only to a deal by class.
+    std::ranges::sort(seeds, {}, &Seed::node);
     ColumnWindow labels{open_column(*graph_, stored::labels, *context_), context_->stream_bytes()};
     for (Seed& seed : seeds) seed.label = labels.at<std::int32_t>(seed.node);
     return seeds;
@@ -132,7 +116,7 @@ class SeedDealer {
       count = static_cast<std::size_t>(std::ceil(static_cast<double>(load_of(seeds)) / draws));
     }
     count = std::max({count, least, divide_up(seeds.size(), most_seeds())});
-    return std::min({count * boost, most_capsules, divide_up(seeds.size(), unit())});
+    return std::min({count * boost, most_capsules, divide_up(seeds.size(), spec_->unit)});
   }
 
   void cluster(const AnyPartitioner& partitioner, std::size_t capsules) const {
@@ -199,15 +183,15 @@ class SeedDealer {
     return capsules;
   }
 
-  /// The deal, or the caller's order, is cut between batches, so that none spans two capsules.
-  [[nodiscard]] std::vector<CapsuleSeeds> deal_batches(std::size_t count) const {
-    if (!spec_->chosen.in_order) std::ignore = deal_split(train_.span(), count);
+  /// The deal, or the given order, is cut so that no unit spans two capsules.
+  [[nodiscard]] std::vector<std::span<const Seed>> cut_between_units(std::size_t count) const {
+    const std::size_t unit = spec_->unit;
     const auto begin_of = [&](std::size_t capsule) {
-      return train_.begin() + std::min(divide_up(train_.size(), unit()) * capsule / count * unit(), train_.size());
+      return train_.begin() + std::min(divide_up(train_.size(), unit) * capsule / count * unit, train_.size());
     };
-    std::vector<CapsuleSeeds> capsules(count);
+    std::vector<std::span<const Seed>> capsules(count);
     for (std::size_t capsule = 0; capsule < count; ++capsule)
-      capsules[capsule].train = {begin_of(capsule), begin_of(capsule + 1)};
+      capsules[capsule] = {begin_of(capsule), begin_of(capsule + 1)};
     return capsules;
   }
 

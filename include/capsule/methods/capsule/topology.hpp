@@ -93,8 +93,8 @@ class TopologyWriter {
   void write_labels(std::span<const Seed> seeds, Appender& out) {
     if (!targets_) {
       for (const Seed& seed : seeds) {
-        out.push(spec_->chosen.empty() ? std::bit_cast<std::uint32_t>(seed.label) : seed.example);
-        for (const NodeId node : nodes_of(seed, spec_->chosen).subspan(1)) out.push(tag(node) - 1);
+        out.push(spec_->examples->label_of(seed));
+        for (const NodeId node : spec_->examples->ends_of(seed).subspan(1)) out.push(tag(node) - 1);
       }
       return;
     }

@@ -12,11 +12,15 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/staged_feed.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/cluster/cluster_set.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -24,11 +28,10 @@
 namespace capsule::detail {
 
 template <Device D>
-class ClusterFeed final : public StagedFeed<D> {
+class ClusterFeed : public StagedFeed<D> {
  public:
-  ClusterFeed(Session<D>& session, const Demand& demand, const Clusters<AnyPartitioner>& method,
-              ChosenClusters chosen = {})
-      : StagedFeed<D>{session}, chosen_{chosen}, clusters_{session, demand, method, chosen} {}
+  ClusterFeed(Session<D>& session, const Demand& demand, const Clusters<AnyPartitioner>& method, std::size_t count = 0)
+      : StagedFeed<D>{session}, clusters_{session, demand, method, count} {}
   ~ClusterFeed() override { this->stop(); }
 
   [[nodiscard]] const PlanSummary& summary() const override { return clusters_.summary(); }
@@ -48,6 +51,9 @@ class ClusterFeed final : public StagedFeed<D> {
     return clusters_.time_reading() / static_cast<double>(ranks().size());
   }
 
+ protected:
+  [[nodiscard]] ClusterSet& clusters() { return clusters_; }
+
  private:
   std::size_t open() override { return clusters_.open(); }
   void close() override { clusters_.close(); }
@@ -58,7 +64,6 @@ class ClusterFeed final : public StagedFeed<D> {
   [[nodiscard]] std::size_t own_draw(std::size_t step) const { return step * ranks().size() + ranks().rank(); }
 
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
-    if (chosen_.count != 0) return walk_chosen(epoch, emit);
     const bool covers = split == Split::test;  // Any node may be among a rank's targets.
     const std::size_t steps = covers ? clusters_.steps() : steps_per_epoch();
     const std::vector<std::uint32_t> dealt = clusters_.deal(split, epoch);
@@ -68,8 +73,8 @@ class ClusterFeed final : public StagedFeed<D> {
       for (std::size_t rank = 0; rank < ranks().size(); ++rank)
         step_seeds += clusters_.seeds_in(clusters_.draw(dealt, step * ranks().size() + rank), split);
       for (std::span<std::uint32_t> rest = chosen; clusters_.seeds_in(rest, split) != 0;) {
-        Delivery<D> delivery = this->pack(
-            split, epoch, emit, [&](StagedBatch<D>& staged) { return clusters_.gather(rest, split, staged); });
+        Delivery<D> delivery =
+            this->pack(split, epoch, emit, [&](BatchBuilder& builder) { clusters_.gather(rest, split, builder); });
         delivery.batch.step = epoch * steps + step;
         delivery.batch.step_seeds = step_seeds;
         delivery.batch.ends_step = clusters_.seeds_in(rest, split) == 0;
@@ -78,21 +83,32 @@ class ClusterFeed final : public StagedFeed<D> {
     }
   }
 
-  void walk_chosen(std::size_t epoch, Emit<Delivery<D>>& emit) {
+  ClusterSet clusters_;
+};
+
+/// As PyG's ClusterLoader: the caller gives the number of clusters, and a step takes `batch_size` of them.
+template <Device D>
+class CountedClusterFeed final : public ClusterFeed<D> {
+ public:
+  CountedClusterFeed(Session<D>& session, const Demand& demand, std::size_t count, bool in_order)
+      : ClusterFeed<D>{session, demand, {}, count}, in_order_{in_order} {}
+  ~CountedClusterFeed() override { this->stop(); }
+
+ private:
+  void walk(Split /*split*/, std::size_t epoch, std::size_t /*first_step*/, Emit<Delivery<D>>& emit) override {
     const Options& options = this->session().options;
-    const Permutation shuffle{clusters_.size(), Random{options.seed, Purpose::shuffle}[epoch]};
+    ClusterSet& all = this->clusters();
+    const Permutation shuffle{all.size(), Random{options.seed, Purpose::shuffle}[epoch]};
     std::vector<std::uint32_t> together;
-    for (std::size_t i = 0; i < clusters_.size(); ++i) {
-      together.push_back(static_cast<std::uint32_t>(chosen_.in_order ? i : shuffle(i)));
-      if (together.size() < options.batch_size && i + 1 < clusters_.size()) continue;
-      emit(this->pack(Split::train, epoch, emit,
-                      [&](StagedBatch<D>& staged) { return clusters_.gather_all(together, staged); }));
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      together.push_back(static_cast<std::uint32_t>(in_order_ ? i : shuffle(i)));
+      if (together.size() < options.batch_size && i + 1 < all.size()) continue;
+      emit(this->pack(Split::train, epoch, emit, [&](BatchBuilder& builder) { all.gather_all(together, builder); }));
       together.clear();
     }
   }
 
-  ChosenClusters chosen_;
-  ClusterSet clusters_;
+  bool in_order_;
 };
 
 }  // namespace capsule::detail

@@ -16,11 +16,13 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
-#include <capsule/load/batch.hpp>
-#include <capsule/load/staged_batch.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/methods/cluster/lifter.hpp>
 #include <capsule/plan/arrangement.hpp>
+#include <capsule/plan/lifting.hpp>
 #include <capsule/plan/policies.hpp>
 
 namespace capsule::detail {
@@ -82,50 +84,35 @@ class ClusterReader {
   [[nodiscard]] const Lifter& lifter() const { return lifter_; }
 
   /// Of what was selected last.
-  template <Device D>
-  Batch gather(Split split, std::size_t hops, StagedBatch<D>& staged) {
+  void gather(Split split, std::size_t hops, BatchBuilder& builder) {
     std::size_t seeds = 0;
     for (const Member member : members_) seeds += member.cluster->seeds(split);
-    const std::size_t width = shape_->words - shape_->first_input;
-    const std::size_t edges = lists_.offsets[rows_];
-    const auto features = staged.template take<float>(rows_ * width);
-    const auto nodes = staged.template take<std::uint32_t>(rows_);
-    const auto degrees = staged.template take<std::uint32_t>(rows_);
-    const auto labels = staged.template take<std::int32_t>(seeds * shape_->payload.label_words);
-    const auto offsets = staged.template take<std::uint32_t>(rows_ + 1);
-    const auto sources = staged.template take<std::uint32_t>(edges);
-    const auto weights = staged.template take<float>(edges);
-    const auto values = staged.template take<float>(shape_->edge_words == 3 ? edges : 0);
-    read_nodes(split, seeds, {features.data(), rows_, width}, nodes, degrees, labels);
+    const auto nodes = builder.take<NodeId>(rows_);
+    const auto degrees = builder.take<std::uint32_t>(rows_);
+    read_nodes(split, seeds, builder.take_features(rows_, shape_->words - shape_->first_input), nodes, degrees,
+               builder.take_labels(seeds * shape_->payload.label_words));
 
+    const RelationArrays edges = builder.take_edges(rows_, lists_.offsets[rows_], shape_->payload);
+    const std::span<std::uint32_t> offsets = edges.offsets;
     const std::span<const std::uint32_t> row_of = lists_.row_of.first(rows_);
-    offsets.front() = 0;
     for (std::size_t i = 0; i < rows_; ++i) offsets[row_of[i] + 1] = lists_.offsets[i + 1] - lists_.offsets[i];
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     for (std::size_t i = 0; i < rows_; ++i) {
       const std::uint32_t row = row_of[i];
       const std::uint32_t kept = offsets[row + 1] - offsets[row];
       for (std::uint32_t from = lists_.offsets[i], to = offsets[row]; to < offsets[row + 1]; ++from, ++to) {
-        sources[to] = row_of[lists_.sources[from]];
-        weights[to] = static_cast<float>(degrees[row]) / static_cast<float>(kept);
-        if (!values.empty()) values[to] = lists_.values[from];
+        edges.sources[to] = row_of[lists_.sources[from]];
+        edges.weights[to] = static_cast<float>(degrees[row]) / static_cast<float>(kept);
+        if (!edges.values.empty()) edges.values[to] = lists_.values[from];
       }
     }
 
-    Batch batch;
-    for (std::size_t level = 0; level <= hops; ++level) {
-      const std::size_t count = level == 0 ? seeds : rows_;
-      const std::size_t into = offsets[count];
-      batch.rows.push_back({staged.there(nodes.first(count)), staged.there(degrees.first(count))});
-      if (level == hops) break;
-      batch.relations.push_back({staged.there(offsets.first(count + 1)), staged.there(sources.first(into)),
-                                 staged.there(weights.first(into)),
-                                 staged.there(values.first(values.empty() ? 0 : into))});
+    builder.add_rows({nodes, degrees}, seeds);
+    for (std::size_t hop = 0; hop < hops; ++hop) {
+      builder.add_relation(edges.view(), offsets[hop == 0 ? seeds : rows_]);
+      builder.add_rows({nodes, degrees});
     }
-    batch.cells = lifter_.stage(row_of, staged);
-    batch.features = {staged.there(features).data(), rows_, width};
-    batch.labels = staged.there(labels);
-    return batch;
+    lifter_.add_cells(row_of, builder);
   }
 
  private:

@@ -16,39 +16,41 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/load/staged_batch.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/cluster/cluster_reader.hpp>
 #include <capsule/methods/cluster/lifter.hpp>
 #include <capsule/plan/arrangement.hpp>
+#include <capsule/plan/lifting.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/storage/backend.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
-/// The caller's own number of clusters, of which a step takes `batch_size`, whatever nodes they have.
-struct ChosenClusters {
-  std::size_t count = 0;  // Zero: none is chosen.
-  bool in_order = false;
-};
-
 class ClusterSet {
  public:
-  /// Unless the clusters are chosen, a step has about `batch_size` training nodes, or as many as the budgets hold.
-  ClusterSet(HostSession& session, const Demand& demand, Clusters<AnyPartitioner> method, ChosenClusters chosen)
+  /// A step has about `batch_size` training nodes, or as many as the budgets hold. Or, where the `count` of clusters is
+  /// given, it has `batch_size` of those.
+  ClusterSet(HostSession& session, const Demand& demand, Clusters<AnyPartitioner> method, std::size_t count)
       : session_{&session},
         demand_{demand},
         method_{std::move(method)},
         shape_{session.graph, demand.inputs, demand.payload()} {
     const Stopwatch watch;
     const Traffic before = context().traffic();
-    if (chosen.count != 0) {
-      refuse_before_partitioning(chosen.count);
-      arrange(chosen.count, unlimited);
-      make_room(largest_step(), chosen.count);
+    if (count != 0) {
+      refuse_before_partitioning(count);
+      arrange(count, unlimited);
+      make_room(largest_step(), count);
       summary_.capsules = divide_up(clusters_.size(), session.options.batch_size);
     } else {
       for (std::size_t most = unlimited; most != 0;) most = arrange_for(choose_size(most));
@@ -121,8 +123,7 @@ class ClusterSet {
   }
 
   /// Takes clusters off the front of `rest`, which must have seeds, and makes the next batch that has some.
-  template <Device D>
-  Batch gather(std::span<std::uint32_t>& rest, Split split, StagedBatch<D>& staged) {
+  void gather(std::span<std::uint32_t>& rest, Split split, BatchBuilder& builder) {
     for (std::span<std::uint32_t> together; seeds_in(together, split) == 0; rest = rest.subspan(together.size())) {
       together = rest.first(how_many_fit(rest));
       while (!reader().select(clusters_, together, method_.lifting)) {
@@ -134,14 +135,13 @@ class ClusterSet {
         together = together.first(divide_up(together.size(), 2));
       }
     }
-    return reader().gather(split, demand_.fanout.size(), staged);
+    reader().gather(split, demand_.fanout.size(), builder);
   }
 
   /// Of clusters that the caller has chosen, for which there is always room.
-  template <Device D>
-  Batch gather_all(std::span<std::uint32_t> chosen, StagedBatch<D>& staged) {
+  void gather_all(std::span<std::uint32_t> chosen, BatchBuilder& builder) {
     reader().select(clusters_, chosen, method_.lifting);
-    return reader().gather(Split::train, demand_.fanout.size(), staged);
+    reader().gather(Split::train, demand_.fanout.size(), builder);
   }
 
  private:
@@ -182,7 +182,7 @@ class ClusterSet {
   }
 
   [[nodiscard]] std::size_t staging_bytes(const ClusterRoom& room) const {
-    return Capacity::batches_in_flight * Arena::charge(4 * ClusterReader::words_for(room, shape_));
+    return batches_in_flight * Arena::charge(4 * ClusterReader::words_for(room, shape_));
   }
 
   [[nodiscard]] std::size_t on_device(const ClusterRoom& room) const {
@@ -230,8 +230,8 @@ class ClusterSet {
     const double degree = static_cast<double>(graph().edges()) / static_cast<double>(graph().nodes());
     const auto edges = static_cast<std::size_t>(2 * (degree + 1) * static_cast<double>(mean));
     ClusterRoom room{std::min(mean + mean / 4 + 1, graph().nodes()), std::min({edges, graph().edges(), most_edges})};
-    if (demand_.cell_ranks == 1) room.cells = {{room.nodes, edges / 2}};
-    if (demand_.cell_ranks == 2) room.cells = {{edges / 4, edges / 2}, {edges / 4, edges}};
+    if (demand_.cell_dimension == 1) room.cells = {{room.nodes, edges / 2}};
+    if (demand_.cell_dimension == 2) room.cells = {{edges / 4, edges / 2}, {edges / 4, edges}};
     return room;
   }
 
@@ -239,7 +239,8 @@ class ClusterSet {
   std::size_t choose_size(std::size_t most) {
     const std::size_t least = least_step();
     require_room(room_for(least), clusters_for(least));
-    if (demand_.cell_ranks == 0) require_training_examples(graph());  // A lifted model predicts on clusters too.
+    if (demand_.cell_dimension == 0)
+      demand_.examples->require_some(graph());  // A lifted model predicts on clusters too.
     const auto is_too_large = [&](std::size_t mean) { return !fits(room_for(mean), clusters_for(mean)); };
     return first_where(least + 1, std::min(wanted_step_nodes(graph(), session_->options), most) + 1, is_too_large) - 1;
   }

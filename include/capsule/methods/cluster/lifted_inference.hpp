@@ -5,19 +5,24 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <vector>
 
 #include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/infer/inference.hpp>
 #include <capsule/infer/weights.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -27,11 +32,13 @@ class LiftedInference {
   using T = typename D::Scalar;
 
  public:
-  /// Of the host, beside the method, as a function of the size of a stream.
-  static std::function<std::size_t(std::size_t)> needs(const Program& recording, const Graph& graph) {
+  /// Of the host, beside the method.
+  static void add_needs(const Program& recording, const Graph& graph, Demand& demand) {
     const std::size_t width = std::max(recording.output_width(), up_to_embedding(recording).output_width());
     const std::size_t bytes = RowShuffle{graph.nodes(), 4 * width}.least_bytes() + 4 * run_rows * (width + 1);
-    return [=](std::size_t stream_bytes) { return bytes + 4 * stream_bytes; };
+    demand.other_host_bytes = [=, besides = demand.other_host_bytes](std::size_t stream_bytes) {
+      return bytes + 4 * stream_bytes + besides(stream_bytes);
+    };
   }
 
   static void run(Session<D>& session, TrainingMethod<D>& method, const Program& program, const T* parameters,

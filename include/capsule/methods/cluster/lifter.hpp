@@ -10,9 +10,7 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/device/device.hpp>
-#include <capsule/load/batch.hpp>
-#include <capsule/load/staged_batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/plan/lifting.hpp>
 #include <capsule/plan/policies.hpp>
 
@@ -30,14 +28,14 @@ class Lifter {
     edges_through_ = words(nodes);
     scratch_ = words(4 * nodes);
     for (const CellCount& most : room) {
-      CellList& list = ranks_.emplace_back(CellList{most});
+      CellList& list = dimensions_.emplace_back(CellList{most});
       if (!keeps) continue;
       list.offsets = buffers_.emplace_back(words(most.cells + 1)).span();
       list.faces = buffers_.emplace_back(words(most.faces)).span();
     }
   }
 
-  /// What stage() takes at most.
+  /// What add_cells() takes at most.
   static std::size_t words_for(std::size_t nodes, const CellCounts& room) {
     std::size_t words = 0;
     for (const CellCount& most : room) words += std::exchange(nodes, most.cells) + most.cells + 2 * most.faces + 2;
@@ -46,39 +44,36 @@ class Lifter {
 
   /// False if there are more cells than room.
   bool lift(const AnyLifting& lifting, std::span<const std::uint32_t> offsets, const std::uint32_t* sources) {
-    if (ranks_.empty()) return true;
-    for (CellList& list : ranks_) list = {list.room, list.offsets, list.faces};
+    if (dimensions_.empty()) return true;
+    for (CellList& list : dimensions_) list = {list.room, list.offsets, list.faces};
     const Skeleton graph = skeleton_of(offsets, sources);
-    Cells cells{graph.nodes(), ranks_};
+    Cells cells{graph.nodes(), dimensions_};
     lifting.lift(graph, cells);
-    return std::ranges::none_of(ranks_, &CellList::has_overflowed);
+    return std::ranges::none_of(dimensions_, &CellList::has_overflowed);
   }
 
-  [[nodiscard]] CellCount held(std::size_t rank) const { return ranks_[rank - 1].held; }
+  [[nodiscard]] CellCount held(std::size_t dimension) const { return dimensions_[dimension - 1].held; }
 
   /// `row_of` gives each of the skeleton's nodes its row in the batch.
-  template <Device D>
-  std::vector<Incidence> stage(std::span<const std::uint32_t> row_of, StagedBatch<D>& staged) const {
-    std::vector<Incidence> all;
+  void add_cells(std::span<const std::uint32_t> row_of, BatchBuilder& builder) const {
     std::size_t below = row_of.size();
-    for (const CellList& list : ranks_) {
-      const auto offsets = staged.template take<std::uint32_t>(list.held.cells + 1);
-      const auto faces = staged.template take<std::uint32_t>(list.held.faces);
-      const auto face_offsets = staged.template take<std::uint32_t>(std::exchange(below, list.held.cells) + 1);
-      const auto cofaces = staged.template take<std::uint32_t>(list.held.faces);
+    for (const CellList& list : dimensions_) {
+      const auto offsets = builder.take<std::uint32_t>(list.held.cells + 1);
+      const auto faces = builder.take<std::uint32_t>(list.held.faces);
+      const auto face_offsets = builder.take<std::uint32_t>(std::exchange(below, list.held.cells) + 1);
+      const auto cofaces = builder.take<std::uint32_t>(list.held.faces);
       std::ranges::copy(list.offsets.first(offsets.size()), offsets.begin());
       std::ranges::fill(face_offsets, 0);
       for (std::size_t i = 0; i < faces.size(); ++i) {
-        faces[i] = all.empty() ? row_of[list.faces[i]] : list.faces[i];
+        faces[i] = builder.batch.cells.empty() ? row_of[list.faces[i]] : list.faces[i];
         ++face_offsets[faces[i]];
       }
       std::partial_sum(face_offsets.begin(), face_offsets.end(), face_offsets.begin());
       for (auto cell = static_cast<std::uint32_t>(list.held.cells); cell-- > 0;) {
         for (std::uint32_t i = offsets[cell]; i < offsets[cell + 1]; ++i) cofaces[--face_offsets[faces[i]]] = cell;
       }
-      all.push_back({staged.there(offsets), staged.there(faces), staged.there(face_offsets), staged.there(cofaces)});
+      builder.add_cells({offsets, faces, face_offsets, cofaces});
     }
-    return all;
   }
 
  private:
@@ -119,13 +114,13 @@ class Lifter {
   Buffer<std::uint32_t> edges_through_;
   Buffer<std::uint32_t> scratch_;
   std::vector<Buffer<std::uint32_t>> buffers_;
-  std::vector<CellList> ranks_;
+  std::vector<CellList> dimensions_;
 };
 
 /// The cells of some batches, from which the room for any is chosen.
 class CellSurvey {
  public:
-  explicit CellSurvey(std::size_t ranks) : sums_(ranks), most_(ranks) {}
+  explicit CellSurvey(std::size_t dimensions) : sums_(dimensions), most_(dimensions) {}
 
   void add(const Lifter& lifted) {
     ++batches_;

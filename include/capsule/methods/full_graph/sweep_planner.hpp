@@ -56,7 +56,7 @@ class SweepPlanner {
         std::clamp(std::max(session_->options.capsules, divide_up(graph().nodes(), 1U << 30U)), std::size_t{1}, most);
     for (std::size_t parts = least; parts <= most; parts += divide_up(parts, 10)) candidates.push_back(measure(parts));
     refuse_if_too_small(candidates);
-    require_training_examples(graph());
+    job_->demand.examples->require_some(graph());
 
     const Candidate& whole = candidates.front();
     const std::uint64_t all = whole.fixed + bytes_of_tables(whole.plan);

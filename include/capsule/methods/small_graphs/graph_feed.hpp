@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -14,13 +13,16 @@
 #include <capsule/device/device.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/load/staged_feed.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/methods/small_graphs/whole_graphs.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
@@ -28,28 +30,29 @@ namespace capsule::detail {
 template <Device D>
 class GraphFeed final : public StagedFeed<D> {
  public:
-  GraphFeed(Session<D>& session, const Demand& demand)
-      : StagedFeed<D>{session}, batches_{session, demand, Capacity::batches_in_flight} {
-    require_training_examples(session.graph);
+  GraphFeed(Session<D>& session, const WholeGraphs& examples, const Demand& demand)
+      : StagedFeed<D>{session}, examples_{&examples}, batches_{session, examples, demand, batches_in_flight} {
+    examples.require_some(session.graph);
     summary_.device_bytes = batches_.device_bytes();
-    const std::size_t copies = session.graph.steps() != 0 ? demand.windows.length + demand.label_words : 1;
-    summary_.bytes_per_epoch = batches_.holds_store() ? 0
-                                                      : session.graph.bytes() / session.graph.examples() * copies *
-                                                            session.graph.size(Split::train);
+    const std::size_t each = session.graph.bytes() / session.graph.examples() * examples.reads_an_epoch();
+    summary_.bytes_per_epoch = batches_.holds_store() ? 0 : each * session.graph.size(Split::train);
   }
   ~GraphFeed() override { this->stop(); }
 
   [[nodiscard]] const PlanSummary& summary() const override { return summary_; }
   [[nodiscard]] const BatchLimits& batch_limits() const override { return batches_.limits(); }
 
+  [[nodiscard]] std::size_t validation_examples() const override {
+    return StagedFeed<D>::validation_examples() * examples_->rows_each(this->session().graph);
+  }
+
   [[nodiscard]] double time_reading() const override {
     if (batches_.holds_store()) return 0;
     Session<D>& session = this->session();
-    const Column name = session.graph.steps() != 0 ? stored::series : stored::features;
-    ColumnWindow features{open_column(session.graph, name, session.context), page_bytes};
+    ColumnWindow features{open_column(session.graph, examples_->inputs, session.context), page_bytes};
     constexpr std::size_t trials = 64;
     constexpr double reads_a_graph = 5;
-    const std::size_t bytes = store_of(session.graph).bundle.column(name).bytes;
+    const std::size_t bytes = column_of(session.graph, examples_->inputs).bytes;
     const Stopwatch watch;
     for (std::size_t trial = 0; trial < trials; ++trial) features.at<std::byte>(Random{}[trial].bits() % bytes);
     return watch.seconds() / trials * reads_a_graph * static_cast<double>(session.graph.size(Split::train));
@@ -71,22 +74,22 @@ class GraphFeed final : public StagedFeed<D> {
     for (std::size_t done = shard.begin_of(minus_or_zero(first_step, epoch * steps)); done < shard.end();) {
       const std::size_t step = shard.step_at(done);
       const std::size_t step_end = shard.end_of(step);
-      Delivery<D> delivery = this->pack(split, epoch, emit, [&](StagedBatch<D>& staged) {
+      Delivery<D> delivery = this->pack(split, epoch, emit, [&](BatchBuilder& builder) {
         wanted.resize(std::min(step_end - done, batches_.most_examples()));
         for (std::size_t i = 0; i < wanted.size(); ++i)
-          wanted[i] = batches_.graph_at(split, split == Split::train ? shuffle(done + i) : done + i);
-        return batches_.gather(wanted, staged);
+          wanted[i] = batches_.example_at(split, split == Split::train ? shuffle(done + i) : done + i);
+        done += batches_.gather(wanted, builder);
       });
       Batch& batch = delivery.batch;
-      done += batch.size() / rows_an_example(session.graph);
       batch.step = epoch * steps + step;
-      batch.step_seeds = shard.examples_in(step) * rows_an_example(session.graph);
+      batch.step_seeds = shard.examples_in(step) * examples_->rows_each(session.graph);
       batch.ends_step = done == step_end;
       emit(std::move(delivery));
     }
   }
 
-  GraphBatches<D> batches_;
+  const WholeGraphs* examples_;
+  GraphBatches batches_;
   PlanSummary summary_;
 };
 

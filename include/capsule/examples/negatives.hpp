@@ -9,6 +9,7 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
 

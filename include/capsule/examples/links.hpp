@@ -1,0 +1,178 @@
+// Links: a node, one of its neighbours and a negative. Some edges are held out of the graph, and each of those is
+// ranked among random nodes by the dot products of their rows.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <cblas.h>
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/moments.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/examples/negatives.hpp>
+#include <capsule/graph/column_window.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/graph/scans.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/infer/results.hpp>
+#include <capsule/infer/scoreboard.hpp>
+#include <capsule/infer/scored_examples.hpp>
+#include <capsule/infer/scorer.hpp>
+#include <capsule/infer/task_setup.hpp>
+#include <capsule/io/predictions.hpp>
+#include <capsule/load/examples.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+class Links final : public ScoredExamples {
+ public:
+  Links(const TaskSetup& setup, const Options& options)
+      : ScoredExamples{setup}, options_{options.link}, random_{options.seed, Purpose::negatives} {
+    shape = {.ends = 3, .hops_to_ends = 1, .shares_nodes = true};
+    traits.has_fixed_edges = false;
+    traits.validates_exactly = true;
+    traits.held_out.emplace(options_.val, options_.test, options.seed);
+    traits.needs_capsules = {"cannot hide a step's target edges from its messages", "predict links with `Capsules`"};
+  }
+
+  /// Which nodes have an edge to train on is not known when a budget is too small to find out.
+  [[nodiscard]] SeedCounts most(const Graph& graph) const override { return {graph.nodes(), 0}; }
+  [[nodiscard]] std::size_t drawing_bytes(std::size_t capsule_nodes, DeviceCosts /*costs*/) const override {
+    return Arena::charge(4 * capsule_nodes);
+  }
+
+  void check(const Program& program, const Graph& graph, const Options& options) const override {
+    ScoredExamples::check(program, graph, options);
+    require(graph.nodes() >= 3, graph.path().string() + " has too few nodes to predict links", "give it three or more");
+    require(options.decomposition.subdomains == 0,
+            "subdomains drop the edges between them, which a model of links must learn",
+            "leave out `Options::decomposition`");
+  }
+
+  void describe(std::map<std::string, std::string>& settings) const override {
+    settings["held-out-edges"] = fmt::format("{},{}", options_.val, options_.test);
+  }
+  [[nodiscard]] bool has_validation(const Graph& graph) const override {
+    return column_of(graph, stored::pairs(Split::val)).rows != 0;
+  }
+  [[nodiscard]] std::vector<Moments> survey(const Graph& /*graph*/, Context& /*context*/) const override { return {}; }
+  [[nodiscard]] std::size_t scoring_bytes(const Graph& graph, std::size_t stream_bytes) const override {
+    return ScoredExamples::scoring_bytes(graph, stream_bytes) +
+           2 * Arena::charge(std::min(Negatives::most, graph.nodes()) * task->width * sizeof(float));
+  }
+
+  [[nodiscard]] std::vector<Evaluation> evaluate(const Scorer& scorer, std::span<const Split> splits) const override {
+    require(std::ranges::count(splits, Split::train) == 0,
+            "the training edges are not scored, since the model sees them", "evaluate val or test");
+    const Graph& graph = scorer.graph();
+    Context& context = scorer.context();
+    const Negatives pool{graph, random_, context};
+    const std::vector<NodeId>& negatives = pool.nodes();
+    const auto targets = scorer.set_of(negatives, graph.nodes());
+    std::deque<Scoreboards> boards;
+    for (const Split split : splits) {
+      targets->insert(read_node_set(open_column(graph, stored::pairs(split), context), graph.nodes()));
+      boards.emplace_back(*task, true, context);
+    }
+    targets->count();
+
+    ColumnWindow offsets = scorer.window_on(stored::offsets);
+    ColumnWindow sides = scorer.window_on(stored::labels);
+    RowLookup table = scorer.tabulate(targets);
+    const std::size_t width = task->width;
+    const Buffer<float> negative_rows = context.arena.allocate<float>(negatives.size() * width);
+    for (std::size_t i = 0; i < negatives.size(); ++i)
+      table.read(negatives[i], negative_rows.span().subspan(i * width, width));
+
+    std::vector<Evaluation> results;
+    std::vector<float> rows(3 * width);
+    std::vector<float> rivals(options_.negatives);
+    const std::span<float> own = std::span{rows}.first(width);
+    const std::vector<float> zeros(std::max(rows.size(), rivals.size()));
+    for (Scoreboards& board : boards) {
+      for (Scanner pairs{open_column(graph, stored::pairs(splits[results.size()]), context)}; !pairs.done();) {
+        const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
+        const auto side = sides.at<std::int32_t>(source);
+        table.read(target, own);
+        table.read(source, std::span{rows}.subspan(width, width));
+        for (std::size_t found = 0, tries = 0; found < rivals.size(); ++tries) {
+          const std::size_t drawn = pool.draw(side, random_[target][source][tries]);
+          if (negatives[drawn] == target || negatives[drawn] == source) continue;
+          if (found == 0) std::copy_n(&negative_rows[drawn * width], width, &rows[2 * width]);
+          rivals[found++] = dot(own, &negative_rows[drawn * width]);
+        }
+        const std::size_t degree = offsets.range(target).second;
+        board.model.add_ranked(rows, dot(own, &rows[width]), rivals, options_.hits, degree);
+        board.trivial.add_ranked(std::span{zeros}.first(rows.size()), 0, std::span{zeros}.first(rivals.size()),
+                                 options_.hits, degree);
+      }
+      Evaluation& result = results.emplace_back(board.finish());
+      if (task->metric == Metric::mrr || task->metric == Metric::hits) result.baseline = by_chance();
+    }
+    return results;
+  }
+
+  [[nodiscard]] std::size_t predict(const Scorer& scorer, const fs::path& path,
+                                    const PredictOptions& options) const override {
+    require(options.pairs.empty() == options.embeddings, "a model of links predicts for pairs of nodes",
+            "give `PredictOptions::pairs`, or else `PredictOptions::embeddings`");
+    if (!options.embeddings) return write_pairs(scorer, path, options.pairs);
+    require(!options.split, "the splits of a model of links are of edges, not of nodes",
+            "leave out `PredictOptions::split`");
+    return write_rows(scorer, *scorer.recording, PredictionFile::Form::embeddings, path, options);
+  }
+
+ private:
+  static float dot(std::span<const float> left, const float* right) {
+    return cblas_sdot(static_cast<blasint>(left.size()), left.data(), 1, right, 1);
+  }
+
+  /// The metric where each place among the negatives is as likely as any other.
+  [[nodiscard]] double by_chance() const {
+    Moments scores;
+    for (std::size_t place = 1; place <= options_.negatives + 1; ++place)
+      scores.add(task->metric == Metric::mrr ? 1 / static_cast<double>(place) : place <= options_.hits ? 1 : 0);
+    return scores.mean;
+  }
+
+  [[nodiscard]] std::size_t write_pairs(const Scorer& scorer, const fs::path& path,
+                                        std::span<const NodeId> ends) const {
+    require(ends.size() % 2 == 0, "the last pair has one node", "give a source and a target for each");
+    std::optional<PredictionFile> file;
+    if (scorer.session->ranks.is_first())
+      file.emplace(path, PredictionFile::Form::pairs, task->names, ends.size() / 2, 1);
+    RowLookup table = scorer.tabulate(scorer.set_of(ends, scorer.graph().nodes()));
+    NodeNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
+    std::vector<float> source(task->width);
+    std::vector<float> target(task->width);
+    for (std::size_t done = 0; file && done < ends.size(); done += 2) {
+      table.read(ends[done], source);
+      table.read(ends[done + 1], target);
+      file->add(ids, ends.subspan(done, 2), std::array{logistic(dot(source, target.data()))});
+      if (done % 4096 == 0) scorer.context().report({"writing", "pairs", done / 2, ends.size() / 2});
+    }
+    scorer.publish(file);
+    return ends.size() / 2;
+  }
+
+  LinkOptions options_;
+  Random random_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,168 @@
+// How a kind of example gets through a device: where its batches come from in training, and its outputs in exact
+// inference. Those whose ends are nodes go through capsules, and then layer by layer. Whole graphs need neither.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/graph/schema.hpp>
+#include <capsule/infer/first_hop.hpp>
+#include <capsule/infer/inference.hpp>
+#include <capsule/infer/mirror.hpp>
+#include <capsule/infer/neighbourhood.hpp>
+#include <capsule/infer/scored_examples.hpp>
+#include <capsule/infer/scorer.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
+#include <capsule/load/batch_source.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/methods/capsule/drawer.hpp>
+#include <capsule/methods/capsule/feed.hpp>
+#include <capsule/methods/method.hpp>
+#include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/methods/small_graphs/graph_feed.hpp>
+#include <capsule/methods/small_graphs/whole_graphs.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/passes.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/workspace.hpp>
+#include <capsule/plan/cache.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class ExampleRoute {
+ public:
+  using T = typename D::Scalar;
+
+  explicit ExampleRoute(std::unique_ptr<ScoredExamples> examples, MakeDrawer<D> make_drawer = {})
+      : examples_{std::move(examples)}, make_drawer_{std::move(make_drawer)} {}
+  virtual ~ExampleRoute() = default;
+
+  [[nodiscard]] const ScoredExamples& examples() const { return *examples_; }
+
+  [[nodiscard]] virtual std::unique_ptr<BatchSource<D>> make_feed(Session<D>& session, const Demand& demand,
+                                                                  const AnyCapsules& method) const {
+    return std::make_unique<Feed<D>>(session, demand, method, make_first_hop<>, make_drawer_);
+  }
+
+  /// The least that inference takes for this recording or its embeddings, beside the weights.
+  virtual void add_needs(const Program& recording, const Graph& graph, Demand& demand) const {
+    std::vector<Program> programs;
+    for (const Program& variant : {recording, up_to_embedding(recording)}) {
+      programs.push_back(compile(variant));
+      programs.push_back(compile(fold_first_hop(variant)));
+    }
+    for (const Program& program : programs)
+      demand.other_device_bytes = std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program));
+    demand.other_host_bytes = [programs, nodes = graph.nodes(),
+                               besides = demand.other_host_bytes](std::size_t stream_bytes) {
+      std::size_t bytes = 0;
+      for (const Program& program : programs)
+        bytes = std::max(bytes, Inference<D>::smallest_host_bytes(program, nodes, stream_bytes));
+      return bytes + besides(stream_bytes);
+    };
+  }
+
+  /// `resting` is what is held besides.
+  virtual void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
+                     const Targets& targets, const ResultSink& sink) const {
+    const std::size_t device_bytes = session.device_room() - resting.device_bytes;
+    for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
+      const auto inputs = open_inputs(program, session);
+      if (!inputs) continue;
+      const bool few = targets->size() <= std::max<std::size_t>(session.graph.nodes() / 1000, 16);
+      if (few && Neighbourhood<D>{session, program}.infer(*targets, *inputs, parameters, device_bytes, sink)) return;
+      session.cache.prepare();
+      return Inference<D>{session, program, *inputs, parameters, device_bytes}.run(targets, sink);
+    }
+  }
+
+ private:
+  /// The program's input tables, if the cache has those that are aggregates, for every node.
+  static std::optional<std::vector<RowTable>> open_inputs(const Program& program, HostSession& session) {
+    std::vector<RowTable> tables;
+    for (const InputTable input : program.inputs) {
+      const std::optional<Aggregation> how = aggregation_of(input);
+      const fs::path entry = how ? first_hop_entry(session.graph, session.cache, *how) : fs::path{};
+      if (how && !Cache::find(entry, first_hop_kind)) return std::nullopt;
+      tables.push_back(how ? open_first_hop(session.graph, entry, session.context)
+                           : open_stored(session.graph, input, session.context));
+    }
+    return tables;
+  }
+
+  std::unique_ptr<ScoredExamples> examples_;
+  MakeDrawer<D> make_drawer_;
+};
+
+template <Device D>
+class WholeGraphRoute final : public ExampleRoute<D> {
+  using T = typename D::Scalar;
+
+ public:
+  explicit WholeGraphRoute(std::unique_ptr<WholeGraphs> examples) : ExampleRoute<D>{std::move(examples)} {}
+
+  [[nodiscard]] std::unique_ptr<BatchSource<D>> make_feed(Session<D>& session, const Demand& demand,
+                                                          const AnyCapsules& /*method*/) const override {
+    return std::make_unique<GraphFeed<D>>(session, graphs(), demand);
+  }
+
+  /// It takes no more than training.
+  void add_needs(const Program& /*recording*/, const Graph& /*graph*/, Demand& /*demand*/) const override {}
+
+  void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
+             const Targets& targets, const ResultSink& sink) const override {
+    const Program program = compile(recording);
+    const std::size_t width = program.output_width();
+    Demand demand = demand_of(program, session.graph, resting);
+    demand.labelled = false;
+    demand.workspace_bytes = [&](const BatchLimits& limits) {
+      return bytes_of<Workspace<T>>(program, limits, Passes::forward) +
+             2 * Arena::charge(limits.rows.front() * width * sizeof(float));
+    };
+    GraphBatches batches{session, graphs(), demand, 1};
+    batches.open(session.context);
+
+    D& device = session.device;
+    const std::size_t most = batches.limits().rows.front();
+    const StagingBuffer buffer = staging_for(device, batches.staging_words());
+    const Buffer<float> narrowed = device.template allocate<float>(most * width);
+    const Buffer<float> results = session.context.arena.template allocate<float>(most * width);
+    Executor<D> executor{device, program, batches.limits(), Passes::forward};
+    std::vector<NodeId> run(batches.most_examples());
+    NodeCursor cursor{*targets};
+    for (std::size_t done = 0; done < targets->size();) {
+      for (std::span<const NodeId> wanted = cursor.take(run); !wanted.empty();) {
+        BatchBuilder builder{buffer};
+        const std::size_t count = batches.gather(wanted, builder);
+        builder.upload(device);
+        executor.forward(builder.batch, parameters, std::nullopt);
+        const Matrix<float> rows = download_rows(device, executor.value(program.output), narrowed, results);
+        sink(wanted.first(count), {rows.data, count, rows.rows / count * width});
+        wanted = wanted.subspan(count);
+        session.context.report({"predicting", "examples", done += count, targets->size()});
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] const WholeGraphs& graphs() const { return static_cast<const WholeGraphs&>(this->examples()); }
+};
+
+}  // namespace capsule::detail

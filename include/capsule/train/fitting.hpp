@@ -1,0 +1,123 @@
+// The members of AnyTrainer that plan and train.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/infer/results.hpp>
+#include <capsule/load/batch.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/report/history.hpp>
+#include <capsule/report/notes.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/train/any_trainer.hpp>
+#include <capsule/train/checkpoint.hpp>
+#include <capsule/train/run.hpp>
+
+namespace capsule {
+namespace detail {
+
+inline Duration suited_duration(Run& run) {
+  run.plan(std::max(run.history.epochs.size(), Duration::usual_epochs));
+  return Duration::suited_to(run.method->steps_per_epoch(), run.options(), run.validates());
+}
+
+/// What the ranks must share beside their settings, if they are to take the same steps.
+inline Notes progress_of(const Run& run, std::size_t end) {
+  const Options& options = run.options();
+  const PlanSummary& plan = run.method->summary();
+  const Decomposition& cut = options.decomposition;
+  return {
+      {"epochs", fmt::format("{} to {}", run.history.epochs.size(), end)},
+      {"scaling", fmt::format("{:016x}, with{} weights", run.scales().fingerprint(), run.task.weighted ? "" : "out")},
+      {"rates", fmt::format("{},{},{}", options.learning_rate, options.weight_decay, options.clip)},
+      {"validation", fmt::format("{}, patience {}", run.validates(), options.patience)},
+      {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
+      {"a plan of", fmt::format("{} capsules of {} nodes, {} bytes an epoch{}", plan.capsules, plan.capsule_nodes,
+                                plan.bytes_per_epoch, plan.preaggregated ? ", pre-aggregated" : "")}};
+}
+
+inline void train_until(Run& run, Duration until, const EpochSink& goes_on) {
+  run.plan(until.epochs);
+  check_ranks_agree(run.session->ranks, progress_of(run, until.epochs));
+  if (run.history.epochs.empty() && run.task.weighted && !run.options().class_weights) {
+    run.context().notice(
+        "a class is rare, so each is weighed by its rarity; `Options::class_weights = false` turns that off");
+  }
+  run.task.expect_shifts(run.options());
+  run.best.step_aside(*run.weights);
+  try {
+    run.train(until, [&](const EpochReport& epoch) {
+      run.is_in_callback = true;
+      const bool more = goes_on(epoch);
+      run.is_in_callback = false;
+      return more;
+    });
+  } catch (...) {
+    run.is_in_callback = false;
+    run.drop_spoilt_method();  // At once, since its files may be what fills the disk.
+    throw;
+  }
+}
+
+}  // namespace detail
+
+CAPSULE_LINKED PlanSummary AnyTrainer::plan(std::size_t epochs) {
+  return ranks_.together([&] { return run_->plan(epochs); });
+}
+
+CAPSULE_LINKED EpochEstimate AnyTrainer::estimate(std::size_t epochs) {
+  plan(epochs);
+  return ranks_.together([&] { return run_->estimate(); });
+}
+
+CAPSULE_LINKED std::size_t AnyTrainer::suited_epochs() {
+  return ranks_.together([&] { return suited_duration(*run_).epochs; });
+}
+
+CAPSULE_LINKED std::vector<EpochReport> AnyTrainer::fit_while(std::optional<std::size_t> epochs,
+                                                              const std::function<bool(const EpochReport&)>& goes_on) {
+  detail::Run& run = *run_;
+  std::vector<EpochReport> reports;
+  ranks_.together([&] {
+    const std::size_t done = run.history.epochs.size();
+    const auto until = epochs ? detail::Duration{done + *epochs, run.options().patience} : suited_duration(run);
+    if (until.epochs > done)
+      train_until(run, until, [&](const EpochReport& epoch) { return goes_on(reports.emplace_back(epoch)); });
+    if (run.history.best != run.history.epochs.size()) run.best.stand_in(*run.weights);
+  });
+  return reports;
+}
+
+CAPSULE_LINKED void AnyTrainer::add_any_stage(BatchStage stage) {
+  run_->stages.emplace_back([stage = std::move(stage)](Batch batch) {
+    const std::vector<std::size_t> shape = detail::shape_of(batch);
+    batch = stage(std::move(batch));
+    detail::require(detail::shape_of(batch) == shape, "a stage changed the sizes or the step of a batch",
+                    "return the batch that it was given; it may point at other arrays of the same sizes");
+    return batch;
+  });
+}
+
+CAPSULE_LINKED const std::vector<EpochReport>& AnyTrainer::history() const { return run_->history.epochs; }
+
+CAPSULE_LINKED std::size_t AnyTrainer::kept_epoch() const {
+  return run_->best.is_held() ? run_->history.best : history().size();
+}
+
+CAPSULE_LINKED Usage AnyTrainer::usage() const {
+  const detail::Context& context = run_->context();
+  const std::size_t device_limit = run_->session->device_limit;
+  return {context.arena.peak(), run_->peak_device_bytes(), context.traffic(), context.budget.bytes(),
+          device_limit == detail::unlimited ? 0 : device_limit};
+}
+
+}  // namespace capsule

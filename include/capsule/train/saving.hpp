@@ -1,0 +1,157 @@
+// The members of AnyTrainer that move weights in and out: checkpoints, safetensors and plain values.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/feature_scales.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/infer/task_setup.hpp>
+#include <capsule/load/task_traits.hpp>
+#include <capsule/methods/method.hpp>
+#include <capsule/nn/program/fold_scales.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/report/history.hpp>
+#include <capsule/report/notes.hpp>
+#include <capsule/report/safetensors.hpp>
+#include <capsule/storage/bundle.hpp>
+#include <capsule/train/any_trainer.hpp>
+#include <capsule/train/checkpoint.hpp>
+#include <capsule/train/run.hpp>
+
+namespace capsule {
+namespace detail {
+
+inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes) {
+  check_checkpoint_place(path);
+  BundleWriter bundle{path, checkpoint_kind, run.context()};
+  describe_model(bundle, run.recording, run.task, run.scales(), notes);
+  run.best.save(bundle, *run.weights);
+  if (run.optimizer_state->in_use()) run.optimizer_state->save(bundle, "optimizer");
+  run.history.save(bundle);
+  if (run.method) run.method->save(bundle);
+  for (const auto& [name, value] : run.settings(run.task, run.keeps_best)) bundle.set("setting." + name, value);
+  if (run.folds) bundle.set("preaggregated", *run.folds ? 1 : 0);
+  bundle.publish();
+}
+
+inline void forget_best(Run& run) {
+  run.best = {};
+  run.history.forget_best();
+}
+
+inline void load_model(Run& run, const Bundle& bundle) {
+  FeatureScales saved{floats_if_any(bundle, "feature_scales")};
+  TaskSetup task = task_in(bundle, run.task, run.options());
+  if (saved.values != run.scales().values || task.metric != run.task.metric) {
+    require(!run.is_in_callback, "a checkpoint of another run was loaded during fit()", "load it between two calls");
+    run.forget_method();
+    run.session->graph = with_scales(run.graph(), std::move(saved));
+  }
+  run.has_scales = true;
+  run.task = std::move(task);
+  run.weights->assign_later(bundle.open("weights", run.context()));
+  forget_best(run);
+}
+
+inline void resume_run(Run& run, const fs::path& path) {
+  require(!run.method && run.history.epochs.empty(), "resume() comes after this trainer has planned or trained",
+          "call it first");
+  const Bundle bundle = open_checkpoint(path, run.recording, run.task.kind);
+  // What the options leave open is as the run had it.
+  const bool keeps_best = run.options().keep_best.value_or(bundle.text("setting.keep-best") == "on");
+  check_same_settings(bundle, run.settings(task_in(bundle, run.task, run.options()), keeps_best));
+  // The history is kept last, so that a failed attempt can be made again.
+  History history = History::in(bundle, run.context());
+  load_model(run, bundle);
+  run.keeps_best = keeps_best;
+  if (bundle.has("latest")) run.best.restore(bundle, *run.weights, run.context());
+  if (bundle.has("optimizer")) run.optimizer_state->assign_later(bundle.open("optimizer", run.context()));
+  run.carried = CarriedState::in(bundle, run.context());
+  if (bundle.has("preaggregated")) run.folds = bundle.number<int>("preaggregated") != 0;
+  run.history = std::move(history);
+}
+
+inline void export_model(Run& run, const fs::path& path) {
+  const TaskSetup& task = run.task;
+  Notes metadata{{"task", std::string{name_of(task.kind)}}};
+  if (const std::span<const float> constants = task.constants; has_amounts(task.kind)) {
+    metadata.insert({{"target_means", json_list(constants.first(task.width))},
+                     {"target_deviations", json_list(constants.last(task.width))}});
+  }
+  if (!task.shifts.empty()) metadata.emplace("training_shifts", json_list<float>(task.shifts));
+
+  const ScaleFold scaling{run.recording, run.scales()};
+  const auto read = [&](std::span<float> piece, std::size_t offset) {
+    run.best.copy_model(*run.weights, piece, offset);
+    scaling.fold(piece, offset);
+  };
+  write_safetensors(path, run.recording, read, scaling.is_possible() ? FeatureScales{} : run.scales(), metadata);
+}
+
+}  // namespace detail
+
+CAPSULE_LINKED void AnyTrainer::save(const std::filesystem::path& checkpoint, const Notes& notes) {
+  ranks_.together([&] {
+    run_->drop_spoilt_method();
+    run_->fit_task();
+    run_->prepare_graph();
+    if (run_->carried) run_->plan(run_->history.epochs.size());
+    run_->session->ranks.on_first([&] { write_checkpoint(*run_, checkpoint, notes); });
+  });
+}
+
+CAPSULE_LINKED void AnyTrainer::load(const std::filesystem::path& checkpoint) {
+  ranks_.together([&] { load_model(*run_, open_checkpoint(checkpoint, run_->recording, run_->task.kind)); });
+}
+
+CAPSULE_LINKED void AnyTrainer::resume(const std::filesystem::path& checkpoint) {
+  ranks_.together([&] { resume_run(*run_, checkpoint); });
+}
+
+CAPSULE_LINKED void AnyTrainer::export_weights(const std::filesystem::path& file) {
+  ranks_.together([&] {
+    run_->fit_task();
+    run_->prepare_graph();
+    if (run_->session->ranks.is_first()) export_model(*run_, file);
+  });
+}
+
+CAPSULE_LINKED const std::vector<Parameter>& AnyTrainer::parameters() const { return run_->recording.parameters; }
+
+CAPSULE_LINKED std::vector<float> AnyTrainer::weights() const {
+  run_->prepare_graph();
+  std::vector<float> values(run_->weights->size());
+  run_->weights->read(values, 0);
+  detail::ScaleFold{run_->recording, run_->scales()}.fold(values);
+  return values;
+}
+
+CAPSULE_LINKED void AnyTrainer::set_weights(std::span<const float> values) {
+  detail::Run& run = *run_;
+  if (values.size() != run.weights->size()) {
+    throw Error{fmt::format("{} values came for {} weights", values.size(), run.weights->size()),
+                "lay them out as parameters() says"};
+  }
+  const bool are_foreign = !run.has_scales;
+  run.prepare_graph();
+  const detail::ScaleFold scaling{run.recording, run.scales()};
+  if (are_foreign && !scaling.is_possible()) {
+    run.has_scales = false;
+    throw Error{"the features are scaled in a way that weights from elsewhere cannot know of",
+                "set Options::scale_features to false, or load() a checkpoint"};
+  }
+  std::vector<float> own{values.begin(), values.end()};
+  scaling.unfold(own);
+  run.weights->assign(own);
+  forget_best(run);
+}
+
+}  // namespace capsule
