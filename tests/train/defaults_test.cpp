@@ -12,6 +12,8 @@
 
 #include <doctest/doctest.h>
 
+#include <capsule/report/verdict.hpp>
+
 #include "support/numpy_files.hpp"
 #include "support/series.hpp"
 #include "support/trainers.hpp"
