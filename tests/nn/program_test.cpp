@@ -10,7 +10,9 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/nn/layers/row_operation.hpp>
+#include <capsule/nn/program/attend_first.hpp>
 #include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/nn/program/passes.hpp>
 
 #include "support/dense.hpp"
@@ -136,6 +138,67 @@ TEST_CASE("operations on edges, norms and a user's own equal their finite differ
   CHECK(error(Stack<GatConv>{2, 36, 3, 0.3F, Norm::layer, false, {.heads = 2, .dropout = 0.3F}}) < 1e-6);
   CHECK(error(Stack<Gatv2Conv>{2, 6, 3, 0.3F, Norm::batch, false, {.heads = 3}}) < 1e-6);
   CHECK(error(Sequential{Residual{GinConv{3, 5}}, Relu{}, Residual{SageConv{5, 5, Reduce::max}}}) < 1e-6);
+}
+
+TEST_CASE("layers that read edge features equal their finite differences") {
+  const auto recorded = []<class Conv>(Conv conv) {
+    return record_model(Stack<Conv>{2, 6, 3, 0.3F, Norm::layer, false, conv}, 3, 2);
+  };
+  const Program gat = recorded(GatConv{.heads = 2, .dropout = 0.3F, .edge_features = true});
+  for (const Program& recording : {recorded(GineConv{}), gat, recorded(Gatv2Conv{.heads = 3, .edge_features = true})}) {
+    CHECK(compile(recording).hops() == 2);
+    CHECK(Bench{little_graph(), recording}.gradient_error() < 1e-6);
+  }
+
+  Bench plain{little_graph(), gat};
+  Bench moved{little_graph(), attend_first(plain.program, [](std::size_t /*level*/) { return false; })};
+  CHECK(std::ranges::count_if(moved.program.ops, &Op::is<ops::MappedScores>) == 2);  // No edge has a wide row.
+  CHECK(mismatch(moved.output(), plain.output()) < 1e-12);
+  CHECK(moved.gradient_error() < 1e-6);
+}
+
+TEST_CASE("an edge's features are its own, an added self loop has zeros, and a store without any is refused") {
+  struct Summed {
+    SelfLoops loops;
+    [[nodiscard]] Value forward(Value x) const { return to_nodes(edge_features(x, loops) + 1, Reduce::sum); }
+  };
+  const TestGraph& graph = little_graph();
+  const std::vector<NodeId> seeds{7, 3, 20, 11};
+  for (const SelfLoops loops : {SelfLoops::as_stored, SelfLoops::one_each}) {
+    std::vector<double> expected;
+    for (const NodeId target : seeds) {
+      for (std::size_t column = 0; column < 2; ++column) {
+        double& sum = expected.emplace_back(loops == SelfLoops::one_each ? 1 : 0);
+        for (const NodeId source : graph.neighbours[target])
+          sum += loops == SelfLoops::one_each && source == target ? 0 : edge_feature(source, target, column) + 1;
+      }
+    }
+    CHECK(Bench{graph, record_model(Summed{loops}, 3, 2), seeds}.output() == expected);
+  }
+  CHECK(!record_model(GatConv{3, 4}, 3, 2).reads_edge_features());
+  CHECK(contains(error_of([] { return record_model(GineConv{3, 4}, 3); }),
+                 "reads edge features, and the store has none"));
+}
+
+TEST_CASE("scales are folded only into weights that see the features before nodes and edges are added") {
+  const auto first = [](const auto& model, FeaturesOf of) {
+    const Program recording = record_model(model, 3, 3);
+    std::string names;
+    for (const std::size_t index : first_weights(recording, of).value_or(std::set<std::size_t>{}))
+      names += recording.parameters[index].name + ";";
+    return names;
+  };
+  const Stack<GatConv> gat{.layers = 2, .hidden = 4, .outputs = 2, .conv = {.edge_features = true}};
+  CHECK(first(gat, FeaturesOf::nodes) == "convs.0.lin.weight;");
+  CHECK(first(gat, FeaturesOf::edges) == "convs.0.lin_edge.weight;convs.1.lin_edge.weight;");
+  CHECK(first(GineConv{3, 4}, FeaturesOf::edges) == "lin.weight;");
+  CHECK(!first_weights(record_model(GineConv{3, 4}, 3, 3), FeaturesOf::nodes));
+
+  struct Added {
+    static Value forward(Value x) { return linear(to_nodes(at_sources(x) + edge_features(x), Reduce::sum), 2); }
+  };
+  for (const FeaturesOf of : {FeaturesOf::nodes, FeaturesOf::edges})
+    CHECK(!first_weights(record_model(Added{}, 3, 3), of));
 }
 
 TEST_CASE("values on the wrong rows are refused by name") {

@@ -17,6 +17,11 @@
 
 namespace capsule::test {
 
+/// What a test graph's edges have, if a model asks.
+inline float edge_feature(NodeId source, NodeId target, std::size_t column) {
+  return static_cast<float>((std::size_t{source} * 7 + std::size_t{target} * 13 + column * 5) % 17) / 8 - 1;
+}
+
 /// Every neighbour of some seeds, found by a plain breadth-first search.
 struct WholeBatch {
   std::vector<NodeId> nodes;
@@ -25,6 +30,7 @@ struct WholeBatch {
   std::vector<std::uint32_t> sources;
   std::vector<float> weights;
   std::vector<float> table;
+  std::vector<float> edge_table;
   detail::BatchLimits limits;
   Batch batch;
 
@@ -33,6 +39,7 @@ struct WholeBatch {
              const Lifted* lifted = nullptr)
       : nodes{std::move(seeds)} {
     limits.rows = {nodes.size()};
+    const std::size_t edge_width = program.edge_feature_width();
     if (lifted != nullptr) {
       while (nodes.size() < graph.nodes) nodes.push_back(static_cast<NodeId>(nodes.size()));
       limits.cells = lifted->room;
@@ -43,6 +50,7 @@ struct WholeBatch {
         for (const NodeId source : graph.neighbours[nodes[row]]) {
           sources.push_back(static_cast<std::uint32_t>(std::ranges::find(nodes, source) - nodes.begin()));
           if (sources.back() == nodes.size()) nodes.push_back(source);
+          for (std::size_t c = 0; c < edge_width; ++c) edge_table.push_back(edge_feature(source, nodes[row], c));
         }
         offsets.push_back(static_cast<std::uint32_t>(sources.size()));
       }
@@ -57,6 +65,7 @@ struct WholeBatch {
       const std::size_t edges = limits.edges[hop];
       batch.relations.push_back(
           {{offsets.data(), limits.rows[hop] + 1}, {sources.data(), edges}, {weights.data(), edges}});
+      batch.relations.back().features = {edge_table.data(), edges, edge_width};
     }
     batch.slots = nodes;
   }

@@ -30,6 +30,7 @@ struct Relation {
   std::span<const float> weights;   ///< With these, a sum over the sample stands for the sum over all neighbours.
   std::span<const float> values{};  ///< The edges' own weights, if the graph has them and they were asked for.
   std::span<const std::uint32_t> ranks{};  ///< Each edge's place among its target's in the store, if asked for.
+  Matrix<const float> features{};          ///< A row for each edge, scaled, if the model reads them.
 };
 
 /// Cell c of one rank has the faces faces[offsets[c] .. offsets[c + 1]), which are rows of the rank below.

@@ -116,21 +116,39 @@ struct SageConv {
   }
 };
 
-/// Xu, Hu, Leskovec and Jegelka, ICLR 2019: GIN-0, with two linear maps.
-struct GinConv {
+namespace detail {
+
+/// Xu, Hu, Leskovec and Jegelka, ICLR 2019: GIN-0, with two linear maps. `OfEdges`, it is Hu et al.'s GINE, ICLR 2020,
+/// whose message is the ReLU of the source's row plus a linear map of the edge's features.
+template <bool OfEdges>
+struct BasicGinConv {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
   Norm norm = Norm::none;  ///< Between the two maps.
 
   [[nodiscard]] Value forward(Value x) const {
-    detail::expect_width(x, inputs, "GinConv");
+    expect_width(x, inputs, OfEdges ? "GineConv" : "GinConv");
     recorder_of(x).add_vector("eps", 1, 0, false);  // Always zero, but PyG's layer expects to load it.
-    const Value inner = linear(x + aggregate(x, Aggregation::sum), outputs, {"nn.lins.0"});
-    return linear(relu(detail::apply_norm("nn.norms.0", norm, inner)), outputs, {"nn.lins.1"});
+    const Value inner = linear(x + heard(x), outputs, {"nn.lins.0"});
+    return linear(relu(apply_norm("nn.norms.0", norm, inner)), outputs, {"nn.lins.1"});
+  }
+
+ private:
+  static Value heard(Value x) {
+    if (!OfEdges) return aggregate(x, Aggregation::sum);
+    const Value sent = at_sources(x);
+    return to_nodes(relu(sent + linear(edge_features(x), x.width())), Reduce::sum);
   }
 };
 
-namespace detail {
+/// As in PyG, a node's self loop has the mean of the features of its other incoming edges.
+inline Value edge_features_with_loops(Value any) {
+  const Value stored = edge_features(any, SelfLoops::one_each);
+  const Value is_loop{recorder_of(any), {.kind = ops::AddedLoops{}, .width = 1, .space = spaces::looped_edges}};
+  const Value sums = to_nodes(stored, Reduce::sum);
+  const Value means = sums * inverse(to_nodes(1 - is_loop, Reduce::sum));
+  return stored + at_targets(means, SelfLoops::one_each) * is_loop;
+}
 
 /// Velickovic et al., ICLR 2018; or, if `Dynamic`, Brody, Alon and Yahav's GATv2, ICLR 2022.
 template <bool Dynamic>
@@ -139,20 +157,26 @@ struct BasicGatConv {
   std::size_t outputs = 0;  ///< Of all the heads side by side; or of each, if they are averaged.
   std::size_t heads = 1;
   bool average = false;
-  float dropout = 0;  ///< Of the attention.
+  float dropout = 0;           ///< Of the attention.
+  bool edge_features = false;  ///< Let the attention see them, as PyG's does with `edge_dim`.
 
   [[nodiscard]] Value forward(Value x) const {
     expect_width(x, inputs, "GatConv");
     constexpr SelfLoops loops = SelfLoops::one_each;
     const std::size_t width = average ? outputs * heads : outputs;
     const Value sent = linear(x, width, {Dynamic ? "lin_l" : "lin", Dynamic, Init::glorot});
+    const auto plus_edges = [&](Value of_ends) {
+      if (!edge_features) return of_ends;
+      const Value mapped = linear(edge_features_with_loops(x), width, {"lin_edge", false, Init::glorot});
+      return of_ends + (Dynamic ? mapped : score_heads(mapped, heads, "att_edge"));
+    };
     const Value scores = [&] {
       if constexpr (Dynamic) {
         const Value own = linear(x, width, {"lin_r", true, Init::glorot});
-        return score_heads(leaky_relu(at_sources(sent, loops) + at_targets(own, loops), 0.2), heads, "att");
+        return score_heads(leaky_relu(plus_edges(at_sources(sent, loops) + at_targets(own, loops)), 0.2), heads, "att");
       } else {
         const Value of_sources = at_sources(score_heads(sent, heads, "att_src"), loops);
-        return leaky_relu(of_sources + at_targets(score_heads(sent, heads, "att_dst"), loops), 0.2);
+        return leaky_relu(plus_edges(of_sources + at_targets(score_heads(sent, heads, "att_dst"), loops)), 0.2);
       }
     }();
     const Value attention = capsule::dropout(edge_softmax(scores), dropout);
@@ -163,6 +187,8 @@ struct BasicGatConv {
 
 }  // namespace detail
 
+using GinConv = detail::BasicGinConv<false>;
+using GineConv = detail::BasicGinConv<true>;
 using GatConv = detail::BasicGatConv<false>;
 using Gatv2Conv = detail::BasicGatConv<true>;
 
@@ -237,7 +263,7 @@ struct Stack {
         layer.outputs = last ? outputs : hidden;
       }
       if constexpr (requires { layer.average; }) layer.average = last;
-      if constexpr (std::same_as<Conv, GinConv>) layer.norm = norm;
+      if constexpr (std::same_as<Conv, GinConv> || std::same_as<Conv, GineConv>) layer.norm = norm;
       if (last && depth != 0) recorder_of(x).program.embedding = index_of(x);
 
       const Value y = apply_named(fmt::format("convs.{}", depth), layer, x);

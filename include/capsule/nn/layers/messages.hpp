@@ -58,6 +58,18 @@ inline Value edge_weights(Value any, SelfLoops loops = SelfLoops::as_stored) {
   return {recorder_of(any), {.kind = detail::ops::EdgeWeights{}, .width = 1, .space = detail::edges_with(loops)}};
 }
 
+/// Each edge's row of features, which is zeros for an added self loop. `any` is any value of the model.
+inline Value edge_features(Value any, SelfLoops loops = SelfLoops::as_stored) {
+  detail::Recorder& recorder = recorder_of(any);
+  if (recorder.edge_feature_width == 0) {
+    throw Error{"the model reads edge features, and the store has none",
+                "import the graph with its edge features, or choose a model that does not read them"};
+  }
+  return {
+      recorder,
+      {.kind = detail::ops::EdgeFeatures{}, .width = recorder.edge_feature_width, .space = detail::edges_with(loops)}};
+}
+
 /// For each node of a weighted graph, the sum of its incoming weights. It is read from the store, and costs no hop.
 inline Value weighted_degrees(Value any) {
   return {recorder_of(any), {.kind = detail::ops::Input{detail::InputTable::strengths}, .width = 1}};

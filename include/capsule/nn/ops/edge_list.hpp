@@ -25,6 +25,11 @@ struct EdgeRows {
   T* counts;               // How many edges each stands for. Zero hides one.
   T* weights;
 
+  /// An added self loop is its target's last edge.
+  [[nodiscard]] CAPSULE_HOST_DEVICE bool is_last(std::size_t edge) const {
+    return edge + 1 == offsets[targets[edge] + 1];
+  }
+
   [[nodiscard]] SparseRows<T> by_target(const std::uint32_t* columns, const T* entries) const {
     return {offsets, offsets + 1, columns, entries};
   }

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <capsule/core/error.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/load/batch.hpp>
 #include <capsule/nn/ops/edge_list.hpp>
 #include <capsule/nn/ops/operation.hpp>
 
@@ -46,6 +48,54 @@ struct EdgeWeights {
     if (ones) return pass.device.for_each(pass.out.rows, Fill<T>{pass.out.data, 1});
     pass.device.gather(Matrix<const T>{pass.edges().weights, pass.out.rows, 1}, nullptr, pass.out);
   }
+  static void backward(const auto& /*pass*/) {}
+};
+
+template <class T>
+struct FeatureOfEdge {
+  Matrix<const float> stored;
+  EdgeRows<T> edges;
+  bool adds_loops;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t column) const {
+    if (!adds_loops) return stored(edge, column);
+    return edges.is_last(edge) ? 0 : stored(edge - edges.targets[edge], column);
+  }
+};
+
+/// Zeros for an added self loop.
+struct EdgeFeatures {
+  static constexpr Traits traits{};
+  static Signature signature() { return {26}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  static void forward(const auto& pass) {
+    const Relation& relation = pass.batch.relations[pass.level];
+    if (relation.features.rows != relation.sources.size())
+      throw Error{"the model reads edge features, and a batch has none",
+                  "fill Relation::features, with a row for each edge"};
+    pass.write(FeatureOfEdge{relation.features, pass.edges(), pass.adds_loops()});
+  }
+  static void backward(const auto& /*pass*/) {}
+};
+
+template <class T>
+struct IsAddedLoop {
+  EdgeRows<T> edges;
+  bool adds_loops;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t /*column*/) const {
+    return adds_loops && edges.is_last(edge) ? 1 : 0;
+  }
+};
+
+/// One for an added self loop, and zero for any other edge.
+struct AddedLoops {
+  static constexpr Traits traits{};
+  static Signature signature() { return {27}; }
+  static Needs needs(const Sizes& /*sizes*/) { return {}; }
+
+  static void forward(const auto& pass) { pass.write(IsAddedLoop{pass.edges(), pass.adds_loops()}); }
   static void backward(const auto& /*pass*/) {}
 };
 

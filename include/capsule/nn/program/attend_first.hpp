@@ -21,7 +21,9 @@ inline Program attend_first(const Program& compiled, const std::function<bool(st
     const Op& map = compiled.ops[index];
     const bool is_plain = map.is<ops::Dense>() && map.operands.size() == 1 && !map.bias &&
                           map.activation.is_identity() && compiled.ops[map.operands.front()].width <= 2 * map.width;
-    return is_plain && index != compiled.output && map.level > 0 && fans_out(static_cast<std::size_t>(map.level) - 1) &&
+    const bool has_many_rows =
+        map.space.is_edges() || (map.level > 0 && fans_out(static_cast<std::size_t>(map.level) - 1));
+    return is_plain && index != compiled.output && has_many_rows &&
            std::ranges::all_of(compiled.ops, [&](const Op& reader) {
              const bool scores = reader.is<ops::ScoreHeads>() && !reader.bias && reader.activation.is_identity();
              return std::ranges::count(reader.operands, index) == 0 || scores ||
@@ -36,6 +38,7 @@ inline Program attend_first(const Program& compiled, const std::function<bool(st
     if (op.is<ops::ScoreHeads>()) {
       op = {.kind = ops::MappedScores{},
             .width = op.width,
+            .space = op.space,
             .operands = op.operands,
             .weights = {op.weights[0], map.weights[0]}};
     } else {  // The weighted sum now takes whole rows for each head.

@@ -1,10 +1,12 @@
 // Moves the features' scales into a model's first weights, so that outside a trainer the weights are for the user's
 // own values. A positive factor on a column passes through aggregates, so most models allow it. Nothing else does.
+// The scales of nodes and of edges are folded each by themselves, so neither can be where the two are added.
 #pragma once
 
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <set>
@@ -16,8 +18,10 @@
 
 namespace capsule::detail {
 
+enum class FeaturesOf : std::uint8_t { nodes, edges };
+
 /// The weights that multiply the features. Nothing, if those reach the output in any other way.
-inline std::optional<std::set<std::size_t>> first_weights(const Program& recording) {
+inline std::optional<std::set<std::size_t>> first_weights(const Program& recording, FeaturesOf of) {
   std::vector<bool> is_scaled;
   std::set<std::size_t> first;
   std::set<std::size_t> others;
@@ -30,7 +34,8 @@ inline std::optional<std::set<std::size_t>> first_weights(const Program& recordi
                         (factors == ops::Factors::on_result_from_one_operand && scaled == 1);
     if (scaled != 0 && !absorbs && !passes) return std::nullopt;
     (absorbs ? first : others).insert(op.weights.begin(), op.weights.end());
-    is_scaled.push_back(op.reads(InputTable::features) || (scaled != 0 && !absorbs));
+    const bool are_features = of == FeaturesOf::nodes ? op.reads(InputTable::features) : op.is<ops::EdgeFeatures>();
+    is_scaled.push_back(are_features || (scaled != 0 && !absorbs));
   }
   const bool is_shared = std::ranges::any_of(first, [&](std::size_t weight) { return others.contains(weight); });
   return is_shared || is_scaled[recording.output] ? std::nullopt : std::optional{first};
@@ -39,9 +44,10 @@ inline std::optional<std::set<std::size_t>> first_weights(const Program& recordi
 /// Converts between weights for the scaled features and for the stored ones. Where it cannot, it changes nothing.
 class ScaleFold {
  public:
-  ScaleFold(const Program& recording, const FeatureScales& scales) : factors_{scales.factors()} {
+  ScaleFold(const Program& recording, const FeatureScales& scales, FeaturesOf of = FeaturesOf::nodes)
+      : factors_{scales.factors()} {
     if (factors_.empty()) return;
-    const auto first = first_weights(recording);
+    const auto first = first_weights(recording, of);
     is_possible_ = first && scales.is_linear();
     if (!first || !is_possible_) return;
     for (const std::size_t index : *first) matrices_.push_back(recording.parameters[index]);

@@ -125,6 +125,7 @@ struct ops::Pass {
   /// Those that it is on, or reduces.
   [[nodiscard]] EdgeList<T>& edge_list() const { return work.edges.at({frame.program->edges_of(op), level}); }
   [[nodiscard]] EdgeRows<T> edges() const { return edge_list().rows(); }
+  [[nodiscard]] bool adds_loops() const { return op.space.self_loops && frame.share.self_loops; }
 
   /// Where a reduction over edges goes.
   [[nodiscard]] AggregateTarget<T> sums() const {

@@ -14,8 +14,9 @@
 namespace capsule::detail {
 
 template <Layer Model>
-Program record_model(const Model& model, std::size_t feature_width) {
+Program record_model(const Model& model, std::size_t feature_width, std::size_t edge_feature_width = 0) {
   Recorder recorder;
+  recorder.edge_feature_width = edge_feature_width;
   Program& program = recorder.program;
   const Value output = model.forward(Value{recorder, {.width = feature_width}});
   // An incidence has a row for every node, and the output only for the seeds.

@@ -49,11 +49,11 @@ struct Parameter {
 
 namespace detail {
 
-using AnyOperation =
-    ops::OneOf<ops::Input, ops::Given, ops::Repeat, ops::Fold, ops::Concat, ops::Columns, ops::Combine, ops::Multiply,
-               ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads, ops::MappedScores, ops::MapHeads,
-               ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
-               ops::AtTargets, ops::EdgeWeights, ops::SumEdges, ops::MaxEdges, ops::WeightedSum>;
+using AnyOperation = ops::OneOf<ops::Input, ops::Given, ops::Repeat, ops::Fold, ops::Concat, ops::Columns, ops::Combine,
+                                ops::Multiply, ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads,
+                                ops::MappedScores, ops::MapHeads, ops::LayerNorm, ops::BatchNorm, ops::Custom,
+                                ops::Aggregate, ops::Propagate, ops::AtSources, ops::AtTargets, ops::EdgeWeights,
+                                ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges, ops::WeightedSum>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
@@ -186,6 +186,13 @@ struct Program {
   [[nodiscard]] bool reads_edge_weights() const {
     return diffuses() || has<ops::EdgeWeights>([](const auto& weights) { return !weights.ones; });
   }
+
+  /// Zero if it does not read them.
+  [[nodiscard]] std::size_t edge_feature_width() const {
+    const auto found = std::find_if(ops.begin(), ops.end(), [](const Op& op) { return op.is<ops::EdgeFeatures>(); });
+    return found == ops.end() ? 0 : found->width;
+  }
+  [[nodiscard]] bool reads_edge_features() const { return edge_feature_width() != 0; }
 
   /// The edges that an operation is on, or reduces.
   [[nodiscard]] Space edges_of(const Op& op) const {

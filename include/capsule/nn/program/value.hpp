@@ -24,6 +24,7 @@ struct Recorder {
   Program program;
   std::string scope;
   std::uint32_t dropouts = 0;
+  std::size_t edge_feature_width = 0;
 
   /// A name that is taken gets a number, so a layer that runs twice has two sets of weights, unless `shared`.
   std::size_t add_parameter(Parameter parameter, bool shared = false) {
