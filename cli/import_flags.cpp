@@ -26,6 +26,9 @@ void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
   add_column(group, "--feature-columns", table.feature_columns,
              "As age,zip:text or '*,name:skip'; kinds: number, boolean, date, text, hash, list")
       ->delimiter(',');
+  add_column(group, "--edge-feature-columns", table.edge_feature_columns,
+             "Of the table of edges, likewise; none leaves out those of any source")
+      ->delimiter(',');
   add_named(group, "--decimal", table.decimal, Names<char>{{"point", '.'}, {"comma", ','}}, "The decimal mark");
   add_named(group, "--dates", table.dates,
             Names<capsule::DateOrder>{{"dmy", capsule::DateOrder::day_first}, {"mdy", capsule::DateOrder::month_first}},
@@ -125,7 +128,9 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
   target_type->needs(source_type)->type_name("NAME");
   command.add_option("--gap", options.gap, "A value of the series that means none, such as 0")->type_name("NUMBER");
   add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
-  command.add_flag("--undirected", options.undirected, "Add reverse edges; drop repeats and self loops");
+  command.add_flag("--undirected", options.undirected,
+                   "Add reverse edges; drop repeats and self loops, unless edges have features or ids");
+  command.add_flag("--edge-ids", options.edge_ids, "Keep every edge, with its row in the source");
   using capsule::FeatureType, capsule::Normalize;
   add_named(command, "--normalize", options.normalize,
             Names<Normalize>{{"none", Normalize::none}, {"standard", Normalize::standard}, {"rows", Normalize::rows}},

@@ -103,6 +103,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"TableOptions::decimal", "--decimal"},
     {"TableOptions::decimal = ','", "--decimal comma"},
     {"TableOptions::decimal = '.'", "--decimal point"},
+    {"TableOptions::edge_feature_columns", "--edge-feature-columns"},
     {"TableOptions::encoding", "--encoding"},
     {"TableOptions::feature_columns", "--feature-columns"},
     {"TableOptions::first_id", "--first-id"},

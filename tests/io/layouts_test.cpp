@@ -147,14 +147,14 @@ struct OgbPathFixture : OgbFixture {
   }
 };
 
-TEST_CASE_FIXTURE(OgbPathFixture, "OGB's edge weights are kept, and its edge features are named") {
+TEST_CASE_FIXTURE(OgbPathFixture, "OGB's edge weights and edge features are kept") {
   const std::vector<float> weights{2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
   put("raw/edge_weight", lines_of(weights));
-  put("raw/edge-feat", lines_of(Ids(22), 2));
+  put("raw/edge-feat", lines_of(weights));
   run(root);
   CHECK((column<float>("weights") == weights));
   CHECK(said("edges from raw/edge.csv.gz; weights from raw/edge_weight.csv.gz"));
-  CHECK(said("not used: raw/edge-feat.csv.gz"));
+  CHECK((column<float>("edge_features") == weights));
   put("raw/edge_weight", "1\n");
   check_refused(root, {"edge_weight.csv.gz", "1 weights"});
 }

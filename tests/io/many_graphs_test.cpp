@@ -109,9 +109,22 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "many graphs from memory") {
   check(train[0], 3, "only the graphs 0 to 2");
 }
 
+TEST_CASE_FIXTURE(ManyGraphsFixture, "OGB's bond codes become one-hot features of the edges") {
+  ogb["edge-feat"] = "0,0,1\n4,5,0\n1,2,1\n";
+  run(ogb_folder());
+  const Values hot = column<float>("edge_features");
+  Ids places;
+  for (std::size_t i = 0; i < hot.size(); ++i) {
+    if (hot[i] != 0) places.push_back(static_cast<std::int64_t>(i % 13));
+  }
+  CHECK((places == Ids{0, 5, 12, 4, 10, 11, 1, 7, 12}));
+  check_fault(ogb, "edge-feat", "0,0,1\n", {"edge-feat.csv has 1 rows", "3 edges"});
+}
+
 TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
   options.memory = detail::least_import_bytes(16);
-  tu["edge_labels"] = "0\n0\n0\n";
+  tu["edge_labels"] = "0\n1\n0\n";
+  tu["edge_attributes"] = "7\n8\n9\n";
   run(tu_folder());
   check_three_graphs();
   CHECK(
@@ -119,7 +132,8 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
   CHECK((stored_labels() == Ids{1, 0, 1}));
   CHECK((label_names(open(store)) == Texts{"-1", "1"}));
   CHECK(attribute("first_id") == 1);
-  CHECK(said("not used: raw/DS_edge_labels.txt"));
+  CHECK((column<float>("edge_features") == Values{8, 0, 1, 9, 1, 0, 7, 1, 0}));
+  check_fault(tu, "edge_attributes", "7\n8\n9\n1\n", {"DS_edge_attributes.txt has 4 rows", "3 edges"});
   CHECK((find_nodes(open(store), Texts{"3"}) == std::vector<NodeId>{2}));
   CHECK_THROWS_AS(find_nodes(open(store), Texts{"4"}), Error);
 
@@ -221,7 +235,7 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "real sets of many graphs have their publis
     CHECK(report.train == known.train);
     CHECK(report.train + report.val + report.test == known.graphs);
     CHECK((report.class_sizes == known.class_sizes));
-    CHECK(said("not used: mapping, raw/edge-feat.csv.gz") == (known.width == 174));
+    CHECK(open(store).edge_feature_width() == (known.width == 174 ? 13 : known.width == 7 ? 4 : 0));
   }
 }
 

@@ -237,9 +237,11 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                              .unlabelled = {},
                              .encoding = {},
                              .source_type = {},
-                             .target_type = {}},
+                             .target_type = {},
+                             .edge_feature_columns = {}},
        .force = false,
-       .monitor = {}});
+       .monitor = {},
+       .edge_ids = false});
   import_graph(GraphSpans{.nodes = 0,
                           .sources = {},
                           .targets = {},
@@ -253,7 +255,9 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                           .values = {},
                           .ids = {},
                           .label_names = {},
-                          .graph_sizes = {}},
+                          .graph_sizes = {},
+                          .edge_features = {},
+                          .edge_feature_width = 0},
                "store");
   [[maybe_unused]] const std::tuple choices{Normalize::standard, Normalize::rows,   FeatureType::float16,
                                             FeatureType::int8,   LabelKind::flags,  DateOrder::month_first,
@@ -287,7 +291,7 @@ TEST_CASE("promised: stores") {
                    graph.size(Split::val)} == std::array<std::size_t, 9>{40, 160, 0, 0, 40, 2, 2, 2, 10});
   CHECK((graph.weighted() && graph.feature_type() == FeatureType::float32 && label_names(graph).back() == "odd"));
   CHECK(find_nodes(graph, std::array<std::string, 1>{"n7"}).front() == 7);
-  CHECK(node_types(graph).empty());
+  CHECK((node_types(graph).empty() && graph.edge_feature_width() == 0 && !graph.has_edge_ids()));
   CHECK(std::ranges::none_of(made.columns,
                              [](const ColumnUse& one) { return one.file == one.use || one.columns.empty(); }));
   CHECK(format_size(parse_size("2KiB")) == "2KiB");

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <capsule/core/random.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import.hpp>
 
@@ -28,6 +29,24 @@ class Dice {
   std::mt19937_64 bits_;
 };
 
+/// The features that generated graphs give an edge.
+inline std::vector<float> edge_row_of(NodeId from, NodeId to, std::size_t width) {
+  std::vector<float> row(width);
+  for (std::size_t c = 0; c < width; ++c) row[c] = static_cast<float>(2 * detail::Random{}[from][to][c].uniform() - 1);
+  return row;
+}
+
+/// Those of all these edges, row after row.
+inline std::vector<float> edge_rows_of(std::span<const std::int64_t> sources, std::span<const std::int64_t> targets,
+                                       std::size_t width) {
+  std::vector<float> rows;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const std::vector<float> row = edge_row_of(static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i]), width);
+    rows.insert(rows.end(), row.begin(), row.end());
+  }
+  return rows;
+}
+
 struct GraphRecipe {
   std::size_t nodes = 300;
   std::size_t degree = 6;  ///< A node draws 0 to twice this many incoming edges.
@@ -40,6 +59,7 @@ struct GraphRecipe {
   double train = 0.5;
   double val = 0.2;  ///< The rest are test nodes.
   std::uint64_t seed = 1;
+  std::size_t edge_width = 0;  ///< Features of an edge, uniform in [-1, 1). They change nothing else.
 };
 
 /// Directed, with no repeated edge and no self loop. Communities are scattered over the ids.
@@ -53,8 +73,10 @@ struct TestGraph {
   std::vector<NodeId> train;  ///< Ascending, as are the other splits.
   std::vector<NodeId> val;
   std::vector<NodeId> test;
+  std::size_t edge_width;
 
-  explicit TestGraph(const GraphRecipe& recipe = {}) : nodes{recipe.nodes}, width{recipe.width}, neighbours(nodes) {
+  explicit TestGraph(const GraphRecipe& recipe = {})
+      : nodes{recipe.nodes}, width{recipe.width}, neighbours(nodes), edge_width{recipe.edge_width} {
     Dice dice{recipe.seed};
     std::vector<std::vector<NodeId>> members(recipe.communities != 0 ? recipe.communities : recipe.classes);
     for (NodeId node = 0; node < nodes; ++node) {
@@ -89,6 +111,9 @@ struct TestGraph {
   [[nodiscard]] bool has_edge(NodeId from, NodeId to) const { return std::ranges::binary_search(neighbours[to], from); }
   [[nodiscard]] std::span<const float> row(NodeId node) const { return {&features[node * width], width}; }
 
+  /// A function of the ends alone, so a test may edit the edges.
+  [[nodiscard]] std::vector<float> edge_row(NodeId from, NodeId to) const { return edge_row_of(from, to, edge_width); }
+
   [[nodiscard]] const std::vector<NodeId>& nodes_of(Split split) const {
     return split == Split::train ? train : split == Split::val ? val : test;
   }
@@ -108,14 +133,30 @@ struct TestGraph {
   [[nodiscard]] Graph import_to(const std::filesystem::path& path, FeatureType type = FeatureType::float32) const {
     const auto [sources, targets] = edge_ends();
     const auto wide = [](const std::vector<NodeId>& ids) { return std::vector<std::int64_t>{ids.begin(), ids.end()}; };
-    import_graph(GraphSpans{nodes, sources, targets, features, width, labels, wide(train), wide(val), wide(test)}, path,
-                 {.memory = 16_MiB, .threads = 1, .feature_type = type, .force = true});
+    import_graph(GraphSpans{nodes,
+                            sources,
+                            targets,
+                            features,
+                            width,
+                            labels,
+                            wide(train),
+                            wide(val),
+                            wide(test),
+                            {},
+                            {},
+                            {},
+                            {},
+                            {},
+                            edge_rows_of(sources, targets, edge_width),
+                            edge_width},
+                 path, {.memory = 16_MiB, .threads = 1, .feature_type = type, .force = true});
     return open(path);
   }
 };
 
 /// Graphs of 1 to 30 nodes. Each is labelled with the sum of its nodes' last features.
-inline Graph import_small_graphs(const std::filesystem::path& path, std::size_t count, std::size_t width) {
+inline Graph import_small_graphs(const std::filesystem::path& path, std::size_t count, std::size_t width,
+                                 std::size_t edge_width = 0) {
   Dice dice{1};
   std::vector<std::int64_t> sizes;
   std::vector<std::int64_t> sources;
@@ -139,7 +180,9 @@ inline Graph import_small_graphs(const std::filesystem::path& path, std::size_t 
                           .features = features,
                           .feature_width = width,
                           .values = sums,
-                          .graph_sizes = sizes},
+                          .graph_sizes = sizes,
+                          .edge_features = edge_rows_of(sources, targets, edge_width),
+                          .edge_feature_width = edge_width},
                path, {.memory = 16_MiB});
   return open(path);
 }

@@ -1,10 +1,11 @@
-// Writes the columns that hold a graph's structure, from its edges in order of target and then of source.
+// Writes a graph's structure, and all that its edges carry, from the edges in order of target and then of source.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <optional>
 #include <span>
@@ -14,6 +15,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/streams.hpp>
@@ -28,20 +30,26 @@ struct Adjacency {
 class EdgeWriter {
  public:
   /// `name` is what messages call the edges.
-  EdgeWriter(BundleWriter& store, std::size_t nodes, bool weighted, std::string_view name = "the edges")
+  EdgeWriter(BundleWriter& store, std::size_t nodes, EdgeShape shape, std::string_view name = "the edges")
       : store_{&store},
         nodes_{nodes},
+        shape_{std::move(shape)},
         name_{name},
         offsets_{store.create(stored::offsets)},
         sources_{store.create(stored::sources)} {
-    if (!weighted) return;
+    for (const auto& [column, like] : shape_.carried) carried_.emplace_back(store.create(column));
+    if (!shape_.weighted) return;
     weights_.emplace(store.create(stored::weights));
     strengths_.emplace(store.create(stored::strengths));
   }
 
-  void push(NodeId source, NodeId target, float weight) {
+  void push(NodeId source, NodeId target, float weight, EdgeRow row) {
     begin_nodes_through(target);
     sources_.push(source);
+    for (std::size_t i = 0; !row.empty(); ++i) {
+      const std::size_t bytes = shape_.carried[i].second.row_bytes();
+      carried_[i].append(std::exchange(row, row.subspan(bytes)).first(bytes));
+    }
     if (!weights_) return;
     weights_->push(weight);
     strength_ += weight;
@@ -63,6 +71,8 @@ class EdgeWriter {
     Adjacency columns{offsets_.finish(), sources_.finish()};
     store_->add<std::uint64_t>(stored::offsets, columns.offsets);
     store_->add<NodeId>(stored::sources, columns.sources);
+    for (std::size_t i = 0; const auto& [column, like] : shape_.carried)
+      store_->add_like(column, carried_[i++].finish(), like);
     if (!weights_) return columns;
     store_->add<float>(stored::weights, weights_->finish());
     store_->add<float>(stored::strengths, strengths_->finish());
@@ -87,9 +97,11 @@ class EdgeWriter {
 
   BundleWriter* store_;
   std::size_t nodes_;
+  EdgeShape shape_;
   std::string_view name_;
   Appender offsets_;
   Appender sources_;
+  std::deque<Appender> carried_;
   std::optional<Appender> weights_;
   std::optional<Appender> strengths_;
   double strength_ = 0;  // In float32, a hub's sum would stop growing.

@@ -60,9 +60,10 @@ class NonZeros {
   /// For a column of so many rows.
   [[nodiscard]] ColumnScale scale(double rows) const {
     if (empty()) return {};
-    const double filled = count_ / rows;
-    const double shift = sum_ / count_;
-    const auto of_all = ColumnScale::of(first_ + shift, std::max(squares_ / count_ - shift * shift, 0.0), filled);
+    const auto count = static_cast<double>(count_);
+    const double filled = count / rows;
+    const double shift = sum_ / count;
+    const auto of_all = ColumnScale::of(first_ + shift, std::max(squares_ / count - shift * shift, 0.0), filled);
     // Zeros in a column that is mostly full may be outliers too, as they are among years.
     const Moments middle = middle_of_sample();
     const auto robust = ColumnScale::of(middle.mean, middle.squares / middle.count, filled > 0.5 ? 1 : filled);
@@ -91,7 +92,7 @@ class NonZeros {
     return middle;
   }
 
-  std::uint32_t count_ = 0;
+  std::uint64_t count_ = 0;
   std::uint32_t stride_ = 1;
   std::uint32_t kept_ = 0;
   double first_ = 0;
@@ -100,33 +101,38 @@ class NonZeros {
   std::array<float, 64> sample_{};
 };
 
+/// Of the nodes' features, or of the edges'.
 inline std::size_t bytes_to_fit_scales(const Graph& graph) {
-  return Arena::charge(2 * graph.feature_width() * sizeof(NonZeros)) +
-         Arena::charge(graph.feature_width() * sizeof(float)) + NodeSet::bytes_for(graph.examples()) + 128_KiB;
+  const std::size_t width = std::max(graph.feature_width(), graph.edge_feature_width());
+  return Arena::charge(2 * width * sizeof(NonZeros)) + Arena::charge(width * sizeof(float)) +
+         NodeSet::bytes_for(graph.examples()) + 128_KiB;
 }
 
 /// From the nodes that are not held out: those of the training examples, and those with no label, which may be of
 /// another kind and have other columns. Held-out nodes count only in a column that is zero in all the rest.
-inline FeatureScales fit_scales(const Graph& graph, Context& context) {
+/// Each node in turn has the next `count_rows()` rows of the table.
+template <class CountRows>
+FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& context, CountRows count_rows) {
   NodeSet held_out{context.arena, graph.examples()};
   for (const Column split : {stored::val, stored::test}) {
     for (Scanner examples{open_column(graph, split, context)}; !examples.done();)
       held_out.insert(examples.read<NodeId>());
   }
-  const std::size_t width = graph.feature_width();
+  const std::size_t width = table.width;
   const Buffer<NonZeros> columns = context.arena.allocate<NonZeros>(2 * width);
   const Buffer<float> row = context.arena.allocate<float>(width);
   std::ranges::fill(columns, NonZeros{});
-  const RowTable table = open_features(graph, context);
-  Scanner stored{table.extent};
-  std::size_t held_out_rows = 0;
+  Scanner rows{table.extent};
+  std::uint64_t fitted_rows = 0;
   for_each_node(graph, context, [&](NodeId node, NodeId example) {
     const bool is_held_out = held_out.contains(example);
-    held_out_rows += is_held_out ? 1 : 0;
-    table.read(stored, {row.data(), 1, width});
     NonZeros* const own = &columns[is_held_out ? width : 0];
-    for (std::size_t c = 0; c < width; ++c) {
-      if (row[c] != 0) own[c].add(row[c]);
+    for (std::uint64_t left = count_rows(); left != 0; --left) {
+      fitted_rows += is_held_out ? 0 : 1;
+      table.read(rows, {row.data(), 1, width});
+      for (std::size_t c = 0; c < width; ++c) {
+        if (row[c] != 0) own[c].add(row[c]);
+      }
     }
     if (node % 4096 == 0) context.report({"measuring features", "rows", node, graph.nodes()});
   });
@@ -134,7 +140,7 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};
   for (std::size_t c = 0; c < width; ++c) {
     const auto [offset, factor, has_tails] = !columns[c].empty()
-                                                 ? columns[c].scale(static_cast<double>(graph.nodes() - held_out_rows))
+                                                 ? columns[c].scale(static_cast<double>(fitted_rows))
                                                  : columns[width + c].scale(std::numeric_limits<double>::infinity());
     scales.values[c] = static_cast<float>(offset);
     scales.values[width + c] = static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
@@ -142,6 +148,27 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   }
   const bool are_ones = std::ranges::all_of(scales.factors(), [](float factor) { return factor == 1; });
   return are_ones && scales.is_linear() ? FeatureScales{} : scales;
+}
+
+inline FeatureScales fit_scales(const Graph& graph, Context& context) {
+  return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
+}
+
+/// An edge is held out with its target. None, if the edges have no features.
+inline FeatureScales fit_edge_scales(const Graph& graph, Context& context) {
+  if (graph.edge_feature_width() == 0) return {};
+  Scanner offsets{open_column(graph, stored::offsets, context), Context::smallest_stream_bytes};
+  auto end = offsets.read<std::uint64_t>();
+  return fit_scales_of(open_edge_features(graph, context), graph, context, [&] {
+    const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
+    return end - begin;
+  });
+}
+
+inline Graph with_edge_scales(const Graph& graph, FeatureScales scales) {
+  Store store = store_of(graph);
+  store.edge_scales = std::move(scales);
+  return Graph{std::move(store)};
 }
 
 inline Graph with_scales(const Graph& graph, FeatureScales scales) {

@@ -38,7 +38,7 @@ enum class FeatureType : std::uint8_t { float32, float16, int8 };
 
 namespace detail {
 
-inline constexpr BundleKind store_kind{"store", 1, "import the graph again"};
+inline constexpr BundleKind store_kind{"store", 2, "import the graph again"};
 inline constexpr std::int32_t unlabelled = -1;
 
 constexpr std::string_view name_of(Split split) { return stored::split(split); }
@@ -79,6 +79,7 @@ struct Store {
   AnyStorage storage;
   std::optional<Bundle> overlay{};  // Its columns stand in for the store's own.
   FeatureScales scales{};
+  FeatureScales edge_scales{};
   Schema schema{bundle};
 
   [[nodiscard]] const Bundle& holder_of(std::string_view column) const {
@@ -111,6 +112,12 @@ class Graph {
   /// How many there are of what labels and splits belong to.
   [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : steps() != 0 ? steps() : nodes(); }
   [[nodiscard]] std::size_t feature_width() const { return bundle().column(detail::stored::features).width; }
+  /// Zero if the edges have none.
+  [[nodiscard]] std::size_t edge_feature_width() const {
+    return bundle().has(detail::stored::edge_features) ? bundle().column(detail::stored::edge_features).width : 0;
+  }
+  /// Each edge knows its row in the source, and none was merged with another. Edges that have features do.
+  [[nodiscard]] bool has_edge_ids() const { return bundle().has(detail::stored::edge_ids); }
   /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }
   /// What a model should give for each example: a score for each class or flag, or each of the numbers.

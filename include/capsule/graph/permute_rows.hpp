@@ -1,5 +1,5 @@
 // Puts rows in another order, however many there are: they are dealt to piles in scratch, and each pile is put in order
-// in memory.
+// in memory. Where that would take more piles than memory has pages, they are larger, and are dealt again.
 #pragma once
 
 #include <algorithm>
@@ -19,50 +19,65 @@
 
 namespace capsule::detail {
 
-using RowSink = std::function<void(std::uint32_t place, std::span<const std::byte> row)>;
+using RowSink = std::function<void(std::uint64_t place, std::span<const std::byte> row)>;
 
 struct RowShuffle {
   std::size_t rows;
   std::size_t row_bytes;
+  std::size_t scan_bytes = 0;  // What `scan` takes from the arena, beside four streams.
 
-  /// Beside four streams for `scan`. Each pile has a page on the way there.
+  /// To deal them just once, beside what `scan` takes. Each pile has a page on the way there.
   [[nodiscard]] std::size_t least_bytes() const {
     const auto piles = static_cast<std::size_t>(std::sqrt(static_cast<double>(rows * (row_bytes + 4) * page_bytes)));
     return 2 * piles + 4 * row_bytes + 4 * page_bytes;
   }
 
   /// `scan` shows its argument each row with its place; `take` gets them in order of place, several at a time.
+  // NOLINTNEXTLINE(misc-no-recursion)
   void run(Context& context, const std::function<void(const RowSink&)>& scan,
            const std::function<void(std::span<const std::byte>)>& take) const {
-    const std::size_t memory = context.arena.available() - 4 * context.stream_bytes();
-    const std::size_t pile_rows = std::clamp<std::size_t>((memory / 2 - page_bytes) / row_bytes, 1, rows);
-    const std::size_t count = divide_up(rows, pile_rows);
-    std::vector<Extent> dealt;
-    if (count > 1) {
-      const PagedFile file = PagedFile::scratch(context);
-      std::deque<Appender> piles;
-      while (piles.size() < count) {
-        piles.emplace_back(file, piles.size() * round_up(pile_rows * (row_bytes + 4), page_bytes),
-                           std::min(memory / count, context.stream_bytes()));
-      }
-      scan([&](std::uint32_t place, std::span<const std::byte> row) {
-        piles[place / pile_rows].push(place);
-        piles[place / pile_rows].append(row);
-      });
-      for (Appender& pile : piles) dealt.push_back(pile.finish());
+    const std::size_t memory = context.arena.available() - 4 * context.stream_bytes() - scan_bytes;
+    const std::size_t held_rows = std::clamp<std::size_t>((memory / 2 - page_bytes) / row_bytes, 1, most_pile_rows);
+    if (rows <= held_rows) {
+      const Buffer<std::byte> all = context.arena.allocate<std::byte>(rows * row_bytes);
+      scan([&](std::uint64_t place, auto row) { std::ranges::copy(row, &all[place * row_bytes]); });
+      return take(all.span());
     }
+    const std::size_t pile_rows = std::clamp(divide_up(rows, memory / page_bytes), held_rows, most_pile_rows);
+    for (std::size_t first = 0; const Extent& pile : deal(context, scan, pile_rows, memory)) {
+      const auto scan_pile = [&](const RowSink& sink) {
+        const Buffer<std::byte> row = context.arena.allocate<std::byte>(row_bytes);
+        for (Scanner in{pile}; !in.done();) {
+          const auto place = in.read<std::uint32_t>();
+          in.read(row.span());
+          sink(place, row.span());
+        }
+      };
+      RowShuffle{std::min(pile_rows, rows - first), row_bytes}.run(context, scan_pile, take);
+      first += pile_rows;
+    }
+  }
 
-    const Buffer<std::byte> pile = context.arena.allocate<std::byte>(pile_rows * row_bytes);
-    const auto room_for = [&](std::uint32_t place) {
-      return pile.span().subspan(place % pile_rows * row_bytes, row_bytes);
-    };
-    if (count == 1) scan([&](std::uint32_t place, auto row) { std::ranges::copy(row, room_for(place).begin()); });
-    for (std::size_t first = 0; first < rows; first += pile_rows) {
-      if (count > 1) {
-        for (Scanner in{dealt[first / pile_rows]}; !in.done();) in.read(room_for(in.read<std::uint32_t>()));
-      }
-      take(pile.first(std::min(pile_rows, rows - first) * row_bytes));
+ private:
+  static constexpr std::size_t most_pile_rows = std::size_t{1} << 32U;
+
+  [[nodiscard]] std::vector<Extent> deal(Context& context, const std::function<void(const RowSink&)>& scan,
+                                         std::size_t pile_rows, std::size_t memory) const {
+    const std::size_t count = divide_up(rows, pile_rows);
+    const PagedFile file = PagedFile::scratch(context);
+    std::deque<Appender> piles;
+    while (piles.size() < count) {
+      piles.emplace_back(file, piles.size() * round_up(pile_rows * (row_bytes + 4), page_bytes),
+                         std::min(memory / count, context.stream_bytes()));
     }
+    scan([&](std::uint64_t place, std::span<const std::byte> row) {
+      piles[place / pile_rows].push(static_cast<std::uint32_t>(place % pile_rows));
+      piles[place / pile_rows].append(row);
+    });
+    std::vector<Extent> dealt;
+    dealt.reserve(count);
+    for (Appender& pile : piles) dealt.push_back(pile.finish());
+    return dealt;
   }
 };
 

@@ -114,6 +114,18 @@ inline RowTable open_features(const Graph& graph, Context& context) {
   return table;
 }
 
+/// A row for each stored edge. The graph must have them.
+inline RowTable open_edge_features(const Graph& graph, Context& context) {
+  const FeatureScales& scales = store_of(graph).edge_scales;
+  RowTable table{open_column(graph, stored::edge_features, context),
+                 graph.edge_feature_width(),
+                 {},
+                 FeatureType::float32,
+                 scales.values};
+  if (!table.grid.empty() && !scales.has_tails()) table.grid.resize(2 * table.width);
+  return table;
+}
+
 /// Reads only the pages that hold the wanted rows, joining near ones into one request.
 class RowGatherer {
  public:

@@ -46,6 +46,8 @@ namespace stored {
 inline constexpr Column offsets{"offsets", Over::nodes, Form::structure};
 inline constexpr Column sources{"sources", Over::edges, Form::structure};
 inline constexpr Column weights{"weights", Over::edges, Form::structure};
+inline constexpr Column edge_ids{"edge_ids", Over::edges};
+inline constexpr Column edge_features{"edge_features", Over::edges};
 inline constexpr Column strengths{"strengths", Over::nodes, Form::structure};
 inline constexpr Column graph_offsets{"graph_offsets", Over::graphs, Form::structure};
 inline constexpr Column features{"features", Over::nodes};
@@ -62,13 +64,16 @@ inline constexpr Column test{"test", Over::examples, Form::members};
 inline constexpr Column feature_grid{"feature_grid", Over::store};
 inline constexpr Column feature_moments{"feature_moments", Over::store};
 inline constexpr Column encoding{"encoding", Over::store};
+inline constexpr Column edge_encoding{"edge_encoding", Over::store};
+inline constexpr Column edge_means{"edge_means", Over::store};
 inline constexpr Column label_names{"label_names", Over::store, Form::texts};
 inline constexpr Column label_names_ends{"label_names_ends", Over::store, Form::texts};
 
-inline constexpr std::array all{
-    offsets, sources, weights,      strengths,       graph_offsets, features,    coordinates,
-    origins, series,  labels,       targets,         ids,           ids_ends,    train,
-    val,     test,    feature_grid, feature_moments, encoding,      label_names, label_names_ends};
+inline constexpr std::array all{offsets,   sources,       weights,    edge_ids,     edge_features,
+                                strengths, graph_offsets, features,   coordinates,  origins,
+                                series,    labels,        targets,    ids,          ids_ends,
+                                train,     val,           test,       feature_grid, feature_moments,
+                                encoding,  edge_encoding, edge_means, label_names,  label_names_ends};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 

@@ -58,6 +58,18 @@ class Dataset : public SourceParts {
     take(std::move(features), read_features, outline_.features_name);
   }
 
+  /// A row for each edge, in their order. Of no width, it is absent.
+  void set_edge_features(FeaturePart auto features) {
+    GraphOutline own;
+    if constexpr (requires { features.describe(own); }) features.describe(own);
+    outline_.edge_feature_width = features.width();
+    outline_.edge_encoding = own.encoding;
+    outline_.edge_features_name = features.name();
+    read_edge_features = [part = std::move(features), context = context_](const FeatureSink& sink) {
+      part.read(sink, *context);
+    };
+  }
+
   void set_labels(const Part<LabelSink> auto& labels) { take(labels, read_labels, outline_.labels_name); }
   void set_splits(const Part<SplitSink> auto& splits) { take(splits, read_splits, outline_.splits_name); }
 
@@ -114,6 +126,7 @@ struct DatasetQuery {
   fs::path source;
   std::size_t split_index;
   Context& context;
+  bool takes_edge_features = true;
 };
 
 }  // namespace capsule::detail

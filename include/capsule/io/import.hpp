@@ -36,6 +36,8 @@ struct GraphSpans {
   std::span<const std::string> label_names{};
   /// How many nodes each graph has, if there are many. Labels, values, splits and ids then belong to graphs.
   std::span<const std::int64_t> graph_sizes{};
+  std::span<const float> edge_features{};  ///< edges x edge_feature_width, row after row; or empty.
+  std::size_t edge_feature_width = 0;
 };
 
 namespace detail {
@@ -52,9 +54,11 @@ struct SpanSource {
             .label_width = std::max<std::size_t>(graph.values.size() / std::max<std::size_t>(examples, 1), 1),
             .label_kind = graph.values.empty() ? std::optional{LabelKind::classes} : std::nullopt,
             .label_names = {graph.label_names.begin(), graph.label_names.end()},
-            .graphs = graph.graph_sizes.size()};
+            .graphs = graph.graph_sizes.size(),
+            .edge_feature_width = graph.edge_feature_width};
   }
   void read_edges(const EdgeSink& sink) const { sink(graph.sources, graph.targets, graph.weights); }
+  void read_edge_features(const FeatureSink& sink) const { sink(graph.edge_features); }
   void read_features(const FeatureSink& sink) const { sink(graph.features); }
   void read_labels(const LabelSink& sink) const { graph.values.empty() ? sink(graph.labels) : sink(graph.values); }
   void read_ids(const IdSink& sink) const { std::ranges::for_each(graph.ids, sink); }

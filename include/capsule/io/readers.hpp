@@ -30,7 +30,7 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   if (adds_reverses)
     importer.context().notice("OGB's loader adds this graph's reverse edges, so `ImportOptions::undirected` is on");
 
-  const DatasetQuery query{source, options.split_index, importer.context()};
+  const DatasetQuery query{source, options.split_index, importer.context(), importer.takes_edge_features()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
     if (const auto dataset = find(query, importer)) return importer.run(*dataset, dataset->outline());
   }

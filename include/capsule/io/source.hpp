@@ -46,6 +46,14 @@ struct GraphOutline {
   /// None; or the type of the edges' sources and that of their targets. Each id then starts with its type and a colon.
   std::vector<std::string> node_types{};
 
+  std::size_t edge_feature_width =
+      0;                        ///< Not zero: every edge has features, and an id, and none is merged with another.
+  std::string edge_encoding{};  ///< How those were made.
+  std::string edge_features_name = "the edges' features";
+  /// Each edge is a record of its own, as a payment is, and never another's reverse. Otherwise edges that are all
+  /// listed in both directions, with the same features, are taken for undirected ones.
+  bool edges_are_records = false;
+
   /// How many there are of what labels, splits and ids belong to; and what messages call one.
   [[nodiscard]] std::size_t examples() const { return graphs != 0 ? graphs : nodes; }
   [[nodiscard]] std::string_view example_name() const { return graphs != 0 ? "graph" : "node"; }
@@ -94,7 +102,7 @@ using GraphSizeSink = std::function<void(std::span<const std::int64_t> sizes)>;
 
 /// It may also have `read_ids(const IdSink&)`; and `read_graph_sizes(const GraphSizeSink&)`, which it needs if its
 /// outline has graphs. Likewise, `read_series` shows a FeatureSink the steps x nodes values, with NaN for a gap, and
-/// `read_coordinates` the nodes x axes.
+/// `read_coordinates` the nodes x axes; and `read_edge_features` a row for each edge, in the order of `read_edges`.
 ///
 /// Members are called on the thread that called import_graph, each once; but `read_features` is called again for each
 /// statistic that the options need. A sink may throw: let that pass.
@@ -124,6 +132,7 @@ struct SourceParts {
   Read<GraphSizeSink> read_graph_sizes = nothing;
   Read<FeatureSink> read_series = nothing;
   Read<FeatureSink> read_coordinates = nothing;
+  Read<FeatureSink> read_edge_features = nothing;
 };
 
 template <GraphSource Source>
@@ -140,6 +149,8 @@ SourceParts parts_of(Source& source) {
     parts.read_series = [&](const FeatureSink& sink) { source.read_series(sink); };
   if constexpr (requires { source.read_coordinates(FeatureSink{}); })
     parts.read_coordinates = [&](const FeatureSink& sink) { source.read_coordinates(sink); };
+  if constexpr (requires { source.read_edge_features(FeatureSink{}); })
+    parts.read_edge_features = [&](const FeatureSink& sink) { source.read_edge_features(sink); };
   return parts;
 }
 

@@ -15,6 +15,7 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/graph/degree_features.hpp>
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
@@ -59,7 +60,8 @@ struct EdgeOverlay {
 
   /// The least memory in which it can be made.
   [[nodiscard]] std::size_t bytes_for(const Graph& whole) const {
-    return 1_MiB + (links ? Sides::bytes_for(whole.nodes()) + Arena::charge(whole.nodes() * sizeof(NodeId)) : 0);
+    return 1_MiB + EdgeShape::of(whole).row_bytes() +
+           (links ? Sides::bytes_for(whole.nodes()) + Arena::charge(whole.nodes() * sizeof(NodeId)) : 0);
   }
 
   /// From here on `cache` serves that graph.
@@ -129,17 +131,16 @@ struct EdgeOverlay {
     BundleWriter bundle{entry, overlay_kind, context};
     if (links) write_sides(whole, split_of, bundle, context);
     if (links) write_examples(whole, split_of, bundle, context);
-    EdgeWriter out{bundle, whole.nodes(), whole.weighted()};
+    EdgeWriter out{bundle, whole.nodes(), EdgeShape::of(whole)};
     std::optional<NodeId> looped;
-    EdgeCursor{whole, context, whole.weighted(), "choosing edges"}.take_all(
-        [&](NodeId source, NodeId target, float weight) {
-          if (split_of(source, target) != Split::train) return;
-          if (source == target && loops != StoredLoops::kept) {
-            weight -= 1;
-            if (std::exchange(looped, target) == target || loops == StoredLoops::dropped || weight == 0) return;
-          }
-          out.push(source, target, weight);
-        });
+    for_each_edge(whole, context, "choosing edges", [&](NodeId source, NodeId target, float weight, EdgeRow row) {
+      if (split_of(source, target) != Split::train) return;
+      if (source == target && loops != StoredLoops::kept) {
+        weight -= 1;
+        if (std::exchange(looped, target) == target || loops == StoredLoops::dropped || weight == 0) return;
+      }
+      out.push(source, target, weight, row);
+    });
     out.finish();
     bundle.publish();
   }

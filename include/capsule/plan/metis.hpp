@@ -25,7 +25,7 @@ struct Metis {
   static void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) {
     if (job.parts() == 1) return std::ranges::fill(part_of, 0), void();
     const Graph& graph = job.graph();
-    const bool is_symmetric = detail::is_undirected(graph);
+    const bool is_symmetric = detail::is_undirected(graph) && !graph.has_edge_ids();  // And it has no repeat.
     const std::size_t arcs = graph.edges() * (is_symmetric ? 1 : 2);
     const std::size_t bytes = sizeof(idx_t) * (20 * arcs + 40 * graph.nodes());
     const detail::Arena& arena = context_of(job).arena;

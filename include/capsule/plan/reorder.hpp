@@ -14,11 +14,11 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
-#include <capsule/graph/scans.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/job.hpp>
@@ -48,15 +48,25 @@ class Reordering {
     }
     write_ids();
     write_origins();
-    with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
-      EdgeCursor{*graph_, context(), graph_->weighted(), "reordering"}.take_all(
-          [&](NodeId source, NodeId target, float weight) { sorter.add(places_[source], places_[target], weight); });
-      return sorter.write(nullptr);
-    });
+    write_edges();
   }
 
  private:
   [[nodiscard]] Context& context() const { return job_->context; }
+
+  void write_edges() const {
+    const auto scan = [&](const auto& visit) {
+      for_each_edge(*graph_, context(), "reordering", [&](NodeId source, NodeId target, float weight, EdgeRow row) {
+        visit(places_[source], places_[target], weight, row);
+      });
+    };
+    const EdgeShape shape = EdgeShape::of(*graph_);
+    if (!shape.carried.empty()) return static_cast<void>(write_edges_with_rows(*job_, shape, nullptr, scan));
+    with_edge_sorter(*job_, shape.weighted, [&](auto&& sorter) {
+      scan([&](NodeId source, NodeId target, float weight, EdgeRow /*row*/) { sorter.add(source, target, weight); });
+      return sorter.write(nullptr);
+    });
+  }
 
   /// `read` fills each node's row in turn, and `take` gets the rows in the new order.
   void permute(std::size_t row_bytes, const std::function<void(NodeId, std::span<std::byte>)>& read,
@@ -151,8 +161,9 @@ inline void reorder(const Graph& graph, Partition partition, const std::filesyst
   detail::Context& context = importer.context();
   const std::size_t row_bytes = 4 * std::max(graph.feature_width(), graph.outputs());
   const std::size_t shuffling = detail::RowShuffle{graph.nodes(), row_bytes}.least_bytes();
-  context.budget.require((5 * graph.nodes() + shuffling + detail::least_import_bytes(1)) / 4 * 5,
-                         "to reorder this graph");
+  context.budget.require(
+      (5 * graph.nodes() + shuffling + detail::least_import_bytes(1 + graph.edge_feature_width())) / 4 * 5,
+      "to reorder this graph");
   detail::require_disk(detail::nearest_existing(store), graph.bytes(), store.string());
   const auto share = context.arena.reserve(graph.nodes(), sizeof(std::uint32_t));
   context.bypass_cache = graph.bytes() > context.budget.bytes();

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
-#include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
@@ -22,13 +22,16 @@ namespace capsule::detail {
 class Subgraph {
  public:
   static std::size_t bytes_for(const Graph& whole, std::size_t stream_bytes) {
-    return NodeSet::bytes_for(whole.examples()) + 8 * stream_bytes;
+    const EdgeShape edges = EdgeShape::of(whole);
+    return NodeSet::bytes_for(whole.examples()) + (8 + 2 * edges.carried.size()) * stream_bytes +
+           Arena::charge(edges.row_bytes());
   }
 
   /// `nodes` is counted and not empty. Of many graphs, those stay that keep a node. Only the training split is kept.
   static Graph write(const Graph& whole, const NodeSet& nodes, const fs::path& path, Context& context) {
     Subgraph{whole, nodes, path, context}.write();
-    return with_scales(open(path, store_of(whole).storage), store_of(whole).scales);
+    const Store& old = store_of(whole);
+    return Graph{{Bundle{path, store_kind}, old.storage, std::nullopt, old.scales, old.edge_scales}};
   }
 
  private:
@@ -73,12 +76,12 @@ class Subgraph {
   }
 
   Adjacency write_edges() {
-    EdgeWriter out{store_, nodes_->size(), whole_->weighted()};
-    EdgeCursor{*whole_, *context_, whole_->weighted(), "cutting a subgraph"}.take_all(
-        [&](NodeId source, NodeId target, float weight) {
-          if (nodes_->contains(target) && nodes_->contains(source))
-            out.push(nodes_->position(source), nodes_->position(target), weight);
-        });
+    EdgeWriter out{store_, nodes_->size(), EdgeShape::of(*whole_)};
+    for_each_edge(*whole_, *context_, "cutting a subgraph",
+                  [&](NodeId source, NodeId target, float weight, EdgeRow row) {
+                    if (nodes_->contains(target) && nodes_->contains(source))
+                      out.push(nodes_->position(source), nodes_->position(target), weight, row);
+                  });
     return out.finish();
   }
 

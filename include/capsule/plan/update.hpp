@@ -15,6 +15,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
@@ -114,7 +115,7 @@ inline NodeSet changed_nodes(const Graph& before, const Buffer<std::uint32_t>& d
 inline ImportOptions options_for_update(const Graph& old, ImportOptions options) {
   options.like = old.path();
   options.force = true;
-  options.undirected = false;
+  options.undirected = options.edge_ids = false;
   options.normalize = Normalize::none;
   options.feature_type = old.feature_type();
   options.table.source_type = options.table.target_type = "";
@@ -140,17 +141,24 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
 
   std::optional<EdgeFile> file;
   std::optional<MatchedEdges> edges;
-  GraphOutline outline{.nodes = known.ids.nodes(), .edges = 1};
+  GraphOutline outline{.nodes = known.ids.nodes(), .edges = 1, .edge_feature_width = old.edge_feature_width()};
+  SourceParts new_edges;
   if (!files.edges.empty()) {
-    std::vector<ColumnUse> uses;
-    file.emplace(files.edges, importer.table_settings(), context).tell(uses);
+    file.emplace(files.edges, importer.table_settings(), context);
     if (file->table) {
       file->table->settle_header(known);
       file->table->require_no_numbering(true);
+      if (importer.takes_edge_features()) file->table->find_features(importer.options(), importer.like());
     }
+    std::vector<ColumnUse> uses;
+    file->tell(uses);
     edges.emplace(with_types(file->ids(), known.types, context), known, context);
     outline = {
         .nodes = outline.nodes, .edges = edges->size(), .weighted = edges->weighted(), .edges_name = edges->name()};
+    if (file->table) file->table->describe(outline);
+    importer.check_edge_features(outline);
+    new_edges.read_edges = [&](const EdgeSink& sink) { edges->read(sink, context); };
+    new_edges.read_edge_features = [&](const FeatureSink& sink) { file->table->read_features(sink); };
     if (outline.weighted != old.weighted())
       context.notice(fmt::format("the {} edges have no weights, so each weighs 1", old.weighted() ? "new" : "stored"));
   }
@@ -163,11 +171,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
     ImportSettings::of(old).write(job.store);
     if (relabels) labels = LabelUpdate{graphs, late, context}.write(job);
     if (added != nullptr) append_nodes(old, *added, known.ids, job);
-    if (added != nullptr || edges) {
-      add_edges(job, &old, [&](const EdgeSink& sink) {
-        if (edges) edges->read(sink, context);
-      });
-    }
+    if (added != nullptr || edges) add_edges(job, &old, new_edges);
     for (const Column column : schema_of(old).columns) {
       const bool is_outdated = column == stored::origins || (added != nullptr && column.over == Over::nodes);
       if (!is_outdated && !job.store.has(column)) job.store.keep(bundle, column);
@@ -179,8 +183,8 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
 }  // namespace detail
 
 /// `additions.features` are those of new nodes. Edges, and labels and splits that have ids, may be about any nodes, old
-/// or new. The store's own settings hold in place of `undirected`, `normalize`, `feature_type` and `like`. A
-/// `partition` of the old graph is brought up to date, by moving only nodes whose edges have changed.
+/// or new. The store's own settings hold in place of `undirected`, `edge_ids`, `normalize`, `feature_type` and `like`.
+/// A `partition` of the old graph is brought up to date, by moving only nodes whose edges have changed.
 inline UpdateReport update(const std::filesystem::path& store, const GraphFiles& additions, ImportOptions options = {},
                            Partition* partition = nullptr) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
@@ -208,8 +212,10 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   Importer importer{store, options, Importer::Role::additions};
   Context& context = importer.context();
   const std::size_t partitioning = partition != nullptr ? 11 * nodes : 0;
-  context.budget.require(least_import_bytes(1) + partitioning / 4 * 5, "to update this graph");
-  require_disk(old.path(), added ? old.bytes() : column_of(old, stored::sources).bytes, old.path().string());
+  context.budget.require(least_import_bytes(1 + old.edge_feature_width()) + partitioning / 4 * 5,
+                         "to update this graph");
+  require_disk(old.path(), added ? old.bytes() : old.edges() * (sizeof(NodeId) + EdgeShape::of(old).row_bytes()),
+               old.path().string());
   const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
   const Buffer<std::uint32_t> degrees = partition != nullptr ? load_degrees(old, context) : Buffer<std::uint32_t>{};
   const std::size_t labels = write_update(graphs, additions, importer);

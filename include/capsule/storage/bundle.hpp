@@ -57,6 +57,9 @@ struct ColumnInfo {
   std::uint64_t width = 1;
   std::uint64_t bytes = 0;
   std::uint64_t digest = 0;
+
+  /// Of a column of numbers.
+  [[nodiscard]] std::size_t row_bytes() const { return static_cast<std::size_t>(element.back() - '0') * width; }
 };
 
 class Bundle {
@@ -220,7 +223,7 @@ class BundleWriter {
   /// As add(), with the elements and width of another column.
   void add_like(std::string_view name, const Extent& filled, const ColumnInfo& like) {
     filled.file.sync();
-    const std::uint64_t rows = filled.bytes / std::stoul(like.element.substr(1)) / like.width;
+    const std::uint64_t rows = filled.bytes / like.row_bytes();
     columns_[std::string{name}] = {like.element, rows, like.width, filled.bytes, filled.file.digest()};
   }
 
@@ -257,9 +260,12 @@ class BundleWriter {
     attributes_[name] = fmt::format("{}", value);
   }
 
-  void publish() const {
+  void publish() const { publish_as(kind_.version); }
+
+  /// For one that an earlier release can read.
+  void publish_as(unsigned version) const {
     std::ostringstream lines;
-    lines << fmt::format("capsule {} {}\n", kind_.name, kind_.version);
+    lines << fmt::format("capsule {} {}\n", kind_.name, version);
     for (const auto& [name, value] : attributes_) lines << "attribute " << name << ' ' << std::quoted(value) << '\n';
     for (const auto& [name, column] : columns_) {
       lines << fmt::format("column {} {} {} {} {} {}\n", name, column.element, column.rows, column.width, column.bytes,

@@ -21,6 +21,7 @@ SPLIT_NAMES = {
 _NAMES = {
     "edges": ("edge_index", "edges", "edge_list", "edgelist"),
     "weights": ("edge_weight", "edge_weights", "weights", "weight"),
+    "edge features": ("edge_attr", "edge_features", "edge_feat", "edge_feats"),
     "features": (
         *("x", "node_features", "attr_matrix", "features", "feature"),
         *("feats", "feat", "node_feat", "node_feats", "node_attr", "X"),

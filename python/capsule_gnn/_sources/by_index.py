@@ -56,8 +56,9 @@ def arrays_by_index(source: Mapping[str, Any], chosen: Mapping[str, str], shown_
     given = {part: source[name] for part, name in chosen.items()}
     shown = {part: shown_as.format(name) for part, name in chosen.items()}
     if is_pandas(edges := given["edges"]) and edges.shape[1:] == (2,):
-        if is_pandas(given.get("weights")):
-            given["weights"] = _reindexed(given["weights"], edges.index, None, shown["weights"], "edge")
+        for part in ("weights", "edge features"):
+            if is_pandas(given.get(part)):
+                given[part] = _reindexed(given[part], edges.index, None, shown[part], "edge")
         given["edges"] = edges.to_numpy().T
 
     of_nodes = [part for part in given if part in _GAPS or "mask" in chosen[part]]

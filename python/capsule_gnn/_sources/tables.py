@@ -129,7 +129,7 @@ def _name_list_columns(tables: Mapping[str, csv.Table], options: dict[str, Any])
     lists = {column.name: column.headings for table in tables.values() for column in table.columns if column.width}
     if options.get("label_column") is None:  # Or labels in lists would pass for features.
         options["label_column"] = next((name for name in lists if name.lower() in _LABEL_HEADINGS), None)
-    for option in ("label_column", "feature_columns"):
+    for option in ("label_column", "feature_columns", "edge_feature_columns"):
         if lists and (value := options.get(option)) is not None:
             entries = map(str, value) if isinstance(value, list | tuple) else str(value).split(",")
             options[option] = [each for entry in entries for each in _expanded(entry, lists)]

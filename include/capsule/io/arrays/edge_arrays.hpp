@@ -11,6 +11,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
 #include <capsule/io/chunker.hpp>
@@ -41,6 +42,14 @@ class EdgeArrays {
       throw weights->wrong_shape(fmt::format("({}): a weight for each edge", size()));
     weights_ = std::move(weights);
     return std::move(*this);
+  }
+
+  [[nodiscard]] DenseFeatures features_in(Array values) const {
+    if (values.shape.empty() || values.shape.size() > 2 || values.shape.front() != size()) {
+      throw values.wrong_shape(fmt::format(
+          "({}, width): a row for each edge; or say `TableOptions::edge_feature_columns = {{\"none\"}}`", size()));
+    }
+    return DenseFeatures{std::move(values)};
   }
 
   /// One more than the highest id, where nothing else tells. It reads all the edges.

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fmt/core.h>
@@ -43,12 +44,13 @@ inline std::int64_t code_in(double value) {
   throw RowFault{fmt::format("{} is not an integer", value), "give a whole number for each category"};
 }
 
-/// None, if no codes became that store's features.
-inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
+/// None, if no codes became the features of that store's nodes, or edges.
+inline std::vector<CodeRange> code_ranges_of(const Graph& like, Over over) {
+  const Column encoding = over == Over::edges ? stored::edge_encoding : stored::encoding;
   std::vector<CodeRange> ranges;
-  if (!store_of(like).bundle.has(stored::encoding)) return ranges;
+  if (!store_of(like).bundle.has(encoding)) return ranges;
   try {
-    for (const auto& entry : nlohmann::json::parse(read_column<char>(like, stored::encoding))) {
+    for (const auto& entry : nlohmann::json::parse(read_column<char>(like, encoding))) {
       if (entry.at("kind") == "codes")
         ranges.push_back({entry.at("lowest").get<std::int64_t>(), entry.at("count").get<std::size_t>()});
     }
@@ -61,14 +63,15 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
 
 /// The part of a Dataset.
 struct CodedFeatures {
-  std::size_t nodes;
+  Over over;          // Nodes or edges,
+  std::size_t count;  // and how many.
   NumberFile numbers;
   std::size_t number_columns;  // Zero: that file is not read.
   NumberFile codes;
   std::vector<CodeRange> ranges;  // One for each column. None: that file is not read.
 
   [[nodiscard]] std::string name() const { return number_columns != 0 ? numbers.name() : codes.name(); }
-  [[nodiscard]] std::size_t rows() const { return nodes; }
+  [[nodiscard]] std::size_t rows() const { return count; }
 
   [[nodiscard]] std::size_t width() const {
     std::size_t sum = number_columns;
@@ -139,15 +142,17 @@ struct CodedFeatures {
   }
 
   void check_rows(const NumberFile& file, std::uint64_t found) const {
-    if (found == nodes) return;
-    throw Error{fmt::format("{} has {} rows, and the graphs have {} nodes", file.name(), found, nodes),
-                "give one row for each node"};
+    if (found == count) return;
+    const std::string_view noun = over == Over::edges ? "edge" : "node";
+    throw Error{fmt::format("{} has {} rows, and the graphs have {} {}s", file.name(), found, count, noun),
+                fmt::format("give one row for each {}", noun)};
   }
 };
 
 /// The ranges of that store, for a file that has this many columns of codes.
-inline std::vector<CodeRange> follow_code_ranges(const Graph& like, const NumberFile& codes, std::size_t columns) {
-  std::vector<CodeRange> ranges = code_ranges_of(like);
+inline std::vector<CodeRange> follow_code_ranges(const Graph& like, Over over, const NumberFile& codes,
+                                                 std::size_t columns) {
+  std::vector<CodeRange> ranges = code_ranges_of(like, over);
   if (ranges.size() == columns) return ranges;
   throw Error{fmt::format("{} gives {} columns of categories, and {} was made from {}", codes.name(), columns,
                           like.path().string(), ranges.size()),

@@ -91,6 +91,10 @@ class FileSet : public Dataset {
     GraphOutline whole = outline();
     whole.node_types = clues_.types.names();
     if (features_) features_->describe(whole);
+    if (const EdgeTable* const edges = edge_table()) {
+      edges->describe(whole);
+      read_edge_features = [edges](const FeatureSink& sink) { edges->read_features(sink); };
+    }
     return importer_->run(*this, whole,
                           [this](const StoredLabels& labels, GraphOutline& settled, ImportReport& report) {
                             if (features_) features_->settle(labels, uses_), features_->describe(settled);
@@ -302,6 +306,8 @@ class FileSet : public Dataset {
       edges->settle_header(nodes());
       edges->require_no_numbering(true);
     }
+    if (edge_table() != nullptr && importer_->takes_edge_features())
+      edge_table()->find_features(importer_->options(), importer_->like());
     if (edges_) edges_->tell(uses_);
     for (auto* const tables : {&label_tables_, &split_tables_}) {
       for (NodeTable& one : *tables) {

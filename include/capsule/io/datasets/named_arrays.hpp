@@ -70,7 +70,11 @@ class ArrayDataset {
     if (ends) {
       inventory_.use("edges", *ends);
       const auto weights = arrays_.find({"edge_weight", "edge_weights", "weights", "weight"});
-      return dataset_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
+      dataset_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
+      if (!query_->takes_edge_features) return;
+      if (const auto values = arrays_.find({"edge_attr", "edge_features", "edge_feat", "edge_feats"}))
+        dataset_.set_edge_features(ends_->features_in(inventory_.use("edge features", *values)));
+      return;
     }
     if (!matrix) matrix = find_sparse({"", "adj", "adjacency", "adj_matrix"});
     if (!matrix) throw arrays_.lacks("edges", "give NumPy arrays edge_index, x and y, or name one .npz that has them");

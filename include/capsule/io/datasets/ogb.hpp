@@ -72,9 +72,9 @@ struct Edges : CsvFile {
 };
 
 struct Features : CsvFile {
-  std::size_t nodes;
+  std::size_t count;  // Of the nodes, or of the edges.
 
-  [[nodiscard]] std::size_t rows() const { return nodes; }
+  [[nodiscard]] std::size_t rows() const { return count; }
   [[nodiscard]] std::size_t width() const { return columns; }
   void read(const FeatureSink& sink, Context& context) const { scan<float>(columns, context, sink); }
 };
@@ -87,17 +87,20 @@ struct Classes : CsvFile {
   }
 };
 
-inline Dataset text_dataset(Files& files, Context& context) {
+inline Dataset text_dataset(Files& files, const DatasetQuery& query) {
+  Context& context = query.context;
   const std::size_t nodes = count_in(files.csv("sizes", "num-node-list"), context);
   const std::uint64_t count = count_in(files.csv("sizes", "num-edge-list"), context);
   const Edges edges{files.csv("edges", "edge"), count, weights_in(files.csv("weights", "edge_weight"), count, context)};
   const Features features{files.csv("features", "node-feat"), nodes};
   if (features.width() == 0 && is_there(features.path)) throw damaged_input(features.name(), "it is empty");
   const Classes labels{files.csv("labels", "node-label")};
-  return {edges, features, labels, files.splits(is_there(labels.path)), context};
+  Dataset dataset{edges, features, labels, files.splits(is_there(labels.path)), context};
+  if (query.takes_edge_features) dataset.set_edge_features(Features{files.csv("edge features", "edge-feat"), count});
+  return dataset;
 }
 
-inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& context) {
+inline Dataset binary_dataset(Files& files, const ArraySet& data, const DatasetQuery& query) {
   Inventory& inventory = files.inventory();
   const auto count = [&](std::string_view name) {
     const Array counts = inventory.use("sizes", data.get(name));
@@ -109,11 +112,13 @@ inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& conte
       throw damaged_input(data.path().string(), fmt::format("its {} says {}, not {}", name, said, found));
   };
   const std::size_t nodes = count("num_nodes_list");
-  Dataset dataset{context};
+  Dataset dataset{query.context};
   const Array ends = inventory.use("edges", data.get("edge_index"));
   const EdgeArrays edges = EdgeArrays{ends}.with(inventory.use("weights", data.find({"edge_weight"})));
   check("num_edges_list", edges.size());
   dataset.set_edges(edges);
+  if (const auto values = query.takes_edge_features ? data.find({"edge_feat"}) : std::nullopt)
+    dataset.set_edge_features(edges.features_in(inventory.use("edge features", *values)));
   dataset.set_features(NoFeatures{nodes});
   if (const auto values = inventory.use("features", data.find({"node_feat"})))
     dataset.set_features(DenseFeatures{*values});
@@ -139,8 +144,7 @@ inline std::optional<Dataset> find_ogb(const DatasetQuery& query) {
   const bool is_binary = data && data->entries().contains("num_nodes_list");
   if (!is_binary && !is_there(ogb::CsvFile::path_of(raw, "num-node-list"))) return std::nullopt;
   ogb::Files files{query};
-  Dataset dataset =
-      is_binary ? ogb::binary_dataset(files, *data, query.context) : ogb::text_dataset(files, query.context);
+  Dataset dataset = is_binary ? ogb::binary_dataset(files, *data, query) : ogb::text_dataset(files, query);
   files.inventory().tell(query.context);
   return dataset;
 }

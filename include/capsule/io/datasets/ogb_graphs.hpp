@@ -30,8 +30,9 @@
 namespace capsule::detail {
 namespace ogb {
 
-/// How many values each of the nine features of an atom may take.
+/// How many values each of the nine features of an atom may take, and each of the three of a bond.
 inline constexpr std::array<std::size_t, 9> atom_code_sizes{119, 5, 12, 12, 10, 6, 6, 2, 2};
+inline constexpr std::array<std::size_t, 3> bond_code_sizes{5, 6, 2};
 
 inline bool has_many_graphs(const fs::path& raw, Context& context) {
   const CsvFile sizes{raw, "num-node-list", context};
@@ -90,12 +91,13 @@ struct GraphEdges : CsvFile {
   }
 };
 
-/// None, unless every row is the codes of an atom.
-inline std::vector<CodeRange> atom_ranges_in(const NumberFile& file, std::size_t columns, Context& context) {
-  if (columns != atom_code_sizes.size()) return {};
+/// None, unless every row is codes of these sizes.
+inline std::vector<CodeRange> ranges_in(const NumberFile& file, std::size_t columns, std::span<const std::size_t> sizes,
+                                        Context& context) {
+  if (columns != sizes.size()) return {};
   std::vector<CodeRange> ranges;
   ranges.reserve(columns);
-  for (const std::size_t size : atom_code_sizes) ranges.push_back({0, size});
+  for (const std::size_t size : sizes) ranges.push_back({0, size});
   bool fit = true;
   file.for_each_row<double>(columns, context, [&](std::span<const double> row) {
     for (std::size_t column = 0; column < columns; ++column)
@@ -105,19 +107,20 @@ inline std::vector<CodeRange> atom_ranges_in(const NumberFile& file, std::size_t
 }
 
 /// As amounts, codes would put carbon halfway between boron and nitrogen.
-inline CodedFeatures graph_features(const NumberFile& file, std::size_t nodes, Importer& importer) {
+inline CodedFeatures graph_features(const NumberFile& file, Over over, std::size_t count, Importer& importer) {
+  const bool are_bonds = over == Over::edges;
   const std::size_t columns = file.columns_if_there(importer.context());
-  CodedFeatures features{nodes, file, columns, file, {}};
+  CodedFeatures features{over, count, file, columns, file, {}};
   if (const std::optional<Graph>& like = importer.like(); !like) {
-    features.ranges = atom_ranges_in(file, columns, importer.context());
-  } else if (!code_ranges_of(*like).empty()) {
-    features.ranges = follow_code_ranges(*like, file, columns);
+    features.ranges = ranges_in(
+        file, columns, are_bonds ? std::span<const std::size_t>{bond_code_sizes} : atom_code_sizes, importer.context());
+  } else if (!code_ranges_of(*like, over).empty()) {
+    features.ranges = follow_code_ranges(*like, over, file, columns);
   }
   if (features.ranges.empty()) return features;
   features.number_columns = 0;
-  importer.context().notice(
-      fmt::format("{}: its {} columns are taken for atom codes, and stored one-hot as {} features", file.name(),
-                  columns, features.width()));
+  importer.context().notice(fmt::format("{}: its {} columns are taken for {} codes, and stored one-hot as {} features",
+                                        file.name(), columns, are_bonds ? "bond" : "atom", features.width()));
   return features;
 }
 
@@ -155,11 +158,15 @@ inline std::optional<Dataset> find_ogb_graphs(const DatasetQuery& query, Importe
                         fmt::format("it lists {} graphs, and num-node-list {}", edges.graphs(), nodes.graphs()));
   }
   const ogb::GraphEdges ends{files.csv("edges", "edge"), nodes, edges};
-  const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total(), importer);
+  const CodedFeatures features =
+      ogb::graph_features(files.csv("features", "node-feat"), Over::nodes, nodes.total(), importer);
   ogb::GraphLabels labels{{files.csv("labels", "graph-label")}};
   if (!importer.like() || importer.like()->outputs() == 0) labels.find_kind(context);
   Dataset dataset{ends, features, labels, files.splits(true), context};
   dataset.set_graphs(nodes, 0);
+  if (query.takes_edge_features && edges.total() != 0)
+    dataset.set_edge_features(
+        ogb::graph_features(files.csv("edge features", "edge-feat"), Over::edges, edges.total(), importer));
   files.inventory().tell(context);
   return dataset;
 }

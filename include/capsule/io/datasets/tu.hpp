@@ -1,5 +1,6 @@
 // A data set of many graphs from the TUDataset collection (Morris et al., 2020): DS_A.txt has the edges, and
-// DS_graph_indicator.txt each node's graph, both counted from 1. The other files have a row for each node or graph.
+// DS_graph_indicator.txt each node's graph, both counted from 1. The other files have a row for each node, edge
+// or graph.
 #pragma once
 
 #include <algorithm>
@@ -115,20 +116,25 @@ inline std::vector<CodeRange> ranges_in(const NumberFile& labels, std::size_t co
       count = static_cast<std::size_t>(highest - lowest) + 1;
       if (count > widest_features) {
         throw RowFault{fmt::format("the labels run from {} to {}, too many to give each a feature", lowest, highest),
-                       "number them closely, or give them as node attributes"};
+                       "number them closely, or give them as attributes"};
       }
     }
   });
   return ranges;
 }
 
-inline CodedFeatures features_in(const Files& files, std::size_t nodes, Importer& importer) {
-  const NumberFile attributes = files["node_attributes"];
-  const NumberFile labels = files["node_labels"];
+/// Of the nodes, or of the edges.
+inline CodedFeatures features_in(const Files& files, Over over, std::size_t count, Importer& importer) {
+  const NumberFile attributes = files[over == Over::edges ? "edge_attributes" : "node_attributes"];
+  const NumberFile labels = files[over == Over::edges ? "edge_labels" : "node_labels"];
   const std::size_t columns = labels.columns_if_there(importer.context());
   const std::optional<Graph>& like = importer.like();
-  return {nodes, attributes, attributes.columns_if_there(importer.context()), labels,
-          like ? follow_code_ranges(*like, labels, columns) : ranges_in(labels, columns, importer.context())};
+  return {over,
+          count,
+          attributes,
+          attributes.columns_if_there(importer.context()),
+          labels,
+          like ? follow_code_ranges(*like, over, labels, columns) : ranges_in(labels, columns, importer.context())};
 }
 
 /// One column of classes is renumbered, since data sets write them as -1 and 1, or from 1.
@@ -225,7 +231,7 @@ inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& impor
   Dataset dataset{query.context};
   dataset.set_graphs(sizes, 1);
   dataset.set_edges(tu::Edges{files["A"], sizes.total()});
-  const CodedFeatures features = tu::features_in(files, sizes.total(), importer);
+  const CodedFeatures features = tu::features_in(files, Over::nodes, sizes.total(), importer);
   features.width() == 0 ? dataset.set_features(NoFeatures{sizes.total()}) : dataset.set_features(features);
   const tu::GraphLabels labels{files, importer};
   dataset.set_labels(labels);
@@ -233,6 +239,13 @@ inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& impor
   Inventory inventory{query.source};
   inventory.use("graphs", files["graph_indicator"].path);
   inventory.use("edges", files["A"].path);
+  if (query.takes_edge_features && (is_there(files["edge_attributes"].path) || is_there(files["edge_labels"].path))) {
+    const std::uint64_t edges = files["A"].scan<std::int64_t>(2, query.context, [](auto /*ends*/) {});
+    const CodedFeatures of_edges = tu::features_in(files, Over::edges, edges, importer);
+    dataset.set_edge_features(of_edges);
+    inventory.use("edge features", of_edges.numbers.path);
+    inventory.use("edge features", of_edges.codes.path);
+  }
   inventory.use("features", features.numbers.path);
   inventory.use("features", features.codes.path);
   inventory.use("labels", fs::path{labels.name()});

@@ -1,5 +1,5 @@
-// From edges in any order to the store's `offsets`, `sources`, `weights` and `strengths`, by one external sort of
-// (target, source) keys.
+// From edges in any order to the store's columns. Bare and merely weighted edges take one external sort of
+// (target, source) keys. Those that have an identity are never merged, and are sorted with their rows.
 #pragma once
 
 #include <algorithm>
@@ -7,20 +7,22 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <utility>
 
-#include <fmt/core.h>
-
-#include <capsule/core/error.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/graph/sort_rows.hpp>
+#include <capsule/io/import/given_edges.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/external_sort.hpp>
@@ -65,26 +67,29 @@ class DirectionSketch {
   std::uint64_t edges_ = 0;
 };
 
-/// Writes edges that come in ascending order, and reports on them. An undirected graph loses its repeats here.
+/// Writes edges that come in ascending order, and reports on them. An undirected graph loses its repeats here,
+/// unless its edges have an identity.
 class EdgeMerger {
  public:
-  EdgeMerger(const ImportJob& job, bool weighted)
-      : job_{&job}, keys_{job.outline.nodes}, out_{job.store, job.outline.nodes, weighted, job.outline.edges_name} {}
+  EdgeMerger(const ImportJob& job, const EdgeShape& shape)
+      : job_{&job}, keys_{job.outline.nodes}, out_{job.store, job.outline.nodes, shape, job.outline.edges_name} {}
 
-  void append(SortKey key, float weight) {
+  void append(SortKey key, float weight, EdgeRow row = {}) {
     const bool undirected = job_->options.undirected;
     const NodeId source = keys_.source(key);
     const NodeId target = keys_.target(key);
     if (key == previous_) {
-      ++repeats_;
-      weights_differ_ = weights_differ_ || weight != previous_weight_;
-      if (undirected) return;
+      repeats_ += undirected && source > target ? 0 : 1;
+      if (undirected && row.empty()) {
+        weights_differ_ = weights_differ_ || weight != previous_weight_;
+        return;
+      }
     } else if (!undirected && source != target) {
       directions_.add(source, target);
     }
     previous_ = key;
     previous_weight_ = weight;
-    out_.push(source, target, weight);
+    out_.push(source, target, weight, row);
   }
 
   /// Edges of a store without weights, which need no checks.
@@ -96,11 +101,10 @@ class EdgeMerger {
   Adjacency finish() {
     ImportReport& report = job_->report;
     report.edges = out_.edges();
-    report.repeated_edges = job_->options.undirected ? repeats_ / 2 : repeats_;
+    report.repeated_edges = repeats_;
     report.one_directional = directions_.most_lack_a_reverse();
     report.isolated_nodes = job_->outline.nodes - out_.hearing();
-    if (weights_differ_ && job_->options.undirected)
-      job_->context.notice("some edges are given again with another weight; each keeps its largest");
+    if (weights_differ_) job_->context.notice("some edges are given again with another weight; each keeps its largest");
     return out_.finish();
   }
 
@@ -115,7 +119,7 @@ class EdgeMerger {
   std::uint64_t repeats_ = 0;
 };
 
-/// Checks edges and sorts them. A WideKey has the weight in its last 32 bits, so that the heaviest repeat comes first.
+/// For edges with no identity. A WideKey has the weight in its last 32 bits, so that the heaviest repeat comes first.
 template <class Key>
 class EdgeSorter {
  public:
@@ -124,34 +128,6 @@ class EdgeSorter {
         keys_{job.outline.nodes},
         sorter_{job.context, sorter_bytes(job.context), job.outline.edges * (job.options.undirected ? 2 : 1)} {}
 
-  void push(EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
-    const GraphOutline& outline = job_->outline;
-    if (sources.size() != targets.size() || weights.size() != (outline.weighted ? sources.size() : 0)) {
-      throw Error{fmt::format("{}: {} sources came with {} targets and {} weights", outline.edges_name, sources.size(),
-                              targets.size(), weights.size()),
-                  "give every edge a source and a target, and a weight if the outline says so"};
-    }
-    const bool undirected = job_->options.undirected;
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      const auto from = static_cast<std::uint64_t>(sources[i]);
-      const auto to = static_cast<std::uint64_t>(targets[i]);
-      if (from >= outline.nodes || to >= outline.nodes) {
-        throw job_->no_such_node(outline.edges_name, fmt::format("edge {}", given_),
-                                 from >= outline.nodes ? sources[i] : targets[i]);
-      }
-      const float weight = outline.weighted ? checked(weights[i]) : 1;
-      if (given_++ % chunk_values == 0)
-        job_->context.report({"sorting edges", "edges", given_, std::max(given_, outline.edges)});
-      if (from == to) {
-        ++job_->report.self_loops;
-        if (undirected) continue;
-      }
-      add(from, to, weight);
-      if (undirected) add(to, from, weight);
-    }
-  }
-
-  /// One that is known to be sound, as it is.
   void add(std::uint64_t source, std::uint64_t target, float weight) {
     weighted_ = weighted_ || weight != 1;
     sorter_.push(pack(keys_.key(source, target), weight));
@@ -159,7 +135,7 @@ class EdgeSorter {
 
   /// Merges them with those of `earlier`, unless that is null. Weights that are all 1 are not stored.
   Adjacency write(const Graph* earlier) {
-    EdgeMerger adjacency{*job_, weighted_ || (earlier != nullptr && earlier->weighted())};
+    EdgeMerger adjacency{*job_, {weighted_ || (earlier != nullptr && earlier->weighted())}};
     std::optional<EdgeCursor> stored;
     if (earlier != nullptr) stored.emplace(*earlier, job_->context, earlier->weighted(), "");
     const auto take_stored_through = [&](Key last) {
@@ -201,16 +177,9 @@ class EdgeSorter {
     return edge;
   }
 
-  [[nodiscard]] float checked(float weight) const {
-    if (is_finite(weight)) return weight;
-    throw Error{fmt::format("{}: edge {} has the weight {}", job_->outline.edges_name, given_, weight),
-                "give a finite number"};
-  }
-
   const ImportJob* job_;
   EdgeKeys keys_;
   ExternalSorter<Key> sorter_;
-  std::uint64_t given_ = 0;
   bool weighted_ = false;
 };
 
@@ -240,15 +209,82 @@ Adjacency with_edge_sorter(const ImportJob& job, bool weighted, const Use& use) 
   return weighted ? use(EdgeSorter<WideKey>{job}) : use(EdgeSorter<SortKey>{job});
 }
 
-/// Writes the edges that `read` gives, with those of `earlier` unless that is null.
-inline Adjacency add_edges(const ImportJob& job, const Graph* earlier,
-                           const std::function<void(const EdgeSink&)>& read) {
+/// Writes the edges that `scan` gives, which is called twice, among those of `earlier` unless that is null. Repeats
+/// keep their order, and follow the earlier ones.
+inline Adjacency write_edges_with_rows(const ImportJob& job, const EdgeShape& shape, const Graph* earlier,
+                                       const std::function<void(const EdgeVisitor&)>& scan) {
+  Context& context = job.context;
+  const EdgeKeys keys{job.outline.nodes};
+  constexpr std::size_t head_bytes = sizeof(SortKey) + sizeof(float);  // A record is a key, a weight and a row.
+  const Buffer<std::byte> record = context.arena.allocate<std::byte>(head_bytes + shape.row_bytes());
+  const auto scan_records = [&](const KeyedRowSink& sink) {
+    scan([&](NodeId source, NodeId target, float weight, EdgeRow row) {
+      const SortKey key = keys.key(source, target);
+      std::memcpy(record.data(), &key, sizeof key);
+      std::memcpy(&record[sizeof key], &weight, sizeof weight);
+      std::ranges::copy(row, &record[head_bytes]);
+      sink(key, record.span());
+    });
+  };
+
+  EdgeMerger out{job, shape};
+  std::optional<EdgeCursor> stored;
+  std::optional<EdgeRowScan> stored_rows;
+  if (earlier != nullptr)
+    stored.emplace(*earlier, context, earlier->weighted(), ""), stored_rows.emplace(*earlier, context);
+  const auto take_stored_through = [&](SortKey last) {
+    stored->take_while([&](NodeId source, NodeId target, float weight) {
+      const SortKey key = keys.key(source, target);
+      return key <= last && (out.append(key, weight, stored_rows->next()), true);
+    });
+  };
+  const std::uint64_t expected = job.outline.edges * (job.options.undirected ? 2 : 1);
+  const std::size_t scan_bytes = (3 + shape.carried.size()) * context.stream_bytes() + Arena::charge(record.size());
+  std::uint64_t merged = 0;
+  RowSort{expected, record.size(), scan_bytes}.run(context, scan_records, [&](std::span<const std::byte> records) {
+    for (; !records.empty(); records = records.subspan(record.size()), ++merged) {
+      SortKey key = 0;
+      float weight = 0;
+      std::memcpy(&key, records.data(), sizeof key);
+      std::memcpy(&weight, &records[sizeof key], sizeof weight);
+      if (stored) take_stored_through(key);
+      out.append(key, weight, records.first(record.size()).subspan(head_bytes));
+    }
+    context.report({"merging edges", "edges", merged, std::max(merged, expected)});
+  });
+  if (stored) take_stored_through(~SortKey{0});
+  return out.finish();
+}
+
+inline Adjacency add_identified_edges(const ImportJob& job, const Graph* earlier, const SourceParts& source) {
+  const std::uint64_t first_id =
+      earlier != nullptr ? store_of(*earlier).bundle.number<std::uint64_t>("given_edges") : 0;
+  const IdentifiedEdges given{job, source, first_id};
+  job.store.set("given_edges", first_id + given.size());
+  if (const std::string& encoding = job.outline.edge_encoding; earlier == nullptr && !encoding.empty())
+    job.store.write(stored::edge_encoding, view_as<const std::uint8_t>(std::span{encoding}));
+  EdgeShape shape = given.shape();
+  shape.weighted = shape.weighted || (earlier != nullptr && earlier->weighted());
+  return write_edges_with_rows(job, shape, earlier, [&](const EdgeVisitor& visit) { given.scan(visit); });
+}
+
+inline Adjacency add_bare_edges(const ImportJob& job, const Graph* earlier, const SourceParts& source) {
   const bool weighted = job.outline.weighted || (earlier != nullptr && earlier->weighted());
-  Adjacency adjacency = with_edge_sorter(job, weighted, [&](auto&& sorter) {
-    read(EdgeSink{[&](auto sources, auto targets, auto weights) { sorter.push(sources, targets, weights); }});
+  return with_edge_sorter(job, weighted, [&](auto&& sorter) {
+    read_checked_edges(job, source, [&, undirected = job.options.undirected](NodeId from, NodeId to, float weight) {
+      if (undirected && from == to) return;
+      sorter.add(from, to, weight);
+      if (undirected) sorter.add(to, from, weight);
+    });
     return sorter.write(earlier);
   });
-  std::uint64_t loops = job.options.undirected ? 0 : job.report.self_loops;
+}
+
+/// Writes the source's edges, with those of `earlier` unless that is null.
+inline Adjacency add_edges(const ImportJob& job, const Graph* earlier, const SourceParts& source) {
+  const bool have_ids = job.options.edge_ids || job.outline.edge_feature_width != 0;
+  Adjacency adjacency = have_ids ? add_identified_edges(job, earlier, source) : add_bare_edges(job, earlier, source);
+  std::uint64_t loops = job.options.undirected && !have_ids ? 0 : job.report.self_loops;
   if (earlier != nullptr && store_of(*earlier).bundle.has("self_loops"))
     loops += store_of(*earlier).bundle.number<std::uint64_t>("self_loops");
   if (loops != 0) job.store.set("self_loops", loops);
@@ -256,7 +292,7 @@ inline Adjacency add_edges(const ImportJob& job, const Graph* earlier,
 }
 
 inline Adjacency import_edges(const ImportJob& job, const SourceParts& source) {
-  Adjacency adjacency = add_edges(job, nullptr, source.read_edges);
+  Adjacency adjacency = add_edges(job, nullptr, source);
   if (!job.options.undirected && job.report.isolated_nodes != 0) {
     job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
   }

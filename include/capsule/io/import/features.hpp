@@ -73,9 +73,9 @@ class FeatureImport {
     if (options_->missing) store.set("missing", *options_->missing);
     if (options_->missing_as_mean) store.set("missing", "mean");
 
-    if (const std::uint64_t filled = job_->report.filled_features; filled != 0) {
-      job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled));
-    }
+    job_->report.filled_features += filled_;
+    if (filled_ != 0)
+      job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled_));
   }
 
  private:
@@ -207,7 +207,7 @@ class FeatureImport {
   void write() {
     Appender column{job_->store.create(stored::features)};
     pass("copying features", [&](Rows rows, std::size_t first) {
-      job_->report.filled_features += prepare(rows, first);
+      filled_ += prepare(rows, first);
       if constexpr (std::is_same_v<Stored, float>) {
         column.append(all_of(rows));
       } else {
@@ -236,6 +236,7 @@ class FeatureImport {
   const ImportOptions* options_;
   Read read_;
   std::size_t width_;
+  std::uint64_t filled_ = 0;
   Buffer<float> rows_;
   Buffer<float> moments_;  // A row of means, and a row of deviations.
   Buffer<float> grid_;     // See Decoder.

@@ -71,6 +71,30 @@ class Importer {
     return settings;
   }
 
+  /// Not if the user declines them, or follows a store that has none.
+  [[nodiscard]] bool takes_edge_features() const {
+    const std::vector<std::string>& given = given_.table.edge_feature_columns;
+    return given.empty() ? !like_ || like_->edge_feature_width() != 0 : given.size() > 1 || given.front() != "none";
+  }
+
+  void check_edge_features(const GraphOutline& outline) const {
+    const std::size_t width = outline.edge_feature_width;
+    if (like_ && like_->edge_feature_width() != width && (takes_edge_features() || role_ == Role::additions)) {
+      throw Error{fmt::format("{}: an edge has {} features, and in {} it has {}", outline.edges_name, width,
+                              like_->path().string(), like_->edge_feature_width()),
+                  "give the same, in a table with `TableOptions::edge_feature_columns`; or import all the data afresh"};
+    }
+    if (width == 0 && takes_edge_features() && !given_.table.edge_feature_columns.empty()) {
+      throw Error{fmt::format("{}: `TableOptions::edge_feature_columns` finds no features here", outline.edges_name),
+                  "name columns that have values in a table of edges, or leave it out"};
+    }
+    if (width > widest_features) {
+      throw Error{fmt::format("{}: an edge has {} features, and a store holds at most {}", outline.edge_features_name,
+                              width, widest_features),
+                  "check that edges are the rows, or reduce the features"};
+    }
+  }
+
   /// For what a table says of itself, and later imports should know.
   void learn(const TableOptions& table) { options_.table = table; }
 
@@ -78,9 +102,12 @@ class Importer {
   using Settle = std::function<void(const StoredLabels&, GraphOutline&, ImportReport&)>;
 
   ImportReport run(const SourceParts& source, GraphOutline outline, const Settle& settle_features = {}) {
+    if (!takes_edge_features()) outline.edge_feature_width = 0, outline.edge_encoding.clear();
     check(outline);
-    context_.budget.require(least_import_bytes(std::max(width_of(outline), outline.label_width)),
-                            "to import this graph");
+    if (role_ == Role::whole_graph) check_edge_features(outline);
+    context_.budget.require(
+        least_import_bytes(std::max({width_of(outline), outline.label_width, outline.edge_feature_width})),
+        "to import this graph");
     context_.bypass_cache = context_.bypass_cache || !fits(outline);
 
     return write(outline, [&](const ImportJob& job) {
@@ -116,8 +143,8 @@ class Importer {
     BundleWriter store{path_, store_kind, context_};
     ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
     fill({options_, outline, context_, store, report, like_});
-    check_destination();  // Again: something may have been put there meanwhile.
-    store.publish();
+    check_destination();                                    // Again: something may have been put there meanwhile.
+    store.publish_as(store.has(stored::edge_ids) ? 2 : 1);  // Release 1.0 would drop the edges' columns.
 
     report.traffic = context_.traffic();
     report.seconds = watch_.seconds();
@@ -165,6 +192,7 @@ class Importer {
       std::tie(table.source_type, table.target_type) = std::tie(types[0], types[1]);
     }
     if (is_undirected(like) && !std::exchange(options_.undirected, true)) flags.emplace_back("undirected");
+    if (like.has_edge_ids() && like.edge_feature_width() == 0) options_.edge_ids = true;
     if (options_.feature_type == FeatureType::float32) options_.feature_type = like.feature_type();
     if (!options_.label_kind && like.outputs() != 0) options_.label_kind = like.label_kind();
     follow_features(like);
@@ -284,16 +312,25 @@ class Importer {
     }
   }
 
+  [[nodiscard]] std::size_t edge_row_bytes(const GraphOutline& outline) const {
+    const bool have_ids = options_.edge_ids || outline.edge_feature_width != 0;
+    return have_ids ? sizeof(std::uint64_t) + outline.edge_feature_width * sizeof(float) : 0;
+  }
+
   // Counts each given edge once, since its reverse may turn out to be a repeat.
   void check_disk(const GraphOutline& outline) const {
     const std::uint64_t node_bytes = width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) +
                                      sizeof unlabelled + (outline.steps + outline.axes) * sizeof(float);
-    require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * sizeof(NodeId), path_.string());
-    require_disk(context_.scratch, outline.edges * 2, "sorting the edges in " + context_.scratch.string());
+    const std::size_t row_bytes = edge_row_bytes(outline);
+    require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * (sizeof(NodeId) + row_bytes),
+                 path_.string());
+    require_disk(context_.scratch, outline.edges * (2 + row_bytes),
+                 "sorting the edges in " + context_.scratch.string());
   }
 
   [[nodiscard]] bool fits(const GraphOutline& outline) const {
-    const std::uint64_t edge_bytes = outline.edges * (options_.undirected ? 2 : 1) * sizeof(SortKey);
+    const std::uint64_t edge_bytes =
+        outline.edges * (options_.undirected ? 2 : 1) * (sizeof(SortKey) + edge_row_bytes(outline));
     return edge_bytes + outline.nodes * outline.feature_width * sizeof(float) <= context_.arena.limit();
   }
 

@@ -46,6 +46,8 @@ struct TableOptions {
   /// "user:1" and "item:1".
   std::string source_type{};
   std::string target_type{};
+  /// Of the table of edges, written as `feature_columns` are. "none" leaves out those that any other source has.
+  std::vector<std::string> edge_feature_columns{};
 };
 
 /// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.
@@ -64,7 +66,7 @@ struct ImportOptions {
   bool whole_process = false;       ///< `memory` bounds the process's resident size, not only what the import takes.
   std::size_t threads = 0;          ///< Zero: one a core.
   std::filesystem::path scratch{};  ///< The folder for temporary files. Empty: the one that holds the store.
-  bool undirected = false;          ///< Add reverse edges; drop repeats and self loops.
+  bool undirected = false;          ///< Add reverse edges; drop repeats and self loops, unless edges have ids.
   std::array<double, 3> split{0.6, 0.2, 0.2};  ///< Shares of the labelled nodes, where the source has no split.
   std::size_t split_index = 0;                 ///< Which split to take, where the source has several.
   std::uint64_t seed = 0;                      ///< Of the drawn split.
@@ -78,6 +80,7 @@ struct ImportOptions {
   TableOptions table{};
   bool force = false;  ///< Replace the store, or the empty folder, that is at the path.
   Monitor monitor{};
+  bool edge_ids = false;  ///< Keep every edge, with its row in the source, even if edges have no features.
 };
 
 /// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".

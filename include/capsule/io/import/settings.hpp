@@ -108,6 +108,7 @@ class ImportSettings {
     visit("label-column", table.label_columns);
     visit("split-column", table.split_column);
     visit("feature-columns", table.feature_columns);
+    visit("edge-feature-columns", table.edge_feature_columns);
     visit("separator", table.separator);
     visit("header", table.header);
     visit("decimal", table.decimal);

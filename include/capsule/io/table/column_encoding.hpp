@@ -65,9 +65,9 @@ inline void append_json(const ColumnEncoding& column, std::string& text) {
 }
 
 /// None, if the store's features did not come from a table.
-inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
+inline std::vector<ColumnEncoding> encodings_of(const Graph& graph, Column column = stored::encoding) {
   std::vector<ColumnEncoding> columns;
-  if (!store_of(graph).bundle.has(stored::encoding)) return columns;
+  if (!store_of(graph).bundle.has(column)) return columns;
   const auto take = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& entry) {
     using enum nlohmann::json::parse_event_t;
     if (depth != 1 || event == object_start) return true;
@@ -78,7 +78,7 @@ inline std::vector<ColumnEncoding> encodings_of(const Graph& graph) {
     return false;
   };
   try {
-    std::ignore = nlohmann::json::parse(read_column<char>(graph, stored::encoding), take);
+    std::ignore = nlohmann::json::parse(read_column<char>(graph, column), take);
   } catch (const Error&) {
     throw;
   } catch (const std::exception&) {

@@ -21,6 +21,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/ids/edge_ids.hpp>
+#include <capsule/io/ids/id_column.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
@@ -28,6 +29,7 @@
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/end_columns.hpp>
+#include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -56,8 +58,38 @@ class EdgeTable {
   EdgeTable(std::span<const fs::path> paths, const TableSettings& settings, Context& context)
       : table_{paths, TableUse::edges, settings, context}, header_is_given_{settings.header.has_value()} {
     find_weights(settings);
-    ends_ = EndSearch{table_, settings, weight_}.run();
+    std::vector taken{weight_};
+    for (const std::string& entry : settings.edge_feature_columns) {
+      if (const WantedColumn wanted{entry}; !wanted.skipped) taken.push_back(table_.find(wanted.name));
+    }
+    ends_ = EndSearch{table_, settings, taken}.run();
   }
+
+  /// Those that the options name, or that the earlier store has. Call it once the header is settled.
+  void find_features(const ImportOptions& options, const std::optional<Graph>& like) {
+    std::optional<std::vector<ColumnEncoding>> earlier;
+    if (like && schema_of(*like).has(stored::edge_encoding)) earlier = encodings_of(*like, stored::edge_encoding);
+    if (!earlier && options.table.edge_feature_columns.empty()) return;
+    for (const std::string& entry : options.table.edge_feature_columns) {
+      if (const std::string name = WantedColumn{entry}.name; !earlier && name != "*")
+        static_cast<void>(table_.choose(name, "`TableOptions::edge_feature_columns`"));
+    }
+    std::vector<std::size_t> free =
+        table_.columns_but(std::array<std::optional<std::size_t>, 3>{ends_[0], ends_[1], weight_});
+    std::erase_if(free, [&](std::size_t column) { return is_row_index(table_, column); });
+    features_.emplace(table_, free, options, like, std::move(earlier), Over::edges).check();
+  }
+
+  /// Its rows are records, and may have features.
+  void describe(GraphOutline& outline) const {
+    outline.edges_are_records = true;
+    if (!features_) return;
+    outline.edge_feature_width = features_->width();
+    outline.edge_features_name = table_.name();
+    features_->describe(outline.edge_encoding, "");
+  }
+
+  void read_features(const FeatureSink& sink) const { features_.value().read(sink); }
 
   [[nodiscard]] const Table& table() const { return table_; }
   /// Of the sources, for side 0, or of the targets. Empty if there is no header.
@@ -71,6 +103,7 @@ class EdgeTable {
     uses.add("target", ends_[1]);
     uses.add(weight_key_.empty() ? "weight" : fmt::format("weight {}, and no other attribute", shown(weight_key_)),
              weight_);
+    if (features_) features_->tell(uses);
     std::move(uses).tell(report);
   }
 
@@ -268,6 +301,7 @@ class EdgeTable {
   std::optional<std::size_t> weight_;
   std::string weight_key_;  // Not empty: the weight is this attribute in its column.
   std::array<std::size_t, 2> ends_{};
+  std::optional<TableFeatures> features_;
   std::set<std::string, std::less<>> confirmed_;
 };
 

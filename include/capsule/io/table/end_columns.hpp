@@ -27,7 +27,8 @@ class EndSearch {
  public:
   using Ends = std::array<std::size_t, 2>;
 
-  EndSearch(const Table& table, const TableSettings& settings, std::optional<std::size_t> weight)
+  /// The columns that are `taken` have another use.
+  EndSearch(const Table& table, const TableSettings& settings, std::vector<std::optional<std::size_t>> taken)
       : table_{&table}, is_one_named_{!settings.source_column.empty() || !settings.target_column.empty()} {
     const NodeTypes types{settings};
     const auto choose = [&](std::size_t end, const std::string& given, const std::string& earlier, const char* option) {
@@ -39,7 +40,8 @@ class EndSearch {
     source_ = choose(0, settings.given.source_column, settings.source_column, "`TableOptions::source_column`");
     target_ = choose(1, settings.given.target_column, settings.target_column, "`TableOptions::target_column`");
     if (source_ == target_) (settings.given.source_column.empty() ? source_ : target_).reset();
-    rest_ = table.columns_but(std::array{source_, target_, weight});
+    taken.insert(taken.end(), {source_, target_});
+    rest_ = table.columns_but(taken);
   }
 
   [[nodiscard]] Ends run() && {

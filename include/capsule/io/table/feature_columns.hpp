@@ -59,12 +59,16 @@ class TableFeatures {
 
  public:
   /// `free` are the columns that have no other use. Where there is a store to be `like`, the columns are the `earlier`
-  /// ones, if those are known.
+  /// ones, if those are known. The table's rows are nodes or edges.
   TableFeatures(const Table& table, const std::vector<std::size_t>& free, const ImportOptions& options,
-                const std::optional<Graph>& like, std::optional<std::vector<ColumnEncoding>> earlier)
-      : table_{&table}, missing_{options.missing}, fills_gaps_{options.missing || options.missing_as_mean} {
+                const std::optional<Graph>& like, std::optional<std::vector<ColumnEncoding>> earlier,
+                Over rows = Over::nodes)
+      : table_{&table},
+        of_edges_{rows == Over::edges},
+        missing_{options.missing},
+        fills_gaps_{options.missing || options.missing_as_mean} {
     columns_.reserve(table.width());
-    if (!earlier) select(free, options.table.feature_columns);
+    if (!earlier) select(free, of_edges_ ? options.table.edge_feature_columns : options.table.feature_columns);
     for (ColumnEncoding& known : std::move(earlier).value_or(std::vector<ColumnEncoding>{})) {
       const auto place = table.find(known.name);
       if (!place) {
@@ -77,7 +81,7 @@ class TableFeatures {
     }
     survey();
     for (Column& column : columns_) column.has_faults = !decide(column, options.table.dates);
-    measure(!like && options.normalize != Normalize::rows);
+    measure(!like && (of_edges_ || options.normalize != Normalize::rows));
     find_categories();
     std::erase_if(columns_, [](const Column& column) { return column.encoding.width() == 0 && !column.inherited; });
   }
@@ -141,7 +145,7 @@ class TableFeatures {
   }
 
   void tell(ColumnUses& uses) const {
-    for (const Column& column : columns_) uses.add(use_of(column.encoding), column.place);
+    for (const Column& column : columns_) uses.add((of_edges_ ? "edge " : "") + use_of(column.encoding), column.place);
     uses.add("not used (gives the label away)", giveaways_);
   }
 
@@ -287,9 +291,7 @@ class TableFeatures {
       } else if (lowest < highest) {
         throw Error{
             fmt::format("{}: column {} has lists of {} to {} numbers", name(), shown(encoding.name), lowest, highest),
-            fmt::format("make them equally long; give the numbers of the features that are 1 as JSON; or say "
-                        "`TableOptions::feature_columns = {{\"{}:skip\"}}`",
-                        encoding.name)};
+            "make them equally long; give the numbers of the features that are 1 as JSON; or say " + without(encoding)};
       }
     }
   }
@@ -416,20 +418,31 @@ class TableFeatures {
     if (!are_many || 2 * column.numeric <= column.texts ||
         2 * column.count(Cell::list) > rows_ - column.count(Cell::gap))
       return;
-    throw Error{fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
-                fmt::format("write plain numbers or lists of them, with an empty cell for none; or say "
-                            "`TableOptions::feature_columns = {{\"{0}:skip\"}}`, or for categories "
-                            "`TableOptions::feature_columns = {{\"*\", \"{0}:{1}\"}}`",
-                            column.encoding.name, column.encoding.kind_name())};
+    throw Error{
+        fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
+        fmt::format(
+            "write plain numbers or lists of them, with an empty cell for none; or say {}, or for categories {}",
+            without(column.encoding), with_kind(column.encoding, column.encoding.kind_name()))};
   }
 
   void too_many_categories(Column& column) const {
     if (column.chosen) {
       throw Error{fmt::format("{}: column {} has more than {} categories, or very long ones", name(),
                               shown(column.encoding.name), most_categories),
-                  "give it as NAME:hash in `TableOptions::feature_columns`"};
+                  "say " + with_kind(column.encoding, "hash")};
     }
     column.encoding.kind = Kind::hash;
+  }
+
+  // For remedies. Edges have only the features that the user names.
+  [[nodiscard]] std::string without(const ColumnEncoding& column) const {
+    return of_edges_ ? "`TableOptions::edge_feature_columns` without it"
+                     : fmt::format("`TableOptions::feature_columns = {{\"{}:skip\"}}`", column.name);
+  }
+
+  [[nodiscard]] std::string with_kind(const ColumnEncoding& column, std::string_view kind) const {
+    return of_edges_ ? fmt::format("{}:{} in `TableOptions::edge_feature_columns`", column.name, kind)
+                     : fmt::format("`TableOptions::feature_columns = {{\"*\", \"{}:{}\"}}`", column.name, kind);
   }
 
   static std::string use_of(const ColumnEncoding& encoding) {
@@ -506,14 +519,12 @@ class TableFeatures {
                                  column.day_first ? "day" : "month"),
                      "write all its dates in one order, which `TableOptions::dates` names"};
     }
-    throw RowFault{
-        fmt::format("{} in column {} is not a {}", shown(cell), heading, column.encoding.kind_name()),
-        fmt::format(
-            "mend it, or read the column as categories with `TableOptions::feature_columns = {{\"*\", \"{}:text\"}}`",
-            column.encoding.name)};
+    throw RowFault{fmt::format("{} in column {} is not a {}", shown(cell), heading, column.encoding.kind_name()),
+                   "mend it, or read the column as categories with " + with_kind(column.encoding, "text")};
   }
 
   const Table* table_;
+  bool of_edges_;
   std::optional<float> missing_;
   bool fills_gaps_;
   std::vector<Column> columns_;

@@ -38,7 +38,9 @@ inline bool is_known_heading(std::string_view cell, const TableOptions& options)
   std::vector<std::string> asked{options.source_column, options.target_column, options.weight_column, options.id_column,
                                  options.split_column,  options.source_type,   options.target_type};
   asked.insert(asked.end(), options.label_columns.begin(), options.label_columns.end());
-  for (const std::string& column : options.feature_columns) asked.push_back(column.substr(0, column.rfind(':')));
+  for (const auto* const columns : {&options.feature_columns, &options.edge_feature_columns}) {
+    for (const std::string& column : *columns) asked.push_back(column.substr(0, column.rfind(':')));
+  }
   return plain.starts_with(':') ||
          std::ranges::any_of(asked, [&](const std::string& name) { return plain_heading(name) == plain; }) ||
          std::ranges::any_of(std::array{headings::source, headings::target, headings::weight, headings::id,
