@@ -134,6 +134,8 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
   CHECK(attribute("first_id") == 1);
   CHECK((column<float>("edge_features") == Values{8, 0, 1, 9, 1, 0, 7, 1, 0}));
   check_fault(tu, "edge_attributes", "7\n8\n9\n1\n", {"DS_edge_attributes.txt has 4 rows", "3 edges"});
+  tu.erase("edge_labels");
+  tu.erase("edge_attributes");
   CHECK((find_nodes(open(store), Texts{"3"}) == std::vector<NodeId>{2}));
   CHECK_THROWS_AS(find_nodes(open(store), Texts{"4"}), Error);
 

@@ -49,12 +49,16 @@ struct Ring {
             .graphs = 0,
             .steps = 0,
             .axes = 1,
-            .edges_name = "the ring"};
+            .edges_name = "the ring",
+            .edge_feature_width = 0,
+            .edge_features_name = "none",
+            .edges_are_records = false};
   }
   static void read_edges(const EdgeSink& sink) {
     for (std::int64_t u = 0; u < 40; ++u)
       sink(std::array{u, u}, std::array{(u + 1) % 40, (u + 2) % 40}, std::array{1.0F, 2.0F});
   }
+  static void read_edge_features(const FeatureSink& /*sink*/) {}
   void read_features(const FeatureSink& sink) const {
     for (int u = 0; u < 40; ++u) sink(std::array{scale * static_cast<float>(u % 2), static_cast<float>(u) / 40});
   }

@@ -295,8 +295,11 @@ def test_pyg(tmp_path, graph):
     data.edge_index = geometric.EdgeIndex(data.edge_index)
     data.x.requires_grad_()
     data.edge_attr = torch.ones(EDGES, 2)
-    with pytest.warns(UserWarning, match=r"left out: data\.edge_attr$"):
-        assert_holds(create(tmp_path / "s", data), graph)
+    data.edge_time = torch.ones(EDGES)
+    with pytest.warns(UserWarning, match=r"left out: data\.edge_time$"):
+        store = create(tmp_path / "s", data)
+    assert_holds(store, graph)
+    assert tuple(store._columns["edge_features"]) == ("f4", EDGES, 2)
 
     halves = data.x.detach()[1:].bfloat16()
     assert_array_equal(create(tmp_path / "h", {"edge_index": [[0], [1]], "x": halves}).features(), halves.float())
