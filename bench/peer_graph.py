@@ -62,6 +62,7 @@ class Graph:
     splits: dict[str, Tensor]
     targets: Tensor | None = None  # a row of amounts for each node
     graph_offsets: Tensor | None = None  # where each graph's nodes start, if there are many
+    edge_features: Tensor | None = None  # in the order of `row`
 
 
 def load_arrays(folder: Path) -> Graph:
@@ -93,4 +94,5 @@ def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64)
     targets = torch.from_numpy(column("targets")) if "targets" in columns else None
     starts = integers("graph_offsets") if "graph_offsets" in columns else None
     sources = torch.from_numpy(column("sources").ravel().view(np.int32).astype(source_type, copy=False))
-    return Graph(x, integers("labels"), integers("offsets"), sources, splits, targets, starts)
+    of_edges = torch.from_numpy(column("edge_features")) if "edge_features" in columns else None
+    return Graph(x, integers("labels"), integers("offsets"), sources, splits, targets, starts, of_edges)

@@ -28,7 +28,7 @@ from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
 from speed_targets import ablation, accuracy, growth, headline, micro, sampled
-from task_targets import gat, gin, tasks
+from task_targets import edge_features, gat, gin, tasks
 from transfer_targets import pretraining, shots
 
 
@@ -156,6 +156,7 @@ GROUPS = {
         csv,
         tasks,
         gin,
+        edge_features,
         gat,
         exact,
         spills,

@@ -112,6 +112,28 @@ def gin(bench: Bench) -> Iterator[Row]:
         yield Row("PyG in float64 against itself in float32", f"widest gap {widest_gap(precise, peer):.1e}")
 
 
+def edge_features(bench: Bench, seeds: int = SEEDS, epochs: int = 20) -> Iterator[Row]:
+    if bench.data is None or bench.peer is None:
+        return
+
+    def show(scores: list[float], style: str) -> str:
+        return f"{statistics.mean(scores):{style}} (deviation {statistics.pstdev(scores):{style}})"
+
+    for name, metric, style in [("ogbg_molesol", "rmse", ".3f"), ("ogbg_molbace", "auc", ".2%")]:
+        store, _ = bench.imported(bench.data / name)
+        flags = f"--layers 3 --hidden 64 --batch-size 64 --lr 0.001 --epochs {epochs} --metric {metric}"
+        recipe = f"{flags} --model gine --norm batch --dropout 0 --no-scale --keep-best"
+        scores = [bench.train(store, f"{recipe} --seed {seed}")["test"] for seed in range(seeds)]
+        peer = run_json(bench.peer, HERE / "peer_gine.py", store, *flags.split(), "--seeds", seeds)["test"]
+        ours, theirs = statistics.mean(scores), statistics.mean(peer)
+        what = f"{name}, GINE with bond features, {metric.upper()}, {seeds} seeds"
+        if metric == "rmse":
+            yield Row(what, show(scores, style), "at most 3% above PyG", ours <= 1.03 * theirs)
+        else:
+            yield Row(what, show(scores, style), "at most 1.5 points below PyG", ours >= theirs - 0.015)
+        yield Row("the same in PyG", show(peer, style))
+
+
 def gat(bench: Bench) -> Iterator[Row]:
     budget = "--memory 512MiB"
     store, _ = bench.imported(bench.generated("medium"), budget)

@@ -72,6 +72,13 @@ std::string feature_recipe(const capsule::Graph& graph) {
                      normalize == "standard" ? digest(capsule::detail::stored::feature_moments) : 0);
 }
 
+/// Likewise, of the edges.
+std::string edge_feature_recipe(const capsule::Graph& graph) {
+  const capsule::detail::Bundle& bundle = store_of(graph).bundle;
+  constexpr auto encoding = capsule::detail::stored::edge_encoding;
+  return fmt::format("{} {:x}", graph.edge_feature_width(), bundle.has(encoding) ? bundle.column(encoding).digest : 0);
+}
+
 std::string origin_text(const capsule::Graph& graph) {
   return fmt::format("{:016x}", capsule::detail::origin_of(graph));
 }
@@ -184,6 +191,7 @@ capsule::Notes notes_for(const fs::path& run, const capsule::Graph& graph, const
                        {"ranks", std::to_string(arguments.machine.options.communicator.size)},
                        {"chosen_memory", std::to_string(memory)},
                        {"chosen_device_memory", std::to_string(device_memory)}};
+  if (arguments.model.edge_features) notes["edge_features"] = edge_feature_recipe(graph);
   if (is_on_cells(arguments.model))
     notes["step_nodes"] =
         std::to_string(capsule::detail::ClusterSet::wanted_step_nodes(graph, arguments.machine.options));
@@ -254,6 +262,7 @@ TrainArguments arguments_from(const fs::path& run, const capsule::Notes& notes, 
   const capsule::Options& before = trained.machine.options;
   TrainArguments arguments{.store = given.store, .model = trained.model, .machine = given.machine};
   arguments.model.outputs = std::stoul(notes.at("outputs"));
+  arguments.model.edge_features = notes.contains("edge_features");
   if (notes.at("examples") == "graphs") arguments.model.pool = trained.pool;
   capsule::Options& options = arguments.machine.options;
   options.task = before.task;
@@ -284,9 +293,11 @@ void check_store(const fs::path& run, const capsule::Notes& notes, const capsule
     throw capsule::Error{fmt::format("{} has changed since {} was trained on it", graph.path().string(), run.string()),
                          "train again, or name it with --store to predict on it all the same"};
   }
-  if (feature_recipe(graph) == notes.at("features")) return;
-  throw capsule::Error{fmt::format("the features of {} are not made as those that {} was trained on",
-                                   graph.path().string(), run.string()),
+  const bool are_nodes_alike = feature_recipe(graph) == notes.at("features");
+  if (are_nodes_alike && (!notes.contains("edge_features") || edge_feature_recipe(graph) == notes.at("edge_features")))
+    return;
+  throw capsule::Error{fmt::format("the {} of {} are not made as those that {} was trained on",
+                                   are_nodes_alike ? "edge features" : "features", graph.path().string(), run.string()),
                        fmt::format("import it with --like {}", notes.at("store"))};
 }
 

@@ -36,6 +36,7 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
     if (!arguments.given.contains(flag)) setting = value;
   };
   model.kind = preset.model.kind;
+  model.edge_features = preset.model.edge_features;
   options.task = preset.options.task;
   unless("--layers", model.layers, preset.model.layers);
   unless("--hidden", model.hidden, preset.model.hidden);
@@ -65,6 +66,8 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   const bool has_norms = model.norm != plain.norm || model.residual;
   refuse(model.kind == dcrnn && (model.dropout != 0 || has_norms), "takes no --dropout, --norm or --residual",
          "leave them out");
+  refuse(model.kind == gine && !model.edge_features, "reads edge features, and " + graph.path().string() + " has none",
+         "import it with --edge-feature-columns, or give --model gin");
   refuse(is_on_cells(model) && !is_of_nodes, "is for the nodes of one graph", "choose another --model");
   refuse(is_on_cells(model) && arguments.method != "cluster",
          "needs its batches lifted, which only the cluster method does", "give --method cluster, or leave it out");
@@ -148,6 +151,8 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
+  if (graph.edge_feature_width() != 0 && !arguments.model.edge_features)
+    console.say("note: the edges' features are not used; --model gine, gat or gatv2 uses them");
   return arguments;
 }
 

@@ -20,7 +20,7 @@
 
 namespace capsule {
 
-enum class ModelKind : std::uint8_t { sage, gcn, gat, gatv2, gin, dcrnn, unignn, scn, cwn, mdgmix };
+enum class ModelKind : std::uint8_t { sage, gcn, gat, gatv2, gin, dcrnn, unignn, scn, cwn, mdgmix, gine };
 
 /// A model whose kind is chosen at run time. Each kind reads the members that its own type has.
 struct StockModel {
@@ -37,6 +37,7 @@ struct StockModel {
   std::size_t heads = 4;
   float attention_dropout = 0;
   std::size_t hops = 2;
+  bool edge_features = false;  ///< Let a GAT see them. A GINE always does.
 
   [[nodiscard]] Value forward(Value x) const {
     if (!pool) return on_nodes(x, outputs.value_or(hidden));
@@ -59,9 +60,12 @@ struct StockModel {
     switch (kind) {
       case ModelKind::sage: break;
       case ModelKind::gcn: return stack(GcnConv{.weighted = weighted});
-      case ModelKind::gat: return stack(GatConv{.heads = heads, .dropout = attention_dropout});
-      case ModelKind::gatv2: return stack(Gatv2Conv{.heads = heads, .dropout = attention_dropout});
+      case ModelKind::gat:
+        return stack(GatConv{.heads = heads, .dropout = attention_dropout, .edge_features = edge_features});
+      case ModelKind::gatv2:
+        return stack(Gatv2Conv{.heads = heads, .dropout = attention_dropout, .edge_features = edge_features});
       case ModelKind::gin: return stack(GinConv{});
+      case ModelKind::gine: return stack(GineConv{});
       case ModelKind::dcrnn: return Dcrnn{width, layers, hidden, hops}.forward(x);
       case ModelKind::unignn: return UniGnn{layers, hidden, width, dropout}.forward(x);
       case ModelKind::scn: return Scn{layers, hidden, width, dropout}.forward(x);
@@ -85,6 +89,9 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   Options options{.task = detail::kind_for(graph, {.task = task})};
   if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
   if (graph.graphs() != 0) model.pool = Reduce::sum;
+  model.edge_features =
+      graph.edge_feature_width() != 0 &&
+      (model.kind == ModelKind::gat || model.kind == ModelKind::gatv2 || model.kind == ModelKind::gine);
   if (is_series) options.batch_size = 64;
 
   const auto shape_as = [&](const auto& usual, float learning_rate) {

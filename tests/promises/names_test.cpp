@@ -553,6 +553,33 @@ TEST_CASE("promised: pre-training") {
   CHECK(OutOfCoreTrainer{ring.graph, model}.weights().size() == found.weights.size());
 }
 
+struct EdgeReader {
+  static Value forward(Value x) {
+    x = x + to_nodes(linear(edge_features(x, SelfLoops::one_each), x.width()), Reduce::sum);
+    return Sequential{GineConv{.inputs = 1, .outputs = 2, .norm = Norm::none},
+                      GatConv{.inputs = 2, .outputs = 2, .edge_features = true}}
+        .forward(x);
+  }
+};
+
+TEST_CASE("promised: layers that read edge features") {
+  const test::ScratchFolder folder;
+  const std::vector<std::int64_t> ends{0, 1, 0};
+  const std::vector<float> values{1, 2};
+  import_graph(GraphSpans{.nodes = 2,
+                          .sources = std::span{ends}.first(2),
+                          .targets = std::span{ends}.last(2),
+                          .features = values,
+                          .feature_width = 1,
+                          .labels = std::span{ends}.first(2),
+                          .edge_features = values,
+                          .edge_feature_width = 1},
+               folder / "pair", {.memory = 16_MiB, .split = {1, 0, 0}});
+  const Graph graph = capsule::open(folder / "pair");
+  CHECK(OutOfCoreTrainer{graph, EdgeReader{}}.outputs() == 2);
+  CHECK(preset_for(graph, ModelKind::gine).model.edge_features);
+}
+
 TEST_CASE("promised: presets") {
   const RingStore ring;
   const StockModel model{.kind = ModelKind::sage,
@@ -567,7 +594,8 @@ TEST_CASE("promised: presets") {
                          .weighted = false,
                          .heads = 1,
                          .attention_dropout = 0,
-                         .hops = 1};
+                         .hops = 1,
+                         .edge_features = false};
   const Preset preset = preset_for(ring.graph, ModelKind::gcn, TaskKind::classification);
   CHECK((preset.model.outputs == 2 && !model.lifting().lift && decomposition_for(ring.graph, 2, 3).subdomains == 3));
   CHECK(OutOfCoreTrainer{ring.graph, model, preset.options, preset.method}.outputs() == 2);

@@ -39,10 +39,10 @@ struct InMemory {
   std::vector<double> gradient;
 
   /// Of the first step.
-  InMemory(const TestGraph& graph, const AnyModel& model, const NamedWeights& weights) {
+  InMemory(const TestGraph& graph, const AnyModel& model, const NamedWeights& weights, std::size_t edge_width = 0) {
     std::vector<NodeId> all(graph.nodes);
     std::iota(all.begin(), all.end(), 0U);
-    Bench bench{graph, detail::record_model(model, graph.width), all};
+    Bench bench{graph, detail::record_model(model, graph.width, edge_width), all};
     bench.weights = weights;
     const Dense odds = softmax({graph.nodes, 4, bench.output(detail::Random{0, detail::Purpose::dropout}[1])});
     const Matrix<double> slopes = bench.executor.gradient(bench.program.output);

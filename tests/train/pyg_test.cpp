@@ -10,6 +10,8 @@
 #include <doctest/doctest.h>
 #include <nlohmann/json.hpp>
 
+#include <capsule/presets.hpp>
+
 #include "support/trainers.hpp"
 
 namespace capsule::test {
@@ -19,21 +21,28 @@ std::map<std::string, AnyModel> models_as_in_pyg() {
   const auto stack = []<class Conv>(Conv conv, Norm norm = Norm::none) {
     return Stack<Conv>{2, 4, 2, 0, norm, false, conv};
   };
-  return {{"gcn", stack(GcnConv{})},
-          {"weighted gcn", stack(GcnConv{.weighted = true})},
-          {"sage", stack(SageConv{})},
-          {"sage max", stack(SageConv{.reduce = Reduce::max})},
-          {"sage sum", stack(SageConv{.reduce = Reduce::sum})},
-          {"gin", stack(GinConv{})},
-          {"gin batch norm", stack(GinConv{}, Norm::batch)},
-          {"gat", stack(GatConv{.heads = 2})},
-          {"gatv2", stack(Gatv2Conv{.heads = 2})},
-          {"layer norm", stack(SageConv{}, Norm::layer)},
-          {"batch norm", stack(SageConv{}, Norm::batch)},
-          {"residual", Stack<SageConv>{3, 4, 2, 0, Norm::none, true}},
-          {"pool sum", PooledGin{4, 2, Reduce::sum}},
-          {"pool mean", PooledGin{4, 2, Reduce::mean}},
-          {"pool max", PooledGin{4, 2, Reduce::max}}};
+  return {
+      {"gcn", stack(GcnConv{})},
+      {"weighted gcn", stack(GcnConv{.weighted = true})},
+      {"sage", stack(SageConv{})},
+      {"sage max", stack(SageConv{.reduce = Reduce::max})},
+      {"sage sum", stack(SageConv{.reduce = Reduce::sum})},
+      {"gin", stack(GinConv{})},
+      {"gin batch norm", stack(GinConv{}, Norm::batch)},
+      {"gat", stack(GatConv{.heads = 2})},
+      {"gatv2", stack(Gatv2Conv{.heads = 2})},
+      {"layer norm", stack(SageConv{}, Norm::layer)},
+      {"batch norm", stack(SageConv{}, Norm::batch)},
+      {"residual", Stack<SageConv>{3, 4, 2, 0, Norm::none, true}},
+      {"pool sum", PooledGin{4, 2, Reduce::sum}},
+      {"pool mean", PooledGin{4, 2, Reduce::mean}},
+      {"pool max", PooledGin{4, 2, Reduce::max}},
+      {"gine", stack(GineConv{})},
+      {"gine batch norm", stack(GineConv{}, Norm::batch)},
+      {"gat of edges", stack(GatConv{.heads = 2, .edge_features = true})},
+      {"gatv2 of edges", stack(Gatv2Conv{.heads = 2, .edge_features = true})},
+      {"pool gine",
+       StockModel{.kind = ModelKind::gine, .layers = 2, .hidden = 4, .outputs = 2, .dropout = 0, .pool = Reduce::sum}}};
 }
 
 Graph import_fixture(const nlohmann::json& fixture, bool as_many, const std::filesystem::path& path) {
@@ -49,7 +58,9 @@ Graph import_fixture(const nlohmann::json& fixture, bool as_many, const std::fil
                           .feature_width = 3,
                           .labels = labels,
                           .weights = fixture["weights"].get<std::vector<float>>(),
-                          .graph_sizes = sizes},
+                          .graph_sizes = sizes,
+                          .edge_features = fixture["edge_features"].get<std::vector<float>>(),
+                          .edge_feature_width = 2},
                path, {.memory = 16_MiB, .split = {1, 0, 0}});
   return open(path);
 }
@@ -85,7 +96,8 @@ TEST_CASE("each layer has PyG's parameters, loss, gradients and outputs") {
   for (const auto& named : models_as_in_pyg()) {
     for (const int variant : {0, 1, 2}) {
       const bool preaggregate = variant != 0;
-      const bool scales = variant == 2;  // The gradient is then by other weights.
+      const bool scales = variant == 2;                                       // The gradient is then by other weights.
+      if (scales && named.first.find("gine") != std::string::npos) continue;  // Its nodes' scales cannot be folded.
       CAPTURE(named.first);
       CAPTURE(variant);
       const nlohmann::json& expected = fixture.at(named.first);
