@@ -60,13 +60,14 @@ TEST_CASE("a node set ranks and walks its members") {
   }
 }
 
-TEST_CASE("a streamed aggregate equals the formula by either route, with a hub that outgrows the memory") {
+TEST_CASE_TEMPLATE("a streamed hop equals the formula by either route, with a hub that outgrows the memory", D, Cpu,
+                   CpuDouble) {
   Streaming fixture{{.nodes = 6000, .degree = 3, .width = 5, .hub_degree = 5000}, 1_MiB};
   const Buffer<std::uint32_t> degrees = load_degrees(fixture.graph, fixture.context);
   const std::map<std::size_t, RowTable> tables{{0, open_features(fixture.graph, fixture.context)}};
   const std::size_t least =
-      StreamedHop<Cpu>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
-  Cpu device{fixture.context};
+      StreamedHop<D>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
+  D device{fixture.context};
   for (const Aggregation how : {Aggregation::sum, Aggregation::mean, Aggregation::gcn}) {
     const Dense expected = propagate(fixture.data, features_of(fixture.data), how);
     std::vector<float> first;
@@ -77,7 +78,7 @@ TEST_CASE("a streamed aggregate equals the formula by either route, with a hub t
         const NodeSet set = fixture.set_of(targets);
         const auto others =
             fixture.context.arena.reserve(round_down(fixture.context.arena.available() - memory, page_bytes), 1);
-        StreamedHop<Cpu> hop{
+        StreamedHop<D> hop{
             device,  fixture.context,    aggregate_hop(how, 5), {&fixture.graph, &tables, &set, degrees.span(), route},
             nullptr, {memory, unlimited}};
         std::vector<float> found(targets.size() * 5);
