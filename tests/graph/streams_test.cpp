@@ -1,7 +1,6 @@
 // The streamed passes over a store, against the same graph in memory.
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -64,7 +63,7 @@ TEST_CASE_TEMPLATE("a streamed hop equals the formula by either route, with a hu
                    CpuDouble) {
   Streaming fixture{{.nodes = 6000, .degree = 3, .width = 5, .hub_degree = 5000}, 1_MiB};
   const Buffer<std::uint32_t> degrees = load_degrees(fixture.graph, fixture.context);
-  const std::map<std::size_t, RowTable> tables{{0, open_features(fixture.graph, fixture.context)}};
+  const std::vector tables{open_features(fixture.graph, fixture.context)};
   const std::size_t least =
       StreamedHop<D>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
   D device{fixture.context};
@@ -79,7 +78,7 @@ TEST_CASE_TEMPLATE("a streamed hop equals the formula by either route, with a hu
         const auto others =
             fixture.context.arena.reserve(round_down(fixture.context.arena.available() - memory, page_bytes), 1);
         StreamedHop<D> hop{
-            device,  fixture.context,    aggregate_hop(how, 5), {&fixture.graph, &tables, &set, degrees.span(), route},
+            device,  fixture.context,    aggregate_hop(how, 5), {&fixture.graph, tables, &set, degrees.span(), route},
             nullptr, {memory, unlimited}};
         std::vector<float> found(targets.size() * 5);
         const Matrix<float> out{found.data(), targets.size(), 5};

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
@@ -87,7 +87,7 @@ class EdgeBlock {
   /// The edges from those of `sources` at positions [first, end), tile by tile. Windows follow each other from 0 on.
   /// `use` gets each tile's first row, and its numbers of rows and edges.
   void for_each_tile(std::uint32_t first, std::uint32_t end, const TileRoom& room,
-                     const std::function<void(std::size_t, std::size_t, std::size_t)>& use) {
+                     FunctionRef<void(std::size_t, std::size_t, std::size_t)> use) {
     if (first == 0) rewind();
     count_edges_below(end);
     const std::uint32_t* const all = starts();

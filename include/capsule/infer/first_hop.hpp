@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -103,13 +102,9 @@ Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, con
   const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
   Appender out{file};
   D device{context};
-  const std::map<std::size_t, RowTable> tables{{0, table}};
-  StreamedHop<D> hop{device,
-                     context,
-                     aggregate_hop(how, table.width),
-                     {&graph, &tables, &rows, degrees.span()},
-                     nullptr,
-                     {context.arena.available(), unlimited}};
+  const HopInputs inputs{&graph, {&table, 1}, &rows, degrees.span()};
+  const Footprint room{context.arena.available(), unlimited};
+  StreamedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
   for (std::size_t done = 0; done < rows.size();) {
     const std::size_t count = std::min(run_rows, rows.size() - done);
     hop.read({run.data(), count, table.width});

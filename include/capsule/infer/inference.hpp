@@ -8,9 +8,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
-#include <map>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -60,7 +59,8 @@ class Inference {
         model_{SegmentedProgram::for_inference(program)},
         parameters_{parameters},
         device_bytes_{device_bytes},
-        degrees_{load_degrees(session.graph, session.context)} {
+        degrees_{load_degrees(session.graph, session.context)},
+        tables_(program.ops.size()) {
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
       if (const auto* const input = program.ops[index].as<ops::Input>())
         tables_[index] = inputs.begin()[std::ranges::find(program.inputs, input->table) - program.inputs.begin()];
@@ -75,10 +75,10 @@ class Inference {
     for (auto segment = segments.begin(); segment != segments.end(); ++segment) {
       const std::string task = fmt::format("exact pass {} of {}", segment - segments.begin() + 1, segments.size());
       compute(*segment, rows[segment->level], task, sink);
-      std::erase_if(tables_, [&](const auto& table) {
-        return std::none_of(segment + 1, segments.end(),
-                            [&](const Segment& later) { return later.reads.contains(table.first); });
-      });
+      for (const std::size_t op : segment->reads) {
+        if (std::none_of(segment + 1, segments.end(), [&](const Segment& later) { return later.reads.contains(op); }))
+          tables_[op] = {};
+      }
     }
   }
 
@@ -90,14 +90,15 @@ class Inference {
     template <class HostAllocator, class DeviceAllocator>
     Run(HostAllocator& host, DeviceAllocator& device, const Program& whole, const Segment& segment, std::size_t rows)
         : nodes{host, device, rows} {
-      const auto add = [&](std::size_t op) { tables.try_emplace(op, host, device, rows * whole.ops[op].width); };
-      for (const Hop& hop : segment.hops) add(hop.result);
-      for (const Link input : segment.inputs) add(input.whole);
-      for (const Link result : segment.results) add(result.whole);
+      std::vector<std::size_t> widths(whole.ops.size());
+      for (const Hop& hop : segment.hops) widths[hop.result] = hop.reduction().width;
+      for (const Link input : segment.inputs) widths[input.whole] = whole.ops[input.whole].width;
+      for (const Link result : segment.results) widths[result.whole] = whole.ops[result.whole].width;
+      for (const std::size_t width : widths) tables.emplace_back(host, device, rows * width);
     }
 
     Mirror<D, NodeId> nodes;
-    std::map<std::size_t, Mirror<D, float, T>> tables;
+    std::vector<Mirror<D, float, T>> tables;
   };
 
   /// The inputs that are read from tables, not heard.
@@ -148,19 +149,20 @@ class Inference {
                                  1;
     const Footprint spare = room - with(run_rows);
 
-    std::deque<StreamedHop<D>> hops;
+    std::list<StreamedHop<D>> hops;
     for (const Hop& hop : segment.hops) {
-      hops.emplace_back(device, context, hop, HopInputs{&graph, &tables_, rows.get(), degrees_.span()}, parameters_,
+      hops.emplace_back(device, context, hop, HopInputs{&graph, tables_, rows.get(), degrees_.span()}, parameters_,
                         StreamedHop<D>::least(PlainHop{hop}, graph.nodes(), context.stream_bytes()) +
                             Footprint{spare.host / segment.hops.size(), spare.device / segment.hops.size()});
     }
-    std::map<std::size_t, RowGatherer> stored;
-    for (const std::size_t op : stored_inputs(segment)) stored.emplace(op, tables_.at(op));
-    std::map<std::size_t, Appender> passed;
-    for (const std::size_t op : segment.passes) passed.emplace(op, PagedFile::scratch(context));
+    const std::vector<std::size_t> stored = stored_inputs(segment);
+    std::vector<RowGatherer> readers;
+    std::vector<Appender> writers;
+    while (readers.size() < stored.size()) readers.emplace_back(tables_[stored[readers.size()]]);
+    while (writers.size() < segment.passes.size()) writers.emplace_back(PagedFile::scratch(context));
     const Run run{context.arena, device, whole, segment, run_rows};
     Executor<D> executor{device, segment.rows, {{run_rows}, {}}, Passes::forward};
-    for (const Link result : segment.results) executor.loan(result.local).value = run.tables.at(result.whole).there();
+    for (const Link result : segment.results) executor.loan(result.local).value = run.tables[result.whole].there();
 
     NodeCursor cursor{*rows};
     Batch batch;
@@ -168,20 +170,22 @@ class Inference {
       const std::span<const NodeId> nodes = cursor.take({run.nodes.here(), run_rows});
       const auto size_of = [&](std::size_t op) { return nodes.size() * whole.ops[op].width; };
       const auto here = [&](std::size_t op) {
-        return Matrix<float>{run.tables.at(op).here(), nodes.size(), whole.ops[op].width};
+        return Matrix<float>{run.tables[op].here(), nodes.size(), whole.ops[op].width};
       };
-      for (auto& [op, table] : stored) table.gather(nodes, here(op));
-      for (std::size_t i = 0; i < hops.size(); ++i) hops[i].read(here(segment.hops[i].result));
+      for (std::size_t i = 0; i < stored.size(); ++i) readers[i].gather(nodes, here(stored[i]));
+      for (auto stream = hops.begin(); const Hop& hop : segment.hops) stream++->read(here(hop.result));
       for (const Link input : segment.inputs)
-        executor.loan(input.local).value = run.tables.at(input.whole).send(device, size_of(input.whole)).data();
+        executor.loan(input.local).value = run.tables[input.whole].send(device, size_of(input.whole)).data();
       batch.rows = {{run.nodes.send(device, nodes.size()), {}}};
       executor.forward(batch, parameters_, std::nullopt);
-      for (const Link result : segment.results) run.tables.at(result.whole).fetch(device, size_of(result.whole));
-      for (auto& [op, out] : passed) out.append(std::span{here(op).data, size_of(op)});
+      for (const Link result : segment.results) run.tables[result.whole].fetch(device, size_of(result.whole));
+      for (auto out = writers.begin(); const std::size_t op : segment.passes)
+        out++->append(std::span{here(op).data, size_of(op)});
       if (&segment == &model_.segments.back()) sink(nodes, here(whole.output));
       context.report({task, "rows", done += nodes.size(), rows->size()});
     }
-    for (auto& [op, out] : passed) tables_[op] = {out.finish(), whole.ops[op].width, rows};
+    for (auto out = writers.begin(); const std::size_t op : segment.passes)
+      tables_[op] = {out++->finish(), whole.ops[op].width, rows};
   }
 
   Session<D>* session_;
@@ -189,7 +193,7 @@ class Inference {
   const T* parameters_;
   std::size_t device_bytes_;
   Buffer<std::uint32_t> degrees_;
-  std::map<std::size_t, RowTable> tables_;  // By the operation that made each.
+  std::vector<RowTable> tables_;  // By the operation that made each.
 };
 
 }  // namespace capsule::detail

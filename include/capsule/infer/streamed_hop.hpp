@@ -11,14 +11,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
-#include <future>
-#include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/background.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/delivery.hpp>
@@ -36,7 +34,8 @@ enum class SourceRoute : std::uint8_t { cheaper, block_scans, spilled_messages }
 /// A hop with no self loops and no scales of its own, and those that it had. A block lists each loop among the edges,
 /// and a row is scaled once, not for each of its edges. So the tiles need no ids and no degrees.
 struct PlainHop : Hop {
-  explicit PlainHop(Hop hop) : Hop{std::move(hop)}, edges{.weighted = program.reads_edge_weights()} {
+  explicit PlainHop(Hop hop, bool graph_has_weights = true)
+      : Hop{std::move(hop)}, edges{.weighted = graph_has_weights && program.reads_edge_weights()} {
     for (Op& op : program.ops) {
       if (op.space == spaces::looped_edges) {
         edges.adds_self_loops = edges.drops_self_loops = true;
@@ -98,7 +97,7 @@ struct HopSizes {
 /// What a hop runs on. All of it outlives the hop.
 struct HopInputs {
   const Graph* graph;
-  const std::map<std::size_t, RowTable>* tables;  // By the operation that made each.
+  std::span<const RowTable> tables;  // By the operation that made each.
   const NodeSet* targets;
   std::span<const std::uint32_t> degrees;
   SourceRoute route = SourceRoute::cheaper;
@@ -123,7 +122,7 @@ inline std::vector<std::vector<Extent>> spill_messages(const PlainHop& hop, cons
   }
   std::vector<std::vector<Extent>> spilled;
   for (const Link source : hop.sources) {
-    const RowTable& table = in.tables->at(source.whole);
+    const RowTable& table = in.tables[source.whole];
     const PagedFile messages = PagedFile::scratch(context);
     std::vector<Order> orders;
     std::vector<Extent>& parcels = spilled.emplace_back();
@@ -152,7 +151,7 @@ class StreamedHop {
 
   StreamedHop(D& device, Context& context, Hop hop, const HopInputs& in, const T* parameters, Footprint room)
       : device_{&device},
-        hop_{for_graph(PlainHop{std::move(hop)}, *in.graph)},
+        hop_{std::move(hop), in.graph->weighted()},
         in_{in},
         parameters_{parameters},
         cpu_{context},
@@ -208,11 +207,6 @@ class StreamedHop {
     Buffer<std::uint32_t> zeros;  // For its ids and degrees.
   };
 
-  static PlainHop for_graph(PlainHop hop, const Graph& graph) {
-    hop.edges.weighted = hop.edges.weighted && graph.weighted();
-    return hop;
-  }
-
   // The targets' tables are read one after another, and then the sources' side by side.
   static Footprint footprint(const PlainHop& hop, const HopSizes& sizes, std::size_t tile, std::size_t nodes,
                              std::size_t stream_bytes) {
@@ -244,7 +238,7 @@ class StreamedHop {
     return {hop_, counts, too_much - 1};
   }
 
-  [[nodiscard]] const RowTable& table(Link link) const { return in_.tables->at(link.whole); }
+  [[nodiscard]] const RowTable& table(Link link) const { return in_.tables[link.whole]; }
   [[nodiscard]] Matrix<T> results() const { return {buffers_.results.there(), block_.rows, hop_.reduction().width}; }
 
   void run_next_block() {
@@ -269,8 +263,8 @@ class StreamedHop {
 
   // Reads one window of the block's sources while the one before is being run.
   void stream_sources() {
-    std::deque<RowGatherer> tables;
-    std::deque<Scanner> parcels;
+    std::vector<RowGatherer> tables;
+    std::vector<Scanner> parcels;
     for (const std::vector<Extent>& of_table : spilled_) parcels.emplace_back(of_table[blocks_done_]);
     for (std::size_t i = parcels.size(); i < hop_.sources.size(); ++i) tables.emplace_back(table(hop_.sources[i]));
     const std::size_t size = sizes_.window_rows;
@@ -286,11 +280,11 @@ class StreamedHop {
         });
       }
     };
-    const auto launch = size * hop_.row_bytes(hop_.sources) >= 256_KiB ? std::launch::async : std::launch::deferred;
-    std::future<void> ahead = std::async(std::launch::deferred, fill, 0);
+    const bool overlaps = size * hop_.row_bytes(hop_.sources) >= 256_KiB;
+    Background ahead;
     for (std::size_t first = 0, side = 0; first < block_.sources.size(); first += size, side ^= 1U) {
-      ahead.get();
-      if (first + size < block_.sources.size()) ahead = std::async(launch, fill, side ^ 1U);
+      overlaps&& first != 0 ? ahead.wait() : fill(side);
+      if (overlaps && first + size < block_.sources.size()) ahead = Background{[&fill, side] { fill(side ^ 1U); }};
       run_window(side, first, std::min(size, block_.sources.size() - first));
     }
   }
