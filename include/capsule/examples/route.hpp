@@ -20,10 +20,10 @@
 #include <capsule/graph/schema.hpp>
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/infer/inference.hpp>
-#include <capsule/infer/mirror.hpp>
 #include <capsule/infer/neighbourhood.hpp>
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/scorer.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
@@ -134,7 +134,7 @@ class WholeGraphRoute final : public ExampleRoute<D> {
     demand.labelled = false;
     demand.workspace_bytes = [&](const BatchLimits& limits) {
       return bytes_of<Workspace<T>>(program, limits, Passes::forward) +
-             2 * Arena::charge(limits.rows.front() * width * sizeof(float));
+             Arena::charge(limits.rows.front() * width * sizeof(float));
     };
     GraphBatches batches{session, graphs(), demand, 1};
     batches.open(session.context);
@@ -142,7 +142,6 @@ class WholeGraphRoute final : public ExampleRoute<D> {
     D& device = session.device;
     const std::size_t most = batches.limits().rows.front();
     const StagingBuffer buffer = staging_for(device, batches.staging_words());
-    const Buffer<float> narrowed = device.template allocate<float>(most * width);
     const Buffer<float> results = session.context.arena.template allocate<float>(most * width);
     Executor<D> executor{device, program, batches.limits(), Passes::forward};
     std::vector<NodeId> run(batches.most_examples());
@@ -153,8 +152,9 @@ class WholeGraphRoute final : public ExampleRoute<D> {
         const std::size_t count = batches.gather(wanted, builder);
         builder.upload(device);
         executor.forward(builder.batch, parameters, std::nullopt);
-        const Matrix<float> rows = download_rows(device, executor.value(program.output), narrowed, results);
-        sink(wanted.first(count), {rows.data, count, rows.rows / count * width});
+        const Matrix<T> rows = executor.value(program.output);
+        download_floats(device, rows.data, results.first(rows.rows * width));
+        sink(wanted.first(count), {results.data(), count, rows.rows / count * width});
         wanted = wanted.subspan(count);
         session.context.report({"predicting", "examples", done += count, targets->size()});
       }

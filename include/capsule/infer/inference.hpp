@@ -29,6 +29,7 @@
 #include <capsule/graph/scans.hpp>
 #include <capsule/infer/mirror.hpp>
 #include <capsule/infer/streamed_hop.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/segments.hpp>
@@ -165,7 +166,6 @@ class Inference {
     for (const Link result : segment.results) executor.loan(result.local).value = run.tables[result.whole].there();
 
     NodeCursor cursor{*rows};
-    Batch batch;
     for (std::size_t done = 0; done < rows->size();) {
       const std::span<const NodeId> nodes = cursor.take({run.nodes.here(), run_rows});
       const auto size_of = [&](std::size_t op) { return nodes.size() * whole.ops[op].width; };
@@ -176,8 +176,9 @@ class Inference {
       for (auto stream = hops.begin(); const Hop& hop : segment.hops) stream++->read(here(hop.result));
       for (const Link input : segment.inputs)
         executor.loan(input.local).value = run.tables[input.whole].send(device, size_of(input.whole)).data();
-      batch.rows = {{run.nodes.send(device, nodes.size()), {}}};
-      executor.forward(batch, parameters_, std::nullopt);
+      BatchBuilder builder;
+      builder.add_rows({run.nodes.send(device, nodes.size()), {}});
+      executor.forward(builder.batch, parameters_, std::nullopt);
       for (const Link result : segment.results) run.tables[result.whole].fetch(device, size_of(result.whole));
       for (auto out = writers.begin(); const std::size_t op : segment.passes)
         out++->append(std::span{here(op).data, size_of(op)});

@@ -78,18 +78,4 @@ class Mirror {
   Buffer<There> there_;
 };
 
-/// Brings dense rows to the host as floats. `narrowed` is device memory for as many, needed unless they are floats.
-template <Device D, class T = typename D::Scalar>
-Matrix<float> download_rows(D& device, Matrix<const std::type_identity_t<T>> rows, const Buffer<float>& narrowed,
-                            const Buffer<float>& host) {
-  const std::span<float> values = host.first(rows.rows * rows.columns);
-  if constexpr (std::is_same_v<T, float>) {
-    device.download(rows.data, values);
-  } else {
-    device.gather(rows, nullptr, Matrix<float>{narrowed.data(), rows.rows, rows.columns});
-    device.download(narrowed.data(), values);
-  }
-  return {values.data(), rows.rows, rows.columns};
-}
-
 }  // namespace capsule::detail

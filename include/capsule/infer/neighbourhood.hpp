@@ -22,7 +22,7 @@
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/infer/inference.hpp>
-#include <capsule/infer/mirror.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/session.hpp>
@@ -65,8 +65,8 @@ class Neighbourhood {
     Executor<D> executor{device, *program_, limits_, Passes::forward};
     executor.forward(builder.batch, parameters, std::nullopt);
     const Buffer<float> result = context.arena.template allocate<float>(result_size);
-    sink(std::span{nodes_}.first(targets.size()),
-         download_rows(device, executor.value(program_->output), device.template allocate<float>(result_size), result));
+    download_floats(device, executor.value(program_->output).data, result.span());
+    sink(std::span{nodes_}.first(targets.size()), {result.data(), targets.size(), program_->output_width()});
     return true;
   }
 

@@ -13,7 +13,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/segments.hpp>
 #include <capsule/nn/program/workspace.hpp>
@@ -71,10 +71,12 @@ class TileRunner {
   /// Forward, it adds the tile to the results. With both passes it leaves those alone, and adds to the gradients of the
   /// tables and the parameters.
   void run(const Tile& tile, const T* parameters, std::optional<Random> masks = {}, T* gradient = nullptr) {
-    batch_.rows = {tile.targets, tile.sources};
-    batch_.relations = {tile.edges};
+    BatchBuilder builder;
+    builder.add_rows(tile.targets);
+    builder.add_relation(tile.edges);
+    builder.add_rows(tile.sources);
     executor_.take_share({tile.adds_loops, passes_ == Passes::forward});
-    executor_.forward(batch_, parameters, masks);
+    executor_.forward(builder.batch, parameters, masks);
     if (passes_ == Passes::both) executor_.backward(gradient);
   }
 
@@ -86,7 +88,6 @@ class TileRunner {
 
   Executor<D> executor_;
   Passes passes_;
-  Batch batch_;
 };
 
 }  // namespace capsule::detail

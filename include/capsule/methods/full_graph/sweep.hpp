@@ -1,7 +1,7 @@
 // One segment of a model, forward or backward, over a run of parts. Both full-graph methods are made of this:
 //
 //   exact     for each segment: all parts
-//   delayed   for each part:  all segments
+//   delayed   for each part:    all segments
 //
 // It is the schedule of a TileRunner: a block of target parts stays on the device while the source parts stream past
 // it. On the way back the sources' gradients stream past, and each tile adds what it owes them.
@@ -25,7 +25,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/infer/tile_runner.hpp>
-#include <capsule/load/batch.hpp>
+#include <capsule/load/batch_builder.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/full_graph/edge_slabs.hpp>
 #include <capsule/methods/full_graph/part_norm.hpp>
@@ -254,14 +254,15 @@ class Sweep {
     for (const Link result : direction == Direction::both ? work.results : std::vector<Link>{})
       executor.loan(result.local) = {};
     lend_all(executor, wants, slabs);
-    rows_.rows = {tables_->rows_of(slabs.back(), part)};
+    rows_ = {};
+    rows_.add_rows(tables_->rows_of(slabs.back(), part));
 
     const Timeline::Mark mark{session_->context.timeline, Timeline::Work::compute};
-    if (direction != Direction::backward) executor.forward(rows_, pass.parameters, pass.masks);
+    if (direction != Direction::backward) executor.forward(rows_.batch, pass.parameters, pass.masks);
     if (direction != Direction::backward && is_last(segment) && pass.on_output) {
       const Held labels = hold(table::labels, part, Access::read);
-      rows_.labels = {labels.template as<std::int32_t>() + plan().part_rows, rows_.size() * label_words_};
-      pass.on_output(rows_, labels.template as<std::uint32_t>(), executor.value(work.rows.output),
+      rows_.batch.labels = {labels.template as<std::int32_t>() + plan().part_rows, rows_.batch.size() * label_words_};
+      pass.on_output(rows_.batch, labels.template as<std::uint32_t>(), executor.value(work.rows.output),
                      executor.gradient(work.rows.output));
     }
     if (direction != Direction::forward) {
@@ -408,7 +409,7 @@ class Sweep {
   std::size_t label_words_;
   Buffers buffers_;
   std::deque<Executor<D>> on_rows_;
-  Batch rows_;
+  BatchBuilder rows_;
 };
 
 }  // namespace capsule::detail
