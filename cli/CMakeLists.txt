@@ -1,15 +1,42 @@
-file(GLOB command_sources CONFIGURE_DEPENDS *.cpp)
+# The command is in two parts. The hot one reads files and computes; the cold one parses flags and writes reports, and
+# is not worth optimising. Most of a file's time goes to the headers, so a part is compiled as one file, unless there
+# are cores to spare.
+set(hot_sources cpu_trainer.cpp partition_commands.cpp pretrain_commands.cpp store_commands.cpp)
+file(GLOB cold_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
+list(REMOVE_ITEM cold_sources ${hot_sources} no_cuda.cpp)
 capsule_require(CLI11 CLI11::CLI11)
 capsule_require(tomlplusplus tomlplusplus::tomlplusplus)
-capsule_add_program(capsule_command FILE bin/capsule SOURCES ${command_sources}
-                    LIBRARIES CLI11::CLI11 tomlplusplus::tomlplusplus $<TARGET_NAME_IF_EXISTS:capsule::mpi>
-                              ${CMAKE_DL_LIBS})
-target_compile_definitions(capsule_command PRIVATE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
-if(CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
-  set_target_properties(capsule_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(capsule_command_settings INTERFACE)
+target_link_libraries(capsule_command_settings
+                      INTERFACE capsule_program_settings capsule_program_engine CLI11::CLI11 tomlplusplus::tomlplusplus
+                                $<TARGET_NAME_IF_EXISTS:capsule::mpi> ${CMAKE_DL_LIBS})
+target_compile_definitions(capsule_command_settings INTERFACE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
+
+set(parts capsule_command_cold)
+if(CAPSULE_QUICK) # Neither part is optimised.
+  add_library(capsule_command_cold OBJECT ${cold_sources} ${hot_sources})
+else()
+  add_library(capsule_command_hot OBJECT ${hot_sources}) # It takes longer, and so is started first.
+  set_target_properties(capsule_command_hot PROPERTIES UNITY_BUILD ${capsule_has_few_cores} UNITY_BUILD_BATCH_SIZE 0)
+  list(PREPEND parts capsule_command_hot)
+  add_library(capsule_command_cold OBJECT ${cold_sources})
+  target_compile_options(capsule_command_cold PRIVATE -O0)
 endif()
+set_target_properties(capsule_command_cold PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 if(TARGET capsule_cuda_settings)
-  target_sources(capsule_command PRIVATE cuda_trainer.cu)
-  target_compile_definitions(capsule_command PRIVATE CAPSULE_COMMAND_HAS_CUDA)
-  target_link_libraries(capsule_command PRIVATE capsule_cuda_settings)
+  add_library(capsule_command_cuda OBJECT cuda_trainer.cu)
+  target_link_libraries(capsule_command_cuda PRIVATE capsule_cuda_settings)
+else()
+  add_library(capsule_command_cuda OBJECT no_cuda.cpp)
 endif()
+list(INSERT parts -1 capsule_command_cuda)
+
+# Of an inline function, the linker takes the first copy, so the cold part comes last.
+list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+capsule_add_program(capsule_command FILE bin/capsule SOURCES ${objects}
+                    LIBRARIES capsule_command_settings $<TARGET_NAME_IF_EXISTS:capsule_cuda_settings>)
+foreach(part IN LISTS parts)
+  target_link_libraries(${part} PRIVATE capsule_command_settings)
+endforeach()

@@ -3,26 +3,17 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <string>
-#include <string_view>
 
 #include <capsule/nn/optim/ag2m.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
-#include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/presets.hpp>
-#include <capsule/storage/backends.hpp>
-
-#ifdef CAPSULE_HAS_URING
-#include <capsule/storage/uring.hpp>
-#endif
 
 #include "commands.hpp"
+#include "trainer.hpp"
 
 namespace cli {
-
-inline bool is_on_cells(const capsule::StockModel& model) { return model.lifting().lift != nullptr; }
 
 struct NamedOptimizer {
   static constexpr std::size_t state_per_parameter = capsule::Adam::state_per_parameter;
@@ -41,19 +32,6 @@ struct NamedOptimizer {
                       : capsule::Adam{}.step(device, step);
   }
 };
-
-/// It spans `epochs`, which may be known only once the run is planned. Empty for a constant rate.
-inline capsule::RateSchedule schedule_named(const TrainArguments& arguments, const std::size_t* epochs) {
-  if (arguments.schedule == "constant" && arguments.warmup == 0) return {};
-  return capsule::warm_up(arguments.warmup,
-                          [name = arguments.schedule, warmup = arguments.warmup, epochs](double done) {
-                            const double span = std::max(static_cast<double>(*epochs) - warmup, 1e-9);
-                            return name == "cosine"   ? capsule::cosine_decay(span)(done)
-                                   : name == "linear" ? capsule::linear_decay(span)(done)
-                                   : name == "step"   ? capsule::step_decay(span / 3, 0.1)(done)
-                                                      : 1;
-                          });
-}
 
 inline capsule::AnyCapsules policies_named(const TrainArguments& arguments) {
   // Where there are subdomains, --partitioner cuts those.
@@ -81,16 +59,11 @@ inline capsule::AnyMethod method_named(const TrainArguments& arguments) {
       policies.partitioner, policies.order, placement, {arguments.step == "part", arguments.separate_labelled}};
 }
 
-inline capsule::AnyStorage storage_named(std::string_view name) {
-  if (name == "mmap") return capsule::MmapStorage{};
-  if (name == "pread") return capsule::PreadStorage{};
-#ifdef CAPSULE_HAS_URING
-  return capsule::UringStorage{};
-#else
-  if (name == "auto") return capsule::PreadStorage{};
-  throw capsule::Error{"this capsule was built without liburing",
-                       "use --storage pread, or install liburing and build again"};
-#endif
+template <capsule::Device D>
+Trainer trainer_on(const capsule::Graph& graph, const TrainArguments& arguments) {
+  using Composed = capsule::OutOfCoreTrainer<capsule::StockModel, capsule::AnyMethod, D, NamedOptimizer>;
+  return {Composed{graph, arguments.model, arguments.machine.options, method_named(arguments), {arguments.optimizer}},
+          D::costs.shares_host_memory ? "cpu" : "cuda"};
 }
 
 }  // namespace cli

@@ -41,6 +41,8 @@ inline std::string_view name_of(capsule::ModelKind kind) { return model_names.at
 inline std::string_view name_of(capsule::Norm norm) { return norm_names.at(static_cast<std::size_t>(norm)); }
 inline std::string_view name_of(capsule::Reduce reduce) { return reduce_names.at(static_cast<std::size_t>(reduce)); }
 
+inline bool is_on_cells(const capsule::StockModel& model) { return model.lifting().lift != nullptr; }
+
 /// How a store is read, and on what.
 struct MachineArguments {
   std::string storage = "auto";
@@ -128,6 +130,7 @@ TrainArguments parse_settings(std::string_view toml, const std::string& name);
 /// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs.
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
                                         const capsule::Options& options);
+capsule::AnyStorage storage_named(std::string_view name);
 capsule::AnyPartitioner partitioner_named(const PartitionerArguments& arguments);
 Report run_partition(const PartitionArguments& arguments, Console& console);
 Report run_reorder(const PartitionArguments& arguments, Console& console);

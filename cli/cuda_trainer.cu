@@ -6,6 +6,7 @@
 
 #include <capsule/device/cuda.cuh>
 
+#include "choices.hpp"
 #include "launch.hpp"
 #include "trainer.hpp"
 
@@ -44,8 +45,6 @@ bool join_by_nccl([[maybe_unused]] capsule::Options& options, capsule::detail::R
 #endif
 }
 
-}  // namespace
-
 std::optional<std::string> why_not_cuda(const MachineArguments& machine, const capsule::detail::Ranks& ranks) {
   // Budgets come first, because merely asking for a GPU takes memory. One that CUDA would half fill suits the CPU.
   constexpr capsule::detail::DeviceCosts costs = capsule::Cuda::costs;
@@ -75,6 +74,13 @@ Trainer make_cuda_trainer(const capsule::Graph& graph, TrainArguments arguments,
   if (!ranks.is_alone() && arguments.machine.nccl && !join_by_nccl(options, ranks, sharers == 1))
     console.say("note: gradients are summed through the host: NCCL is not installed everywhere, or ranks share a GPU");
   return trainer_on<capsule::Cuda>(graph, arguments);
+}
+
+}  // namespace
+
+const CudaSupport* cuda_support() {
+  static constexpr CudaSupport support{why_not_cuda, make_cuda_trainer};
+  return &support;
 }
 
 }  // namespace cli

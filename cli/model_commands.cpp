@@ -17,10 +17,10 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/methods/full_graph/layout_log.hpp>
+#include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/report/verdict.hpp>
 
-#include "choices.hpp"
 #include "commands.hpp"
 #include "energy.hpp"
 #include "outputs.hpp"
@@ -35,17 +35,25 @@ namespace {
 using namespace capsule::literals;
 using capsule::detail::Ranks;
 
-#ifndef CAPSULE_COMMAND_HAS_CUDA
-std::optional<std::string> why_not_cuda(const MachineArguments& /*machine*/, const Ranks& /*ranks*/) {
-  return "this capsule was built without CUDA";
+/// It spans `epochs`, which may be known only once the run is planned. Empty for a constant rate.
+capsule::RateSchedule schedule_named(const TrainArguments& arguments, const std::size_t* epochs) {
+  if (arguments.schedule == "constant" && arguments.warmup == 0) return {};
+  return capsule::warm_up(arguments.warmup,
+                          [name = arguments.schedule, warmup = arguments.warmup, epochs](double done) {
+                            const double span = std::max(static_cast<double>(*epochs) - warmup, 1e-9);
+                            return name == "cosine"   ? capsule::cosine_decay(span)(done)
+                                   : name == "linear" ? capsule::linear_decay(span)(done)
+                                   : name == "step"   ? capsule::step_decay(span / 3, 0.1)(done)
+                                                      : 1;
+                          });
 }
-#endif
 
 /// Says why, if it was left to choose and takes the CPU.
 bool wants_cuda(MachineArguments& machine, Ranks& ranks, Console& console) {
   if (machine.device == "cpu") return false;
   const std::size_t resident_before = capsule::detail::peak_resident_bytes();
-  const std::optional<std::string> own = why_not_cuda(machine, ranks);
+  const std::optional<std::string> own =
+      cuda_support() != nullptr ? cuda_support()->why_not(machine, ranks) : "this capsule was built without CUDA";
   if (ranks.all(!own)) return true;
   const std::string obstacle = own.value_or("another rank has none");
   if (machine.device == "cuda") {
@@ -64,12 +72,8 @@ Trainer make_trainer(const capsule::Graph& graph, TrainArguments arguments, Rank
   if (!ranks.is_alone() && 2 * cores * ranks.on_machine() < std::thread::hardware_concurrency())
     console.say(
         fmt::format("note: mpirun has bound this rank to {} of the machine's cores; --bind-to none frees it", cores));
-  if (wants_cuda(arguments.machine, ranks, console)) {
-#ifdef CAPSULE_COMMAND_HAS_CUDA
-    return make_cuda_trainer(graph, arguments, ranks, console);
-#endif
-  }
-  return trainer_on<capsule::Cpu>(graph, arguments);
+  if (!wants_cuda(arguments.machine, ranks, console)) return make_cpu_trainer(graph, arguments);
+  return cuda_support()->make_trainer(graph, arguments, ranks, console);
 }
 
 void add_scores(Report& report, std::string_view split, const capsule::Evaluation& scores) {
@@ -293,7 +297,7 @@ Report run_train(const TrainArguments& given, Console& console) {
 
 void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
                  RunFolder& run) {
-  Trainer trainer = trainer_on<capsule::Cpu>(graph, arguments);
+  Trainer trainer = make_cpu_trainer(graph, arguments);
   trainer.set_weights(weights);
   run.begin(
       [&](const std::filesystem::path& path) { trainer.save(path, notes_for(arguments.run, graph, arguments, 0, 0)); });

@@ -10,7 +10,6 @@
 #include <capsule/core/moments.hpp>
 #include <capsule/pretrain/adapt.hpp>
 
-#include "choices.hpp"
 #include "commands.hpp"
 #include "run_folder.hpp"
 

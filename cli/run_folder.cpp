@@ -19,7 +19,6 @@
 
 #include <capsule/graph/verify.hpp>
 #include <capsule/plan/cache.hpp>
-#include <capsule/pretrain/pretrain.hpp>
 #include <capsule/train/checkpoint.hpp>
 
 #include "launch.hpp"

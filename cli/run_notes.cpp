@@ -17,7 +17,7 @@
 #include <capsule/methods/cluster/cluster_set.hpp>
 #include <capsule/report/safetensors.hpp>
 
-#include "choices.hpp"
+#include "commands.hpp"
 
 namespace cli {
 namespace {

@@ -11,7 +11,7 @@
 
 #include <capsule/graph/names.hpp>
 
-#include "choices.hpp"
+#include "commands.hpp"
 
 namespace cli {
 namespace {
@@ -90,7 +90,7 @@ void suit_optimizer(const capsule::Graph& graph, TrainArguments& arguments) {
     throw capsule::Error{fmt::format("--optimizer {} takes no {}", arguments.optimizer, flags),
                          fmt::format("give --optimizer {}, or leave that out", other)};
   };
-  if (NamedOptimizer{arguments.optimizer}.is_ag2m()) {
+  if (arguments.optimizer.ends_with("ag2m")) {
     refuse(arguments.given.contains("--lr") && options.learning_rate != 0, "--lr, since it finds its own steps",
            "adam");
     refuse(options.clip != 0 || arguments.warmup != 0 || arguments.schedule != "constant",

@@ -1,4 +1,4 @@
-// A trainer on whichever device was chosen. Only nvcc can compile the GPU's.
+// A trainer on whichever device was chosen, with its type taken off.
 #pragma once
 
 #include <optional>
@@ -7,7 +7,6 @@
 #include <capsule/core/ranks.hpp>
 #include <capsule/train/trainer.hpp>
 
-#include "choices.hpp"
 #include "commands.hpp"
 
 namespace cli {
@@ -16,18 +15,17 @@ struct Trainer : capsule::AnyTrainer {
   std::string device;
 };
 
-template <capsule::Device D>
-Trainer trainer_on(const capsule::Graph& graph, const TrainArguments& arguments) {
-  using Composed = capsule::OutOfCoreTrainer<capsule::StockModel, capsule::AnyMethod, D, NamedOptimizer>;
-  return {Composed{graph, arguments.model, arguments.machine.options, method_named(arguments), {arguments.optimizer}},
-          D::costs.shares_host_memory ? "cpu" : "cuda"};
-}
+Trainer make_cpu_trainer(const capsule::Graph& graph, const TrainArguments& arguments);
 
-#ifdef CAPSULE_COMMAND_HAS_CUDA
-/// Nothing if this rank's GPU is to be used.
-std::optional<std::string> why_not_cuda(const MachineArguments& machine, const capsule::detail::Ranks& ranks);
-Trainer make_cuda_trainer(const capsule::Graph& graph, TrainArguments arguments, capsule::detail::Ranks& ranks,
+/// What only nvcc can compile.
+struct CudaSupport {
+  /// Nothing if this rank's GPU is to be used.
+  std::optional<std::string> (*why_not)(const MachineArguments& machine, const capsule::detail::Ranks& ranks);
+  Trainer (*make_trainer)(const capsule::Graph& graph, TrainArguments arguments, capsule::detail::Ranks& ranks,
                           Console& console);
-#endif
+};
+
+/// From cuda_trainer.cu; or null, from no_cuda.cpp. So the other files are the same in both builds.
+const CudaSupport* cuda_support();
 
 }  // namespace cli

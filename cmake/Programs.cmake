@@ -24,6 +24,15 @@ if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   endif()
 endif()
 
+# Every file reads the library's headers again. That pays only if there are cores for the files to share.
+include(ProcessorCount)
+ProcessorCount(cores)
+if(cores LESS 4)
+  set(capsule_has_few_cores ON)
+else()
+  set(capsule_has_few_cores OFF)
+endif()
+
 add_library(capsule_program_settings INTERFACE)
 target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>
                                                          $<TARGET_NAME_IF_EXISTS:capsule::metis>)
@@ -45,9 +54,8 @@ add_library(capsule_program_engine INTERFACE)
 if(NOT CAPSULE_SANITIZE)
   target_compile_options(capsule_compiled PRIVATE ${warnings})
   target_link_libraries(capsule_program_engine INTERFACE capsule::compiled)
-  if(CAPSULE_QUICK) # Of an inline function, the linker takes the first copy, which should be the optimised one.
-    target_link_options(capsule_program_engine INTERFACE $<TARGET_OBJECTS:capsule_compiled>)
-  endif()
+  # Of an inline function, the linker takes the first copy, which should be the optimised one.
+  target_link_options(capsule_program_engine INTERFACE $<TARGET_OBJECTS:capsule_compiled>)
 endif()
 
 include("${CMAKE_CURRENT_LIST_DIR}/CudaPrograms.cmake")

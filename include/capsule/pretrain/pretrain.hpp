@@ -24,13 +24,12 @@
 #include <capsule/pretrain/mix_objective.hpp>
 #include <capsule/pretrain/mixtures.hpp>
 #include <capsule/pretrain/options.hpp>
+#include <capsule/report/notes.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/train/checkpoint.hpp>
 
 namespace capsule {
 namespace detail {
-
-inline constexpr BundleKind encoder_kind{"encoder", 1, "pre-train again, or restore it from a copy"};
 
 inline void check_sources(std::span<const Graph> sources) {
   if (sources.size() < 2)

@@ -16,6 +16,7 @@ using Notes = std::map<std::string, std::string>;
 namespace detail {
 
 inline constexpr BundleKind checkpoint_kind{"checkpoint", 2, "train again, or restore it from a copy"};
+inline constexpr BundleKind encoder_kind{"encoder", 1, "pre-train again, or restore it from a copy"};
 inline constexpr std::string_view note_prefix = "note.";
 
 }  // namespace detail
