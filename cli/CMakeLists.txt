@@ -18,7 +18,7 @@ if(CAPSULE_QUICK) # Neither part is optimised.
   add_library(capsule_command_cold OBJECT ${cold_sources} ${hot_sources})
 else()
   add_library(capsule_command_hot OBJECT ${hot_sources}) # It takes longer, and so is started first.
-  set_target_properties(capsule_command_hot PROPERTIES UNITY_BUILD ${capsule_has_few_cores} UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(capsule_command_hot PROPERTIES UNITY_BUILD ${capsule_joins_files} UNITY_BUILD_BATCH_SIZE 0)
   list(PREPEND parts capsule_command_hot)
   add_library(capsule_command_cold OBJECT ${cold_sources})
   target_compile_options(capsule_command_cold PRIVATE -O0)

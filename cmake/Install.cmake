@@ -15,10 +15,10 @@ foreach(component IN LISTS capsule_components)
 endforeach()
 
 write_basic_package_version_file(capsuleConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/capsuleConfig.cmake cmake/Dependencies.cmake cmake/Compiled.cmake src/compiled.cpp
+install(FILES cmake/capsuleConfig.cmake cmake/Dependencies.cmake cmake/Compiled.cmake
               "${PROJECT_BINARY_DIR}/capsuleConfigVersion.cmake"
         DESTINATION "${package_folder}")
-install(DIRECTORY cmake/modules DESTINATION "${package_folder}")
+install(DIRECTORY cmake/modules src DESTINATION "${package_folder}")
 install(FILES LICENSE TYPE DOC)
 
 if(TARGET capsule_command)

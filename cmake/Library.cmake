@@ -11,7 +11,7 @@ target_include_directories(capsule INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE
 target_link_libraries(capsule INTERFACE ${dependencies})
 
 include(cmake/Compiled.cmake)
-capsule_add_compiled(src/compiled.cpp)
+capsule_add_compiled(src)
 
 set(capsule_components "")
 foreach(component readers uring metis mpi cuda)

@@ -24,13 +24,14 @@ if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   endif()
 endif()
 
-# Every file reads the library's headers again. That pays only if there are cores for the files to share.
+# Every file reads the library's headers again. That pays only if there are cores for the files to share, and a quick
+# build has other work for them.
 include(ProcessorCount)
 ProcessorCount(cores)
-if(cores LESS 4)
-  set(capsule_has_few_cores ON)
+if(cores LESS 4 OR CAPSULE_QUICK)
+  set(capsule_joins_files ON)
 else()
-  set(capsule_has_few_cores OFF)
+  set(capsule_joins_files OFF)
 endif()
 
 add_library(capsule_program_settings INTERFACE)
@@ -53,6 +54,7 @@ endif()
 add_library(capsule_program_engine INTERFACE)
 if(NOT CAPSULE_SANITIZE)
   target_compile_options(capsule_compiled PRIVATE ${warnings})
+  set_target_properties(capsule_compiled PROPERTIES UNITY_BUILD ${capsule_joins_files})
   target_link_libraries(capsule_program_engine INTERFACE capsule::compiled)
   # Of an inline function, the linker takes the first copy, which should be the optimised one.
   target_link_options(capsule_program_engine INTERFACE $<TARGET_OBJECTS:capsule_compiled>)

@@ -25,4 +25,4 @@ foreach(capsule_part capsule ${capsule_FIND_COMPONENTS})
 endforeach()
 
 include("${CMAKE_CURRENT_LIST_DIR}/Compiled.cmake")
-capsule_add_compiled("${CMAKE_CURRENT_LIST_DIR}/compiled.cpp")
+capsule_add_compiled("${CMAKE_CURRENT_LIST_DIR}/src")

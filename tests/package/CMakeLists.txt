@@ -32,6 +32,14 @@ if(NOT WAY STREQUAL "own_fmt") # The other two each define capsule::compiled in 
   add_library(plugin SHARED plugin.cpp)
   target_link_libraries(plugin PRIVATE capsule::compiled)
   target_link_options(plugin PRIVATE LINKER:--no-undefined)
+  target_compile_options(capsule_compiled PRIVATE -O0) # It is only linked.
+  if(WAY STREQUAL "installed")
+    add_custom_command(TARGET plugin POST_BUILD VERBATIM COMMENT "Checking that only the method in use was linked"
+                       COMMAND sh -c "nm $0 | grep -q BatchMethod && ! nm $0 | grep -q FullGraphMethod"
+                               $<TARGET_FILE:plugin>)
+  else()
+    set_target_properties(capsule_compiled PROPERTIES UNITY_BUILD ON)
+  endif()
 endif()
 
 add_executable(plain plain.cpp second_unit.cpp)

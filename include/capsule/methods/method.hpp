@@ -138,14 +138,6 @@ class TrainingMethod : public MethodState {
   virtual void cover(const Program& /*program*/, const T* /*parameters*/, const BatchSink<T>& /*sink*/) {}
 };
 
-/// A method with its type taken off.
-template <Device D>
-struct MethodRule {
-  std::string_view name;
-  std::function<std::unique_ptr<TrainingMethod<D>>(const Job<D>&)> make_method;
-  bool lifts = false;
-};
-
 /// Scores outputs that are on the device, a short run of rows at a time.
 class Validation {
  public:

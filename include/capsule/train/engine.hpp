@@ -48,10 +48,10 @@ namespace capsule::detail {
 template <Device D>
 class Engine final : public Run {
  public:
-  Engine(Graph opened, Recipe<D> recipe, const Options& given, MethodRule<D> rule)
+  Engine(Graph opened, Recipe<D> recipe, const Options& given)
       : Run{std::make_shared<Session<D>>(std::move(opened), given, Ranks{given.communicator}),
             std::move(recipe.recording), recipe.loss.kind, recipe.loss.on_host},
-        rule_{std::move(rule)},
+        rule_{std::move(recipe.method)},
         update_{std::move(recipe.update)},
         loss_{std::move(recipe.loss)},
         route_{(recipe.route != nullptr ? recipe.route : choose_route<D>)(task, *session)} {
@@ -161,10 +161,9 @@ class Engine final : public Run {
   std::optional<Decomposer<D>> decomposer_;
 };
 
-template <Device D, class Method>
-RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& options, const Method& method) {
-  return {new Engine<D>{std::move(graph), std::move(recipe), options, rule_for<D>(method)},
-          [](Run* run) { delete run; }};
+template <Device D>
+RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& options) {
+  return {new Engine<D>{std::move(graph), std::move(recipe), options}, [](Run* run) { delete run; }};
 }
 
 }  // namespace capsule::detail

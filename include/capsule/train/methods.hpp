@@ -6,7 +6,6 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <variant>
 
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
@@ -25,6 +24,7 @@
 #include <capsule/nn/program/program.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/train/recipe.hpp>
 
 namespace capsule::detail {
 
@@ -102,11 +102,6 @@ MethodRule<D> rule_for(const Delayed<AnyPartitioner, AnyLoadOrder>& method) {
   return {method.options.step_each_part ? "delayed" : "delayed-by-sweep",
           [sweeps = FullGraphSettings{method.partitioner, method.order, method.placement, method.options}](
               const Job<D>& job) { return std::make_unique<FullGraphMethod<D>>(job, sweeps); }};
-}
-
-template <Device D>
-MethodRule<D> rule_for(const AnyMethod& method) {
-  return std::visit([](const auto& chosen) { return rule_for<D>(chosen); }, method);
 }
 
 }  // namespace capsule::detail

@@ -1,4 +1,4 @@
-// The members of AnyTrainer that move weights in and out: checkpoints, safetensors and plain values.
+// The members of AnyTrainer that save and load: checkpoints, safetensors, plain values and the report.
 #pragma once
 
 #include <cstddef>
@@ -18,8 +18,10 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/plan/plan.hpp>
 #include <capsule/report/history.hpp>
 #include <capsule/report/notes.hpp>
+#include <capsule/report/report.hpp>
 #include <capsule/report/safetensors.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/train/any_trainer.hpp>
@@ -121,6 +123,19 @@ CAPSULE_LINKED void AnyTrainer::export_weights(const std::filesystem::path& file
     run_->fit_task();
     run_->prepare_graph();
     if (run_->session->ranks.is_first()) export_model(*run_, file);
+  });
+}
+
+CAPSULE_LINKED void AnyTrainer::write_report(const std::filesystem::path& file, const Evaluation& val,
+                                             const Notes& notes) const {
+  const detail::Run& run = *run_;
+  if (!run.session->ranks.is_first()) return;
+  const detail::ExampleTraits& traits = run.examples().traits;
+  ranks_.together([&] {
+    detail::write_report(file, {&run.task, &traits, &notes, &run.history, run.context().timeline.spans(),
+                                run.method ? run.method->capsules() : std::span<const detail::CapsuleRecord>{},
+                                run.context().budget.bytes(), val,
+                                traits.is_sampled && !traits.validates_exactly ? run.validation : Evaluation{}});
   });
 }
 

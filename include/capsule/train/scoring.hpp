@@ -1,4 +1,4 @@
-// The members of AnyTrainer that score, predict and report.
+// The members of AnyTrainer that score and predict.
 #pragma once
 
 #include <cstddef>
@@ -12,9 +12,6 @@
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/scorer.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/plan/plan.hpp>
-#include <capsule/report/notes.hpp>
-#include <capsule/report/report.hpp>
 #include <capsule/report/verdict.hpp>
 #include <capsule/train/any_trainer.hpp>
 #include <capsule/train/run.hpp>
@@ -36,19 +33,6 @@ CAPSULE_LINKED std::size_t AnyTrainer::predict(const std::filesystem::path& file
 
 CAPSULE_LINKED void AnyTrainer::predict(std::span<const NodeId> nodes, std::span<float> out) {
   ranks_.together([&] { run_->examples().predict_into(run_->scorer(), nodes, out); });
-}
-
-CAPSULE_LINKED void AnyTrainer::write_report(const std::filesystem::path& file, const Evaluation& val,
-                                             const Notes& notes) const {
-  const detail::Run& run = *run_;
-  if (!run.session->ranks.is_first()) return;
-  const detail::ExampleTraits& traits = run.examples().traits;
-  ranks_.together([&] {
-    detail::write_report(file, {&run.task, &traits, &notes, &run.history, run.context().timeline.spans(),
-                                run.method ? run.method->capsules() : std::span<const detail::CapsuleRecord>{},
-                                run.context().budget.bytes(), val,
-                                traits.is_sampled && !traits.validates_exactly ? run.validation : Evaluation{}});
-  });
 }
 
 CAPSULE_LINKED std::string AnyTrainer::warning(const Evaluation& scores) const {

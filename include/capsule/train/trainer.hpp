@@ -29,20 +29,6 @@
 #endif
 
 namespace capsule {
-namespace detail {
-
-#ifdef CAPSULE_COMPILED
-template <class Method>
-using EngineMethod = AnyMethod;
-
-extern template AnyCapsules erase(const Capsules<>&);
-extern template RunPointer make_engine(Graph, Recipe<Cpu>, const Options&, const AnyMethod&);
-#else
-template <class Method>
-using EngineMethod = decltype(erase(std::declval<Method>()));  // A program compiles only the method that it names.
-#endif
-
-}  // namespace detail
 
 template <class Model, class Method = Capsules<>, class D = Cpu, class O = Adam, class K = AnyTask>
 class OutOfCoreTrainer : public AnyTrainer {
@@ -77,10 +63,10 @@ class OutOfCoreTrainer : public AnyTrainer {
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                    O::state_per_parameter,
                                    detail::scratch_size_of(optimizer, recording.parameter_count(true))};
-      detail::Recipe<D> recipe{std::move(recording), std::move(update), detail::LossRule<D>{task}};
+      detail::Recipe<D> recipe{std::move(recording), detail::rule_for<D>(detail::erase(method)), std::move(update),
+                               detail::LossRule<D>{task}};
       if constexpr (requires { recipe.route = K::template route<D>; }) recipe.route = K::template route<D>;
-      return detail::make_engine<D, detail::EngineMethod<Method>>(graph, std::move(recipe), options,
-                                                                  detail::erase(method));
+      return detail::make_engine<D>(graph, std::move(recipe), options);
     }
     return {nullptr, nullptr};
   }

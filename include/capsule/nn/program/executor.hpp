@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <capsule/core/random.hpp>
+#include <capsule/device/cpu.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
@@ -17,6 +18,35 @@
 #include <capsule/nn/program/workspace.hpp>
 
 namespace capsule::detail {
+
+// These two reach every kernel.
+template <Device D, class T>
+void forward_through(const ops::Pass<D, T>& pass) {
+  pass.op.kind.visit([&](const auto& kind) { kind.forward(pass); });
+}
+
+template <Device D, class T>
+void backward_through(const ops::Pass<D, T>& pass) {
+  const Op& op = pass.op;
+  const Matrix<T> slopes = pass.gradient;
+  if (!op.gradient_in_place) {
+    pass.zero_after(slopes, pass.frame.written[pass.index]);  // Those rows were read only where no gradient passes.
+    if (op.activation.relu) {
+      pass.device.for_each(slopes.rows, slopes.columns, ReluBackward<T>{pass.out, slopes, pass.mask().scale});
+    } else if (op.activation.dropout != 0) {
+      const T no_floor = -std::numeric_limits<T>::infinity();
+      pass.device.for_each(slopes.rows, slopes.columns,
+                           Activated<T, false, true>{slopes, slopes, nullptr, no_floor, pass.mask()});
+    }
+  }
+  if (op.bias) pass.add_rows(slopes, pass.parameter(pass.frame.parameter_gradients, *op.bias).data);
+  op.kind.visit([&](const auto& kind) { kind.backward(pass); });
+}
+
+#ifdef CAPSULE_COMPILED
+extern template void forward_through(const ops::Pass<Cpu, float>&);
+extern template void backward_through(const ops::Pass<Cpu, float>&);
+#endif
 
 template <Device D>
 class Executor {
@@ -41,8 +71,7 @@ class Executor {
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {
       const Op& op = frame_.program->ops[index];
       if (op.level == Op::unused || (op.reduces_edges() && !frame_.share.sums)) continue;
-      const ops::Pass<D, T> pass{frame_, index};
-      op.kind.visit([&](const auto& kind) { kind.forward(pass); });
+      forward_through(ops::Pass<D, T>{frame_, index});
     }
   }
 
@@ -59,7 +88,7 @@ class Executor {
       frame_.written[index] = is_filled ? value(index).rows : 0;
     }
     for (std::size_t index = frame_.written.size(); index-- > 0;) {
-      if (frame_.program->ops[index].has_gradient) backward_through({frame_, index});
+      if (frame_.program->ops[index].has_gradient) backward_through(ops::Pass<D, T>{frame_, index});
       if (settled) settled(reach_before_[index]);
     }
   }
@@ -68,23 +97,6 @@ class Executor {
   [[nodiscard]] Matrix<T> gradient(std::size_t index) const { return frame_.gradient(index); }
 
  private:
-  void backward_through(const ops::Pass<D, T>& pass) {
-    const Op& op = pass.op;
-    const Matrix<T> slopes = pass.gradient;
-    if (!op.gradient_in_place) {
-      pass.zero_after(slopes, frame_.written[pass.index]);  // Those rows were read only where no gradient passes.
-      if (op.activation.relu) {
-        pass.device.for_each(slopes.rows, slopes.columns, ReluBackward<T>{pass.out, slopes, pass.mask().scale});
-      } else if (op.activation.dropout != 0) {
-        const T no_floor = -std::numeric_limits<T>::infinity();
-        pass.device.for_each(slopes.rows, slopes.columns,
-                             Activated<T, false, true>{slopes, slopes, nullptr, no_floor, pass.mask()});
-      }
-    }
-    if (op.bias) pass.add_rows(slopes, pass.parameter(frame_.parameter_gradients, *op.bias).data);
-    op.kind.visit([&](const auto& kind) { kind.backward(pass); });
-  }
-
   Frame<D> frame_;
   std::vector<std::size_t> reach_before_;
 };
