@@ -161,6 +161,8 @@ class Loader(ABC, Generic[Batch]):
             forms["classes"] = "int64", (nodes,)
         if store.weighted:
             forms["edge_weights"] = "float32", (edges,)
+        if store.num_edge_features:
+            forms["edge_features"] = "float32", (edges, store.num_edge_features)
         if not self._request.clusters:
             forms["edge_ids"] = "int64", (edges,)
             forms["example_ids"] = "int64", (sizes.examples,)

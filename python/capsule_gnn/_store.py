@@ -127,6 +127,10 @@ class Store:
     num_node_features = num_features
 
     @property
+    def num_edge_features(self) -> int:
+        return self._columns["edge_features"][2] if "edge_features" in self._columns else 0
+
+    @property
     def num_classes(self) -> int:
         """What a model should give for each node: a score for each class or flag, or each of the amounts."""
         return self._columns["targets"][2] if "targets" in self._columns else int(self._attributes["classes"])
@@ -165,6 +169,11 @@ class Store:
     @property
     def edge_weight(self) -> NDArray[np.float32] | None:
         return self._read("weights") if self.weighted else None
+
+    @property
+    def edge_attr(self) -> NDArray[np.float32] | None:
+        """A row for each column of `edge_index`."""
+        return self._read("edge_features").reshape(-1, self.num_edge_features) if self.num_edge_features else None
 
     @property
     def train_mask(self) -> NDArray[np.bool_]:

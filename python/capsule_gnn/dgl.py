@@ -17,7 +17,7 @@ __all__ = ["DataLoader"]
 
 _Batch = tuple[torch.Tensor, torch.Tensor, list[dgl.DGLGraph]]
 _NODE_DATA = {"node_ids": dgl.NID, "features": "feat", "classes": "label", "targets": "label"}
-_EDGE_DATA = {"edge_ids": dgl.EID, "edge_weights": "weight"}
+_EDGE_DATA = {"edge_ids": dgl.EID, "edge_weights": "weight", "edge_features": "feat"}
 _MASKS = [f"{split}_mask" for split in SPLITS]
 
 

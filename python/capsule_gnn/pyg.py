@@ -27,6 +27,7 @@ _ATTRIBUTES = {
     "features": "x",
     "edge_ends": "edge_index",
     "edge_weights": "edge_weight",
+    "edge_features": "edge_attr",
     "classes": "y",
     "targets": "y",
     "node_ids": "n_id",

@@ -87,6 +87,7 @@ class Batches {
     find("edge_ends", out.edge_ends);
     find("edge_ids", out.edge_ids);
     find("edge_weights", out.edge_weights);
+    find("edge_features", out.edge_features);
     find("example_ids", out.example_ids);
     find("example_rows", out.example_rows);
     const nb::gil_scoped_release released;

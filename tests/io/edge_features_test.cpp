@@ -328,7 +328,7 @@ TEST_CASE("overlays and subgraphs carry the edges' ids and features") {
   expected = all;
   std::erase_if(expected,
                 [&](const WholeEdge& edge) { return std::max(number(edge.source), number(edge.target)) >= 150; });
-  const Graph scaled = detail::with_edge_scales(whole.graph, detail::fit_edge_scales(whole.graph, context));
+  const Graph scaled = detail::with_scales(whole.graph, {}, detail::fit_edge_scales(whole.graph, context));
   const Graph part = detail::Subgraph::write(scaled, first_half, whole.folder / "part", context);
   CHECK((whole_edges_of(part) == expected));
   CHECK((!store_of(part).edge_scales.values.empty() &&
@@ -350,7 +350,7 @@ TEST_CASE_FIXTURE(EdgeFeaturesFixture,
                  .edge_features = rows,
                  .edge_feature_width = 2});
   detail::Context context{{8_MiB, false}, 1};
-  const Graph graph = detail::with_edge_scales(open(store), detail::fit_edge_scales(open(store), context));
+  const Graph graph = detail::with_scales(open(store), {}, detail::fit_edge_scales(open(store), context));
   const detail::RowTable table = detail::open_edge_features(graph, context);
   detail::Scanner in{table.extent};
   Floats seen(8);

@@ -74,7 +74,7 @@ inline TestGraph graph_for_weights(const Stored& stored, const AnyModel& model) 
   detail::Context context{{1_MiB, false}, 1};
   const detail::FeatureScales scales = detail::fit_scales(stored.graph, context);
   TestGraph data = stored.data;
-  if (detail::ScaleFold{detail::record_model(model, data.width), scales}.is_possible()) return data;
+  if (detail::ScaleFold{detail::record_model(model, data.width), scales, {}}.is_possible()) return data;
   for (std::size_t i = 0; i < data.features.size(); ++i) {
     const float scaled = (data.features[i] - scales.offsets()[i % data.width]) * scales.factors()[i % data.width];
     data.features[i] = scales.tails()[i % data.width] != 0 ? std::asinh(scaled) : scaled;

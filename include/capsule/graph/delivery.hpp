@@ -95,10 +95,11 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
   }
 }
 
-/// Likewise for neighbour lists, or for another `column` of words that has one for each edge. A list that runs past the
-/// end of a window goes on in the next.
+/// Likewise for neighbour lists, or for another `column` that has a row of words for each edge. A list that runs past
+/// the end of a window goes on in the next.
 inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t> degrees,
                                std::span<const Order> orders, Context& context, Column column = stored::sources) {
+  const std::size_t words = column_of(graph, column).row_bytes() / 4;
   const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
   while (!orders.empty()) {
     Scanner sources{open_column(graph, column, context)};
@@ -112,7 +113,7 @@ inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t
       std::size_t count = 0;
       for (; count < room && reach < starts.size(); ++count) {
         starts[count] = static_cast<std::uint32_t>(reach);
-        reach += degrees[first + count] - (count == 0 ? delivered : 0);
+        reach += degrees[first + count] * words - (count == 0 ? delivered : 0);
       }
       const auto window = sources.next<NodeId>(reach);
       while (count > 1 && starts[count - 1] > window.size()) reach = starts[--count];
@@ -125,7 +126,7 @@ inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t
       });
       delivered = (whole == 0 ? delivered : 0) + window.size() - starts[whole];
       first += whole;
-      context.report({"reading neighbours", "edges", done += window.size(), graph.edges()});
+      context.report({"reading neighbours", "edges", (done += window.size()) / words, graph.edges()});
     }
     desk.finish();
   }

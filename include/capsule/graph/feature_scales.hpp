@@ -154,9 +154,8 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
 }
 
-/// An edge is held out with its target. None, if the edges have no features.
+/// An edge is held out with its target.
 inline FeatureScales fit_edge_scales(const Graph& graph, Context& context) {
-  if (graph.edge_feature_width() == 0) return {};
   Scanner offsets{open_column(graph, stored::offsets, context), Context::smallest_stream_bytes};
   auto end = offsets.read<std::uint64_t>();
   return fit_scales_of(open_edge_features(graph, context), graph, context, [&] {
@@ -165,15 +164,10 @@ inline FeatureScales fit_edge_scales(const Graph& graph, Context& context) {
   });
 }
 
-inline Graph with_edge_scales(const Graph& graph, FeatureScales scales) {
+inline Graph with_scales(const Graph& graph, FeatureScales of_nodes, FeatureScales of_edges = {}) {
   Store store = store_of(graph);
-  store.edge_scales = std::move(scales);
-  return Graph{std::move(store)};
-}
-
-inline Graph with_scales(const Graph& graph, FeatureScales scales) {
-  Store store = store_of(graph);
-  store.scales = std::move(scales);
+  store.scales = std::move(of_nodes);
+  store.edge_scales = std::move(of_edges);
   return Graph{std::move(store)};
 }
 

@@ -82,6 +82,10 @@ struct Store {
   FeatureScales edge_scales{};
   Schema schema{bundle};
 
+  [[nodiscard]] std::uint64_t scales_fingerprint() const {
+    return hash(std::as_bytes(std::span{edge_scales.values}), scales.fingerprint());
+  }
+
   [[nodiscard]] const Bundle& holder_of(std::string_view column) const {
     return overlay && overlay->has(column) ? *overlay : bundle;
   }

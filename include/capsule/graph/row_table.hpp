@@ -79,16 +79,20 @@ struct RowTable {
     });
   }
 
+  /// Decodes rows of float32 in place.
+  void scale(Matrix<float> stored) const {
+    const Decoder<float> decoder{{grid.data(), grid_rows(), width}};
+    for (std::size_t row = 0; row < stored.rows && !grid.empty(); ++row) {
+      for (std::size_t column = 0; column < width; ++column)
+        stored(row, column) = decoder.scaled(stored(row, column), column);
+    }
+  }
+
   /// Rows of this table's form that lie end to end in `from`.
   void read(Scanner& from, Matrix<float> out) const {
     if (type == FeatureType::float32 && out.stride == width) {
       from.read(std::span{out.data, out.row(out.rows)});
-      const Decoder<float> decoder{{grid.data(), grid_rows(), width}};
-      for (std::size_t row = 0; row < out.rows && !grid.empty(); ++row) {
-        for (std::size_t column = 0; column < width; ++column)
-          out(row, column) = decoder.scaled(out(row, column), column);
-      }
-      return;
+      return scale(out);
     }
     std::vector<std::byte> stored(row_bytes());
     for (std::size_t row = 0; row < out.rows; ++row) {

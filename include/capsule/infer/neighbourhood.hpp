@@ -50,7 +50,7 @@ class Neighbourhood {
     if (!walk(targets, memory)) return false;
 
     const std::size_t width = width_of(program_->inputs, session_->graph);
-    const std::size_t words = nodes_.size() * (width + 4) + 3 * sources_.size() + 1;
+    const std::size_t words = nodes_.size() * (width + 4) + sources_.size() * RelationArrays::edge_words(payload()) + 1;
     const std::size_t result_size = targets.size() * program_->ops[program_->output].width;
     const std::size_t buffers = Arena::charge(4 * words) + Arena::charge(4 * result_size);
     const std::size_t on_device = buffers + bytes_of<Workspace<T>>(*program_, limits_, Passes::forward);
@@ -73,6 +73,10 @@ class Neighbourhood {
  private:
   static constexpr std::size_t bytes_a_node = 96;  // In the lists and the hash table, as they grow.
   static constexpr std::size_t bytes_an_edge = 16;
+
+  [[nodiscard]] Payload payload() const {
+    return {.edge_values = !values_.empty(), .edge_width = static_cast<std::uint32_t>(program_->edge_feature_width())};
+  }
 
   bool walk(const NodeSet& targets, std::size_t memory) {
     const Graph& graph = session_->graph;
@@ -131,16 +135,28 @@ class Neighbourhood {
 
     const auto nodes = builder.take<NodeId>(nodes_.size());
     const auto degrees = builder.take<std::uint32_t>(nodes_.size());
-    const RelationArrays edges = builder.take_edges(nodes_.size(), sources_.size(), {.edge_values = !values_.empty()});
+    const RelationArrays edges = builder.take_edges(nodes_.size(), sources_.size(), payload());
     std::ranges::copy(nodes_, nodes.begin());
     std::ranges::copy(degrees_, degrees.begin());
     std::inclusive_scan(degrees_.begin(), degrees_.end(), edges.offsets.begin() + 1);
     std::ranges::copy(sources_, edges.sources.begin());
     std::ranges::copy(values_, edges.values.begin());
+    if (edges.features.columns != 0) read_features(edges);
     for (std::size_t level = 0; level < limits_.rows.size(); ++level) {
       if (level != 0) builder.add_relation(edges.view(), limits_.edges[level - 1]);
       builder.add_rows({nodes, degrees}, limits_.rows[level]);
     }
+  }
+
+  void read_features(const RelationArrays& edges) const {
+    const RowTable table = open_edge_features(session_->graph, session_->context);
+    ColumnWindow ends{open_column(session_->graph, stored::offsets, session_->context), 2 * page_bytes};
+    ColumnWindow stored{table.extent, 2 * page_bytes};
+    for (std::size_t row = 0; edges.offsets[row] < sources_.size(); ++row) {
+      stored.read(ends.range(nodes_[row]).first * table.width,
+                  std::span{edges.features.row(edges.offsets[row]), degrees_[row] * table.width});
+    }
+    table.scale(edges.features);
   }
 
   Session<D>* session_;

@@ -30,7 +30,7 @@ struct Relation {
   std::span<const float> weights;   ///< With these, a sum over the sample stands for the sum over all neighbours.
   std::span<const float> values{};  ///< The edges' own weights, if the graph has them and they were asked for.
   std::span<const std::uint32_t> ranks{};  ///< Each edge's place among its target's in the store, if asked for.
-  Matrix<const float> features{};          ///< A row for each edge, scaled, if the model reads them.
+  Matrix<const float> features{};          ///< A row for each edge, if they were asked for. A trainer scales them.
 };
 
 /// Cell c of one rank has the faces faces[offsets[c] .. offsets[c + 1]), which are rows of the rank below.
@@ -104,8 +104,8 @@ inline std::vector<std::size_t> shape_of(const Batch& batch) {
                                  batch.ends_step ? 1U : 0U};
   for (const RowSet& set : batch.rows) shape.insert(shape.end(), {set.nodes.size(), set.degrees.size()});
   for (const Relation& hop : batch.relations)
-    shape.insert(shape.end(),
-                 {hop.offsets.size(), hop.sources.size(), hop.weights.size(), hop.values.size(), hop.ranks.size()});
+    shape.insert(shape.end(), {hop.offsets.size(), hop.sources.size(), hop.weights.size(), hop.values.size(),
+                               hop.ranks.size(), hop.features.rows, hop.features.columns});
   for (const Incidence& rank : batch.cells)
     shape.insert(shape.end(), {rank.offsets.size(), rank.faces.size(), rank.face_offsets.size(), rank.cofaces.size()});
   return shape;

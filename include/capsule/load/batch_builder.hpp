@@ -37,8 +37,12 @@ struct RelationArrays {
   std::span<std::uint32_t> sources;
   std::span<float> weights;
   std::span<float> values{};
+  Matrix<float> features{};
 
-  [[nodiscard]] Relation view() const { return {offsets, sources, weights, values}; }
+  /// The most that an edge takes.
+  static std::size_t edge_words(Payload payload) { return 3 + payload.edge_width; }
+
+  [[nodiscard]] Relation view() const { return {offsets, sources, weights, values, {}, features}; }
 };
 
 class BatchBuilder {
@@ -55,8 +59,11 @@ class BatchBuilder {
 
   /// Each edge stands for itself alone, until its weight is changed.
   RelationArrays take_edges(std::size_t targets, std::size_t edges, Payload payload = {}) {
-    const RelationArrays arrays{take<std::uint32_t>(targets + 1), take<std::uint32_t>(edges), take<float>(edges),
-                                take<float>(payload.edge_values != 0 ? edges : 0)};
+    const RelationArrays arrays{take<std::uint32_t>(targets + 1),
+                                take<std::uint32_t>(edges),
+                                take<float>(edges),
+                                take<float>(payload.edge_values != 0 ? edges : 0),
+                                {take<float>(edges * payload.edge_width).data(), edges, payload.edge_width}};
     arrays.offsets.front() = 0;
     std::ranges::fill(arrays.weights, 1.0F);
     return arrays;
@@ -82,7 +89,8 @@ class BatchBuilder {
   /// The edges into the latest level: the first `count` of these.
   void add_relation(const Relation& all, std::size_t count = unlimited) {
     batch.relations.push_back({there(all.offsets, batch.rows.back().size() + 1), there(all.sources, count),
-                               there(all.weights, count), there(all.values, count), there(all.ranks, count)});
+                               there(all.weights, count), there(all.values, count), there(all.ranks, count),
+                               there(all.features, count)});
   }
 
   void add_cells(const Incidence& cells) {
@@ -110,6 +118,11 @@ class BatchBuilder {
     if (buffer_ == nullptr || buffer_->inbox.size() == 0) return values.first(count);
     const auto offset = reinterpret_cast<const std::byte*>(values.data()) - buffer_->staging.data();
     return {reinterpret_cast<const T*>(buffer_->inbox.data() + offset), count};
+  }
+
+  [[nodiscard]] Matrix<const float> there(Matrix<const float> rows, std::size_t most) const {
+    if (rows.columns == 0) return {};
+    return {there<float>({rows.data, rows.rows * rows.columns}).data(), std::min(rows.rows, most), rows.columns};
   }
 
   const StagingBuffer* buffer_ = nullptr;

@@ -33,8 +33,10 @@ struct Demand {
   std::size_t host_bytes = 0;
   std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
   std::function<std::size_t(std::size_t memory)> validation_bytes = [](std::size_t) { return 0UL; };  // Of the host.
-  bool edge_values = false;
+  bool edge_values = false;  // Payload describes these four.
   bool edge_ranks = false;
+  bool edge_ids = false;
+  std::size_t edge_width = 0;
   bool labelled = true;
   bool pools = false;              // The first level of a batch is its graphs.
   std::size_t cell_dimension = 0;  // The highest of the cells that it reads.
@@ -46,8 +48,12 @@ struct Demand {
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
 
   [[nodiscard]] Payload payload() const {
-    return {static_cast<std::uint32_t>(examples->shape.record_words()), examples->shape.has_targets, edge_values,
-            edge_ranks};
+    return {static_cast<std::uint32_t>(examples->shape.record_words()),
+            examples->shape.has_targets,
+            edge_values,
+            edge_ranks,
+            edge_ids,
+            static_cast<std::uint32_t>(edge_width)};
   }
 
   /// So many examples must fit in one batch, whatever their neighbourhoods.

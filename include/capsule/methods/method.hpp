@@ -55,6 +55,7 @@ inline Demand demand_of(const Program& program, const Graph& graph, Demand deman
   demand.inputs = program.inputs;
   demand.fanout.resize(program.hops());
   demand.edge_values = graph.weighted() && program.reads_edge_weights();
+  demand.edge_width = program.edge_feature_width();
   demand.cell_dimension = program.cell_dimension();
   demand.pools = program.pools();
   return demand;

@@ -53,7 +53,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 5, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 6, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
@@ -98,9 +98,13 @@ struct CapsuleLimits {
 /// What a capsule's topology carries beside its edges.
 struct Payload {
   std::uint32_t label_words = 1;  // For each seed.
-  std::uint16_t has_targets = 0;  // Those words are the store's targets, not its labels.
+  std::uint8_t has_targets = 0;   // Those words are the store's targets, not its labels.
   std::uint8_t edge_values = 0;   // The store's weights.
   std::uint8_t edge_ranks = 0;    // Each edge's place in its target's whole list.
+  std::uint8_t edge_ids = 0;      // The store's, as two more words after the features.
+  std::uint32_t edge_width = 0;   // Of the edges' features.
+
+  [[nodiscard]] constexpr std::size_t edge_row_words() const { return edge_width + (edge_ids != 0 ? 2 : 0); }
 };
 
 class Examples;
@@ -133,6 +137,7 @@ struct TopologyLayout {
   std::size_t weights;  // One for each edge, under unbiased pruning only.
   std::size_t values;
   std::size_t ranks;
+  std::size_t edge_rows;
   std::size_t words;
 
   constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted, Payload payload)
@@ -144,7 +149,8 @@ struct TopologyLayout {
         weights{sources + edges},
         values{weights + (weighted ? edges : 0)},
         ranks{values + (payload.edge_values != 0 ? edges : 0)},
-        words{ranks + (payload.edge_ranks != 0 ? edges : 0)} {}
+        edge_rows{ranks + (payload.edge_ranks != 0 ? edges : 0)},
+        words{edge_rows + edges * payload.edge_row_words()} {}
 };
 
 struct CapsuleRecord {
@@ -156,8 +162,8 @@ struct CapsuleRecord {
   std::uint32_t train_seeds = 0;
   std::uint32_t val_seeds = 0;
   std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
-  std::uint16_t weighted = 0;
-  std::uint16_t packed = 0;  // Its new rows are in the packs.
+  std::uint32_t weighted = 0;
+  std::uint32_t packed = 0;  // Its new rows are in the packs.
   Payload payload{};
 
   [[nodiscard]] TopologyLayout layout() const {

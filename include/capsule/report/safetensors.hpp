@@ -40,16 +40,22 @@ std::string json_list(std::span<const T> numbers) {
   return "[" + list + "]";
 }
 
-/// `read(piece, offset)` fills a piece with the weights from that number on. The `scales`, if there are any, are three
-/// more tensors, so that a model which does not apply them refuses the file.
+struct NamedScales {
+  std::string name;
+  const FeatureScales* scales;
+};
+
+/// `read(piece, offset)` fills a piece with the weights from that number on. Each of the `unfolded` is three more
+/// tensors, so that a model which does not apply them refuses the file.
 inline void write_safetensors(const fs::path& path, const Program& recording,
                               const std::function<void(std::span<float>, std::size_t)>& read,
-                              const FeatureScales& scales, const Notes& metadata) {
+                              std::span<const NamedScales> unfolded, const Notes& metadata) {
   std::vector<Parameter> parameters = recording.parameters;
   const std::size_t count = recording.parameter_count();
-  if (const std::size_t width = scales.factors().size(); width != 0) {
-    for (std::size_t offset = count; const char* const name : {"feature_offsets", "feature_factors", "feature_tails"})
-      parameters.push_back({.name = name,
+  for (std::size_t offset = count; const auto& [name, scales] : unfolded) {
+    const std::size_t width = scales->factors().size();
+    for (const char* const row : {"_offsets", "_factors", "_tails"})
+      parameters.push_back({.name = name + row,
                             .offset = std::exchange(offset, offset + width),
                             .rows = 1,
                             .columns = width,
@@ -81,7 +87,7 @@ inline void write_safetensors(const fs::path& path, const Program& recording,
     read(piece, done);
     append(piece);
   }
-  append(scales.values);
+  for (const NamedScales& named : unfolded) append(named.scales->values);
   draft.publish();
 }
 

@@ -122,6 +122,10 @@ class Scanner {
     return value;
   }
 
+  void skip(std::uint64_t bytes) {
+    while (bytes != 0 && !done()) bytes -= next<std::byte>(bytes).size();
+  }
+
  private:
   void fetch_ahead() {
     if (fetched_ >= end_ || done()) return;

@@ -44,9 +44,8 @@ inline void check_checkpoint_place(const fs::path& path, BundleKind kind = check
               "choose another place, or move it away"};
 }
 
-/// All that a prediction needs, beside the weights.
-inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task,
-                           const FeatureScales& scales, const Notes& notes) {
+/// All that a prediction needs, beside the weights and the features' scales.
+inline void describe_model(BundleWriter& bundle, const Program& program, const TaskSetup& task, const Notes& notes) {
   bundle.set("parameters", describe_parameters(program));
   bundle.set("task", name_of(task.kind));
   bundle.set("positive", task.positive);
@@ -58,7 +57,6 @@ inline void describe_model(BundleWriter& bundle, const Program& program, const T
   }
   bundle.write("constants", std::span{task.constants});
   if (!task.shifts.empty()) bundle.write("shifts", std::span{task.shifts});
-  if (!scales.values.empty()) bundle.write("feature_scales", std::span{scales.values}, scales.factors().size());
   if (task.names.empty()) return;
   TextColumnWriter names{bundle, stored::label_names, page_bytes};
   for (const std::string& name : task.names) names.push(name);

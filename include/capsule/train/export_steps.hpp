@@ -17,7 +17,7 @@ struct Widen {
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { wide[i] = narrow[i]; }
 };
 
-/// Columns of a batch's input rows that hold integers.
+/// Columns of a batch's rows that hold integers.
 struct RowWords {
   Matrix<const float> table;
   const std::uint32_t* slots;  // Null: the rows are in order.
@@ -25,6 +25,18 @@ struct RowWords {
   CAPSULE_HOST_DEVICE std::uint32_t operator()(std::size_t row, std::size_t column) const {
     return std::bit_cast<std::uint32_t>(table(slots == nullptr ? row : slots[row], column));
   }
+
+  /// The first two columns, low word first.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::int64_t wide(std::size_t row) const {
+    return std::int64_t{(*this)(row, 1)} << 32U | (*this)(row, 0);
+  }
+};
+
+struct CopyIds {
+  RowWords stored;
+  std::int64_t* ids;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t edge) const { ids[edge] = stored.wide(edge); }
 };
 
 struct DescribeNodes {
@@ -47,7 +59,7 @@ struct ListEdges {
   const std::uint32_t* sources;
   const std::uint32_t* ranks;
   const float* values;
-  RowWords list_starts;  // In the store, low word first.
+  RowWords list_starts;  // In the store.
   Matrix<std::int64_t> ends;
   std::int64_t* ids;  // Null if not wanted, as is the next.
   float* weights;
@@ -61,7 +73,7 @@ struct ListEdges {
       if (weights != nullptr) weights[edge] = values[edge];
     }
     if (ids == nullptr) return;
-    const std::int64_t start = std::int64_t{list_starts(target, 1)} << 32U | list_starts(target, 0);
+    const std::int64_t start = list_starts.wide(target);
     for (std::uint32_t edge = begin; edge < end; ++edge) ids[edge] = start + ranks[edge];
   }
 };

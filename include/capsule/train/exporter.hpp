@@ -53,6 +53,7 @@ struct ExportArrays {
   std::int64_t* edge_ends = nullptr;  // A row of sources, and a row of targets.
   std::int64_t* edge_ids = nullptr;
   float* edge_weights = nullptr;
+  float* edge_features = nullptr;
   std::int64_t* example_ids = nullptr;
   std::int64_t* example_rows = nullptr;  // `arity` for each.
 };
@@ -140,11 +141,13 @@ class Exporter final : public AnyExporter {
                   .device_bytes = Arena::charge(graph.nodes()),
                   .host_bytes = overhead_bytes + Arena::charge(request.examples.nodes.size_bytes()),
                   .edge_values = graph.weighted(),
-                  .edge_ranks = samples,
+                  .edge_ranks = samples && !graph.has_edge_ids(),
+                  .edge_ids = samples && graph.has_edge_ids(),
+                  .edge_width = graph.edge_feature_width(),
                   .redraws = request.redraws,
                   .purpose = "for these batches of this graph"};
     demand.inputs.push_back(graph.label_kind() == LabelKind::classes ? InputTable::labels : InputTable::targets);
-    if (samples) demand.inputs.push_back(InputTable::offsets);
+    if (demand.edge_ranks) demand.inputs.push_back(InputTable::offsets);
     return demand;
   }
 
@@ -182,9 +185,15 @@ class Exporter final : public AnyExporter {
       session_.device.for_each(
           relation.offsets.size() - 1,
           exporting::ListEdges{relation.offsets.data(), relation.sources.data(), relation.ranks.data(),
-                               relation.values.data(), words_of(InputTable::offsets), ends, out.edge_ids,
-                               out.edge_weights});
+                               relation.values.data(), words_of(InputTable::offsets), ends,
+                               demand_.edge_ranks ? out.edge_ids : nullptr, out.edge_weights});
     }
+    const Matrix<const float> rows = all.back().features;
+    const std::size_t width = demand_.edge_width;
+    if (out.edge_features != nullptr)
+      session_.device.gather(rows.column_range(0, width), nullptr, Matrix<float>{out.edge_features, rows.rows, width});
+    if (demand_.edge_ids)
+      session_.device.for_each(rows.rows, exporting::CopyIds{{rows.column_range(width, 2), nullptr}, out.edge_ids});
   }
 
   Session<D> session_;

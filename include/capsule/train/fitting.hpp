@@ -35,14 +35,14 @@ inline Notes progress_of(const Run& run, std::size_t end) {
   const Options& options = run.options();
   const PlanSummary& plan = run.method->summary();
   const Decomposition& cut = options.decomposition;
-  return {
-      {"epochs", fmt::format("{} to {}", run.history.epochs.size(), end)},
-      {"scaling", fmt::format("{:016x}, with{} weights", run.scales().fingerprint(), run.task.weighted ? "" : "out")},
-      {"rates", fmt::format("{},{},{}", options.learning_rate, options.weight_decay, options.clip)},
-      {"validation", fmt::format("{}, patience {}", run.validates(), options.patience)},
-      {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
-      {"a plan of", fmt::format("{} capsules of {} nodes, {} bytes an epoch{}", plan.capsules, plan.capsule_nodes,
-                                plan.bytes_per_epoch, plan.preaggregated ? ", pre-aggregated" : "")}};
+  return {{"epochs", fmt::format("{} to {}", run.history.epochs.size(), end)},
+          {"scaling", fmt::format("{:016x}, with{} weights", store_of(run.graph()).scales_fingerprint(),
+                                  run.task.weighted ? "" : "out")},
+          {"rates", fmt::format("{},{},{}", options.learning_rate, options.weight_decay, options.clip)},
+          {"validation", fmt::format("{}, patience {}", run.validates(), options.patience)},
+          {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
+          {"a plan of", fmt::format("{} capsules of {} nodes, {} bytes an epoch{}", plan.capsules, plan.capsule_nodes,
+                                    plan.bytes_per_epoch, plan.preaggregated ? ", pre-aggregated" : "")}};
 }
 
 inline void train_until(Run& run, Duration until, const EpochSink& goes_on) {

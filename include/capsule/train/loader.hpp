@@ -38,7 +38,8 @@ class Loader {
         std::make_unique<detail::Examples>(detail::ExampleShape{has_targets ? opened.outputs() : 1, has_targets});
     const detail::Demand demand{.examples = examples_.get(),
                                 .fanout = detail::fanout_for(session_->options, hops),
-                                .edge_values = opened.weighted()};
+                                .edge_values = opened.weighted(),
+                                .edge_width = opened.edge_feature_width()};
     feed_ = std::make_unique<detail::Feed<D>>(*session_, demand, detail::erase(method));
   }
 

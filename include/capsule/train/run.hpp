@@ -76,6 +76,7 @@ class Run {
   [[nodiscard]] const Options& options() const { return session->options; }
   [[nodiscard]] Context& context() const { return session->context; }
   [[nodiscard]] const FeatureScales& scales() const { return store_of(graph()).scales; }
+  [[nodiscard]] const FeatureScales& edge_scales() const { return store_of(graph()).edge_scales; }
   [[nodiscard]] bool validates() const { return options().validate && examples().has_validation(graph()); }
 
   const PlanSummary& plan(std::size_t epochs) {
@@ -142,7 +143,12 @@ class Run {
     context().budget.require(preparation_bytes(), "to prepare the task");
     if (const auto edges = overlay(); edges && !store_of(graph()).overlay)
       session->ranks.in_turn([&] { session->graph = edges->apply(graph(), session->cache, context()); });
-    if (fits_scales()) session->graph = with_scales(graph(), fit_scales(with_scales(graph(), {}), context()));
+    if (!has_scales && options().scale_features) {
+      const Graph stored = with_scales(graph(), {});
+      session->graph =
+          with_scales(stored, scales_nodes() ? fit_scales(stored, context()) : FeatureScales{},
+                      recording.reads_edge_features() ? fit_edge_scales(stored, context()) : FeatureScales{});
+    }
     has_scales = true;
   }
 
@@ -228,10 +234,10 @@ class Run {
   }
 
   /// Features that import made or normalised are left as they are.
-  [[nodiscard]] bool fits_scales() const {
+  [[nodiscard]] bool scales_nodes() const {
     const Bundle& store = store_of(graph()).bundle;
-    return !has_scales && options().scale_features && !recording.aligns_features && examples().traits.scales_features &&
-           !store.has("made_features") && store.text("normalize") == "none";
+    return !recording.aligns_features && examples().traits.scales_features && !store.has("made_features") &&
+           store.text("normalize") == "none";
   }
 };
 

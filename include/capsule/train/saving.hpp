@@ -31,10 +31,19 @@
 namespace capsule {
 namespace detail {
 
+inline std::vector<NamedScales> scales_of(const Run& run) {
+  return {{"feature", &run.scales()}, {"edge_feature", &run.edge_scales()}};
+}
+
+inline ScaleFold fold_of(const Run& run) { return {run.recording, run.scales(), run.edge_scales()}; }
+
 inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes) {
   check_checkpoint_place(path);
   BundleWriter bundle{path, checkpoint_kind, run.context()};
-  describe_model(bundle, run.recording, run.task, run.scales(), notes);
+  describe_model(bundle, run.recording, run.task, notes);
+  for (const auto& [name, scales] : scales_of(run)) {
+    if (!scales->values.empty()) bundle.write(name + "_scales", std::span{scales->values}, scales->factors().size());
+  }
   run.best.save(bundle, *run.weights);
   if (run.optimizer_state->in_use()) run.optimizer_state->save(bundle, "optimizer");
   run.history.save(bundle);
@@ -50,12 +59,14 @@ inline void forget_best(Run& run) {
 }
 
 inline void load_model(Run& run, const Bundle& bundle) {
-  FeatureScales saved{floats_if_any(bundle, "feature_scales")};
+  const Graph scaled = with_scales(run.graph(), {floats_if_any(bundle, "feature_scales")},
+                                   {floats_if_any(bundle, "edge_feature_scales")});
   TaskSetup task = task_in(bundle, run.task, run.options());
-  if (saved.values != run.scales().values || task.metric != run.task.metric) {
+  if (store_of(scaled).scales_fingerprint() != store_of(run.graph()).scales_fingerprint() ||
+      task.metric != run.task.metric) {
     require(!run.is_in_callback, "a checkpoint of another run was loaded during fit()", "load it between two calls");
     run.forget_method();
-    run.session->graph = with_scales(run.graph(), std::move(saved));
+    run.session->graph = scaled;
   }
   run.has_scales = true;
   run.task = std::move(task);
@@ -90,12 +101,14 @@ inline void export_model(Run& run, const fs::path& path) {
   }
   if (!task.shifts.empty()) metadata.emplace("training_shifts", json_list<float>(task.shifts));
 
-  const ScaleFold scaling{run.recording, run.scales()};
+  const ScaleFold scaling = fold_of(run);
   const auto read = [&](std::span<float> piece, std::size_t offset) {
     run.best.copy_model(*run.weights, piece, offset);
     scaling.fold(piece, offset);
   };
-  write_safetensors(path, run.recording, read, scaling.is_possible() ? FeatureScales{} : run.scales(), metadata);
+  std::vector<NamedScales> unfolded = scales_of(run);
+  std::erase_if(unfolded, [&](const NamedScales& named) { return !scaling.leaves(*named.scales); });
+  write_safetensors(path, run.recording, read, unfolded, metadata);
 }
 
 }  // namespace detail
@@ -145,7 +158,7 @@ CAPSULE_LINKED std::vector<float> AnyTrainer::weights() const {
   run_->prepare_graph();
   std::vector<float> values(run_->weights->size());
   run_->weights->read(values, 0);
-  detail::ScaleFold{run_->recording, run_->scales()}.fold(values);
+  fold_of(*run_).fold(values);
   return values;
 }
 
@@ -157,7 +170,7 @@ CAPSULE_LINKED void AnyTrainer::set_weights(std::span<const float> values) {
   }
   const bool are_foreign = !run.has_scales;
   run.prepare_graph();
-  const detail::ScaleFold scaling{run.recording, run.scales()};
+  const detail::ScaleFold scaling = fold_of(run);
   if (are_foreign && !scaling.is_possible()) {
     run.has_scales = false;
     throw Error{"the features are scaled in a way that weights from elsewhere cannot know of",

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/graph/delivery.hpp>
+#include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/methods/capsule/growth.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
@@ -48,7 +48,11 @@ class Carver {
       next.finish();
     }
     if (!spec_->fanout.empty()) fetch_lists(states);
-    if (spec_->payload.edge_values != 0) fetch_lists(states, values_.emplace(PagedFile::scratch(*context_)));
+    const Payload& payload = spec_->payload;
+    if (payload.edge_values != 0) values_.push_back(fetch_beside(states, stored::weights));
+    if (payload.edge_width != 0) rows_.push_back(fetch_beside(states, stored::edge_features));
+    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, *context_).grid;
+    if (payload.edge_ids != 0) rows_.push_back(fetch_beside(states, stored::edge_ids));
     return finish(states, seeds, members_file, topology_file);
   }
 
@@ -113,7 +117,6 @@ class Carver {
       Scanner{states[capsule].members}.read(before);
       const Extent& lists = states[capsule].lists;
       inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span()};
-      if (carver->values_) inner.values = {*carver->values_, lists.offset, lists.bytes};
       if (hop == 0) return before;
       inner.held = hold(lists);
       return growth.grow(inner, hop, capsule, carver->losses_[capsule]);
@@ -162,20 +165,28 @@ class Carver {
     return states;
   }
 
-  /// Or the lists' weights, to the same places in a file of `values`.
-  void fetch_lists(std::span<const State> states, const std::optional<PagedFile>& values = {}) const {
+  /// Or the rows of another `column` of the edges, to the same places, counted in rows, of a table `beside` the lists.
+  void fetch_lists(std::span<const State> states, Column column = stored::sources,
+                   const RowTable* beside = nullptr) const {
     std::vector<Order> orders;
     orders.reserve(states.size());
     for (const State& state : states) {
-      orders.push_back({state.nodes, values.value_or(state.lists.file), state.lists.offset, state.lists.bytes});
+      const Extent place = beside != nullptr ? rows_beside(state.lists, *beside) : state.lists;
+      orders.push_back({state.nodes, place.file, place.offset, place.bytes});
     }
-    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, values ? stored::weights : stored::sources);
+    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, column);
+  }
+
+  [[nodiscard]] RowTable fetch_beside(std::span<const State> states, Column column) const {
+    RowTable table{{PagedFile::scratch(*context_), 0, 0}, column_of(*graph_, column).row_bytes() / 4};
+    fetch_lists(states, column, &table);
+    return table;
   }
 
   Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
                  const PagedFile& topology_file) {
     Workshop workshop{*this};
-    TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena};
+    TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena, values_, rows_};
     if (spec_->payload.has_targets != 0)
       writer.label_with({open_column(*graph_, stored::targets, *context_), spec_->payload.label_words});
     Appender nodes{members_file};
@@ -200,7 +211,8 @@ class Carver {
   Context* context_;
   Buffer<std::uint32_t> degrees_;
   std::vector<Losses> losses_;
-  std::optional<PagedFile> values_;
+  std::vector<RowTable> values_;  // The lists' weights, if they are wanted,
+  std::vector<RowTable> rows_;    // and their features and ids.
 };
 
 }  // namespace capsule::detail

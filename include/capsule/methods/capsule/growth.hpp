@@ -60,7 +60,6 @@ struct MemberLists {
   Extent lists;
   std::span<const std::uint32_t> degrees;
   std::span<const NodeId> held{};  // The same lists, if memory has room for them.
-  Extent values{};                 // Their edges' weights, where they are wanted.
 
   /// Calls `visit(member, sources)` for each piece of each list.
   template <class Visit>

@@ -38,9 +38,7 @@ class Planner {
     const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
     const std::size_t carving =
         8 * graph.nodes() + SeedDealer::bytes_per_seed * (seeds.train + seeds.val) + per_member * limits.nodes +
-        4 * limits.edges + 4 * stream_bytes + 16 * page_bytes +
-        (payload.edge_values != 0 ? 4 * limits.edges + stream_bytes + page_bytes : 0) +
-        (payload.edge_ranks != 0 ? 4 * limits.edges + page_bytes : 0) +
+        TopologyWriter::edge_bytes(limits.edges, payload, stream_bytes) + 4 * stream_bytes + 16 * page_bytes +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     return std::max(carving, first_hop_bytes(graph, stream_bytes)) + 4 * NodeSet::bytes_for(graph.nodes()) +
            bookkeeping_bytes(seeds);
@@ -94,11 +92,12 @@ class Planner {
                                   spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
     const Payload& payload = spec_->payload;
     const Examples& examples = *spec_->examples;
-    key += fmt::format("{} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
-                       spec_->differences, examples.fingerprint(), spec_->unit, examples.shape.in_order);
+    key += fmt::format("{} {} {} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
+                       payload.edge_ids, payload.edge_width, spec_->differences, examples.fingerprint(), spec_->unit,
+                       examples.shape.in_order);
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
-    return fmt::format("{}|{}", key, store_of(*graph_).scales.fingerprint());
+    return fmt::format("{}|{}", key, store_of(*graph_).scales_fingerprint());
   }
 
   /// With the pre-aggregated tables that it names.

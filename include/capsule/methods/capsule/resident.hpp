@@ -55,7 +55,8 @@ class Resident {
             .sources = at<std::uint32_t>(offsets.topology.sources),
             .weights = capsule.weighted != 0 ? at<float>(offsets.topology.weights) : nullptr,
             .values = capsule.payload.edge_values != 0 ? at<float>(offsets.topology.values) : nullptr,
-            .ranks = at<std::uint32_t>(offsets.topology.ranks)};
+            .ranks = at<std::uint32_t>(offsets.topology.ranks),
+            .edge_rows = {at<float>(offsets.topology.edge_rows), capsule.edges, capsule.payload.edge_row_words()}};
   }
 
  private:

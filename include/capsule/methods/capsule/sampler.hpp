@@ -43,6 +43,7 @@ struct BatchBuffers {
   Buffer<float> weights;
   Buffer<float> values;
   Buffer<std::uint32_t> ranks;
+  Buffer<float> edge_rows;
   Buffer<std::uint32_t> examples;
 
   template <class Allocator>
@@ -60,6 +61,7 @@ struct BatchBuffers {
     weights = device.template allocate<float>(limits.edges.back());
     if (demand.edge_values) values = device.template allocate<float>(limits.edges.back());
     if (demand.edge_ranks) ranks = device.template allocate<std::uint32_t>(limits.edges.back());
+    edge_rows = device.template allocate<float>(limits.edges.back() * demand.payload().edge_row_words());
   }
 };
 
@@ -71,8 +73,9 @@ class Sampler {
         limits_{std::move(limits)},
         local_of_{device.template allocate<std::uint32_t>(limits_.rows.back())},
         row_of_{device.template allocate<std::uint32_t>(capsule_nodes)},
-        sums_{device.template allocate<std::uint32_t>(
-            std::max(limits_.edges.empty() ? 0 : limits_.edges.back(), std::ranges::max(limits_.rows)) + 1)} {}
+        sums_{device.template allocate<std::uint32_t>(std::max(most_edges(), std::ranges::max(limits_.rows)) + 1)} {
+    if (demand.payload().edge_row_words() != 0) picks_ = device.template allocate<std::uint32_t>(most_edges());
+  }
 
   /// Fills the batch's rows, relations, slots and labels. Returns how full it is: above 1 it did not fit, and is void.
   template <Device D>
@@ -96,6 +99,7 @@ class Sampler {
     builder.add_rows(all, count_new(device, claims, 0, ends));
     add_new(device, claims, ends, 0);
 
+    const Matrix<float> edge_rows{out.edge_rows.data(), most_edges(), capsule.edge_rows.columns};
     std::size_t expanded = 0;
     std::size_t lists = 0;  // That have been drawn. They lie end to end.
     std::size_t edges = 0;
@@ -109,7 +113,7 @@ class Sampler {
       if (const double full = fullness(edges + drawn, limits_.edges[hop]); full > 1) return full;
       device.for_each(size, DrawEdges{capsule, frontier, sums_.data(), static_cast<std::uint32_t>(edges), random[hop],
                                       &out.offsets[lists + 1], out.sources.data(), out.weights.data(),
-                                      out.values.data(), out.ranks.data(), rows.row_of, hidden});
+                                      out.values.data(), out.ranks.data(), picks_.data(), rows.row_of, hidden});
 
       const std::size_t reached = targets + count_new(device, out.sources.data(), edges, drawn);
       if (const double full = fullness(reached, limits_.rows[hop + 1]); full > 1) return full;
@@ -119,11 +123,13 @@ class Sampler {
       lists += size;
       edges += drawn;
       builder.add_relation({out.offsets.span().subspan(lists - targets), out.sources.span(), out.weights.span(),
-                            out.values.span(), out.ranks.span()},
+                            out.values.span(), out.ranks.span(), edge_rows},
                            edges);
       builder.add_rows(all, reached);
     }
 
+    if (edges != 0 && edge_rows.columns != 0)
+      device.gather(capsule.edge_rows, picks_.data(), edge_rows.row_range(0, edges));
     batch = std::move(builder.batch);
     const std::size_t total = batch.rows.back().size();
     device.for_each(total, DescribeRows{capsule, rows, out.nodes.data(), out.degrees.data(), out.slots.data(), hidden});
@@ -136,6 +142,8 @@ class Sampler {
   }
 
  private:
+  [[nodiscard]] std::size_t most_edges() const { return limits_.edges.empty() ? 0 : limits_.edges.back(); }
+
   /// How many of the claims [first, first + count) have won a node that had no row.
   template <Device D>
   std::size_t count_new(D& device, const std::uint32_t* claims, std::size_t first, std::size_t count) {
@@ -168,6 +176,7 @@ class Sampler {
   Buffer<std::uint32_t> local_of_;
   Buffer<std::uint32_t> row_of_;
   Buffer<std::uint32_t> sums_;
+  Buffer<std::uint32_t> picks_;
   bool clean_ = false;
 };
 

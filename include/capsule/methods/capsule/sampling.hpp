@@ -24,6 +24,7 @@ struct CapsuleView {
   const float* weights;  // Null: all ones.
   const float* values;   // Null: none are wanted.
   const std::uint32_t* ranks;
+  Matrix<const float> edge_rows;
 
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t kept_degree(std::uint32_t local) const {
     return offsets[local + 1] - offsets[local];
@@ -87,6 +88,7 @@ struct DrawEdges {
   float* weights;
   float* values;
   std::uint32_t* ranks;
+  std::uint32_t* picks;  // Each edge's place in the capsule, from which its row is then gathered.
   std::uint32_t* row_of;
   HiddenEdges hidden;
 
@@ -111,6 +113,7 @@ struct DrawEdges {
       weights[edge] = capsule.weights == nullptr ? scale : scale * capsule.weights[kept];
       if (values != nullptr) values[edge] = capsule.values[kept];
       if (ranks != nullptr) ranks[edge] = capsule.ranks[kept];
+      if (picks != nullptr) picks[edge] = kept;
       if (hidden.has(target, sources[edge])) {  // It becomes a self loop that counts for nothing.
         sources[edge] = target;
         weights[edge] = 0;

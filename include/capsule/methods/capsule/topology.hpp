@@ -13,10 +13,12 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
 #include <capsule/methods/capsule/growth.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
 #include <capsule/plan/plan.hpp>
@@ -24,20 +26,33 @@
 
 namespace capsule::detail {
 
+/// Of a table that has a row for each entry in a file of lists.
+inline Extent rows_beside(const Extent& lists, const RowTable& table) {
+  return {table.extent.file, lists.offset * table.width, lists.bytes * table.width};
+}
+
 class TopologyWriter {
  public:
   static constexpr std::size_t bytes_per_member = 2 * sizeof(std::uint32_t);
 
-  /// `cells` holds a zero for every node, and does again after each call.
-  TopologyWriter(const PlanSpec& spec, Keep keep, std::span<float> cells, const Arena& arena)
+  /// What it takes for a capsule's edges.
+  static std::size_t edge_bytes(std::size_t edges, Payload payload, std::size_t stream_bytes) {
+    const std::size_t scans = payload.edge_width != 0 && payload.edge_ids != 0 ? 2 : 1;
+    return 4 * edges + (keeps_ranks(payload) ? 4 * edges + scans * stream_bytes + page_bytes : 0);
+  }
+
+  /// `cells` holds a zero for every node, and does again after each call. The tables lie beside the members' lists.
+  TopologyWriter(const PlanSpec& spec, Keep keep, std::span<float> cells, const Arena& arena,
+                 std::span<const RowTable> values, std::span<const RowTable> rows)
       : spec_{&spec},
         keep_{keep},
         cells_{cells},
         found_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
         stored_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
         sources_{arena.allocate<std::uint32_t>(spec.limits.edges + 1)},
-        values_{arena.allocate<float>(spec.payload.edge_values != 0 ? spec.limits.edges + 1 : 0)},
-        ranks_{arena.allocate<std::uint32_t>(spec.payload.edge_ranks != 0 ? spec.limits.edges + 1 : 0)} {}
+        ranks_{arena.allocate<std::uint32_t>(keeps_ranks(spec.payload) ? spec.limits.edges + 1 : 0)},
+        values_{values},
+        rows_{rows} {}
 
   void label_with(const RowTable& targets) { targets_.emplace(targets); }
 
@@ -70,8 +85,9 @@ class TopologyWriter {
     for (const auto split : {seeds.train, seeds.val}) write_labels(split, out);
     out.append(sources_.first(edges));
     if (weighted) write_weights(out);
-    out.append(values_.first(std::min(edges, values_.size())));
-    out.append(ranks_.first(std::min(edges, ranks_.size())));
+    write_rows(inner, values_, out);
+    if (spec_->payload.edge_ranks != 0) out.append(ranks_.first(edges));
+    write_rows(inner, rows_, out);
     out.align();
 
     add_losses(inner, losses);
@@ -83,8 +99,11 @@ class TopologyWriter {
   struct Edge {
     std::uint32_t source;
     std::uint32_t rank;
-    float value;
   };
+
+  static bool keeps_ranks(Payload payload) {
+    return payload.edge_values != 0 || payload.edge_ranks != 0 || payload.edge_row_words() != 0;
+  }
 
   // While a capsule is written, a member's cell holds its local id plus one.
   void set_tag(const Member& member, std::uint32_t local) { cells_[member.node] = std::bit_cast<float>(local + 1); }
@@ -110,17 +129,13 @@ class TopologyWriter {
 
   void keep_edge(std::size_t place, Edge edge) {
     sources_[place] = edge.source;
-    if (values_.size() != 0) values_[place] = edge.value;
     if (ranks_.size() != 0) ranks_[place] = edge.rank;
   }
 
   /// Calls `visit(row, edge)` for each edge that may be kept.
   template <class Visit>
   void for_each_edge(const MemberLists& inner, Visit visit) const {
-    std::optional<Scanner> values;
-    if (values_.size() != 0) values.emplace(inner.values);
     constexpr std::size_t run = 256;
-    std::array<float, run> run_values{};
     std::array<std::uint32_t, run> present{};
     std::uint32_t rank = 0;
     inner.scan([&](const Member& target, std::span<const NodeId> piece) {
@@ -128,13 +143,12 @@ class TopologyWriter {
       while (!piece.empty()) {
         const auto sources = piece.first(std::min(piece.size(), run));
         piece = piece.subspan(sources.size());
-        if (values) values->read(std::span{run_values}.first(sources.size()));
         // Whether a source is a member is a coin toss, so they are first sifted without a branch.
         std::size_t count = 0;
         const std::size_t sifted = tag(target.node) != 0 ? sources.size() : 0;
         for (std::uint32_t i = 0; i < sifted; ++i) count += tag(sources[present[count] = i]) != 0 ? 1U : 0U;
         for (const std::uint32_t i : std::span{present}.first(count)) {
-          const Edge edge{tag(sources[i]) - 1, rank + i, run_values[i]};
+          const Edge edge{tag(sources[i]) - 1, rank + i};
           if (any_hop_will_do || members_[edge.source].hop <= target.hop + 1) visit(tag(target.node) - 1, edge);
         }
         rank += static_cast<std::uint32_t>(sources.size());
@@ -195,6 +209,30 @@ class TopologyWriter {
     }
   }
 
+  /// For each kept edge, its rows of these tables side by side.
+  void write_rows(const MemberLists& inner, std::span<const RowTable> tables, Appender& out) const {
+    if (tables.empty()) return;
+    std::vector<Scanner> scans;
+    for (const RowTable& table : tables) scans.emplace_back(rows_beside(inner.lists, table));
+    std::vector<float> row;
+    const std::uint32_t* rank = ranks_.data();
+    std::uint64_t list = 0;  // Where the target's begins,
+    std::uint64_t next = 0;  // and where the scans are.
+    for (const Member& target : inner.members) {
+      for (std::uint32_t left = tag(target.node) != 0 ? stored_[tag(target.node) - 1] : 0; left != 0; --left) {
+        const std::uint64_t dropped = list + *rank++ - next;
+        for (std::size_t i = 0; i < tables.size(); ++i) {
+          row.resize(tables[i].width);
+          scans[i].skip(dropped * tables[i].row_bytes());
+          tables[i].read(scans[i], {row.data(), 1, row.size()});
+          out.append(std::span{row});
+        }
+        next += dropped + 1;
+      }
+      list += inner.degrees[target.node];
+    }
+  }
+
   void add_losses(const MemberLists& inner, Losses& losses) const {
     for (const Member& member : members_) losses.kept += member.importance;
     for (const Member& target : inner.members) {
@@ -211,8 +249,9 @@ class TopologyWriter {
   Buffer<std::uint32_t> found_;   // For each member, its edges among the members,
   Buffer<std::uint32_t> stored_;  // and how many of those fit.
   Buffer<std::uint32_t> sources_;
-  Buffer<float> values_;
   Buffer<std::uint32_t> ranks_;
+  std::span<const RowTable> values_;
+  std::span<const RowTable> rows_;
   std::optional<RowGatherer> targets_;
   std::span<const Member> members_;
 };

@@ -56,7 +56,8 @@ class ClusterReader {
   }
 
   static std::size_t words_for(const ClusterRoom& room, const RecordShape& shape) {
-    return room.nodes * shape.words + 3 * room.edges + 1 + Lifter::words_for(room.nodes, room.cells);
+    return room.nodes * shape.words + room.edges * RelationArrays::edge_words(shape.payload) + 1 +
+           Lifter::words_for(room.nodes, room.cells);
   }
 
   /// Of the files that an Arrangement has written.
@@ -103,7 +104,9 @@ class ClusterReader {
       for (std::uint32_t from = lists_.offsets[i], to = offsets[row]; to < offsets[row + 1]; ++from, ++to) {
         edges.sources[to] = row_of[lists_.sources[from]];
         edges.weights[to] = static_cast<float>(degrees[row]) / static_cast<float>(kept);
-        if (!edges.values.empty()) edges.values[to] = lists_.values[from];
+        const float* const carried = lists_.carried.row(from);
+        if (!edges.values.empty()) edges.values[to] = carried[0];
+        std::copy_n(carried + shape_->payload.edge_values, edges.features.columns, edges.features.row(to));
       }
     }
 
@@ -130,15 +133,17 @@ class ClusterReader {
         : row_of{memory.template allocate<std::uint32_t>(room.nodes)},
           offsets{memory.template allocate<std::uint32_t>(room.nodes + 1)},
           sources{memory.template allocate<std::uint32_t>(room.edges)},
-          values{memory.template allocate<float>(shape.edge_words == 3 ? room.edges : 0)},
+          values{memory.template allocate<float>(room.edges * (shape.edge_words - 2))},
           run{memory.template allocate<std::uint32_t>(
-              std::max({run_words, shape.words, std::min(room.nodes * shape.words / 16, 1_MiB)}))} {}
+              std::max({run_words, shape.words, shape.edge_words, std::min(room.nodes * shape.words / 16, 1_MiB)}))},
+          carried{values.data(), room.edges, shape.edge_words - 2} {}
 
     Buffer<std::uint32_t> row_of;
     Buffer<std::uint32_t> offsets;
     Buffer<std::uint32_t> sources;
     Buffer<float> values;
     Buffer<std::uint32_t> run;
+    Matrix<float> carried;  // The values: what follows the ends in each edge's record.
   };
 
   /// Calls `use` with each of `count` records of so many words.
@@ -186,7 +191,8 @@ class ClusterReader {
                      const Member source = after[-1];
                      if (edge[1] - source.cluster->first >= source.cluster->nodes) return;
                      ++offsets[target.before + edge[0] - target.cluster->first + 1];
-                     if (shape_->edge_words == 3) lists_.values[kept] = std::bit_cast<float>(edge[2]);
+                     for (std::size_t i = 0; i < lists_.carried.columns; ++i)
+                       lists_.carried(kept, i) = std::bit_cast<float>(edge[2 + i]);
                      lists_.sources[kept++] = source.before + edge[1] - source.cluster->first;
                    });
     }

@@ -78,6 +78,7 @@ class GraphBatches {
          {stored::graph_offsets, stored::labels, stored::targets, stored::weights, stored::strengths}) {
       if (store_of(graph_).bundle.has(column)) wanted.push_back(column);
     }
+    if (demand_.edge_width != 0) wanted.push_back(stored::edge_features);
     std::ranges::sort(wanted, {}, [&](Column column) { return column_of(graph_, column).bytes; });
     std::size_t left = window_bytes_;
     OpenColumns opened;  // A failure must leave it closed.
@@ -89,6 +90,7 @@ class GraphBatches {
       left -= bytes;
     }
     features_ = open_features(graph_, context);
+    if (demand_.edge_width != 0) edge_features_ = open_edge_features(graph_, context);
     columns_ = std::move(opened);
   }
 
@@ -131,7 +133,7 @@ class GraphBatches {
   }
 
  private:
-  static constexpr std::size_t most_columns = 10;
+  static constexpr std::size_t most_columns = 11;
 
   struct Place {
     std::uint64_t first_node;
@@ -155,7 +157,8 @@ class GraphBatches {
   }
 
   [[nodiscard]] std::size_t words_for(GraphsSize size) const {
-    return size.graphs * (3 + label_words()) + size.nodes * (5 + row_width()) + 3 * size.edges + 2;
+    return size.graphs * (3 + label_words()) + size.nodes * (5 + row_width()) +
+           size.edges * RelationArrays::edge_words(demand_.payload()) + 2;
   }
 
   [[nodiscard]] BatchLimits limits_for(GraphsSize size) const {
@@ -191,6 +194,10 @@ class GraphBatches {
     for (std::uint32_t& source : sources) source += row - static_cast<NodeId>(place.first_node);
     if (!edges.values.empty())
       columns_.at(stored::weights).read(place.first_edge, edges.values.subspan(first, place.edges));
+    if (edges.features.columns == 0) return;
+    const Matrix<float> rows = edges.features.row_range(first, place.edges);
+    columns_.at(stored::edge_features).read(place.first_edge * rows.columns, std::span{rows.data, rows.row(rows.rows)});
+    edge_features_.scale(rows);
   }
 
   void read_rows(NodeId example, std::uint64_t first, Matrix<float> rows) {
@@ -227,6 +234,7 @@ class GraphBatches {
   std::size_t window_bytes_ = 0;
   OpenColumns columns_;
   RowTable features_;
+  RowTable edge_features_;
   std::vector<Place> places_;
 };
 

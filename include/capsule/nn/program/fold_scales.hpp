@@ -11,6 +11,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <capsule/graph/graph.hpp>
@@ -44,33 +45,36 @@ inline std::optional<std::set<std::size_t>> first_weights(const Program& recordi
 /// Converts between weights for the scaled features and for the stored ones. Where it cannot, it changes nothing.
 class ScaleFold {
  public:
-  ScaleFold(const Program& recording, const FeatureScales& scales, FeaturesOf of = FeaturesOf::nodes)
-      : factors_{scales.factors()} {
-    if (factors_.empty()) return;
-    const auto first = first_weights(recording, of);
-    is_possible_ = first && scales.is_linear();
-    if (!first || !is_possible_) return;
-    for (const std::size_t index : *first) matrices_.push_back(recording.parameters[index]);
+  ScaleFold(const Program& recording, const FeatureScales& of_nodes, const FeatureScales& of_edges) {
+    add(recording, of_nodes, FeaturesOf::nodes);
+    add(recording, of_edges, FeaturesOf::edges);
   }
 
-  [[nodiscard]] bool is_possible() const { return is_possible_; }
+  [[nodiscard]] bool is_possible() const { return left_.empty(); }
+  [[nodiscard]] bool leaves(const FeatureScales& scales) const { return std::ranges::count(left_, &scales) != 0; }
 
   /// `piece` holds the weights from number `offset` on.
   void fold(std::span<float> piece, std::size_t offset = 0) const { apply(piece, offset, std::multiplies{}); }
   void unfold(std::span<float> weights) const { apply(weights, 0, std::divides{}); }
 
  private:
+  void add(const Program& recording, const FeatureScales& scales, FeaturesOf of) {
+    if (scales.values.empty()) return;
+    const auto first = first_weights(recording, of);
+    if (!first || !scales.is_linear()) return left_.push_back(&scales);
+    for (const std::size_t index : *first) matrices_.emplace_back(&recording.parameters[index], scales.factors());
+  }
+
   void apply(std::span<float> piece, std::size_t offset, std::invocable<float, float> auto with_factor) const {
-    for (const Parameter& matrix : matrices_) {
-      const std::size_t end = std::min(matrix.offset + matrix.size(), offset + piece.size());
-      for (std::size_t i = std::max(matrix.offset, offset); i < end; ++i)
-        piece[i - offset] = with_factor(piece[i - offset], factors_[(i - matrix.offset) % matrix.columns]);
+    for (const auto& [matrix, factors] : matrices_) {
+      const std::size_t end = std::min(matrix->offset + matrix->size(), offset + piece.size());
+      for (std::size_t i = std::max(matrix->offset, offset); i < end; ++i)
+        piece[i - offset] = with_factor(piece[i - offset], factors[(i - matrix->offset) % matrix->columns]);
     }
   }
 
-  std::span<const float> factors_;
-  std::vector<Parameter> matrices_;
-  bool is_possible_ = true;
+  std::vector<std::pair<const Parameter*, std::span<const float>>> matrices_;  // Each with its columns' factors.
+  std::vector<const FeatureScales*> left_;
 };
 
 }  // namespace capsule::detail
