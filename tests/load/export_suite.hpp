@@ -42,6 +42,7 @@ std::vector<Exported> checked_export(const Stored& stored, const detail::ExportR
     const std::size_t rows = sizes->nodes.back();
     const std::size_t edges = sizes->edges.back();
     const auto features = on.device.template allocate<float>(rows * graph.width);
+    const auto edge_features = on.device.template allocate<float>(edges * graph.edge_width);
     const auto masks = on.device.template allocate<std::uint8_t>(3 * rows);
     const auto [nodes, classes, ends, edge_ids, example_ids, example_rows] =
         std::tuple{integers(rows),
@@ -51,7 +52,8 @@ std::vector<Exported> checked_export(const Stored& stored, const detail::ExportR
                    integers(sizes->examples),
                    integers(sizes->examples * request.examples.arity)};
     exporter.fill({nodes.data(), features.data(), classes.data(), nullptr, reinterpret_cast<bool*>(masks.data()),
-                   ends.data(), edge_ids.data(), nullptr, example_ids.data(), example_rows.data()});
+                   ends.data(), edge_ids.data(), nullptr, edge_features.data(), example_ids.data(),
+                   example_rows.data()});
     const Exported& batch = batches.emplace_back(
         Exported{*sizes, on.get(nodes), on.get(edge_ids), on.get(example_ids), on.get(example_rows)});
 
@@ -70,12 +72,14 @@ std::vector<Exported> checked_export(const Stored& stored, const detail::ExportR
       faults += is_right ? 0 : 1;
     }
     const auto pairs = on.get(ends);
+    const auto edge_rows = on.get(edge_features);
     for (std::size_t edge = 0; edge < edges; ++edge) {
       const NodeId from = node_at(pairs[edge]);
       const NodeId to = node_at(pairs[edges + edge]);
       const auto id = static_cast<std::size_t>(samples ? batch.edge_ids[edge] : 0);
       const bool is_right = samples ? sources.at(id) == from && targets.at(id) == to : graph.has_edge(from, to);
-      faults += is_right ? 0 : 1;
+      const auto row = std::span{edge_rows}.subspan(edge * graph.edge_width, graph.edge_width);
+      faults += is_right && std::ranges::equal(row, graph.edge_row(from, to)) ? 0 : 1;
     }
     CHECK(faults == 0);
   }
@@ -84,7 +88,10 @@ std::vector<Exported> checked_export(const Stored& stored, const detail::ExportR
 }
 
 TEST_CASE_TEMPLATE_DEFINE("exported batches are whole, and are parts of the graph", D, export_case) {
-  const Stored stored{GraphRecipe{.nodes = 1500, .degree = 3, .width = 64, .hub_degree = 600}};
+  GraphRecipe recipe{.nodes = 1500, .degree = 3, .width = 64, .hub_degree = 600};
+  SUBCASE("of bare edges") {}
+  SUBCASE("of edges with features, and so with ids") { recipe.edge_width = 3; }
+  const Stored stored{recipe};
   Options options{
       .memory = 32_MiB, .device_memory = D::costs.fixed_bytes + 500_KiB, .fanout = {3, 2}, .batch_size = 16};
   Dice dice{7};

@@ -45,6 +45,9 @@ std::string fault_in(const Batch& batch, const TestGraph& graph, const std::vect
         if (edges.sources[edge] >= batch.rows[hop + 1].size()) return "a source is past its row set";
         if (!graph.has_edge(nodes[edges.sources[edge]], nodes[row])) return "an edge that the graph lacks";
         if (!heard.insert(nodes[edges.sources[edge]]).second) return "an edge drawn twice";
+        if (!std::ranges::equal(std::span{edges.features.row(edge), edges.features.columns},
+                                graph.edge_row(nodes[edges.sources[edge]], nodes[row])))
+          return "an edge's features";
       }
       const std::size_t most = std::min(graph.degree(nodes[row]), static_cast<std::size_t>(fanout[hop]));
       if (heard.size() > most || (unpruned && heard.size() < most)) return "the number of neighbours";
@@ -89,7 +92,8 @@ TEST_CASE("any graph, budget and policy gives true samples, with each seed once 
                                     .degree = dice.below(9),
                                     .width = 1 + dice.below(90),
                                     .hub_degree = dice.below(2) * 900,
-                                    .seed = seed}};
+                                    .seed = seed,
+                                    .edge_width = seed % 5}};
     Options options{.memory = 4_MiB,
                     .device_memory = 1,
                     .batch_size = 1 + dice.below(300),

@@ -25,9 +25,9 @@ def make_store(tmp_path_factory):
     numbers = itertools.count()
     command = Path(capsule_gnn.__file__).parent / "bin" / "capsule"
 
-    def make(edge_index, x, y=None, edge_weight=None, flags=(), **masks):
+    def make(edge_index, x, y=None, edge_weight=None, flags=(), **others):
         stem = folder / str(next(numbers))
-        arrays = {"edge_index": edge_index, "x": x, "y": y, "edge_weight": edge_weight, **masks}
+        arrays = {"edge_index": edge_index, "x": x, "y": y, "edge_weight": edge_weight, **others}
         np.savez(stem, **{name: np.asarray(array) for name, array in arrays.items() if array is not None})
         done = subprocess.run([command, "import", f"{stem}.npz", stem, *flags], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

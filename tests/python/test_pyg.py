@@ -289,3 +289,29 @@ def test_the_budget_that_an_error_names_is_enough(large, kind):
         warnings.simplefilter("ignore", capsule_gnn.PruningWarning)
         loader = make(memory)
     assert sum(1 for _ in loader) == len(loader)
+
+
+@pytest.mark.parametrize("capsules", [1, 4])
+def test_edges_with_features_keep_the_ids_and_the_rows_of_the_source(make_store, capsules):
+    random = torch.manual_seed(capsules)
+    data = pyg.data.Data(
+        x=torch.randn(60, 3, generator=random),
+        edge_index=torch.randint(60, (2, 900), generator=random),  # In no order, and with repeats.
+        edge_attr=torch.randn(900, 2, generator=random),
+        edge_weight=torch.rand(900, generator=random),
+    )
+    store = make_store(data.edge_index, data.x, edge_weight=data.edge_weight, edge_attr=data.edge_attr)
+    assert (store.num_edges, store.num_edge_features) == (900, 2)
+    loader = ours.NeighborLoader(store, [-1, -1], batch_size=8, capsules=capsules)
+    for batch, expected in zip(loader, pyg.loader.NeighborLoader(data, [-1, -1], batch_size=8), strict=True):
+        assert sorted(batch.e_id.tolist()) == sorted(expected.e_id.tolist())
+        assert torch.equal(batch.n_id[batch.edge_index], data.edge_index[:, batch.e_id])
+        assert torch.equal(batch.edge_attr, data.edge_attr[batch.e_id])
+        assert torch.equal(batch.edge_weight, data.edge_weight[batch.e_id])
+
+    def edges_of(ends, rows):
+        return sorted(zip(*ends.tolist(), rows.tolist(), strict=True))
+
+    (whole,) = ours.ClusterLoader(store, 3, batch_size=3)
+    assert edges_of(whole.n_id[whole.edge_index], whole.edge_attr) == edges_of(data.edge_index, data.edge_attr)
+    assert edges_of(store.edge_index, store.edge_attr) == edges_of(data.edge_index, data.edge_attr)
