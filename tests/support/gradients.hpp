@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -37,14 +38,18 @@ struct Frozen {
 struct InMemory {
   double loss = 0;
   std::vector<double> gradient;
+  Dense odds{0, 0};
 
-  /// Of the first step.
-  InMemory(const TestGraph& graph, const AnyModel& model, const NamedWeights& weights, std::size_t edge_width = 0) {
+  /// Of the first step. `edit` may change what the edges carry, which are in order of target.
+  InMemory(
+      const TestGraph& graph, const AnyModel& model, const NamedWeights& weights, std::size_t edge_width = 0,
+      const std::function<void(Relation&)>& edit = [](Relation&) {}) {
     std::vector<NodeId> all(graph.nodes);
     std::iota(all.begin(), all.end(), 0U);
     Bench bench{graph, detail::record_model(model, graph.width, edge_width), all};
     bench.weights = weights;
-    const Dense odds = softmax({graph.nodes, 4, bench.output(detail::Random{0, detail::Purpose::dropout}[1])});
+    for (Relation& edges : bench.whole.batch.relations) edit(edges);
+    odds = softmax({graph.nodes, 4, bench.output(detail::Random{0, detail::Purpose::dropout}[1])});
     const Matrix<double> slopes = bench.executor.gradient(bench.program.output);
     const double share = 1 / static_cast<double>(graph.train.size());
     for (const NodeId node : graph.train) {

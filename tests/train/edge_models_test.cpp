@@ -47,7 +47,7 @@ TEST_CASE("GINE and attention over edge features have the whole graph's gradient
   std::vector<NodeId> all(stored.data.nodes);
   std::iota(all.begin(), all.end(), 0U);
   const std::vector<std::pair<AnyMethod, Options>> ways{
-      {Capsules<>{}, {.memory = 64_MiB, .fanout = {-1}, .batch_size = 1000}},
+      {AnyCapsules{}, {.memory = 64_MiB, .fanout = {-1}, .batch_size = 1000}},
       {Clusters<AnyPartitioner>{}, {.memory = 64_MiB, .batch_size = 1000, .capsules = 1}},
       {Exact<AnyPartitioner>{}, {.memory = 64_MiB, .capsules = 3}},
       {Delayed<AnyPartitioner, AnyLoadOrder>{}, {.memory = 64_MiB, .capsules = 1}}};

@@ -11,18 +11,22 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>
 #include <capsule/device/cpu.hpp>
+#include <capsule/graph/edge_values.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 
 namespace capsule::detail {
 
-/// Which edges a hop runs over.
+/// Which edges a hop runs over, and what it reads of them. Each has a row of values: the `stored`, and then any mark.
 struct EdgeChoice {
-  bool adds_self_loops = false;
+  bool adds_self_loops = false;   // Of weight 1, with zeros for features.
   bool drops_self_loops = false;  // Those that are stored.
-  bool weighted = false;
+  EdgeColumns stored{};
+  bool marks_loops = false;  // With 1 for an added one, and 0 for any other edge.
 
-  [[nodiscard]] std::size_t bytes_an_edge() const { return weighted ? 8 : 4; }
+  [[nodiscard]] std::size_t width() const { return stored.width() + (marks_loops ? 1 : 0); }
+  [[nodiscard]] std::size_t bytes_an_edge() const { return sizeof(NodeId) + width() * sizeof(float); }
+  [[nodiscard]] EdgeChoice bare() const { return {adds_self_loops, drops_self_loops}; }
 };
 
 struct BlockSize {
@@ -35,7 +39,7 @@ struct TileRoom {
   std::size_t size;
   std::uint32_t* offsets;
   std::uint32_t* sources;
-  float* weights;
+  float* values;
 };
 
 /// Consecutive targets with their sources. Its last row may be only the start of a list that the next block goes on
@@ -45,8 +49,8 @@ class EdgeBlock {
   static constexpr std::size_t bytes_a_row = 5 * sizeof(std::uint32_t);
 
   static std::size_t bytes_for(std::size_t nodes, EdgeChoice choice, BlockSize size, std::size_t stream_bytes) {
-    return NodeSet::bytes_for(nodes) + Arena::charge(bytes_a_row * (size.rows + 1)) + stream_bytes +
-           (choice.weighted ? 2 : 1) * (Arena::charge(4 * size.edges) + stream_bytes);
+    return NodeSet::bytes_for(nodes) + Arena::charge(bytes_a_row * (size.rows + 1)) + Arena::charge(4 * size.edges) +
+           Arena::charge(4 * size.edges * choice.width()) + (2 + choice.stored.streams()) * stream_bytes;
   }
 
   EdgeBlock(const Graph& graph, const NodeSet& targets, EdgeChoice choice, BlockSize size, Context& context)
@@ -54,13 +58,12 @@ class EdgeBlock {
         size_{size},
         words_{context.arena.allocate<std::uint32_t>(5 * (size.rows + 1))},
         columns_{context.arena.allocate<NodeId>(size.edges)},
-        weights_{context.arena.allocate<float>(choice.weighted ? size.edges : 0)},
+        values_{context.arena.allocate<float>(size.edges * choice.width())},
         cpu_{context},
         scan_{graph, context},
+        stored_{graph, choice.stored, context},
         targets_{&targets},
-        choice_{choice} {
-    if (choice.weighted) weight_scan_.emplace(open_column(graph, stored::weights, context));
-  }
+        choice_{choice} {}
 
   [[nodiscard]] NodeId* nodes() const { return words_.data(); }
   [[nodiscard]] std::size_t finished_rows() const { return rows - (unfinished_ ? 1 : 0); }
@@ -73,8 +76,7 @@ class EdgeBlock {
     edges_ = 0;
     while (piece_ || (piece_ = scan_.next())) {
       if (targets_->contains(piece_->node) && !take(*piece_)) break;
-      for (std::size_t left = weight_scan_ ? piece_->sources.size() : 0; left != 0;)
-        left -= weight_scan_->next<float>(left).size();
+      scanned_ += piece_->sources.size();
       piece_.reset();
     }
     offsets()[rows] = edges_;
@@ -97,12 +99,12 @@ class EdgeBlock {
           static_cast<std::uint32_t>(std::min<std::size_t>(done + room.size, all[std::min(top + room.size, rows)]));
       const auto count = static_cast<std::size_t>(std::lower_bound(all + top, all + rows, last) - all) - top;
       cpu_.for_each(count, [=, starts = all + top, next = next() + top, columns = columns_.data(),
-                            weights = weights_.data()](std::size_t row) {
+                            values = values_.data(), width = choice_.width()](std::size_t row) {
         std::uint32_t place = room.offsets[row] = std::max(starts[row], done) - done;
         for (const std::uint32_t stop = std::min(starts[row + 1], last) - done; place < stop; ++place) {
           const std::uint32_t edge = next[row]++;
           room.sources[place] = columns[edge] - first;
-          if (weights != nullptr) room.weights[place] = weights[edge];
+          for (std::size_t i = 0; i < width; ++i) room.values[place * width + i] = values[edge * width + i];
         }
       });
       room.offsets[count] = last - done;
@@ -133,12 +135,12 @@ class EdgeBlock {
       unfinished_ = true;
       owes_loop_ = choice_.adds_self_loops;
     }
-    for (; !piece.sources.empty(); piece.sources = piece.sources.subspan(1)) {
+    for (; !piece.sources.empty(); piece.sources = piece.sources.subspan(1), ++scanned_) {
       if (is_full()) return false;
       const NodeId source = piece.sources.front();
       if (owes_loop_ && source > piece.node) add_loop(piece.node);
       columns_[edges_] = source;
-      if (weight_scan_) weights_[edges_] = weight_scan_->read<float>();
+      if (values_.size() != 0) stored_.read(scanned_, next_row(false));
       edges_ += choice_.drops_self_loops && source == piece.node ? 0 : 1;
     }
     if (owes_loop_ && piece.last) add_loop(piece.node);
@@ -147,9 +149,18 @@ class EdgeBlock {
   }
 
   void add_loop(NodeId node) {
-    if (weight_scan_) weights_[edges_] = 1;
+    float* const row = next_row(true);
+    std::fill_n(row, choice_.stored.width(), 0.0F);
+    if (choice_.stored.weighted) *row = 1;
     columns_[edges_++] = node;
     owes_loop_ = false;
+  }
+
+  // The next edge's values, with only its mark filled in.
+  float* next_row(bool is_loop) {
+    float* const row = values_.data() + edges_ * choice_.width();
+    if (choice_.marks_loops) row[choice_.stored.width()] = is_loop ? 1 : 0;
+    return row;
   }
 
   // From here on a source goes by its position among the block's.
@@ -175,16 +186,17 @@ class EdgeBlock {
   BlockSize size_;
   Buffer<std::uint32_t> words_;
   Buffer<NodeId> columns_;
-  Buffer<float> weights_;  // Empty, unless they were chosen.
+  Buffer<float> values_;
   std::uint32_t edges_ = 0;
   bool unfinished_ = false;  // The last row goes on in the next block,
   bool owes_loop_ = false;   // and has yet to reach its self loop.
   CpuWithoutBlas cpu_;
   EdgeScan scan_;
+  EdgeValues stored_;
   std::optional<Neighbours> piece_;
+  std::uint64_t scanned_ = 0;  // The store's edges before those of the piece.
   const NodeSet* targets_;
   EdgeChoice choice_;
-  std::optional<Scanner> weight_scan_;
 };
 
 }  // namespace capsule::detail

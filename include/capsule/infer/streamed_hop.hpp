@@ -32,11 +32,22 @@ namespace capsule::detail {
 enum class SourceRoute : std::uint8_t { cheaper, block_scans, spilled_messages };
 
 /// A hop with no self loops and no scales of its own, and those that it had. A block lists each loop among the edges,
-/// and a row is scaled once, not for each of its edges. So the tiles need no ids and no degrees.
+/// and a row is scaled once, not for each of its edges. So the tiles need no ids and no degrees. Whatever it reads of
+/// an edge itself becomes some columns of one row, which the tile gives as the edge's features.
 struct PlainHop : Hop {
   explicit PlainHop(Hop hop, bool graph_has_weights = true)
-      : Hop{std::move(hop)}, edges{.weighted = graph_has_weights && program.reads_edge_weights()} {
+      : Hop{std::move(hop)},
+        edges{.stored = {graph_has_weights && program.reads_edge_weights(), program.edge_feature_width()}} {
     for (Op& op : program.ops) {
+      if (const auto* const weights = op.as<ops::EdgeWeights>();
+          weights != nullptr && !weights->ones && edges.stored.weighted) {
+        op.kind = ops::EdgeFeatures{0};
+      } else if (op.is<ops::EdgeFeatures>()) {
+        op.kind = ops::EdgeFeatures{edges.stored.first_feature()};
+      } else if (op.is<ops::AddedLoops>()) {
+        edges.marks_loops = true;
+        op.kind = ops::EdgeFeatures{edges.stored.width()};
+      }
       if (op.space == spaces::looped_edges) {
         edges.adds_self_loops = edges.drops_self_loops = true;
         op.space = spaces::edges;
@@ -111,7 +122,7 @@ inline std::vector<std::vector<Extent>> spill_messages(const PlainHop& hop, cons
   if (in.route == SourceRoute::cheaper ? !pays : in.route == SourceRoute::block_scans) return {};
   std::vector<Extent> lists;
   {
-    EdgeBlock block{*in.graph, *in.targets, hop.edges, sizes.block, context};
+    EdgeBlock block{*in.graph, *in.targets, hop.edges.bare(), sizes.block, context};
     const PagedFile list_file = PagedFile::scratch(context);
     Appender out{list_file};
     while (block.load_next()) {
@@ -145,7 +156,8 @@ class StreamedHop {
  public:
   /// The least room that will do: with blocks of a few dozen rows, if the device allows.
   static Footprint least(const PlainHop& hop, std::size_t nodes, std::size_t stream_bytes) {
-    const std::size_t row_bytes = hop.row_bytes(hop.sources) + hop.row_bytes(hop.targets);
+    const std::size_t row_bytes =
+        hop.row_bytes(hop.sources) + hop.row_bytes(hop.targets) + hop.edges.stored.features * sizeof(float);
     return footprint(hop, {hop, {}, 0}, 1, nodes, stream_bytes) + Footprint{32 * (row_bytes + 64)};
   }
 
@@ -188,7 +200,7 @@ class StreamedHop {
           window_nodes{host.template allocate<NodeId>(2 * sizes.window_rows)},
           offsets{host, device, tile + 1},
           sources{host, device, tile},
-          weights{host, device, hop.edges.weighted ? tile : 0},
+          values{host, device, tile * hop.edges.width()},
           zeros{device.template allocate<std::uint32_t>(std::max(tile, sizes.window_rows))} {
       for (const Link table : hop.targets) targets.emplace_back(host, device, sizes.block.rows * hop.width_of(table));
       for (const Link table : hop.sources) {
@@ -203,7 +215,7 @@ class StreamedHop {
     Buffer<NodeId> window_nodes;
     Mirror<D, std::uint32_t> offsets;  // These three are a tile's.
     Mirror<D, std::uint32_t> sources;
-    Mirror<D, float> weights;
+    Mirror<D, float> values;
     Buffer<std::uint32_t> zeros;  // For its ids and degrees.
   };
 
@@ -302,11 +314,12 @@ class StreamedHop {
       for (std::size_t i = 0; i < hop_.targets.size(); ++i)
         runner_.loan(hop_.targets[i].local).value = buffers_.targets[i].there() + top * hop_.width_of(hop_.targets[i]);
       Relation relation{buffers_.offsets.send(device, rows + 1), buffers_.sources.send(device, edges), {}};
-      if (hop_.edges.weighted) relation.values = buffers_.weights.send(device, edges);
+      if (const std::size_t width = hop_.edges.width(); width != 0)
+        relation.features = {buffers_.values.send(device, edges * width).data(), edges, width};
       runner_.run({blank(rows), blank(count), relation}, parameters_);
     };
     block_.for_each_tile(static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(first + count),
-                         {tile_size_, buffers_.offsets.here(), buffers_.sources.here(), buffers_.weights.here()},
+                         {tile_size_, buffers_.offsets.here(), buffers_.sources.here(), buffers_.values.here()},
                          run_tile);
   }
 

@@ -1,7 +1,8 @@
 // The graph renumbered cluster by cluster, in scratch files: a record for each node, and the edges in tiles. Whatever
 // takes consecutive nodes then reads in sequence, and finds most neighbours close by.
 //
-// It costs the partitioner's passes, a sort of the edges, and at most two copies of the features.
+// It costs the partitioner's passes, a sort of the edges, and at most two copies of the features. Edges that have
+// features of their own take a second sort, and are then shuffled as the nodes are.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <functional>
 #include <span>
@@ -23,11 +25,13 @@
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/graph/edge_values.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/graph/sort_rows.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/storage/context.hpp>
@@ -39,7 +43,7 @@
 
 namespace capsule::detail {
 
-/// The 4-byte words of a node's record, and of an edge's: its target, its source, and perhaps its weight.
+/// The 4-byte words of a node's record, and of an edge's: its target, its source, and any `edge_columns`.
 struct RecordShape {
   static constexpr std::size_t node = 0;
   static constexpr std::size_t degree = 1;
@@ -51,12 +55,14 @@ struct RecordShape {
         payload{carried},
         first_input{labels + payload.label_words},
         words{first_input + width_of(inputs, graph)},
-        edge_words{payload.edge_values != 0 ? 3U : 2U} {}
+        edge_columns{payload.edge_values != 0, payload.edge_width},
+        edge_words{2 + edge_columns.width()} {}
 
   std::vector<InputTable> inputs;
   Payload payload;
   std::size_t first_input;
   std::size_t words;
+  EdgeColumns edge_columns;
   std::size_t edge_words;
 };
 
@@ -73,15 +79,19 @@ class Arrangement {
 
   static std::size_t smallest_bytes(std::size_t nodes, std::size_t clusters, const RecordShape& shape,
                                     std::size_t stream) {
+    const std::size_t sorting_rows =
+        3 * stream + 2 * ExternalSorter<>::least_bytes + 4 * Arena::charge(4 * shape.edge_words);
     return Arena::charge(4 * nodes) + Arena::charge(8 * clusters + 4) + 2 * NodeSet::bytes_for(nodes) + 6 * stream +
            std::max({Arena::charge(4 * nodes), ExternalSorter<>::least_bytes,
-                     RowShuffle{nodes, 4 * shape.words}.least_bytes()});
+                     RowShuffle{nodes, 4 * shape.words}.least_bytes(),
+                     shape.edge_columns.features != 0 ? sorting_rows : 0});
   }
 
   /// The most that its files take at once.
   static std::uint64_t disk_bytes(const Graph& graph, const RecordShape& shape) {
     const std::uint64_t edges = 4 * shape.edge_words * graph.edges();
-    return edges + std::max(2 * edges, 8 * (shape.words + 1) * graph.nodes());
+    const std::uint64_t keys = shape.edge_columns.features != 0 ? 2 * sizeof(WideKey) * graph.edges() : 0;
+    return edges + std::max(2 * edges + keys, 8 * (shape.words + 1) * graph.nodes());
   }
 
   Arrangement(Graph graph, const AnyPartitioner& partitioner, const ArrangementSpec& spec, Context& context)
@@ -131,10 +141,29 @@ class Arrangement {
   /// In order of the target's part, the source's part, the target and the source. Both ends count from their parts'
   /// first.
   [[nodiscard]] Extent write_edges(const RecordShape& shape, std::size_t part_rows, const EdgeWatcher& watch) const {
-    return shape.edge_words == 3 ? sort_edges<WideKey>(part_rows, watch) : sort_edges<SortKey>(part_rows, watch);
+    const TileKeys keys{static_cast<std::uint32_t>(part_rows), divide_up(graph_.nodes(), part_rows)};
+    if (shape.edge_columns.features != 0) return sort_edge_rows(shape.edge_columns, keys, watch);
+    return shape.edge_columns.weighted ? sort_edges<WideKey>(keys, watch) : sort_edges<SortKey>(keys, watch);
   }
 
  private:
+  /// Both ends of an edge as one number, in the order of the tiles.
+  struct TileKeys {
+    std::uint32_t rows;
+    std::uint64_t parts;
+
+    [[nodiscard]] SortKey of(std::uint32_t target, std::uint32_t source) const {
+      return ((target / rows * parts + source / rows) * rows + target % rows) * rows + source % rows;
+    }
+
+    void begin_record(SortKey key, Appender& out, const EdgeWatcher& watch) const {
+      const std::uint64_t tile = key / rows / rows;
+      const Ends ends{static_cast<std::uint32_t>(key / rows % rows), static_cast<std::uint32_t>(key % rows)};
+      out.push(ends);
+      watch(tile / parts, tile % parts, ends);
+    }
+  };
+
   void scan_nodes(const RecordShape& shape, const RowSink& sink) const {
     Scanner offsets{open_column(graph_, stored::offsets, *context_)};
     Scanner labels{open_column(graph_, shape.payload.has_targets != 0 ? stored::targets : stored::labels, *context_)};
@@ -163,17 +192,14 @@ class Arrangement {
     }
   }
 
+  // A weight fits in the key.
   template <class Key>
-  [[nodiscard]] Extent sort_edges(std::size_t part_rows, const EdgeWatcher& watch) const {
+  [[nodiscard]] Extent sort_edges(TileKeys tiles, const EdgeWatcher& watch) const {
     constexpr bool weighted = std::is_same_v<Key, WideKey>;
-    const auto rows = static_cast<std::uint32_t>(part_rows);
-    const std::uint64_t parts = divide_up(graph_.nodes(), part_rows);
     ExternalSorter<Key> sorter{*context_, context_->arena.available() - 3 * context_->stream_bytes(), graph_.edges()};
     EdgeCursor{graph_, *context_, weighted, "arranging"}.take_all(
         [&](NodeId from, NodeId to, [[maybe_unused]] float weight) {
-          const std::uint32_t target = places_[to];
-          const std::uint32_t source = places_[from];
-          Key key = ((target / rows * parts + source / rows) * rows + target % rows) * rows + source % rows;
+          Key key = tiles.of(places_[to], places_[from]);
           if constexpr (weighted) key = key << 32U | std::bit_cast<std::uint32_t>(weight);
           sorter.push(key);
         });
@@ -181,14 +207,38 @@ class Arrangement {
     std::uint64_t done = 0;
     sorter.drain([&](std::span<const Key> keys) {
       for (const Key key : keys) {
-        const auto packed = static_cast<std::uint64_t>(key >> (weighted ? 32U : 0U));
-        const std::uint64_t tile = packed / rows / rows;
-        const Ends ends{static_cast<std::uint32_t>(packed / rows % rows), static_cast<std::uint32_t>(packed % rows)};
-        out.push(ends);
+        tiles.begin_record(static_cast<SortKey>(key >> (weighted ? 32U : 0U)), out, watch);
         if constexpr (weighted) out.push(static_cast<std::uint32_t>(key));
-        watch(tile / parts, tile % parts, ends);
       }
       context_->report({"tiling", "edges", done += keys.size(), graph_.edges()});
+    });
+    return out.finish();
+  }
+
+  // Features do not. Until a record is in its place, it has its key where its ends will be.
+  [[nodiscard]] Extent sort_edge_rows(EdgeColumns columns, TileKeys tiles, const EdgeWatcher& watch) const {
+    const Buffer<float> record = context_->arena.allocate<float>(2 + columns.width());
+    const std::size_t bytes = record.span().size_bytes();
+    const auto scan = [&](const KeyedRowSink& sink) {
+      EdgeValues values{graph_, columns, *context_};
+      std::uint64_t edge = 0;
+      EdgeCursor{graph_, *context_, false, "arranging"}.take_all([&](NodeId from, NodeId to, float /*weight*/) {
+        const SortKey key = tiles.of(places_[to], places_[from]);
+        std::memcpy(record.data(), &key, sizeof key);
+        values.read(edge++, &record[2]);
+        sink(key, std::as_bytes(record.span()));
+      });
+    };
+    Appender out{PagedFile::scratch(*context_)};
+    const RowSort sort{graph_.edges(), bytes, (2 + columns.streams()) * context_->stream_bytes()};
+    sort.run(*context_, scan, [&](std::span<const std::byte> records) {
+      for (; !records.empty(); records = records.subspan(bytes)) {
+        SortKey key = 0;
+        std::memcpy(&key, records.data(), sizeof key);
+        tiles.begin_record(key, out, watch);
+        out.append(records.first(bytes).subspan(sizeof key));
+      }
+      context_->report({"tiling", "edges", out.position() / bytes, graph_.edges()});
     });
     return out.finish();
   }

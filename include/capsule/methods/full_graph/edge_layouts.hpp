@@ -1,5 +1,6 @@
 // Four encodings of a block of edges that is sorted by target and then source. Each decodes, on any device, to the same
-// offsets and sources, so no result depends on which is used. Any weights follow the block, as they are.
+// offsets and sources, so no result depends on which is used. Any weights follow the block as they are, and then
+// any rows of features.
 //
 //   csr     the offsets, and the sources. It is used where it lies.
 //   coo     the targets, and the sources.
@@ -30,14 +31,15 @@ inline constexpr std::uint32_t tile_side = 256;
 inline constexpr std::uint32_t bitmap_words = tile_side * tile_side / 32;
 inline constexpr std::uint32_t bitmap_flag = 1U << 31U;
 
-/// On the host. A record is a target, a source, and perhaps a weight.
+/// On the host. A record is a target, a source, perhaps a weight, and so many `features`.
 class BlockEncoder {
  public:
-  BlockEncoder(Matrix<const std::uint32_t> records, std::size_t rows) : records_{records}, rows_{rows} {}
+  BlockEncoder(Matrix<const std::uint32_t> records, std::size_t rows, std::size_t features = 0)
+      : records_{records}, rows_{rows}, features_{features} {}
 
   [[nodiscard]] std::size_t words(EdgeLayout layout) const { return write(layout, nullptr); }
 
-  /// Returns the words that it takes, weights included. With a null `out` it only counts them.
+  /// Returns the words that it takes, weights and features included. With a null `out` it only counts them.
   std::size_t write(EdgeLayout layout, std::uint32_t* out) const {
     std::size_t used = 0;
     switch (layout) {
@@ -46,7 +48,11 @@ class BlockEncoder {
       case EdgeLayout::tiled: used = write_strips(out); break;
       default: used = copy_column(1, out, copy_column(0, out, 0));
     }
-    return records_.columns == 3 ? copy_column(2, out, used) : used;
+    const std::size_t first_feature = records_.columns - features_;
+    if (first_feature == 3) used = copy_column(2, out, used);
+    for (std::size_t edge = 0; out != nullptr && features_ != 0 && edge < records_.rows; ++edge)
+      std::copy_n(records_.row(edge) + first_feature, features_, out + used + edge * features_);
+    return used + records_.rows * features_;
   }
 
  private:
@@ -138,6 +144,7 @@ class BlockEncoder {
 
   Matrix<const std::uint32_t> records_;
   std::size_t rows_;
+  std::size_t features_;
 };
 
 /// On the device: an encoded block, and room for its offsets and sources.

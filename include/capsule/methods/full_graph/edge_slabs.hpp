@@ -22,6 +22,7 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/edge_values.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/full_graph/edge_layouts.hpp>
@@ -90,9 +91,10 @@ class EdgeSlabs {
     return plan.parts * plan.parts * sizeof(Place) + spec.slabs * sizeof(Slab) + 2 * spec.slab_bytes;
   }
 
-  EdgeSlabs(Session<D>& session, PartTables<D>& tables, LayoutCosts costs, LayoutLog log)
+  EdgeSlabs(Session<D>& session, PartTables<D>& tables, EdgeColumns columns, LayoutCosts costs, LayoutLog log)
       : session_{&session},
         tables_{&tables},
+        columns_{columns},
         costs_{costs},
         log_{std::move(log)},
         places_(plan().parts * plan().parts) {}
@@ -111,7 +113,7 @@ class EdgeSlabs {
       for (std::size_t index = tiles().first_slab(part); index < tiles().first_slab(part + 1); ++index) {
         slabs_.push_back({{}, is_on_disk(index) ? loads : 0});
         const std::vector<Block> blocks = blocks_of(part, index);
-        plain.resize(edges_in(blocks) * tables_->edge_words);
+        plain.resize(edges_in(blocks) * record_words());
         in.read(std::span{plain});
         write(index, blocks, plain, choose(index, blocks, plain).letters);
       }
@@ -162,6 +164,7 @@ class EdgeSlabs {
   [[nodiscard]] D& device() const { return session_->device; }
   [[nodiscard]] const SweepPlan& plan() const { return tables_->plan; }
   [[nodiscard]] const TileIndex& tiles() const { return tables_->tiles; }
+  [[nodiscard]] std::size_t record_words() const { return 2 + columns_.width(); }
   [[nodiscard]] bool adapts() const { return session_->options.layout == EdgeLayout::adaptive && !log_.is_replay(); }
 
   [[nodiscard]] bool is_on_disk(std::size_t index) const {
@@ -196,8 +199,10 @@ class EdgeSlabs {
   }
 
   [[nodiscard]] BlockEncoder encoder_of(const Block& block, std::span<const std::uint32_t> plain) const {
-    const std::size_t words = tables_->edge_words;
-    return {{&plain[block.first % plan().slab_edges * words], block.edges, words}, tables_->rows_in(block.target)};
+    const std::size_t words = record_words();
+    return {{&plain[block.first % plan().slab_edges * words], block.edges, words},
+            tables_->rows_in(block.target),
+            columns_.features};
   }
 
   Relation decode_in(const DecodingRoom& room, const Block& block, EdgeLayout form, const std::uint32_t* words) {
@@ -211,8 +216,9 @@ class EdgeSlabs {
     const Place place = place_of(block);
     const std::uint32_t* const words = held.template as<std::uint32_t>() + place.word;
     Relation edges = decode_in(room, block, static_cast<EdgeLayout>(place.layout), words);
-    if (tables_->edge_words == 3)
-      edges.values = {reinterpret_cast<const float*>(words + place.words) - block.edges, block.edges};
+    const float* const features = reinterpret_cast<const float*>(words + place.words) - block.edges * columns_.features;
+    if (columns_.weighted) edges.values = {features - block.edges, block.edges};
+    if (columns_.features != 0) edges.features = {features, block.edges, columns_.features};
     return {edges, std::move(held)};
   }
 
@@ -264,13 +270,13 @@ class EdgeSlabs {
   void review(std::size_t part, std::size_t index, const Held& held, const DecodingRoom& room) {
     const Stopwatch watch;
     const std::vector<Block> blocks = blocks_of(part, index);
-    std::vector<std::uint32_t> plain(edges_in(blocks) * tables_->edge_words);
+    std::vector<std::uint32_t> plain(edges_in(blocks) * record_words());
     double seconds = 0;
     for (const Block& block : blocks) {
       const Place place = place_of(block);
       seconds += costs_.of_scan(static_cast<EdgeLayout>(place.layout), block.edges, place.words, slabs_[index].assumed);
       download(open(block, held.again(), room).edges,
-               {&plain[block.first % plan().slab_edges * tables_->edge_words], block.edges, tables_->edge_words});
+               {&plain[block.first % plan().slab_edges * record_words()], block.edges, record_words()});
     }
     const Choice choice = choose(index, blocks, plain);
     // Encoding takes about as long as all of this has.
@@ -281,17 +287,20 @@ class EdgeSlabs {
   }
 
   void download(const Relation& piece, Matrix<std::uint32_t> records) const {
-    std::vector<std::uint32_t> words(std::max(piece.offsets.size(), records.rows));
+    std::vector<std::uint32_t> words(std::max({piece.offsets.size(), records.rows, records.rows * columns_.features}));
     device().download(piece.offsets.data(), std::span{words}.first(piece.offsets.size()));
     for (std::uint32_t row = 0; row + 1 < piece.offsets.size(); ++row) {
       for (std::size_t edge = words[row]; edge < words[row + 1]; ++edge) records(edge, 0) = row;
     }
-    for (std::size_t column = 1; column < records.columns; ++column) {
-      device().download(
-          column == 1 ? piece.sources.data() : reinterpret_cast<const std::uint32_t*>(piece.values.data()),
-          std::span{words}.first(records.rows));
-      for (std::size_t edge = 0; edge < records.rows; ++edge) records(edge, column) = words[edge];
-    }
+    const auto put = [&](const void* from, std::size_t first, std::size_t count) {
+      if (count == 0) return;
+      device().download(static_cast<const std::uint32_t*>(from), std::span{words}.first(records.rows * count));
+      for (std::size_t edge = 0; edge < records.rows; ++edge)
+        std::copy_n(&words[edge * count], count, &records(edge, first));
+    };
+    put(piece.sources.data(), 1, 1);
+    put(piece.values.data(), 2, columns_.first_feature());
+    put(piece.features.data, 2 + columns_.first_feature(), columns_.features);
   }
 
   // On a random block, in the first slab, before that is filled.
@@ -323,6 +332,7 @@ class EdgeSlabs {
 
   Session<D>* session_;
   PartTables<D>* tables_;
+  EdgeColumns columns_;
   LayoutCosts costs_;
   LayoutLog log_;
   std::vector<Place> places_;  // Of each tile's first block.

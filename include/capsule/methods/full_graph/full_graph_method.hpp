@@ -311,8 +311,8 @@ class FullGraphMethod final : public TrainingMethod<D> {
     tiles.close(chosen.slab_edges);
     if (settings_.is_delayed()) make_room_for_edges(chosen, tiles);
     order_ = settings_.order ? paying_order(tiles, seeds, *settings_.order) : counting_order(chosen.parts);
-    tables_.emplace(session(), std::move(chosen), std::move(tiles), records_.edge_words);
-    edges_.emplace(session(), *tables_, layout_costs_,
+    tables_.emplace(session(), std::move(chosen), std::move(tiles));
+    edges_.emplace(session(), *tables_, records_.edge_columns, layout_costs_,
                    LayoutLog{session().options,
                              fmt::format("{:x}-{}-{}", session().graph.fingerprint(), signature_, plan().slab_edges)});
     // A visit holds its edges through all of its hops.

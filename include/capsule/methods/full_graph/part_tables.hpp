@@ -92,10 +92,9 @@ class PartTables {
  public:
   using Held = typename SlabStore<D>::Held;
 
-  PartTables(Session<D>& session, SweepPlan chosen, TileIndex index, std::size_t words_an_edge)
+  PartTables(Session<D>& session, SweepPlan chosen, TileIndex index)
       : plan{std::move(chosen)},
         tiles{std::move(index)},
-        edge_words{words_an_edge},
         store{session, plan.tables, plan.pool_bytes},
         session_{&session} {}
 
@@ -173,7 +172,6 @@ class PartTables {
 
   SweepPlan plan;
   TileIndex tiles;
-  std::size_t edge_words;
   SlabStore<D> store;
 
  private:

@@ -230,8 +230,9 @@ class SweepPlanner {
     plan.parts = divide_up(graph().nodes(), plan.part_rows);
     // Work on edges may take about as much memory as that on rows.
     const std::size_t on_rows = Sweep<D>::row_bytes(*model_, plan.part_rows) + 1_KiB * plan.part_rows;
-    const std::size_t wanted =
-        std::min({graph().edges(), (plan.parts == 1 ? 64 : 4) * plan.part_rows, std::size_t{1} << 28U});
+    const std::size_t most =
+        (std::size_t{1} << 28U) / (1 + records_->edge_columns.features);  // 30 bits count its words.
+    const std::size_t wanted = std::min({graph().edges(), (plan.parts == 1 ? 64 : 4) * plan.part_rows, most});
     plan.slab_edges = round_up(
         first_where(1, wanted,
                     [&](std::size_t edges) { return Sweep<D>::edge_bytes(*model_, plan.part_rows, edges) > on_rows; }),

@@ -65,16 +65,19 @@ struct FeatureOfEdge {
 
 /// Zeros for an added self loop.
 struct EdgeFeatures {
+  std::size_t first_column = 0;  // Of Relation::features, where a streamed hop puts all that its edges carry.
+
   static constexpr Traits traits{};
   static Signature signature() { return {26}; }
   static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  static void forward(const auto& pass) {
+  void forward(const auto& pass) const {
     const Relation& relation = pass.batch.relations[pass.level];
     if (relation.features.rows != relation.sources.size())
       throw Error{"the model reads edge features, and a batch has none",
                   "fill Relation::features, with a row for each edge"};
-    pass.write(FeatureOfEdge{relation.features, pass.edges(), pass.adds_loops()});
+    const Matrix<const float> stored = relation.features.column_range(first_column, pass.out.columns);
+    pass.write(FeatureOfEdge{stored, pass.edges(), pass.adds_loops()});
   }
   static void backward(const auto& /*pass*/) {}
 };
