@@ -22,4 +22,12 @@ class Cancelled : public Error {
   Cancelled() : Error{"stopped on request", "nothing was left half written"} {}
 };
 
+namespace detail {
+
+/// For a check that is made now and then, since its message is built either way.
+inline void require(bool holds, std::string_view cause, std::string_view remedy) {
+  if (!holds) throw Error{cause, remedy};
+}
+
+}  // namespace detail
 }  // namespace capsule

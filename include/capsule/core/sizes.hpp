@@ -78,5 +78,11 @@ std::size_t first_where(std::size_t low, std::size_t high, Predicate holds) {
   return low;
 }
 
+/// The last value in (low, high] for which a true-then-false predicate holds, or `low`.
+template <class Predicate>
+std::size_t last_where(std::size_t low, std::size_t high, Predicate holds) {
+  return first_where(low + 1, high + 1, [&](std::size_t value) { return !holds(value); }) - 1;
+}
+
 }  // namespace detail
 }  // namespace capsule

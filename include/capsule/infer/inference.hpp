@@ -145,9 +145,8 @@ class Inference {
     // Nearly all goes to the hops, whose reads fall as their blocks grow.
     const Footprint room{context.arena.available(), device_bytes_};
     const Footprint share = with(1) + Footprint{(room - with(1)).host / 16, (room - with(1)).device / 4};
-    const std::size_t run_rows = first_where(2, std::min(most_run_rows, rows->size()) + 1,
-                                             [&](std::size_t count) { return !with(count).fits(share); }) -
-                                 1;
+    const std::size_t run_rows = last_where(1, std::min(most_run_rows, rows->size()),
+                                            [&](std::size_t count) { return with(count).fits(share); });
     const Footprint spare = room - with(run_rows);
 
     std::list<StreamedHop<D>> hops;

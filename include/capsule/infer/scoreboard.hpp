@@ -18,7 +18,6 @@
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>

@@ -36,7 +36,6 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/tasks.hpp>
@@ -46,10 +45,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-inline void require(bool holds, std::string_view cause, std::string_view remedy) {
-  if (!holds) throw Error{cause, remedy};
-}
 
 struct ExampleTraits {
   struct Refusal {

@@ -225,7 +225,7 @@ class StreamedHop {
     const Footprint spare = room - with(1);
     const Footprint share =
         with(1) + Footprint{std::min(spare.host / 32, most_tile_bytes), std::min(spare.device / 4, most_tile_bytes)};
-    return first_where(2, most_tile_bytes, [&](std::size_t tile) { return !with(tile).fits(share); }) - 1;
+    return last_where(1, most_tile_bytes - 1, [&](std::size_t tile) { return with(tile).fits(share); });
   }
 
   [[nodiscard]] HopSizes choose_sizes(Footprint room, std::size_t stream_bytes) const {

@@ -18,7 +18,6 @@
 #include <capsule/core/moments.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
 
 namespace capsule::detail {
@@ -64,19 +63,17 @@ struct TaskSetup {
 
   /// Before anything is trained or scored. A store that is only predicted on needs no labels.
   void check_labels(const Graph& graph) const {
-    if (graph.outputs() == 0)
-      throw Error{fmt::format("{} has no labels", graph.path().string()),
-                  "import it with some, or say `TaskKind::link`"};
-    if (traits_of(kind).labels != graph.label_kind()) {
-      throw Error{fmt::format("the labels of {} are {}", graph.path().string(), name_of(graph.label_kind())),
-                  kind == TaskKind::classification ? "import it again with `LabelKind::classes`"
-                  : kind == TaskKind::multilabel   ? "import it again with `LabelKind::flags`"
-                                                   : "import it again with `LabelKind::numbers`"};
-    }
-    if (width == graph.outputs() || (width > graph.outputs() && kind == TaskKind::classification)) return;
-    throw Error{fmt::format("the model has {} outputs and the graph has {} {}", width, graph.outputs(),
-                            name_of(graph.label_kind())),
-                "give its last layer graph.outputs() outputs"};
+    require(graph.outputs() != 0, fmt::format("{} has no labels", graph.path().string()),
+            "import it with some, or say `TaskKind::link`");
+    require(traits_of(kind).labels == graph.label_kind(),
+            fmt::format("the labels of {} are {}", graph.path().string(), name_of(graph.label_kind())),
+            kind == TaskKind::classification ? "import it again with `LabelKind::classes`"
+            : kind == TaskKind::multilabel   ? "import it again with `LabelKind::flags`"
+                                             : "import it again with `LabelKind::numbers`");
+    require(width == graph.outputs() || (width > graph.outputs() && kind == TaskKind::classification),
+            fmt::format("the model has {} outputs and the graph has {} {}", width, graph.outputs(),
+                        name_of(graph.label_kind())),
+            "give its last layer graph.outputs() outputs");
   }
 
   /// Takes from the surveyed labels all that the options leave open.

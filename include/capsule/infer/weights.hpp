@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
@@ -63,24 +64,27 @@ void upload_floats(D& device, std::span<const float> host, typename D::Scalar* t
 /// Of the host's memory, on the way to or from a checkpoint.
 inline constexpr std::size_t saved_piece_bytes = 16_KiB;
 
+/// Calls `use` with room for each piece of `size` floats, and with the piece's offset.
+inline void for_each_piece(std::size_t size, FunctionRef<void(std::span<float>, std::size_t)> use) {
+  std::vector<float> room(std::min(saved_piece_bytes / sizeof(float), size));
+  for (std::size_t done = 0; done < size; done += room.size())
+    use(std::span{room}.first(std::min(room.size(), size - done)), done);
+}
+
 template <Device D>
 void save_floats(D& device, std::span<const typename D::Scalar> there, Appender& column) {
-  std::vector<float> piece;
-  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
-    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
-    download_floats(device, there.data() + done, piece);
-    column.append(std::span{piece});
-  }
+  for_each_piece(there.size(), [&](std::span<float> piece, std::size_t offset) {
+    download_floats(device, there.data() + offset, piece);
+    column.append(piece);
+  });
 }
 
 template <Device D>
 void load_floats(D& device, Scanner& column, std::span<typename D::Scalar> there) {
-  std::vector<float> piece;
-  for (std::size_t done = 0; done < there.size(); done += piece.size()) {
-    piece.resize(std::min(saved_piece_bytes / sizeof(float), there.size() - done));
-    column.read(std::span{piece});
-    upload_floats(device, piece, there.data() + done);
-  }
+  for_each_piece(there.size(), [&](std::span<float> piece, std::size_t offset) {
+    column.read(piece);
+    upload_floats(device, piece, there.data() + offset);
+  });
 }
 
 class Weights {
@@ -104,7 +108,8 @@ class Weights {
   }
 
   void swap(std::span<float> host) {
-    for_each_piece([&](std::span<float> piece, std::size_t offset) {
+    for_each_piece(size_, [&](std::span<float> piece, std::size_t offset) {
+      read(piece, offset);
       std::ranges::swap_ranges(piece, host.subspan(offset, piece.size()));
       write(piece, offset);
     });
@@ -113,7 +118,10 @@ class Weights {
   void save(BundleWriter& bundle, const std::string& name) {
     read({}, 0);  // Whatever waits to be loaded is, before the column takes its buffer.
     Appender column{bundle.create(name), 0, saved_piece_bytes};
-    for_each_piece([&](std::span<float> piece, std::size_t /*offset*/) { column.append(piece); });
+    for_each_piece(size_, [&](std::span<float> piece, std::size_t offset) {
+      read(piece, offset);
+      column.append(piece);
+    });
     bundle.add<float>(name, column.finish());
   }
 
@@ -121,16 +129,6 @@ class Weights {
   std::optional<Extent> saved_;
 
  private:
-  template <class Use>
-  void for_each_piece(const Use& use) {
-    std::vector<float> piece;
-    for (std::size_t done = 0; done < size_; done += piece.size()) {
-      piece.resize(std::min(saved_piece_bytes / sizeof(float), size_ - done));
-      read(piece, done);
-      use(piece, done);
-    }
-  }
-
   std::size_t size_;
   std::size_t bytes_;
 };

@@ -105,8 +105,8 @@ inline std::vector<std::size_t> shape_of(const Batch& batch) {
   for (const Relation& hop : batch.relations)
     shape.insert(shape.end(),
                  {hop.offsets.size(), hop.sources.size(), hop.weights.size(), hop.values.size(), hop.ranks.size()});
-  for (const Incidence& rank : batch.cells)
-    shape.insert(shape.end(), {rank.offsets.size(), rank.faces.size(), rank.face_offsets.size(), rank.cofaces.size()});
+  for (const auto& [offsets, faces, face_offsets, cofaces] : batch.cells)
+    shape.insert(shape.end(), {offsets.size(), faces.size(), face_offsets.size(), cofaces.size()});
   return shape;
 }
 

@@ -7,20 +7,39 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <utility>
 #include <vector>
 
+#include <capsule/core/channel.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/pipeline.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/counters.hpp>
-#include <capsule/load/parcel.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
+
+/// Memory that passes between streams. Whoever used it last recorded `done`; the next user waits for that.
+template <class D, class Memory>
+struct Shared {
+  Memory memory;
+  typename D::Event done{};
+};
+
+/// Waits for one of the pool that the device has done with, so that the host may write to it.
+template <class D, class Memory>
+std::shared_ptr<Shared<D, Memory>> borrow_idle(Pool<Shared<D, Memory>>& pool, D& device, auto& emit) {
+  return emit.wait([&](const std::stop_token& stop) {
+    auto borrowed = pool.borrow(stop);
+    device.synchronize(borrowed->done);
+    return borrowed;
+  });
+}
 
 /// A batch, with what keeps its arrays and the capsule's rows in place.
 template <class D>

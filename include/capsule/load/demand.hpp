@@ -25,6 +25,16 @@ namespace capsule::detail {
 /// One is being made, one waits, and one is being trained on.
 inline constexpr std::size_t batches_in_flight = 3;
 
+/// The steps that one run of the pipeline yields.
+struct Schedule {
+  std::size_t first_epoch = 0;
+  std::size_t epochs = 1;
+  bool train = true;
+  bool validate = false;
+  std::size_t first_step = 0;  // Training steps before this one are left out.
+  bool covers = false;         // Of clusters: every node is then a seed once.
+};
+
 struct Demand {
   const Examples* examples = nullptr;  // Null, if it takes no batches.
   std::vector<InputTable> inputs{InputTable::features};

@@ -90,9 +90,8 @@ class Examples {
   }
 
   void require_some(const Graph& graph) const {
-    if (count(graph, Split::train) != 0) return;
-    throw Error{fmt::format("{} has no training {}s", graph.path().string(), noun),
-                "import it with labels and a split; or, for links, with edges"};
+    require(count(graph, Split::train) != 0, fmt::format("{} has no training {}s", graph.path().string(), noun),
+            "import it with labels and a split; or, for links, with edges");
   }
 
   ExampleShape shape;

@@ -121,53 +121,42 @@ inline constexpr std::size_t most_subdomains = 64;  // Each keeps the files of i
 
 inline Options checked(Options options) {
   for (const int fanout : options.fanout) {
-    if (fanout > 0 || fanout == all_neighbours) continue;
-    throw Error{fmt::format("a fanout of {} draws nothing", fanout),
-                "give `Options::fanout` positive numbers, or -1 for all"};
+    require(fanout > 0 || fanout == all_neighbours, fmt::format("a fanout of {} draws nothing", fanout),
+            "give `Options::fanout` positive numbers, or -1 for all");
   }
-  if (options.batch_size == 0) throw Error{"the batch size is 0", "set `Options::batch_size` to 1 or more"};
-  if (options.window == 0 || options.window > most_window) {
-    throw Error{fmt::format("a forecast cannot be made from {} time steps", options.window),
-                fmt::format("give `Options::window` from 1 to {}", most_window)};
-  }
-  if (options.capsules > most_capsules) {
-    throw Error{fmt::format("{} capsules are too many", options.capsules),
-                fmt::format("set `Options::capsules` to at most {}", most_capsules)};
-  }
+  require(options.batch_size != 0, "the batch size is 0", "set `Options::batch_size` to 1 or more");
+  require(options.window != 0 && options.window <= most_window,
+          fmt::format("a forecast cannot be made from {} time steps", options.window),
+          fmt::format("give `Options::window` from 1 to {}", most_window));
+  require(options.capsules <= most_capsules, fmt::format("{} capsules are too many", options.capsules),
+          fmt::format("set `Options::capsules` to at most {}", most_capsules));
   for (const float rate : {options.learning_rate, options.weight_decay, options.clip}) {
-    if (std::isfinite(rate) && rate >= 0) continue;
-    throw Error{fmt::format("{} is no learning rate, weight decay or norm", rate),
-                "give `Options::learning_rate`, `Options::weight_decay` and `Options::clip` 0 or more"};
+    require(std::isfinite(rate) && rate >= 0, fmt::format("{} is no learning rate, weight decay or norm", rate),
+            "give `Options::learning_rate`, `Options::weight_decay` and `Options::clip` 0 or more");
   }
-  if (options.keep_best.value_or(false) && !options.validate) {
-    throw Error{"keeping the best epoch needs validation",
-                "leave out `Options::keep_best` or `Options::validate = false`"};
-  }
+  require(options.keep_best != true || options.validate, "keeping the best epoch needs validation",
+          "leave out `Options::keep_best` or `Options::validate = false`");
   const LinkOptions& link = options.link;
-  if (const bool are_shares = link.val >= 0 && link.test >= 0 && link.val + link.test < 1;
-      !are_shares || link.negatives == 0) {
-    throw Error{fmt::format("links cannot be scored on {:g},{:g} of the edges against {} others", link.val, link.test,
-                            link.negatives),
-                "give `Options::link` two shares that add up to less than 1, and `LinkOptions::negatives` 1 or more"};
-  }
-  if (const Decomposition& cut = options.decomposition;
-      cut.subdomains > most_subdomains ||
-      (cut.subdomains == 0 && cut.coarsening + cut.global_steps + cut.coarse_steps + cut.local_steps != 0)) {
-    throw Error{fmt::format("a graph cannot be decomposed into {} subdomains", cut.subdomains),
-                fmt::format("give `Decomposition::subdomains` from 1 to {}", most_subdomains)};
-  }
-  if (options.balanced && options.class_weights.value_or(false))
-    throw Error{"balanced batches and class weights would each make up for rare classes", "give one of them"};
+  require(link.val >= 0 && link.test >= 0 && link.val + link.test < 1 && link.negatives != 0,
+          fmt::format("links cannot be scored on {:g},{:g} of the edges against {} others", link.val, link.test,
+                      link.negatives),
+          "give `Options::link` two shares that add up to less than 1, and `LinkOptions::negatives` 1 or more");
+  const Decomposition& cut = options.decomposition;
+  const bool has_steps = cut.coarsening + cut.global_steps + cut.coarse_steps + cut.local_steps != 0;
+  require(cut.subdomains <= most_subdomains && (cut.subdomains != 0 || !has_steps),
+          fmt::format("a graph cannot be decomposed into {} subdomains", cut.subdomains),
+          fmt::format("give `Decomposition::subdomains` from 1 to {}", most_subdomains));
+  require(!options.balanced || options.class_weights != true,
+          "balanced batches and class weights would each make up for rare classes", "give one of them");
   return options;
 }
 
 /// One figure for each of a model's `hops`.
 inline std::vector<int> fanout_for(const Options& options, std::size_t hops) {
   if (options.fanout.size() == hops) return options.fanout;
-  if (options.fanout.size() > 1) {
-    throw Error{fmt::format("the fanout has {} figures and the model has {} hops", options.fanout.size(), hops),
-                "give `Options::fanout` one figure for each layer, or one for all"};
-  }
+  require(options.fanout.size() <= 1,
+          fmt::format("the fanout has {} figures and the model has {} hops", options.fanout.size(), hops),
+          "give `Options::fanout` one figure for each layer, or one for all");
   std::vector<int> repeated(hops, options.fanout.empty() ? 10 : options.fanout.front());
   return repeated;
 }

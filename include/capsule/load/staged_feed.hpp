@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <stop_token>
 #include <utility>
 #include <vector>
 
@@ -17,7 +16,7 @@
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
-#include <capsule/load/parcel.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/storage/context.hpp>
 
@@ -62,11 +61,7 @@ class StagedFeed : public BatchSource<D> {
   Delivery<D> pack(Split split, std::size_t epoch, Emit<Delivery<D>>& emit,
                    const std::function<void(BatchBuilder&)>& gather) {
     Context& context = this->session().context;
-    const auto buffer = emit.wait([&](const std::stop_token& stop) {
-      auto borrowed = buffers_->borrow(stop);
-      device_.synchronize(borrowed->done);
-      return borrowed;
-    });
+    const auto buffer = borrow_idle(*buffers_, device_, emit);
     const Timeline::Mark mark{context.timeline, Timeline::Work::read};
     const std::uint64_t read_before = context.bytes_read;
     BatchBuilder builder{buffer->memory};
@@ -82,7 +77,7 @@ class StagedFeed : public BatchSource<D> {
 
  private:
   D device_;
-  std::optional<Pool<SharedStaging<D>>> buffers_;
+  std::optional<Pool<Shared<D, StagingBuffer>>> buffers_;
 };
 
 }  // namespace capsule::detail

@@ -22,7 +22,6 @@
 #include <capsule/load/counters.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/examples.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>

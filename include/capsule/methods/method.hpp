@@ -5,11 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <capsule/core/random.hpp>
@@ -26,7 +24,6 @@
 #include <capsule/load/counters.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
@@ -42,7 +39,7 @@ namespace capsule::detail {
 /// What a method carries from one step to the next, as a checkpoint has it.
 struct CarriedState {
   Extent values;
-  std::string layout;  // They fit only the same parts in the same order.
+  std::string signature;  // They fit only the same parts in the same order.
 
   static std::optional<CarriedState> in(const Bundle& checkpoint, Context& context) {
     if (!checkpoint.has("carried")) return std::nullopt;

@@ -15,7 +15,6 @@
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/tasks.hpp>
 
 namespace capsule::detail {

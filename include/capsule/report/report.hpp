@@ -17,7 +17,7 @@
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
+#include <capsule/nn/tasks.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/charts.hpp>
 #include <capsule/report/history.hpp>

@@ -12,7 +12,7 @@
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scoreboard.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
+#include <capsule/nn/tasks.hpp>
 #include <capsule/report/history.hpp>
 
 namespace capsule::detail {

@@ -35,7 +35,7 @@ Demand demand_at_rest(const Run& run, const ExampleRoute<D>& route, bool is_trai
                 .other_host_bytes = [&run, shared](std::size_t stream) {
                   return run.examples().scoring_bytes(run.graph(), stream) + shared;
                 }};
-  run.lifts ? LiftedInference<D>::add_needs(run.recording, run.graph(), demand)
+  run.lifts ? add_lifted_needs(run.recording, run.graph(), demand)
             : route.add_needs(run.recording, run.graph(), demand);
   return demand;
 }

@@ -6,7 +6,6 @@
 #include <cctype>
 #include <cstddef>
 #include <filesystem>
-#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +21,7 @@
 #include <capsule/nn/program/program.hpp>
 #include <capsule/report/notes.hpp>
 #include <capsule/storage/bundle.hpp>
+#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 
@@ -31,6 +31,20 @@ inline std::string describe_parameters(const Program& program) {
     text += fmt::format("{}{} {}x{}", text.empty() ? "" : ", ", parameter.name, parameter.rows, parameter.columns);
   }
   return text;
+}
+
+/// A hash of all that a recording does, so that two models with the same parameters can still be told apart.
+inline std::string describe_operations(const Program& program) {
+  std::string text;
+  for (const Op& op : program.ops) {
+    ops::Signature is{0};
+    op.kind.visit([&](const auto& kind) { is = kind.signature(); });
+    text += fmt::format("{} {} {} {} {} {} {};", is.number, op.width, op.space.number(), static_cast<int>(is.how),
+                        is.function, op.activation.relu, op.activation.dropout);
+    for (const std::size_t operand : op.operands) text += fmt::format("{},", operand);
+    for (const double constant : is.constants) text += fmt::format("{},", constant);
+  }
+  return fmt::format("{:016x}", hash(text));
 }
 
 /// Saving replaces a checkpoint or an empty folder, and nothing else.
@@ -51,9 +65,8 @@ inline void describe_model(BundleWriter& bundle, const Program& program, const T
   bundle.set("task", name_of(task.kind));
   bundle.set("positive", task.positive);
   for (const auto& [key, text] : notes) {
-    if (std::ranges::any_of(key, [](unsigned char letter) { return std::isspace(letter) != 0; })) {
-      throw Error{fmt::format("the note '{}' has a blank in its key", key), "use a single word"};
-    }
+    require(std::ranges::none_of(key, [](unsigned char letter) { return std::isspace(letter) != 0; }),
+            fmt::format("the note '{}' has a blank in its key", key), "use a single word");
     bundle.set(fmt::format("{}{}", note_prefix, key), text);
   }
   bundle.write("constants", std::span{task.constants});
@@ -84,14 +97,14 @@ inline TaskSetup task_in(const Bundle& bundle, TaskSetup task, const Options& op
 
 inline Bundle open_checkpoint(const fs::path& path, const Program& program, TaskKind task) {
   Bundle bundle{plain_path(path), checkpoint_kind};
-  if (bundle.text("parameters") != describe_parameters(program)) {
-    throw Error{fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(),
-                            bundle.text("parameters"), describe_parameters(program)),
-                "build the model that it was trained with, on features of the same width"};
-  }
-  if (bundle.text("task") == name_of(task)) return bundle;
-  throw Error{fmt::format("{} was trained for {}, not {}", path.string(), bundle.text("task"), name_of(task)),
-              "give that task"};
+  require(bundle.text("parameters") == describe_parameters(program),
+          fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(), bundle.text("parameters"),
+                      describe_parameters(program)),
+          "build the model that it was trained with, on features of the same width");
+  require(bundle.text("task") == name_of(task),
+          fmt::format("{} was trained for {}, not {}", path.string(), bundle.text("task"), name_of(task)),
+          "give that task");
+  return bundle;
 }
 
 inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
@@ -108,9 +121,8 @@ inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
 inline void check_ranks_agree(Ranks& ranks, const Notes& settings) {
   for (const auto& [name, value] : settings) {
     const std::string first = ranks.first(value);
-    if (first == value) continue;
-    throw Error{fmt::format("rank 0 has {} {}, and rank {} has {}", name, first, ranks.rank(), value),
-                "give every rank the same store, checkpoint and flags"};
+    require(first == value, fmt::format("rank 0 has {} {}, and rank {} has {}", name, first, ranks.rank(), value),
+            "give every rank the same store, checkpoint and flags");
   }
   ranks.meet();
 }

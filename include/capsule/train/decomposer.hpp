@@ -34,8 +34,8 @@
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/load/counters.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/plan/cache.hpp>
@@ -86,7 +86,7 @@ class Decomposer {
     Ranks& ranks = session_->ranks;
     const Stopwatch watch;
     const std::uint64_t sent_before = ranks.bytes();
-    EpochReport report = train(whole, learner, settings().global_steps, epoch, epoch, "the whole graph");
+    EpochReport report = train(whole, learner, settings().global_steps, epoch, "the whole graph");
     if (settings().coarsening != 0) train_coarse(learner, report);
     train_subdomains(learner, report);
     report.seconds = watch.seconds();
@@ -151,12 +151,12 @@ class Decomposer {
     return domain;
   }
 
-  /// The `round`-th run of so many steps; zero means an epoch's.
-  EpochReport train(TrainingMethod<D>& method, Learner<D>& learner, std::size_t steps, std::size_t round,
-                    std::size_t epoch, std::string_view name) {
+  /// The `epoch`-th run of so many steps; zero means an epoch's.
+  EpochReport train(TrainingMethod<D>& method, Learner<D>& learner, std::size_t steps, std::size_t epoch,
+                    std::string_view name) {
     const std::size_t in_epoch = method.steps_per_epoch();
     if (steps == 0) steps = in_epoch;
-    const std::size_t first = round * steps;
+    const std::size_t first = epoch * steps;
     const Schedule schedule{first / in_epoch, divide_up(first + steps, in_epoch) - first / in_epoch, true, false,
                             first};
     const EpochReport report = EpochRunner<D>{*session_, method, learner, schedule}.take_steps(
@@ -171,7 +171,7 @@ class Decomposer {
     auto coarse = cut(subdomains_.draw(settings().coarsening, random), "the coarse graph", false);
     if (!coarse) return;
     const Inside inside{*session_, *coarse};
-    const EpochReport done = train(*coarse->method, learner, settings().coarse_steps, epoch, epoch, coarse->name);
+    const EpochReport done = train(*coarse->method, learner, settings().coarse_steps, epoch, coarse->name);
     const double cost = done.serial_cost / static_cast<double>(settings().coarsening);
     report.loading += done.loading;
     report.steps += done.steps;
@@ -192,7 +192,7 @@ class Decomposer {
       const Inside inside{*session_, domain};
       Learner<D> local = learner;
       assign(local, start);
-      const EpochReport done = train(*domain.method, local, settings().local_steps, epoch, epoch, domain.name);
+      const EpochReport done = train(*domain.method, local, settings().local_steps, epoch, domain.name);
       add_to(mean, local, share);
       loading += done.loading;
       steps += done.serial_cost;

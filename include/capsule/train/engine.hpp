@@ -13,7 +13,6 @@
 
 #include <capsule/core/ranks.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/examples/choose.hpp>
 #include <capsule/examples/route.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/schema.hpp>
@@ -24,7 +23,6 @@
 #include <capsule/infer/weights.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/cluster/lifted_inference.hpp>
 #include <capsule/methods/method.hpp>
@@ -64,8 +62,7 @@ class Engine final : public Run {
     weights = &weights_;
     optimizer_state = &state_;
     check_model_suits(program, examples(), graph(), options());
-    check_method_suits(method_name, examples(), options());
-    check_lifting_suits(program, lifts);
+    check_method_suits(method_name, lifts, program, examples(), options());
     check_ranks_agree(session->ranks, settings(task, keeps_best));
   }
 
@@ -128,7 +125,7 @@ class Engine final : public Run {
     }
     return [this, lifter = method ? method : make_method(0, false)](const Program& part, const Targets& targets,
                                                                     const ResultSink& sink) {
-      LiftedInference<D>::run(own_session(), on_device(*lifter), compile(part), weights_.data(), *targets, sink);
+      infer_lifted(own_session(), on_device(*lifter), compile(part), weights_.data(), *targets, sink);
     };
   }
 

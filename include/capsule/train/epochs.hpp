@@ -5,11 +5,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include <fmt/core.h>
 
@@ -22,11 +19,9 @@
 #include <capsule/core/ranks.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
 #include <capsule/infer/results.hpp>
-#include <capsule/load/batch_source.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>

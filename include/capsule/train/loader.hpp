@@ -13,6 +13,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
@@ -64,10 +65,9 @@ class Loader {
 
   /// One pass over the training or validation nodes. It ends any pass that was left unfinished.
   auto epoch(std::size_t number, Split split = Split::train) {
-    if (split == Split::test || (split == Split::val && !session_->options.validate)) {
-      throw Error{fmt::format("the plan has no capsules for the {} nodes", detail::name_of(split)),
-                  "ask for Split::train, or for Split::val with Options::validate"};
-    }
+    detail::require(split == Split::train || (split == Split::val && session_->options.validate),
+                    fmt::format("the plan has no capsules for the {} nodes", detail::name_of(split)),
+                    "ask for Split::train, or for Split::val with Options::validate");
     feed_->start({number, 1, split == Split::train, split == Split::val}, stages_);
     return std::ranges::subrange{Iterator{*feed_}, std::default_sentinel};
   }

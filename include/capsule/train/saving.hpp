@@ -14,10 +14,10 @@
 #include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/infer/task_setup.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/tasks.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/history.hpp>
 #include <capsule/report/notes.hpp>
@@ -151,10 +151,9 @@ CAPSULE_LINKED std::vector<float> AnyTrainer::weights() const {
 
 CAPSULE_LINKED void AnyTrainer::set_weights(std::span<const float> values) {
   detail::Run& run = *run_;
-  if (values.size() != run.weights->size()) {
-    throw Error{fmt::format("{} values came for {} weights", values.size(), run.weights->size()),
-                "lay them out as parameters() says"};
-  }
+  detail::require(values.size() == run.weights->size(),
+                  fmt::format("{} values came for {} weights", values.size(), run.weights->size()),
+                  "lay them out as parameters() says");
   const bool are_foreign = !run.has_scales;
   run.prepare_graph();
   const detail::ScaleFold scaling{run.recording, run.scales()};

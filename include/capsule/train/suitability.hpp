@@ -41,13 +41,8 @@ inline void check_model_suits(const Program& program, const ScoredExamples& exam
   }
 }
 
-inline void check_lifting_suits(const Program& program, bool lifts) {
-  if (lifts == (program.cell_dimension() != 0)) return;
-  if (lifts) throw Error{"the batches are lifted, and the model has no value on cells", "leave out the lifting"};
-  throw Error{"the model has values on cells, and the batches are not lifted", "train it with Clusters and a Lifting"};
-}
-
-inline void check_method_suits(std::string_view method, const ScoredExamples& examples, const Options& options) {
+inline void check_method_suits(std::string_view method, bool lifts, const Program& program,
+                               const ScoredExamples& examples, const Options& options) {
   const auto refuse_if = [&](bool holds, std::string_view cause, std::string_view remedy) {
     if (holds && method != "capsule") throw Error{fmt::format("the {} method {}", method, cause), remedy};
   };
@@ -56,6 +51,10 @@ inline void check_method_suits(std::string_view method, const ScoredExamples& ex
             "start it without mpirun, or use `Capsules` or `Clusters`");
   refuse_if(options.decomposition.subdomains != 0 && method != "cluster", "is not decomposed into subdomains",
             "use `Capsules` or `Clusters`, or leave out `Options::decomposition`");
+  const bool has_cells = program.cell_dimension() != 0;
+  require(has_cells || !lifts, "the batches are lifted, and the model has no value on cells", "leave out the lifting");
+  require(lifts || !has_cells, "the model has values on cells, and the batches are not lifted",
+          "train it with Clusters and a Lifting");
 }
 
 }  // namespace capsule::detail

@@ -61,8 +61,9 @@ class OutOfCoreTrainer : public AnyTrainer {
       if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
       detail::Program recording = detail::record_model(model, detail::input_width(graph, options));
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
-                                   O::state_per_parameter,
-                                   detail::scratch_size_of(optimizer, recording.parameter_count(true))};
+                                   O::state_per_parameter};
+      if constexpr (requires { optimizer.scratch_size(update.scratch_size); })
+        update.scratch_size = optimizer.scratch_size(recording.parameter_count(true));
       detail::Recipe<D> recipe{std::move(recording), detail::rule_for<D>(detail::erase(method)), std::move(update),
                                detail::LossRule<D>{task}};
       if constexpr (requires { recipe.route = K::template route<D>; }) recipe.route = K::template route<D>;

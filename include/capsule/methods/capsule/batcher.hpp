@@ -6,9 +6,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <span>
 #include <utility>
 #include <variant>
 
@@ -18,8 +16,8 @@
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/reader.hpp>
 #include <capsule/methods/capsule/resident.hpp>
 #include <capsule/methods/capsule/sampler.hpp>
 #include <capsule/plan/plan.hpp>

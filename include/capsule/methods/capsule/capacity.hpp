@@ -65,15 +65,15 @@ class CapacitySolver {
       const std::size_t room =
           (shared() ? std::min(device_room, memory - reserve) : device_room - reserve) - demand_->device_bytes;
       const auto rows_for = [&](std::size_t size) {
-        return largest(fewest_rows(size), most_rows(size),
-                       [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
+        return last_where(fewest_rows(size), most_rows(size),
+                          [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
       };
-      nodes = largest(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
+      nodes = last_where(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
     }
-    const std::size_t rows =
-        largest(fewest_rows(nodes), most_rows(nodes), [&](std::size_t count) { return fits(nodes, count, reserve); });
-    reserve = largest(reserve, std::max(reserve, std::min(nodes * row_bytes() + 4 * resident_words(nodes), 32_MiB)),
-                      [&](std::size_t bytes) { return fits(nodes, rows, bytes); });
+    const std::size_t rows = last_where(fewest_rows(nodes), most_rows(nodes),
+                                        [&](std::size_t count) { return fits(nodes, count, reserve); });
+    reserve = last_where(reserve, std::max(reserve, std::min(nodes * row_bytes() + 4 * resident_words(nodes), 32_MiB)),
+                         [&](std::size_t bytes) { return fits(nodes, rows, bytes); });
 
     const std::size_t parcel = std::max(smallest_parcel(), std::min(round_down(reserve / 8, page_bytes), 4_MiB));
     return {capsule_limits(nodes),
@@ -86,12 +86,6 @@ class CapacitySolver {
 
  private:
   static constexpr std::size_t most_indices = sampling::claimed - 2;
-
-  /// The largest value in [low, high] that is fine, or `low`.
-  template <class Fine>
-  static std::size_t largest(std::size_t low, std::size_t high, Fine fine) {
-    return first_where(low + 1, high + 1, [&](std::size_t value) { return !fine(value); }) - 1;
-  }
 
   void refuse_if_too_small() const {
     const std::size_t nodes = fewest_nodes();

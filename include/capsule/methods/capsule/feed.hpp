@@ -19,7 +19,6 @@
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/methods/capsule/batcher.hpp>

@@ -86,14 +86,14 @@ struct MemberLists {
 };
 
 class Growth {
-  struct Ranked {
+  struct Entrant {
     Member member;
     float score;
     float draw;
   };
 
  public:
-  static constexpr std::size_t bytes_per_member = 2 * sizeof(Ranked) + sizeof(Member);
+  static constexpr std::size_t bytes_per_member = 2 * sizeof(Entrant) + sizeof(Member);
 
   /// `cells` holds a zero for every node, and does again after each call.
   Growth(const PlanSpec& spec, const AnyPruner& pruner, std::span<float> cells, const Arena& arena)
@@ -101,7 +101,7 @@ class Growth {
         pruner_{&pruner},
         cells_{cells},
         reached_{arena, cells.size()},
-        ranked_{arena.allocate<Ranked>(2 * spec.limits.nodes + 1)},
+        entrants_{arena.allocate<Entrant>(2 * spec.limits.nodes + 1)},
         grown_{arena.allocate<Member>(spec.limits.nodes)} {}
 
   /// The members after hop number `hop` (from 1), ascending, valid until the next call.
@@ -161,7 +161,7 @@ class Growth {
     });
   }
 
-  [[nodiscard]] Ranked rank(const Member& member) const {
+  [[nodiscard]] Entrant enter(const Member& member) const {
     const float draw = random_[member.node].uniform();
     const float score =
         pruner_->score({member.node, member.importance, before_.degrees[member.node], member.hop, draw});
@@ -172,12 +172,12 @@ class Growth {
     return {member, score, draw};
   }
 
-  static bool better(const Ranked& a, const Ranked& b) {
+  static bool better(const Entrant& a, const Entrant& b) {
     return std::tie(a.score, a.draw, a.member.node) > std::tie(b.score, b.draw, b.member.node);
   }
 
   struct Contest {
-    std::span<Ranked> best;
+    std::span<Entrant> best;
     std::size_t entrants = 0;
     double total_score = 0;
   };
@@ -189,8 +189,8 @@ class Growth {
     float threshold = -std::numeric_limits<float>::infinity();
     const auto cut = [&] {
       if (held <= room) return;
-      std::nth_element(ranked_.begin(), ranked_.begin() + room, ranked_.begin() + held, better);
-      threshold = ranked_[room].score;
+      std::nth_element(entrants_.begin(), entrants_.begin() + room, entrants_.begin() + held, better);
+      threshold = entrants_[room].score;
       held = room;
     };
     for_each_reached([&](const Member& member) {
@@ -198,15 +198,15 @@ class Growth {
         grown_[size_++] = member;
         return;
       }
-      const Ranked entrant = rank(member);
+      const Entrant entrant = enter(member);
       ++contest.entrants;
       contest.total_score += entrant.score;
       if (entrant.score < threshold) return;
-      ranked_[held++] = entrant;
-      if (held == ranked_.size()) cut();
+      entrants_[held++] = entrant;
+      if (held == entrants_.size()) cut();
     });
     cut();
-    contest.best = ranked_.first(held);
+    contest.best = entrants_.first(held);
     return contest;
   }
 
@@ -214,7 +214,7 @@ class Growth {
     const auto seeds = static_cast<std::size_t>(std::ranges::count(before_.members, 0U, &Member::hop));
     const Contest contest = hold_contest(1, spec_->limits.nodes - seeds);
     if (pruner_->keep == Keep::all && contest.entrants > contest.best.size()) throw DoesNotFit{};
-    for (const Ranked& winner : contest.best) grown_[size_++] = winner.member;
+    for (const Entrant& winner : contest.best) grown_[size_++] = winner.member;
   }
 
   // A node's fate is drawn once and never revised, which is what keeps the estimate unbiased. So an inner hop must
@@ -228,7 +228,7 @@ class Growth {
     for_each_reached([&](Member member) {
       float& chance = cells_[member.node] = 1;
       if (member.hop < hop_) return;
-      const Ranked entrant = rank(member);
+      const Entrant entrant = enter(member);
       if (entrant.score < sure_from) chance = static_cast<float>(entrant.score / sure_from);
       member.weight = 1 / chance;
       if (entrant.draw < chance && size_ < grown_.size()) grown_[size_++] = member;
@@ -242,7 +242,7 @@ class Growth {
     double expected = std::max({room - 5 * std::sqrt(room), room / 4, 0.25});
     double rest = contest.total_score;
     std::ranges::sort(contest.best, better);
-    for (const Ranked& entrant : contest.best) {
+    for (const Entrant& entrant : contest.best) {
       if (entrant.score * expected < rest || expected <= 1) break;
       rest -= entrant.score;
       expected -= 1;
@@ -264,7 +264,7 @@ class Growth {
   const AnyPruner* pruner_;
   std::span<float> cells_;
   NodeSet reached_;
-  Buffer<Ranked> ranked_;
+  Buffer<Entrant> entrants_;
   Buffer<Member> grown_;
   std::size_t size_ = 0;
   MemberLists before_;

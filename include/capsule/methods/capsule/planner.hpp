@@ -14,6 +14,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
 #include <capsule/graph/delivery.hpp>
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/methods/capsule/carver.hpp>
@@ -175,9 +176,8 @@ class Planner {
   void arrange(Carving& carving) const {
     std::vector<CapsuleRecord>& capsules = carving.capsules;
     const auto first_val = std::ranges::find(capsules, 0U, &CapsuleRecord::train_seeds);
-    const RingMaker ring{carving.members, graph_->nodes(), row_bytes()};
-    ring.arrange({capsules.begin(), first_val}, method_->order);
-    ring.arrange({first_val, capsules.end()}, method_->order);
+    for (const std::span ring : {std::span{capsules.begin(), first_val}, std::span{first_val, capsules.end()}})
+      arrange_ring(ring, method_->order, carving.members, graph_->nodes(), row_bytes());
     // A ring may start anywhere, so the one short unit can come last.
     const auto ends_short = [&](const CapsuleRecord& capsule) { return capsule.train_seeds % spec_->unit != 0; };
     if (const auto last = std::ranges::find_if(capsules, ends_short); last != capsules.end())
@@ -188,13 +188,11 @@ class Planner {
     SeedDealer dealer{*graph_, *spec_, *context_};
     for (std::size_t boost = 1, tried = 0;; boost *= 2) {
       const std::vector<CapsuleSeeds> seeds = dealer.deal(method_->partitioner, boost);
-      if (std::exchange(tried, seeds.size()) == seeds.size()) {
-        throw Error{
-            fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
-                        spec_->unit == 1 ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
-            fmt::format("{}choose another `Pruner`, or raise `Options::memory` (on a GPU, `Options::device_memory`)",
-                        spec_->unit == 1 ? "" : "lower `Options::batch_size`, ")};
-      }
+      require(std::exchange(tried, seeds.size()) != seeds.size(),
+              fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
+                          spec_->unit == 1 ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
+              fmt::format("{}choose another `Pruner`, or raise `Options::memory` (on a GPU, `Options::device_memory`)",
+                          spec_->unit == 1 ? "" : "lower `Options::batch_size`, "));
       try {
         Carver carver{*graph_, *spec_, method_->pruner, *context_};
         return carver.carve(seeds, bundle.create("members"), bundle.create("topology"));

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -58,9 +57,13 @@ class RamTier {
           extent.offset + extent.bytes > pages.offset + pages.bytes)
         continue;
       if (held.memory.size() == 0) {
-        held.memory = read_into(held.uploaded ? device.allocate_staging(pages.bytes)
-                                              : pages.file.context().arena.allocate<std::byte>(pages.bytes),
-                                pages);
+        Buffer<std::byte> memory = held.uploaded ? device.allocate_staging(pages.bytes)
+                                                 : pages.file.context().arena.allocate<std::byte>(pages.bytes);
+        for (std::size_t done = 0; done < memory.size(); done += 16_MiB) {
+          pages.file.context().check_stop();
+          pages.file.read(pages.offset + done, memory.span().subspan(done, std::min(16_MiB, memory.size() - done)));
+        }
+        held.memory = std::move(memory);
       }
       return held.memory.data() + (extent.offset - pages.offset);
     }
@@ -92,14 +95,6 @@ class RamTier {
   static Extent pages_of(const Extent& extent) {
     const std::uint64_t begin = round_down(extent.offset, page_bytes);
     return {extent.file, begin, round_up(extent.offset + extent.bytes, page_bytes) - begin};
-  }
-
-  static Buffer<std::byte> read_into(Buffer<std::byte> memory, const Extent& pages) {
-    for (std::size_t done = 0; done < memory.size(); done += 16_MiB) {
-      pages.file.context().check_stop();
-      pages.file.read(pages.offset + done, memory.span().subspan(done, std::min(16_MiB, memory.size() - done)));
-    }
-    return memory;
   }
 
   void hold(const Extent& extent, std::size_t most, bool uploaded) {

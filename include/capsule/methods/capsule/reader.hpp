@@ -8,15 +8,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
+#include <variant>
 
 #include <capsule/core/channel.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/row_table.hpp>
-#include <capsule/load/parcel.hpp>
+#include <capsule/load/batch_builder.hpp>
+#include <capsule/load/batch_source.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/capsule/ram_tier.hpp>
@@ -26,6 +29,37 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+/// Bytes for the resident block.
+struct BlockPart {
+  std::size_t offset;
+};
+
+/// Some of the capsule's missing rows, of one input table.
+struct RowsPart {
+  std::size_t table;
+  std::size_t first;
+};
+
+/// The capsule is whole: sample its seeds of this split.
+struct Visit {
+  Split split;
+  std::size_t epoch;
+  Shard shard;
+  std::size_t seeds_before = 0;  // In this epoch's earlier capsules.
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_uploaded = 0;
+};
+
+/// A capsule travels as parcels of bounded size, so the next one can be on its way, as far as the reserve allows, while
+/// this one is trained on.
+template <class D>
+struct Parcel {
+  std::size_t capsule;
+  std::variant<BlockPart, RowsPart, Visit> what;
+  std::shared_ptr<Shared<D, StagingBuffer>> buffer{};
+  std::span<const std::byte> bytes{};  // Where the device can read them, once the buffer is done.
+};
 
 template <Device D>
 class CapsuleReader {
@@ -38,10 +72,7 @@ class CapsuleReader {
         ram_{plan, shards, capacity.ram_tier_bytes},
         slots_{context.arena, capacity.capsule.nodes},
         staging_bytes_{capacity.parcel_bytes} {
-    const std::size_t inbox_bytes = D::costs.shares_host_memory ? 0 : staging_bytes_;
-    for (std::size_t i = 0; i < capacity.parcels; ++i) {
-      buffers_.add({{device_.allocate_staging(staging_bytes_), device_.template allocate<std::byte>(inbox_bytes)}});
-    }
+    for (std::size_t i = 0; i < capacity.parcels; ++i) buffers_.add({staging_for(device_, staging_bytes_ / 4)});
   }
 
   /// How many loads were begun. If the device has finished fewer, call forget().
@@ -109,14 +140,10 @@ class CapsuleReader {
   /// tier.
   template <class Describe, class Fill>
   void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
-    const std::size_t most =
-        (staging_bytes_ - 2 * page_bytes) / record_bytes;  // A read spills into a page at each end.
+    // A read spills into a page at each end.
+    const std::size_t most = (staging_bytes_ - 2 * page_bytes) / record_bytes;
     for (std::size_t first = 0; first < count; first += most) {
-      auto buffer = emit.wait([&](const std::stop_token& stop) {
-        auto borrowed = buffers_.borrow(stop);
-        device_.synchronize(borrowed->done);
-        return borrowed;
-      });
+      auto buffer = borrow_idle(buffers_, device_, emit);
       const std::size_t size = std::min(most, count - first);
       std::span<const std::byte> bytes = [&] {
         const Timeline::Mark mark{context_->timeline, Timeline::Work::read};
@@ -176,16 +203,12 @@ class CapsuleReader {
           const auto copy = [&](std::size_t index, const std::byte* row) {
             std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
           };
-          from_disk ? from_disk->visit(nodes, copy) : visit_held(rows, held, nodes, copy);
+          const auto copy_held = [&](std::size_t begin, std::size_t end) {
+            for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
+          };
+          from_disk ? from_disk->visit(nodes, copy) : context_->pool.run_ranges(count, 512, copy_held);
           return buffer.data();
         });
-  }
-
-  template <class Use>
-  void visit_held(const RowTable& table, const std::byte* held, std::span<const NodeId> nodes, const Use& use) const {
-    context_->pool.run_ranges(nodes.size(), 512, [&](std::size_t begin, std::size_t end) {
-      for (std::size_t i = begin; i < end; ++i) use(i, held + table.position(nodes[i]) * table.row_bytes());
-    });
   }
 
   const Plan* plan_;
@@ -195,7 +218,7 @@ class CapsuleReader {
   RamTier ram_;
   SlotMap slots_;
   std::size_t staging_bytes_;
-  Pool<SharedStaging<D>> buffers_;
+  Pool<Shared<D, StagingBuffer>> buffers_;
   std::optional<std::size_t> resident_;
   std::size_t loads_ = 0;
   std::uint64_t sent_ = 0;

@@ -7,9 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
 #include <capsule/device/cpu/simd.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -17,76 +21,64 @@
 
 namespace capsule::detail {
 
-class RingMaker {
- public:
-  RingMaker(Extent members, std::size_t nodes, std::size_t row_bytes)
-      : members_{std::move(members)}, nodes_{nodes}, row_bytes_{row_bytes} {}
+/// `noun` is what the policy puts in order.
+inline std::vector<std::size_t> checked_order(const AnyLoadOrder& policy, const TransferCosts& costs,
+                                              std::string_view noun) {
+  std::vector<std::size_t> order = policy.order(costs);
+  require(std::ranges::is_permutation(order, counting_order(costs.size())),
+          fmt::format("the load order does not name each of the {} {} once", costs.size(), noun),
+          "return a permutation of 0 to costs.size() - 1");
+  return order;
+}
 
-  /// Capsules whose table of costs would not fit the budget are ordered in groups, one after another.
-  void arrange(std::span<CapsuleRecord> capsules, const AnyLoadOrder& policy) const {
-    const auto affordable = std::sqrt(static_cast<double>(context().arena.available()) / 32);
-    const std::size_t group = std::clamp<std::size_t>(static_cast<std::size_t>(affordable), 2, 2048);
-    for (std::size_t first = 0; first < capsules.size(); first += group) {
-      arrange_group(capsules.subspan(first, std::min(group, capsules.size() - first)), policy);
-    }
-  }
+/// Each capsule is a row of bits. Where all the rows would take too much memory or time, every n-th word stands
+/// for the rest, and the costs are estimates.
+inline TransferCosts measure_costs(std::span<const CapsuleRecord> capsules, const Extent& members, std::size_t nodes,
+                                   std::size_t row_bytes) {
+  constexpr std::size_t most_word_pairs = std::size_t{1} << 32U;  // A few seconds.
+  Context& context = members.file.context();
+  const std::size_t count = capsules.size();
+  const std::size_t all_words = divide_up(nodes, 64);
+  const std::size_t most_words = std::min(context.arena.available() / 32 / count, most_word_pairs * 2 / count / count);
+  const std::size_t stride = divide_up(all_words, std::max<std::size_t>(most_words, 1));
+  const std::size_t words = divide_up(all_words, stride);
+  const Buffer<std::uint64_t> bits = context.arena.allocate<std::uint64_t>(count * words);
 
- private:
-  static constexpr std::size_t most_word_pairs = std::size_t{1} << 32U;  // A few seconds.
-
-  [[nodiscard]] Context& context() const { return members_.file.context(); }
-
-  void arrange_group(std::span<CapsuleRecord> capsules, const AnyLoadOrder& policy) const {
-    if (capsules.size() < 2) return;
-    const TransferCosts costs = measure(capsules);
-    std::vector<std::size_t> order = policy.order(costs);
-    std::vector<std::size_t> sorted = order;
-    std::ranges::sort(sorted);
-    if (sorted != counting_order(capsules.size())) {
-      throw Error{fmt::format("the load order does not name each of the {} capsules once", capsules.size()),
-                  "return a permutation of 0 to costs.size() - 1"};
-    }
-    const std::vector<CapsuleRecord> unordered{capsules.begin(), capsules.end()};
-    for (std::size_t place = 0; place < order.size(); ++place) capsules[place] = unordered[order[place]];
-  }
-
-  // Each capsule is a row of bits. Where all the rows would take too much memory or time, every n-th word stands
-  // for the rest, and the costs are estimates.
-  [[nodiscard]] TransferCosts measure(std::span<const CapsuleRecord> capsules) const {
-    const std::size_t count = capsules.size();
-    const std::size_t all_words = divide_up(nodes_, 64);
-    const std::size_t most_words =
-        std::min(context().arena.available() / 32 / count, most_word_pairs * 2 / count / count);
-    const std::size_t stride = divide_up(all_words, std::max<std::size_t>(most_words, 1));
-    const std::size_t words = divide_up(all_words, stride);
-    const Buffer<std::uint64_t> bits = context().arena.allocate<std::uint64_t>(count * words);
-
-    TransferCosts costs{count};
-    for (std::size_t i = 0; i < count; ++i) {
-      costs.set_bytes(i, capsules[i].fixed_bytes() + capsules[i].nodes * row_bytes_);
-      for (Scanner list{capsules[i].members_in(members_)}; !list.done();) {
-        for (const NodeId node : list.next<NodeId>()) {
-          if (node / 64 % stride == 0) bits[i * words + node / 64 / stride] |= std::uint64_t{1} << (node % 64);
-        }
+  TransferCosts costs{count};
+  for (std::size_t i = 0; i < count; ++i) {
+    costs.set_bytes(i, capsules[i].fixed_bytes() + capsules[i].nodes * row_bytes);
+    for (Scanner list{capsules[i].members_in(members)}; !list.done();) {
+      for (const NodeId node : list.next<NodeId>()) {
+        if (node / 64 % stride == 0) bits[i * words + node / 64 / stride] |= std::uint64_t{1} << (node % 64);
       }
-      vectorised(best_vector_unit(), [&](auto /*bytes*/) {
-        for (std::size_t j = 0; j < i; ++j) {
-          std::size_t shared = 0;
-          for (std::size_t word = 0; word < words; ++word) {
-            shared += static_cast<std::size_t>(std::popcount(bits[i * words + word] & bits[j * words + word]));
-          }
-          costs.set_shared(i, j,
-                           std::min<std::size_t>({shared * stride, capsules[i].nodes, capsules[j].nodes}) * row_bytes_);
-        }
-      });
-      context().report({"ordering", "capsules", i + 1, count});
     }
-    return costs;
+    vectorised(best_vector_unit(), [&](auto /*bytes*/) {
+      for (std::size_t j = 0; j < i; ++j) {
+        std::size_t shared = 0;
+        for (std::size_t word = 0; word < words; ++word) {
+          shared += static_cast<std::size_t>(std::popcount(bits[i * words + word] & bits[j * words + word]));
+        }
+        costs.set_shared(i, j,
+                         std::min<std::size_t>({shared * stride, capsules[i].nodes, capsules[j].nodes}) * row_bytes);
+      }
+    });
+    context.report({"ordering", "capsules", i + 1, count});
   }
+  return costs;
+}
 
-  Extent members_;
-  std::size_t nodes_;
-  std::size_t row_bytes_;
-};
+/// Capsules whose table of costs would not fit the budget are ordered in groups, one after another.
+inline void arrange_ring(std::span<CapsuleRecord> capsules, const AnyLoadOrder& policy, const Extent& members,
+                         std::size_t nodes, std::size_t row_bytes) {
+  const auto affordable = std::sqrt(static_cast<double>(members.file.context().arena.available()) / 32);
+  const std::size_t most = std::clamp<std::size_t>(static_cast<std::size_t>(affordable), 2, 2048);
+  for (std::size_t first = 0; first + 1 < capsules.size(); first += most) {
+    const std::span group = capsules.subspan(first, std::min(most, capsules.size() - first));
+    const std::vector<std::size_t> order =
+        checked_order(policy, measure_costs(group, members, nodes, row_bytes), "capsules");
+    const std::vector<CapsuleRecord> unordered{group.begin(), group.end()};
+    for (std::size_t place = 0; place < order.size(); ++place) group[place] = unordered[order[place]];
+  }
+}
 
 }  // namespace capsule::detail

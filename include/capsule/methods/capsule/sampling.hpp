@@ -150,12 +150,12 @@ struct MarkWinners {
 
 struct AddWinners {
   const std::uint32_t* sources;
-  const std::uint32_t* ranks;
+  const std::uint32_t* before;  // How many winners come before each claim.
   Rows rows;
   std::size_t first_row;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
-    if (ranks[i + 1] != ranks[i]) rows.add(first_row + ranks[i], sources[i]);
+    if (before[i + 1] != before[i]) rows.add(first_row + before[i], sources[i]);
   }
 };
 

@@ -15,8 +15,6 @@
 #include <utility>
 #include <vector>
 
-#include <fmt/core.h>
-
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>

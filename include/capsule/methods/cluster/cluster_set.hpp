@@ -241,8 +241,8 @@ class ClusterSet {
     require_room(room_for(least), clusters_for(least));
     if (demand_.cell_dimension == 0)
       demand_.examples->require_some(graph());  // A lifted model predicts on clusters too.
-    const auto is_too_large = [&](std::size_t mean) { return !fits(room_for(mean), clusters_for(mean)); };
-    return first_where(least + 1, std::min(wanted_step_nodes(graph(), session_->options), most) + 1, is_too_large) - 1;
+    return last_where(least, std::min(wanted_step_nodes(graph(), session_->options), most),
+                      [&](std::size_t mean) { return fits(room_for(mean), clusters_for(mean)); });
   }
 
   /// Returns 0; or, if an average step has more cells than fit, a smaller size to try.
@@ -253,10 +253,10 @@ class ClusterSet {
     const auto seeded = static_cast<std::size_t>(
         std::ranges::count_if(clusters_, [](const Cluster& cluster) { return cluster.train != 0; }));
     summary_.capsules = std::min(divide_up(graph().nodes(), mean), seeded != 0 ? seeded : unlimited);
-    const auto is_too_many = [&](std::size_t edges) { return !fits({room_.nodes, edges, room_.cells}, count); };
+    const auto has_room = [&](std::size_t edges) { return fits({room_.nodes, edges, room_.cells}, count); };
     const std::size_t densest =
         std::min<std::size_t>(std::ranges::max(clusters_, {}, &Cluster::edges).edges, most_edges);
-    make_room({room_.nodes, first_where(room_.edges + 1, densest + 1, is_too_many) - 1, room_.cells}, count);
+    make_room({room_.nodes, last_where(room_.edges, densest, has_room), room_.cells}, count);
     if (room_.cells.empty()) return 0;
 
     const CellSurvey survey = count_cells();
@@ -264,7 +264,7 @@ class ClusterSet {
       return ClusterRoom{room_.nodes, room_.edges, survey.room(percent)};
     };
     const std::size_t percent =
-        first_where(1, 1'000'000, [&](std::size_t tried) { return !fits(room_with(tried), count); }) - 1;
+        last_where(0, 999'999, [&](std::size_t tried) { return fits(room_with(tried), count); });
     if (percent < 100 && mean > least_step()) return std::max(mean * percent / 125, least_step());
     make_room(room_with(std::max<std::size_t>(percent, 100)), count);
     return 0;

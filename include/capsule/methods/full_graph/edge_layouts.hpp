@@ -11,9 +11,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <span>
-#include <utility>
 #include <vector>
 
 #include <capsule/core/portable.hpp>

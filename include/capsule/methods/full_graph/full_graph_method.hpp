@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,6 +19,7 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/methods/capsule/ring.hpp>
 #include <capsule/methods/full_graph/edge_slabs.hpp>
 #include <capsule/methods/full_graph/part_tables.hpp>
 #include <capsule/methods/full_graph/rates.hpp>
@@ -27,6 +27,7 @@
 #include <capsule/methods/full_graph/sweep_planner.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
+#include <capsule/nn/ops/functors.hpp>
 #include <capsule/nn/program/segments.hpp>
 #include <capsule/plan/arrangement.hpp>
 #include <capsule/plan/order/transfer_costs.hpp>
@@ -51,9 +52,7 @@ inline std::vector<std::size_t> paying_order(const TileIndex& tiles, std::span<c
     }
   }
   for (std::size_t part = 0; part < parts; ++part) costs.set_bytes(part, most);
-  std::vector<std::size_t> order = policy.order(costs);
-  if (!std::ranges::is_permutation(order, counting_order(parts)))
-    throw Error{"the load order does not name every part once", "let order() return a permutation"};
+  std::vector<std::size_t> order = checked_order(policy, costs, "parts");
 
   double lateness = 0;  // Less that of the reverse.
   for (std::size_t i = 0; i < parts; ++i) {
@@ -130,7 +129,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     if (steps_each_part()) {
       visit(turn.step % plan().parts);
       const Matrix<T> gradient{turn.gradient, 1, model_.whole.parameter_count(true)};
-      PartNorm<D>::store(device(), gradient, 0, Scaled<T>{gradient, static_cast<T>(plan().parts)});
+      store_term(device(), gradient, 0, Scaled<T>{gradient, static_cast<T>(plan().parts)});
     } else if (settings_.is_delayed() || plan().parts == 1) {
       for (std::size_t place = 0; place < plan().parts; ++place) visit(place);
     } else {
@@ -165,7 +164,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     stop();
     if (!norms_.empty() && has_history_) {
       Appender sums{PagedFile::scratch(context()), 0, saved_piece_bytes};
-      for (const auto& [op, norm] : norms_) save_floats(device(), std::span<const T>{norm.sums()}, sums);
+      for (const auto& [op, norm] : norms_) save_floats(device(), norm.sums(), sums);
       resting_sums_ = sums.finish();
     }
     norms_.clear();
@@ -176,8 +175,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     if (!has_history_) return;
     take_norms();
     Appender column{checkpoint.create("carried")};
-    for_each_carried(Access::read,
-                     [&](std::span<T> values) { save_floats(device(), std::span<const T>{values}, column); });
+    for_each_carried(Access::read, [&](std::span<T> values) { save_floats(device(), values, column); });
     checkpoint.add<float>("carried", column.finish());
     checkpoint.set("carried_layout", signature_);
   }
@@ -328,7 +326,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
   }
 
   void restore(const CarriedState& carried) {
-    if (carried.layout != signature_)
+    if (carried.signature != signature_)
       return context().notice("the parts are not those of the checkpoint, so the history is computed afresh");
     Scanner column{carried.values};
     for_each_carried(Access::overwrite, [&](std::span<T> values) { load_floats(device(), column, values); });

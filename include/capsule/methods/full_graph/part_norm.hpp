@@ -57,13 +57,13 @@ class PartNorm {
   void measure(D& device, std::size_t part, Matrix<const T> in, T* spare) const {
     const Matrix<T> squares{spare, in.rows, width_};
     sum_into(device, part, 0, in);
-    store(device, squares, 0, Standardised<T>{in, of(part).row(0), nullptr, 1 / static_cast<T>(in.rows)});
+    store_term(device, squares, 0, Standardised<T>{in, of(part).row(0), nullptr, 1 / static_cast<T>(in.rows)});
     sum_into(device, part, 1, squares);
   }
 
   void measure_gradient(D& device, std::size_t part, Matrix<const T> out, Matrix<const T> gradient, T* spare) const {
     const Matrix<T> products{spare, out.rows, width_};
-    store(device, products, 0, Times<T>{gradient, out});
+    store_term(device, products, 0, Times<T>{gradient, out});
     sum_into(device, part, 2, gradient);
     sum_into(device, part, 3, products);
   }
@@ -82,13 +82,8 @@ class PartNorm {
   }
 
   void add_slope(D& device, Matrix<const T> in, Matrix<const T> gradient, Matrix<T> in_gradient) const {
-    store(device, in_gradient, in.rows,
-          BatchNormSlope<T, Standardised<T>>{standardised(in), gradient, of(parts()), share()});
-  }
-
-  template <class Term>
-  static void store(D& device, Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
-    device.for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
+    store_term(device, in_gradient, in.rows,
+               BatchNormSlope<T, Standardised<T>>{standardised(in), gradient, of(parts()), share()});
   }
 
  private:

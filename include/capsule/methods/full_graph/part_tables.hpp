@@ -50,7 +50,7 @@ struct SweepPlan {
   std::set<std::size_t> recomputed;  // The hops and norms that are not kept for the backward pass.
   std::size_t pool_bytes = 0;
   std::size_t device_bytes = 0;
-  std::size_t index_bytes = 0;
+  std::size_t index_bytes = 0;  // Of the host's memory.
 };
 
 /// Where each tile lies among its target part's edges.
@@ -153,8 +153,9 @@ class PartTables {
                              return std::bit_cast<std::conditional_t<std::is_same_v<U, T>, float, U>>(bits);
                            });
           }
-          upload(std::span<const U>{dense}, hold(number, part, Access::overwrite).template as<U>() +
-                                                behind * plan.part_rows + first * columns.columns);
+          U* const slab = hold(number, part, Access::overwrite).template as<U>();  // The visit keeps it.
+          session_->device.upload(std::span<const U>{dense}, slab + behind * plan.part_rows + first * columns.columns);
+          session_->device.synchronize();
         };
         put(words, table::facts, 0, rows.column_range(RecordShape::node, 1));
         put(words, table::facts, 1, rows.column_range(RecordShape::degree, 1));
@@ -181,13 +182,6 @@ class PartTables {
     Held held = store.hold(id, access);
     if (keeps && !kept_.contains({id.table, id.index})) kept_.emplace(std::pair{id.table, id.index}, held.again());
     return held;
-  }
-
-  template <class U>
-  std::size_t upload(std::span<const U> host, U* there) {
-    session_->device.upload(host, there);
-    session_->device.synchronize();
-    return host.size();
   }
 
   Session<D>* session_;

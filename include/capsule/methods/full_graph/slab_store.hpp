@@ -16,7 +16,6 @@
 #include <optional>
 #include <span>
 #include <stop_token>
-#include <string>
 #include <thread>
 #include <utility>
 #include <vector>

@@ -32,6 +32,7 @@
 #include <capsule/methods/full_graph/part_tables.hpp>
 #include <capsule/methods/full_graph/slab_store.hpp>
 #include <capsule/nn/objective.hpp>
+#include <capsule/nn/ops/functors.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/segments.hpp>
 #include <capsule/nn/program/workspace.hpp>
@@ -363,10 +364,9 @@ class Sweep {
       if (only_recomputed && !plan().recomputed.contains(op)) continue;
       const Held slab = hold(value(op_at(op).operands.front()), part, Access::read);
       const Matrix<const T> in = matrix(slab, op, part);
-      PartNorm<D>::store(
-          device(), matrix(heard.emplace_back(hold(value(op), part, Access::overwrite)), op, part), 0,
-          pass.masks ? norms_->at(op).standardised(in)
-                     : Standardised<T>{in, running(pass.parameters, op, 0), running(pass.parameters, op, 1), 1});
+      store_term(device(), matrix(heard.emplace_back(hold(value(op), part, Access::overwrite)), op, part), 0,
+                 pass.masks ? norms_->at(op).standardised(in)
+                            : Standardised<T>{in, running(pass.parameters, op, 0), running(pass.parameters, op, 1), 1});
     }
   }
 

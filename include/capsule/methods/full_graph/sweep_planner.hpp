@@ -61,7 +61,7 @@ class SweepPlanner {
     const Candidate& whole = candidates.front();
     const std::uint64_t all = whole.fixed + bytes_of_tables(whole.plan);
     if (uses(Placement::device) && all <= device_room(whole) && host_bytes(whole, all, 0, memory()) <= memory())
-      return finish(place(whole, 0, device_room(whole) - whole.fixed, 0), whole);
+      return place(whole, 0, device_room(whole) - whole.fixed, 0);
 
     // Larger parts take fewer steps or transfers, and leave less for the tables.
     std::erase_if(candidates, [&](const Candidate& candidate) { return !fits(candidate, memory()); });
@@ -77,10 +77,8 @@ class SweepPlanner {
 
   /// The same parts, with as many of the fullest one's `slabs` of edges held through a visit as the budgets allow.
   [[nodiscard]] SweepPlan holding_edges(const SweepPlan& plan, std::size_t slabs) const {
-    const std::size_t too_many = first_where(plan.held_edge_slabs + 1, slabs + 1, [&](std::size_t held) {
-      return !fits(measure(plan.parts, held), memory());
-    });
-    return divide_the_rest(measure(plan.parts, too_many - 1));
+    const auto has_room = [&](std::size_t held) { return fits(measure(plan.parts, held), memory()); };
+    return divide_the_rest(measure(plan.parts, last_where(plan.held_edge_slabs, slabs, has_room)));
   }
 
   void choose_recomputation(SweepPlan& plan, const Rates& rates) const {
@@ -194,7 +192,6 @@ class SweepPlanner {
     SweepPlan plan;
     std::size_t fixed = 0;  // On the device, beside the tables and the pool.
     std::size_t pool = 0;   // The least.
-    std::size_t index = 0;  // Of the host's memory.
   };
 
   /// How often an epoch moves each slab that lives on disk.
@@ -228,6 +225,7 @@ class SweepPlanner {
     SweepPlan& plan = candidate.plan;
     plan.part_rows = divide_up(graph().nodes(), parts);
     plan.parts = divide_up(graph().nodes(), plan.part_rows);
+    plan.clusters = clusters_for(plan.parts);
     // Work on edges may take about as much memory as that on rows.
     const std::size_t on_rows = Sweep<D>::row_bytes(*model_, plan.part_rows) + 1_KiB * plan.part_rows;
     const std::size_t wanted =
@@ -252,8 +250,8 @@ class SweepPlanner {
       for (const Segment& segment : segments()) passing = std::max(passing, window_bytes(plan, segment));
       candidate.pool = std::max(candidate.pool, visit + (plan.parts == 1 ? 0 : Sweep<D>::steps_in_flight * passing));
     }
-    candidate.index = Arena::charge(8 * plan.parts * (plan.parts + 16) + EdgeSlabs<D>::host_bytes(plan));
-    for (const TableSpec& spec : plan.tables) candidate.index += spec.slabs * SlabStore<D>::bookkeeping_bytes;
+    plan.index_bytes = Arena::charge(8 * plan.parts * (plan.parts + 16) + EdgeSlabs<D>::host_bytes(plan));
+    for (const TableSpec& spec : plan.tables) plan.index_bytes += spec.slabs * SlabStore<D>::bookkeeping_bytes;
     return candidate;
   }
 
@@ -335,8 +333,8 @@ class SweepPlanner {
                                  demand.validation_bytes(budget) + 2 * stream + 4 * Arena::charge(4 * records_->words);
     const std::size_t arranging =
         session_->on_host(demand.device_bytes) +
-        Arrangement::smallest_bytes(graph().nodes(), clusters_for(candidate.plan.parts), *records_, stream);
-    return demand.host_bytes + candidate.index + std::max(training, arranging);
+        Arrangement::smallest_bytes(graph().nodes(), candidate.plan.clusters, *records_, stream);
+    return demand.host_bytes + candidate.plan.index_bytes + std::max(training, arranging);
   }
 
   [[nodiscard]] bool fits(const Candidate& candidate, std::size_t budget) const {
@@ -346,9 +344,8 @@ class SweepPlanner {
 
   [[nodiscard]] std::size_t device_room(const Candidate& candidate) const {
     if (!session_->costs.shares_host_memory) return session_->device_room();
-    return first_where(1, std::min(session_->device_room(), memory()) + 1,
-                       [&](std::size_t bytes) { return host_bytes(candidate, bytes, 0, memory()) > memory(); }) -
-           1;
+    return last_where(0, std::min(session_->device_room(), memory()),
+                      [&](std::size_t bytes) { return host_bytes(candidate, bytes, 0, memory()) <= memory(); });
   }
 
   void refuse_if_too_small(const std::vector<Candidate>& candidates) const {
@@ -377,13 +374,14 @@ class SweepPlanner {
           Uses{static_cast<double>(traffic.bytes_read), static_cast<double>(traffic.bytes_written)}.cost();
       if (!best || cost < best->first) best.emplace(cost, std::move(plan));
     }
-    return finish(std::move(best.value().second), candidate);
+    return std::move(best.value().second);
   }
 
   [[nodiscard]] SweepPlan place(const Candidate& candidate, std::size_t pool, std::size_t device,
                                 std::size_t ram) const {
     SweepPlan plan = candidate.plan;
     plan.pool_bytes = pool;
+    plan.device_bytes = candidate.fixed + pool + session_->costs.fixed_bytes;
     for (const Segment& segment : segments()) {
       const std::size_t each = block_bytes(plan, segment);
       plan.block_parts.push_back(
@@ -398,17 +396,10 @@ class SweepPlanner {
       if (spec.slabs == 0 || (pool != 0 && uses[t].cost() == 0)) continue;
       spec.on_device = std::min(spec.slabs, device / spec.slab_bytes);
       spec.in_ram = std::min(spec.slabs - spec.on_device, ram / spec.slab_bytes);
+      plan.device_bytes += spec.on_device * spec.slab_bytes;
       device -= spec.on_device * spec.slab_bytes;
       ram -= spec.in_ram * spec.slab_bytes;
     }
-    return plan;
-  }
-
-  [[nodiscard]] SweepPlan finish(SweepPlan plan, const Candidate& candidate) const {
-    plan.clusters = clusters_for(plan.parts);
-    plan.index_bytes = candidate.index;
-    plan.device_bytes = candidate.fixed + plan.pool_bytes + session_->costs.fixed_bytes;
-    for (const TableSpec& spec : plan.tables) plan.device_bytes += spec.on_device * spec.slab_bytes;
     return plan;
   }
 

@@ -54,11 +54,11 @@ class GraphBatches {
                     [&](std::size_t memory) { return on_host(size_for(1)) + scoring(memory); });
 
     const std::size_t memory = session.context.budget.usable() - scoring(session.context.budget.usable());
-    const auto is_too_many = [&](std::size_t graphs) {
-      return on_device(size_for(graphs)) > session.device_room() || on_host(size_for(graphs)) > memory;
+    const auto fit = [&](std::size_t graphs) {
+      return on_device(size_for(graphs)) <= session.device_room() && on_host(size_for(graphs)) <= memory;
     };
     const std::size_t wanted = std::min(session.batch_size(), examples.most_in_batch(session));
-    size_ = size_for(first_where(2, wanted + 1, is_too_many) - 1);
+    size_ = size_for(last_where(1, wanted, fit));
     limits_ = limits_for(size_);
     device_bytes_ = on_device(size_) + session.costs.fixed_bytes;
     window_bytes_ = memory - on_host(size_);

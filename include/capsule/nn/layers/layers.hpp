@@ -36,9 +36,8 @@ Value apply_named(std::string_view name, const L& layer, Value x) {
 namespace detail {
 
 inline void expect_width(Value x, std::size_t inputs, std::string_view layer) {
-  if (x.width() == inputs) return;
-  throw Error{fmt::format("a {} takes {} columns and is given {}", layer, inputs, x.width()),
-              "match it to the layer before, or to graph.feature_width()"};
+  require(x.width() == inputs, fmt::format("a {} takes {} columns and is given {}", layer, inputs, x.width()),
+          "match it to the layer before, or to graph.feature_width()");
 }
 
 }  // namespace detail

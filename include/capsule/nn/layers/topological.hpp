@@ -35,32 +35,30 @@ inline Value to_faces(Value x) {
 
 namespace detail {
 
-/// A value for each rank.
-using Ranked = std::vector<Value>;
-
 inline Value weigh(Value x, const std::string& name) { return linear(x, x.width(), {name, false}); }
 
 inline Value add_and_norm(Value x, Value change, const std::string& layer) {
   return apply_named(layer + ".norm", LayerNorm{}, x + change);
 }
 
-/// A cell's features are the sum of its faces'. The linear map comes before those sums, where the rows are fewest.
-inline Ranked encode_ranks(Value features, std::size_t ranks, std::size_t hidden, float rate) {
-  Ranked encoded;
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    Value x = linear(features, hidden, {fmt::format("encoders.{}", rank), false});
-    for (std::size_t step = 0; step < rank; ++step) x = to_cofaces(x);
-    encoded.push_back(dropout(relu(add_bias(x, fmt::format("encoders.{}.bias", rank))), rate));
+/// A value for each dimension. A cell's features are the sum of its faces'; the linear map comes before those sums,
+/// where the rows are fewest.
+inline std::vector<Value> encode_cells(Value features, std::size_t dimensions, std::size_t hidden, float rate) {
+  std::vector<Value> encoded;
+  for (std::size_t dimension = 0; dimension < dimensions; ++dimension) {
+    Value x = linear(features, hidden, {fmt::format("encoders.{}", dimension), false});
+    for (std::size_t step = 0; step < dimension; ++step) x = to_cofaces(x);
+    encoded.push_back(dropout(relu(add_bias(x, fmt::format("encoders.{}.bias", dimension))), rate));
   }
   return encoded;
 }
 
-/// Each rank is passed down to the one below, and the nodes are classified.
-inline Value read_out(Ranked x, std::size_t outputs, float rate) {
-  for (std::size_t rank = x.size() - 1; rank > 0; --rank) {
-    const std::string name = fmt::format("readouts.{}", rank);
-    const Value heard = apply_named(name + ".norm", LayerNorm{}, weigh(to_faces(x[rank]), name + ".down"));
-    x[rank - 1] = linear(heard, heard.width(), {name + ".heard"}) + weigh(x[rank - 1], name + ".own");
+/// Each dimension is passed down to the one below, and the nodes are classified.
+inline Value read_out(std::vector<Value> x, std::size_t outputs, float rate) {
+  for (std::size_t dimension = x.size() - 1; dimension > 0; --dimension) {
+    const std::string name = fmt::format("readouts.{}", dimension);
+    const Value heard = apply_named(name + ".norm", LayerNorm{}, weigh(to_faces(x[dimension]), name + ".down"));
+    x[dimension - 1] = linear(heard, heard.width(), {name + ".heard"}) + weigh(x[dimension - 1], name + ".own");
   }
   return linear(dropout(x.front(), rate), outputs, {"head"});
 }
@@ -75,7 +73,7 @@ struct UniGnn {
   float dropout = 0.5F;
 
   [[nodiscard]] Value forward(Value features) const {
-    Value x = detail::encode_ranks(features, 1, hidden, dropout).front();
+    Value x = detail::encode_cells(features, 1, hidden, dropout).front();
     const Value sizes = to_cofaces(ones(x));
     const Value degrees = to_faces(ones(sizes));
     for (std::size_t depth = 0; depth < layers; ++depth) {
@@ -96,18 +94,19 @@ struct Scn {
   float dropout = 0.5F;
 
   [[nodiscard]] Value forward(Value features) const {
-    detail::Ranked x = detail::encode_ranks(features, 3, hidden, dropout);
+    std::vector<Value> x = detail::encode_cells(features, 3, hidden, dropout);
     const Value triangles = to_faces(ones(x[2]));
-    for (std::size_t rank = 0; rank < x.size(); ++rank) {
+    for (std::size_t dimension = 0; dimension < x.size(); ++dimension) {
       const auto laplacian = [&](Value y) {
-        if (rank != 1) return rank == 0 ? to_faces(to_cofaces(y)) : to_cofaces(to_faces(y));
+        if (dimension != 1) return dimension == 0 ? to_faces(to_cofaces(y)) : to_cofaces(to_faces(y));
         // The signs cancel between two sides of a triangle, and add up on the diagonal.
         return to_cofaces(to_faces(y)) - to_faces(to_cofaces(y)) + y * (2 * triangles);
       };
-      const Value scale = pow(inverse(laplacian(ones(x[rank]))), 0.5);
+      const Value scale = pow(inverse(laplacian(ones(x[dimension]))), 0.5);
       for (std::size_t depth = 0; depth < layers; ++depth) {
-        const std::string name = fmt::format("layers.{}.{}", depth, rank);
-        x[rank] = detail::add_and_norm(x[rank], relu(detail::weigh(laplacian(x[rank] * scale) * scale, name)), name);
+        const std::string name = fmt::format("layers.{}.{}", depth, dimension);
+        x[dimension] = detail::add_and_norm(x[dimension],
+                                            relu(detail::weigh(laplacian(x[dimension] * scale) * scale, name)), name);
       }
     }
     return detail::read_out(x, outputs, dropout);
@@ -123,7 +122,7 @@ struct Cwn {
 
   [[nodiscard]] Value forward(Value features) const {
     using detail::weigh;
-    detail::Ranked x = detail::encode_ranks(features, 3, hidden, dropout);
+    std::vector<Value> x = detail::encode_cells(features, 3, hidden, dropout);
     const Value cycles = to_faces(ones(x[2]));
     const Value from_above = to_faces(x[2]);
     for (std::size_t depth = 0; depth < layers; ++depth) {

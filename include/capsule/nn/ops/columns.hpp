@@ -19,7 +19,6 @@ struct Input {
 
   static constexpr Traits traits{};
   static Signature signature() { return {0}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   void forward(const auto& pass) const {
     pass.device.gather(pass.batch.features.column_range(first_column, pass.out.columns), pass.batch.slots.data(),
@@ -32,7 +31,6 @@ struct Input {
 struct Given {
   static constexpr Traits traits{};
   static Signature signature() { return {25}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& /*pass*/) {}
   static void backward(const auto& /*pass*/) {}
@@ -68,7 +66,6 @@ struct SumOfColumns {
 struct Repeat {
   static constexpr Traits traits{};
   static Signature signature() { return {8}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     pass.write(Spread{pass.in(0), static_cast<std::uint32_t>(pass.out.columns / pass.in(0).columns)});
@@ -83,7 +80,6 @@ struct Repeat {
 struct Fold {
   static constexpr Traits traits{};
   static Signature signature() { return {9}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     pass.write(SumOfColumns{pass.in(0), pass.in(0).columns / pass.out.columns, 1, pass.out.columns});
@@ -95,7 +91,6 @@ struct Fold {
 struct Concat {
   static constexpr Traits traits{};
   static Signature signature() { return {10}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     for (std::size_t i = 0; i < 2; ++i)
@@ -112,7 +107,6 @@ struct Columns {
 
   static constexpr Traits traits{};
   [[nodiscard]] Signature signature() const { return {11, {static_cast<double>(first)}}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   void forward(const auto& pass) const {
     pass.device.gather(pass.in(0).column_range(first, pass.out.columns), nullptr, pass.out);

@@ -62,7 +62,6 @@ void product_backward(const Pass<D, T>& pass, std::size_t which, Matrix<const T>
 struct Activate {
   static constexpr Traits traits{.factors = Factors::on_result};
   static Signature signature() { return {2}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     with_activation(pass, pass.in(0),
@@ -75,7 +74,6 @@ struct Activate {
 struct Dense {
   static constexpr Traits traits{.factors = Factors::in_weights, .is_linear_map = true};
   static Signature signature() { return {1}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     product_forward(pass, [&](std::size_t i) { return pass.weight(i); });
@@ -88,7 +86,7 @@ struct Dense {
 
 /// The gradient of a weight that the forward pass has built, with a row for each column of the result.
 template <class D, class T>
-Matrix<T> built_weight_backward(const Pass<D, T>& pass) {
+Matrix<const T> built_weight_backward(const Pass<D, T>& pass) {
   const Matrix<T> slopes = pass.spare(pass.out.columns);
   pass.zero_after(slopes, 0);
   product_backward<D, T>(pass, 0, pass.own(pass.out.columns), slopes);
@@ -104,14 +102,12 @@ struct ScoreHeads {
     return {.reals = built, .spare = built, .summed = built};
   }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     pass.device.gather(pass.weight(0), nullptr, diagonal_of(pass.own(pass.out.columns)));
     product_forward(pass, [&](std::size_t /*operand*/) { return pass.own(pass.out.columns); });
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.store(pass.weight_gradient(0), pass.out.columns, Scaled<T>{diagonal_of(built_weight_backward(pass)), 1});
+  static void backward(const auto& pass) {
+    pass.store(pass.weight_gradient(0), pass.out.columns, Scaled{diagonal_of(built_weight_backward(pass))});
   }
 
   template <class T>
@@ -162,17 +158,15 @@ struct MappedScores {
   }
 
   template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const Pass<D, T>& pass) {
     const Matrix<T> built = pass.own(pass.out.columns);
-    pass.store(built, 0, ScoreThroughMap<T>{pass.weight(0), pass.weight(1)});
+    pass.store(built, 0, ScoreThroughMap{pass.weight(0), pass.weight(1)});
     pass.device.multiply(std::array{Product<T>{pass.in(0), built, true}}, pass.out, false, NoEpilogue{});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.device.for_each(pass.weight(1).rows, SplitScoreGradient<T>{{pass.weight(0), pass.weight(1)},
-                                                                    built_weight_backward(pass),
-                                                                    pass.weight_gradient(0).data,
-                                                                    pass.weight_gradient(1)});
+  static void backward(const auto& pass) {
+    const ScoreThroughMap values{pass.weight(0), pass.weight(1)};
+    pass.device.for_each(values.map.rows, SplitScoreGradient{values, built_weight_backward(pass),
+                                                             pass.weight_gradient(0).data, pass.weight_gradient(1)});
   }
 };
 
@@ -180,7 +174,6 @@ struct MappedScores {
 struct MapHeads {
   static constexpr Traits traits{};
   static Signature signature() { return {24}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     const std::size_t heads = pass.in(0).columns / pass.weight(0).columns;

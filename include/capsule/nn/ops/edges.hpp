@@ -15,7 +15,6 @@ namespace capsule::detail::ops {
 struct AtSources {
   static constexpr Traits traits{.factors = Factors::on_result, .hops = true};
   static Signature signature() { return {17}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().sources, pass.out); }
   static void backward(const auto& pass) {
@@ -26,7 +25,6 @@ struct AtSources {
 struct AtTargets {
   static constexpr Traits traits{.factors = Factors::on_result};
   static Signature signature() { return {18}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().targets, pass.out); }
   static void backward(const auto& pass) {
@@ -39,7 +37,6 @@ struct EdgeWeights {
 
   static constexpr Traits traits{};
   [[nodiscard]] Signature signature() const { return ones ? Signature{19, {1}} : Signature{19}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   template <class D, class T>
   void forward(const Pass<D, T>& pass) const {
@@ -63,7 +60,6 @@ struct AtTarget {
 struct SumEdges {
   static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
   static Signature signature() { return {20}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) {
     const auto edges = pass.edges();
@@ -124,17 +120,12 @@ struct IfHighest {
 struct MaxEdges {
   static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
   static Signature signature() { return {21}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(MaxOfEdges<T>{pass.in(0), pass.edges(), pass.sums().start});
-  }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) { pass.write(MaxOfEdges{pass.in(0), pass.edges(), pass.sums().start}); }
+  static void backward(const auto& pass) {
     pass.device.for_each(pass.out.rows, pass.out.columns,
-                         ShareAmongTies<T>{pass.in(0), pass.out, pass.edges(), pass.gradient});
-    pass.back(0, IfHighest<T>{pass.in(0), pass.out, pass.edges(), pass.incoming});
+                         ShareAmongTies{pass.in(0), pass.result, pass.edges(), pass.gradient});
+    pass.back(0, IfHighest{pass.in(0), pass.result, pass.edges(), pass.incoming});
   }
 };
 
@@ -187,15 +178,13 @@ struct WeightedSum {
   static Signature signature() { return {22}; }
   static Needs needs(const Sizes& sizes) { return {.entries = sizes.edges}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  static void forward(const auto& pass) {
     sum_heads(pass, nullptr, pass.edges().by_target(pass.edges().sources, nullptr), pass.in(0), pass.sums());
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(1, HeadProducts<T>{pass.in(0), pass.incoming, pass.out.columns / pass.in(1).columns, pass.edges()});
+  static void backward(const auto& pass) {
+    pass.back(1, HeadProducts{pass.in(0), pass.incoming, pass.out.columns / pass.in(1).columns, pass.edges()});
     if (!pass.wants_gradient(0)) return;
-    const SparseRows<T> grouped = pass.edge_list().by_source(pass.device, pass.in(0).rows);
+    const auto grouped = pass.edge_list().by_source(pass.device, pass.in(0).rows);
     sum_heads(pass, grouped.columns, {grouped.begins, grouped.ends, pass.work.transposed_columns.data()}, pass.incoming,
               pass.claim(0));
   }

@@ -19,23 +19,19 @@ struct Combine {
 
   static constexpr Traits traits{.factors = Factors::on_result};
   [[nodiscard]] Signature signature() const { return {4, factors}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  void forward(const auto& pass) const {
     for (std::size_t i = 0; i < factors.size(); ++i)
-      pass.store(pass.out, i == 0 ? 0 : pass.out.rows, Scaled<T>{pass.in(i), static_cast<T>(factors[i])});
+      pass.store(pass.out, i == 0 ? 0 : pass.out.rows, Scaled{pass.in(i), pass.real(factors[i])});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    for (std::size_t i = 0; i < factors.size(); ++i) pass.back(i, Scaled<T>{pass.incoming, static_cast<T>(factors[i])});
+  void backward(const auto& pass) const {
+    for (std::size_t i = 0; i < factors.size(); ++i) pass.back(i, Scaled{pass.incoming, pass.real(factors[i])});
   }
 };
 
 struct Multiply {
   static constexpr Traits traits{.factors = Factors::on_result_from_one_operand};
   static Signature signature() { return {5}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   static void forward(const auto& pass) { pass.write(Times{pass.in(0), pass.in(1)}); }
   static void backward(const auto& pass) {
@@ -48,16 +44,13 @@ struct Multiply {
 struct Scale {
   static constexpr Traits traits{};
   static Signature signature() { return {7}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(Times<T>{pass.in(0), {pass.weight(0).data, 0, pass.out.columns, 0}});
+  static void forward(const auto& pass) {
+    pass.write(Times{pass.in(0), {pass.weight(0).data, 0, pass.out.columns, 0}});
   }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, Times<T>{pass.incoming, {pass.weight(0).data, 0, pass.out.columns, 0}});
-    pass.store(pass.gradient, 0, Times<T>{pass.incoming, pass.in(0)});
+  static void backward(const auto& pass) {
+    pass.back(0, Times{pass.incoming, {pass.weight(0).data, 0, pass.out.columns, 0}});
+    pass.store(pass.gradient, 0, Times{pass.incoming, pass.in(0)});
     pass.add_rows(pass.incoming, pass.weight_gradient(0).data);
   }
 };
@@ -137,15 +130,10 @@ struct Map {
 
   static constexpr Traits traits{};
   [[nodiscard]] Signature signature() const { return {6, {constant}, {}, static_cast<int>(function)}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    pass.write(Mapped<T>{pass.in(0), function, static_cast<T>(constant)});
-  }
-  template <class D, class T>
-  void backward(const Pass<D, T>& pass) const {
-    pass.back(0, MapSlope<T>{{pass.in(0), function, static_cast<T>(constant)}, pass.out, pass.incoming});
+  void forward(const auto& pass) const { pass.write(Mapped{pass.in(0), function, pass.real(constant)}); }
+  void backward(const auto& pass) const {
+    pass.back(0, MapSlope{Mapped{pass.in(0), function, pass.real(constant)}, pass.result, pass.incoming});
   }
 };
 

@@ -67,6 +67,11 @@ struct StoreTerm {
   }
 };
 
+template <class D, class T, class Term>
+void store_term(D& device, Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
+  device.for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
+}
+
 template <class T>
 struct Scaled {
   Matrix<const T> in;

@@ -41,7 +41,7 @@ struct Sizes {
   std::size_t edges;     // That it hops over.
 };
 
-/// Beside its value and its gradient, in elements.
+/// Beside its value and its gradient, in elements. An operation that has any gives them from a member `needs(sizes)`.
 struct Needs {
   std::size_t reals = 0;  // These two are its own, and last from the forward pass to the backward.
   std::size_t indices = 0;
@@ -55,10 +55,9 @@ template <class D, class T>
 struct Pass;  // See nn/program/frame.hpp.
 
 template <class K>
-concept Operation = requires(const K& kind, const Sizes& sizes, const Pass<void, float>& pass) {
+concept Operation = requires(const K& kind, const Pass<void, float>& pass) {
   { K::traits } -> std::convertible_to<Traits>;
   { kind.signature() } -> std::same_as<Signature>;
-  { kind.needs(sizes) } -> std::same_as<Needs>;
   kind.forward(pass);
   kind.backward(pass);
 };
@@ -66,8 +65,7 @@ concept Operation = requires(const K& kind, const Sizes& sizes, const Pass<void,
 /// A variant of operations, which is far quicker to compile than std::variant.
 template <class... Kinds>
 class OneOf {
-  static_assert((Operation<Kinds> && ...),
-                "Operation: give it traits, signature(), needs(sizes), forward(pass) and backward(pass)");
+  static_assert((Operation<Kinds> && ...), "Operation: give it traits, signature(), forward(pass) and backward(pass)");
 
  public:
   template <class K>

@@ -76,8 +76,7 @@ struct Aggregate {
   static Needs needs(const Sizes& sizes) { return {.reals = sizes.edges, .indices = sizes.edges, .transposes = true}; }
 
   /// It reads the features in their slots, so the outermost hop is never gathered.
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
+  void forward(const auto& pass) const {
     if (const auto features = pass.in_slots(0)) return multiply(pass, *features, pass.batch.slots.data());
     multiply(pass, pass.in(0), nullptr);
   }
@@ -128,7 +127,6 @@ struct Propagate {
   [[nodiscard]] Signature signature() const {
     return relation.kind == RelationType::Kind::walk ? Signature{12, {relation.reversed ? 1.0 : 0.0}} : Signature{13};
   }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
 
   void forward(const auto& pass) const {
     pass.device.aggregate(pass.frame.matrix(relation, false), pass.in(0), {pass.out});

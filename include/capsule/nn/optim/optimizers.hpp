@@ -44,15 +44,6 @@ CAPSULE_HOST_DEVICE T flushed(T value) {
   return std::abs(value) < static_cast<T>(1e-30) ? 0 : value;
 }
 
-template <class O>
-constexpr std::size_t scratch_size_of([[maybe_unused]] const O& optimizer, [[maybe_unused]] std::size_t parameters) {
-  if constexpr (requires { optimizer.scratch_size(parameters); }) {
-    return optimizer.scratch_size(parameters);
-  } else {
-    return 0;
-  }
-}
-
 /// An optimiser with its type taken off.
 template <Device D>
 struct UpdateRule {
@@ -129,22 +120,6 @@ void clip_norm(D& device, std::span<T> values, T most, T* scratch) {
   device.for_each(values.size(), ScaleDown<T>{values.data(), scratch + parts, most});
 }
 
-}  // namespace detail
-
-/// As torch.optim.SGD.
-struct Sgd {
-  static constexpr std::size_t state_per_parameter = 1;
-  double momentum = 0;
-
-  template <Device D, class T>
-  void step(D& device, const Step<T>& step) const {
-    device.for_each(step.size, detail::SgdUpdate<T>{step.parameters, step.state, step.gradient(), step.learning_rate,
-                                                    step.weight_decay, static_cast<T>(momentum)});
-  }
-};
-
-namespace detail {
-
 /// Kingma and Ba, ICLR 2015. As in torch.optim.Adam, weight decay is added to the gradient; or, if it is `Decoupled`,
 /// it shrinks the weights themselves, as in AdamW (Loshchilov and Hutter, ICLR 2019).
 template <bool Decoupled>
@@ -166,6 +141,18 @@ struct BasicAdam {
 };
 
 }  // namespace detail
+
+/// As torch.optim.SGD.
+struct Sgd {
+  static constexpr std::size_t state_per_parameter = 1;
+  double momentum = 0;
+
+  template <Device D, class T>
+  void step(D& device, const Step<T>& step) const {
+    device.for_each(step.size, detail::SgdUpdate<T>{step.parameters, step.state, step.gradient(), step.learning_rate,
+                                                    step.weight_decay, static_cast<T>(momentum)});
+  }
+};
 
 using Adam = detail::BasicAdam<false>;
 using AdamW = detail::BasicAdam<true>;

@@ -89,6 +89,7 @@ struct ops::Pass {
   std::size_t level = static_cast<std::size_t>(op.level);
   Matrix<T> out = frame.value(index);
   Matrix<T> gradient = op.gradient_in_place ? out : frame.gradient(index);  // Of `out`. A backward pass may spoil it.
+  Matrix<const T> result = out;                                             // These two are the same, for reading.
   Matrix<const T> incoming = gradient;
 
   [[nodiscard]] const Op& operand(std::size_t which) const { return frame.program->ops[op.operands[which]]; }
@@ -117,6 +118,9 @@ struct ops::Pass {
   [[nodiscard]] Matrix<T> weight_gradient(std::size_t which) const {
     return parameter(frame.parameter_gradients, op.weights[which]);
   }
+
+  /// A constant, in the device's type.
+  [[nodiscard]] static T real(double constant) { return static_cast<T>(constant); }
 
   /// What its Needs asked for, as rows of the first operand's width.
   [[nodiscard]] Matrix<T> own(std::size_t rows) const { return {buffers.reals.data(), rows, operand(0).width}; }
@@ -158,10 +162,7 @@ struct ops::Pass {
     return {source.out, target.start, source.mask().scale};
   }
 
-  template <class Term>
-  void store(Matrix<T> matrix, std::size_t rows_to_keep, const Term& term) const {
-    device.for_each(matrix.rows, matrix.columns, StoreTerm<T, Term>{matrix, rows_to_keep, term});
-  }
+  void store(Matrix<T> matrix, std::size_t kept, const auto& term) const { store_term(device, matrix, kept, term); }
   void write(const auto& term) const { store(out, 0, term); }
 
   /// Adds an elementwise term to an operand's gradient.

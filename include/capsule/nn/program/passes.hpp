@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <capsule/core/error.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/value.hpp>
@@ -21,10 +22,8 @@ Program record_model(const Model& model, std::size_t feature_width) {
   // An incidence has a row for every node, and the output only for the seeds.
   program.output =
       index_of(program.ops[index_of(output)].propagates(RelationType::Kind::incidence) ? 1 * output : output);
-  if (space_of(output).is_cells())
-    throw Error{"the model's output is on cells", "bring it to the nodes with to_faces()"};
-  if (space_of(output).is_edges())
-    throw Error{"the model's output is on edges", "bring it to the nodes with to_nodes()"};
+  require(!space_of(output).is_cells(), "the model's output is on cells", "bring it to the nodes with to_faces()");
+  require(!space_of(output).is_edges(), "the model's output is on edges", "bring it to the nodes with to_nodes()");
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
     for (Parameter& parameter : program.parameters) {

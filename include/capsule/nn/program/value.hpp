@@ -79,9 +79,9 @@ inline Value record(Value operand, Op op, std::optional<Space> space = std::null
 }
 
 inline void expect_nodes(Value x, std::string_view user) {
-  if (space_of(x) == spaces::nodes) return;
-  throw Error{fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(space_of(x))),
-              "bring edges to nodes with to_nodes(), and pool last"};
+  require(space_of(x) == spaces::nodes,
+          fmt::format("{} takes a value on nodes, and is given one on {}", user, name_of(space_of(x))),
+          "bring edges to nodes with to_nodes(), and pool last");
 }
 
 /// A sparse product takes a value from the sources of its relation to the targets.
@@ -101,9 +101,8 @@ inline std::size_t matching(Value left, Value right, std::string_view action) {
 }
 
 inline void expect_heads(Value x, std::size_t heads) {
-  if (heads != 0 && x.width() % heads == 0) return;
-  throw Error{fmt::format("{} columns cannot be cut into {} heads", x.width(), heads),
-              "make `Stack::hidden` a multiple of `GatConv::heads`"};
+  require(heads != 0 && x.width() % heads == 0, fmt::format("{} columns cannot be cut into {} heads", x.width(), heads),
+          "make `Stack::hidden` a multiple of `GatConv::heads`");
 }
 
 inline Value map(Value x, ops::Function function, double constant = 0) {
@@ -125,7 +124,7 @@ struct LinearOptions {
 
 /// x W^T + b.
 inline Value linear(Value x, std::size_t width, const LinearOptions& options = {}) {
-  if (width == 0) throw Error{"a layer has a width of 0", "give it at least one output"};
+  detail::require(width != 0, "a layer has a width of 0", "give it at least one output");
   detail::Recorder& recorder = recorder_of(x);
   const bool glorot = options.init == Init::glorot;
   const double bound =
@@ -175,10 +174,9 @@ inline Value concat(Value left, Value right) {
 }
 
 inline Value columns(Value x, std::size_t first, std::size_t count) {
-  if (count == 0 || first >= x.width() || count > x.width() - first) {
-    throw Error{fmt::format("a value of {} columns has no {} from column {} on", x.width(), count, first),
-                "take at least one, and none past the last"};
-  }
+  detail::require(count != 0 && first < x.width() && count <= x.width() - first,
+                  fmt::format("a value of {} columns has no {} from column {} on", x.width(), count, first),
+                  "take at least one, and none past the last");
   return detail::record(x, {.kind = detail::ops::Columns{first}, .width = count});
 }
 
@@ -215,10 +213,8 @@ inline Value inverse(Value x) { return detail::map(x, detail::ops::Function::inv
 
 /// While training, zeroes each element with this probability and scales up the rest.
 inline Value dropout(Value x, float probability) {
-  if (std::isnan(probability) || probability < 0 || probability >= 1) {
-    throw Error{fmt::format("{} is not a dropout rate", probability),
-                "give `Stack::dropout` at least 0 and less than 1"};
-  }
+  detail::require(probability >= 0 && probability < 1, fmt::format("{} is not a dropout rate", probability),
+                  "give `Stack::dropout` at least 0 and less than 1");
   if (probability == 0) return x;
   const detail::Activation activation{.dropout = probability, .stream = recorder_of(x).dropouts++};
   return detail::record(x, {.kind = detail::ops::Activate{}, .activation = activation});

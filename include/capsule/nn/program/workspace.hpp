@@ -58,7 +58,9 @@ struct Workspace {
       const ops::Sizes sizes{rows_of(op.space), op.width, op.operands.empty() ? 0 : program.ops[op.operands[0]].width,
                              op.traits().hops ? rows_of(listed.is_edges() ? listed : spaces::edges) : 0};
       ops::Needs needs;
-      op.kind.visit([&](const auto& kind) { needs = kind.needs(sizes); });
+      op.kind.visit([&](const auto& kind) {
+        if constexpr (requires { kind.needs(sizes); }) needs = kind.needs(sizes);
+      });
 
       if (op.lent != Lent::both) ops[index].value = reals(sizes.rows * op.width);
       ops[index].reals = reals(needs.reals);
