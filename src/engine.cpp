@@ -2,7 +2,6 @@
 // This one every trainer needs: fitting, scoring and the capsule method.
 #include <capsule/train/engine.hpp>
 #include <capsule/train/fitting.hpp>
-#include <capsule/train/scoring.hpp>
 
 namespace capsule::detail {
 

@@ -17,7 +17,7 @@
 #include <capsule/graph/schema.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/methods/small_graphs/whole_graphs.hpp>
+#include <capsule/methods/small_graphs/graph_batches.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/partition/spectral.hpp>

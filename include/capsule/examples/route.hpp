@@ -15,7 +15,6 @@
 #include <capsule/device/views.hpp>
 #include <capsule/examples/balanced.hpp>
 #include <capsule/examples/graphs.hpp>
-#include <capsule/examples/link_drawer.hpp>
 #include <capsule/examples/links.hpp>
 #include <capsule/examples/windows.hpp>
 #include <capsule/graph/aggregation.hpp>
@@ -41,7 +40,6 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
 #include <capsule/methods/small_graphs/graph_feed.hpp>
-#include <capsule/methods/small_graphs/whole_graphs.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>

@@ -28,7 +28,7 @@
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/methods/small_graphs/whole_graphs.hpp>
+#include <capsule/methods/small_graphs/graph_batches.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>

@@ -218,12 +218,11 @@ class Scoreboard {
     for (const Column& column : columns_) {
       result.by_class.push_back(
           {static_cast<std::size_t>(column.examples), column.right / std::max(column.examples, 1.0)});
-      all = {all.examples + column.examples,
-             all.right + column.right,
-             all.found + column.found,
-             all.claimed + column.claimed,
-             all.squared_error + column.squared_error,
-             {}};
+      all.examples += column.examples;
+      all.right += column.right;
+      all.found += column.found;
+      all.claimed += column.claimed;
+      all.squared_error += column.squared_error;
       positives += column.targets.mean * column.targets.count;
       if (column.examples + column.claimed != 0) f1.add(f1_of(column, column.examples));
       if (column.targets.squares > 0) r2.add(1 - column.squared_error / column.targets.squares);

@@ -150,10 +150,9 @@ class ScoredExamples : public Examples {
 
   void predict_into(const Scorer& scorer, std::span<const NodeId> nodes, std::span<float> out) const {
     const std::size_t width = task->width;
-    if (out.size() != nodes.size() * width) {
-      throw Error{fmt::format("{} predictions of {} values do not fit {}", nodes.size(), width, out.size()),
-                  "give room for a row each"};
-    }
+    require(out.size() == nodes.size() * width,
+            fmt::format("{} predictions of {} values do not fit {}", nodes.size(), width, out.size()),
+            "give room for a row each");
     if (nodes.empty()) return;
     std::multimap<NodeId, std::size_t> places;
     for (const NodeId node : nodes) places.emplace(node, places.size());

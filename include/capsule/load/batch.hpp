@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/plan/lifting.hpp>
 
 namespace capsule {

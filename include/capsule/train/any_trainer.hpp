@@ -21,7 +21,7 @@
 #include <capsule/report/notes.hpp>
 #include <capsule/train/recipe.hpp>
 
-// The members are defined in fitting.hpp, scoring.hpp and saving.hpp: in capsule::compiled, or else inline, so that a
+// The members are defined in fitting.hpp and saving.hpp: in capsule::compiled, or else inline, so that a
 // program compiles only those that it calls.
 #ifdef CAPSULE_COMPILED
 #define CAPSULE_LINKED

@@ -110,11 +110,10 @@ inline Bundle open_checkpoint(const fs::path& path, const Program& program, Task
 inline void check_same_settings(const Bundle& bundle, const Notes& settings) {
   for (const auto& [name, value] : settings) {
     const std::string& saved = bundle.text("setting." + name);
-    if (saved == value) continue;
     const std::string difference = name == "operations" ? "a model of other operations, or other dropout rates"
                                                         : fmt::format("{} {}, and this run has {}", name, saved, value);
-    throw Error{fmt::format("{} was trained with {}", bundle.path().string(), difference),
-                "resume with the same, or train into another folder"};
+    require(saved == value, fmt::format("{} was trained with {}", bundle.path().string(), difference),
+            "resume with the same, or train into another folder");
   }
 }
 

@@ -11,8 +11,8 @@
 #include <fmt/core.h>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/core/machine.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
@@ -20,6 +20,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/infer/results.hpp>
+#include <capsule/load/counters.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>

@@ -19,7 +19,6 @@
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/capsule/feed.hpp>
 #include <capsule/methods/cluster/cluster_feed.hpp>
 #include <capsule/plan/policies.hpp>

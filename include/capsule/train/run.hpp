@@ -1,5 +1,5 @@
 // The state of one training run: its graph, model, task, weights and history. None of it depends on the device, so
-// it is compiled once. engine.hpp adds what does; fitting.hpp, scoring.hpp and saving.hpp act on it.
+// it is compiled once. engine.hpp adds what does; fitting.hpp and saving.hpp act on it.
 #pragma once
 
 #include <algorithm>

@@ -25,7 +25,6 @@
 #ifndef CAPSULE_COMPILED
 #include <capsule/train/fitting.hpp>
 #include <capsule/train/saving.hpp>
-#include <capsule/train/scoring.hpp>
 #endif
 
 namespace capsule {

@@ -215,7 +215,6 @@ class CapacitySolver {
   [[nodiscard]] std::size_t training_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
                                            std::size_t memory) const {
     const std::size_t stream = Context::most_stream_bytes(memory);
-
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
            demand_->validation_bytes(memory) + RowGatherer::bytes_for(widest_row(), stream) +
            (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(seed_counts());

@@ -15,7 +15,6 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>

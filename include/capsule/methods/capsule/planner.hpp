@@ -23,7 +23,6 @@
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
-#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 

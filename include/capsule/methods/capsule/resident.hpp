@@ -5,9 +5,8 @@
 #include <cstdint>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/device/device.hpp>
 #include <capsule/methods/capsule/resident_table.hpp>
-#include <capsule/methods/capsule/sampler.hpp>
+#include <capsule/methods/capsule/sampling.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {

@@ -7,7 +7,7 @@
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 
 namespace capsule::detail {
 

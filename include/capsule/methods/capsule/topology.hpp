@@ -16,7 +16,6 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
-#include <capsule/graph/node_set.hpp>
 #include <capsule/methods/capsule/growth.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
 #include <capsule/plan/plan.hpp>

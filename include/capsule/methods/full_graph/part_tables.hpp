@@ -14,10 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/full_graph/slab_store.hpp>

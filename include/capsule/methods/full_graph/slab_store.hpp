@@ -28,7 +28,7 @@
 #include <capsule/core/timeline.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/load/batch_source.hpp>
+#include <capsule/load/counters.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/storage/paged_file.hpp>
 
@@ -184,7 +184,8 @@ class SlabStore {
     }
     Slot& slot = **slab.slot;
     if (!is_resident(id)) pool_.splice(pool_.end(), pool_, *slab.slot);
-    if (std::exchange(slot.awaited, false) || slot.arriving || access != Access::read || slab.blank) finish(slot);
+    if (std::exchange(slot.awaited, false) || slot.arriving || access != Access::read || slab.blank)
+      wait_for(std::move(slot.transfer));
     if (std::exchange(slot.arriving, false) && !slab.blank) unpack(slab, slot);
     if (slab.blank && access != Access::overwrite)
       device().for_each(slab.bytes / 4, Fill<std::uint32_t>{held.template as<std::uint32_t>(), 0});
@@ -208,9 +209,7 @@ class SlabStore {
   /// Waits for every write.
   void flush() {
     settle();
-    const Stopwatch watch;
-    queue_.push([] {}).get();
-    counters_.stall_seconds += watch.seconds();
+    wait_for(queue_.push([] {}));
   }
 
   /// Puts the lasting tables on disk, forgets the others, and frees all memory. No slab may be held.
@@ -270,16 +269,16 @@ class SlabStore {
   }
 
   void free(typename Slots::iterator slot) {
-    finish(*slot);
+    wait_for(std::move(slot->transfer));
     slot->slab->slot.reset();
     pooled_bytes_ -= slot->there.size();
     pool_.erase(slot);
   }
 
-  void finish(Slot& slot) {
-    if (!slot.transfer.valid()) return;
+  void wait_for(std::future<void> transfer) {
+    if (!transfer.valid()) return;
     const Stopwatch watch;
-    slot.transfer.get();
+    transfer.get();
     counters_.stall_seconds += watch.seconds();
   }
 

@@ -22,7 +22,6 @@
 #include <capsule/load/shard.hpp>
 #include <capsule/load/staged_feed.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
-#include <capsule/methods/small_graphs/whole_graphs.hpp>
 #include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {

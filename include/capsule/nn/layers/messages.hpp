@@ -14,7 +14,6 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/aggregation.hpp>
-#include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/value.hpp>
 #include <capsule/plan/plan.hpp>
 

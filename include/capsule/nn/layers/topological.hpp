@@ -12,7 +12,6 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/nn/layers/layers.hpp>
-#include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/value.hpp>
 
 namespace capsule {
