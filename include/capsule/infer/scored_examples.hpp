@@ -36,7 +36,6 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/task_traits.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/tasks.hpp>
@@ -46,10 +45,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-inline void require(bool holds, std::string_view cause, std::string_view remedy) {
-  if (!holds) throw Error{cause, remedy};
-}
 
 struct ExampleTraits {
   struct Refusal {
@@ -155,10 +150,9 @@ class ScoredExamples : public Examples {
 
   void predict_into(const Scorer& scorer, std::span<const NodeId> nodes, std::span<float> out) const {
     const std::size_t width = task->width;
-    if (out.size() != nodes.size() * width) {
-      throw Error{fmt::format("{} predictions of {} values do not fit {}", nodes.size(), width, out.size()),
-                  "give room for a row each"};
-    }
+    require(out.size() == nodes.size() * width,
+            fmt::format("{} predictions of {} values do not fit {}", nodes.size(), width, out.size()),
+            "give room for a row each");
     if (nodes.empty()) return;
     std::multimap<NodeId, std::size_t> places;
     for (const NodeId node : nodes) places.emplace(node, places.size());

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/plan/lifting.hpp>
 
 namespace capsule {
@@ -106,8 +106,8 @@ inline std::vector<std::size_t> shape_of(const Batch& batch) {
   for (const Relation& hop : batch.relations)
     shape.insert(shape.end(), {hop.offsets.size(), hop.sources.size(), hop.weights.size(), hop.values.size(),
                                hop.ranks.size(), hop.features.rows, hop.features.columns});
-  for (const Incidence& rank : batch.cells)
-    shape.insert(shape.end(), {rank.offsets.size(), rank.faces.size(), rank.face_offsets.size(), rank.cofaces.size()});
+  for (const auto& [offsets, faces, face_offsets, cofaces] : batch.cells)
+    shape.insert(shape.end(), {offsets.size(), faces.size(), face_offsets.size(), cofaces.size()});
   return shape;
 }
 

@@ -5,28 +5,24 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include <fmt/core.h>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/core/machine.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/ranks.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
 #include <capsule/infer/results.hpp>
-#include <capsule/load/batch_source.hpp>
+#include <capsule/load/counters.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>

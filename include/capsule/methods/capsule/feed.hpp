@@ -15,11 +15,9 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/load/parcel.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/methods/capsule/batcher.hpp>

@@ -17,7 +17,6 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
-#include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/methods/capsule/growth.hpp>
 #include <capsule/methods/capsule/seeds.hpp>

@@ -7,7 +7,7 @@
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 
 namespace capsule::detail {
 
@@ -66,6 +66,11 @@ struct StoreTerm {
     out(row, column) = (row < rows_to_keep ? old : T{0}) + term(row, column);
   }
 };
+
+template <class D, class T, class Term>
+void store_term(D& device, Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
+  device.for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
+}
 
 template <class T>
 struct Scaled {
