@@ -19,7 +19,7 @@
 #include <capsule/methods/full_graph/layout_log.hpp>
 #include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/cache.hpp>
-#include <capsule/report/verdict.hpp>
+#include <capsule/report/history.hpp>
 
 #include "commands.hpp"
 #include "energy.hpp"

@@ -235,7 +235,7 @@ void RunFolder::save_encoder(const Save& save) const {
 }
 
 void RunFolder::write_config(std::string_view text) const {
-  if (ranks_->is_first()) capsule::detail::write_whole_file(work_ / "config.toml", {std::as_bytes(std::span{text})});
+  if (ranks_->is_first()) capsule::detail::write_whole_file(work_ / "config.toml", text);
 }
 
 void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, capsule::Metric metric, bool append) const {
@@ -260,7 +260,7 @@ void RunFolder::write_metrics(std::span<const capsule::EpochReport> epochs, caps
     lines += line.dump() + "\n";
   }
   const fs::path path = work_ / "metrics.jsonl";
-  if (!append) return capsule::detail::write_whole_file(path, {std::as_bytes(std::span{lines})});
+  if (!append) return capsule::detail::write_whole_file(path, lines);
   if (!(std::ofstream{path, std::ios::app} << lines << std::flush)) throw capsule::detail::system_error("write", path);
 }
 

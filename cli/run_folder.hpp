@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include <capsule/core/ranks.hpp>
 #include <capsule/infer/results.hpp>
 #include <capsule/report/notes.hpp>
+#include <capsule/storage/claim.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -72,7 +74,7 @@ class RunFolder {
   std::filesystem::path path_;
   std::filesystem::path work_;
   capsule::detail::Ranks* ranks_;
-  capsule::detail::File lock_;
+  std::unique_ptr<const capsule::detail::Claim> lock_;
   bool was_made_ = false;
   std::optional<std::filesystem::path> found_;  // On the first rank.
   std::optional<capsule::detail::Draft> shipped_;

@@ -124,7 +124,7 @@ TEST_CASE("predict says that a run is unfinished, and a second run into a folder
   const Shell shell;
   interrupt_run(shell, "--hidden 4", "run", "TERM");
   CHECK(contains(shell.succeed("predict run --out found.csv").said, "run is unfinished"));
-  const detail::File first = detail::lock_folder(shell.folder / "run");
+  const auto first = detail::lock_folder(shell.folder / "run");
   shell.check_refused("train store --out run --hidden 4 --epochs 1", 1, "another process is changing run");
 }
 

@@ -182,7 +182,7 @@ TEST_CASE_FIXTURE(TypesFixture, "lists, updates and reordering keep to the user'
   detail::Context context{{1_MiB, false}, 1};
   detail::NodeNames names{open(store), context, 16_KiB};
   CHECK((std::vector{names.type_of(0), names.type_of(1), names.type_of(2)} == std::vector<std::size_t>{0, 1, 0}));
-  CHECK(names.own_id_of(2) == "3");
+  CHECK(names.of(2) == "A:3");
 
   for (const char* pairs : {"2,1/1,1", "source,target/2,1/1,1", "item_id,user_id/1,2/1,1", "A:2,B:1/A:1,B:1"})
     CHECK((asked(pairs, true) == Texts{"A:2", "B:1", "A:1", "B:1"}));

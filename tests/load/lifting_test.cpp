@@ -68,15 +68,15 @@ TEST_CASE("hyperedges are neighbourhoods, triangles are all found once, and cycl
 }
 
 struct OneCell {
-  std::size_t rank;
+  std::size_t dimension;
   std::uint32_t face;
 
-  void lift(const Skeleton& /*graph*/, Cells& cells) const { cells.add(rank, {face}); }
+  void lift(const Skeleton& /*graph*/, Cells& cells) const { cells.add(dimension, {face}); }
 };
 
-TEST_CASE("a cell of another rank, or with a face that is not there, is refused") {
+TEST_CASE("a cell of another dimension, or with a face that is not there, is refused") {
   const TestGraph graph{{.nodes = 5, .degree = 1}};
-  CHECK(contains(error_of([&] { Lifted{graph, OneCell{3, 0}}; }), "give rank 1 or 2"));
+  CHECK(contains(error_of([&] { Lifted{graph, OneCell{3, 0}}; }), "give dimension 1 or 2"));
   CHECK(contains(error_of([&] { Lifted{graph, OneCell{1, 5}}; }), "each below 5"));
   CHECK(contains(error_of([&] { Lifted{graph, OneCell{2, 0}}; }), "faces are not there"));
 }

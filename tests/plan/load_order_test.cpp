@@ -120,7 +120,7 @@ TEST_CASE("the Hamiltonian order equals brute force up to 9 capsules") {
 TEST_CASE("the search finds the exact optimum of 17 capsules, and the 1-tree bound stays just under it") {
   for (const std::uint64_t row_bytes : {1ULL, 400ULL, (1ULL << 48U) + 1}) {
     const TransferCosts costs = overlapping_capsules(17, row_bytes, row_bytes);
-    const std::uint64_t best = costs.cycle_bytes(detail::HeldKarp{costs}.cycle());
+    const std::uint64_t best = costs.cycle_bytes(detail::held_karp_cycle(costs));
     CHECK(bytes_moved(HamiltonianCycle{}, costs) == best);
     CHECK(detail::cycle_lower_bound(costs) <= best);
     CHECK(detail::cycle_lower_bound(costs) >= best - best / 100);

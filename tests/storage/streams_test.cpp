@@ -92,7 +92,6 @@ TEST_CASE_FIXTURE(Workspace, "damage is found by the read that meets it, and onl
   file.read(556 * page_bytes, memory.first(44 * page_bytes));
   CHECK(context.traffic().bytes_written == 600 * page_bytes);
   CHECK(context.traffic().bytes_read == 599 * page_bytes);
-  CHECK(file.bytes_read() == 599 * page_bytes);
   CHECK(error_of([&] { file.read(0, memory.span()); }) ==
         (folder / "file").string() +
             " is damaged: the page at byte 2273280 does not match its checksum; fetch it again");

@@ -12,7 +12,7 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/report/verdict.hpp>
+#include <capsule/report/history.hpp>
 
 #include "support/numpy_files.hpp"
 #include "support/series.hpp"

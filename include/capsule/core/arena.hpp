@@ -35,9 +35,6 @@ class Buffer {
     size_ = std::exchange(other.size_, 0);
     return *this;
   }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() = default;
 
   [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -123,38 +120,19 @@ class Arena {
   // An absurd count is held to this, so that it is refused and does not wrap round to a small size.
   static constexpr std::size_t beyond_any_machine = std::size_t{1} << 62U;
 
-#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
-  static constexpr std::size_t mapped_from = 1_GiB;  // The sanitizer guards only what the heap hands out.
-#else
-  static constexpr std::size_t mapped_from = 1;
-#endif
-
   [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t element_bytes) const {
     const std::shared_ptr<void> share = reserve(count, element_bytes);
     const std::size_t bytes = count * element_bytes;
-    void* const memory = obtain(bytes);
-    if (memory == nullptr)
-      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
-    return {memory, [share, bytes](void* used) { relinquish(used, bytes); }};
-  }
-
-  static void* obtain(std::size_t bytes) {
-    if (bytes < mapped_from) {
-      void* const memory = ::operator new(bytes, std::align_val_t{page_bytes}, std::nothrow);
-      return memory == nullptr ? nullptr : std::memset(memory, 0, bytes);
-    }
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+    static constexpr std::align_val_t alignment{page_bytes};  // The sanitizer guards only what the heap hands out.
+    if (void* const block = bytes < 1_GiB ? ::operator new(bytes, alignment, std::nothrow) : nullptr)
+      return {std::memset(block, 0, bytes), [share](void* used) { ::operator delete(used, alignment); }};
+#endif
     void* const memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return nullptr;
+    if (memory == MAP_FAILED)
+      throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
     if (bytes >= 2_MiB) ::madvise(memory, bytes, MADV_HUGEPAGE);  // Gathers miss the TLB far less.
-    return memory;
-  }
-
-  static void relinquish(void* memory, std::size_t bytes) {
-    if (bytes < mapped_from) {
-      ::operator delete(memory, std::align_val_t{page_bytes});
-    } else {
-      ::munmap(memory, bytes);
-    }
+    return {memory, [share, bytes](void* used) { ::munmap(used, bytes); }};
   }
 
   std::shared_ptr<Ledger> ledger_;

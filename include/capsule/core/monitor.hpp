@@ -7,8 +7,6 @@
 #include <stop_token>
 #include <string_view>
 
-#include <capsule/core/error.hpp>
-
 namespace capsule {
 
 struct Progress {

@@ -43,48 +43,20 @@ struct StageTimes {
 
 namespace detail {
 
-/// Lets anything with `std::optional<Item> next()` drive a range-for. It holds one item at a time.
-template <class Source, class Item>
-class PullIterator {
- public:
-  using value_type = Item;
-  using difference_type = std::ptrdiff_t;
-
-  PullIterator() = default;
-  PullIterator(Source& source, std::optional<Item>& current) : source_{&source}, current_{&current} { ++*this; }
-
-  Item& operator*() const { return **current_; }
-  PullIterator& operator++() {
-    current_->reset();  // First: making the next item may need the buffers that this one holds.
-    if (auto item = source_->next()) current_->emplace(std::move(*item));
-    return *this;
-  }
-  void operator++(int) { ++*this; }
-  bool operator==(std::default_sentinel_t /*end*/) const { return !current_->has_value(); }
-
- private:
-  Source* source_ = nullptr;
-  std::optional<Item>* current_ = nullptr;
-};
-
 template <class Output>
 using Carried = std::conditional_t<std::is_void_v<Output>, std::monostate, Output>;
 
-template <class Before, class After>
-consteval bool check_link() {
-  static_assert(!std::is_void_v<typename ShapeOf<Before>::Output>, "Pipeline: only the last stage may be a sink");
-  static_assert(std::is_same_v<typename ShapeOf<Before>::Output, typename ShapeOf<After>::Input>,
-                "Pipeline: each stage must take the type that the stage before it gives");
+template <class Last>
+consteval bool check_links() {
   return true;
 }
 
-template <class First, class... Rest>
+template <class Before, class After, class... Rest>
 consteval bool check_links() {
-  if constexpr (sizeof...(Rest) == 0) {
-    return true;
-  } else {
-    return check_link<First, std::tuple_element_t<0, std::tuple<Rest...>>>() && check_links<Rest...>();
-  }
+  static_assert(!std::is_void_v<typename ShapeOf<Before>::Output>, "Pipeline: only the last stage may be a sink");
+  static_assert(std::is_same_v<typename ShapeOf<Before>::Output, typename ShapeOf<After>::Input>,
+                "Pipeline: each stage must take the type that the stage before it gives");
+  return check_links<After, Rest...>();
 }
 
 }  // namespace detail
@@ -141,7 +113,24 @@ class Pipeline {
     threads_.clear();
   }
 
-  auto begin() { return detail::PullIterator<Pipeline, Item>{*this, current_}; }
+  /// It holds one item at a time.
+  struct Iterator {
+    using value_type = Item;
+    using difference_type = std::ptrdiff_t;
+
+    Pipeline* pipeline = nullptr;
+
+    Item& operator*() const { return *pipeline->current_; }
+    Iterator& operator++() {
+      pipeline->current_.reset();  // First: making the next item may need the buffers that this one holds.
+      if (auto item = pipeline->next()) pipeline->current_.emplace(std::move(*item));
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !pipeline->current_; }
+  };
+
+  Iterator begin() { return ++Iterator{this}; }
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
   [[nodiscard]] std::array<StageTimes, count> times() const {

@@ -51,9 +51,7 @@ class Ranks {
     std::vector<double> counts(size());
     counts[rank()] = static_cast<double>(count);
     sum(counts);
-    std::vector<std::size_t> whole(size());
-    std::ranges::transform(counts, whole.begin(), [](double each) { return static_cast<std::size_t>(each); });
-    return whole;
+    return {counts.begin(), counts.end()};
   }
 
   /// Of counts of any size, but exact only below 2^53.

@@ -1,4 +1,4 @@
-// When each stage of the pipeline was at work. It keeps only the first few thousand spans, so it never grows.
+// When each stage of the pipeline was at work. It keeps only the first spans, so it never grows.
 #pragma once
 
 #include <array>

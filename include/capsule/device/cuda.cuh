@@ -7,7 +7,6 @@
 #include <string>
 
 #include <cuda_runtime.h>
-#include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/device/cuda/cublas.hpp>

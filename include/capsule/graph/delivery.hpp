@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/graph/row_table.hpp>
-#include <capsule/graph/scans.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {

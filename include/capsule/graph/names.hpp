@@ -12,14 +12,11 @@
 #include <string_view>
 #include <vector>
 
-#include <capsule/core/arena.hpp>
-#include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule {
@@ -87,12 +84,6 @@ class NodeNames {
     return text_;
   }
 
-  /// With no type, as in a table of edges. Valid until the next call.
-  std::string_view own_id_of(NodeId node) {
-    const std::string_view id = of(node);
-    return types_.empty() ? id : id.substr(id.find(':') + 1);
-  }
-
   /// Its place in node_types(); 0 if there are none.
   std::size_t type_of(NodeId node) {
     if (types_.empty()) return 0;
@@ -121,6 +112,11 @@ inline std::vector<std::string> label_names_in(const Bundle& bundle, const AnySt
   return names;
 }
 
+inline std::string name_of_class(const Graph& graph, std::size_t label) {
+  const std::vector<std::string> names = label_names_in(store_of(graph).bundle, store_of(graph).storage);
+  return label < names.size() ? names[label] : std::to_string(label);
+}
+
 }  // namespace detail
 
 /// A name for each of `graph.outputs()`; or none, if the source only numbered them.
@@ -128,12 +124,4 @@ inline std::vector<std::string> label_names(const Graph& graph) {
   return detail::label_names_in(store_of(graph).bundle, store_of(graph).storage);
 }
 
-namespace detail {
-
-inline std::string name_of_class(const Graph& graph, std::size_t label) {
-  const std::vector<std::string> names = label_names(graph);
-  return label < names.size() ? names[label] : std::to_string(label);
-}
-
-}  // namespace detail
 }  // namespace capsule

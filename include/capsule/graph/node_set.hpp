@@ -8,7 +8,7 @@
 #include <span>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 #include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {

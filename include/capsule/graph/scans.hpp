@@ -171,8 +171,7 @@ inline NodeSet with_neighbours(const Graph& graph, const NodeSet& set, Context& 
   NodeSet grown{context.arena, graph.nodes()};
   grown.insert(set);
   if (set.size() < graph.nodes()) {
-    EdgeScan edges{graph, context, "finding neighbours"};
-    while (const auto piece = edges.next()) {
+    for (EdgeScan edges{graph, context, "finding neighbours"}; const auto piece = edges.next();) {
       if (!set.contains(piece->node)) continue;
       for (const NodeId source : piece->sources) grown.insert(source);
     }

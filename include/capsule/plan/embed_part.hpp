@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -16,18 +17,120 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/device/cpu.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/plan/partition/shedding.hpp>
 #include <capsule/plan/partition/spherical_means.hpp>
 #include <capsule/plan/partitioner.hpp>
 
 namespace capsule {
+namespace detail {
+
+/// Balances each of several groups of nodes over the parts. No part keeps more than floor(slack x the mean) + 1 of a
+/// group. It sheds those of lowest degree, and each of them takes a random free place.
+template <class GroupOf>
+void shed_least_connected(std::span<std::uint32_t> part_of, std::size_t parts, std::span<const std::uint32_t> degrees,
+                          const GroupOf& group_of, std::span<const double> slacks, Random random) {
+  struct Cell {
+    std::size_t count = 0;
+    std::size_t excess = 0;
+    std::uint32_t degree = 0;  // Those below it leave, and the first few that have it.
+    std::uint64_t room_through = 0;
+  };
+  std::vector<Cell> cells(slacks.size() * parts);
+  const auto cell_of = [&](NodeId node) -> Cell& { return cells[group_of(node) * parts + part_of[node]]; };
+  const auto count_below = [&](std::uint64_t added) {
+    for (Cell& cell : cells) cell.count = 0;
+    for (NodeId node = 0; node < part_of.size(); ++node) {
+      Cell& cell = cell_of(node);
+      cell.count += degrees[node] < cell.degree + added ? 1U : 0U;
+    }
+  };
+
+  count_below(std::uint64_t{1} << 32U);
+  std::vector<Permutation> free_places;
+  for (std::size_t group = 0; group < slacks.size(); ++group) {
+    const std::span<Cell> row = std::span{cells}.subspan(group * parts, parts);
+    double size = 0;
+    for (const Cell& cell : row) size += static_cast<double>(cell.count);
+    const std::size_t cap = static_cast<std::size_t>(slacks[group] * size / static_cast<double>(parts)) + 1;
+    std::uint64_t room = 0;
+    for (Cell& cell : row) {
+      cell.excess = minus_or_zero(cell.count, cap);
+      cell.room_through = room += minus_or_zero(cap, cell.count);
+    }
+    free_places.emplace_back(room, random[group]);
+  }
+
+  // Every cell's threshold is found at once, a bit in each pass.
+  for (std::uint32_t bit = std::bit_floor(std::ranges::max(degrees)); bit != 0; bit /= 2) {
+    count_below(bit);
+    for (Cell& cell : cells) cell.degree += cell.count <= cell.excess ? bit : 0;
+  }
+  count_below(0);
+  std::vector<std::uint64_t> moved(slacks.size());
+  for (NodeId node = 0; node < part_of.size(); ++node) {
+    Cell& cell = cell_of(node);
+    if (degrees[node] > cell.degree || (degrees[node] == cell.degree && cell.count == cell.excess)) continue;
+    cell.count += degrees[node] == cell.degree ? 1U : 0U;
+    const std::size_t group = group_of(node);
+    const std::span<Cell> row = std::span{cells}.subspan(group * parts, parts);
+    const auto taker = std::ranges::upper_bound(row, free_places[group](moved[group]++), {}, &Cell::room_through);
+    part_of[node] = static_cast<std::uint32_t>(taker - row.begin());
+  }
+}
+
+/// The `most` training nodes of highest degree; of all nodes, if none trains.
+inline NodeSet best_connected(const NodeSet& train, std::span<const std::uint32_t> degrees, std::size_t most,
+                              Context& context) {
+  NodeSet candidates{context.arena, degrees.size()};
+  train.size() != 0 ? candidates.insert(train) : candidates.insert_all();
+  const auto above = [&](std::size_t degree) {
+    std::size_t count = 0;
+    candidates.for_each([&](NodeId node) { count += degrees[node] > degree ? 1U : 0U; });
+    return count;
+  };
+  const std::size_t lowest =
+      first_where(0, std::ranges::max(degrees), [&](std::size_t degree) { return above(degree) <= most; });
+  std::size_t ties = most - above(lowest);
+  NodeSet chosen{context.arena, degrees.size()};
+  candidates.for_each([&](NodeId node) {
+    if (degrees[node] < lowest || (degrees[node] == lowest && ties == 0)) return;
+    ties -= degrees[node] == lowest ? 1U : 0U;
+    chosen.insert(node);
+  });
+  chosen.count();
+  return chosen;
+}
+
+template <class Use>
+void for_each_block(const Array& array, Context& context, const Use& use) {
+  const std::size_t nodes = array.shape[0];
+  const std::size_t width = array.shape[1];
+  const std::size_t rows = divide_up(std::min<std::size_t>(context.stream_bytes() / 4, 1U << 18U), width);
+  const auto block = context.arena.allocate<float>(rows * width);
+  ArrayReader<float> reader{array, context};
+  for (std::size_t first = 0; first < nodes; first += rows) {
+    const std::span<float> values = block.first(std::min(rows, nodes - first) * width);
+    for (auto out = values.begin(); out != values.end();)
+      out = std::ranges::copy(reader.next(static_cast<std::size_t>(values.end() - out)), out).out;
+    std::uint32_t faults = 0;  // With no early exit, so that it vectorises.
+    for (const float value : values) faults |= is_finite(value) ? 0U : 1U;
+    if (faults != 0) {
+      const auto place = static_cast<std::size_t>(std::ranges::find_if_not(values, is_finite) - values.begin());
+      throw Error{fmt::format("{}: row {} holds {}", array.name(), first + place / width, values[place]),
+                  "give finite embeddings"};
+    }
+    use(first, Matrix<const float>{values.data(), values.size() / width, width});
+    context.report({"partitioning", "nodes", first + values.size() / width, nodes});
+  }
+}
+
+}  // namespace detail
 
 /// Costs two passes over the embeddings, and 4 bytes a node beside the result and a sample of the rows.
 struct EmbedPart {
@@ -66,54 +169,6 @@ struct EmbedPart {
     const NodeSet val = read_node_set(open_column(graph, stored::val, context), graph.nodes());
     const auto group_of = [&](NodeId node) { return train.contains(node) ? 0U : val.contains(node) ? 1U : 2U; };
     shed_least_connected(part_of, job.parts(), degrees.span(), group_of, std::array{1.05, 1.05, 1.1}, random);
-  }
-
- private:
-  /// The `most` training nodes of highest degree; of all nodes, if none trains.
-  static detail::NodeSet best_connected(const detail::NodeSet& train, std::span<const std::uint32_t> degrees,
-                                        std::size_t most, detail::Context& context) {
-    detail::NodeSet candidates{context.arena, degrees.size()};
-    train.size() != 0 ? candidates.insert(train) : candidates.insert_all();
-    const auto above = [&](std::size_t degree) {
-      std::size_t count = 0;
-      candidates.for_each([&](NodeId node) { count += degrees[node] > degree ? 1U : 0U; });
-      return count;
-    };
-    const std::size_t lowest =
-        detail::first_where(0, std::ranges::max(degrees), [&](std::size_t degree) { return above(degree) <= most; });
-    std::size_t ties = most - above(lowest);
-    detail::NodeSet chosen{context.arena, degrees.size()};
-    candidates.for_each([&](NodeId node) {
-      if (degrees[node] < lowest || (degrees[node] == lowest && ties == 0)) return;
-      ties -= degrees[node] == lowest ? 1U : 0U;
-      chosen.insert(node);
-    });
-    chosen.count();
-    return chosen;
-  }
-
-  template <class Use>
-  static void for_each_block(const detail::Array& array, detail::Context& context, const Use& use) {
-    const std::size_t nodes = array.shape[0];
-    const std::size_t width = array.shape[1];
-    const std::size_t rows = detail::divide_up(std::min<std::size_t>(context.stream_bytes() / 4, 1U << 18U), width);
-    const auto block = context.arena.allocate<float>(rows * width);
-    detail::ArrayReader<float> reader{array, context};
-    for (std::size_t first = 0; first < nodes; first += rows) {
-      const std::span<float> values = block.first(std::min(rows, nodes - first) * width);
-      for (auto out = values.begin(); out != values.end();)
-        out = std::ranges::copy(reader.next(static_cast<std::size_t>(values.end() - out)), out).out;
-      std::uint32_t faults = 0;  // With no early exit, so that it vectorises.
-      for (const float value : values) faults |= detail::is_finite(value) ? 0U : 1U;
-      if (faults != 0) {
-        const auto place =
-            static_cast<std::size_t>(std::ranges::find_if_not(values, detail::is_finite) - values.begin());
-        throw Error{fmt::format("{}: row {} holds {}", array.name(), first + place / width, values[place]),
-                    "give finite embeddings"};
-      }
-      use(first, Matrix<const float>{values.data(), values.size() / width, width});
-      context.report({"partitioning", "nodes", first + values.size() / width, nodes});
-    }
   }
 };
 

@@ -18,13 +18,13 @@
 namespace capsule {
 namespace detail {
 
-/// The cells of one rank, and the faces of them all.
+/// The cells of one dimension, and the faces of them all.
 struct CellCount {
   std::size_t cells = 0;
   std::size_t faces = 0;
 };
 
-/// From rank 1 up to the highest that a model uses.
+/// From dimension 1 up to the highest that a model uses.
 using CellCounts = std::vector<CellCount>;
 
 struct CellList {
@@ -89,22 +89,23 @@ class Skeleton {
   std::span<std::uint32_t> scratch_;
 };
 
-/// Takes what a lifting finds. The faces of a cell of rank 1 are nodes; those of rank 2 are cells of rank 1, by the
-/// order in which they were added.
+/// Takes what a lifting finds. The faces of a cell of dimension 1 are nodes; those of dimension 2 are cells of
+/// dimension 1, by the order in which they were added.
 class Cells {
  public:
-  Cells(std::size_t nodes, std::span<detail::CellList> ranks) : nodes_{nodes}, ranks_{ranks} {}
+  Cells(std::size_t nodes, std::span<detail::CellList> dimensions) : nodes_{nodes}, dimensions_{dimensions} {}
 
-  /// False if no more of that rank are wanted, since the model uses none or the batch is about to be made smaller.
-  bool add(std::size_t rank, std::span<const std::uint32_t> faces) {
-    if (rank != 1 && rank != 2) throw Error{fmt::format("a lifting adds a cell of rank {}", rank), "give rank 1 or 2"};
-    if (rank > ranks_.size() || ranks_.front().has_overflowed) return false;
-    const std::size_t below = rank == 1 ? nodes_ : ranks_.front().held.cells;
+  /// False if no more of that dimension are wanted, since the model uses none or the batch is about to be made smaller.
+  bool add(std::size_t dimension, std::span<const std::uint32_t> faces) {
+    if (dimension != 1 && dimension != 2)
+      throw Error{fmt::format("a lifting adds a cell of dimension {}", dimension), "give dimension 1 or 2"};
+    if (dimension > dimensions_.size() || dimensions_.front().has_overflowed) return false;
+    const std::size_t below = dimension == 1 ? nodes_ : dimensions_.front().held.cells;
     if (faces.empty() || std::ranges::max(faces) >= below) {
-      throw Error{fmt::format("a lifting adds a cell of rank {} whose faces are not there", rank),
+      throw Error{fmt::format("a lifting adds a cell of dimension {} whose faces are not there", dimension),
                   fmt::format("give it at least one face, each below {}", below)};
     }
-    detail::CellList& list = ranks_[rank - 1];
+    detail::CellList& list = dimensions_[dimension - 1];
     list.has_overflowed |= list.held.cells == list.room.cells || list.held.faces + faces.size() > list.room.faces;
     if (list.has_overflowed) return false;
     if (!list.offsets.empty()) {
@@ -115,18 +116,18 @@ class Cells {
     return true;
   }
 
-  bool add(std::size_t rank, std::initializer_list<std::uint32_t> faces) {
-    return add(rank, std::span{faces.begin(), faces.size()});
+  bool add(std::size_t dimension, std::initializer_list<std::uint32_t> faces) {
+    return add(dimension, std::span{faces.begin(), faces.size()});
   }
 
-  /// As the first cells of rank 1, so that each has its number in the skeleton.
+  /// As the first cells of dimension 1, so that each has its number in the skeleton.
   void add_edges(const Skeleton& graph) {
     graph.for_each_edge([&](auto /*number*/, auto low, auto high) { return add(1, {low, high}); });
   }
 
  private:
   std::size_t nodes_;
-  std::span<detail::CellList> ranks_;
+  std::span<detail::CellList> dimensions_;
 };
 
 /// It is called to count cells too, and so must find the same ones in the same graph.

@@ -8,7 +8,6 @@
 
 #include <fmt/core.h>
 
-#include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/graph.hpp>
@@ -51,8 +50,7 @@ inline void measure(Partition& partition, const Graph& graph, Context& context) 
   partition.balance =
       static_cast<double>(std::ranges::max(sizes) * partition.parts) / static_cast<double>(graph.nodes());
   std::uint64_t cut = 0;
-  EdgeScan edges{graph, context, "measuring the cut"};
-  while (const auto piece = edges.next()) {
+  for (EdgeScan edges{graph, context, "measuring the cut"}; const auto piece = edges.next();) {
     const std::uint16_t own = part_of[piece->node];
     for (const NodeId source : piece->sources) cut += part_of[source] != own ? 1U : 0U;
   }

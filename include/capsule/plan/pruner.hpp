@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include <capsule/graph/graph.hpp>
+#include <capsule/graph/schema.hpp>
 
 namespace capsule {
 

@@ -12,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>

@@ -32,8 +32,6 @@ class Sides {
         marks_{context.arena.allocate<Marks>(graph.nodes())},
         votes_{context.arena.allocate<std::int32_t>(graph.nodes())} {
     std::iota(parents_.begin(), parents_.end(), NodeId{0});
-    std::ranges::fill(marks_, Marks{});
-    std::ranges::fill(votes_, 0);
     for (EdgeScan edges{graph, context, "looking for two sides"}; const auto piece = edges.next();) {
       for (const NodeId source : piece->sources) {
         if (source != piece->node && counts(source, piece->node) && !oppose(source, piece->node)) return;

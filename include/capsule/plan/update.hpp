@@ -18,10 +18,8 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
-#include <capsule/graph/row_table.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/import/edges.hpp>
-#include <capsule/io/import/features.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/label_update.hpp>
 #include <capsule/io/node_list.hpp>
@@ -185,7 +183,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
                            Partition* partition = nullptr) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
   const Stopwatch watch;
-  const File lock = lock_folder(open(store).path());
+  const auto lock = lock_folder(open(store).path());
   const Graph old = open(store);
   require_nodes_as_examples(old, "updated", "import all of it again");
   const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();

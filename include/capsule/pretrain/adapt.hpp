@@ -14,13 +14,11 @@
 #include <limits>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
-#include <capsule/graph/scans.hpp>
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/infer/inference.hpp>
 #include <capsule/infer/scoreboard.hpp>

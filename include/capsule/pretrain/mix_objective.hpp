@@ -15,7 +15,7 @@
 #include <capsule/nn/layers/messages.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
-#include <capsule/pretrain/host_lists.hpp>
+#include <capsule/pretrain/full_batch.hpp>
 #include <capsule/pretrain/mixtures.hpp>
 #include <capsule/pretrain/networks.hpp>
 
@@ -57,7 +57,7 @@ class MixObjective {
   MixObjective(D& device, const Program& program, std::span<const Mixture> mixtures)
       : program_{&program},
         mixtures_{mixtures},
-        batch_{lay_out()},
+        batch_{assemble()},
         executor_{device, program, limits_of(batch_), Passes::both} {}
 
   /// Adds to `gradient`.
@@ -93,7 +93,7 @@ class MixObjective {
     return weight * sum;
   }
 
-  Batch lay_out() {
+  Batch assemble() {
     std::vector<std::uint32_t> list;
     for (const Mixture& mixture : mixtures_) {
       const auto first = static_cast<std::uint32_t>(degrees_.size());

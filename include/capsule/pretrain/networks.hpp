@@ -11,7 +11,6 @@
 #include <fmt/core.h>
 
 #include <capsule/nn/layers/layers.hpp>
-#include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/value.hpp>
 

@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include <capsule/core/monitor.hpp>
-#include <capsule/load/options.hpp>
 
 namespace capsule {
 

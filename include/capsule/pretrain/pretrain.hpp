@@ -16,11 +16,11 @@
 #include <capsule/core/error.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/infer/weights.hpp>
+#include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/pretrain/alignment.hpp>
-#include <capsule/pretrain/descent.hpp>
+#include <capsule/pretrain/full_batch.hpp>
 #include <capsule/pretrain/mix_objective.hpp>
 #include <capsule/pretrain/mixtures.hpp>
 #include <capsule/pretrain/options.hpp>

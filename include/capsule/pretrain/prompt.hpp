@@ -19,7 +19,6 @@
 #include <capsule/core/moments.hpp>
 #include <capsule/nn/ops/norms.hpp>
 #include <capsule/nn/program/passes.hpp>
-#include <capsule/pretrain/alignment.hpp>
 #include <capsule/pretrain/networks.hpp>
 
 namespace capsule::detail {

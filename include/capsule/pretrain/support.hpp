@@ -16,7 +16,7 @@
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/tasks.hpp>
-#include <capsule/pretrain/host_lists.hpp>
+#include <capsule/pretrain/full_batch.hpp>
 #include <capsule/pretrain/networks.hpp>
 
 namespace capsule::detail {
@@ -65,7 +65,7 @@ class Support {
       : program_{&program},
         classes_{classes},
         nodes_{nodes.begin(), nodes.end()},
-        batch_{lay_out(graph, heard, most_neighbours)},
+        batch_{assemble(graph, heard, most_neighbours)},
         executor_{device, program, limits_of(batch_), Passes::both} {}
 
   /// Sets the "prototypes" among the parameters, adds to `slopes`, and returns the loss.
@@ -113,7 +113,7 @@ class Support {
     return loss;
   }
 
-  Batch lay_out(const Graph& graph, const RowTable& heard, std::size_t most_neighbours) {
+  Batch assemble(const Graph& graph, const RowTable& heard, std::size_t most_neighbours) {
     Context& context = heard.context();
     ColumnWindow offsets{open_column(graph, stored::offsets, context), 2 * page_bytes};
     ColumnWindow sources{open_column(graph, stored::sources, context), 2 * page_bytes};

@@ -1,19 +1,21 @@
-// The epochs of a run so far, from which the best one and the moment to stop follow.
+// The epochs of a run so far, from which follow the best one, the moment to stop, and whether the run has failed
+// though no error was thrown.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <span>
+#include <string>
 #include <vector>
+
+#include <fmt/core.h>
 
 #include <capsule/core/sizes.hpp>
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scoreboard.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/nn/tasks.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
@@ -37,6 +39,18 @@ struct Duration {
             waits ? std::max(least_patience, divide_up(patient_steps, steps_per_epoch)) : options.patience};
   }
 };
+
+/// What a checkpoint keeps of an epoch, in the order of its columns. A missing validation score is NaN.
+template <class Visit>
+void for_each_figure(EpochReport& epoch, Visit visit) {
+  const auto each = [&](auto&... figures) { (visit(figures), ...); };
+  LoaderCounters& loading = epoch.loading;
+  double val = epoch.val.value_or(Evaluation::none);
+  each(epoch.loss, val, epoch.learning_rate, epoch.seconds, loading.stall_seconds, loading.bytes_read,
+       loading.bytes_uploaded, epoch.resident_bytes, loading.spills.bytes_read, loading.spills.bytes_written,
+       epoch.steps, epoch.bytes_communicated, epoch.serial_cost, epoch.concurrent_cost);
+  if (!std::isnan(val)) epoch.val = val;
+}
 
 struct History {
   static constexpr std::size_t figures = 14;
@@ -78,15 +92,8 @@ struct History {
 
   void save(BundleWriter& bundle) const {
     std::vector<double> rows;
-    const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
-    for (const EpochReport& epoch : epochs) {
-      rows.insert(
-          rows.end(),
-          {epoch.loss, epoch.val.value_or(Evaluation::none), epoch.learning_rate, epoch.seconds,
-           epoch.loading.stall_seconds, real(epoch.loading.bytes_read), real(epoch.loading.bytes_uploaded),
-           real(epoch.resident_bytes), real(epoch.loading.spills.bytes_read), real(epoch.loading.spills.bytes_written),
-           real(epoch.steps), real(epoch.bytes_communicated), epoch.serial_cost, epoch.concurrent_cost});
-    }
+    for (EpochReport epoch : epochs)
+      for_each_figure(epoch, [&](auto figure) { rows.push_back(static_cast<double>(figure)); });
     bundle.write("history", std::span{rows}, figures);
     bundle.set("best_epoch", best);
     bundle.set("best_loss", best_loss);
@@ -96,25 +103,42 @@ struct History {
   static History in(const Bundle& bundle, Context& context) {
     History history{{}, bundle.number<std::size_t>("rivals_from"), bundle.number<std::size_t>("best_epoch")};
     if (bundle.has("best_loss")) history.best_loss = bundle.number<double>("best_loss");
-    const auto whole = [](double count) { return static_cast<std::uint64_t>(count); };
     for (Scanner rows{bundle.open("history", context), page_bytes}; !rows.done();) {
-      const auto [loss, val, rate, seconds, stall, read, uploaded, resident, fetched, spilled, steps, communicated,
-                  serial, concurrent] = rows.read<std::array<double, figures>>();
-      history.epochs.push_back({history.epochs.size() + 1,
-                                loss,
-                                seconds,
-                                {whole(read), whole(uploaded), stall, {whole(fetched), whole(spilled)}},
-                                std::isnan(val) ? std::nullopt : std::optional{val},
-                                rate,
-                                whole(resident),
-                                false,
-                                whole(steps),
-                                whole(communicated),
-                                serial,
-                                concurrent});
+      history.epochs.push_back({.epoch = history.epochs.size() + 1});
+      for_each_figure(history.epochs.back(), [&]<class T>(T& figure) { figure = static_cast<T>(rows.read<double>()); });
     }
     return history;
   }
 };
+
+/// A score must close more of the gap from the baseline to a perfect one than luck would: about two standard errors.
+inline bool is_trivial(const Evaluation& scores, Metric metric) {
+  double examples = 0;
+  for (const Evaluation::Group& group : scores.by_degree) examples += static_cast<double>(group.examples);
+  const double perfect = is_better(metric, 0, 1) ? 0 : 1;
+  return perfect != scores.baseline &&
+         (scores.score - scores.baseline) / (perfect - scores.baseline) < std::min(2 / std::sqrt(examples), 0.1);
+}
+
+/// Empty if nothing is wrong.
+inline std::string warning_about(const History& history, const Evaluation& scores, TaskKind kind, Metric metric) {
+  std::string text;
+  if (!history.epochs.empty()) {
+    const auto lowest = std::ranges::min_element(history.epochs, {}, &EpochReport::loss);
+    const double worst = std::ranges::max_element(lowest, history.epochs.end(), {}, &EpochReport::loss)->loss;
+    const double gained = history.epochs.front().loss - lowest->loss;
+    // It ends without half of all that it had gained, or lost all of that for a time. Noise does neither.
+    const double lost = std::max(2 * (history.epochs.back().loss - lowest->loss), worst - lowest->loss);
+    if (lost > std::max(gained, std::abs(lowest->loss) / 2)) {
+      text =
+          fmt::format("training diverged: the loss was {:.4g} in epoch {}, and later {:.4g}; lower the learning rate",
+                      lowest->loss, lowest->epoch, worst);
+    }
+  }
+  if (!is_trivial(scores, metric)) return text;
+  return fmt::format(
+      "{}{}the model has learnt nothing of use: its {} is {:.4g}, and that of the trivial baseline ({}) {:.4g}", text,
+      text.empty() ? "" : ". And ", name_of(metric), scores.score, baseline_name(kind), scores.baseline);
+}
 
 }  // namespace capsule::detail

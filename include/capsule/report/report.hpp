@@ -22,7 +22,6 @@
 #include <capsule/report/charts.hpp>
 #include <capsule/report/history.hpp>
 #include <capsule/report/notes.hpp>
-#include <capsule/report/verdict.hpp>
 #include <capsule/storage/draft.hpp>
 
 namespace capsule::detail {
@@ -137,7 +136,7 @@ th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td 
       name_of(facts.task->kind), facts.history->epochs.size(),
       html_text(warning_about(*facts.history, facts.exact, facts.task->kind, facts.task->metric)), scores,
       learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts), settings);
-  write_whole_file(path, {std::as_bytes(std::span{page})});
+  write_whole_file(path, page);
 }
 
 }  // namespace capsule::detail

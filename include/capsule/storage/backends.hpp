@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include <sys/mman.h>
 
@@ -23,11 +22,6 @@ inline File open_as_requested(const OpenRequest& request) {
   return file;
 }
 
-inline void check_within(const fs::path& path, std::size_t size, const ReadRequest& request) {
-  const std::uint64_t end = request.offset + request.into.size();
-  if (end > size) throw truncated_error(path, size, end);
-}
-
 struct PreadFile {
   File file;
 
@@ -36,22 +30,27 @@ struct PreadFile {
   }
 };
 
-class MappedFile {
+/// A whole file in the address space: mapped, or else read into RAM.
+class FileImage {
  public:
-  explicit MappedFile(const File& file) : path_{file.path()}, size_{file.size()} {
+  FileImage(const File& file, bool mapped) : path_{file.path()}, size_{file.size()}, mapped_{mapped} {
     if (size_ == 0) return;
-    void* const start = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+    void* const start = mapped ? ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0)
+                               : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw system_error("map", path_);
-    bytes_ = {static_cast<std::byte*>(start), [size = size_](std::byte* mapped) { ::munmap(mapped, size); }};
+    bytes_ = {static_cast<std::byte*>(start), [size = size_](std::byte* image) { ::munmap(image, size); }};
+    if (!mapped) file.read(0, {bytes_.get(), size_});
   }
 
   void read(std::span<const ReadRequest> requests) const {
     for (const ReadRequest& request : requests) {
-      check_within(path_, size_, request);
+      if (const std::uint64_t end = request.offset + request.into.size(); end > size_)
+        throw truncated_error(path_, size_, end);
       for (std::size_t done = 0; done < request.into.size(); done += piece_bytes) {
         const std::size_t offset = request.offset + done;
         const std::size_t size = std::min(piece_bytes, request.into.size() - done);
         std::memcpy(request.into.data() + done, bytes_.get() + offset, size);
+        if (!mapped_) continue;
         // Mapped pages count as resident, and a fault maps its neighbours too: let go of them all.
         const std::size_t begin = minus_or_zero(offset, fault_reach);
         ::madvise(bytes_.get() + begin, std::min(size_, offset + size + fault_reach) - begin, MADV_DONTNEED);
@@ -65,23 +64,8 @@ class MappedFile {
 
   fs::path path_;
   std::size_t size_;
+  bool mapped_;
   std::shared_ptr<std::byte> bytes_;
-};
-
-class LoadedFile {
- public:
-  explicit LoadedFile(const File& file) : path_{file.path()}, bytes_(file.size()) { file.read(0, bytes_); }
-
-  void read(std::span<const ReadRequest> requests) const {
-    for (const ReadRequest& request : requests) {
-      check_within(path_, bytes_.size(), request);
-      std::ranges::copy(std::span{bytes_}.subspan(request.offset, request.into.size()), request.into.begin());
-    }
-  }
-
- private:
-  fs::path path_;
-  std::vector<std::byte> bytes_;
 };
 
 }  // namespace detail
@@ -95,15 +79,15 @@ struct PreadStorage {
 
 /// Copies out of a mapping, so it always goes through the page cache.
 struct MmapStorage {
-  [[nodiscard]] static detail::MappedFile open(const OpenRequest& request) {
-    return detail::MappedFile{detail::File::open(request.path)};
+  [[nodiscard]] static detail::FileImage open(const OpenRequest& request) {
+    return {detail::File::open(request.path), /*mapped=*/true};
   }
 };
 
 /// Holds each open file in RAM, outside the memory budget. For tests, and to take the disk out of a measurement.
 struct MemoryStorage {
-  [[nodiscard]] static detail::LoadedFile open(const OpenRequest& request) {
-    return detail::LoadedFile{detail::File::open(request.path)};
+  [[nodiscard]] static detail::FileImage open(const OpenRequest& request) {
+    return {detail::File::open(request.path), /*mapped=*/false};
   }
 };
 

@@ -14,6 +14,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/budget.hpp>
+#include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/thread_pool.hpp>
 #include <capsule/core/timeline.hpp>

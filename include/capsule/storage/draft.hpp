@@ -4,18 +4,14 @@
 
 #include <cerrno>
 #include <chrono>
-#include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <random>
 #include <span>
-#include <string>
+#include <string_view>
 #include <system_error>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include <fcntl.h>
@@ -92,22 +88,19 @@ class Draft {
 
 /// Keeps apart those who would change a folder, until the result is dropped. The lock is a hidden folder inside it, or
 /// beside one that has a manifest: such a folder is replaced whole, and may hold nothing else.
-inline File lock_folder(const fs::path& path) {
+inline std::unique_ptr<const Claim> lock_folder(const fs::path& path) {
   constexpr std::chrono::minutes patience{2};
   const fs::path folder = plain_path(path);
   const fs::path stem = fs::exists(folder / "manifest")
                             ? folder.parent_path() / fmt::format(".{}.lock-", folder.filename().string())
                             : folder / ".capsule-lock-";
-  File opened = File::open(folder);
+  File::open(folder);  // For the error, if it is not there.
   // Each makes its claim and then looks for others, so two never both go on. Two that start together both step back.
   for (int attempt = 1;; ++attempt) {
-    auto claim = std::make_shared<const Claim>(stem, patience, folder);
+    auto claim = std::make_unique<const Claim>(stem, patience, folder);
     std::vector<fs::path> rivals = claim->others();
     std::erase_if(rivals, [&](const fs::path& rival) { return Claim::is_abandoned(rival, patience); });
-    if (rivals.empty()) {
-      opened.keep_while_open(std::move(claim));
-      return opened;
-    }
+    if (rivals.empty()) return claim;
     if (attempt == 6) {
       throw Error{fmt::format("another process is changing {}", path.string()),
                   fmt::format("try again when it has ended, or, if it was killed on another machine, remove {}",
@@ -119,11 +112,9 @@ inline File lock_folder(const fs::path& path) {
 }
 
 /// The file appears whole, or not at all.
-inline void write_whole_file(const fs::path& path, std::initializer_list<std::span<const std::byte>> parts) {
+inline void write_whole_file(const fs::path& path, std::string_view text) {
   const Draft draft{path};
-  const File file = File::create(draft.path());
-  std::uint64_t written = 0;
-  for (const auto part : parts) file.write(std::exchange(written, written + part.size()), part);
+  File::create(draft.path()).write(0, std::as_bytes(std::span{text}));
   draft.publish();
 }
 

@@ -19,17 +19,78 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/core/thread_pool.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/merge.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/radix_sort.hpp>
 #include <capsule/storage/sorted_run.hpp>
 
 namespace capsule::detail {
 
-template <class F, class Key>
-concept KeyConsumer = std::invocable<F&, std::span<const Key>>;
+/// From both ends at once and with no branch, since each step waits for the one before it and would be mispredicted.
+template <class Key>
+void merge_two(std::span<const Key> left, std::span<const Key> right, Key* out) {
+  Key* out_end = out + left.size() + right.size();
+  const Key* a = left.data();
+  const Key* b = right.data();
+  const Key* a_end = a + left.size();
+  const Key* b_end = b + right.size();
+  for (std::ptrdiff_t steps = 0; (steps = std::min(a_end - a, b_end - b) / 2) != 0;) {
+    while (steps-- != 0) {
+      const std::ptrdiff_t first_is_b = *b < *a ? 1 : 0;
+      *out++ = std::min(*a, *b);
+      a += 1 - first_is_b;
+      b += first_is_b;
+      const std::ptrdiff_t last_is_a = b_end[-1] < a_end[-1] ? 1 : 0;
+      *--out_end = std::max(a_end[-1], b_end[-1]);
+      a_end -= last_is_a;
+      b_end -= 1 - last_is_a;
+    }
+  }
+  std::merge(a, a_end, b, b_end, out);
+}
+
+/// `out` and `spare` have room for all the keys.
+template <class Key>
+void merge_in_rounds(std::vector<std::span<const Key>> lists, Key* out, Key* spare) {
+  const std::size_t rounds = std::max<std::size_t>(bits_of(lists.size() - 1), 1);
+  if (rounds % 2 == 0) std::swap(out, spare);
+  for (std::size_t round = 0; round < rounds; ++round, std::swap(out, spare)) {
+    lists.resize(round_up(lists.size(), 2));
+    Key* to = out;
+    for (std::size_t pair = 0; pair < lists.size() / 2; ++pair) {
+      const std::size_t size = lists[2 * pair].size() + lists[2 * pair + 1].size();
+      merge_two(lists[2 * pair], lists[2 * pair + 1], to);
+      lists[pair] = {std::exchange(to, to + size), size};
+    }
+    lists.resize(lists.size() / 2);
+  }
+}
+
+/// On all threads: the keys are cut into ranges, and in each range the lists are merged two by two. A round costs a key
+/// far less than a pass of a radix sort, but their number grows with the lists'.
+template <class Key>
+void merge_lists(std::span<const std::span<const Key>> lists, std::span<Key> out, std::span<Key> spare,
+                 ThreadPool& pool) {
+  constexpr std::size_t range_keys = 32'768;  // With their copy, they stay in a core's cache.
+  const std::span<const Key> longest = *std::ranges::max_element(lists, {}, &std::span<const Key>::size);
+  const std::size_t ranges = divide_up(out.size(), range_keys);
+  pool.run(ranges, [&](std::size_t range) {
+    std::vector<std::span<const Key>> parts;
+    std::size_t before = 0;
+    for (const std::span<const Key> list : lists) {
+      const auto cut = [&](std::size_t at) {
+        return at == 0        ? list.begin()
+               : at == ranges ? list.end()
+                              : std::ranges::lower_bound(list, longest[longest.size() * at / ranges]);
+      };
+      before += static_cast<std::size_t>(parts.emplace_back(cut(range), cut(range + 1)).data() - list.data());
+    }
+    merge_in_rounds(std::move(parts), out.data() + before, spare.data() + before);
+  });
+}
 
 template <class Key = SortKey>
 class ExternalSorter {
@@ -57,7 +118,7 @@ class ExternalSorter {
   [[nodiscard]] std::uint64_t size() const { return spilled_ + filled_; }
 
   /// Shows `consume` every key, repeats included, in ascending batches. Call it once.
-  template <KeyConsumer<Key> Consume>
+  template <std::invocable<std::span<const Key>> Consume>
   void drain(Consume consume) {
     spill();
     keys_ = {};
@@ -65,7 +126,7 @@ class ExternalSorter {
     writer_->finish();
     writer_.reset();
     while (runs_.size() > most_runs()) lengthen_runs();
-    merge(runs_, consume);
+    merge(runs_, [&](std::span<const Key> keys) { consume(keys); });
     runs_.clear();
   }
 
@@ -103,8 +164,7 @@ class ExternalSorter {
     runs_ = std::move(longer);
   }
 
-  template <KeyConsumer<Key> Consume>
-  void merge(std::span<const Extent> runs, Consume consume) const {
+  void merge(std::span<const Extent> runs, FunctionRef<void(std::span<const Key>)> consume) const {
     if (runs.empty()) return;
     // Half of a run's share buffers its file. The other half is its window, and as much again in `batch` and `spare`.
     const std::size_t half_share = memory_ / runs.size() / 2;
@@ -132,7 +192,7 @@ class ExternalSorter {
         for (const auto list : lists) next = std::ranges::copy(list, next).out;
         radix_sort(keys, spare.span(), context_->pool);
       }
-      consume(std::span<const Key>{keys});
+      consume(keys);
     }
   }
 

@@ -2,13 +2,11 @@
 #pragma once
 
 #include <cerrno>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -85,11 +83,8 @@ class File {
     std::swap(path_, other.path_);
     std::swap(descriptor_, other.descriptor_);
     std::swap(notice_, other.notice_);
-    std::swap(kept_, other.kept_);
     return *this;
   }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
   ~File() {
     if (is_open()) ::close(descriptor_);
   }
@@ -115,8 +110,6 @@ class File {
     if (::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) | O_DIRECT) != 0) notice_(no_direct_io);
   }
 
-  void keep_while_open(std::shared_ptr<const void> resource) { kept_ = std::move(resource); }
-
   [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -127,25 +120,9 @@ class File {
     return static_cast<std::uint64_t>(status.st_size);
   }
 
-  void read(std::uint64_t offset, std::span<std::byte> into) const {
-    while (!into.empty()) {
-      const ssize_t got =
-          transfer([&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
-      if (got < 0) throw system_error("read", path_);
-      if (got == 0) throw truncated_error(path_, size(), offset + into.size());
-      offset += static_cast<std::uint64_t>(got);
-      into = into.subspan(static_cast<std::size_t>(got));
-    }
-  }
-
+  void read(std::uint64_t offset, std::span<std::byte> into) const { transfer(::pread, "read", offset, into); }
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t put =
-          transfer([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
-      if (put < 0) throw system_error("write", path_);
-      offset += static_cast<std::uint64_t>(put);
-      bytes = bytes.subspan(static_cast<std::size_t>(put));
-    }
+    transfer(::pwrite, "write", offset, bytes);
   }
 
   void sync() const {
@@ -163,16 +140,20 @@ class File {
     path_ = std::move(path);
   }
 
-  template <std::invocable Call>
-  [[nodiscard]] ssize_t transfer(Call call) const {
-    for (bool may_be_direct = notice_ != nullptr;;) {
-      const ssize_t moved = call();
-      if (moved >= 0) return moved;
-      if (errno == EINVAL && std::exchange(may_be_direct, false)) {
+  template <class Call, class Byte>
+  void transfer(Call call, std::string_view action, std::uint64_t offset, std::span<Byte> bytes) const {
+    for (bool may_be_direct = notice_ != nullptr; !bytes.empty();) {
+      const ssize_t moved = call(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      if (moved > 0) {
+        offset += static_cast<std::uint64_t>(moved);
+        bytes = bytes.subspan(static_cast<std::size_t>(moved));
+      } else if (moved == 0) {
+        throw truncated_error(path_, size(), offset + bytes.size());
+      } else if (errno == EINVAL && std::exchange(may_be_direct, false)) {
         ::fcntl(descriptor_, F_SETFL, ::fcntl(descriptor_, F_GETFL) & ~O_DIRECT);
         notice_(no_direct_io);
       } else if (errno != EINTR) {
-        return moved;
+        throw system_error(action, path_);
       }
     }
   }
@@ -180,7 +161,6 @@ class File {
   fs::path path_;
   int descriptor_ = -1;
   std::function<void(std::string_view)> notice_;  // Set once direct I/O has been asked for.
-  std::shared_ptr<const void> kept_;
 };
 
 }  // namespace capsule::detail

@@ -59,7 +59,6 @@ class PagedFile {
     }
     for (const ReadRequest& request : requests) {
       state_->context->bytes_read += request.into.size();
-      state_->bytes_read += request.into.size();
       verify(request);
     }
   }
@@ -83,7 +82,6 @@ class PagedFile {
 
   /// The sum of the hashes of the pages written: the same for the same contents, in any order of writing.
   [[nodiscard]] std::uint64_t digest() const { return state_->digest; }
-  [[nodiscard]] std::uint64_t bytes_read() const { return state_->bytes_read; }
   [[nodiscard]] Context& context() const { return *state_->context; }
 
   bool operator==(const PagedFile&) const = default;
@@ -97,7 +95,6 @@ class PagedFile {
     File sums;
     AnyStorage::Reader reader;
     std::atomic<std::uint64_t> digest = 0;
-    std::atomic<std::uint64_t> bytes_read = 0;
   };
 
   PagedFile(const fs::path& path, Context& context) : state_{std::make_shared<State>()} {

@@ -36,7 +36,6 @@ class DoubleBuffer {
   }
   DoubleBuffer(DoubleBuffer&&) = default;
   DoubleBuffer& operator=(DoubleBuffer&&) = delete;  // It would free memory that a transfer still uses.
-  ~DoubleBuffer() = default;
 
   [[nodiscard]] std::span<std::byte> front() const { return front_; }
   [[nodiscard]] std::span<std::byte> back() const { return back_; }

@@ -22,7 +22,6 @@
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/history.hpp>
 #include <capsule/report/notes.hpp>
-#include <capsule/report/verdict.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/train/any_trainer.hpp>
 #include <capsule/train/checkpoint.hpp>

@@ -51,7 +51,7 @@ class LayoutLog {
   }
 
   void save() {
-    if (std::exchange(saved_, text_.size()) != text_.size()) write_whole_file(path_, {std::as_bytes(std::span{text_})});
+    if (std::exchange(saved_, text_.size()) != text_.size()) write_whole_file(path_, text_);
   }
 
  private:

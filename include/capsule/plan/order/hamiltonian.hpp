@@ -39,59 +39,39 @@ inline std::vector<std::size_t> greedy_cycle(const TransferCosts& costs) {
 }
 
 /// Paths start from the last capsule; a set of the others is a bit mask.
-class HeldKarp {
- public:
-  explicit HeldKarp(const TransferCosts& costs)
-      : costs_{&costs}, home_{costs.size() - 1}, cheapest_((home_ << home_) / 2) {
-    for (std::size_t via = 0; via < bit(home_); ++via) {
-      for (std::size_t end = 0; end < home_; ++end) {
-        if ((via & bit(end)) == 0) cheapest_[slot(via, end)] = last_step(via, end).total;
-      }
-    }
-  }
-
-  [[nodiscard]] std::vector<std::size_t> cycle() const {
-    std::vector<std::size_t> order{home_};
-    for (std::size_t via = bit(home_) - 1; via != 0; via ^= bit(order.back())) {
-      order.push_back(last_step(via, order.back()).from);
-    }
-    return order;
-  }
-
- private:
+inline std::vector<std::size_t> held_karp_cycle(const TransferCosts& costs) {
   struct Step {
     std::uint64_t total;
     std::size_t from;
   };
-
-  static std::size_t bit(std::size_t capsule) { return std::size_t{1} << capsule; }
-
+  const std::size_t home = costs.size() - 1;
+  const auto bit = [](std::size_t capsule) { return std::size_t{1} << capsule; };
+  std::vector<std::uint64_t> table((home << home) / 2);
   // `end` is never in `via`, so its bit is squeezed out, which halves the table.
-  [[nodiscard]] std::size_t slot(std::size_t via, std::size_t end) const {
+  const auto cheapest = [&](std::size_t via, std::size_t end) -> std::uint64_t& {
     const std::size_t below = via & (bit(end) - 1);
-    return (below | (via - below) >> 1U) * home_ + end;
-  }
-
+    return table[(below | (via - below) >> 1U) * home + end];
+  };
   // Of the cheapest path from home, through all of `via`, to `end`.
-  [[nodiscard]] Step last_step(std::size_t via, std::size_t end) const {
-    if (via == 0) return {(*costs_)(home_, end), home_};
-    Step best{std::numeric_limits<std::uint64_t>::max(), home_};
-    for (std::size_t from = 0; from < home_; ++from) {
+  const auto last_step = [&](std::size_t via, std::size_t end) {
+    Step best{via == 0 ? costs(home, end) : std::numeric_limits<std::uint64_t>::max(), home};
+    for (std::size_t from = 0; from < home; ++from) {
       if ((via & bit(from)) == 0) continue;
-      const std::uint64_t total = cheapest_[slot(via ^ bit(from), from)] + (*costs_)(from, end);
+      const std::uint64_t total = cheapest(via ^ bit(from), from) + costs(from, end);
       if (total < best.total) best = {total, from};
     }
     return best;
+  };
+
+  for (std::size_t via = 0; via < bit(home); ++via) {
+    for (std::size_t end = 0; end < home; ++end) {
+      if ((via & bit(end)) == 0) cheapest(via, end) = last_step(via, end).total;
+    }
   }
-
-  const TransferCosts* costs_;
-  std::size_t home_;
-  std::vector<std::uint64_t> cheapest_;
-};
-
-/// The bytes that one of two capsules holds and the other lacks. Round a cycle they add up to twice its cost.
-inline std::int64_t bytes_apart(const TransferCosts& costs, std::size_t a, std::size_t b) {
-  return static_cast<std::int64_t>(costs.bytes(a) + costs.bytes(b) - 2 * costs.shared(a, b));
+  std::vector<std::size_t> order{home};
+  for (std::size_t via = bit(home) - 1; via != 0; via ^= bit(order.back()))
+    order.push_back(last_step(via, order.back()).from);
+  return order;
 }
 
 /// A cycle that knows where each capsule is. It has no fixed direction: a change may turn it round.
@@ -150,24 +130,25 @@ class CycleSearch {
     descend();
   }
 
-  /// Swaps two short neighbouring shards, which no single move undoes, and keeps the outcome unless it is worse.
-  void kick(std::size_t times) {
+  /// Swaps two short neighbouring segments, which no single move undoes, and keeps the outcome unless it is worse.
+  std::vector<std::size_t> kick(std::size_t times) {
     const auto size = static_cast<std::uint32_t>(costs_->size());
     const std::uint32_t longest = std::min(longest_kicked, size / 3);
     Cycle best = cycle_;
     for (std::size_t turn = 0; turn < times; ++turn) {
       const Random random = Random{0, Purpose::order}[turn];
-      const Shard shard = shard_from(random[0].below(size), true, 1 + random[1].below(longest));
-      const std::size_t left = cycle_.after(shard.last, true, 1 + random[2].below(longest));
+      const Segment segment = segment_from(random[0].below(size), true, 1 + random[1].below(longest));
+      const std::size_t left = cycle_.after(segment.last, true, 1 + random[2].below(longest));
       const Gap gap{left, cycle_.after(left, true), false};
-      const std::int64_t loss = -gain_of_moving(shard, gap);
-      move(shard, gap);
+      const std::int64_t loss = -gain_of_moving(segment, gap);
+      move(segment, gap);
       if (descend() >= loss) {
         best = cycle_;
       } else {
         cycle_ = best;
       }
     }
+    return order();
   }
 
   [[nodiscard]] const std::vector<std::size_t>& order() const { return cycle_.order(); }
@@ -177,17 +158,20 @@ class CycleSearch {
   static constexpr std::size_t longest_moved = 3;
   static constexpr std::uint32_t longest_kicked = 50;
 
-  struct Shard {
+  struct Segment {
     std::size_t before, first, last, after;
   };
 
-  // `right` follows `left` in the direction of the shard that goes between them.
+  // `right` follows `left` in the direction of the segment that goes between them.
   struct Gap {
     std::size_t left, right;
     bool reversed;
   };
 
-  [[nodiscard]] std::int64_t apart(std::size_t a, std::size_t b) const { return bytes_apart(*costs_, a, b); }
+  // The bytes that one of two capsules holds and the other lacks. Round a cycle they add up to twice its cost.
+  [[nodiscard]] std::int64_t apart(std::size_t a, std::size_t b) const {
+    return static_cast<std::int64_t>(costs_->bytes(a) + costs_->bytes(b) - 2 * costs_->shared(a, b));
+  }
 
   [[nodiscard]] std::vector<std::size_t> nearest_to(std::size_t capsule) const {
     std::vector<std::size_t> others = counting_order(costs_->size());
@@ -235,38 +219,38 @@ class CycleSearch {
     return 0;
   }
 
-  // Moves a shard so that its first capsule is beside a near one.
+  // Moves a segment so that its first capsule is beside a near one.
   std::int64_t or_opt(std::size_t first, bool forward, std::size_t length) {
-    const Shard shard = shard_from(first, forward, length);
+    const Segment segment = segment_from(first, forward, length);
     const auto is_inside = [&](std::size_t capsule) { return cycle_.steps(first, capsule, forward) < length; };
     for (const std::size_t near : nearest_[first]) {
-      if (apart(first, near) >= apart(first, shard.before)) break;
+      if (apart(first, near) >= apart(first, segment.before)) break;
       for (const Gap& gap :
            {Gap{near, cycle_.after(near, forward), false}, Gap{cycle_.after(near, !forward), near, true}}) {
         if (is_inside(gap.left) || is_inside(gap.right)) continue;
-        const std::int64_t gain = gain_of_moving(shard, gap);
+        const std::int64_t gain = gain_of_moving(segment, gap);
         if (gain <= 0) continue;
-        move(shard, gap);
+        move(segment, gap);
         return gain;
       }
     }
     return 0;
   }
 
-  [[nodiscard]] Shard shard_from(std::size_t first, bool forward, std::size_t length) const {
+  [[nodiscard]] Segment segment_from(std::size_t first, bool forward, std::size_t length) const {
     return {cycle_.after(first, !forward), first, cycle_.after(first, forward, length - 1),
             cycle_.after(first, forward, length)};
   }
 
-  [[nodiscard]] std::int64_t gain_of_moving(const Shard& shard, const Gap& gap) const {
-    const auto [before, first, last, after] = shard;
+  [[nodiscard]] std::int64_t gain_of_moving(const Segment& segment, const Gap& gap) const {
+    const auto [before, first, last, after] = segment;
     const std::int64_t cut = apart(before, first) + apart(last, after) + apart(gap.left, gap.right);
     return cut - apart(before, after) - apart(gap.left, gap.reversed ? last : first) -
            apart(gap.right, gap.reversed ? first : last);
   }
 
-  void move(const Shard& shard, const Gap& gap) {
-    const auto [before, first, last, after] = shard;
+  void move(const Segment& segment, const Gap& gap) {
+    const auto [before, first, last, after] = segment;
     cycle_.reverse(before, first, gap.left);  // before, left ... after, last ... first, right
     cycle_.reverse(before, gap.left, after);  // before, after ... left, last ... first, right
     if (!gap.reversed) cycle_.reverse(gap.left, last, first);
@@ -285,14 +269,8 @@ inline std::vector<std::size_t> short_cycle(const TransferCosts& costs) {
   constexpr std::size_t kicks_per_capsule = 50;
   constexpr std::size_t most_kicks = 15'000;
   if (costs.size() == 0) return {};
-  std::vector<std::size_t> order;
-  if (costs.size() <= most_solved_exactly) {
-    order = HeldKarp{costs}.cycle();
-  } else {
-    CycleSearch search{costs};
-    search.kick(std::min(kicks_per_capsule * costs.size(), most_kicks));
-    order = search.order();
-  }
+  const std::size_t kicks = std::min(kicks_per_capsule * costs.size(), most_kicks);
+  auto order = costs.size() <= most_solved_exactly ? held_karp_cycle(costs) : CycleSearch{costs}.kick(kicks);
   std::ranges::rotate(order, std::ranges::min_element(order));
   return order;
 }

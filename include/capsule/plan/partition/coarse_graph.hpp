@@ -72,6 +72,11 @@ struct CoarseGraph {
   [[nodiscard]] std::span<const Arc> around(std::uint32_t node) const {
     return std::span{arcs}.subspan(offsets[node], offsets[node + 1] - offsets[node]);
   }
+  [[nodiscard]] std::uint32_t degree(std::uint32_t node) const {
+    std::uint32_t weight = 0;
+    for (const Arc arc : around(node)) weight += arc.weight;
+    return weight;
+  }
 
   /// A node for each group. A node whose group is `groups` is left out.
   [[nodiscard]] CoarseGraph contracted(std::span<const std::uint32_t> group_of, std::size_t groups) const {

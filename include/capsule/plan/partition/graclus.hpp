@@ -23,8 +23,7 @@ struct Graclus {
   static void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) {
     detail::partition_each(job, "Graclus", part_of, [&](CoarseGraph graph) {
       // From here on a node's weight is its volume.
-      for (std::uint32_t node = 0; node < graph.size(); ++node)
-        graph.weights[node] = std::max(degree_of(graph, node), 1U);
+      for (std::uint32_t node = 0; node < graph.size(); ++node) graph.weights[node] = std::max(graph.degree(node), 1U);
       return solve(graph, job);
     });
   }
@@ -37,12 +36,6 @@ struct Graclus {
 
   static constexpr std::size_t nodes_a_part = 20;  // In the coarsest graph.
   static constexpr int most_passes = 8;
-
-  static std::uint32_t degree_of(const CoarseGraph& graph, std::uint32_t node) {
-    std::uint32_t degree = 0;
-    for (const CoarseGraph::Arc arc : graph.around(node)) degree += arc.weight;
-    return degree;
-  }
 
   // NOLINTNEXTLINE(misc-no-recursion): each level has at most three quarters of the nodes of the one before.
   static Labels solve(const CoarseGraph& graph, const PartitionJob& job) {
@@ -101,7 +94,7 @@ struct Graclus {
     for (int pass = 0; pass < most_passes && std::exchange(moved, false); ++pass) {
       for (std::uint32_t node = 0; node < graph.size(); ++node) {
         const std::uint32_t own = part_of[node];
-        const double degree = degree_of(graph, node);
+        const double degree = graph.degree(node);
         const double volume = graph.weights[node];
         for (const auto [other, weight] : graph.around(node)) links.add(part_of[other], weight);
         const Part left = parts[own].with(-degree, -static_cast<double>(links.of(own)), -volume);

@@ -41,9 +41,7 @@ inline std::vector<std::uint32_t> breadth_first(const CoarseGraph& graph, std::u
 /// That is slow to straighten a long graph, so it starts from the order of a search that begins at one end.
 inline std::vector<double> fiedler_vector(const CoarseGraph& graph, int iterations, const Context& context) {
   std::vector<double> degrees(graph.size());
-  for (std::uint32_t node = 0; node < graph.size(); ++node) {
-    for (const CoarseGraph::Arc arc : graph.around(node)) degrees[node] += arc.weight;
-  }
+  for (std::uint32_t node = 0; node < graph.size(); ++node) degrees[node] = graph.degree(node);
   const double volume = std::accumulate(degrees.begin(), degrees.end(), 0.0);
   std::vector<double> values(graph.size());
   double place = 0;

@@ -11,7 +11,6 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
-#include <capsule/core/sizes.hpp>
 #include <capsule/device/cpu/blas.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/storage/context.hpp>
