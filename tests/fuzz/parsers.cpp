@@ -24,7 +24,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 /// Reads every part, and writes no store. A few bytes may rightly claim a huge graph, which is left unread.
 void drain(const Dataset& dataset) {
-  const GraphOutline outline = dataset.outline();
+  const GraphOutline& outline = dataset.outline;
   if (outline.nodes > 4096 || outline.feature_width > 4096 || outline.label_width > 4096) return;
   dataset.read_edges({[](auto&&...) {}});
   dataset.read_features([](auto) {});
@@ -82,8 +82,8 @@ void fuzz_archive(Trial& trial) {
 void fuzz_matrix(Trial& trial) {
   const SparseMatrix matrix = MatrixMarket::open(trial.file("a.mtx"), trial.importer.context());
   Dataset dataset{trial.importer.context()};
-  dataset.set_edges(MatrixEdges{matrix});
-  dataset.set_features(MatrixFeatures{matrix});
+  dataset.set_edges(matrix_edges(matrix));
+  dataset.set_features(matrix_features(matrix));
   drain(dataset);
 }
 
@@ -113,7 +113,7 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
   if (target == "tables") return fuzz_tables(trial);
   if (target == "tu") return fuzz_tu(trial);
   if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
-  if (target == "zip") return drain(array_dataset({trial.file("a.npz"), 0, trial.importer.context()}));
+  if (target == "zip") return drain(ArrayDataset{{trial.file("a.npz"), 0, trial.importer.context()}}.find());
   if (target == "archive") return fuzz_archive(trial);
   if (target == "mtx") return fuzz_matrix(trial);
   if (target == "json") return trial.read({{no_edges()}, {trial.file("a.json")}});

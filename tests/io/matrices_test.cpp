@@ -10,7 +10,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include <capsule/io/arrays/matrix_file.hpp>
+#include <capsule/io/datasets/edge_file.hpp>
 
 #include "io/files_fixture.hpp"
 #include "support/graphs.hpp"
@@ -102,13 +102,13 @@ TEST_CASE_FIXTURE(ImportFixture, "a matrix in any format gives the edges and the
       CHECK(matrix.first_id == (path.extension() == ".npz" ? 0 : 1));
 
       std::vector<float> features;
-      detail::MatrixFeatures{matrix}.read(
+      detail::matrix_features(matrix).read(
           [&](std::span<const float> values) { features.insert(features.end(), values.begin(), values.end()); },
           context);
       CHECK((features == plain.cells));
 
-      const detail::MatrixEdges edges{matrix};
-      CHECK(edges.nodes() == first_column + plain.columns);
+      const detail::EdgePart edges = detail::matrix_edges(matrix);
+      CHECK(matrix.nodes() == first_column + plain.columns);
       Weights found;
       edges.read({[&](EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
                    for (std::size_t i = 0; i < sources.size(); ++i) found[{sources[i], targets[i]}] += weights[i];

@@ -63,7 +63,7 @@ inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, 
     for (std::size_t i = 0; i < sources.size(); ++i)
       ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});
   };
-  MatchedEdges{spelled_as_stored(file.ids(), nodes, context), nodes, context}.read({take}, context);
+  matched_edges(spelled_as_stored(file.ids(), nodes, context), nodes, context).read({take}, context);
   if (ends.empty()) throw Error{fmt::format("{} names no pair", path.string()), "put two ids on each line"};
   return ends;
 }

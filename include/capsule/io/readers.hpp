@@ -32,20 +32,16 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
 
   const DatasetQuery query{source, options.split_index, importer.context()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
-    if (const auto dataset = find(query, importer)) return importer.run(*dataset, dataset->outline());
+    if (const auto dataset = find(query, importer)) return importer.run(*dataset, dataset->outline);
   }
   for (const auto find : {find_ogb, find_reddit, find_igb}) {
-    if (const auto dataset = find(query)) return importer.run(*dataset, dataset->outline());
+    if (const auto dataset = find(query)) return importer.run(*dataset, dataset->outline);
   }
-  std::optional<GraphFiles> files;
-  if (kind_of(source) == FileKind::text) {
-    files = {.edges = {source}};
-  } else {
-    files = find_tables(source, importer.context());
-  }
+  const auto files =
+      kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}} : find_tables(source, query.context);
   if (files) return FileSet{*files, importer}.run();
-  const Dataset dataset = array_dataset(query);
-  return importer.run(dataset, dataset.outline());
+  const Dataset dataset = ArrayDataset{query}.find();
+  return importer.run(dataset, dataset.outline);
 }
 
 inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options) {

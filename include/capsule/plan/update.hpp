@@ -137,7 +137,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
   const bool relabels = added != nullptr || !files.labels.empty() || !files.splits.empty();
 
   std::optional<EdgeFile> file;
-  std::optional<MatchedEdges> edges;
+  std::optional<EdgePart> edges;
   GraphOutline outline{.nodes = known.ids.nodes(), .edges = 1};
   if (!files.edges.empty()) {
     std::vector<ColumnUse> uses;
@@ -146,9 +146,8 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
       file->table->settle_header(known);
       file->table->require_no_numbering(true);
     }
-    edges.emplace(with_types(file->ids(), known.types, context), known, context);
-    outline = {
-        .nodes = outline.nodes, .edges = edges->size(), .weighted = edges->weighted(), .edges_name = edges->name()};
+    edges = matched_edges(with_types(file->ids(), known.types, context), known, context);
+    outline = {.nodes = outline.nodes, .edges = edges->size, .weighted = edges->weighted, .edges_name = edges->name};
     if (outline.weighted != old.weighted())
       context.notice(fmt::format("the {} edges have no weights, so each weighs 1", old.weighted() ? "new" : "stored"));
   }

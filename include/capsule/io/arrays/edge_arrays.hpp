@@ -13,79 +13,63 @@
 
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
-#include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
 
 namespace capsule::detail {
 
-class EdgeArrays {
- public:
-  explicit EdgeArrays(Array edges) : edges_{std::move(edges)} {
-    const bool has_pairs = edges_.shape.size() == 2 && (edges_.shape.front() == 2 || edges_.shape.back() == 2);
-    if (!has_pairs && edges_.size != 0) throw edges_.wrong_shape("(2, edges) or (edges, 2)");
-  }
+/// The targets start at element `first_target`, since one array may hold both ends.
+inline EdgePart array_edges(const Array& sources, const Array& targets, std::uint64_t first_target = 0) {
+  const std::uint64_t size = targets.size - first_target;
+  const auto read = [=](const EdgeSink& sink, Context& context) {
+    ArrayReader<std::int64_t> from{sources, context, 0, size};
+    ArrayReader<std::int64_t> to{targets, context, first_target, size};
+    to.for_each_chunk([&](std::span<const std::int64_t> chunk) { sink(from.next(), chunk); });
+    if (first_target == 0) from.finish();  // In one array, the targets' checksum has covered them.
+  };
+  return {sources.name(), size, false, read};
+}
 
-  EdgeArrays(Array sources, Array targets) : edges_{std::move(sources)}, targets_{std::move(targets)} {
-    if (!edges_.is_vector()) throw edges_.wrong_shape("a vector of sources");
-    if (targets_->size != edges_.size)
-      throw targets_->wrong_shape(fmt::format("({}): a target for each source", edges_.size));
-  }
-
-  [[nodiscard]] std::uint64_t size() const { return targets_ ? edges_.size : edges_.size / 2; }
-  [[nodiscard]] const std::string& name() const { return edges_.name(); }
-  [[nodiscard]] bool weighted() const { return weights_.has_value(); }
-
-  [[nodiscard]] EdgeArrays with(std::optional<Array> weights) && {
-    if (weights && (!weights->is_vector() || weights->size != size()))
-      throw weights->wrong_shape(fmt::format("({}): a weight for each edge", size()));
-    weights_ = std::move(weights);
-    return std::move(*this);
-  }
-
-  /// One more than the highest id, where nothing else tells. It reads all the edges.
-  [[nodiscard]] std::size_t count_nodes(Context& context) const {
-    std::int64_t highest = -1;
-    read_ends({[&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
-                for (std::size_t i = 0; i < sources.size(); ++i) highest = std::max({highest, sources[i], targets[i]});
-              }},
-              context);
-    return static_cast<std::size_t>(highest) + 1;
-  }
-
-  void read(const EdgeSink& sink, Context& context) const {
-    if (!weights_) return read_ends(sink, context);
-    ArrayReader<float> weights{*weights_, context};
-    read_ends({[&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*none*/) {
-                sink(sources, targets, weights.next(sources.size()));
-              }},
-              context);
-    weights.finish();
-  }
-
- private:
-  // In whole chunks, as the weights come.
-  void read_ends(const EdgeSink& sink, Context& context) const {
-    const bool sources_are_a_row = edges_.shape.front() == 2;  // So (2, 2) is read as (2, edges).
-    if (!targets_ && sources_are_a_row == edges_.fortran_order) return read_pairs(sink, context);
-    ArrayReader<std::int64_t> sources{edges_, context, 0, size()};
-    ArrayReader<std::int64_t> targets{targets_ ? *targets_ : edges_, context, targets_ ? 0 : size(), size()};
-    targets.for_each_chunk([&](std::span<const std::int64_t> chunk) { sink(sources.next(), chunk); });
-    if (targets_) sources.finish();  // In one array, the targets' checksum has covered them.
-  }
-
-  // Source, target, source, target.
-  void read_pairs(const EdgeSink& sink, Context& context) const {
+inline EdgePart array_edges(const Array& edges) {
+  const bool has_pairs = edges.shape.size() == 2 && (edges.shape.front() == 2 || edges.shape.back() == 2);
+  if (!has_pairs && edges.size != 0) throw edges.wrong_shape("(2, edges) or (edges, 2)");
+  const bool sources_are_a_row = edges.shape.front() == 2;  // So (2, 2) is read as (2, edges).
+  if (sources_are_a_row != edges.fortran_order) return array_edges(edges, edges, edges.size / 2);
+  const auto read_pairs = [edges](const EdgeSink& sink, Context& context) {
     EdgeChunker out{sink, context.arena};
-    ArrayReader<std::int64_t>{edges_, context}.for_each_chunk([&](std::span<const std::int64_t> pairs) {
+    ArrayReader<std::int64_t>{edges, context}.for_each_chunk([&](std::span<const std::int64_t> pairs) {
       for (std::size_t i = 0; i < pairs.size(); i += 2) out.push(pairs[i], pairs[i + 1]);
     });
     out.flush();
-  }
+  };
+  return {edges.name(), edges.size / 2, false, read_pairs};
+}
 
-  Array edges_;
-  std::optional<Array> targets_;
-  std::optional<Array> weights_;
-};
+/// The edges come in whole chunks, as the weights do.
+inline EdgePart with_weights(const EdgePart& edges, const std::optional<Array>& weights) {
+  if (!weights) return edges;
+  if (!weights->is_vector() || weights->size != edges.size)
+    throw weights->wrong_shape(fmt::format("({}): a weight for each edge", edges.size));
+  const auto read = [=](const EdgeSink& sink, Context& context) {
+    ArrayReader<float> values{*weights, context};
+    const auto take = [&](auto sources, auto targets, auto /*none*/) {
+      sink(sources, targets, values.next(sources.size()));
+    };
+    edges.read({take}, context);
+    values.finish();
+  };
+  return {edges.name, edges.size, true, read};
+}
+
+/// One more than the highest id, where nothing else tells. It reads all the edges.
+inline std::size_t count_nodes(const EdgePart& edges, Context& context) {
+  std::int64_t highest = -1;
+  const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
+    for (std::size_t i = 0; i < sources.size(); ++i) highest = std::max({highest, sources[i], targets[i]});
+  };
+  edges.read({take}, context);
+  return static_cast<std::size_t>(highest) + 1;
+}
 
 }  // namespace capsule::detail

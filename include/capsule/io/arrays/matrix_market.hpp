@@ -16,7 +16,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
-#include <capsule/io/chunker.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>

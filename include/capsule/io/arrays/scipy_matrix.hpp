@@ -163,9 +163,11 @@ class ScipyMatrix {
 
   [[nodiscard]] SparseMatrix coordinates() const {
     const Array rows = get("row");
-    const EdgeArrays entries = EdgeArrays{rows, get("col")}.with(find_part("data"));
+    const Array columns = get("col");
+    if (columns.size != rows.size) throw columns.wrong_shape(fmt::format("({}): a target for each source", rows.size));
+    const EdgePart entries = with_weights(array_edges(rows, columns), find_part("data"));
     SparseMatrix matrix = outline(rows);
-    matrix.has_values = entries.weighted();
+    matrix.has_values = entries.weighted;
     matrix.scan = [entries, matrix](const EdgeSink& sink, Context& context) {
       entries.read(checked(matrix, false, sink), context);
     };

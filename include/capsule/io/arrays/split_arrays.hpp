@@ -19,6 +19,7 @@
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/import/splits.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
@@ -66,7 +67,9 @@ class SplitArrays {
   }
 
   /// Where nodes are called by their numbers, ids and places are the same.
-  void read(const SplitSink& sink, Context& context) const { read(sink, sink, context); }
+  [[nodiscard]] SplitPart by_number() const {
+    return {name_, [*this](const SplitSink& sink, Context& context) { read(sink, sink, context); }};
+  }
 
   /// Lists go to `ids` as the user wrote them. Masks and codes have no ids: `places` gets the nodes' positions in them.
   void read(const SplitSink& ids, const SplitSink& places, Context& context) const {

@@ -17,6 +17,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/text/number_file.hpp>
@@ -59,7 +60,6 @@ inline std::vector<CodeRange> code_ranges_of(const Graph& like) {
   return ranges;
 }
 
-/// The part of a Dataset.
 struct CodedFeatures {
   std::size_t nodes;
   NumberFile numbers;
@@ -67,21 +67,19 @@ struct CodedFeatures {
   NumberFile codes;
   std::vector<CodeRange> ranges;  // One for each column. None: that file is not read.
 
-  [[nodiscard]] std::string name() const { return number_columns != 0 ? numbers.name() : codes.name(); }
-  [[nodiscard]] std::size_t rows() const { return nodes; }
-
   [[nodiscard]] std::size_t width() const {
     std::size_t sum = number_columns;
     for (const CodeRange& range : ranges) sum += range.count;
     return sum;
   }
 
-  void describe(GraphOutline& outline) const {
-    if (ranges.empty()) return;
+  [[nodiscard]] FeaturePart part() const {
     auto list = nlohmann::json::array();
     for (const CodeRange& range : ranges)
       list.push_back({{"kind", "codes"}, {"lowest", range.lowest}, {"count", range.count}});
-    outline.encoding = list.dump();
+    return {(number_columns != 0 ? numbers : codes).name(), nodes, width(),
+            [*this](const FeatureSink& sink, Context& context) { read(sink, context); },
+            ranges.empty() ? "" : list.dump()};
   }
 
   void read(const FeatureSink& sink, Context& context) const {

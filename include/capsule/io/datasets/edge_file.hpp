@@ -14,18 +14,33 @@
 #include <capsule/core/error.hpp>
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/edge_arrays.hpp>
-#include <capsule/io/arrays/matrix_file.hpp>
+#include <capsule/io/arrays/matrix_market.hpp>
+#include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/ids/edge_ids.hpp>
 #include <capsule/io/import/settings.hpp>
+#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/edge_table.hpp>
-#include <capsule/io/table/json_features.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
 
+/// Matrix Market, or what scipy.sparse.save_npz wrote, whatever its name.
+inline bool is_matrix(const fs::path& path) {
+  const FileKind kind = kind_of(path);
+  return kind == FileKind::zip ? ScipyMatrix::find(ArraySet{path}).has_value()
+                               : kind == FileKind::text && MatrixMarket::is_in(path);
+}
+
+/// Nothing if the file is no matrix.
+inline std::optional<SparseMatrix> find_matrix(const fs::path& path, Context& context) {
+  if (!is_matrix(path)) return std::nullopt;
+  return kind_of(path) == FileKind::zip ? ScipyMatrix::find(ArraySet{path}) : MatrixMarket::open(path, context);
+}
+
 inline bool is_table(std::span<const fs::path> paths) {
-  if (paths.empty() || JsonFeatures::is_named(paths.front())) return false;
+  if (paths.empty() || has_ending(paths.front(), ".json")) return false;
   std::error_code ignored;
   if (paths.size() > 1 && fs::is_empty(paths.front(), ignored)) return true;  // Only a table has parts.
   const FileKind kind = kind_of(paths.front());
@@ -42,25 +57,20 @@ inline const fs::path& only_file(std::span<const fs::path> paths) {
 /// It is just one of its three members. Its EdgeIds point into it.
 struct EdgeFile {
   EdgeFile(std::span<const fs::path> paths, const TableSettings& settings, Context& reading) : context{&reading} {
-    if (is_table(paths)) {
-      table.emplace(paths, settings, reading);
-    } else if (auto found = find_matrix(only_file(paths), reading)) {
-      matrix.emplace(*std::move(found));
-    } else {
-      array.emplace(open_npy(paths.front()));
-    }
+    if (is_table(paths)) table.emplace(paths, settings, reading);
+    if (!table) matrix = find_matrix(only_file(paths), reading);
+    if (!table && !matrix) array = array_edges(open_npy(paths.front()));
   }
   EdgeFile(const EdgeFile&) = delete;
   EdgeFile& operator=(const EdgeFile&) = delete;
-  ~EdgeFile() = default;
 
   /// As they are written: a matrix counts its rows and its columns from its first id.
   [[nodiscard]] EdgeIds ids(bool make_nodes = false) const {
     if (table) return table->ids(make_nodes);
     if (array) return ids_of(*array, 0, *context);
-    SparseMatrix square = matrix.value().matrix();
+    SparseMatrix square = matrix.value();
     square.rows = square.columns = std::max(square.rows, square.columns);
-    return ids_of(MatrixEdges{square}, square.first_id, *context);
+    return ids_of(matrix_edges(square), square.first_id, *context);
   }
 
   /// The words of its first ids. A matrix has none that would tell one column of ids from another.
@@ -78,8 +88,8 @@ struct EdgeFile {
 
   Context* context;
   std::optional<EdgeTable> table;
-  std::optional<EdgeArrays> array;
-  std::optional<MatrixEdges> matrix;
+  std::optional<EdgePart> array;
+  std::optional<SparseMatrix> matrix;
 };
 
 }  // namespace capsule::detail

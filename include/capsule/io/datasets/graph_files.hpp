@@ -22,7 +22,6 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/matrix_file.hpp>
 #include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
@@ -59,7 +58,6 @@ class FileSet : public Dataset {
   FileSet(const GraphFiles& files, Importer& importer, Parts parts = Parts::all, std::optional<Nodes> known = {})
       : Dataset{importer.context()},
         importer_{&importer},
-        context_{&importer.context()},
         parts_{parts},
         clues_{.settings = importer.table_settings(), .nodes = std::move(known)} {
     check_parts(files);
@@ -81,14 +79,13 @@ class FileSet : public Dataset {
     take_splits(files.splits);
     if (!files.coordinates.empty()) take_coordinates(files.coordinates);
     if (parts == Parts::all) take_edges();
-    set_ids(nodes().ids);
+    take_ids(nodes().ids);
   }
   FileSet(const FileSet&) = delete;
   FileSet& operator=(const FileSet&) = delete;
-  ~FileSet() = default;
 
   ImportReport run() {
-    GraphOutline whole = outline();
+    GraphOutline whole = outline;
     whole.node_types = clues_.types.names();
     if (features_) features_->describe(whole);
     return importer_->run(*this, whole,
@@ -135,8 +132,8 @@ class FileSet : public Dataset {
 
   void open_edges(const GraphFiles& files) {
     if (files.edges.empty() && (is_table(files.adjacency) || !is_matrix(files.adjacency.front()))) {
-      DenseEdges::require_square(adjacency_.emplace(open_grid(files.adjacency, NumberGrid::Rows::nodes)));
-      return tell(adjacency_->name(), "adjacency, with a row and a column for each node");
+      require_square(adjacency_.emplace(open_grid(files.adjacency, NumberGrid::Rows::nodes)));
+      return tell(adjacency_->name, "adjacency, with a row and a column for each node");
     }
     edges_.emplace(files.edges.empty() ? files.adjacency : files.edges, settings(), *context_);
     clues_.ends = edges_->first_ends();
@@ -163,13 +160,13 @@ class FileSet : public Dataset {
 
   void open_series(std::span<const fs::path> paths) {
     const NumberGrid grid = open_grid(paths, NumberGrid::Rows::times);
-    if (grid.rows() < 2 || grid.columns() == 0) {
-      throw Error{fmt::format("{} has {} time steps of {} nodes", grid.name(), grid.rows(), grid.columns()),
+    if (grid.rows < 2 || grid.width == 0) {
+      throw Error{fmt::format("{} has {} time steps of {} nodes", grid.name, grid.rows, grid.width),
                   "give each of two or more steps a row, and each node a column"};
     }
-    tell(grid.name(), "series, with a column for each node");
-    const bool borrows_ids = !grid.column_ids() && adjacency_ && adjacency_->columns() == grid.columns();
-    take_columns_of(grid, borrows_ids ? DenseEdges::ids_of(*adjacency_) : grid.column_ids());
+    tell(grid.name, "series, with a column for each node");
+    const bool borrows_ids = !grid.column_ids && adjacency_ && adjacency_->width == grid.width;
+    take_columns_of(grid, borrows_ids ? ids_of(*adjacency_) : grid.column_ids);
     set_series(grid);
   }
 
@@ -177,18 +174,15 @@ class FileSet : public Dataset {
     if (is_table(paths)) return open_feature_tables(paths, labels_apart);
     const fs::path& path = only_file(paths);
     tell(path.string(), "features");
-    if (JsonFeatures::is_named(path)) {
+    if (has_ending(path, ".json")) {
       const JsonFeatures features{path, importer_->like() ? importer_->like()->feature_width() : 0, *context_};
-      take_nodes(features.nodes());
+      take_nodes({.ids = features.ids, .origin = features.name, .are_listed = false});
       return set_features(features);
     }
-    if (const auto matrix = find_matrix(path, *context_)) {
-      count_from(matrix->first_id);
-      set_features(MatrixFeatures{*matrix});
-    } else {
-      set_features(DenseFeatures{open_npy(path)});
-    }
-    take_rows_of(outline().features_name, outline().nodes);
+    const auto matrix = find_matrix(path, *context_);
+    if (matrix) count_from(matrix->first_id);
+    set_features(matrix ? matrix_features(*matrix) : array_features(open_npy(path)));
+    take_rows_of(outline.features_name, outline.nodes);
   }
 
   void open_feature_tables(std::span<const fs::path> paths, bool labels_apart) {
@@ -254,7 +248,7 @@ class FileSet : public Dataset {
   // Finding the nodes.
 
   [[nodiscard]] std::uint64_t first_id() const {
-    return settings().first_id.value_or(usual_first_id_.value_or(has_matrix() ? edges_->matrix->first_id() : 0));
+    return settings().first_id.value_or(usual_first_id_.value_or(has_matrix() ? edges_->matrix->first_id : 0));
   }
 
   /// For rows with no ids, unless the edges show that they count from 0.
@@ -276,14 +270,14 @@ class FileSet : public Dataset {
 
   /// Its columns are the nodes.
   void take_columns_of(const NumberGrid& grid, const std::optional<IdList>& ids) {
-    ids ? take_nodes({{*ids, *context_}, grid.name()}) : take_rows_of(grid.name(), grid.columns());
+    ids ? take_nodes({{*ids, *context_}, grid.name}) : take_rows_of(grid.name, grid.width);
   }
 
   /// For a table that adds nodes, so that it cannot be matched to them.
   void require_node_first(const NodeTable& one) const {
     if (one.table.head().first_row == FirstRow::data) return;
     const bool is_counted = !one.id && (adjacency_ || has_matrix());
-    if (is_counted ? one.table.count_rows() == (adjacency_ ? adjacency_->columns() : edges_->matrix->nodes())
+    if (is_counted ? one.table.count_rows() == (adjacency_ ? adjacency_->width : edges_->matrix->nodes())
                    : one.starts_with_node(edges_ ? std::optional{edges_->ids()} : std::nullopt, first_id()))
       return;
     throw header_or_data(one.table);
@@ -322,18 +316,18 @@ class FileSet : public Dataset {
   /// With no features, whatever has a row for each node counts them.
   void take_counted_nodes() {
     if (has_matrix() && !clues_.types) {
-      take_rows_of(edges_->matrix->name(), edges_->matrix->nodes());
+      take_rows_of(edges_->matrix->name, edges_->matrix->nodes());
     } else if (adjacency_) {
-      take_columns_of(*adjacency_, DenseEdges::ids_of(*adjacency_));
+      take_columns_of(*adjacency_, ids_of(*adjacency_));
     } else if (label_array_) {
-      take_rows_of(label_array_->name(), Labels::rows_in(*label_array_));
+      take_rows_of(label_array_->name(), label_rows_in(*label_array_));
     } else if (!label_tables_.empty() && !label_tables_.front().id) {
       NodeTable& labels = label_tables_.front();
       settle_first_row(labels);
       labels.lists_nodes = true;
       take_rows_of(labels.table.name(), labels.table.count_rows());
     } else if (edges_ && edges_->array && label_tables_.empty() && !clues_.types) {
-      take_rows_of(edges_->array->name(), edges_->array->count_nodes(*context_));
+      take_rows_of(edges_->array->name, count_nodes(*edges_->array, *context_));
     }
   }
 
@@ -371,7 +365,7 @@ class FileSet : public Dataset {
     } else {
       const NodeTable* const labels = label_tables_.empty() ? nullptr : &label_tables_.front();
       const IdList labelled = labels != nullptr ? ids_in(labels->table, labels->id.value()) : IdList{};
-      const IdList all = edges.value().ids_after(labelled, *context_);
+      const IdList all = edges.value().distinct({}, *context_, labelled);
       const bool are_listed = labels != nullptr && all.size == labelled.size;
       take_nodes({.ids = {all, *context_},
                   .origin = are_listed ? labels->table.name() : edges->name,
@@ -437,11 +431,10 @@ class FileSet : public Dataset {
   void take_labels() {
     if (label_array_) {
       tell(label_array_->name(), "labels");
-      set_labels(Labels{label_array_, nodes().ids.nodes()});
-      return match_rows(read_labels, label_array_->name(), outline().label_width, nodes(), *context_);
+      return set_labels(matched_rows(array_labels(*label_array_, nodes().ids.nodes()), nodes(), *context_));
     }
-    auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
-    if (!columns.empty()) set_labels(TableLabels{std::move(columns), nodes(), importer_->options(), importer_->like()});
+    const auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
+    if (!columns.empty()) set_labels(TableLabels{columns, importer_->options(), importer_->like()}.part(nodes()));
   }
 
   /// A folder of them may hold the other parts too.
@@ -473,42 +466,47 @@ class FileSet : public Dataset {
     arrays.check_index_used(importer_->given().split_index);
     if (!arrays.empty()) {
       const bool are_numbers = !nodes().ids.list() && nodes().ids.first_id() == 0;
-      return are_numbers ? set_splits(arrays) : set_splits(MatchedSplits{arrays, nodes(), *context_});
+      return set_splits(are_numbers ? arrays.by_number() : matched_splits(arrays, nodes(), *context_));
     }
     for (const auto* const tables : {&split_tables_, &label_tables_, &feature_tables_}) {
       if (const auto columns = columns_of(*tables, &NodeTable::splits); !columns.empty())
-        return set_splits(TableSplits{columns, nodes()});
+        return set_splits(table_splits(columns, nodes()));
     }
   }
 
   void take_coordinates(std::span<const fs::path> paths) {
     if (is_table(paths)) {
       Table table{paths, TableUse::features, settings(), *context_};
-      return set_coordinates(TableCoordinates{table, nodes(), settings(), uses_});
+      return set_coordinates(table_coordinates(table, nodes(), settings(), uses_));
     }
-    const DenseFeatures array{open_npy(only_file(paths))};
-    tell(array.name(), "coordinates");
-    set_coordinates(array);
-    match_rows(read_coordinates, array.name(), array.width(), nodes(), *context_);
+    const FeaturePart array = array_features(open_npy(only_file(paths)));
+    tell(array.name, "coordinates");
+    set_coordinates(matched_rows(array, nodes(), *context_));
   }
 
   void take_edges() {
     const Nodes& all = nodes();
-    if (adjacency_) return set_edges(DenseEdges{*adjacency_, all, *context_});
+    if (adjacency_) return set_edges(grid_edges(*adjacency_, all, *context_));
     const EdgeFile& edges = edges_.value();
     if (edges.array && !all.ids.list() && all.ids.first_id() == 0) return set_edges(*edges.array);
     if (!edges.matrix || all.types)
-      return set_edges(MatchedEdges{with_types(edges.ids(), all.types, *context_), all, *context_});
+      return set_edges(matched_edges(with_types(edges.ids(), all.types, *context_), all, *context_));
     // A matrix's numbers are ids, unless the nodes are called otherwise.
     edges.matrix->require_nodes(all.ids.nodes());
     std::optional<std::uint64_t> first = all.ids.shuffled_from();
-    if (!first && all.owners_of_rows(edges.matrix->name(), *context_)) first = all.first_row_id;
-    first ? set_edges(MatchedEdges{ids_of(*edges.matrix, *first, *context_), all, *context_})
-          : set_edges(*edges.matrix);
+    if (!first && all.owners_of_rows(edges.matrix->name, *context_)) first = all.first_row_id;
+    const EdgePart entries = matrix_edges(*edges.matrix);
+    set_edges(first ? matched_edges(ids_of(entries, *first, *context_), all, *context_) : entries);
+  }
+
+  void take_ids(const IdMap& ids) {
+    outline.nodes = ids.nodes();
+    outline.first_id = ids.first_id();
+    if (!ids.list()) return;
+    read_ids = [list = *ids.list()](const IdSink& sink) { for_each_id(list, [&](Id id) { sink(id.spelled()); }); };
   }
 
   Importer* importer_;
-  Context* context_;
   Parts parts_;
   GraphClues clues_;
   std::optional<std::uint64_t> usual_first_id_;  // Where a file has shown it.

@@ -24,133 +24,105 @@
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
-#include <capsule/io/chunker.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/storage/external_sort.hpp>
+#include <capsule/io/text/numbers.hpp>
 
 namespace capsule::detail {
 namespace graphsaint {
 
-/// A class for each node, or a list of flags. As in GraphSAINT, classes count from the lowest, even a negative one.
-struct ClassMap {
-  static constexpr std::string_view remedy =
-      "give each node one class, as in {\"0\": 3}, or as many flags as the others";
-  static constexpr std::size_t most_names = std::size_t{1} << 14U;
+inline constexpr std::string_view class_remedy =
+    "give each node one class, as in {\"0\": 3}, or as many flags as the others";
 
-  ClassMap(fs::path file, std::size_t node_count, Importer& importer) : path{std::move(file)}, nodes{node_count} {
-    const auto [lowest, highest] = survey(importer.context());
-    if (width != 1 || importer.options().label_kind.value_or(LabelKind::classes) != LabelKind::classes) return;
-    if (const std::optional<Graph>& like = importer.like(); like && like->outputs() != 0) {
-      if (like->classes() != 0) names = label_names(*like);
-      if (!names.empty()) std::from_chars(names[0].data(), names[0].data() + names[0].size(), first_class);
-    } else if (lowest != 0 && lowest <= highest &&
-               static_cast<std::uint64_t>(highest) - static_cast<std::uint64_t>(lowest) < most_names) {
-      first_class = lowest;
-      for (std::int64_t place = 0; place <= highest - lowest; ++place) names.push_back(std::to_string(lowest + place));
-    }
-  }
-
-  fs::path path;
-  std::size_t nodes;
+struct ClassSurvey {
   std::size_t width = 0;
-  std::int64_t first_class = 0;
-  std::vector<std::string> names;  // The classes as the file has them, unless it counts from 0.
+  std::int64_t lowest = std::numeric_limits<std::int64_t>::max();
+  std::int64_t highest = std::numeric_limits<std::int64_t>::min();
 
-  [[nodiscard]] std::string name() const { return path.string(); }
-
-  void describe(GraphOutline& outline) const {
-    outline.label_width = width;
-    outline.label_names = names;
-    if (!names.empty()) outline.label_kind = LabelKind::classes;
-  }
-
-  /// Finds the width, and returns the lowest and the highest class. The first node is enough to tell flags.
-  std::pair<std::int64_t, std::int64_t> survey(Context& context) {
+  /// The first node is enough to tell flags.
+  ClassSurvey(const fs::path& path, Context& context) {
     struct AreFlags {};
-    std::pair range{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::min()};
     std::size_t keys = 0;
+    const auto on_label = [&](const std::string& /*key*/, std::int64_t label) {
+      width += keys == 1 ? 1 : 0;
+      lowest = std::min(lowest, label);
+      highest = std::max(highest, label);
+    };
     try {
-      JsonIndex::scan(
-          path, JsonIndex::Values::numbers_or_lists, remedy, context,
-          [&](const std::string& /*key*/, std::int64_t label) {
-            width += keys == 1 ? 1 : 0;
-            range = {std::min(range.first, label), std::max(range.second, label)};
-          },
-          [&](const std::string& /*key*/) {
-            if (++keys > 1 && width > 1) throw AreFlags{};
-          });
+      JsonIndex::scan(path, JsonIndex::Values::numbers_or_lists, class_remedy, context, on_label, [&](auto& /*key*/) {
+        if (++keys > 1 && width > 1) throw AreFlags{};
+      });
     } catch (const AreFlags&) {  // NOLINT(bugprone-empty-catch): it only ends the scan.
     }
     width = std::max<std::size_t>(width, 1);
-    return range;
-  }
-
-  /// The keys come in any order, so they are sorted. A node that has no key has no class.
-  void read(const LabelSink& sink, Context& context) const {
-    ExternalSorter<WideKey> cells{context, sorter_bytes(context), nodes * width};
-    std::uint64_t node = 0;
-    std::size_t column = width;
-    const auto check_length = [&] {
-      if (column != width)
-        throw Error{fmt::format("{}: node {} has {} labels, and the first has {}", name(), node, column, width),
-                    remedy};
-    };
-    JsonIndex::scan(
-        path, JsonIndex::Values::numbers_or_lists, remedy, context,
-        [&](const std::string& /*key*/, std::int64_t label) {
-          const auto value = static_cast<float>(static_cast<double>(label) - static_cast<double>(first_class));
-          cells.push(WideKey{node * width + column++} << 32U | std::bit_cast<std::uint32_t>(value));
-        },
-        [&](const std::string& key) {
-          check_length();
-          node = node_named(key);
-          column = 0;
-        });
-    check_length();
-
-    Chunker<float> out{sink.take, context.arena};
-    std::uint64_t next = 0;
-    const auto skip_to = [&](std::uint64_t cell) {
-      for (; next < cell; ++next) out.push(std::numeric_limits<float>::quiet_NaN());
-    };
-    cells.drain([&](std::span<const WideKey> keys) {
-      for (const WideKey key : keys) {
-        const auto cell = static_cast<std::uint64_t>(key >> 32U);
-        if (cell < next) throw Error{fmt::format("{} names node {} twice", name(), cell / width), "keep one"};
-        skip_to(cell);
-        out.push(std::bit_cast<float>(static_cast<std::uint32_t>(key)));
-        ++next;
-      }
-    });
-    skip_to(nodes * width);
-    out.flush();
-  }
-
-  [[nodiscard]] std::uint64_t node_named(const std::string& key) const {
-    std::uint64_t node = 0;
-    const auto [end, status] = std::from_chars(key.data(), key.data() + key.size(), node);
-    if (status == std::errc{} && end == key.data() + key.size() && node < nodes) return node;
-    throw Error{fmt::format("{}: the key {} is no node", name(), shown(key)),
-                fmt::format("give ids from 0 to {}", nodes - 1)};
   }
 };
 
-struct Roles {
-  fs::path path;
+/// The keys come in any order, so they are sorted. A node that has no key has no class.
+inline ReadPart<FeatureSink> class_reader(const std::string& file, std::size_t nodes, std::size_t width,
+                                          std::int64_t first_class) {
+  return [=](const FeatureSink& sink, Context& context) {
+    DenseRows dense{sink, width, context.arena, std::numeric_limits<float>::quiet_NaN()};
+    CellSorter cells{width, nodes * width, context};
+    std::uint64_t node = 0;
+    std::size_t labels = width;
+    const auto check_length = [&] {
+      if (labels == width) return;
+      throw Error{fmt::format("{}: node {} has {} labels, and the first has {}", file, node, labels, width),
+                  class_remedy};
+    };
+    const auto on_label = [&](const std::string& /*key*/, std::int64_t label) {
+      cells.push(node, labels++, static_cast<float>(static_cast<double>(label) - static_cast<double>(first_class)));
+    };
+    const auto on_key = [&](const std::string& key) {
+      check_length();
+      labels = 0;
+      node = digits_in(key).value_or(nodes);
+      if (node < nodes) return;
+      throw Error{fmt::format("{}: the key {} is no node", file, shown(key)),
+                  fmt::format("give ids from 0 to {}", nodes - 1)};
+    };
+    JsonIndex::scan(file, JsonIndex::Values::numbers_or_lists, class_remedy, context, on_label, on_key);
+    check_length();
+    cells.drain([&](std::size_t row, std::size_t column, float label) {
+      if (!std::isnan(std::exchange(dense.at(row, column), label)))
+        throw Error{fmt::format("{} names node {} twice", file, row), "keep one"};
+    });
+    dense.finish_before(nodes);
+  };
+}
 
-  [[nodiscard]] std::string name() const { return path.string(); }
+/// A class for each node, or a list of flags. As in GraphSAINT, classes count from the lowest, even a negative one.
+inline LabelPart class_map(const fs::path& path, std::size_t nodes, Importer& importer) {
+  const auto [width, lowest, highest] = ClassSurvey{path, importer.context()};
+  const bool are_classes =
+      width == 1 && importer.options().label_kind.value_or(LabelKind::classes) == LabelKind::classes;
+  std::int64_t first_class = 0;
+  std::vector<std::string> names;  // The classes as the file has them, unless it counts from 0.
+  if (const std::optional<Graph>& like = importer.like(); are_classes && like && like->outputs() != 0) {
+    if (like->classes() != 0) names = label_names(*like);
+    if (!names.empty()) std::from_chars(names[0].data(), names[0].data() + names[0].size(), first_class);
+  } else if (are_classes && lowest != 0 && lowest <= highest &&
+             static_cast<std::uint64_t>(highest) - static_cast<std::uint64_t>(lowest) < most_class_names) {
+    first_class = lowest;
+    for (std::int64_t place = 0; place <= highest - lowest; ++place) names.push_back(std::to_string(lowest + place));
+  }
+  return {path.string(), width, class_reader(path.string(), nodes, width, first_class),
+          names.empty() ? std::nullopt : std::optional{LabelKind::classes}, names};
+}
 
-  void read(const SplitSink& sink, Context& context) const {
+inline SplitPart roles(const fs::path& path) {
+  const auto read = [path](const SplitSink& sink, Context& context) {
     constexpr std::string_view remedy = "give lists of node ids under the keys tr, va and te";
     JsonIndex::scan(path, JsonIndex::Values::lists, remedy, context, [&](const std::string& key, std::int64_t node) {
       if (key != "tr" && key != "va" && key != "te")
-        throw Error{fmt::format("{} has the key {}", name(), shown(key)), remedy};
+        throw Error{fmt::format("{} has the key {}", path.string(), shown(key)), remedy};
       sink(key == "tr" ? Split::train : key == "va" ? Split::val : Split::test, {&node, 1});
     });
-  }
-};
+  };
+  return {path.string(), read};
+}
 
 }  // namespace graphsaint
 
@@ -161,17 +133,17 @@ inline std::optional<Dataset> find_graphsaint(const DatasetQuery& query, Importe
     Inventory inventory{query.source};
     SparseMatrix adjacency = inventory.use("edges", ScipyMatrix::open(folder / "adj_full.npz"));
     adjacency.has_values = false;  // GraphSAINT makes it boolean.
-    const MatrixEdges edges{adjacency};
-    const DenseFeatures features{inventory.use("features", open_npy(folder / "feats.npy"))};
-    edges.require_nodes(features.rows());
-    const graphsaint::ClassMap classes{inventory.use("labels", folder / "class_map.json"), features.rows(), importer};
-    const graphsaint::Roles roles{inventory.use("splits", folder / "role.json")};
+    const FeaturePart features = array_features(inventory.use("features", open_npy(folder / "feats.npy")));
+    adjacency.require_nodes(features.rows);
+    const LabelPart classes =
+        graphsaint::class_map(inventory.use("labels", folder / "class_map.json"), features.rows, importer);
+    const SplitPart roles = graphsaint::roles(inventory.use("splits", folder / "role.json"));
     inventory.tell(query.context);
     if (is_there(folder / "adj_train.npz")) {
       query.context.notice(
           "GraphSAINT trains on adj_train.npz alone; here training sees the whole graph, but only the training labels");
     }
-    return Dataset{edges, features, classes, roles, query.context};
+    return Dataset{matrix_edges(adjacency), features, classes, roles, query.context};
   }
   return std::nullopt;
 }

@@ -22,24 +22,17 @@ inline constexpr std::uint64_t igb_width = 1024;
 
 /// IGB's loader splits the full set's labelled nodes in order of id: 60% train, 20% validate, and the rest test. It
 /// draws the split of a smaller set, and so does the importer.
-struct IgbSplits {
-  static constexpr std::size_t full_nodes = 269'346'174;
-
-  std::size_t nodes;
-  bool fine_classes;
-
-  [[nodiscard]] static std::string name() { return {}; }
-
-  void read(const SplitSink& sink, Context& /*context*/) const {
-    if (nodes != full_nodes) return;
-    const std::int64_t end = fine_classes ? 157'675'969 : 227'130'858;
-    const std::int64_t train_end = end * 3 / 5;
-    const std::int64_t val_end = train_end + end / 5;
-    for (std::int64_t node = 0; node < end; ++node) {
+inline SplitPart igb_splits(std::size_t nodes, bool fine_classes) {
+  constexpr std::size_t full_nodes = 269'346'174;
+  const std::int64_t end = nodes != full_nodes ? 0 : fine_classes ? 157'675'969 : 227'130'858;
+  const std::int64_t train_end = end * 3 / 5;
+  const std::int64_t val_end = train_end + end / 5;
+  const auto read = [=](const SplitSink& sink, Context&) {
+    for (std::int64_t node = 0; node < end; ++node)
       sink(node < train_end ? Split::train : node < val_end ? Split::val : Split::test, {&node, 1});
-    }
-  }
-};
+  };
+  return {"", read};
+}
 
 /// With no `rows`, a bare file is a vector.
 inline Array open_igb_array(const fs::path& path, std::optional<std::uint64_t> rows) {
@@ -71,13 +64,13 @@ inline std::optional<Dataset> find_igb(const DatasetQuery& query) {
     }
     const Array labels = open_igb_array(label_file, std::nullopt);
     Inventory inventory{query.source};
-    const EdgeArrays edges{inventory.use("edges", open_npy(folder / "paper__cites__paper/edge_index.npy"))};
-    const DenseFeatures features{
-        inventory.use("features", open_igb_array(folder / "paper/node_feat.npy", labels.size))};
+    const EdgePart edges = array_edges(inventory.use("edges", open_npy(folder / "paper__cites__paper/edge_index.npy")));
+    const FeaturePart features =
+        array_features(inventory.use("features", open_igb_array(folder / "paper/node_feat.npy", labels.size)));
     inventory.use("labels", label_file);
     inventory.tell(query.context);
-    return Dataset{edges, features, Labels{labels, features.rows()},
-                   IgbSplits{features.rows(), label_file.stem() == "node_label_2K"}, query.context};
+    return Dataset{edges, features, array_labels(labels, features.rows),
+                   igb_splits(features.rows, label_file.stem() == "node_label_2K"), query.context};
   }
   return std::nullopt;
 }

@@ -36,10 +36,10 @@ class ArrayDataset {
     const bool has_features = find_features();
     const auto labels = inventory_.use(
         "labels", arrays_.find({"y", "node_labels", "labels", "label", "node_label", "Y", "target", "targets"}));
-    if (!has_features) dataset_.set_features(NoFeatures{count_nodes(labels)});
-    const std::size_t nodes = dataset_.outline().nodes;
+    if (!has_features) dataset_.set_features(no_features(find_node_count(labels)));
+    const std::size_t nodes = dataset_.outline.nodes;
     if (adjacency_) adjacency_->require_nodes(nodes);
-    dataset_.set_labels(Labels{labels, nodes});
+    if (labels) dataset_.set_labels(array_labels(*labels, nodes));
 
     const auto is_by_node = [&](const Array& array) { return !array.shape.empty() && array.shape.front() >= nodes; };
     if (!has_features) refuse_lookalike({"feat", "feats", "feature", "features"}, is_by_node, "features", "x");
@@ -70,31 +70,29 @@ class ArrayDataset {
     if (ends) {
       inventory_.use("edges", *ends);
       const auto weights = arrays_.find({"edge_weight", "edge_weights", "weights", "weight"});
-      return dataset_.set_edges(ends_.emplace(EdgeArrays{*ends}.with(inventory_.use("weights", weights))));
+      return dataset_.set_edges(with_weights(ends_.emplace(array_edges(*ends)), inventory_.use("weights", weights)));
     }
     if (!matrix) matrix = find_sparse({"", "adj", "adjacency", "adj_matrix"});
     if (!matrix) throw arrays_.lacks("edges", "give NumPy arrays edge_index, x and y, or name one .npz that has them");
-    dataset_.set_edges(adjacency_.emplace(inventory_.use("edges", std::move(*matrix))));
+    dataset_.set_edges(matrix_edges(adjacency_.emplace(inventory_.use("edges", *matrix))));
   }
 
   bool find_features() {
     const Names dense_names{"x",    "node_features", "attr_matrix", "features",  "feature", "feats",
                             "feat", "node_feat",     "node_feats",  "node_attr", "X"};
     auto sparse = ScipyMatrix::find(arrays_, "attr");
-    if (auto dense = sparse ? std::nullopt : arrays_.find(dense_names)) {
-      dataset_.set_features(DenseFeatures{inventory_.use("features", std::move(*dense))});
-      return true;
-    }
-    if (!sparse) sparse = find_sparse(dense_names);
-    if (sparse) dataset_.set_features(MatrixFeatures{inventory_.use("features", std::move(*sparse))});
-    return sparse.has_value();
+    const auto dense = sparse ? std::nullopt : arrays_.find(dense_names);
+    if (dense) dataset_.set_features(array_features(inventory_.use("features", *dense)));
+    if (!dense && !sparse) sparse = find_sparse(dense_names);
+    if (sparse) dataset_.set_features(matrix_features(inventory_.use("features", *sparse)));
+    return dense || sparse;
   }
 
-  std::size_t count_nodes(const std::optional<Array>& labels) {
+  std::size_t find_node_count(const std::optional<Array>& labels) {
     if (!ends_) return adjacency_ ? adjacency_->nodes() : 0;
-    if (labels) return Labels::rows_in(*labels);
+    if (labels) return label_rows_in(*labels);
     const auto count = inventory_.use("sizes", arrays_.find({"num_nodes"}));
-    return count ? sizes_in(*count, 1, "the number of nodes").front() : ends_->count_nodes(query_->context);
+    return count ? sizes_in(*count, 1, "the number of nodes").front() : count_nodes(*ends_, query_->context);
   }
 
   void find_splits(std::size_t nodes) {
@@ -110,7 +108,7 @@ class ArrayDataset {
           {"train", "training"}, [](const Array& array) { return array.kind != 'f'; }, "splits", "train_idx");
     splits.check_index_used(query_->split_index);
     inventory_.use("splits", splits.places());
-    dataset_.set_splits(splits);
+    dataset_.set_splits(splits.by_number());
   }
 
   /// A part is missing, so it stops at an array that has one of these words in its name, and that `fits` the part.
@@ -140,10 +138,8 @@ class ArrayDataset {
   ArraySet arrays_;
   Inventory inventory_;
   Dataset dataset_;
-  std::optional<EdgeArrays> ends_;
-  std::optional<MatrixEdges> adjacency_;
+  std::optional<EdgePart> ends_;
+  std::optional<SparseMatrix> adjacency_;
 };
-
-inline Dataset array_dataset(const DatasetQuery& query) { return ArrayDataset{query}.find(); }
 
 }  // namespace capsule::detail

@@ -14,7 +14,6 @@
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/edge_arrays.hpp>
 #include <capsule/io/arrays/node_arrays.hpp>
-#include <capsule/io/chunker.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/ogb_files.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -50,51 +49,49 @@ inline std::optional<Extent> weights_in(const CsvFile& file, std::uint64_t edges
   throw damaged_input(file.name(), fmt::format("it has {} weights, and num-edge-list says {}", found, edges));
 }
 
-struct Edges : CsvFile {
-  std::uint64_t count;
-  std::optional<Extent> weights;
+inline void require_edges(const CsvFile& file, std::uint64_t found, std::uint64_t count) {
+  if (found != count)
+    throw damaged_input(file.name(), fmt::format("it has {} edges, and num-edge-list says {}", found, count));
+}
 
-  [[nodiscard]] std::uint64_t size() const { return count; }
-  [[nodiscard]] bool weighted() const { return weights.has_value(); }
-
-  void read(const EdgeSink& sink, Context& context) const {
-    EdgeChunker out{sink, context.arena, weighted()};
-    std::optional<Scanner> waiting;
-    if (weights) waiting.emplace(*weights);
-    const std::uint64_t found = scan<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+inline EdgePart edges_in(const CsvFile& file, std::uint64_t count, const std::optional<Extent>& weights) {
+  const auto read = [=](const EdgeSink& sink, Context& context) {
+    EdgeChunker out{sink, context.arena, weights.has_value()};
+    std::optional<Scanner> waiting{weights};
+    const std::uint64_t found = file.scan<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
       for (std::size_t i = 0; i < ends.size(); i += 2)
         out.push(ends[i], ends[i + 1], waiting && !waiting->done() ? waiting->read<float>() : 1);
     });
     out.flush();
-    if (found != count)
-      throw damaged_input(name(), fmt::format("it has {} edges, and num-edge-list says {}", found, count));
-  }
-};
+    require_edges(file, found, count);
+  };
+  return {file.name(), count, weights.has_value(), read};
+}
 
-struct Features : CsvFile {
-  std::size_t nodes;
+inline FeaturePart features_in(const CsvFile& file, std::size_t rows) {
+  if (file.columns == 0 && is_there(file.path)) throw damaged_input(file.name(), "it is empty");
+  const auto read = [file](const FeatureSink& sink, Context& context) {
+    file.scan<float>(file.columns, context, sink);
+  };
+  return {file.name(), rows, file.columns, read};
+}
 
-  [[nodiscard]] std::size_t rows() const { return nodes; }
-  [[nodiscard]] std::size_t width() const { return columns; }
-  void read(const FeatureSink& sink, Context& context) const { scan<float>(columns, context, sink); }
-};
-
-struct Classes : CsvFile {
-  void describe(GraphOutline& outline) const { outline.label_width = std::max<std::size_t>(columns, 1); }
-
-  void read(const LabelSink& sink, Context& context) const {
-    if (is_there(path) && scan<float>(columns, context, sink.take) == 0) throw damaged_input(name(), "it has 0 labels");
-  }
-};
+inline LabelPart labels_in(const CsvFile& file) {
+  const auto read = [file](const FeatureSink& sink, Context& context) {
+    if (is_there(file.path) && file.scan<float>(file.columns, context, sink) == 0)
+      throw damaged_input(file.name(), "it has 0 labels");
+  };
+  return {file.name(), std::max<std::size_t>(file.columns, 1), read};
+}
 
 inline Dataset text_dataset(Files& files, Context& context) {
   const std::size_t nodes = count_in(files.csv("sizes", "num-node-list"), context);
   const std::uint64_t count = count_in(files.csv("sizes", "num-edge-list"), context);
-  const Edges edges{files.csv("edges", "edge"), count, weights_in(files.csv("weights", "edge_weight"), count, context)};
-  const Features features{files.csv("features", "node-feat"), nodes};
-  if (features.width() == 0 && is_there(features.path)) throw damaged_input(features.name(), "it is empty");
-  const Classes labels{files.csv("labels", "node-label")};
-  return {edges, features, labels, files.splits(is_there(labels.path)), context};
+  const CsvFile ends = files.csv("edges", "edge");
+  const EdgePart edges = edges_in(ends, count, weights_in(files.csv("weights", "edge_weight"), count, context));
+  const FeaturePart features = features_in(files.csv("features", "node-feat"), nodes);
+  const LabelPart labels = labels_in(files.csv("labels", "node-label"));
+  return {edges, features, labels, files.splits(is_there(labels.name)), context};
 }
 
 inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& context) {
@@ -110,17 +107,15 @@ inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& conte
   };
   const std::size_t nodes = count("num_nodes_list");
   Dataset dataset{context};
-  const Array ends = inventory.use("edges", data.get("edge_index"));
-  const EdgeArrays edges = EdgeArrays{ends}.with(inventory.use("weights", data.find({"edge_weight"})));
-  check("num_edges_list", edges.size());
-  dataset.set_edges(edges);
-  dataset.set_features(NoFeatures{nodes});
-  if (const auto values = inventory.use("features", data.find({"node_feat"})))
-    dataset.set_features(DenseFeatures{*values});
-  check("num_nodes_list", dataset.outline().nodes);
+  const EdgePart edges = array_edges(inventory.use("edges", data.get("edge_index")));
+  dataset.set_edges(with_weights(edges, inventory.use("weights", data.find({"edge_weight"}))));
+  check("num_edges_list", edges.size);
+  const auto features = inventory.use("features", data.find({"node_feat"}));
+  dataset.set_features(features ? array_features(*features) : no_features(nodes));
+  check("num_nodes_list", dataset.outline.nodes);
   const fs::path label_file = data.path().parent_path() / "node-label.npz";
   if (is_there(label_file))
-    dataset.set_labels(Labels{inventory.use("labels", ArraySet{label_file}.get("node_label")), nodes});
+    dataset.set_labels(array_labels(inventory.use("labels", ArraySet{label_file}.get("node_label")), nodes));
   dataset.set_splits(files.splits(is_there(label_file)));
   return dataset;
 }

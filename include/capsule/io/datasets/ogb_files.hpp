@@ -60,20 +60,17 @@ inline bool lists_edges_once(const fs::path& source) {
          (is_there(split_folder(raw) / "species") || is_there(split_folder(raw) / "sales_ranking"));
 }
 
-struct Splits {
-  std::string folder{};
-  std::vector<CsvFile> files{};  // One for each split, or none.
-
-  [[nodiscard]] const std::string& name() const { return folder; }
-
-  void read(const SplitSink& sink, Context& context) const {
+/// There is a file for each split, or none.
+inline SplitPart splits_in(const fs::path& folder, const std::vector<CsvFile>& files) {
+  const auto read = [files](const SplitSink& sink, Context& context) {
     for (std::size_t i = 0; i < files.size(); ++i) {
       const Split split = every_split.at(i);
       sink(split, {});  // A split that is given empty is still given.
       files[i].scan<std::int64_t>(1, context, [&](std::span<const std::int64_t> ids) { sink(split, ids); });
     }
-  }
-};
+  };
+  return {folder.string(), read};
+}
 
 class Files {
  public:
@@ -86,19 +83,19 @@ class Files {
   CsvFile csv(std::string_view part, std::string_view stem) { return open(part, raw_, stem); }
 
   /// A graph with no labels is one for links, whose splits are of edges.
-  Splits splits(bool has_labels) {
+  SplitPart splits(bool has_labels) {
     const fs::path folder = chosen_split();
     if (!is_there(CsvFile::path_of(folder, "train"))) {
       for (const fs::path& pickle :
            {folder / "split_dict.pt", folder / "train.pt", raw_.parent_path() / "split_dict.pt"}) {
         if (!is_there(pickle)) continue;
         pass_over(pickle, has_labels);
-        return {};
+        return splits_in(folder, {});
       }
-      if (folder == split_folder(raw_)) return {};
+      if (folder == split_folder(raw_)) return splits_in(folder, {});
     }
-    return {folder.string(),
-            {open("splits", folder, "train"), open("splits", folder, "valid"), open("splits", folder, "test")}};
+    return splits_in(
+        folder, {open("splits", folder, "train"), open("splits", folder, "valid"), open("splits", folder, "test")});
   }
 
  private:

@@ -16,10 +16,8 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/chunker.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/coded_features.hpp>
-#include <capsule/io/datasets/graph_counts.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/importer.hpp>
@@ -43,7 +41,7 @@ inline bool has_many_graphs(const fs::path& raw, Context& context) {
 }
 
 inline GraphCounts counts_in(const CsvFile& file, std::string_view things, std::int64_t least, Context& context) {
-  const auto copy = [&](const GraphCounts::Push& push) {
+  const auto copy = [&](GraphCounts::Push push) {
     const std::uint64_t rows = file.for_each_row<std::int64_t>(1, context, [&](std::span<const std::int64_t> row) {
       if (row[0] < least)
         throw RowFault{fmt::format("a graph has {} {}", row[0], things), fmt::format("give each {} or more", least)};
@@ -54,21 +52,16 @@ inline GraphCounts counts_in(const CsvFile& file, std::string_view things, std::
   return {file.name(), context, copy};
 }
 
-struct GraphEdges : CsvFile {
-  GraphCounts nodes;
-  GraphCounts edges;
-
-  [[nodiscard]] std::uint64_t size() const { return edges.total(); }
-
-  void read(const EdgeSink& sink, Context& context) const {
+inline EdgePart graph_edges(const CsvFile& file, const GraphCounts& nodes, const GraphCounts& edges) {
+  const auto read = [=](const EdgeSink& sink, Context& context) {
     EdgeChunker out{sink, context.arena};
-    Scanner node_counts{nodes.counts()};
-    Scanner edge_counts{edges.counts()};
+    Scanner node_counts{nodes.counts};
+    Scanner edge_counts{edges.counts};
     std::size_t begun = 0;
     std::int64_t first_node = 0;
     std::int64_t graph_nodes = 0;
     std::int64_t edges_left = 0;
-    const std::uint64_t found = for_each_row<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+    const std::uint64_t found = file.for_each_row<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
       for (; edges_left == 0; ++begun) {
         if (edge_counts.done()) return;  // Too many, which is told when all are counted.
         first_node += graph_nodes;
@@ -85,10 +78,10 @@ struct GraphEdges : CsvFile {
       out.push(first_node + ends[0], first_node + ends[1]);
     });
     out.flush();
-    if (found != size())
-      throw damaged_input(name(), fmt::format("it has {} edges, and num-edge-list says {}", found, size()));
-  }
-};
+    require_edges(file, found, edges.total);
+  };
+  return {file.name(), edges.total, false, read};
+}
 
 /// None, unless every row is the codes of an atom.
 inline std::vector<CodeRange> atom_ranges_in(const NumberFile& file, std::size_t columns, Context& context) {
@@ -121,24 +114,15 @@ inline CodedFeatures graph_features(const NumberFile& file, std::size_t nodes, I
   return features;
 }
 
-struct GraphLabels : Classes {
-  std::optional<LabelKind> kind{};
-
-  /// Several columns are as many tasks, even if no graph happens to have two ones.
-  void find_kind(Context& context) {
-    if (columns < 2) return;
-    kind = LabelKind::flags;
-    scan<float>(columns, context, [&](std::span<const float> values) {
-      const auto is_flag = [](float value) { return std::isnan(value) || value == 0 || value == 1; };
-      if (!std::ranges::all_of(values, is_flag)) kind = LabelKind::numbers;
-    });
-  }
-
-  void describe(GraphOutline& outline) const {
-    Classes::describe(outline);
-    outline.label_kind = kind;
-  }
-};
+/// Several columns are as many tasks, even if no graph happens to have two ones.
+inline LabelKind kind_of_tasks(const CsvFile& file, Context& context) {
+  LabelKind kind = LabelKind::flags;
+  file.scan<float>(file.columns, context, [&](std::span<const float> values) {
+    const auto is_flag = [](float value) { return std::isnan(value) || value == 0 || value == 1; };
+    if (!std::ranges::all_of(values, is_flag)) kind = LabelKind::numbers;
+  });
+  return kind;
+}
 
 }  // namespace ogb
 
@@ -150,15 +134,16 @@ inline std::optional<Dataset> find_ogb_graphs(const DatasetQuery& query, Importe
   ogb::Files files{query};
   const GraphCounts nodes = ogb::counts_in(files.csv("sizes", "num-node-list"), "nodes", 1, context);
   const GraphCounts edges = ogb::counts_in(files.csv("sizes", "num-edge-list"), "edges", 0, context);
-  if (edges.graphs() != nodes.graphs()) {
-    throw damaged_input(edges.name(),
-                        fmt::format("it lists {} graphs, and num-node-list {}", edges.graphs(), nodes.graphs()));
-  }
-  const ogb::GraphEdges ends{files.csv("edges", "edge"), nodes, edges};
-  const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total(), importer);
-  ogb::GraphLabels labels{{files.csv("labels", "graph-label")}};
-  if (!importer.like() || importer.like()->outputs() == 0) labels.find_kind(context);
-  Dataset dataset{ends, features, labels, files.splits(true), context};
+  if (edges.graphs != nodes.graphs)
+    throw damaged_input(edges.name,
+                        fmt::format("it lists {} graphs, and num-node-list {}", edges.graphs, nodes.graphs));
+  const EdgePart ends = ogb::graph_edges(files.csv("edges", "edge"), nodes, edges);
+  const CodedFeatures features = ogb::graph_features(files.csv("features", "node-feat"), nodes.total, importer);
+  const ogb::CsvFile label_file = files.csv("labels", "graph-label");
+  LabelPart labels = ogb::labels_in(label_file);
+  if (labels.width > 1 && (!importer.like() || importer.like()->outputs() == 0))
+    labels.kind = ogb::kind_of_tasks(label_file, context);
+  Dataset dataset{ends, features.part(), labels, files.splits(true), context};
   dataset.set_graphs(nodes, 0);
   files.inventory().tell(context);
   return dataset;

@@ -20,14 +20,14 @@ inline std::optional<Dataset> find_reddit(const DatasetQuery& query) {
     if (!is_there(folder / "reddit_data.npz")) continue;
     Inventory inventory{folder == query.source / "raw" ? query.source : folder};
     const ArraySet data{folder / "reddit_data.npz"};
-    const MatrixEdges edges{inventory.use("edges", ScipyMatrix::open(folder / "reddit_graph.npz"))};
-    const DenseFeatures features{inventory.use("features", data.get("feature"))};
-    edges.require_nodes(features.rows());
-    const Labels labels{inventory.use("labels", data.get("label")), features.rows()};
-    const SplitArrays splits{inventory.use("splits", data.get("node_types")), features.rows(), 1};
+    const SparseMatrix adjacency = inventory.use("edges", ScipyMatrix::open(folder / "reddit_graph.npz"));
+    const FeaturePart features = array_features(inventory.use("features", data.get("feature")));
+    adjacency.require_nodes(features.rows);
+    const LabelPart labels = array_labels(inventory.use("labels", data.get("label")), features.rows);
+    const SplitArrays splits{inventory.use("splits", data.get("node_types")), features.rows, 1};
     splits.check_index_used(query.split_index);
     inventory.tell(query.context);
-    return Dataset{edges, features, labels, splits, query.context};
+    return Dataset{matrix_edges(adjacency), features, labels, splits.by_number(), query.context};
   }
   return std::nullopt;
 }

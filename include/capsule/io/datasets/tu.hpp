@@ -22,10 +22,8 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
-#include <capsule/io/chunker.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/coded_features.hpp>
-#include <capsule/io/datasets/graph_counts.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/inventory.hpp>
@@ -57,7 +55,7 @@ struct Files {
 };
 
 inline GraphCounts sizes_in(const NumberFile& indicator, Context& context) {
-  const auto count_runs = [&](const GraphCounts::Push& push) {
+  const auto count_runs = [&](GraphCounts::Push push) {
     std::int64_t graph = 0;
     std::int64_t size = 0;
     indicator.for_each_row<std::int64_t>(1, context, [&](std::span<const std::int64_t> row) {
@@ -80,17 +78,10 @@ inline GraphCounts sizes_in(const NumberFile& indicator, Context& context) {
   return {indicator.name(), context, count_runs};
 }
 
-struct Edges : NumberFile {
-  std::size_t nodes;
-
-  /// As if every line were of the longest kind.
-  [[nodiscard]] std::uint64_t size() const {
-    return Entry::whole_file(path).bytes / (2 * std::to_string(nodes).size() + 3);
-  }
-
-  void read(const EdgeSink& sink, Context& context) const {
+inline EdgePart edges_in(const NumberFile& file, std::size_t nodes) {
+  const auto read = [=](const EdgeSink& sink, Context& context) {
     EdgeChunker out{sink, context.arena};
-    for_each_row<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
+    file.for_each_row<std::int64_t>(2, context, [&](std::span<const std::int64_t> ends) {
       for (const std::int64_t node : ends) {
         if (node >= 1 && std::cmp_less_equal(node, nodes)) continue;
         throw RowFault{fmt::format("it names node {}, but there are only the nodes 1 to {}", node, nodes),
@@ -99,8 +90,10 @@ struct Edges : NumberFile {
       out.push(ends[0] - 1, ends[1] - 1);
     });
     out.flush();
-  }
-};
+  };
+  const std::size_t longest_row = 2 * std::to_string(nodes).size() + 3;
+  return {file.name(), Entry::whole_file(file.path).bytes / longest_row, false, read};
+}
 
 /// From each column's lowest label to its highest.
 inline std::vector<CodeRange> ranges_in(const NumberFile& labels, std::size_t columns, Context& context) {
@@ -131,81 +124,68 @@ inline CodedFeatures features_in(const Files& files, std::size_t nodes, Importer
           like ? follow_code_ranges(*like, labels, columns) : ranges_in(labels, columns, importer.context())};
 }
 
+inline std::int64_t class_in(double label) {
+  if (const auto whole = whole_number(label)) return *whole;
+  throw RowFault{fmt::format("the class {} is not an integer", label), "mend it, or say `LabelKind::numbers`"};
+}
+
+inline std::vector<std::string> classes_in(const NumberFile& file, Context& context) {
+  std::set<std::int64_t> values;
+  file.for_each_row<double>(1, context, [&](std::span<const double> row) {
+    if (!std::isnan(row[0])) values.insert(class_in(row[0]));
+    if (values.size() > most_class_names)
+      throw RowFault{fmt::format("there are more than {} different labels", most_class_names),
+                     "say `LabelKind::numbers`"};
+  });
+  std::vector<std::string> names(values.size());
+  std::ranges::transform(values, names.begin(), [](std::int64_t value) { return std::to_string(value); });
+  return names;
+}
+
+/// Each label as its place among the `names`.
+inline void read_classes(const NumberFile& file, std::span<const std::string> names, const FeatureSink& sink,
+                         Context& context) {
+  std::map<std::string_view, float> classes;
+  for (const std::string& name : names) classes.emplace(name, static_cast<float>(classes.size()));
+  file.for_each_row<double>(1, context, [&](std::span<const double> row) {
+    if (std::isnan(row[0])) return sink(std::array{std::numeric_limits<float>::quiet_NaN()});
+    const auto found = classes.find(std::to_string(class_in(row[0])));
+    if (found != classes.end()) return sink({&found->second, 1});
+    throw RowFault{fmt::format("the earlier store has no class {}", row[0]),
+                   "write nan for no label, or import afresh, without `ImportOptions::like`"};
+  });
+}
+
 /// One column of classes is renumbered, since data sets write them as -1 and 1, or from 1.
-class GraphLabels {
- public:
-  GraphLabels(const Files& files, Importer& importer)
-      : file_{files["graph_labels"]}, kind_{importer.options().label_kind} {
-    const std::optional<Graph>& like = importer.like();
-    if (!kind_ && like && like->outputs() != 0) kind_ = like->label_kind();
-    if (const NumberFile amounts = files["graph_attributes"]; is_there(amounts.path)) {
-      if (!kind_ && !is_there(file_.path)) kind_ = LabelKind::numbers;
-      if (kind_ == LabelKind::numbers || !is_there(file_.path)) {
-        file_ = amounts;
-      } else {
-        importer.context().notice(
-            fmt::format("{} is not used; `LabelKind::numbers` takes it for the labels", amounts.name()));
-      }
-    }
-    columns_ = file_.columns_if_there(importer.context());
-    if (columns_ == 1 && !kind_) kind_ = LabelKind::classes;
-    if (kind_ != LabelKind::classes || columns_ > 1) return;
-    if (like && like->classes() != 0) {
-      names_ = label_names(*like);
-      while (names_.size() < like->classes()) names_.push_back(std::to_string(names_.size()));
-    } else if (columns_ != 0) {
-      find_classes(importer.context());
+inline LabelPart labels_in(const Files& files, Importer& importer) {
+  const std::optional<Graph>& like = importer.like();
+  NumberFile file = files["graph_labels"];
+  std::optional<LabelKind> kind = importer.options().label_kind;  // With that of `like`.
+  if (const NumberFile amounts = files["graph_attributes"]; is_there(amounts.path)) {
+    if (!kind && !is_there(file.path)) kind = LabelKind::numbers;
+    if (kind == LabelKind::numbers || !is_there(file.path)) {
+      file = amounts;
+    } else {
+      importer.context().notice(
+          fmt::format("{} is not used; `LabelKind::numbers` takes it for the labels", amounts.name()));
     }
   }
-
-  [[nodiscard]] std::string name() const { return file_.name(); }
-
-  void describe(GraphOutline& outline) const {
-    outline.label_width = std::max<std::size_t>(columns_, 1);
-    outline.label_kind = kind_;
-    outline.label_names = names_;
+  const std::size_t columns = file.columns_if_there(importer.context());
+  if (columns == 1 && !kind) kind = LabelKind::classes;
+  std::vector<std::string> names;  // Empty: the labels are numbers as they stand.
+  if (kind == LabelKind::classes && columns <= 1 && like && like->classes() != 0) {
+    names = label_names(*like);
+    while (names.size() < like->classes()) names.push_back(std::to_string(names.size()));
+  } else if (kind == LabelKind::classes && columns == 1) {
+    names = classes_in(file, importer.context());
   }
-
-  void read(const LabelSink& sink, Context& context) const {
-    if (columns_ == 0) return;
-    if (names_.empty()) return static_cast<void>(file_.scan<float>(columns_, context, sink.take));
-    std::map<std::string_view, float> classes;
-    for (const std::string& name : names_) classes.emplace(name, static_cast<float>(classes.size()));
-    Chunker<float> out{sink.take, context.arena};
-    file_.for_each_row<double>(1, context, [&](std::span<const double> row) {
-      if (std::isnan(row[0])) return out.push(std::numeric_limits<float>::quiet_NaN());
-      const auto found = classes.find(std::to_string(class_in(row[0])));
-      if (found != classes.end()) return out.push(found->second);
-      throw RowFault{fmt::format("the earlier store has no class {}", row[0]),
-                     "write nan for no label, or import afresh, without `ImportOptions::like`"};
-    });
-    out.flush();
-  }
-
- private:
-  static constexpr std::size_t most_classes = std::size_t{1} << 14U;
-
-  static std::int64_t class_in(double label) {
-    if (const auto whole = whole_number(label)) return *whole;
-    throw RowFault{fmt::format("the class {} is not an integer", label), "mend it, or say `LabelKind::numbers`"};
-  }
-
-  void find_classes(Context& context) {
-    std::set<std::int64_t> values;
-    file_.for_each_row<double>(1, context, [&](std::span<const double> row) {
-      if (!std::isnan(row[0])) values.insert(class_in(row[0]));
-      if (values.size() > most_classes)
-        throw RowFault{fmt::format("there are more than {} different labels", most_classes),
-                       "say `LabelKind::numbers`"};
-    });
-    for (const std::int64_t value : values) names_.push_back(std::to_string(value));
-  }
-
-  NumberFile file_;
-  std::optional<LabelKind> kind_;
-  std::size_t columns_ = 0;
-  std::vector<std::string> names_;  // Empty: the labels are numbers as they stand.
-};
+  const auto read = [=](const FeatureSink& sink, Context& context) {
+    if (columns == 0) return;
+    if (!names.empty()) return read_classes(file, names, sink, context);
+    file.scan<float>(columns, context, sink);
+  };
+  return {file.name(), std::max<std::size_t>(columns, 1), read, kind, names};
+}
 
 }  // namespace tu
 
@@ -224,18 +204,17 @@ inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& impor
   const GraphCounts sizes = tu::sizes_in(files["graph_indicator"], query.context);
   Dataset dataset{query.context};
   dataset.set_graphs(sizes, 1);
-  dataset.set_edges(tu::Edges{files["A"], sizes.total()});
-  const CodedFeatures features = tu::features_in(files, sizes.total(), importer);
-  features.width() == 0 ? dataset.set_features(NoFeatures{sizes.total()}) : dataset.set_features(features);
-  const tu::GraphLabels labels{files, importer};
-  dataset.set_labels(labels);
+  dataset.set_edges(tu::edges_in(files["A"], sizes.total));
+  const CodedFeatures features = tu::features_in(files, sizes.total, importer);
+  dataset.set_features(features.width() == 0 ? no_features(sizes.total) : features.part());
+  dataset.set_labels(tu::labels_in(files, importer));
 
   Inventory inventory{query.source};
   inventory.use("graphs", files["graph_indicator"].path);
   inventory.use("edges", files["A"].path);
   inventory.use("features", features.numbers.path);
   inventory.use("features", features.codes.path);
-  inventory.use("labels", fs::path{labels.name()});
+  inventory.use("labels", fs::path{dataset.outline.labels_name});
   inventory.tell(query.context);
   return dataset;
 }

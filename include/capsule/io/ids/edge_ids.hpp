@@ -13,9 +13,9 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
-#include <capsule/io/chunker.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
@@ -43,15 +43,18 @@ struct EdgeIds {
   /// Throws about one end, where two count for each edge.
   std::function<void(std::uint64_t end, const Describe&)> refuse;
 
-  /// Whether `holds(id, end)` for some end. It reads no further than that.
-  [[nodiscard]] bool any_end(const std::function<bool(Id, std::uint64_t end)>& holds) const {
-    struct Found {};
+  /// Calls `visit(id, end)` for each.
+  void for_each_end(const auto& visit) const {
     std::uint64_t end = 0;
+    scan([&](const Parsed& parsed) { for_each_id(parsed.ids, [&](Id id) { visit(id, end++); }); });
+  }
+
+  /// Whether `holds(id, end)` for some end. It reads no further than that.
+  [[nodiscard]] bool any_end(FunctionRef<bool(Id, std::uint64_t end)> holds) const {
+    struct Found {};
     try {
-      scan([&](const Parsed& parsed) {
-        for_each_id(parsed.ids, [&](Id id) {
-          if (holds(id, end++)) throw Found{};
-        });
+      for_each_end([&](Id id, std::uint64_t end) {
+        if (holds(id, end)) throw Found{};
       });
     } catch (const Found&) {
       return true;
@@ -63,23 +66,14 @@ struct EdgeIds {
     return any_end([&](Id id, std::uint64_t /*end*/) { return id.word == wanted.word; });
   }
 
-  /// The distinct ids of both ends, after those of `leading`.
-  [[nodiscard]] IdList ids_after(const IdList& leading, Context& context) const {
-    const auto feed = [&](const auto& take) { scan([&](const Parsed& parsed) { for_each_id(parsed.ids, take); }); };
-    return distinct_ids(leading, feed, context);
-  }
-
-  /// The distinct ids of the sources, for side 0, or of the targets.
-  [[nodiscard]] IdList ids_of_side(std::size_t side, Context& context) const {
+  /// The distinct ids of the sources, for side 0, or of the targets, or of both; after those of `leading`.
+  [[nodiscard]] IdList distinct(std::optional<std::size_t> side, Context& context, const IdList& leading = {}) const {
     const auto feed = [&](const auto& take) {
-      std::uint64_t end = 0;
-      scan([&](const Parsed& parsed) {
-        for_each_id(parsed.ids, [&](Id id) {
-          if (end++ % 2 == side) take(id);
-        });
+      for_each_end([&](Id id, std::uint64_t end) {
+        if (!side || end % 2 == side) take(id);
       });
     };
-    return distinct_ids({}, feed, context);
+    return distinct_ids(leading, feed, context);
   }
 };
 
@@ -88,12 +82,6 @@ inline EdgeIds respelled(const EdgeIds& edges, const std::function<std::string(I
                          Context& context) {
   const auto scan = [=, &context](const ParsedSink& consume) {
     Parsed piece{{context.arena, 32_KiB}, {context.arena, page_bytes}};
-    const auto flush = [&] {
-      consume(piece);
-      piece.ids.shrink(0);
-      piece.values.shrink(0);
-      piece.rows = 0;
-    };
     std::uint64_t end = 0;
     std::optional<RowFault> fault;
     try {
@@ -103,14 +91,16 @@ inline EdgeIds respelled(const EdgeIds& edges, const std::function<std::string(I
           Id::in(spell(id, end % 2)).append_to(piece.ids);
           if (++end % 2 != 0) return;
           if (edges.weighted) piece.values.push(*weight++);
-          if (++piece.rows == page_bytes / sizeof(float) || piece.ids.size() >= 16_KiB) flush();
+          if (++piece.rows < page_bytes / sizeof(float) && piece.ids.size() < 16_KiB) return;
+          consume(piece);
+          piece.clear();
         });
       });
     } catch (const RowFault& too_long) {
       fault = too_long;
     }
     if (fault) edges.refuse(end, [&](Id) { return *fault; });
-    flush();
+    consume(piece);
   };
   return {edges.name, edges.estimate, edges.weighted, scan, [=](std::uint64_t end, const EdgeIds::Describe& describe) {
             edges.refuse(end, [&](Id id) { return describe(Id::in(spell(id, end % 2))); });
@@ -122,108 +112,83 @@ inline EdgeIds with_types(const EdgeIds& edges, const NodeTypes& types, Context&
 }
 
 /// The numbers of an array or a matrix, taken for ids once `first` is added.
-template <EdgePart Edges>
-EdgeIds ids_of(const Edges& edges, std::uint64_t first, Context& context) {
+inline EdgeIds ids_of(const EdgePart& edges, std::uint64_t first, Context& context) {
   const auto scan = [edges, first, &context](const ParsedSink& consume) {
     Parsed parsed{{context.arena, 2 * chunk_values * sizeof(Id::word)}, {context.arena, 0}};
-    edges.read({[&](EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
-                 parsed.ids.shrink(0);
-                 parsed.values.shrink(0);
-                 for (parsed.rows = 0; parsed.rows < sources.size(); ++parsed.rows) {
-                   for (const std::int64_t id : {sources[parsed.rows], targets[parsed.rows]}) {
-                     id < 0 ? Id::of_text(std::to_string(id)).append_to(parsed.ids)
-                            : parsed.ids.push(first + static_cast<std::uint64_t>(id));
-                   }
-                 }
-                 for (const float weight : weights) parsed.values.push(weight);
-                 consume(parsed);
-               }},
-               context);
+    const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, std::span<const float> weights) {
+      for (parsed.clear(); parsed.rows < sources.size(); ++parsed.rows) {
+        for (const std::int64_t id : {sources[parsed.rows], targets[parsed.rows]}) {
+          id < 0 ? Id::of_text(std::to_string(id)).append_to(parsed.ids)
+                 : parsed.ids.push(first + static_cast<std::uint64_t>(id));
+        }
+      }
+      for (const float weight : weights) parsed.values.push(weight);
+      consume(parsed);
+    };
+    edges.read({take}, context);
   };
-  const auto refuse = [=](std::uint64_t end, const EdgeIds::Describe& describe) {
-    std::uint64_t seen = 0;
-    scan([&](const Parsed& parsed) {
-      for_each_id(parsed.ids, [&](Id id) {
-        if (seen++ != end) return;
-        const RowFault fault = describe(id);
-        throw Error{fmt::format("{}, edge {}: {}", edges.name(), end / 2, fault.cause), fault.remedy};
-      });
+  EdgeIds ids{edges.name, edges.size, edges.weighted, scan, {}};
+  ids.refuse = [ids](std::uint64_t wanted, const EdgeIds::Describe& describe) {
+    ids.for_each_end([&](Id id, std::uint64_t end) {
+      if (end == wanted) throw describe(id).at(fmt::format("{}, edge {}", ids.name, end / 2));
     });
   };
-  return {edges.name(), edges.size(), edges.weighted(), scan, refuse};
+  return ids;
 }
 
-/// The part of a Dataset. Ids that need a join are matched now, while the memory is free.
-class MatchedEdges {
- public:
-  MatchedEdges(EdgeIds edges, const Nodes& nodes, Context& context) : edges_{std::move(edges)}, nodes_{&nodes} {
-    if (nodes.ids.is_direct()) return;
-    require_disk(context.scratch, edges_.estimate * 2 * (sizeof(Id::word) + sizeof(NodeId)),
-                 "matching the ids of " + edges_.name);
-    const IdList ends = stage(context);
-    edges_.estimate = ends.size / 2;
-    matched_ = nodes.ids.find(ends, context);
-  }
+/// The edges' ends as NodeIds, and their weights, in scratch.
+inline std::pair<Extent, Extent> join_ends(const EdgeIds& edges, const IdMap& ids, Context& context) {
+  require_disk(context.scratch, edges.estimate * 2 * (sizeof(Id::word) + sizeof(NodeId)),
+               "matching the ids of " + edges.name);
+  const auto [all_ends, all_weights] = [&] {
+    IdListWriter ends{context};
+    Appender weights{PagedFile::scratch(context)};
+    std::uint64_t done = 0;
+    edges.scan([&](const Parsed& parsed) {
+      ends.append(parsed.ids, 2 * parsed.rows);
+      weights.append(parsed.values.view());
+      done += parsed.rows;
+      context.report({"reading edges", "edges", done, std::max(done, edges.estimate)});
+    });
+    return std::pair{ends.finish(), weights.finish()};
+  }();
+  return {ids.find(all_ends, context), all_weights};
+}
 
-  [[nodiscard]] std::string name() const { return edges_.name; }
-  [[nodiscard]] std::uint64_t size() const { return edges_.estimate; }
-  [[nodiscard]] bool weighted() const { return edges_.weighted; }
-
-  void read(const EdgeSink& sink, Context& context) const {
+/// It points at `nodes`. Ids that need a join are matched now, while the memory is free.
+inline EdgePart matched_edges(const EdgeIds& edges, const Nodes& nodes, Context& joining) {
+  const auto joined = nodes.ids.is_direct() ? std::nullopt : std::optional{join_ends(edges, nodes.ids, joining)};
+  const auto read = [edges, joined, &nodes](const EdgeSink& sink, Context& context) {
     struct UnknownId {};
-    EdgeChunker out{sink, context.arena, weighted()};
+    EdgeChunker out{sink, context.arena, edges.weighted};
     std::uint64_t ends = 0;
     NodeId source = 0;
     NodeId lowest = no_node;
     const auto push = [&](NodeId node, const auto& next_weight) {
       if (node == no_node) throw UnknownId{};
       lowest = std::min(lowest, node);
-      if (ends++ % 2 == 0) {
-        source = node;
-      } else {
-        out.push(source, node, weighted() ? next_weight() : 1);
-      }
+      if (ends++ % 2 != 0) out.push(source, node, edges.weighted ? next_weight() : 1);
+      source = node;
     };
     try {
-      if (matched_) {
-        Scanner weights{weights_};
-        for (Scanner nodes{*matched_}; !nodes.done();)
-          push(nodes.read<NodeId>(), [&] { return weights.read<float>(); });
+      if (joined) {
+        Scanner weights{joined->second};
+        for (Scanner in{joined->first}; !in.done();) push(in.read<NodeId>(), [&] { return weights.read<float>(); });
       } else {
-        edges_.scan([&](const Parsed& parsed) {
+        edges.scan([&](const Parsed& parsed) {
           const float* weight = parsed.values.view<float>().data();
-          for_each_id(parsed.ids, [&](Id id) { push(nodes_->ids.find(id), [&] { return *weight++; }); });
+          for_each_id(parsed.ids, [&](Id id) { push(nodes.ids.find(id), [&] { return *weight++; }); });
         });
       }
     } catch (const UnknownId&) {  // Caught here, where the scan has given back its memory.
-      edges_.refuse(ends, [&](Id id) { return nodes_->unknown(id); });
+      edges.refuse(ends, [&](Id id) { return nodes.unknown(id); });
     }
     out.flush();
-    if (ends == 0) context.notice(fmt::format("{} has no edges", name()));
-    if (nodes_->are_rows && !nodes_->first_row_id && nodes_->ids.first_id() == 0 && ends != 0 && lowest != 0) {
+    if (ends == 0) context.notice(fmt::format("{} has no edges", edges.name));
+    if (nodes.are_rows && !nodes.first_row_id && nodes.ids.first_id() == 0 && ends != 0 && lowest != 0)
       context.notice("no edge names node 0; if the ids count from 1, say `TableOptions::first_id = 1`");
-    }
-  }
-
- private:
-  IdList stage(Context& context) {
-    IdListWriter ends{context};
-    Appender weights{PagedFile::scratch(context)};
-    std::uint64_t done = 0;
-    edges_.scan([&](const Parsed& parsed) {
-      ends.append(parsed.ids, 2 * parsed.rows);
-      weights.append(parsed.values.view());
-      done += parsed.rows;
-      context.report({"reading edges", "edges", done, std::max(done, edges_.estimate)});
-    });
-    weights_ = weights.finish();
-    return ends.finish();
-  }
-
-  EdgeIds edges_;
-  const Nodes* nodes_;
-  std::optional<Extent> matched_;
-  Extent weights_;
-};
+  };
+  return {edges.name, joined ? joined->first.bytes / (2 * sizeof(NodeId)) : edges.estimate, edges.weighted, read};
+}
 
 }  // namespace capsule::detail

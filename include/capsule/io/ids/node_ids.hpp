@@ -241,15 +241,13 @@ struct NodeColumns {
   [[nodiscard]] Extent by_node(const Nodes& nodes, std::string_view what, const Read& read) const {
     Context& context = table->context();
     std::uint64_t rows = 0;
-    Extent values = [&] {
-      Appender out{PagedFile::scratch(context)};
-      const auto parse = [&](TableRow row, Parsed& parsed) {
-        for (const std::size_t column : columns) parsed.values.push(read(row, column));
-      };
+    const auto parse = [&](TableRow row, Parsed& parsed) {
+      for (const std::size_t column : columns) parsed.values.push(read(row, column));
+    };
+    Extent values = in_scratch(context, [&](Appender& out) {
       rows = table->scan(
           parse, [&](const Parsed& parsed) { out.append(parsed.values.view()); }, fmt::format("reading {}s", what));
-      return out.finish();
-    }();
+    });
     if (lists_nodes) return values;
     if (!id && rows != nodes.ids.nodes()) {
       throw Error{

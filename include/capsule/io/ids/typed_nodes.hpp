@@ -41,7 +41,7 @@ inline Nodes gather_typed_nodes(const NodeTypes& types, std::span<const NodeTabl
   }
   for (std::size_t type = 0; type < is_listed.size() && edges; ++type) {
     if (is_listed.at(type)) continue;
-    for_each_id(edges->ids_of_side(type, context), [&](Id id) {
+    for_each_id(edges->distinct(type, context), [&](Id id) {
       if (const std::string typed = types.id_of(type, id); typed.size() <= Id::longest) all.push(Id::in(typed));
     });
     for (const NodeTable& one : labels) {

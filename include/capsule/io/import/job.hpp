@@ -13,17 +13,21 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
 inline constexpr std::size_t most_nodes = std::numeric_limits<NodeId>::max() - 1;
 inline constexpr std::size_t most_axes = 3;
+inline constexpr std::size_t most_class_names = std::size_t{1} << 14U;
 inline constexpr std::size_t widest_features = std::size_t{1} << 24U;
 
 inline Error too_many_nodes(std::string_view part, std::uint64_t nodes) {
@@ -45,6 +49,13 @@ inline std::size_t reader_bytes(const Context& context) { return std::min(1_MiB 
 /// It leaves room for a reader, or for the streams that the sorted keys go to.
 inline std::size_t sorter_bytes(const Context& context) {
   return context.arena.available() - 4 * context.stream_bytes() - reader_bytes(context);
+}
+
+/// What `write` appends to a nameless file. The stream's memory is free again afterwards.
+inline Extent in_scratch(Context& context, FunctionRef<void(Appender&)> write) {
+  Appender out{PagedFile::scratch(context)};
+  write(out);
+  return out.finish();
 }
 
 /// By its bits, so that it also works in a program built with -ffast-math.

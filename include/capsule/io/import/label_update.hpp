@@ -33,7 +33,7 @@ class LabelUpdate {
  public:
   /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
   LabelUpdate(std::vector<Graph> graphs, const Dataset& late, Context& context)
-      : graphs_{std::move(graphs)}, late_{&late}, outline_{late.outline()}, context_{&context} {
+      : graphs_{std::move(graphs)}, late_{&late}, outline_{late.outline}, context_{&context} {
     Appender values{PagedFile::scratch(context)};
     late.read_labels(LabelSink{[&](std::span<const float> some) { values.append(some); }});
     arrived_ = values.finish();

@@ -104,8 +104,8 @@ class EdgeTable {
     const std::array<std::string, 2>& nouns = *things;
     const bool names_goods = is_among(nouns[0], heading_words::goods) || is_among(nouns[1], heading_words::goods);
     Context& context = table_.context();
-    const IdList targets = ids(false).ids_of_side(1, context);
-    const IdList sources = ids(false).ids_of_side(0, context);
+    const IdList targets = ids(false).distinct(1, context);
+    const IdList sources = ids(false).distinct(0, context);
     if (targets.size == 0) return;
     Scanner answers{IdJoin::find(sources, targets, context)};
     for_each_id(targets, [&](Id id) {

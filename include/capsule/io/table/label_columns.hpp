@@ -20,8 +20,10 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/io/import/label_survey.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/lower_case.hpp>
@@ -68,11 +70,9 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
   return candidates;
 }
 
-/// The part of a Dataset.
 class TableLabels {
  public:
-  TableLabels(std::vector<NodeColumns> tables, const Nodes& nodes, const ImportOptions& options,
-              const std::optional<Graph>& like)
+  TableLabels(std::vector<NodeColumns> tables, const ImportOptions& options, const std::optional<Graph>& like)
       : tables_{std::move(tables)},
         name_{tables_.front().table->name()},
         none_{options.table.unlabelled},
@@ -83,27 +83,16 @@ class TableLabels {
     if (width() == 1 && kind_.value_or(LabelKind::classes) == LabelKind::classes)
       like && like->classes() != 0 ? number_classes(label_names(*like)) : find_classes();
     if (like && kind_ == LabelKind::classes && width() == 1) known_classes_ = like->classes();
-    values_ = of_all_tables(tables_, [&](const NodeColumns& columns) {
+  }
+
+  [[nodiscard]] LabelPart part(const Nodes& nodes) const {
+    const Extent values = of_all_tables(tables_, [&](const NodeColumns& columns) {
       return columns.by_node(nodes, "label", [this](TableRow row, std::size_t at) { return value_of(row, at); });
     });
-  }
-
-  [[nodiscard]] std::string name() const { return name_; }
-  [[nodiscard]] std::size_t width() const { return tables_.front().columns.size(); }
-
-  void describe(GraphOutline& outline) const {
-    outline.label_width = width();
-    outline.label_kind = kind_;
-    outline.label_names = names_;
-  }
-
-  void read(const LabelSink& sink, Context& /*context*/) const {
-    for (Scanner values{values_}; !values.done();) sink(values.next<float>());
+    return {name_, width(), read_back(values), kind_, names_};
   }
 
  private:
-  static constexpr std::size_t most_names = std::size_t{1} << 14U;
-
   /// Either a number or a text; neither, for none.
   struct Label {
     std::optional<double> number{};
@@ -114,6 +103,8 @@ class TableLabels {
       return number && digits.empty() ? fmt::format("{}", *number + 0.0) : std::string{number ? digits : text};
     }
   };
+
+  [[nodiscard]] std::size_t width() const { return tables_.front().columns.size(); }
 
   /// Several columns are matched to those of an earlier store or table by their headings.
   void put_in_line(NodeColumns& columns) {
@@ -179,10 +170,11 @@ class TableLabels {
           found.has_minus_one = found.has_minus_one || number == -1;
           const bool is_none = number < 0 && none_.empty();
           ++(is_none ? found.negatives : found.labelled);
-          if (!is_none && found.numbers.size() <= most_names) found.numbers.insert({number, std::string{id.text}});
+          if (!is_none && found.numbers.size() <= most_class_names)
+            found.numbers.insert({number, std::string{id.text}});
           ++found.lead;
         } else if (!id.text.empty()) {
-          if (found.texts.size() <= most_names && !found.texts.contains(id.text)) found.texts.emplace(id.text);
+          if (found.texts.size() <= most_class_names && !found.texts.contains(id.text)) found.texts.emplace(id.text);
           ++found.labelled;
           --found.lead;
         }
@@ -225,9 +217,9 @@ class TableLabels {
     }
     double next = 0;
     if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
-    if (numbers.size() + texts.size() > most_names) {
+    if (numbers.size() + texts.size() > most_class_names) {
       throw Error{fmt::format("{}: the column {} has more than {} different labels", name_,
-                              table.names_of(tables_.front().columns), most_names),
+                              table.names_of(tables_.front().columns), most_class_names),
                   "name the right one with `TableOptions::label_columns`, or say `LabelKind::numbers`"};
     }
     std::vector<std::string> names;
@@ -239,7 +231,7 @@ class TableLabels {
 
   /// Gephi heads the nodes' names Label.
   void require_shared_classes(std::size_t classes, std::uint64_t labelled) const {
-    if (classes < 8 || classes > most_names || 10 * classes < 9 * labelled) return;
+    if (classes < 8 || classes > most_class_names || 10 * classes < 9 * labelled) return;
     const NodeColumns& first = tables_.front();
     throw Error{
         fmt::format("{}: column {} has {} different labels for {} nodes, so they seem to be names", name_,
@@ -284,8 +276,6 @@ class TableLabels {
   std::vector<std::string> names_;
   std::map<std::string, float, std::less<>> classes_;  // Empty: labels are numbers as they stand.
   std::size_t known_classes_ = 0;                      // Of --like.
-
-  Extent values_;
 };
 
 }  // namespace capsule::detail

@@ -18,6 +18,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/arrays/node_arrays.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/table/column_sample.hpp>
@@ -37,17 +38,12 @@ inline float finite_or_gap(TableRow row, std::size_t column) {
       "give a number, or leave the cell empty"};
 }
 
-class NumberGrid {
+/// It is read row after row, with NaN for a gap.
+class NumberGrid : public FeaturePart {
  public:
   enum class Rows : std::uint8_t { times, nodes };
 
-  NumberGrid(Array array, Rows kind) : name_{array.name()} {
-    if (array.shape.size() == 3 && array.shape.back() == 1) array.shape.pop_back();
-    if (array.shape.size() != 2) throw array.wrong_shape(kind == Rows::times ? "(steps, nodes)" : "(nodes, nodes)");
-    rows_ = array.shape.front();
-    columns_ = array.shape.back();
-    array_.emplace(std::move(array));
-  }
+  NumberGrid(Array array, Rows kind) : FeaturePart{array_features(as_matrix(std::move(array), kind))} {}
 
   NumberGrid(std::span<const fs::path> paths, Rows kind, const TableSettings& settings, Context& context) {
     TableSettings options{{.separator = settings.given.separator, .header = false, .decimal = settings.given.decimal}};
@@ -57,31 +53,22 @@ class NumberGrid {
     options.header = options.given.header = frame.header;
     Table table{paths, TableUse::features, options, context};
     if (!frame.labels) table.keep_empty_rows();
-    name_ = table.name();
+    name = table.name();
     std::size_t first = frame.labels ? 1 : 0;
     while (first != 0 && kind == Rows::times && frame.header && first + 1 < table.width() &&
            heads_times(table.head().names[first]))
       ++first;
-    columns_ =
+    width =
         table.width() - first - (table.has_header() || kind == Rows::times ? (table.padding() ? 1 : 0) : frame.padding);
-    if (frame.header) column_ids_ = headings_of(table, first);
-    if (frame.labels && kind == Rows::nodes) row_ids_ = ids_in(table, {table, 0, {}});
+    if (frame.header) column_ids = headings_of(table, first);
+    if (frame.labels && kind == Rows::nodes) row_ids = ids_in(table, {table, 0, {}});
     if (frame.labels && kind == Rows::times)
       check_times(table, first > 1 && table.sample(0).numbers != 0 && table.sample(1).numbers == 0 ? 1 : 0, first);
     read_cells(table, first);
   }
 
-  [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] std::size_t rows() const { return rows_; }
-  [[nodiscard]] std::size_t columns() const { return columns_; }
-  [[nodiscard]] const std::optional<IdList>& column_ids() const { return column_ids_; }
-  [[nodiscard]] const std::optional<IdList>& row_ids() const { return row_ids_; }
-
-  /// Row after row, with NaN for a gap.
-  void read(const FeatureSink& sink, Context& context) const {
-    if (array_) return array_->read(sink, context);
-    for (Scanner cells{cells_}; !cells.done();) sink(cells.next<float>(chunk_values));
-  }
+  std::optional<IdList> column_ids;
+  std::optional<IdList> row_ids;
 
  private:
   /// What stands round the numbers.
@@ -90,6 +77,12 @@ class NumberGrid {
     bool labels = false;
     std::size_t padding = 0;
   };
+
+  static Array as_matrix(Array array, Rows kind) {
+    if (array.shape.size() == 3 && array.shape.back() == 1) array.shape.pop_back();
+    if (array.shape.size() != 2) throw array.wrong_shape(kind == Rows::times ? "(steps, nodes)" : "(nodes, nodes)");
+    return array;
+  }
 
   static bool is_word(std::string_view cell) { return !is_gap(cell) && !ColumnSample::any_number(cell); }
 
@@ -108,21 +101,21 @@ class NumberGrid {
   }
 
   /// Whether the first column rises by equal steps, as no measurement does.
-  static bool starts_with_clock(SampleRows rows) {
+  static bool starts_with_clock(SampleRows sample) {
     const auto time = [&](std::size_t row) {
-      return rows[row].empty() ? NAN : plain_number(rows[row].front()).value_or(NAN);
+      return sample[row].empty() ? NAN : plain_number(sample[row].front()).value_or(NAN);
     };
     std::size_t even = 2;
-    while (even < rows.size() && time(even) - time(even - 1) == time(1) - time(0)) ++even;
+    while (even < sample.size() && time(even) - time(even - 1) == time(1) - time(0)) ++even;
     return even >= 8 && time(1) > time(0);
   }
 
   /// A square of numbers may have ids along its top and its side, with a number in the corner too.
-  static bool has_mirrored_ids(const Table& table, std::size_t width, std::optional<bool> header) {
+  static bool has_mirrored_ids(const Table& table, std::size_t cells, std::optional<bool> header) {
     const SampleRows sample = table.head().sample;
     const std::span<const std::string> top = sample.front();
-    if (width < 4 || top.size() < width || !could_be_ids(top.subspan(1, width - 1))) return false;
-    for (std::size_t row = 1; row < std::min(sample.size(), width); ++row) {
+    if (cells < 4 || top.size() < cells || !could_be_ids(top.subspan(1, cells - 1))) return false;
+    for (std::size_t row = 1; row < std::min(sample.size(), cells); ++row) {
       if (sample[row].empty() || sample[row].front() != top[row]) return false;
     }
     if (header) return *header;
@@ -149,14 +142,14 @@ class NumberGrid {
     if (kind == Rows::nodes && lacks_corner) return {.header = true, .labels = true};
     if (kind == Rows::nodes) {
       // It is square, so its shape says the rest.
-      const std::uint64_t rows = table.count_rows();
-      const std::size_t width = table.width() - frame.padding;
+      const std::uint64_t lines = table.count_rows();
+      const std::size_t cells = table.width() - frame.padding;
       frame.header =
-          has_words || rows == width + 1 ||
-          (rows == width &&
-           (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, width - 1))) ||
-            (is_word(top.front()) && heads_labels) || has_mirrored_ids(table, width, header)));
-      frame.labels = frame.labels || (frame.header ? rows == width : rows + 1 == width);
+          has_words || lines == cells + 1 ||
+          (lines == cells &&
+           (frame.labels || (top.front().empty() && left.all_differ() && could_be_ids(top.subspan(1, cells - 1))) ||
+            (is_word(top.front()) && heads_labels) || has_mirrored_ids(table, cells, header)));
+      frame.labels = frame.labels || (frame.header ? lines == cells : lines + 1 == cells);
       return frame;
     }
     const std::size_t first = (frame.labels || heads_labels) && !lacks_corner ? 1 : 0;
@@ -202,11 +195,11 @@ class NumberGrid {
   [[nodiscard]] IdList headings_of(const Table& table, std::size_t first) const {
     IdListWriter ids{table.context()};
     std::set<std::string> seen;
-    for (std::size_t column = first; column < first + columns_; ++column) {
+    for (std::size_t column = first; column < first + width; ++column) {
       const std::string& heading = table.head().names[column];
       const std::optional<Id> id = Id::if_any(heading);
       if (!id || !seen.insert(id->spelled()).second) {
-        throw Error{fmt::format("{}: the heading {} of column {} is {}", name_, shown(heading), column + 1,
+        throw Error{fmt::format("{}: the heading {} of column {} is {}", name, shown(heading), column + 1,
                                 id ? "an earlier column's too" : "no id"),
                     "head each column with the id of its node"};
       }
@@ -221,28 +214,20 @@ class NumberGrid {
     const auto parse = [&](TableRow row, Parsed& out) {
       if (table.has_header() && std::ranges::equal(row.cells, table.head().names))
         return;  // Of files that were joined.
-      for (std::size_t column = first; column < first + columns_; ++column) out.values.push(finite_or_gap(row, column));
+      for (std::size_t column = first; column < first + width; ++column) out.values.push(finite_or_gap(row, column));
       out.ids.push(std::ranges::all_of(row.cells, &std::string_view::empty));
     };
     const auto keep = [&](const Parsed& parsed) {
       cells.append(parsed.values.view());
       for (const bool is_empty : parsed.ids.view<bool>()) {
-        ++rows_;
-        if (!is_empty) filled = rows_;
+        ++rows;
+        if (!is_empty) filled = rows;
       }
     };
     table.scan(parse, keep, "reading numbers");
-    rows_ = filled;
-    cells_ = cells.finish().part(0, rows_ * columns_ * sizeof(float));
+    rows = filled;
+    read = read_back(cells.finish().part(0, rows * width * sizeof(float)));
   }
-
-  std::string name_;
-  std::size_t rows_ = 0;
-  std::size_t columns_ = 0;
-  std::optional<IdList> column_ids_;
-  std::optional<IdList> row_ids_;
-  std::optional<DenseFeatures> array_;
-  Extent cells_;
 };
 
 }  // namespace capsule::detail

@@ -17,6 +17,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/lower_case.hpp>
@@ -114,75 +115,65 @@ inline std::vector<std::size_t> split_columns(const Table& table, const TableOpt
   return {all.back()};
 }
 
-/// The part of a Dataset.
-class TableSplits {
- public:
-  TableSplits(std::span<const NodeColumns> tables, const Nodes& nodes)
-      : name_{tables.front().table->name()},
-        codes_{of_all_tables(tables, [&](const NodeColumns& columns) { return read_codes(columns, nodes); })} {}
+inline Extent read_split_masks(const NodeColumns& columns, const Nodes& nodes) {
+  const Table& table = *columns.table;
+  std::array<std::optional<std::size_t>, 3> masks;
+  for (const std::size_t column : columns.columns) {
+    auto& mask = masks.at(static_cast<std::size_t>(MaskHeading{table, column}.split.value_or(0)));
+    if (mask) {
+      throw Error{fmt::format("{}: the columns {} are masks of one split", table.name(),
+                              table.names_of(std::array{*mask, column})),
+                  "keep one for each split, or say `TableOptions::split_column = \"none\"`"};
+    }
+    mask = column;
+  }
+  const auto read = [&](TableRow row, std::size_t /*column*/) {
+    float code = std::numeric_limits<float>::quiet_NaN();
+    for (std::size_t split = 0; split < masks.size(); ++split) {
+      const std::optional<std::size_t> column = masks.at(split);
+      if (!column) continue;
+      const auto flag = flag_in(row[*column]);
+      if (!flag) {
+        throw RowFault{
+            fmt::format("{} in the mask {} is not 0 or 1", shown(row[*column]), shown(table.name_of(*column))),
+            "give each node a row, with a 1 under its split"};
+      }
+      if (*flag && !std::isnan(code)) throw RowFault{"the node is in two splits", "leave a 1 in only one mask"};
+      if (*flag) code = static_cast<float>(split);
+    }
+    return code;
+  };
+  return NodeColumns{&table, columns.id, {columns.columns.front()}, columns.lists_nodes}.by_node(nodes, "split", read);
+}
 
-  [[nodiscard]] std::string name() const { return name_; }
+inline Extent read_split_codes(const NodeColumns& columns, const Nodes& nodes) {
+  const Table& table = *columns.table;
+  const std::size_t first = columns.columns.front();
+  if (MaskHeading{table, first}.split && (columns.columns.size() > 1 || holds_flags(table, first)))
+    return read_split_masks(columns, nodes);
+  if (table.sample(first).numbers != 0) {
+    table.context().notice(fmt::format("{}: in column {}, 0 is taken for train, 1 for val and 2 for test", table.name(),
+                                       shown(table.name_of(first))));
+  }
+  return columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
+    if (const auto code = split_in(row[at])) return *code;
+    throw RowFault{fmt::format("{} is not a split", shown(row[at])),
+                   "write train, val or test, or name another `TableOptions::split_column`"};
+  });
+}
 
-  void read(const SplitSink& sink, Context& /*context*/) const {
+inline SplitPart table_splits(std::span<const NodeColumns> tables, const Nodes& nodes) {
+  const Extent all =
+      of_all_tables(tables, [&](const NodeColumns& columns) { return read_split_codes(columns, nodes); });
+  const auto read = [all](const SplitSink& sink, Context&) {
     sink(Split::train, {});  // A split that is given empty is still given.
     std::int64_t node = 0;
-    for (Scanner codes{codes_}; !codes.done(); ++node) {
+    for (Scanner codes{all}; !codes.done(); ++node) {
       if (const auto code = codes.read<float>(); !std::isnan(code))
         sink(static_cast<Split>(static_cast<int>(code)), {&node, 1});
     }
-  }
-
- private:
-  static Extent read_codes(const NodeColumns& columns, const Nodes& nodes) {
-    const Table& table = *columns.table;
-    const std::size_t first = columns.columns.front();
-    if (MaskHeading{table, first}.split && (columns.columns.size() > 1 || holds_flags(table, first)))
-      return read_masks(columns, nodes);
-    if (table.sample(first).numbers != 0) {
-      table.context().notice(fmt::format("{}: in column {}, 0 is taken for train, 1 for val and 2 for test",
-                                         table.name(), shown(table.name_of(first))));
-    }
-    return columns.by_node(nodes, "split", [](TableRow row, std::size_t at) {
-      if (const auto code = split_in(row[at])) return *code;
-      throw RowFault{fmt::format("{} is not a split", shown(row[at])),
-                     "write train, val or test, or name another `TableOptions::split_column`"};
-    });
-  }
-
-  static Extent read_masks(const NodeColumns& columns, const Nodes& nodes) {
-    const Table& table = *columns.table;
-    std::array<std::optional<std::size_t>, 3> masks;
-    for (const std::size_t column : columns.columns) {
-      auto& mask = masks.at(static_cast<std::size_t>(MaskHeading{table, column}.split.value_or(0)));
-      if (mask) {
-        throw Error{fmt::format("{}: the columns {} are masks of one split", table.name(),
-                                table.names_of(std::array{*mask, column})),
-                    "keep one for each split, or say `TableOptions::split_column = \"none\"`"};
-      }
-      mask = column;
-    }
-    const auto read = [&](TableRow row, std::size_t /*column*/) {
-      float code = std::numeric_limits<float>::quiet_NaN();
-      for (std::size_t split = 0; split < masks.size(); ++split) {
-        const std::optional<std::size_t> column = masks.at(split);
-        if (!column) continue;
-        const auto flag = flag_in(row[*column]);
-        if (!flag) {
-          throw RowFault{
-              fmt::format("{} in the mask {} is not 0 or 1", shown(row[*column]), shown(table.name_of(*column))),
-              "give each node a row, with a 1 under its split"};
-        }
-        if (*flag && !std::isnan(code)) throw RowFault{"the node is in two splits", "leave a 1 in only one mask"};
-        if (*flag) code = static_cast<float>(split);
-      }
-      return code;
-    };
-    return NodeColumns{&table, columns.id, {columns.columns.front()}, columns.lists_nodes}.by_node(nodes, "split",
-                                                                                                   read);
-  }
-
-  std::string name_;
-  Extent codes_;
-};
+  };
+  return {tables.front().table->name(), read};
+}
 
 }  // namespace capsule::detail

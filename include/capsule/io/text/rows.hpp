@@ -30,8 +30,9 @@ struct RowFault {
   std::string cause;
   std::string remedy;
 
+  [[nodiscard]] Error at(std::string_view place) const { return {fmt::format("{}: {}", place, cause), remedy}; }
   [[nodiscard]] Error at(const fs::path& path, std::uint64_t line) const {
-    return {fmt::format("{}, line {}: {}", path.string(), line, cause), remedy};
+    return at(fmt::format("{}, line {}", path.string(), line));
   }
 };
 

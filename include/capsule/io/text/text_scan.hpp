@@ -73,6 +73,12 @@ struct Parsed {
   ByteList ids;
   ByteList values;
   std::size_t rows = 0;
+
+  void clear() {
+    ids.shrink(0);
+    values.shrink(0);
+    rows = 0;
+  }
 };
 
 using ParsedSink = std::function<void(const Parsed&)>;
@@ -234,9 +240,7 @@ class TextScan {
   }
 
   void work(Slot& slot, const ParseSome& parse) const {
-    slot.parsed.ids.shrink(0);
-    slot.parsed.values.shrink(0);
-    slot.parsed.rows = 0;
+    slot.parsed.clear();
     try {
       slot.done = parse(*slot.cursor, slot.parsed, 2 * block_bytes_);
       if (slot.done && !slot.cursor->rest().empty()) throw unclosed_quote();
