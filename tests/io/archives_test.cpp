@@ -95,7 +95,7 @@ TEST_CASE_FIXTURE(ArchiveFixture, "a decompressor's window is paid for from the 
     CHECK(run(files).edges == 15'000);
 
     detail::Context context{{options.memory, false}, 1};
-    const detail::TextHead head{files.edges.front(), context};
+    detail::text_head(files.edges.front(), context);
     CHECK(context.arena.available() + form.window <= options.memory);
   }
 }

@@ -113,7 +113,9 @@ TEST_CASE("text is composed as a whole would be, wherever its pieces are cut") {
   while (mixed.size() < 300_KiB) mixed += changing[dice.below(dice.chance(0.5) ? 5 : changing.size())];
   CHECK((decoded(mixed) == normalised(mixed)));
   CHECK(decoded("a\u037E;b") == "a\u037E;b");
-  CHECK(detail::composed("e\u0301\xFF") == "\u00E9\xFF");
+  std::string_view broken = "e\u0301\xFF";
+  CHECK(detail::Composer{}.take(broken) == "\u00E9");
+  CHECK(broken == "\xFF");
 }
 
 TEST_CASE_FIXTURE(TableFixture, "a word with composed or decomposed accents is one id, category or class") {

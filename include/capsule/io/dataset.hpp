@@ -2,11 +2,14 @@
 // all readers share how arrays, matrices and text are read.
 #pragma once
 
-#include <concepts>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>

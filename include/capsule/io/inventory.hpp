@@ -9,7 +9,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -65,8 +64,6 @@ class Inventory {
   }
 
  private:
-  static constexpr std::size_t most_listed = 100;
-
   /// Places are kept as paths from the source.
   void add(std::string_view part, const fs::path& place) {
     const fs::path inner =
@@ -87,10 +84,9 @@ class Inventory {
   /// A folder or an .npz of which nothing is used is named whole.
   void find_unused(const fs::path& place, std::vector<fs::path>& unused) const {  // NOLINT(misc-no-recursion)
     const fs::path path = place.empty() ? source_ : source_ / place;
-    std::vector<fs::path> inside;
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{path, ignored}) inside.push_back(entry.path().filename());
-    if (!fs::is_directory(path, ignored)) {
+    std::vector<fs::path> inside = paths_in(path);
+    for (fs::path& name : inside) name = name.filename();
+    if (!is_folder(path)) {
       for (const Entry& entry : members_of_zip(path)) inside.emplace_back(entry.member);
     }
     for (const fs::path& name : inside) {
@@ -101,14 +97,14 @@ class Inventory {
 
   /// An array of an .npz goes by the name that NumPy gives it.
   [[nodiscard]] std::string listed(std::span<const fs::path> places) const {
-    std::string names;
-    for (fs::path place : places.first(std::min(places.size(), most_listed))) {
+    std::string names = listing(places.size(), 100, [&](std::size_t i) {
+      fs::path place = places[i];
       if (place.extension() == ".npy" && !is_there(source_ / place)) place.replace_extension();
-      names += fmt::format("{}{}", names.empty() ? "" : ", ", place.string());
-    }
+      return place.string();
+    });
     // A terminal must not obey a name.
     std::ranges::replace_if(names, [](unsigned char letter) { return letter < ' '; }, '?');
-    return places.size() > most_listed ? fmt::format("{} and {} more", names, places.size() - most_listed) : names;
+    return names;
   }
 
   using Part = std::pair<std::string, std::vector<fs::path>>;

@@ -34,8 +34,6 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
-#include <capsule/io/text/text_scan.hpp>
-#include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/paged_file.hpp>
@@ -126,17 +124,14 @@ class NodeList {
   }
 
   [[nodiscard]] std::vector<NodeId> find(std::span<const std::string> ids) const {
-    IdListWriter list{*context_};
+    if (ids.empty()) return {};
     try {
+      IdListWriter list{*context_};
       for (const std::string& id : ids) list.push(Id::in(id));
+      return match(list.finish(), "the list", ids.size(), [&](std::uint64_t at) { throw unknown(Id::in(ids[at])); });
     } catch (const RowFault& fault) {
       throw Error{fault.cause, fault.remedy};
     }
-    if (ids.empty()) return {};
-    return match(list.finish(), "the list", ids.size(), [&](std::uint64_t place) {
-      const RowFault fault = unknown(Id::in(ids[place]));
-      throw Error{fault.cause, fault.remedy};
-    });
   }
 
  private:
@@ -157,20 +152,11 @@ class NodeList {
       if (lacks_guard(cell)) one_lacks_guard = true;
       return column.in(row.cells, guards ? unguarded(cell) : cell, room);
     };
-    const auto read_ids = [&] {
-      IdListWriter ids{*context_};
-      const auto parse = [&](TableRow row, Parsed& out) {
-        std::string room;
-        id_in(row, room).append_to(out.ids);
-      };
-      table.scan(parse, [&](const Parsed& parsed) { ids.append(parsed.ids, parsed.rows); });
-      return ids.finish();
-    };
-    IdList ids = read_ids();
+    IdList ids = ids_in(table, id_in);
     if (one_has_guard) {
       const auto are_found = [&](const IdList& list) { return !nodes_.first_unknown(nodes_.find(list, *context_)); };
       guards = false;
-      const IdList typed = read_ids();
+      const IdList typed = ids_in(table, id_in);
       guards = guards_are_meant(one_lacks_guard, are_found(typed), are_found(ids));
       if (!guards) ids = typed;
     }
@@ -208,9 +194,8 @@ class NodeList {
       for (const std::int64_t id : chunk) ids.push(Id::in(std::to_string(id)));
     });
     return match(ids.finish(), array.name(), most, [&](std::uint64_t place) {
-      const RowFault fault =
-          unknown(Id::in(std::to_string(ArrayReader<std::int64_t>{array, *context_, place, 1}.next().front())));
-      throw Error{fmt::format("{}, element {}: {}", array.name(), place, fault.cause), fault.remedy};
+      const std::int64_t id = ArrayReader<std::int64_t>{array, *context_, place, 1}.next().front();
+      throw unknown(Id::in(std::to_string(id))).at(fmt::format("{}, element {}", array.name(), place));
     });
   }
 

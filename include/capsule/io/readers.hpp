@@ -13,7 +13,6 @@
 #include <capsule/io/datasets/named_arrays.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/datasets/ogb_graphs.hpp>
-#include <capsule/io/datasets/reddit.hpp>
 #include <capsule/io/datasets/table_folder.hpp>
 #include <capsule/io/datasets/tu.hpp>
 #include <capsule/io/import.hpp>

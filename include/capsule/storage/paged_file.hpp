@@ -49,6 +49,13 @@ class PagedFile {
   /// Nameless, and without checksums.
   static PagedFile scratch(Context& context) { return {File::anonymous(context.scratch), context}; }
 
+  /// A user's file, with no checksums, whose pages `reader` brings.
+  static PagedFile foreign(const fs::path& path, AnyStorage::Reader reader, Context& context) {
+    PagedFile file{path, context};
+    file.state_->reader = std::move(reader);
+    return file;
+  }
+
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
   void read(std::span<const ReadRequest> requests) const {

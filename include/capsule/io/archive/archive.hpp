@@ -23,7 +23,6 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/archive/archive_input.hpp>
-#include <capsule/io/archive/gzip.hpp>
 #include <capsule/io/archive/window.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/storage/context.hpp>
@@ -61,7 +60,6 @@ class Archive {
   }
   Archive(const Archive&) = delete;  // The library points at it.
   Archive& operator=(const Archive&) = delete;
-  ~Archive() = default;
 
   /// Goes to the next file or link, past folders and hidden files. False at the end.
   bool next_file() {

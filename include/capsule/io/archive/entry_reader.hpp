@@ -5,17 +5,17 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/archive/archive.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/input_stream.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
@@ -25,7 +25,7 @@ class EntryReader {
   EntryReader(Entry entry, std::uint64_t skipped, Context& context) : entry_{std::move(entry)} {
     if (entry_.member.empty()) {
       position_ = skipped;
-      file_.emplace(entry_.file, skipped, entry_.bytes - skipped, context);
+      file_.emplace(scan_file(entry_.file, skipped, entry_.bytes - skipped, context));
       return;
     }
     for (zip_.emplace(entry_.file, context); zip_->entry().member != entry_.member;) {
@@ -36,16 +36,17 @@ class EntryReader {
 
   /// Reads exactly this many bytes.
   void read(std::span<std::byte> into) {
-    if (into.size() > entry_.bytes - position_) {
+    if (into.size() > entry_.bytes - position_)
       throw truncated_error(entry_.name, entry_.bytes, position_ + into.size());
-    }
     position_ += into.size();
     if (zip_ && zip_->read(into) != into.size()) throw wrong_length();
-    while (file_ && !into.empty()) {
-      const auto piece = file_->next(into.size());
-      std::memcpy(into.data(), piece.data(), piece.size());
-      into = into.subspan(piece.size());
-    }
+    if (file_) file_->read(into);
+  }
+
+  std::string read_text(std::size_t bytes) {
+    std::string text(bytes, '\0');
+    read(std::as_writable_bytes(std::span{text}));
+    return text;
   }
 
   /// Checks the checksum, if there is one. That reads what is left.
@@ -65,7 +66,7 @@ class EntryReader {
 
   Entry entry_;
   std::uint64_t position_ = 0;
-  std::optional<InputStream> file_;
+  std::optional<Scanner> file_;
   std::optional<Archive> zip_;
 };
 

@@ -62,7 +62,7 @@ class Unpacked {
           fmt::format("{} in {} is a link to something other than a file in it", link.string(), archive_.string()),
           "unpack it, and import the folder"};
     }
-    const std::vector<fs::path> contents{fs::directory_iterator{top}, fs::directory_iterator{}};
+    const std::vector<fs::path> contents = paths_in(top);
     return contents.size() == 1 ? contents.front() : top;
   }
 

@@ -9,7 +9,6 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -31,8 +30,7 @@ enum class FileKind : std::uint8_t { folder, npy, zip, text };
 
 /// By the file's bytes, whatever its name. Text may be compressed, or be the one file of a zip.
 inline FileKind kind_of(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return FileKind::folder;
+  if (is_folder(path)) return FileKind::folder;
   const std::string start = first_bytes_of(path, npy_magic.size());
   if (start.empty()) throw Error{fmt::format("{} is empty", path.string()), "copy or make it again"};
   if (npy_magic.starts_with(start)) return FileKind::npy;
@@ -57,22 +55,18 @@ class ArraySet {
  public:
   /// A folder that holds one .npz and no .npy stands for that .npz.
   explicit ArraySet(fs::path path) : path_{std::move(path)} {
-    switch (kind_of(path_)) {
-      case FileKind::folder: list_folder(); break;
-      case FileKind::zip: list_zip(); break;
-      case FileKind::npy:
-      case FileKind::text:
-        throw Error{fmt::format("{} is a single array or table", path_.string()),
-                    "name its folder, or name each file with `GraphFiles::edges`, `GraphFiles::features`, "
-                    "`GraphFiles::labels` and `GraphFiles::splits`"};
+    const FileKind kind = kind_of(path_);
+    if (kind == FileKind::npy || kind == FileKind::text) {
+      throw Error{fmt::format("{} is a single array or table", path_.string()),
+                  "name its folder, or name each file with `GraphFiles::edges`, `GraphFiles::features`, "
+                  "`GraphFiles::labels` and `GraphFiles::splits`"};
     }
+    kind == FileKind::folder ? list_folder() : list_zip();
   }
 
   static bool is_in(const fs::path& folder) {
-    std::error_code ignored;
-    return std::ranges::any_of(fs::directory_iterator{folder, ignored}, [](const fs::directory_entry& file) {
-      return file.path().extension() == ".npy" || file.path().extension() == ".npz";
-    });
+    const auto is_array = [](const fs::path& file) { return file.extension() == ".npy" || file.extension() == ".npz"; };
+    return std::ranges::any_of(paths_in(folder), is_array);
   }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -99,8 +93,7 @@ class ArraySet {
     const auto found = entries_.find(name);
     if (found == entries_.end() || found->second.bytes > 4_KiB) return false;
     Context probe{Budget{1_MiB, false}, 1};
-    std::string text(found->second.bytes, '\0');
-    EntryReader{found->second, 0, probe}.read(std::as_writable_bytes(std::span{text}));
+    std::string text = EntryReader{found->second, 0, probe}.read_text(found->second.bytes);
     std::erase(text, '\0');
     return text.ends_with(word);
   }
@@ -112,13 +105,8 @@ class ArraySet {
   }
 
   [[nodiscard]] Error lacks(std::string_view what, std::string_view remedy) const {
-    constexpr std::size_t most_listed = 20;
-    std::string names;
-    std::size_t listed = 0;
-    for (const auto& [name, entry] : entries_) {
-      names += fmt::format("{}{}", listed == 0 ? "" : ", ", listed == most_listed ? "..." : name);
-      if (listed++ == most_listed) break;
-    }
+    auto next = entries_.begin();
+    const std::string names = listing(entries_.size(), 20, [&](std::size_t /*place*/) { return next++->first; });
     return {fmt::format("{} has no {} (its arrays: {})", path_.string(), what, names.empty() ? "none" : names), remedy};
   }
 

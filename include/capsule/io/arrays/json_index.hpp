@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <istream>
 #include <streambuf>
 #include <string>
@@ -15,6 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/io/archive/window.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -25,21 +25,20 @@ namespace capsule::detail {
 
 class JsonIndex final : nlohmann::json::json_sax_t {
  public:
-  using Visit = std::function<void(const std::string& key, std::int64_t value)>;
-  using OnKey = std::function<void(const std::string& key)>;
+  using Visit = FunctionRef<void(const std::string& key, std::int64_t value)>;
+  using OnKey = FunctionRef<void(const std::string& key)>;
   enum class Values : std::uint8_t { lists, numbers_or_lists };
 
   /// Calls `visit` for each number. `remedy` says what the file should look like.
-  static void scan(const fs::path& path, Values values, std::string_view remedy, Context& context, Visit visit,
-                   OnKey on_key = {}) {
-    JsonIndex index{path, values, remedy, context};
-    index.visit_ = std::move(visit);
-    index.on_key_ = std::move(on_key);
+  static void scan(
+      const fs::path& path, Values values, std::string_view remedy, Context& context, Visit visit,
+      OnKey on_key = [](const std::string&) {}) {
+    JsonIndex index{path, values, remedy, context, visit, on_key};
     std::istream text{&index.letters_};
     try {
       nlohmann::json::sax_parse(text, static_cast<nlohmann::json::json_sax_t*>(&index));
     } catch (const RowFault& fault) {
-      throw Error{fmt::format("{}, after the key {}: {}", path.string(), shown(index.key_), fault.cause), fault.remedy};
+      throw fault.at(fmt::format("{}, after the key {}", path.string(), shown(index.key_)));
     }
   }
 
@@ -64,8 +63,13 @@ class JsonIndex final : nlohmann::json::json_sax_t {
     std::size_t since_token = 0;
   };
 
-  JsonIndex(fs::path path, Values values, std::string_view remedy, Context& context)
-      : path_{std::move(path)}, values_{values}, remedy_{remedy}, letters_{path_, context} {}
+  JsonIndex(fs::path path, Values values, std::string_view remedy, Context& context, Visit visit, OnKey on_key)
+      : path_{std::move(path)},
+        values_{values},
+        remedy_{remedy},
+        letters_{path_, context},
+        visit_{visit},
+        on_key_{on_key} {}
 
   bool refuse(std::string_view what) const {
     throw Error{
@@ -91,7 +95,7 @@ class JsonIndex final : nlohmann::json::json_sax_t {
     std::string_view spelled = text;
     key_ = composer_.take(spelled);  // Its escapes were still ASCII when the file was composed.
     letters_.since_token = 0;
-    if (on_key_) on_key_(key_);
+    on_key_(key_);
     return true;
   }
 

@@ -65,16 +65,15 @@ class MatrixMarket {
 
   MatrixMarket(const fs::path& path, Context& context)
       : file_{.path = path, .dialect = {' '}, .written_by_program = true} {
-    const TextHead head{path, context};
-    RowCursor lines{head.text(), file_.dialect};
+    const std::string head = text_head(path, context);
+    RowCursor lines{head, file_.dialect};
     try {
-      const std::string_view text = trimmed(head.text());
-      read_banner(text.substr(0, text.find_first_of("\r\n")));
+      read_banner(first_line(trimmed(head)));
       read_sizes(lines.next() ? lines.row() : Row{});
     } catch (const RowFault& fault) {
       throw fault.at(path, std::max<std::uint64_t>(lines.line(), 1));
     }
-    file_.skipped_bytes = head.text().size() - lines.rest().size();
+    file_.skipped_bytes = head.size() - lines.rest().size();
     file_.skipped_lines = lines.lines_passed();
   }
 

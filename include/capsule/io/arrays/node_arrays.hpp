@@ -4,16 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
-#include <string>
-#include <utility>
 
 #include <fmt/core.h>
 
-#include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/graph/graph.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
 #include <capsule/io/dataset.hpp>

@@ -74,22 +74,18 @@ class NpyHeaderParser {
   void read_dictionary() {
     Context probe{Budget{1_MiB, false}, 1};  // Its own, because the headers say what budget the import needs.
     EntryReader reader{array_.entry, 0, probe};
-    const auto read_text = [&](std::size_t bytes) {
-      std::string text(bytes, '\0');
-      reader.read(std::as_writable_bytes(std::span{text}));
-      array_.header_bytes += bytes;
-      return text;
-    };
-    const std::string start = read_text(npy_magic.size() + 2);
+    const std::string start = reader.read_text(npy_magic.size() + 2);
     if (!start.starts_with(npy_magic)) {
       throw Error{fmt::format("{} is not a NumPy array", array_.name()), "write it with numpy.save"};
     }
     const char version = start[npy_magic.size()];
     if (version < 1 || version > 3) throw damaged();
     std::uint32_t length = 0;
-    std::ranges::copy(read_text(version == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
+    const std::size_t length_bytes = version == 1 ? 2 : 4;
+    reader.read(std::as_writable_bytes(std::span{&length, 1}).first(length_bytes));
+    array_.header_bytes = start.size() + length_bytes + length;
     if (length > longest_header) throw damaged();
-    dictionary_ = read_text(length);
+    dictionary_ = reader.read_text(length);
     std::erase(dictionary_, ' ');
     std::ranges::replace(dictionary_, '"', '\'');
   }

@@ -13,7 +13,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -31,7 +30,6 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/ids/matched_arrays.hpp>
-#include <capsule/io/ids/typed_nodes.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
@@ -40,7 +38,6 @@
 #include <capsule/io/table/json_features.hpp>
 #include <capsule/io/table/node_features.hpp>
 #include <capsule/io/table/node_table.hpp>
-#include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
@@ -115,9 +112,8 @@ class FileSet : public Dataset {
   // Tables are read before the importer knows the graph's size, so what it decides from that is decided here too.
   void weigh(const GraphFiles& files) const {
     std::uint64_t bytes = 0;
-    std::error_code ignored;
     for (const auto* paths : {&files.edges, &files.features, &files.adjacency, &files.series}) {
-      for (const fs::path& path : *paths) bytes += fs::is_directory(path, ignored) ? 0 : Entry::whole_file(path).bytes;
+      for (const fs::path& path : *paths) bytes += is_folder(path) ? 0 : Entry::whole_file(path).bytes;
     }
     context_->bypass_cache = bytes > context_->arena.limit();
     context_->budget.require(least_import_bytes(1), "to import this graph");
@@ -388,15 +384,13 @@ class FileSet : public Dataset {
 
   /// A model that saw them would only learn to copy.
   [[nodiscard]] NodeTable::Columns labels_again_in(const Table& table) const {
-    std::vector<std::optional<std::size_t>> found{table.find(headings::label)};
+    NodeTable::Columns columns;
+    if (const auto found = table.find(headings::label)) columns.push_back(*found);
     for (const NodeTable& labels : label_tables_) {
       for (const std::size_t column : labels.labels) {
-        if (const std::string name = labels.table.name_of(column); !digits_in(name)) found.push_back(table.find(name));
+        const std::string name = labels.table.name_of(column);
+        if (const auto found = digits_in(name) ? std::nullopt : table.find(name)) columns.push_back(*found);
       }
-    }
-    NodeTable::Columns columns;
-    for (const std::optional<std::size_t> column : found) {
-      if (column) columns.push_back(*column);
     }
     return columns;
   }

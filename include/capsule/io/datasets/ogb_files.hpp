@@ -9,7 +9,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 #include <fmt/core.h>
@@ -108,12 +107,9 @@ class Files {
   /// Several are counted in the order of their names. With none, it is split/ itself.
   [[nodiscard]] fs::path chosen_split() const {
     const fs::path all = split_folder(raw_);
-    std::vector<fs::path> folders;
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{all, ignored}) {
-      if (entry.is_directory(ignored) && !entry.path().filename().string().starts_with('.'))
-        folders.push_back(entry.path());
-    }
+    std::vector<fs::path> folders = paths_in(all);
+    std::erase_if(folders,
+                  [](const fs::path& path) { return !is_folder(path) || path.filename().string().starts_with('.'); });
     std::ranges::sort(folders);
     const std::size_t index = query_->split_index;
     if (index != 0 && index >= folders.size()) {

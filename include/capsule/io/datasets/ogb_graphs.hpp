@@ -14,7 +14,6 @@
 
 #include <fmt/core.h>
 
-#include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/coded_features.hpp>
@@ -36,8 +35,7 @@ inline bool has_many_graphs(const fs::path& raw, Context& context) {
   if (!is_there(sizes.path)) return false;
   if (is_there(CsvFile::path_of(raw, "graph-label"))) return true;
   if (is_there(CsvFile::path_of(raw, "node-label"))) return false;
-  const TextHead head{sizes.path, context};
-  return trimmed(head.text()).find_first_of("\r\n") != std::string_view::npos;
+  return trimmed(text_head(sizes.path, context)).find_first_of("\r\n") != std::string_view::npos;
 }
 
 inline GraphCounts counts_in(const CsvFile& file, std::string_view things, std::int64_t least, Context& context) {

@@ -11,14 +11,15 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <tuple>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/datasets/graph_files.hpp>
+#include <capsule/core/function_ref.hpp>
+#include <capsule/io/datasets/edge_file.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
@@ -89,51 +90,49 @@ inline bool find_grids(std::vector<fs::path>& paths, GraphFiles& files) {
   return !files.adjacency.empty();
 }
 
-/// Takes the tables whose headings say that they are edges, or Neo4j's nodes, out of `paths`.
-inline void find_by_headings(std::vector<fs::path>& paths, GraphFiles& files, const Context& context) {
-  Context quiet{context.budget, 1};
-  quiet.encoding = context.encoding;
-  const bool wants_edges = files.edges.empty() && files.adjacency.empty();
-  const bool wants_nodes = files.features.empty();
-  std::erase_if(paths, [&](const fs::path& path) {
-    try {
-      if (!is_table(std::array{path})) return false;
-      const Table table{std::array{path}, TableUse::edges, {}, quiet};
-      const auto has_end = [&](std::size_t end, headings::List known) {
-        return table.find(known) ||
-               std::ranges::any_of(table.head().names, [&](const auto& name) { return end_named_by(name) == end; });
-      };
-      const bool has_nodes = table.find({":id"}).has_value();
-      if (has_nodes ? !wants_nodes : !wants_edges || !has_end(0, headings::source) || !has_end(1, headings::target))
-        return false;
-      (has_nodes ? files.features : files.edges).push_back(path);
-      return true;
-    } catch (const Error&) {
-      return false;  // It is listed as not used.
-    }
-  });
-}
-
-/// The headings of a table's first two columns. Empty if it has none, or is no table.
-inline std::array<std::string, 2> first_headings(const fs::path& path, const Context& context) {
+/// Whether a file is a table that `fits`. Nothing is said of it, and one that cannot be read does not fit.
+inline bool is_table_that(const fs::path& path, const Context& context, FunctionRef<bool(const Table&)> fits) {
   Context quiet{context.budget, 1};
   quiet.encoding = context.encoding;
   try {
-    if (!is_table(std::array{path})) return {};
-    const Table table{std::array{path}, TableUse::edges, {}, quiet};
-    if (table.head().names.size() < 2) return {};
-    return {table.name_of(0), table.name_of(1)};
+    return is_table(std::array{path}) && fits({std::array{path}, TableUse::edges, {}, quiet});
   } catch (const Error&) {
-    return {};
+    return false;
   }
+}
+
+/// Takes the tables whose headings say that they are edges, or Neo4j's nodes, out of `paths`.
+inline void find_by_headings(std::vector<fs::path>& paths, GraphFiles& files, const Context& context) {
+  const bool wants_edges = files.edges.empty() && files.adjacency.empty();
+  const bool wants_nodes = files.features.empty();
+  const auto take = [&](const Table& table, const fs::path& path) {
+    const auto has_end = [&](std::size_t end, headings::List known) {
+      return table.find(known) ||
+             std::ranges::any_of(table.head().names, [&](const auto& name) { return end_named_by(name) == end; });
+    };
+    const bool has_nodes = table.find({":id"}).has_value();
+    const bool fits =
+        has_nodes ? wants_nodes : wants_edges && has_end(0, headings::source) && has_end(1, headings::target);
+    if (fits) (has_nodes ? files.features : files.edges).push_back(path);
+    return fits;
+  };
+  std::erase_if(paths, [&](const fs::path& path) {
+    return is_table_that(path, context, [&](const Table& table) { return take(table, path); });
+  });
 }
 
 /// MovieLens's links.csv leads to other catalogues, and its edges are in ratings.csv.
 inline void require_no_rival(const fs::path& edges, std::span<const fs::path> unused, const Context& context) {
-  if (unused.empty() || !FileName{edges}.has({"link"})) return;
-  if (const auto own = first_headings(edges, context); !different_things(own[0], own[1])) return;
+  const auto joins_two_things = [](const Table& table) {
+    return table.head().names.size() > 1 && different_things(table.name_of(0), table.name_of(1));
+  };
+  const auto has_ends = [](const Table& table) {
+    return table.head().names.size() > 1 && is_made_of_heading_words(table.name_of(0)) &&
+           is_made_of_heading_words(table.name_of(1));
+  };
+  if (unused.empty() || !FileName{edges}.has({"link"}) || !is_table_that(edges, context, joins_two_things)) return;
   for (const fs::path& other : unused) {
-    if (!std::ranges::all_of(first_headings(other, context), is_made_of_heading_words)) continue;
+    if (!is_table_that(other, context, has_ends)) continue;
     throw Error{fmt::format("either {} or {} may hold the edges", edges.string(), other.string()),
                 "name the files with `GraphFiles::edges`, `GraphFiles::features` and `GraphFiles::labels`"};
   }
@@ -159,28 +158,19 @@ inline void require_numbered_parts(const fs::path& folder, std::span<const fs::p
               fmt::format("name the one that you want with {}, or all that belong together", option)};
 }
 
-inline void tell_unused(const fs::path& folder, std::span<const fs::path> paths, Context& context) {
-  if (paths.empty()) return;
-  context.notice(fmt::format("{}: {} {} not used; to choose, name the files with `GraphFiles::edges` and so on",
-                             folder.string(), file_names(paths), paths.size() == 1 ? "is" : "are"));
-}
-
 /// As Spark writes them: part-00000.csv, or folders such as day=1.
 inline bool is_part(const fs::path& path) {
   const std::string name = path.filename().string();
-  std::error_code ignored;
-  return fs::is_directory(path, ignored) ? name.find('=') != std::string::npos : name.starts_with("part-");
+  return is_folder(path) ? name.find('=') != std::string::npos : name.starts_with("part-");
 }
 
 /// The tables of a folder, and the arrays beside them. Nothing, if no table has edges or an array may have them.
 inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& context) {
   GraphFiles files;
-  std::vector<fs::path> entries;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator{folder, ignored}) {
-    const std::string name = entry.path().filename().string();
-    if (!name.starts_with('.') && name != "_SUCCESS") entries.push_back(entry.path());
-  }
+  std::vector<fs::path> entries = paths_in(folder);
+  std::erase_if(entries, [](const fs::path& path) {
+    return path.filename().string().starts_with('.') || path.filename() == "_SUCCESS";
+  });
   if (!entries.empty() && std::ranges::all_of(entries, is_part)) return GraphFiles{.edges = {folder}};
   std::ranges::sort(entries, {}, Table::file_order);
   std::vector<fs::path> unused;  // Of those that may be tables or arrays.
@@ -191,8 +181,8 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
     if (name.is_array({"edge_index", "edges", "adj_indptr", "adj_matrix.indptr"}) ||
         (name.ends_in({".npz"}) && !name.has({"split", "feat", "feature"})))
       return std::nullopt;
-    const bool may_be_data = fs::is_directory(path, ignored)
-                                 ? !fs::exists(path / "manifest", ignored) && !name.ends_in({".cache"})
+    const bool may_be_data = is_folder(path)
+                                 ? !is_there(path / "manifest") && !name.ends_in({".cache"})
                                  : name.ends_in({".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".mm", ".cites",
                                                  ".content", ".edges", ".edgelist", ".labels", ".npy", ".npz"});
     if (name.ends_in({".npy"}) && name.has({"train", "val", "valid", "test"}) && name.has({"idx", "mask"})) {
@@ -224,7 +214,9 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
                 "`GraphFiles::splits`"};
   }
   unused.insert(unused.end(), others.begin(), others.end());
-  tell_unused(folder, unused, context);
+  if (unused.empty()) return files;
+  context.notice(fmt::format("{}: {} {} not used; to choose, name the files with `GraphFiles::edges` and so on",
+                             folder.string(), file_names(unused), unused.size() == 1 ? "is" : "are"));
   return files;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -13,7 +14,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -43,10 +43,9 @@ struct Files {
   static std::optional<Files> in(const fs::path& folder) {
     constexpr std::string_view ending = "graph_indicator.txt";
     std::optional<Files> found;
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{folder, ignored}) {
-      const std::string path = entry.path().string();
-      if (!path.ends_with(ending) || entry.path().filename().string().starts_with('.')) continue;
+    for (const fs::path& file : paths_in(folder)) {
+      const std::string path = file.string();
+      if (!path.ends_with(ending) || file.filename().string().starts_with('.')) continue;
       if (found) throw Error{fmt::format("{} holds several TU data sets", folder.string()), "give each its own folder"};
       found = Files{path.substr(0, path.size() - ending.size())};
     }

@@ -12,7 +12,6 @@
 
 #include <fmt/core.h>
 
-#include <capsule/core/error.hpp>
 #include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>

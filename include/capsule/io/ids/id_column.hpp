@@ -137,8 +137,7 @@ class IdColumnSearch {
   [[nodiscard]] bool agree(Column one, Column other) const {
     const SampleRows rows = table_->sure_rows();
     const auto word = [&](std::size_t row, Column column) {
-      if (!column) return order_from_ + row;
-      return *column < rows[row].size() ? Id::if_any(rows[row][*column]).value_or(Id{}).word : 0;
+      return column ? Id::if_any(cell_of(rows[row], *column)).value_or(Id{}).word : order_from_ + row;
     };
     for (std::size_t row = 0; row < rows.size(); ++row) {
       if (word(row, one) != word(row, other)) return false;
@@ -181,8 +180,7 @@ class IdColumnSearch {
     IdListWriter asked{table_->context()};
     for (const Candidate& one : candidates_) {
       const std::size_t column = one.column.value_or(0);
-      for (const auto& row : rows)
-        asked.push((column < row.size() ? Id::if_any(row[column]) : std::nullopt).value_or(Id::of_text("")));
+      for (const auto& row : rows) asked.push(Id::if_any(cell_of(row, column)).value_or(Id::of_text("")));
     }
     Scanner answers{nodes.find(asked.finish(), table_->context())};
     for (Candidate& one : candidates_) {
@@ -223,10 +221,9 @@ class IdColumnSearch {
     const auto spelled = [&](Column column) {
       return column ? "column " + shown(table_->name_of(*column)) : std::string{"the order of the rows"};
     };
+    const std::string remedy = "name their column with `TableOptions::id_column`";
     throw Error{fmt::format("{}: the ids may be {} or {}", table_->name(), spelled(chosen), spelled(*rival)),
-                chosen
-                    ? "name their column with `TableOptions::id_column`"
-                    : "name their column with `TableOptions::id_column`, or say `TableOptions::id_column = \"none\"`"};
+                chosen ? remedy : remedy + ", or say `TableOptions::id_column = \"none\"`"};
   }
 
   const Table* table_;

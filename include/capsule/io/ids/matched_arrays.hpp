@@ -2,7 +2,6 @@
 // Nodes::owners_of_rows says.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -17,7 +16,6 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/io/import/splits.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>

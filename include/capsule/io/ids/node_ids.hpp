@@ -18,6 +18,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
@@ -25,7 +26,6 @@
 #include <capsule/io/ids/node_types.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/table/table.hpp>
-#include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/context.hpp>
@@ -42,28 +42,22 @@ inline std::string first_row_of(const Table& table) {
   return fmt::format("{}: the row that starts with {}", table.name(), shown(table.head().sample.front().front()));
 }
 
-inline Error header_or_data(const Table& table) {
-  return {first_row_of(table) + " may be a header or data",
+inline Error header_or_data(const Table& table, std::string_view which = "a header or data") {
+  return {fmt::format("{} may be {}", first_row_of(table), which),
           "say `TableOptions::header = true` or `TableOptions::header = false`"};
 }
 
 /// Whether the first row's ids are made as those below: as U10 beside U11, or as long as hashes are.
 inline bool first_row_is_like_the_rest(const Table& table, std::span<const std::size_t> columns) {
   const SampleRows rows = table.head().sample;
-  return rows.size() < 2 ||
-         std::ranges::all_of(
-             columns,
-             [&](std::size_t column) {
-               if (column >= rows.front().size()) return false;
-               const std::string& id = rows.front()[column];
-               const ColumnSample below{rows.subspan(1), column};
-               const auto is_akin = [&](const auto& other) {
-                 return without_digits(std::string{other.first}) == without_digits(id);
-               };
-               const auto is_as_long = [&](const auto& other) { return other.first.size() == id.size(); };
-               return without_digits(id) != id && (std::ranges::any_of(below.counts, is_akin) ||
-                                                   (id.size() >= 8 && std::ranges::all_of(below.counts, is_as_long)));
-             });
+  const auto is_alike = [&](std::size_t column) {
+    const std::string id{cell_of(rows.front(), column)};
+    const std::string letters = without_digits(id);
+    const ColumnSample below{rows.subspan(1), column};
+    return letters != id && (below.any([&](auto other) { return without_digits(std::string{other}) == letters; }) ||
+                             (id.size() >= 8 && below.all([&](auto other) { return other.size() == id.size(); })));
+  };
+  return rows.size() < 2 || std::ranges::all_of(columns, is_alike);
 }
 
 struct Nodes {
@@ -135,13 +129,12 @@ struct Nodes {
                               *first_row_id + *unknown_at, origin),
                   "give it as a table with ids, or give another `TableOptions::first_id`"};
     }
-    throw Error{
-        fmt::format("{} has no ids, and it is not clear which node of {} each of its rows is", file, origin),
-        types
-            ? "give it as a table with ids"
-            : fmt::format(
-                  "give it as a table with ids; or, if its rows are in order of id, say `TableOptions::first_id = {}`",
-                  ids.shuffled_from().value_or(0))};
+    std::string remedy = "give it as a table with ids";
+    if (!types)
+      remedy += fmt::format("; or, if its rows are in order of id, say `TableOptions::first_id = {}`",
+                            ids.shuffled_from().value_or(0));
+    throw Error{fmt::format("{} has no ids, and it is not clear which node of {} each of its rows is", file, origin),
+                remedy};
   }
 
   /// Settles a first row that may be a header: it is one if none of these cells is a node.
@@ -149,8 +142,7 @@ struct Nodes {
     if (table.head().first_row == FirstRow::data) return;
     IdListWriter asked{table.context()};
     for (const std::size_t column : columns) {
-      const auto& cells = table.head().sample.front();
-      const auto id = column < cells.size() ? Id::if_any(cells[column]) : std::nullopt;
+      const auto id = Id::if_any(cell_of(table.head().sample.front(), column));
       if (!id) return;
       asked.push(*id);
     }
@@ -181,14 +173,19 @@ inline void note_invisible_twins(const Nodes& nodes, Context& context) {
   });
 }
 
-inline IdList ids_in(const Table& table, const IdColumn& column) {
+/// `id_in(row, room)` gives each row's, and may keep a text in `room`.
+inline IdList ids_in(const Table& table, FunctionRef<Id(TableRow, std::string& room)> id_in) {
   IdListWriter ids{table.context()};
   const auto parse = [&](TableRow row, Parsed& out) {
     std::string room;
-    column.in(row.cells, room).append_to(out.ids);
+    id_in(row, room).append_to(out.ids);
   };
   table.scan(parse, [&](const Parsed& parsed) { ids.append(parsed.ids, parsed.rows); }, "reading ids");
   return ids.finish();
+}
+
+inline IdList ids_in(const Table& table, const IdColumn& column) {
+  return ids_in(table, [&](TableRow row, std::string& room) { return column.in(row.cells, room); });
 }
 
 /// Rows of floats in the order of their `owners`, with NaN for a node that has none. `refuse` is told of a row that

@@ -95,15 +95,11 @@ class IdColumn {
     if (!types) return;
     const auto all_cells = [&](std::size_t at, const auto& holds) {
       const ColumnSample sample{table.sure_rows(), at};
-      return sample.filled != 0 &&
-             std::ranges::all_of(sample.counts, [&](const auto& one) { return holds(one.first); });
+      return sample.filled != 0 && sample.all(holds);
     };
-    if (all_cells(column, [&](std::string_view id) { return types.of_id(id).has_value(); })) {
-      are_whole_ = true;
-      return;
-    }
-    type_ = types.of_heading(table.name_of(column));
-    if (type_) return;
+    are_whole_ = all_cells(column, [&](std::string_view id) { return types.of_id(id).has_value(); });
+    if (!are_whole_) type_ = types.of_heading(table.name_of(column));
+    if (tells_types()) return;
     for (const std::string_view heading : headings::type) {
       const auto found = table.find({heading});
       if (found && all_cells(*found, [&](std::string_view word) { return types.called(word).has_value(); })) {

@@ -19,6 +19,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/float16.hpp>
+#include <capsule/core/moments.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/degree_features.hpp>
@@ -156,25 +157,18 @@ class FeatureImport {
     return filled;
   }
 
-  // By Welford's method. Gaps that the mean will fill are left out.
+  // Gaps that the mean will fill are left out.
   void find_moments() {
     moments_ = job_->context.arena.allocate<float>(2 * width_);
     if (job_->like && store_of(*job_->like).bundle.has(stored::feature_moments)) {
       return Scanner{open_column(*job_->like, stored::feature_moments, job_->context)}.read(moments_.span());
     }
-    struct Running {
-      double count, mean, squares;
-    };
-    const Buffer<Running> columns = job_->context.arena.allocate<Running>(width_);
+    const auto columns = job_->context.arena.allocate<Moments>(width_);
     pass("measuring features", [&](Rows rows, std::size_t first) {
       if (!options_->missing_as_mean) static_cast<void>(fill(rows, first));
       for (std::size_t row = 0; row < rows.rows; ++row) {
         for (std::size_t c = 0; c < width_; ++c) {
-          if (!is_finite(rows(row, c))) continue;
-          Running& column = columns[c];
-          const double distance = rows(row, c) - column.mean;
-          column.mean += distance / ++column.count;
-          column.squares += distance * (rows(row, c) - column.mean);
+          if (is_finite(rows(row, c))) columns[c].add(rows(row, c));
         }
       }
     });

@@ -22,6 +22,7 @@
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/features.hpp>
 #include <capsule/io/import/graphs.hpp>
@@ -210,10 +211,9 @@ class Importer {
   }
 
   void check_destination() const {
-    std::error_code ignored;
-    if (!fs::exists(path_, ignored)) return;
+    if (!is_there(path_)) return;
     const bool is_store = Bundle::is_at(path_, store_kind);
-    if (!is_store && !(fs::is_directory(path_, ignored) && fs::is_empty(path_, ignored))) {
+    if (std::error_code ignored; !is_store && !(is_folder(path_) && fs::is_empty(path_, ignored))) {
       throw Error{fmt::format("{} exists and is not a capsule store, so it is never replaced", path_.string()),
                   "choose another path"};
     }
@@ -226,13 +226,12 @@ class Importer {
 
   // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
   void check_holds_nothing_else() const {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{path_, ignored}) {
-      const fs::path name = entry.path().extension() == ".sum" ? entry.path().stem() : entry.path().filename();
+    for (const fs::path& file : paths_in(path_)) {
+      const fs::path name = file.extension() == ".sum" ? file.stem() : file.filename();
       if (name == "manifest" || name == ImportSettings::file_name ||
           std::ranges::count(stored::all, name.string(), &Column::name) != 0)
         continue;
-      throw Error{fmt::format("{} is not part of the store, and would be lost with it", entry.path().string()),
+      throw Error{fmt::format("{} is not part of the store, and would be lost with it", file.string()),
                   "move it out, or choose another path"};
     }
   }

@@ -80,14 +80,6 @@ struct ImportJob {
     return {fmt::format("{}: {} names node {}, but there are only the nodes 0 to {}", part, who, id, outline.nodes - 1),
             "count nodes from 0, and give every node a row of features"};
   }
-
-  /// Likewise, for what labels and splits belong to.
-  [[nodiscard]] Error no_such_example(std::string_view part, std::string_view who, std::int64_t id) const {
-    const std::string_view noun = outline.example_name();
-    return {fmt::format("{0}: {1} names {2} {3}, but there are only the {2}s 0 to {4}", part, who, noun, id,
-                        outline.examples() - 1),
-            fmt::format("list {}s, and count them from 0", noun)};
-  }
 };
 
 }  // namespace capsule::detail

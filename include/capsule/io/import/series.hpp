@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -43,17 +42,14 @@ void import_matrix(const ImportJob& job, Column column, std::string_view name, s
 /// The splits follow each other in time, so that a forecast is scored on the future.
 inline void split_in_time(const ImportJob& job) {
   const std::size_t steps = job.outline.steps;
-  const std::array sizes{&job.report.train, &job.report.val, &job.report.test};
+  SplitWriter splits{job};
   double share = 0;
   for (std::size_t part = 0, step = 0; part < every_split.size(); ++part) {
     share += job.options.split.at(part);
     const auto end = std::min(static_cast<std::size_t>(std::llround(share * static_cast<double>(steps))), steps);
-    *sizes.at(part) = end - step;
-    const Column name = stored::split(every_split.at(part));
-    Appender out{job.store.create(name)};
-    for (; step < end; ++step) out.push(static_cast<NodeId>(step));
-    job.store.add<NodeId>(name, out.finish());
+    for (; step < end; ++step) splits.add(every_split.at(part), step);
   }
+  splits.finish();
   job.report.split_drawn = true;
 }
 

@@ -33,43 +33,29 @@ inline constexpr std::array every_split{Split::train, Split::val, Split::test};
 
 class SplitWriter {
  public:
-  SplitWriter(const ImportJob& job, const Extent& labels)
+  explicit SplitWriter(const ImportJob& job)
       : job_{&job},
-        labels_{labels},
         columns_{Appender{job.store.create(stored::train)}, Appender{job.store.create(stored::val)},
                  Appender{job.store.create(stored::test)}} {}
 
-  /// Ask in ascending order.
-  std::int32_t label_of(std::size_t node) {
-    for (; labels_read_ <= node; ++labels_read_) label_ = labels_.read<std::int32_t>();
-    return label_;
+  void add(Split split, std::size_t node) {
+    columns_.at(static_cast<std::size_t>(split)).push(static_cast<NodeId>(node));
   }
-
-  void add(Split split, std::size_t node) { column(split).push(static_cast<NodeId>(node)); }
 
   /// Returns the training nodes.
   Extent finish() {
-    Extent train = finish(Split::train, job_->report.train);
-    finish(Split::val, job_->report.val);
-    finish(Split::test, job_->report.test);
-    return train;
+    const std::array sizes{&job_->report.train, &job_->report.val, &job_->report.test};
+    const std::array written{columns_[0].finish(), columns_[1].finish(), columns_[2].finish()};
+    for (std::size_t i = 0; i < written.size(); ++i) {
+      job_->store.add<NodeId>(stored::split(every_split.at(i)), written.at(i));
+      *sizes.at(i) = written.at(i).bytes / sizeof(NodeId);
+    }
+    return written.front();
   }
 
  private:
-  Appender& column(Split split) { return columns_.at(static_cast<std::size_t>(split)); }
-
-  Extent finish(Split split, std::size_t& size) {
-    Extent written = column(split).finish();
-    job_->store.add<NodeId>(stored::split(split), written);
-    size = written.bytes / sizeof(NodeId);
-    return written;
-  }
-
   const ImportJob* job_;
-  Scanner labels_;
   std::array<Appender, every_split.size()> columns_;
-  std::size_t labels_read_ = 0;
-  std::int32_t label_ = unlabelled;
 };
 
 /// The labelled nodes of one class, which are shuffled and cut.
@@ -128,15 +114,6 @@ inline void draw_splits(const ImportJob& job, const Extent& labels, std::span<co
                                  val, test, unit, job.options.seed));
 }
 
-/// A node's place in a split, as a key that sorts by node.
-struct Membership {
-  std::uint64_t node = 0;
-  Split split = Split::train;
-
-  static Membership of(SortKey key) { return {key / 4, static_cast<Split>(key % 4)}; }
-  [[nodiscard]] SortKey key() const { return node * 4 + static_cast<SortKey>(split); }
-};
-
 /// What the user calls a node. It reads all the ids.
 inline std::string id_of(std::uint64_t node, const GraphOutline& outline, const SourceParts& source) {
   std::string found = std::to_string(outline.first_id + node);
@@ -146,26 +123,31 @@ inline std::string id_of(std::uint64_t node, const GraphOutline& outline, const 
   return found;
 }
 
-inline void write_given_splits(const ImportJob& job, const SourceParts& source, ExternalSorter<>& memberships,
-                               SplitWriter& splits) {
-  Membership previous{.node = std::numeric_limits<std::uint64_t>::max()};
+/// A membership is 4 x its node + its split, so that it sorts by node. Returns the training nodes.
+inline Extent write_given_splits(const ImportJob& job, const SourceParts& source, ExternalSorter<>& memberships,
+                                 const Extent& all_labels) {
+  SplitWriter splits{job};
+  Scanner labels{all_labels};
+  std::uint64_t labels_read = 0;
+  std::int32_t label = unlabelled;
+  SortKey previous = std::numeric_limits<SortKey>::max();
+  const auto split_of = [](SortKey key) { return static_cast<Split>(key % 4); };
   memberships.drain([&](std::span<const SortKey> keys) {
     for (const SortKey key : keys) {
-      const Membership member = Membership::of(key);
-      if (member.node == previous.node && member.split != previous.split) {
-        throw Error{
-            fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
-                        id_of(member.node, job.outline, source), name_of(previous.split), name_of(member.split)),
-            fmt::format("put each {} in one split at most", job.outline.example_name())};
-      }
-      if (member.node == previous.node) {
+      const std::uint64_t node = key / 4;
+      for (; labels_read <= node; ++labels_read) label = labels.read<std::int32_t>();
+      if (key == previous) {
         ++job.report.repeated_split_ids;
-      } else if (splits.label_of(member.node) != unlabelled) {
-        splits.add(member.split, member.node);
+      } else if (node == previous / 4) {
+        throw Error{fmt::format("{}: {} {} is in both {} and {}", job.outline.splits_name, job.outline.example_name(),
+                                id_of(node, job.outline, source), name_of(split_of(previous)), name_of(split_of(key))),
+                    fmt::format("put each {} in one split at most", job.outline.example_name())};
+      } else if (label != unlabelled) {
+        splits.add(split_of(key), node);
       } else {
         ++job.report.unlabelled_split_ids;
       }
-      previous = member;
+      previous = key;
     }
   });
   if (job.report.repeated_split_ids != 0) {
@@ -175,6 +157,7 @@ inline void write_given_splits(const ImportJob& job, const SourceParts& source, 
     job.context.notice(fmt::format("dropped {} {}s with no label from the splits", job.report.unlabelled_split_ids,
                                    job.outline.example_name()));
   }
+  return splits.finish();
 }
 
 /// Returns the training nodes; or nothing, if the source has no splits.
@@ -187,22 +170,22 @@ inline std::optional<Extent> copy_splits(const ImportJob& job, const SourceParts
     for (const std::int64_t id : nodes) {
       const auto node = static_cast<std::uint64_t>(id);
       if (node >= job.outline.examples()) {
-        throw job.no_such_example(job.outline.splits_name, fmt::format("the {} split", name_of(split)), id);
+        const std::string_view noun = job.outline.example_name();
+        throw Error{fmt::format("{0}: the {1} split names {2} {3}, but there are only the {2}s 0 to {4}",
+                                job.outline.splits_name, name_of(split), noun, id, job.outline.examples() - 1),
+                    fmt::format("list {}s, and count them from 0", noun)};
       }
-      memberships.push(Membership{node, split}.key());
+      memberships.push(4 * node + static_cast<SortKey>(split));
     }
   });
-
   if (!given) return std::nullopt;
-  SplitWriter splits{job, labels};
-  write_given_splits(job, source, memberships, splits);
-  return splits.finish();
+  return write_given_splits(job, source, memberships, labels);
 }
 
 /// Returns the training nodes.
 inline Extent import_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
   if (auto train = copy_splits(job, source, labels)) return *std::move(train);
-  SplitWriter splits{job, labels};
+  SplitWriter splits{job};
   const std::vector<std::uint64_t> all{job.outline.examples() - job.report.unlabelled};
   draw_splits(job, labels, job.report.class_sizes.empty() ? all : job.report.class_sizes,
               [&](Split split, std::size_t node) { splits.add(split, node); });

@@ -5,18 +5,23 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <capsule/core/function_ref.hpp>
 #include <capsule/io/text/dates.hpp>
 #include <capsule/io/text/numbers.hpp>
 
 namespace capsule::detail {
 
 using SampleRows = std::span<const std::vector<std::string>>;
+
+/// Empty beyond the end of a short row.
+inline std::string_view cell_of(const std::vector<std::string>& row, std::size_t column) {
+  return column < row.size() ? std::string_view{row[column]} : "";
+}
 
 /// What the first rows hold in one column.
 struct ColumnSample {
@@ -29,8 +34,8 @@ struct ColumnSample {
 
   ColumnSample(SampleRows rows, std::size_t column) {
     for (const auto& row : rows) {
-      if (column >= row.size() || is_gap(row[column])) continue;
-      const std::string& cell = row[column];
+      const std::string_view cell = cell_of(row, column);
+      if (is_gap(cell)) continue;
       ++filled;
       ++counts[cell];
       const auto number = any_number(cell);
@@ -41,22 +46,20 @@ struct ColumnSample {
     }
   }
 
-  static std::optional<double> any_number(std::string_view cell) {
-    const auto number = number_with_mark(cell, '.');
-    return number ? number : number_with_mark(cell, ',');
-  }
-
   static bool is_typed(std::string_view cell) {
-    const DateReadings date = DateParser::read(cell);
-    return any_number(cell) || boolean_in(cell) || date.day_first || date.month_first;
+    return any_number(cell) || boolean_in(cell) || DateParser::read(cell).is_date();
   }
 
   [[nodiscard]] bool all_differ() const { return counts.size() == filled; }
+  [[nodiscard]] bool any(FunctionRef<bool(std::string_view)> holds) const {
+    return std::ranges::any_of(counts, [&](const auto& count) { return holds(count.first); });
+  }
+  [[nodiscard]] bool all(FunctionRef<bool(std::string_view)> holds) const {
+    return !any([&](std::string_view cell) { return !holds(cell); });
+  }
   /// As {'weight': 2}, which NetworkX writes after an edge.
   [[nodiscard]] bool holds_attributes() const {
-    return filled != 0 && std::ranges::all_of(counts, [](const auto& count) {
-             return count.first.starts_with('{') && count.first.ends_with('}');
-           });
+    return filled != 0 && all([](std::string_view cell) { return cell.starts_with('{') && cell.ends_with('}'); });
   }
   /// Nearly every value comes more than once, as classes do.
   [[nodiscard]] bool repeats() const {

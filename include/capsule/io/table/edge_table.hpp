@@ -23,7 +23,6 @@
 #include <capsule/io/ids/edge_ids.hpp>
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
-#include <capsule/io/ids/id_map.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/column_uses.hpp>
@@ -121,7 +120,7 @@ class EdgeTable {
     std::vector<std::uint64_t> words;
     for (const auto& row : table_.sure_rows()) {
       for (const std::size_t column : ends_) {
-        if (const auto id = column < row.size() ? Id::if_any(row[column]) : std::nullopt) words.push_back(id->word);
+        if (const auto id = Id::if_any(cell_of(row, column))) words.push_back(id->word);
       }
     }
     return words;
@@ -153,19 +152,17 @@ class EdgeTable {
       }
       if (weight_) out.values.push(weight_in(row));
     };
+    const bool pairs = table_.width() == 2 && ends_[0] == 0 && !weight_;
+    const auto refuse = [this](std::uint64_t end, const EdgeIds::Describe& describe) {
+      table_.refuse(end / 2, [&](TableRow row) {
+        RowFault fault = describe(Id::in(row[ends_.at(end % 2)]));
+        if (end < 2 && !table_.has_header())
+          fault.remedy += "; if this row is a header, say `TableOptions::header = true`";
+        return fault;
+      });
+    };
     return {table_.name(), table_.estimated_rows(), weight_.has_value(),
-            [=, this](const ParsedSink& consume) {
-              table_.width() == 2 && ends_[0] == 0 && !weight_ ? table_.scan_pairs(parse, consume)
-                                                               : static_cast<void>(table_.scan(parse, consume));
-            },
-            [this](std::uint64_t end, const EdgeIds::Describe& describe) {
-              table_.refuse(end / 2, [&](TableRow row) {
-                RowFault fault = describe(Id::in(row[ends_.at(end % 2)]));
-                if (end < 2 && !table_.has_header())
-                  fault.remedy += "; if this row is a header, say `TableOptions::header = true`";
-                return fault;
-              });
-            }};
+            [=, this](const ParsedSink& consume) { table_.scan(parse, consume, {}, pairs); }, refuse};
   }
 
  private:
@@ -176,9 +173,8 @@ class EdgeTable {
     const std::size_t last = table_.width() - 1;
     const std::string key = name.empty() ? "weight" : name;
     const ColumnSample attributes = table_.sample(last);
-    if (attributes.holds_attributes() && std::ranges::any_of(attributes.counts, [&](const auto& one) {
-          return attribute_in(one.first, key).has_value();
-        })) {
+    if (attributes.holds_attributes() &&
+        attributes.any([&](auto cell) { return attribute_in(cell, key).has_value(); })) {
       weight_ = last;
       weight_key_ = key;
     } else {
@@ -206,9 +202,9 @@ class EdgeTable {
   /// stop far apart.
   void require_no_ratings() const {
     const ColumnSample stars = table_.sample(2);
-    const auto are_stars = [](const auto& count) { return plain_number(count.first).value_or(0) > 0; };
+    const auto are_stars = [](std::string_view cell) { return plain_number(cell).value_or(0) > 0; };
     if (ends_[1] != 1 || stars.filled < 100 || stars.highest != 5 || stars.counts.size() < 3 ||
-        stars.counts.size() > 10 || !std::ranges::all_of(stars.counts, are_stars))
+        stars.counts.size() > 10 || !stars.all(are_stars))
       return;
     std::array<std::uint64_t, 2> highest{};
     std::uint64_t source = 0;

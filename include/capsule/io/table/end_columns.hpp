@@ -161,8 +161,7 @@ class EndSearch {
   [[nodiscard]] bool counts_rows(std::size_t column) const {
     const ColumnSample sample = table_->sample(column);
     const auto rows = static_cast<double>(sample.filled);
-    const auto& first = table_->head().sample.front();
-    const double start = column < first.size() ? plain_number(first[column]).value_or(2) : 2;
+    const double start = plain_number(cell_of(table_->head().sample.front(), column)).value_or(2);
     return sample.numbers == sample.filled && sample.all_differ() && start <= 1 && sample.highest == start + rows - 1;
   }
 

@@ -33,7 +33,6 @@
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
-#include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -370,29 +369,25 @@ class TableFeatures {
     std::vector<std::set<std::string, std::less<>>> found(open.size());
     const auto most_in = [&](std::size_t i) { return open[i]->chosen ? most_categories : ColumnEncoding::buckets; };
     std::size_t bytes = 0;
-    table_->scan(
-        [&](TableRow row, Parsed& out) {
-          for (const Column* const column : open)
-            Id::of_text(row[column->place].substr(0, Id::longest)).append_to(out.ids);
-        },
-        [&](const Parsed& parsed) {
-          std::size_t cell = 0;
-          for_each_id(parsed.ids, [&](Id id) {
-            const std::size_t i = cell++ % open.size();
-            if (open[i]->encoding.kind == Kind::hash || id.text.empty() || found[i].contains(id.text)) return;
-            if (open[i]->inherited && open[i]->encoding.place_of(id.text)) return;
-            ++open[i]->texts;
-            if (!open[i]->chosen && is_mainly_numbers(id.text)) ++open[i]->numeric;
-            if (found[i].size() < most_in(i) && id.text.size() < Id::longest &&
-                bytes + 64 + id.text.size() <= category_bytes) {
-              bytes += 64 + id.text.size();
-              found[i].emplace(id.text);
-            } else if (!open[i]->inherited) {
-              too_many_categories(*open[i]);
-            }
-          });
-        },
-        "finding categories");
+    std::size_t cell = 0;
+    const auto parse = [&](TableRow row, Parsed& out) {
+      for (const Column* const column : open) Id::of_text(row[column->place].substr(0, Id::longest)).append_to(out.ids);
+    };
+    const auto gather = [&](Id id) {
+      const std::size_t i = cell++ % open.size();
+      if (open[i]->encoding.kind == Kind::hash || id.text.empty() || found[i].contains(id.text)) return;
+      if (open[i]->inherited && open[i]->encoding.place_of(id.text)) return;
+      ++open[i]->texts;
+      if (!open[i]->chosen && is_mainly_numbers(id.text)) ++open[i]->numeric;
+      if (found[i].size() < most_in(i) && id.text.size() < Id::longest &&
+          bytes + 64 + id.text.size() <= category_bytes) {
+        bytes += 64 + id.text.size();
+        found[i].emplace(id.text);
+      } else if (!open[i]->inherited) {
+        too_many_categories(*open[i]);
+      }
+    };
+    table_->scan(parse, [&](const Parsed& parsed) { for_each_id(parsed.ids, gather); }, "finding categories");
 
     for (std::size_t i = 0; i < open.size(); ++i) {
       ColumnEncoding& encoding = open[i]->encoding;
@@ -447,19 +442,17 @@ class TableFeatures {
 
   void encode(TableRow row, Parsed& out) const {
     for (const Column& column : columns_) {
+      const std::string_view cell = row[column.place];
       if (column.encoding.kind == Kind::list) {
-        encode_list(column.encoding, row[column.place], out);
-        continue;
+        encode_list(column.encoding, cell, out);
+      } else if (column.encoding.is_one_hot()) {
+        const std::size_t bytes = column.encoding.width() * sizeof(float);
+        const std::span<float> features = view_as<float>(std::span{out.values.extend(bytes), bytes});
+        std::ranges::fill(features, 0.0F);
+        if (const auto place = column.encoding.place_of(cell)) features[*place] = 1;
+      } else {
+        out.values.push(value_of(column, cell, *row.numbers));
       }
-      if (!column.encoding.is_one_hot()) {
-        out.values.push(value_of(column, row[column.place], *row.numbers));
-        continue;
-      }
-      const std::size_t width = column.encoding.width();
-      const std::span<float> features =
-          view_as<float>(std::span{out.values.extend(width * sizeof(float)), width * sizeof(float)});
-      std::ranges::fill(features, 0.0F);
-      if (const auto place = column.encoding.place_of(row[column.place])) features[*place] = 1;
     }
   }
 
@@ -500,8 +493,7 @@ class TableFeatures {
     if (gap)
       throw RowFault{fmt::format("column {} {}", heading, cell.empty() ? "is empty" : "has " + shown(cell)),
                      "fill such cells with `ImportOptions::missing = 0` or `ImportOptions::missing_as_mean`"};
-    if (const DateReadings date = DateParser::read(cell);
-        column.encoding.kind == Kind::date && (date.day_first || date.month_first)) {
+    if (column.encoding.kind == Kind::date && DateParser::read(cell).is_date()) {
       throw RowFault{fmt::format("{} in column {} does not have the {} first", shown(cell), heading,
                                  column.day_first ? "day" : "month"),
                      "write all its dates in one order, which `TableOptions::dates` names"};

@@ -83,7 +83,7 @@ class HeaderSearch {
     const std::size_t end = std::min(rows_.size(), most_titles);
     for (std::size_t row = 0, fullest = 0; row < end; fullest = std::max(fullest, filled_in(row++))) {
       if (use_ == TableUse::edges && fullest < filled_in(row) && names_two_things(row)) return row;
-      const std::size_t known = ColumnSample::any_number(rows_[row].front()) ? 0 : known_headings(row);
+      const std::size_t known = any_number(rows_[row].front()) ? 0 : known_headings(row);
       if (known == 0 || rows_[row].size() + 1 < width_ || filled_in(row) < (is_lone() ? 1 : 2)) continue;
       // Below rows that are as full, u and v are rather nodes. So is any word, if a header was promised.
       if (options_->header == true && fullest >= filled_in(row)) continue;
@@ -108,7 +108,7 @@ class HeaderSearch {
           filled_in(row) == 1 && (cells.size() != width_ || below.typed == below.filled || stands_out(row + 1));
       const bool is_sentence = separator_ == ' ' && cells.size() != width_ && cells.size() + 1 != width_;
       const auto word = std::ranges::find_if(cells, [](const std::string& cell) { return !cell.empty(); });
-      if (ColumnSample::any_number(*word) || !(alone || is_sentence || word->starts_with("sep="))) break;
+      if (any_number(*word) || !(alone || is_sentence || word->starts_with("sep="))) break;
     }
     return row;
   }
@@ -139,9 +139,7 @@ class HeaderSearch {
     bool odd_one_out = false;
     for (std::size_t c = 0; c < cells.size(); ++c) {
       const ColumnSample column{below, c};
-      const bool all_have_digits = column.filled != 0 && std::ranges::all_of(column.counts, [&](const auto& count) {
-                                     return has_digit(count.first);
-                                   });
+      const bool all_have_digits = column.filled != 0 && column.all(has_digit);
       if (all_have_digits && has_digit(cells[c]))
         return use_ == TableUse::node_list ? FirstRow::data : FirstRow::maybe_header;
       odd_one_out = odd_one_out || all_have_digits || column.repeats();
@@ -202,7 +200,7 @@ class HeaderSearch {
   [[nodiscard]] bool stands_out(std::size_t row) const {
     const auto& cells = rows_[row];
     if (row == 0 && numbering(row) == FirstRow::likely_header) return true;
-    if (std::ranges::any_of(cells, &std::optional<double>::has_value, ColumnSample::any_number)) return false;
+    if (std::ranges::any_of(cells, &std::optional<double>::has_value, any_number)) return false;
     const bool heads_index = cells.front().empty() && filled_in(row) + 1 == cells.size() && row + 1 < rows_.size() &&
                              is_among(rows_[row + 1].front(), {"0", "1"});
     return heads_index || has_word_above_numbers(row);
@@ -222,9 +220,8 @@ class HeaderSearch {
       const ColumnSample column{rows_.subspan(row + 1), c};
       if (column.filled == 0) continue;
       found.words = found.words || column.numbers == 0;
-      found.reals = found.reals || std::ranges::none_of(column.counts, [](const auto& count) {
-                      return count.first.find_first_not_of("-0123456789") == std::string_view::npos;
-                    });
+      found.reals =
+          found.reals || column.all([](auto cell) { return cell.find_first_not_of("-0123456789") != cell.npos; });
       found.fractions = found.fractions || column.fractions != 0;
       found.lacks_number = found.lacks_number || !column.counts.contains(rows_[row][c]);
     }

@@ -7,23 +7,18 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/arrays/json_index.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
-#include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
-#include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/external_sort.hpp>
 #include <capsule/storage/file.hpp>

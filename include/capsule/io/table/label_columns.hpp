@@ -24,17 +24,14 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/io/import/label_survey.hpp>
+#include <capsule/io/import/labels.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/lower_case.hpp>
-#include <capsule/io/source.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
-#include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
-#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
@@ -56,9 +53,8 @@ inline std::vector<std::size_t> named_label_columns(const Table& table, const Ta
 /// In a table that is there for its labels, among the `candidates`.
 inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vector<std::size_t> candidates) {
   const auto is_flag = [&](std::size_t column) {
-    return std::ranges::all_of(table.sample(column).counts, [](const auto& count) {
-      return is_among(count.first, {"0", "1"}) || boolean_in(count.first);
-    });
+    return table.sample(column).all(
+        [](std::string_view cell) { return is_among(cell, {"0", "1"}) || boolean_in(cell); });
   };
   if (candidates.size() == 1 || (!candidates.empty() && std::ranges::all_of(candidates, is_flag))) return candidates;
   std::erase_if(candidates, [&](std::size_t column) { return !table.sample(column).repeats(); });

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include <fmt/core.h>
@@ -23,7 +25,7 @@
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/table.hpp>
-#include <capsule/io/table/time_column.hpp>
+#include <capsule/io/text/dates.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -36,6 +38,84 @@ inline float finite_or_gap(TableRow row, std::size_t column) {
   throw RowFault{
       fmt::format("{} in column {} is not a{} number", shown(row[column]), column + 1, value ? " finite float32" : ""),
       "give a number, or leave the cell empty"};
+}
+
+/// The times before the rows of a series. They are not stored, so they are checked: rows are to be equal steps forward.
+/// These are the steps between the times, under one way to read them.
+struct TimeSteps {
+  static constexpr double none = std::numeric_limits<double>::quiet_NaN();
+
+  double first = none;
+  double last = none;
+  double latest = none;
+  double shortest = std::numeric_limits<double>::infinity();
+  double longest = 0;
+  std::int64_t read_less_unread = 0;
+  std::optional<std::uint64_t> first_unread{};
+  std::optional<std::uint64_t> first_dip{};
+  bool goes_back = false;  // By more than a change of the clocks.
+
+  void add(double time, std::uint64_t row, double slack) {
+    read_less_unread += std::isnan(time) ? -1 : 1;
+    if (std::isnan(time)) {
+      first_unread = first_unread.value_or(row);
+      return;
+    }
+    if (std::isnan(first)) first = time;
+    shortest = std::fmin(shortest, time - last);
+    longest = std::fmax(longest, time - last);
+    if (!goes_back && time < last && !(last < latest)) first_dip = row;
+    goes_back = goes_back || time < latest - slack;
+    latest = std::fmax(latest, last = time);
+  }
+
+  [[nodiscard]] bool is_in_order() const { return !goes_back && !(last < first); }
+  [[nodiscard]] bool is_even() const { return longest <= 1.2 * shortest; }  // Months differ by less.
+  [[nodiscard]] auto merit() const { return std::tuple{read_less_unread, is_in_order(), is_even()}; }
+};
+
+/// Of one of the first `columns`, as numbers or as dates in either order. Other labels are taken on trust.
+inline void check_times(const Table& table, std::size_t column, std::size_t columns) {
+  using Readings = std::array<double, 3>;
+  static constexpr double none = TimeSteps::none;
+  static constexpr double clock_change = 1.001 / 24;  // In days: local time repeats an hour each autumn.
+  const auto parse = [&](TableRow row, Parsed& out) {
+    const DateReadings date = DateParser::read(row[column]);
+    out.values.push(Readings{plain_number(row[column]).value_or(none), date.day_first.value_or(none),
+                             date.month_first.value_or(none)});
+    out.ids.push(table.repeats_header(row.cells) || row[column].empty());
+  };
+  std::array<TimeSteps, 3> ways;
+  std::uint64_t row = 0;
+  table.scan(parse, [&](const Parsed& parsed) {
+    for (std::size_t i = 0; i < parsed.rows; ++i, ++row) {
+      for (std::size_t way = 0; way < ways.size() && !parsed.ids.view<bool>()[i]; ++way)
+        ways.at(way).add(parsed.values.view<Readings>()[i].at(way), row, way == 0 ? 0 : clock_change);
+    }
+  });
+  const TimeSteps best = std::ranges::max(ways, {}, &TimeSteps::merit);
+  const bool are_times = best.read_less_unread > 0;
+  if (are_times && best.first_unread) {
+    table.refuse(*best.first_unread, [=](TableRow found) {
+      return RowFault{fmt::format("{} is not a time, as the others in its column are", shown(found[column])),
+                      "mend it, or remove the row if it is no time step"};
+    });
+  }
+  if (are_times && best.first_dip && !best.is_in_order()) {
+    table.refuse(*best.first_dip, [=](TableRow found) {
+      return RowFault{
+          fmt::format("the time {} is earlier than the one above it", shown(found[column])),
+          "sort the rows by time, the oldest first; or, if these times only wrap round, remove their column"};
+    });
+  }
+  table.context().notice(fmt::format("{}: the first {} taken for times, and no node", table.name(),
+                                     columns == 1 ? "column is" : fmt::format("{} columns are", columns)));
+  if (are_times && columns == 1 && !best.is_even()) {
+    table.context().notice(
+        fmt::format("{}: the times are not evenly spaced, but each row is taken for one step; give a missing time a "
+                    "row of empty cells",
+                    table.name()));
+  }
 }
 
 /// It is read row after row, with NaN for a gap.
@@ -84,7 +164,7 @@ class NumberGrid : public FeaturePart {
     return array;
   }
 
-  static bool is_word(std::string_view cell) { return !is_gap(cell) && !ColumnSample::any_number(cell); }
+  static bool is_word(std::string_view cell) { return !is_gap(cell) && !any_number(cell); }
 
   static bool heads_times(std::string_view heading) {
     return is_among(plain_heading(heading), {"t", "ts", "time", "times", "timestamp", "timestep", "date", "datetime",
@@ -102,9 +182,7 @@ class NumberGrid : public FeaturePart {
 
   /// Whether the first column rises by equal steps, as no measurement does.
   static bool starts_with_clock(SampleRows sample) {
-    const auto time = [&](std::size_t row) {
-      return sample[row].empty() ? NAN : plain_number(sample[row].front()).value_or(NAN);
-    };
+    const auto time = [&](std::size_t row) { return plain_number(cell_of(sample[row], 0)).value_or(NAN); };
     std::size_t even = 2;
     while (even < sample.size() && time(even) - time(even - 1) == time(1) - time(0)) ++even;
     return even >= 8 && time(1) > time(0);
@@ -119,8 +197,7 @@ class NumberGrid : public FeaturePart {
       if (sample[row].empty() || sample[row].front() != top[row]) return false;
     }
     if (header) return *header;
-    throw Error{first_row_of(table) + " may be the nodes' ids or the first node's weights",
-                "say `TableOptions::header = true` or `TableOptions::header = false`"};
+    throw header_or_data(table, "the nodes' ids or the first node's weights");
   }
 
   /// `table` is read with no header.
@@ -184,9 +261,7 @@ class NumberGrid : public FeaturePart {
     const bool is_clear =
         counts || (stands_out && are_plain) || number(std::ranges::min(top, {}, number)) > 2 * highest;
     if (!is_clear && !are_plain && !stands_out) return false;
-    if (!is_clear)
-      throw Error{first_row_of(table) + " may be the nodes' ids or the first time step",
-                  "say `TableOptions::header = true` or `TableOptions::header = false`"};
+    if (!is_clear) throw header_or_data(table, "the nodes' ids or the first time step");
     table.context().notice(first_row_of(table) +
                            " is taken for the nodes' ids; if it is data, say `TableOptions::header = false`");
     return true;
@@ -212,8 +287,7 @@ class NumberGrid : public FeaturePart {
     Appender cells{PagedFile::scratch(table.context())};
     std::uint64_t filled = 0;  // A spreadsheet leaves empty rows at the end.
     const auto parse = [&](TableRow row, Parsed& out) {
-      if (table.has_header() && std::ranges::equal(row.cells, table.head().names))
-        return;  // Of files that were joined.
+      if (table.repeats_header(row.cells)) return;
       for (std::size_t column = first; column < first + width; ++column) out.values.push(finite_or_gap(row, column));
       out.ids.push(std::ranges::all_of(row.cells, &std::string_view::empty));
     };

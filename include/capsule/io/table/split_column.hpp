@@ -1,7 +1,6 @@
 // Which split each node is in: a column of words or codes, or a mask for each split.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -23,7 +22,6 @@
 #include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/table.hpp>
-#include <capsule/io/table/table_head.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/storage/context.hpp>
@@ -48,10 +46,8 @@ inline std::optional<std::size_t> named_split_column(const Table& table, const T
   const auto column = table.find(headings::split);
   if (!column || column == table.find({"split"})) return column;
   const ColumnSample sample = table.sample(*column);
-  const bool fits = sample.numbers == 0 && std::ranges::all_of(sample.counts, [](const auto& count) {
-                      return split_in(count.first).has_value();
-                    });
-  return fits ? column : std::nullopt;
+  return sample.numbers == 0 && sample.all([](auto cell) { return split_in(cell).has_value(); }) ? column
+                                                                                                 : std::nullopt;
 }
 
 /// In a mask, an empty cell is a no.
@@ -81,14 +77,12 @@ struct MaskHeading {
 };
 
 inline bool holds_flags(const Table& table, std::size_t column) {
-  return std::ranges::all_of(table.sample(column).counts,
-                             [](const auto& count) { return flag_in(count.first).has_value(); });
+  return table.sample(column).all([](std::string_view cell) { return flag_in(cell).has_value(); });
 }
 
 /// The one column of words or codes, or else the masks; or none. A table that is `for_splits` needs less proof.
 inline std::vector<std::size_t> split_columns(const Table& table, const TableOptions& options, bool for_splits) {
-  const auto named = named_split_column(table, options);
-  if (named) return {*named};
+  if (const auto named = named_split_column(table, options)) return {*named};
   std::vector<std::size_t> masks;
   bool has_train = false;
   bool says_mask = false;

@@ -14,7 +14,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -59,11 +58,7 @@ inline std::optional<std::string> near_twins_in(const std::set<std::string, std:
 
 /// The last part of each path.
 inline std::string file_names(std::span<const fs::path> paths) {
-  constexpr std::size_t most_named = 64;
-  std::string names;
-  for (const fs::path& path : paths.first(std::min(paths.size(), most_named)))
-    names += (names.empty() ? "" : ", ") + path.filename().string();
-  return paths.size() > most_named ? fmt::format("{} and {} more", names, paths.size() - most_named) : names;
+  return listing(paths.size(), 64, [&](std::size_t i) { return paths[i].filename().string(); });
 }
 
 /// Finds the columns with a plain heading in logarithmic time, since a table may have 100,000.
@@ -71,14 +66,14 @@ class HeadingIndex {
  public:
   explicit HeadingIndex(std::span<const std::string> names) {
     entries_.reserve(names.size());
-    for (const std::string& name : names) entries_.emplace_back(key_of(plain_heading(name)), entries_.size());
+    for (const std::string& name : names) entries_.emplace_back(hash(plain_heading(name)), entries_.size());
     std::ranges::sort(entries_);
   }
 
   /// In ascending order.
   [[nodiscard]] std::vector<std::size_t> columns(std::string_view plain, std::span<const std::string> names) const {
     std::vector<std::size_t> found;
-    for (const auto& [key, column] : std::ranges::equal_range(entries_, key_of(plain), {}, &Entry::first)) {
+    for (const auto& [key, column] : std::ranges::equal_range(entries_, hash(plain), {}, &Entry::first)) {
       if (plain_heading(names[column]) == plain) found.push_back(column);
     }
     return found;
@@ -86,8 +81,6 @@ class HeadingIndex {
 
  private:
   using Entry = std::pair<std::uint64_t, std::size_t>;
-
-  static std::uint64_t key_of(std::string_view plain) { return hash(plain); }
 
   std::vector<Entry> entries_;
 };
@@ -117,6 +110,9 @@ class Table {
   [[nodiscard]] bool has_header() const { return !head_.names.empty(); }
   [[nodiscard]] ColumnSample sample(std::size_t column) const { return {head_.sample, column}; }
   [[nodiscard]] Context& context() const { return *context_; }
+
+  /// As files that were joined end to end do.
+  [[nodiscard]] bool repeats_header(Row row) const { return has_header() && std::ranges::equal(row, head_.names); }
 
   void promote_first_row() {
     head_.promote_first_row(*context_);
@@ -165,11 +161,7 @@ class Table {
   }
 
   [[nodiscard]] std::string names_of(std::span<const std::size_t> columns) const {
-    std::string names;
-    for (const std::size_t column : columns.first(std::min<std::size_t>(columns.size(), 12))) {
-      names += fmt::format("{}{}", names.empty() ? "" : ", ", shown_name(column));
-    }
-    return columns.size() > 12 ? fmt::format("{} and {} more", names, columns.size() - 12) : names;
+    return listing(columns.size(), 12, [&](std::size_t i) { return shown_name(columns[i]); });
   }
 
   /// The columns that are not among these, and have a heading or a value.
@@ -221,34 +213,29 @@ class Table {
     return static_cast<std::uint64_t>(bytes / (head_.bytes_a_row + 2));
   }
 
-  /// As scan_text. Returns the number of rows.
+  /// As scan_text. Returns the number of rows. A parser that makes `pairs` of ids, and nothing else, is spared the rows
+  /// of two integers.
   template <std::invocable<TableRow, Parsed&> Parse>
-  std::uint64_t scan(const Parse& parse, const ParsedSink& consume, std::string_view task = {}) const {
+  std::uint64_t scan(const Parse& parse, const ParsedSink& consume, std::string_view task = {},
+                     bool pairs = false) const {
     const std::uint64_t expected = estimated_rows();
     std::uint64_t rows = 0;
-    scan_parts(context_->pool.threads(), parse, [&](const Parsed& parsed) {
+    const auto count = [&](const Parsed& parsed) {
       consume(parsed);
       rows += parsed.rows;
       if (!task.empty()) context_->report({task, "rows", rows, std::max(rows, expected)});
-    });
+    };
+    scan_parts(context_->pool.threads(), parse, count, pairs);
     return rows;
-  }
-
-  /// For a parser that makes two ids of a row of two integers, and nothing else: it is then spared such rows.
-  template <std::invocable<TableRow, Parsed&> Parse>
-  void scan_pairs(const Parse& parse, const ParsedSink& consume) const {
-    scan_parts(context_->pool.threads(), parse, consume, true);
   }
 
   /// Throws what `describe` says of row `index`, with its file and line. They are found by reading again, so that
   /// nothing has to be kept for the rows that are right.
   [[noreturn]] void refuse(std::uint64_t index, const std::function<RowFault(TableRow)>& describe) const {
-    scan_parts(
-        1,
-        [&](TableRow row, Parsed& /*out*/) {
-          if (index-- == 0) throw describe(row);
-        },
-        [](const Parsed&) {});
+    const auto find_row = [&](TableRow row, Parsed& /*out*/) {
+      if (index-- == 0) throw describe(row);
+    };
+    scan_parts(1, find_row, [](const Parsed&) {});
     throw Error{fmt::format("{} changed while it was read", name()), "try again"};
   }
 
@@ -261,28 +248,26 @@ class Table {
   };
 
   static void add_parts(const fs::path& folder, std::vector<fs::path>& files, Context& context) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator{folder, ignored}) {
-      const std::string name = entry.path().filename().string();
+    for (const fs::path& path : paths_in(folder)) {
+      const std::string name = path.filename().string();
       if (name.find_first_of("._") == 0) continue;  // As _SUCCESS.
-      if (!entry.is_directory(ignored)) {
-        files.push_back(entry.path());
+      if (!is_folder(path)) {
+        files.push_back(path);
         continue;
       }
       if (const std::size_t equals = name.find('='); equals != std::string::npos) {
         context.notice(fmt::format("{}: not used: {}, which is in the names of its folders", folder.string(),
                                    shown(name.substr(0, equals))));
       }
-      add_parts(entry.path(), files, context);
+      add_parts(path, files, context);
     }
   }
 
   static std::vector<fs::path> files_in(std::span<const fs::path> paths, Context& context) {
     std::vector<fs::path> files;
     for (const fs::path& path : paths) {
-      std::error_code ignored;
       const std::size_t before = files.size();
-      fs::is_directory(path, ignored) ? add_parts(path, files, context) : files.push_back(path);
+      is_folder(path) ? add_parts(path, files, context) : files.push_back(path);
       if (files.size() == before) throw Error{fmt::format("{} holds no files", path.string()), "check the path"};
       std::ranges::sort(std::span{files}.subspan(before), {}, file_order);
     }
@@ -291,8 +276,8 @@ class Table {
 
   [[nodiscard]] bool has_rows(const fs::path& path) const {
     if (Entry::whole_file(path).bytes == 0) return false;
-    const TextHead head{path, *context_};
-    RowCursor rows{head.text(), {.marks_are_text = true}};
+    const std::string head = text_head(path, *context_);
+    RowCursor rows{head, {.marks_are_text = true}};
     try {
       return rows.next() || !rows.rest().empty();
     } catch (const RowFault&) {
@@ -301,12 +286,11 @@ class Table {
   }
 
   [[nodiscard]] bool is_only_header_of(const fs::path& path, const fs::path& next, const TableSettings& options) const {
-    const TextHead head{path, *context_};
-    const std::string_view line = trimmed(head.text());
+    const std::string head = text_head(path, *context_);
+    const std::string_view line = trimmed(head);
     if (line.find_first_of("\r\n") != std::string_view::npos) return false;
-    const TextHead other{next, *context_};
-    return trimmed(other.text().substr(0, other.text().find_first_of("\r\n"))) == line &&
-           !TableHead{next, use_, options, *context_}.names.empty();
+    const std::string other = text_head(next, *context_);
+    return trimmed(first_line(other)) == line && !TableHead{next, use_, options, *context_}.names.empty();
   }
 
   /// Jobs that write in parts leave some empty, and the first part must show what the columns hold.
@@ -387,9 +371,7 @@ class Table {
         cursor.check_quotes();
         if (cursor.row().size() != width()) fit(cursor, part);
         if (!part.order.empty()) cursor.reorder(part.order);
-        // Files that were joined end to end have their header again.
-        if (has_header() && !is_digit(*cursor.row_begin()) && std::ranges::equal(cursor.row(), head_.names))
-          return false;
+        if (!is_digit(*cursor.row_begin()) && repeats_header(cursor.row())) return false;
         if (starts_with_values && !is_digit(*cursor.row_begin()) && says_total(cursor.row().front()))
           throw RowFault{fmt::format("{} starts a row of totals", shown(cursor.row().front())), "remove that row"};
         if (drops_last && !is_gap(cursor.row().back())) last_is_filled = true;

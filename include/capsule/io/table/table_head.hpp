@@ -35,12 +35,12 @@ class TableHead {
  public:
   TableHead(const fs::path& path, TableUse use, const TableSettings& options, Context& context)
       : file{path}, use_{use} {
-    const TextHead head{path, context};
-    Rows rows = read_rows(head.text(), options, context);
+    const std::string head = text_head(path, context);
+    Rows rows = read_rows(head, options, context);
     if (rows.cells.empty() || starts_with_text(rows.cells)) {
       file.dialect.marks_are_text = true;
       rows = {};
-      rows = read_rows(head.text(), options, context);
+      rows = read_rows(head, options, context);
     }
     if (rows.cells.empty() && rows.failure) throw rows.failure->at(path, rows.last_line + 1);
     if (rows.cells.empty())

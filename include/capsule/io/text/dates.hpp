@@ -22,6 +22,8 @@ struct DateReadings {
   std::optional<double> day_first;
   std::optional<double> month_first;
   bool dotted = false;  // Then the day comes first, unless something says otherwise.
+
+  [[nodiscard]] bool is_date() const { return day_first || month_first; }
 };
 
 class DateParser {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -27,11 +28,9 @@ struct NumberFile : TextFile {
 
   /// Of the first row; zero if there is none.
   [[nodiscard]] std::size_t count_columns(Context& context) const {
-    const TextHead head{path, context};
-    const std::string_view rows = trimmed(head.text());
-    return rows.empty()
-               ? 0
-               : 1 + static_cast<std::size_t>(std::ranges::count(rows.substr(0, rows.find_first_of("\r\n")), ','));
+    const std::string head = text_head(path, context);
+    const std::string_view row = first_line(trimmed(head));
+    return row.empty() ? 0 : 1 + static_cast<std::size_t>(std::ranges::count(row, ','));
   }
 
   /// For a file that may be absent, which gives zero, but not empty.
@@ -73,18 +72,13 @@ struct NumberFile : TextFile {
         for (std::size_t at = 0; at < values.size(); at += width, ++done) use(values.subspan(at, width));
       });
     } catch (const RowFault& fault) {
-      refuse(done, fault, context);
+      const auto find = [&](const RowCursor& /*cursor*/, Parsed& /*out*/) {
+        if (done-- == 0) throw fault;
+        return true;
+      };
+      scan_text(*this, context, 1, find, [](const Parsed&) {});
+      throw Error{fmt::format("{} changed while it was read", name()), "try again"};
     }
-  }
-
- private:
-  [[noreturn]] void refuse(std::uint64_t row, const RowFault& fault, Context& context) const {
-    const auto find = [&](const RowCursor& /*cursor*/, Parsed& /*out*/) {
-      if (row-- == 0) throw fault;
-      return true;
-    };
-    scan_text(*this, context, 1, find, [](const Parsed&) {});
-    throw Error{fmt::format("{} changed while it was read", name()), "try again"};
   }
 };
 

@@ -79,11 +79,9 @@ inline bool is_among(std::string_view word, std::initializer_list<std::string_vi
 
 /// A cell that says that there is no value.
 inline bool is_gap(std::string_view cell) {
-  if (cell.empty() || (cell.size() <= 4 && !is_digit(cell.back()))) {
-    return is_among(lower_case(cell), {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n",
-                                       "?", "-", ".", "\u2013", "\u2014"});
-  }
-  return false;
+  if (cell.size() > 4 || (!cell.empty() && is_digit(cell.back()))) return false;
+  return is_among(lower_case(cell), {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?",
+                                     "-", ".", "\u2013", "\u2014"});
 }
 
 inline std::optional<bool> boolean_in(std::string_view cell) {
@@ -128,6 +126,12 @@ inline std::optional<double> number_with_mark(std::string_view text, char mark) 
   return value ? std::optional{scale * *value} : std::nullopt;
 }
 
+/// With either mark.
+inline std::optional<double> any_number(std::string_view cell) {
+  const auto number = number_with_mark(cell, '.');
+  return number ? number : number_with_mark(cell, ',');
+}
+
 /// Shows `visit` the numbers of a list in one cell, such as 1,0,1 or [0.5 2], and says whether the cell is one. A few
 /// whole numbers with only blanks between them are rather a telephone's.
 template <std::invocable<double> Visit>
@@ -166,18 +170,16 @@ inline bool is_bracketed_numbers(std::string_view cell) {
 
 /// Whether a text is rather numbers than a name: one alone, one with a unit, or some in brackets.
 inline bool is_mainly_numbers(std::string_view cell) {
-  const auto is_number = [](std::string_view text) {
-    return number_with_mark(text, '.') || number_with_mark(text, ',');
-  };
-  if (is_number(cell) || is_bracketed_numbers(cell)) return true;
+  if (any_number(cell) || is_bracketed_numbers(cell)) return true;
   if (const std::size_t blank = cell.rfind(' '); blank != std::string_view::npos) {
     const std::string_view before = cell.substr(0, blank);
     const std::string_view after = cell.substr(blank + 1);
-    const bool is_price = before.size() <= 3 && after.find_first_of(".,") != std::string_view::npos && is_number(after);
-    return is_price || (is_number(before) && !after.empty() && !is_digit(after.front()));
+    const bool is_price =
+        before.size() <= 3 && after.find_first_of(".,") != std::string_view::npos && any_number(after);
+    return is_price || (any_number(before) && !after.empty() && !is_digit(after.front()));
   }
   const std::size_t unit = cell.find_last_of("0123456789") + 1;
-  return cell.find_first_of("-_@.", unit) == std::string_view::npos && is_number(cell.substr(0, unit));
+  return cell.find_first_of("-_@.", unit) == std::string_view::npos && any_number(cell.substr(0, unit));
 }
 
 /// How one table writes its numbers.

@@ -61,6 +61,8 @@ inline std::string_view trimmed(std::string_view text) {
   return text;
 }
 
+inline std::string_view first_line(std::string_view text) { return text.substr(0, text.find_first_of("\r\n")); }
+
 /// With a blank for each no-break space.
 inline std::string with_plain_blanks(std::string_view text) {
   std::string plain{text};

@@ -314,41 +314,34 @@ void scan_text(const TextFile& file, Context& context, std::size_t threads, cons
 
 /// A file's first whole lines. They are read in memory of their own, because they say what budget the import needs.
 /// A compressed file is scanned only after its head is read, which sets its window aside.
-class TextHead {
- public:
-  TextHead(const fs::path& path, Context& context) {
-    Context probe{{1_MiB, false}, 1};
-    probe.encoding = context.encoding;
-    TextInput input{path, probe};
-    make_room_for(input.window(), path.string(), context);
-    std::array<char, 16_KiB> piece{};
-    std::size_t line_begin = 0;
-    bool complete = false;
-    for (std::size_t lines = 0, rows = 0;
-         (text_.size() < 64_KiB || rows < 8) && (text_.size() <= longest_line || rows == 0);) {
-      const std::size_t added = input.read(piece);
-      complete = added == 0;
-      if (complete) break;
-      for (const char letter : std::span{piece}.first(added)) {
-        if (letter == '\n' || letter == '\r') {
-          lines += letter == '\r' || !text_.ends_with('\r') ? 1U : 0U;
-          rows += line_begin != text_.size() && text_[line_begin] != '#' && text_[line_begin] != '%' ? 1U : 0U;
-          line_begin = text_.size() + 1;
-        }
-        text_ += letter;
+inline std::string text_head(const fs::path& path, Context& context) {
+  Context probe{{1_MiB, false}, 1};
+  probe.encoding = context.encoding;
+  TextInput input{path, probe};
+  make_room_for(input.window(), path.string(), context);
+  std::array<char, 16_KiB> piece{};
+  std::string text;
+  std::size_t line_begin = 0;
+  bool complete = false;
+  for (std::size_t lines = 0, rows = 0;
+       (text.size() < 64_KiB || rows < 8) && (text.size() <= longest_line || rows == 0);) {
+    const std::size_t added = input.read(piece);
+    complete = added == 0;
+    if (complete) break;
+    for (const char letter : std::span{piece}.first(added)) {
+      if (letter == '\n' || letter == '\r') {
+        lines += letter == '\r' || !text.ends_with('\r') ? 1U : 0U;
+        rows += line_begin != text.size() && text[line_begin] != '#' && text[line_begin] != '%' ? 1U : 0U;
+        line_begin = text.size() + 1;
       }
-      if (text_.size() - line_begin > longest_line) throw line_too_long().at(path, lines + 1);
-      if (line_begin > longest_line && rows == 0)
-        throw RowFault{"no row has come yet", "shorten the comments"}.at(path, lines);
+      text += letter;
     }
-    if (complete) text_ += '\n';
-    text_.resize(BlockReader::whole_lines(text_, complete).size());
+    if (text.size() - line_begin > longest_line) throw line_too_long().at(path, lines + 1);
+    if (line_begin > longest_line && rows == 0)
+      throw RowFault{"no row has come yet", "shorten the comments"}.at(path, lines);
   }
-
-  [[nodiscard]] std::string_view text() const { return text_; }
-
- private:
-  std::string text_;
-};
+  if (complete) text += '\n';
+  return std::string{BlockReader::whole_lines(text, complete)};
+}
 
 }  // namespace capsule::detail

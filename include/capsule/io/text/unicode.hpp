@@ -99,12 +99,4 @@ class Composer {
   std::vector<bool> settled_;  // The characters that were found not to be loose.
 };
 
-/// For a name that did not come through TextInput: from a flag, a caller, a JSON escape or an older store. What is not
-/// UTF-8 stays as it is.
-inline std::string composed(std::string_view name) {
-  Composer composer;
-  std::string text{composer.take(name)};
-  return text += name;
-}
-
 }  // namespace capsule::detail
