@@ -19,10 +19,8 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
-#include <capsule/graph/row_table.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/import/edges.hpp>
-#include <capsule/io/import/features.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/label_update.hpp>
 #include <capsule/io/node_list.hpp>
@@ -140,7 +138,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
   const bool relabels = added != nullptr || !files.labels.empty() || !files.splits.empty();
 
   std::optional<EdgeFile> file;
-  std::optional<MatchedEdges> edges;
+  std::optional<EdgePart> edges;
   GraphOutline outline{.nodes = known.ids.nodes(), .edges = 1, .edge_feature_width = old.edge_feature_width()};
   SourceParts new_edges;
   if (!files.edges.empty()) {
@@ -152,9 +150,8 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
     }
     std::vector<ColumnUse> uses;
     file->tell(uses);
-    edges.emplace(with_types(file->ids(), known.types, context), known, context);
-    outline = {
-        .nodes = outline.nodes, .edges = edges->size(), .weighted = edges->weighted(), .edges_name = edges->name()};
+    edges = matched_edges(with_types(file->ids(), known.types, context), known, context);
+    outline = {.nodes = outline.nodes, .edges = edges->size, .weighted = edges->weighted, .edges_name = edges->name};
     if (file->table) file->table->describe(outline);
     importer.check_edge_features(outline);
     new_edges.read_edges = [&](const EdgeSink& sink) { edges->read(sink, context); };
@@ -189,7 +186,7 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
                            Partition* partition = nullptr) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
   const Stopwatch watch;
-  const File lock = lock_folder(open(store).path());
+  const auto lock = lock_folder(open(store).path());
   const Graph old = open(store);
   require_nodes_as_examples(old, "updated", "import all of it again");
   const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();

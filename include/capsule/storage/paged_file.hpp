@@ -49,6 +49,13 @@ class PagedFile {
   /// Nameless, and without checksums.
   static PagedFile scratch(Context& context) { return {File::anonymous(context.scratch), context}; }
 
+  /// A user's file, with no checksums, whose pages `reader` brings.
+  static PagedFile foreign(const fs::path& path, AnyStorage::Reader reader, Context& context) {
+    PagedFile file{path, context};
+    file.state_->reader = std::move(reader);
+    return file;
+  }
+
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
   void read(std::span<const ReadRequest> requests) const {
@@ -59,7 +66,6 @@ class PagedFile {
     }
     for (const ReadRequest& request : requests) {
       state_->context->bytes_read += request.into.size();
-      state_->bytes_read += request.into.size();
       verify(request);
     }
   }
@@ -83,7 +89,6 @@ class PagedFile {
 
   /// The sum of the hashes of the pages written: the same for the same contents, in any order of writing.
   [[nodiscard]] std::uint64_t digest() const { return state_->digest; }
-  [[nodiscard]] std::uint64_t bytes_read() const { return state_->bytes_read; }
   [[nodiscard]] Context& context() const { return *state_->context; }
 
   bool operator==(const PagedFile&) const = default;
@@ -97,7 +102,6 @@ class PagedFile {
     File sums;
     AnyStorage::Reader reader;
     std::atomic<std::uint64_t> digest = 0;
-    std::atomic<std::uint64_t> bytes_read = 0;
   };
 
   PagedFile(const fs::path& path, Context& context) : state_{std::make_shared<State>()} {

@@ -13,17 +13,21 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
 inline constexpr std::size_t most_nodes = std::numeric_limits<NodeId>::max() - 1;
 inline constexpr std::size_t most_axes = 3;
+inline constexpr std::size_t most_class_names = std::size_t{1} << 14U;
 inline constexpr std::size_t widest_features = std::size_t{1} << 24U;
 
 inline Error too_many_nodes(std::string_view part, std::uint64_t nodes) {
@@ -47,6 +51,13 @@ inline std::size_t sorter_bytes(const Context& context) {
   return context.arena.available() - 4 * context.stream_bytes() - reader_bytes(context);
 }
 
+/// What `write` appends to a nameless file. The stream's memory is free again afterwards.
+inline Extent in_scratch(Context& context, FunctionRef<void(Appender&)> write) {
+  Appender out{PagedFile::scratch(context)};
+  write(out);
+  return out.finish();
+}
+
 /// By its bits, so that it also works in a program built with -ffast-math.
 constexpr bool is_finite(float value) { return (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) != 0x7F800000U; }
 
@@ -68,14 +79,6 @@ struct ImportJob {
   [[nodiscard]] Error no_such_node(std::string_view part, std::string_view who, std::int64_t id) const {
     return {fmt::format("{}: {} names node {}, but there are only the nodes 0 to {}", part, who, id, outline.nodes - 1),
             "count nodes from 0, and give every node a row of features"};
-  }
-
-  /// Likewise, for what labels and splits belong to.
-  [[nodiscard]] Error no_such_example(std::string_view part, std::string_view who, std::int64_t id) const {
-    const std::string_view noun = outline.example_name();
-    return {fmt::format("{0}: {1} names {2} {3}, but there are only the {2}s 0 to {4}", part, who, noun, id,
-                        outline.examples() - 1),
-            fmt::format("list {}s, and count them from 0", noun)};
   }
 };
 

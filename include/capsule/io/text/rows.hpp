@@ -30,8 +30,9 @@ struct RowFault {
   std::string cause;
   std::string remedy;
 
+  [[nodiscard]] Error at(std::string_view place) const { return {fmt::format("{}: {}", place, cause), remedy}; }
   [[nodiscard]] Error at(const fs::path& path, std::uint64_t line) const {
-    return {fmt::format("{}, line {}: {}", path.string(), line, cause), remedy};
+    return at(fmt::format("{}, line {}", path.string(), line));
   }
 };
 
@@ -59,6 +60,8 @@ inline std::string_view trimmed(std::string_view text) {
   while (const std::size_t bytes = unseen(false)) text.remove_suffix(bytes);
   return text;
 }
+
+inline std::string_view first_line(std::string_view text) { return text.substr(0, text.find_first_of("\r\n")); }
 
 /// With a blank for each no-break space.
 inline std::string with_plain_blanks(std::string_view text) {
