@@ -134,8 +134,6 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
   CHECK(attribute("first_id") == 1);
   CHECK((column<float>("edge_features") == Values{8, 0, 1, 9, 1, 0, 7, 1, 0}));
   check_fault(tu, "edge_attributes", "7\n8\n9\n1\n", {"DS_edge_attributes.txt has 4 rows", "3 edges"});
-  tu.erase("edge_labels");
-  tu.erase("edge_attributes");
   CHECK((find_nodes(open(store), Texts{"3"}) == std::vector<NodeId>{2}));
   CHECK_THROWS_AS(find_nodes(open(store), Texts{"4"}), Error);
 
@@ -161,6 +159,8 @@ TEST_CASE_FIXTURE(ManyGraphsFixture, "TU") {
     check_refused(tu_folder(), {"0 columns of categories", "ImportOptions::like"});
   }
   SUBCASE("faults") {
+    tu.erase("edge_labels");
+    tu.erase("edge_attributes");
     check_fault(tu, "graph_indicator", "1\n1\n\n3\n", {"DS_graph_indicator.txt, line 4", "graph 2 has no node"});
     check_fault(tu, "graph_indicator", "1\n2\n1\n", {"line 3", "graph by graph"});
     check_fault(tu, "graph_indicator", "0\n", {"line 1", "from 1"});
