@@ -32,7 +32,7 @@ TEST_CASE("gine learns a label that only the edges' features hold, and a run kee
   shell.succeed(import + "amount,fee paid");
   shell.succeed(import + "fee fees");
   shell.succeed(import + "none bare");
-  const std::string shape = " --layers 1 --hidden 8 --heads 2 --lr 0.03 --epochs 60 --memory 256MiB";
+  const std::string shape = " --layers 1 --hidden 8 --heads 2 --lr 0.03 --epochs 300 --memory 256MiB";
 
   CHECK(shell.succeed("train paid --out gine --model gine" + shape)["test"] > 0.95);
   const Outcome blind = shell.succeed("train paid --out gin --model gin" + shape);

@@ -18,10 +18,10 @@ namespace capsule::test {
 namespace {
 
 /// Weighted, with self loops and repeats. No two edges have the same row, and the hub's rows outgrow the least budgets.
-struct Multigraph {
+struct StoreOfRepeats {
   static constexpr std::size_t edge_width = 128;
 
-  explicit Multigraph(float unit = 1) {
+  explicit StoreOfRepeats(float unit = 1) {
     Dice dice{4};
     for (NodeId node = 0; node < data.nodes; ++node) {
       std::vector<NodeId>& list = data.neighbours[node];
@@ -62,7 +62,7 @@ struct Multigraph {
 };
 
 /// It reads weights beside features, with and without added loops. Two of its hops read no node's row.
-struct WeighedEdges {
+struct WeightsAndFeatures {
   static Value forward(Value x) {
     constexpr SelfLoops loops = SelfLoops::one_each;
     const Value sent = linear(concat(at_sources(x, loops), edge_features(x, loops)), 6, {"sent"});
@@ -73,17 +73,15 @@ struct WeighedEdges {
   }
 };
 
-AnyModel attention_to_edges() {
-  return Stack<GatConv>{2, 8, 4, 0, Norm::none, false, {.heads = 2, .edge_features = true}};
-}
+AnyModel gat_on_edges() { return Stack<GatConv>{2, 8, 4, 0, Norm::none, false, {.heads = 2, .edge_features = true}}; }
 
 TEST_CASE("edge features reach every tile and block, down to the smallest budgets" * doctest::test_suite("sweep")) {
-  const Multigraph stored;
+  const StoreOfRepeats stored;
   const Graph graph = stored.graph();
   const AnyMethod exact = Exact<AnyPartitioner>{{}, Placement::disk};
   const AnyMethod delayed = Delayed<AnyPartitioner, AnyLoadOrder>{.options = {.step_each_part = false}};
   for (const AnyModel& model :
-       {AnyModel{WeighedEdges{}}, attention_to_edges(), AnyModel{Stack<GineConv>{2, 8, 4, 0, Norm::layer}}}) {
+       {AnyModel{WeightsAndFeatures{}}, gat_on_edges(), AnyModel{Stack<GineConv>{2, 8, 4, 0, Norm::layer}}}) {
     for (const bool is_exact : {true, false}) {
       const AnyMethod& method = is_exact ? exact : delayed;
       const Options roomy = unscaled({.memory = 32_MiB, .capsules = 3, .validate = false});
@@ -99,29 +97,28 @@ TEST_CASE("edge features reach every tile and block, down to the smallest budget
         CHECK(run.trainer.usage().peak_bytes <= options.memory);
         if (options.device_memory == 0) continue;
         CHECK(run.trainer.usage().peak_device_bytes <= options.device_memory);
-        if (is_exact) CHECK(options.memory < 4 * Multigraph::edge_width * stored.data.degree(stored.data.hub()));
+        if (is_exact) CHECK(options.memory < 4 * StoreOfRepeats::edge_width * stored.data.degree(stored.data.hub()));
       }
     }
   }
 }
 
 TEST_CASE("tiles have the edges' features as scaled") {
-  const Multigraph stored{1000};
+  const StoreOfRepeats stored{1000};
   std::vector<std::vector<float>> gradients;
   OutOfCoreTrainer<AnyModel, AnyMethod, Cpu, GradientLog> trainer{
-      stored.graph(), attention_to_edges(), {.memory = 32_MiB, .capsules = 2}, Exact<AnyPartitioner>{}, {&gradients}};
-  const InMemory expected =
-      stored.in_memory(attention_to_edges(), weights_of(trainer));  // They are for the raw values.
+      stored.graph(), gat_on_edges(), {.memory = 32_MiB, .capsules = 2}, Exact<AnyPartitioner>{}, {&gradients}};
+  const InMemory expected = stored.in_memory(gat_on_edges(), weights_of(trainer));  // They are for the raw values.
   CHECK(std::abs(trainer.fit(1).front().loss - expected.loss) < 1e-5);
   CHECK(mismatch(predicted(trainer), expected.odds.values) < 1e-5);
 }
 
 TEST_CASE("weights and features stay with their edges in every layout, and when a slab is rewritten" *
           doctest::test_suite("sweep")) {
-  const Multigraph stored;
+  const StoreOfRepeats stored;
   Options options{.memory = 32_MiB, .capsules = 2, .validate = false, .layout_log = stored.folder / "log"};
   const auto run = [&] {
-    Frozen frozen{stored.graph(), WeighedEdges{}, options, Exact<AnyPartitioner>{{}, Placement::disk}};
+    Frozen frozen{stored.graph(), WeightsAndFeatures{}, options, Exact<AnyPartitioner>{{}, Placement::disk}};
     frozen.trainer.fit(2);
     return frozen.gradients;
   };
@@ -143,7 +140,7 @@ TEST_CASE("weights and features stay with their edges in every layout, and when 
 }
 
 TEST_CASE("tiles read the features of no edge that the model does not ask for") {
-  const Multigraph stored;
+  const StoreOfRepeats stored;
   const auto bytes_read = [&](const AnyModel& model, bool with_training) {
     Frozen run{stored.graph(), model, {.memory = 8_MiB, .validate = false}, Exact<AnyPartitioner>{}};
     if (with_training) run.trainer.fit(1);
