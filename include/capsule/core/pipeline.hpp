@@ -80,9 +80,8 @@ class Pipeline {
   /// The threads start here.
   explicit Pipeline(PipelineOptions options, Stages... stages)
       : options_{std::move(options)}, stages_{std::move(stages)...} {
-    if (options_.capacity.empty() || std::ranges::count(options_.capacity, 0U) != 0) {
-      throw Error{"a pipeline's queue has no room", "give each a capacity of at least 1"};
-    }
+    detail::require(!options_.capacity.empty() && std::ranges::count(options_.capacity, 0U) == 0,
+                    "a pipeline's queue has no room", "give each a capacity of at least 1");
     start(std::index_sequence_for<Stages...>{});
   }
   Pipeline(const Pipeline&) = delete;

@@ -36,8 +36,7 @@ class PartitionJob {
   /// One sequential pass over the edges: `visit(const Neighbours&)`, in node order.
   template <class Visit>
   void scan(Visit visit) const {
-    detail::EdgeScan edges{graph_, *context_, "partitioning"};
-    while (const auto piece = edges.next()) visit(*piece);
+    for (detail::EdgeScan edges{graph_, *context_, "partitioning"}; const auto piece = edges.next();) visit(*piece);
   }
 
   /// A zeroed array inside the budget, which always has room for 4 bytes a node.

@@ -29,86 +29,86 @@
 namespace capsule {
 namespace detail {
 
-class Reordering {
- public:
-  Reordering(const Graph& graph, std::span<const std::uint32_t> places, const ImportJob& job)
-      : graph_{&graph}, places_{places}, job_{&job} {}
+struct Reordering {
+  const Graph& graph;
+  std::span<const std::uint32_t> places;
+  const ImportJob& job;
 
   void run() const {
-    const Bundle& old = store_of(*graph_).bundle;
-    job_->store.keep_attributes(old);
-    ImportSettings::of(*graph_).write(job_->store);
-    job_->store.set("reordered", 1);
-    job_->store.unset("first_id");
-    for (const Column column : schema_of(*graph_).columns) {
-      if (column.over == Over::store) job_->store.keep(old, column);
+    const Bundle& old = store_of(graph).bundle;
+    job.store.keep_attributes(old);
+    ImportSettings::of(graph).write(job.store);
+    job.store.set("reordered", 1);
+    job.store.unset("first_id");
+    for (const Column column : schema_of(graph).columns) {
+      if (column.over == Over::store) job.store.keep(old, column);
       if (column.over == Over::nodes && column.form == Form::rows) write_rows(column);
       if (column.over == Over::nodes && column.form == Form::members) write_members(column);
     }
     write_ids();
     write_origins();
-    with_edge_sorter(*job_, graph_->weighted(), [&](auto&& sorter) {
-      EdgeCursor{*graph_, context(), graph_->weighted(), "reordering"}.take_all(
-          [&](NodeId source, NodeId target, float weight) { sorter.add(places_[source], places_[target], weight); });
+    with_edge_sorter(job, graph.weighted(), [&](auto&& sorter) {
+      EdgeCursor{graph, context(), graph.weighted(), "reordering"}.take_all(
+          [&](NodeId source, NodeId target, float weight) { sorter.add(places[source], places[target], weight); });
       return sorter.write(nullptr);
     });
   }
 
  private:
-  [[nodiscard]] Context& context() const { return job_->context; }
+  [[nodiscard]] Context& context() const { return job.context; }
 
   /// `read` fills each node's row in turn, and `take` gets the rows in the new order.
   void permute(std::size_t row_bytes, const std::function<void(NodeId, std::span<std::byte>)>& read,
                const std::function<void(std::span<const std::byte>)>& take) const {
     std::vector<std::byte> row(row_bytes);
     const auto scan = [&](const RowSink& sink) {
-      for (NodeId node = 0; node < places_.size(); ++node) read(node, row), sink(places_[node], row);
+      for (NodeId node = 0; node < places.size(); ++node) read(node, row), sink(places[node], row);
     };
-    RowShuffle{places_.size(), row_bytes}.run(context(), scan, take);
+    RowShuffle{places.size(), row_bytes}.run(context(), scan, take);
   }
 
   void write_rows(Column name) const {
-    const ColumnInfo& column = column_of(*graph_, name);
-    Scanner in{open_column(*graph_, name, context())};
-    Appender out{job_->store.create(name)};
+    const ColumnInfo& column = column_of(graph, name);
+    Scanner in{open_column(graph, name, context())};
+    Appender out{job.store.create(name)};
     const auto take = [&](auto rows) {
       out.append(rows);
       context().report({"reordering " + std::string{name}, "bytes", out.position(), column.bytes});
     };
     permute(column.bytes / column.rows, [&](NodeId /*node*/, auto row) { in.read(row); }, take);
-    job_->store.add_like(name, out.finish(), column);
+    job.store.add_like(name, out.finish(), column);
   }
 
   // Link prediction holds out edges by their nodes' numbers, and must hold out the same ones here.
   void write_origins() const {
-    job_->store.set("origin", origin_of(*graph_));
-    if (has_origin(*graph_)) return;
-    Appender out{job_->store.create(stored::origins)};
+    job.store.set("origin", origin_of(graph));
+    if (has_origin(graph)) return;
+    Appender out{job.store.create(stored::origins)};
     const auto read = [](NodeId node, auto row) { std::memcpy(row.data(), &node, sizeof node); };
     permute(sizeof(NodeId), read, [&](auto rows) { out.append(rows); });
-    job_->store.add<NodeId>(stored::origins, out.finish());
+    job.store.add<NodeId>(stored::origins, out.finish());
   }
 
   void write_members(Column name) const {
-    NodeSet members{context().arena, places_.size()};
-    for (Scanner in{open_column(*graph_, name, context())}; !in.done();) members.insert(places_[in.read<NodeId>()]);
-    Appender out{job_->store.create(name)};
+    NodeSet members{context().arena, places.size()};
+    for (Scanner in{open_column(graph, name, context())}; !in.done();) members.insert(places[in.read<NodeId>()]);
+    Appender out{job.store.create(name)};
     members.for_each([&](NodeId node) { out.push(node); });
-    job_->store.add<NodeId>(name, out.finish());
+    job.store.add<NodeId>(name, out.finish());
   }
 
   // Each id travels as a row of one size: its length, and room for the longest.
   void write_ids() const {
-    NodeNames names{*graph_, context(), context().stream_bytes()};
+    NodeNames names{graph, context(), context().stream_bytes()};
     std::uint32_t length = 0;
-    for (NodeId node = 0; node < places_.size(); ++node)
+    for (NodeId node = 0; node < places.size(); ++node)
       length = std::max(length, static_cast<std::uint32_t>(names.of(node).size()));
     const std::size_t row_bytes = sizeof length + length;
     context().budget.require(context().arena.limit() - context().arena.available() +
-                                 RowShuffle{places_.size(), row_bytes}.least_bytes() + 5 * context().stream_bytes() +
+                                 RowShuffle{places.size(), row_bytes}.least_bytes() + 5 * context().stream_bytes() +
                                  128_KiB,
                              "to reorder these ids");
-    TextColumnWriter out{job_->store, stored::ids};
+    TextColumnWriter out{job.store, stored::ids};
     const auto read = [&](NodeId node, std::span<std::byte> row) {
       const std::string& id = names.of(node);
       std::memcpy(row.data(), &(length = static_cast<std::uint32_t>(id.size())), sizeof length);
@@ -122,10 +122,6 @@ class Reordering {
     });
     out.finish();
   }
-
-  const Graph* graph_;
-  std::span<const std::uint32_t> places_;
-  const ImportJob* job_;
 };
 
 }  // namespace detail

@@ -189,10 +189,8 @@ class Adapter {
     const std::size_t room = (context().arena.available() - inference_bytes(context().stream_bytes()) +
                               NodeSet::bytes_for(graph().nodes())) /
                              2;
-    const std::size_t neighbours =
-        first_where(least_neighbours + 1, std::min<std::size_t>(graph().edges(), 1U << 20U) + 1,
-                    [&](std::size_t count) { return support_bytes(count) > room; }) -
-        1;
+    const std::size_t neighbours = last_where(least_neighbours, std::min<std::size_t>(graph().edges(), 1U << 20U),
+                                              [&](std::size_t count) { return support_bytes(count) <= room; });
     Support support{session_.device, embedding_, graph(), heard_, nodes, classes(), neighbours};
     Prompt prompt{weights_, folded_, encoder_->centres, columns_};
     ParameterSet slopes{scores_};

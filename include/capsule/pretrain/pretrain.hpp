@@ -32,9 +32,8 @@ namespace capsule {
 namespace detail {
 
 inline void check_sources(std::span<const Graph> sources) {
-  if (sources.size() < 2)
-    throw Error{"pre-training mixes graphs of different domains, and there is only one source",
-                "give two stores or more"};
+  require(sources.size() >= 2, "pre-training mixes graphs of different domains, and there is only one source",
+          "give two stores or more");
   for (const Graph& source : sources) {
     require_nodes_as_examples(source, "given to an encoder", "give the nodes of one graph");
     const Graph& first = *std::ranges::find(sources, source.fingerprint(), &Graph::fingerprint);

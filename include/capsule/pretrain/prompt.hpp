@@ -43,19 +43,19 @@ struct FoldedEncoder {
   [[nodiscard]] Program program() const { return compile(record_model(*this, aligned_width + 1)); }
 };
 
-class Prompt {
- public:
-  /// `model` is a PromptedClassifier's, and `centres` the sources'. The prompt, and the statistics, are set in it.
-  Prompt(ParameterSet& model, ParameterSet& folded, std::span<const float> centres, std::span<const Moments> columns)
-      : model_{&model}, folded_{&folded}, centres_{centres}, columns_{columns} {}
+struct Prompt {
+  ParameterSet& model;  // A PromptedClassifier's. The prompt, and the statistics, are set in it.
+  ParameterSet& folded;
+  std::span<const float> centres;    // The sources'.
+  std::span<const Moments> aligned;  // Of the graph's aligned columns.
 
   /// The prompt is the sum of the centres, each times its source's weight.
   void set(std::span<const float> source_weights) {
-    const std::span<float> prompt = (*model_)["prompt"];
+    const std::span<float> prompt = model["prompt"];
     std::ranges::fill(prompt, 0.0F);
-    for (std::size_t i = 0; i < centres_.size(); ++i)
-      prompt[i % aligned_width] += source_weights[i / aligned_width] * centres_[i];
-    normalise(0, columns_, prompt);
+    for (std::size_t i = 0; i < centres.size(); ++i)
+      prompt[i % aligned_width] += source_weights[i / aligned_width] * centres[i];
+    normalise(0, aligned, prompt);
   }
 
   /// Of the first layer's output, over the whole graph.
@@ -66,25 +66,25 @@ class Prompt {
   /// From the gradient of the folded parameters to that of the sources' weights. The second layer's statistics count as
   /// constants.
   void add_gradient(const ParameterSet& slopes, std::span<float> gradient) const {
-    const std::span<const float> weight = (*model_)["convs.0.lin.weight"];
+    const std::span<const float> weight = model["convs.0.lin.weight"];
     const Matrix<const float> given{slopes["folded.0.weight"].data(), weight.size() / aligned_width, aligned_width + 1};
-    const std::span<const float> gains = (*model_)["norms.0.weight"];
-    const std::span<const float> variances = (*model_)["norms.0.running_var"];
+    const std::span<const float> gains = model["norms.0.weight"];
+    const std::span<const float> variances = model["norms.0.running_var"];
     for (std::size_t c = 0; c < aligned_width; ++c) {
       double of_scale = 0;
       for (std::size_t row = 0; row < given.rows; ++row)
-        of_scale += weight[row * aligned_width + c] * (given(row, c) - columns_[c].mean * given(row, aligned_width));
+        of_scale += weight[row * aligned_width + c] * (given(row, c) - aligned[c].mean * given(row, aligned_width));
       // But for epsilon, the norm would cancel the prompt.
       const double of_prompt = of_scale * gains[c] * norm_epsilon * std::pow(variances[c] + norm_epsilon, -1.5);
       for (std::size_t source = 0; source < gradient.size(); ++source)
-        gradient[source] += static_cast<float>(of_prompt * centres_[source * aligned_width + c]);
+        gradient[source] += static_cast<float>(of_prompt * centres[source * aligned_width + c]);
     }
   }
 
  private:
   /// The layer's input is `factors` times columns that have these moments.
   void normalise(int depth, std::span<const Moments> columns, std::span<const float> factors) {
-    const auto of_norm = [&](const char* part) { return (*model_)[fmt::format("norms.{}.{}", depth, part)]; };
+    const auto of_norm = [&](const char* part) { return model[fmt::format("norms.{}.{}", depth, part)]; };
     const auto [means, variances, gains, biases] =
         std::array{of_norm("running_mean"), of_norm("running_var"), of_norm("weight"), of_norm("bias")};
     const std::size_t width = columns.size();
@@ -97,22 +97,15 @@ class Prompt {
       scales[c] = gain * factors[c];
       shifts[c] = biases[c] - gain * means[c];
     }
-    const std::span<const float> weight = (*model_)[fmt::format("convs.{}.lin.weight", depth)];
-    const Matrix<float> out{(*folded_)[fmt::format("folded.{}.weight", depth)].data(), weight.size() / width,
-                            width + 1};
+    const std::span<const float> weight = model[fmt::format("convs.{}.lin.weight", depth)];
+    const Matrix<float> out{folded[fmt::format("folded.{}.weight", depth)].data(), weight.size() / width, width + 1};
     for (std::size_t row = 0; row < out.rows; ++row) {
       const float* const own = &weight[row * width];
       std::transform(scales.begin(), scales.end(), own, out.row(row), std::multiplies{});
       out(row, width) = std::inner_product(shifts.begin(), shifts.end(), own, 0.0F);
     }
-    std::ranges::copy((*model_)[fmt::format("convs.{}.bias", depth)],
-                      (*folded_)[fmt::format("folded.{}.bias", depth)].begin());
+    std::ranges::copy(model[fmt::format("convs.{}.bias", depth)], folded[fmt::format("folded.{}.bias", depth)].begin());
   }
-
-  ParameterSet* model_;
-  ParameterSet* folded_;
-  std::span<const float> centres_;
-  std::span<const Moments> columns_;
 };
 
 }  // namespace capsule::detail

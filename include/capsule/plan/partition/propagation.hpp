@@ -77,8 +77,7 @@ struct Propagation {
       voted = listed;
     };
 
-    EdgeScan edges{graph, context, "partitioning"};
-    while (const auto piece = edges.next()) {
+    for (EdgeScan edges{graph, context, "partitioning"}; const auto piece = edges.next();) {
       auto list = piece->sources.first(std::min(piece->sources.size(), Ballot::most_votes - joined.size()));
       const bool is_whole = piece->last && joined.empty();
       if (!is_whole) list = (joined.insert(joined.end(), list.begin(), list.end()), joined);
