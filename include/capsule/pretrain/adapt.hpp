@@ -22,6 +22,7 @@
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/infer/inference.hpp>
 #include <capsule/infer/scoreboard.hpp>
+#include <capsule/nn/program/passes.hpp>
 #include <capsule/plan/edge_overlay.hpp>
 #include <capsule/pretrain/pretrain.hpp>
 #include <capsule/pretrain/prompt.hpp>

@@ -19,6 +19,7 @@
 #include <capsule/load/demand.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/nn/program/passes.hpp>
 #include <capsule/pretrain/alignment.hpp>
 #include <capsule/pretrain/full_batch.hpp>
 #include <capsule/pretrain/mix_objective.hpp>
