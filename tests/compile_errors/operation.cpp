@@ -6,9 +6,8 @@ using namespace capsule::detail::ops;
 struct WithoutBackward {
   static constexpr Traits traits{};
   static Signature signature() { return {99}; }
-  static Needs needs(const Sizes& /*sizes*/) { return {}; }
   static void forward(const auto& /*pass*/) {}
 };
 
-// expect: Operation: give it traits, signature(), needs(sizes), forward(pass) and backward(pass)
+// expect: Operation: give it traits, signature(), forward(pass) and backward(pass)
 const OneOf<WithoutBackward> listed = WithoutBackward{};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,8 +12,10 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/portable.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/views.hpp>
 #include <capsule/examples/listed.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/batch.hpp>
@@ -22,7 +25,6 @@
 #include <capsule/methods/capsule/feed.hpp>
 #include <capsule/methods/cluster/cluster_feed.hpp>
 #include <capsule/plan/policies.hpp>
-#include <capsule/train/export_steps.hpp>
 
 namespace capsule::detail {
 
@@ -54,6 +56,67 @@ struct ExportArrays {
   std::int64_t* example_ids = nullptr;
   std::int64_t* example_rows = nullptr;  // `arity` for each.
 };
+
+/// A batch in the arrays that PyG and DGL expect: 64-bit ids, edges as pairs, and a row of everything for each node.
+namespace exporting {
+
+struct Widen {
+  const std::uint32_t* narrow;
+  std::int64_t* wide;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { wide[i] = narrow[i]; }
+};
+
+/// Columns of a batch's input rows that hold integers.
+struct RowWords {
+  Matrix<const float> table;
+  const std::uint32_t* slots;  // Null: the rows are in order.
+
+  CAPSULE_HOST_DEVICE std::uint32_t operator()(std::size_t row, std::size_t column) const {
+    return std::bit_cast<std::uint32_t>(table(slots == nullptr ? row : slots[row], column));
+  }
+};
+
+struct DescribeNodes {
+  const std::uint32_t* nodes;
+  const std::uint8_t* split_of;  // For every node of the graph.
+  RowWords labels;
+  std::int64_t* ids;
+  std::int64_t* classes;  // Null: there are none.
+  Matrix<bool> masks;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
+    ids[row] = nodes[row];
+    if (classes != nullptr) classes[row] = static_cast<std::int32_t>(labels(row, 0));
+    for (std::size_t split = 0; split < masks.rows; ++split) masks(split, row) = split_of[nodes[row]] == split;
+  }
+};
+
+struct ListEdges {
+  const std::uint32_t* offsets;
+  const std::uint32_t* sources;
+  const std::uint32_t* ranks;
+  const float* values;
+  RowWords list_starts;  // In the store, low word first.
+  Matrix<std::int64_t> ends;
+  std::int64_t* ids;  // Null if not wanted, as is the next.
+  float* weights;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t target) const {
+    const std::uint32_t begin = offsets[target];
+    const std::uint32_t end = offsets[target + 1];
+    for (std::uint32_t edge = begin; edge < end; ++edge) {
+      ends(0, edge) = sources[edge];
+      ends(1, edge) = static_cast<std::int64_t>(target);
+      if (weights != nullptr) weights[edge] = values[edge];
+    }
+    if (ids == nullptr) return;
+    const std::int64_t start = std::int64_t{list_starts(target, 1)} << 32U | list_starts(target, 0);
+    for (std::uint32_t edge = begin; edge < end; ++edge) ids[edge] = start + ranks[edge];
+  }
+};
+
+}  // namespace exporting
 
 /// Only nvcc can compile a GPU's.
 class AnyExporter {

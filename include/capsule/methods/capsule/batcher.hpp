@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 #include <variant>
@@ -19,6 +20,7 @@
 #include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/capsule/reader.hpp>
 #include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/capsule/resident_table.hpp>
 #include <capsule/methods/capsule/sampler.hpp>
 #include <capsule/plan/plan.hpp>
 
@@ -33,12 +35,13 @@ class Batcher {
         plan_{&plan},
         spec_{&spec},
         device_{session.device.fork()},
-        resident_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph), most_words(plan),
-                  session.graph.feature_width()},
+        table_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph),
+               session.graph.feature_width()},
+        block_{device_.template allocate<std::uint32_t>(most_words(plan))},
         sampler_{device_, demand, capacity.batch, plan.summary.capsule_nodes},
         drawer_{make_drawer ? make_drawer(device_, plan.summary.capsule_nodes) : std::make_unique<Drawer<D>>()} {
     for (std::size_t i = 0; i < batches_in_flight; ++i) buffers_.add({BatchBuffers{device_, capacity.batch, demand}});
-    resident_.table.hold(device_, plan.tables);
+    table_.hold(device_, plan.tables);
   }
 
   /// How many loads were finished.
@@ -52,10 +55,10 @@ class Batcher {
       return;
     }
     device_.wait(parcel.buffer->done);
-    if (const auto* block = std::get_if<BlockPart>(&parcel.what)) {
-      device_.copy(parcel.bytes.data(), parcel.bytes.size(), resident_.block() + block->offset);
+    if (const ParcelPart part = std::get<ParcelPart>(parcel.what); part.table) {
+      scatter(parcel, *part.table, part.first, emit);
     } else {
-      scatter(parcel, std::get<RowsPart>(parcel.what), emit);
+      device_.copy(parcel.bytes.data(), parcel.bytes.size(), reinterpret_cast<std::byte*>(block_.data() + part.first));
     }
     device_.record(parcel.buffer->done);
   }
@@ -67,7 +70,7 @@ class Batcher {
     return words;
   }
 
-  void scatter(const Parcel<D>& parcel, RowsPart part, Emit<Delivery<D>>& emit) {
+  void scatter(const Parcel<D>& parcel, std::size_t table, std::size_t first, Emit<Delivery<D>>& emit) {
     // Batches point into the slots, so none is overwritten before the last capsule's batches are done with.
     if (slots_in_use_) {
       emit.wait([&](const std::stop_token& stop) {
@@ -76,8 +79,8 @@ class Batcher {
       slots_in_use_ = false;
     }
     const Timeline::Mark mark{*timeline_, Timeline::Work::place};
-    resident_.table.place(device_, part.table, parcel.bytes,
-                          resident_.arrival_slots(plan_->capsules[parcel.capsule]) + part.first);
+    const BlockOffsets offsets{plan_->capsules[parcel.capsule]};
+    table_.place(device_, table, parcel.bytes, block_.data() + offsets.arrival_slots + first);
   }
 
   void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {
@@ -111,7 +114,7 @@ class Batcher {
         const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
         const double full =
-            sampler_.sample(device_, *drawer_, resident_.view(record), seeds, draws, buffers->memory, batch);
+            sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, draws, buffers->memory, batch);
         if (full <= 1) break;
         if (seeds.count <= spec_->unit)
           throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
@@ -119,7 +122,7 @@ class Batcher {
       }
       device_.record(buffers->done);
 
-      batch.features = resident_.table.rows();
+      batch.features = table_.rows();
       batch.split = visit.split;
       batch.epoch = visit.epoch;
       batch.step = overall;
@@ -136,7 +139,8 @@ class Batcher {
   const Plan* plan_;
   const PlanSpec* spec_;
   D device_;
-  Resident resident_;
+  ResidentTable table_;
+  Buffer<std::uint32_t> block_;
   Sampler sampler_;
   std::unique_ptr<Drawer<D>> drawer_;
   Pool<Shared<D, BatchBuffers>> buffers_;

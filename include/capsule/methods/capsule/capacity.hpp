@@ -208,8 +208,8 @@ class CapacitySolver {
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
     return demand_->device_bytes +
-           bytes_of<Resident>(nodes, row_bytes() / sizeof(float), resident_words(nodes), graph_->feature_width()) +
-           batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
+           bytes_of<ResidentTable>(nodes, row_bytes() / sizeof(float), graph_->feature_width()) +
+           Arena::charge(4 * resident_words(nodes)) + batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
   }
 
   [[nodiscard]] std::size_t training_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,

@@ -15,6 +15,7 @@
 #include <variant>
 
 #include <capsule/core/channel.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/row_table.hpp>
@@ -30,15 +31,10 @@
 
 namespace capsule::detail {
 
-/// Bytes for the resident block.
-struct BlockPart {
-  std::size_t offset;
-};
-
-/// Some of the capsule's missing rows, of one input table.
-struct RowsPart {
-  std::size_t table;
-  std::size_t first;
+/// The capsule's missing rows of one input table, or with no table the words of its block, from the `first` on.
+struct ParcelPart {
+  std::optional<std::size_t> table{};
+  std::size_t first = 0;
 };
 
 /// The capsule is whole: sample its seeds of this split.
@@ -56,7 +52,7 @@ struct Visit {
 template <class D>
 struct Parcel {
   std::size_t capsule;
-  std::variant<BlockPart, RowsPart, Visit> what;
+  std::variant<ParcelPart, Visit> what;
   std::shared_ptr<Shared<D, StagingBuffer>> buffer{};
   std::span<const std::byte> bytes{};  // Where the device can read them, once the buffer is done.
 };
@@ -122,24 +118,24 @@ class CapsuleReader {
     });
 
     const BlockOffsets offsets{record};
-    send_file(plan_->topology.part(record.topology_offset, offsets.topology.words * 4), 4, emit,
-              [](std::size_t word) { return BlockPart{word * 4}; });
+    send_file(plan_->topology.part(record.topology_offset, offsets.topology.words * 4), 4, {}, emit);
     send_slot_map(offsets.nodes, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->tables[table].row_bytes();
       const Extent pack = plan_->packs[table].part(plan_->pack_offsets[table][capsule], record.new_rows * row_bytes);
       if (follows && record.packed != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
-        send_file(pack, row_bytes, emit, [table](std::size_t row) { return RowsPart{table, row}; });
+        send_file(pack, row_bytes, {table}, emit);
       } else {
         send_gathered(table, emit);
       }
     }
   }
 
-  /// Cuts `count` records into parcels. `fill(first, count, buffer)` returns where they are: in the buffer, or the RAM
-  /// tier.
-  template <class Describe, class Fill>
-  void send(std::size_t count, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe, Fill fill) {
+  /// Given the first of some records, their count and a buffer, it returns where they are: there, or in the RAM tier.
+  using Fetch = FunctionRef<const std::byte*(std::size_t, std::size_t, std::span<std::byte>)>;
+
+  /// Cuts `count` records into parcels.
+  void send(std::size_t count, std::size_t record_bytes, ParcelPart start, Emit<Parcel<D>>& emit, Fetch fetch) {
     // A read spills into a page at each end.
     const std::size_t most = (staging_bytes_ - 2 * page_bytes) / record_bytes;
     for (std::size_t first = 0; first < count; first += most) {
@@ -147,7 +143,7 @@ class CapsuleReader {
       const std::size_t size = std::min(most, count - first);
       std::span<const std::byte> bytes = [&] {
         const Timeline::Mark mark{context_->timeline, Timeline::Work::read};
-        return std::span<const std::byte>{fill(first, size, buffer->memory.staging.span()), size * record_bytes};
+        return std::span<const std::byte>{fetch(first, size, buffer->memory.staging.span()), size * record_bytes};
       }();
       if constexpr (!D::costs.shares_host_memory) {
         device_.upload(bytes, buffer->memory.inbox.data());
@@ -155,14 +151,13 @@ class CapsuleReader {
         bytes = buffer->memory.inbox.first(bytes.size());
       }
       sent_ += bytes.size();
-      emit({resident_.value_or(0), describe(first), std::move(buffer), bytes});
+      emit({resident_.value_or(0), ParcelPart{start.table, start.first + first}, std::move(buffer), bytes});
     }
   }
 
-  template <class Describe>
-  void send_file(const Extent& extent, std::size_t record_bytes, Emit<Parcel<D>>& emit, Describe describe) {
+  void send_file(const Extent& extent, std::size_t record_bytes, ParcelPart start, Emit<Parcel<D>>& emit) {
     const std::byte* const held = ram_.find(extent, device_);
-    send(extent.bytes / record_bytes, record_bytes, emit, describe,
+    send(extent.bytes / record_bytes, record_bytes, start, emit,
          [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) -> const std::byte* {
            if (held != nullptr) return held + first * record_bytes;
            const std::uint64_t begin = extent.offset + first * record_bytes;
@@ -175,20 +170,18 @@ class CapsuleReader {
   /// The three arrays lie end to end in the block, so they share buffers.
   void send_slot_map(std::size_t place, Emit<Parcel<D>>& emit) {
     const std::array arrays{slots_.residents().nodes(), slots_.residents().slots(), slots_.arrivals().slots()};
-    send(
-        arrays[0].size() + arrays[1].size() + arrays[2].size(), 4, emit,
-        [&](std::size_t first) { return BlockPart{(place + first) * 4}; },
-        [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
-          std::uint32_t* out = view_as<std::uint32_t>(buffer).data();
-          for (const auto words : arrays) {
-            const std::size_t skipped = std::min(first, words.size());
-            const auto part = words.subspan(skipped, std::min(count, words.size() - skipped));
-            out = std::ranges::copy(part, out).out;
-            first -= skipped;
-            count -= part.size();
-          }
-          return buffer.data();
-        });
+    send(arrays[0].size() + arrays[1].size() + arrays[2].size(), 4, {.first = place}, emit,
+         [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
+           std::uint32_t* out = view_as<std::uint32_t>(buffer).data();
+           for (const auto words : arrays) {
+             const std::size_t skipped = std::min(first, words.size());
+             const auto part = words.subspan(skipped, std::min(count, words.size() - skipped));
+             out = std::ranges::copy(part, out).out;
+             first -= skipped;
+             count -= part.size();
+           }
+           return buffer.data();
+         });
   }
 
   void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
@@ -196,19 +189,18 @@ class CapsuleReader {
     const std::byte* const held = ram_.find(rows.extent, device_);
     std::optional<RowGatherer> from_disk;
     if (held == nullptr) from_disk.emplace(rows);
-    send(
-        slots_.arrivals().nodes().size(), rows.row_bytes(), emit, [&](std::size_t row) { return RowsPart{table, row}; },
-        [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
-          const auto nodes = slots_.arrivals().nodes().subspan(first, count);
-          const auto copy = [&](std::size_t index, const std::byte* row) {
-            std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
-          };
-          const auto copy_held = [&](std::size_t begin, std::size_t end) {
-            for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
-          };
-          from_disk ? from_disk->visit(nodes, copy) : context_->pool.run_ranges(count, 512, copy_held);
-          return buffer.data();
-        });
+    send(slots_.arrivals().nodes().size(), rows.row_bytes(), {table}, emit,
+         [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
+           const auto nodes = slots_.arrivals().nodes().subspan(first, count);
+           const auto copy = [&](std::size_t index, const std::byte* row) {
+             std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
+           };
+           const auto copy_held = [&](std::size_t begin, std::size_t end) {
+             for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
+           };
+           from_disk ? from_disk->visit(nodes, copy) : context_->pool.run_ranges(count, 512, copy_held);
+           return buffer.data();
+         });
   }
 
   const Plan* plan_;

@@ -128,10 +128,9 @@ class SweepPlanner {
     Traffic traffic;
     const std::vector<Uses> uses = uses_of(plan);
     for (std::size_t t = 0; t < uses.size(); ++t) {
-      traffic.bytes_read +=
-          static_cast<std::uint64_t>(uses[t].reads * static_cast<double>(plan.tables[t].disk_bytes()));
-      traffic.bytes_written +=
-          static_cast<std::uint64_t>(uses[t].writes * static_cast<double>(plan.tables[t].disk_bytes()));
+      const auto on_disk = static_cast<double>(plan.tables[t].disk_bytes());
+      traffic.bytes_read += static_cast<std::uint64_t>(uses[t].reads * on_disk);
+      traffic.bytes_written += static_cast<std::uint64_t>(uses[t].writes * on_disk);
     }
     return traffic;
   }
