@@ -89,12 +89,12 @@ class BlockEncoder {
 
   // A tile opens with its first column, and its count or the flag of a bitmap.
   std::size_t write_strips(std::uint32_t* out) const {
-    struct Tile {
+    struct Square {
       std::uint32_t count = 0;
       std::size_t word = 0;
       bool is_bitmap = false;
     };
-    std::vector<Tile> tiles;
+    std::vector<Square> tiles;
     std::vector<std::uint32_t> filled;
     const std::size_t strips = divide_up(rows_, tile_side);
     std::size_t used = 2 * (strips + 1);
@@ -113,7 +113,7 @@ class BlockEncoder {
       std::ranges::sort(filled);
       for (const std::uint32_t index : filled) {
         const std::uint32_t count = tiles[index].count;
-        const Tile tile = tiles[index] = {0, used + 2, count > 2 * bitmap_words && !has_repeats};
+        const Square tile = tiles[index] = {0, used + 2, count > 2 * bitmap_words && !has_repeats};
         used = tile.word + (tile.is_bitmap ? bitmap_words : divide_up(count, 2));
         if (out == nullptr) continue;
         out[tile.word - 2] = index * tile_side;
@@ -121,7 +121,7 @@ class BlockEncoder {
         std::fill(out + tile.word, out + used, 0U);
       }
       for (std::size_t edge = first; out != nullptr && edge < end; ++edge) {
-        Tile& tile = tiles[source(edge) / tile_side];
+        Square& tile = tiles[source(edge) / tile_side];
         const std::uint32_t cell = target(edge) % tile_side * tile_side + source(edge) % tile_side;
         const std::uint32_t place = tile.count++;
         out[tile.word + (tile.is_bitmap ? cell / 32 : place / 2)] |=
