@@ -9,7 +9,7 @@
 
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/verify.hpp>
-#include <capsule/io/pair_list.hpp>
+#include <capsule/io/node_list.hpp>
 #include <capsule/io/readers.hpp>
 #include <capsule/plan/cache.hpp>
 

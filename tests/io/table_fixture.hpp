@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <capsule/io/pair_list.hpp>
+#include <capsule/io/node_list.hpp>
 #include <capsule/io/readers.hpp>
 
 #include "io/import_fixture.hpp"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -49,6 +50,22 @@ struct Entry {
   /// Its path, if a zip is taken for a folder.
   [[nodiscard]] fs::path place() const { return member.empty() ? file : file / member; }
 };
+
+/// For file endings and keywords, which are matched in any letter case.
+inline std::string lower_case(std::string_view text) {
+  std::string lower{text};
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+/// Such as ".csv", before that of a compression.
+inline bool has_ending(const fs::path& path, std::string_view ending) {
+  std::string name = lower_case(path.filename().string());
+  for (const std::string_view packed : {".gz", ".bz2", ".xz", ".zst", ".zip"}) {
+    if (name.ends_with(packed)) name.resize(name.size() - packed.size());
+  }
+  return name.ends_with(ending);
+}
 
 inline bool is_there(const fs::path& path) {
   std::error_code ignored;

@@ -18,7 +18,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
-#include <capsule/io/lower_case.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -125,10 +125,8 @@ class PredictionFile {
 
   static bool is_csv(const fs::path& path) {
     const std::string ending = lower_case(path.extension().string());
-    if (ending != ".csv" && ending != ".npy") {
-      throw Error{fmt::format("the format of {} cannot be told from its name", path.string()),
-                  "end it in .csv or .npy"};
-    }
+    require(ending == ".csv" || ending == ".npy",
+            fmt::format("the format of {} cannot be told from its name", path.string()), "end it in .csv or .npy");
     if (std::error_code ignored; fs::is_directory(path, ignored)) throw system_error("write", path, EISDIR);
     return ending == ".csv";
   }

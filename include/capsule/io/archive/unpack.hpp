@@ -20,6 +20,7 @@
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/job.hpp>
+#include <capsule/io/text/rows.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
@@ -68,12 +69,7 @@ class Unpacked {
 
   /// The message with the archive's name in place of the folder's, which the user never sees.
   [[nodiscard]] std::string renamed(std::string_view message) const {
-    const std::string folder = draft_.path().string();
-    const std::string name = archive_.string();
-    std::string text{message};
-    for (std::size_t at = 0; (at = text.find(folder, at)) != std::string::npos; at += name.size())
-      text.replace(at, folder.size(), name);
-    return text;
+    return replaced(message, draft_.path().string(), archive_.string());
   }
 
   [[nodiscard]] Error renamed(const Error& error) const {

@@ -19,7 +19,6 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/archive/archive.hpp>
-#include <capsule/io/archive/entry_reader.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/storage/file.hpp>
@@ -44,10 +43,9 @@ inline FileKind kind_of(const fs::path& path) {
 }
 
 inline Array open_npy(const fs::path& path) {
-  if (kind_of(path) != FileKind::npy) {
-    throw Error{fmt::format("{} is not an .npy file, where one array is needed", path.string()),
-                "name an .npy file, or import it whole as the SOURCE"};
-  }
+  require(kind_of(path) == FileKind::npy,
+          fmt::format("{} is not an .npy file, where one array is needed", path.string()),
+          "name an .npy file, or import it whole as the SOURCE");
   return open_array(Entry::whole_file(path));
 }
 
@@ -56,11 +54,10 @@ class ArraySet {
   /// A folder that holds one .npz and no .npy stands for that .npz.
   explicit ArraySet(fs::path path) : path_{std::move(path)} {
     const FileKind kind = kind_of(path_);
-    if (kind == FileKind::npy || kind == FileKind::text) {
-      throw Error{fmt::format("{} is a single array or table", path_.string()),
-                  "name its folder, or name each file with `GraphFiles::edges`, `GraphFiles::features`, "
-                  "`GraphFiles::labels` and `GraphFiles::splits`"};
-    }
+    require(kind == FileKind::folder || kind == FileKind::zip,
+            fmt::format("{} is a single array or table", path_.string()),
+            "name its folder, or name each file with `GraphFiles::edges`, `GraphFiles::features`, "
+            "`GraphFiles::labels` and `GraphFiles::splits`");
     kind == FileKind::folder ? list_folder() : list_zip();
   }
 
@@ -120,11 +117,10 @@ class ArraySet {
     }
     if (failure) throw system_error("list", path_, failure.value());
     if (!entries_.empty()) return;
-    if (archives.empty()) {
-      throw Error{fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
-                  "check the path, or name the files with `GraphFiles::edges`, `GraphFiles::features` and "
-                  "`GraphFiles::labels`"};
-    }
+    require(!archives.empty(),
+            fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
+            "check the path, or name the files with `GraphFiles::edges`, `GraphFiles::features` and "
+            "`GraphFiles::labels`");
     if (archives.size() > 1) return;
     path_ = archives.front();
     list_zip();

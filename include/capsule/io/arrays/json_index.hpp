@@ -15,7 +15,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/function_ref.hpp>
-#include <capsule/io/archive/window.hpp>
+#include <capsule/io/archive/archive.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>

@@ -18,7 +18,6 @@
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>

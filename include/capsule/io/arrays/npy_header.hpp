@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,11 +18,65 @@
 #include <capsule/core/budget.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/io/archive/entry_reader.hpp>
+#include <capsule/io/archive/archive.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/file.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+/// Streams an array's file, or its member of an .npz, from front to back.
+class EntryReader {
+ public:
+  /// Starts `skipped` bytes in. A member of a zip is read up to there, since its checksum covers all of it.
+  EntryReader(Entry entry, std::uint64_t skipped, Context& context) : entry_{std::move(entry)} {
+    if (entry_.member.empty()) {
+      position_ = skipped;
+      file_.emplace(scan_file(entry_.file, skipped, entry_.bytes - skipped, context));
+      return;
+    }
+    for (zip_.emplace(entry_.file, context); zip_->entry().member != entry_.member;) {
+      if (!zip_->next_file()) throw damaged_input(entry_.name, "it went while it was read");
+    }
+    discard_until(skipped);
+  }
+
+  /// Reads exactly this many bytes.
+  void read(std::span<std::byte> into) {
+    if (into.size() > entry_.bytes - position_)
+      throw truncated_error(entry_.name, entry_.bytes, position_ + into.size());
+    position_ += into.size();
+    if (zip_ && zip_->read(into) != into.size()) throw wrong_length();
+    if (file_) file_->read(into);
+  }
+
+  std::string read_text(std::size_t bytes) {
+    std::string text(bytes, '\0');
+    read(std::as_writable_bytes(std::span{text}));
+    return text;
+  }
+
+  /// Checks the checksum, if there is one. That reads what is left.
+  void finish() {
+    if (!zip_) return;
+    discard_until(entry_.bytes);
+    if (std::array<std::byte, 1> beyond{}; zip_->read(beyond) != 0) throw wrong_length();
+  }
+
+ private:
+  [[nodiscard]] Error wrong_length() const { return damaged_input(entry_.name, "it is not as long as its zip says"); }
+
+  void discard_until(std::uint64_t position) {
+    std::array<std::byte, 32_KiB> unwanted;  // Never looked at.
+    while (position_ < position) read(std::span{unwanted}.first(std::min(unwanted.size(), position - position_)));
+  }
+
+  Entry entry_;
+  std::uint64_t position_ = 0;
+  std::optional<Scanner> file_;
+  std::optional<Archive> zip_;
+};
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
@@ -75,9 +130,8 @@ class NpyHeaderParser {
     Context probe{Budget{1_MiB, false}, 1};  // Its own, because the headers say what budget the import needs.
     EntryReader reader{array_.entry, 0, probe};
     const std::string start = reader.read_text(npy_magic.size() + 2);
-    if (!start.starts_with(npy_magic)) {
-      throw Error{fmt::format("{} is not a NumPy array", array_.name()), "write it with numpy.save"};
-    }
+    require(start.starts_with(npy_magic), fmt::format("{} is not a NumPy array", array_.name()),
+            "write it with numpy.save");
     const char version = start[npy_magic.size()];
     if (version < 1 || version > 3) throw damaged();
     std::uint32_t length = 0;
@@ -101,10 +155,9 @@ class NpyHeaderParser {
   void parse_type(std::string_view text) {
     constexpr std::array<std::string_view, 12> known{"b1'", "i1'", "i2'", "i4'", "i8'", "u1'",
                                                      "u2'", "u4'", "u8'", "f2'", "f4'", "f8'"};
-    if (text.size() < 5 || text.front() != '\'' || std::ranges::count(known, text.substr(2, 3)) == 0) {
-      throw Error{fmt::format("{} holds something other than plain numbers, such as text or objects", array_.name()),
-                  "save it as booleans, integers, float16, float32 or float64"};
-    }
+    require(text.size() >= 5 && text.front() == '\'' && std::ranges::count(known, text.substr(2, 3)) != 0,
+            fmt::format("{} holds something other than plain numbers, such as text or objects", array_.name()),
+            "save it as booleans, integers, float16, float32 or float64");
     array_.big_endian = text[1] == '>';
     array_.kind = text[2];
     array_.element_bytes = static_cast<std::size_t>(text[3] - '0');

@@ -18,7 +18,6 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/float16.hpp>
-#include <capsule/io/archive/entry_reader.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/job.hpp>
@@ -28,9 +27,7 @@
 namespace capsule::detail {
 
 template <class T>
-concept ArrayValue = std::same_as<T, std::int64_t> || std::same_as<T, float>;
-
-template <ArrayValue T>
+  requires std::same_as<T, std::int64_t> || std::same_as<T, float>
 class ArrayReader {
  public:
   /// Reads `count` elements from element `first` on.

@@ -15,8 +15,8 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/edge_arrays.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/npy_reader.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
@@ -59,7 +59,7 @@ class ScipyMatrix {
     Array indices;
     Array values;
 
-    void scan(const EdgeSink& sink, Context& context) const {
+    void operator()(const EdgeSink& sink, Context& context) const {
       ArrayReader<std::int64_t> end_reader{ends, context};
       ArrayReader<std::int64_t> index_reader{indices, context};
       ArrayReader<float> value_reader{values, context};
@@ -131,18 +131,22 @@ class ScipyMatrix {
     return found;
   }
 
-  /// Passes on the entries that lie inside the matrix, and refuses any other.
-  static EdgeSink checked(const SparseMatrix& matrix, bool transposed, const EdgeSink& sink) {
-    return {[&matrix, transposed, &sink](EdgeSink::Ends rows, EdgeSink::Ends columns, std::span<const float> values) {
-      if (transposed) std::swap(rows, columns);
-      for (std::size_t i = 0; i < rows.size(); ++i) {
-        if (static_cast<std::size_t>(rows[i]) < matrix.rows && static_cast<std::size_t>(columns[i]) < matrix.columns)
-          continue;
-        throw damaged_input(matrix.name, fmt::format("row {} names column {} of a matrix that is {} x {}", rows[i],
-                                                     columns[i], matrix.rows, matrix.columns));
-      }
-      sink(rows, columns, values);
-    }};
+  /// The matrix, which passes on the `entries` that lie inside it, and refuses any other.
+  static SparseMatrix with_entries(SparseMatrix matrix, const ReadPart<EdgeSink>& entries, bool transposed) {
+    matrix.scan = [=](const EdgeSink& sink, Context& context) {
+      const auto check = [&](EdgeSink::Ends rows, EdgeSink::Ends columns, std::span<const float> values) {
+        if (transposed) std::swap(rows, columns);
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+          if (static_cast<std::size_t>(rows[i]) < matrix.rows && static_cast<std::size_t>(columns[i]) < matrix.columns)
+            continue;
+          throw damaged_input(matrix.name, fmt::format("row {} names column {} of a matrix that is {} x {}", rows[i],
+                                                       columns[i], matrix.rows, matrix.columns));
+        }
+        sink(rows, columns, values);
+      };
+      entries({check}, context);
+    };
+    return matrix;
   }
 
   [[nodiscard]] SparseMatrix compressed() const {
@@ -155,10 +159,7 @@ class ScipyMatrix {
     }
     if (lines.values.size != matrix.entries)
       throw lines.values.wrong_shape(fmt::format("({}): a value for each index", matrix.entries));
-    matrix.scan = [lines, matrix](const EdgeSink& sink, Context& context) {
-      lines.scan(checked(matrix, !matrix.by_rows, sink), context);
-    };
-    return matrix;
+    return with_entries(matrix, lines, !matrix.by_rows);
   }
 
   [[nodiscard]] SparseMatrix coordinates() const {
@@ -168,10 +169,7 @@ class ScipyMatrix {
     const EdgePart entries = with_weights(array_edges(rows, columns), find_part("data"));
     SparseMatrix matrix = outline(rows);
     matrix.has_values = entries.weighted;
-    matrix.scan = [entries, matrix](const EdgeSink& sink, Context& context) {
-      entries.read(checked(matrix, false, sink), context);
-    };
-    return matrix;
+    return with_entries(matrix, entries.read, false);
   }
 
   const ArraySet* arrays_;

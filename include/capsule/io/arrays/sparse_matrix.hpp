@@ -41,10 +41,10 @@ struct SparseMatrix {
   [[nodiscard]] std::size_t nodes() const { return rows == columns ? rows : rows + columns; }
 
   void require_nodes(std::size_t feature_rows) const {
-    if (nodes() == feature_rows) return;
-    throw Error{
+    require(
+        nodes() == feature_rows,
         fmt::format("{}: the adjacency is {} x {}, and the features have {} rows", name, rows, columns, feature_rows),
-        "give the adjacency a row and a column for each node"};
+        "give the adjacency a row and a column for each node");
   }
 };
 

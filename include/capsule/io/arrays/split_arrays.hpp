@@ -61,9 +61,9 @@ class SplitArrays {
 
   /// Refuses an index that picked nothing, since the user expected another split than the one that is there.
   void check_index_used(std::size_t index) const {
-    if (index == 0 || has_table_) return;
-    throw Error{fmt::format("`ImportOptions::split_index` is {}, but the source has no table of splits", index),
-                "leave it out"};
+    require(index == 0 || has_table_,
+            fmt::format("`ImportOptions::split_index` is {}, but the source has no table of splits", index),
+            "leave it out");
   }
 
   /// Where nodes are called by their numbers, ids and places are the same.
@@ -131,11 +131,9 @@ class SplitArrays {
       }
       const bool split_is_row = array.shape.back() == nodes_;
       const std::uint64_t splits = split_is_row ? array.shape.front() : array.shape.back();
-      if (index >= splits) {
-        throw Error{
-            fmt::format("`ImportOptions::split_index` is {}, but {} holds {} splits", index, array.name(), splits),
-            "count them from 0"};
-      }
+      require(index < splits,
+              fmt::format("`ImportOptions::split_index` is {}, but {} holds {} splits", index, array.name(), splits),
+              "count them from 0");
       const bool contiguous = split_is_row != array.fortran_order;
       part.first = contiguous ? index * nodes_ : index;
       part.stride = contiguous ? 1 : splits;

@@ -22,7 +22,6 @@
 #include <capsule/io/text/number_file.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -123,9 +122,8 @@ struct CodedFeatures {
 
   // Two texts cannot be scanned in step, so the codes wait in scratch.
   void read_both(const FeatureSink& sink, Context& context, const CodeSink& send) const {
-    Appender out{PagedFile::scratch(context)};
-    read_codes(context, [&](std::span<const std::int64_t> row) { out.append(row); });
-    Scanner waiting{out.finish()};
+    Scanner waiting{
+        in_scratch(context, [&](Appender& out) { read_codes(context, [&](auto row) { out.append(row); }); })};
     const auto row = context.arena.allocate<std::int64_t>(ranges.size());
     check_rows(numbers, numbers.for_each_row<float>(number_columns, context, [&](std::span<const float> values) {
       if (waiting.done()) return;

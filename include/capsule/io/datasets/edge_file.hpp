@@ -12,14 +12,14 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/edge_arrays.hpp>
 #include <capsule/io/arrays/matrix_market.hpp>
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/ids/edge_ids.hpp>
 #include <capsule/io/import/settings.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/edge_table.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>

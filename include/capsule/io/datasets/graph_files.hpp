@@ -20,8 +20,8 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
 #include <capsule/io/dataset.hpp>
@@ -100,13 +100,12 @@ class FileSet : public Dataset {
   void tell(const std::string& file, std::string_view use) const { context_->notice(fmt::format("{}: {}", file, use)); }
 
   void check_parts(const GraphFiles& files) const {
-    if (parts_ == Parts::all && files.edges.empty() == files.adjacency.empty()) {
-      throw Error{files.edges.empty() ? "no file of edges was named" : "both edges and an adjacency were named",
-                  "give one, with `GraphFiles::edges` or `GraphFiles::adjacency`"};
-    }
-    if (files.series.empty() || (files.features.empty() && files.labels.empty() && files.splits.empty())) return;
-    throw Error{"a series is its own features and labels, and is split by time",
-                "leave out `GraphFiles::features`, `GraphFiles::labels` and `GraphFiles::splits`"};
+    require(parts_ != Parts::all || files.edges.empty() != files.adjacency.empty(),
+            files.edges.empty() ? "no file of edges was named" : "both edges and an adjacency were named",
+            "give one, with `GraphFiles::edges` or `GraphFiles::adjacency`");
+    require(files.series.empty() || (files.features.empty() && files.labels.empty() && files.splits.empty()),
+            "a series is its own features and labels, and is split by time",
+            "leave out `GraphFiles::features`, `GraphFiles::labels` and `GraphFiles::splits`");
   }
 
   // Tables are read before the importer knows the graph's size, so what it decides from that is decided here too.
@@ -156,10 +155,9 @@ class FileSet : public Dataset {
 
   void open_series(std::span<const fs::path> paths) {
     const NumberGrid grid = open_grid(paths, NumberGrid::Rows::times);
-    if (grid.rows < 2 || grid.width == 0) {
-      throw Error{fmt::format("{} has {} time steps of {} nodes", grid.name, grid.rows, grid.width),
-                  "give each of two or more steps a row, and each node a column"};
-    }
+    require(grid.rows >= 2 && grid.width != 0,
+            fmt::format("{} has {} time steps of {} nodes", grid.name, grid.rows, grid.width),
+            "give each of two or more steps a row, and each node a column");
     tell(grid.name, "series, with a column for each node");
     const bool borrows_ids = !grid.column_ids && adjacency_ && adjacency_->width == grid.width;
     take_columns_of(grid, borrows_ids ? ids_of(*adjacency_) : grid.column_ids);
@@ -253,10 +251,8 @@ class FileSet : public Dataset {
   }
 
   void take_nodes(Nodes found) {
-    if (clues_.types && !found.types) {
-      throw Error{fmt::format("{} does not say of which type its nodes are", found.origin),
-                  "give a table whose ids are headed with their type"};
-    }
+    require(!clues_.types || found.types, fmt::format("{} does not say of which type its nodes are", found.origin),
+            "give a table whose ids are headed with their type");
     found.are_some = parts_ == Parts::new_nodes;
     found.first_row_id = settings().first_id;
     clues_.nodes = std::move(found);

@@ -16,9 +16,9 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/json_index.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>

@@ -8,9 +8,8 @@
 
 #include <fmt/core.h>
 
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/edge_arrays.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/inventory.hpp>

@@ -15,15 +15,14 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/edge_arrays.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/arrays/scipy_matrix.hpp>
 #include <capsule/io/arrays/sparse_matrix.hpp>
 #include <capsule/io/arrays/split_arrays.hpp>
 #include <capsule/io/dataset.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/inventory.hpp>
-#include <capsule/io/lower_case.hpp>
 
 namespace capsule::detail {
 

@@ -11,9 +11,9 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/arrays/array_set.hpp>
-#include <capsule/io/arrays/edge_arrays.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/ogb_files.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -124,11 +124,10 @@ inline Dataset binary_dataset(Files& files, const ArraySet& data, Context& conte
 
 inline std::optional<Dataset> find_ogb(const DatasetQuery& query) {
   const fs::path raw = ogb::raw_folder(query.source);
-  if (is_there(ogb::CsvFile::path_of(raw, "triplet-type-list"))) {
-    throw Error{fmt::format("{} has nodes of several types", query.source.string()),
-                "name the edge.csv.gz of one of its relations with `GraphFiles::edges`, `TableOptions::source_type` "
-                "and `TableOptions::target_type`"};
-  }
+  require(!is_there(ogb::CsvFile::path_of(raw, "triplet-type-list")),
+          fmt::format("{} has nodes of several types", query.source.string()),
+          "name the edge.csv.gz of one of its relations with `GraphFiles::edges`, `TableOptions::source_type` "
+          "and `TableOptions::target_type`");
   std::optional<ArraySet> data;
   if (is_there(raw / "data.npz")) data.emplace(raw / "data.npz");
   const bool is_binary = data && data->entries().contains("num_nodes_list");

@@ -112,11 +112,10 @@ class Files {
                   [](const fs::path& path) { return !is_folder(path) || path.filename().string().starts_with('.'); });
     std::ranges::sort(folders);
     const std::size_t index = query_->split_index;
-    if (index != 0 && index >= folders.size()) {
-      throw Error{fmt::format("`ImportOptions::split_index` is {}, but {} holds {} splits", index, all.string(),
-                              folders.size()),
-                  "count them from 0"};
-    }
+    require(
+        index == 0 || index < folders.size(),
+        fmt::format("`ImportOptions::split_index` is {}, but {} holds {} splits", index, all.string(), folders.size()),
+        "count them from 0");
     if (folders.size() > 1)
       query_->context.notice(
           fmt::format("taking the split {}; `ImportOptions::split_index` picks another", folders[index].string()));

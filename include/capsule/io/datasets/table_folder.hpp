@@ -20,7 +20,6 @@
 #include <capsule/core/function_ref.hpp>
 #include <capsule/io/datasets/edge_file.hpp>
 #include <capsule/io/entry.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/storage/context.hpp>
@@ -153,9 +152,9 @@ inline void require_numbered_parts(const fs::path& folder, std::span<const fs::p
     are_numbered = are_numbered && stems.insert(stem).second && without_digits(stem) != stem &&
                    !FileName{path}.has({"v", "version"});
   }
-  if (are_numbered && patterns.size() == 1) return;
-  throw Error{fmt::format("{}: {} may be parts of one table, or different tables", folder.string(), file_names(paths)),
-              fmt::format("name the one that you want with {}, or all that belong together", option)};
+  require(are_numbered && patterns.size() == 1,
+          fmt::format("{}: {} may be parts of one table, or different tables", folder.string(), file_names(paths)),
+          fmt::format("name the one that you want with {}, or all that belong together", option));
 }
 
 /// As Spark writes them: part-00000.csv, or folders such as day=1.

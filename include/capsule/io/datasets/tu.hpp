@@ -193,11 +193,10 @@ inline std::optional<Dataset> find_tu(const DatasetQuery& query, Importer& impor
   if (!found) found = tu::Files::in(query.source / "raw");
   if (!found) return std::nullopt;
   const tu::Files& files = *found;
-  if (query.split_index != 0) {
-    throw Error{fmt::format("`ImportOptions::split_index` is {}, but {} holds no splits", query.split_index,
-                            query.source.string()),
-                "draw another split with `ImportOptions::seed`"};
-  }
+  require(query.split_index == 0,
+          fmt::format("`ImportOptions::split_index` is {}, but {} holds no splits", query.split_index,
+                      query.source.string()),
+          "draw another split with `ImportOptions::seed`");
   query.context.budget.require(least_import_bytes(1), "to import these graphs");
 
   const GraphCounts sizes = tu::sizes_in(files["graph_indicator"], query.context);

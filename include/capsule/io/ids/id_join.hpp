@@ -7,7 +7,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -19,6 +18,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
@@ -205,8 +205,7 @@ class IdJoin {
 };
 
 /// The place of the first answer for which `holds`.
-template <std::predicate<NodeId> Predicate>
-std::optional<std::uint64_t> first_answer(const Extent& answers, Predicate holds) {
+inline std::optional<std::uint64_t> first_answer(const Extent& answers, FunctionRef<bool(NodeId)> holds) {
   std::uint64_t place = 0;
   for (Scanner in{answers}; !in.done(); ++place) {
     if (holds(in.read<NodeId>())) return place;

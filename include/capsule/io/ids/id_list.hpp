@@ -62,12 +62,8 @@ struct Id {
   [[nodiscard]] std::size_t text_bytes() const { return is_number() ? 0 : word & longest; }
   [[nodiscard]] std::string spelled() const { return is_number() ? std::to_string(word) : std::string{text}; }
 
-  void append_to(ByteList& out) const {
-    out.push(word);
-    if (!is_number()) out.append(text);
-  }
-
-  void append_to(Appender& out) const {
+  /// To a ByteList or an Appender.
+  void append_to(auto& out) const {
     out.push(word);
     if (!is_number()) out.append(std::span{text});
   }

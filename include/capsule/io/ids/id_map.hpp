@@ -73,9 +73,7 @@ class IdMap {
   /// A NodeId for each.
   [[nodiscard]] Extent find(const IdList& asked, Context& context) const {
     if (!is_direct()) return IdJoin::find(*list_, asked, context);
-    Appender out{PagedFile::scratch(context)};
-    for_each_id(asked, [&](Id id) { out.push(find(id)); });
-    return out.finish();
+    return in_scratch(context, [&](Appender& out) { for_each_id(asked, [&](Id id) { out.push(find(id)); }); });
   }
 
   /// The place of the first id that an earlier node has too.

@@ -246,11 +246,9 @@ struct NodeColumns {
           parse, [&](const Parsed& parsed) { out.append(parsed.values.view()); }, fmt::format("reading {}s", what));
     });
     if (lists_nodes) return values;
-    if (!id && rows != nodes.ids.nodes()) {
-      throw Error{
-          fmt::format("{} has {} rows and no ids, and there are {} nodes", table->name(), rows, nodes.ids.nodes()),
-          "name its ids with `TableOptions::id_column`, or give every node a row; write NA for none"};
-    }
+    require(id || rows == nodes.ids.nodes(),
+            fmt::format("{} has {} rows and no ids, and there are {} nodes", table->name(), rows, nodes.ids.nodes()),
+            "name its ids with `TableOptions::id_column`, or give every node a row; write NA for none");
     const std::optional<Extent> owners = id ? owners_by_id(*id, nodes) : nodes.owners_of_rows(table->name(), context);
     if (!owners) return values;
     return put_in_order(values, columns.size(), *owners, nodes.ids.nodes(), context, [&](std::uint64_t conflict) {

@@ -12,9 +12,9 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/import/options.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table.hpp>
 

@@ -103,10 +103,10 @@ class FeatureImport {
       }
     });
     flush();
-    if (done == nodes && held == 0) return;
-    throw Error{fmt::format("{}: {} values came, and {} nodes of width {} need {}", job_->outline.features_name,
-                            done * width_ + held, nodes, width_, nodes * width_),
-                "give one row of features for each node"};
+    require(done == nodes && held == 0,
+            fmt::format("{}: {} values came, and {} nodes of width {} need {}", job_->outline.features_name,
+                        done * width_ + held, nodes, width_, nodes * width_),
+            "give one row of features for each node");
   }
 
   static std::span<float> all_of(Rows rows) { return {rows.data, rows.rows * rows.columns}; }

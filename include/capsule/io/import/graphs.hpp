@@ -39,15 +39,13 @@ inline std::optional<Extent> import_graph_sizes(const ImportJob& job, const Sour
       ++graphs;
     }
   });
-  if (graphs != outline.graphs) {
-    throw Error{fmt::format("{}: {} sizes came for {} graphs", outline.graphs_name, graphs, outline.graphs),
-                "give read_graph_sizes one for each graph"};
-  }
-  if (nodes != outline.nodes) {
-    throw Error{
-        fmt::format("{}: the graphs have {} nodes in all, and there are {}", outline.graphs_name, nodes, outline.nodes),
-        "put each node in a graph"};
-  }
+  require(graphs == outline.graphs,
+          fmt::format("{}: {} sizes came for {} graphs", outline.graphs_name, graphs, outline.graphs),
+          "give read_graph_sizes one for each graph");
+  require(
+      nodes == outline.nodes,
+      fmt::format("{}: the graphs have {} nodes in all, and there are {}", outline.graphs_name, nodes, outline.nodes),
+      "put each node in a graph");
   Extent column = offsets.finish();
   job.store.add<std::uint64_t>(stored::graph_offsets, column);
   return column;

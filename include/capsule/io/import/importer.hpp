@@ -138,10 +138,9 @@ class Importer {
       column->push(id);
     });
     if (!column) return job.store.set("first_id", job.outline.first_id);
-    if (given != job.outline.examples()) {
-      throw Error{fmt::format("{} ids came for {} {}s", given, job.outline.examples(), job.outline.example_name()),
-                  fmt::format("give one for each {}, or none", job.outline.example_name())};
-    }
+    require(given == job.outline.examples(),
+            fmt::format("{} ids came for {} {}s", given, job.outline.examples(), job.outline.example_name()),
+            fmt::format("give one for each {}, or none", job.outline.example_name()));
     column->finish();
     if (job.outline.node_types.empty()) return;
     job.store.set("source_type", job.outline.node_types.front());
@@ -159,10 +158,9 @@ class Importer {
     }
     std::vector<std::string> flags = settings.fill_in(options_);
     if (const auto types = node_types(like); !types.empty()) {
-      if (!table.source_type.empty() && (table.source_type != types[0] || table.target_type != types[1])) {
-        throw Error{fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
-                    "leave out `TableOptions::source_type` and `TableOptions::target_type`"};
-      }
+      require(table.source_type.empty() || (table.source_type == types[0] && table.target_type == types[1]),
+              fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
+              "leave out `TableOptions::source_type` and `TableOptions::target_type`");
       std::tie(table.source_type, table.target_type) = std::tie(types[0], types[1]);
     }
     if (is_undirected(like) && !std::exchange(options_.undirected, true)) flags.emplace_back("undirected");
@@ -182,11 +180,9 @@ class Importer {
     for (const Normalize how : {Normalize::standard, Normalize::rows}) {
       if (bundle.has("normalize") && bundle.text("normalize") == name_of(how)) options_.normalize = how;
     }
-    if (given != Normalize::none && given != options_.normalize) {
-      throw Error{
-          fmt::format("{} was imported with `Normalize::{}`", like.path().string(), name_of(options_.normalize)),
-          "leave out `ImportOptions::normalize` or `ImportOptions::like`"};
-    }
+    require(given == Normalize::none || given == options_.normalize,
+            fmt::format("{} was imported with `Normalize::{}`", like.path().string(), name_of(options_.normalize)),
+            "leave out `ImportOptions::normalize` or `ImportOptions::like`");
     if (options_.missing || options_.missing_as_mean || !bundle.has("missing")) return;
     options_.missing_as_mean = bundle.text("missing") == "mean";
     if (!options_.missing_as_mean) options_.missing = bundle.number<float>("missing");
@@ -195,10 +191,9 @@ class Importer {
   void check_options() const {
     const auto& [train, val, test] = options_.split;
     const bool are_shares = train >= 0 && val >= 0 && test >= 0 && train + val + test <= 1 + 1e-6;
-    if (!are_shares) {
-      throw Error{fmt::format("`ImportOptions::split` {:g},{:g},{:g} does not divide the nodes", train, val, test),
-                  "give three shares that add up to 1 or less, such as 0.6,0.2,0.2"};
-    }
+    require(are_shares,
+            fmt::format("`ImportOptions::split` {:g},{:g},{:g} does not divide the nodes", train, val, test),
+            "give three shares that add up to 1 or less, such as 0.6,0.2,0.2");
     const TableOptions& table = options_.table;
     if (table.source_type.empty() != table.target_type.empty())
       throw Error{"`TableOptions::source_type` and `TableOptions::target_type` go together", "give both, or neither"};
@@ -218,10 +213,9 @@ class Importer {
                   "choose another path"};
     }
     check_holds_nothing_else();
-    if (!options_.force) {
-      throw Error{fmt::format("{} is already there, as {}", path_.string(), is_store ? "a store" : "an empty folder"),
-                  "replace it with `ImportOptions::force`, or choose another path"};
-    }
+    require(options_.force,
+            fmt::format("{} is already there, as {}", path_.string(), is_store ? "a store" : "an empty folder"),
+            "replace it with `ImportOptions::force`, or choose another path");
   }
 
   // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
@@ -237,15 +231,13 @@ class Importer {
   }
 
   void check(const GraphOutline& outline) const {
-    if (outline.nodes == 0) {
-      throw Error{
-          fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),
-          "check that it is the right file, and whole"};
-    }
-    if (outline.label_width == 0 || outline.label_width > highest_class) {
-      throw Error{fmt::format("{}: a label has {} values", outline.labels_name, outline.label_width),
-                  fmt::format("give each {} from 1 to {}", outline.example_name(), highest_class)};
-    }
+    require(
+        outline.nodes != 0,
+        fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),
+        "check that it is the right file, and whole");
+    require(outline.label_width != 0 && outline.label_width <= highest_class,
+            fmt::format("{}: a label has {} values", outline.labels_name, outline.label_width),
+            fmt::format("give each {} from 1 to {}", outline.example_name(), highest_class));
     if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
       throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
                               schema_of(*like_).example_name(), outline.example_name()),
@@ -262,25 +254,21 @@ class Importer {
                               like_->path().string()),
                   "name them with `TableOptions::weight_column`, or say `TableOptions::weight_column = \"none\"`"};
     }
-    if (options_.table.source_type != options_.table.target_type && outline.node_types.empty()) {
-      throw Error{fmt::format("{}: two types of node are only for a list of edges", outline.edges_name),
-                  "name one with `GraphFiles::edges`, or leave out `TableOptions::source_type` and "
-                  "`TableOptions::target_type`"};
-    }
-    if (outline.steps != 0 && (outline.graphs != 0 || outline.feature_width != 0 || outline.steps >= most_nodes)) {
-      throw Error{fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
-                              outline.series_name, most_nodes),
-                  "import the rest as another store"};
-    }
-    if (options_.gap && outline.steps == 0)
-      throw Error{"`ImportOptions::gap` is about a series, and there is none",
-                  "leave it out, or give `GraphFiles::series`"};
+    require(options_.table.source_type == options_.table.target_type || !outline.node_types.empty(),
+            fmt::format("{}: two types of node are only for a list of edges", outline.edges_name),
+            "name one with `GraphFiles::edges`, or leave out `TableOptions::source_type` and "
+            "`TableOptions::target_type`");
+    require(outline.steps == 0 || (outline.graphs == 0 && outline.feature_width == 0 && outline.steps < most_nodes),
+            fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
+                        outline.series_name, most_nodes),
+            "import the rest as another store");
+    require(!options_.gap || outline.steps != 0, "`ImportOptions::gap` is about a series, and there is none",
+            "leave it out, or give `GraphFiles::series`");
     if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
-    if (outline.feature_width > widest_features) {
-      throw Error{fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,
-                              outline.feature_width, widest_features),
-                  "check that nodes are the rows, or reduce the features"};
-    }
+    require(outline.feature_width <= widest_features,
+            fmt::format("{}: a node has {} features, and a store holds at most {}", outline.features_name,
+                        outline.feature_width, widest_features),
+            "check that nodes are the rows, or reduce the features");
   }
 
   // Counts each given edge once, since its reverse may turn out to be a repeat.

@@ -34,9 +34,8 @@ class LabelUpdate {
   /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
   LabelUpdate(std::vector<Graph> graphs, const Dataset& late, Context& context)
       : graphs_{std::move(graphs)}, late_{&late}, outline_{late.outline}, context_{&context} {
-    Appender values{PagedFile::scratch(context)};
-    late.read_labels(LabelSink{[&](std::span<const float> some) { values.append(some); }});
-    arrived_ = values.finish();
+    arrived_ =
+        in_scratch(context, [&](Appender& out) { late.read_labels({[&](auto values) { out.append(values); }}); });
     for (const Graph& graph : graphs_) follow(graph);
   }
 
@@ -88,11 +87,9 @@ class LabelUpdate {
     const bool are_classes = graph.label_kind() == LabelKind::classes;
     if (arrived_.bytes == 0 && outputs_ == 0) outline_.label_width = are_classes ? 1 : graph.outputs();
     const bool fits = outline_.label_width == graph.outputs() || (are_classes && outline_.label_width == 1);
-    if (!fits || (outputs_ != 0 && (outputs_ != graph.outputs() || outline_.label_kind != graph.label_kind()))) {
-      throw Error{
-          fmt::format("the new labels are not of the kind and number that {} has", graphs_.front().path().string()),
-          "give the same labels, or none"};
-    }
+    require(fits && (outputs_ == 0 || (outputs_ == graph.outputs() && outline_.label_kind == graph.label_kind())),
+            fmt::format("the new labels are not of the kind and number that {} has", graphs_.front().path().string()),
+            "give the same labels, or none");
     if (std::exchange(outputs_, graph.outputs()) != 0) return;
     outline_.label_kind = graph.label_kind();
     outline_.label_names = label_names(graph);

@@ -166,7 +166,7 @@ class LabelImport {
     std::ranges::fill(row, std::numeric_limits<float>::quiet_NaN());
     Scanner in{values};
     for (std::size_t node = 0; node < outline_->examples(); ++node) {
-      if (!in.done()) std::ranges::generate(row, [&] { return in.read<float>(); });
+      if (!in.done()) in.read(row.span());
       const std::int32_t label = targets ? check_targets(node, row.span(), kind) : class_in(node, row.span());
       labels.push(label);
       if (targets) targets->append(row.span());
@@ -223,10 +223,9 @@ class LabelImport {
   void write_names(std::size_t outputs) const {
     const std::vector<std::string>& names = outline_->label_names;
     if (names.empty() || outputs == 0) return;
-    if (names.size() != outputs) {
-      throw Error{fmt::format("{}: there are {} names for {} labels", outline_->labels_name, names.size(), outputs),
-                  "give each one a name"};
-    }
+    require(names.size() == outputs,
+            fmt::format("{}: there are {} names for {} labels", outline_->labels_name, names.size(), outputs),
+            "give each one a name");
     TextColumnWriter column{job_->store, stored::label_names};
     for (const std::string& name : names) column.push(name);
     column.finish();

@@ -32,10 +32,8 @@ void import_matrix(const ImportJob& job, Column column, std::string_view name, s
       ++done;
     }
   });
-  if (done != rows * width) {
-    throw Error{fmt::format("{}: {} values came for {} rows of {}", name, done, rows, width),
-                fmt::format("give the {} of every node", column.name)};
-  }
+  require(done == rows * width, fmt::format("{}: {} values came for {} rows of {}", name, done, rows, width),
+          fmt::format("give the {} of every node", column.name));
   job.store.add<float>(column, out.finish(), width);
 }
 
@@ -80,10 +78,9 @@ inline void import_series(const ImportJob& job, const SourceParts& source) {
 inline void import_coordinates(const ImportJob& job, const SourceParts& source) {
   const GraphOutline& outline = job.outline;
   if (outline.axes == 0) return;
-  if (outline.axes > most_axes) {
-    throw Error{fmt::format("{}: a node has {} coordinates", outline.coordinates_name, outline.axes),
-                fmt::format("give each node a row of 1 to {}", most_axes)};
-  }
+  require(outline.axes <= most_axes,
+          fmt::format("{}: a node has {} coordinates", outline.coordinates_name, outline.axes),
+          fmt::format("give each node a row of 1 to {}", most_axes));
   import_matrix(job, stored::coordinates, outline.coordinates_name, outline.nodes, outline.axes,
                 source.read_coordinates, [&](float value, std::size_t node, std::size_t /*axis*/) {
                   if (is_finite(value)) return value;

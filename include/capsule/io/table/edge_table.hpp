@@ -25,7 +25,6 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/settings.hpp>
-#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/end_columns.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table.hpp>

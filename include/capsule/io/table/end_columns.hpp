@@ -14,9 +14,9 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/ids/node_types.hpp>
 #include <capsule/io/import/settings.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table.hpp>
@@ -45,9 +45,8 @@ class EndSearch {
   [[nodiscard]] Ends run() && {
     const std::size_t needed = (source_ ? 0U : 1U) + (target_ ? 0U : 1U);
     if (needed == 0) return {*source_, *target_};
-    if (is_square_of_nodes())
-      throw Error{fmt::format("{} has a row and a column for each node", table_->name()),
-                  "give it as `GraphFiles::adjacency`"};
+    require(!is_square_of_nodes(), fmt::format("{} has a row and a column for each node", table_->name()),
+            "give it as `GraphFiles::adjacency`");
     const bool is_wide = rest_.size() > 8;
     if (needed == 2 && rest_.size() > 2 && table_->find({"id"}) == rest_[0] &&
         kinship(rest_[0], rest_[1]) != Kinship::none && !are_headed_as_ends(rest_[1], rest_[2]))
@@ -213,16 +212,13 @@ class EndSearch {
     return {a, b};
   }
 
-  [[nodiscard]] std::string columns() const { return table_->names_of(table_->columns_but({})); }
-
   [[nodiscard]] Error unclear(std::string_view what) const {
-    return {fmt::format("{}: it is not clear {} (its columns: {})", table_->name(), what, columns()),
-            "name the ends with `TableOptions::source_column` and `TableOptions::target_column`"};
+    return table_->unclear(what, "name the ends with `TableOptions::source_column` and `TableOptions::target_column`");
   }
 
   [[nodiscard]] Error not_edges() const {
     return {
-        fmt::format("{} does not look like a list of edges (its columns: {})", table_->name(), columns()),
+        fmt::format("{} does not look like a list of edges (its columns: {})", table_->name(), table_->all_names()),
         "give each edge a row, and name its ends with `TableOptions::source_column` and `TableOptions::target_column`"};
   }
 

@@ -27,7 +27,6 @@
 #include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/column_encoding.hpp>
-#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/dates.hpp>
 #include <capsule/io/text/numbers.hpp>

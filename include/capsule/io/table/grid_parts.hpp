@@ -20,16 +20,15 @@
 #include <capsule/io/ids/id_column.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/source.hpp>
-#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/number_grid.hpp>
+#include <capsule/io/table/table.hpp>
 
 namespace capsule::detail {
 
 inline void require_square(const NumberGrid& grid) {
-  if (grid.rows == grid.width) return;
-  throw Error{
-      fmt::format("{} has {} rows and {} columns of weights", grid.name, grid.rows, grid.width),
-      "give `GraphFiles::adjacency` a row and a column for each node; a list of edges goes to `GraphFiles::edges`"};
+  require(grid.rows == grid.width,
+          fmt::format("{} has {} rows and {} columns of weights", grid.name, grid.rows, grid.width),
+          "give `GraphFiles::adjacency` a row and a column for each node; a list of edges goes to `GraphFiles::edges`");
 }
 
 /// Of an adjacency's columns; failing that, of its rows.
@@ -58,11 +57,9 @@ inline std::vector<NodeId> match_side(const NumberGrid& grid, const std::optiona
                   "spell the ids the same in both"};
     }
   }
-  if (found.size() != nodes.ids.nodes()) {
-    throw Error{
-        fmt::format("{} is for {} nodes, and {} has {}", grid.name, found.size(), nodes.origin, nodes.ids.nodes()),
-        "give both the same nodes; if a column holds times, head it 'time'"};
-  }
+  require(found.size() == nodes.ids.nodes(),
+          fmt::format("{} is for {} nodes, and {} has {}", grid.name, found.size(), nodes.origin, nodes.ids.nodes()),
+          "give both the same nodes; if a column holds times, head it 'time'");
   if (ids)
     context.notice(fmt::format("{}: its ids are not those of {}, so it is matched by order", grid.name, nodes.origin));
   std::iota(found.begin(), found.end(), 0);
@@ -119,11 +116,8 @@ inline FeaturePart table_coordinates(Table& table, const Nodes& nodes, const Tab
   }
   const bool lacks_partner = axes.size() == 1 && table.find(headings::List{"y", "latitude", "lat", "northing",
                                                                            "longitude", "lon", "lng", "easting"});
-  if (axes.empty() || axes.size() > most_axes || lacks_partner) {
-    throw Error{fmt::format("{}: it is not clear which columns are coordinates (its columns: {})", table.name(),
-                            table.names_of(table.columns_but({}))),
-                "head them x, y and z, or longitude and latitude"};
-  }
+  if (axes.empty() || axes.size() > most_axes || lacks_partner)
+    throw table.unclear("which columns are coordinates", "head them x, y and z, or longitude and latitude");
   id ? nodes.settle_header(table, std::array{*id}) : nodes.settle_header_by_count(table);
   ColumnUses uses{table};
   uses.add("id", id);

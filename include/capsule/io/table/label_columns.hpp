@@ -21,12 +21,12 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/dataset.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/labels.hpp>
 #include <capsule/io/import/options.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
@@ -58,12 +58,8 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
   };
   if (candidates.size() == 1 || (!candidates.empty() && std::ranges::all_of(candidates, is_flag))) return candidates;
   std::erase_if(candidates, [&](std::size_t column) { return !table.sample(column).repeats(); });
-  if (candidates.size() != 1) {
-    throw Error{fmt::format("{}: it is not clear which column has the labels (its columns: {})", table.name(),
-                            table.names_of(table.columns_but({}))),
-                "name it with `TableOptions::label_columns`"};
-  }
-  return candidates;
+  if (candidates.size() == 1) return candidates;
+  throw table.unclear("which column has the labels", "name it with `TableOptions::label_columns`");
 }
 
 class TableLabels {
@@ -213,11 +209,10 @@ class TableLabels {
     }
     double next = 0;
     if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
-    if (numbers.size() + texts.size() > most_class_names) {
-      throw Error{fmt::format("{}: the column {} has more than {} different labels", name_,
-                              table.names_of(tables_.front().columns), most_class_names),
-                  "name the right one with `TableOptions::label_columns`, or say `LabelKind::numbers`"};
-    }
+    require(numbers.size() + texts.size() <= most_class_names,
+            fmt::format("{}: the column {} has more than {} different labels", name_,
+                        table.names_of(tables_.front().columns), most_class_names),
+            "name the right one with `TableOptions::label_columns`, or say `LabelKind::numbers`");
     std::vector<std::string> names;
     names.reserve(numbers.size() + texts.size());
     for (const auto& [number, digits] : numbers) names.push_back(Label{.number = number, .digits = digits}.name());

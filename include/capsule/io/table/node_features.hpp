@@ -15,6 +15,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/source.hpp>
@@ -22,7 +23,6 @@
 #include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/node_table.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -94,7 +94,10 @@ class NodeFeatures {
 
   void read(const FeatureSink& sink, const IdMap& ids, Context& context) const {
     if (!types_) return parts_.front().features.read(sink);
-    Scanner types{types_of(ids, context)};
+    Scanner types{in_scratch(context, [&](Appender& out) {
+      for_each_id(ids.list().value_or(IdList{}),
+                  [&](Id id) { out.push(static_cast<std::uint8_t>(types_.of_id(id.text).value_or(0))); });
+    })};
     const auto row = context.arena.allocate<float>(width());
     const auto emit = [&](std::span<const float> own, std::size_t offset) {
       std::ranges::fill(row, 0.0F);
@@ -160,14 +163,6 @@ class NodeFeatures {
     std::size_t sum = 0;
     for (const Block& block : blocks_) sum += width_of(block);
     return sum == 0 ? 0 : sum + types_.names().size();
-  }
-
-  /// A byte for each node.
-  [[nodiscard]] Extent types_of(const IdMap& ids, Context& context) const {
-    Appender out{PagedFile::scratch(context)};
-    for_each_id(ids.list().value_or(IdList{}),
-                [&](Id id) { out.push(static_cast<std::uint8_t>(types_.of_id(id.text).value_or(0))); });
-    return out.finish();
   }
 
   NodeTypes types_;

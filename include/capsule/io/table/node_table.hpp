@@ -20,7 +20,6 @@
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/ids/node_types.hpp>
 #include <capsule/io/import/settings.hpp>
-#include <capsule/io/table/column_uses.hpp>
 #include <capsule/io/table/label_columns.hpp>
 #include <capsule/io/table/split_column.hpp>
 #include <capsule/io/table/table.hpp>
@@ -48,10 +47,8 @@ class NodeTable {
     NodeTable opened{{paths, TableUse::features, settings, context}};
     Table& table = opened.table;
     if (table.head().first_row == FirstRow::likely_header) table.promote_first_row();
-    if (table.head().sample.empty() && table.count_rows() == 0) {
-      throw Error{fmt::format("{} has no rows below its header", table.name()),
-                  "check that it is the right file, and whole"};
-    }
+    require(!table.head().sample.empty() || table.count_rows() != 0,
+            fmt::format("{} has no rows below its header", table.name()), "check that it is the right file, and whole");
     opened.splits = split_columns(table, settings, false);
     const bool by_order = settings.id_column == "none";
     auto id = by_order ? table.find("none") : opened.named_id(clues);
@@ -210,12 +207,11 @@ inline Nodes gather_typed_nodes(const NodeTypes& types, std::span<const NodeTabl
   std::array<bool, 2> is_listed{};
   for (const NodeTable& one : features) {
     const std::optional<std::size_t> type = one.id ? one.id->type() : std::nullopt;
-    if (!one.id || !one.id->tells_types() || (!type && features.size() > 1)) {
-      throw Error{fmt::format("{}: it is not clear whether its rows are of the type {} or {}", one.table.name(),
-                              types.names()[0], types.names()[1]),
-                  fmt::format("head its ids '{}_id' or '{}_id'; or give one table, with a column 'type'",
-                              types.names()[0], types.names()[1])};
-    }
+    require(one.id && one.id->tells_types() && (type || features.size() == 1),
+            fmt::format("{}: it is not clear whether its rows are of the type {} or {}", one.table.name(),
+                        types.names()[0], types.names()[1]),
+            fmt::format("head its ids '{}_id' or '{}_id'; or give one table, with a column 'type'", types.names()[0],
+                        types.names()[1]));
     for_each_id(distinct_rows_of(one).list().value_or(IdList{}), [&](Id id) { all.push(id); });
     is_listed = {is_listed[0] || type != 1, is_listed[1] || type != 0};
   }

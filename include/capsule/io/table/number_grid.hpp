@@ -19,7 +19,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/io/arrays/node_arrays.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>

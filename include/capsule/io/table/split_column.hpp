@@ -17,9 +17,9 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/dataset.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/options.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>

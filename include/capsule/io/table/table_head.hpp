@@ -224,10 +224,10 @@ class TableHead {
     const bool found = search.find().has_value();
     const bool is_in_doubt =
         use_ == TableUse::edges && sample[first].size() > 1 && sample[first][0] == "0" && sample[first][1] == "1";
-    if (header ? found || is_in_doubt || search.judge(first) != FirstRow::data : !found) return;
-    throw Error{fmt::format("{} seems to have {} header, and the earlier store was imported with --{}header",
-                            file.name(), header ? "no" : "a", header ? "" : "no-"),
-                "say `TableOptions::header = true` or `TableOptions::header = false`"};
+    require(header ? found || is_in_doubt || search.judge(first) != FirstRow::data : !found,
+            fmt::format("{} seems to have {} header, and the earlier store was imported with --{}header", file.name(),
+                        header ? "no" : "a", header ? "" : "no-"),
+            "say `TableOptions::header = true` or `TableOptions::header = false`");
   }
 
   void take_header(const Rows& rows, const TableSettings& options, Context& context) {

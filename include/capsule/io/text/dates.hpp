@@ -12,7 +12,7 @@
 #include <string>
 #include <string_view>
 
-#include <capsule/io/lower_case.hpp>
+#include <capsule/io/entry.hpp>
 #include <capsule/io/text/numbers.hpp>
 
 namespace capsule::detail {

@@ -19,8 +19,8 @@
 
 #include <fmt/core.h>
 
+#include <capsule/io/entry.hpp>
 #include <capsule/io/import/job.hpp>
-#include <capsule/io/lower_case.hpp>
 #include <capsule/io/text/rows.hpp>
 
 namespace capsule::detail {

@@ -63,12 +63,15 @@ inline std::string_view trimmed(std::string_view text) {
 
 inline std::string_view first_line(std::string_view text) { return text.substr(0, text.find_first_of("\r\n")); }
 
-/// With a blank for each no-break space.
-inline std::string with_plain_blanks(std::string_view text) {
-  std::string plain{text};
-  for (std::size_t at = 0; (at = plain.find("\xC2\xA0", at)) != std::string::npos;) plain.replace(at, 2, 1, ' ');
-  return plain;
+inline std::string replaced(std::string_view text, std::string_view old, std::string_view with) {
+  std::string result{text};
+  for (std::size_t at = 0; (at = result.find(old, at)) != std::string::npos; at += with.size())
+    result.replace(at, old.size(), with);
+  return result;
 }
+
+/// With a blank for each no-break space.
+inline std::string with_plain_blanks(std::string_view text) { return replaced(text, "\u00A0", " "); }
 
 /// Zero unless `letter` opens a bracket.
 constexpr char closer_of(char letter) { return letter == '{' ? '}' : letter == '[' ? ']' : letter == '(' ? ')' : '\0'; }

@@ -34,9 +34,8 @@ class Transcoder {
   /// The file's first `count` bytes are in `raw` already.
   Transcoder(const std::string& encoding, Buffer<char> raw, std::size_t count)
       : raw_{std::move(raw)}, unread_{raw_.first(count)}, state_{::iconv_open("UTF-8", encoding.c_str())} {
-    if (reinterpret_cast<std::intptr_t>(state_) != -1) return;
-    throw Error{fmt::format("there is no encoding called '{}'", encoding),
-                "give `TableOptions::encoding` a name that iconv -l shows, such as cp1252, latin1 or utf-16le"};
+    require(reinterpret_cast<std::intptr_t>(state_) != -1, fmt::format("there is no encoding called '{}'", encoding),
+            "give `TableOptions::encoding` a name that iconv -l shows, such as cp1252, latin1 or utf-16le");
   }
   Transcoder(const Transcoder&) = delete;
   Transcoder& operator=(const Transcoder&) = delete;

@@ -21,7 +21,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/io/archive/window.hpp>
+#include <capsule/io/archive/archive.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>
@@ -40,7 +40,7 @@ class ByteList {
   void push(const T& value) {
     std::memcpy(extend(sizeof value), &value, sizeof value);
   }
-  void append(std::string_view text) { std::ranges::copy(text, reinterpret_cast<char*>(extend(text.size()))); }
+  void append(std::span<const char> text) { std::ranges::copy(text, reinterpret_cast<char*>(extend(text.size()))); }
 
   std::byte* extend(std::size_t bytes) {
     if (size_ + bytes > memory_.size()) grow(bytes);

@@ -1,9 +1,10 @@
-// Arrays with a row for each node, which several readers share: dense features, and labels.
+// NumPy arrays as the parts of a data set: features, labels and edges.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include <fmt/core.h>
@@ -79,6 +80,60 @@ inline LabelPart array_labels(Array array, std::size_t nodes) {
   if (array.shape.empty() || array.shape.front() != nodes) array.shape = {nodes};
   const FeaturePart values = array_features(array);
   return {values.name, values.width, values.read};
+}
+
+/// The targets start at element `first_target`, since one array may hold both ends.
+inline EdgePart array_edges(const Array& sources, const Array& targets, std::uint64_t first_target = 0) {
+  const std::uint64_t size = targets.size - first_target;
+  const auto read = [=](const EdgeSink& sink, Context& context) {
+    ArrayReader<std::int64_t> from{sources, context, 0, size};
+    ArrayReader<std::int64_t> to{targets, context, first_target, size};
+    to.for_each_chunk([&](std::span<const std::int64_t> chunk) { sink(from.next(), chunk); });
+    if (first_target == 0) from.finish();  // In one array, the targets' checksum has covered them.
+  };
+  return {sources.name(), size, false, read};
+}
+
+/// Of shape (2, edges) or (edges, 2).
+inline EdgePart array_edges(const Array& edges) {
+  const bool has_pairs = edges.shape.size() == 2 && (edges.shape.front() == 2 || edges.shape.back() == 2);
+  if (!has_pairs && edges.size != 0) throw edges.wrong_shape("(2, edges) or (edges, 2)");
+  const bool sources_are_a_row = edges.shape.front() == 2;  // So (2, 2) is read as (2, edges).
+  if (sources_are_a_row != edges.fortran_order) return array_edges(edges, edges, edges.size / 2);
+  const auto read_pairs = [edges](const EdgeSink& sink, Context& context) {
+    EdgeChunker out{sink, context.arena};
+    ArrayReader<std::int64_t>{edges, context}.for_each_chunk([&](std::span<const std::int64_t> pairs) {
+      for (std::size_t i = 0; i < pairs.size(); i += 2) out.push(pairs[i], pairs[i + 1]);
+    });
+    out.flush();
+  };
+  return {edges.name(), edges.size / 2, false, read_pairs};
+}
+
+/// The edges come in whole chunks, as the weights do.
+inline EdgePart with_weights(const EdgePart& edges, const std::optional<Array>& weights) {
+  if (!weights) return edges;
+  if (!weights->is_vector() || weights->size != edges.size)
+    throw weights->wrong_shape(fmt::format("({}): a weight for each edge", edges.size));
+  const auto read = [=](const EdgeSink& sink, Context& context) {
+    ArrayReader<float> values{*weights, context};
+    const auto take = [&](auto sources, auto targets, auto /*none*/) {
+      sink(sources, targets, values.next(sources.size()));
+    };
+    edges.read({take}, context);
+    values.finish();
+  };
+  return {edges.name, edges.size, true, read};
+}
+
+/// One more than the highest id, where nothing else tells. It reads all the edges.
+inline std::size_t count_nodes(const EdgePart& edges, Context& context) {
+  std::int64_t highest = -1;
+  const auto take = [&](EdgeSink::Ends sources, EdgeSink::Ends targets, auto /*weights*/) {
+    for (std::size_t i = 0; i < sources.size(); ++i) highest = std::max({highest, sources[i], targets[i]});
+  };
+  edges.read({take}, context);
+  return static_cast<std::size_t>(highest) + 1;
 }
 
 }  // namespace capsule::detail
