@@ -9,7 +9,8 @@
 #include <fmt/core.h>
 
 #include <capsule/capsule.hpp>
-#include <capsule/plan/order/one_tree.hpp>
+
+#include "one_tree.hpp"
 
 using namespace capsule;
 

@@ -12,7 +12,8 @@
 
 #include <capsule/core/random.hpp>
 #include <capsule/plan/load_order.hpp>
-#include <capsule/plan/order/one_tree.hpp>
+
+#include "../../bench/one_tree.hpp"
 
 namespace capsule {
 namespace {

@@ -109,7 +109,7 @@ class Graph {
     return bundle().has(detail::stored::series) ? bundle().column(detail::stored::series).rows : 0;
   }
   /// How many there are of what labels and splits belong to.
-  [[nodiscard]] std::size_t examples() const { return graphs() != 0 ? graphs() : steps() != 0 ? steps() : nodes(); }
+  [[nodiscard]] std::size_t examples() const { return store_->schema.examples.count; }
   [[nodiscard]] std::size_t feature_width() const { return bundle().column(detail::stored::features).width; }
   /// Zero unless the labels are classes.
   [[nodiscard]] std::size_t classes() const { return bundle().number<std::size_t>("classes"); }
@@ -184,10 +184,9 @@ inline std::uint64_t first_id_of(const Graph& graph) {
 
 /// For what would break many graphs apart, or a series.
 inline void require_nodes_as_examples(const Graph& graph, std::string_view done, std::string_view remedy) {
-  const Over examples = schema_of(graph).examples;
-  if (examples == Over::nodes) return;
-  const std::string_view held = examples == Over::graphs ? "many graphs" : "a series";
-  throw Error{fmt::format("{} holds {}, and cannot be {}", graph.path().string(), held, done), remedy};
+  const std::string_view held = schema_of(graph).examples.whole;
+  if (!held.empty())
+    throw Error{fmt::format("{} holds {}, and cannot be {}", graph.path().string(), held, done), remedy};
 }
 
 /// A reordered store knows the number that each node had at first, and that store's fingerprint.

@@ -151,7 +151,7 @@ void for_each_graph(const Graph& graph, Context& context, Visit visit) {
 /// Calls `visit(node, example)` for each node in turn, with the example that it is, or is a part of.
 template <class Visit>
 void for_each_node(const Graph& graph, Context& context, Visit visit) {
-  const bool is_own = schema_of(graph).examples != Over::graphs;
+  const bool is_own = schema_of(graph).examples.over != Over::graphs;
   NodeId index = 0;
   for_each_graph(graph, context, [&](NodeId first, NodeId end) {
     for (NodeId node = first; node < end; ++node) visit(node, is_own ? node : index);

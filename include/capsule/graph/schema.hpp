@@ -85,28 +85,37 @@ struct Schema {
     bool undirected;  // Every edge has its reverse.
   };
 
-  explicit Schema(const Bundle& store) {
+  /// What the splits divide.
+  struct Units {
+    Over over;
+    std::size_t count;
+    std::string_view name;     // Of one, for messages,
+    std::string_view whole{};  // and of them all, unless they are the nodes.
+  };
+
+  static Units examples_in(const Bundle& store) {
+    if (store.has(stored::graph_offsets))
+      return {Over::graphs, store.column(stored::graph_offsets).rows - 1, "graph", "many graphs"};
+    if (store.has(stored::series)) return {Over::steps, store.column(stored::series).rows, "time step", "a series"};
+    return {Over::nodes, store.column(stored::offsets).rows - 1, "node"};
+  }
+
+  explicit Schema(const Bundle& store) : examples{examples_in(store)} {
     if (store.has("source_type")) node_types = {store.text("source_type"), store.text("target_type")};
     relations.push_back({0, node_types.size() - 1, store.has("undirected")});
-    examples = store.has(stored::graph_offsets) ? Over::graphs : store.has(stored::series) ? Over::steps : Over::nodes;
     for (Column column : stored::all) {
       // A series is its own label, and leaves the names to the nodes.
       if (column.over == Over::examples)
-        column.over = examples == Over::steps && column.form != Form::members ? Over::nodes : examples;
+        column.over = examples.over == Over::steps && column.form != Form::members ? Over::nodes : examples.over;
       if (store.has(column)) columns.push_back(column);
     }
   }
 
   [[nodiscard]] bool has(Column column) const { return std::ranges::count(columns, column) != 0; }
 
-  /// For messages.
-  [[nodiscard]] std::string_view example_name() const {
-    return examples == Over::graphs ? "graph" : examples == Over::steps ? "time step" : "node";
-  }
-
   std::vector<std::string> node_types{""};  // An only type has no name.
   std::vector<Relation> relations;
-  Over examples;
+  Units examples;
   std::vector<Column> columns;  // Those that the store has. None is over "examples", but over what those are.
 };
 

@@ -185,7 +185,7 @@ class NodeList {
   [[nodiscard]] RowFault unknown(Id id) const {
     if (nodes_.types && !nodes_.types.of_id(id.text)) return nodes_.unknown(id);
     const std::uint64_t first = nodes_.ids.first_id();
-    return {fmt::format("the store has no {} {}", schema_of(*graph_).example_name(), shown(id.spelled())),
+    return {fmt::format("the store has no {} {}", schema_of(*graph_).examples.name, shown(id.spelled())),
             nodes_.ids.list() ? "give ids as they were imported"
                               : fmt::format("give whole numbers from {} to {}", first, first + graph_->examples() - 1)};
   }

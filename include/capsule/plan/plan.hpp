@@ -6,7 +6,6 @@
 //   pack0...   for each input table, the rows that each capsule lacks of the one before it in the ring
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>

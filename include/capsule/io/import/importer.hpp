@@ -240,7 +240,7 @@ class Importer {
             fmt::format("give each {} from 1 to {}", outline.example_name(), highest_class));
     if (like_ && (like_->graphs() == 0) != (outline.graphs == 0)) {
       throw Error{fmt::format("the labels of {} belong to {}s, and those of this source to {}s", like_->path().string(),
-                              schema_of(*like_).example_name(), outline.example_name()),
+                              schema_of(*like_).examples.name, outline.example_name()),
                   "name a store of the same kind, or import afresh, without `ImportOptions::like`"};
     }
     if (like_ && like_->feature_width() != width_of(outline)) {
