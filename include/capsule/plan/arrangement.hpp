@@ -203,10 +203,9 @@ class Arrangement {
 
 /// Refuses a method whose scratch files would pass `--disk`, or fill the disk.
 inline void require_scratch(std::uint64_t bytes, std::uint64_t allowed, const fs::path& folder) {
-  if (allowed != 0 && bytes > allowed) {
-    throw Error{fmt::format("a disk budget of {} is too small for this method's scratch files", format_size(allowed)),
-                fmt::format("raise `Options::disk` to at least {}", format_size(bytes))};
-  }
+  require(allowed == 0 || bytes <= allowed,
+          fmt::format("a disk budget of {} is too small for this method's scratch files", format_size(allowed)),
+          fmt::format("raise `Options::disk` to at least {}", format_size(bytes)));
   require_disk(folder, bytes, fmt::format("this method's scratch in {}", folder.string()));
 }
 

@@ -40,11 +40,10 @@ namespace detail {
 
 /// Writes the ids, and the rows that nodes have: the old graph's, and then the newcomers'.
 inline void append_nodes(const Graph& old, const Graph& added, const IdMap& ids, const ImportJob& job) {
-  if (axes_of(old) != axes_of(added)) {
-    throw Error{fmt::format("a node of {} has {} coordinates, and a new one has {}", old.path().string(), axes_of(old),
-                            axes_of(added)),
-                "give the new nodes as many, with --coordinates"};
-  }
+  require(axes_of(old) == axes_of(added),
+          fmt::format("a node of {} has {} coordinates, and a new one has {}", old.path().string(), axes_of(old),
+                      axes_of(added)),
+          "give the new nodes as many, with --coordinates");
   for (const Column column : schema_of(added).columns) {
     if (column.over != Over::nodes || column.form != Form::rows || job.store.has(column)) continue;
     Appender out{job.store.create(column)};
@@ -186,11 +185,10 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   const Graph old = open(store);
   require_nodes_as_examples(old, "updated", "import all of it again");
   const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();
-  if ((additions.features.empty() && (!adds_something || !additions.coordinates.empty())) ||
-      !additions.adjacency.empty() || !additions.series.empty()) {
-    throw Error{"an update adds edges, labels, and new nodes with their features and coordinates",
-                "give `GraphFiles::edges`, `GraphFiles::labels` or `GraphFiles::features`"};
-  }
+  require((!additions.features.empty() || (adds_something && additions.coordinates.empty())) &&
+              additions.adjacency.empty() && additions.series.empty(),
+          "an update adds edges, labels, and new nodes with their features and coordinates",
+          "give `GraphFiles::edges`, `GraphFiles::labels` or `GraphFiles::features`");
   if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
                                std::ranges::max(partition->part_of) >= partition->parts)) {
     throw Error{"the partition is not one of " + old.path().string(), "partition the store again"};

@@ -24,10 +24,8 @@ struct Morton {
   static void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) {
     const Graph& graph = job.graph();
     const std::size_t axes = detail::axes_of(graph);
-    if (axes == 0) {
-      throw Error{graph.path().string() + " has no coordinates, which the Morton order needs",
-                  "import it with `GraphFiles::coordinates`, or choose another `Partitioner`"};
-    }
+    detail::require(axes != 0, graph.path().string() + " has no coordinates, which the Morton order needs",
+                    "import it with `GraphFiles::coordinates`, or choose another `Partitioner`");
     const auto share = detail::reserve_for(job, 32 * graph.nodes(), "the Morton order");
     detail::Scanner column{detail::open_column(graph, detail::stored::coordinates, context_of(job))};
     detail::for_each_graph(graph, context_of(job), [&](NodeId first, NodeId end) {
