@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -16,11 +17,6 @@
 #include "support/lifted.hpp"
 
 namespace capsule::test {
-
-/// What a test graph's edges have, if a model asks.
-inline float edge_feature(NodeId source, NodeId target, std::size_t column) {
-  return static_cast<float>((std::size_t{source} * 7 + std::size_t{target} * 13 + column * 5) % 17) / 8 - 1;
-}
 
 /// Every neighbour of some seeds, found by a plain breadth-first search.
 struct WholeBatch {
@@ -50,7 +46,7 @@ struct WholeBatch {
         for (const NodeId source : graph.neighbours[nodes[row]]) {
           sources.push_back(static_cast<std::uint32_t>(std::ranges::find(nodes, source) - nodes.begin()));
           if (sources.back() == nodes.size()) nodes.push_back(source);
-          for (std::size_t c = 0; c < edge_width; ++c) edge_table.push_back(edge_feature(source, nodes[row], c));
+          std::ranges::copy(edge_row_of(source, nodes[row], edge_width), std::back_inserter(edge_table));
         }
         offsets.push_back(static_cast<std::uint32_t>(sources.size()));
       }

@@ -1,6 +1,5 @@
 // The models that read edge features, under each method, against one batch of the whole graph.
 #include <cstddef>
-#include <cstdint>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -12,30 +11,6 @@
 namespace capsule::test {
 namespace {
 
-/// Each edge has two features, which are those that a Bench gives it.
-struct StoreOfEdgeModels {
-  ScratchFolder folder;
-  TestGraph data{GraphRecipe{.nodes = 300, .degree = 3, .hub_degree = 200}};
-  Graph graph = [&] {
-    const auto [sources, targets] = data.edge_ends();
-    std::vector<float> features;
-    for (std::size_t i = 0; i < 2 * sources.size(); ++i)
-      features.push_back(edge_feature(static_cast<NodeId>(sources[i / 2]), static_cast<NodeId>(targets[i / 2]), i % 2));
-    const std::vector<std::int64_t> train{data.train.begin(), data.train.end()};
-    import_graph(GraphSpans{.nodes = data.nodes,
-                            .sources = sources,
-                            .targets = targets,
-                            .features = data.features,
-                            .feature_width = data.width,
-                            .labels = data.labels,
-                            .train = train,
-                            .edge_features = features,
-                            .edge_feature_width = 2},
-                 folder / "store", {.memory = 16_MiB});
-    return open(folder / "store");
-  }();
-};
-
 std::vector<AnyModel> edge_models() {
   return {Stack<GineConv>{2, 8, 4, 0, Norm::layer},
           Stack<GatConv>{2, 8, 4, 0, Norm::none, false, {.heads = 2, .edge_features = true}},
@@ -43,7 +18,7 @@ std::vector<AnyModel> edge_models() {
 }
 
 TEST_CASE("GINE and attention over edge features have the whole graph's gradient and predictions") {
-  const StoreOfEdgeModels stored;
+  const Stored stored{GraphRecipe{.nodes = 300, .degree = 3, .hub_degree = 200, .edge_width = 2}};
   std::vector<NodeId> all(stored.data.nodes);
   std::iota(all.begin(), all.end(), 0U);
   const std::vector<std::pair<AnyMethod, Options>> ways{

@@ -44,7 +44,7 @@ inline void append_nodes(const Graph& old, const Graph& added, const IdMap& ids,
   require(axes_of(old) == axes_of(added),
           fmt::format("a node of {} has {} coordinates, and a new one has {}", old.path().string(), axes_of(old),
                       axes_of(added)),
-          "give the new nodes as many, with --coordinates");
+          "give the new nodes as many, with `GraphFiles::coordinates`");
   for (const Column column : schema_of(added).columns) {
     if (column.over != Over::nodes || column.form != Form::rows || job.store.has(column)) continue;
     Appender out{job.store.create(column)};

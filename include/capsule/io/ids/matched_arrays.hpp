@@ -36,7 +36,7 @@ Rows matched_rows(Rows rows, const Nodes& nodes, Context& context) {
 }
 
 inline SplitPart matched_splits(const SplitArrays& arrays, const Nodes& nodes, Context& context) {
-  struct Member {
+  struct Listing {
     std::int64_t place;
     Split split;
     bool is_place;  // Then it is that node, whatever its id.
@@ -47,7 +47,7 @@ inline SplitPart matched_splits(const SplitArrays& arrays, const Nodes& nodes, C
     const auto add = [&](Split split, std::span<const std::int64_t> numbers, std::optional<std::int64_t> first_id) {
       for (const std::int64_t number : numbers) {
         asked.push(Id::in(std::to_string(first_id.value_or(0) + number)));
-        members.push(Member{number, split, !first_id});
+        members.push(Listing{number, split, !first_id});
       }
     };
     std::optional<bool> rows_are_ids;
@@ -66,9 +66,9 @@ inline SplitPart matched_splits(const SplitArrays& arrays, const Nodes& nodes, C
     Scanner owners{found};
     Scanner members{all};
     for_each_id(ids, [&](Id id) {
-      const auto [place, split, is_place] = members.read<Member>();
+      const auto [place, split, is_place] = members.read<Listing>();
       const auto owner = owners.read<NodeId>();
-      if (is_place || owner < two_nodes) return out.push(Member{is_place ? place : owner, split, true});
+      if (is_place || owner < two_nodes) return out.push(Listing{is_place ? place : owner, split, true});
       throw Error{fmt::format("{}, the {} split: {}", arrays.name(), name_of(split), nodes.unknown(id).cause),
                   "list the nodes by their ids, or give masks or a table"};
     });
@@ -76,7 +76,7 @@ inline SplitPart matched_splits(const SplitArrays& arrays, const Nodes& nodes, C
   const auto read = [matched](const SplitSink& sink, Context&) {
     sink(Split::train, {});  // A split that is given empty is still given.
     for (Scanner members{matched}; !members.done();) {
-      const auto member = members.read<Member>();
+      const auto member = members.read<Listing>();
       sink(member.split, {&member.place, 1});
     }
   };
