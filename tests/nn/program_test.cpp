@@ -170,8 +170,9 @@ TEST_CASE("an edge's features are its own, an added self loop has zeros, and a s
       for (std::size_t column = 0; column < 2; ++column) {
         double& sum = expected.emplace_back(loops == SelfLoops::one_each ? 1 : 0);
         for (const NodeId source : graph.neighbours[target])
-          sum +=
-              loops == SelfLoops::one_each && source == target ? 0 : edge_row_of(source, target, column + 1).back() + 1;
+          sum += loops == SelfLoops::one_each && source == target
+                     ? 0
+                     : edge_row_of(source, target, column + 1).back() + 1.0;
       }
     }
     CHECK(Bench{graph, record_model(Summed{loops}, 3, 2), seeds}.output() == expected);
