@@ -35,6 +35,7 @@ class Listed : public Base {
   template <class... BaseArguments>
   explicit Listed(ExampleList list, const BaseArguments&... arguments) : Base{arguments...}, list_{list} {
     this->shape = {.listed_ends = list.arity,
+                   .ends = list.arity,
                    .swapped_ends = list.negatives,
                    .shares_nodes = true,
                    .whole_batches = true,

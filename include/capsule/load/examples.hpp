@@ -39,10 +39,10 @@ struct SeedCounts {
 
 struct ExampleShape {
   std::size_t label_words = 1;
-  bool has_targets = false;        // Those words are a row of the store's targets.
-  std::size_t listed_ends = 1;     // The ends that a plan knows of.
-  std::size_t ends = listed_ends;  // With those that are drawn for each batch.
-  std::size_t hops_to_ends = 0;    // How far from the listed ends the drawn ones may lie.
+  bool has_targets = false;      // Those words are a row of the store's targets.
+  std::size_t listed_ends = 1;   // The ends that a plan knows of.
+  std::size_t ends = 1;          // With those that are drawn for each batch.
+  std::size_t hops_to_ends = 0;  // How far from the listed ends the drawn ones may lie.
   std::size_t swapped_ends = 0;  // So many of the last listed ends are swapped among the examples, anew in each epoch.
   bool shares_nodes = false;     // Two examples of a batch may. Else example i is the batch's seed i.
   bool whole_batches = false;    // No batch is cut up, or spans two capsules.
