@@ -35,6 +35,7 @@ class Buffer {
     size_ = std::exchange(other.size_, 0);
     return *this;
   }
+  [[gnu::noinline]] ~Buffer() = default;  // Inline, it is compiled again on every path that an exception may take.
 
   [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -62,7 +63,7 @@ class Arena {
   }
 
   /// Counts memory that lives elsewhere against the budget, for as long as the result is kept.
-  [[nodiscard]] std::shared_ptr<void> reserve(std::size_t count, std::size_t element_bytes) const {
+  [[nodiscard, gnu::noinline]] std::shared_ptr<void> reserve(std::size_t count, std::size_t element_bytes) const {
     const std::size_t bytes = charge(std::min(count, beyond_any_machine / element_bytes) * element_bytes);
     ledger_->take(bytes);
     return {nullptr, [ledger = ledger_, bytes](void* /*nothing*/) { ledger->give_back(bytes); }};
@@ -120,7 +121,8 @@ class Arena {
   // An absurd count is held to this, so that it is refused and does not wrap round to a small size.
   static constexpr std::size_t beyond_any_machine = std::size_t{1} << 62U;
 
-  [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t element_bytes) const {
+  [[nodiscard, gnu::noinline]] std::shared_ptr<void> allocate_bytes(std::size_t count,
+                                                                    std::size_t element_bytes) const {
     const std::shared_ptr<void> share = reserve(count, element_bytes);
     const std::size_t bytes = count * element_bytes;
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)

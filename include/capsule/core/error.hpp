@@ -13,13 +13,14 @@ namespace capsule {
 
 class Error : public std::runtime_error {
  public:
-  Error(std::string_view cause, std::string_view remedy) : std::runtime_error{fmt::format("{}; {}", cause, remedy)} {}
+  [[gnu::noinline]] Error(std::string_view cause, std::string_view remedy)
+      : std::runtime_error{fmt::format("{}; {}", cause, remedy)} {}
 };
 
 /// Thrown by work whose stop token was triggered.
 class Cancelled : public Error {
  public:
-  Cancelled() : Error{"stopped on request", "nothing was left half written"} {}
+  [[gnu::noinline]] Cancelled() : Error{"stopped on request", "nothing was left half written"} {}
 };
 
 namespace detail {

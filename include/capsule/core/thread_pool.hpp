@@ -30,7 +30,7 @@ class ThreadPool {
   [[nodiscard]] std::size_t threads() const { return workers_.size() + 1; }
 
   /// Calls `task(i)` for each i in [0, count). The first exception reaches the caller.
-  void run(std::size_t count, FunctionRef<void(std::size_t)> task) {
+  [[gnu::noinline]] void run(std::size_t count, FunctionRef<void(std::size_t)> task) {
     if (count > 1 && !workers_.empty()) return run_beside(count, task, [] {});
     for (std::size_t i = 0; i < count; ++i) task(i);
   }
@@ -52,7 +52,8 @@ class ThreadPool {
   }
 
   /// Calls `body(begin, end)` on consecutive ranges of `grain` indices. The cuts do not depend on the thread count.
-  void run_ranges(std::size_t count, std::size_t grain, FunctionRef<void(std::size_t, std::size_t)> body) {
+  [[gnu::noinline]] void run_ranges(std::size_t count, std::size_t grain,
+                                    FunctionRef<void(std::size_t, std::size_t)> body) {
     run(divide_up(count, grain), [&](std::size_t i) { body(i * grain, std::min(count, (i + 1) * grain)); });
   }
 

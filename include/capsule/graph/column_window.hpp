@@ -56,7 +56,7 @@ class ColumnWindow {
 
  private:
   // A jump reads only what is asked for. Reads in order, or nearly, take twice as much each time.
-  void fetch(std::uint64_t begin, std::uint64_t end) {
+  [[gnu::noinline]] void fetch(std::uint64_t begin, std::uint64_t end) {
     const bool holds_all = buffer_.size() == end_;
     const std::size_t wanted = std::max(end - begin, begin - first_ < 2 * held_ + 4 * page_bytes ? 2 * held_ : 0);
     held_ = 0;  // In case the read fails.

@@ -64,7 +64,7 @@ constexpr std::optional<Aggregation> aggregation_of(InputTable table) {
   return table < InputTable::features ? std::optional{static_cast<Aggregation>(table)} : std::nullopt;
 }
 
-inline std::size_t width_of(InputTable table, const Graph& graph) {
+[[gnu::noinline]] inline std::size_t width_of(InputTable table, const Graph& graph) {
   if (table <= InputTable::features) return graph.feature_width();
   return table == InputTable::targets ? graph.outputs() : table == InputTable::offsets ? 2 : 1;
 }

@@ -88,13 +88,15 @@ class Bundle {
   [[nodiscard]] std::uint64_t fingerprint() const { return fingerprint_; }
 
   [[nodiscard]] const std::map<std::string, ColumnInfo, std::less<>>& columns() const { return columns_; }
-  [[nodiscard]] bool has(std::string_view name) const { return columns_.contains(name) || attributes_.contains(name); }
-  [[nodiscard]] const ColumnInfo& column(std::string_view name) const { return find(columns_, name); }
+  [[nodiscard, gnu::noinline]] bool has(std::string_view name) const {
+    return columns_.contains(name) || attributes_.contains(name);
+  }
+  [[nodiscard, gnu::noinline]] const ColumnInfo& column(std::string_view name) const { return find(columns_, name); }
   [[nodiscard]] const std::map<std::string, std::string, std::less<>>& attributes() const { return attributes_; }
   [[nodiscard]] const std::string& text(std::string_view name) const { return find(attributes_, name); }
 
   template <class T>
-  [[nodiscard]] T number(std::string_view name) const {
+  [[nodiscard, gnu::noinline]] T number(std::string_view name) const {
     const std::string& digits = text(name);
     T value{};
     if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc{}) {
@@ -109,7 +111,7 @@ class Bundle {
     return total;
   }
 
-  [[nodiscard]] Extent open(std::string_view name, Context& context) const {
+  [[nodiscard, gnu::noinline]] Extent open(std::string_view name, Context& context) const {
     Extent extent{PagedFile::open(path_ / name, std::string{kind_.remedy}, context), 0, column(name).bytes};
     if (read_manifest() != manifest_) {
       throw Error{fmt::format("{} was replaced while it was in use", path_.string()), "open it again"};

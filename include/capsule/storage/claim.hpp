@@ -164,7 +164,7 @@ class Claim {
     }};
   }
 
-  void release() {
+  [[gnu::noinline]] void release() {
     toucher_ = {};
     record_ = {};  // NFS cannot remove a folder that holds an open file.
     std::error_code ignored;

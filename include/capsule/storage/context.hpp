@@ -25,17 +25,17 @@ namespace capsule::detail {
 
 class Context {
  public:
-  Context(Budget granted, std::size_t threads, Monitor monitor = {})
+  [[gnu::noinline]] Context(Budget granted, std::size_t threads, Monitor monitor = {})
       : budget{granted}, arena{budget.usable()}, pool{budget.threads(threads)}, monitor_{std::move(monitor)} {}
 
   /// Tells the user something, once.
-  void notice(std::string_view message) {
+  [[gnu::noinline]] void notice(std::string_view message) {
     const std::scoped_lock lock{mutex_};
     if (monitor_.log && said_.emplace(message).second) monitor_.log(message);
   }
 
   /// Long loops call this often: it is also where they notice a request to stop.
-  void report(const Progress& progress) {
+  [[gnu::noinline]] void report(const Progress& progress) {
     check_stop();
     const std::scoped_lock lock{mutex_};
     if (monitor_.progress) monitor_.progress(progress);

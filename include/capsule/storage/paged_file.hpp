@@ -29,6 +29,11 @@ namespace capsule::detail {
 class PagedFile {
  public:
   PagedFile() = default;
+  PagedFile(const PagedFile&) = default;
+  PagedFile(PagedFile&&) = default;
+  PagedFile& operator=(const PagedFile&) = default;
+  PagedFile& operator=(PagedFile&&) = default;
+  [[gnu::noinline]] ~PagedFile() = default;  // As for a Buffer.
 
   /// Reads go through the context's storage backend. `remedy` is what to tell a user who finds the file damaged.
   static PagedFile open(const fs::path& path, std::string remedy, Context& context) {
@@ -58,7 +63,7 @@ class PagedFile {
 
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
-  void read(std::span<const ReadRequest> requests) const {
+  [[gnu::noinline]] void read(std::span<const ReadRequest> requests) const {
     if (state_->reader) {
       state_->reader(requests);
     } else {
@@ -73,7 +78,7 @@ class PagedFile {
   void read(std::uint64_t offset, std::span<std::byte> pages) const { read(std::array{ReadRequest{offset, pages}}); }
 
   /// Each page of a file that is kept is written at most once.
-  void write(std::uint64_t offset, std::span<const std::byte> pages) const {
+  [[gnu::noinline]] void write(std::uint64_t offset, std::span<const std::byte> pages) const {
     state_->data.write(offset, pages);
     state_->context->bytes_written += pages.size();
     hash_pages(offset, pages, [&](std::uint64_t first_page, std::span<const std::uint64_t> hashes) {

@@ -1,5 +1,6 @@
 // Sequential reading and writing of a paged file through one bounded buffer. A large buffer is used in two halves,
 // so that the disk works on one while the caller works on the other.
+// What happens once for a buffer is kept out of line, or each of the many loops over a stream would hold a copy.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +28,7 @@ std::span<T> view_as(std::span<Byte> bytes) {
 /// One buffer, or two that take turns with a transfer in the background. Never takes more than `bytes`.
 class DoubleBuffer {
  public:
-  DoubleBuffer(const Arena& arena, std::size_t bytes) {
+  [[gnu::noinline]] DoubleBuffer(const Arena& arena, std::size_t bytes) {
     const std::size_t halves = bytes >= worth_a_thread ? 2 : 1;
     const std::size_t size = std::max(page_bytes, round_down(bytes / halves, page_bytes));
     memory_ = arena.allocate<std::byte>(halves * size);
@@ -36,12 +37,13 @@ class DoubleBuffer {
   }
   DoubleBuffer(DoubleBuffer&&) = default;
   DoubleBuffer& operator=(DoubleBuffer&&) = delete;  // It would free memory that a transfer still uses.
+  [[gnu::noinline]] ~DoubleBuffer() = default;
 
   [[nodiscard]] std::span<std::byte> front() const { return front_; }
   [[nodiscard]] std::span<std::byte> back() const { return back_; }
 
   /// With one buffer the transfer is put off until wait().
-  void start(std::function<void()> transfer) {
+  [[gnu::noinline]] void start(std::function<void()> transfer) {
     if (is_double()) {
       transfer_ = Background{std::move(transfer)};
     } else {
@@ -49,7 +51,7 @@ class DoubleBuffer {
     }
   }
 
-  void wait() {
+  [[gnu::noinline]] void wait() {
     transfer_.wait();
     if (put_off_) std::exchange(put_off_, nullptr)();
   }
@@ -71,7 +73,7 @@ class Scanner {
  public:
   explicit Scanner(const Extent& extent) : Scanner{extent, extent.file.context().stream_bytes()} {}
 
-  Scanner(const Extent& extent, std::size_t buffer_bytes)
+  [[gnu::noinline]] Scanner(const Extent& extent, std::size_t buffer_bytes)
       : file_{extent.file},
         position_{extent.offset},
         end_{extent.offset + extent.bytes},
@@ -100,12 +102,7 @@ class Scanner {
   /// Copies out exactly this many elements.
   template <class T>
   void read(std::span<T> into) {
-    if (into.size_bytes() > end_ - position_) throw Error{"a file ends before its records do", "make it again"};
-    for (auto rest = std::as_writable_bytes(into); !rest.empty();) {
-      const auto piece = next<std::byte>(rest.size());
-      std::memcpy(rest.data(), piece.data(), piece.size());
-      rest = rest.subspan(piece.size());
-    }
+    read_bytes(std::as_writable_bytes(into));
   }
 
   template <class T>
@@ -126,13 +123,22 @@ class Scanner {
   }
 
  private:
-  void fetch_ahead() {
+  [[gnu::noinline]] void read_bytes(std::span<std::byte> rest) {
+    if (rest.size() > end_ - position_) throw Error{"a file ends before its records do", "make it again"};
+    while (!rest.empty()) {
+      const auto piece = next<std::byte>(rest.size());
+      std::memcpy(rest.data(), piece.data(), piece.size());
+      rest = rest.subspan(piece.size());
+    }
+  }
+
+  [[gnu::noinline]] void fetch_ahead() {
     if (fetched_ >= end_ || done()) return;
     const auto pages = buffer_.back().first(std::min(buffer_.back().size(), round_up(end_, page_bytes) - fetched_));
     buffer_.start([file = file_, offset = fetched_, pages] { file.read(offset, pages); });
   }
 
-  void advance() {
+  [[gnu::noinline]] void advance() {
     file_.context().check_stop();
     buffer_.wait();
     buffer_.flip();
@@ -155,20 +161,14 @@ class Appender {
   explicit Appender(const PagedFile& file, std::uint64_t offset = 0)
       : Appender{file, offset, file.context().stream_bytes()} {}
 
-  Appender(PagedFile file, std::uint64_t offset, std::size_t buffer_bytes)
+  [[gnu::noinline]] Appender(PagedFile file, std::uint64_t offset, std::size_t buffer_bytes)
       : file_{std::move(file)}, begin_{offset}, flushed_{offset}, buffer_{file_.context().arena, buffer_bytes} {
     assert(offset % page_bytes == 0);
   }
 
   template <class T>
   void append(std::span<T> elements) {
-    for (auto rest = std::as_bytes(elements); !rest.empty();) {
-      const std::size_t bytes = std::min(rest.size(), buffer_.front().size() - filled_);
-      std::memcpy(buffer_.front().data() + filled_, rest.data(), bytes);
-      rest = rest.subspan(bytes);
-      filled_ += bytes;
-      if (filled_ == buffer_.front().size()) flush();
-    }
+    append_bytes(std::as_bytes(elements));
   }
 
   template <class T>
@@ -190,7 +190,7 @@ class Appender {
   [[nodiscard]] std::uint64_t position() const { return flushed_ + filled_; }
 
   /// Returns what was written, without the padding of its last page.
-  Extent finish() {
+  [[gnu::noinline]] Extent finish() {
     Extent written{file_, begin_, position() - begin_};
     align();
     if (filled_ != 0) flush();
@@ -199,7 +199,17 @@ class Appender {
   }
 
  private:
-  void flush() {
+  [[gnu::noinline]] void append_bytes(std::span<const std::byte> rest) {
+    while (!rest.empty()) {
+      const std::size_t bytes = std::min(rest.size(), buffer_.front().size() - filled_);
+      std::memcpy(buffer_.front().data() + filled_, rest.data(), bytes);
+      rest = rest.subspan(bytes);
+      filled_ += bytes;
+      if (filled_ == buffer_.front().size()) flush();
+    }
+  }
+
+  [[gnu::noinline]] void flush() {
     file_.context().check_stop();
     buffer_.wait();
     buffer_.start(

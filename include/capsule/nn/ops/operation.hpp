@@ -2,10 +2,10 @@
 // passes side by side. To add one, write it in this folder and list it in AnyOperation (nn/program/program.hpp).
 #pragma once
 
-#include <any>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -70,14 +70,17 @@ class OneOf {
  public:
   template <class K>
     requires(std::same_as<K, Kinds> || ...)
-  OneOf(K kind) : held_{std::move(kind)}, traits_{&K::traits}, place_{place_of<K>()} {}  // NOLINT(*-explicit-*)
+  OneOf(K kind)  // NOLINT(*-explicit-*)
+      : held_{static_cast<const void*>(new K(std::move(kind))), &destroy<K>},
+        traits_{&K::traits},
+        place_{place_of<K>()} {}
 
   [[nodiscard]] const Traits& traits() const { return *traits_; }
 
   /// Null if it is another.
   template <class K>
   [[nodiscard]] const K* as() const {
-    return place_ == place_of<K>() ? std::any_cast<K>(&held_) : nullptr;
+    return place_ == place_of<K>() ? static_cast<const K*>(held_.get()) : nullptr;
   }
 
   template <class Use>
@@ -93,7 +96,13 @@ class OneOf {
     return place;
   }
 
-  std::any held_;
+  // With this and a void pointer, all kinds share one type of control block.
+  template <class K>
+  static void destroy(const void* kind) {
+    delete static_cast<const K*>(kind);
+  }
+
+  std::shared_ptr<const void> held_;
   const Traits* traits_;
   std::size_t place_;
 };
