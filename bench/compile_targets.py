@@ -20,4 +20,6 @@ def compile_time(bench: Bench) -> Iterator[Row]:
         yield Row(f"the README's example at -O2, {way}", f"{seconds:.1f} s", "under 15 s", seconds < 15)
     seconds = seconds_for(shortest, "-O2", compiled, "-include", "capsule/capsule.hpp")
     yield Row("the first, with all of `capsule.hpp` included", f"{seconds:.1f} s")
-    yield Row("`capsule::compiled` itself, once", f"{seconds_for('src/compiled.cpp', '-O3', compiled):.0f} s")
+    units = [seconds_for(str(unit), "-O3", compiled) for unit in HERE.parent.glob("src/*.cpp")]
+    yield Row(f"`capsule::compiled` itself, once: its {len(units)} units in turn", f"{sum(units):.0f} s")
+    yield Row("the longest of them", f"{max(units):.0f} s")

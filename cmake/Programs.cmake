@@ -15,7 +15,10 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
-if(CAPSULE_QUICK OR CAPSULE_SANITIZE)
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
+  # These files take GCC a gigabyte anyway, so collecting its garbage before then is time lost.
+  string(APPEND CMAKE_CXX_FLAGS " --param=ggc-min-heapsize=1200000")
+elseif(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -Og)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # At -Og it finds uninitialised values in the standard library that are not. Collecting its garbage less often
