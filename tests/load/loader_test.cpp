@@ -167,6 +167,39 @@ TEST_CASE("neighbours are drawn uniformly, the first and the last too") {
   }
 }
 
+TEST_CASE("a list that is too long for its capsule keeps each copy of an edge as often as any other") {
+  // Every node hears 40 times from node 0. An edge's feature is the number of its copy.
+  constexpr std::size_t nodes = 4000;
+  constexpr std::size_t copies = 40;
+  const std::vector<std::int64_t> zeros(nodes * copies);
+  std::vector<std::int64_t> targets;
+  std::vector<float> numbers;
+  for (std::size_t edge = 0; edge < zeros.size(); ++edge) {
+    targets.push_back(static_cast<std::int64_t>(edge / copies));
+    numbers.push_back(static_cast<float>(edge % copies));
+  }
+  const ScratchFolder folder;
+  import_graph(GraphSpans{.nodes = nodes,
+                          .sources = zeros,
+                          .targets = targets,
+                          .features = std::span{numbers}.first(nodes),
+                          .feature_width = 1,
+                          .labels = std::span{zeros}.first(nodes),
+                          .edge_features = numbers,
+                          .edge_feature_width = 1},
+               folder / "store", {.memory = 16_MiB, .split = {1, 0, 0}});
+  Loader loader{open(folder / "store"), {.memory = 8_MiB, .device_memory = 250_KiB, .fanout = {1}, .batch_size = 100}};
+  REQUIRE(loader.plan().dropped_weight > 0.1);
+  std::vector<double> drawn(copies);
+  for (const Batch& batch : loader) {
+    const Matrix<const float> rows = batch.relations[0].features;
+    for (std::size_t edge = 0; edge < rows.rows; ++edge) ++drawn.at(static_cast<std::size_t>(rows(edge, 0)));
+  }
+  double chi_square = 0;
+  for (const double count : drawn) chi_square += (count - 100) * (count - 100) / 100;
+  CHECK(chi_square < 72.1);  // 39 degrees of freedom, at 0.1%.
+}
+
 TEST_CASE("the batches depend on the seed, and not on threads or storage") {
   const Stored stored{wide};
   const auto trace = [&](const AnyStorage& storage, std::size_t threads, std::uint64_t seed = 0) {

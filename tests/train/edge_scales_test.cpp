@@ -1,5 +1,6 @@
 // What a trainer makes of the edges' features: their scales, where those are kept, and which edges may count.
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -9,7 +10,11 @@
 #include <vector>
 
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 
+#include <capsule/io/readers.hpp>
+
+#include "support/numpy_files.hpp"
 #include "support/trainers.hpp"
 
 namespace capsule::test {
@@ -112,6 +117,48 @@ TEST_CASE("no weight of a model of links depends on the features of a held-out e
   CHECK((weights_with("test", Split::test) == plain));
   CHECK((weights_with("val", Split::val) == plain));
   CHECK((weights_with("train", Split::train) != plain));
+}
+
+TEST_CASE("a series holds out time steps and no edge, so all of its edges set their scale") {
+  const ScratchFolder folder;
+  constexpr std::size_t nodes = 100;  // More than there are steps.
+  std::string roads = "source,target,km\n";
+  std::string speeds;
+  for (std::size_t node = 0; node < nodes; ++node)
+    roads += fmt::format("{},{},{}\n", (node + 1) % nodes, node, node >= 10 && node < 20 ? 9 : 1);
+  for (std::size_t i = 0; i < 20 * nodes; ++i)
+    speeds += fmt::format("{}.5{}", i % 7, (i + 1) % nodes == 0 ? '\n' : ',');
+  import_graph(GraphFiles{.edges = {save(folder / "roads.csv", roads)}, .series = {save(folder / "speed.csv", speeds)}},
+               folder / "store", {.memory = 16_MiB, .table = {.edge_feature_columns = {"km"}}});
+  detail::Context context{{1_MiB, false}, 1};
+  const detail::FeatureScales scales = detail::fit_edge_scales(open(folder / "store"), context);
+  CHECK(scales.factors()[0] == doctest::Approx(1 / std::sqrt((90 + 10 * 81) / 100.0)));
+}
+
+TEST_CASE("the budget that a refusal names is enough to predict, and has no room for edge features that go unread") {
+  const ScratchFolder folder;
+  const auto least_for = [&](std::size_t width, const AnyModel& model) {
+    const std::vector<std::int64_t> ends{0, 1, 2, 0};
+    const std::vector<float> values(3 * std::max<std::size_t>(width, 1), 2);
+    import_graph(GraphSpans{.nodes = 3,
+                            .sources = std::span{ends}.first(3),
+                            .targets = std::span{ends}.last(3),
+                            .features = std::span{values}.first(3),
+                            .feature_width = 1,
+                            .labels = std::span{ends}.first(3),
+                            .edge_features = std::span{values}.first(3 * width),
+                            .edge_feature_width = width},
+                 folder / "store", {.memory = 16_MiB, .force = true});
+    const auto predict_in = [&](std::size_t memory) {
+      OutOfCoreTrainer trainer{open(folder / "store"), model, {.memory = memory}};
+      return predicted(trainer);
+    };
+    const std::size_t least = size_named_in(error_of([&] { return predict_in(1); }));
+    CHECK(predict_in(least).size() == 9);
+    return least;
+  };
+  CHECK(least_for(8000, SageConv{1, 3}) == least_for(0, SageConv{1, 3}));
+  CHECK(least_for(8000, GineConv{1, 3}) > 4_MiB);
 }
 
 /// For each graph, the sum of its edges' features.

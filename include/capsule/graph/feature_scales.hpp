@@ -101,9 +101,8 @@ class NonZeros {
   std::array<float, 64> sample_{};
 };
 
-/// Of the nodes' features, or of the edges'.
-inline std::size_t bytes_to_fit_scales(const Graph& graph) {
-  const std::size_t width = std::max(graph.feature_width(), graph.edge_feature_width());
+/// For rows of this width: the nodes' features, or the edges'.
+inline std::size_t bytes_to_fit_scales(const Graph& graph, std::size_t width) {
   return Arena::charge(2 * width * sizeof(NonZeros)) + Arena::charge(width * sizeof(float)) +
          NodeSet::bytes_for(graph.examples()) + 128_KiB;
 }
@@ -122,10 +121,11 @@ FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& 
   const Buffer<NonZeros> columns = context.arena.allocate<NonZeros>(2 * width);
   const Buffer<float> row = context.arena.allocate<float>(width);
   std::ranges::fill(columns, NonZeros{});
+  const bool holds_out_nodes = graph.steps() == 0;
   Scanner rows{table.extent};
   std::uint64_t fitted_rows = 0;
   for_each_node(graph, context, [&](NodeId node, NodeId example) {
-    const bool is_held_out = held_out.contains(example);
+    const bool is_held_out = holds_out_nodes && held_out.contains(example);
     NonZeros* const own = &columns[is_held_out ? width : 0];
     for (std::uint64_t left = count_rows(); left != 0; --left) {
       fitted_rows += is_held_out ? 0 : 1;
@@ -154,7 +154,7 @@ inline FeatureScales fit_scales(const Graph& graph, Context& context) {
   return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
 }
 
-/// An edge is held out with its target.
+/// An edge is held out with its target, and so never in a series.
 inline FeatureScales fit_edge_scales(const Graph& graph, Context& context) {
   Scanner offsets{open_column(graph, stored::offsets, context), Context::smallest_stream_bytes};
   auto end = offsets.read<std::uint64_t>();

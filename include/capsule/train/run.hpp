@@ -151,7 +151,7 @@ class Run {
     fit_task();
     Demand demand = resting_demand();
     demand.host_bytes += Arena::charge(listed * sizeof(NodeId));
-    demand.require(*session);
+    demand.require(*session, 0, [least = preparation_bytes()](std::size_t /*memory*/) { return least; });
     drop_spoilt_method();
     if (method) method->unload();
     prepare_graph();
@@ -174,7 +174,8 @@ class Run {
 
   [[nodiscard]] std::size_t preparation_bytes() const {
     const auto edges = overlay();
-    return std::max(edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph()));
+    const std::size_t width = std::max(graph().feature_width(), recording.edge_feature_width());
+    return std::max(edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width));
   }
 
   /// The graph as the model sees it. Held-out edges go first, so that no scale depends on them.

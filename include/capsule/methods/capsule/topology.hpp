@@ -189,7 +189,9 @@ class TopologyWriter {
         unseen = found[row];
         wanted = stored_[row] = static_cast<std::uint32_t>(std::min<std::size_t>(unseen, longest));
       }
-      if (wanted == unseen || random[members_[row].node][edge.source].below(unseen) < wanted) {
+      // Repeats that have rows of their own differ, so each needs a draw of its own.
+      const std::uint32_t lot = rows_.empty() ? edge.source : edge.rank;
+      if (wanted == unseen || random[members_[row].node][lot].below(unseen) < wanted) {
         keep_edge(edges++, edge);
         --wanted;
       }
