@@ -19,10 +19,10 @@ if(CAPSULE_QUICK) # Neither part is optimised.
 else()
   add_library(capsule_command_hot OBJECT ${hot_sources}) # It takes longer, and so is started first.
   set_target_properties(capsule_command_hot PROPERTIES UNITY_BUILD ${capsule_joins_files} UNITY_BUILD_BATCH_SIZE 0)
-  # The engine has the loops that -O3 speeds up. Most of this part is the readers' checks and messages, on which GCC
-  # would spend time for nothing: inlining them, scheduling them, and tracking the lives of their temporaries.
-  set(shortcuts -fno-inline-functions -fno-schedule-insns2 -fno-lifetime-dse -fstack-reuse=none)
-  target_compile_options(capsule_command_hot PRIVATE "$<$<CONFIG:Release>:-O2;$<$<CXX_COMPILER_ID:GNU>:${shortcuts}>>")
+  # The engine has the loops that -O3 speeds up. Most of this part is the readers' checks and messages, and GCC, which
+  # inlines what pays best first, would go on to inline those until the file had grown by 40%.
+  set(options -O2 $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=15>)
+  target_compile_options(capsule_command_hot PRIVATE "$<$<CONFIG:Release>:${options}>")
   list(PREPEND parts capsule_command_hot)
   add_library(capsule_command_cold OBJECT ${cold_sources})
   target_compile_options(capsule_command_cold PRIVATE -O0)

@@ -16,8 +16,8 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CAPSULE_QUICK AND NOT CAPSULE_SANITIZE)
-  # These files take GCC a gigabyte anyway, so collecting its garbage before then is time lost.
-  string(APPEND CMAKE_CXX_FLAGS " --param=ggc-min-heapsize=1200000")
+  # These files take GCC over a gigabyte anyway, and most of that stays alive, so collecting its garbage is time lost.
+  string(APPEND CMAKE_CXX_FLAGS " --param=ggc-min-heapsize=1200000 --param=ggc-min-expand=300")
 elseif(CAPSULE_QUICK OR CAPSULE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -Og)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
