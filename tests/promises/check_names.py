@@ -7,7 +7,8 @@ ROOT = Path(__file__).resolve().parents[2]
 # The command uses those that need MPI or nvcc.
 USERS = ["tests/promises/names_test.cpp", "cli/launch.cpp", "cli/cuda_trainer.cu"]
 TYPE = re.compile(r"(?:class|struct|enum class|concept|using) (\w+)")
-FUNCTION = re.compile(r'(?!template|static_assert|[ /#}\n])[^=(]*?(?:operator"")?(\w+) ?[(={]')
+# A member that is defined outside its class declares no name.
+FUNCTION = re.compile(r'(?!template|static_assert|[ /#}\n]|[^=(]*::\w+\()[^=(]*?(?:operator"")?(\w+) ?[(={]')
 
 
 def public_names(header):
