@@ -160,7 +160,7 @@ class Store:
 
     @property
     def edge_index(self) -> NDArray[np.int64]:
-        """Sources above targets, in order of target and then source. `e_id` counts in this order, unless edges have ids."""
+        """Sources above targets, by target and then source. `e_id` counts in this order, unless edges have ids."""
         edges = np.empty((2, self.num_edges), np.int64)
         edges[0] = self._read("sources")
         edges[1] = np.repeat(np.arange(self.num_nodes, dtype=np.uint32), self.in_degrees())

@@ -34,12 +34,13 @@ class Listed : public Base {
  public:
   template <class... BaseArguments>
   explicit Listed(ExampleList list, const BaseArguments&... arguments) : Base{arguments...}, list_{list} {
-    this->shape = {.listed_ends = list.arity,
-                   .ends = list.arity,
-                   .swapped_ends = list.negatives,
-                   .shares_nodes = true,
-                   .whole_batches = true,
-                   .in_order = list.in_order};
+    // Without the type, nvcc drops the designators where the left side is dependent.
+    this->shape = ExampleShape{.listed_ends = list.arity,
+                               .ends = list.arity,
+                               .swapped_ends = list.negatives,
+                               .shares_nodes = true,
+                               .whole_batches = true,
+                               .in_order = list.in_order};
   }
 
   [[nodiscard]] std::size_t count(const Graph& /*graph*/, Split split) const override {
