@@ -41,13 +41,13 @@ TEST_CASE("gine learns a label that only the edges' features hold, and a run kee
   shell.check_refused("train bare --out refused --model gine", 1, "--model gine reads edge features");
 
   for (const std::string model : {"gat", "gatv2"}) {
-    shell.succeed("train paid --out with --model " + model + shape);
+    shell.succeed(fmt::format("train paid --out with --model {}{}", model, shape));
     CHECK(contains(shell.text_of("with/model.safetensors"), "lin_edge.weight"));
     shell.succeed("predict with --out with.npy");
     for (const std::string other : {"bare", "fees"})
       shell.check_refused("predict with --out with.npy --store " + other, 1, "the edge features of");
 
-    shell.succeed("train bare --out without --model " + model + shape);
+    shell.succeed(fmt::format("train bare --out without --model {}{}", model, shape));
     shell.succeed("predict without --out bare.npy");
     shell.succeed("predict without --out paid.npy --store paid");
     CHECK(mismatch(floats_in(shell.folder / "bare.npy"), floats_in(shell.folder / "paid.npy")) == 0);

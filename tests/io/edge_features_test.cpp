@@ -292,8 +292,8 @@ TEST_CASE("rows are sorted stably, even where they must be dealt twice") {
     row.back() = ~number;
     return row;
   };
-  std::vector<Row> expected;
-  for (std::size_t i = 0; i < rows; ++i) expected.push_back(row_at(i));
+  std::vector<Row> expected(rows);
+  for (std::size_t i = 0; i < rows; ++i) expected[i] = row_at(i);
   std::vector<Row> found;
   const auto scan = [&](const detail::KeyedRowSink& sink) {
     for (const Row& row : expected) sink(row[0], std::as_bytes(std::span{row}));

@@ -188,8 +188,8 @@ TEST_CASE("batches of small graphs have each edge's own features, from memory an
     // Predictions are in the labels' unit, which is a straight line through the model's outputs.
     const std::vector<float> found = predicted(trainer);
     const double slope = (found[1] - found[0]) / (expected[1] - expected[0]);
-    std::vector<double> in_unit;
-    for (const double sum : expected) in_unit.push_back(found[0] + slope * (sum - expected[0]));
+    std::vector<double> in_unit = expected;
+    for (double& sum : in_unit) sum = found[0] + slope * (sum - expected[0]);
     CHECK(slope > 0.1);
     CHECK(mismatch(found, in_unit) < 1e-4);
   }

@@ -277,6 +277,7 @@ class StreamedHop {
   void stream_sources() {
     std::vector<RowGatherer> tables;
     std::vector<Scanner> parcels;
+    parcels.reserve(spilled_.size());
     for (const std::vector<Extent>& of_table : spilled_) parcels.emplace_back(of_table[blocks_done_]);
     for (std::size_t i = parcels.size(); i < hop_.sources.size(); ++i) tables.emplace_back(table(hop_.sources[i]));
     const std::size_t size = sizes_.window_rows;

@@ -73,7 +73,8 @@ struct GraphCounts {
   GraphCounts(std::string file, Context& context, FunctionRef<void(Push)> produce) : name{std::move(file)} {
     Appender out{PagedFile::scratch(context)};
     produce([&](std::int64_t count) {
-      if (!std::in_range<std::int64_t>(total += static_cast<std::uint64_t>(count)))
+      total += static_cast<std::uint64_t>(count);
+      if (!std::in_range<std::int64_t>(total))
         throw RowFault{"the counts add up to more than 64 bits hold", "check that it is the right file"};
       out.push(count);
       ++graphs;

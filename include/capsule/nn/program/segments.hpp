@@ -126,8 +126,8 @@ class SegmentedProgram {
       turns_.push_back(turn_of(index));
       if (!op.is<ops::Input>() && !op.space.is_edges()) members[turns_.back()].push_back(index);
     }
-    for (auto group = members.rbegin(); group != members.rend(); ++group) {
-      Segment segment = cut(group->second);
+    for (auto group = members.end(); group != members.begin();) {
+      Segment segment = cut((--group)->second);
       wanted_.insert(segment.reads.begin(), segment.reads.end());
       if (!segment.rows.ops.empty() || !segment.heard().empty()) segments.insert(segments.begin(), std::move(segment));
     }
