@@ -6,6 +6,7 @@ import difflib
 import functools
 import json
 import logging
+import math
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -106,20 +108,24 @@ def run(
 
 def _wait_for(words: list[str], output: int, hear: Callable[[str], None]) -> int:
     # Ctrl-C can strike between reading a line and passing it on. So a thread reads, and a line stays until it is heard.
+    # The two share no lock, not even an Event's, since Ctrl-C can leave one held for good.
     lines: deque[bytes] = deque()
-    ended = threading.Event()
+    has_ended = False
 
     def read(pipe: Iterable[bytes]) -> None:
+        nonlocal has_ended
         try:
             lines.extend(pipe)
         finally:
-            ended.set()
+            has_ended = True
 
-    def hear_all() -> None:
-        while not ended.wait(0 if lines else 0.1) or lines:
+    def hear_all(deadline: float = math.inf) -> None:
+        while (not has_ended and time.monotonic() < deadline) or lines:
             if lines:
                 hear(os.fsdecode(lines[0]))
                 lines.popleft()
+            else:
+                time.sleep(0.01)
 
     # Under mpirun it is this process that is a rank, and its child is none.
     alone = {name: value for name, value in os.environ.items() if name not in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")}
@@ -132,8 +138,8 @@ def _wait_for(words: list[str], output: int, hear: Callable[[str], None]) -> int
             child.terminate()
             try:
                 child.wait()
-                if isinstance(cause, KeyboardInterrupt) and ended.wait(1):
-                    hear_all()
+                if isinstance(cause, KeyboardInterrupt):
+                    hear_all(time.monotonic() + 1)
             finally:
                 child.kill()
                 child.wait()

@@ -70,7 +70,9 @@ def frames(graph):
 def assert_holds(store, graph):
     sources, targets = graph["edge_index"]
     weights = graph.get("edge_weight")
-    order = np.lexsort((sources, targets) if weights is None else (-weights, sources, targets))
+    # Repeated edges that have features stay in the source's order.
+    by_weight = weights is not None and not store.num_edge_features
+    order = np.lexsort((-weights, sources, targets) if by_weight else (sources, targets))
     assert_array_equal(store.edge_index, graph["edge_index"][:, order])
     assert_array_equal(store.edge_weight, None if weights is None else weights[order])
     assert_array_equal(store.features().view(np.uint32), graph["x"].view(np.uint32))
