@@ -1,7 +1,7 @@
-"""How long a user waits for the compiler."""
+"""How long a user waits for the compiler, in CPU seconds."""
 
+import os
 import subprocess
-import time
 from collections.abc import Iterator
 
 from harness import HERE, Bench, Row
@@ -9,10 +9,11 @@ from harness import HERE, Bench, Row
 
 def compile_time(bench: Bench) -> Iterator[Row]:
     def seconds_for(source: str, *flags: str) -> float:
-        began = time.monotonic()
+        began = os.times()
         command = ["g++", "-std=c++20", *flags, "-Iinclude", "-c", source, "-o", str(bench.work / "timed.o")]
         subprocess.run(command, cwd=HERE.parent, check=True)
-        return time.monotonic() - began
+        ended = os.times()
+        return ended.children_user + ended.children_system - began.children_user - began.children_system
 
     shortest, compiled = "examples/shortest.cpp", "-DCAPSULE_COMPILED"
     for way, flags in [("for `capsule::compiled`", [compiled]), ("from the headers alone", [])]:
