@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 SPLITS = ("train", "val", "test")
-STORE_HEADER = "capsule store 1"
+STORE_HEADERS = ("capsule store 1", "capsule store 2")
 
 
 def keep_freed_memory() -> None:
@@ -77,8 +77,8 @@ def load_arrays(folder: Path) -> Graph:
 def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64) -> Graph:
     """Each column is a file of raw elements, padded to whole pages. Checksums are not read."""
     header, *lines = (folder / "manifest").read_text(errors="replace").splitlines()
-    if header != STORE_HEADER:
-        raise SystemExit(f"{folder} is a '{header}', and this script reads a '{STORE_HEADER}'")
+    if header not in STORE_HEADERS:
+        raise SystemExit(f"{folder} is a '{header}', and this script reads up to a '{STORE_HEADERS[-1]}'")
     columns = {words[1]: words[2:5] for words in (line.split() for line in lines if line.startswith("column "))}
 
     def column(name: str) -> np.ndarray:
