@@ -92,6 +92,8 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   model.edge_features =
       graph.edge_feature_width() != 0 &&
       (model.kind == ModelKind::gat || model.kind == ModelKind::gatv2 || model.kind == ModelKind::gine);
+  // Its sums grow with the degree at every layer, and unless they are normalised its first steps kill its ReLUs.
+  if (model.kind == ModelKind::gine) model.norm = Norm::batch;
   if (is_series) options.batch_size = 64;
 
   const auto shape_as = [&](const auto& usual, float learning_rate) {

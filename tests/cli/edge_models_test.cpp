@@ -54,5 +54,25 @@ TEST_CASE("gine learns a label that only the edges' features hold, and a run kee
   }
 }
 
+TEST_CASE("gine learns from accounts of many payments with no other flag") {
+  const Shell shell;
+  {
+    // A suspect's payments are large three times as often.
+    std::ofstream nodes{shell.folder / "accounts.csv"};
+    std::ofstream edges{shell.folder / "payments.csv"};
+    nodes << "id,age,label\n";
+    edges << "source,target,amount\n";
+    Dice dice{1};
+    for (int node = 0; node < 300; ++node) {
+      const bool is_suspect = dice.chance(0.5);
+      nodes << fmt::format("{},{},{}\n", node, dice.uniform(), is_suspect ? "suspect" : "ok");
+      for (int payment = 0; payment < 60; ++payment)
+        edges << fmt::format("{},{},{}\n", dice.below(300), node, dice.chance(is_suspect ? 0.75 : 0.25) ? 900 : 10);
+    }
+  }
+  shell.succeed("import --edges payments.csv --features accounts.csv --edge-feature-columns amount paid");
+  CHECK(shell.succeed("train paid --out run --model gine --memory 256MiB")["test"] > 0.8);
+}
+
 }  // namespace
 }  // namespace capsule::test

@@ -72,7 +72,7 @@ class TableFeatures {
       if (!place) {
         throw Error{fmt::format("{} has no column {}, which {} has", table.name(), shown(known.name),
                                 like ? like->path().string() : ""),
-                    "add it, or import afresh, without `ImportOptions::like`"};
+                    "add it, or import afresh, with no update and no `ImportOptions::like`"};
       }
       columns_.push_back(
           {.place = *place, .encoding = std::move(known), .named = true, .chosen = true, .inherited = true});
