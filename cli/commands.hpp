@@ -37,6 +37,7 @@ inline constexpr std::array model_names{"sage",   "gcn", "gat", "gatv2",  "gin",
 inline constexpr std::array norm_names{"none", "layer", "batch"};
 inline constexpr std::array reduce_names{"sum", "mean", "max"};
 
+using capsule::detail::name_of;
 inline std::string_view name_of(capsule::ModelKind kind) { return model_names.at(static_cast<std::size_t>(kind)); }
 inline std::string_view name_of(capsule::Norm norm) { return norm_names.at(static_cast<std::size_t>(norm)); }
 inline std::string_view name_of(capsule::Reduce reduce) { return reduce_names.at(static_cast<std::size_t>(reduce)); }

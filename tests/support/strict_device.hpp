@@ -127,6 +127,7 @@ class StrictDriver {
   };
 
   static std::size_t free_bytes() { return StrictMachine::capacity; }
+  static bool has_bfloat16() { return false; }
   static bool pin(void* /*memory*/, std::size_t /*bytes*/) { return can_pin; }
   static void unpin(void* /*memory*/) noexcept {}
   void drain() noexcept { machine_->drain(); }

@@ -57,7 +57,39 @@ class ThreadPool {
     run(divide_up(count, grain), [&](std::size_t i) { body(i * grain, std::min(count, (i + 1) * grain)); });
   }
 
+  /// For each i in [0, count): `prepare(worker, i)` on one of so many `workers`, and then on the same `commit(worker, i)`,
+  /// alone and in the order of i. So neither what is committed nor the first exception depends on the workers.
+  void run_in_order(std::size_t count, std::size_t workers, FunctionRef<void(std::size_t, std::size_t)> prepare,
+                    FunctionRef<void(std::size_t, std::size_t)> commit) {
+    std::atomic<std::size_t> next = 0;
+    std::size_t committed = 0;
+    std::exception_ptr failure;
+    std::mutex mutex;
+    std::condition_variable moved;
+    run(workers, [&](std::size_t worker) {
+      for (std::size_t i = next++; i < count; i = next++) {
+        const std::exception_ptr own = failure_of([&] { prepare(worker, i); });
+        std::unique_lock lock{mutex};
+        moved.wait(lock, [&] { return committed == i; });
+        if (!failure) failure = own ? own : failure_of([&] { commit(worker, i); });
+        if (failure) next = count;
+        ++committed;
+        moved.notify_all();
+      }
+    });
+    if (failure) std::rethrow_exception(failure);
+  }
+
  private:
+  static std::exception_ptr failure_of(FunctionRef<void()> work) {
+    try {
+      work();
+    } catch (...) {
+      return std::current_exception();
+    }
+    return nullptr;
+  }
+
   struct Loop {
     FunctionRef<void(std::size_t)> task;
     std::size_t count = 0;
@@ -73,14 +105,11 @@ class ThreadPool {
   }
 
   void work_on(Loop& loop, FunctionRef<void()> first) {
-    std::exception_ptr failure;
-    try {
+    std::exception_ptr failure = failure_of([&] {
       first();
       for (std::size_t i = loop.next++; i < loop.count; i = loop.next++) loop.task(i);
-    } catch (...) {
-      failure = std::current_exception();
-      loop.next = loop.count;
-    }
+    });
+    if (failure) loop.next = loop.count;
     const std::scoped_lock lock{mutex_};
     if (!loop.failure) loop.failure = std::move(failure);
     std::erase(open_, &loop);

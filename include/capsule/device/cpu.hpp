@@ -1,4 +1,4 @@
-// The CPU as a Device: a thread pool, BLAS, and vector kernels picked at run time. Its work is done when a call
+// The CPU as a Device: a thread pool, vector kernels picked at run time, and BLAS. Its work is done when a call
 // returns, so events are empty. Results are the same bits on any number of threads.
 #pragma once
 
@@ -14,7 +14,11 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/thread_pool.hpp>
 #include <capsule/device/cpu/aggregate.hpp>
+#include <capsule/device/cpu/bfloat16_gemm.hpp>
+#include <capsule/device/cpu/bfloat16_units.hpp>
 #include <capsule/device/cpu/blas.hpp>
+#include <capsule/device/cpu/dense_gemm.hpp>
+#include <capsule/device/cpu/gemm.hpp>
 #include <capsule/device/cpu/simd.hpp>
 #include <capsule/device/cpu/sparse_gemm.hpp>
 #include <capsule/device/device.hpp>
@@ -63,6 +67,14 @@ class BasicCpu {
   void synchronize(const Event& /*event*/) const {}
   void synchronize() const {}
 
+  /// Whether it has a unit that multiplies bfloat16.
+  [[nodiscard]] bool has_bfloat16() const {
+    return std::is_same_v<T, float> && unit_ == VectorUnit::avx512 && best_bfloat16_unit() != Bfloat16Unit::portable;
+  }
+
+  /// While it is on, this stream's products may round their factors to bfloat16. Their sums stay as they are.
+  void allow_bfloat16(bool on) { rounds_ = on; }
+
   /// Calls `function(i)` for each i below `count`, in any order.
   template <class Function>
   void for_each(std::size_t count, const Function& function) const {
@@ -97,8 +109,9 @@ class BasicCpu {
   /// out = (out, if accumulating) + the sum of the terms; then `epilogue(row, column)` for each element.
   template <class Epilogue>
   void multiply(std::span<const Product<T>> terms, Matrix<T> out, bool accumulate, const Epilogue& epilogue) const {
-    // BLAS packs the right side again for each tile, so tiles are tall unless that would leave threads idle.
-    const std::size_t tile_rows = std::clamp<std::size_t>(round_up(out.rows / 16, 64), 128, 512);
+    // The right side is packed again for each tile, so tiles are tall unless that would leave threads idle. Both of
+    // our kernels divide 48 rows evenly.
+    const std::size_t tile_rows = std::clamp<std::size_t>(round_up(out.rows / 16, 48), 96, 528);
     pool_->run_ranges(out.rows, tile_rows, [&](std::size_t begin, std::size_t end) {
       for (const Product<T>& term : terms) {
         product(term.left.row_range(begin, end - begin), term.right, out.row_range(begin, end - begin),
@@ -165,14 +178,21 @@ class BasicCpu {
 
   void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) const {
     if constexpr (std::is_same_v<T, float>) {
-      const bool is_large = left.rows >= 64 && left.columns >= 64 && out.columns >= 48;
-      if (unit_ != VectorUnit::portable && is_large && is_mostly_zero(left)) {
-        return vectorised(unit_, [&](auto bytes) {
-          if constexpr (decltype(bytes)::value >= 32) SparseGemm<decltype(bytes)::value>{left, right, out, mode}.run();
-        });
-      }
+      const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
+      if (rounds_ && out.columns >= bfloat16::side)
+        return vectorised(unit_, [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
+      const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
+      if (is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left)) return run_wide<SparseGemm>(own);
+      if (is_large && !mode.transpose_left) return run_wide<DenseGemm>(own);
     }
     gemm(left, right, out, mode);
+  }
+
+  template <template <std::size_t> class Kernel>
+  void run_wide(const Gemm& gemm) const {
+    vectorised(unit_, [&](auto bytes) {
+      if constexpr (decltype(bytes)::value >= 32) Kernel<decltype(bytes)::value>{gemm}.run();
+    });
   }
 
   template <class Function>
@@ -209,6 +229,7 @@ class BasicCpu {
   Arena arena_;
   ThreadPool* pool_;
   VectorUnit unit_;
+  bool rounds_ = false;
   BlasHold blas_hold_;
 };
 

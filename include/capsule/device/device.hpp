@@ -59,6 +59,8 @@ concept DevicePrimitives = requires(D& device, std::size_t count, std::uint32_t*
   device.exclusive_scan(indices, count);
   device.group(indices, count, count, indices, indices);
   device.multiply(terms, out, true, NoEpilogue{});
+  { device.has_bfloat16() } -> std::same_as<bool>;
+  device.allow_bfloat16(true);
   device.add_outer_products(in, in, out, scratch);
   device.add_rows(in, scratch, scratch);
   device.gather(in, indices, out);

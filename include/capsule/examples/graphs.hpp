@@ -66,7 +66,7 @@ class Graphs final : public WholeGraphs {
     std::vector<std::byte> bytes(features.row_bytes());
     for (std::size_t row = 0; row < out.rows; ++row) {
       rows.read((first + row) * bytes.size(), std::span{bytes});
-      features.decode(bytes.data(), out.row(row));
+      features.decode(bytes.data(), {out.row(row), features.width});
     }
   }
 };

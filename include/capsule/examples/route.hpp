@@ -43,6 +43,7 @@
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/segments.hpp>
 #include <capsule/nn/program/workspace.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
@@ -70,8 +71,8 @@ class ExampleRoute {
   virtual void add_needs(const Program& recording, const Graph& graph, Demand& demand) const {
     std::vector<Program> programs;
     for (const Program& variant : {recording, up_to_embedding(recording)}) {
-      programs.push_back(compile(variant));
-      programs.push_back(compile(fold_first_hop(variant)));
+      programs.push_back(compile(narrow_first(variant)));
+      programs.push_back(compile(narrow_first(fold_first_hop(variant))));
     }
     for (const Program& program : programs)
       demand.other_device_bytes = std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program));
@@ -88,13 +89,15 @@ class ExampleRoute {
   virtual void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
                      const Targets& targets, const ResultSink& sink) const {
     const std::size_t device_bytes = session.device_room() - resting.device_bytes;
-    for (const Program& program : {compile(fold_first_hop(recording)), compile(recording)}) {
+    for (const Program& variant : {fold_first_hop(recording), recording}) {
+      const Program program = compile(variant);
       const auto inputs = open_inputs(program, session);
       if (!inputs) continue;
       const bool few = targets->size() <= std::max<std::size_t>(session.graph.nodes() / 1000, 16);
       if (few && Neighbourhood<D>{session, program}.infer(*targets, *inputs, parameters, device_bytes, sink)) return;
       session.cache.prepare();
-      return Inference<D>{session, program, *inputs, parameters, device_bytes}.run(targets, sink);
+      const Program narrowed = compile(narrow_first(variant));
+      return Inference<D>{session, narrowed, *inputs, parameters, device_bytes}.run(targets, sink);
     }
   }
 

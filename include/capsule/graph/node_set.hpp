@@ -25,7 +25,7 @@ class NodeSet {
   }
 
   void insert(NodeId node) { words_[node / 64] |= bit(node); }
-  [[nodiscard]] bool contains(NodeId node) const { return (words_[node / 64] & bit(node)) != 0; }
+  [[nodiscard]] bool contains(NodeId node) const { return (words_[node / 64] >> (node % 64) & 1U) != 0; }
   void clear() { std::ranges::fill(words_, 0); }
 
   void insert_all() {
@@ -37,12 +37,22 @@ class NodeSet {
     for (std::size_t i = 0; i < words_.size(); ++i) words_[i] |= other.words_[i];
   }
 
+  /// Adds each node whose value is not zero.
+  void insert_nonzero(std::span<const float> values) {
+    for (std::size_t first = 0; first < values.size(); first += 64) {
+      std::uint64_t word = 0;
+      for (std::size_t node = std::min(first + 64, values.size()); node-- > first;)
+        word += word + (std::bit_cast<std::uint32_t>(values[node]) != 0 ? 1U : 0U);
+      words_[first / 64] |= word;
+    }
+  }
+
   /// Makes size() and position() valid, until the next change.
   void count() {
     size_ = 0;
     for (std::size_t i = 0; i < words_.size(); ++i) {
       before_[i] = static_cast<std::uint32_t>(size_);
-      size_ += static_cast<std::size_t>(std::popcount(words_[i]));
+      size_ += ones_in(words_[i]);
     }
   }
 
@@ -52,7 +62,7 @@ class NodeSet {
 
   /// How many members are below `node`.
   [[nodiscard]] std::uint32_t position(NodeId node) const {
-    return before_[node / 64] + static_cast<std::uint32_t>(std::popcount(words_[node / 64] & (bit(node) - 1)));
+    return before_[node / 64] + ones_in(words_[node / 64] & (bit(node) - 1));
   }
 
   /// The first member at or after `from`, or universe() if there is none.
@@ -79,6 +89,13 @@ class NodeSet {
 
  private:
   static constexpr std::uint64_t bit(std::size_t node) { return std::uint64_t{1} << (node % 64); }
+
+  // With no -march flag, GCC makes std::popcount a call.
+  static constexpr std::uint32_t ones_in(std::uint64_t word) {
+    word -= word >> 1U & 0x5555555555555555U;
+    word = (word & 0x3333333333333333U) + (word >> 2U & 0x3333333333333333U);
+    return static_cast<std::uint32_t>(((word + (word >> 4U)) & 0x0F0F0F0F0F0F0F0FU) * 0x0101010101010101U >> 56U);
+  }
 
   std::size_t nodes_;
   std::size_t size_ = 0;

@@ -72,10 +72,12 @@ struct RowTable {
   [[nodiscard]] Context& context() const { return extent.file.context(); }
   [[nodiscard]] std::size_t grid_rows() const { return grid.size() / width; }
 
-  void decode(const std::byte* row, float* out) const {
-    if (type == FeatureType::float32 && grid.empty()) return static_cast<void>(std::memcpy(out, row, row_bytes()));
+  /// Its columns from `first` on.
+  void decode(const std::byte* row, std::span<float> out, std::size_t first = 0) const {
+    if (type == FeatureType::float32 && grid.empty())
+      return static_cast<void>(std::memcpy(out.data(), row + first * sizeof(float), out.size_bytes()));
     with_decoder(type, {grid.data(), grid_rows(), width}, [&](auto decoder) {
-      for (std::size_t column = 0; column < width; ++column) out[column] = decoder(row, column);
+      for (std::size_t column = 0; column < out.size(); ++column) out[column] = decoder(row, first + column);
     });
   }
 
@@ -88,16 +90,21 @@ struct RowTable {
     }
   }
 
-  /// Rows of this table's form that lie end to end in `from`.
-  void read(Scanner& from, Matrix<float> out) const {
-    if (type == FeatureType::float32 && out.stride == width) {
-      from.read(std::span{out.data, out.row(out.rows)});
-      return scale(out);
-    }
-    std::vector<std::byte> stored(row_bytes());
+  /// Rows of this table's form that lie end to end in `from`, and of each the columns from `first` on.
+  void read(Scanner& from, Matrix<float> out, std::size_t first = 0) const {
+    if (type == FeatureType::float32 && grid.empty() && out.columns == width && out.stride == width)
+      return from.read(std::span{out.data, out.row(out.rows)});
+    const std::size_t bytes = row_bytes();
+    std::vector<std::byte> joined;  // A row that came in pieces.
     for (std::size_t row = 0; row < out.rows; ++row) {
-      from.read(std::span{stored});
-      decode(stored.data(), out.row(row));
+      std::span<const std::byte> stored = from.next<std::byte>(bytes);
+      if (stored.size() < bytes) {
+        joined.resize(bytes);
+        std::ranges::copy(stored, joined.begin());
+        from.read(std::span{joined}.subspan(stored.size()));
+        stored = joined;
+      }
+      decode(stored.data(), {out.row(row), out.columns}, first);
     }
   }
 };
@@ -133,17 +140,18 @@ inline RowTable open_edge_features(const Graph& graph, Context& context) {
 /// Reads only the pages that hold the wanted rows, joining near ones into one request.
 class RowGatherer {
  public:
-  explicit RowGatherer(RowTable table)
+  explicit RowGatherer(const RowTable& table) : RowGatherer{table, table.context().stream_bytes()} {}
+  RowGatherer(RowTable table, std::size_t stream_bytes)
       : table_{std::move(table)},
-        pages_{table_.context().arena.allocate<std::byte>(bytes_for(table_.width, table_.context().stream_bytes()))} {}
+        pages_{table_.context().arena.allocate<std::byte>(bytes_for(table_.width, stream_bytes))} {}
 
   static constexpr std::size_t bytes_for(std::size_t width, std::size_t stream_bytes) {
     return std::max(stream_bytes, round_up(width * sizeof(float), page_bytes) + page_bytes);
   }
 
-  /// `nodes` ascend, and `out` gets a row for each.
-  void gather(std::span<const NodeId> nodes, Matrix<float> out) {
-    visit(nodes, [&](std::size_t index, const std::byte* row) { table_.decode(row, out.row(index)); });
+  /// `nodes` ascend, and `out` gets a row for each: its columns from `first` on.
+  void gather(std::span<const NodeId> nodes, Matrix<float> out, std::size_t first = 0) {
+    visit(nodes, [&](std::size_t index, const std::byte* row) { table_.decode(row, {out.row(index), out.columns}, first); });
   }
 
   /// Calls `use(index, row)` with each row as it is stored.

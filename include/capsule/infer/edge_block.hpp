@@ -80,10 +80,26 @@ class EdgeBlock {
       piece_.reset();
     }
     offsets()[rows] = edges_;
+    return rows != 0;
+  }
+
+  /// Fills `sources`.
+  void list_sources() {
     sources.clear();
     for (const NodeId source : columns_.first(edges_)) sources.insert(source);
     sources.count();
-    return rows != 0;
+  }
+
+  /// As one tile, which must have room, with the sources numbered among those of a set. Returns its edges.
+  [[nodiscard]] std::size_t copy_whole(const NodeSet& among, const TileRoom& room) const {
+    std::copy_n(offsets(), rows + 1, room.offsets);
+    std::copy_n(values_.data(), edges_ * choice_.width(), room.values);
+    if (among.size() == among.universe()) {
+      std::copy_n(columns_.data(), edges_, room.sources);
+    } else {
+      cpu_.for_each(edges_, [&](std::size_t edge) { room.sources[edge] = among.position(columns_[edge]); });
+    }
+    return edges_;
   }
 
   /// The edges from those of `sources` at positions [first, end), tile by tile. Windows follow each other from 0 on.
@@ -134,6 +150,13 @@ class EdgeBlock {
       offsets()[rows++] = edges_;
       unfinished_ = true;
       owes_loop_ = choice_.adds_self_loops;
+    }
+    if (!choice_.adds_self_loops && !choice_.drops_self_loops && values_.size() == 0) {
+      const std::size_t count = std::min(piece.sources.size(), size_.edges - 1 - edges_);
+      std::copy_n(piece.sources.data(), count, &columns_[edges_]);
+      piece.sources = piece.sources.subspan(count);
+      edges_ += static_cast<std::uint32_t>(count);
+      scanned_ += count;
     }
     for (; !piece.sources.empty(); piece.sources = piece.sources.subspan(1), ++scanned_) {
       if (is_full()) return false;

@@ -14,6 +14,8 @@
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/infer/hop_routes.hpp>
+#include <capsule/infer/sliced_hop.hpp>
 #include <capsule/infer/streamed_hop.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
@@ -60,7 +62,7 @@ inline Hop aggregate_hop(Aggregation how, std::size_t width) {
 /// The least memory in which it can be made.
 inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes) {
   const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
-  return 4 * graph.nodes() + 3 * stream_bytes + 8 * graph.feature_width() +
+  return 4 * graph.nodes() + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * graph.feature_width() +
          StreamedHop<Cpu>::least(hop, graph.nodes(), stream_bytes).host;
 }
 
@@ -96,18 +98,24 @@ Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, con
                  const PagedFile& file) {
   Context& context = file.context();
   const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
-  const std::size_t run_rows = divide_up(context.stream_bytes(), table.width * sizeof(float));
+  const std::size_t run_rows = divide_up(context.stream_bytes() / 2, table.width * sizeof(float));
   const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
+  const Buffer<NodeId> run_nodes = context.arena.allocate<NodeId>(run_rows);
+  NodeSet all{context.arena, graph.nodes()};
+  all.insert_all();
+  all.count();
   Appender out{file};
   D device{context};
-  const HopInputs inputs{&graph, {&table, 1}, &rows, degrees.span()};
+  const SlicedTable sources{table};
+  const HopInputs inputs{&graph, {&sources, 1}, &rows, &all, degrees.span()};
   const Footprint room{context.arena.available(), unlimited};
-  StreamedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
+  SlicedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
+  NodeCursor cursor{rows};
   for (std::size_t done = 0; done < rows.size();) {
-    const std::size_t count = std::min(run_rows, rows.size() - done);
-    hop.read({run.data(), count, table.width});
-    out.append(run.first(count * table.width));
-    context.report({"pre-aggregating", "rows", done += count, rows.size()});
+    const std::span<const NodeId> nodes = cursor.take(run_nodes.span());
+    hop.read(nodes, {run.data(), nodes.size(), table.width});
+    out.append(run.first(nodes.size() * table.width));
+    context.report({"pre-aggregating", "rows", done += nodes.size(), rows.size()});
   }
   return out.finish();
 }

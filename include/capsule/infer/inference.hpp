@@ -1,8 +1,8 @@
 // Exact inference, layer by layer, inside the budget: every edge, no sampling, no pruning.
 //
 // The targets' neighbourhoods are found first, so each layer is computed only for the rows that the next one reads.
-// A segment streams through the device in runs of rows; what it hears over edges comes from a StreamedHop, and what
-// later segments read goes to scratch.
+// A segment streams through the device in runs of rows; what it hears over edges comes from a SlicedHop, and what
+// later segments read is kept in memory if that has room to spare, or else in scratch.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +27,10 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/infer/hop_routes.hpp>
 #include <capsule/infer/mirror.hpp>
+#include <capsule/infer/sliced_hop.hpp>
+#include <capsule/infer/sliced_table.hpp>
 #include <capsule/infer/streamed_hop.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/session.hpp>
@@ -60,6 +63,7 @@ class Inference {
         model_{SegmentedProgram::for_inference(program)},
         parameters_{parameters},
         device_bytes_{device_bytes},
+        least_bytes_{smallest(program, session.graph.nodes(), session.context.stream_bytes()).host},
         degrees_{load_degrees(session.graph, session.context)},
         tables_(program.ops.size()) {
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
@@ -70,12 +74,13 @@ class Inference {
 
   void run(std::shared_ptr<const NodeSet> targets, const ResultSink& sink) {
     const std::vector<Segment>& segments = model_.segments;
-    std::vector<std::shared_ptr<const NodeSet>> rows{std::move(targets)};
-    while (rows.size() <= segments.front().level)
-      rows.push_back(std::make_shared<NodeSet>(with_neighbours(session_->graph, *rows.back(), session_->context)));
+    rows_ = {std::move(targets)};
+    for (const Segment& segment : segments) {
+      while (rows_.size() <= segment.level + (segment.hops.empty() ? 0 : 1)) add_level();
+    }
     for (auto segment = segments.begin(); segment != segments.end(); ++segment) {
       const std::string task = fmt::format("exact pass {} of {}", segment - segments.begin() + 1, segments.size());
-      compute(*segment, rows[segment->level], task, sink);
+      compute(*segment, task, sink);
       for (const std::size_t op : segment->reads) {
         if (std::none_of(segment + 1, segments.end(), [&](const Segment& later) { return later.reads.contains(op); }))
           tables_[op] = {};
@@ -84,7 +89,36 @@ class Inference {
   }
 
  private:
+  static constexpr std::size_t fewest_rows_wanted = 1024;
   static constexpr std::size_t most_run_rows = 8192;
+
+  // With every node, an edge's source is its own row number. That is worth a few rows more.
+  void add_level() {
+    const auto grown = std::make_shared<NodeSet>(with_neighbours(session_->graph, *rows_.back(), session_->context));
+    if (grown->size() > grown->universe() / 16 * 15) {
+      grown->insert_all();
+      grown->count();
+    }
+    rows_.push_back(grown);
+  }
+
+  [[nodiscard]] HopInputs inputs_at(std::size_t level) const {
+    return {&session_->graph, tables_, rows_[level].get(), rows_[level + 1].get(), degrees_.span()};
+  }
+
+  /// The slices in which a hop will want this table.
+  [[nodiscard]] std::vector<std::size_t> widths_of(std::size_t op, Footprint room) const {
+    for (const Segment& segment : model_.segments) {
+      for (const Hop& hop : segment.hops) {
+        if (hop.sources.size() != 1 || hop.sources.front().whole != op) continue;
+        const HopCounts counts = inputs_at(segment.level).counts(hop);
+        const auto widths = SlicedHop<D>::widths_for(hop, session_->graph, counts, session_->context.stream_bytes(),
+                                                     divide(segment, room).of_hops[&hop - segment.hops.data()]);
+        if (widths.size() > 1) return widths;
+      }
+    }
+    return {model_.whole.ops[op].width};
+  }
 
   /// A run's rows of every table that the segment's row-wise work reads, and of every one that the segment makes.
   struct Run {
@@ -133,46 +167,74 @@ class Inference {
     return most;
   }
 
-  void compute(const Segment& segment, const std::shared_ptr<const NodeSet>& rows, std::string_view task,
-               const ResultSink& sink) {
+  struct Division {
+    std::size_t run_rows = 0;
+    std::vector<Footprint> of_hops;
+  };
+
+  // Nearly all goes to the hops, whose reads fall as their blocks grow. A run is no longer than a stream reads ahead.
+  [[nodiscard]] Division divide(const Segment& segment, Footprint room) const {
+    const std::size_t nodes = session_->graph.nodes();
+    const std::size_t stream = session_->context.stream_bytes();
+    const auto with = [&](std::size_t count) { return footprint(model_.whole, segment, count, nodes, stream); };
+    const std::size_t widest = std::ranges::max(model_.whole.ops, {}, &Op::width).width;
+    const std::size_t wanted = std::clamp(stream / 2 / sizeof(float) / widest, fewest_rows_wanted, most_run_rows);
+    const Footprint share = with(1) + Footprint{(room - with(1)).host / 16, (room - with(1)).device / 4};
+    Division division{last_where(1, std::min(wanted, rows_[segment.level]->size()),
+                                 [&](std::size_t count) { return with(count).fits(share); }),
+                      {}};
+    const Footprint spare = room - with(division.run_rows);
+    for (const Hop& hop : segment.hops) {
+      division.of_hops.push_back(StreamedHop<D>::least(PlainHop{hop}, nodes, stream) +
+                                 Footprint{spare.host / segment.hops.size(), spare.device / segment.hops.size()});
+    }
+    return division;
+  }
+
+  // A table stays in memory if that leaves room for a hop's copy of it, and for the next table.
+  [[nodiscard]] std::vector<TableWriter> open_writers(const Segment& segment) const {
+    Context& context = session_->context;
+    const std::shared_ptr<const NodeSet>& rows = rows_[segment.level];
+    const Footprint room{context.arena.available(), device_bytes_};
+    std::vector<TableWriter> writers;
+    for (const std::size_t op : segment.passes) {
+      const std::vector<std::size_t> widths = widths_of(op, room);
+      const std::size_t bytes = rows->size() * model_.whole.ops[op].width * sizeof(float) + 2 * page_bytes * widths.size();
+      const bool has_room = 3 * bytes + least_bytes_ <= context.arena.available();
+      writers.emplace_back(widths, rows, has_room, context);
+    }
+    return writers;
+  }
+
+  void compute(const Segment& segment, std::string_view task, const ResultSink& sink) {
     Context& context = session_->context;
     D& device = session_->device;
-    const Graph& graph = session_->graph;
     const Program& whole = model_.whole;
-    const auto with = [&](std::size_t count) {
-      return footprint(whole, segment, count, graph.nodes(), context.stream_bytes());
-    };
-    // Nearly all goes to the hops, whose reads fall as their blocks grow.
-    const Footprint room{context.arena.available(), device_bytes_};
-    const Footprint share = with(1) + Footprint{(room - with(1)).host / 16, (room - with(1)).device / 4};
-    const std::size_t run_rows = last_where(1, std::min(most_run_rows, rows->size()),
-                                            [&](std::size_t count) { return with(count).fits(share); });
-    const Footprint spare = room - with(run_rows);
+    const NodeSet& rows = *rows_[segment.level];
+    std::vector<TableWriter> writers = open_writers(segment);
+    const std::size_t writing = writers.size() * context.stream_bytes();  // A footprint counts these.
+    const Division division = divide(segment, {context.arena.available() + writing, device_bytes_});
+    const std::size_t run_rows = division.run_rows;
 
-    std::list<StreamedHop<D>> hops;
-    for (const Hop& hop : segment.hops) {
-      hops.emplace_back(device, context, hop, HopInputs{&graph, tables_, rows.get(), degrees_.span()}, parameters_,
-                        StreamedHop<D>::least(PlainHop{hop}, graph.nodes(), context.stream_bytes()) +
-                            Footprint{spare.host / segment.hops.size(), spare.device / segment.hops.size()});
-    }
+    std::list<SlicedHop<D>> hops;
+    for (const Hop& hop : segment.hops)
+      hops.emplace_back(device, context, hop, inputs_at(segment.level), parameters_, division.of_hops[hops.size()]);
     const std::vector<std::size_t> stored = stored_inputs(segment);
-    std::vector<RowGatherer> readers;
-    std::vector<Appender> writers;
-    while (readers.size() < stored.size()) readers.emplace_back(tables_[stored[readers.size()]]);
-    while (writers.size() < segment.passes.size()) writers.emplace_back(PagedFile::scratch(context));
+    std::vector<TableReader> readers;
+    while (readers.size() < stored.size()) readers.emplace_back(tables_[stored[readers.size()]], rows.size());
     const Run run{context.arena, device, whole, segment, run_rows};
     Executor<D> executor{device, segment.rows, {{run_rows}, {}}, Passes::forward};
     for (const Link result : segment.results) executor.loan(result.local).value = run.tables[result.whole].there();
 
-    NodeCursor cursor{*rows};
-    for (std::size_t done = 0; done < rows->size();) {
+    NodeCursor cursor{rows};
+    for (std::size_t done = 0; done < rows.size();) {
       const std::span<const NodeId> nodes = cursor.take({run.nodes.here(), run_rows});
       const auto size_of = [&](std::size_t op) { return nodes.size() * whole.ops[op].width; };
       const auto here = [&](std::size_t op) {
         return Matrix<float>{run.tables[op].here(), nodes.size(), whole.ops[op].width};
       };
-      for (std::size_t i = 0; i < stored.size(); ++i) readers[i].gather(nodes, here(stored[i]));
-      for (auto stream = hops.begin(); const Hop& hop : segment.hops) stream++->read(here(hop.result));
+      context.pool.run(stored.size(), [&](std::size_t i) { readers[i].gather(nodes, here(stored[i])); });
+      for (auto stream = hops.begin(); const Hop& hop : segment.hops) stream++->read(nodes, here(hop.result));
       for (const Link input : segment.inputs)
         executor.loan(input.local).value = run.tables[input.whole].send(device, size_of(input.whole)).data();
       BatchBuilder builder;
@@ -180,20 +242,22 @@ class Inference {
       executor.forward(builder.batch, parameters_, std::nullopt);
       for (const Link result : segment.results) run.tables[result.whole].fetch(device, size_of(result.whole));
       for (auto out = writers.begin(); const std::size_t op : segment.passes)
-        out++->append(std::span{here(op).data, size_of(op)});
+        out++->append(here(op));
       if (&segment == &model_.segments.back()) sink(nodes, here(whole.output));
-      context.report({task, "rows", done += nodes.size(), rows->size()});
+      context.report({task, "rows", done += nodes.size(), rows.size()});
     }
     for (auto out = writers.begin(); const std::size_t op : segment.passes)
-      tables_[op] = {out++->finish(), whole.ops[op].width, rows};
+      tables_[op] = out++->finish();
   }
 
   Session<D>* session_;
   SegmentedProgram model_;
   const T* parameters_;
   std::size_t device_bytes_;
+  std::size_t least_bytes_;
   Buffer<std::uint32_t> degrees_;
-  std::vector<RowTable> tables_;  // By the operation that made each.
+  std::vector<SlicedTable> tables_;  // By the operation that made each.
+  std::vector<std::shared_ptr<const NodeSet>> rows_;  // By level.
 };
 
 }  // namespace capsule::detail

@@ -31,6 +31,19 @@ enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r
 /// How a full-graph method encodes its edges; docs/layouts.md describes them. No result depends on it.
 enum class EdgeLayout : std::uint8_t { csr, coo, delta, tiled, adaptive };
 
+/// Under either, each node's neighbours are a uniform sample without replacement.
+enum class Sampling : std::uint8_t {
+  labor,    ///< All nodes of a hop rank their neighbours by the same draws, so a batch has fewer rows.
+  uniform,  ///< Each node draws on its own, as in PyG and DGL.
+};
+
+/// Of the factors in a training step's matrix products. Sums, weights, scores and predictions are always float32.
+enum class Precision : std::uint8_t {
+  automatic,  ///< bfloat16 where the device has a unit for it and the job gains; docs/training.md has the rule.
+  float32,
+  bfloat16,
+};
+
 struct LinkOptions {
   double val = 0.05;  ///< The shares of the edges that are held out.
   double test = 0.1;
@@ -60,6 +73,7 @@ struct Options {
 
   /// Neighbours drawn at each hop, the seeds' first; -1 takes all. One figure serves every hop; none means 10.
   std::vector<int> fanout{};
+  Sampling sampler = Sampling::labor;
   std::size_t batch_size = 1024;
   std::size_t capsules = 1;  ///< At least this many.
   std::size_t mix = 0;       ///< Clusters in a capsule. Zero: 32, or more so that a step sees 256.
@@ -72,6 +86,7 @@ struct Options {
   bool scale_features = true;  ///< Bring each column to a scale that trains, unless import has normalised it.
   /// End with the weights of the epoch with the best validation score. Nothing: wherever epochs are validated.
   std::optional<bool> keep_best{};
+  Precision precision = Precision::automatic;
   bool tf32 = false;  ///< Let a GPU multiply with 10-bit mantissas, on its tensor cores.
   float learning_rate = 0.003F;
   float weight_decay = 0;
@@ -110,10 +125,14 @@ namespace detail {
 inline constexpr std::array<std::string_view, 5> task_names{"classification", "multilabel", "regression", "link",
                                                             "forecast"};
 inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "delta", "tiled", "adaptive"};
+inline constexpr std::array<std::string_view, 2> sampler_names{"labor", "uniform"};
+inline constexpr std::array<std::string_view, 3> precision_names{"auto", "float32", "bfloat16"};
 inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
                                                                "mae",  "rmse",     "r2", "mrr", "hits"};
 
 constexpr std::string_view name_of(TaskKind kind) { return task_names.at(static_cast<std::size_t>(kind)); }
+constexpr std::string_view name_of(Sampling how) { return sampler_names.at(static_cast<std::size_t>(how)); }
+constexpr std::string_view name_of(Precision kept) { return precision_names.at(static_cast<std::size_t>(kept)); }
 constexpr std::string_view name_of(Metric metric) { return metric_names.at(static_cast<std::size_t>(metric)); }
 
 inline constexpr std::size_t most_window = 4096;

@@ -52,7 +52,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 6, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 7, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.

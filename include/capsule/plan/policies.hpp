@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <typeinfo>
 #include <variant>
 #include <vector>
@@ -61,10 +62,12 @@ struct AnyPruner {
     static_assert(
         !requires { policy.keep(); }, "Pruner: keep is a value, as in `Keep keep = Keep::all;`, not a function");
     if constexpr (requires { keep = policy.keep; }) keep = policy.keep;
+    has_state = !std::is_empty_v<P>;
   }
 
   std::function<float(const Candidate&)> score;
   Keep keep = Keep::highest;
+  bool has_state = true;  ///< Then only one thread calls it.
   std::optional<std::string> cache_key;
 };
 

@@ -17,6 +17,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/context.hpp>
@@ -54,6 +55,13 @@ class PagedFile {
   /// Nameless, and without checksums.
   static PagedFile scratch(Context& context) { return {File::anonymous(context.scratch), context}; }
 
+  /// As scratch, but in the arena, and of a fixed size.
+  static PagedFile in_memory(std::size_t bytes, Context& context) {
+    PagedFile file{fs::path{}, context};
+    file.state_->held = context.arena.allocate<std::byte>(round_up(bytes + 1, page_bytes));
+    return file;
+  }
+
   /// A user's file, with no checksums, whose pages `reader` brings.
   static PagedFile foreign(const fs::path& path, AnyStorage::Reader reader, Context& context) {
     PagedFile file{path, context};
@@ -64,6 +72,10 @@ class PagedFile {
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
   [[gnu::noinline]] void read(std::span<const ReadRequest> requests) const {
+    if (const std::byte* const held = state_->held.data(); held != nullptr) {
+      for (const ReadRequest& request : requests) std::copy_n(held + request.offset, request.into.size(), request.into.data());
+      return;
+    }
     if (state_->reader) {
       state_->reader(requests);
     } else {
@@ -79,6 +91,7 @@ class PagedFile {
 
   /// Each page of a file that is kept is written at most once.
   [[gnu::noinline]] void write(std::uint64_t offset, std::span<const std::byte> pages) const {
+    if (state_->held.size() != 0) return static_cast<void>(std::ranges::copy(pages, &state_->held[offset]));
     state_->data.write(offset, pages);
     state_->context->bytes_written += pages.size();
     hash_pages(offset, pages, [&](std::uint64_t first_page, std::span<const std::uint64_t> hashes) {
@@ -105,6 +118,7 @@ class PagedFile {
     std::string remedy = "check the disk and try again";
     File data;
     File sums;
+    Buffer<std::byte> held;  // In place of both.
     AnyStorage::Reader reader;
     std::atomic<std::uint64_t> digest = 0;
   };

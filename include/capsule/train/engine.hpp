@@ -42,6 +42,7 @@
 #include <capsule/train/decomposer.hpp>
 #include <capsule/train/epochs.hpp>
 #include <capsule/train/methods.hpp>
+#include <capsule/train/precision.hpp>
 #include <capsule/train/recipe.hpp>
 #include <capsule/train/run.hpp>
 
@@ -109,6 +110,7 @@ class Engine final : public Run {
     check_model_suits(program, examples(), graph(), options());
     check_method_suits(method_name, lifts, program, examples(), options());
     check_ranks_agree(session->ranks, settings(task, keeps_best));
+    session->options.precision = choose_precision(own_session(), recording, update_.scratch_size != 0);
   }
 
   ~Engine() override { forget_method(); }  // It points at the members.
@@ -124,7 +126,10 @@ class Engine final : public Run {
     method.reset();
   }
 
-  EpochEstimate estimate() override { return on_device(*method).estimate(weights_.data()); }
+  EpochEstimate estimate() override {
+    const TrainingPrecision<D> precision{own_session()};
+    return on_device(*method).estimate(weights_.data());
+  }
 
   void train(Duration until, const EpochSink& goes_on) override {
     const auto [end, patience] = until;

@@ -27,6 +27,7 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
+#include <capsule/train/precision.hpp>
 #include <capsule/train/rank_sum.hpp>
 
 namespace capsule::detail {
@@ -128,6 +129,7 @@ class EpochRunner {
   [[nodiscard]] D& device() const { return session_->device; }
 
   const T* gradient() {
+    const TrainingPrecision<D> precision{*session_};
     const std::size_t size = learner_->trained;
     device().for_each(size, Fill<T>{gradient_.data(), 0});
     const Random masks = Random{session_->options.seed, Purpose::dropout}[learner_->steps_taken];

@@ -40,6 +40,7 @@
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/train/checkpoint.hpp>
+#include <capsule/train/kept_outputs.hpp>
 
 namespace capsule::detail {
 
@@ -144,8 +145,9 @@ class Run {
     return method->summary();
   }
 
-  /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names.
-  Scorer scorer(std::size_t listed = 0) {
+  /// The scorer gets the memory that the loader held. `listed` is how many nodes the caller names. After
+  /// the `last` evaluation of a model, predictions are likely to follow.
+  Scorer scorer(std::size_t listed = 0, bool last = false) {
     require(!is_in_callback, "exact inference was asked for during fit(), which holds the memory",
             "call fit() for fewer epochs at a time, and evaluate between the calls");
     fit_task();
@@ -155,12 +157,17 @@ class Run {
     drop_spoilt_method();
     if (method) method->unload();
     prepare_graph();
-    return {*session, recording, examples(), exact_inference(demand)};
+    Infer infer = exact_inference(demand);
+    if (const ExampleTraits& traits = examples().traits; traits.is_sampled && traits.has_fixed_edges && !lifts) {
+      infer = KeptOutputs{session.get(), &recording, weights, std::move(infer), last,
+                          session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes())};
+    }
+    return {*session, recording, examples(), std::move(infer)};
   }
 
   std::vector<Evaluation> evaluate(std::span<const Split> splits) {
     survey_labels();
-    const Scorer exact = scorer();
+    const Scorer exact = scorer(0, std::ranges::count(splits, Split::test) != 0);
     session->cache.prepare();
     return examples().evaluate(exact, splits);
   }

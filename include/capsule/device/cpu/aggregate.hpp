@@ -36,7 +36,7 @@ struct AggregateKernel {
 
  private:
   static constexpr std::size_t most_vectors = 8;
-  static constexpr std::uint32_t prefetch_distance = 6;
+  static constexpr std::uint32_t bytes_ahead = 3072;
 
   [[nodiscard]] T value(std::uint32_t entry) const { return sparse.values == nullptr ? T{1} : sparse.values[entry]; }
 
@@ -77,6 +77,7 @@ struct AggregateKernel {
       if (count <= (Vectors - 1) * lanes) return tile<VectorBytes, Vectors - 1>(row, first, count, horizon);
     }
     using Vector [[gnu::vector_size(VectorBytes)]] = T;
+    constexpr std::uint32_t distance = bytes_ahead / std::max<std::size_t>(Vectors * VectorBytes, 64);
     const auto at = [&](std::size_t vector) { return first + (vector + 1 < Vectors ? vector * lanes : count - lanes); };
 
     Vector sums[Vectors] = {};  // NOLINT(*-avoid-c-arrays): a template argument would drop the vector attribute.
@@ -86,11 +87,12 @@ struct AggregateKernel {
     }
     for (std::uint32_t entry = sparse.begins[row], end = sparse.ends[row]; entry < end; ++entry) {
       const T* const term = source.row(sparse.columns[entry]);
-      const T* const later = source.row(sparse.columns[std::min(entry + prefetch_distance, horizon - 1)]);
+      const T* const later = source.row(sparse.columns[std::min(entry + distance, horizon - 1)]);
+      __builtin_prefetch(later + first + count - 1, 0, 2);  // A row need not start on a line.
       const T weight = value(entry);
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < Vectors; ++v) {
-        if (v * VectorBytes % 64 == 0) __builtin_prefetch(later + at(v));
+        if (v * VectorBytes % 64 == 0) __builtin_prefetch(later + at(v), 0, 2);
         Vector loaded;
         std::memcpy(&loaded, term + at(v), VectorBytes);
         sums[v] += weight * loaded;

@@ -40,6 +40,13 @@ class CublasLibrary {
   Symbol<decltype(cublasSetWorkspace_v2)> set_workspace = library_.find(set_workspace, "cublasSetWorkspace_v2");
   Symbol<decltype(cublasSetMathMode)> set_math_mode = library_.find(set_math_mode, "cublasSetMathMode");
   Symbol<decltype(cublasSgemm_v2)> sgemm = library_.find(sgemm, "cublasSgemm_v2");
+
+  // The header overloads its name, so decltype cannot tell its type.
+  using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*,
+                                const void*, cudaDataType, int, const void*, cudaDataType, int, const void*, void*,
+                                cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+  static_assert(std::is_pointer_v<decltype(static_cast<GemmEx*>(cublasGemmEx))>);
+  Symbol<GemmEx> gemm_ex = library_.find(gemm_ex, "cublasGemmEx");
 };
 
 /// A handle for one stream. With a workspace of its own, its results repeat bit for bit.
@@ -57,6 +64,11 @@ class Cublas {
   void gemm(const GemmCall& call) const {
     const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
     const float alpha = 1;
+    if (call.bfloat16) {
+      return library_->call(library_->gemm_ex, handle_.get(), operation(call.transpose_a), operation(call.transpose_b),
+                            call.m, call.n, call.k, &alpha, call.a, CUDA_R_32F, call.lda, call.b, CUDA_R_32F, call.ldb,
+                            &call.beta, call.c, CUDA_R_32F, call.ldc, CUBLAS_COMPUTE_32F_FAST_16BF, CUBLAS_GEMM_DEFAULT);
+    }
     library_->call(library_->sgemm, handle_.get(), operation(call.transpose_a), operation(call.transpose_b), call.m,
                    call.n, call.k, &alpha, call.a, call.lda, call.b, call.ldb, &call.beta, call.c, call.ldc);
   }

@@ -77,6 +77,13 @@ class CudaDriver {
     return free;
   }
 
+  /// Tensor cores have it from Ampere on.
+  [[nodiscard]] bool has_bfloat16() const {
+    int major = 0;
+    CAPSULE_CUDA(cudaDeviceGetAttribute, &major, cudaDevAttrComputeCapabilityMajor, ordinal_);
+    return major >= 8;
+  }
+
   [[nodiscard]] bool pin(void* memory, std::size_t bytes) const {
     select();
     const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterDefault);

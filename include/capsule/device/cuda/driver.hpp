@@ -26,6 +26,7 @@ struct GemmCall {
   float beta;
   float* c;
   int ldc;
+  bool bfloat16 = false;  // It may round a and b to that.
 };
 
 /// Read in column-major order, a row-major matrix is its own transpose. So the two sides change places.
@@ -67,6 +68,7 @@ concept GpuDriver =
       { Driver::runtime_bytes } -> std::convertible_to<std::size_t>;  // Of host memory.
       { Driver::blas_workspace_bytes } -> std::convertible_to<std::size_t>;
       { driver.free_bytes() } -> std::same_as<std::size_t>;
+      { driver.has_bfloat16() } -> std::same_as<bool>;
       { driver.pin(memory, bytes) } -> std::same_as<bool>;
       { driver.unpin(memory) } noexcept;
       { driver.drain() } noexcept;  // Waits for all its streams.

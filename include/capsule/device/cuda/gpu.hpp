@@ -137,6 +137,9 @@ class Gpu {
     });
   }
 
+  [[nodiscard]] bool has_bfloat16() const { return stream_->shared->driver.has_bfloat16(); }
+  void allow_bfloat16(bool on) { stream_->allows_bfloat16 = on; }
+
   template <class Epilogue>
   void multiply(std::span<const Product<float>> terms, Matrix<float> out, bool accumulate,
                 const Epilogue& epilogue) const {

@@ -48,7 +48,8 @@ class GpuStream {
   }
 
   /// cuBLAS is loaded by the first product, so a stream that multiplies nothing does not pay for it.
-  void gemm(const GemmCall& call) {
+  void gemm(GemmCall call) {
+    call.bfloat16 = allows_bfloat16;
     if (!blas_) {
       blas_workspace_ = take<std::byte>(Driver::blas_workspace_bytes);
       blas_.emplace(queue, blas_workspace_.data(), shared->tf32);
@@ -68,6 +69,7 @@ class GpuStream {
   std::shared_ptr<GpuShared<Driver>> shared;
   typename Driver::Stream queue;
   std::uint64_t bus_bytes = 0;
+  bool allows_bfloat16 = false;
 
  private:
   struct ScratchAllocator {

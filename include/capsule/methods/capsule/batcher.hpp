@@ -17,6 +17,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
+#include <capsule/load/options.hpp>
 #include <capsule/methods/capsule/capacity.hpp>
 #include <capsule/methods/capsule/reader.hpp>
 #include <capsule/methods/capsule/resident.hpp>
@@ -34,6 +35,7 @@ class Batcher {
       : timeline_{&session.context.timeline},
         plan_{&plan},
         spec_{&spec},
+        how_{session.options.sampler},
         device_{session.device.fork()},
         table_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph),
                session.graph.feature_width()},
@@ -114,7 +116,7 @@ class Batcher {
         const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
         const double full =
-            sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, draws, buffers->memory, batch);
+            sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, how_, draws, buffers->memory, batch);
         if (full <= 1) break;
         if (seeds.count <= spec_->unit)
           throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
@@ -138,6 +140,7 @@ class Batcher {
   Timeline* timeline_;
   const Plan* plan_;
   const PlanSpec* spec_;
+  Sampling how_;
   D device_;
   ResidentTable table_;
   Buffer<std::uint32_t> block_;

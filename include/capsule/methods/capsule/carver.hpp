@@ -1,15 +1,19 @@
 // Carves all capsules out of the graph at once. A pass over the edges for each capsule would take hours on a large
 // graph, so there is one pass a hop: it deals every capsule the neighbour lists of its members, into scratch. Then
-// each capsule grows on its own, from its own lists. Bytes moved are linear in the size of the plan.
+// each capsule grows on its own, from its own lists, on as many threads as memory has room for. Bytes moved are linear
+// in the size of the plan.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/graph/delivery.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
@@ -39,11 +43,10 @@ class Carver {
     std::vector<State> states = plant(seeds);
     for (std::uint32_t hop = 1; hop < spec_->fanout.size(); ++hop) {
       fetch_lists(states);
-      Workshop workshop{*this};
       StateWriter next{*this};
-      for (std::size_t capsule = 0; capsule < states.size(); ++capsule) {
-        states[capsule] = next.write(workshop.grow(states, hop, capsule));
-      }
+      grow_all(states, hop, [&](const Workshop& workshop, std::size_t capsule) {
+        states[capsule] = next.write(workshop.grown);
+      });
       next.finish();
     }
     if (!spec_->fanout.empty()) fetch_lists(states);
@@ -101,47 +104,67 @@ class Carver {
     std::uint64_t lists_end_ = 0;
   };
 
-  /// The memory for growing one capsule after another. It is given up while lists are dealt.
+  /// One thread's memory for growing one capsule after another. It is given up while lists are dealt.
   struct Workshop {
-    explicit Workshop(Carver& owner)
-        : carver{&owner},
-          cells{owner.context_->arena.allocate<float>(owner.graph_->nodes())},
-          members{owner.context_->arena.allocate<Member>(owner.spec_->limits.nodes)},
-          growth{*owner.spec_, *owner.pruner_, cells.span(), owner.context_->arena} {}
-
-    /// Hop 0 adds nothing.
-    std::span<const Member> grow(std::span<const State> states, std::uint32_t hop, std::size_t capsule) {
-      carver->context_->report({"pruning", "capsules", capsule + 1, states.size()});
-      const auto before = members.first(states[capsule].members.bytes / sizeof(Member));
-      Scanner{states[capsule].members}.read(before);
-      const Extent& lists = states[capsule].lists;
-      inner = {before.first(hop == 0 ? 0 : before.size()), lists, carver->degrees_.span()};
-      if (hop == 0) return before;
-      inner.held = hold(lists);
-      return growth.grow(inner, hop, capsule, carver->losses_[capsule]);
+    Workshop(const Carver& carver, bool is_last_hop)
+        : cells{carver.context_->arena.allocate<float>(carver.graph_->nodes())},
+          members{carver.context_->arena.allocate<Member>(carver.spec_->limits.nodes)},
+          growth{*carver.spec_, *carver.pruner_, cells.span(), carver.context_->arena} {
+      if (is_last_hop)
+        topology.emplace(*carver.spec_, carver.pruner_->keep, carver.context_->arena, carver.values_, carver.rows_);
     }
 
-    /// The lists are passed over up to three times, so they are read into memory if they fit. Else it gives nothing.
-    std::span<const NodeId> hold(const Extent& lists) {
-      const Context& context = *carver->context_;
-      const std::size_t count = lists.bytes / sizeof(NodeId);
-      if (held.size() < count) {
-        held = {};
-        const std::size_t room = minus_or_zero(context.arena.available(), 3 * context.stream_bytes()) / sizeof(NodeId);
-        if (room < count) return {};
-        held = context.arena.allocate<NodeId>(std::min(room, count + count / 4));  // The next may be a little longer.
-      }
-      Scanner{lists}.read(held.first(count));
-      return held.first(count);
-    }
-
-    Carver* carver;
     Buffer<float> cells;
     Buffer<Member> members;
     Growth growth;
-    Buffer<NodeId> held;
-    MemberLists inner;
+    std::optional<TopologyWriter> topology;
+    Buffer<NodeId> held;  // The lists are passed over up to three times, so they are read into this if they fit.
+    std::span<const Member> grown;
   };
+
+  /// `commit` gets the capsules in their order.
+  void grow_all(std::span<const State> states, std::uint32_t hop,
+                FunctionRef<void(const Workshop&, std::size_t)> commit) {
+    const Arena& arena = context_->arena;
+    const bool is_last_hop = hop == spec_->fanout.size();
+    std::size_t longest = 0;
+    for (const State& state : states) longest = std::max<std::size_t>(longest, hop == 0 ? 0 : state.lists.bytes);
+
+    // Each takes one stream, and whichever commits may take two more.
+    const std::size_t stream = context_->stream_bytes();
+    const std::size_t room = minus_or_zero(arena.available(), 2 * stream + 2 * page_bytes);
+    const std::size_t free_before = arena.available();
+    std::deque<Workshop> workshops;
+    workshops.emplace_back(*this, is_last_hop);
+    const std::size_t bare = free_before - arena.available() + stream;
+    const std::size_t most = pruner_->has_state ? 1 : std::min(context_->pool.threads(), states.size());
+    const std::size_t holding = room / (bare + Arena::charge(longest));
+    const std::size_t count = std::clamp<std::size_t>(holding > 1 ? holding : room / bare, 1, most);
+    while (workshops.size() < count) workshops.emplace_back(*this, is_last_hop);
+    const std::size_t held = std::min(longest, round_down(minus_or_zero(room / count, bare), page_bytes));
+    for (Workshop& workshop : workshops) workshop.held = arena.allocate<NodeId>(held / sizeof(NodeId));
+
+    context_->pool.run_in_order(
+        states.size(), count,
+        [&](std::size_t worker, std::size_t capsule) { grow(workshops[worker], states[capsule], hop, capsule); },
+        [&](std::size_t worker, std::size_t capsule) {
+          commit(workshops[worker], capsule);
+          context_->report({"pruning", "capsules", capsule + 1, states.size()});
+        });
+  }
+
+  /// Hop 0 adds nothing.
+  void grow(Workshop& workshop, const State& state, std::uint32_t hop, std::size_t capsule) {
+    const auto before = workshop.members.first(state.members.bytes / sizeof(Member));
+    Scanner{state.members}.read(before);
+    MemberLists inner{before.first(hop == 0 ? 0 : before.size()), state.lists, degrees_.span()};
+    if (const std::size_t count = state.lists.bytes / sizeof(NodeId); count <= workshop.held.size()) {
+      Scanner{state.lists}.read(workshop.held.first(count));
+      inner.held = workshop.held.first(count);
+    }
+    workshop.grown = hop == 0 ? workshop.growth.keep(before) : workshop.growth.grow(inner, hop, capsule, losses_[capsule]);
+    if (workshop.topology) workshop.topology->choose_edges(workshop.grown, workshop.growth.members(), inner);
+  }
 
   std::vector<State> plant(std::span<const CapsuleSeeds> capsules) {
     const Buffer<Member> members = context_->arena.allocate<Member>(spec_->limits.nodes);
@@ -184,21 +207,20 @@ class Carver {
 
   Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
                  const PagedFile& topology_file) {
-    Workshop workshop{*this};
-    TopologyWriter writer{*spec_, pruner_->keep, workshop.cells.span(), context_->arena, values_, rows_};
+    std::optional<RowGatherer> targets;
     if (spec_->payload.has_targets != 0)
-      writer.label_with({open_column(*graph_, stored::targets, *context_), spec_->payload.label_words});
+      targets.emplace(RowTable{open_column(*graph_, stored::targets, *context_), spec_->payload.label_words});
     Appender nodes{members_file};
     Appender topology{topology_file};
     Carving carving;
-    for (std::size_t capsule = 0; capsule < states.size(); ++capsule) {
-      const auto members = workshop.grow(states, static_cast<std::uint32_t>(spec_->fanout.size()), capsule);
+    const auto last_hop = static_cast<std::uint32_t>(spec_->fanout.size());
+    grow_all(states, last_hop, [&](const Workshop& workshop, std::size_t capsule) {
       Losses& losses = losses_[capsule];
-      carving.capsules.push_back(writer.write(members, workshop.inner, seeds[capsule], topology, losses));
+      carving.capsules.push_back(workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, topology, losses));
       carving.capsules.back().members_offset = nodes.position();
-      for (const Member& member : members) nodes.push(member.node);
+      for (const Member& member : workshop.grown) nodes.push(member.node);
       if (!seeds[capsule].train.empty()) carving.losses += losses;
-    }
+    });
     carving.members = nodes.finish();
     carving.topology = topology.finish();
     return carving;

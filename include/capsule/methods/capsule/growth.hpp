@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <tuple>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -117,26 +117,47 @@ class Growth {
       keep_highest();
     }
     reached_.for_each([&](NodeId node) { cells_[node] = 0; });
-    reached_.clear();
-    std::ranges::sort(grown_.first(size_), {}, &Member::node);
+    sort_members();
     return grown_.first(size_);
   }
 
+  /// As grow(), for a model with no hop.
+  std::span<const Member> keep(std::span<const Member> seeds) {
+    std::ranges::copy(seeds, grown_.begin());
+    size_ = seeds.size();
+    sort_members();
+    return grown_.first(size_);
+  }
+
+  /// The members that the latest call gave.
+  [[nodiscard]] const NodeSet& members() const { return reached_; }
+
  private:
+  void sort_members() {
+    reached_.clear();
+    for (const Member& member : grown_.first(size_)) reached_.insert(member.node);
+    reached_.count();
+    for (std::size_t i = 0; i < size_; ++i) {
+      for (std::size_t place = 0; (place = reached_.position(grown_[i].node)) != i;) std::swap(grown_[i], grown_[place]);
+    }
+  }
+
   void push(Losses& losses) {
     const int fanout = spec_->fanout[hop_ - 1];
+    const bool reaches_most = before_.lists.bytes / sizeof(NodeId) > cells_.size();
+    float* const cells = cells_.data();
     double pushed = 0;
+    reached_.clear();
     before_.scan([&](const Member& member, std::span<const NodeId> sources) {
       if (member.mass == 0) return;
       const auto degree = static_cast<float>(before_.degrees[member.node]);
       const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
       const float share = std::clamp(member.mass * chance, 1e-20F, 1e20F);
-      for (const NodeId source : sources) {
-        cells_[source] += share;
-        reached_.insert(source);
-      }
+      for (const NodeId source : sources) cells[source] += share;
+      for (const NodeId source : sources.first(reaches_most ? 0 : sources.size())) reached_.insert(source);
       pushed += static_cast<double>(share) * static_cast<double>(sources.size());
     });
+    if (reaches_most) reached_.insert_nonzero(cells_);
     double held = 0;
     for (const Member& member : before_.members) {
       held += member.mass;
@@ -171,9 +192,10 @@ class Growth {
     return {member, score, draw};
   }
 
-  static bool better(const Entrant& a, const Entrant& b) {
-    return std::tie(a.score, a.draw, a.member.node) > std::tie(b.score, b.draw, b.member.node);
-  }
+  static constexpr auto better = [](const Entrant& a, const Entrant& b) {
+    if (a.score != b.score) return a.score > b.score;
+    return a.draw != b.draw ? a.draw > b.draw : a.member.node > b.member.node;
+  };
 
   struct Contest {
     std::span<Entrant> best;

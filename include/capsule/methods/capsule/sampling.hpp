@@ -77,12 +77,34 @@ struct CountEdges {
   }
 };
 
+/// The edges with the lowest keys so far, as a heap with the highest of them on top.
+struct LowestKeys {
+  float* keys;
+  std::uint32_t* edges;
+  std::uint32_t size;
+
+  CAPSULE_HOST_DEVICE void sift_down(std::uint32_t hole, float key, std::uint32_t edge) const {
+    for (std::uint32_t child = 2 * hole + 1; child < size; hole = child, child = 2 * hole + 1) {
+      child += child + 1 < size && keys[child + 1] > keys[child] ? 1U : 0U;
+      if (keys[child] <= key) break;
+      keys[hole] = keys[child];
+      edges[hole] = edges[child];
+    }
+    keys[hole] = key;
+    edges[hole] = edge;
+  }
+};
+
 struct DrawEdges {
+  /// Shared draws visit a whole list. In one longer than so many samples, they would seldom meet those of another.
+  static constexpr std::uint32_t longest_shared = 32;
+
   CapsuleView capsule;
   const std::uint32_t* frontier;
   const std::uint32_t* starts;
   std::uint32_t first_edge;
   Random random;
+  bool shares_draws;
   std::uint32_t* ends;
   std::uint32_t* sources;
   float* weights;
@@ -99,7 +121,11 @@ struct DrawEdges {
     const std::uint32_t count = starts[i + 1] - starts[i];
     ends[i] = begin + count;
     if (count == 0) return;
-    choose(random[capsule.nodes[target]], degree, count, sources + begin);
+    if (shares_draws && count < degree && degree / longest_shared < count) {
+      choose_by_keys(capsule.sources + capsule.offsets[target], degree, {weights + begin, sources + begin, count});
+    } else {
+      choose(random[capsule.nodes[target]], degree, count, sources + begin);
+    }
     std::uint32_t used = count;
     for (std::uint32_t edge = begin; hidden.partner_of != nullptr && edge < begin + count; ++edge) {
       used -= hidden.has(target, capsule.sources[capsule.offsets[target] + sources[edge]]) ? 1U : 0U;
@@ -119,6 +145,20 @@ struct DrawEdges {
         weights[edge] = 0;
       }
       atomic_min(row_of + sources[edge], claimed + edge);
+    }
+  }
+
+  /// A key belongs to a source, so all targets favour the same ones: the idea of LABOR (Balin and Çatalyürek, NeurIPS
+  /// 2023), here with a fixed count. Repeats of an edge lie side by side, and each gets a key of its own.
+  CAPSULE_HOST_DEVICE void choose_by_keys(const std::uint32_t* list, std::uint32_t degree, LowestKeys lowest) const {
+    for (std::uint32_t edge = 0, repeat = 0; edge < degree; ++edge) {
+      repeat = edge != 0 && list[edge] == list[edge - 1] ? repeat + 1 : 0;
+      const float key = random[(std::uint64_t{repeat} + 1) << 32U | capsule.nodes[list[edge]]].uniform();
+      if (edge < lowest.size) {
+        lowest.sift_down(lowest.size - 1 - edge, key, edge);
+      } else if (key < lowest.keys[0]) {
+        lowest.sift_down(0, key, edge);
+      }
     }
   }
 

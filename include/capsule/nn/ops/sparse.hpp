@@ -102,10 +102,13 @@ struct Aggregate {
   void multiply(const Pass<D, T>& pass, Matrix<const In> source, const std::uint32_t* slots) const {
     const Relation& edges = pass.batch.relations[pass.level];
     const std::uint32_t* const degrees = pass.batch.rows[pass.level].degrees.data();
+    const std::uint32_t* const offsets = edges.offsets.data();
+    if (how == Aggregation::sum && edges.weights.empty() && slots == nullptr && !pass.op.has_gradient && pass.frame.share.sums)
+      return pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, edges.sources.data()}, source, pass.sums());
     T* const values = pass.buffers.reals.data();
     std::uint32_t* const indices = pass.buffers.indices.data();
     pass.device.for_each(pass.out.rows,
-                         WeighEdges<T>{edges.offsets.data(), edges.sources.data(), edges.weights.data(), degrees,
+                         WeighEdges<T>{offsets, edges.sources.data(), edges.weights.data(), degrees,
                                        pass.batch.rows[pass.level + 1].degrees.data(), slots, how, values, indices});
     if (!pass.frame.share.sums) return;
     AggregateTarget<T> target = pass.sums();
@@ -114,7 +117,7 @@ struct Aggregate {
       target.start = pass.out;
     }
     const std::uint32_t* const columns = slots == nullptr ? edges.sources.data() : indices;
-    pass.device.aggregate(SparseRows<T>{edges.offsets.data(), edges.offsets.data() + 1, columns, values}, source,
+    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, source,
                           target);
   }
 };

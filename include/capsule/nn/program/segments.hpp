@@ -65,24 +65,31 @@ inline std::vector<bool> find_varying(const Program& program) {
   return varies;
 }
 
-/// Two rewrites of a recording that keep its values and gradients.
-///
-/// A linear map that narrows an aggregate goes before it, so that fewer bytes cross the edges. And a maximum becomes
-/// the mean of the edges that reach it, so that its gradient is shared among ties that lie in different tiles.
-inline Program rewrite_for_tiles(const Program& recorded) {
+/// A linear map that narrows an aggregate goes before it, so that fewer bytes cross the edges. With `spares_constants`,
+/// not one of an aggregate that is computed only once.
+inline Program narrow_first(const Program& recorded, bool spares_constants = false) {
   const std::vector<bool> varies = find_varying(recorded);
   return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
-    if (old.operands.empty() || !varies[old.operands.front()]) return;
+    if (!op.is<ops::Dense>() || (spares_constants && !varies[old.operands.front()])) return;
     const Op input = made.ops[op.operands.front()];
-    const auto like = [width = op.width](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
-      return Op{.kind = std::move(kind), .width = width, .space = space, .operands = std::move(operands)};
-    };
-    if (op.is<ops::Dense>() && input.is<ops::Aggregate>() && op.width < input.width) {
-      const auto bias = std::exchange(op.bias, std::nullopt);
-      op.operands = input.operands;
-      op = like(input.kind, spaces::nodes, {made.add(op)});
-      if (bias) op = {.kind = ops::Activate{}, .width = op.width, .operands = {made.add(op)}, .bias = bias};
-    } else if (op.is<ops::MaxEdges>() && !op.detached) {
+    if (!input.is<ops::Aggregate>() || op.width >= input.width) return;
+    const auto bias = std::exchange(op.bias, std::nullopt);
+    op.operands = input.operands;
+    op = {.kind = input.kind, .width = op.width, .operands = {made.add(op)}};
+    if (bias) op = {.kind = ops::Activate{}, .width = op.width, .operands = {made.add(op)}, .bias = bias};
+  });
+}
+
+/// A maximum becomes the mean of the edges that reach it, so that its gradient is shared among ties that lie in
+/// different tiles.
+inline Program share_ties(const Program& recorded) {
+  const std::vector<bool> varies = find_varying(recorded);
+  return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
+    if (op.is<ops::MaxEdges>() && !op.detached && varies[old.operands.front()]) {
+      const Op input = made.ops[op.operands.front()];
+      const auto like = [width = op.width](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
+        return Op{.kind = std::move(kind), .width = width, .space = space, .operands = std::move(operands)};
+      };
       const std::size_t values = op.operands.front();
       op.detached = true;
       const std::size_t maximum = made.add(like(ops::AtTargets{}, input.space, {made.add(op)}));
@@ -102,11 +109,11 @@ class SegmentedProgram {
  public:
   /// Every value is for every node. The constant segments come first, to be run only once.
   static SegmentedProgram for_training(const Program& recording) {
-    return {compile(ending_in_rows(rewrite_for_tiles(recording))), true};
+    return {compile(ending_in_rows(share_ties(narrow_first(recording, true)))), true};
   }
 
   /// Each value is for the rows of its level, and the outermost level comes first.
-  static SegmentedProgram for_inference(const Program& compiled) { return {ending_in_rows(compiled), false}; }
+  static SegmentedProgram for_inference(const Program& compiled) { return {ending_in_rows(narrowing_early(compiled)), false}; }
 
   Program whole;
   std::vector<bool> varies;
@@ -135,6 +142,16 @@ class SegmentedProgram {
 
   static bool is_hop(const Op& op) { return op.is<ops::Aggregate>() || op.reduces_edges(); }
   [[nodiscard]] bool is_cut(const Op& op) const { return is_hop(op) || (trains_ && op.is<ops::BatchNorm>()); }
+
+  // A map that narrows rows is applied as they are made, so that only its result need be kept for an inner level.
+  static Program narrowing_early(Program program) {
+    for (Op& op : program.ops) {
+      if (!op.is<ops::Dense>() || op.operands.size() != 1 || &op == &program.ops[program.output]) continue;
+      const Op& input = program.ops[op.operands.front()];
+      if (!input.is<ops::Input>() && !op.space.is_edges() && 2 * op.width <= input.width) op.level = input.level;
+    }
+    return program;
+  }
 
   static Program ending_in_rows(Program program) {
     const Op output = program.ops[program.output];

@@ -1,0 +1,129 @@
+// What our own matrix products share: their arguments, and the reading of either side in squares of one vector by one.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <utility>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/cpu/simd.hpp>
+#include <capsule/device/views.hpp>
+
+// NOLINTBEGIN(*-avoid-c-arrays): a template argument would drop the vector attribute.
+namespace capsule::detail {
+
+/// A matrix, or its transpose.
+struct Operand {
+  Matrix<const float> stored;
+  bool is_transposed = false;
+
+  [[nodiscard]] std::size_t rows() const { return is_transposed ? stored.columns : stored.rows; }
+  [[nodiscard]] std::size_t columns() const { return is_transposed ? stored.rows : stored.columns; }
+  [[nodiscard]] Operand transposed() const { return {stored, !is_transposed}; }
+};
+
+/// out = (out, if accumulating) + left x right
+struct Gemm {
+  Operand left;
+  Operand right;
+  Matrix<float> out;
+  bool accumulate = false;
+
+  [[nodiscard]] std::size_t depth() const { return left.columns(); }
+};
+
+template <std::size_t Bytes>
+struct Square {
+  using Vector = typename VectorOf<float, Bytes>::Type;
+  static constexpr std::size_t lanes = Bytes / sizeof(float);
+
+  Vector rows[lanes];
+
+  /// From this corner on, with zeros past the matrix's edges.
+  Square(const Operand& from, std::size_t row, std::size_t column) {  // NOLINT(*-member-init): all are filled.
+    const Matrix<const float> stored = from.stored;
+    if (from.is_transposed) std::swap(row, column);
+    if (row + lanes <= stored.rows && column + lanes <= stored.columns) {
+#pragma GCC unroll 16
+      for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], &stored(row + i, column), Bytes);
+    } else {
+      Vector padded[lanes];
+      copy_corner(stored, row, column, padded);
+#pragma GCC unroll 16
+      for (std::size_t i = 0; i < lanes; ++i) rows[i] = padded[i];
+    }
+    if (from.is_transposed) transpose(std::make_index_sequence<lanes>{});
+  }
+
+ private:
+  [[gnu::noinline]] static void copy_corner(Matrix<const float> stored, std::size_t row, std::size_t column,
+                                            Vector* to) {
+    std::memset(to, 0, lanes * Bytes);
+    for (std::size_t i = 0; i < lanes && row + i < stored.rows && column < stored.columns; ++i)
+      std::memcpy(to + i, &stored(row + i, column), std::min(lanes, stored.columns - column) * sizeof(float));
+  }
+
+  // A perfect shuffle moves an element's place one bit round. As many as a lane has bits swap its row and column.
+  template <std::size_t... Lane>
+  void transpose(std::index_sequence<Lane...> /*lanes*/) {
+    constexpr std::size_t half = lanes / 2;
+#pragma GCC unroll 4
+    for (std::size_t round = 1; round < lanes; round *= 2) {
+      Vector zipped[lanes];
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < half; ++i) {
+        zipped[2 * i] = __builtin_shufflevector(rows[i], rows[i + half], (Lane % 2 * lanes + Lane / 2)...);
+        zipped[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + half], (Lane % 2 * lanes + Lane / 2 + half)...);
+      }
+#pragma GCC unroll 16
+      for (std::size_t i = 0; i < lanes; ++i) rows[i] = zipped[i];
+    }
+  }
+};
+
+/// Where a panel lies in the right side.
+struct PanelPlace {
+  std::size_t inner;
+  std::size_t depth;
+  std::size_t first;
+  std::size_t width;
+};
+
+/// A part of the right side that stays in the first cache while the rows of the result take their turns.
+template <std::size_t Bytes, std::size_t Depth, std::size_t Vectors>
+struct Panel : PanelPlace {
+  using Vector = typename Square<Bytes>::Vector;
+  static constexpr std::size_t lanes = Square<Bytes>::lanes;
+
+  Vector rows[Depth][Vectors];
+
+  Panel(const Operand& right, PanelPlace place) : PanelPlace{place} {  // NOLINT(*-member-init): filled to its depth.
+    for (std::size_t k = 0; k < depth; k += lanes) {
+      for (std::size_t v = 0; v < Vectors; ++v) {
+        const Square<Bytes> square{right, inner + k, column(v)};
+#pragma GCC unroll 16
+        for (std::size_t i = 0; i < lanes; ++i) rows[k + i][v] = square.rows[i];
+      }
+    }
+  }
+
+  /// Vectors past its width step back to overlap the last; all of them compute the same sums there.
+  [[nodiscard]] std::size_t column(std::size_t vector) const { return first + std::min(vector * lanes, width - lanes); }
+};
+
+/// Cuts the right side, which must be a vector wide, into panels of at most this depth and so many vectors.
+template <class Use>
+void for_each_panel(const Gemm& gemm, std::size_t depth, std::size_t vectors, std::size_t lanes, const Use& use) {
+  for (std::size_t inner = 0; inner < gemm.depth(); inner += depth) {
+    for (std::size_t first = 0; first < gemm.out.columns;) {
+      std::size_t width = std::min(gemm.out.columns - first, vectors * lanes);
+      if (const std::size_t rest = gemm.out.columns - first - width; rest != 0 && rest < lanes) width -= lanes;
+      use(PanelPlace{inner, std::min(depth, gemm.depth() - inner), first, width});
+      first += width;
+    }
+  }
+}
+
+}  // namespace capsule::detail
+// NOLINTEND(*-avoid-c-arrays)

@@ -1,0 +1,147 @@
+// A table whose runs of columns lie in files of their own, so that one run can be read without the rest. Most have only
+// one. Its readers and writers move each slice on a thread of its own, with the disk a buffer ahead or behind.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <capsule/core/sizes.hpp>
+#include <capsule/device/views.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/storage/context.hpp>
+#include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/streams.hpp>
+
+namespace capsule::detail {
+
+struct SlicedTable {
+  std::vector<RowTable> slices;  // Side by side, and of the same nodes.
+  std::size_t first = 0;         // The columns of those that it stands for.
+  std::size_t width = 0;
+
+  SlicedTable() = default;
+  SlicedTable(const RowTable& whole) : slices{whole}, width{whole.width} {}  // NOLINT(*-explicit-*)
+
+  /// The slices share one stream, so there is a limit to them.
+  static std::size_t most_slices(std::size_t stream_bytes) { return std::max<std::size_t>(stream_bytes / 16_KiB, 1); }
+
+  [[nodiscard]] bool is_whole() const { return slices.size() == 1 && slices.front().width == width; }
+
+  [[nodiscard]] SlicedTable columns(std::size_t from, std::size_t count) const {
+    SlicedTable part;
+    part.first = from += first;
+    part.width = count;
+    for (std::size_t start = 0; const RowTable& slice : slices) {
+      if (start + slice.width <= from) part.first -= slice.width;
+      if (start + slice.width > from && start < from + count) part.slices.push_back(slice);
+      start += slice.width;
+    }
+    return part;
+  }
+
+  /// That a scan of it reads.
+  [[nodiscard]] std::size_t stored_bytes() const {
+    std::size_t bytes = 0;
+    for (const RowTable& slice : slices) bytes += slice.extent.bytes;
+    return bytes;
+  }
+};
+
+/// Gives the rows of ascending nodes. It takes no more memory than a RowGatherer of the same width.
+class TableReader {
+ public:
+  /// `wanted` is about how many rows will be asked for.
+  TableReader(const SlicedTable& table, std::size_t wanted) : context_{&table.slices.front().context()} {
+    const std::size_t share = round_down(context_->stream_bytes() / table.slices.size(), page_bytes);
+    parts_.reserve(table.slices.size());
+    for (std::size_t skipped = table.first, done = 0; const RowTable& slice : table.slices) {
+      Part& part = parts_.emplace_back(slice, skipped, done, std::min(slice.width - skipped, table.width - done));
+      if (4 * wanted < slice.rows() && (table.is_whole() || RowGatherer::bytes_for(slice.width, share) == share)) {
+        part.picks.emplace(slice, share);
+      } else {
+        part.scan.emplace(slice.extent, share);
+      }
+      done += part.count;
+      skipped = 0;
+    }
+  }
+
+  void gather(std::span<const NodeId> nodes, Matrix<float> out) {
+    context_->pool.run(parts_.size(), [&](std::size_t i) { parts_[i].gather(nodes, out); });
+  }
+
+ private:
+  struct Part {
+    Part(RowTable of, std::size_t from, std::size_t to, std::size_t columns)
+        : slice{std::move(of)}, first{from}, place{to}, count{columns} {}
+
+    void gather(std::span<const NodeId> nodes, Matrix<float> all) {
+      const Matrix<float> out = all.column_range(place, count);
+      if (picks) return picks->gather(nodes, out, first);
+      for (std::size_t begin = 0, end = 0; begin < nodes.size(); begin = end) {
+        while (++end < nodes.size() && nodes[end] == nodes[end - 1] + 1) {
+        }
+        const std::size_t row = slice.position(nodes[begin]);
+        scan->skip((row - next_row) * slice.row_bytes());
+        slice.read(*scan, out.row_range(begin, end - begin), first);
+        next_row = row + end - begin;
+      }
+    }
+
+    RowTable slice;
+    std::size_t first;
+    std::size_t place;
+    std::size_t count;
+    std::optional<Scanner> scan;  // If many rows are wanted,
+    std::optional<RowGatherer> picks;  // or else this.
+    std::size_t next_row = 0;
+  };
+
+  Context* context_;
+  std::vector<Part> parts_;
+};
+
+/// Takes one stream.
+class TableWriter {
+ public:
+  /// With a row for each of the `nodes`. It is held in the arena if it is `in_memory`.
+  TableWriter(std::span<const std::size_t> widths, std::shared_ptr<const NodeSet> nodes, bool in_memory,
+              Context& context)
+      : context_{&context} {
+    outs_.reserve(widths.size());
+    for (const std::size_t width : widths) {
+      outs_.emplace_back(in_memory ? PagedFile::in_memory(nodes->size() * width * sizeof(float), context)
+                                   : PagedFile::scratch(context),
+                         0, context.stream_bytes() / widths.size());
+      table_.slices.push_back({{}, width, nodes});
+      starts_.push_back(std::exchange(table_.width, table_.width + width));
+    }
+  }
+
+  void append(Matrix<const float> rows) {
+    context_->pool.run(outs_.size(), [&](std::size_t i) {
+      const Matrix<const float> part = rows.column_range(starts_[i], table_.slices[i].width);
+      if (part.stride == part.columns) return outs_[i].append(std::span{part.data, part.row(part.rows)});
+      for (std::size_t row = 0; row < part.rows; ++row) outs_[i].append(std::span{part.row(row), part.columns});
+    });
+  }
+
+  SlicedTable finish() {
+    for (std::size_t i = 0; i < outs_.size(); ++i) table_.slices[i].extent = outs_[i].finish();
+    return table_;
+  }
+
+ private:
+  Context* context_;
+  SlicedTable table_;
+  std::vector<std::size_t> starts_;
+  std::vector<Appender> outs_;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,38 @@
+// When a run multiplies in bfloat16.
+#pragma once
+
+#include <capsule/device/device.hpp>
+#include <capsule/load/options.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/nn/program/program.hpp>
+
+namespace capsule::detail {
+
+/// Never `automatic`, and the same on all ranks.
+template <Device D>
+Precision choose_precision(Session<D>& session, const Program& program, bool compares_gradients) {
+  // Below this, an epoch is short, and results that agree between machines are worth more than its time.
+  constexpr double least_work = 1e10;
+  if (session.options.precision != Precision::automatic) return session.options.precision;
+  const double work = static_cast<double>(program.parameter_count(true)) * static_cast<double>(session.graph.nodes());
+  // Eight bits would lose a small difference of gradients, or that between two years in a column that is not scaled.
+  const bool suits = work >= least_work && !compares_gradients && session.options.scale_features;
+  return session.ranks.all(suits && session.device.has_bfloat16()) ? Precision::bfloat16 : Precision::float32;
+}
+
+/// For as long as it lives, the session's products are those of training.
+template <Device D>
+class TrainingPrecision {
+ public:
+  explicit TrainingPrecision(Session<D>& session) : device_{&session.device} {
+    device_->allow_bfloat16(session.options.precision == Precision::bfloat16);
+  }
+  TrainingPrecision(const TrainingPrecision&) = delete;
+  TrainingPrecision& operator=(const TrainingPrecision&) = delete;
+  ~TrainingPrecision() { device_->allow_bfloat16(false); }
+
+ private:
+  D* device_;
+};
+
+}  // namespace capsule::detail
