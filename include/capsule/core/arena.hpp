@@ -23,6 +23,10 @@ namespace capsule::detail {
 
 inline constexpr std::size_t unlimited = std::size_t{1} << 60U;
 
+/// In such pages, gathers miss the TLB far less. And a disk moves a buffer up to three times as fast, since it is one
+/// piece of physical memory and not 512.
+inline constexpr std::size_t huge_page_bytes = 2_MiB;
+
 /// Owns `size()` elements, wherever they live; the deleter gives them back.
 template <class T>
 class Buffer {
@@ -44,6 +48,9 @@ class Buffer {
   [[nodiscard]] std::span<T> span() const { return {data(), size_}; }
   [[nodiscard]] std::span<T> first(std::size_t count) const { return span().first(count); }
   T& operator[](std::size_t index) const { return data()[index]; }
+
+  /// It keeps all of the memory.
+  [[nodiscard]] Buffer part(std::size_t skipped, std::size_t count) const { return {{memory_, data() + skipped}, count}; }
 
  private:
   std::shared_ptr<void> memory_;
@@ -126,15 +133,20 @@ class Arena {
     const std::shared_ptr<void> share = reserve(count, element_bytes);
     const std::size_t bytes = count * element_bytes;
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
-    static constexpr std::align_val_t alignment{page_bytes};  // The sanitizer guards only what the heap hands out.
-    if (void* const block = bytes < 1_GiB ? ::operator new(bytes, alignment, std::nothrow) : nullptr)
-      return {std::memset(block, 0, bytes), [share](void* used) { ::operator delete(used, alignment); }};
+    static constexpr std::align_val_t paged{page_bytes};  // The sanitizer guards only what the heap hands out.
+    if (void* const block = bytes < 1_GiB ? ::operator new(bytes, paged, std::nothrow) : nullptr)
+      return {std::memset(block, 0, bytes), [share](void* used) { ::operator delete(used, paged); }};
 #endif
-    void* const memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    const std::size_t alignment = bytes >= huge_page_bytes ? huge_page_bytes : page_bytes;
+    const std::size_t mapped = bytes + alignment - page_bytes;  // What is never touched takes no memory.
+    void* const start = ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
       throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
-    if (bytes >= 2_MiB) ::madvise(memory, bytes, MADV_HUGEPAGE);  // Gathers miss the TLB far less.
-    return {memory, [share, bytes](void* used) { ::munmap(used, bytes); }};
+    void* memory = start;
+    std::size_t room = mapped;
+    std::align(alignment, bytes, memory, room);
+    if (bytes >= huge_page_bytes) ::madvise(memory, round_down(bytes, huge_page_bytes), MADV_HUGEPAGE);
+    return {memory, [share, start, mapped](void* /*used*/) { ::munmap(start, mapped); }};
   }
 
   std::shared_ptr<Ledger> ledger_;

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -78,7 +80,7 @@ class BasicCpu {
   /// Calls `function(i)` for each i below `count`, in any order.
   template <class Function>
   void for_each(std::size_t count, const Function& function) const {
-    pool_->run_ranges(count, 2048, [&](std::size_t begin, std::size_t end) {
+    pool_->run_ranges(count, std::clamp<std::size_t>(count / 8, 256, 2048), [&](std::size_t begin, std::size_t end) {
       const Function local = function;  // Stores through its pointers cannot alias a copy.
       for (std::size_t i = begin; i < end; ++i) local(i);
     });
@@ -148,6 +150,15 @@ class BasicCpu {
   void gather(Matrix<const In> table, const std::uint32_t* picked, Matrix<Out> out) const {
     pool_->run_ranges(out.rows, rows_per_task(out.columns), [&](std::size_t begin, std::size_t end) {
       const auto source = [&](std::size_t row) { return table.row(picked == nullptr ? row : picked[row]); };
+      const auto copy_narrow = [&](auto columns) {  // Of a known size, a row is a move and not a call.
+        for (std::size_t row = begin; row < end; ++row) {
+          std::array<In, decltype(columns)::value> held;  // NOLINT(*-member-init)
+          std::memcpy(held.data(), source(row), sizeof held);
+          for (std::size_t column = 0; column < columns; ++column) out(row, column) = static_cast<Out>(held[column]);
+        }
+      };
+      if (out.columns == 1) return copy_narrow(std::integral_constant<std::size_t, 1>{});
+      if (out.columns == 4) return copy_narrow(std::integral_constant<std::size_t, 4>{});
       for (std::size_t row = begin; row < end; ++row) {
         prefetch(source(std::min(row + 8, end - 1)), out.columns);
         std::copy_n(source(row), out.columns, out.row(row));

@@ -33,14 +33,20 @@ class OrderDesk {
   OrderDesk(std::span<const Order>& orders, const Arena& arena) {
     const std::size_t memory = arena.available();
     const std::size_t count = std::clamp<std::size_t>(memory / 32_KiB, 1, orders.size());
-    const std::size_t each = std::min(memory / count, 4_MiB);
-    const std::size_t list_bytes = std::max(page_bytes, round_down(each / 8, page_bytes));
-    customers_.reserve(count);
+    const std::size_t each = std::min(memory / count, 2_MiB);
+    const std::size_t list_bytes = whole_pages(each / 8);
+    const auto out_bytes = [&](const Order& order) {
+      return whole_pages(std::min<std::size_t>(minus_or_zero(each, list_bytes), round_up(order.bytes, page_bytes)));
+    };
+    std::size_t total = 0;
     for (const Order& order : orders.first(count)) {
-      const std::size_t out_bytes =
-          std::min<std::size_t>(minus_or_zero(each, list_bytes), round_up(order.bytes, page_bytes));
-      customers_.push_back({Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, out_bytes}});
+      order.file.expect(order.offset, order.bytes);
+      total += out_bytes(order);
     }
+    StreamBuffers buffers{arena, total};
+    customers_.reserve(count);
+    for (const Order& order : orders.first(count))
+      customers_.push_back({Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, buffers.take(out_bytes(order))}});
     orders = orders.subspan(count);
   }
 

@@ -61,7 +61,7 @@ class NodeSet {
   [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(words_.span())); }
 
   /// How many members are below `node`.
-  [[nodiscard]] std::uint32_t position(NodeId node) const {
+  [[nodiscard, gnu::always_inline]] std::uint32_t position(NodeId node) const {
     return before_[node / 64] + ones_in(words_[node / 64] & (bit(node) - 1));
   }
 

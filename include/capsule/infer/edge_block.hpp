@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>
@@ -151,24 +152,32 @@ class EdgeBlock {
       unfinished_ = true;
       owes_loop_ = choice_.adds_self_loops;
     }
-    if (!choice_.adds_self_loops && !choice_.drops_self_loops && values_.size() == 0) {
-      const std::size_t count = std::min(piece.sources.size(), size_.edges - 1 - edges_);
-      std::copy_n(piece.sources.data(), count, &columns_[edges_]);
-      piece.sources = piece.sources.subspan(count);
-      edges_ += static_cast<std::uint32_t>(count);
-      scanned_ += count;
-    }
-    for (; !piece.sources.empty(); piece.sources = piece.sources.subspan(1), ++scanned_) {
+    while (!piece.sources.empty()) {
       if (is_full()) return false;
       const NodeId source = piece.sources.front();
-      if (owes_loop_ && source > piece.node) add_loop(piece.node);
-      columns_[edges_] = source;
-      if (values_.size() != 0) stored_.read(scanned_, next_row(false));
-      edges_ += choice_.drops_self_loops && source == piece.node ? 0 : 1;
+      if (owes_loop_ && source > piece.node) {
+        add_loop(piece.node);
+        continue;
+      }
+      // Those on one side of the node itself go together.
+      const bool is_dropped = choice_.drops_self_loops && source == piece.node;
+      auto run = piece.sources.first(std::min(piece.sources.size(), size_.edges - 1 - edges_));
+      if ((choice_.adds_self_loops || choice_.drops_self_loops) && source <= piece.node)
+        run = {run.begin(), source == piece.node ? run.begin() + 1 : std::ranges::lower_bound(run, piece.node)};
+      if (!is_dropped) add_stored(run);
+      piece.sources = piece.sources.subspan(run.size());
+      scanned_ += run.size();
     }
     if (owes_loop_ && piece.last) add_loop(piece.node);
     unfinished_ = !piece.last;
     return true;
+  }
+
+  void add_stored(std::span<const NodeId> run) {
+    std::ranges::copy(run, &columns_[edges_]);
+    const auto end = static_cast<std::uint32_t>(edges_ + run.size());
+    for (std::uint64_t edge = scanned_; values_.size() != 0 && edges_ < end; ++edges_) stored_.read(edge++, next_row(false));
+    edges_ = end;
   }
 
   void add_loop(NodeId node) {

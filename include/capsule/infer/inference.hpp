@@ -110,7 +110,7 @@ class Inference {
   [[nodiscard]] std::vector<std::size_t> widths_of(std::size_t op, Footprint room) const {
     for (const Segment& segment : model_.segments) {
       for (const Hop& hop : segment.hops) {
-        if (hop.sources.size() != 1 || hop.sources.front().whole != op) continue;
+        if (std::ranges::count(hop.sources, op, &Link::whole) == 0 || hop.reduction().width != model_.whole.ops[op].width) continue;
         const HopCounts counts = inputs_at(segment.level).counts(hop);
         const auto widths = SlicedHop<D>::widths_for(hop, session_->graph, counts, session_->context.stream_bytes(),
                                                      divide(segment, room).of_hops[&hop - segment.hops.data()]);

@@ -207,15 +207,13 @@ class ScoredExamples : public Examples {
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     std::optional<PredictionFile> file;
     if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width);
-    std::vector<double> exact(width);  // In floats, the probabilities of a confident model would tie at 1.
     const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
       if (!file) return;
       if (shown == PredictionFile::Form::classes && file->is_table()) {
         // Before the correction, so that a rare class is still named where it is the likeliest of equals.
-        const std::size_t likeliest = Softmax<float>{row}.best;
-        std::ranges::copy(row, exact.begin());
-        task->to_prediction(std::span{exact});
-        return file->add_class(ids, node, exact, likeliest, task->positive);
+        const auto likeliest = static_cast<std::size_t>(std::ranges::max_element(row) - row.begin());
+        const auto [of_likeliest, of_positive] = task->probabilities(row, likeliest);
+        return file->add_class(ids, node, likeliest, of_likeliest, width == 2 ? std::optional{of_positive} : std::nullopt);
       }
       if (!options.embeddings) task->to_prediction(row);
       file->add(ids, {&node, 1}, row);

@@ -1,6 +1,6 @@
 // A hop that treats each column alike can be run on a few columns at a time. Where the source rows do not fit, such a
 // slice of all of them still may. Each edge is then one read of memory, at the price of a pass over the edges for each
-// slice. The results of all but the last slice wait in scratch.
+// slice. Under attention, a slice lies within a head, and takes that head's column of the scores. The results of all but the last slice wait in scratch.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
@@ -36,16 +35,20 @@ class SlicedHop {
   static std::vector<std::size_t> widths_for(const Hop& hop, const Graph& graph, const HopCounts& counts,
                                              std::size_t stream_bytes, Footprint room) {
     const std::size_t width = hop.reduction().width;
-    const auto fits = [&](std::size_t columns, Footprint within) {
-      return StreamedHop<D>::can_hold(PlainHop{narrowed(hop, columns)}, counts, graph.nodes(), stream_bytes, within);
+    const std::size_t heads = heads_of(hop);
+    const auto fits = [&](const Hop& part, Footprint within) {
+      return StreamedHop<D>::can_hold(PlainHop{part}, counts, graph.nodes(), stream_bytes, within);
     };
-    if (!is_columnwise(hop) || width <= fewest_columns || fits(width, room)) return {width};
-    const std::size_t most =
-        last_where(1, width, [&](std::size_t columns) { return fits(columns, room - own_room(stream_bytes)); });
+    if (heads == 0 || width <= fewest_columns || fits(hop, room)) return {width};
+    const std::size_t most = last_where(1, width / heads, [&](std::size_t columns) {
+      return fits(narrowed(hop, columns), room - own_room(stream_bytes));
+    });
     if (most < fewest_columns) return {width};
     std::vector<std::size_t> widths;
-    for (std::size_t left = width; left != 0; left -= widths.back())
+    for (std::size_t done = 0; done < width; done += widths.back()) {
+      const std::size_t left = width / heads - done % (width / heads);
       widths.push_back(left <= most ? left : round_down(most, most < line ? fewest_columns : line));
+    }
     const bool pays = widths.size() <= SlicedTable::most_slices(stream_bytes) &&
                       is_cheaper(hop, graph, counts, widths.size(), counts.table_rows * width * sizeof(float), room);
     return pays ? widths : std::vector{width};
@@ -57,18 +60,23 @@ class SlicedHop {
       last_.emplace(device, context, hop, in, parameters, room);
       return;
     }
-    const std::size_t source = hop.sources.front().whole;
-    const SlicedTable whole = in.tables[source];
-    tables_.resize(source + 1);
+    const std::size_t whole = hop.reduction().width;
+    const std::span<const SlicedTable> wholes = in.tables;
+    tables_.resize(wholes.size());
     in.tables = tables_;
     in.route = SourceRoute::resident;
     for (const std::size_t& width : widths) {
-      tables_[source] = whole.columns(done_.width, width);
+      for (const auto* const links : {&hop.sources, &hop.targets}) {
+        for (const Link link : *links) {
+          const SlicedTable& table = wholes[link.whole];
+          tables_[link.whole] = table.columns(done_.width * table.width / whole, table.width == whole ? width : 1);
+        }
+      }
       last_.emplace(device, context, narrowed(hop, width), in, parameters, room - own_room(context.stream_bytes()));
       if (&width == &widths.back()) break;
       done_.slices.push_back(write_last(*in.targets, width, context));
       done_.width += width;
-      context.report({"aggregating", "columns", done_.width, whole.width});
+      context.report({"aggregating", "columns", done_.width, whole});
     }
     reader_.emplace(done_, in.targets->size());
   }
@@ -86,15 +94,19 @@ class SlicedHop {
   /// A stream to or from scratch, and a run of rows.
   static Footprint own_room(std::size_t stream_bytes) { return {2 * stream_bytes}; }
 
-  static bool is_columnwise(const Hop& hop) {
-    return hop.sources.size() == 1 && std::ranges::all_of(hop.program.ops, [&](const Op& op) {
-             return op.is<ops::Given>() || op.is<ops::Aggregate>() || op.is<ops::AtSources>() ||
-                    op.is<ops::SumEdges>() || op.is<ops::MaxEdges>();
-           });
+  /// The width of the values that each stand for several columns; one if there are none, and zero if it mixes columns.
+  static std::size_t heads_of(const Hop& hop) {
+    const std::size_t width = hop.reduction().width;
+    const std::size_t narrowest = std::ranges::min(hop.program.ops, {}, &Op::width).width;
+    const bool is_columnwise = std::ranges::all_of(hop.program.ops, [&](const Op& op) {
+      return op.traits().is_columnwise && !op.bias && (op.width == width || op.width == narrowest);
+    });
+    return !is_columnwise || hop.sources.empty() ? 0 : narrowest == width ? 1 : narrowest;
   }
 
-  static Hop narrowed(Hop hop, std::size_t width) {
-    for (Op& op : hop.program.ops) op.width = width;
+  static Hop narrowed(Hop hop, std::size_t columns) {
+    const std::size_t width = hop.reduction().width;
+    for (Op& op : hop.program.ops) op.width = op.width == width ? columns : 1;
     return hop;
   }
 
@@ -114,12 +126,16 @@ class SlicedHop {
     const HopCounts counts = in.counts(hop);
     std::vector<std::size_t> widths = widths_for(hop, *in.graph, counts, context.stream_bytes(), room);
     if (widths.size() == 1) return widths;
-    const SlicedTable& table = in.tables[hop.sources.front().whole];
+    const std::size_t whole = hop.reduction().width;
     std::size_t read = 0;
-    for (std::size_t first = 0; const std::size_t width : widths)
-      read += table.columns(std::exchange(first, first + width), width).stored_bytes();
-    const bool has_disk = counts.rows * table.width * sizeof(float) < free_disk(context.scratch) / 2;
-    return has_disk && is_cheaper(hop, *in.graph, counts, widths.size(), read, room) ? widths : std::vector{table.width};
+    for (const Link source : hop.sources) {
+      for (std::size_t first = 0; const std::size_t width : widths) {
+        if (hop.width_of(source) == whole) read += in.tables[source.whole].columns(first, width).stored_bytes();
+        first += width;
+      }
+    }
+    const bool has_disk = counts.rows * whole * sizeof(float) < free_disk(context.scratch) / 2;
+    return has_disk && is_cheaper(hop, *in.graph, counts, widths.size(), read, room) ? widths : std::vector{whole};
   }
 
   RowTable write_last(const NodeSet& targets, std::size_t width, Context& context) {

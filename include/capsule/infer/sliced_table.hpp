@@ -29,7 +29,7 @@ struct SlicedTable {
   SlicedTable(const RowTable& whole) : slices{whole}, width{whole.width} {}  // NOLINT(*-explicit-*)
 
   /// The slices share one stream, so there is a limit to them.
-  static std::size_t most_slices(std::size_t stream_bytes) { return std::max<std::size_t>(stream_bytes / 16_KiB, 1); }
+  static std::size_t most_slices(std::size_t stream_bytes) { return std::max<std::size_t>(stream_bytes / 32_KiB, 1); }
 
   [[nodiscard]] bool is_whole() const { return slices.size() == 1 && slices.front().width == width; }
 
@@ -57,15 +57,21 @@ struct SlicedTable {
 class TableReader {
  public:
   /// `wanted` is about how many rows will be asked for.
-  TableReader(const SlicedTable& table, std::size_t wanted) : context_{&table.slices.front().context()} {
-    const std::size_t share = round_down(context_->stream_bytes() / table.slices.size(), page_bytes);
+  TableReader(const SlicedTable& table, std::size_t wanted) : TableReader{table, wanted, table.slices.front().context().stream_bytes()} {}
+
+  TableReader(const SlicedTable& table, std::size_t wanted, std::size_t stream_bytes)
+      : context_{&table.slices.front().context()} {
+    const std::size_t share = whole_pages(stream_bytes / table.slices.size());
+    const bool picks = 4 * wanted < table.slices.front().rows() &&
+                       (table.is_whole() || RowGatherer::bytes_for(std::ranges::max(table.slices, {}, &RowTable::width).width, share) == share);
+    StreamBuffers buffers{context_->arena, picks ? 0 : share * table.slices.size()};
     parts_.reserve(table.slices.size());
     for (std::size_t skipped = table.first, done = 0; const RowTable& slice : table.slices) {
       Part& part = parts_.emplace_back(slice, skipped, done, std::min(slice.width - skipped, table.width - done));
-      if (4 * wanted < slice.rows() && (table.is_whole() || RowGatherer::bytes_for(slice.width, share) == share)) {
+      if (picks) {
         part.picks.emplace(slice, share);
       } else {
-        part.scan.emplace(slice.extent, share);
+        part.scan.emplace(slice.extent, buffers.take(share));
       }
       done += part.count;
       skipped = 0;
@@ -114,11 +120,14 @@ class TableWriter {
   TableWriter(std::span<const std::size_t> widths, std::shared_ptr<const NodeSet> nodes, bool in_memory,
               Context& context)
       : context_{&context} {
+    const std::size_t share = round_down(context.stream_bytes() / widths.size(), page_bytes);
+    StreamBuffers buffers{context.arena, share * widths.size()};
     outs_.reserve(widths.size());
     for (const std::size_t width : widths) {
-      outs_.emplace_back(in_memory ? PagedFile::in_memory(nodes->size() * width * sizeof(float), context)
-                                   : PagedFile::scratch(context),
-                         0, context.stream_bytes() / widths.size());
+      const std::size_t bytes = nodes->size() * width * sizeof(float);
+      const PagedFile file = in_memory ? PagedFile::in_memory(bytes, context) : PagedFile::scratch(context);
+      file.expect(0, bytes);
+      outs_.emplace_back(file, 0, buffers.take(share));
       table_.slices.push_back({{}, width, nodes});
       starts_.push_back(std::exchange(table_.width, table_.width + width));
     }

@@ -58,6 +58,8 @@ class StreamedHop {
         block_{*in.graph, *in.targets, hop_.edges, sizes_.block, context},
         buffers_{context.arena, device, hop_, sizes_, tile_size_},
         runner_{device, hop_, {tile_size_, sizes_.window_rows, tile_size_}, Passes::forward} {
+    for (const Link target : hop_.targets)
+      targets_.emplace_back(table(target), in.targets->size(), targets_stream(context.stream_bytes()));
     if (sizes_.is_resident) load_sources();
   }
 
@@ -107,12 +109,15 @@ class StreamedHop {
     Buffer<std::uint32_t> zeros;  // For its ids and degrees.
   };
 
-  // The targets' tables are read one after another, and then the sources' side by side.
+  // A target's row is read once, and a source's many times. So the targets' tables get by with short streams.
+  static std::size_t targets_stream(std::size_t stream_bytes) { return round_down(stream_bytes / 4, page_bytes); }
+
   static Footprint footprint(const PlainHop& hop, const HopSizes& sizes, std::size_t tile, std::size_t nodes,
                              std::size_t stream_bytes) {
     std::size_t reading = 0;
     for (const Link table : hop.sources) reading += RowGatherer::bytes_for(hop.width_of(table), stream_bytes);
-    reading = std::max(reading, RowGatherer::bytes_for(hop.row_bytes(hop.targets) / sizeof(float), stream_bytes));
+    for (const Link table : hop.targets)
+      reading += RowGatherer::bytes_for(hop.width_of(table), targets_stream(stream_bytes));
     return Footprint{reading + EdgeBlock::bytes_for(nodes, hop.edges, sizes.block, stream_bytes)} +
            footprint_of<D, Buffers>(hop, sizes, tile) +
            Footprint::on<D>(TileRunner<D>::bytes_for(hop, {tile, sizes.window_rows, tile}, Passes::forward));
@@ -155,7 +160,8 @@ class StreamedHop {
     TileRunner<D>::begin(device, hop_, results().row_range(carried, block_.rows - carried));
     for (std::size_t i = 0; i < hop_.targets.size(); ++i) {
       const Matrix<float> rows{buffers_.targets[i].here(), block_.rows, hop_.width_of(hop_.targets[i])};
-      TableReader{table(hop_.targets[i]), 0}.gather({block_.nodes(), block_.rows}, rows);
+      if (block_.continues && before.rows > 1) std::copy_n(rows.row(before.rows - 1), rows.columns, rows.data);
+      targets_[i].gather({block_.nodes() + carried, block_.rows - carried}, rows.row_range(carried, block_.rows - carried));
       buffers_.targets[i].send(device, rows.rows * rows.columns);
     }
     if (sizes_.is_resident) {
@@ -264,6 +270,7 @@ class StreamedHop {
   EdgeBlock block_;
   Buffers buffers_;
   TileRunner<D> runner_;
+  std::vector<TableReader> targets_;
   std::size_t blocks_done_ = 0;
   std::size_t handed_ = 0;
 };

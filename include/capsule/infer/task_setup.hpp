@@ -10,6 +10,7 @@
 #include <ranges>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -135,6 +136,16 @@ struct TaskSetup {
       if (kind == TaskKind::multilabel) row[c] = logistic(row[c]);
       if (has_amounts(kind)) row[c] = constants[c] + constants[width + c] * row[c];
     }
+  }
+
+  /// Of one class and of the positive, from the logits. In floats, those of a confident model would tie at 1.
+  [[nodiscard]] std::pair<double, double> probabilities(std::span<const float> logits, std::size_t of) const {
+    const auto logit = [&](std::size_t c) { return double{logits[c]} - (shifts.empty() ? 0 : shifts[c]); };
+    double highest = logit(0);
+    for (std::size_t c = 1; c < logits.size(); ++c) highest = std::max(highest, logit(c));
+    double total = 0;
+    for (std::size_t c = 0; c < logits.size(); ++c) total += std::exp(logit(c) - highest);
+    return {std::exp(logit(of) - highest) / total, std::exp(logit(std::min(positive, width - 1)) - highest) / total};
   }
 
  private:

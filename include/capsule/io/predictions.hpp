@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -98,15 +100,15 @@ class PredictionFile {
   }
 
   /// A table's row of classes. Of two, the score is the positive one's probability.
-  void add_class(NodeNames& ids, NodeId node, std::span<const double> probabilities, std::size_t chosen,
-                 std::size_t positive) {
+  void add_class(NodeNames& ids, NodeId node, std::size_t chosen, double probability, std::optional<double> score) {
     if (pending_.size() >= 64_KiB) flush();
     print_text(ids.of(node));
-    print(",");
+    pending_ += ',';
     print_text(name_of_label(chosen));
-    print(",{:.6g}", probabilities[chosen]);
-    if (probabilities.size() == 2) print(",{}", probabilities[positive]);
-    print("\n");
+    std::array<char, 32> digits{','};
+    pending_.append(digits.data(), std::to_chars(&digits[1], &digits.back(), probability, std::chars_format::general, 6).ptr);
+    if (score) print(",{}", *score);
+    pending_ += '\n';
   }
 
   void publish() {

@@ -60,6 +60,8 @@ class BatchSource {
 
   [[nodiscard]] virtual const PlanSummary& summary() const = 0;
   [[nodiscard]] virtual const BatchLimits& batch_limits() const = 0;
+  /// At every hop, so that a gradient is an estimate in any case.
+  [[nodiscard]] virtual bool draws_neighbours() const { return false; }
   [[nodiscard]] virtual std::size_t steps_per_epoch() const { return shard(Split::train).steps(); }
   /// Whether this rank has one in that step of an epoch.
   [[nodiscard]] virtual bool has_batch(std::size_t step) const {

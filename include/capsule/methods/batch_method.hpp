@@ -85,6 +85,7 @@ class BatchMethod final : public TrainingMethod<D> {
     const BatchLimits& limits = feed_->batch_limits();
     work_.reset(new Work{{device(), program_, limits, Passes::both},  // NOLINT(*-make-unique): it is an aggregate.
                          {device(), limits.rows.front(), copied_width(), job_.task->constant_count()}});
+    work_->executor.sample_rows(session().options.sampler == Sampling::labor && feed_->draws_neighbours());
     work_->objective.begin(device(), job_.task->constants);
     feed_->start(schedule, *job_.stages);
   }

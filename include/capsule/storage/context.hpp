@@ -50,7 +50,8 @@ class Context {
 
   /// The buffer of one sequential stream: large enough for a disk's full rate, small beside the budget.
   [[nodiscard]] std::size_t stream_bytes() const {
-    return round_down(most_stream_bytes(arena.limit()), 2 * page_bytes);
+    const std::size_t most = most_stream_bytes(arena.limit());
+    return round_down(most, most >= huge_page_bytes ? huge_page_bytes : 2 * page_bytes);
   }
 
   /// A bound on it with no steps, so that a budget which is enough stays enough when it grows.

@@ -125,6 +125,11 @@ class File {
     transfer(::pwrite, "write", offset, bytes);
   }
 
+  /// Sets aside these bytes in one piece, if the file system will. If it will not, a write says why.
+  void allocate(std::uint64_t offset, std::uint64_t bytes) const {
+    static_cast<void>(::fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)));
+  }
+
   void sync() const {
     if (::fsync(descriptor_) != 0 && errno != EINVAL) throw system_error("write", path_);
   }

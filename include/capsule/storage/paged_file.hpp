@@ -100,6 +100,12 @@ class PagedFile {
     });
   }
 
+  /// For pages that will all be written, while other streams write too. Else they end up in thousands of pieces,
+  /// which are slow to write, to read and to delete.
+  void expect(std::uint64_t offset, std::uint64_t bytes) const {
+    if (state_->data.is_open()) state_->data.allocate(offset, round_up(bytes, page_bytes));
+  }
+
   void sync() const {
     state_->data.sync();
     state_->sums.sync();

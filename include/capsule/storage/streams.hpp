@@ -25,13 +25,27 @@ std::span<T> view_as(std::span<Byte> bytes) {
   return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
 }
 
-/// One buffer, or two that take turns with a transfer in the background. Never takes more than `bytes`.
+/// The buffers of many short streams, cut from one allocation so that they lie in huge pages.
+class StreamBuffers {
+ public:
+  StreamBuffers(const Arena& arena, std::size_t bytes) : memory_{arena.allocate<std::byte>(bytes)} {}
+
+  /// Whole pages.
+  Buffer<std::byte> take(std::size_t bytes) { return memory_.part(std::exchange(taken_, taken_ + bytes), bytes); }
+
+ private:
+  Buffer<std::byte> memory_;
+  std::size_t taken_ = 0;
+};
+
+/// As many whole pages as `bytes` has room for, and at least one.
+constexpr std::size_t whole_pages(std::size_t bytes) { return std::max(page_bytes, round_down(bytes, page_bytes)); }
+
+/// One buffer, or its two halves, which take turns with a transfer in the background.
 class DoubleBuffer {
  public:
-  [[gnu::noinline]] DoubleBuffer(const Arena& arena, std::size_t bytes) {
-    const std::size_t halves = bytes >= worth_a_thread ? 2 : 1;
-    const std::size_t size = std::max(page_bytes, round_down(bytes / halves, page_bytes));
-    memory_ = arena.allocate<std::byte>(halves * size);
+  [[gnu::noinline]] explicit DoubleBuffer(Buffer<std::byte> memory) : memory_{std::move(memory)} {
+    const std::size_t size = round_down(memory_.size() / (memory_.size() >= worth_a_thread ? 2 : 1), page_bytes);
     front_ = memory_.first(size);
     back_ = memory_.span().last(size);
   }
@@ -74,11 +88,15 @@ class Scanner {
   explicit Scanner(const Extent& extent) : Scanner{extent, extent.file.context().stream_bytes()} {}
 
   [[gnu::noinline]] Scanner(const Extent& extent, std::size_t buffer_bytes)
+      : Scanner{extent, extent.file.context().arena.allocate<std::byte>(whole_pages(std::min(
+                            buffer_bytes, round_up(extent.offset % page_bytes + extent.bytes, page_bytes))))} {}
+
+  [[gnu::noinline]] Scanner(const Extent& extent, Buffer<std::byte> buffer)
       : file_{extent.file},
         position_{extent.offset},
         end_{extent.offset + extent.bytes},
         fetched_{round_down(position_, page_bytes)},
-        buffer_{file_.context().arena, std::min(buffer_bytes, round_up(end_, page_bytes) - fetched_)} {
+        buffer_{std::move(buffer)} {
     fetch_ahead();
   }
 
@@ -161,8 +179,11 @@ class Appender {
   explicit Appender(const PagedFile& file, std::uint64_t offset = 0)
       : Appender{file, offset, file.context().stream_bytes()} {}
 
-  [[gnu::noinline]] Appender(PagedFile file, std::uint64_t offset, std::size_t buffer_bytes)
-      : file_{std::move(file)}, begin_{offset}, flushed_{offset}, buffer_{file_.context().arena, buffer_bytes} {
+  [[gnu::noinline]] Appender(const PagedFile& file, std::uint64_t offset, std::size_t buffer_bytes)
+      : Appender{file, offset, file.context().arena.allocate<std::byte>(whole_pages(buffer_bytes))} {}
+
+  [[gnu::noinline]] Appender(PagedFile file, std::uint64_t offset, Buffer<std::byte> buffer)
+      : file_{std::move(file)}, begin_{offset}, flushed_{offset}, buffer_{std::move(buffer)} {
     assert(offset % page_bytes == 0);
   }
 

@@ -52,6 +52,10 @@ class Feed final : public BatchSource<D> {
   [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
+  [[nodiscard]] bool draws_neighbours() const override {
+    return std::ranges::count(demand_.fanout, all_neighbours) == 0;
+  }
+
   /// At the rate of the first few of the packs.
   [[nodiscard]] double time_reading() const override {
     const Extent& file = plan_.packs.front().bytes != 0 ? plan_.packs.front() : plan_.topology;

@@ -11,7 +11,6 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <utility>
 
 #include <fmt/core.h>
 
@@ -137,14 +136,14 @@ class Growth {
     reached_.clear();
     for (const Member& member : grown_.first(size_)) reached_.insert(member.node);
     reached_.count();
-    for (std::size_t i = 0; i < size_; ++i) {
-      for (std::size_t place = 0; (place = reached_.position(grown_[i].node)) != i;) std::swap(grown_[i], grown_[place]);
-    }
+    for (std::size_t i = 0; i < size_; ++i) entrants_[reached_.position(grown_[i].node)].member = grown_[i];
+    std::ranges::transform(entrants_.first(size_), grown_.begin(), &Entrant::member);
   }
 
   void push(Losses& losses) {
     const int fanout = spec_->fanout[hop_ - 1];
     const bool reaches_most = before_.lists.bytes / sizeof(NodeId) > cells_.size();
+    constexpr std::ptrdiff_t ahead = 64;
     float* const cells = cells_.data();
     double pushed = 0;
     reached_.clear();
@@ -153,7 +152,12 @@ class Growth {
       const auto degree = static_cast<float>(before_.degrees[member.node]);
       const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
       const float share = std::clamp(member.mass * chance, 1e-20F, 1e20F);
-      for (const NodeId source : sources) cells[source] += share;
+      // Held lists lie end to end, so the cells of later ones can be sent for.
+      const bool looks_ahead = !before_.held.empty() && &before_.held.back() - &sources.back() >= ahead;
+      for (const NodeId& source : sources) {
+        if (looks_ahead) __builtin_prefetch(cells + (&source)[ahead], 1, 2);
+        cells[source] += share;
+      }
       for (const NodeId source : sources.first(reaches_most ? 0 : sources.size())) reached_.insert(source);
       pushed += static_cast<double>(share) * static_cast<double>(sources.size());
     });

@@ -77,27 +77,10 @@ struct CountEdges {
   }
 };
 
-/// The edges with the lowest keys so far, as a heap with the highest of them on top.
-struct LowestKeys {
-  float* keys;
-  std::uint32_t* edges;
-  std::uint32_t size;
-
-  CAPSULE_HOST_DEVICE void sift_down(std::uint32_t hole, float key, std::uint32_t edge) const {
-    for (std::uint32_t child = 2 * hole + 1; child < size; hole = child, child = 2 * hole + 1) {
-      child += child + 1 < size && keys[child + 1] > keys[child] ? 1U : 0U;
-      if (keys[child] <= key) break;
-      keys[hole] = keys[child];
-      edges[hole] = edges[child];
-    }
-    keys[hole] = key;
-    edges[hole] = edge;
-  }
-};
-
 struct DrawEdges {
-  /// Shared draws visit a whole list. In one longer than so many samples, they would seldom meet those of another.
+  // Shared draws visit a whole list. In one that is longer than so many samples, they would seldom meet another's.
   static constexpr std::uint32_t longest_shared = 32;
+  static constexpr std::uint32_t most_shared = 32;  // Of the fanout.
 
   CapsuleView capsule;
   const std::uint32_t* frontier;
@@ -121,8 +104,8 @@ struct DrawEdges {
     const std::uint32_t count = starts[i + 1] - starts[i];
     ends[i] = begin + count;
     if (count == 0) return;
-    if (shares_draws && count < degree && degree / longest_shared < count) {
-      choose_by_keys(capsule.sources + capsule.offsets[target], degree, {weights + begin, sources + begin, count});
+    if (shares_draws && count < degree && count <= most_shared && degree <= longest_shared * count) {
+      choose_by_keys(capsule.sources + capsule.offsets[target], degree, count, sources + begin);
     } else {
       choose(random[capsule.nodes[target]], degree, count, sources + begin);
     }
@@ -148,17 +131,35 @@ struct DrawEdges {
     }
   }
 
-  /// A key belongs to a source, so all targets favour the same ones: the idea of LABOR (Balin and Çatalyürek, NeurIPS
-  /// 2023), here with a fixed count. Repeats of an edge lie side by side, and each gets a key of its own.
-  CAPSULE_HOST_DEVICE void choose_by_keys(const std::uint32_t* list, std::uint32_t degree, LowestKeys lowest) const {
-    for (std::uint32_t edge = 0, repeat = 0; edge < degree; ++edge) {
-      repeat = edge != 0 && list[edge] == list[edge - 1] ? repeat + 1 : 0;
-      const float key = random[(std::uint64_t{repeat} + 1) << 32U | capsule.nodes[list[edge]]].uniform();
-      if (edge < lowest.size) {
-        lowest.sift_down(lowest.size - 1 - edge, key, edge);
-      } else if (key < lowest.keys[0]) {
-        lowest.sift_down(0, key, edge);
+  /// The places of the `count` lowest keys. A key belongs to a source, so all targets favour the same ones: the idea of
+  /// LABOR (Balin and Çatalyürek, NeurIPS 2023), here with a fixed count. Nothing branches on a key.
+  CAPSULE_HOST_DEVICE void choose_by_keys(const std::uint32_t* list, std::uint32_t degree, std::uint32_t count,
+                                          std::uint32_t* out) const {
+    constexpr std::uint32_t room = 2 * most_shared;
+    constexpr std::uint64_t places = std::uint64_t{longest_shared} * most_shared;  // A key ends in its edge's.
+    std::uint64_t low[room + 1];  // NOLINT(*-avoid-c-arrays, *-member-init): std::array has no device code.
+    std::uint32_t found = 0;
+    // The first bound lets a few more through than are wanted. It is seldom wrong, and then halves its way.
+    std::uint64_t too_low = 0;
+    std::uint64_t too_high = ~std::uint64_t{0};
+    for (std::uint64_t bound = too_high / degree * smaller(count + count / 4 + 4, degree);;
+         bound = too_low + (too_high - too_low) / 2) {
+      found = 0;
+      for (std::uint32_t edge = 0, repeat = 0; edge < degree; ++edge) {
+        repeat = edge != 0 && list[edge] == list[edge - 1] ? repeat + 1 : 0;  // Each repeat has a key of its own.
+        const std::uint64_t key =
+            random[(std::uint64_t{repeat} + 1) << 32U | capsule.nodes[list[edge]]].bits() / places * places + edge;
+        low[smaller(found, room)] = key;
+        found += key <= bound ? 1U : 0U;
       }
+      if (found >= count && found <= room) break;
+      (found < count ? too_low : too_high) = bound;
+    }
+    for (std::uint32_t i = 0, taken = 0; taken < count; ++i) {
+      std::uint32_t lower = 0;
+      for (std::uint32_t j = 0; j < found; ++j) lower += low[j] < low[i] ? 1U : 0U;
+      out[taken] = static_cast<std::uint32_t>(low[i] % places);
+      taken += lower < count ? 1U : 0U;
     }
   }
 

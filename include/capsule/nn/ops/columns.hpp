@@ -29,7 +29,7 @@ struct Input {
 
 /// Rows that another program has made, and the caller lends.
 struct Given {
-  static constexpr Traits traits{};
+  static constexpr Traits traits{.is_columnwise = true};
   static Signature signature() { return {25}; }
 
   static void forward(const auto& /*pass*/) {}

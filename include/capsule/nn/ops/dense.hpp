@@ -9,6 +9,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/nn/ops/functors.hpp>
 #include <capsule/nn/ops/operation.hpp>
+#include <capsule/nn/ops/row_sample.hpp>
 
 namespace capsule::detail::ops {
 
@@ -60,7 +61,7 @@ void product_backward(const Pass<D, T>& pass, std::size_t which, Matrix<const T>
 
 /// A bias and the activation alone.
 struct Activate {
-  static constexpr Traits traits{.factors = Factors::on_result};
+  static constexpr Traits traits{.factors = Factors::on_result, .is_columnwise = true};
   static Signature signature() { return {2}; }
 
   static void forward(const auto& pass) {
@@ -79,8 +80,15 @@ struct Dense {
     product_forward(pass, [&](std::size_t i) { return pass.weight(i); });
   }
   static void backward(const auto& pass) {
-    for (std::size_t i = 0; i < pass.op.operands.size(); ++i)
-      product_backward(pass, i, pass.weight(i), pass.weight_gradient(i));
+    const RowSample sample = pass.row_sample();
+    for (std::size_t i = 0; i < pass.op.operands.size(); ++i) {
+      if (!sample.leaves_some()) {
+        product_backward(pass, i, pass.weight(i), pass.weight_gradient(i));
+        continue;
+      }
+      for (const RowSample::Run run : sample.runs())
+        pass.device.add_outer_products(run.of(pass.incoming), run.of(pass.in(i)), pass.weight_gradient(i), pass.work.scratch.data());
+    }
   }
 };
 

@@ -45,26 +45,29 @@ struct ListEdges {
   const NodeId* source_nodes;
   bool hides_loops;
   bool adds_loops;
+  bool has_keys;
   EdgeRows<T> out;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row) const {
     const auto target = static_cast<std::uint32_t>(row);
-    std::uint32_t next = offsets[row] + (adds_loops ? target : 0);
-    const auto add = [&](std::uint32_t source, T count, T weight) {
-      out.sources[next] = source;
-      out.targets[next] = target;
-      out.numbers[next] = next;
-      out.keys[next] = Random{}[target_nodes[row]].lane(source_nodes[source]);
-      out.counts[next] = count;
-      out.weights[next++] = weight;
+    const Random keys = Random{}[target_nodes[row]];
+    const std::uint32_t end = offsets[row + 1];
+    const std::uint32_t shift = adds_loops ? target : 0;
+    const auto add = [&](std::uint32_t edge, std::uint32_t source, T count, T weight) {
+      out.sources[edge] = source;
+      out.targets[edge] = target;
+      out.numbers[edge] = edge;
+      if (has_keys) out.keys[edge] = keys.lane(source_nodes[source]);
+      out.counts[edge] = count;
+      out.weights[edge] = weight;
     };
-    for (std::uint32_t edge = offsets[row]; edge < offsets[row + 1]; ++edge) {
+    for (std::uint32_t edge = offsets[row]; edge < end; ++edge) {
       const bool is_hidden = hides_loops && source_nodes[sources[edge]] == target_nodes[row];
       const float count = counts == nullptr ? 1 : counts[edge];
-      add(sources[edge], is_hidden ? 0 : count, weights == nullptr ? 1 : weights[edge]);
+      add(edge + shift, sources[edge], is_hidden ? 0 : count, weights == nullptr ? 1 : weights[edge]);
     }
-    if (adds_loops) add(target, 1, 1);
-    out.offsets[row + 1] = next;
+    if (adds_loops) add(end + shift, target, 1, 1);
+    out.offsets[row + 1] = end + shift + (adds_loops ? 1 : 0);
   }
 };
 
@@ -81,12 +84,12 @@ class EdgeList {
         by_source_{device.template allocate<std::uint32_t>(backward ? most : 0)} {}
 
   template <class D>
-  void prepare(D& device, const Batch& batch, std::size_t level, bool hides_loops, bool adds_loops) {
+  void prepare(D& device, const Batch& batch, std::size_t level, bool hides_loops, bool adds_loops, bool has_keys) {
     const Relation& relation = batch.relations[level];
     const auto targets = batch.rows[level].nodes;
     device.for_each(targets.size(), ListEdges<T>{relation.offsets.data(), relation.sources.data(),
                                                  relation.weights.data(), relation.values.data(), targets.data(),
-                                                 batch.rows[level + 1].nodes.data(), hides_loops, adds_loops, rows()});
+                                                 batch.rows[level + 1].nodes.data(), hides_loops, adds_loops, has_keys, rows()});
     size_ = relation.sources.size() + (adds_loops ? targets.size() : 0);
     is_grouped_ = false;
   }

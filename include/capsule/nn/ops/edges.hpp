@@ -15,7 +15,7 @@
 namespace capsule::detail::ops {
 
 struct AtSources {
-  static constexpr Traits traits{.factors = Factors::on_result, .hops = true};
+  static constexpr Traits traits{.factors = Factors::on_result, .hops = true, .is_columnwise = true};
   static Signature signature() { return {17}; }
 
   static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().sources, pass.out); }
@@ -25,7 +25,7 @@ struct AtSources {
 };
 
 struct AtTargets {
-  static constexpr Traits traits{.factors = Factors::on_result};
+  static constexpr Traits traits{.factors = Factors::on_result, .is_columnwise = true};
   static Signature signature() { return {18}; }
 
   static void forward(const auto& pass) { pass.device.gather(pass.in(0), pass.edges().targets, pass.out); }
@@ -109,7 +109,7 @@ struct AtTarget {
 };
 
 struct SumEdges {
-  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
+  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true, .is_columnwise = true};
   static Signature signature() { return {20}; }
 
   static void forward(const auto& pass) {
@@ -169,7 +169,7 @@ struct IfHighest {
 };
 
 struct MaxEdges {
-  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true};
+  static constexpr Traits traits{.factors = Factors::on_result, .reduces_edges = true, .is_columnwise = true};
   static Signature signature() { return {21}; }
 
   static void forward(const auto& pass) { pass.write(MaxOfEdges{pass.in(0), pass.edges(), pass.sums().start}); }
@@ -225,7 +225,7 @@ struct HeadProducts {
 
 /// Of the sources' rows, each head times a column of the edges' row. The messages are never written out.
 struct WeightedSum {
-  static constexpr Traits traits{.hops = true, .reduces_edges = true};
+  static constexpr Traits traits{.hops = true, .reduces_edges = true, .is_columnwise = true};
   static Signature signature() { return {22}; }
   static Needs needs(const Sizes& sizes) { return {.entries = sizes.edges}; }
 

@@ -17,7 +17,7 @@ namespace capsule::detail::ops {
 struct Combine {
   std::vector<double> factors;
 
-  static constexpr Traits traits{.factors = Factors::on_result};
+  static constexpr Traits traits{.factors = Factors::on_result, .is_columnwise = true};
   [[nodiscard]] Signature signature() const { return {4, factors}; }
 
   void forward(const auto& pass) const {
@@ -30,7 +30,7 @@ struct Combine {
 };
 
 struct Multiply {
-  static constexpr Traits traits{.factors = Factors::on_result_from_one_operand};
+  static constexpr Traits traits{.factors = Factors::on_result_from_one_operand, .is_columnwise = true};
   static Signature signature() { return {5}; }
 
   static void forward(const auto& pass) { pass.write(Times{pass.in(0), pass.in(1)}); }
@@ -76,6 +76,7 @@ struct Mapped {
   Function function;
   T constant;
 
+  void each_matrix(const auto& use) { use(in); }
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
     const T x = in(row, column);
     switch (function) {
@@ -102,6 +103,7 @@ struct MapSlope {
   Matrix<const T> out;
   Matrix<const T> gradient;
 
+  void each_matrix(const auto& use) { use(map.in), use(out), use(gradient); }
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
     return gradient(row, column) * slope(map.in(row, column), out(row, column));
   }
@@ -128,7 +130,7 @@ struct Map {
   Function function;
   double constant = 0;
 
-  static constexpr Traits traits{};
+  static constexpr Traits traits{.is_columnwise = true};
   [[nodiscard]] Signature signature() const { return {6, {constant}, {}, static_cast<int>(function)}; }
 
   void forward(const auto& pass) const { pass.write(Mapped{pass.in(0), function, pass.real(constant)}); }

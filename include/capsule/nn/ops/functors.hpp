@@ -67,8 +67,24 @@ struct StoreTerm {
   }
 };
 
+/// A term that treats all elements alike lists its matrices, with `each_matrix(use)`. If those have no gaps, narrow rows
+/// are joined into long ones, which fill a vector unit. Scores on edges have a column or a few.
 template <class D, class T, class Term>
-void store_term(D& device, Matrix<T> out, std::size_t rows_to_keep, const Term& term) {
+void store_term(D& device, Matrix<T> out, std::size_t rows_to_keep, Term term) {
+  if constexpr (requires(void (&use)(Matrix<const T>&)) { term.each_matrix(use); }) {
+    constexpr std::size_t joined = 256;
+    bool joins = out.columns < 16 && out.rows >= 4 * joined && out.stride == out.columns &&
+                 (rows_to_keep == 0 || rows_to_keep >= out.rows);
+    term.each_matrix([&](const Matrix<const T>& in) { joins = joins && in.stride == out.columns; });
+    if (joins) {
+      const Matrix<T> wide{out.data, out.rows / joined, out.columns * joined};
+      Term of_wide = term;
+      of_wide.each_matrix([&](Matrix<const T>& in) { in.stride = wide.stride; });
+      device.for_each(wide.rows, wide.columns, StoreTerm<T, Term>{wide, rows_to_keep, of_wide});
+      term.each_matrix([&](Matrix<const T>& in) { in.data = in.row(wide.rows * joined); });
+      out = out.row_range(wide.rows * joined, out.rows % joined);
+    }
+  }
   device.for_each(out.rows, out.columns, StoreTerm<T, Term>{out, rows_to_keep, term});
 }
 
@@ -77,6 +93,7 @@ struct Scaled {
   Matrix<const T> in;
   T factor = 1;
 
+  void each_matrix(const auto& use) { use(in); }
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const { return factor * in(row, column); }
 };
 
@@ -85,6 +102,7 @@ struct Times {
   Matrix<const T> left;
   Matrix<const T> right;
 
+  void each_matrix(const auto& use) { use(left), use(right); }
   CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
     return left(row, column) * right(row, column);
   }

@@ -23,6 +23,7 @@ struct Traits {
   bool reduces_edges = false;      // Its last operand is on edges, and its result on their targets.
   bool is_sparse_product = false;  // It has a `relation`.
   bool is_linear_map = false;      // A product with weights, which applies a bias and an activation as it writes.
+  bool is_columnwise = false;      // Each column, or each head, of its result needs only that of its operands.
 };
 
 /// Checkpoints hold a hash of these, so those of a released operation never change.

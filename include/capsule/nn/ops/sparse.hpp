@@ -10,6 +10,7 @@
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/nn/ops/operation.hpp>
+#include <capsule/nn/ops/row_sample.hpp>
 #include <capsule/nn/program/spaces.hpp>
 
 namespace capsule::detail::ops {
@@ -71,7 +72,7 @@ struct Aggregate {
   Aggregation how;
   RelationType relation = spaces::neighbours;
 
-  static constexpr Traits traits{.factors = Factors::on_result, .hops = true, .is_sparse_product = true};
+  static constexpr Traits traits{.factors = Factors::on_result, .hops = true, .is_sparse_product = true, .is_columnwise = true};
   [[nodiscard]] Signature signature() const { return {3, {}, how}; }
   static Needs needs(const Sizes& sizes) { return {.reals = sizes.edges, .indices = sizes.edges, .transposes = true}; }
 
@@ -92,10 +93,26 @@ struct Aggregate {
     std::uint32_t* const offsets = pass.work.transposed_offsets.data();
     std::uint32_t* const columns = pass.work.transposed_columns.data();
     T* const values = pass.work.scratch.data();
-    pass.device.group(sources.data(), sources.size(), target.out.rows, offsets, columns);
+    const Pass<D, T> source{pass.frame, pass.op.operands.front()};
+    const RowSample sample = target.gate != 0 ? source.row_sample() : RowSample{target.out.rows};
+    const auto [inner, outer] = sample.runs();
+    const std::uint32_t* keys = sources.data();
+    if (sample.leaves_some()) {
+      auto* const numbers = reinterpret_cast<std::uint32_t*>(values);  // Until the edges are grouped.
+      const auto narrow = [](std::size_t count) { return static_cast<std::uint32_t>(count); };
+      pass.device.for_each(sources.size(), NumberTaken{keys, narrow(sample.inner), narrow(sample.start),
+                                                       narrow(inner.count + outer.count), numbers});
+      keys = numbers;
+    }
+    const std::size_t groups = sample.leaves_some() ? inner.count + outer.count + 1 : inner.count;
+    pass.device.group(keys, sources.size(), groups, offsets, columns);
     pass.device.for_each(sources.size(),
                          TransposeEdges<T>{pass.buffers.reals.data(), pass.buffers.indices.data(), columns, values});
-    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, pass.incoming, target);
+    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, pass.incoming,
+                          AggregateTarget<T>{inner.of(target.out), target.start, target.gate});
+    if (!sample.leaves_some()) return;
+    pass.device.aggregate(SparseRows<T>{offsets + inner.count, offsets + inner.count + 1, columns, values}, pass.incoming,
+                          AggregateTarget<T>{outer.of(target.out), {}, target.gate * RowSample::one_in});
   }
 
   template <class D, class T, class In>

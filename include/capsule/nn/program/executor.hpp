@@ -13,6 +13,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/nn/ops/functors.hpp>
+#include <capsule/nn/ops/row_sample.hpp>
 #include <capsule/nn/program/frame.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/workspace.hpp>
@@ -39,7 +40,10 @@ void backward_through(const ops::Pass<D, T>& pass) {
                            Activated<T, false, true>{slopes, slopes, nullptr, no_floor, pass.mask()});
     }
   }
-  if (op.bias) pass.add_rows(slopes, pass.parameter(pass.frame.parameter_gradients, *op.bias).data);
+  for (const RowSample::Run run : pass.row_sample().runs()) {
+    if (op.bias && run.count != 0)
+      pass.add_rows(run.of(slopes), pass.parameter(pass.frame.parameter_gradients, *op.bias).data);
+  }
   op.kind.visit([&](const auto& kind) { kind.backward(pass); });
 }
 
@@ -65,7 +69,7 @@ class Executor {
     frame_.statistics = statistics;
     for (auto& [key, edges] : frame_.work.edges) {
       const auto [space, level] = key;
-      edges.prepare(*frame_.device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops);
+      edges.prepare(*frame_.device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops, masks.has_value());
     }
     if (frame_.work.walks) frame_.work.walks->prepare(*frame_.device, batch);
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {
@@ -75,8 +79,9 @@ class Executor {
     }
   }
 
-  /// These two hold until they are changed.
+  /// These three hold until they are changed.
   [[nodiscard]] Loan<T>& loan(std::size_t index) { return frame_.loans[index]; }
+  void sample_rows(bool on) { frame_.samples_rows = on; }
   void take_share(Share share) { frame_.share = share; }
 
   /// Follows forward(), once gradient(output) is filled. Adds to `parameter_gradients`, and on the way tells `settled`

@@ -14,6 +14,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/nn/ops/functors.hpp>
+#include <capsule/nn/ops/row_sample.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/workspace.hpp>
 
@@ -43,6 +44,7 @@ struct Frame {
   std::vector<Loan<T>> loans = std::vector<Loan<T>>(program->ops.size());
   std::vector<Product<T>> terms{};
   Share share{};
+  bool samples_rows = false;  // See RowSample.
   const Batch* batch = nullptr;
   const T* parameters = nullptr;
   T* parameter_gradients = nullptr;
@@ -144,6 +146,17 @@ struct ops::Pass {
                                                      : batch.rows[level].nodes.data();
     return {keys, frame.masks.value_or(Random{})[op.activation.stream], static_cast<std::uint32_t>(rate * 0x1p32),
             static_cast<T>(1 / (1 - rate))};
+  }
+
+  /// Of its rows, those that the backward pass takes. Only a first layer under an aggregate ever leaves some.
+  [[nodiscard]] RowSample row_sample() const {
+    const bool is_first = op.is<Dense>() && std::ranges::none_of(op.operands, [&](std::size_t of) {
+      return frame.program->ops[of].has_gradient;
+    });
+    if (!frame.samples_rows || !is_first || !op.gradient_in_place || level < 2) return {out.rows};
+    const std::size_t inner = batch.rows[level - 1].size();
+    if (!RowSample::pays(out.rows, inner)) return {out.rows};
+    return {out.rows, inner, frame.masks.value_or(Random{})[~index].below(RowSample::one_in)};
   }
 
   /// An operand's gradient, with the rows that already hold something as the start. They then count as written, so no

@@ -36,7 +36,7 @@ struct LabelPropagation {
   }
 
   [[nodiscard]] std::string version() const {
-    return fmt::format("label propagation 2 passes {} {}", passes, refinements);
+    return fmt::format("label propagation 3 passes {} {}", passes, refinements);
   }
 
  private:
@@ -50,8 +50,12 @@ struct LabelPropagation {
     auto sizes = job.allocate<std::uint32_t>(label_of.size());
     std::iota(label_of.begin(), label_of.end(), 0);
     std::ranges::fill(sizes, 1);
-    for (std::uint64_t pass = 0; std::cmp_less(pass, rounds) && full > 1; ++pass)
-      detail::Propagation{label_of, sizes.span(), full}.pass(job.graph(), random_of(job)[pass], context_of(job));
+    detail::Propagation propagation{label_of, sizes.span(), full};
+    for (std::uint64_t pass = 0; std::cmp_less(pass, rounds) && full > 1; ++pass) {
+      // For clusters, a sample of the votes does nearly as well; and at first, few neighbours have the same label.
+      if (!job.wants_even_parts()) propagation.most_votes = pass == 0 ? 8 : 32;
+      propagation.pass(job.graph(), random_of(job)[pass], context_of(job));
+    }
     return sizes;
   }
 

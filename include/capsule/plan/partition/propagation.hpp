@@ -23,13 +23,15 @@ class Ballot {
  public:
   static constexpr std::size_t most_votes = 256;
 
-  /// Calls `consider(label, votes)` once for each label that some voter has.
+  /// Calls `consider(label, votes)` once for each label that some voter has. One in `stride` votes.
   template <class Consider>
-  void count(std::span<const NodeId> voters, std::span<const std::uint32_t> label_of, Consider consider) {
+  void count(std::span<const NodeId> voters, std::size_t stride, std::span<const std::uint32_t> label_of,
+             Consider consider) {
     // Apart from the counting, so that these cache misses overlap.
-    std::ranges::transform(voters, labels_.begin(), [&](NodeId voter) { return label_of[voter]; });
+    std::size_t votes = 0;
+    for (std::size_t i = 0; i < voters.size(); i += stride) labels_[votes++] = label_of[voters[i]];
     std::size_t distinct = 0;
-    for (const std::uint32_t label : std::span{labels_}.first(voters.size())) {
+    for (const std::uint32_t label : std::span{labels_}.first(votes)) {
       std::size_t cell = label * 0x9E3779B1U >> (32 - table_bits);
       for (const auto* at = &table_[cell]; (at->votes != 0) & (at->label != label); at = &table_[cell])
         cell = (cell + 1) % table_.size();
@@ -59,6 +61,7 @@ struct Propagation {
   std::size_t full;
   bool stays_on_tie = false;
   const NodeSet* movable = nullptr;  // Null: all are.
+  std::size_t most_votes = Ballot::most_votes;
 
   void pass(const Graph& graph, Random random, Context& context) const {
     const std::size_t run = std::clamp<std::size_t>(graph.nodes() / 64, 1, 2048);
@@ -71,8 +74,11 @@ struct Propagation {
     const auto vote = [&] {
       context.pool.run_ranges(listed - voted, 128, [&](std::size_t begin, std::size_t end) {
         Ballot ballot;
-        for (std::size_t i = voted + begin; i < voted + end; ++i)
+        for (std::size_t i = voted + begin; i < voted + end; ++i) {
+          const auto next = voters[std::min(i + 1, listed - 1)];
+          for (std::size_t k = 0, stride = stride_in(next); k < next.size(); k += stride) __builtin_prefetch(&label_of[next[k]], 0, 2);
           chosen[i] = choose(static_cast<NodeId>(first + i), voters[i], random, ballot);
+        }
       });
       voted = listed;
     };
@@ -102,12 +108,16 @@ struct Propagation {
   }
 
  private:
+  [[nodiscard]] std::size_t stride_in(std::span<const NodeId> voters) const {
+    return divide_up(std::max<std::size_t>(voters.size(), 1), most_votes);
+  }
+
   [[nodiscard]] std::uint32_t choose(NodeId node, std::span<const NodeId> voters, Random random, Ballot& ballot) const {
     const std::uint32_t own = label_of[node];
     const Random ties = random[node];
     std::uint32_t choice = own;
     std::uint64_t best = 0;
-    ballot.count(voters, label_of, [&](std::uint32_t label, std::uint64_t votes) {
+    ballot.count(voters, stride_in(voters), label_of, [&](std::uint32_t label, std::uint64_t votes) {
       const std::uint64_t merit = votes << 32U | (stays_on_tie && label == own ? ~0U : ties.lane(label));
       if (merit <= best || (label != own && sizes[label] >= full)) return;
       best = merit;
