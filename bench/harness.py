@@ -56,6 +56,8 @@ class Bench:
     peer: Path | None
     graphbolt: Path | None
     device: str
+    baseline: Path | None = None  # another commit's command
+    baseline_name: str = ""
 
     def on_device(self, flags: str) -> list[str]:
         return [*flags.split(), "--device", self.device]

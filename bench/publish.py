@@ -35,7 +35,7 @@ def draw_bars(figure: Figure, bars: list[tuple[str, float]]) -> None:
     axes = figure.subplots()
     colours = ["#1f6fb2" if label.startswith("capsule") else "#9aa3ab" for label in labels]
     axes.bar_label(axes.barh(labels, seconds, color=colours), fmt="%.0f s", padding=3)
-    axes.set(xlabel="an epoch, in seconds", xlim=(0, 1.12 * max(seconds)))
+    axes.set(xlabel="seconds", xlim=(0, 1.12 * max(seconds)))
 
 
 def draw_curves(figure: Figure, curves: list[Curve]) -> None:
@@ -70,7 +70,7 @@ def publish(folder: Path, group: str, rows: list[Row]) -> None:
     if bars := [row.bar for row in rows if row.bar]:
         with plot(folder / f"plots/{group}.svg") as figure:
             draw_bars(figure, bars)
-        lines += ["", f"![The epoch times of that table, as bars](plots/{group}.svg)"]
+        lines += ["", f"![The times of that table, as bars](plots/{group}.svg)"]
     if curves := [row.curve for row in rows if row.curve]:
         with plot(folder / f"plots/{group}.svg") as figure:
             draw_curves(figure, curves)

@@ -7,6 +7,7 @@ from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of, run_json
 from method_targets import Race, exact_scores
 
 WIDE = f"{SAGE} --hidden 256"
+AS_PYG = "--sampler uniform --precision float32"
 TIMED = f"{WIDE} --epochs 1 --batches 40 --no-scores"
 # 15% of the generated labels are drawn at random, so no model can expect more on `medium`.
 CEILING = 0.85 + 0.15 / 47
@@ -26,10 +27,10 @@ def micro(bench: Bench) -> Iterator[Row]:
         yield Row(f"`{name}`", f"{entry[unit] / 1e9:.3g} {shown}{share}")
 
 
-def headline(bench: Bench) -> Iterator[Row]:
+def epochs(bench: Bench) -> Iterator[Row]:
     budget = "--memory 512MiB"
     store, imported = bench.imported(bench.generated("medium"), budget)
-    ours = bench.train(store, f"{WIDE} {budget} --epochs 3")
+    ours = bench.train(store, f"{WIDE} {budget} --epochs 3 --precision float32")
     epoch, stall = ours["epoch_seconds"], ours["stall_seconds"]
     measured = f"{imported['seconds']:.0f} s and {ours['prepare_seconds']:.0f} s"
     yield Row("import, and plan", measured, "under 60 s together", imported["seconds"] + ours["prepare_seconds"] < 60)
@@ -64,7 +65,7 @@ def headline(bench: Bench) -> Iterator[Row]:
         measured = f"{seconds:.0f} s, {peak_of(peer)}: {seconds / epoch:.1f}x"
         yield Row(name, measured, f"at least {target}x", seconds >= target * epoch, (name, seconds))
 
-    tight = bench.train(store, f"{WIDE} --memory 256MiB --epochs 3 --no-validate")
+    tight = bench.train(store, f"{WIDE} --memory 256MiB --epochs 3 --no-validate --precision float32")
     measured = f"{tight['epoch_seconds']:.1f} s; {capsules_of(tight)}; test {tight['test']:.2%} after 3"
     target_text = f"within 1 point of the labels' ceiling, {CEILING:.1%}"
     bar = ("capsule, 256 MiB", tight["epoch_seconds"])
@@ -120,7 +121,7 @@ def ablation(bench: Bench) -> Iterator[Row]:
 
 def sampled(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("medium"))
-    ours = bench.train(store, f"{WIDE} --epochs 1 --no-validate --no-preaggregate --memory 8GiB")
+    ours = bench.train(store, f"{WIDE} --epochs 1 --no-validate --no-preaggregate --memory 8GiB {AS_PYG}")
     epoch = ours["epoch_seconds"]
     yield Row("medium, `--no-preaggregate`, all fitting", f"{epoch:.1f} s; kept_mass {ours['kept_mass']:.2f}")
     if bench.peer:

@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from cell_targets import cells, lifted
@@ -21,14 +22,15 @@ from compile_targets import compile_time
 from default_targets import defaults, leaks, rare
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large, many
+from job_targets import gat, headline, shortcuts
 from loader_targets import loader, stock
 from method_targets import delayed, exact, methods, spills
 from optimizer_targets import forecast, optimizers
 from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
-from speed_targets import ablation, accuracy, growth, headline, micro, sampled
-from task_targets import edge_features, gat, gin, tasks
+from speed_targets import ablation, accuracy, epochs, growth, micro, sampled
+from task_targets import edge_features, gin, tasks
 from transfer_targets import pretraining, shots
 
 
@@ -114,7 +116,7 @@ def gpu(bench: Bench) -> Iterator[Row]:
     """With `--device cpu` it is a rehearsal, on a small graph, and its figures mean nothing."""
     store, _ = bench.imported(bench.generated("medium", 1 if bench.device == "cuda" else 0.005))
     flags = f"{SAGE} --hidden 256"
-    ours = f"{flags} --device-memory 512MiB --epochs 20 --no-validate"
+    ours = f"{flags} --device-memory 512MiB --epochs 20 --no-validate --precision float32"
     trained, busy = train_watching_gpu(bench, store, ours)
     epoch = trained["epoch_seconds"]
     measured = f"{epoch:.3f} s ({capsules_of(trained)}; {trained['stall_seconds']:.3f} s stalled)"
@@ -126,8 +128,10 @@ def gpu(bench: Bench) -> Iterator[Row]:
         peer = bench.pyg(store, f"{flags} --epochs 3 --torch-sampler --features {features}")["epoch_seconds"]
         measured = f"{peer:.3f} s: {peer / epoch:.1f}x"
         yield Row(f"PyG's epoch, features on the {features}", measured, f"at least {target}x", peer >= target * epoch)
-    fast = bench.train(store, f"{ours} --tf32")
-    yield Row("the same with `--tf32`", f"{fast['epoch_seconds']:.3f} s, {fast['test']:.2%}")
+    for cheaper in (f"{ours} --tf32", ours.replace("float32", "bfloat16")):
+        fast = bench.train(store, cheaper)
+        what = f"the same with `{cheaper.partition('--no-validate ')[2]}`"
+        yield Row(what, f"{fast['epoch_seconds']:.3f} s, {fast['test']:.2%}")
     tight = bench.train(store, f"{flags} --device-memory 512MiB --memory 1536MiB --epochs 2")
     peak = tight["peak_rss_bytes"] / MIB
     measured = f"{tight['epoch_seconds']:.3f} s, peak RSS {peak:.0f} MiB"
@@ -144,6 +148,8 @@ GROUPS = {
         leaks,
         micro,
         headline,
+        epochs,
+        shortcuts,
         accuracy,
         ablation,
         sampled,
@@ -184,6 +190,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "gpu"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
+    parser.add_argument("--baseline", type=Path, help="the command of another commit, to run the whole job beside")
+    parser.add_argument("--baseline-name", default="the baseline")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--peer", type=Path)
     parser.add_argument("--graphbolt", type=Path, help="a Python that has DGL 2.3")
@@ -191,6 +199,7 @@ def main() -> None:
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.graphbolt, args.device)
+    bench = replace(bench, baseline=args.baseline, baseline_name=args.baseline_name)
 
     print(HEADING)
     missed = False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import HERE, MIB, Bench, Row, capsules_of, run_json
+from harness import HERE, Bench, Row, run_json
 
 SEEDS = 10
 
@@ -132,18 +132,3 @@ def edge_features(bench: Bench, seeds: int = SEEDS, epochs: int = 20) -> Iterato
         else:
             yield Row(what, show(scores, style), "at most 1.5 points below PyG", ours >= theirs - 0.015)
         yield Row("the same in PyG", show(peer, style))
-
-
-def gat(bench: Bench) -> Iterator[Row]:
-    budget = "--memory 512MiB"
-    store, _ = bench.imported(bench.generated("medium"), budget)
-    flags = "--model gat --layers 3 --hidden 256 --fanout 10,10,10 --epochs 1"
-    trained = bench.train(store, f"{flags} --heads 4 {budget}")  # as many as peer_pyg.py has
-    epoch, peak = trained["epoch_seconds"], trained["peak_rss_bytes"] / MIB
-    measured = f"{epoch:.1f} s, peak RSS {peak:.0f} MiB ({capsules_of(trained)})"
-    yield Row("medium, GAT, an epoch", measured, "under 512 MiB", peak < 512)
-    if bench.peer:
-        peer = bench.pyg(store, f"{flags} --batches 20")
-        ratio = peer["epoch_seconds"] / epoch
-        measured = f"{peer['epoch_seconds']:.1f} s, peak RSS {peer['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.1f}x"
-        yield Row("PyG's epoch, all in memory", measured, "at least 3x", ratio >= 3)

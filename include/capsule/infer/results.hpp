@@ -87,6 +87,7 @@ struct Usage {
   Traffic traffic{};
   std::size_t memory = 0;  ///< The budgets, as given or as chosen.
   std::size_t device_memory = 0;
+  Precision precision = Precision::float32;  ///< Of training, as given or as chosen.
 };
 
 }  // namespace capsule
