@@ -116,9 +116,8 @@ def gat(bench: Bench) -> Iterator[Row]:
     ours = run_job(bench, f"{flags} --precision float32")
     yield from phases(bench, ours, before, {"the whole job": 1.5})
     if bench.peer:
-        peer = bench.pyg(
-            bench.work / "medium-1.store", f"{flags.replace('--heads 4', '')} --epochs 1 --batches 10 --no-scores"
-        )
+        timed = f"{GAT.replace('--heads 4', '')} --epochs 1 --batches 10 --no-scores"  # It always has four heads.
+        peer = bench.pyg(bench.work / "medium-1.store", timed)
         ratio = peer["epoch_seconds"] / ours.seconds["an epoch"]
         measured = f"{peer['epoch_seconds']:.0f} s, peak RSS {peer['peak_rss_bytes'] / MIB:,.0f} MiB: {ratio:.1f}x ours"
         yield Row("an epoch of PyG in memory", measured, "at least 3x", ratio >= 3)

@@ -27,7 +27,7 @@ def micro(bench: Bench) -> Iterator[Row]:
         yield Row(f"`{name}`", f"{entry[unit] / 1e9:.3g} {shown}{share}")
 
 
-def epochs(bench: Bench) -> Iterator[Row]:
+def epoch_speed(bench: Bench) -> Iterator[Row]:
     budget = "--memory 512MiB"
     store, imported = bench.imported(bench.generated("medium"), budget)
     ours = bench.train(store, f"{WIDE} {budget} --epochs 3 --precision float32")

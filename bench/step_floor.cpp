@@ -20,7 +20,10 @@ int main(int argc, char** argv) {
   const capsule::Graph graph = capsule::open(store);
   capsule::OutOfCoreTrainer trainer{graph,
                                     capsule::Stack<capsule::SageConv>{3, hidden, graph.classes(), 0.5F},
-                                    {.memory = capsule::parse_size(memory), .whole_process = true, .sampler = capsule::Sampling::uniform, .precision = capsule::Precision::float32}};
+                                    {.memory = capsule::parse_size(memory),
+                                     .whole_process = true,
+                                     .sampler = capsule::Sampling::uniform,
+                                     .precision = capsule::Precision::float32}};
   std::size_t flops = 0;
   trainer.add_stage([&](capsule::Batch batch) {
     if (batch.split != capsule::Split::train || batch.epoch != 0) return batch;

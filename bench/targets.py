@@ -29,7 +29,7 @@ from optimizer_targets import forecast, optimizers
 from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
-from speed_targets import ablation, accuracy, epochs, growth, micro, sampled
+from speed_targets import ablation, accuracy, epoch_speed, growth, micro, sampled
 from task_targets import edge_features, gin, tasks
 from transfer_targets import pretraining, shots
 
@@ -148,7 +148,7 @@ GROUPS = {
         leaks,
         micro,
         headline,
-        epochs,
+        epoch_speed,
         shortcuts,
         accuracy,
         ablation,

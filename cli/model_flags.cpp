@@ -152,9 +152,11 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_option("--fanout", options.fanout, "Neighbours drawn at each hop, as 25,10; -1 takes all; default: 10")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add_enum(command, "--sampler", options.sampler, {capsule::detail::sampler_names.begin(), capsule::detail::sampler_names.end()},
+  add_enum(command, "--sampler", options.sampler,
+           {capsule::detail::sampler_names.begin(), capsule::detail::sampler_names.end()},
            "Nodes share their draws, which makes batches smaller; or each draws alone, as in PyG");
-  add_enum(command, "--precision", options.precision, {capsule::detail::precision_names.begin(), capsule::detail::precision_names.end()},
+  add_enum(command, "--precision", options.precision,
+           {capsule::detail::precision_names.begin(), capsule::detail::precision_names.end()},
            "Of the products in training; auto takes bfloat16 for a large job, if the hardware has it");
   add_count(command, "--batch-size", options.batch_size, "Seeds in a step, on each rank; for a series, 64 time steps");
   add_partitioner_flags(command, train.partitioner);

@@ -110,9 +110,9 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                         {"method", arguments.method},
                                         {"partitioner", arguments.partitioner.name},
                                         {"pruner", arguments.pruner},
-{"sampler", name_of(options.sampler)},
-{"precision", name_of(options.precision)},
-{"order", arguments.order},
+                                        {"sampler", name_of(options.sampler)},
+                                        {"precision", name_of(options.precision)},
+                                        {"order", arguments.order},
                                         {"placement", arguments.placement},
                                         {"step", arguments.step},
                                         {"optimizer", arguments.optimizer},
@@ -223,7 +223,8 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
       count != 0 && !arguments.given.contains("--subdomains") && before.contains("subdomains"))
     count = std::stoul(before["subdomains"]);
   // So is what the library would otherwise choose.
-  before.insert({{"sampler", json_string("uniform")}, {"precision", json_string("float32")}});  // Format 1 had no others.
+  before.insert(
+      {{"sampler", json_string("uniform")}, {"precision", json_string("float32")}});  // Format 1 had no others.
   const TrainArguments earlier = parse_settings(toml_of(before), run.string());
   const capsule::Options& trained = earlier.machine.options;
   if (before.contains("epochs") && epochs_done < earlier.epochs && arguments.given.insert("--epochs").second)

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <latch>
+#include <ranges>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -104,6 +106,29 @@ TEST_CASE("work in the background is waited for, and its failure is thrown once"
   CHECK(done == 1);
   CHECK_THROWS_AS(work.wait(), std::out_of_range);
   CHECK_NOTHROW(work.wait());
+}
+
+TEST_CASE("work that is prepared side by side is committed in order, up to the first that fails") {
+  for (const std::size_t threads : {1U, 2U, 5U}) {
+    ThreadPool pool{threads};
+    for (const std::size_t failing : {0U, 77U, 200U}) {
+      std::vector<std::size_t> prepared(3);
+      std::vector<std::size_t> committed;
+      const auto prepare = [&](std::size_t worker, std::size_t i) {
+        if (i >= failing) throw std::runtime_error{std::to_string(i)};
+        prepared[worker] = i;
+      };
+      std::string failure = "200";
+      try {
+        pool.run_in_order(200, 3, prepare,
+                          [&](std::size_t worker, std::size_t) { committed.push_back(prepared[worker]); });
+      } catch (const std::runtime_error& error) {
+        failure = error.what();
+      }
+      CHECK(failure == std::to_string(failing));
+      CHECK(std::ranges::equal(committed, std::views::iota(std::size_t{0}, failing)));
+    }
+  }
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 // The streamed passes over a store, against the same graph in memory.
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <iterator>
+#include <memory>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -59,33 +62,74 @@ TEST_CASE("a node set ranks and walks its members") {
   }
 }
 
-TEST_CASE_TEMPLATE("a streamed hop equals the formula by either route, with a hub that outgrows the memory", D, Cpu,
+TEST_CASE_TEMPLATE("a streamed hop equals the formula by every route, with a hub that outgrows the memory", D, Cpu,
                    CpuDouble) {
   Streaming fixture{{.nodes = 6000, .degree = 3, .width = 5, .hub_degree = 5000}, 1_MiB};
   const Buffer<std::uint32_t> degrees = load_degrees(fixture.graph, fixture.context);
-  const std::vector tables{open_features(fixture.graph, fixture.context)};
+  const std::vector<SlicedTable> tables{open_features(fixture.graph, fixture.context)};
+  const NodeSet all = fixture.set_of(fixture.some_nodes(1, 1));
   const std::size_t least =
       StreamedHop<D>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
   D device{fixture.context};
   for (const Aggregation how : {Aggregation::sum, Aggregation::mean, Aggregation::gcn}) {
     const Dense expected = propagate(fixture.data, features_of(fixture.data), how);
     std::vector<float> first;
-    for (const SourceRoute route : {SourceRoute::block_scans, SourceRoute::spilled_messages}) {
+    for (const SourceRoute route : {SourceRoute::resident, SourceRoute::block_scans, SourceRoute::spilled_messages}) {
       for (const auto& [share, memory] : {std::pair{0.02, least}, {1.0, least + 40_KiB}, {1.0, 800_KiB}}) {
         CAPTURE(memory);
         const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
         const NodeSet set = fixture.set_of(targets);
         const auto others =
             fixture.context.arena.reserve(round_down(fixture.context.arena.available() - memory, page_bytes), 1);
-        StreamedHop<D> hop{
-            device,  fixture.context,    aggregate_hop(how, 5), {&fixture.graph, tables, &set, degrees.span(), route},
-            nullptr, {memory, unlimited}};
+        StreamedHop<D> hop{device,
+                           fixture.context,
+                           aggregate_hop(how, 5),
+                           {&fixture.graph, tables, &set, &all, degrees.span(), route},
+                           nullptr,
+                           {memory, unlimited}};
         std::vector<float> found(targets.size() * 5);
         const Matrix<float> out{found.data(), targets.size(), 5};
         for (std::size_t done = 0; done < out.rows; done += 37)
           hop.read(out.row_range(done, std::min(37UL, out.rows - done)));
         CHECK(mismatch(found, rows_of(expected, targets)) < 1e-5);
         if (share == 1) CHECK(found == (first.empty() ? first = found : first));  // No size or route changes a bit.
+      }
+    }
+  }
+}
+
+TEST_CASE("a first hop whose table does not fit goes by slices, and equals the formula") {
+  Streaming fixture{{.nodes = 16000, .degree = 20, .width = 100, .hub_degree = 9000}, 8_MiB};
+  for (const auto& [how, share] : {std::pair{Aggregation::mean, 1.0}, {Aggregation::gcn, 0.6}}) {
+    const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
+    bool sliced = false;
+    Context context{{6_MiB, false}, 2, {.progress = [&](const Progress& now) { sliced |= now.task == "aggregating"; }}};
+    context.scratch = fixture.folder.path();
+    const Extent rows = write_hop(fixture.graph, how, open_features(fixture.graph, context), fixture.set_of(targets),
+                                  PagedFile::scratch(context));
+    std::vector<float> found(targets.size() * 100);
+    Scanner{rows}.read(std::span{found});
+    CHECK(sliced);
+    CHECK(mismatch(found, rows_of(propagate(fixture.data, features_of(fixture.data), how), targets)) < 1e-5);
+  }
+}
+
+TEST_CASE("any columns of a sliced table are read back, for few rows or many") {
+  Streaming fixture{{.nodes = 3000, .degree = 0, .width = 23}, 16_MiB};
+  const auto held = std::make_shared<NodeSet>(fixture.set_of(fixture.some_nodes(1, 1)));
+  for (const bool in_memory : {false, true}) {
+    TableWriter writer{std::array{8UL, 3UL, 12UL}, held, in_memory, fixture.context};
+    writer.append({fixture.data.features.data(), 3000, 23});
+    const SlicedTable table = writer.finish();
+    for (const auto& [first, count] : {std::pair{0UL, 23UL}, {8UL, 3UL}, {5UL, 9UL}, {22UL, 1UL}}) {
+      for (const double share : {0.01, 0.7}) {
+        const std::vector<NodeId> nodes = fixture.some_nodes(share, 2);
+        std::vector<float> expected;
+        for (const NodeId node : nodes)
+          std::copy_n(&fixture.data.features[node * 23UL + first], count, std::back_inserter(expected));
+        std::vector<float> found(expected.size());
+        TableReader{table.columns(first, count), nodes.size()}.gather(nodes, {found.data(), nodes.size(), count});
+        CHECK(found == expected);
       }
     }
   }

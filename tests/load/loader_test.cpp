@@ -1,6 +1,7 @@
 // The batches of the public Loader, against the graph in memory.
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -153,7 +154,8 @@ TEST_CASE("neighbours are drawn uniformly, the first and the last too") {
   const Stored stored{data};
   for (const int fanout : {1, 5, 25}) {  // The last is drawn by the other of the two algorithms.
     std::vector<double> drawn(30);
-    for (const Batch& batch : Loader{stored.graph, {.memory = 16_MiB, .fanout = {fanout}}}) {
+    for (const Batch& batch :
+         Loader{stored.graph, {.memory = 16_MiB, .fanout = {fanout}, .sampler = Sampling::uniform}}) {
       for (const std::uint32_t source : batch.relations[0].sources) ++drawn[batch.rows[1].nodes[source]];
     }
     const double chance = fanout / 30.0;
@@ -165,6 +167,42 @@ TEST_CASE("neighbours are drawn uniformly, the first and the last too") {
     }
     CHECK(chi_square < 58.3);  // 29 degrees of freedom, at 0.1%.
   }
+}
+
+TEST_CASE("shared draws are the same for all nodes of a step, and uniform over the steps, repeated edges too") {
+  // A node hears from nodes 0 to 27, and from node 0 three times.
+  std::vector<std::uint32_t> list{0, 0};
+  for (std::uint32_t node = 0; node < 28; ++node) list.push_back(node);
+  std::vector<NodeId> nodes(30);
+  std::iota(nodes.begin(), nodes.end(), 0U);
+  constexpr double steps = 4000;
+  for (const std::uint32_t fanout : {1U, 5U, 29U}) {
+    std::vector<double> drawn(30);
+    for (std::size_t step = 0; step < 4000; ++step) {
+      detail::sampling::DrawEdges draw{};
+      draw.capsule.nodes = nodes.data();
+      draw.random = detail::Random{1, detail::Purpose::sample}[step];
+      std::vector<std::uint32_t> places(fanout);
+      draw.choose_by_keys(list.data(), 30, fanout, places.data());
+      REQUIRE(std::ranges::adjacent_find(places, std::greater_equal{}) == places.end());
+      for (const std::uint32_t place : places) ++drawn.at(place);
+    }
+    const double chance = fanout / 30.0;
+    for (const double count : drawn)
+      CHECK(std::abs(count - steps * chance) < 4 * std::sqrt(steps * chance * (1 - chance)));
+  }
+
+  TestGraph data{{.nodes = 130, .degree = 0, .width = 1, .train = 1}};
+  data.train.erase(data.train.begin(), data.train.begin() + 30);
+  for (const NodeId seed : data.train) data.neighbours[seed] = nodes;
+  const Stored stored{data};
+  std::set<NodeId> ever;
+  for (const Batch& batch : Loader{stored.graph, {.memory = 16_MiB, .fanout = {5}, .batch_size = 10}}) {
+    CHECK(batch.relations[0].sources.size() == 50);
+    CHECK(batch.rows[1].size() == 15);
+    ever.insert(batch.rows[1].nodes.begin() + 10, batch.rows[1].nodes.end());
+  }
+  CHECK(ever.size() > 15);
 }
 
 TEST_CASE("a list that is too long for its capsule keeps each copy of an edge as often as any other") {

@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <mutex>
+#include <set>
+#include <thread>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -68,6 +71,43 @@ TEST_CASE("a plan is found again only with the same options and policies") {
   CHECK(is_new_after([](Options& options) { options.device_memory = 300_KiB; }));
   CHECK(!plan_of(stored.graph, small_budgets, Capsules<LabelPropagation, DegreePruner>{}).cached);
   CHECK(!plan_of(stored.graph, small_budgets, Capsules<>{.partitioner = {.passes = 1}}).cached);
+}
+
+TEST_CASE("a plan is the same bytes on any number of threads, whether or not the lists fit in memory") {
+  const Stored stored{GraphRecipe{.nodes = 4000, .degree = 40, .width = 16, .edge_width = 1}};
+  for (const AnyPruner& pruner : {AnyPruner{}, AnyPruner{UnbiasedPruner{}}}) {
+    std::set<std::uint64_t> plans;
+    for (const auto& [threads, memory] : {std::pair{1UL, 8_MiB}, {2UL, 8_MiB}, {7UL, 8_MiB}, {7UL, 900_KiB}}) {
+      const ScratchFolder cache;
+      const Options options{
+          .memory = memory, .device_memory = 300_KiB, .threads = threads, .cache = cache.path(), .fanout = {4, 4}};
+      CHECK(plan_of(stored.graph, options, AnyCapsules{.pruner = pruner}).capsules > 7);
+      const fs::path entry = fs::directory_iterator {
+        fs::directory_iterator { cache.path() } -> path()
+      } -> path();
+      plans.insert(detail::Bundle{entry, detail::plan_kind}.fingerprint());
+    }
+    CHECK(plans.size() == 1);
+  }
+}
+
+TEST_CASE("a pruner that has data is called from one thread") {
+  struct Watched {
+    std::set<std::thread::id>* callers;
+    std::mutex* mutex;
+
+    [[nodiscard]] float score(const Candidate& candidate) const {
+      const std::scoped_lock lock{*mutex};
+      callers->insert(std::this_thread::get_id());
+      return candidate.importance;
+    }
+  };
+  std::set<std::thread::id> callers;
+  std::mutex mutex;
+  Options options = small_budgets;
+  options.threads = 4;
+  plan_of(Stored{planned_graph}.graph, options, AnyCapsules{.pruner = Watched{&callers, &mutex}});
+  CHECK(callers == std::set{std::this_thread::get_id()});
 }
 
 TEST_CASE("the plan of a policy with no version is never kept") {

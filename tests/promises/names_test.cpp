@@ -348,6 +348,7 @@ TEST_CASE("promised: a trainer") {
                         .threads = 1,
                         .cache = {},
                         .fanout = {3},
+                        .sampler = Sampling::labor,
                         .batch_size = 8,
                         .capsules = 2,
                         .mix = 0,
@@ -357,6 +358,7 @@ TEST_CASE("promised: a trainer") {
                         .preaggregate = true,
                         .scale_features = true,
                         .keep_best = false,
+                        .precision = Precision::automatic,
                         .tf32 = false,
                         .learning_rate = 0.01F,
                         .weight_decay = 0,
@@ -436,6 +438,8 @@ TEST_CASE("promised: a trainer") {
   CHECK((first.name == "first.weight" && first.offset == 0 && first.trained &&
          first.size() == first.rows * first.columns));
   const Usage usage = trainer.usage();
+  CHECK((usage.precision == Precision::float32 && usage.precision != Precision::bfloat16));
+  CHECK(options.sampler != Sampling::uniform);
   CHECK((usage.peak_device_bytes <= usage.peak_bytes && usage.peak_bytes <= usage.memory &&
          usage.device_memory <= usage.memory && usage.traffic.bytes_read > 0));
 }

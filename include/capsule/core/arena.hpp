@@ -50,7 +50,9 @@ class Buffer {
   T& operator[](std::size_t index) const { return data()[index]; }
 
   /// It keeps all of the memory.
-  [[nodiscard]] Buffer part(std::size_t skipped, std::size_t count) const { return {{memory_, data() + skipped}, count}; }
+  [[nodiscard]] Buffer part(std::size_t skipped, std::size_t count) const {
+    return {{memory_, data() + skipped}, count};
+  }
 
  private:
   std::shared_ptr<void> memory_;

@@ -57,8 +57,8 @@ class ThreadPool {
     run(divide_up(count, grain), [&](std::size_t i) { body(i * grain, std::min(count, (i + 1) * grain)); });
   }
 
-  /// For each i in [0, count): `prepare(worker, i)` on one of so many `workers`, and then on the same `commit(worker, i)`,
-  /// alone and in the order of i. So neither what is committed nor the first exception depends on the workers.
+  /// For each i in [0, count): `prepare(worker, i)` on one of so many `workers`, and then on the same `commit(worker,
+  /// i)`, alone and in the order of i. So neither what is committed nor the first exception depends on the workers.
   void run_in_order(std::size_t count, std::size_t workers, FunctionRef<void(std::size_t, std::size_t)> prepare,
                     FunctionRef<void(std::size_t, std::size_t)> commit) {
     std::atomic<std::size_t> next = 0;

@@ -191,7 +191,8 @@ class BasicCpu {
     if constexpr (std::is_same_v<T, float>) {
       const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
       if (rounds_ && out.columns >= bfloat16::side)
-        return vectorised(unit_, [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
+        return vectorised(unit_,
+                          [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
       const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
       if (is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left)) return run_wide<SparseGemm>(own);
       if (is_large && !mode.transpose_left) return run_wide<DenseGemm>(own);

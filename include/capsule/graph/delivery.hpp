@@ -46,7 +46,8 @@ class OrderDesk {
     StreamBuffers buffers{arena, total};
     customers_.reserve(count);
     for (const Order& order : orders.first(count))
-      customers_.push_back({Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, buffers.take(out_bytes(order))}});
+      customers_.push_back(
+          {Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, buffers.take(out_bytes(order))}});
     orders = orders.subspan(count);
   }
 

@@ -151,7 +151,8 @@ class RowGatherer {
 
   /// `nodes` ascend, and `out` gets a row for each: its columns from `first` on.
   void gather(std::span<const NodeId> nodes, Matrix<float> out, std::size_t first = 0) {
-    visit(nodes, [&](std::size_t index, const std::byte* row) { table_.decode(row, {out.row(index), out.columns}, first); });
+    visit(nodes,
+          [&](std::size_t index, const std::byte* row) { table_.decode(row, {out.row(index), out.columns}, first); });
   }
 
   /// Calls `use(index, row)` with each row as it is stored.

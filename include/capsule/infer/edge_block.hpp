@@ -176,7 +176,8 @@ class EdgeBlock {
   void add_stored(std::span<const NodeId> run) {
     std::ranges::copy(run, &columns_[edges_]);
     const auto end = static_cast<std::uint32_t>(edges_ + run.size());
-    for (std::uint64_t edge = scanned_; values_.size() != 0 && edges_ < end; ++edges_) stored_.read(edge++, next_row(false));
+    for (std::uint64_t edge = scanned_; values_.size() != 0 && edges_ < end; ++edges_)
+      stored_.read(edge++, next_row(false));
     edges_ = end;
   }
 

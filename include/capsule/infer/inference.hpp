@@ -110,7 +110,9 @@ class Inference {
   [[nodiscard]] std::vector<std::size_t> widths_of(std::size_t op, Footprint room) const {
     for (const Segment& segment : model_.segments) {
       for (const Hop& hop : segment.hops) {
-        if (std::ranges::count(hop.sources, op, &Link::whole) == 0 || hop.reduction().width != model_.whole.ops[op].width) continue;
+        if (std::ranges::count(hop.sources, op, &Link::whole) == 0 ||
+            hop.reduction().width != model_.whole.ops[op].width)
+          continue;
         const HopCounts counts = inputs_at(segment.level).counts(hop);
         const auto widths = SlicedHop<D>::widths_for(hop, session_->graph, counts, session_->context.stream_bytes(),
                                                      divide(segment, room).of_hops[&hop - segment.hops.data()]);
@@ -199,7 +201,8 @@ class Inference {
     std::vector<TableWriter> writers;
     for (const std::size_t op : segment.passes) {
       const std::vector<std::size_t> widths = widths_of(op, room);
-      const std::size_t bytes = rows->size() * model_.whole.ops[op].width * sizeof(float) + 2 * page_bytes * widths.size();
+      const std::size_t bytes =
+          rows->size() * model_.whole.ops[op].width * sizeof(float) + 2 * page_bytes * widths.size();
       const bool has_room = 3 * bytes + least_bytes_ <= context.arena.available();
       writers.emplace_back(widths, rows, has_room, context);
     }
@@ -241,13 +244,11 @@ class Inference {
       builder.add_rows({run.nodes.send(device, nodes.size()), {}});
       executor.forward(builder.batch, parameters_, std::nullopt);
       for (const Link result : segment.results) run.tables[result.whole].fetch(device, size_of(result.whole));
-      for (auto out = writers.begin(); const std::size_t op : segment.passes)
-        out++->append(here(op));
+      for (auto out = writers.begin(); const std::size_t op : segment.passes) out++->append(here(op));
       if (&segment == &model_.segments.back()) sink(nodes, here(whole.output));
       context.report({task, "rows", done += nodes.size(), rows.size()});
     }
-    for (auto out = writers.begin(); const std::size_t op : segment.passes)
-      tables_[op] = out++->finish();
+    for (auto out = writers.begin(); const std::size_t op : segment.passes) tables_[op] = out++->finish();
   }
 
   Session<D>* session_;
@@ -256,7 +257,7 @@ class Inference {
   std::size_t device_bytes_;
   std::size_t least_bytes_;
   Buffer<std::uint32_t> degrees_;
-  std::vector<SlicedTable> tables_;  // By the operation that made each.
+  std::vector<SlicedTable> tables_;                   // By the operation that made each.
   std::vector<std::shared_ptr<const NodeSet>> rows_;  // By level.
 };
 

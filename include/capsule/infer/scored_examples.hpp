@@ -213,7 +213,8 @@ class ScoredExamples : public Examples {
         // Before the correction, so that a rare class is still named where it is the likeliest of equals.
         const auto likeliest = static_cast<std::size_t>(std::ranges::max_element(row) - row.begin());
         const auto [of_likeliest, of_positive] = task->probabilities(row, likeliest);
-        return file->add_class(ids, node, likeliest, of_likeliest, width == 2 ? std::optional{of_positive} : std::nullopt);
+        return file->add_class(ids, node, likeliest, of_likeliest,
+                               width == 2 ? std::optional{of_positive} : std::nullopt);
       }
       if (!options.embeddings) task->to_prediction(row);
       file->add(ids, {&node, 1}, row);

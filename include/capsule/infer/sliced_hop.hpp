@@ -1,6 +1,7 @@
 // A hop that treats each column alike can be run on a few columns at a time. Where the source rows do not fit, such a
 // slice of all of them still may. Each edge is then one read of memory, at the price of a pass over the edges for each
-// slice. Under attention, a slice lies within a head, and takes that head's column of the scores. The results of all but the last slice wait in scratch.
+// slice. Under attention, a slice lies within a head, and takes that head's column of the scores. The results of all
+// but the last slice wait in scratch.
 #pragma once
 
 #include <algorithm>
@@ -113,7 +114,8 @@ class SlicedHop {
   /// Than windows, in bytes from the disk. `read` is those of the source table.
   static bool is_cheaper(const Hop& hop, const Graph& graph, const HopCounts& counts, std::size_t slices,
                          std::size_t read, Footprint room) {
-    constexpr std::size_t edge_in_window = 32;  // The work of finding it there, in the bytes that a disk reads meanwhile.
+    constexpr std::size_t edge_in_window =
+        32;  // The work of finding it there, in the bytes that a disk reads meanwhile.
     const HopSizes windows{PlainHop{hop}, counts, std::min(room.host, room.device)};
     const std::size_t passes = (slices - 1) * (sizeof(NodeId) * graph.edges() + sizeof(std::uint64_t) * graph.nodes());
     const std::size_t waiting = counts.rows * hop.reduction().width * sizeof(float) / slices * (slices - 1);

@@ -57,13 +57,16 @@ struct SlicedTable {
 class TableReader {
  public:
   /// `wanted` is about how many rows will be asked for.
-  TableReader(const SlicedTable& table, std::size_t wanted) : TableReader{table, wanted, table.slices.front().context().stream_bytes()} {}
+  TableReader(const SlicedTable& table, std::size_t wanted)
+      : TableReader{table, wanted, table.slices.front().context().stream_bytes()} {}
 
   TableReader(const SlicedTable& table, std::size_t wanted, std::size_t stream_bytes)
       : context_{&table.slices.front().context()} {
     const std::size_t share = whole_pages(stream_bytes / table.slices.size());
-    const bool picks = 4 * wanted < table.slices.front().rows() &&
-                       (table.is_whole() || RowGatherer::bytes_for(std::ranges::max(table.slices, {}, &RowTable::width).width, share) == share);
+    const bool picks =
+        4 * wanted < table.slices.front().rows() &&
+        (table.is_whole() ||
+         RowGatherer::bytes_for(std::ranges::max(table.slices, {}, &RowTable::width).width, share) == share);
     StreamBuffers buffers{context_->arena, picks ? 0 : share * table.slices.size()};
     parts_.reserve(table.slices.size());
     for (std::size_t skipped = table.first, done = 0; const RowTable& slice : table.slices) {
@@ -104,7 +107,7 @@ class TableReader {
     std::size_t first;
     std::size_t place;
     std::size_t count;
-    std::optional<Scanner> scan;  // If many rows are wanted,
+    std::optional<Scanner> scan;       // If many rows are wanted,
     std::optional<RowGatherer> picks;  // or else this.
     std::size_t next_row = 0;
   };

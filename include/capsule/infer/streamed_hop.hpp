@@ -43,7 +43,9 @@ class StreamedHop {
   static bool can_hold(const PlainHop& hop, const HopCounts& counts, std::size_t nodes, std::size_t stream_bytes,
                        Footprint room) {
     const std::size_t tile = choose_tile_size(hop, nodes, stream_bytes, room);
-    return tile > 1 && footprint(hop, HopSizes::resident(hop, counts, stream_bytes / 2, tile), tile, nodes, stream_bytes).fits(room);
+    return tile > 1 &&
+           footprint(hop, HopSizes::resident(hop, counts, stream_bytes / 2, tile), tile, nodes, stream_bytes)
+               .fits(room);
   }
 
   StreamedHop(D& device, Context& context, Hop hop, const HopInputs& in, const T* parameters, Footprint room)
@@ -123,7 +125,8 @@ class StreamedHop {
            Footprint::on<D>(TileRunner<D>::bytes_for(hop, {tile, sizes.window_rows, tile}, Passes::forward));
   }
 
-  static std::size_t choose_tile_size(const PlainHop& hop, std::size_t nodes, std::size_t stream_bytes, Footprint room) {
+  static std::size_t choose_tile_size(const PlainHop& hop, std::size_t nodes, std::size_t stream_bytes,
+                                      Footprint room) {
     const auto with = [&](std::size_t tile) { return footprint(hop, {hop, {}, 0}, tile, nodes, stream_bytes); };
     const Footprint spare = room - with(1);
     const Footprint share =
@@ -161,7 +164,8 @@ class StreamedHop {
     for (std::size_t i = 0; i < hop_.targets.size(); ++i) {
       const Matrix<float> rows{buffers_.targets[i].here(), block_.rows, hop_.width_of(hop_.targets[i])};
       if (block_.continues && before.rows > 1) std::copy_n(rows.row(before.rows - 1), rows.columns, rows.data);
-      targets_[i].gather({block_.nodes() + carried, block_.rows - carried}, rows.row_range(carried, block_.rows - carried));
+      targets_[i].gather({block_.nodes() + carried, block_.rows - carried},
+                         rows.row_range(carried, block_.rows - carried));
       buffers_.targets[i].send(device, rows.rows * rows.columns);
     }
     if (sizes_.is_resident) {
@@ -217,7 +221,8 @@ class StreamedHop {
   // Reads one window of the block's sources while the one before is being run.
   void stream_sources() {
     block_.list_sources();
-    std::vector<TableReader> readers = spilled_.empty() ? open_sources(block_.sources.size()) : std::vector<TableReader>{};
+    std::vector<TableReader> readers =
+        spilled_.empty() ? open_sources(block_.sources.size()) : std::vector<TableReader>{};
     std::vector<Scanner> parcels;
     parcels.reserve(spilled_.size());
     for (const std::vector<Extent>& of_table : spilled_) parcels.emplace_back(of_table[blocks_done_]);
@@ -238,8 +243,9 @@ class StreamedHop {
       if (overlaps && first + size < block_.sources.size()) ahead = Background{[&fill, side] { fill(side ^ 1U); }};
       const std::size_t count = std::min(size, block_.sources.size() - first);
       lend_window(side, count);
-      block_.for_each_tile(static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(first + count), tile_room(),
-                           [&](std::size_t top, std::size_t rows, std::size_t edges) { run_tile(top, rows, edges, count); });
+      block_.for_each_tile(
+          static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(first + count), tile_room(),
+          [&](std::size_t top, std::size_t rows, std::size_t edges) { run_tile(top, rows, edges, count); });
     }
   }
 
@@ -249,7 +255,9 @@ class StreamedHop {
 
   void run_tile(std::size_t top, std::size_t rows, std::size_t edges, std::size_t sources) {
     D& device = *device_;
-    const auto blank = [&](std::size_t count) { return RowSet{buffers_.zeros.first(count), buffers_.zeros.first(count)}; };
+    const auto blank = [&](std::size_t count) {
+      return RowSet{buffers_.zeros.first(count), buffers_.zeros.first(count)};
+    };
     runner_.loan(hop_.program.output).value = results().row(top);
     for (std::size_t i = 0; i < hop_.targets.size(); ++i)
       runner_.loan(hop_.targets[i].local).value = buffers_.targets[i].there() + top * hop_.width_of(hop_.targets[i]);

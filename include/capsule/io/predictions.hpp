@@ -106,7 +106,8 @@ class PredictionFile {
     pending_ += ',';
     print_text(name_of_label(chosen));
     std::array<char, 32> digits{','};
-    pending_.append(digits.data(), std::to_chars(&digits[1], &digits.back(), probability, std::chars_format::general, 6).ptr);
+    pending_.append(digits.data(),
+                    std::to_chars(&digits[1], &digits.back(), probability, std::chars_format::general, 6).ptr);
     if (score) print(",{}", *score);
     pending_ += '\n';
   }

@@ -73,7 +73,8 @@ class PagedFile {
 
   [[gnu::noinline]] void read(std::span<const ReadRequest> requests) const {
     if (const std::byte* const held = state_->held.data(); held != nullptr) {
-      for (const ReadRequest& request : requests) std::copy_n(held + request.offset, request.into.size(), request.into.data());
+      for (const ReadRequest& request : requests)
+        std::copy_n(held + request.offset, request.into.size(), request.into.data());
       return;
     }
     if (state_->reader) {

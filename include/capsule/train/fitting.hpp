@@ -149,8 +149,12 @@ CAPSULE_LINKED std::size_t AnyTrainer::kept_epoch() const {
 CAPSULE_LINKED Usage AnyTrainer::usage() const {
   const detail::Context& context = run_->context();
   const std::size_t device_limit = run_->session->device_limit;
-  return {context.arena.peak(), run_->peak_device_bytes(), context.traffic(), context.budget.bytes(),
-          device_limit == detail::unlimited ? 0 : device_limit, run_->options().precision};
+  return {context.arena.peak(),
+          run_->peak_device_bytes(),
+          context.traffic(),
+          context.budget.bytes(),
+          device_limit == detail::unlimited ? 0 : device_limit,
+          run_->options().precision};
 }
 
 }  // namespace capsule

@@ -58,8 +58,9 @@ struct KeptOutputs {
 
  private:
   [[nodiscard]] std::string key() const {
-    std::string text = fmt::format("{} {} {} {} {}", describe_operations(*recording), describe_parameters(*recording),
-                                   recording->output, store_of(session->graph).scales_fingerprint(), session->options.tf32);
+    std::string text =
+        fmt::format("{} {} {} {} {}", describe_operations(*recording), describe_parameters(*recording),
+                    recording->output, store_of(session->graph).scales_fingerprint(), session->options.tf32);
     for (const Op& op : recording->ops) {
       for (const std::size_t weight : op.weights) text += fmt::format(",{}", weight);
       text += op.bias ? fmt::format("+{};", *op.bias) : ";";
@@ -75,7 +76,8 @@ struct KeptOutputs {
   [[nodiscard]] bool pays(const NodeSet& targets) const {
     const Graph& graph = session->graph;
     const Context& context = session->context;
-    const bool reaches_most = compile(*recording).hops() > 1 && targets.size() * (1 + graph.edges() / graph.nodes()) >= graph.nodes();
+    const bool reaches_most =
+        compile(*recording).hops() > 1 && targets.size() * (1 + graph.edges() / graph.nodes()) >= graph.nodes();
     const std::size_t bytes = graph.nodes() * recording->output_width() * sizeof(float);
     return fills && reaches_most && session->ranks.is_alone() && session->options.disk == 0 &&
            bytes < free_disk(session->cache.folder()) / 16 &&
@@ -106,7 +108,8 @@ struct KeptOutputs {
 
   void replay(const RowTable& table, const NodeSet& targets, const ResultSink& sink) const {
     Context& context = session->context;
-    const std::size_t run_rows = std::clamp<std::size_t>(context.stream_bytes() / 2 / table.row_bytes(), 1, targets.size());
+    const std::size_t run_rows =
+        std::clamp<std::size_t>(context.stream_bytes() / 2 / table.row_bytes(), 1, targets.size());
     const Buffer<NodeId> run = context.arena.allocate<NodeId>(run_rows);
     const Buffer<float> values = context.arena.allocate<float>(run_rows * table.width);
     TableReader reader{table, targets.size()};

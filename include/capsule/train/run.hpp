@@ -159,8 +159,13 @@ class Run {
     prepare_graph();
     Infer infer = exact_inference(demand);
     if (const ExampleTraits& traits = examples().traits; traits.is_sampled && traits.has_fixed_edges && !lifts) {
-      infer = KeptOutputs{session.get(), &recording, weights, std::move(infer), last,
-                          session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes())};
+      infer =
+          KeptOutputs{session.get(),
+                      &recording,
+                      weights,
+                      std::move(infer),
+                      last,
+                      session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes())};
     }
     return {*session, recording, examples(), std::move(infer)};
   }

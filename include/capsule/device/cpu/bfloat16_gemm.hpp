@@ -55,8 +55,9 @@ struct Bfloat16Gemm : Gemm {
       }
       for (std::size_t block = 0; block < blocks; ++block) {
         bfloat16::multiply<Bytes>(unit, factors, panel[block], pairs, sums);
-        const Matrix<float> corner = out.row_range(top, std::min(side, out.rows - top))
-                                         .column_range(place.first + block * side, std::min(side, place.width - block * side));
+        const Matrix<float> corner =
+            out.row_range(top, std::min(side, out.rows - top))
+                .column_range(place.first + block * side, std::min(side, place.width - block * side));
         write(sums, corner, accumulate || place.inner != 0);
       }
     }

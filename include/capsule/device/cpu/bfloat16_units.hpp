@@ -128,7 +128,7 @@ class TileState {
 };
 
 /// Linux lets a process use tiles only once it has asked, since they make every signal's frame larger.
-inline Bfloat16Unit find_unit() {
+inline bool has_unit(Bfloat16Unit unit) {
   constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM
   constexpr int tile_data = 18;
   const auto has = [](unsigned subleaf, unsigned word, unsigned bit) {
@@ -136,10 +136,10 @@ inline Bfloat16Unit find_unit() {
     __get_cpuid_count(7, subleaf, &words[0], &words[1], &words[2], &words[3]);
     return (words[word] >> bit & 1U) != 0;
   };
-  if (best_vector_unit() != VectorUnit::avx512) return Bfloat16Unit::portable;
-  if (has(0, 3, 22) && has(0, 3, 24) && ::syscall(SYS_arch_prctl, request_permission, tile_data) == 0)
-    return Bfloat16Unit::amx;
-  return has(1, 0, 5) ? Bfloat16Unit::avx512 : Bfloat16Unit::portable;
+  if (unit == Bfloat16Unit::portable) return true;
+  if (best_vector_unit() != VectorUnit::avx512) return false;
+  if (unit == Bfloat16Unit::avx512) return has(1, 0, 5);
+  return has(0, 3, 22) && has(0, 3, 24) && ::syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 
 #else
@@ -148,7 +148,7 @@ struct TileState {
   Bfloat16Unit unit;
 };
 
-inline Bfloat16Unit find_unit() { return Bfloat16Unit::portable; }
+inline bool has_unit(Bfloat16Unit unit) { return unit == Bfloat16Unit::portable; }
 
 #endif
 
@@ -167,7 +167,9 @@ void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right&
 }  // namespace bfloat16
 
 inline Bfloat16Unit best_bfloat16_unit() {
-  static const Bfloat16Unit unit = bfloat16::find_unit();
+  static const Bfloat16Unit unit = bfloat16::has_unit(Bfloat16Unit::amx)      ? Bfloat16Unit::amx
+                                   : bfloat16::has_unit(Bfloat16Unit::avx512) ? Bfloat16Unit::avx512
+                                                                              : Bfloat16Unit::portable;
   return unit;
 }
 

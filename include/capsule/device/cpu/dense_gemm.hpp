@@ -49,7 +49,8 @@ struct DenseGemm : Gemm {
           __builtin_prefetch(&results(row(i + height), panel.column(v)));
         }
       }
-      [[maybe_unused]] const float* const later = &factors(top + 2 * height <= results.rows ? top + height : top, place.inner);
+      [[maybe_unused]] const float* const later =
+          &factors(top + 2 * height <= results.rows ? top + height : top, place.inner);
       for (std::size_t k = 0; k < place.depth; ++k) {
         // A line at each turn, so that the next rows have come when these are done. Narrow vectors give them time.
         if constexpr (Bytes == 64) __builtin_prefetch(later + k % 8 * factors.stride + k / 8 * 16);

@@ -67,7 +67,8 @@ class Cublas {
     if (call.bfloat16) {
       return library_->call(library_->gemm_ex, handle_.get(), operation(call.transpose_a), operation(call.transpose_b),
                             call.m, call.n, call.k, &alpha, call.a, CUDA_R_32F, call.lda, call.b, CUDA_R_32F, call.ldb,
-                            &call.beta, call.c, CUDA_R_32F, call.ldc, CUBLAS_COMPUTE_32F_FAST_16BF, CUBLAS_GEMM_DEFAULT);
+                            &call.beta, call.c, CUDA_R_32F, call.ldc, CUBLAS_COMPUTE_32F_FAST_16BF,
+                            CUBLAS_GEMM_DEFAULT);
     }
     library_->call(library_->sgemm, handle_.get(), operation(call.transpose_a), operation(call.transpose_b), call.m,
                    call.n, call.k, &alpha, call.a, call.lda, call.b, call.ldb, &call.beta, call.c, call.ldc);

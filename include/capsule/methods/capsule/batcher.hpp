@@ -115,8 +115,8 @@ class Batcher {
       while (true) {
         const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
-        const double full =
-            sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, how_, draws, buffers->memory, batch);
+        const double full = sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, how_, draws,
+                                            buffers->memory, batch);
         if (full <= 1) break;
         if (seeds.count <= spec_->unit)
           throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};

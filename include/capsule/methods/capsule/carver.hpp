@@ -44,9 +44,8 @@ class Carver {
     for (std::uint32_t hop = 1; hop < spec_->fanout.size(); ++hop) {
       fetch_lists(states);
       StateWriter next{*this};
-      grow_all(states, hop, [&](const Workshop& workshop, std::size_t capsule) {
-        states[capsule] = next.write(workshop.grown);
-      });
+      grow_all(states, hop,
+               [&](const Workshop& workshop, std::size_t capsule) { states[capsule] = next.write(workshop.grown); });
       next.finish();
     }
     if (!spec_->fanout.empty()) fetch_lists(states);
@@ -162,7 +161,8 @@ class Carver {
       Scanner{state.lists}.read(workshop.held.first(count));
       inner.held = workshop.held.first(count);
     }
-    workshop.grown = hop == 0 ? workshop.growth.keep(before) : workshop.growth.grow(inner, hop, capsule, losses_[capsule]);
+    workshop.grown =
+        hop == 0 ? workshop.growth.keep(before) : workshop.growth.grow(inner, hop, capsule, losses_[capsule]);
     if (workshop.topology) workshop.topology->choose_edges(workshop.grown, workshop.growth.members(), inner);
   }
 
@@ -216,7 +216,8 @@ class Carver {
     const auto last_hop = static_cast<std::uint32_t>(spec_->fanout.size());
     grow_all(states, last_hop, [&](const Workshop& workshop, std::size_t capsule) {
       Losses& losses = losses_[capsule];
-      carving.capsules.push_back(workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, topology, losses));
+      carving.capsules.push_back(
+          workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, topology, losses));
       carving.capsules.back().members_offset = nodes.position();
       for (const Member& member : workshop.grown) nodes.push(member.node);
       if (!seeds[capsule].train.empty()) carving.losses += losses;

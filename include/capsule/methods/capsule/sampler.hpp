@@ -80,8 +80,8 @@ class Sampler {
 
   /// Fills the batch's rows, relations, slots and labels. Returns how full it is: above 1 it did not fit, and is void.
   template <Device D>
-  double sample(D& device, Drawer<D>& drawer, const CapsuleView& capsule, const SeedRange& seeds, Sampling how, Random random,
-                BatchBuffers& out, Batch& batch) {
+  double sample(D& device, Drawer<D>& drawer, const CapsuleView& capsule, const SeedRange& seeds, Sampling how,
+                Random random, BatchBuffers& out, Batch& batch) {
     using namespace sampling;  // NOLINT(google-build-using-namespace)
     const ExampleShape& shape = demand_->examples->shape;
     const std::vector<int>& fanout = demand_->fanout;
@@ -112,9 +112,10 @@ class Sampler {
                       CountEdges{capsule, frontier, size, static_cast<std::uint32_t>(fanout[hop]), sums_.data()});
       const std::size_t drawn = scan(device, size);
       if (const double full = fullness(edges + drawn, limits_.edges[hop]); full > 1) return full;
-      device.for_each(size, DrawEdges{capsule, frontier, sums_.data(), static_cast<std::uint32_t>(edges), random[hop], how == Sampling::labor,
-                                      &out.offsets[lists + 1], out.sources.data(), out.weights.data(),
-                                      out.values.data(), out.ranks.data(), picks_.data(), rows.row_of, hidden});
+      device.for_each(size,
+                      DrawEdges{capsule, frontier, sums_.data(), static_cast<std::uint32_t>(edges), random[hop],
+                                how == Sampling::labor, &out.offsets[lists + 1], out.sources.data(), out.weights.data(),
+                                out.values.data(), out.ranks.data(), picks_.data(), rows.row_of, hidden});
 
       const std::size_t reached = targets + count_new(device, out.sources.data(), edges, drawn);
       if (const double full = fullness(reached, limits_.rows[hop + 1]); full > 1) return full;

@@ -144,8 +144,9 @@ class TopologyWriter {
         std::uint32_t* end = places.data();
         for (std::uint32_t i = 0; i < sources.size(); ++i) end += set.contains(sources[*end = i]) ? 1 : 0;
         if (target.hop + 1 < spec_->fanout.size()) {
-          end = std::remove_if(places.data(), end,
-                               [&](std::uint32_t i) { return members_[set.position(sources[i])].hop > target.hop + 1; });
+          end = std::remove_if(places.data(), end, [&](std::uint32_t i) {
+            return members_[set.position(sources[i])].hop > target.hop + 1;
+          });
         }
         visit(Sifted{set.position(target.node), rank, sources.data(), {places.data(), end}});
         rank += static_cast<std::uint32_t>(sources.size());
@@ -217,7 +218,8 @@ class TopologyWriter {
     std::uint64_t list = 0;  // Where the target's begins,
     std::uint64_t next = 0;  // and where the scans are.
     for (const Member& target : inner_.members) {
-      for (std::uint32_t left = set_->contains(target.node) ? stored_[set_->position(target.node)] : 0; left != 0; --left) {
+      for (std::uint32_t left = set_->contains(target.node) ? stored_[set_->position(target.node)] : 0; left != 0;
+           --left) {
         const std::uint64_t dropped = list + *rank++ - next;
         for (std::size_t i = 0; i < tables.size(); ++i) {
           row.resize(tables[i].width);

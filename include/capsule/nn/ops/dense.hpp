@@ -87,7 +87,8 @@ struct Dense {
         continue;
       }
       for (const RowSample::Run run : sample.runs())
-        pass.device.add_outer_products(run.of(pass.incoming), run.of(pass.in(i)), pass.weight_gradient(i), pass.work.scratch.data());
+        pass.device.add_outer_products(run.of(pass.incoming), run.of(pass.in(i)), pass.weight_gradient(i),
+                                       pass.work.scratch.data());
     }
   }
 };

@@ -87,9 +87,10 @@ class EdgeList {
   void prepare(D& device, const Batch& batch, std::size_t level, bool hides_loops, bool adds_loops, bool has_keys) {
     const Relation& relation = batch.relations[level];
     const auto targets = batch.rows[level].nodes;
-    device.for_each(targets.size(), ListEdges<T>{relation.offsets.data(), relation.sources.data(),
-                                                 relation.weights.data(), relation.values.data(), targets.data(),
-                                                 batch.rows[level + 1].nodes.data(), hides_loops, adds_loops, has_keys, rows()});
+    device.for_each(
+        targets.size(),
+        ListEdges<T>{relation.offsets.data(), relation.sources.data(), relation.weights.data(), relation.values.data(),
+                     targets.data(), batch.rows[level + 1].nodes.data(), hides_loops, adds_loops, has_keys, rows()});
     size_ = relation.sources.size() + (adds_loops ? targets.size() : 0);
     is_grouped_ = false;
   }

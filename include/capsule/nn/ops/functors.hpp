@@ -67,8 +67,8 @@ struct StoreTerm {
   }
 };
 
-/// A term that treats all elements alike lists its matrices, with `each_matrix(use)`. If those have no gaps, narrow rows
-/// are joined into long ones, which fill a vector unit. Scores on edges have a column or a few.
+/// A term that treats all elements alike lists its matrices, with `each_matrix(use)`. If those have no gaps, narrow
+/// rows are joined into long ones, which fill a vector unit. Scores on edges have a column or a few.
 template <class D, class T, class Term>
 void store_term(D& device, Matrix<T> out, std::size_t rows_to_keep, Term term) {
   if constexpr (requires(void (&use)(Matrix<const T>&)) { term.each_matrix(use); }) {

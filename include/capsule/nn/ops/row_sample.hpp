@@ -50,7 +50,9 @@ struct NumberTaken {
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const std::uint32_t outer = rows[i] - inner;
-    numbers[i] = rows[i] < inner ? rows[i] : outer % RowSample::one_in == start ? inner + outer / RowSample::one_in : taken;
+    numbers[i] = rows[i] < inner                      ? rows[i]
+                 : outer % RowSample::one_in == start ? inner + outer / RowSample::one_in
+                                                      : taken;
   }
 };
 

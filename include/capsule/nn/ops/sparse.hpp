@@ -72,7 +72,8 @@ struct Aggregate {
   Aggregation how;
   RelationType relation = spaces::neighbours;
 
-  static constexpr Traits traits{.factors = Factors::on_result, .hops = true, .is_sparse_product = true, .is_columnwise = true};
+  static constexpr Traits traits{
+      .factors = Factors::on_result, .hops = true, .is_sparse_product = true, .is_columnwise = true};
   [[nodiscard]] Signature signature() const { return {3, {}, how}; }
   static Needs needs(const Sizes& sizes) { return {.reals = sizes.edges, .indices = sizes.edges, .transposes = true}; }
 
@@ -111,8 +112,8 @@ struct Aggregate {
     pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, pass.incoming,
                           AggregateTarget<T>{inner.of(target.out), target.start, target.gate});
     if (!sample.leaves_some()) return;
-    pass.device.aggregate(SparseRows<T>{offsets + inner.count, offsets + inner.count + 1, columns, values}, pass.incoming,
-                          AggregateTarget<T>{outer.of(target.out), {}, target.gate * RowSample::one_in});
+    pass.device.aggregate(SparseRows<T>{offsets + inner.count, offsets + inner.count + 1, columns, values},
+                          pass.incoming, AggregateTarget<T>{outer.of(target.out), {}, target.gate * RowSample::one_in});
   }
 
   template <class D, class T, class In>
@@ -120,7 +121,8 @@ struct Aggregate {
     const Relation& edges = pass.batch.relations[pass.level];
     const std::uint32_t* const degrees = pass.batch.rows[pass.level].degrees.data();
     const std::uint32_t* const offsets = edges.offsets.data();
-    if (how == Aggregation::sum && edges.weights.empty() && slots == nullptr && !pass.op.has_gradient && pass.frame.share.sums)
+    if (how == Aggregation::sum && edges.weights.empty() && slots == nullptr && !pass.op.has_gradient &&
+        pass.frame.share.sums)
       return pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, edges.sources.data()}, source, pass.sums());
     T* const values = pass.buffers.reals.data();
     std::uint32_t* const indices = pass.buffers.indices.data();
@@ -134,8 +136,7 @@ struct Aggregate {
       target.start = pass.out;
     }
     const std::uint32_t* const columns = slots == nullptr ? edges.sources.data() : indices;
-    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, source,
-                          target);
+    pass.device.aggregate(SparseRows<T>{offsets, offsets + 1, columns, values}, source, target);
   }
 };
 

@@ -69,7 +69,8 @@ class Executor {
     frame_.statistics = statistics;
     for (auto& [key, edges] : frame_.work.edges) {
       const auto [space, level] = key;
-      edges.prepare(*frame_.device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops, masks.has_value());
+      edges.prepare(*frame_.device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops,
+                    masks.has_value());
     }
     if (frame_.work.walks) frame_.work.walks->prepare(*frame_.device, batch);
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {

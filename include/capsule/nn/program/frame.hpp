@@ -151,8 +151,8 @@ struct ops::Pass {
   /// Of its rows, those that the backward pass takes. Only a first layer under an aggregate ever leaves some.
   [[nodiscard]] RowSample row_sample() const {
     const bool is_first = op.is<Dense>() && std::ranges::none_of(op.operands, [&](std::size_t of) {
-      return frame.program->ops[of].has_gradient;
-    });
+                            return frame.program->ops[of].has_gradient;
+                          });
     if (!frame.samples_rows || !is_first || !op.gradient_in_place || level < 2) return {out.rows};
     const std::size_t inner = batch.rows[level - 1].size();
     if (!RowSample::pays(out.rows, inner)) return {out.rows};

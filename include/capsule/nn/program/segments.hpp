@@ -113,7 +113,9 @@ class SegmentedProgram {
   }
 
   /// Each value is for the rows of its level, and the outermost level comes first.
-  static SegmentedProgram for_inference(const Program& compiled) { return {ending_in_rows(narrowing_early(compiled)), false}; }
+  static SegmentedProgram for_inference(const Program& compiled) {
+    return {ending_in_rows(narrowing_early(compiled)), false};
+  }
 
   Program whole;
   std::vector<bool> varies;

@@ -76,7 +76,8 @@ struct Propagation {
         Ballot ballot;
         for (std::size_t i = voted + begin; i < voted + end; ++i) {
           const auto next = voters[std::min(i + 1, listed - 1)];
-          for (std::size_t k = 0, stride = stride_in(next); k < next.size(); k += stride) __builtin_prefetch(&label_of[next[k]], 0, 2);
+          for (std::size_t k = 0, stride = stride_in(next); k < next.size(); k += stride)
+            __builtin_prefetch(&label_of[next[k]], 0, 2);
           chosen[i] = choose(static_cast<NodeId>(first + i), voters[i], random, ballot);
         }
       });
