@@ -93,10 +93,10 @@ TEST_CASE("layers that do not fit go by slices of columns, to the same predictio
     const std::vector<float> expected = predicted(roomy);
     CHECK(!sliced);
     CHECK(roomy.usage().traffic.bytes_written == 0);  // Its tables stayed in memory.
-    OutOfCoreTrainer tight{stored.graph, model, {.memory = 12_MiB, .monitor = monitor}};
-    CHECK(mismatch(predicted(tight), expected) < 1e-5);
+    OutOfCoreTrainer cramped{stored.graph, model, {.memory = 12_MiB, .monitor = monitor}};
+    CHECK(mismatch(predicted(cramped), expected) < 1e-5);
     CHECK(sliced);
-    CHECK(mismatch(predicted(tight, {.split = Split::val}), predicted(roomy, {.split = Split::val})) < 1e-5);
+    CHECK(mismatch(predicted(cramped, {.split = Split::val}), predicted(roomy, {.split = Split::val})) < 1e-5);
   }
 }
 

@@ -53,7 +53,7 @@ struct Square {
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < lanes; ++i) rows[i] = padded[i];
     }
-    if (from.is_transposed) transpose(std::make_index_sequence<lanes>{});
+    if (from.is_transposed) transpose();
   }
 
  private:
@@ -64,17 +64,27 @@ struct Square {
       std::memcpy(to + i, &stored(row + i, column), std::min(lanes, stored.columns - column) * sizeof(float));
   }
 
+  template <std::size_t First, std::size_t... Lane>
+  static void zip(const Vector& a, const Vector& b, Vector& out, std::index_sequence<Lane...> /*lanes*/) {
+#ifdef __clang__
+    out = __builtin_shufflevector(a, b, (First + Lane % 2 * lanes + Lane / 2)...);
+#else  // GCC has that too, but nvcc loses its pack.
+    using Picks = typename VectorOf<int, Bytes>::Type;
+    out = __builtin_shuffle(a, b, Picks{static_cast<int>(First + Lane % 2 * lanes + Lane / 2)...});
+#endif
+  }
+
   // A perfect shuffle moves an element's place one bit round. As many as a lane has bits swap its row and column.
-  template <std::size_t... Lane>
-  void transpose(std::index_sequence<Lane...> /*lanes*/) {
+  void transpose() {
+    constexpr std::make_index_sequence<lanes> lanes_in_order{};
     constexpr std::size_t half = lanes / 2;
 #pragma GCC unroll 4
     for (std::size_t round = 1; round < lanes; round *= 2) {
       Vector zipped[lanes];
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < half; ++i) {
-        zipped[2 * i] = __builtin_shufflevector(rows[i], rows[i + half], (Lane % 2 * lanes + Lane / 2)...);
-        zipped[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + half], (Lane % 2 * lanes + Lane / 2 + half)...);
+        zip<0>(rows[i], rows[i + half], zipped[2 * i], lanes_in_order);
+        zip<half>(rows[i], rows[i + half], zipped[2 * i + 1], lanes_in_order);
       }
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < lanes; ++i) rows[i] = zipped[i];
