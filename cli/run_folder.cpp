@@ -126,7 +126,10 @@ void RunFolder::claim(std::span<const capsule::Graph> stores, Writes writes, boo
     return;
   }
 
-  for (const char* const name : checkpoints) capsule::detail::check_checkpoint_place(path_ / name);
+  for (const char* const name : checkpoints) {
+    capsule::detail::check_checkpoint_place(path_ / name);
+    const Draft swept{path_ / name};  // It removes those of a killed run, which may have had no epoch left to save.
+  }
   move_in();
   for (const Result& result : std::span{results}.first(writes == Writes::weights ? 1 : results.size())) {
     if (fs::is_directory(path_ / result.name))

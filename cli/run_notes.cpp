@@ -243,6 +243,7 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
   std::vector<std::string> differences;
   for (const auto& [flag, value] : now) {
     if (before[flag] == value || flag == "threads" || flag == "storage") continue;
+    if (flag == "sampler" || flag == "precision") continue;  // The library tells, once `auto` is settled.
     differences.push_back(fmt::format("{} was trained with --{} {}, and this run has {}", run.string(), flag,
                                       before[flag].empty() ? "left out" : before[flag],
                                       value.empty() ? "none" : value));

@@ -144,5 +144,15 @@ TEST_CASE("GIN follows PyG's loss curve on proteins and on molecules" * doctest:
   check("ogbg_molbace", {0.733005, 0.662807, 0.619828});
 }
 
+TEST_CASE("a resumed run with no epoch left removes the draft that a kill left") {
+  const Shell shell{GraphRecipe{}};
+  const std::string train = "train store --out run --hidden 8 --epochs 2 --resume";
+  shell.succeed(train);
+  const std::filesystem::path draft = shell.folder / "run/.checkpoint.previous.draft-0123abcd";
+  std::filesystem::create_directories(draft / "checkpoint.previous");
+  shell.succeed(train);
+  CHECK(!std::filesystem::exists(draft));
+}
+
 }  // namespace
 }  // namespace capsule::test

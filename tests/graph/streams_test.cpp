@@ -99,7 +99,7 @@ TEST_CASE_TEMPLATE("a streamed hop equals the formula by every route, with a hub
 }
 
 TEST_CASE("a first hop whose table does not fit goes by slices, and equals the formula") {
-  Streaming fixture{{.nodes = 16000, .degree = 20, .width = 100, .hub_degree = 9000}, 8_MiB};
+  Streaming fixture{{.nodes = 16000, .degree = 40, .width = 100, .hub_degree = 9000}, 8_MiB};
   for (const auto& [how, share] : {std::pair{Aggregation::mean, 1.0}, {Aggregation::gcn, 0.6}}) {
     const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
     bool sliced = false;

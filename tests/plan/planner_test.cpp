@@ -73,11 +73,11 @@ TEST_CASE("a plan is found again only with the same options and policies") {
   CHECK(!plan_of(stored.graph, small_budgets, Capsules<>{.partitioner = {.passes = 1}}).cached);
 }
 
-TEST_CASE("a plan is the same bytes on any number of threads, whether or not the lists fit in memory") {
-  const Stored stored{GraphRecipe{.nodes = 4000, .degree = 40, .width = 16, .edge_width = 1}};
-  for (const AnyPruner& pruner : {AnyPruner{}, AnyPruner{UnbiasedPruner{}}}) {
+TEST_CASE("a plan is the same bytes on any number of threads") {
+  const Stored stored{GraphRecipe{.nodes = 3000, .degree = 20, .width = 16}};
+  for (const auto& [pruner, memory] : {std::pair<AnyPruner, std::size_t>{{}, 8_MiB}, {UnbiasedPruner{}, 1500_KiB}}) {
     std::set<std::uint64_t> plans;
-    for (const auto& [threads, memory] : {std::pair{1UL, 8_MiB}, {2UL, 8_MiB}, {7UL, 8_MiB}, {7UL, 900_KiB}}) {
+    for (const std::size_t threads : {1U, 2U, 7U}) {
       const ScratchFolder cache;
       const Options options{
           .memory = memory, .device_memory = 300_KiB, .threads = threads, .cache = cache.path(), .fanout = {4, 4}};

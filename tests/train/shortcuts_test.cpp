@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -61,6 +63,13 @@ TEST_CASE("bfloat16 trains about as float32 does, and scores its weights in floa
   CHECK(rounded_loss == doctest::Approx(loss).epsilon(0.02).scale(0));
   plain.set_weights(rounded.weights());
   CHECK(predicted(plain) == predicted(rounded));
+
+  rounded.save(stored.folder / "checkpoint");
+  std::string said;
+  const Options other{
+      .memory = 32_MiB, .batch_size = 100, .monitor = {.log = [&](std::string_view text) { said += text; }}};
+  OutOfCoreTrainer{stored.graph, model, other}.resume(stored.folder / "checkpoint");
+  CHECK(said.ends_with("the precision bfloat16, and goes on with float32"));
 }
 
 TEST_CASE("left to choose, only a large job with scaled features takes the bfloat16 that a device has") {
@@ -82,7 +91,7 @@ TEST_CASE("left to choose, only a large job with scaled features takes the bfloa
 }
 
 TEST_CASE("layers that do not fit go by slices of columns, to the same predictions" * doctest::test_suite("slow")) {
-  const Stored stored{GraphRecipe{.nodes = 24000, .degree = 16, .hub_degree = 9000}};
+  const Stored stored{GraphRecipe{.nodes = 24000, .degree = 30, .hub_degree = 9000}};
   const Sequential maxima{SageConv{8, 128}, Relu{}, SageConv{128, 4, Reduce::max}};
   const Sequential attention{GatConv{8, 144, 2}, Relu{}, GatConv{144, 4}};
   for (const AnyModel& model :

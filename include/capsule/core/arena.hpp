@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -139,16 +140,18 @@ class Arena {
     if (void* const block = bytes < 1_GiB ? ::operator new(bytes, paged, std::nothrow) : nullptr)
       return {std::memset(block, 0, bytes), [share](void* used) { ::operator delete(used, paged); }};
 #endif
+    // More is mapped, so that it can start on a huge page. The rest goes at once, or a huge page could reach into it.
     const std::size_t alignment = bytes >= huge_page_bytes ? huge_page_bytes : page_bytes;
-    const std::size_t mapped = bytes + alignment - page_bytes;  // What is never touched takes no memory.
-    void* const start = ::mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const std::size_t slack = alignment - page_bytes;
+    void* const start = ::mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
       throw Error{fmt::format("the system refused {} of memory", format_size(bytes)), memory_remedy()};
-    void* memory = start;
-    std::size_t room = mapped;
-    std::align(alignment, bytes, memory, room);
-    if (bytes >= huge_page_bytes) ::madvise(memory, round_down(bytes, huge_page_bytes), MADV_HUGEPAGE);
-    return {memory, [share, start, mapped](void* /*used*/) { ::munmap(start, mapped); }};
+    const std::size_t before = -reinterpret_cast<std::uintptr_t>(start) % alignment;
+    std::byte* const memory = static_cast<std::byte*>(start) + before;
+    if (before != 0) ::munmap(start, before);
+    if (before != slack) ::munmap(memory + charge(bytes), slack - before);
+    if (slack != 0) ::madvise(memory, bytes, MADV_HUGEPAGE);
+    return {memory, [share, bytes](void* used) { ::munmap(used, bytes); }};
   }
 
   std::shared_ptr<Ledger> ledger_;

@@ -44,6 +44,7 @@ inline Notes progress_of(const Run& run, std::size_t end) {
           {"scaling", fmt::format("{:016x}, with{} weights", store_of(run.graph()).scales_fingerprint(),
                                   run.task.weighted ? "" : "out")},
           {"rates", fmt::format("{},{},{}", options.learning_rate, options.weight_decay, options.clip)},
+          {"shortcuts", fmt::format("{}, {}", name_of(options.sampler), name_of(options.precision))},
           {"validation", fmt::format("{}, patience {}", run.validates(), options.patience)},
           {"steps", fmt::format("{},{},{}", cut.global_steps, cut.coarse_steps, cut.local_steps)},
           {"a plan of", fmt::format("{} capsules of {} nodes, {} bytes an epoch{}", plan.capsules, plan.capsule_nodes,

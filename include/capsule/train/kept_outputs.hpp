@@ -31,7 +31,7 @@
 
 namespace capsule::detail {
 
-inline constexpr BundleKind outputs_kind{"outputs", 1, "delete that folder, and it will be made again"};
+inline constexpr BundleKind outputs_kind{"outputs", 1, "delete that folder, and the outputs will be computed again"};
 
 /// An Infer, around another.
 struct KeptOutputs {

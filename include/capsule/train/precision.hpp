@@ -8,16 +8,17 @@
 
 namespace capsule::detail {
 
-/// Never `automatic`, and the same on all ranks.
+/// Never `automatic`. All ranks call it, and those that leave it open choose alike.
 template <Device D>
 Precision choose_precision(Session<D>& session, const Program& program, bool compares_gradients) {
   // Below this, an epoch is short, and results that agree between machines are worth more than its time.
   constexpr double least_work = 1e10;
-  if (session.options.precision != Precision::automatic) return session.options.precision;
   const double work = static_cast<double>(program.parameter_count(true)) * static_cast<double>(session.graph.nodes());
   // Eight bits would lose a small difference of gradients, or that between two years in a column that is not scaled.
   const bool suits = work >= least_work && !compares_gradients && session.options.scale_features;
-  return session.ranks.all(suits && session.device.has_bfloat16()) ? Precision::bfloat16 : Precision::float32;
+  const bool gains = session.ranks.all(suits && session.device.has_bfloat16());
+  if (session.options.precision != Precision::automatic) return session.options.precision;
+  return gains ? Precision::bfloat16 : Precision::float32;
 }
 
 /// For as long as it lives, the session's products are those of training.

@@ -1,10 +1,12 @@
 // The members of AnyTrainer that save and load: checkpoints, safetensors, plain values and the report.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -37,6 +39,12 @@ inline std::vector<NamedScales> scales_of(const Run& run) {
 
 inline ScaleFold fold_of(const Run& run) { return {run.recording, run.scales(), run.edge_scales()}; }
 
+/// A run may go on with others, but then not to the same bits. Each has what release 1.0.0 always did.
+inline std::array<std::array<std::string_view, 3>, 2> shortcuts_of(const Run& run) {
+  return {{{"sampler", name_of(run.options().sampler), name_of(Sampling::uniform)},
+           {"precision", name_of(run.options().precision), name_of(Precision::float32)}}};
+}
+
 inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes) {
   check_checkpoint_place(path);
   BundleWriter bundle{path, checkpoint_kind, run.context()};
@@ -49,6 +57,7 @@ inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes)
   run.history.save(bundle);
   if (run.method) run.method->save(bundle);
   for (const auto& [name, value] : run.settings(run.task, run.keeps_best)) bundle.set("setting." + name, value);
+  for (const auto& [name, value, at_first] : shortcuts_of(run)) bundle.set(std::string{name}, value);
   if (run.folds) bundle.set("preaggregated", *run.folds ? 1 : 0);
   bundle.publish();
 }
@@ -81,6 +90,12 @@ inline void resume_run(Run& run, const fs::path& path) {
   // What the options leave open is as the run had it.
   const bool keeps_best = run.options().keep_best.value_or(bundle.text("setting.keep-best") == "on");
   check_same_settings(bundle, run.settings(task_in(bundle, run.task, run.options()), keeps_best));
+  for (const auto& [name, value, at_first] : shortcuts_of(run)) {
+    const std::string_view trained = bundle.has(name) ? std::string_view{bundle.text(name)} : at_first;
+    if (trained != value)
+      run.context().notice(
+          fmt::format("{} was trained with the {} {}, and goes on with {}", path.string(), name, trained, value));
+  }
   // The history is kept last, so that a failed attempt can be made again.
   History history = History::in(bundle, run.context());
   load_model(run, bundle);

@@ -140,18 +140,22 @@ class Growth {
     std::ranges::transform(entrants_.first(size_), grown_.begin(), &Entrant::member);
   }
 
-  void push(Losses& losses) {
+  /// Of its mass, for each neighbour.
+  [[nodiscard]] float share_of(const Member& member) const {
     const int fanout = spec_->fanout[hop_ - 1];
+    const auto degree = static_cast<float>(std::max(before_.degrees[member.node], 1U));
+    const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
+    return std::clamp(member.mass * chance, 1e-20F, 1e20F);
+  }
+
+  void push(Losses& losses) {
     const bool reaches_most = before_.lists.bytes / sizeof(NodeId) > cells_.size();
     constexpr std::ptrdiff_t ahead = 64;
     float* const cells = cells_.data();
-    double pushed = 0;
     reached_.clear();
     before_.scan([&](const Member& member, std::span<const NodeId> sources) {
       if (member.mass == 0) return;
-      const auto degree = static_cast<float>(before_.degrees[member.node]);
-      const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
-      const float share = std::clamp(member.mass * chance, 1e-20F, 1e20F);
+      const float share = share_of(member);
       // Held lists lie end to end, so the cells of later ones can be sent for.
       const bool looks_ahead = !before_.held.empty() && &before_.held.back() - &sources.back() >= ahead;
       for (const NodeId& source : sources) {
@@ -159,12 +163,13 @@ class Growth {
         cells[source] += share;
       }
       for (const NodeId source : sources.first(reaches_most ? 0 : sources.size())) reached_.insert(source);
-      pushed += static_cast<double>(share) * static_cast<double>(sources.size());
     });
     if (reaches_most) reached_.insert_nonzero(cells_);
     double held = 0;
+    double pushed = 0;
     for (const Member& member : before_.members) {
       held += member.mass;
+      if (member.mass != 0) pushed += static_cast<double>(share_of(member)) * before_.degrees[member.node];
       reached_.insert(member.node);
     }
     // The mass that earlier pruning cut off is taken to have grown as the rest did.
