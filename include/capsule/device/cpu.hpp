@@ -190,11 +190,13 @@ class BasicCpu {
   void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) const {
     if constexpr (std::is_same_v<T, float>) {
       const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
-      if (rounds_ && out.columns >= bfloat16::side)
+      const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
+      const bool skips = is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
+      // AVX512-BF16 at most doubles the rate, and skipping zeros does better.
+      if (rounds_ && out.columns >= bfloat16::side && !(skips && best_bfloat16_unit() == Bfloat16Unit::avx512))
         return vectorised(unit_,
                           [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
-      const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
-      if (is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left)) return run_wide<SparseGemm>(own);
+      if (skips) return run_wide<SparseGemm>(own);
       if (is_large && !mode.transpose_left) return run_wide<DenseGemm>(own);
     }
     gemm(left, right, out, mode);

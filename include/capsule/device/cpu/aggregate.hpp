@@ -10,9 +10,11 @@
 #include <cstring>
 #include <type_traits>
 
+#include <capsule/device/cpu/simd.hpp>
 #include <capsule/device/views.hpp>
 
 namespace capsule::detail {
+CAPSULE_BEGIN_KERNELS
 
 template <class In, class T>
 struct AggregateKernel {
@@ -111,4 +113,5 @@ struct AggregateKernel {
   }
 };
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail

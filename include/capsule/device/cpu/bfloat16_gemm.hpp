@@ -16,6 +16,7 @@
 
 // NOLINTBEGIN(*-avoid-c-arrays): a template argument would drop the vector attribute.
 namespace capsule::detail {
+CAPSULE_BEGIN_KERNELS
 
 template <std::size_t Bytes>
 struct Bfloat16Gemm : Gemm {
@@ -35,6 +36,7 @@ struct Bfloat16Gemm : Gemm {
 
   void add_panel(PanelPlace place) const {
     const std::size_t pairs = round_up(place.depth, 2 * bfloat16::pairs_in_tile) / 2;
+    const std::size_t filled = place.depth / (2 * lanes) * lanes + std::min(place.depth % (2 * lanes), lanes);
     const std::size_t blocks = divide_up(place.width, side);
     bfloat16::Right panel[blocks_in_panel];
     for (std::size_t pair = 0; pair < pairs; pair += lanes) {
@@ -54,7 +56,7 @@ struct Bfloat16Gemm : Gemm {
         }
       }
       for (std::size_t block = 0; block < blocks; ++block) {
-        bfloat16::multiply<Bytes>(unit, factors, panel[block], pairs, sums);
+        bfloat16::multiply<Bytes>(unit, factors, panel[block], filled, sums);
         const Matrix<float> corner =
             out.row_range(top, std::min(side, out.rows - top))
                 .column_range(place.first + block * side, std::min(side, place.width - block * side));
@@ -89,5 +91,6 @@ struct Bfloat16Gemm : Gemm {
   }
 };
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail
 // NOLINTEND(*-avoid-c-arrays)

@@ -2,6 +2,7 @@
 // processor has. They are in assembly because GCC 12's intrinsics for AMX do not say what memory they touch.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -36,18 +37,25 @@ struct alignas(64) Sums {
   float values[side][side];
 };
 
-/// To each lane's sum, the products of the two halves of its words.
+CAPSULE_BEGIN_KERNELS
+
+/// To each lane's sum, the products of the two halves of its word with those of one word on the left.
 template <std::size_t Bytes>
 struct PortableDot {
   using Vector = typename VectorOf<float, Bytes>::Type;
   using Words = typename VectorOf<std::uint32_t, Bytes>::Type;
 
-  static void add(Vector& sum, const Words& left, const Words& right) {
-    const Words halves[4] = {left & 0xFFFF0000U, right & 0xFFFF0000U, left << 16U, right << 16U};
-    Vector factors[4];
-    std::memcpy(&factors, &halves, sizeof halves);
-    sum += factors[0] * factors[1];
-    sum += factors[2] * factors[3];
+  static void add(Vector (&sums)[2], std::uint32_t left, const Words (&right)[2]) {
+#pragma GCC unroll 2
+    for (std::size_t v = 0; v < 2; ++v) {
+      const Words high = right[v] & 0xFFFF0000U;
+      const Words low = right[v] << 16U;
+      Vector factors;
+      std::memcpy(&factors, &high, Bytes);
+      sums[v] += std::bit_cast<float>(left & 0xFFFF0000U) * factors;
+      std::memcpy(&factors, &low, Bytes);
+      sums[v] += std::bit_cast<float>(left << 16U) * factors;
+    }
   }
 };
 
@@ -63,11 +71,7 @@ void multiply_in_vectors(const Left& left, const Right& right, std::size_t pairs
         std::memcpy(&columns[0], &right.words[pair][first], Bytes);
         std::memcpy(&columns[1], &right.words[pair][first + lanes], Bytes);
 #pragma GCC unroll 8
-        for (std::size_t i = 0; i < height; ++i) {
-          const typename Dot::Words factors = typename Dot::Words{} + left.words[top + i][pair];
-          Dot::add(sums[i][0], factors, columns[0]);
-          Dot::add(sums[i][1], factors, columns[1]);
-        }
+        for (std::size_t i = 0; i < height; ++i) Dot::add(sums[i], left.words[top + i][pair], columns);
       }
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < 2 * height; ++v)
@@ -76,11 +80,21 @@ void multiply_in_vectors(const Left& left, const Right& right, std::size_t pairs
   }
 }
 
+CAPSULE_END_KERNELS
+
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
 
 struct Avx512Dot : PortableDot<64> {
-  [[gnu::target("avx512f")]] static void add(Vector& sum, const Words& left, const Words& right) {
+  // The word is spread here, since GCC does that lane by lane in a function that is not marked for AVX-512.
+  [[gnu::target("avx512f")]] static void add(Vector (&sums)[2], std::uint32_t left, const Words (&right)[2]) {
+    const Words spread = Words{} + left;
+    sums[0] = dot(sums[0], spread, right[0]);
+    sums[1] = dot(sums[1], spread, right[1]);
+  }
+
+  [[gnu::target("avx512f")]] static Vector dot(Vector sum, Words left, Words right) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
   }
 };
 
@@ -152,9 +166,9 @@ inline bool has_unit(Bfloat16Unit unit) { return unit == Bfloat16Unit::portable;
 
 #endif
 
-/// `pairs` fills whole tiles.
+/// After the `pairs`, zeros fill the last tile.
 template <std::size_t Bytes>
-void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right& right, std::size_t pairs, Sums& out) {
+[[gnu::always_inline]] inline void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right& right, std::size_t pairs, Sums& out) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   if constexpr (Bytes == 64) {
     if (unit == Bfloat16Unit::amx) return multiply_in_tiles(left, right, pairs, out);

@@ -10,6 +10,7 @@
 
 // NOLINTBEGIN(*-avoid-c-arrays): a template argument would drop the vector attribute.
 namespace capsule::detail {
+CAPSULE_BEGIN_KERNELS
 
 /// The left side must not be transposed.
 template <std::size_t Bytes>
@@ -69,5 +70,6 @@ struct DenseGemm : Gemm {
   }
 };
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail
 // NOLINTEND(*-avoid-c-arrays)

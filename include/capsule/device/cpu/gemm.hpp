@@ -33,6 +33,14 @@ struct Gemm {
   [[nodiscard]] std::size_t depth() const { return left.columns(); }
 };
 
+/// As much as both have.
+[[gnu::noinline]] inline void copy_corner(Matrix<const float> from, std::size_t row, std::size_t column, Matrix<float> to) {
+  for (std::size_t i = 0; i < to.rows && row + i < from.rows && column < from.columns; ++i)
+    std::copy_n(&from(row + i, column), std::min(to.columns, from.columns - column), to.row(i));
+}
+
+CAPSULE_BEGIN_KERNELS
+
 template <std::size_t Bytes>
 struct Square {
   using Vector = typename VectorOf<float, Bytes>::Type;
@@ -48,22 +56,15 @@ struct Square {
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], &stored(row + i, column), Bytes);
     } else {
-      Vector padded[lanes];
-      copy_corner(stored, row, column, padded);
+      float padded[lanes][lanes] = {};
+      copy_corner(stored, row, column, {padded[0], lanes, lanes});
 #pragma GCC unroll 16
-      for (std::size_t i = 0; i < lanes; ++i) rows[i] = padded[i];
+      for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], padded[i], Bytes);
     }
     if (from.is_transposed) transpose();
   }
 
  private:
-  [[gnu::noinline]] static void copy_corner(Matrix<const float> stored, std::size_t row, std::size_t column,
-                                            Vector* to) {
-    std::memset(to, 0, lanes * Bytes);
-    for (std::size_t i = 0; i < lanes && row + i < stored.rows && column < stored.columns; ++i)
-      std::memcpy(to + i, &stored(row + i, column), std::min(lanes, stored.columns - column) * sizeof(float));
-  }
-
   template <std::size_t First, std::size_t... Lane>
   static void zip(const Vector& a, const Vector& b, Vector& out, std::index_sequence<Lane...> /*lanes*/) {
 #ifdef __clang__
@@ -135,5 +136,6 @@ void for_each_panel(const Gemm& gemm, std::size_t depth, std::size_t vectors, st
   }
 }
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail
 // NOLINTEND(*-avoid-c-arrays)

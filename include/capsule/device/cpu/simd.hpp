@@ -6,6 +6,16 @@
 #include <cstdint>
 #include <type_traits>
 
+// Around all that a vectorised body calls. Clang's `flatten` goes only one call deep, and what it leaves is compiled for
+// the narrowest unit.
+#ifdef __clang__
+#define CAPSULE_BEGIN_KERNELS _Pragma("clang attribute push(__attribute__((always_inline)), apply_to = function)")
+#define CAPSULE_END_KERNELS _Pragma("clang attribute pop")
+#else
+#define CAPSULE_BEGIN_KERNELS
+#define CAPSULE_END_KERNELS
+#endif
+
 namespace capsule::detail {
 
 enum class VectorUnit : std::uint8_t { portable, avx2, avx512 };
@@ -57,6 +67,8 @@ void vectorised([[maybe_unused]] VectorUnit unit, const Body& body) {
   on_portable(body);
 }
 
+CAPSULE_BEGIN_KERNELS
+
 /// The start of a row that will soon be read; the hardware follows a long one by itself.
 template <class T>
 void prefetch(const T* row, std::size_t count) {
@@ -76,4 +88,5 @@ void independent_loop(std::size_t begin, std::size_t end, const Function& functi
   for (std::size_t i = begin + whole; i < end; ++i) function(i);
 }
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail

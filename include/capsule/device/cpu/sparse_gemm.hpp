@@ -16,6 +16,7 @@
 
 // NOLINTBEGIN(*-avoid-c-arrays): a template argument would drop the vector attribute.
 namespace capsule::detail {
+CAPSULE_BEGIN_KERNELS
 
 /// Where skipping pays, judged by a few rows.
 inline bool is_mostly_zero(Matrix<const float> matrix) {
@@ -116,5 +117,6 @@ struct SparseGemm : Gemm {
   }
 };
 
+CAPSULE_END_KERNELS
 }  // namespace capsule::detail
 // NOLINTEND(*-avoid-c-arrays)
