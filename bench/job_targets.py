@@ -5,8 +5,9 @@ import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from harness import HERE, MIB, SAGE, Bench, Row, run_json
+from harness import AS_PYG, HERE, MIB, SAGE, Bench, Row, run_json
 
 BUDGET = "--memory 512MiB"
 EPOCHS = 3
@@ -123,6 +124,14 @@ def gat(bench: Bench) -> Iterator[Row]:
         yield Row("an epoch of PyG in memory", measured, "at least 3x", ratio >= 3)
 
 
+def scores_of(bench: Bench, store: Path, flags: str) -> list[float]:
+    return [100 * bench.train(store, f"{flags} --seed {seed}")["test"] for seed in range(5)]
+
+
+def spread_of(scores: list[float]) -> str:
+    return f"{statistics.mean(scores):.2f}% (deviation {statistics.stdev(scores):.2f})"
+
+
 def shortcuts(bench: Bench) -> Iterator[Row]:
     """What shared draws, the sampled gradient and bfloat16 cost in accuracy."""
     graphs = [("small in a tenth of its nodes", bench.generated("small"), 3)]
@@ -134,13 +143,15 @@ def shortcuts(bench: Bench) -> Iterator[Row]:
         flags = f"{WIDE} --epochs {epochs} --keep-best"
         if source.name == "small-1":
             flags += f" --device-memory {bench.holding_a_tenth(store, flags)}KiB"
-        plain = 0.0
-        for way in ["uniform --precision float32", "labor --precision float32", "labor --precision bfloat16"]:
-            scores = [100 * bench.train(store, f"{flags} --sampler {way} --seed {seed}")["test"] for seed in range(5)]
-            mean = statistics.mean(scores)
-            measured = f"{mean:.2f}% (deviation {statistics.stdev(scores):.2f})"
-            if plain:
-                yield Row(f"the same, `--sampler {way}`", measured, "at most 0.3 point below", mean >= plain - 0.3)
-            else:
-                yield Row(f"{name}, {epochs} epochs, `--sampler {way}`", measured)
-                plain = mean
+        chosen = bench.capsule("plan", store, flags=flags)["sampler"]
+        plain = scores_of(bench, store, f"{flags} {AS_PYG}")
+        yield Row(f"{name}, {epochs} epochs, `{AS_PYG}`", spread_of(plain))
+        for precision in ["float32", "bfloat16"]:
+            same = (chosen, precision) == ("uniform", "float32")
+            scores = plain if same else scores_of(bench, store, f"{flags} --precision {precision}")
+            holds = statistics.mean(scores) >= statistics.mean(plain) - 0.3
+            what = f"the default sampler, here `{chosen}`, in {precision}"
+            yield Row(what, spread_of(scores), "at most 0.3 point below", holds)
+        if chosen != "labor":
+            scores = scores_of(bench, store, f"{flags} --sampler labor --precision float32")
+            yield Row("`--sampler labor`, in float32", spread_of(scores))

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of, run_json
+from harness import AS_PYG, HERE, MIB, SAGE, Bench, Report, Row, capsules_of, run_json
 from method_targets import Race, exact_scores
 
 WIDE = f"{SAGE} --hidden 256"
-AS_PYG = "--sampler uniform --precision float32"
 TIMED = f"{WIDE} --epochs 1 --batches 40 --no-scores"
 # 15% of the generated labels are drawn at random, so no model can expect more on `medium`.
 CEILING = 0.85 + 0.15 / 47

@@ -115,6 +115,7 @@ std::string outline_of(const capsule::PlanSummary& plan, std::string_view method
 
 Report describe(const Trainer& trainer, const capsule::PlanSummary& plan, const Ranks& ranks) {
   return {{"device", trainer.device},
+          {"sampler", std::string{name_of(trainer.usage().sampler)}},
           {"precision", std::string{name_of(trainer.usage().precision)}},
           {"ranks", ranks.size()},
           {"capsules", plan.capsules},

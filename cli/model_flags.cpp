@@ -154,7 +154,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->allow_extra_args(false);
   add_enum(command, "--sampler", options.sampler,
            {capsule::detail::sampler_names.begin(), capsule::detail::sampler_names.end()},
-           "Nodes share their draws, which makes batches smaller; or each draws alone, as in PyG");
+           "Nodes share their draws, or each draws alone, as in PyG; auto shares them in a large job");
   add_enum(command, "--precision", options.precision,
            {capsule::detail::precision_names.begin(), capsule::detail::precision_names.end()},
            "Of the products in training; auto takes bfloat16 for a large job, if the hardware has it");

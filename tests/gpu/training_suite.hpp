@@ -123,6 +123,7 @@ TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case
   Options options{.memory = 64_MiB, .fanout = {5, 3}, .batch_size = 128, .capsules = 4};
   check_against_cpu<D>(stored.graph, Stack<SageConv>{2, 32, 4}, options);
   options.preaggregate = false;
+  options.sampler = Sampling::labor;
   check_against_cpu<D>(stored.graph, Stack<GcnConv>{2, 15, 4}, options);
   for (const FeatureType type : {FeatureType::float16, FeatureType::int8}) {
     check_against_cpu<D>(stored.data.import_to(stored.folder / "narrow", type), Stack<GcnConv>{2, 15, 4}, options);

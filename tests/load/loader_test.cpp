@@ -154,8 +154,7 @@ TEST_CASE("neighbours are drawn uniformly, the first and the last too") {
   const Stored stored{data};
   for (const int fanout : {1, 5, 25}) {  // The last is drawn by the other of the two algorithms.
     std::vector<double> drawn(30);
-    for (const Batch& batch :
-         Loader{stored.graph, {.memory = 16_MiB, .fanout = {fanout}, .sampler = Sampling::uniform}}) {
+    for (const Batch& batch : Loader{stored.graph, {.memory = 16_MiB, .fanout = {fanout}}}) {
       for (const std::uint32_t source : batch.relations[0].sources) ++drawn[batch.rows[1].nodes[source]];
     }
     const double chance = fanout / 30.0;
@@ -197,7 +196,8 @@ TEST_CASE("shared draws are the same for all nodes of a step, and uniform over t
   for (const NodeId seed : data.train) data.neighbours[seed] = nodes;
   const Stored stored{data};
   std::set<NodeId> ever;
-  for (const Batch& batch : Loader{stored.graph, {.memory = 16_MiB, .fanout = {5}, .batch_size = 10}}) {
+  for (const Batch& batch :
+       Loader{stored.graph, {.memory = 16_MiB, .fanout = {5}, .sampler = Sampling::labor, .batch_size = 10}}) {
     CHECK(batch.relations[0].sources.size() == 50);
     CHECK(batch.rows[1].size() == 15);
     ever.insert(batch.rows[1].nodes.begin() + 10, batch.rows[1].nodes.end());

@@ -439,7 +439,8 @@ TEST_CASE("promised: a trainer") {
          first.size() == first.rows * first.columns));
   const Usage usage = trainer.usage();
   CHECK((usage.precision == Precision::float32 && usage.precision != Precision::bfloat16));
-  CHECK(options.sampler != Sampling::uniform);
+  CHECK((usage.sampler == Sampling::labor && usage.sampler != Sampling::uniform &&
+         options.sampler != Sampling::automatic));
   CHECK((usage.peak_device_bytes <= usage.peak_bytes && usage.peak_bytes <= usage.memory &&
          usage.device_memory <= usage.memory && usage.traffic.bytes_read > 0));
 }

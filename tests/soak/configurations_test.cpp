@@ -140,6 +140,7 @@ class Configuration {
     return {.memory = 256_MiB,
             .threads = 1 + dice_.below(3),
             .fanout = {one_of(dice_, {-1, -1, -1, 1, 5})},
+            .sampler = one_of(dice_, {Sampling::labor, Sampling::uniform}),
             .batch_size = one_of<std::size_t>(dice_, {7, 64, 1024}),
             .capsules = one_of<std::size_t>(dice_, {1, 1, 2, 5, 19}),
             .validate = dice_.chance(0.7),

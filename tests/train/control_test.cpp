@@ -47,6 +47,7 @@ TEST_CASE("a resumed run ends with the bits of an unbroken one") {
   const Stored stored{GraphRecipe{.signal = 0.2}};
   const Options plain{.memory = 16_MiB,
                       .fanout = {3},
+                      .sampler = Sampling::labor,
                       .batch_size = 64,
                       .capsules = 3,
                       .learning_rate = 0.1F,

@@ -51,7 +51,7 @@ TEST_CASE("the gradients from the four samples of a first layer's rows average t
 
 TEST_CASE("bfloat16 trains about as float32 does, and scores its weights in float32") {
   const Stored stored{GraphRecipe{.nodes = 600, .width = 40}};
-  const Stack<SageConv> model{2, 48, 4, 0};
+  const Stack<SageConv> model{2, 64, 4, 0};
   OutOfCoreTrainer plain{stored.graph, model, unscaled({.memory = 32_MiB, .batch_size = 100})};
   OutOfCoreTrainer rounded{stored.graph, model,
                            unscaled({.memory = 32_MiB, .batch_size = 100, .precision = Precision::bfloat16})};
@@ -88,6 +88,19 @@ TEST_CASE("left to choose, only a large job with scaled features takes the bfloa
   CHECK(chosen(512, unscaled({}), false) == Precision::float32);
   CHECK(chosen(512, {}, true) == Precision::float32);
   CHECK(chosen(512, {.precision = Precision::float32}, false) == Precision::float32);
+}
+
+TEST_CASE("left to choose, only a large job shares its draws") {
+  const Stored stored{GraphRecipe{.nodes = 20000, .degree = 1, .width = 1}};
+  const auto chosen = [&](std::size_t hidden, Sampling given) {
+    return OutOfCoreTrainer{stored.graph, Stack<SageConv>{3, hidden, 4, 0}, {.memory = 128_MiB, .sampler = given}}
+        .usage()
+        .sampler;
+  };
+  CHECK(chosen(512, Sampling::automatic) == Sampling::labor);
+  CHECK(chosen(256, Sampling::automatic) == Sampling::uniform);
+  CHECK(chosen(512, Sampling::uniform) == Sampling::uniform);
+  CHECK(chosen(256, Sampling::labor) == Sampling::labor);
 }
 
 TEST_CASE("layers that do not fit go by slices of columns, to the same predictions" * doctest::test_suite("slow")) {

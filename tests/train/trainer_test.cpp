@@ -126,6 +126,7 @@ TEST_CASE("with every neighbour, a step follows the whole graph's gradient howev
 TEST_CASE("a run is the same bits on other threads, and when it is made in two calls") {
   const Stored stored{middling};
   Options options = tight_budgets();
+  options.sampler = Sampling::labor;
   options.threads = 1;
   OutOfCoreTrainer whole{stored.graph, sage, options};
   whole.fit(3);

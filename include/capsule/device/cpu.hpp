@@ -69,9 +69,9 @@ class BasicCpu {
   void synchronize(const Event& /*event*/) const {}
   void synchronize() const {}
 
-  /// Whether it has a unit that multiplies bfloat16.
+  /// Whether it has a unit that multiplies bfloat16 faster than float32.
   [[nodiscard]] bool has_bfloat16() const {
-    return std::is_same_v<T, float> && unit_ == VectorUnit::avx512 && best_bfloat16_unit() != Bfloat16Unit::portable;
+    return std::is_same_v<T, float> && unit_ == VectorUnit::avx512 && bfloat16::is_fast(best_bfloat16_unit());
   }
 
   /// While it is on, this stream's products may round their factors to bfloat16. Their sums stay as they are.
@@ -169,7 +169,9 @@ class BasicCpu {
   /// See AggregateTarget.
   template <class In>
   void aggregate(SparseRows<T> sparse, Matrix<const In> source, AggregateTarget<T> target) const {
-    pool_->run_ranges(target.out.rows, rows_per_task(target.out.columns), [&](std::size_t begin, std::size_t end) {
+    // A row has any number of entries, so tasks are short, that the threads may end together.
+    const std::size_t task_rows = std::min<std::size_t>(rows_per_task(target.out.columns), 128);
+    pool_->run_ranges(target.out.rows, task_rows, [&](std::size_t begin, std::size_t end) {
       vectorised(unit_, [&](auto bytes) {
         const AggregateKernel<In, T> kernel{sparse, source, target.out, target.start, target.gate};
         kernel.template rows<decltype(bytes)::value>(begin, end);
@@ -192,8 +194,10 @@ class BasicCpu {
       const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
       const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
       const bool skips = is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
-      // AVX512-BF16 at most doubles the rate, and skipping zeros does better.
-      if (rounds_ && out.columns >= bfloat16::side && !(skips && best_bfloat16_unit() == Bfloat16Unit::avx512))
+      // AVX512-BF16 at most doubles the rate. Skipping zeros does better, and a narrow result does not repay packing.
+      const bool is_outdone =
+          rounds_ && best_bfloat16_unit() == Bfloat16Unit::avx512 && (skips || out.columns < 2 * bfloat16::side);
+      if (rounds_ && out.columns >= bfloat16::side && !is_outdone)
         return vectorised(unit_,
                           [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
       if (skips) return run_wide<SparseGemm>(own);

@@ -87,7 +87,8 @@ struct Usage {
   Traffic traffic{};
   std::size_t memory = 0;  ///< The budgets, as given or as chosen.
   std::size_t device_memory = 0;
-  Precision precision = Precision::float32;  ///< Of training, as given or as chosen.
+  Sampling sampler = Sampling::uniform;  ///< These two are of training, as given or as chosen.
+  Precision precision = Precision::float32;
 };
 
 }  // namespace capsule

@@ -13,6 +13,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/background.hpp>
+#include <capsule/core/thread_pool.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/node_set.hpp>
@@ -53,6 +54,7 @@ class StreamedHop {
         hop_{std::move(hop), in.graph->weighted()},
         in_{in},
         parameters_{parameters},
+        pool_{&context.pool},
         cpu_{context},
         tile_size_{choose_tile_size(hop_, in.graph->nodes(), context.stream_bytes(), room)},
         sizes_{choose_sizes(room, context.stream_bytes())},
@@ -68,10 +70,10 @@ class StreamedHop {
   /// The results for the next `out.rows` targets, in ascending order.
   void read(Matrix<float> out) {
     for (std::size_t done = 0; done < out.rows;) {
-      while (handed_ == block_.finished_rows()) run_next_block();
-      const std::size_t count = std::min(out.rows - done, block_.finished_rows() - handed_);
+      while (handed_ == finished_.size()) run_next_block();
+      const std::size_t count = std::min(out.rows - done, finished_.size() - handed_);
       cpu_.for_each(count, out.columns,
-                    [how = hop_.how, degrees = in_.degrees.data(), nodes = block_.nodes() + handed_,
+                    [how = hop_.how, degrees = in_.degrees.data(), nodes = finished_.data() + handed_,
                      sums = Matrix<float>{buffers_.results.here() + handed_ * out.columns, count, out.columns},
                      part = out.row_range(done, count)](std::size_t row, std::size_t column) {
                       part(row, column) = sums(row, column) * target_scale<float>(how, degrees[nodes[row]]);
@@ -89,7 +91,8 @@ class StreamedHop {
     template <class HostAllocator, class DeviceAllocator>
     Buffers(HostAllocator& host, DeviceAllocator& device, const PlainHop& hop, const HopSizes& sizes, std::size_t tile)
         : results{host, device, sizes.block.rows * hop.reduction().width},
-          window_nodes{host.template allocate<NodeId>(sizes.is_resident ? nodes_at_once : 2 * sizes.window_rows)},
+          window_nodes{host.template allocate<NodeId>(sizes.is_resident ? std::max(nodes_at_once, sizes.block.rows)
+                                                                        : 2 * sizes.window_rows)},
           offsets{host, device, tile + 1},
           sources{host, device, tile},
           values{host, device, tile * hop.edges.width()},
@@ -103,8 +106,8 @@ class StreamedHop {
 
     Rows results;
     std::vector<Rows> targets;
-    std::vector<Rows> windows;  // Two for each table.
-    Buffer<NodeId> window_nodes;
+    std::vector<Rows> windows;         // Two for each table.
+    Buffer<NodeId> window_nodes;       // Once a resident window is full, a block's targets.
     Mirror<D, std::uint32_t> offsets;  // These three are a tile's.
     Mirror<D, std::uint32_t> sources;
     Mirror<D, float> values;
@@ -151,12 +154,15 @@ class StreamedHop {
   }
 
   [[nodiscard]] const SlicedTable& table(Link link) const { return in_.tables[link.whole]; }
-  [[nodiscard]] Matrix<T> results() const { return {buffers_.results.there(), block_.rows, hop_.reduction().width}; }
+  [[nodiscard]] Matrix<T> results() const { return {buffers_.results.there(), block_rows_, hop_.reduction().width}; }
 
   void run_next_block() {
     D& device = *device_;
     const Matrix<const T> before = results();
-    if (!block_.load_next()) throw Error{"rows were asked of a hop past its end", "report this as a bug"};
+    if (!std::exchange(is_loaded_, false) && !block_.load_next())
+      throw Error{"rows were asked of a hop past its end", "report this as a bug"};
+    block_rows_ = block_.rows;
+    finished_ = {block_.nodes(), block_.finished_rows()};
     const std::size_t carried = block_.continues ? 1 : 0;
     if (block_.continues && before.rows > 1)
       device.gather(before.row_range(before.rows - 1, 1), nullptr, results().row_range(0, 1));
@@ -168,15 +174,21 @@ class StreamedHop {
                          rows.row_range(carried, block_.rows - carried));
       buffers_.targets[i].send(device, rows.rows * rows.columns);
     }
-    if (sizes_.is_resident) {
-      run_tile(0, block_.rows, block_.copy_whole(*in_.sources, tile_room()), sizes_.window_rows);
-    } else {
-      stream_sources();
-    }
-    TileRunner<D>::finish(device, hop_, results().row_range(0, block_.finished_rows()));
-    buffers_.results.fetch(device, block_.finished_rows() * before.columns);
+    sizes_.is_resident ? run_whole_block() : stream_sources();
+    TileRunner<D>::finish(device, hop_, results().row_range(0, finished_.size()));
+    buffers_.results.fetch(device, finished_.size() * before.columns);
     handed_ = 0;
     ++blocks_done_;
+  }
+
+  // It runs from a copy, while one thread loads the next.
+  void run_whole_block() {
+    const std::size_t edges = block_.copy_whole(*in_.sources, tile_room());
+    std::ranges::copy(finished_, buffers_.window_nodes.begin());
+    finished_ = buffers_.window_nodes.first(finished_.size());
+    pool_->run_beside(
+        1, [&](std::size_t /*only*/) { is_loaded_ = block_.load_next(); },
+        [&] { run_tile(0, block_rows_, edges, sizes_.window_rows); });
   }
 
   [[nodiscard]] std::vector<TableReader> open_sources(std::size_t wanted) const {
@@ -271,6 +283,7 @@ class StreamedHop {
   PlainHop hop_;
   HopInputs in_;
   const T* parameters_;
+  ThreadPool* pool_;
   CpuWithoutBlas cpu_;
   std::size_t tile_size_;
   HopSizes sizes_;
@@ -280,6 +293,9 @@ class StreamedHop {
   TileRunner<D> runner_;
   std::vector<TableReader> targets_;
   std::size_t blocks_done_ = 0;
+  bool is_loaded_ = false;            // The block that runs next.
+  std::size_t block_rows_ = 0;        // Of the one that ran last,
+  std::span<const NodeId> finished_;  // whose results for these are whole.
   std::size_t handed_ = 0;
 };
 

@@ -31,10 +31,11 @@ enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r
 /// How a full-graph method encodes its edges; docs/layouts.md describes them. No result depends on it.
 enum class EdgeLayout : std::uint8_t { csr, coo, delta, tiled, adaptive };
 
-/// Under either, each node's neighbours are a uniform sample without replacement.
+/// Under any, each node's neighbours are a uniform sample without replacement.
 enum class Sampling : std::uint8_t {
-  labor,    ///< All nodes of a hop rank their neighbours by the same draws, so a batch has fewer rows.
-  uniform,  ///< Each node draws on its own, as in PyG and DGL.
+  automatic,  ///< `labor` for a trainer with a large job, and else `uniform`; docs/capsules.md has the rule.
+  labor,      ///< All nodes of a hop rank their neighbours by the same draws, so a batch has fewer rows.
+  uniform,    ///< Each node draws on its own, as in PyG and DGL.
 };
 
 /// Of the factors in a training step's matrix products. Sums, weights, scores and predictions are always float32.
@@ -73,7 +74,7 @@ struct Options {
 
   /// Neighbours drawn at each hop, the seeds' first; -1 takes all. One figure serves every hop; none means 10.
   std::vector<int> fanout{};
-  Sampling sampler = Sampling::labor;
+  Sampling sampler = Sampling::automatic;
   std::size_t batch_size = 1024;
   std::size_t capsules = 1;  ///< At least this many.
   std::size_t mix = 0;       ///< Clusters in a capsule. Zero: 32, or more so that a step sees 256.
@@ -125,7 +126,7 @@ namespace detail {
 inline constexpr std::array<std::string_view, 5> task_names{"classification", "multilabel", "regression", "link",
                                                             "forecast"};
 inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "delta", "tiled", "adaptive"};
-inline constexpr std::array<std::string_view, 2> sampler_names{"labor", "uniform"};
+inline constexpr std::array<std::string_view, 3> sampler_names{"auto", "labor", "uniform"};
 inline constexpr std::array<std::string_view, 3> precision_names{"auto", "float32", "bfloat16"};
 inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
                                                                "mae",  "rmse",     "r2", "mrr", "hits"};

@@ -42,9 +42,9 @@
 #include <capsule/train/decomposer.hpp>
 #include <capsule/train/epochs.hpp>
 #include <capsule/train/methods.hpp>
-#include <capsule/train/precision.hpp>
 #include <capsule/train/recipe.hpp>
 #include <capsule/train/run.hpp>
+#include <capsule/train/shortcuts.hpp>
 
 namespace capsule::detail {
 
@@ -110,6 +110,7 @@ class Engine final : public Run {
     check_model_suits(program, examples(), graph(), options());
     check_method_suits(method_name, lifts, program, examples(), options());
     check_ranks_agree(session->ranks, settings(task, keeps_best));
+    session->options.sampler = choose_sampler(*session, recording);
     session->options.precision = choose_precision(own_session(), recording, update_.scratch_size != 0);
   }
 

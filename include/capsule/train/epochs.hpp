@@ -27,8 +27,8 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
-#include <capsule/train/precision.hpp>
 #include <capsule/train/rank_sum.hpp>
+#include <capsule/train/shortcuts.hpp>
 
 namespace capsule::detail {
 

@@ -151,7 +151,6 @@ class Exporter final : public AnyExporter {
   Exporter(const Graph& graph, const ExportRequest& request)
       : session_{graph, request.options}, examples_{request.examples}, demand_{demand_of(request)} {
     session_.options.allow_heavy_pruning = true;
-    session_.options.sampler = Sampling::uniform;  // It stands in for loaders that draw so.
     const Arena& arena = session_.context.arena;
     // A budget too small for this is refused by the source, which knows all that is needed.
     set_aside_ = arena.reserve(std::min(demand_.host_bytes, round_down(arena.available(), page_bytes)), 1);

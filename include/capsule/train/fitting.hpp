@@ -155,6 +155,7 @@ CAPSULE_LINKED Usage AnyTrainer::usage() const {
           context.traffic(),
           context.budget.bytes(),
           device_limit == detail::unlimited ? 0 : device_limit,
+          run_->options().sampler,
           run_->options().precision};
 }
 

@@ -80,14 +80,21 @@ struct Bfloat16Gemm : Gemm {
 
   static void write(const bfloat16::Sums& sums, Matrix<float> to, bool adds) {
     for (std::size_t row = 0; row < to.rows; ++row) {
-      float* const result = to.row(row);
-      const float* const sum = sums.values[row];
-      if (adds) {
-        independent_loop(0, to.columns, [=](std::size_t column) { result[column] += sum[column]; });
-      } else {
-        independent_loop(0, to.columns, [=](std::size_t column) { result[column] = sum[column]; });
-      }
+      std::size_t column = 0;
+      for (; column + lanes <= to.columns; column += lanes)
+        write<Vector>(&sums.values[row][column], &to(row, column), adds);
+      for (; column < to.columns; ++column) write<float>(&sums.values[row][column], &to(row, column), adds);
     }
+  }
+
+  template <class Values>
+  static void write(const float* from, float* to, bool adds) {
+    Values before{};
+    Values sum{};
+    if (adds) std::memcpy(&before, to, sizeof before);
+    std::memcpy(&sum, from, sizeof sum);
+    sum += before;
+    std::memcpy(to, &sum, sizeof sum);
   }
 };
 

@@ -156,6 +156,11 @@ inline bool has_unit(Bfloat16Unit unit) {
   return has(0, 3, 22) && has(0, 3, 24) && ::syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 
+/// Intel splits the AVX-512 instruction into several, which together are no faster than those for float32.
+inline bool is_fast(Bfloat16Unit unit) {
+  return unit == Bfloat16Unit::amx || (unit == Bfloat16Unit::avx512 && __builtin_cpu_is("amd"));
+}
+
 #else
 
 struct TileState {
@@ -163,12 +168,14 @@ struct TileState {
 };
 
 inline bool has_unit(Bfloat16Unit unit) { return unit == Bfloat16Unit::portable; }
+inline bool is_fast(Bfloat16Unit /*unit*/) { return false; }
 
 #endif
 
 /// After the `pairs`, zeros fill the last tile.
 template <std::size_t Bytes>
-[[gnu::always_inline]] inline void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right& right, std::size_t pairs, Sums& out) {
+[[gnu::always_inline]] inline void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right& right,
+                                            std::size_t pairs, Sums& out) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   if constexpr (Bytes == 64) {
     if (unit == Bfloat16Unit::amx) return multiply_in_tiles(left, right, pairs, out);

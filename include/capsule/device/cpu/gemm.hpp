@@ -34,7 +34,8 @@ struct Gemm {
 };
 
 /// As much as both have.
-[[gnu::noinline]] inline void copy_corner(Matrix<const float> from, std::size_t row, std::size_t column, Matrix<float> to) {
+[[gnu::noinline]] inline void copy_corner(Matrix<const float> from, std::size_t row, std::size_t column,
+                                          Matrix<float> to) {
   for (std::size_t i = 0; i < to.rows && row + i < from.rows && column < from.columns; ++i)
     std::copy_n(&from(row + i, column), std::min(to.columns, from.columns - column), to.row(i));
 }

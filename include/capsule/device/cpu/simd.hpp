@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-// Around all that a vectorised body calls. Clang's `flatten` goes only one call deep, and what it leaves is compiled for
-// the narrowest unit.
+// Around all that a vectorised body calls. Clang's `flatten` goes only one call deep, and what it leaves is compiled
+// for the narrowest unit.
 #ifdef __clang__
 #define CAPSULE_BEGIN_KERNELS _Pragma("clang attribute push(__attribute__((always_inline)), apply_to = function)")
 #define CAPSULE_END_KERNELS _Pragma("clang attribute pop")

@@ -1,21 +1,30 @@
-// When a run multiplies in bfloat16.
+// When a run shares its draws, and when it multiplies in bfloat16.
 #pragma once
 
 #include <capsule/device/device.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/nn/program/program.hpp>
 
 namespace capsule::detail {
 
+/// Else an epoch is short, and its time is worth less than accuracy, or results that agree between machines.
+inline bool is_large_job(const Graph& graph, const Program& program) {
+  return static_cast<double>(program.parameter_count(true)) * static_cast<double>(graph.nodes()) >= 1e10;
+}
+
+/// Never `automatic`.
+inline Sampling choose_sampler(const HostSession& session, const Program& program) {
+  if (session.options.sampler != Sampling::automatic) return session.options.sampler;
+  return is_large_job(session.graph, program) ? Sampling::labor : Sampling::uniform;
+}
+
 /// Never `automatic`. All ranks call it, and those that leave it open choose alike.
 template <Device D>
 Precision choose_precision(Session<D>& session, const Program& program, bool compares_gradients) {
-  // Below this, an epoch is short, and results that agree between machines are worth more than its time.
-  constexpr double least_work = 1e10;
-  const double work = static_cast<double>(program.parameter_count(true)) * static_cast<double>(session.graph.nodes());
   // Eight bits would lose a small difference of gradients, or that between two years in a column that is not scaled.
-  const bool suits = work >= least_work && !compares_gradients && session.options.scale_features;
+  const bool suits = is_large_job(session.graph, program) && !compares_gradients && session.options.scale_features;
   const bool gains = session.ranks.all(suits && session.device.has_bfloat16());
   if (session.options.precision != Precision::automatic) return session.options.precision;
   return gains ? Precision::bfloat16 : Precision::float32;
