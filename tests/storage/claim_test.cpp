@@ -117,6 +117,24 @@ TEST_CASE("with or without flock, a folder has one holder, is free after a kill,
   }
 }
 
+TEST_CASE("a claim is free after a kill at any moment of its making") {
+  const ScratchFolder folder;
+  for (int round = 0; round < 60; ++round) {
+    const auto churn = [&](auto pause) {
+      const std::jthread timer{[&] {
+        std::this_thread::sleep_for(std::chrono::microseconds{1000 + 17 * round});
+        pause();
+      }};
+      while (lock_folder(folder.path())) {
+      }
+    };
+    const PausedProcess holder{0, churn};
+    holder.kill();
+    REQUIRE_NOTHROW(lock_folder(folder.path()));
+    REQUIRE(entries_in(folder.path()) == 0);
+  }
+}
+
 TEST_CASE("the lock of a store is not in it, and outlasts its replacement") {
   const ScratchFolder folder;
   const auto make_store = [&] {

@@ -11,6 +11,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <cstddef>
+#include <cstdio>
 #include <fstream>
 #include <iterator>
 #include <mutex>
@@ -77,12 +78,12 @@ class Claim {
   Claim(const fs::path& stem, std::chrono::seconds patience, const fs::path& subject) : stem_{stem} {
     for (const fs::path& other : others()) {
       std::error_code ignored;
-      // An empty one may be in the making. It goes only if it is still empty, and its maker then starts again.
+      // One with no record may be in the making. It goes only if it still has none, and its maker then starts again.
+      fs::remove(unsigned_in(other), ignored);
       if (!fs::remove(other, ignored) && is_abandoned(other, patience)) fs::remove_all(other, ignored);
     }
     try {
       while (!record_.is_open()) make(subject);
-      sign();
     } catch (...) {
       release();
       throw;
@@ -107,6 +108,7 @@ class Claim {
   }
 
   static bool is_abandoned(const fs::path& claim, std::chrono::seconds patience) {
+    if (std::error_code ignored; fs::exists(unsigned_in(claim), ignored)) return false;
     const fs::path record = record_of(claim);
     bool locked = false;
     ProcessId owner;
@@ -128,6 +130,13 @@ class Claim {
   static constexpr std::size_t ending_digits = 8;
   static constexpr std::chrono::seconds heartbeat{5};
 
+  /// A record until it is signed, so that a kill never leaves one that names no owner.
+  static fs::path unsigned_in(const fs::path& claim) {
+    std::string path = record_of(claim);
+    path.back() = '~';
+    return path;
+  }
+
   static std::optional<bool> is_locked(const fs::path& record) {
     try {
       const File file = File::open(record);
@@ -143,10 +152,15 @@ class Claim {
     if (::mkdir(name.c_str(), 0777) != 0) throw system_error("create", subject);
     folder_ = name;
     try {
-      record_ = File::create(record_of(folder_));
+      record_ = File::create(unsigned_in(folder_));
     } catch (const Error&) {
       if (fs::exists(folder_)) throw;
+      return;
     }
+    sign();
+    if (std::rename(unsigned_in(folder_).c_str(), record_of(folder_).c_str()) == 0) return;
+    if (errno != ENOENT) throw system_error("create", subject);
+    release();
   }
 
   void sign() {
