@@ -54,7 +54,8 @@ inline void gather_features(const Graph& graph, const HostArray<const NodeId>& n
   detail::Context context{reading_budget(), 1};
   const detail::RowTable table = detail::open_features(graph, context);
   detail::RowGatherer{table}.visit({nodes.data(), nodes.size()}, [&](std::size_t i, const std::byte* row) {
-    table.decode(row, out.data() + (places.size() == 0 ? i : static_cast<std::size_t>(places(i))) * table.width);
+    const std::size_t place = places.size() == 0 ? i : static_cast<std::size_t>(places(i));
+    table.decode(row, {out.data() + place * table.width, table.width});
   });
 }
 

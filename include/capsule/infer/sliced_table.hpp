@@ -94,8 +94,8 @@ class TableReader {
       const Matrix<float> out = all.column_range(place, count);
       if (picks) return picks->gather(nodes, out, first);
       for (std::size_t begin = 0, end = 0; begin < nodes.size(); begin = end) {
-        while (++end < nodes.size() && nodes[end] == nodes[end - 1] + 1) {
-        }
+        end = begin + 1;
+        while (end < nodes.size() && nodes[end] == nodes[end - 1] + 1) ++end;
         const std::size_t row = slice.position(nodes[begin]);
         scan->skip((row - next_row) * slice.row_bytes());
         slice.read(*scan, out.row_range(begin, end - begin), first);

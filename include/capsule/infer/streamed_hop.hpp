@@ -193,6 +193,7 @@ class StreamedHop {
 
   [[nodiscard]] std::vector<TableReader> open_sources(std::size_t wanted) const {
     std::vector<TableReader> readers;
+    readers.reserve(hop_.sources.size());
     for (const Link source : hop_.sources) readers.emplace_back(table(source), wanted);
     return readers;
   }
