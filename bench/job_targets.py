@@ -1,5 +1,6 @@
 """A user's whole job, from arrays to a file of predictions: beside PyG's, and beside another commit's."""
 
+import os
 import shutil
 import statistics
 import time
@@ -33,6 +34,7 @@ def run_job(bench: Bench, flags: str) -> Job:
     for stale in ("medium-1.store", "medium-1.store.cache", "run"):
         shutil.rmtree(bench.work / stale, ignore_errors=True)
     out.unlink(missing_ok=True)
+    os.sync()  # So that no job pays for the writes of what ran before it.
     began = time.perf_counter()
     store, imported = bench.imported(arrays, BUDGET)
     run = bench.work / "run"
