@@ -82,7 +82,10 @@ class BasicCpu {
   void for_each(std::size_t count, const Function& function) const {
     pool_->run_ranges(count, std::clamp<std::size_t>(count / 8, 256, 2048), [&](std::size_t begin, std::size_t end) {
       const Function local = function;  // Stores through its pointers cannot alias a copy.
-      for (std::size_t i = begin; i < end; ++i) local(i);
+      for (std::size_t i = begin; i < end; ++i) {
+        look_ahead(local, i, end);
+        local(i);
+      }
     });
   }
 
@@ -219,6 +222,7 @@ class BasicCpu {
       vectorised(unit_, [&](auto /*bytes*/) {
         const Function local = function;
         for (std::size_t row = begin, last = end, width = columns; row < last; ++row) {
+          look_ahead(local, row, last);
           independent_loop(0, width, [&](std::size_t column) { local(row, column); });
         }
       });

@@ -2,6 +2,7 @@
 // (target_clones would do the same, but it crashes under ThreadSanitizer and is refused on templates by Clang.)
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -69,10 +70,21 @@ void vectorised([[maybe_unused]] VectorUnit unit, const Body& body) {
 
 CAPSULE_BEGIN_KERNELS
 
-/// The start of a row that will soon be read; the hardware follows a long one by itself.
+/// The start of a row that will soon be read; the hardware follows a long one by itself. GCC drops a call that only
+/// prefetches, as having no effect, unless it is inlined first.
 template <class T>
-void prefetch(const T* row, std::size_t count) {
+[[gnu::always_inline]] inline void prefetch(const T* row, std::size_t count) {
   for (std::size_t i = 0; i < count && i * sizeof(T) < 512; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
+}
+
+/// A functor whose reads are scattered may say where those of an index, or a row, lie: `scattered(i)` gives a span.
+template <class Function>
+[[gnu::always_inline]] inline void look_ahead(const Function& function, std::size_t now, std::size_t end) {
+  constexpr std::size_t distance = 8;
+  if constexpr (requires { function.scattered(now); }) {
+    const auto later = function.scattered(std::min(now + distance, end - 1));
+    prefetch(later.data(), later.size());
+  }
 }
 
 /// Calls `function(i)` for each i in [begin, end); the calls must be independent. GCC at -O2 vectorises a loop only

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
@@ -96,6 +97,10 @@ struct DrawEdges {
   std::uint32_t* picks;  // Each edge's place in the capsule, from which its row is then gathered.
   std::uint32_t* row_of;
   HiddenEdges hidden;
+
+  [[nodiscard]] std::span<const std::uint32_t> scattered(std::size_t i) const {
+    return {capsule.sources + capsule.offsets[frontier[i]], capsule.kept_degree(frontier[i])};
+  }
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const std::uint32_t target = frontier[i];

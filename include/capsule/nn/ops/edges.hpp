@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/portable.hpp>
@@ -206,6 +207,10 @@ struct HeadProducts {
   Matrix<const T> of_targets;
   std::size_t head_width;
   EdgeRows<T> edges;
+
+  [[nodiscard]] std::span<const T> scattered(std::size_t edge) const {
+    return {of_sources.row(edges.sources[edge]), of_sources.columns};
+  }
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t head) const {
     const T* const source =

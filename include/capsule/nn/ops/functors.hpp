@@ -65,6 +65,12 @@ struct StoreTerm {
     const T old = out(row, column);
     out(row, column) = (row < rows_to_keep ? old : T{0}) + term(row, column);
   }
+
+  [[nodiscard]] auto scattered(std::size_t row) const
+    requires requires(const Term& own) { own.scattered(row); }
+  {
+    return term.scattered(row);
+  }
 };
 
 /// A term that treats all elements alike lists its matrices, with `each_matrix(use)`. If those have no gaps, narrow
