@@ -12,6 +12,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
 SAGE = "--model sage --layers 3 --fanout 10,10,10"
+WIDE = f"{SAGE} --hidden 256"
 AS_PYG = "--sampler uniform --precision float32"
 
 Report = dict[str, Any]

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import AS_PYG, HERE, MIB, SAGE, Bench, Row, run_json
+from harness import AS_PYG, HERE, MIB, WIDE, Bench, Row, run_json
 
 BUDGET = "--memory 512MiB"
 EPOCHS = 3
-WIDE = f"{SAGE} --hidden 256"
 GAT = "--model gat --layers 3 --hidden 256 --heads 4 --fanout 10,10,10"
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import MIB, Bench, Report, Row, capsules_of, mpirun
-from speed_targets import WIDE
+from harness import MIB, WIDE, Bench, Report, Row, capsules_of, mpirun
 
 
 def ranks(bench: Bench) -> Iterator[Row]:

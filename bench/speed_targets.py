@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import AS_PYG, HERE, MIB, SAGE, Bench, Report, Row, capsules_of, run_json
+from harness import AS_PYG, HERE, MIB, WIDE, Bench, Report, Row, capsules_of, run_json
 from method_targets import Race, exact_scores
 
-WIDE = f"{SAGE} --hidden 256"
 TIMED = f"{WIDE} --epochs 1 --batches 40 --no-scores"
 # 15% of the generated labels are drawn at random, so no model can expect more on `medium`.
 CEILING = 0.85 + 0.15 / 47
