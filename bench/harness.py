@@ -1,6 +1,8 @@
 """What the groups of targets share: a row of the table, and the running of capsule and of its peer."""
 
 import json
+import math
+import re
 import shutil
 import subprocess
 import sys
@@ -44,6 +46,21 @@ def run_json(*command: object) -> Report:
         sys.exit(done.stderr)
     report: Report = json.loads(done.stdout)
     return report
+
+
+def discard(store: Path) -> None:
+    for folder in (store, f"{store}.cache"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def phases_of(imported: Report, trained: Report, predicted: Report | None = None) -> dict[str, float]:
+    """The seconds of each."""
+    return {
+        "import": imported["seconds"],
+        "planning": trained["prepare_seconds"],
+        "an epoch": trained["epoch_seconds"],
+        "exact scores": trained["evaluate_seconds"],
+    } | ({"predictions for all nodes": predicted["seconds"]} if predicted else {})
 
 
 def mpirun(ranks: int, bound_to: str = "none") -> list[str]:
@@ -91,10 +108,12 @@ class Bench:
         """Of the latest run."""
         return [json.loads(line) for line in (self.work / "run/metrics.jsonl").read_text().splitlines()]
 
-    def generated(self, shape: str, scale: float = 1) -> Path:
-        folder = self.work / f"{shape}-{scale:g}"
+    def generated(self, shape: str, scale: float = 1, **widths: int) -> Path:
+        """`widths` are make_graph.py's `features` and `classes`."""
+        folder = self.work / "-".join([shape, f"{scale:g}", *(f"{count}{name}" for name, count in widths.items())])
         if not (folder / "x.npy").exists():
-            subprocess.run([sys.executable, HERE / "make_graph.py", shape, folder, f"--scale={scale}"], check=True)
+            flags = [f"--{name}={value}" for name, value in {"scale": scale, **widths}.items()]
+            subprocess.run([sys.executable, HERE / "make_graph.py", shape, folder, *flags], check=True)
         return folder
 
     def imported(self, source: Path, flags: str = "") -> tuple[Path, Report]:
@@ -103,15 +122,28 @@ class Bench:
         shutil.rmtree(f"{store}.cache", ignore_errors=True)
         return store, self.capsule("import", source, store, flags=f"--undirected --force {flags}")
 
-    def holding_a_tenth(self, store: Path, flags: str) -> int:
-        """A device budget, in KiB, whose capsules have just under a tenth of the nodes."""
+    def holding(self, share: float, store: Path, flags: str) -> int:
+        """A device budget, in KiB, whose capsules have just under this share of the nodes; failing that, the smallest.
+
+        Each try makes a plan, so it interpolates, and stops after a few.
+        """
+        flags += "" if "--allow-heavy-pruning" in flags else " --allow-heavy-pruning"
+        words = [str(self.command), "plan", str(store), *self.on_device(f"{flags} --device-memory 1KiB")]
+        refusal = subprocess.run(words, capture_output=True, text=True, check=False).stderr
+        named = re.search(r"at least ([\d.]+) ?([KMG])iB", refusal) or sys.exit(refusal)
+        least = math.ceil(float(named[1]) * 1024 ** "KMG".index(named[2]))
         info = self.capsule("info", store)
-        budget = info["nodes"] * info["feature_width"] * 4 * 2 // 5 // 1024
-        while True:
+        wanted = share * info["nodes"]
+        under, over = (least, 0), None  # A budget, and its capsules' nodes.
+        budget = least + round(wanted * info["feature_width"] * 16 / 1024)
+        for _ in range(6):
             held = self.capsule("plan", store, flags=f"{flags} --device-memory {budget}KiB")["capsule_nodes"]
-            if held * 10 <= info["nodes"]:
-                return int(budget)
-            budget = budget * 97 // 100
+            under, over = ((budget, held), over) if held <= wanted else (under, (budget, held))
+            if under[1] >= 0.95 * wanted:
+                break
+            low, high = (under, over) if over else ((least, 0), under)
+            budget = round(low[0] + (high[0] - low[0]) * (0.975 * wanted - low[1]) / (high[1] - low[1]))
+        return under[0]
 
 
 def capsules_of(report: Report) -> str:

@@ -1,6 +1,5 @@
 """The targets for importing: many bytes, many nodes, and text."""
 
-import shutil
 import statistics
 import subprocess
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from harness import MIB, SAGE, Bench, Row
+from harness import MIB, SAGE, Bench, Row, discard
 
 
 def copy_seconds(folder: Path, copy: Path) -> float:
@@ -22,12 +21,7 @@ def copy_seconds(folder: Path, copy: Path) -> float:
     return seconds
 
 
-def discard(store: Path) -> None:
-    shutil.rmtree(store)
-    shutil.rmtree(f"{store}.cache", ignore_errors=True)
-
-
-def large(bench: Bench) -> Iterator[Row]:
+def large_import(bench: Bench) -> Iterator[Row]:
     """Times are medians of three rounds, each of which runs all that is compared."""
     folders = [bench.generated("medium"), bench.generated("large", 0.5)]
     sizes = [sum(file.stat().st_size for file in folder.iterdir()) for folder in folders]

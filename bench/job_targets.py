@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import AS_PYG, HERE, MIB, WIDE, Bench, Row, run_json
+from harness import AS_PYG, HERE, MIB, WIDE, Bench, Report, Row, mpirun, phases_of, run_json
 
 BUDGET = "--memory 512MiB"
 EPOCHS = 3
@@ -20,35 +20,40 @@ class Job:
     seconds: dict[str, float]
     test: float
     peaks: list[int]  # of import, train and predict
-    precision: str
+    trained: Report
+
+    @property
+    def precision(self) -> str:
+        return str(self.trained.get("precision", "float32"))
 
     @property
     def whole(self) -> float:
         return self.seconds["the whole job"]
 
 
-def run_job(bench: Bench, flags: str) -> Job:
-    """The whole is by the clock, so it also has validation, checkpoints and whatever else no phase reports."""
+def run_job(bench: Bench, flags: str, ranks: int = 0) -> Job:
+    """The whole is by the clock, so it also has validation, checkpoints and whatever else no phase reports.
+
+    With `ranks`, the job has so many cores. Each rank takes one, and import, which is one process, takes them all.
+    """
     arrays, out = bench.generated("medium"), bench.work / "predictions.csv"
     for stale in ("medium-1.store", "medium-1.store.cache", "run"):
         shutil.rmtree(bench.work / stale, ignore_errors=True)
     out.unlink(missing_ok=True)
     os.sync()  # So that no job pays for the writes of what ran before it.
     began = time.perf_counter()
-    store, imported = bench.imported(arrays, BUDGET)
-    run = bench.work / "run"
-    trained = run_json(bench.command, "train", store, "--out", run, *bench.on_device(f"{flags} {BUDGET}"), "--json")
-    predicted = bench.capsule("predict", run, flags=f"--out {out} {BUDGET}")
-    seconds = {
-        "import": imported["seconds"],
-        "planning": trained["prepare_seconds"],
-        "an epoch": trained["epoch_seconds"],
-        "exact scores": trained["evaluate_seconds"],
-        "predictions for all nodes": predicted["seconds"],
-        "the whole job": time.perf_counter() - began,
-    }
+    store, run = bench.work / "medium-1.store", bench.work / "run"
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: ranks or None]))
+    imported = run_json(
+        "taskset", "-c", cores, bench.command, "import", arrays, store, "--undirected", *BUDGET.split(), "--json"
+    )
+    command = [*(mpirun(ranks, "hwthread") if ranks else []), bench.command]
+    shared = bench.on_device(f"{BUDGET} --json" + (" --threads 1" if ranks else ""))
+    trained = run_json(*command, "train", store, "--out", run, *flags.split(), *shared)
+    predicted = run_json(*command, "predict", run, "--out", out, *shared)
+    seconds = phases_of(imported, trained, predicted) | {"the whole job": time.perf_counter() - began}
     peaks = [report["peak_rss_bytes"] for report in (imported, trained, predicted)]
-    return Job(seconds, trained["test"], peaks, trained.get("precision", "float32"))
+    return Job(seconds, trained["test"], peaks, trained)
 
 
 def run_baseline(bench: Bench, flags: str) -> Job | None:
@@ -143,7 +148,7 @@ def shortcuts(bench: Bench) -> Iterator[Row]:
         store, _ = bench.imported(source)
         flags = f"{WIDE} --epochs {epochs} --keep-best"
         if source.name == "small-1":
-            flags += f" --device-memory {bench.holding_a_tenth(store, flags)}KiB"
+            flags += f" --device-memory {bench.holding(1 / 10, store, flags)}KiB"
         chosen = bench.capsule("plan", store, flags=flags)["sampler"]
         plain = scores_of(bench, store, f"{flags} {AS_PYG}")
         yield Row(f"{name}, {epochs} epochs, `{AS_PYG}`", spread_of(plain))

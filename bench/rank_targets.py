@@ -3,34 +3,28 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import MIB, WIDE, Bench, Report, Row, capsules_of, mpirun
+from harness import MIB, WIDE, Bench, Row, capsules_of, mpirun
+from job_targets import EPOCHS, run_job
 
 
 def ranks(bench: Bench) -> Iterator[Row]:
-    flags = f"{WIDE} --memory 512MiB --threads 1 --no-validate --epochs 2"
-    store, _ = bench.imported(bench.generated("medium"))
-
-    def outline(report: Report) -> str:
-        return (
-            f"{report['epoch_seconds']:.1f} s; test {report['test']:.2%}, scored in {report['evaluate_seconds']:.0f} s"
-        )
-
-    one = bench.train(store, flags, launcher=mpirun(1, "hwthread"))
-    yield Row("medium, `--memory 512MiB`, an epoch of 1 rank on one core", outline(one))
-    two = bench.train(store, flags, launcher=mpirun(2, "hwthread"))
-    speed = one["epoch_seconds"] / two["epoch_seconds"]
-    met = speed >= 1.7 and two["test"] > one["test"] - 0.005
-    yield Row("2 ranks, on a core each", f"{outline(two)}: {speed:.2f}x", "at least 1.7x; within 0.5 point", met)
+    one, two = (run_job(bench, f"{WIDE} --epochs {EPOCHS}", count) for count in (1, 2))
+    targets = {"an epoch": 1.7, "the whole job": 1.6}
+    for phase, seconds in two.seconds.items():
+        speed, target = one.seconds[phase] / seconds, targets.get(phase)
+        measured = f"{seconds:.1f} s; 1 rank {one.seconds[phase]:.1f} s: {speed:.2f}x"
+        yield Row(phase, measured, f"at least {target}x", speed >= target) if target else Row(phase, measured)
+    yield Row(
+        "test accuracy", f"{two.test:.2%}; 1 rank {one.test:.2%}", "within 0.5 point", two.test > one.test - 0.005
+    )
     steps = bench.epochs()[-1]["steps"]
-    traffic = f"{two['bytes_read_per_epoch'] / 1e9:.2f} GB read, against {one['bytes_read_per_epoch'] / 1e9:.2f}"
-    summed = f"{two['bytes_communicated_per_epoch'] / steps / 1e6:.2f} MB summed in each of {steps} steps"
-    yield Row("their epoch's traffic", f"{traffic}; {summed}")
-    peak = two["peak_rss_bytes"] / MIB
-    yield Row("the first rank's peak RSS", f"{peak:.0f} MiB; {capsules_of(two)}", "inside the budget", peak < 512)
-    yield Row("planning, on one core", f"{one['prepare_seconds']:.0f} s")
-    free = bench.train(store, flags)
-    measured = f"{outline(free)}: 2 ranks are {free['epoch_seconds'] / two['epoch_seconds']:.2f}x faster"
-    yield Row("1 rank, whose reader and sampler may take the second core", measured)
+    read, alone = (job.trained["bytes_read_per_epoch"] / 1e9 for job in (two, one))
+    summed = f"{two.trained['bytes_communicated_per_epoch'] / steps / 1e6:.2f} MB summed in each of {steps} steps"
+    yield Row("an epoch's traffic", f"{read:.2f} GB read, against {alone:.2f}; {summed}")
+    peak = max(two.peaks) / MIB
+    yield Row(
+        "the first rank's peak RSS", f"{peak:.0f} MiB; {capsules_of(two.trained)}", "inside the budget", peak < 512
+    )
 
 
 def shares(bench: Bench) -> Iterator[Row]:

@@ -78,7 +78,7 @@ def epoch_speed(bench: Bench) -> Iterator[Row]:
 def accuracy(bench: Bench) -> Iterator[Row]:
     store, _ = bench.imported(bench.generated("small"))
     flags = f"{WIDE} --epochs 3 --keep-best"
-    budget = f"--device-memory {bench.holding_a_tenth(store, flags)}KiB"
+    budget = f"--device-memory {bench.holding(1 / 10, store, flags)}KiB"
     store, imported = bench.imported(bench.generated("small"))
     ours = Race(bench.train(store, f"{flags} {budget}"), bench.epochs())
     yield Row(f"small, `{budget}`", f"test {ours.report['test']:.2%} after 3 epochs; {capsules_of(ours.report)}")
@@ -127,7 +127,7 @@ def sampled(bench: Bench) -> Iterator[Row]:
         yield Row("PyG, in memory", f"{peer:.0f} s: {peer / epoch:.1f}x", "at least 4x", peer >= 4 * epoch)
 
 
-def growth(bench: Bench) -> Iterator[Row]:
+def larger_graph(bench: Bench) -> Iterator[Row]:
     each = []
     for shape, scale in [("medium", 1), ("large", 0.5)]:
         store, imported = bench.imported(bench.generated(shape, scale), "--memory 1GiB")

@@ -21,7 +21,7 @@ from cell_targets import cells, lifted
 from compile_targets import compile_time
 from default_targets import defaults, leaks, rare
 from harness import HERE, MIB, SAGE, Bench, Report, Row, capsules_of
-from import_targets import csv, large, many
+from import_targets import csv, large_import, many
 from job_targets import gat, headline, shortcuts
 from loader_targets import loader, stock
 from method_targets import delayed, exact, methods, spills
@@ -29,7 +29,8 @@ from optimizer_targets import forecast, optimizers
 from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
-from speed_targets import ablation, accuracy, epoch_speed, growth, micro, sampled
+from scale_targets import billion, growth, hundredth, large, small_graphs, tight
+from speed_targets import ablation, accuracy, epoch_speed, larger_graph, micro, sampled
 from task_targets import edge_features, gin, tasks
 from transfer_targets import pretraining, shots
 
@@ -65,7 +66,7 @@ def pruned(bench: Bench) -> Iterator[Row]:
             peer, _ = mean_test(bench.pyg, store, f"{flags} --eval-fanout=-1,-1,-1", seeds)
             best = max(best, peer)
             yield Row("the same in PyG, scored exactly", f"{peer:.1f}%")
-        budget = bench.holding_a_tenth(store, flags)
+        budget = bench.holding(1 / 10, store, flags)
         score, report = mean_test(bench.train, store, f"{flags} --device-memory {budget}KiB", seeds)
         measured = f"{score:.1f}% ({capsules_of(report)})"
         yield Row(f"the same with `--device-memory {budget}KiB`", measured, "within 1 point of each", score >= best - 1)
@@ -153,13 +154,19 @@ GROUPS = {
         accuracy,
         ablation,
         sampled,
-        growth,
+        larger_graph,
         partitions,
         layouts,
         scaling,
-        large,
+        large_import,
         many,
         csv,
+        tight,
+        billion,
+        large,
+        growth,
+        small_graphs,
+        hundredth,
         tasks,
         gin,
         edge_features,
