@@ -18,6 +18,7 @@
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/methods/small_graphs/graph_columns.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/partition/spectral.hpp>
@@ -55,12 +56,12 @@ class Graphs final : public WholeGraphs {
     return {count, room(graph.nodes(), nodes), room(graph.edges(), edges)};
   }
 
-  std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& /*graph*/, OpenColumns& columns,
+  std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& /*graph*/, GraphColumns& columns,
                                                  NodeId example) const override {
     return columns.at(stored::graph_offsets).range(example);
   }
 
-  void read_inputs(OpenColumns& columns, const RowTable& features, NodeId example, Matrix<float> out) const override {
+  void read_inputs(GraphColumns& columns, const RowTable& features, NodeId example, Matrix<float> out) const override {
     const auto first = columns.at(stored::graph_offsets).at<std::uint64_t>(example);
     ColumnWindow& rows = columns.at(stored::features);
     std::vector<std::byte> bytes(features.row_bytes());

@@ -29,6 +29,7 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/methods/small_graphs/graph_columns.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
@@ -64,13 +65,13 @@ class Windows final : public WholeGraphs {
     return WholeGraphs::scoring_bytes(graph, stream_bytes) + 4 * graph.nodes() * (2 * task->width + 3) + stream_bytes;
   }
 
-  std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& graph, OpenColumns& /*columns*/,
+  std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& graph, GraphColumns& /*columns*/,
                                                  NodeId /*example*/) const override {
     return {0, graph.nodes()};
   }
 
   /// A gap repeats the value before it in the window, and with none it is the mean.
-  void read_inputs(OpenColumns& columns, const RowTable& /*features*/, NodeId example,
+  void read_inputs(GraphColumns& columns, const RowTable& /*features*/, NodeId example,
                    Matrix<float> out) const override {
     std::vector<float> values(out.rows, gap);
     for (std::size_t column = 0; column < input_width; ++column) {

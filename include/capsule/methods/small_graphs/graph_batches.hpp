@@ -7,10 +7,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <numeric>
 #include <span>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,9 +26,9 @@
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/methods/small_graphs/graph_columns.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/context.hpp>
-#include <capsule/storage/paged_file.hpp>
 
 namespace capsule::detail {
 
@@ -39,9 +37,6 @@ struct GraphsSize {
   std::size_t nodes = 0;
   std::size_t edges = 0;
 };
-
-/// The store's columns that are open, by name.
-using OpenColumns = std::map<std::string_view, ColumnWindow>;
 
 /// Examples of which each is a whole graph: one of a store's many, or its only one at some time.
 class WholeGraphs : public ScoredExamples {
@@ -59,10 +54,11 @@ class WholeGraphs : public ScoredExamples {
   [[nodiscard]] virtual std::size_t reading_bytes(const Graph& /*graph*/) const { return 0; }
 
   /// The first of its nodes, and how many.
-  virtual std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& graph, OpenColumns& columns,
+  virtual std::pair<std::uint64_t, std::size_t> nodes_of(const Graph& graph, GraphColumns& columns,
                                                          NodeId example) const = 0;
   /// Fills a row for each of those. `features` tells how the store's are decoded.
-  virtual void read_inputs(OpenColumns& columns, const RowTable& features, NodeId example, Matrix<float> out) const = 0;
+  virtual void read_inputs(GraphColumns& columns, const RowTable& features, NodeId example,
+                           Matrix<float> out) const = 0;
 
   Column inputs;
   std::size_t input_width;
@@ -72,7 +68,7 @@ class GraphBatches {
  public:
   /// The largest batches that the budgets hold in so many `buffers`. It throws if that is not the largest graph.
   GraphBatches(const HostSession& session, const WholeGraphs& examples, Demand demand, std::size_t buffers)
-      : graph_{session.graph}, examples_{&examples}, demand_{std::move(demand)} {
+      : graph_{session.graph}, examples_{&examples}, demand_{std::move(demand)}, columns_{graph_, wanted_columns()} {
     const auto size_for = [&](std::size_t graphs) { return examples.room_for(graph_, graphs); };
     const auto staging_bytes = [&](GraphsSize size) { return buffers * Arena::charge(4 * words_for(size)); };
     const auto on_device = [&](GraphsSize size) {
@@ -81,7 +77,7 @@ class GraphBatches {
     };
     const auto on_host = [&](GraphsSize size) {
       return session.on_host(on_device(size) - staging_bytes(size)) + staging_bytes(size) + demand_.host_bytes +
-             most_columns * page_bytes + 32 * size.graphs + examples.reading_bytes(graph_);
+             GraphColumns::least_bytes + 32 * size.graphs + examples.reading_bytes(graph_);
     };
     // Exact scoring reads such batches too, so room for it is left beside them.
     const auto scoring = [&](std::size_t memory) {
@@ -91,49 +87,31 @@ class GraphBatches {
                     [&](std::size_t memory) { return on_host(size_for(1)) + scoring(memory); });
 
     const std::size_t memory = session.context.budget.usable() - scoring(session.context.budget.usable());
+    // A step may come as several batches at little cost, but small graphs are slow to read without room for blocks.
+    const std::size_t spare = minus_or_zero(memory, on_host(size_for(1)));
+    const std::size_t for_columns = graph_.graphs() == 0 ? 0 : std::min(graph_.bytes(), spare / 3);
     const auto fit = [&](std::size_t graphs) {
-      return on_device(size_for(graphs)) <= session.device_room() && on_host(size_for(graphs)) <= memory;
+      return on_device(size_for(graphs)) <= session.device_room() && on_host(size_for(graphs)) + for_columns <= memory;
     };
     const std::size_t wanted = std::min(session.batch_size(), examples.most_in_batch(session));
     size_ = size_for(last_where(1, wanted, fit));
     limits_ = limits_for(size_);
     device_bytes_ = on_device(size_) + session.costs.fixed_bytes;
-    window_bytes_ = memory - on_host(size_);
+    columns_.set_memory(memory - on_host(size_));
   }
 
   [[nodiscard]] const BatchLimits& limits() const { return limits_; }
   [[nodiscard]] std::size_t most_examples() const { return size_.graphs; }
   [[nodiscard]] std::size_t device_bytes() const { return device_bytes_; }
   [[nodiscard]] std::size_t staging_words() const { return words_for(size_); }
-  [[nodiscard]] bool holds_store() const { return window_bytes_ >= graph_.bytes(); }
+  [[nodiscard]] GraphColumns& columns() { return columns_; }
 
-  /// What memory is left holds the columns: each whole if it can, the small ones first.
   void open(Context& context) {
-    if (!columns_.empty()) return;
-    std::vector<Column> wanted{stored::offsets, stored::sources, stored::train, stored::val, examples_->inputs};
-    for (const Column column :
-         {stored::graph_offsets, stored::labels, stored::targets, stored::weights, stored::strengths}) {
-      if (store_of(graph_).bundle.has(column)) wanted.push_back(column);
-    }
-    if (demand_.edge_width != 0) wanted.push_back(stored::edge_features);
-    std::ranges::sort(wanted, {}, [&](Column column) { return column_of(graph_, column).bytes; });
-    std::size_t left = window_bytes_;
-    OpenColumns opened;  // A failure must leave it closed.
-    for (const Column column : wanted) {
-      const Extent extent = open_column(graph_, column, context);
-      const std::size_t whole = round_up(extent.bytes, page_bytes);
-      const std::size_t bytes = whole <= left ? whole : std::min(left / most_columns, 1_MiB);
-      opened.emplace(column, ColumnWindow{extent, bytes});
-      left -= bytes;
-    }
+    if (columns_.is_open()) return;
     features_ = open_features(graph_, context);
     if (demand_.edge_width != 0) edge_features_ = open_edge_features(graph_, context);
-    columns_ = std::move(opened);
+    columns_.open(context);
   }
-
-  void close() { columns_.clear(); }
-
-  NodeId example_at(Split split, std::size_t place) { return columns_.at(stored::split(split)).at<NodeId>(place); }
 
   /// Builds a batch of as many of the examples `wanted` as fit, and returns how many that is.
   std::size_t gather(std::span<const NodeId> wanted, BatchBuilder& builder) {
@@ -170,14 +148,22 @@ class GraphBatches {
   }
 
  private:
-  static constexpr std::size_t most_columns = 11;
-
   struct Place {
     std::uint64_t first_node;
     std::size_t nodes;
     std::uint64_t first_edge;
     std::size_t edges;
   };
+
+  [[nodiscard]] std::vector<Column> wanted_columns() const {
+    std::vector<Column> wanted{stored::offsets, stored::sources, stored::train, stored::val, examples_->inputs};
+    for (const Column column :
+         {stored::graph_offsets, stored::labels, stored::targets, stored::weights, stored::strengths}) {
+      if (store_of(graph_).bundle.has(column)) wanted.push_back(column);
+    }
+    if (demand_.edge_width != 0) wanted.push_back(stored::edge_features);
+    return wanted;
+  }
 
   [[nodiscard]] std::size_t label_words() const {
     return demand_.labelled ? examples_->shape.label_words * examples_->rows_each(graph_) : 0;
@@ -268,8 +254,7 @@ class GraphBatches {
   GraphsSize size_;
   BatchLimits limits_;
   std::size_t device_bytes_ = 0;
-  std::size_t window_bytes_ = 0;
-  OpenColumns columns_;
+  GraphColumns columns_;
   RowTable features_;
   RowTable edge_features_;
   std::vector<Place> places_;

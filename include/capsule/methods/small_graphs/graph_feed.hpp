@@ -1,11 +1,15 @@
-// Feeds a trainer with small graphs, or with the windows of a series, shuffled anew each epoch.
+// Feeds a trainer with small graphs, or with the windows of a series, shuffled anew each epoch: one by one, or
+// by blocks where that saves reading. Each rank cuts its own share of the positions into groups.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include <capsule/core/arena.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
@@ -21,8 +25,11 @@
 #include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/load/staged_feed.hpp>
+#include <capsule/methods/small_graphs/block_shuffle.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
+#include <capsule/methods/small_graphs/graph_columns.hpp>
 #include <capsule/plan/plan.hpp>
+#include <capsule/storage/paged_file.hpp>
 
 namespace capsule::detail {
 
@@ -33,8 +40,8 @@ class GraphFeed final : public StagedFeed<D> {
       : StagedFeed<D>{session}, examples_{&examples}, batches_{session, examples, demand, batches_in_flight} {
     examples.require_some(session.graph);
     summary_.device_bytes = batches_.device_bytes();
-    const std::size_t each = session.graph.bytes() / session.graph.examples() * examples.reads_an_epoch();
-    summary_.bytes_per_epoch = batches_.holds_store() ? 0 : each * session.graph.size(Split::train);
+    reading_ = batches_.columns().plan_epochs(session, examples.reads_an_epoch());
+    summary_.bytes_per_epoch = reading_.bytes;
   }
   ~GraphFeed() override { this->stop(); }
 
@@ -45,16 +52,21 @@ class GraphFeed final : public StagedFeed<D> {
     return StagedFeed<D>::validation_examples() * examples_->rows_each(this->session().graph);
   }
 
+  /// From a few reads of the size that an epoch makes.
   [[nodiscard]] double time_reading() const override {
-    if (batches_.holds_store()) return 0;
+    if (reading_.bytes == 0) return 0;
     Session<D>& session = this->session();
-    ColumnWindow features{open_column(session.graph, examples_->inputs, session.context), page_bytes};
+    const Extent inputs = open_column(session.graph, examples_->inputs, session.context);
+    const std::size_t pages = divide_up(inputs.bytes, page_bytes);
+    const std::size_t usual = std::min(reading_.bytes / reading_.requests, session.context.stream_bytes());
+    const std::size_t at_once = std::clamp<std::size_t>(usual / page_bytes, 1, pages);
+    const Buffer<std::byte> buffer = session.context.arena.template allocate<std::byte>(at_once * page_bytes);
     constexpr std::size_t trials = 64;
-    constexpr double reads_a_graph = 5;
-    const std::size_t bytes = column_of(session.graph, examples_->inputs).bytes;
     const Stopwatch watch;
-    for (std::size_t trial = 0; trial < trials; ++trial) features.at<std::byte>(Random{}[trial].bits() % bytes);
-    return watch.seconds() / trials * reads_a_graph * static_cast<double>(session.graph.size(Split::train));
+    for (std::size_t trial = 0; trial < trials; ++trial)
+      inputs.file.read(Random{}[trial].bits() % (pages - at_once + 1) * page_bytes, buffer.first(buffer.size()));
+    return watch.seconds() * static_cast<double>(reading_.bytes) /
+           static_cast<double>(trials * buffer.size() * session.ranks.size());
   }
 
  private:
@@ -62,21 +74,22 @@ class GraphFeed final : public StagedFeed<D> {
     batches_.open(this->session().context);
     return batches_.staging_words();
   }
-  void close() override { batches_.close(); }
+  void close() override {
+    batches_.columns().close();
+    held_.reset();
+  }
 
   void walk(Split split, std::size_t epoch, std::size_t first_step, Emit<Delivery<D>>& emit) override {
     Session<D>& session = this->session();
     const Shard shard = session.shard(split);
     const std::size_t steps = shard.steps();
-    const Permutation shuffle{session.graph.size(split), Random{session.options.seed, Purpose::shuffle}[epoch]};
     std::vector<NodeId> wanted;
     for (std::size_t done = shard.begin_of(minus_or_zero(first_step, epoch * steps)); done < shard.end();) {
       const std::size_t step = shard.step_at(done);
       const std::size_t step_end = shard.end_of(step);
       Delivery<D> delivery = this->pack(split, epoch, emit, [&](BatchBuilder& builder) {
         wanted.resize(std::min(step_end - done, batches_.most_examples()));
-        for (std::size_t i = 0; i < wanted.size(); ++i)
-          wanted[i] = batches_.example_at(split, split == Split::train ? shuffle(done + i) : done + i);
+        choose(split, epoch, done, wanted);
         done += batches_.gather(wanted, builder);
       });
       Batch& batch = delivery.batch;
@@ -87,8 +100,35 @@ class GraphFeed final : public StagedFeed<D> {
     }
   }
 
+  /// The examples from position `first` on. It stops short at the end of a group.
+  void choose(Split split, std::size_t epoch, std::size_t first, std::vector<NodeId>& wanted) {
+    Session<D>& session = this->session();
+    const Random random = Random{session.options.seed, Purpose::shuffle}[epoch];
+    const std::size_t count = session.graph.size(split);
+    ColumnWindow& members = batches_.columns().at(stored::split(split));
+    if (split != Split::train) return members.read(first, std::span{wanted});
+    if (reading_.strata == 0) {
+      const Permutation shuffle{count, random};
+      for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = members.at<NodeId>(shuffle(first + i));
+      return;
+    }
+    const Shard shard = session.shard(split);
+    const std::size_t begin = first - (first - shard.begin()) % reading_.group_size;
+    const Interval group{begin, std::min(begin + reading_.group_size, shard.end())};
+    const BlockShuffle shuffle{count, reading_.strata, random};
+    if (held_ != std::pair{epoch, begin}) {
+      held_.reset();  // In case a read fails.
+      batches_.columns().hold(shuffle.blocks_of(group));
+      held_ = {epoch, begin};
+    }
+    wanted.resize(std::min(wanted.size(), group.end - first));
+    for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = members.at<NodeId>(shuffle.at(group, first + i));
+  }
+
   const WholeGraphs* examples_;
   GraphBatches batches_;
+  EpochReading reading_;
+  std::optional<std::pair<std::size_t, std::size_t>> held_;  // The epoch and first position of the group in memory.
   PlanSummary summary_;
 };
 
