@@ -90,6 +90,7 @@ struct TrainArguments {
   float warmup = 0;
   std::size_t epochs = 20;  // Unless it is given, the least that the library chooses.
   bool resume = false;
+  bool dry_run = false;
   bool force = false;
   double checkpoint_seconds = 10;
   MachineArguments machine{};

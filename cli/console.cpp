@@ -34,12 +34,6 @@ void put(std::FILE* stream, std::string_view text) {
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stream));
 }
 
-std::string format_duration(double seconds) {
-  const auto whole = static_cast<std::uint64_t>(std::ceil(seconds));
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
 std::string format_rate(double rate, std::string_view unit) {
   if (unit == "bytes") return capsule::format_size(static_cast<std::size_t>(rate)) + "/s";
   if (rate >= 1e6) return fmt::format("{:.1f}M {}/s", rate / 1e6, unit);
@@ -85,6 +79,12 @@ struct ForPrograms {
 };
 
 }  // namespace
+
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<std::uint64_t>(std::ceil(seconds));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
 
 Console::Console(bool json, Caller caller) : json_{json}, caller_{caller}, terminal_{::isatty(STDERR_FILENO) != 0} {
   ::sem_init(&signalled, 0, 0);

@@ -28,6 +28,9 @@ using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::st
 /// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
 using Report = std::vector<std::pair<std::string, Figure>>;
 
+/// As 1:05, or 2:01:05.
+std::string format_duration(double seconds);
+
 class Console {
  public:
   /// From here on, the first Ctrl-C or SIGTERM stops the work cleanly, and the second ends the process.

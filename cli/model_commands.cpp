@@ -127,6 +127,20 @@ Report describe(const Trainer& trainer, const capsule::PlanSummary& plan, const 
           {"prepare_seconds", plan.prepare_seconds}};
 }
 
+/// Says it at once, since planning takes a while.
+Report tell(const capsule::JobPreview& job, std::size_t epochs, Console& console) {
+  console.say(
+      fmt::format("expect about {} for {} epoch{}, scores and predictions, and up to {} of disk; --disk {} would do",
+                  format_duration(job.seconds), epochs, epochs == 1 ? "" : "s", capsule::format_size(job.disk_bytes),
+                  capsule::format_size(job.least_disk_bytes)));
+  return {{"expected_planning_seconds", job.planning_seconds},
+          {"expected_scoring_seconds", job.scoring_seconds},
+          {"expected_job_seconds", job.seconds},
+          {"expected_disk_bytes", job.disk_bytes},
+          {"least_disk_bytes", job.least_disk_bytes},
+          {"disk_limit_bytes", job.disk_limit}};
+}
+
 void check_layout_log(const TrainArguments& arguments, const Ranks& ranks) {
   const capsule::Options& options = arguments.machine.options;
   if (!arguments.force && ranks.is_first())
@@ -154,6 +168,18 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   const capsule::Graph graph = capsule::open(arguments.store, storage_named(arguments.machine.storage));
   check_layout_log(arguments, ranks);
   Trainer trainer = make_trainer(graph, suited_to(graph, arguments, console), ranks, console);
+  const std::optional<capsule::JobPreview> job = trainer.preview(arguments.epochs);
+  Report expected = job ? tell(*job, arguments.epochs, console) : Report{};
+  if (arguments.dry_run) {
+    if (!job)
+      throw capsule::Error{"only the capsule method knows its sizes before it has cut the graph",
+                           "leave out --dry-run"};
+    expected.insert(expected.begin(), {{"capsules", job->capsules},
+                                       {"capsule_nodes", job->capsule_nodes},
+                                       {"preaggregated", job->preaggregated},
+                                       {"expected_epoch_seconds", job->epoch_seconds}});
+    return expected;
+  }
   const capsule::PlanSummary plan = trainer.plan(arguments.epochs);
   const capsule::EpochEstimate estimate = trainer.estimate(arguments.epochs);
   const auto moved = [](const capsule::Traffic& traffic) { return traffic.bytes_read + traffic.bytes_written; };
@@ -171,6 +197,7 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
                  {"planning_bytes_moved", moved(plan.planning_traffic)},
                  {"preaggregation_bytes_moved", moved(plan.preaggregation_traffic)},
                  {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  std::ranges::copy(expected, std::back_inserter(report));
   std::vector<std::string> tables;
   tables.reserve(plan.tables.size());
   for (const capsule::TablePlace& table : plan.tables) tables.push_back(table.name + ": " + place_of(table));
@@ -179,6 +206,7 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
 }
 
 Report run_train(const TrainArguments& given, Console& console) {
+  if (given.dry_run) return run_plan(given, console);
   Ranks ranks{given.machine.options.communicator};
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
   TrainArguments arguments = suited_to(graph, given, console);
@@ -334,8 +362,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   if (is_on_cells(trained.model) && fingerprint_of(graph) != notes.at("fingerprint")) {
     // Batches as large as the run's, however many training nodes there are.
     chosen.batch_size = graph.nodes();
-    chosen.capsules = std::min(capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes"))),
-                               capsule::detail::most_capsules);
+    chosen.capsules = capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes")));
   }
 
   capsule::PredictOptions options{.embeddings = arguments.embeddings};

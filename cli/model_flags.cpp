@@ -164,7 +164,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
              "Which neighbours are kept");
   add_choice(command, "--order", train.order, {"hamiltonian", "greedy", "sequential", "random"}, "The order of visits");
   add_count(command, "--capsules", options.capsules,
-            "At least this many capsules; about as many parts or cluster steps", capsule::detail::most_capsules);
+            "At least this many capsules; about as many parts or cluster steps");
   add_count(command, "--mix", options.mix, "Clusters in each; default: 32, or enough that a capsule's step sees 256");
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
@@ -199,6 +199,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_flag("--allow-heavy-pruning", options.allow_heavy_pruning,
                    "Run in a budget that is too small to train well");
   add_force_flag(command, train.force);
+  command.add_flag("--dry-run", train.dry_run, "Tell the time and disk of the whole job, and write nothing");
   command.add_flag("--resume", train.resume, "Go on from RUN's checkpoint, or start if it has none");
   command.add_option("--checkpoint-seconds", train.checkpoint_seconds, "The least time between checkpoints")
       ->capture_default_str();
@@ -211,7 +212,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->excludes(keep_best);
   add_machine_flags(command, train.machine);
   add_size(command, "--disk", options.disk,
-           "The most that plans, packs and tables take; scoring needs more for a while");
+           "The most that the cache and scratch files take; default: 4 times the store");
   command.callback([&command, &train] {
     for (const CLI::Option* const option : command.get_options()) {
       if (option->count() != 0) train.given.insert(option->get_name());

@@ -8,45 +8,15 @@
 
 #include <doctest/doctest.h>
 
-#include <capsule/infer/first_hop.hpp>
+#include <capsule/infer/sliced_table.hpp>
 
 #include "support/dense.hpp"
-#include "support/stores.hpp"
+#include "support/streaming.hpp"
 
 namespace capsule::test {
 namespace {
 
 using namespace detail;
-
-struct Streaming : Stored {
-  Streaming(const GraphRecipe& recipe, std::size_t memory) : Stored{recipe}, context{{memory, false}, 2} {
-    context.scratch = folder.path();
-  }
-
-  [[nodiscard]] std::vector<NodeId> some_nodes(double share, std::uint64_t seed) const {
-    Dice dice{seed};
-    std::vector<NodeId> nodes;
-    for (NodeId node = 0; node < data.nodes; ++node) {
-      if (dice.chance(share) || node == data.hub()) nodes.push_back(node);
-    }
-    return nodes;
-  }
-
-  [[nodiscard]] NodeSet set_of(std::span<const NodeId> nodes) const {
-    NodeSet set{context.arena, data.nodes};
-    for (const NodeId node : nodes) set.insert(node);
-    set.count();
-    return set;
-  }
-
-  Order order_for(std::span<const NodeId> nodes) {
-    Appender list{PagedFile::scratch(context)};
-    list.append(nodes);
-    return {list.finish(), PagedFile::scratch(context)};
-  }
-
-  Context context;
-};
 
 TEST_CASE("a node set ranks and walks its members") {
   for (const std::size_t nodes : {1U, 63U, 64U, 65U, 1000U}) {
@@ -62,55 +32,13 @@ TEST_CASE("a node set ranks and walks its members") {
   }
 }
 
-TEST_CASE_TEMPLATE("a streamed hop equals the formula by every route, with a hub that outgrows the memory", D, Cpu,
-                   CpuDouble) {
-  Streaming fixture{{.nodes = 6000, .degree = 3, .width = 5, .hub_degree = 5000}, 1_MiB};
-  const Buffer<std::uint32_t> degrees = load_degrees(fixture.graph, fixture.context);
-  const std::vector<SlicedTable> tables{open_features(fixture.graph, fixture.context)};
-  const NodeSet all = fixture.set_of(fixture.some_nodes(1, 1));
-  const std::size_t least =
-      StreamedHop<D>::least(PlainHop{aggregate_hop(Aggregation::gcn, 5)}, 6000, fixture.context.stream_bytes()).host;
-  D device{fixture.context};
-  for (const Aggregation how : {Aggregation::sum, Aggregation::mean, Aggregation::gcn}) {
-    const Dense expected = propagate(fixture.data, features_of(fixture.data), how);
-    std::vector<float> first;
-    for (const SourceRoute route : {SourceRoute::resident, SourceRoute::block_scans, SourceRoute::spilled_messages}) {
-      for (const auto& [share, memory] : {std::pair{0.02, least}, {1.0, least + 40_KiB}, {1.0, 800_KiB}}) {
-        CAPTURE(memory);
-        const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
-        const NodeSet set = fixture.set_of(targets);
-        const auto others =
-            fixture.context.arena.reserve(round_down(fixture.context.arena.available() - memory, page_bytes), 1);
-        StreamedHop<D> hop{device,
-                           fixture.context,
-                           aggregate_hop(how, 5),
-                           {&fixture.graph, tables, &set, &all, degrees.span(), route},
-                           nullptr,
-                           {memory, unlimited}};
-        std::vector<float> found(targets.size() * 5);
-        const Matrix<float> out{found.data(), targets.size(), 5};
-        for (std::size_t done = 0; done < out.rows; done += 37)
-          hop.read(out.row_range(done, std::min(37UL, out.rows - done)));
-        CHECK(mismatch(found, rows_of(expected, targets)) < 1e-5);
-        if (share == 1) CHECK(found == (first.empty() ? first = found : first));  // No size or route changes a bit.
-      }
-    }
-  }
-}
-
-TEST_CASE("a first hop whose table does not fit goes by slices, and equals the formula") {
-  Streaming fixture{{.nodes = 16000, .degree = 40, .width = 100, .hub_degree = 9000}, 8_MiB};
-  for (const auto& [how, share] : {std::pair{Aggregation::mean, 1.0}, {Aggregation::gcn, 0.6}}) {
-    const std::vector<NodeId> targets = fixture.some_nodes(share, 1);
-    bool sliced = false;
-    Context context{{6_MiB, false}, 2, {.progress = [&](const Progress& now) { sliced |= now.task == "aggregating"; }}};
-    context.scratch = fixture.folder.path();
-    const Extent rows = write_hop(fixture.graph, how, open_features(fixture.graph, context), fixture.set_of(targets),
-                                  PagedFile::scratch(context));
-    std::vector<float> found(targets.size() * 100);
-    Scanner{rows}.read(std::span{found});
-    CHECK(sliced);
-    CHECK(mismatch(found, rows_of(propagate(fixture.data, features_of(fixture.data), how), targets)) < 1e-5);
+TEST_CASE("degrees take a byte a node, and are right where every node is a hub or few are") {
+  for (const std::size_t degree : {3U, 190U, 400U}) {
+    Streaming fixture{{.nodes = 700, .degree = degree, .width = 1, .hub_degree = 650}, 1_MiB};
+    const std::size_t free = fixture.context.arena.available();
+    const Degrees degrees{fixture.graph, fixture.context};
+    CHECK(free - fixture.context.arena.available() <= Degrees::bytes_for(fixture.graph));
+    for (NodeId node = 0; node < 700; ++node) REQUIRE(degrees[node] == fixture.data.degree(node));
   }
 }
 
@@ -118,7 +46,7 @@ TEST_CASE("any columns of a sliced table are read back, for few rows or many") {
   Streaming fixture{{.nodes = 3000, .degree = 0, .width = 23}, 16_MiB};
   const auto held = std::make_shared<NodeSet>(fixture.set_of(fixture.some_nodes(1, 1)));
   for (const bool in_memory : {false, true}) {
-    TableWriter writer{std::array{8UL, 3UL, 12UL}, held, in_memory, fixture.context};
+    TableWriter writer{std::array{8UL, 3UL, 12UL}, held, in_memory, fixture.context, 64_KiB};
     writer.append({fixture.data.features.data(), 3000, 23});
     const SlicedTable table = writer.finish();
     for (const auto& [first, count] : {std::pair{0UL, 23UL}, {8UL, 3UL}, {5UL, 9UL}, {22UL, 1UL}}) {
@@ -157,8 +85,8 @@ TEST_CASE("one scan delivers each order its rows or its neighbour lists, in any 
       rows.push_back(fixture.order_for(nodes));
       lists.push_back(fixture.order_for(nodes));
     }
-    deliver_rows(open_features(fixture.graph, fixture.context), rows, fixture.data.nodes, "");
-    deliver_neighbours(fixture.graph, load_degrees(fixture.graph, fixture.context).span(), lists, fixture.context);
+    deliver_rows(open_features(fixture.graph, fixture.context), rows, "");
+    deliver_neighbours(fixture.graph, Degrees{fixture.graph, fixture.context}, lists, fixture.context);
 
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       const std::vector<double> features = rows_of(features_of(fixture.data), wanted[i]);
@@ -168,6 +96,35 @@ TEST_CASE("one scan delivers each order its rows or its neighbour lists, in any 
       CHECK(std::ranges::equal(load<NodeId>({lists[i].file, 0, 4 * sources.size()}), sources));
     }
   }
+}
+
+TEST_CASE("a sample of a long list has the entries that its ranks name, and each place equally often") {
+  Streaming fixture{{.nodes = 9000, .degree = 2, .width = 1, .hub_degree = 8000}, 1_MiB};
+  const NodeId hub = fixture.data.hub();
+  const std::vector<NodeId>& whole = fixture.data.neighbours[hub];
+  const auto degree = static_cast<std::uint32_t>(whole.size());
+  constexpr std::uint32_t most = 2000;
+  constexpr std::size_t readers = 200;
+  std::vector<Order> orders;
+  for (std::size_t i = 0; i < readers; ++i) {
+    orders.push_back(i == 0 ? fixture.order_for(std::array{hub}) : orders.front());
+    orders.back().offset = i * round_up(4UL * most, page_bytes);
+    orders.back().sample = {most, Random{}[i]};
+  }
+  deliver_neighbours(fixture.graph, Degrees{fixture.graph, fixture.context}, orders, fixture.context);
+  std::vector<double> times(degree);
+  for (const Order& order : orders) {
+    std::vector<NodeId> expected;
+    for (std::size_t index = 0; index < most; ++index) {
+      const std::uint32_t rank = order.sample.rank(hub, degree, index);
+      expected.push_back(whole.at(rank));
+      ++times[rank];
+    }
+    REQUIRE(std::ranges::equal(load<NodeId>({order.file, order.offset, 4UL * most}), expected));
+  }
+  const double mean = static_cast<double>(readers * most) / degree;
+  CHECK(std::ranges::min(times) > mean / 2);
+  CHECK(std::ranges::max(times) < mean * 3 / 2);
 }
 
 }  // namespace

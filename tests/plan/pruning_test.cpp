@@ -35,9 +35,9 @@ struct OneHop : Stored {
   std::map<NodeId, Member> grow(const AnyPruner& pruner, std::uint64_t seed, Losses& losses) {
     spec.seed = seed;
     losses = {.frontier = static_cast<double>(seeds.size()), .importance = static_cast<double>(seeds.size())};
-    Growth growth{spec, pruner, cells, context.arena};
+    Growth growth{spec, pruner, data.nodes, cells, context.arena};
     std::map<NodeId, Member> kept;
-    for (const Member& member : growth.grow({seeds, lists, degrees.span()}, 1, 0, losses)) kept[member.node] = member;
+    for (const Member& member : growth.grow({seeds, lists, &degrees}, 1, 0, losses)) kept[member.node] = member;
     return kept;
   }
 
@@ -45,9 +45,24 @@ struct OneHop : Stored {
   PlanSpec spec;
   std::vector<Member> seeds;
   Extent lists;
-  Buffer<std::uint32_t> degrees = load_degrees(graph, context);
-  std::vector<float> cells = std::vector<float>(data.nodes);
+  Degrees degrees{graph, context};
+  std::size_t cells = data.nodes;
 };
+
+TEST_CASE("growth in windows of the nodes keeps the same members, with the same weights") {
+  for (const AnyPruner& pruner : {AnyPruner{}, AnyPruner{UnbiasedPruner{}}}) {
+    OneHop hop{100, 10};
+    Losses whole;
+    const auto expected = hop.grow(pruner, 1, whole);
+    hop.cells = 77;
+    Losses windowed;
+    const auto found = hop.grow(pruner, 1, windowed);
+    CHECK(std::ranges::equal(found, expected, [](const auto& a, const auto& b) {
+      return a.first == b.first && a.second.importance == b.second.importance && a.second.weight == b.second.weight;
+    }));
+    CHECK(windowed.variance == doctest::Approx(whole.variance));
+  }
+}
 
 TEST_CASE("a pruner keeps the seeds and the highest scores, and importance is the chance of being drawn") {
   OneHop hop{100, 10};

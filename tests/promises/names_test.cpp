@@ -396,6 +396,10 @@ TEST_CASE("promised: a trainer") {
       (!plan.preaggregated && !plan.cached && plan.validation_capsules < 9 && plan.bytes_per_epoch < plan.disk_bytes));
   CHECK((plan.device_bytes > 0 && plan.prepare_seconds > 0 &&
          plan.planning_traffic.bytes_read > plan.preaggregation_traffic.bytes_read));
+  const JobPreview job = trainer.preview(2).value_or(JobPreview{});
+  CHECK(job.seconds == doctest::Approx(job.planning_seconds + 2 * job.epoch_seconds + job.scoring_seconds));
+  CHECK(job.least_disk_bytes <= job.disk_bytes);
+  CHECK(job.disk_limit != 0);
   const EpochEstimate estimate = trainer.estimate(2);
   CHECK(estimate.compute_seconds + estimate.read_seconds > 0);
 

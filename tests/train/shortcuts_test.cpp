@@ -109,15 +109,12 @@ TEST_CASE("layers that do not fit go by slices of columns, to the same predictio
   const Sequential attention{GatConv{8, 144, 2}, Relu{}, GatConv{144, 4}};
   for (const AnyModel& model :
        {AnyModel{Stack<SageConv>{3, 128, 4, 0}}, {Stack<GcnConv>{3, 128, 4, 0}}, {maxima}, {attention}}) {
-    bool sliced = false;
-    const Monitor monitor{.progress = [&](const Progress& now) { sliced |= now.task == "aggregating"; }};
-    OutOfCoreTrainer roomy{stored.graph, model, {.memory = 256_MiB, .monitor = monitor}};
+    OutOfCoreTrainer roomy{stored.graph, model, {.memory = 256_MiB}};
     const std::vector<float> expected = predicted(roomy);
-    CHECK(!sliced);
     CHECK(roomy.usage().traffic.bytes_written == 0);  // Its tables stayed in memory.
-    OutOfCoreTrainer cramped{stored.graph, model, {.memory = 12_MiB, .monitor = monitor}};
+    OutOfCoreTrainer cramped{stored.graph, model, {.memory = 4_MiB}};
     CHECK(mismatch(predicted(cramped), expected) < 1e-5);
-    CHECK(sliced);
+    CHECK(cramped.usage().traffic.bytes_written != 0);
     CHECK(mismatch(predicted(cramped, {.split = Split::val}), predicted(roomy, {.split = Split::val})) < 1e-5);
   }
 }

@@ -22,7 +22,8 @@ enum class Purpose : std::uint8_t {
   negatives,
   coarsen,
   mix,
-  shots
+  shots,
+  cut
 };
 
 class Random {

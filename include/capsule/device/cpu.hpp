@@ -182,6 +182,23 @@ class BasicCpu {
     });
   }
 
+  /// out[targets[i]] += source[sources[i]], in order. The targets ascend. A device need not have this one.
+  void add_pairs(std::span<const std::uint32_t> targets, std::span<const std::uint32_t> sources, Matrix<const T> source,
+                 Matrix<T> out) const {
+    const auto start_of_row = [&](std::size_t pair) {
+      if (pair == targets.size()) return pair;
+      return static_cast<std::size_t>(std::ranges::lower_bound(targets, targets[pair]) - targets.begin());
+    };
+    pool_->run_ranges(
+        targets.size(), std::max<std::size_t>(4 * rows_per_task(out.columns), 512),
+        [&](std::size_t begin, std::size_t end) {
+          vectorised(unit_, [&, first = start_of_row(begin), last = start_of_row(end)](auto bytes) {
+            PairKernel<T>{targets.data(), sources.data(), source, out}.template pairs<decltype(bytes)::value>(first,
+                                                                                                              last);
+          });
+        });
+  }
+
  private:
   struct Part {
     std::size_t begin;

@@ -68,33 +68,39 @@ class ExampleRoute {
   }
 
   /// The least that inference takes for this recording or its embeddings, beside the weights.
-  virtual void add_needs(const Program& recording, const Graph& graph, Demand& demand) const {
+  virtual void add_needs(const Program& recording, const HostSession& session, Demand& demand) const {
+    const Graph& graph = session.graph;
     std::vector<Program> programs;
     for (const Program& variant : {recording, up_to_embedding(recording)}) {
       programs.push_back(compile(narrow_first(variant)));
       programs.push_back(compile(narrow_first(fold_first_hop(variant))));
     }
     for (const Program& program : programs)
-      demand.other_device_bytes = std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program));
-    demand.other_host_bytes = [programs, nodes = graph.nodes(),
+      demand.other_device_bytes =
+          std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program, graph.nodes()));
+    demand.other_disk_bytes =
+        Inference<D>::least_disk_bytes(programs.front(), graph, session.ranks, session.context.arena.limit());
+    demand.other_host_bytes = [programs, graph, ranks = &session.ranks,
                                besides = demand.other_host_bytes](std::size_t stream_bytes) {
       std::size_t bytes = 0;
       for (const Program& program : programs)
-        bytes = std::max(bytes, Inference<D>::smallest_host_bytes(program, nodes, stream_bytes));
+        bytes = std::max(bytes, Inference<D>::smallest_host_bytes(program, graph, *ranks, stream_bytes));
       return bytes + besides(stream_bytes);
     };
   }
 
-  /// `resting` is what is held besides.
+  /// Each rank gets a share of the targets. `resting` is what is held besides.
   virtual void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
                      const Targets& targets, const ResultSink& sink) const {
     const std::size_t device_bytes = session.device_room() - resting.device_bytes;
     for (const Program& variant : {fold_first_hop(recording), recording}) {
       const Program program = compile(variant);
       const auto inputs = open_inputs(program, session);
-      if (!inputs) continue;
+      if (!session.ranks.all(inputs.has_value()) || !inputs) continue;
       const bool few = targets->size() <= std::max<std::size_t>(session.graph.nodes() / 1000, 16);
-      if (few && Neighbourhood<D>{session, program}.infer(*targets, *inputs, parameters, device_bytes, sink)) return;
+      if (few && session.ranks.all(!session.ranks.is_first() || Neighbourhood<D>{session, program}.infer(
+                                                                    *targets, *inputs, parameters, device_bytes, sink)))
+        return;
       session.cache.prepare();
       const Program narrowed = compile(narrow_first(variant));
       return Inference<D>{session, narrowed, *inputs, parameters, device_bytes}.run(targets, sink);
@@ -132,10 +138,11 @@ class WholeGraphRoute final : public ExampleRoute<D> {
   }
 
   /// It takes no more than training.
-  void add_needs(const Program& /*recording*/, const Graph& /*graph*/, Demand& /*demand*/) const override {}
+  void add_needs(const Program& /*recording*/, const HostSession& /*session*/, Demand& /*demand*/) const override {}
 
   void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
-             const Targets& targets, const ResultSink& sink) const override {
+             const Targets& all, const ResultSink& sink) const override {
+    const Targets targets = own_share(session, all);
     const Program program = compile(recording);
     const std::size_t width = program.output_width();
     Demand demand = demand_of(program, session.graph, resting);

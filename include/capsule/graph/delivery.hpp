@@ -5,16 +5,46 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/narrow_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+/// What a reader gets of a neighbour list: all, or of a longer one `most`, evenly spaced from a random start.
+struct ListSample {
+  std::uint32_t most = std::numeric_limits<std::uint32_t>::max();
+  Random starts{};
+
+  [[nodiscard]] std::uint32_t length(std::uint32_t degree) const { return std::min(degree, most); }
+
+  /// Where its entry number `index` lies in the whole list. Each place is as likely to be among them.
+  [[nodiscard]] std::uint32_t rank(NodeId node, std::uint32_t degree, std::uint64_t index) const {
+    return static_cast<std::uint32_t>(degree <= most ? index : (index * degree + starts[node].below(degree)) / most);
+  }
+
+  /// Writes what it takes of a `piece` of a list: its words from number `first` on, of which an edge has `words`.
+  void take(NodeId node, std::uint32_t degree, std::span<const std::uint32_t> piece, std::size_t first,
+            std::size_t words, Appender& out) const {
+    if (degree <= most) return out.append(piece);
+    const std::uint64_t start = starts[node].below(degree);
+    for (std::uint64_t index = minus_or_zero(first / words * most, start) / degree; index < most; ++index) {
+      const std::size_t begin = (index * degree + start) / most * words;
+      if (begin >= first + piece.size()) break;
+      for (std::size_t word = std::max(begin, first); word < std::min(begin + words, first + piece.size()); ++word)
+        out.push(piece[word - first]);
+    }
+  }
+};
 
 /// An ascending list of nodes on disk, and where what they ask for is to be written.
 struct Order {
@@ -22,6 +52,7 @@ struct Order {
   PagedFile file;
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
+  ListSample sample{};
 };
 
 /// Serves many orders from one scan of some source, in which they advance side by side.
@@ -29,10 +60,14 @@ class OrderDesk {
  public:
   static constexpr std::size_t smallest_bytes = 2 * page_bytes;
 
-  /// Takes from `orders` as many as the free memory serves well; the rest need another scan.
-  OrderDesk(std::span<const Order>& orders, const Arena& arena) {
+  /// Takes from `orders` as many as the free memory serves well; the rest need another scan. Short writes are slow, so
+  /// it stops early once the scan is a small part of what it moves.
+  OrderDesk(std::span<const Order>& orders, std::uint64_t scan_bytes, const Arena& arena) {
     const std::size_t memory = arena.available();
-    const std::size_t count = std::clamp<std::size_t>(memory / 32_KiB, 1, orders.size());
+    std::size_t count = 1;
+    for (std::uint64_t bytes = orders.front().bytes;
+         count < std::min(orders.size(), memory / (bytes < 2 * scan_bytes ? 32_KiB : 320_KiB)); ++count)
+      bytes += orders[count].bytes;
     const std::size_t each = std::min(memory / count, 2_MiB);
     const std::size_t list_bytes = whole_pages(each / 8);
     const auto out_bytes = [&](const Order& order) {
@@ -46,19 +81,18 @@ class OrderDesk {
     StreamBuffers buffers{arena, total};
     customers_.reserve(count);
     for (const Order& order : orders.first(count))
-      customers_.push_back(
-          {Scanner{order.nodes, list_bytes}, Appender{order.file, order.offset, buffers.take(out_bytes(order))}});
+      customers_.push_back({&order, Scanner{order.nodes, list_bytes},
+                            Appender{order.file, order.offset, buffers.take(out_bytes(order))}});
     orders = orders.subspan(count);
   }
 
-  /// Calls `serve(node, out)` for each ordered node below `end`. One that it returns false for is offered again.
+  /// Calls `serve(order, node, out)` for each order's next nodes, until it returns false. That one is offered again.
   template <class Serve>
-  void serve_below(std::uint64_t end, ThreadPool& pool, const Serve& serve) {
+  void serve(ThreadPool& pool, const Serve& serve) {
     pool.run(customers_.size(), [&](std::size_t index) {
       Customer& customer = customers_[index];
       while (!customer.waiting.empty() || !(customer.waiting = customer.list.next<NodeId>()).empty()) {
-        const NodeId node = customer.waiting.front();
-        if (node >= end || !serve(node, customer.out)) break;
+        if (!serve(*customer.order, customer.waiting.front(), customer.out)) break;
         customer.waiting = customer.waiting.subspan(1);
       }
     });
@@ -70,6 +104,7 @@ class OrderDesk {
 
  private:
   struct Customer {
+    const Order* order;
     Scanner list;
     Appender out;
     std::span<const NodeId> waiting{};
@@ -78,22 +113,27 @@ class OrderDesk {
   std::vector<Customer> customers_;
 };
 
-/// Writes each order's rows one after another. One scan of the table serves all the orders that memory allows.
-inline void deliver_rows(const RowTable& table, std::span<const Order> orders, std::size_t nodes,
-                         std::string_view task) {
+/// Writes each order's rows one after another, as they are stored or `narrow`. One scan of the table serves all the
+/// orders that memory allows.
+inline void deliver_rows(const RowTable& table, std::span<const Order> orders, std::string_view task,
+                         bool narrow = false) {
   Context& context = table.context();
   const std::size_t window_rows = divide_up(context.stream_bytes(), table.row_bytes());
   const Buffer<std::byte> window = context.arena.allocate<std::byte>(window_rows * table.row_bytes());
   while (!orders.empty()) {
     Scanner rows{table.extent};
-    OrderDesk desk{orders, context.arena};
+    OrderDesk desk{orders, table.extent.bytes, context.arena};
     for (std::size_t first = 0; first < table.rows(); first += window_rows) {
       const std::size_t last = std::min(table.rows(), first + window_rows);
       rows.read(window.first((last - first) * table.row_bytes()));
-      const std::size_t end =
-          first_where(0, nodes, [&](std::size_t node) { return table.position(static_cast<NodeId>(node)) >= last; });
-      desk.serve_below(end, context.pool, [&](NodeId node, Appender& out) {
-        out.append(window.span().subspan((table.position(node) - first) * table.row_bytes(), table.row_bytes()));
+      const auto row_at = [&](std::size_t row) { return &window[row * table.row_bytes()]; };
+      context.pool.run_ranges(narrow ? last - first : 0, 256, [&](std::size_t begin, std::size_t end) {
+        for (std::size_t row = begin; row < end; ++row) narrow_row(table, row_at(row), row_at(row));
+      });
+      desk.serve(context.pool, [&](const Order& /*order*/, NodeId node, Appender& out) {
+        const std::size_t row = table.position(node);
+        if (row >= last) return false;
+        out.append(std::span{row_at(row - first), table.row_bytes() / (narrow ? 2 : 1)});
         return true;
       });
       context.report({task, "rows", last, table.rows()});
@@ -104,13 +144,13 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
 
 /// Likewise for neighbour lists, or for another `column` that has a row of words for each edge. A list that runs past
 /// the end of a window goes on in the next.
-inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t> degrees,
-                               std::span<const Order> orders, Context& context, Column column = stored::sources) {
+inline void deliver_neighbours(const Graph& graph, const Degrees& degrees, std::span<const Order> orders,
+                               Context& context, Column column = stored::sources) {
   const std::size_t words = column_of(graph, column).row_bytes() / 4;
   const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
   while (!orders.empty()) {
     Scanner sources{open_column(graph, column, context)};
-    OrderDesk desk{orders, context.arena};
+    OrderDesk desk{orders, column_of(graph, column).bytes, context.arena};
     std::uint64_t done = 0;
     std::size_t first = 0;      // The window's first node,
     std::size_t delivered = 0;  // and how much of its list earlier windows held.
@@ -126,9 +166,11 @@ inline void deliver_neighbours(const Graph& graph, std::span<const std::uint32_t
       while (count > 1 && starts[count - 1] > window.size()) reach = starts[--count];
       starts[count] = static_cast<std::uint32_t>(window.size());
       const std::size_t whole = count - (reach > window.size() ? 1 : 0);
-      desk.serve_below(first + count, context.pool, [&](NodeId node, Appender& out) {
+      desk.serve(context.pool, [&](const Order& order, NodeId node, Appender& out) {
         const std::size_t row = node - first;
-        out.append(window.subspan(starts[row], starts[row + 1] - starts[row]));
+        if (row >= count) return false;
+        order.sample.take(node, degrees[node], window.subspan(starts[row], starts[row + 1] - starts[row]),
+                          row == 0 ? delivered : 0, words, out);
         return row < whole;
       });
       delivered = (whole == 0 ? delivered : 0) + window.size() - starts[whole];

@@ -13,6 +13,11 @@
 
 namespace capsule::detail {
 
+struct NodeRange {
+  std::size_t first = 0;
+  std::size_t end = 0;
+};
+
 class NodeSet {
  public:
   NodeSet(const Arena& arena, std::size_t nodes)
@@ -77,6 +82,13 @@ class NodeSet {
     return index * 64 + static_cast<std::size_t>(std::countr_zero(word));
   }
 
+  /// One past the last member.
+  [[nodiscard]] std::size_t end() const {
+    std::size_t count = words_.size();
+    while (count != 0 && words_[count - 1] == 0) --count;
+    return count == 0 ? 0 : 64 * count - static_cast<std::size_t>(std::countl_zero(words_[count - 1]));
+  }
+
   /// In ascending order.
   template <class Visit>
   void for_each(Visit visit) const {
@@ -106,7 +118,7 @@ class NodeSet {
 /// Walks a set in ascending order, a run at a time.
 class NodeCursor {
  public:
-  explicit NodeCursor(const NodeSet& set) : set_{&set} {}
+  explicit NodeCursor(const NodeSet& set, std::size_t from = 0) : set_{&set}, from_{from} {}
 
   /// Fills as much of `run` as there are members left, and returns that part.
   std::span<NodeId> take(std::span<NodeId> run) {
@@ -119,7 +131,7 @@ class NodeCursor {
 
  private:
   const NodeSet* set_;
-  std::size_t from_ = 0;
+  std::size_t from_;
 };
 
 }  // namespace capsule::detail

@@ -5,7 +5,6 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -31,12 +30,20 @@ class EdgeScan {
  public:
   /// Progress is reported under the name `task`, unless that is empty.
   EdgeScan(const Graph& graph, Context& context, std::string_view task = {})
-      : context_{&context},
-        progress_{task, "edges", 0, graph.edges()},
-        offsets_{open_column(graph, stored::offsets, context)},
-        sources_{open_column(graph, stored::sources, context)},
-        list_end_{offsets_.read<std::uint64_t>()} {}
+      : EdgeScan{graph, {0, graph.nodes()}, context, task} {}
 
+  EdgeScan(const Graph& graph, NodeRange range, Context& context, std::string_view task = {})
+      : context_{&context},
+        offsets_{open_column(graph, stored::offsets, context)
+                     .part(8 * range.first, 8 * (minus_or_zero(range.end, range.first) + 1))},
+        list_end_{offsets_.read<std::uint64_t>()},
+        progress_{task, "edges", list_end_, graph.edges()},
+        sources_{open_column(graph, stored::sources, context)
+                     .part(4 * list_end_, 4 * minus_or_zero(graph.edges(), list_end_))},
+        nodes_begun_{static_cast<NodeId>(range.first)} {}
+
+  /// The store's edges before the next piece.
+  [[nodiscard]] std::uint64_t edges_passed() const { return progress_.done; }
   [[nodiscard]] bool will_refill() const { return sources_.will_refill(); }
 
   /// The piece is valid until a call that will refill.
@@ -63,12 +70,12 @@ class EdgeScan {
   }
 
   Context* context_;
-  Progress progress_;
   Scanner offsets_;
-  Scanner sources_;
   std::uint64_t list_end_;
+  Progress progress_;
+  Scanner sources_;
   NodeId node_ = 0;
-  NodeId nodes_begun_ = 0;
+  NodeId nodes_begun_;
 };
 
 /// The stored edges one by one, each with its weight, or 1 unless `weighted`.
@@ -120,23 +127,6 @@ class EdgeCursor {
   float weight_ = 1;
 };
 
-/// Every node's number of incoming edges.
-inline Buffer<std::uint32_t> load_degrees(const Graph& graph, Context& context) {
-  Buffer<std::uint32_t> degrees = context.arena.allocate<std::uint32_t>(graph.nodes());
-  Scanner offsets{open_column(graph, stored::offsets, context)};
-  auto begin = offsets.read<std::uint64_t>();
-  for (std::uint32_t& degree : degrees) {
-    const auto end = offsets.read<std::uint64_t>();
-    if (end - begin > std::numeric_limits<std::uint32_t>::max()) {
-      throw Error{"a node has 2^32 or more incoming edges",
-                  "import with `ImportOptions::undirected`, which drops repeats"};
-    }
-    degree = static_cast<std::uint32_t>(end - begin);
-    begin = end;
-  }
-  return degrees;
-}
-
 /// Calls `visit(first, end)` with the nodes of each of a store's graphs, be they many or one.
 template <class Visit>
 void for_each_graph(const Graph& graph, Context& context, Visit visit) {
@@ -164,6 +154,15 @@ inline NodeSet read_node_set(const Extent& ids, std::size_t nodes) {
   for (Scanner scanner{ids}; !scanner.done();) set.insert(scanner.read<NodeId>());
   set.count();
   return set;
+}
+
+/// The members that lie in a range.
+inline NodeSet within(const NodeSet& set, NodeRange range, const Arena& arena) {
+  NodeSet part{arena, set.universe()};
+  for (std::size_t node = set.next(range.first); node < range.end; node = set.next(node + 1))
+    part.insert(static_cast<NodeId>(node));
+  part.count();
+  return part;
 }
 
 /// The nodes of `set` and all that send them a message.

@@ -6,20 +6,23 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include <fmt/core.h>
 
+#include <capsule/core/ranks.hpp>
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/infer/hop_routes.hpp>
-#include <capsule/infer/sliced_hop.hpp>
+#include <capsule/infer/plain_hop.hpp>
 #include <capsule/infer/streamed_hop.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/bundle.hpp>
+#include <capsule/storage/pooled.hpp>
 
 namespace capsule::detail {
 
@@ -42,9 +45,9 @@ inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Contex
 }
 
 /// The entry that has the `needed` rows. When those are most, it is for all nodes, and so serves other plans too.
-inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed) {
+inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed, Ranks& ranks) {
   fs::path whole = first_hop_entry(graph, cache, how);
-  if (needed.size() * 2 < graph.nodes() && !Cache::find(whole, first_hop_kind))
+  if (needed.size() * 2 < graph.nodes() && !ranks.all(Cache::find(whole, first_hop_kind).has_value()))
     return first_hop_entry(graph, cache, how, &needed);
   needed.insert_all();
   needed.count();
@@ -62,13 +65,27 @@ inline Hop aggregate_hop(Aggregation how, std::size_t width) {
 /// The least memory in which it can be made.
 inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes) {
   const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
-  return 4 * graph.nodes() + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * graph.feature_width() +
+  return Degrees::bytes_for(graph) + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * graph.feature_width() +
          StreamedHop<Cpu>::least(hop, graph.nodes(), stream_bytes).host;
+}
+
+/// What it moves, for so many rows, in bytes from the disk.
+inline double first_hop_traffic(const Graph& graph, std::size_t rows, const Context& context) {
+  const std::size_t stream = context.stream_bytes();
+  const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
+  const std::size_t row_bytes = graph.feature_width() * sizeof(float);
+  const std::size_t memory = minus_or_zero(context.arena.limit(), first_hop_bytes(graph, stream));
+  const auto grid = StreamedHop<Cpu>::choose(
+      hop, {graph.nodes(), rows, rows * divide_up(graph.edges(), graph.nodes()), graph.nodes()}, {}, stream,
+      {StreamedHop<Cpu>::least(hop, graph.nodes(), stream) + Footprint{memory, unlimited},
+       minus_or_zero(context.disk.limit(), (graph.nodes() + rows) * row_bytes) + context.disk.limit() / 16});
+  const std::size_t once = (graph.nodes() + rows) * row_bytes + 4 * graph.edges();
+  return static_cast<double>(once) + (grid ? grid->bytes + static_cast<double>(2 * graph.nodes() * row_bytes) : 0);
 }
 
 /// Whether the epochs repay it, by round figures for a disk and for gathering from RAM; a minute is always granted.
 /// It depends on no measurement and not on what is cached, so that a run can be repeated.
-inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std::size_t epochs, std::uint64_t disk,
+inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std::size_t epochs,
                            const Context& context) {
   constexpr double disk_rate = 700e6;
   constexpr double gather_rate = 4e9;
@@ -82,13 +99,10 @@ inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std:
     if (hop != 0) rows *= 1 + degree;
   }
   if (rows * 2 >= nodes) rows = nodes;
-  if (disk != 0 && rows * row_bytes > static_cast<double>(disk) / 2) return false;
+  if (context.disk.is_firm() && rows * row_bytes > static_cast<double>(context.disk.limit()) / 2) return false;
 
-  const HopSizes sizes{PlainHop{aggregate_hop(Aggregation::sum, graph.feature_width())},
-                       {static_cast<std::size_t>(rows), static_cast<std::size_t>(rows * degree), graph.nodes()},
-                       minus_or_zero(context.arena.limit(), first_hop_bytes(graph, context.stream_bytes()))};
-  const double cost =
-      std::min(sizes.scan_bytes, sizes.spill_bytes) / disk_rate + rows * degree * row_bytes / gather_rate;
+  const double cost = std::max(first_hop_traffic(graph, static_cast<std::size_t>(rows), context) / disk_rate,
+                               rows * degree * row_bytes / gather_rate);
   return cost <= std::max(60.0, static_cast<double>(epochs) * sampled * row_bytes / gather_rate);
 }
 
@@ -97,7 +111,7 @@ template <Device D = Cpu>
 Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
                  const PagedFile& file) {
   Context& context = file.context();
-  const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+  const Degrees degrees{graph, context};
   const std::size_t run_rows = divide_up(context.stream_bytes() / 2, table.width * sizeof(float));
   const Buffer<float> run = context.arena.allocate<float>(run_rows * table.width);
   const Buffer<NodeId> run_nodes = context.arena.allocate<NodeId>(run_rows);
@@ -107,9 +121,11 @@ Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, con
   Appender out{file};
   D device{context};
   const SlicedTable sources{table};
-  const HopInputs inputs{&graph, {&sources, 1}, &rows, &all, degrees.span()};
-  const Footprint room{context.arena.available(), unlimited};
-  SlicedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
+  const HopInputs inputs{&graph, {&sources, 1}, &rows, &all, &degrees};
+  if (rows.size() == 0) return out.finish();
+  file.expect(0, rows.size() * table.width * sizeof(float));
+  const HopRoom room{{context.arena.available(), unlimited}, context.disk_room()};
+  StreamedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
   NodeCursor cursor{rows};
   for (std::size_t done = 0; done < rows.size();) {
     const std::span<const NodeId> nodes = cursor.take(run_nodes.span());
@@ -120,20 +136,29 @@ Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, con
   return out.finish();
 }
 
+/// Each rank makes a share. One with an empty `entry` keeps nothing.
 template <Device D = Cpu>
-void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows, Context& context) {
-  BundleWriter bundle{entry, first_hop_kind, context};
+void make_first_hop(const Graph& graph, const fs::path& entry, Aggregation how, const NodeSet& rows, Ranks& ranks,
+                    Context& context) {
+  std::optional<BundleWriter> bundle;
+  std::optional<PagedFile> file;
+  if (!entry.empty()) file = bundle.emplace(entry, first_hop_kind, context).create("rows");
+  std::optional<NodeSet> own;
+  if (!ranks.is_alone()) own = within(rows, own_range(ranks, graph.nodes()), context.arena);
+  const Extent part =
+      write_hop<D>(graph, how, open_features(graph, context), own ? *own : rows, part_file(ranks, file, context));
+  const Extent whole = pooled(ranks, part, file);
+  if (!bundle) return;
+  bundle->add<float>("rows", whole, graph.feature_width());
   if (rows.size() < graph.nodes()) {
-    Appender nodes{bundle.create("nodes")};
+    Appender nodes{bundle->create("nodes")};
     rows.for_each([&](NodeId node) { nodes.push(node); });
-    bundle.add<NodeId>("nodes", nodes.finish());
+    bundle->add<NodeId>("nodes", nodes.finish());
   }
-  bundle.add<float>("rows", write_hop<D>(graph, how, open_features(graph, context), rows, bundle.create("rows")),
-                    graph.feature_width());
-  bundle.publish();
+  bundle->publish();
 }
 
 /// Only a trainer hands the planner one, so that a loader neither compiles an Executor nor links BLAS.
-using FirstHopMaker = void (*)(const Graph&, const fs::path&, Aggregation, const NodeSet&, Context&);
+using FirstHopMaker = void (*)(const Graph&, const fs::path&, Aggregation, const NodeSet&, Ranks&, Context&);
 
 }  // namespace capsule::detail

@@ -81,6 +81,20 @@ struct PredictOptions {
   std::span<const NodeId> pairs{};  ///< For links: source, target, source, target, ...
 };
 
+/// What a whole job is expected to take: planning, its epochs, and exact scores and predictions. Times are rough.
+struct JobPreview {
+  std::size_t capsules = 0;
+  std::size_t capsule_nodes = 0;
+  bool preaggregated = false;
+  double planning_seconds = 0;
+  double epoch_seconds = 0;
+  double scoring_seconds = 0;
+  double seconds = 0;
+  std::uint64_t disk_bytes = 0;        ///< Of cache and scratch at their peak.
+  std::uint64_t least_disk_bytes = 0;  ///< An `Options::disk` that is enough.
+  std::uint64_t disk_limit = 0;        ///< As given, or the default.
+};
+
 struct Usage {
   std::size_t peak_bytes = 0;  ///< Of what the library has allocated in RAM.
   std::size_t peak_device_bytes = 0;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -11,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -50,27 +50,60 @@ using Targets = std::shared_ptr<const NodeSet>;
 /// Runs a recording for some targets, of which there is at least one.
 using Infer = std::function<void(const Program& recording, const Targets&, const ResultSink&)>;
 
+/// The targets that this rank answers for. There may be none.
+inline Targets own_share(const HostSession& session, const Targets& targets) {
+  if (session.ranks.is_alone()) return targets;
+  auto own = std::make_shared<NodeSet>(session.context.arena, targets->universe());
+  const Shard shard = session.shard(targets->size(), 1);
+  targets->for_each([&](NodeId node) {
+    if (shard.meets(targets->position(node), 1)) own->insert(node);
+  });
+  own->count();
+  return own;
+}
+
+/// From an Infer that gives each rank a share of the targets, in the order of the ranks, one that gives each all.
+inline Infer on_all_ranks(HostSession& session, std::size_t rows_each, Infer in_shares) {
+  if (session.ranks.is_alone()) return in_shares;
+  return [=, session = &session](const Program& program, const Targets& targets, const ResultSink& sink) {
+    const std::size_t width = program.output_width() * rows_each;
+    SharedRecords results{*session, sizeof(NodeId) + width * sizeof(float)};
+    in_shares(program, targets, [&](std::span<const NodeId> examples, Matrix<float> values) {
+      for (std::size_t row = 0; row < examples.size(); ++row)
+        results.add(examples.subspan(row, 1), std::span{values.row(row), width});
+    });
+    std::vector<NodeId> examples;
+    results.replay([&](std::span<std::byte> bytes) {
+      const std::span<float> records = view_as<float>(bytes);
+      examples.resize(records.size() / (1 + width));
+      for (std::size_t i = 0; i < examples.size(); ++i) {
+        examples[i] = std::bit_cast<NodeId>(records[i * (1 + width)]);
+        std::ranges::copy(records.subspan(i * (1 + width) + 1, width), &records[i * width]);
+      }
+      sink(examples, {records.data(), examples.size(), width});
+    });
+  };
+}
+
 class Scorer {
  public:
-  Scorer(HostSession& of, const Program& recorded, const Examples& examples, Infer on_this_rank)
-      : session{&of}, recording{&recorded}, examples_{&examples}, infer_{std::move(on_this_rank)} {}
+  Scorer(HostSession& of, const Program& recorded, const Examples& examples, Infer infer)
+      : session{&of}, recording{&recorded}, examples_{&examples}, infer_{std::move(infer)} {}
 
   [[nodiscard]] const Graph& graph() const { return session->graph; }
   [[nodiscard]] Context& context() const { return session->context; }
 
-  /// The ranks share the targets out, and the sink of each gets all results. An example's rows come side by side.
+  /// The sink of each rank gets all results. An example's rows come side by side.
   void infer(const Program& program, const Targets& targets, const ResultSink& sink) const {
     if (targets->size() == 0) return;
-    if (session->ranks.is_alone()) return infer_own(program, targets, sink);
-    const std::size_t width = program.output_width() * examples_->rows_each(graph());
-    SharedRecords results{*session, sizeof(NodeId) + width * sizeof(float)};
-    infer_own(program, own_share(*targets), [&](std::span<const NodeId> examples, Matrix<float> values) {
-      for (std::size_t row = 0; row < examples.size(); ++row)
-        results.add(examples.subspan(row, 1), std::span{values.row(row), width});
-    });
-    results.replay([&](std::span<std::byte> records) {
-      for (auto rest = view_as<float>(records); !rest.empty(); rest = rest.subspan(1 + width))
-        sink(std::array{std::bit_cast<NodeId>(rest.front())}, {&rest[1], 1, width});
+    infer_(program, targets, [&](std::span<const NodeId> examples, Matrix<float> values) {
+      for (std::size_t row = 0; row < examples.size(); ++row) {
+        if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
+          continue;
+        throw Error{fmt::format("the model's output for {} {} is not a finite number", examples_->noun, examples[row]),
+                    "train again with a lower `Options::learning_rate`, and check the features for huge values"};
+      }
+      sink(examples, values);
     });
   }
 
@@ -118,29 +151,6 @@ class Scorer {
   const Program* recording;
 
  private:
-  [[nodiscard]] Targets own_share(const NodeSet& targets) const {
-    auto own = std::make_shared<NodeSet>(context().arena, targets.universe());
-    const Shard shard = session->shard(targets.size(), 1);
-    targets.for_each([&](NodeId node) {
-      if (shard.meets(targets.position(node), 1)) own->insert(node);
-    });
-    own->count();
-    return own;
-  }
-
-  void infer_own(const Program& program, const Targets& targets, const ResultSink& sink) const {
-    if (targets->size() == 0) return;
-    infer_(program, targets, [&](std::span<const NodeId> examples, Matrix<float> values) {
-      for (std::size_t row = 0; row < examples.size(); ++row) {
-        if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
-          continue;
-        throw Error{fmt::format("the model's output for {} {} is not a finite number", examples_->noun, examples[row]),
-                    "train again with a lower `Options::learning_rate`, and check the features for huge values"};
-      }
-      sink(examples, values);
-    });
-  }
-
   const Examples* examples_;
   Infer infer_;
 };

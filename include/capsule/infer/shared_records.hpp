@@ -11,6 +11,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/pooled.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
@@ -32,17 +33,8 @@ class SharedRecords {
   /// Shows every rank all records, rank by rank, some at a time.
   void replay(const std::function<void(std::span<std::byte>)>& use) {
     const Extent written = own_.finish();
-    Scanner own{written, piece_bytes};
     std::vector<std::byte> room(std::max(round_down(piece_bytes, record_bytes_), record_bytes_));
-    const std::vector<std::size_t> sizes = ranks_->gather(written.bytes);
-    for (std::size_t from = 0; from < sizes.size(); ++from) {
-      for (std::size_t done = 0; done < sizes[from]; done += room.size()) {
-        const std::span<std::byte> piece = std::span{room}.first(std::min(room.size(), sizes[from] - done));
-        if (from == ranks_->rank()) own.read(piece);
-        ranks_->broadcast(piece, from);
-        use(piece);
-      }
-    }
+    send_round(*ranks_, Scanner{written, piece_bytes}, written.bytes, room, use);
   }
 
  private:

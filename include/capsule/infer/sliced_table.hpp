@@ -1,5 +1,6 @@
-// A table whose runs of columns lie in files of their own, so that one run can be read without the rest. Most have only
-// one. Its readers and writers move each slice on a thread of its own, with the disk a buffer ahead or behind.
+// A table whose runs of columns lie one after another in a file, so that one run can be read without the rest. Most
+// have only one. Its readers and writers move each slice on a thread of its own, with the disk a buffer ahead or
+// behind.
 #pragma once
 
 #include <algorithm>
@@ -28,8 +29,13 @@ struct SlicedTable {
   SlicedTable() = default;
   SlicedTable(const RowTable& whole) : slices{whole}, width{whole.width} {}  // NOLINT(*-explicit-*)
 
-  /// The slices share one stream, so there is a limit to them.
-  static std::size_t most_slices(std::size_t stream_bytes) { return std::max<std::size_t>(stream_bytes / 32_KiB, 1); }
+  /// The slices may have to share one stream, so there is a limit to them.
+  static std::size_t most_slices(std::size_t stream_bytes) { return std::max<std::size_t>(stream_bytes / 8_KiB, 1); }
+
+  /// A disk moves short pieces slowly, so many slices get more than a stream, out of what is `spare`.
+  static std::size_t buffer_bytes(std::size_t slices, std::size_t stream_bytes, std::size_t spare) {
+    return std::clamp<std::size_t>(slices * 512_KiB, stream_bytes, stream_bytes + spare);
+  }
 
   [[nodiscard]] bool is_whole() const { return slices.size() == 1 && slices.front().width == width; }
 
@@ -74,7 +80,7 @@ class TableReader {
       if (picks) {
         part.picks.emplace(slice, share);
       } else {
-        part.scan.emplace(slice.extent, buffers.take(share));
+        part.buffer = buffers.take(share);
       }
       done += part.count;
       skipped = 0;
@@ -93,6 +99,11 @@ class TableReader {
     void gather(std::span<const NodeId> nodes, Matrix<float> all) {
       const Matrix<float> out = all.column_range(place, count);
       if (picks) return picks->gather(nodes, out, first);
+      if (nodes.empty() || (!scan && read_in_place(nodes, out))) return;
+      if (!scan) {
+        const std::uint64_t skipped = (next_row = slice.position(nodes.front())) * slice.row_bytes();
+        scan.emplace(slice.extent.part(skipped, slice.extent.bytes - skipped), std::move(buffer));
+      }
       for (std::size_t begin = 0, end = 0; begin < nodes.size(); begin = end) {
         end = begin + 1;
         while (end < nodes.size() && nodes[end] == nodes[end - 1] + 1) ++end;
@@ -103,10 +114,25 @@ class TableReader {
       }
     }
 
+    // Whole pages of floats go from the disk to where they are wanted.
+    [[nodiscard]] bool read_in_place(std::span<const NodeId> nodes, Matrix<float> out) const {
+      const std::size_t row = slice.position(nodes.front());
+      const std::uint64_t offset = slice.extent.offset + row * slice.row_bytes();
+      const auto pages = std::as_writable_bytes(std::span{out.data, nodes.size() * count});
+      if (slice.type != FeatureType::float32 || !slice.grid.empty() || count != slice.width || out.stride != count ||
+          slice.position(nodes.back()) - row + 1 != nodes.size() || pages.size() < buffer.size() ||
+          (offset | pages.size() | reinterpret_cast<std::uintptr_t>(out.data)) % page_bytes != 0)
+        return false;
+      slice.context().check_stop();
+      slice.extent.file.read(offset, pages);
+      return true;
+    }
+
     RowTable slice;
     std::size_t first;
     std::size_t place;
     std::size_t count;
+    Buffer<std::byte> buffer;          // Until the first row is asked for.
     std::optional<Scanner> scan;       // If many rows are wanted,
     std::optional<RowGatherer> picks;  // or else this.
     std::size_t next_row = 0;
@@ -116,21 +142,24 @@ class TableReader {
   std::vector<Part> parts_;
 };
 
-/// Takes one stream.
 class TableWriter {
  public:
   /// With a row for each of the `nodes`. It is held in the arena if it is `in_memory`.
   TableWriter(std::span<const std::size_t> widths, std::shared_ptr<const NodeSet> nodes, bool in_memory,
-              Context& context)
+              Context& context, std::size_t buffer_bytes)
       : context_{&context} {
-    const std::size_t share = round_down(context.stream_bytes() / widths.size(), page_bytes);
+    const auto bytes_of = [&](std::size_t width) {
+      return round_up(nodes->size() * width * sizeof(float), page_bytes);
+    };
+    std::size_t bytes = 0;
+    for (const std::size_t width : widths) bytes += bytes_of(width);
+    const PagedFile file = in_memory ? PagedFile::in_memory(bytes, context) : PagedFile::scratch(context);
+    file.expect(0, bytes);
+    const std::size_t share = whole_pages(buffer_bytes / widths.size());
     StreamBuffers buffers{context.arena, share * widths.size()};
     outs_.reserve(widths.size());
-    for (const std::size_t width : widths) {
-      const std::size_t bytes = nodes->size() * width * sizeof(float);
-      const PagedFile file = in_memory ? PagedFile::in_memory(bytes, context) : PagedFile::scratch(context);
-      file.expect(0, bytes);
-      outs_.emplace_back(file, 0, buffers.take(share));
+    for (std::size_t offset = 0; const std::size_t width : widths) {
+      outs_.emplace_back(file, std::exchange(offset, offset + bytes_of(width)), buffers.take(share));
       table_.slices.push_back({{}, width, nodes});
       starts_.push_back(std::exchange(table_.width, table_.width + width));
     }
@@ -155,5 +184,29 @@ class TableWriter {
   std::vector<std::size_t> starts_;
   std::vector<Appender> outs_;
 };
+
+/// A copy of these rows in scratch, in other slices. The set outlives it.
+inline SlicedTable resliced(const SlicedTable& table, std::span<const std::size_t> widths, const NodeSet& rows,
+                            std::size_t memory) {
+  Context& context = table.slices.front().context();
+  const std::size_t stream = context.stream_bytes();
+  const std::size_t run_rows = std::max<std::size_t>(stream / 2 / sizeof(float) / (table.width + 1), 1);
+  const Buffer<NodeId> nodes = context.arena.allocate<NodeId>(run_rows);
+  const Buffer<float> values = context.arena.allocate<float>(run_rows * table.width);
+  TableReader reader{table, rows.size()};
+  TableWriter writer{widths,
+                     {std::shared_ptr<void>{}, &rows},
+                     false,
+                     context,
+                     SlicedTable::buffer_bytes(widths.size(), stream, minus_or_zero(memory, 4 * stream) / 2)};
+  NodeCursor cursor{rows};
+  for (std::size_t done = 0; done < rows.size();) {
+    const std::span<const NodeId> run = cursor.take(nodes.span());
+    reader.gather(run, {values.data(), run.size(), table.width});
+    writer.append({values.data(), run.size(), table.width});
+    context.report({"slicing", "rows", done += run.size(), rows.size()});
+  }
+  return writer.finish();
+}
 
 }  // namespace capsule::detail

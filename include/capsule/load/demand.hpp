@@ -48,12 +48,14 @@ struct Demand {
   bool edge_ids = false;
   std::size_t edge_width = 0;
   bool labelled = true;
+  bool takes_narrow_rows = false;  // Its products round them to bfloat16 anyway.
   bool pools = false;              // The first level of a batch is its graphs.
   std::size_t cell_dimension = 0;  // The highest of the cells that it reads.
   bool redraws = false;  // Every row draws anew at each hop, so a relation has none of the edges of those before it.
   std::string_view purpose = "for this model and graph";
 
-  // The least that its other work takes, when the loader holds nothing. The second is given the size of a stream.
+  // The least that its other work takes, when the loader holds nothing. The last is given the size of a stream.
+  std::uint64_t other_disk_bytes = 0;
   std::size_t other_device_bytes = 0;
   std::function<std::size_t(std::size_t)> other_host_bytes = [](std::size_t) { return 0UL; };
 

@@ -67,7 +67,7 @@ struct Decomposition {
 struct Options {
   std::size_t memory = 0;         ///< Bytes of RAM. Zero: a share of what is free.
   std::size_t device_memory = 0;  ///< Bytes that the device holds; on the CPU, a part of `memory`. Zero: what fits.
-  std::size_t disk = 0;           ///< Bytes for plans and packs. Zero: a share of what is free.
+  std::size_t disk = 0;           ///< Bytes of cache and scratch. Zero: 4 times the store; see docs/scale.md.
   bool whole_process = false;     ///< `memory` bounds the resident size of a program that does nothing else.
   std::size_t threads = 0;        ///< Zero: one a core.
   std::filesystem::path cache{};  ///< Where plans are kept. Empty: beside the store.
@@ -148,8 +148,6 @@ inline Options checked(Options options) {
   require(options.window != 0 && options.window <= most_window,
           fmt::format("a forecast cannot be made from {} time steps", options.window),
           fmt::format("give `Options::window` from 1 to {}", most_window));
-  require(options.capsules <= most_capsules, fmt::format("{} capsules are too many", options.capsules),
-          fmt::format("set `Options::capsules` to at most {}", most_capsules));
   for (const float rate : {options.learning_rate, options.weight_decay, options.clip}) {
     require(std::isfinite(rate) && rate >= 0, fmt::format("{} is no learning rate, weight decay or norm", rate),
             "give `Options::learning_rate`, `Options::weight_decay` and `Options::clip` 0 or more");

@@ -46,7 +46,7 @@ struct HostSession {
         cache{graph, options.cache, context} {
     if (!options.layout_log.empty()) refuse_inside_store(graph, options.layout_log, "`Options::layout_log`");
     context.storage = store_of(graph).storage;
-    context.scratch = cache.folder();
+    cache.bound(options.disk, graph, context);
     context.bypass_cache = graph.bytes() > context.budget.bytes();
     if (options.threads > context.pool.threads()) {
       context.notice(fmt::format("the memory budget has room for {} threads", context.pool.threads()));

@@ -42,14 +42,17 @@ class BatchMethod final : public TrainingMethod<D> {
 
   /// `variant` is the job's recording, or one made from it.
   BatchMethod(Job<D> job, const Program& variant, const MakeFeed& make_feed)
-      : job_{std::move(job)}, program_{compile(variant)} {
-    Demand demand = demand_of(program_, session().graph, job_.demand);
-    demand.workspace_bytes = [this](const BatchLimits& limits) {
-      return bytes_of<Workspace<T>>(program_, limits, Passes::both) +
-             bytes_of<Objective<T>>(limits.rows.front(), copied_width(), job_.task->constant_count()) +
-             Arena::charge(gradient_size(program_, session().options) * sizeof(T));
+      : job_{std::move(job)}, program_{compile(variant)}, feed_{make_feed(demand_for(job_, program_))} {}
+
+  /// Both outlive the result.
+  static Demand demand_for(const Job<D>& job, const Program& program) {
+    Demand demand = demand_of(program, job.session->graph, job.demand);
+    demand.workspace_bytes = [&job, &program](const BatchLimits& limits) {
+      return bytes_of<Workspace<T>>(program, limits, Passes::both) +
+             bytes_of<Objective<T>>(limits.rows.front(), copied_width(job), job.task->constant_count()) +
+             Arena::charge(gradient_size(program, job.session->options) * sizeof(T));
     };
-    feed_ = make_feed(demand);
+    return demand;
   }
 
   [[nodiscard]] const PlanSummary& summary() const override { return feed_->summary(); }
@@ -84,7 +87,7 @@ class BatchMethod final : public TrainingMethod<D> {
     schedule_ = schedule;
     const BatchLimits& limits = feed_->batch_limits();
     work_.reset(new Work{{device(), program_, limits, Passes::both},  // NOLINT(*-make-unique): it is an aggregate.
-                         {device(), limits.rows.front(), copied_width(), job_.task->constant_count()}});
+                         {device(), limits.rows.front(), copied_width(job_), job_.task->constant_count()}});
     work_->executor.sample_rows(session().options.sampler == Sampling::labor && feed_->draws_neighbours());
     work_->objective.begin(device(), job_.task->constants);
     feed_->start(schedule, *job_.stages);
@@ -162,8 +165,8 @@ class BatchMethod final : public TrainingMethod<D> {
 
   [[nodiscard]] Session<D>& session() const { return *job_.session; }
   [[nodiscard]] D& device() const { return session().device; }
-  [[nodiscard]] std::size_t copied_width() const {
-    return job_.demand.examples->shape.shares_nodes ? job_.task->width : 0;
+  static std::size_t copied_width(const Job<D>& job) {
+    return job.demand.examples->shape.shares_nodes ? job.task->width : 0;
   }
 
   void run(const Turn<T>& turn) {

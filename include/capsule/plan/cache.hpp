@@ -12,12 +12,14 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <capsule/core/function_ref.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -47,8 +49,22 @@ class Cache {
                                  hash(base_.filename().string() + std::string{key}));
   }
 
-  /// From here on, entries are those made from this one, and it is never removed.
-  void build_on(fs::path entry) { base_ = std::move(entry); }
+  /// From here on, entries are those made from this one, which is held.
+  void build_on(const Bundle& entry, Context& context) {
+    base_ = entry.path();
+    base_files_.clear();
+    for (const auto& [name, column] : entry.columns()) base_files_.push_back(entry.open(name, context));
+  }
+
+  /// The context's disk budget becomes that of this folder. Zero `bytes` takes the default.
+  void bound(std::uint64_t bytes, const Graph& graph, Context& context) const {
+    context.scratch = folder_;
+    context.disk.set(
+        folder_, bytes != 0 ? bytes : std::max<std::uint64_t>(4 * graph.bytes(), 2_GiB), bytes != 0,
+        [folder = folder_, prefix = prefix_](std::uint64_t most, FunctionRef<bool(const fs::path&)> is_held) {
+          return trim(folder, prefix, std::min(most, free_disk(folder) / 2), is_held);
+        });
+  }
 
   /// Nothing if it is absent, or if one of its files is.
   static std::optional<Bundle> find(const fs::path& entry, BundleKind kind) {
@@ -62,41 +78,42 @@ class Cache {
     }
   }
 
-  /// Removes the entries of earlier imports, and the least recently used until the rest take at most `bytes`.
-  /// A run that is using one has its files open, and goes on.
-  void trim(std::uint64_t bytes, const std::vector<fs::path>& spared) const {
+ private:
+  static constexpr std::size_t most_entries = 16;
+
+  /// Of the entries with no file held, removes those of earlier imports; and then packs, and the least recently used,
+  /// until the rest take at most `bytes`. Another process that is using one has its files open, and goes on.
+  static std::uint64_t trim(const fs::path& folder, std::string_view prefix, std::uint64_t bytes,
+                            FunctionRef<bool(const fs::path&)> is_held) {
     std::error_code ignored;
-    std::vector<std::pair<fs::file_time_type, fs::path>> entries;
-    for (const auto& entry : fs::directory_iterator{folder_, ignored}) {
-      if (is_entry(entry.path()) && entry.path() != base_ && std::ranges::find(spared, entry.path()) == spared.end()) {
-        entries.emplace_back(entry.last_write_time(ignored), entry.path());
+    std::vector<std::tuple<bool, fs::file_time_type, std::uint64_t, fs::path>> idle;
+    for (const auto& entry : fs::directory_iterator{folder, ignored}) {
+      if (!is_entry(entry.path())) continue;
+      std::uint64_t size = page_bytes;
+      bool is_idle = true;
+      for (const auto& file : fs::directory_iterator{entry, ignored}) {
+        std::error_code gone;
+        if (const std::uint64_t more = file.file_size(gone); !gone) size += round_up(more, page_bytes);
+        is_idle = is_idle && !is_held(file.path());
+      }
+      const bool is_dear = !entry.path().filename().string().substr(prefix.size()).starts_with("packs");
+      if (is_idle) idle.emplace_back(is_dear, entry.last_write_time(ignored), size, entry.path());
+    }
+    std::ranges::sort(idle, std::greater{});
+    std::uint64_t total = 0;
+    for (std::size_t count = 0; const auto& [is_dear, time, size, path] : idle) {
+      if (path.filename().string().starts_with(prefix) && total + size <= bytes && ++count <= most_entries) {
+        total += size;
+      } else {
+        fs::remove_all(path, ignored);
       }
     }
-    std::ranges::sort(entries, std::greater{});
-    std::uint64_t total = 0;
-    std::size_t count = 0;
-    for (const auto& [time, path] : entries) {
-      const bool current = path.filename().string().starts_with(prefix_);
-      if (current) total += size_of(path);
-      if (!current || total > bytes || ++count > most_entries) fs::remove_all(path, ignored);
-    }
+    return total;
   }
-
- private:
-  static constexpr std::size_t most_entries = 8;
 
   static bool is_entry(const fs::path& path) {
     const std::string name = path.filename().string();
     return name.find_first_not_of("0123456789abcdef") == 16 && name[16] == '-';
-  }
-
-  static std::uint64_t size_of(const fs::path& entry) {
-    std::error_code gone;
-    std::uint64_t bytes = 0;
-    for (const auto& file : fs::directory_iterator{entry, gone}) {
-      if (const std::uint64_t size = file.file_size(gone); !gone) bytes += size;
-    }
-    return bytes;
   }
 
   static bool can_write(const fs::path& folder) { return ::access(nearest_existing(folder).c_str(), W_OK) == 0; }
@@ -128,6 +145,7 @@ class Cache {
   std::string prefix_;
   fs::path folder_;
   fs::path base_;
+  std::vector<Extent> base_files_;
 };
 
 }  // namespace capsule::detail

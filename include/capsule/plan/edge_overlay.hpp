@@ -70,7 +70,7 @@ struct EdgeOverlay {
         cache.entry(overlay_kind, fmt::format("{} {}", links ? links->key() : "", static_cast<int>(loops)));
     cache.prepare();
     if (!Cache::find(entry, overlay_kind)) write(whole, entry, context);
-    cache.build_on(entry);
+    cache.build_on(Bundle{entry, overlay_kind}, context);
     Store store = store_of(whole);
     store.overlay.emplace(entry, overlay_kind);
     return Graph{std::move(store)};

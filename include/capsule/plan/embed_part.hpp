@@ -18,6 +18,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
@@ -33,7 +34,7 @@ namespace detail {
 /// Balances each of several groups of nodes over the parts. No part keeps more than floor(slack x the mean) + 1 of a
 /// group. It sheds those of lowest degree, and each of them takes a random free place.
 template <class GroupOf>
-void shed_least_connected(std::span<std::uint32_t> part_of, std::size_t parts, std::span<const std::uint32_t> degrees,
+void shed_least_connected(std::span<std::uint32_t> part_of, std::size_t parts, const Degrees& degrees,
                           const GroupOf& group_of, std::span<const double> slacks, Random random) {
   struct Cell {
     std::size_t count = 0;
@@ -67,7 +68,7 @@ void shed_least_connected(std::span<std::uint32_t> part_of, std::size_t parts, s
   }
 
   // Every cell's threshold is found at once, a bit in each pass.
-  for (std::uint32_t bit = std::bit_floor(std::ranges::max(degrees)); bit != 0; bit /= 2) {
+  for (std::uint32_t bit = std::bit_floor(degrees.largest()); bit != 0; bit /= 2) {
     count_below(bit);
     for (Cell& cell : cells) cell.degree += cell.count <= cell.excess ? bit : 0;
   }
@@ -85,8 +86,7 @@ void shed_least_connected(std::span<std::uint32_t> part_of, std::size_t parts, s
 }
 
 /// The `most` training nodes of highest degree; of all nodes, if none trains.
-inline NodeSet best_connected(const NodeSet& train, std::span<const std::uint32_t> degrees, std::size_t most,
-                              Context& context) {
+inline NodeSet best_connected(const NodeSet& train, const Degrees& degrees, std::size_t most, Context& context) {
   NodeSet candidates{context.arena, degrees.size()};
   train.size() != 0 ? candidates.insert(train) : candidates.insert_all();
   const auto above = [&](std::size_t degree) {
@@ -95,7 +95,7 @@ inline NodeSet best_connected(const NodeSet& train, std::span<const std::uint32_
     return count;
   };
   const std::size_t lowest =
-      first_where(0, std::ranges::max(degrees), [&](std::size_t degree) { return above(degree) <= most; });
+      first_where(0, degrees.largest(), [&](std::size_t degree) { return above(degree) <= most; });
   std::size_t ties = most - above(lowest);
   NodeSet chosen{context.arena, degrees.size()};
   candidates.for_each([&](NodeId node) {
@@ -146,14 +146,14 @@ struct EmbedPart {
     if (array.fortran_order)
       throw Error{array.name() + " is stored column by column", "save it through numpy.ascontiguousarray"};
     const std::size_t width = array.shape[1];
-    const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+    const Degrees degrees{graph, context};
     const NodeSet train = read_node_set(open_column(graph, stored::train, context), graph.nodes());
     const Random random{job.seed(), Purpose::partition};
 
     SphericalMeans means{job.parts(), width, context};
     {
       const std::size_t most = std::min(512 * job.parts(), context.arena.available() / 2 / (4 * width + 4));
-      const NodeSet chosen = best_connected(train, degrees.span(), std::max<std::size_t>(most, 1), context);
+      const NodeSet chosen = best_connected(train, degrees, std::max<std::size_t>(most, 1), context);
       const Buffer<float> sample = context.arena.allocate<float>(chosen.size() * width);
       for_each_block(array, context, [&](std::size_t first, Matrix<const float> rows) {
         for (std::size_t node = chosen.next(first); node < first + rows.rows; node = chosen.next(node + 1))
@@ -168,7 +168,7 @@ struct EmbedPart {
 
     const NodeSet val = read_node_set(open_column(graph, stored::val, context), graph.nodes());
     const auto group_of = [&](NodeId node) { return train.contains(node) ? 0U : val.contains(node) ? 1U : 2U; };
-    shed_least_connected(part_of, job.parts(), degrees.span(), group_of, std::array{1.05, 1.05, 1.1}, random);
+    shed_least_connected(part_of, job.parts(), degrees, group_of, std::array{1.05, 1.05, 1.1}, random);
   }
 };
 

@@ -3,7 +3,6 @@
 //   capsules   a CapsuleRecord each: the training capsules, then the validation capsules. Together they form a ring
 //   members    each capsule's nodes, ascending. A node's place in this list is its local id
 //   topology   each capsule's edges, degrees, seeds and labels, as the device holds them (TopologyLayout)
-//   pack0...   for each input table, the rows that each capsule lacks of the one before it in the ring
 #pragma once
 
 #include <array>
@@ -52,7 +51,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 7, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 8, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
@@ -86,8 +85,8 @@ inline RowTable open_stored(const Graph& graph, InputTable table, Context& conte
 
 inline constexpr int all_neighbours = -1;
 
-/// The planner's tables grow with the square of this, and its lists of files with it.
-inline constexpr std::size_t most_capsules = 4096;
+/// The other methods cut a graph into no more parts than this, unless they are asked to.
+inline constexpr std::size_t most_chosen_parts = 4096;
 
 struct CapsuleLimits {
   std::size_t nodes = 0;
@@ -107,23 +106,6 @@ struct Payload {
 };
 
 class Examples;
-
-/// Everything that shapes a plan, beside the graph and the policies.
-struct PlanSpec {
-  CapsuleLimits limits;
-  std::vector<int> fanout;
-  std::vector<InputTable> inputs;
-  std::size_t least_capsules = 1;
-  std::size_t mix = 0;
-  std::size_t batch_size = 1;
-  std::size_t unit = 1;  // A capsule gets its seeds so many at a time.
-  std::uint64_t disk = 0;
-  std::uint64_t seed = 0;
-  bool validation = false;
-  Payload payload{};
-  bool differences = true;
-  const Examples* examples = nullptr;
-};
 
 /// Where each array of a capsule's topology starts, in 4-byte words.
 struct TopologyLayout {
@@ -152,6 +134,31 @@ struct TopologyLayout {
         words{edge_rows + edges * payload.edge_row_words()} {}
 };
 
+/// Everything that shapes a plan, beside the graph and the policies.
+struct PlanSpec {
+  CapsuleLimits limits;
+  std::vector<int> fanout;
+  std::vector<InputTable> inputs;
+  std::size_t least_capsules = 1;
+  std::size_t mix = 0;
+  std::size_t batch_size = 1;
+  std::size_t unit = 1;  // A capsule gets its seeds so many at a time.
+  std::uint64_t seed = 0;
+  bool validation = false;
+  Payload payload{};
+  bool differences = true;
+  const Examples* examples = nullptr;
+  std::size_t partitioned_nodes = 0;  // How many the partitioner has room for.
+  bool has_narrow_rows = false;       // These two change no plan.
+  std::uint64_t other_disk_bytes = 0;
+
+  /// On disk: its members and its topology.
+  [[nodiscard]] std::uint64_t most_capsule_bytes(bool weighted) const {
+    return 4 * (limits.nodes + TopologyLayout{limits.nodes, limits.nodes, limits.edges, weighted, payload}.words) +
+           page_bytes;
+  }
+};
+
 struct CapsuleRecord {
   std::uint64_t members_offset = 0;
   std::uint64_t topology_offset = 0;
@@ -162,7 +169,6 @@ struct CapsuleRecord {
   std::uint32_t val_seeds = 0;
   std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
   std::uint32_t weighted = 0;
-  std::uint32_t packed = 0;  // Its new rows are in the packs.
   Payload payload{};
 
   [[nodiscard]] TopologyLayout layout() const {
@@ -175,25 +181,26 @@ struct CapsuleRecord {
   [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes) * 4; }
 };
 
-/// Where each capsule's rows start in a pack of rows of this size; and last, where the pack ends.
-inline std::vector<std::uint64_t> pack_offsets(std::span<const CapsuleRecord> capsules, std::size_t row_bytes) {
-  std::vector<std::uint64_t> offsets{0};
-  for (const CapsuleRecord& capsule : capsules) {
-    offsets.push_back(offsets.back() + (capsule.packed != 0 ? round_up(capsule.new_rows * row_bytes, page_bytes) : 0));
-  }
-  return offsets;
-}
-
 /// With its files open, so that it outlives its folder.
 struct Plan {
   std::vector<CapsuleRecord> capsules;
   Extent members;
   Extent topology;
-  std::vector<Extent> packs;
-  std::vector<std::vector<std::uint64_t>> pack_offsets;
   std::vector<RowTable> tables;
+  std::vector<InputTable> inputs;
   PlanSummary summary;
-  bool differences = true;  // Else a pack has all of its capsule's rows.
+  std::string name;         // Of its entry in the cache,
+  bool is_cached = true;    // where it stays.
+  bool differences = true;  // Else all of a capsule's rows are new.
+  bool has_narrow_rows = false;
+
+  /// Whether a table's rows travel in bfloat16, and their bytes as they travel.
+  [[nodiscard]] bool is_narrow(std::size_t table) const {
+    return has_narrow_rows && inputs[table] <= InputTable::features && tables[table].type == FeatureType::float32;
+  }
+  [[nodiscard]] std::size_t row_bytes(std::size_t table) const {
+    return tables[table].row_bytes() / (is_narrow(table) ? 2 : 1);
+  }
 };
 
 }  // namespace detail

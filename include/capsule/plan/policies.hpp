@@ -47,9 +47,13 @@ struct AnyPartitioner {
     static_assert(Partitioner<P>,
                   "Partitioner: give it a const member partition(const PartitionJob&, std::span<std::uint32_t>)");
     if constexpr (Partitioner<P>) partition = [=](const auto& job, auto part_of) { policy.partition(job, part_of); };
+    if constexpr (std::same_as<P, LabelPropagation>)
+      partition_among = [=](const auto& job, const auto& nodes, auto part_of) { policy.cluster(job, &nodes, part_of); };
   }
 
   std::function<void(const PartitionJob&, std::span<std::uint32_t>)> partition;
+  /// For the library's own use: of some nodes only, if it can.
+  std::function<void(const PartitionJob&, const detail::NodeSet&, std::span<std::uint32_t>)> partition_among;
   std::optional<std::string> cache_key;
 };
 
@@ -63,11 +67,13 @@ struct AnyPruner {
         !requires { policy.keep(); }, "Pruner: keep is a value, as in `Keep keep = Keep::all;`, not a function");
     if constexpr (requires { keep = policy.keep; }) keep = policy.keep;
     has_state = !std::is_empty_v<P>;
+    scores_importance = std::same_as<P, ImportancePruner>;
   }
 
   std::function<float(const Candidate&)> score;
   Keep keep = Keep::highest;
-  bool has_state = true;  ///< Then only one thread calls it.
+  bool has_state = true;           ///< Then only one thread calls it.
+  bool scores_importance = false;  ///< Then most candidates are turned away without a call.
   std::optional<std::string> cache_key;
 };
 

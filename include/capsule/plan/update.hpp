@@ -15,6 +15,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
@@ -96,8 +97,7 @@ inline IdMap joined_ids(const Graph& old, const Graph& added, const fs::path& fi
 }
 
 /// The new nodes, and those of which an eighth or more of the edges are new.
-inline NodeSet changed_nodes(const Graph& before, const Buffer<std::uint32_t>& degrees, const Graph& after,
-                             Context& context) {
+inline NodeSet changed_nodes(const Graph& before, const Degrees& degrees, const Graph& after, Context& context) {
   NodeSet changed{context.arena, after.nodes()};
   Scanner offsets{open_column(after, stored::offsets, context)};
   auto end = offsets.read<std::uint64_t>();
@@ -212,12 +212,13 @@ inline UpdateReport update(const std::filesystem::path& store, const GraphFiles&
   require_disk(old.path(), added ? old.bytes() : old.edges() * (sizeof(NodeId) + EdgeShape::of(old).row_bytes()),
                old.path().string());
   const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
-  const Buffer<std::uint32_t> degrees = partition != nullptr ? load_degrees(old, context) : Buffer<std::uint32_t>{};
+  std::optional<Degrees> degrees;
+  if (partition != nullptr) degrees.emplace(old, context);
   const std::size_t labels = write_update(graphs, additions, importer);
   const Graph grown = open(store);
   if (partition != nullptr) {
     partition->part_of.reserve(nodes);
-    repartition(*partition, grown, changed_nodes(old, degrees, grown, context), options.seed, context);
+    repartition(*partition, grown, changed_nodes(old, degrees.value(), grown, context), options.seed, context);
   }
   return {nodes - old.nodes(), grown.edges() - old.edges(), watch.seconds(), labels};
 }

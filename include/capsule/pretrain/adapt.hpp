@@ -97,7 +97,8 @@ class Adapter {
     return Support::bytes_for(embedding_, std::min(options_.shots * classes(), graph().nodes()), classes(), neighbours);
   }
   [[nodiscard]] std::size_t inference_bytes(std::size_t stream) const {
-    return Inference<Cpu>::smallest_host_bytes(scores_, graph().nodes(), stream) + NodeSet::bytes_for(graph().nodes());
+    return Inference<Cpu>::smallest_host_bytes(scores_, graph(), session_.ranks, stream) +
+           NodeSet::bytes_for(graph().nodes());
   }
 
   void require_budget() {

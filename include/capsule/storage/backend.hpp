@@ -37,6 +37,9 @@ struct Traffic {
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_written = 0;
 
+  Traffic operator+(const Traffic& more) const {
+    return {bytes_read + more.bytes_read, bytes_written + more.bytes_written};
+  }
   Traffic operator-(const Traffic& before) const {
     return {bytes_read - before.bytes_read, bytes_written - before.bytes_written};
   }

@@ -210,7 +210,7 @@ class BundleWriter {
 
   /// A file to fill and hand to add().
   [[nodiscard]] PagedFile create(std::string_view name) const {
-    return PagedFile::create(draft_.path() / name, *context_);
+    return files_.emplace_back(PagedFile::create(draft_.path() / name, *context_));
   }
 
   /// Records a filled file as a column of rows of `width` elements.
@@ -285,6 +285,7 @@ class BundleWriter {
   BundleKind kind_;
   Context* context_;
   Draft draft_;
+  mutable std::vector<PagedFile> files_;  // Open, so that the disk budget counts them.
   std::map<std::string, ColumnInfo, std::less<>> columns_;
   std::map<std::string, std::string> attributes_;
 };

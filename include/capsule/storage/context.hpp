@@ -20,6 +20,8 @@
 #include <capsule/core/timeline.hpp>
 #include <capsule/storage/backend.hpp>
 #include <capsule/storage/backends.hpp>
+#include <capsule/storage/disk_budget.hpp>
+#include <capsule/storage/transfers.hpp>
 
 namespace capsule::detail {
 
@@ -45,6 +47,7 @@ class Context {
     if (monitor_.stop.stop_requested()) throw Cancelled{};
   }
 
+  [[nodiscard]] std::uint64_t disk_room(std::uint64_t promised = 0) const { return disk.room(scratch, promised); }
   [[nodiscard]] const std::stop_token& stop_token() const { return monitor_.stop; }
   [[nodiscard]] Traffic traffic() const { return {bytes_read, bytes_written}; }
 
@@ -62,7 +65,9 @@ class Context {
 
   Budget budget;
   Arena arena;
+  DiskBudget disk;
   ThreadPool pool;
+  Transfers transfers;
   Timeline timeline;
   AnyStorage storage = PreadStorage{};
   fs::path scratch;           // An existing folder for nameless files.

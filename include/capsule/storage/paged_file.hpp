@@ -41,6 +41,7 @@ class PagedFile {
     PagedFile file{path, context};
     file.state_->remedy = std::move(remedy);
     file.state_->sums = File::open(sums_path(path));
+    if (context.disk.counts(path)) file.state_->share = context.disk.open(File::open(path));
     file.state_->reader = context.storage.reader(
         {path, context.bypass_cache, [&context](std::string_view message) { context.notice(message); }});
     return file;
@@ -93,6 +94,7 @@ class PagedFile {
   /// Each page of a file that is kept is written at most once.
   [[gnu::noinline]] void write(std::uint64_t offset, std::span<const std::byte> pages) const {
     if (state_->held.size() != 0) return static_cast<void>(std::ranges::copy(pages, &state_->held[offset]));
+    if (state_->share) state_->share->grow_to(offset + pages.size());
     state_->data.write(offset, pages);
     state_->context->bytes_written += pages.size();
     hash_pages(offset, pages, [&](std::uint64_t first_page, std::span<const std::uint64_t> hashes) {
@@ -104,6 +106,7 @@ class PagedFile {
   /// For pages that will all be written, while other streams write too. Else they end up in thousands of pieces,
   /// which are slow to write, to read and to delete.
   void expect(std::uint64_t offset, std::uint64_t bytes) const {
+    if (state_->share) state_->share->grow_to(offset + bytes);
     if (state_->data.is_open()) state_->data.allocate(offset, round_up(bytes, page_bytes));
   }
 
@@ -124,6 +127,7 @@ class PagedFile {
     Context* context = nullptr;
     std::string remedy = "check the disk and try again";
     File data;
+    std::shared_ptr<const DiskBudget::Share> share;  // It goes first, while the file's number is its own.
     File sums;
     Buffer<std::byte> held;  // In place of both.
     AnyStorage::Reader reader;
@@ -137,6 +141,7 @@ class PagedFile {
 
   PagedFile(File data, Context& context) : PagedFile{data.path(), context} {
     if (context.bypass_cache) data.bypass_cache([&context](std::string_view message) { context.notice(message); });
+    if (context.disk.counts(data.path())) state_->share = context.disk.open(data);
     state_->data = std::move(data);
   }
 

@@ -14,9 +14,9 @@
 #include <utility>
 
 #include <capsule/core/arena.hpp>
-#include <capsule/core/background.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/storage/paged_file.hpp>
+#include <capsule/storage/transfers.hpp>
 
 namespace capsule::detail {
 
@@ -57,9 +57,9 @@ class DoubleBuffer {
   [[nodiscard]] std::span<std::byte> back() const { return back_; }
 
   /// With one buffer the transfer is put off until wait().
-  [[gnu::noinline]] void start(std::function<void()> transfer) {
+  [[gnu::noinline]] void start(Transfers& threads, std::function<void()> transfer) {
     if (is_double()) {
-      transfer_ = Background{std::move(transfer)};
+      transfer_ = threads.start(std::move(transfer));
     } else {
       put_off_ = std::move(transfer);
     }
@@ -74,13 +74,13 @@ class DoubleBuffer {
   [[nodiscard]] bool is_double() const { return front_.data() != back_.data(); }
 
  private:
-  static constexpr std::size_t worth_a_thread = 512_KiB;
+  static constexpr std::size_t worth_a_thread = 256_KiB;
 
   Buffer<std::byte> memory_;
   std::span<std::byte> front_;
   std::span<std::byte> back_;
   std::function<void()> put_off_;
-  Background transfer_;  // After the memory: its destructor waits for the transfer.
+  Transfers::Ticket transfer_;  // After the memory: its destructor waits for the transfer.
 };
 
 class Scanner {
@@ -153,7 +153,7 @@ class Scanner {
   [[gnu::noinline]] void fetch_ahead() {
     if (fetched_ >= end_ || done()) return;
     const auto pages = buffer_.back().first(std::min(buffer_.back().size(), round_up(end_, page_bytes) - fetched_));
-    buffer_.start([file = file_, offset = fetched_, pages] { file.read(offset, pages); });
+    buffer_.start(file_.context().transfers, [file = file_, offset = fetched_, pages] { file.read(offset, pages); });
   }
 
   [[gnu::noinline]] void advance() {
@@ -233,8 +233,9 @@ class Appender {
   [[gnu::noinline]] void flush() {
     file_.context().check_stop();
     buffer_.wait();
-    buffer_.start(
-        [file = file_, offset = flushed_, pages = buffer_.front().first(filled_)] { file.write(offset, pages); });
+    buffer_.start(file_.context().transfers, [file = file_, offset = flushed_, pages = buffer_.front().first(filled_)] {
+      file.write(offset, pages);
+    });
     if (!buffer_.is_double()) buffer_.wait();
     buffer_.flip();
     flushed_ += std::exchange(filled_, 0);

@@ -34,6 +34,9 @@ namespace capsule {
 /// Any OutOfCoreTrainer may be moved into one, or passed as one.
 class AnyTrainer {
  public:
+  /// The time and disk of a whole job of so many epochs. It writes nothing. Only `Capsules` can tell.
+  std::optional<JobPreview> preview(std::size_t epochs = 20);
+
   /// Makes the plan or finds it cached, as fit() would. The epochs decide whether pre-aggregation pays.
   PlanSummary plan(std::size_t epochs = 20);
 

@@ -36,7 +36,8 @@ Demand demand_at_rest(const Run& run, const ExampleRoute<D>& route, bool is_trai
                   return run.examples().scoring_bytes(run.graph(), stream) + shared;
                 }};
   run.lifts ? add_lifted_needs(run.recording, run.graph(), demand)
-            : route.add_needs(run.recording, run.graph(), demand);
+            : route.add_needs(run.recording, *run.session, demand);
+  run.context().disk.raise_to(demand.other_disk_bytes / 2 * 3);
   return demand;
 }
 
@@ -61,6 +62,7 @@ Demand demand_in_training(const Run& run, const ExampleRoute<D>& route, const Up
            (run.lifts ? scoring(stream) : 0);
   };
   demand.fanout = run.fanout;
+  demand.takes_narrow_rows = run.options().precision == Precision::bfloat16;
   return demand_of(run.program, run.graph(), std::move(demand));
 }
 

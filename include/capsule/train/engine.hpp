@@ -122,6 +122,14 @@ class Engine final : public Run {
     return rule_.make_method(job(epochs, folding));
   }
 
+  std::optional<JobPreview> preview(std::size_t epochs) override {
+    if (!rule_.preview) return std::nullopt;
+    fit_task();
+    if (method) method->unload();
+    const TrainingPrecision<D> precision{own_session()};
+    return rule_.preview(job(epochs, folds));
+  }
+
   void forget_method() override {
     decomposer_.reset();
     method.reset();
@@ -176,7 +184,8 @@ class Engine final : public Run {
     }
     return [this, lifter = method ? method : make_method(0, false)](const Program& part, const Targets& targets,
                                                                     const ResultSink& sink) {
-      infer_lifted(own_session(), on_device(*lifter), compile(part), weights_.data(), *targets, sink);
+      infer_lifted(own_session(), on_device(*lifter), compile(part), weights_.data(), *own_share(*session, targets),
+                   sink);
     };
   }
 

@@ -76,6 +76,12 @@ inline void train_until(Run& run, Duration until, const EpochSink& goes_on) {
 
 }  // namespace detail
 
+CAPSULE_LINKED std::optional<JobPreview> AnyTrainer::preview(std::size_t epochs) {
+  detail::require(!run_->is_in_callback, "a preview was asked for during fit(), which holds the memory",
+                  "ask before fit()");
+  return ranks_.together([&] { return run_->preview(epochs); });
+}
+
 CAPSULE_LINKED PlanSummary AnyTrainer::plan(std::size_t epochs) {
   return ranks_.together([&] { return run_->plan(epochs); });
 }

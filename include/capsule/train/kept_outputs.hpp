@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -27,6 +28,7 @@
 #include <capsule/plan/cache.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/hash.hpp>
+#include <capsule/storage/pooled.hpp>
 #include <capsule/train/checkpoint.hpp>
 
 namespace capsule::detail {
@@ -41,8 +43,9 @@ struct KeptOutputs {
   const Program* recording;
   Weights* weights;
   Infer compute;
-  bool fills;                // Else it only looks.
-  std::size_t spared_bytes;  // Of memory, which computing needs.
+  bool fills;                 // Else it only looks.
+  std::size_t spared_bytes;   // Of memory, which computing needs,
+  std::uint64_t spared_disk;  // and of disk.
 
   void operator()(const Program& program, const Targets& targets, const ResultSink& sink) const {
     // A user's own operation may have changed under the same name.
@@ -51,9 +54,10 @@ struct KeptOutputs {
       return compute(program, targets, sink);
     const fs::path entry = session->cache.entry(outputs_kind, "");
     const std::string model = key();
-    if (const auto found = Cache::find(entry, outputs_kind); found && found->text("model") == model)
-      return replay({found->open("rows", session->context), program.output_width()}, *targets, sink);
-    pays(*targets) ? fill(entry, model, *targets, sink) : compute(program, targets, sink);
+    const auto found = Cache::find(entry, outputs_kind);
+    if (session->ranks.all(found && found->text("model") == model))
+      return replay({found.value().open("rows", session->context), program.output_width()}, *targets, sink);
+    session->ranks.all(pays(*targets)) ? fill(entry, model, *targets, sink) : compute(program, targets, sink);
   }
 
  private:
@@ -79,8 +83,7 @@ struct KeptOutputs {
     const bool reaches_most =
         compile(*recording).hops() > 1 && targets.size() * (1 + graph.edges() / graph.nodes()) >= graph.nodes();
     const std::size_t bytes = graph.nodes() * recording->output_width() * sizeof(float);
-    return fills && reaches_most && session->ranks.is_alone() && session->options.disk == 0 &&
-           bytes < free_disk(session->cache.folder()) / 16 &&
+    return fills && reaches_most && bytes < context.disk_room(context.disk.is_firm() ? spared_disk : 0) / 3 &&
            spared_bytes + context.stream_bytes() + NodeSet::bytes_for(graph.nodes()) <= context.arena.available();
   }
 
@@ -88,11 +91,14 @@ struct KeptOutputs {
     const auto all = std::make_shared<NodeSet>(session->context.arena, targets.universe());
     all->insert_all();
     all->count();
-    BundleWriter bundle{entry, outputs_kind, session->context};
-    Appender out{bundle.create("rows")};
+    session->cache.prepare();
+    std::optional<BundleWriter> bundle;
+    std::optional<Appender> out;
+    if (keeps_folder(session->ranks, session->cache.folder()))
+      out.emplace(bundle.emplace(entry, outputs_kind, session->context).create("rows"));
     std::vector<NodeId> asked;
     compute(*recording, all, [&](std::span<const NodeId> nodes, Matrix<float> values) {
-      out.append(std::span{values.data, values.row(values.rows)});
+      if (out) out->append(std::span{values.data, values.row(values.rows)});
       asked.clear();
       for (std::size_t row = 0; row < nodes.size(); ++row) {
         if (!targets.contains(nodes[row])) continue;
@@ -101,9 +107,12 @@ struct KeptOutputs {
       }
       sink(asked, values.row_range(0, asked.size()));
     });
-    bundle.add<float>("rows", out.finish(), recording->output_width());
-    bundle.set("model", model);
-    bundle.publish();
+    if (bundle && out) {
+      bundle->add<float>("rows", out->finish(), recording->output_width());
+      bundle->set("model", model);
+      bundle->publish();
+    }
+    session->ranks.meet();
   }
 
   void replay(const RowTable& table, const NodeSet& targets, const ResultSink& sink) const {

@@ -24,6 +24,7 @@
 #include <capsule/nn/program/program.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/train/preview.hpp>
 #include <capsule/train/recipe.hpp>
 
 namespace capsule::detail {
@@ -34,7 +35,7 @@ bool should_fold(const Job<D>& job) {
   const ExampleTraits& traits = job.route->examples().traits;
   if (!session.options.preaggregate || !traits.has_fixed_edges || !traits.is_sampled) return false;
   if (compile(fold_first_hop(*job.recording)).hops() == job.demand.fanout.size()) return false;
-  const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, session.options.disk, session.context);
+  const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, session.context);
   if (!pays)
     session.context.notice(
         "the first hop is sampled: aggregating it once would cost more time or disk than there is to gain");
@@ -72,10 +73,11 @@ std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const 
 
 template <Device D>
 MethodRule<D> rule_for(const AnyCapsules& method) {
-  return {"capsule", [method](const Job<D>& job) {
-            std::unique_ptr<TrainingMethod<D>> made;
-            job.session->ranks.in_turn([&] { made = make_capsule_method(job, method); });
-            return made;
+  return {"capsule", [method](const Job<D>& job) { return make_capsule_method(job, method); }, false,
+          [method](const Job<D>& job) {
+            const bool folds = job.folds ? *job.folds : should_fold(job);
+            const Program variant = for_samples(folds ? fold_first_hop(*job.recording) : *job.recording, job);
+            return Previewer<D>{job, variant}.preview(method);
           }};
 }
 

@@ -9,6 +9,7 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/infer/results.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
@@ -35,6 +36,7 @@ struct MethodRule {
   std::string_view name;
   std::function<std::unique_ptr<TrainingMethod<D>>(const Job<D>&)> make_method;
   bool lifts = false;
+  std::function<JobPreview(const Job<D>&)> preview{};
 };
 
 // Defined in methods.hpp, for what erase() gives. A program compiles, or links, only the methods that it names.

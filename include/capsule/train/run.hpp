@@ -104,6 +104,7 @@ class Run {
   /// `folding` is whether the first hop is aggregated once, if that has been decided.
   virtual std::shared_ptr<MethodState> make_method(std::size_t epochs, std::optional<bool> folding) = 0;
   virtual void forget_method() = 0;
+  virtual std::optional<JobPreview> preview(std::size_t epochs) = 0;
   // These two follow plan().
   virtual EpochEstimate estimate() = 0;
   virtual void train(Duration until, const EpochSink& goes_on) = 0;
@@ -157,7 +158,7 @@ class Run {
     drop_spoilt_method();
     if (method) method->unload();
     prepare_graph();
-    Infer infer = exact_inference(demand);
+    Infer infer = on_all_ranks(*session, examples().rows_each(graph()), exact_inference(demand));
     if (const ExampleTraits& traits = examples().traits; traits.is_sampled && traits.has_fixed_edges && !lifts) {
       infer =
           KeptOutputs{session.get(),
@@ -165,7 +166,8 @@ class Run {
                       weights,
                       std::move(infer),
                       last,
-                      session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes())};
+                      session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes()),
+                      demand.other_disk_bytes};
     }
     return {*session, recording, examples(), std::move(infer)};
   }

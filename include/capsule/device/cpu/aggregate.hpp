@@ -113,5 +113,42 @@ struct AggregateKernel {
   }
 };
 
+/// out[targets[i]] += source[sources[i]], for edges so sparse that a loop over each row's would mostly be mispredicted.
+template <class T>
+struct PairKernel {
+  const std::uint32_t* targets;
+  const std::uint32_t* sources;
+  Matrix<const T> source;
+  Matrix<T> out;
+
+  template <std::size_t VectorBytes>
+  void pairs(std::size_t begin, std::size_t end) const {
+    const std::size_t distance = std::clamp<std::size_t>(2048 / sizeof(T) / out.columns, 4, 32);
+    for (std::size_t i = begin; i < end; ++i) {
+      const std::size_t later = std::min(i + distance, end - 1);
+      prefetch(out.row(targets[later]), out.columns);
+      prefetch(source.row(sources[later]), out.columns);
+      add<VectorBytes>(source.row(sources[i]), out.row(targets[i]), out.columns);
+    }
+  }
+
+ private:
+  template <std::size_t Bytes>
+  static void add(const T* term, T* sum, std::size_t count) {
+    constexpr std::size_t lanes = Bytes / sizeof(T);
+    for (; count >= lanes; count -= lanes, term += lanes, sum += lanes) {
+      typename VectorOf<T, Bytes>::Type left;
+      typename VectorOf<T, Bytes>::Type right;
+      std::memcpy(&left, sum, Bytes);
+      std::memcpy(&right, term, Bytes);
+      left += right;
+      std::memcpy(sum, &left, Bytes);
+    }
+    if constexpr (lanes > 1) {
+      if (count != 0) add<Bytes / 2>(term, sum, count);
+    }
+  }
+};
+
 CAPSULE_END_KERNELS
 }  // namespace capsule::detail

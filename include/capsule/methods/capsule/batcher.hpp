@@ -82,7 +82,7 @@ class Batcher {
     }
     const Timeline::Mark mark{*timeline_, Timeline::Work::place};
     const BlockOffsets offsets{plan_->capsules[parcel.capsule]};
-    table_.place(device_, table, parcel.bytes, block_.data() + offsets.arrival_slots + first);
+    table_.place(device_, table, parcel.bytes, block_.data() + offsets.arrival_slots + first, plan_->is_narrow(table));
   }
 
   void cut_batches(std::size_t capsule, Visit visit, std::size_t first_step, Emit<Delivery<D>>& emit) {
@@ -96,7 +96,7 @@ class Batcher {
                     minus_or_zero(visit.shard.begin(), visit.seeds_before),
                     0,
                     training ? record.train_seeds : 0,
-                    Permutation{count, shuffles[most_capsules + capsule]}};
+                    Permutation{count, shuffles[~capsule]}};
     std::size_t most_seeds = spec_->batch_size;
 
     const Shard& shard = visit.shard;

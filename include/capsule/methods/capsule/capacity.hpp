@@ -37,12 +37,37 @@ struct Capacity {
   std::size_t parcels = 0;  // The reserve into which the next capsule is read.
   std::size_t device_bytes = 0;
   std::size_t ram_tier_bytes = 0;
+  std::size_t partitioned_nodes = 0;
 };
+
+inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const Capacity& capacity) {
+  const Options& options = session.options;
+  return {.limits = capacity.capsule,
+          .fanout = demand.plan_fanout(),
+          .inputs = demand.inputs,
+          .least_capsules = options.capsules,
+          .mix = options.mix,
+          .batch_size = std::max(session.batch_size(), demand.unit(session)),
+          .unit = demand.unit(session),
+          .seed = options.seed,
+          .validation = options.validate && demand.examples->count(session.graph, Split::val) != 0,
+          .payload = demand.payload(),
+          .differences = options.differences,
+          .examples = demand.examples,
+          .partitioned_nodes = capacity.partitioned_nodes,
+          .has_narrow_rows = demand.takes_narrow_rows,
+          .other_disk_bytes = demand.other_disk_bytes};
+}
 
 class CapacitySolver {
  public:
-  CapacitySolver(const HostSession& session, const Demand& demand, Keep keep)
-      : session_{&session}, graph_{&session.graph}, options_{&session.options}, demand_{&demand}, keep_{keep} {}
+  CapacitySolver(const HostSession& session, const Demand& demand, const AnyCapsules& method)
+      : session_{&session},
+        graph_{&session.graph},
+        options_{&session.options},
+        demand_{&demand},
+        keep_{method.pruner.keep},
+        partitions_some_{method.partitioner.partition_among != nullptr} {}
 
   /// Throws, naming the smallest budget that would do, if either is too small.
   [[nodiscard]] Capacity solve() const {
@@ -81,7 +106,10 @@ class CapacitySolver {
             parcel,
             reserve / parcel,
             device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
-            memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory)};
+            memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory),
+            last_where(fewest_partitioned(), graph_->nodes(), [&](std::size_t count) {
+              return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
+            })};
   }
 
  private:
@@ -116,7 +144,7 @@ class CapacitySolver {
   [[nodiscard]] std::size_t unit() const { return demand_->unit(*session_); }
 
   [[nodiscard]] std::size_t fewest_nodes() const {
-    const std::size_t listed = round_up(divide_up(seeds(), most_capsules), unit());
+    const std::size_t listed = round_up(divide_up(seeds(), most_capsules(seeds(), options_->capsules)), unit());
     return std::min(graph_->nodes(),
                     std::max({64UL, 2 * listed * examples().shape.listed_ends, nodes_to_train_well()}));
   }
@@ -217,16 +245,25 @@ class CapacitySolver {
     const std::size_t stream = Context::most_stream_bytes(memory);
     return session_->on_host(device_bytes(nodes, rows, reserve)) + bytes_of<SlotMap>(nodes) + reserve + stream +
            demand_->validation_bytes(memory) + RowGatherer::bytes_for(widest_row(), stream) +
-           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) + Planner::bookkeeping_bytes(seed_counts());
+           (demand_->inputs.size() * NodeSet::bytes_for(graph_->nodes())) +
+           Planner::bookkeeping_bytes(seed_counts(), options_->capsules);
+  }
+
+  [[nodiscard]] std::size_t fewest_partitioned() const {
+    return partitions_some_ ? std::min(graph_->nodes(), 2 * seeds()) : graph_->nodes();
+  }
+
+  [[nodiscard]] std::size_t planning_bytes(std::size_t nodes, std::size_t partitioned, std::size_t memory) const {
+    return session_->on_host(demand_->device_bytes) + Planner::bookkeeping_bytes(seed_counts(), options_->capsules) +
+           Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes), partitioned, demand_->payload(),
+                                   Context::most_stream_bytes(memory));
   }
 
   /// The larger of what planning and training take.
   [[nodiscard]] std::size_t host_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,
                                        std::size_t memory) const {
-    const std::size_t planning = session_->on_host(demand_->device_bytes) +
-                                 Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes),
-                                                         demand_->payload(), Context::most_stream_bytes(memory));
-    return demand_->host_bytes + std::max(training_bytes(nodes, rows, reserve, memory), planning);
+    return demand_->host_bytes +
+           std::max(training_bytes(nodes, rows, reserve, memory), planning_bytes(nodes, fewest_partitioned(), memory));
   }
 
   const HostSession* session_;
@@ -234,6 +271,7 @@ class CapacitySolver {
   const Options* options_;
   const Demand* demand_;
   Keep keep_;
+  bool partitions_some_;
 };
 
 }  // namespace capsule::detail

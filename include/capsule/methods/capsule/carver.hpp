@@ -1,7 +1,7 @@
 // Carves all capsules out of the graph at once. A pass over the edges for each capsule would take hours on a large
 // graph, so there is one pass a hop: it deals every capsule the neighbour lists of its members, into scratch. Then
 // each capsule grows on its own, from its own lists, on as many threads as memory has room for. Bytes moved are linear
-// in the size of the plan.
+// in the size of the plan. If the disk has no room for all lists, the capsules take turns, with a pass for each group.
 #pragma once
 
 #include <algorithm>
@@ -10,10 +10,13 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>
+#include <capsule/core/random.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/delivery.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
@@ -29,62 +32,80 @@ struct Carving {
   std::vector<CapsuleRecord> capsules;
   Extent members;
   Extent topology;
-  Losses losses;  // Of the training capsules.
+  std::vector<Losses> losses;
 };
 
 class Carver {
  public:
-  Carver(const Graph& graph, const PlanSpec& spec, const AnyPruner& pruner, Context& context)
-      : graph_{&graph}, spec_{&spec}, pruner_{&pruner}, context_{&context}, degrees_{load_degrees(graph, context)} {}
+  /// The least scratch that will do for so many members in all: their states between two hops, and one capsule's lists.
+  static std::uint64_t least_scratch_bytes(const Graph& graph, const PlanSpec& spec, Keep keep, std::uint64_t members) {
+    const std::uint64_t entries =
+        std::min<std::uint64_t>(graph.edges(), spec.limits.nodes * longest_list(graph, spec, keep));
+    return 2 * (DiskBudget::on_disk(members * sizeof(Member)) + DiskBudget::on_disk(members * sizeof(NodeId))) +
+           words_an_entry(spec.payload) * DiskBudget::on_disk(entries * sizeof(NodeId));
+  }
 
-  /// Fills the two files as a plan's `members` and `topology`.
-  Carving carve(std::span<const CapsuleSeeds> seeds, const PagedFile& members_file, const PagedFile& topology_file) {
+  Carver(const Graph& graph, const PlanSpec& spec, const AnyPruner& pruner, Context& context)
+      : graph_{&graph}, spec_{&spec}, pruner_{&pruner}, context_{&context}, degrees_{graph, context} {}
+
+  /// Of the capsules from number `first` on. Fills the two files as a plan's `members` and `topology`.
+  Carving carve(std::span<const CapsuleSeeds> seeds, std::size_t first, const PagedFile& members_file,
+                const PagedFile& topology_file) {
     losses_.assign(seeds.size(), {});
+    first_ = first;
     std::vector<State> states = plant(seeds);
     for (std::uint32_t hop = 1; hop < spec_->fanout.size(); ++hop) {
-      fetch_lists(states);
       StateWriter next{*this};
       grow_all(states, hop,
                [&](const Workshop& workshop, std::size_t capsule) { states[capsule] = next.write(workshop.grown); });
       next.finish();
     }
-    if (!spec_->fanout.empty()) fetch_lists(states);
-    const Payload& payload = spec_->payload;
-    if (payload.edge_values != 0) values_.push_back(fetch_beside(states, stored::weights));
-    if (payload.edge_width != 0) rows_.push_back(fetch_beside(states, stored::edge_features));
-    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, *context_).grid;
-    if (payload.edge_ids != 0) rows_.push_back(fetch_beside(states, stored::edge_ids));
     return finish(states, seeds, members_file, topology_file);
   }
 
  private:
+  /// A hub is in most capsules, and its whole list would be dealt to each. So a capsule that is pruned anyway gets a
+  /// sample of its own.
+  static std::uint32_t longest_list(const Graph& graph, const PlanSpec& spec, Keep keep) {
+    constexpr std::uint32_t fanouts = 32;
+    if (spec.fanout.empty() || keep != Keep::highest || spec.limits.nodes >= graph.nodes() ||
+        std::ranges::count(spec.fanout, all_neighbours) != 0)
+      return ListSample{}.most;
+    return fanouts * static_cast<std::uint32_t>(std::clamp(std::ranges::max(spec.fanout), 10, 1 << 26));
+  }
+
+  static std::size_t words_an_entry(Payload payload) { return 1 + payload.edge_values + payload.edge_row_words(); }
+
+  [[nodiscard]] ListSample sample_for(std::size_t capsule) const {
+    return {longest_list(*graph_, *spec_, pruner_->keep), Random{spec_->seed, Purpose::cut}[first_ + capsule]};
+  }
+
   /// A capsule between hops, all in scratch.
   struct State {
     Extent members;
     Extent nodes;
-    Extent lists;
+    Extent lists;  // They have a place only while it is the capsule's turn.
   };
 
   class StateWriter {
    public:
     explicit StateWriter(const Carver& carver)
-        : degrees_{carver.degrees_.span()},
+        : degrees_{&carver.degrees_},
+          sample_{carver.sample_for(0)},
           members_file_{PagedFile::scratch(*carver.context_)},
           nodes_file_{PagedFile::scratch(*carver.context_)},
-          lists_file_{PagedFile::scratch(*carver.context_)},
           members_{members_file_},
           nodes_{nodes_file_} {}
 
     State write(std::span<const Member> members) {
       State state{{members_file_, members_.position(), members.size_bytes()},
                   {nodes_file_, nodes_.position(), members.size() * sizeof(NodeId)},
-                  {lists_file_, lists_end_, 0}};
+                  {}};
       members_.append(members);
       for (const Member& member : members) {
         nodes_.push(member.node);
-        state.lists.bytes += degrees_[member.node] * sizeof(NodeId);
+        state.lists.bytes += sample_.length((*degrees_)[member.node]) * sizeof(NodeId);
       }
-      lists_end_ += round_up(state.lists.bytes, page_bytes);
       return state;
     }
 
@@ -94,26 +115,23 @@ class Carver {
     }
 
    private:
-    std::span<const std::uint32_t> degrees_;
+    const Degrees* degrees_;
+    ListSample sample_;
     PagedFile members_file_;
     PagedFile nodes_file_;
-    PagedFile lists_file_;
     Appender members_;
     Appender nodes_;
-    std::uint64_t lists_end_ = 0;
   };
 
   /// One thread's memory for growing one capsule after another. It is given up while lists are dealt.
   struct Workshop {
-    Workshop(const Carver& carver, bool is_last_hop)
-        : cells{carver.context_->arena.allocate<float>(carver.graph_->nodes())},
-          members{carver.context_->arena.allocate<Member>(carver.spec_->limits.nodes)},
-          growth{*carver.spec_, *carver.pruner_, cells.span(), carver.context_->arena} {
+    Workshop(const Carver& carver, std::size_t cells, bool is_last_hop)
+        : members{carver.context_->arena.allocate<Member>(carver.spec_->limits.nodes)},
+          growth{*carver.spec_, *carver.pruner_, carver.graph_->nodes(), cells, carver.context_->arena} {
       if (is_last_hop)
         topology.emplace(*carver.spec_, carver.pruner_->keep, carver.context_->arena, carver.values_, carver.rows_);
     }
 
-    Buffer<float> cells;
     Buffer<Member> members;
     Growth growth;
     std::optional<TopologyWriter> topology;
@@ -122,47 +140,66 @@ class Carver {
   };
 
   /// `commit` gets the capsules in their order.
-  void grow_all(std::span<const State> states, std::uint32_t hop,
-                FunctionRef<void(const Workshop&, std::size_t)> commit) {
+  void grow_all(std::span<State> states, std::uint32_t hop, FunctionRef<void(const Workshop&, std::size_t)> commit) {
+    for (std::size_t first = 0, count = 0; first < states.size(); first += count) {
+      count = hop == 0 ? states.size() : fetch_turn(states, first, hop == spec_->fanout.size());
+      const std::span<State> turn = states.subspan(first, count);
+      std::deque<Workshop> workshops = open_workshops(turn, hop);
+      context_->pool.run_in_order(
+          count, workshops.size(),
+          [&](std::size_t worker, std::size_t i) { grow(workshops[worker], turn[i], hop, first + i); },
+          [&](std::size_t worker, std::size_t i) {
+            commit(workshops[worker], first + i);
+            turn[i].lists.file = {};
+            context_->report({"pruning", "capsules", first + i + 1, states.size()});
+          });
+      values_.clear();
+      rows_.clear();
+    }
+  }
+
+  // Memory goes to more threads, then to holding the lists if they can be, and then to cells.
+  [[nodiscard]] std::deque<Workshop> open_workshops(std::span<const State> states, std::uint32_t hop) const {
     const Arena& arena = context_->arena;
     const bool is_last_hop = hop == spec_->fanout.size();
+    const std::size_t nodes = graph_->nodes();
+    const std::size_t fewest = Growth::fewest_cells(nodes);
     std::size_t longest = 0;
     for (const State& state : states) longest = std::max<std::size_t>(longest, hop == 0 ? 0 : state.lists.bytes);
 
     // Each takes one stream, and whichever commits may take two more.
     const std::size_t stream = context_->stream_bytes();
-    const std::size_t room = minus_or_zero(arena.available(), 2 * stream + 2 * page_bytes);
-    const std::size_t free_before = arena.available();
-    std::deque<Workshop> workshops;
-    workshops.emplace_back(*this, is_last_hop);
-    const std::size_t bare = free_before - arena.available() + stream;
+    const std::size_t free = arena.available();
+    const std::size_t room = minus_or_zero(free, 2 * stream + 2 * page_bytes);
+    const std::size_t bare = [&] {
+      const Workshop trial{*this, 0, is_last_hop};
+      return free - arena.available() + stream + page_bytes;
+    }();
     const std::size_t most = pruner_->has_state ? 1 : std::min(context_->pool.threads(), states.size());
-    const std::size_t holding = room / (bare + Arena::charge(longest));
-    const std::size_t count = std::clamp<std::size_t>(holding > 1 ? holding : room / bare, 1, most);
-    while (workshops.size() < count) workshops.emplace_back(*this, is_last_hop);
-    const std::size_t held = std::min(longest, round_down(minus_or_zero(room / count, bare), page_bytes));
-    for (Workshop& workshop : workshops) workshop.held = arena.allocate<NodeId>(held / sizeof(NodeId));
-
-    context_->pool.run_in_order(
-        states.size(), count,
-        [&](std::size_t worker, std::size_t capsule) { grow(workshops[worker], states[capsule], hop, capsule); },
-        [&](std::size_t worker, std::size_t capsule) {
-          commit(workshops[worker], capsule);
-          context_->report({"pruning", "capsules", capsule + 1, states.size()});
-        });
+    const std::size_t count = std::clamp<std::size_t>(room / (bare + 4 * std::max(fewest, nodes / 2)), 1, most);
+    const std::size_t spare = minus_or_zero(room / count, bare);
+    const std::size_t holding = Arena::charge(longest);
+    const bool can_hold = holding + 4 * fewest <= spare;
+    const std::size_t cells =
+        divide_up(nodes, divide_up(nodes, std::clamp((spare - (can_hold ? holding : 0)) / 4, fewest, nodes)));
+    const std::size_t held = std::min(longest, round_down(minus_or_zero(spare, 4 * cells), page_bytes));
+    std::deque<Workshop> workshops;
+    while (workshops.size() < count)
+      workshops.emplace_back(*this, cells, is_last_hop).held = arena.allocate<NodeId>(held / sizeof(NodeId));
+    return workshops;
   }
 
   /// Hop 0 adds nothing.
   void grow(Workshop& workshop, const State& state, std::uint32_t hop, std::size_t capsule) {
     const auto before = workshop.members.first(state.members.bytes / sizeof(Member));
     Scanner{state.members}.read(before);
-    MemberLists inner{before.first(hop == 0 ? 0 : before.size()), state.lists, degrees_.span()};
-    if (const std::size_t count = state.lists.bytes / sizeof(NodeId); count <= workshop.held.size()) {
+    MemberLists inner{before.first(hop == 0 ? 0 : before.size()), state.lists, &degrees_, sample_for(capsule)};
+    if (const std::size_t count = state.lists.bytes / sizeof(NodeId); hop != 0 && count <= workshop.held.size()) {
       Scanner{state.lists}.read(workshop.held.first(count));
       inner.held = workshop.held.first(count);
     }
     workshop.grown =
-        hop == 0 ? workshop.growth.keep(before) : workshop.growth.grow(inner, hop, capsule, losses_[capsule]);
+        hop == 0 ? workshop.growth.keep(before) : workshop.growth.grow(inner, hop, first_ + capsule, losses_[capsule]);
     if (workshop.topology) workshop.topology->choose_edges(workshop.grown, workshop.growth.members(), inner);
   }
 
@@ -187,25 +224,50 @@ class Carver {
     return states;
   }
 
-  /// Or the rows of another `column` of the edges, to the same places, counted in rows, of a table `beside` the lists.
-  void fetch_lists(std::span<const State> states, Column column = stored::sources,
-                   const RowTable* beside = nullptr) const {
-    std::vector<Order> orders;
-    orders.reserve(states.size());
-    for (const State& state : states) {
-      const Extent place = beside != nullptr ? rows_beside(state.lists, *beside) : state.lists;
-      orders.push_back({state.nodes, place.file, place.offset, place.bytes});
+  /// Deals their lists to as many capsules, from the `first` on, as the disk has room for. Returns how many.
+  std::size_t fetch_turn(std::span<State> states, std::size_t first, bool is_last_hop) {
+    const Payload payload = is_last_hop ? spec_->payload : Payload{};
+    const std::uint64_t room = context_->disk_room() / 8 * 7;
+    const PagedFile file = PagedFile::scratch(*context_);
+    std::size_t count = 0;
+    for (std::uint64_t end = 0; first + count < states.size(); ++count) {
+      Extent& lists = states[first + count].lists;
+      const std::uint64_t dealt = words_an_entry(payload) * DiskBudget::on_disk(end + lists.bytes);
+      if (count != 0 && dealt + (count + 1) * kept_bytes(is_last_hop) + 2 * context_->stream_bytes() > room) break;
+      lists = {file, end, lists.bytes};
+      end += round_up(lists.bytes, page_bytes);
     }
-    deliver_neighbours(*graph_, degrees_.span(), orders, *context_, column);
+
+    // Or the rows of another column of the edges, to the same places, counted in rows, of a table `beside` the lists.
+    const auto fetch = [&](Column column, const RowTable* beside) {
+      std::vector<Order> orders;
+      orders.reserve(count);
+      for (std::size_t i = first; i < first + count; ++i) {
+        const Extent place = beside != nullptr ? rows_beside(states[i].lists, *beside) : states[i].lists;
+        orders.push_back({states[i].nodes, place.file, place.offset, place.bytes, sample_for(i)});
+      }
+      deliver_neighbours(*graph_, degrees_, orders, *context_, column);
+    };
+    const auto fetch_beside = [&](Column column) {
+      RowTable table{{PagedFile::scratch(*context_), 0, 0}, column_of(*graph_, column).row_bytes() / 4};
+      fetch(column, &table);
+      return table;
+    };
+    fetch(stored::sources, nullptr);
+    if (payload.edge_values != 0) values_.push_back(fetch_beside(stored::weights));
+    if (payload.edge_width != 0) rows_.push_back(fetch_beside(stored::edge_features));
+    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, *context_).grid;
+    if (payload.edge_ids != 0) rows_.push_back(fetch_beside(stored::edge_ids));
+    return count;
   }
 
-  [[nodiscard]] RowTable fetch_beside(std::span<const State> states, Column column) const {
-    RowTable table{{PagedFile::scratch(*context_), 0, 0}, column_of(*graph_, column).row_bytes() / 4};
-    fetch_lists(states, column, &table);
-    return table;
+  /// The most that a hop leaves on disk of one capsule.
+  [[nodiscard]] std::uint64_t kept_bytes(bool is_last_hop) const {
+    return is_last_hop ? spec_->most_capsule_bytes(pruner_->keep == Keep::proportional)
+                       : spec_->limits.nodes * (sizeof(Member) + sizeof(NodeId));
   }
 
-  Carving finish(std::span<const State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
+  Carving finish(std::span<State> states, std::span<const CapsuleSeeds> seeds, const PagedFile& members_file,
                  const PagedFile& topology_file) {
     std::optional<RowGatherer> targets;
     if (spec_->payload.has_targets != 0)
@@ -218,12 +280,11 @@ class Carver {
       Losses& losses = losses_[capsule];
       carving.capsules.push_back(
           workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, topology, losses));
-      carving.capsules.back().members_offset = nodes.position();
       for (const Member& member : workshop.grown) nodes.push(member.node);
-      if (!seeds[capsule].train.empty()) carving.losses += losses;
     });
     carving.members = nodes.finish();
     carving.topology = topology.finish();
+    carving.losses = std::move(losses_);
     return carving;
   }
 
@@ -231,7 +292,8 @@ class Carver {
   const PlanSpec* spec_;
   const AnyPruner* pruner_;
   Context* context_;
-  Buffer<std::uint32_t> degrees_;
+  Degrees degrees_;
+  std::size_t first_ = 0;
   std::vector<Losses> losses_;
   std::vector<RowTable> values_;  // The lists' weights, if they are wanted,
   std::vector<RowTable> rows_;    // and their features and ids.

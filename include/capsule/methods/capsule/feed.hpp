@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22,6 +23,7 @@
 #include <capsule/load/shard.hpp>
 #include <capsule/methods/capsule/batcher.hpp>
 #include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/packs.hpp>
 #include <capsule/methods/capsule/planner.hpp>
 #include <capsule/methods/capsule/ram_tier.hpp>
 #include <capsule/methods/capsule/reader.hpp>
@@ -40,9 +42,14 @@ class Feed final : public BatchSource<D> {
       : BatchSource<D>{session},
         demand_{std::move(demand)},
         make_drawer_{std::move(make_drawer)},
-        capacity_{CapacitySolver{session, demand_, method.pruner.keep}.solve()},
-        spec_{make_spec()},
-        plan_{Planner{session.graph, spec_, method, session.cache, session.context}.find_or_make(make_hop)} {
+        capacity_{CapacitySolver{session, demand_, method}.solve()},
+        spec_{spec_of(session, demand_, capacity_)},
+        plan_{Planner{session, spec_, method}.find_or_make(make_hop)} {
+    const Stopwatch watch;
+    const Traffic before = session.context.traffic();
+    plan_.summary.disk_bytes += packs().bytes();
+    plan_.summary.prepare_seconds += watch.seconds();
+    plan_.summary.planning_traffic = plan_.summary.planning_traffic + (session.context.traffic() - before);
     plan_.summary.device_bytes = capacity_.device_bytes;
     session.context.timeline.takes_turns = !session.options.overlap;
   }
@@ -58,11 +65,11 @@ class Feed final : public BatchSource<D> {
 
   /// At the rate of the first few of the packs.
   [[nodiscard]] double time_reading() const override {
-    const Extent& file = plan_.packs.front().bytes != 0 ? plan_.packs.front() : plan_.topology;
+    const Extent file = packs().bytes() != 0 ? packs().of(0, 0, plan_.capsules.size()) : plan_.topology;
     const std::uint64_t bytes = std::min<std::uint64_t>(file.bytes, 128_MiB);
     const Stopwatch watch;
     for (Scanner scanner{file.part(0, bytes)}; !scanner.done();) scanner.next<std::byte>();
-    const auto from_disk = RamTier{plan_, shards(), capacity_.ram_tier_bytes}.left_on_disk(
+    const auto from_disk = RamTier{plan_, packs(), capacity_.ram_tier_bytes}.left_on_disk(
         plan_.summary.bytes_per_epoch / this->session().ranks.size());
     return watch.seconds() * static_cast<double>(from_disk) / static_cast<double>(bytes);
   }
@@ -71,7 +78,8 @@ class Feed final : public BatchSource<D> {
     this->stop();
     Session<D>& session = this->session();
     if (!batcher_) {
-      reader_ = std::make_unique<CapsuleReader<D>>(plan_, shards(), capacity_, session.device, session.context);
+      reader_ =
+          std::make_unique<CapsuleReader<D>>(plan_, packs(), shards(), capacity_, session.device, session.context);
       batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_, make_drawer_);
     } else if (reader_->loads() != batcher_->loads()) {
       reader_->forget();
@@ -88,6 +96,7 @@ class Feed final : public BatchSource<D> {
     this->stop();
     batcher_.reset();
     reader_.reset();
+    packs_.reset();
   }
 
  private:
@@ -96,22 +105,9 @@ class Feed final : public BatchSource<D> {
   }
   [[nodiscard]] Shards shards() const { return {shard(Split::train), shard(Split::val)}; }
 
-  [[nodiscard]] PlanSpec make_spec() const {
-    const Session<D>& session = this->session();
-    const Options& options = session.options;
-    return {.limits = capacity_.capsule,
-            .fanout = demand_.plan_fanout(),
-            .inputs = demand_.inputs,
-            .least_capsules = options.capsules,
-            .mix = options.mix,
-            .batch_size = std::max(session.batch_size(), demand_.unit(session)),
-            .unit = demand_.unit(session),
-            .disk = options.disk,
-            .seed = options.seed,
-            .validation = options.validate && demand_.examples->count(session.graph, Split::val) != 0,
-            .payload = demand_.payload(),
-            .differences = options.differences,
-            .examples = demand_.examples};
+  const Packs& packs() const {
+    if (!packs_) packs_.emplace(plan_, shards(), capacity_.ram_tier_bytes, this->session().cache);
+    return *packs_;
   }
 
   Demand demand_;
@@ -119,6 +115,7 @@ class Feed final : public BatchSource<D> {
   Capacity capacity_;
   PlanSpec spec_;
   Plan plan_;
+  mutable std::optional<Packs> packs_;  // Closed while the loader holds nothing, so that the cache may give them up.
   std::unique_ptr<CapsuleReader<D>> reader_;
   std::unique_ptr<Batcher<D>> batcher_;
 };

@@ -2,7 +2,8 @@
 //
 // Each member pushes its mass, times the chance min(1, fanout / degree) that the sampler takes an edge, to its
 // neighbours. A node's importance is the sum of what it gets over the hops. The planner has already dealt each
-// capsule its members' neighbour lists, so this reads only that capsule's file, and needs 4 bytes a node.
+// capsule its members' neighbour lists, so this reads only that capsule's file. The sums take 4 bytes a node; with
+// less room, they are made for one window of the nodes after another.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +17,8 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/graph/degrees.hpp>
+#include <capsule/graph/delivery.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -57,24 +60,28 @@ struct DoesNotFit {};
 struct MemberLists {
   std::span<const Member> members;
   Extent lists;
-  std::span<const std::uint32_t> degrees;
+  const Degrees* degrees = nullptr;
+  ListSample sample{};
   std::span<const NodeId> held{};  // The same lists, if memory has room for them.
+
+  [[nodiscard]] std::uint32_t degree(const Member& member) const { return (*degrees)[member.node]; }
+  [[nodiscard]] std::uint32_t length(const Member& member) const { return sample.length(degree(member)); }
 
   /// Calls `visit(member, sources)` for each piece of each list.
   template <class Visit>
   void scan(Visit visit) const {
     if (!held.empty()) {
-      std::size_t first = 0;
-      for (const Member& member : members) {
-        if (degrees[member.node] != 0) visit(member, held.subspan(first, degrees[member.node]));
-        first += degrees[member.node];
+      for (std::size_t first = 0; const Member& member : members) {
+        const std::size_t count = length(member);
+        if (count != 0) visit(member, held.subspan(first, count));
+        first += count;
       }
       return;
     }
     if (members.empty()) return;
     Scanner scanner{lists};
     for (const Member& member : members) {
-      for (std::size_t left = degrees[member.node]; left != 0;) {
+      for (std::size_t left = length(member); left != 0;) {
         const auto sources = scanner.next<NodeId>(left);
         left -= sources.size();
         visit(member, sources);
@@ -93,12 +100,14 @@ class Growth {
  public:
   static constexpr std::size_t bytes_per_member = 2 * sizeof(Entrant) + sizeof(Member);
 
-  /// `cells` holds a zero for every node, and does again after each call.
-  Growth(const PlanSpec& spec, const AnyPruner& pruner, std::span<float> cells, const Arena& arena)
+  /// So that the lists are passed over at most eight times.
+  static std::size_t fewest_cells(std::size_t nodes) { return std::min(nodes, std::max(divide_up(nodes, 8), 4096UL)); }
+
+  Growth(const PlanSpec& spec, const AnyPruner& pruner, std::size_t nodes, std::size_t cells, const Arena& arena)
       : spec_{&spec},
         pruner_{&pruner},
-        cells_{cells},
-        reached_{arena, cells.size()},
+        cells_{arena.allocate<float>(cells)},
+        reached_{arena, nodes},
         entrants_{arena.allocate<Entrant>(2 * spec.limits.nodes + 1)},
         grown_{arena.allocate<Member>(spec.limits.nodes)} {}
 
@@ -108,14 +117,8 @@ class Growth {
     hop_ = hop;
     random_ = Random{spec_->seed, Purpose::prune}[capsule][hop];
     size_ = 0;
-    push(losses);
-    if (pruner_->keep == Keep::proportional) {
-      keep_in_proportion();
-      add_variance(losses);
-    } else {
-      keep_highest();
-    }
-    reached_.for_each([&](NodeId node) { cells_[node] = 0; });
+    add_frontier(losses);
+    pruner_->keep == Keep::proportional ? keep_in_proportion(losses) : keep_highest();
     sort_members();
     return grown_.first(size_);
   }
@@ -140,60 +143,81 @@ class Growth {
     std::ranges::transform(entrants_.first(size_), grown_.begin(), &Entrant::member);
   }
 
-  /// Of its mass, for each neighbour.
+  /// Of its mass, for each neighbour in its list.
   [[nodiscard]] float share_of(const Member& member) const {
     const int fanout = spec_->fanout[hop_ - 1];
-    const auto degree = static_cast<float>(std::max(before_.degrees[member.node], 1U));
-    const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / degree);
+    const auto length = static_cast<float>(std::max(before_.length(member), 1U));
+    const float chance = fanout == all_neighbours ? 1 : std::min(1.0F, static_cast<float>(fanout) / length);
     return std::clamp(member.mass * chance, 1e-20F, 1e20F);
   }
 
-  void push(Losses& losses) {
-    const bool reaches_most = before_.lists.bytes / sizeof(NodeId) > cells_.size();
+  /// Those that lie in the window from node `first` on.
+  [[nodiscard]] std::span<const NodeId> within(std::span<const NodeId> sources, NodeId first) const {
+    if (cells_.size() == reached_.universe()) return sources;
+    return {std::ranges::lower_bound(sources, first), std::ranges::lower_bound(sources, first + cells_.size())};
+  }
+
+  // While it works on a window, the set counts from the window's first node.
+  void push(NodeId first) {
+    const bool reaches_most = before_.lists.bytes / sizeof(NodeId) > reached_.universe() / 2;
     constexpr std::ptrdiff_t ahead = 64;
     float* const cells = cells_.data();
+    const std::size_t last = cells_.size() - 1;
     reached_.clear();
-    before_.scan([&](const Member& member, std::span<const NodeId> sources) {
+    before_.scan([&](const Member& member, std::span<const NodeId> all) {
       if (member.mass == 0) return;
       const float share = share_of(member);
+      const auto sources = within(all, first);
       // Held lists lie end to end, so the cells of later ones can be sent for.
-      const bool looks_ahead = !before_.held.empty() && &before_.held.back() - &sources.back() >= ahead;
+      const bool looks_ahead = !before_.held.empty() && &before_.held.back() - &all.back() >= ahead;
       for (const NodeId& source : sources) {
-        if (looks_ahead) __builtin_prefetch(cells + (&source)[ahead], 1, 2);
-        cells[source] += share;
+        if (looks_ahead) __builtin_prefetch(cells + std::min<std::size_t>((&source)[ahead] - first, last), 1, 2);
+        cells[source - first] += share;
       }
-      for (const NodeId source : sources.first(reaches_most ? 0 : sources.size())) reached_.insert(source);
+      for (const NodeId source : sources.first(reaches_most ? 0 : sources.size())) reached_.insert(source - first);
     });
-    if (reaches_most) reached_.insert_nonzero(cells_);
+    if (reaches_most) reached_.insert_nonzero(cells_.span());
+    for (const Member& member : before_.members) {
+      if (member.node - std::size_t{first} <= last) reached_.insert(member.node - first);
+    }
+  }
+
+  void add_frontier(Losses& losses) const {
     double held = 0;
     double pushed = 0;
     for (const Member& member : before_.members) {
       held += member.mass;
-      if (member.mass != 0) pushed += static_cast<double>(share_of(member)) * before_.degrees[member.node];
-      reached_.insert(member.node);
+      if (member.mass != 0) pushed += static_cast<double>(share_of(member)) * before_.length(member);
     }
     // The mass that earlier pruning cut off is taken to have grown as the rest did.
     losses.frontier = held == 0 ? losses.frontier : pushed * (losses.frontier / held);
     losses.importance += losses.frontier;
   }
 
-  /// Calls `visit(member)` for every old member and every node just reached, with the latest mass added in.
-  template <class Visit>
-  void for_each_reached(Visit visit) const {
+  /// Calls `visit(member, cell)` for every old member and every node just reached, with the latest mass added in. After
+  /// each window, `look(first)` sees what that left in the cells.
+  template <class Visit, class Look>
+  void for_each_reached(Visit visit, Look look) {
     auto old = before_.members.begin();
-    reached_.for_each([&](NodeId node) {
-      Member member =
-          old != before_.members.end() && old->node == node ? *old++ : Member{node, hop_, 0, cells_[node], 0, 1};
-      member.mass = cells_[node];
-      member.importance += member.mass;
-      visit(member);
-    });
+    for (std::size_t start = 0; start < reached_.universe(); start += cells_.size()) {
+      const auto first = static_cast<NodeId>(start);
+      push(first);
+      reached_.for_each([&](NodeId place) {
+        const NodeId node = first + place;
+        float& cell = cells_[place];
+        Member member = old != before_.members.end() && old->node == node ? *old++ : Member{node, hop_, 0, cell, 0, 1};
+        member.mass = cell;
+        member.importance += member.mass;
+        visit(member, cell);
+      });
+      look(first);
+      reached_.for_each([&](NodeId place) { cells_[place] = 0; });
+    }
   }
 
   [[nodiscard]] Entrant enter(const Member& member) const {
     const float draw = random_[member.node].uniform();
-    const float score =
-        pruner_->score({member.node, member.importance, before_.degrees[member.node], member.hop, draw});
+    const float score = pruner_->score({member.node, member.importance, before_.degree(member), member.hop, draw});
     if (std::isnan(score) || (pruner_->keep == Keep::proportional && (score <= 0 || std::isinf(score)))) {
       throw Error{fmt::format("the pruner gave node {} the score {}", member.node, score),
                   "return a number, and under Keep::proportional a finite one above zero"};
@@ -223,18 +247,20 @@ class Growth {
       threshold = entrants_[room].score;
       held = room;
     };
-    for_each_reached([&](const Member& member) {
+    const auto compete = [&](const Member& member, float /*cell*/) {
       if (member.hop < safe_hops) {
         grown_[size_++] = member;
         return;
       }
-      const Entrant entrant = enter(member);
       ++contest.entrants;
+      if (pruner_->scores_importance && member.importance < threshold) return;
+      const Entrant entrant = enter(member);
       contest.total_score += entrant.score;
       if (entrant.score < threshold) return;
       entrants_[held++] = entrant;
       if (held == entrants_.size()) cut();
-    });
+    };
+    for_each_reached(compete, [](NodeId /*first*/) {});
     cut();
     contest.best = entrants_.first(held);
     return contest;
@@ -248,21 +274,22 @@ class Growth {
   }
 
   // A node's fate is drawn once and never revised, which is what keeps the estimate unbiased. So an inner hop must
-  // leave room for the later ones. Afterwards each cell holds its node's probability.
-  void keep_in_proportion() {
+  // leave room for the later ones.
+  void keep_in_proportion(Losses& losses) {
     const std::size_t room = spec_->limits.nodes - before_.members.size();
     const std::size_t hops_left = spec_->fanout.size() - hop_ + 1;
-    const bool all_would_fit = spec_->limits.nodes >= cells_.size();
+    const bool all_would_fit = spec_->limits.nodes >= reached_.universe();
     const Contest contest = hold_contest(hop_, hops_left == 1 || all_would_fit ? room : room * 3 / (2 * hops_left));
     const double sure_from = score_kept_for_sure(contest);
-    for_each_reached([&](Member member) {
-      float& chance = cells_[member.node] = 1;
+    const auto draw = [&](Member member, float& chance) {
+      chance = 1;
       if (member.hop < hop_) return;
       const Entrant entrant = enter(member);
       if (entrant.score < sure_from) chance = static_cast<float>(entrant.score / sure_from);
       member.weight = 1 / chance;
       if (entrant.draw < chance && size_ < grown_.size()) grown_[size_++] = member;
-    });
+    };
+    for_each_reached(draw, [&](NodeId first) { add_variance(first, losses); });
   }
 
   /// The t for which the sum of min(1, score / t) falls five deviations short of the room, so that the draw fits.
@@ -280,19 +307,20 @@ class Growth {
     return rest / expected;
   }
 
-  void add_variance(Losses& losses) const {
+  // Each cell holds its node's probability.
+  void add_variance(NodeId first, Losses& losses) const {
     before_.scan([&](const Member& member, std::span<const NodeId> sources) {
       if (member.hop + 1 != hop_) return;
       double odds = 0;
-      for (const NodeId source : sources) odds += 1 / static_cast<double>(cells_[source]) - 1;
-      const double degree = before_.degrees[member.node];
+      for (const NodeId source : within(sources, first)) odds += 1 / static_cast<double>(cells_[source - first]) - 1;
+      const double degree = before_.degree(member);
       losses.variance += member.entry_mass * odds / (degree * degree);
     });
   }
 
   const PlanSpec* spec_;
   const AnyPruner* pruner_;
-  std::span<float> cells_;
+  Buffer<float> cells_;  // Zeros, between calls.
   NodeSet reached_;
   Buffer<Entrant> entrants_;
   Buffer<Member> grown_;

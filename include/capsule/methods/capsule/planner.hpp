@@ -1,4 +1,5 @@
-// From a store to a plan: partition, prune, order, pre-aggregate, pack. Or finds the plan in the cache.
+// From a store to a plan: partition, prune, pre-aggregate, order. Or finds the plan in the cache.
+// Ranks share the pruning and the first hop.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <random>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -15,42 +17,69 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/graph/delivery.hpp>
 #include <capsule/infer/first_hop.hpp>
+#include <capsule/load/session.hpp>
 #include <capsule/methods/capsule/carver.hpp>
+#include <capsule/methods/capsule/packs.hpp>
 #include <capsule/methods/capsule/ring.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/storage/pooled.hpp>
 
 namespace capsule::detail {
 
-struct DiskTooSmall : Error {
-  using Error::Error;
+/// Upper bounds, from before any of it is made.
+struct PlanSize {
+  std::size_t capsules = 0;
+  std::size_t validation_capsules = 0;
+  std::uint64_t bytes = 0;  // Of the plan,
+  std::uint64_t first_hop_bytes = 0;
+  std::uint64_t pack_bytes = 0;
+  std::uint64_t least_bytes = 0;  // and of all that must be on disk at once, in the whole job.
 };
 
 class Planner {
  public:
-  /// The least memory in which a plan with these limits can be made.
-  static std::size_t smallest_bytes(const Graph& graph, SeedCounts seeds, CapsuleLimits limits, Payload payload,
-                                    std::size_t stream_bytes) {
+  /// The least memory in which a plan with these limits can be made, beside its bookkeeping.
+  static std::size_t smallest_bytes(const Graph& graph, SeedCounts counts, CapsuleLimits limits,
+                                    std::size_t partitioned_nodes, Payload payload, std::size_t stream_bytes) {
+    const std::size_t seeds = counts.train + counts.val;
     const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
     const std::size_t carving =
-        8 * graph.nodes() + SeedDealer::bytes_per_seed * (seeds.train + seeds.val) + per_member * limits.nodes +
-        TopologyWriter::edge_bytes(limits.edges, payload, stream_bytes) + 4 * stream_bytes + 16 * page_bytes +
+        Degrees::bytes_for(graph) + 4 * Growth::fewest_cells(graph.nodes()) + per_member * limits.nodes +
+        TopologyWriter::edge_bytes(limits.edges, payload, stream_bytes) +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
-    return std::max(carving, first_hop_bytes(graph, stream_bytes)) + 4 * NodeSet::bytes_for(graph.nodes()) +
-           bookkeeping_bytes(seeds);
+    const std::size_t with_seeds = std::max(carving, SeedDealer::bytes_for(graph, seeds, partitioned_nodes)) +
+                                   sizeof(Seed) * seeds + 5 * stream_bytes + 16 * page_bytes;
+    return std::max(with_seeds, first_hop_bytes(graph, stream_bytes)) + 2 * NodeSet::bytes_for(graph.nodes());
   }
 
   /// The lists with an entry for each capsule, which live outside the arena.
-  static std::size_t bookkeeping_bytes(SeedCounts seeds) {
-    return 384 * (std::min(seeds.train, most_capsules) + std::min(seeds.val, most_capsules));
+  static std::size_t bookkeeping_bytes(SeedCounts seeds, std::size_t asked) {
+    const std::size_t most = most_capsules(seeds.train + seeds.val, asked);
+    return 384 * (std::min(seeds.train, most) + std::min(seeds.val, most));
   }
 
-  Planner(const Graph& graph, const PlanSpec& spec, const AnyCapsules& method, const Cache& cache, Context& context)
-      : graph_{&graph}, spec_{&spec}, method_{&method}, cache_{&cache}, context_{&context} {}
+  Planner(HostSession& session, const PlanSpec& spec, const AnyCapsules& method)
+      : graph_{&session.graph},
+        spec_{&spec},
+        method_{&method},
+        cache_{&session.cache},
+        context_{&session.context},
+        ranks_{cache_key() ? &session.ranks : &alone_} {}  // Other policies may answer each rank differently.
+  Planner(const Planner&) = delete;
+  Planner& operator=(const Planner&) = delete;
+  ~Planner() = default;
+
+  /// It reads the seeds, and writes nothing.
+  [[nodiscard]] PlanSize measure() const {
+    if (!spec_->examples->shape.whole_batches) return size_of(SeedDealer{*graph_, *spec_, *context_}.count(1));
+    // Pairs are listed only once the held-out edges have been written.
+    const SeedCounts seeds = spec_->examples->most(*graph_);
+    return size_of({SeedDealer::most_capsules_for(*graph_, *spec_, seeds.train), 0});
+  }
 
   /// `make_hop` may be null, unless an input is an aggregate.
   Plan find_or_make(FirstHopMaker make_hop) {
@@ -60,10 +89,13 @@ class Planner {
     cache_->prepare();
     const std::optional<std::string> key = cache_key();
     const fs::path entry = cache_->entry(plan_kind, key.value_or(std::to_string(std::random_device{}())));
-    const bool cached = is_whole(entry);
+    const bool cached = ranks_->all(is_whole(entry));
     if (!cached) make(entry);
     Plan plan = open(entry);
+    plan.is_cached = key.has_value();
     if (std::error_code ignored; !key) fs::remove_all(entry, ignored);
+    ranks_->meet();  // None trims the cache before all hold the plan.
+    context_->disk.require(context_->disk.held() + spec_->other_disk_bytes, purpose);
     plan.summary.cached = cached;
     plan.summary.prepare_seconds = watch.seconds();
     plan.summary.preaggregation_traffic = first_hop_traffic_;
@@ -72,6 +104,8 @@ class Planner {
   }
 
  private:
+  static constexpr std::string_view purpose = "for this job, even with no packs";
+
   [[nodiscard]] std::size_t row_bytes(InputTable input) const {
     return width_of(input, *graph_) *
            bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
@@ -87,9 +121,10 @@ class Planner {
   [[nodiscard]] std::optional<std::string> cache_key() const {
     const auto& [partitioner, pruner, order] = *method_;
     if (!partitioner.cache_key || !pruner.cache_key || !order.cache_key) return std::nullopt;
-    std::string key = fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key,
-                                  *order.cache_key, spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules,
-                                  spec_->mix, spec_->batch_size, spec_->disk, spec_->seed, spec_->validation);
+    std::string key =
+        fmt::format("{}|{}|{}|{} {} {} {} {} {} {} {}|", *partitioner.cache_key, *pruner.cache_key, *order.cache_key,
+                    spec_->limits.nodes, spec_->limits.edges, spec_->least_capsules, spec_->mix, spec_->batch_size,
+                    spec_->partitioned_nodes, spec_->seed, spec_->validation);
     const Payload& payload = spec_->payload;
     const Examples& examples = *spec_->examples;
     key += fmt::format("{} {} {} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
@@ -111,7 +146,10 @@ class Planner {
   [[nodiscard]] Plan open(const fs::path& entry) const {
     const Bundle bundle{entry, plan_kind};
     Plan plan;
+    plan.inputs = spec_->inputs;
+    plan.name = entry.filename().string();
     plan.differences = spec_->differences;
+    plan.has_narrow_rows = spec_->has_narrow_rows;
     PlanSummary& summary = plan.summary;
     summary.disk_bytes = bundle.bytes();
     for (std::size_t input = 0; input < spec_->inputs.size(); ++input) {
@@ -122,14 +160,11 @@ class Planner {
         summary.disk_bytes += table.extent.bytes;
       }
       plan.tables.push_back(std::move(table));
-      plan.packs.push_back(bundle.open(fmt::format("pack{}", input), *context_));
     }
     plan.members = bundle.open("members", *context_);
     plan.topology = bundle.open("topology", *context_);
     plan.capsules.resize(bundle.column("capsules").rows);
     Scanner{bundle.open("capsules", *context_)}.read(std::span{plan.capsules});
-    for (const RowTable& table : plan.tables)
-      plan.pack_offsets.push_back(pack_offsets(plan.capsules, table.row_bytes()));
 
     summary.kept_mass = bundle.number<double>("kept_mass");
     summary.dropped_weight = bundle.number<double>("dropped_weight");
@@ -138,7 +173,9 @@ class Planner {
       ++(capsule.train_seeds == 0 ? summary.validation_capsules : summary.capsules);
       summary.capsule_nodes = std::max<std::size_t>(summary.capsule_nodes, capsule.nodes);
       if (capsule.train_seeds == 0 || plan.capsules.size() == 1) continue;
-      summary.bytes_per_epoch += capsule.fixed_bytes() + capsule.new_rows * row_bytes();
+      summary.bytes_per_epoch += capsule.fixed_bytes();
+      for (std::size_t table = 0; table < plan.tables.size(); ++table)
+        summary.bytes_per_epoch += capsule.new_rows * plan.row_bytes(table);
     }
     return plan;
   }
@@ -149,25 +186,63 @@ class Planner {
     return open_first_hop(*graph_, cache_->folder() / name, *context_);
   }
 
+  [[nodiscard]] PlanSize size_of(std::pair<std::size_t, std::size_t> counts) const {
+    const bool is_one = counts.first <= 1 && counts.second <= 1 && spec_->limits.nodes >= graph_->nodes();
+    PlanSize size{counts.first, is_one ? 0 : counts.second};
+    const std::size_t capsules = counts.first + counts.second;
+    const std::uint64_t members = capsules * spec_->limits.nodes;
+    const Keep keep = method_->pruner.keep;
+    const std::uint64_t each = spec_->most_capsule_bytes(keep == Keep::proportional) + sizeof(CapsuleRecord);
+    size.bytes = DiskBudget::on_disk(capsules * each) + 2 * DiskBudget::on_disk(1);
+    std::uint64_t hop_scratch = 0;
+    for (const InputTable input : spec_->inputs) {
+      const std::uint64_t rows = 2 * members < graph_->nodes() ? members : graph_->nodes();
+      if (aggregation_of(input)) {
+        size.first_hop_bytes +=
+            DiskBudget::on_disk(rows * row_bytes(input)) + DiskBudget::on_disk(rows * sizeof(NodeId));
+        hop_scratch = least_hop_scratch(graph_->edges() + graph_->nodes(), 0, context_->arena.limit());
+      }
+      size.pack_bytes += is_one ? 0 : members * row_bytes(input) / (spec_->has_narrow_rows ? 2 : 1);
+    }
+    const std::uint64_t parts = ranks_->is_alone() ? 0 : std::max(size.bytes, size.first_hop_bytes);
+    size.least_bytes = base_bytes_ + size.bytes + parts +
+                       std::max(Carver::least_scratch_bytes(*graph_, *spec_, keep, members),
+                                size.first_hop_bytes + std::max(hop_scratch, spec_->other_disk_bytes));
+    return size;
+  }
+
+  // Of the ranks that see one cache, only its keeper writes there.
   void make(const fs::path& entry) {
-    cache_->trim(free_disk(cache_->folder()) / 2, {});
-    BundleWriter bundle{entry, plan_kind, *context_};
-    Carving carving = carve(bundle);
+    std::optional<BundleWriter> bundle;
+    if (keeps_folder(*ranks_, cache_->folder())) bundle.emplace(entry, plan_kind, *context_);
+    Carving carving = carve(bundle ? &*bundle : nullptr);
+    const std::vector<fs::path> first_hops = preaggregate(carving.members, bundle.has_value());
+    if (bundle) {
+      for (std::size_t input = 0; input < first_hops.size(); ++input) {
+        if (!first_hops[input].empty())
+          bundle->set(fmt::format("table{}", input), first_hops[input].filename().string());
+      }
+      write(carving, *bundle);
+    }
+    ranks_->meet();
+  }
+
+  void write(Carving& carving, BundleWriter& bundle) const {
     bundle.add<NodeId>("members", carving.members);
     bundle.add<std::uint32_t>("topology", carving.topology);
-    const Losses& losses = carving.losses;
+    Losses losses;
+    for (std::size_t capsule = 0; capsule < carving.capsules.size(); ++capsule) {
+      if (carving.capsules[capsule].train_seeds != 0) losses += carving.losses[capsule];
+    }
     const double kept_mass = losses.kept / losses.importance;
     bundle.set("kept_mass", losses.dropped == 0 ? 1.0 : std::min(kept_mass, 1.0));  // Exactly 1, not a rounded sum.
     bundle.set("dropped_weight", losses.rows == 0 ? 0 : losses.dropped / losses.rows);
     bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
 
     if (!spec_->examples->shape.in_order) arrange(carving);
-
-    std::uint64_t used = carving.members.bytes + carving.topology.bytes;
-    const std::vector<fs::path> first_hops = preaggregate(carving, bundle, used);
-    used += pack(carving, first_hops, bundle, used);
+    for_each_new_row(carving.capsules, carving.members, spec_->differences,
+                     [&](std::size_t capsule, NodeId /*node*/) { ++carving.capsules[capsule].new_rows; });
     bundle.write("capsules", std::span{carving.capsules});
-    if (spec_->disk != 0) cache_->trim(minus_or_zero(spec_->disk, used), first_hops);
     bundle.publish();
   }
 
@@ -182,104 +257,71 @@ class Planner {
       std::ranges::rotate(capsules, last + 1);
   }
 
-  Carving carve(const BundleWriter& bundle) const {
+  Carving carve(const BundleWriter* bundle) const {
     SeedDealer dealer{*graph_, *spec_, *context_};
     for (std::size_t boost = 1, tried = 0;; boost *= 2) {
+      context_->disk.require(size_of(dealer.count(boost)).least_bytes, purpose);
       const std::vector<CapsuleSeeds> seeds = dealer.deal(method_->partitioner, boost);
       require(std::exchange(tried, seeds.size()) != seeds.size(),
               fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",
                           spec_->unit == 1 ? "group of seeds" : "batch", spec_->limits.nodes, spec_->limits.edges),
               fmt::format("{}choose another `Pruner`, or raise `Options::memory` (on a GPU, `Options::device_memory`)",
                           spec_->unit == 1 ? "" : "lower `Options::batch_size`, "));
-      try {
-        Carver carver{*graph_, *spec_, method_->pruner, *context_};
-        return carver.carve(seeds, bundle.create("members"), bundle.create("topology"));
-      } catch (const DoesNotFit&) {
-        context_->notice("nothing may be pruned, so the seeds are spread over more capsules");
-      }
+      if (std::optional<Carving> carving = carve_together(seeds, bundle)) return std::move(*carving);
+      context_->notice("nothing may be pruned, so the seeds are spread over more capsules");
     }
   }
 
-  /// The cache entry of each input table; empty for the features. Adds their sizes to `used`.
-  std::vector<fs::path> preaggregate(const Carving& carving, BundleWriter& bundle, std::uint64_t& used) {
+  /// Nothing, if a capsule does not fit. Every rank gets all the members, and the keeper the topology too.
+  std::optional<Carving> carve_together(std::span<const CapsuleSeeds> seeds, const BundleWriter* bundle) const {
+    const PagedFile members = bundle != nullptr ? bundle->create("members") : PagedFile::scratch(*context_);
+    const auto topology = bundle != nullptr ? std::optional{bundle->create("topology")} : std::nullopt;
+    const auto first_of = [&](std::size_t rank) { return seeds.size() * rank / ranks_->size(); };
+    const std::size_t first = first_of(ranks_->rank());
+    Carving own;
+    bool fits = true;
+    try {
+      own = Carver{*graph_, *spec_, method_->pruner, *context_}.carve(
+          seeds.subspan(first, first_of(ranks_->rank() + 1) - first), first, part_file(*ranks_, members, *context_),
+          part_file(*ranks_, topology, *context_));
+    } catch (const DoesNotFit&) {
+      fits = false;
+    }
+    if (!ranks_->all(fits)) return std::nullopt;
+
+    Carving all{std::vector<CapsuleRecord>(seeds.size()), pooled(*ranks_, own.members, members),
+                pooled(*ranks_, own.topology, topology), std::vector<Losses>(seeds.size())};
+    std::ranges::copy(own.capsules, all.capsules.data() + first);
+    std::ranges::copy(own.losses, all.losses.data() + first);
+    for (std::size_t rank = 0; rank < ranks_->size(); ++rank) {
+      const std::size_t count = first_of(rank + 1) - first_of(rank);
+      ranks_->broadcast(std::as_writable_bytes(std::span{all.capsules}.subspan(first_of(rank), count)), rank);
+      ranks_->broadcast(std::as_writable_bytes(std::span{all.losses}.subspan(first_of(rank), count)), rank);
+    }
+    for (std::uint64_t nodes = 0, words = 0; CapsuleRecord & capsule : all.capsules) {
+      capsule.members_offset = sizeof(NodeId) * std::exchange(nodes, nodes + capsule.nodes);
+      capsule.topology_offset = 4 * std::exchange(words, round_up(words + capsule.layout().words, page_bytes / 4));
+    }
+    return all;
+  }
+
+  /// The cache entry of each input table; empty for the features.
+  std::vector<fs::path> preaggregate(const Extent& members, bool keeps) {
     std::vector<fs::path> entries(spec_->inputs.size());
-    NodeSet needed = read_node_set(carving.members, graph_->nodes());
+    NodeSet needed = read_node_set(members, graph_->nodes());
     for (std::size_t input = 0; input < entries.size(); ++input) {
       const std::optional<Aggregation> how = aggregation_of(spec_->inputs[input]);
       if (!how) continue;
-      entries[input] = first_hop_for(*graph_, *cache_, *how, needed);
-      bundle.set(fmt::format("table{}", input), entries[input].filename().string());
-      used += needed.size() * row_bytes(spec_->inputs[input]);
-      require_disk(used);
-      if (Cache::find(entries[input], first_hop_kind)) continue;
-      const Traffic before = context_->traffic() - first_hop_traffic_;
-      make_hop_(*graph_, entries[input], *how, needed, *context_);
-      first_hop_traffic_ = context_->traffic() - before;
+      entries[input] = first_hop_for(*graph_, *cache_, *how, needed, *ranks_);
+      if (!ranks_->all(Cache::find(entries[input], first_hop_kind).has_value())) {
+        const Traffic before = context_->traffic() - first_hop_traffic_;
+        make_hop_(*graph_, keeps ? entries[input] : fs::path{}, *how, needed, *ranks_, *context_);
+        first_hop_traffic_ = context_->traffic() - before;
+      }
+      ranks_->meet();
+      first_hops_.push_back(Bundle{entries[input], first_hop_kind}.open("rows", *context_));
     }
-    require_disk(used);
     return entries;
-  }
-
-  void require_disk(std::uint64_t needed) const {
-    if (spec_->disk == 0 || needed <= spec_->disk) return;
-    throw DiskTooSmall{
-        fmt::format("a disk budget of {} is too small for the plan, even with no packs", format_size(spec_->disk)),
-        fmt::format("raise `Options::disk` to at least {}", format_size(needed))};
-  }
-
-  /// Scattered rows waste most of a disk page, so each capsule's new rows are copied end to end, while disk lasts.
-  /// Returns the bytes written.
-  std::uint64_t pack(Carving& carving, std::span<const fs::path> first_hops, BundleWriter& bundle,
-                     std::uint64_t used) const {
-    const std::uint64_t room =
-        std::min(spec_->disk != 0 ? spec_->disk - used : ~0UL, free_disk(cache_->folder()) / 4 * 3);
-    const std::vector<Extent> lists = list_new_rows(carving, room);
-    std::uint64_t written = 0;
-    for (std::size_t input = 0; input < first_hops.size(); ++input) {
-      const std::string name = fmt::format("pack{}", input);
-      const PagedFile file = bundle.create(name);
-      const auto offsets = pack_offsets(carving.capsules, row_bytes(spec_->inputs[input]));
-      std::vector<Order> orders;
-      for (std::size_t i = 0; i < lists.size(); ++i) {
-        if (offsets[i + 1] != offsets[i]) orders.push_back({lists[i], file, offsets[i], offsets[i + 1] - offsets[i]});
-      }
-      const RowTable table = open_table(input, first_hops[input].filename().string());
-      deliver_rows(table, orders, graph_->nodes(), "packing");
-      bundle.add<std::uint8_t>(name, {file, 0, offsets.back()});
-      written += offsets.back();
-    }
-    return written;
-  }
-
-  /// Lists the rows that each capsule lacks of the one before, and marks it as packed if they fit `room`.
-  std::vector<Extent> list_new_rows(Carving& carving, std::uint64_t room) const {
-    const PagedFile lists_file = PagedFile::scratch(*context_);
-    Appender lists{lists_file};
-    std::vector<Extent> listed;
-    Buffer<NodeId> before = load<NodeId>(carving.capsules.back().members_in(carving.members));
-    for (CapsuleRecord& capsule : carving.capsules) {
-      Buffer<NodeId> nodes = load<NodeId>(capsule.members_in(carving.members));
-      const std::uint64_t start = lists.position();
-      const NodeId* old = spec_->differences ? before.begin() : before.end();
-      for (const NodeId node : nodes) {
-        while (old != before.end() && *old < node) ++old;
-        if (old == before.end() || *old != node) lists.push(node);
-      }
-      before = std::move(nodes);
-      capsule.new_rows = static_cast<std::uint32_t>((lists.position() - start) / sizeof(NodeId));
-      listed.push_back({lists_file, start, lists.position() - start});
-      std::uint64_t bytes = 0;
-      for (const InputTable& input : spec_->inputs) bytes += round_up(capsule.new_rows * row_bytes(input), page_bytes);
-      if (bytes > room) {
-        context_->notice(
-            "the disk has no room for every pack, so some capsules are gathered row by row, which is slower");
-      } else if (bytes != 0) {
-        capsule.packed = 1;
-        room -= bytes;
-      }
-    }
-    lists.finish();
-    return listed;
   }
 
   const Graph* graph_;
@@ -287,6 +329,10 @@ class Planner {
   const AnyCapsules* method_;
   const Cache* cache_;
   Context* context_;
+  Ranks alone_;
+  Ranks* ranks_;
+  std::uint64_t base_bytes_ = context_->disk.held();
+  std::vector<Extent> first_hops_;  // Held, so that the cache keeps them.
   FirstHopMaker make_hop_ = nullptr;
   Traffic first_hop_traffic_;
 };

@@ -11,7 +11,7 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/load/shard.hpp>
+#include <capsule/methods/capsule/packs.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/paged_file.hpp>
 
@@ -21,7 +21,7 @@ class RamTier {
  public:
   /// Chooses what to hold, and reads nothing yet. The tables go before the packs, which repeat their rows; but only
   /// whole, since a capsule's rows lie all over them.
-  RamTier(const Plan& plan, const Shards& shards, std::size_t room)
+  RamTier(const Plan& plan, const Packs& packs, std::size_t room)
       : room_{plan.capsules.size() == 1 ? 0 : round_down(room, page_bytes)} {
     hold(plan.members, room_, false);
     hold(plan.topology, room_, true);
@@ -31,13 +31,9 @@ class RamTier {
     if (holds_tables_) {
       for (const RowTable& table : plan.tables) hold(table.extent, room_, false);
     }
-    const std::size_t share = round_down(room_ / plan.packs.size(), page_bytes);
-    for (std::size_t table = 0; table < plan.packs.size(); ++table) {
-      const std::vector<std::uint64_t>& offsets = plan.pack_offsets[table];
-      const std::size_t others = room_ - share;
-      for (const auto& [first, end] : runs_visited(plan, shards))
-        hold(plan.packs[table].part(offsets[first], offsets[end] - offsets[first]), room_ - others, true);
-    }
+    const std::size_t share = round_down(room_ / std::max<std::size_t>(plan.tables.size(), 1), page_bytes);
+    for (std::size_t table = 0; table < plan.tables.size(); ++table)
+      hold(packs.of(table, 0, plan.capsules.size()), share, true);
   }
 
   [[nodiscard]] bool holds_tables() const { return holds_tables_; }
@@ -76,21 +72,6 @@ class RamTier {
     bool uploaded;  // As it lies, so it is worth pinning.
     Buffer<std::byte> memory{};
   };
-
-  /// The first and the end of each run of capsules in which this rank has seeds.
-  static std::vector<std::pair<std::size_t, std::size_t>> runs_visited(const Plan& plan, const Shards& shards) {
-    std::vector<std::pair<std::size_t, std::size_t>> runs;
-    for (std::size_t capsule = 0, train = 0, val = 0; capsule < plan.capsules.size(); ++capsule) {
-      const CapsuleRecord& record = plan.capsules[capsule];
-      if (shards.train.meets(train, record.train_seeds) || shards.val.meets(val, record.val_seeds)) {
-        if (runs.empty() || runs.back().second != capsule) runs.emplace_back(capsule, capsule);
-        ++runs.back().second;
-      }
-      train += record.train_seeds;
-      val += record.val_seeds;
-    }
-    return runs;
-  }
 
   static Extent pages_of(const Extent& extent) {
     const std::uint64_t begin = round_down(extent.offset, page_bytes);

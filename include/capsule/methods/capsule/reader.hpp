@@ -18,11 +18,13 @@
 #include <capsule/core/function_ref.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/narrow_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/packs.hpp>
 #include <capsule/methods/capsule/ram_tier.hpp>
 #include <capsule/methods/capsule/resident.hpp>
 #include <capsule/methods/capsule/resident_table.hpp>
@@ -60,12 +62,14 @@ struct Parcel {
 template <Device D>
 class CapsuleReader {
  public:
-  CapsuleReader(const Plan& plan, Shards shards, const Capacity& capacity, const D& device, Context& context)
+  CapsuleReader(const Plan& plan, const Packs& packs, Shards shards, const Capacity& capacity, const D& device,
+                Context& context)
       : plan_{&plan},
+        packs_{&packs},
         shards_{shards},
         context_{&context},
         device_{device.fork()},
-        ram_{plan, shards, capacity.ram_tier_bytes},
+        ram_{plan, packs, capacity.ram_tier_bytes},
         slots_{context.arena, capacity.capsule.nodes},
         staging_bytes_{capacity.parcel_bytes} {
     for (std::size_t i = 0; i < capacity.parcels; ++i) buffers_.add({staging_for(device_, staging_bytes_ / 4)});
@@ -121,10 +125,10 @@ class CapsuleReader {
     send_file(plan_->topology.part(record.topology_offset, offsets.topology.words * 4), 4, {}, emit);
     send_slot_map(offsets.nodes, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
-      const std::size_t row_bytes = plan_->tables[table].row_bytes();
-      const Extent pack = plan_->packs[table].part(plan_->pack_offsets[table][capsule], record.new_rows * row_bytes);
-      if (follows && record.packed != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
-        send_file(pack, row_bytes, {table}, emit);
+      const std::size_t row_bytes = plan_->row_bytes(table);
+      const Extent pack = packs_->of(table, capsule, capsule + 1);
+      if (follows && pack.bytes != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
+        send_file(pack.part(0, record.new_rows * row_bytes), row_bytes, {table}, emit);
       } else {
         send_gathered(table, emit);
       }
@@ -189,11 +193,13 @@ class CapsuleReader {
     const std::byte* const held = ram_.find(rows.extent, device_);
     std::optional<RowGatherer> from_disk;
     if (held == nullptr) from_disk.emplace(rows);
-    send(slots_.arrivals().nodes().size(), rows.row_bytes(), {table}, emit,
+    const std::size_t row_bytes = plan_->row_bytes(table);
+    send(slots_.arrivals().nodes().size(), row_bytes, {table}, emit,
          [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
            const auto nodes = slots_.arrivals().nodes().subspan(first, count);
            const auto copy = [&](std::size_t index, const std::byte* row) {
-             std::memcpy(&buffer[index * rows.row_bytes()], row, rows.row_bytes());
+             if (plan_->is_narrow(table)) return narrow_row(rows, row, &buffer[index * row_bytes]);
+             std::memcpy(&buffer[index * row_bytes], row, row_bytes);
            };
            const auto copy_held = [&](std::size_t begin, std::size_t end) {
              for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
@@ -204,6 +210,7 @@ class CapsuleReader {
   }
 
   const Plan* plan_;
+  const Packs* packs_;
   Shards shards_;
   Context* context_;
   D device_;

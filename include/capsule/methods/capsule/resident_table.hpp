@@ -16,6 +16,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/narrow_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 
 namespace capsule::detail {
@@ -134,17 +135,21 @@ class ResidentTable {
     for (const RowTable& table : tables) device.upload(std::span{table.grid}, grid_.data());
   }
 
-  /// Rows of one table, as they are stored, go to `slots`. Both are in the device's memory.
+  /// Rows of one table, as they are stored or `narrow`, go to `slots`. Both are in the device's memory.
   template <Device D>
-  void place(D& device, std::size_t which, std::span<const std::byte> stored, const std::uint32_t* slots) const {
+  void place(D& device, std::size_t which, std::span<const std::byte> stored, const std::uint32_t* slots,
+             bool narrow = false) const {
     std::size_t first_column = 0;
     for (const RowTable& before : tables_.first(which)) first_column += before.width;
     const RowTable& table = tables_[which];
-    const Matrix<const std::byte> in{stored.data(), stored.size() / table.row_bytes(), table.row_bytes()};
-    with_decoder(table.type, {grid_.data(), table.grid_rows(), table.width}, [&]<class Decode>(Decode decode) {
+    const std::size_t row_bytes = table.row_bytes() / (narrow ? 2 : 1);
+    const Matrix<const std::byte> in{stored.data(), stored.size() / row_bytes, row_bytes};
+    const auto scatter = [&]<class Decode>(Decode decode) {
       device.for_each(in.rows, table.width,
                       ScatterRows<Decode>{in, decode, slots, rows_.column_range(first_column, table.width)});
-    });
+    };
+    narrow ? scatter(NarrowDecoder{})
+           : with_decoder(table.type, {grid_.data(), table.grid_rows(), table.width}, scatter);
   }
 
  private:

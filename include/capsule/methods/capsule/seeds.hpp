@@ -5,11 +5,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <queue>
+#include <ranges>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -18,6 +21,8 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>
+#include <capsule/graph/degrees.hpp>
+#include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/plan/plan.hpp>
@@ -30,6 +35,12 @@ struct CapsuleSeeds {
   std::span<const Seed> val;
 };
 
+/// Of one split. Each costs a little memory, and fewer would have to be larger, which costs too. The sum is least here.
+inline std::size_t most_capsules(std::size_t seeds, std::size_t asked) {
+  return std::min(seeds,
+                  std::max({asked, 4096UL, static_cast<std::size_t>(8 * std::sqrt(static_cast<double>(seeds)))}));
+}
+
 class SeedDealer {
   struct Cluster {
     std::uint32_t first;
@@ -38,19 +49,34 @@ class SeedDealer {
   };
 
  public:
-  static constexpr std::size_t bytes_per_seed = sizeof(Seed) + sizeof(Cluster);
+  /// Beside the seeds, while it deals.
+  static std::size_t bytes_for(const Graph& graph, std::size_t seeds, std::size_t partitioned_nodes) {
+    return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes, sizeof(Cluster) * seeds});
+  }
+
+  /// If every end of so many seeds has all the neighbours that count.
+  static std::size_t most_capsules_for(const Graph& graph, const PlanSpec& spec, std::size_t seeds) {
+    if (spec.limits.nodes >= graph.nodes()) return spec.least_capsules;
+    const std::size_t load = seeds * spec.examples->shape.listed_ends * (1 + most_neighbours(spec));
+    return std::clamp<std::size_t>(std::max(spec.least_capsules, divide_up(load, spec.limits.nodes)), 1,
+                                   std::min(most_capsules(seeds, spec.least_capsules), divide_up(seeds, spec.unit)));
+  }
 
   SeedDealer(const Graph& graph, const PlanSpec& spec, Context& context)
       : graph_{&graph}, spec_{&spec}, context_{&context} {
-    const Buffer<std::uint32_t> degrees = load_degrees(graph, context);
+    const Degrees degrees{graph, context};
     train_ = read_seeds(Split::train, degrees);
     if (spec.validation) val_ = read_seeds(Split::val, degrees);
   }
 
-  /// `boost` times as many capsules as the seeds' first hop needs. The result is valid until the next call.
+  /// Of training and of validation: `boost` times as many capsules as the seeds' first hop needs.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> count(std::size_t boost) const {
+    return {capsules_for(train_.span(), spec_->least_capsules, boost), capsules_for(val_.span(), 1, boost)};
+  }
+
+  /// The result is valid until the next call.
   std::vector<CapsuleSeeds> deal(const AnyPartitioner& partitioner, std::size_t boost) {
-    const std::size_t train_count = capsules_for(train_.span(), spec_->least_capsules, boost);
-    const std::size_t val_count = capsules_for(val_.span(), 1, boost);
+    const auto [train_count, val_count] = count(boost);
     if (!in_order() && (train_count > 1 || val_count > 1)) cluster(partitioner, train_count);
     auto train = deal_split(train_.first(in_order() ? 0 : train_.size()), train_count);
     if (in_order() || spec_->unit > 1) train = cut_between_units(train_count);
@@ -70,6 +96,12 @@ class SeedDealer {
   static constexpr std::size_t clusters_per_step = 256;
   static constexpr std::size_t least_mix = 32;
 
+  static std::size_t most_neighbours(const PlanSpec& spec) {
+    const int fanout = spec.fanout.empty() ? 0 : spec.fanout.front();
+    return std::min(spec.limits.nodes,
+                    fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
+  }
+
   [[nodiscard]] bool everything_fits() const {
     return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
   }
@@ -81,16 +113,13 @@ class SeedDealer {
     return round_down(examples().most_in_capsule(*graph_, spec_->limits.nodes, has_room), spec_->unit);
   }
 
-  [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Buffer<std::uint32_t>& degrees) const {
-    const int fanout = spec_->fanout.empty() ? 0 : spec_->fanout.front();
-    const std::size_t most_neighbours = std::min(
-        spec_->limits.nodes, fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
+  [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Degrees& degrees) const {
     Buffer<Seed> seeds = context_->arena.allocate<Seed>(examples().count(*graph_, split));
     examples().list(*graph_, split, seeds.span(), *context_);
     for (std::uint32_t example = 0; Seed & seed : seeds) {
       seed.example = example++;
       for (const NodeId node : examples().ends_of(seed))
-        seed.load += static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours));
+        seed.load += static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours(*spec_)));
     }
     if (in_order()) return seeds;  // Labels matter only to a deal by class.
     std::ranges::sort(seeds, {}, &Seed::node);
@@ -114,7 +143,9 @@ class SeedDealer {
       count = static_cast<std::size_t>(std::ceil(static_cast<double>(load_of(seeds)) / draws));
     }
     count = std::max({count, least, divide_up(seeds.size(), most_seeds())});
-    return std::min({count * boost, most_capsules, divide_up(seeds.size(), spec_->unit)});
+    const SeedCounts most = examples().most(*graph_);
+    return std::min({count * boost, most_capsules(most.train + most.val, spec_->least_capsules),
+                     divide_up(seeds.size(), spec_->unit)});
   }
 
   void cluster(const AnyPartitioner& partitioner, std::size_t capsules) const {
@@ -123,12 +154,38 @@ class SeedDealer {
     const std::size_t per_capsule = divide_up(train_.size(), capsules);
     const std::size_t needed = divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
     const std::size_t mix = spec_->mix != 0 ? spec_->mix : std::max(needed, least_mix);
-    const std::size_t parts = std::min(capsules * std::min(mix, graph_->nodes()), graph_->nodes());
-    const Buffer<std::uint32_t> part_of = context_->arena.allocate<std::uint32_t>(graph_->nodes());
-    run_partitioner(partitioner, {*graph_, parts, spec_->seed, *context_}, part_of.span());
+    std::optional<NodeSet> among;
+    if (spec_->partitioned_nodes < graph_->nodes()) among.emplace(choose_partitioned());
+    const std::size_t nodes = among ? among->size() : graph_->nodes();
+    const PartitionJob job{*graph_, std::min(capsules * std::min(mix, nodes), nodes), spec_->seed, *context_};
+    const Buffer<std::uint32_t> part_of = context_->arena.allocate<std::uint32_t>(nodes);
+    among ? partitioner.partition_among(job, *among, part_of.span())
+          : run_partitioner(partitioner, job, part_of.span());
     for (const auto seeds : {train_.span(), val_.span()}) {
-      for (Seed& seed : seeds) seed.group = part_of[seed.node];
+      for (Seed& seed : seeds) seed.group = part_of[among ? among->position(seed.node) : seed.node];
     }
+  }
+
+  /// The seeds, and as many of the best connected nodes as there is room for: seeds meet at those.
+  [[nodiscard]] NodeSet choose_partitioned() const {
+    NodeSet chosen{context_->arena, graph_->nodes()};
+    for (const auto seeds : {train_.span(), val_.span()}) {
+      for (const Seed& seed : seeds) chosen.insert(seed.node);
+    }
+    chosen.count();
+    const Degrees degrees{*graph_, *context_};
+    std::array<std::size_t, 256> others{};  // By degree.
+    const auto class_of = [&](std::size_t node) { return std::min<std::size_t>(degrees[node], others.size() - 1); };
+    for (NodeId node = 0; node < degrees.size(); ++node) others[class_of(node)] += chosen.contains(node) ? 0U : 1U;
+    std::size_t room = spec_->partitioned_nodes - chosen.size();
+    for (std::size_t& taken : std::views::reverse(others)) room -= taken = std::min(taken, room);
+    for (NodeId node = 0; node < degrees.size(); ++node) {
+      if (chosen.contains(node) || others[class_of(node)] == 0) continue;
+      --others[class_of(node)];
+      chosen.insert(node);
+    }
+    chosen.count();
+    return chosen;
   }
 
   /// Sorts the seeds by cluster, and returns the clusters by class.

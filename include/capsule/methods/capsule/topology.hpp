@@ -64,16 +64,15 @@ class TopologyWriter {
   CapsuleRecord write(const CapsuleSeeds& seeds, RowGatherer* targets, Appender& out, Losses& losses) const {
     const bool weighted = keep_ == Keep::proportional;
 
-    const CapsuleRecord record{.topology_offset = out.position(),
-                               .nodes = static_cast<std::uint32_t>(members_.size()),
+    const CapsuleRecord record{.nodes = static_cast<std::uint32_t>(members_.size()),
                                .edges = static_cast<std::uint32_t>(edges_),
                                .train_seeds = static_cast<std::uint32_t>(seeds.train.size()),
                                .val_seeds = static_cast<std::uint32_t>(seeds.val.size()),
                                .weighted = weighted,
                                .payload = spec_->payload};
-    for (const Member& member : members_) out.push(inner_.degrees[member.node]);
+    for (const Member& member : members_) out.push(inner_.degree(member));
     for (std::size_t row = 0; row < members_.size(); ++row) {
-      const std::uint32_t whole = weighted ? found_[row] : inner_.degrees[members_[row].node];
+      const std::uint32_t whole = weighted ? found_[row] : inner_.degree(members_[row]);
       out.push(static_cast<float>(whole) / static_cast<float>(std::max(stored_[row], 1U)));
     }
     std::uint32_t offset = 0;
@@ -86,7 +85,7 @@ class TopologyWriter {
     out.append(sources_.first(edges_));
     if (weighted) write_weights(out);
     write_rows(values_, out);
-    if (spec_->payload.edge_ranks != 0) out.append(ranks_.first(edges_));
+    if (spec_->payload.edge_ranks != 0) write_ranks(out);
     write_rows(rows_, out);
     out.align();
 
@@ -151,7 +150,7 @@ class TopologyWriter {
         visit(Sifted{set.position(target.node), rank, sources.data(), {places.data(), end}});
         rank += static_cast<std::uint32_t>(sources.size());
       }
-      if (rank == inner_.degrees[target.node]) rank = 0;
+      if (rank == inner_.length(target)) rank = 0;
     });
   }
 
@@ -208,6 +207,14 @@ class TopologyWriter {
     }
   }
 
+  void write_ranks(Appender& out) const {
+    const std::uint32_t* rank = ranks_.data();
+    for (std::size_t row = 0; row < members_.size(); ++row) {
+      for (const std::uint32_t* const end = rank + stored_[row]; rank != end; ++rank)
+        out.push(inner_.sample.rank(members_[row].node, inner_.degree(members_[row]), *rank));
+    }
+  }
+
   /// For each kept edge, its rows of these tables side by side.
   void write_rows(std::span<const RowTable> tables, Appender& out) const {
     if (tables.empty()) return;
@@ -229,14 +236,14 @@ class TopologyWriter {
         }
         next += dropped + 1;
       }
-      list += inner_.degrees[target.node];
+      list += inner_.length(target);
     }
   }
 
   void add_losses(Losses& losses) const {
     for (const Member& member : members_) losses.kept += member.importance;
     for (const Member& target : inner_.members) {
-      const double degree = inner_.degrees[target.node];
+      const double degree = inner_.degree(target);
       if (!set_->contains(target.node) || degree == 0) continue;
       losses.rows += target.entry_mass;
       losses.dropped += target.entry_mass * (1 - stored_[set_->position(target.node)] / degree);

@@ -151,7 +151,7 @@ class ClusterSet {
   [[nodiscard]] Context& context() const { return session_->context; }
   [[nodiscard]] bool holds_all() const { return spare_bytes_ >= nodes_.bytes + edges_.bytes; }
   [[nodiscard]] std::size_t least_step() const {
-    return std::min(graph().nodes(), std::max<std::size_t>(64, graph().nodes() / most_capsules));
+    return std::min(graph().nodes(), std::max<std::size_t>(64, graph().nodes() / most_chosen_parts));
   }
 
   ClusterReader& reader() { return reader_.value(); }  // NOLINT(bugprone-unchecked-optional-access): it is open.

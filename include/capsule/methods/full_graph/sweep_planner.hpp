@@ -51,7 +51,7 @@ class SweepPlanner {
   /// Throws, naming the smallest budget that would do, if one is too small.
   [[nodiscard]] SweepPlan solve() const {
     std::vector<Candidate> candidates;
-    const std::size_t most = std::min(graph().nodes(), std::max(most_capsules, session_->options.capsules));
+    const std::size_t most = std::min(graph().nodes(), std::max(most_chosen_parts, session_->options.capsules));
     const std::size_t least =
         std::clamp(std::max(session_->options.capsules, divide_up(graph().nodes(), 1U << 30U)), std::size_t{1}, most);
     for (std::size_t parts = least; parts <= most; parts += divide_up(parts, 10)) candidates.push_back(measure(parts));

@@ -30,8 +30,12 @@ struct LabelPropagation {
   int refinements = 2;  ///< Further passes, for even parts.
 
   void partition(const PartitionJob& job, std::span<std::uint32_t> part_of) const {
-    if (job.wants_even_parts()) return partition_evenly(job, part_of);
-    const auto sizes = find_communities(job, detail::divide_up(part_of.size(), job.parts()), passes, part_of);
+    job.wants_even_parts() ? partition_evenly(job, part_of) : cluster(job, nullptr, part_of);
+  }
+
+  /// For the library's own use. With `among`, of the graph that those nodes induce.
+  void cluster(const PartitionJob& job, const detail::NodeSet* among, std::span<std::uint32_t> part_of) const {
+    const auto sizes = find_communities(job, detail::divide_up(part_of.size(), job.parts()), passes, part_of, among);
     lay_end_to_end(sizes.span(), job.parts(), part_of);
   }
 
@@ -46,11 +50,13 @@ struct LabelPropagation {
 
   /// Returns their sizes.
   static detail::Buffer<std::uint32_t> find_communities(const PartitionJob& job, std::size_t full, int rounds,
-                                                        std::span<std::uint32_t> label_of) {
+                                                        std::span<std::uint32_t> label_of,
+                                                        const detail::NodeSet* among = nullptr) {
     auto sizes = job.allocate<std::uint32_t>(label_of.size());
     std::iota(label_of.begin(), label_of.end(), 0);
     std::ranges::fill(sizes, 1);
     detail::Propagation propagation{label_of, sizes.span(), full};
+    propagation.among = among;
     for (std::uint64_t pass = 0; std::cmp_less(pass, rounds) && full > 1; ++pass) {
       // For clusters, a sample of the votes does nearly as well; and at first, few neighbours have the same label.
       if (!job.wants_even_parts()) propagation.most_votes = pass == 0 ? 8 : 32;

@@ -62,6 +62,7 @@ struct Propagation {
   bool stays_on_tie = false;
   const NodeSet* movable = nullptr;  // Null: all are.
   std::size_t most_votes = Ballot::most_votes;
+  const NodeSet* among = nullptr;  // If only these have labels, each at its position.
 
   void pass(const Graph& graph, Random random, Context& context) const {
     const std::size_t run = std::clamp<std::size_t>(graph.nodes() / 64, 1, 2048);
@@ -74,22 +75,27 @@ struct Propagation {
     const auto vote = [&] {
       context.pool.run_ranges(listed - voted, 128, [&](std::size_t begin, std::size_t end) {
         Ballot ballot;
+        std::array<NodeId, Ballot::most_votes> room{};
         for (std::size_t i = voted + begin; i < voted + end; ++i) {
           const auto next = voters[std::min(i + 1, listed - 1)];
-          for (std::size_t k = 0, stride = stride_in(next); k < next.size(); k += stride)
+          for (std::size_t k = 0, stride = stride_in(next); among == nullptr && k < next.size(); k += stride)
             __builtin_prefetch(&label_of[next[k]], 0, 2);
-          chosen[i] = choose(static_cast<NodeId>(first + i), voters[i], random, ballot);
+          chosen[i] = choose(static_cast<NodeId>(first + i), positions_of(voters[i], room), random, ballot);
         }
       });
       voted = listed;
     };
 
     for (EdgeScan edges{graph, context, "partitioning"}; const auto piece = edges.next();) {
+      if (among != nullptr && !among->contains(piece->node)) {
+        if (edges.will_refill()) vote();
+        continue;
+      }
       auto list = piece->sources.first(std::min(piece->sources.size(), Ballot::most_votes - joined.size()));
       const bool is_whole = piece->last && joined.empty();
       if (!is_whole) list = (joined.insert(joined.end(), list.begin(), list.end()), joined);
       if (piece->last) voters[listed++] = movable == nullptr || movable->contains(piece->node) ? list : list.first(0);
-      const bool ends_run = listed == run || first + listed == graph.nodes();
+      const bool ends_run = listed == run || first + listed == label_of.size();
       if (ends_run || !is_whole || edges.will_refill()) vote();
       if (piece->last) joined.clear();
       if (!ends_run) continue;
@@ -109,6 +115,15 @@ struct Propagation {
   }
 
  private:
+  [[nodiscard]] std::span<const NodeId> positions_of(std::span<const NodeId> voters, std::span<NodeId> room) const {
+    if (among == nullptr) return voters;
+    std::size_t count = 0;
+    for (std::size_t i = 0, stride = stride_in(voters); i < voters.size(); i += stride) {
+      if (among->contains(voters[i])) room[count++] = among->position(voters[i]);
+    }
+    return room.first(count);
+  }
+
   [[nodiscard]] std::size_t stride_in(std::span<const NodeId> voters) const {
     return divide_up(std::max<std::size_t>(voters.size(), 1), most_votes);
   }
