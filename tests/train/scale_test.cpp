@@ -81,10 +81,10 @@ TEST_CASE("packs that have made way for scoring are made again, and narrow rows 
   const Stored stored{GraphRecipe{.nodes = 6000, .degree = 6, .width = 200, .train = 0.2}};
   const Stack<SageConv> model{2, 16, 4, 0};
   Options options{.memory = 5_MiB};
-  const std::uint64_t wide = OutOfCoreTrainer{stored.graph, model, options}.plan().bytes_per_epoch;
+  const std::uint64_t in_float32 = OutOfCoreTrainer{stored.graph, model, options}.plan().bytes_per_epoch;
   options.precision = Precision::bfloat16;
   OutOfCoreTrainer packed{stored.graph, model, options};
-  CHECK(packed.plan().bytes_per_epoch < wide / 10 * 6);
+  CHECK(packed.plan().bytes_per_epoch < in_float32 / 10 * 6);
   packed.fit(1);
   packed.evaluate();
   std::size_t removed = 0;

@@ -252,11 +252,13 @@ class Arrangement {
 };
 
 /// Refuses a method whose scratch files would pass `--disk`, or fill the disk.
-inline void require_scratch(std::uint64_t bytes, std::uint64_t allowed, const fs::path& folder) {
-  require(allowed == 0 || bytes <= allowed,
-          fmt::format("a disk budget of {} is too small for this method's scratch files", format_size(allowed)),
-          fmt::format("raise `Options::disk` to at least {}", format_size(bytes)));
-  require_disk(folder, bytes, fmt::format("this method's scratch in {}", folder.string()));
+/// `scoring_bytes` is what exact inference will add to a method's own.
+inline void require_scratch(std::uint64_t bytes, std::uint64_t scoring_bytes, const Context& context) {
+  constexpr std::size_t most_files = 16;
+  context.disk.require(
+      context.disk.held() + DiskBudget::on_disk(bytes) + most_files * DiskBudget::on_disk(1) + scoring_bytes,
+      "for this method's scratch files");
+  require_disk(context.scratch, bytes, fmt::format("this method's scratch in {}", context.scratch.string()));
 }
 
 }  // namespace capsule::detail

@@ -113,7 +113,10 @@ class Previewer {
     const Context& context = session_->context;
     const Capacity capacity = CapacitySolver{*session_, demand_, method}.solve();
     const PlanSpec spec = spec_of(*session_, demand_, capacity);
-    const PlanSize size = Planner{*session_, spec, method}.measure();
+    PlanSize size = Planner{*session_, spec, method}.measure();
+    size.pack_bytes = std::min(
+        size.pack_bytes, Packs::useful_bytes(graph_->nodes() * width_of(spec.inputs, *graph_) * sizeof(float),
+                                             minus_or_zero(capacity.ram_tier_bytes, size.bytes), session_->costs));
     preview.capsules = size.capsules;
     preview.capsule_nodes = spec.limits.nodes;
     preview.preaggregated = size.first_hop_bytes != 0;

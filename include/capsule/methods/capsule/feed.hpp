@@ -106,7 +106,7 @@ class Feed final : public BatchSource<D> {
   [[nodiscard]] Shards shards() const { return {shard(Split::train), shard(Split::val)}; }
 
   const Packs& packs() const {
-    if (!packs_) packs_.emplace(plan_, shards(), capacity_.ram_tier_bytes, this->session().cache);
+    if (!packs_) packs_.emplace(plan_, shards(), capacity_.ram_tier_bytes, this->session());
     return *packs_;
   }
 

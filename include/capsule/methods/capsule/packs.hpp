@@ -17,6 +17,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/graph/delivery.hpp>
+#include <capsule/load/session.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
@@ -44,13 +45,24 @@ class Packs {
  public:
   static constexpr BundleKind kind{"packs", 1, "delete that folder, and it will be made again"};
 
-  /// Finds them, or makes them. `ram_bytes` is what the RAM tier has: if that holds the tables, it is where packs
-  /// would have to fit as well, to be of use.
-  Packs(const Plan& plan, const Shards& shards, std::size_t ram_bytes, const Cache& cache) : plan_{&plan} {
-    Context& context = plan.members.file.context();
+  /// The most that are of use, beside a RAM tier of this size. Where that holds the tables, a pack only spares a device
+  /// with memory of its own the gathering, and only from RAM too.
+  static std::uint64_t useful_bytes(std::uint64_t table_bytes, std::size_t ram_bytes, DeviceCosts costs) {
+    return table_bytes > ram_bytes ? unlimited : costs.shares_host_memory ? 0 : ram_bytes - table_bytes;
+  }
+
+  /// Finds them, or makes them. `ram_bytes` is what the RAM tier has.
+  Packs(const Plan& plan, const Shards& shards, std::size_t ram_bytes, HostSession& session) : plan_{&plan} {
+    Context& context = session.context;
+    const Cache& cache = session.cache;
     std::uint64_t tables = 0;
-    for (const RowTable& table : plan.tables) tables += table.extent.bytes;
-    const std::uint64_t useful = tables <= ram_bytes ? ram_bytes - tables : unlimited;
+    for (const RowTable& table : plan.tables) tables += round_up(table.extent.bytes, page_bytes);
+    const std::uint64_t useful =
+        plan.capsules.size() == 1
+            ? 0
+            : useful_bytes(tables,
+                           minus_or_zero(ram_bytes, round_up(plan.members.bytes, page_bytes) + plan.topology.bytes),
+                           session.costs);
     const fs::path entry =
         cache.entry(kind, fmt::format("{} {} {} {} {} {} {}", plan.name, shards.train.begin(), shards.train.end(),
                                       shards.val.begin(), plan.has_narrow_rows, useful, context.disk.limit()));

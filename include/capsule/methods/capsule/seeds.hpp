@@ -118,14 +118,24 @@ class SeedDealer {
     examples().list(*graph_, split, seeds.span(), *context_);
     for (std::uint32_t example = 0; Seed & seed : seeds) {
       seed.example = example++;
-      for (const NodeId node : examples().ends_of(seed))
-        seed.load += static_cast<std::uint32_t>(1 + std::min<std::size_t>(degrees[node], most_neighbours(*spec_)));
+      for (const NodeId node : examples().ends_of(seed)) seed.load += load_of(degrees[node]);
     }
     if (in_order()) return seeds;  // Labels matter only to a deal by class.
     std::ranges::sort(seeds, {}, &Seed::node);
     ColumnWindow labels{open_column(*graph_, stored::labels, *context_), context_->stream_bytes()};
     for (Seed& seed : seeds) seed.label = labels.at<std::int32_t>(seed.node);
     return seeds;
+  }
+
+  /// The room that an end takes. In a small share of the graph, its neighbours would hear nobody but itself, which
+  /// costs accuracy. So each that is drawn then gets room for a neighbour of its own.
+  [[nodiscard]] std::uint32_t load_of(std::size_t degree) const {
+    const std::size_t most = most_neighbours(*spec_);
+    const auto nodes = static_cast<double>(graph_->nodes());
+    const bool meet_by_chance =
+        static_cast<double>(graph_->edges()) * static_cast<double>(spec_->limits.nodes) >= nodes * nodes;
+    const std::size_t drawn = spec_->fanout.size() < 2 || meet_by_chance ? 0 : std::min(degree, most / first_hop_depth);
+    return static_cast<std::uint32_t>(1 + std::max(std::min(degree, most), 2 * drawn));
   }
 
   static std::uint64_t load_of(std::span<const Seed> seeds) {

@@ -306,7 +306,7 @@ class ClusterSet {
     clusters_.clear();
     nodes_ = edges_ = {};
     session_->cache.prepare();
-    require_scratch(Arrangement::disk_bytes(graph(), shape_), session_->options.disk, context().scratch);
+    require_scratch(Arrangement::disk_bytes(graph(), shape_), demand_.other_disk_bytes, context());
     const Arrangement arrangement{
         graph(), method_.partitioner, {.clusters = wanted, .seed = session_->options.seed}, context()};
     std::uint32_t first = 0;

@@ -33,6 +33,7 @@ inline constexpr std::size_t lifted_run_rows = 256;
 inline void add_lifted_needs(const Program& recording, const Graph& graph, Demand& demand) {
   const std::size_t width = std::max(recording.output_width(), up_to_embedding(recording).output_width());
   const std::size_t bytes = RowShuffle{graph.nodes(), 4 * width}.least_bytes() + 4 * lifted_run_rows * (width + 1);
+  demand.other_disk_bytes = 3 * DiskBudget::on_disk(4 * graph.nodes() * (width + 2));  // As found, dealt and in order.
   demand.other_host_bytes = [=, besides = demand.other_host_bytes](std::size_t stream_bytes) {
     return bytes + 4 * stream_bytes + besides(stream_bytes);
   };

@@ -255,7 +255,7 @@ class FullGraphMethod final : public TrainingMethod<D> {
     time_device(rates, std::min<std::size_t>(room, 16 * session().graph.bytes()), device());
     if (traffic.bytes_read != 0) time_disk(rates, planner.transfer_bytes(chosen), traffic.bytes_read, context());
     planner.choose_recomputation(chosen, rates);
-    require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), session().options.disk, context().scratch);
+    require_scratch(summary_.disk_bytes = planner.disk_bytes(chosen), job_.demand.other_disk_bytes, context());
 
     estimate_ = planner.estimate(chosen, rates);
     if (traffic.bytes_read != 0) {

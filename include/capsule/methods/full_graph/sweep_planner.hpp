@@ -83,7 +83,8 @@ class SweepPlanner {
 
   void choose_recomputation(SweepPlan& plan, const Rates& rates) const {
     const auto on_disk = [&](std::size_t table) { return static_cast<double>(plan.tables[table].disk_bytes()); };
-    const bool disk_is_short = session_->options.disk != 0 && disk_bytes(plan) > session_->options.disk;
+    const bool disk_is_short =
+        session_->options.disk != 0 && disk_bytes(plan) + job_->demand.other_disk_bytes > session_->options.disk;
     for (std::size_t s = 0; s + 1 < segments().size() && !goes_by_parts(plan); ++s) {
       const Segment& segment = segments()[s];
       const auto consider = [&](std::size_t op, double seconds) {
