@@ -88,8 +88,20 @@ def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64)
     def integers(name: str) -> Tensor:
         return torch.from_numpy(column(name).ravel().astype(np.int64))
 
-    shape = int(columns["features"][1]), int(columns["features"][2])
-    x = torch.from_numpy(np.memmap(folder / "features", np.float32, "c", shape=shape) if mapped else column("features"))
+    def features() -> np.ndarray:
+        if "features" in columns:
+            shape = int(columns["features"][1]), int(columns["features"][2])
+            return np.memmap(folder / "features", np.float32, "c", shape=shape) if mapped else column("features")
+        if mapped:
+            raise SystemExit(f"{folder} has sparse features; to map them, import with --feature-layout dense")
+        width = next(int(line.split('"')[1]) for line in lines if line.startswith("attribute feature_width "))
+        lengths = np.diff(integers("feature_offsets").numpy())
+        dense = np.zeros((len(lengths), width), np.float32)
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        dense[rows, column("feature_columns").ravel()] = column("feature_values").ravel()
+        return dense
+
+    x = torch.from_numpy(features())
     splits = {name: integers(name) for name in SPLITS}
     targets = torch.from_numpy(column("targets")) if "targets" in columns else None
     starts = integers("graph_offsets") if "graph_offsets" in columns else None

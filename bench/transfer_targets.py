@@ -13,7 +13,8 @@ DRAWS = 100
 
 
 def stores_of(bench: Bench, data: Path) -> dict[str, Path]:
-    return {name.partition("/")[0]: bench.imported(data / name)[0] for name in DOMAINS}
+    """Dense, for features_of()."""
+    return {name.partition("/")[0]: bench.imported(data / name, "--feature-layout dense")[0] for name in DOMAINS}
 
 
 def column(bench: Bench, store: Path, name: str, element: type, width: int = 1) -> np.ndarray:

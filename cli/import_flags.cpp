@@ -131,7 +131,7 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
   command.add_flag("--undirected", options.undirected,
                    "Add reverse edges; drop repeats and self loops, unless edges have features or ids");
   command.add_flag("--edge-ids", options.edge_ids, "Keep every edge, with its row in the source");
-  using capsule::FeatureType, capsule::Normalize;
+  using capsule::FeatureLayout, capsule::FeatureType, capsule::Normalize;
   add_named(command, "--normalize", options.normalize,
             Names<Normalize>{{"none", Normalize::none}, {"standard", Normalize::standard}, {"rows", Normalize::rows}},
             "Scale each column to mean 0 and deviation 1, or each row to sum 1");
@@ -139,6 +139,10 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
             Names<FeatureType>{
                 {"float32", FeatureType::float32}, {"float16", FeatureType::float16}, {"int8", FeatureType::int8}},
             "How features are stored");
+  add_named(command, "--feature-layout", options.feature_layout,
+            Names<FeatureLayout>{
+                {"auto", FeatureLayout::automatic}, {"dense", FeatureLayout::dense}, {"sparse", FeatureLayout::sparse}},
+            "Store every value, or only those that are not zero");
   command.add_option("--like", options.like, "Import as this store was: its settings, features and classes")
       ->type_name("STORE");
   command.add_flag("--force", options.force, "Replace the store that is there");

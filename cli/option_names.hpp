@@ -43,6 +43,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"GraphFiles::labels", "--labels"},
     {"GraphFiles::series", "--series"},
     {"GraphFiles::splits", "--splits"},
+    {"ImportOptions::feature_layout", "--feature-layout"},
     {"ImportOptions::force", "--force"},
     {"ImportOptions::gap", "--gap"},
     {"ImportOptions::like", "--like"},

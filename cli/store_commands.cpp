@@ -52,6 +52,7 @@ Report run_info(const std::string& store) {
           {"coordinates", capsule::detail::axes_of(graph)},
           {"feature_width", graph.feature_width()},
           {"feature_type", std::string{capsule::detail::name_of(graph.feature_type())}},
+          {"feature_layout", graph.has_sparse_features() ? "sparse" : "dense"},
           {"edge_feature_width", graph.edge_feature_width()},
           {"weighted", graph.weighted()},
           {"label_kind", std::string{capsule::detail::name_of(graph.label_kind())}},

@@ -122,7 +122,7 @@ class Store:
 
     @property
     def num_features(self) -> int:
-        return self._columns["features"][2]
+        return self._columns["features"][2] if "features" in self._columns else int(self._attributes["feature_width"])
 
     num_node_features = num_features
 

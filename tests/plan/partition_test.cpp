@@ -157,14 +157,15 @@ struct Ledger {
 };
 
 TEST_CASE("an updated store, and a reordered one, are what importing that graph gives") {
-  for (const int kind : {0, 1, 2, 3}) {
+  for (const int kind : {0, 1, 2, 3, 4}) {
     CAPTURE(kind);
     const Ledger ledger{kind % 2 == 1};
     const auto store = ledger.folder / "store";
     const ImportOptions options{.memory = 16_MiB,
                                 .undirected = kind >= 2,
                                 .feature_type = kind == 3 ? FeatureType::int8 : FeatureType::float32,
-                                .force = true};
+                                .force = true,
+                                .feature_layout = kind == 4 ? FeatureLayout::sparse : FeatureLayout::automatic};
     const auto fresh = [&](const std::vector<std::size_t>& nodes, std::size_t edges) {
       import_graph(ledger.files(nodes, 0, edges), ledger.folder / "fresh", options);
       return open(ledger.folder / "fresh");

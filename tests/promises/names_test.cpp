@@ -245,7 +245,8 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                              .edge_feature_columns = {}},
        .force = false,
        .monitor = {},
-       .edge_ids = false});
+       .edge_ids = false,
+       .feature_layout = FeatureLayout::automatic});
   import_graph(GraphSpans{.nodes = 0,
                           .sources = {},
                           .targets = {},
@@ -263,11 +264,10 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                           .edge_features = {},
                           .edge_feature_width = 0},
                "store");
-  [[maybe_unused]] const std::tuple choices{Normalize::standard, Normalize::rows,   FeatureType::float16,
-                                            FeatureType::int8,   LabelKind::flags,  DateOrder::month_first,
-                                            Keep::proportional,  Keep::all,         Init::kaiming,
-                                            Aggregation::sum,    Aggregation::mean, Norm::layer,
-                                            Norm::batch};
+  [[maybe_unused]] const std::tuple choices{
+      FeatureLayout::dense, FeatureLayout::sparse, Normalize::standard,    Normalize::rows,    FeatureType::float16,
+      FeatureType::int8,    LabelKind::flags,      DateOrder::month_first, Keep::proportional, Keep::all,
+      Init::kaiming,        Aggregation::sum,      Aggregation::mean,      Norm::layer,        Norm::batch};
   [[maybe_unused]] const std::array kinds{TaskKind::multilabel, TaskKind::regression, TaskKind::link,
                                           TaskKind::forecast};
   [[maybe_unused]] const std::array metrics{Metric::loss, Metric::f1, Metric::auc, Metric::pr_auc, Metric::mae,
@@ -296,6 +296,7 @@ TEST_CASE("promised: stores") {
   CHECK((graph.weighted() && graph.feature_type() == FeatureType::float32 && label_names(graph).back() == "odd"));
   CHECK(find_nodes(graph, std::array<std::string, 1>{"n7"}).front() == 7);
   CHECK((node_types(graph).empty() && graph.edge_feature_width() == 0 && !graph.has_edge_ids()));
+  CHECK(!graph.has_sparse_features());
   CHECK(std::ranges::none_of(made.columns,
                              [](const ColumnUse& one) { return one.file == one.use || one.columns.empty(); }));
   CHECK(format_size(parse_size("2KiB")) == "2KiB");

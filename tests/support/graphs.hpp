@@ -130,7 +130,8 @@ struct TestGraph {
   }
 
   /// Imports the graph as it is now, so a test may edit it first. Replaces a store that is at `path`.
-  [[nodiscard]] Graph import_to(const std::filesystem::path& path, FeatureType type = FeatureType::float32) const {
+  [[nodiscard]] Graph import_to(const std::filesystem::path& path, FeatureType type = FeatureType::float32,
+                                FeatureLayout layout = FeatureLayout::automatic) const {
     const auto [sources, targets] = edge_ends();
     const auto wide = [](const std::vector<NodeId>& ids) { return std::vector<std::int64_t>{ids.begin(), ids.end()}; };
     import_graph(GraphSpans{nodes,
@@ -149,10 +150,23 @@ struct TestGraph {
                             {},
                             edge_rows_of(sources, targets, edge_width),
                             edge_width},
-                 path, {.memory = 16_MiB, .threads = 1, .feature_type = type, .force = true});
+                 path, {.memory = 16_MiB, .threads = 1, .feature_type = type, .force = true, .feature_layout = layout});
     return open(path);
   }
 };
+
+/// Keeps the columns that tell the classes and a 32nd of the other values. Node 7 has none. The last column is a year,
+/// which scaling centres, with a few gaps.
+inline TestGraph with_sparse_features(TestGraph data) {
+  Dice dice{2};
+  for (std::size_t i = 0; i < data.features.size(); ++i) {
+    const std::size_t node = i / data.width;
+    const std::size_t column = i % data.width;
+    if (column + 1 == data.width) data.features[i] = node % 64 == 7 ? 0 : 2000 + 10 * data.features[i];
+    if (node == 7 || (column >= 4 && column + 1 != data.width && dice.below(32) != 0)) data.features[i] = 0;
+  }
+  return data;
+}
 
 /// Graphs of 1 to 30 nodes. Each is labelled with the sum of its nodes' last features.
 inline Graph import_small_graphs(const std::filesystem::path& path, std::size_t count, std::size_t width,

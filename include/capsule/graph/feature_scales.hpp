@@ -22,6 +22,7 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/graph/sparse_features.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -109,31 +110,22 @@ inline std::size_t bytes_to_fit_scales(const Graph& graph, std::size_t width) {
 
 /// From the nodes that are not held out: those of the training examples, and those with no label, which may be of
 /// another kind and have other columns. Held-out nodes count only in a column that is zero in all the rest.
-/// Each node in turn has the next `count_rows()` rows of the table.
-template <class CountRows>
-FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& context, CountRows count_rows) {
+/// For each node in turn, `add_rows(node, columns)` adds its rows' values, and returns how many rows it has.
+template <class AddRows>
+FeatureScales fit_scales_by(std::size_t width, const Graph& graph, Context& context, AddRows add_rows) {
   NodeSet held_out{context.arena, graph.examples()};
   for (const Column split : {stored::val, stored::test}) {
     for (Scanner examples{open_column(graph, split, context)}; !examples.done();)
       held_out.insert(examples.read<NodeId>());
   }
-  const std::size_t width = table.width;
   const Buffer<NonZeros> columns = context.arena.allocate<NonZeros>(2 * width);
-  const Buffer<float> row = context.arena.allocate<float>(width);
   std::ranges::fill(columns, NonZeros{});
   const bool holds_out_nodes = graph.steps() == 0;
-  Scanner rows{table.extent};
   std::uint64_t fitted_rows = 0;
   for_each_node(graph, context, [&](NodeId node, NodeId example) {
     const bool is_held_out = holds_out_nodes && held_out.contains(example);
-    NonZeros* const own = &columns[is_held_out ? width : 0];
-    for (std::uint64_t left = count_rows(); left != 0; --left) {
-      fitted_rows += is_held_out ? 0 : 1;
-      table.read(rows, {row.data(), 1, width});
-      for (std::size_t c = 0; c < width; ++c) {
-        if (row[c] != 0) own[c].add(row[c]);
-      }
-    }
+    const std::uint64_t rows = add_rows(node, &columns[is_held_out ? width : 0]);
+    fitted_rows += is_held_out ? 0 : rows;
     if (node % 4096 == 0) context.report({"measuring features", "rows", node, graph.nodes()});
   });
 
@@ -150,8 +142,32 @@ FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& 
   return are_ones && scales.is_linear() ? FeatureScales{} : scales;
 }
 
+/// Each node in turn has the next `count_rows()` rows of the table.
+template <class CountRows>
+FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& context, CountRows count_rows) {
+  const Buffer<float> row = context.arena.allocate<float>(table.width);
+  Scanner rows{table.extent};
+  return fit_scales_by(table.width, graph, context, [&](NodeId /*node*/, NonZeros* columns) {
+    const std::uint64_t count = count_rows();
+    for (std::uint64_t left = count; left != 0; --left) {
+      table.read(rows, {row.data(), 1, row.size()});
+      for (std::size_t c = 0; c < row.size(); ++c) {
+        if (row[c] != 0) columns[c].add(row[c]);
+      }
+    }
+    return count;
+  });
+}
+
 inline FeatureScales fit_scales(const Graph& graph, Context& context) {
-  return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
+  if (!graph.has_sparse_features())
+    return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
+  SparseFeatureReader reader{SparseFiles::of(graph, context), context.stream_bytes()};
+  return fit_scales_by(graph.feature_width(), graph, context, [&](NodeId node, NonZeros* columns) {
+    const SparseRow& row = reader.row(node);
+    for (std::size_t i = 0; i < row.columns.size(); ++i) columns[row.columns[i]].add(row.values[i]);
+    return std::uint64_t{1};
+  });
 }
 
 /// An edge is held out with its target, and so never in a series.

@@ -115,7 +115,12 @@ class Graph {
   }
   /// How many there are of what labels and splits belong to.
   [[nodiscard]] std::size_t examples() const { return store_->schema.examples.count; }
-  [[nodiscard]] std::size_t feature_width() const { return bundle().column(detail::stored::features).width; }
+  [[nodiscard]] std::size_t feature_width() const {
+    return has_sparse_features() ? bundle().number<std::size_t>("feature_width")
+                                 : bundle().column(detail::stored::features).width;
+  }
+  /// The store holds only the features that are not zero.
+  [[nodiscard]] bool has_sparse_features() const { return bundle().has(detail::stored::feature_offsets); }
   /// Zero if the edges have none.
   [[nodiscard]] std::size_t edge_feature_width() const {
     return bundle().has(detail::stored::edge_features) ? bundle().column(detail::stored::edge_features).width : 0;
@@ -141,6 +146,7 @@ class Graph {
   }
 
   [[nodiscard]] FeatureType feature_type() const {
+    if (has_sparse_features()) return FeatureType::float32;
     const std::string& element = store_->holder_of(detail::stored::features).column(detail::stored::features).element;
     return element == "f4" ? FeatureType::float32 : element == "f2" ? FeatureType::float16 : FeatureType::int8;
   }

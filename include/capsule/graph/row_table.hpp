@@ -19,6 +19,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/sparse_features.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -112,7 +113,7 @@ struct RowTable {
 inline RowTable open_features(const Graph& graph, Context& context) {
   const FeatureScales& scales = store_of(graph).scales;
   const std::size_t width = graph.feature_width();
-  RowTable table{open_column(graph, stored::features, context), width, {}, graph.feature_type(), scales.values};
+  RowTable table{open_rows(graph, stored::features, context), width, {}, graph.feature_type(), scales.values};
   if (table.type == FeatureType::int8) {
     table.grid = read_column<float>(graph, stored::feature_grid);
     for (std::size_t c = 0; c < scales.factors().size(); ++c) {

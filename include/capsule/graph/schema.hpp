@@ -51,6 +51,9 @@ inline constexpr Column edge_features{"edge_features", Over::edges};
 inline constexpr Column strengths{"strengths", Over::nodes, Form::structure};
 inline constexpr Column graph_offsets{"graph_offsets", Over::graphs, Form::structure};
 inline constexpr Column features{"features", Over::nodes};
+inline constexpr Column feature_offsets{"feature_offsets", Over::nodes, Form::structure};  // See sparse_features.hpp.
+inline constexpr Column feature_columns{"feature_columns", Over::nodes, Form::structure};
+inline constexpr Column feature_values{"feature_values", Over::nodes, Form::structure};
 inline constexpr Column coordinates{"coordinates", Over::nodes};
 inline constexpr Column origins{"origins", Over::nodes};
 inline constexpr Column series{"series", Over::steps, Form::node_rows};
@@ -69,11 +72,34 @@ inline constexpr Column edge_means{"edge_means", Over::store};
 inline constexpr Column label_names{"label_names", Over::store, Form::texts};
 inline constexpr Column label_names_ends{"label_names_ends", Over::store, Form::texts};
 
-inline constexpr std::array all{offsets,   sources,       weights,    edge_ids,     edge_features,
-                                strengths, graph_offsets, features,   coordinates,  origins,
-                                series,    labels,        targets,    ids,          ids_ends,
-                                train,     val,           test,       feature_grid, feature_moments,
-                                encoding,  edge_encoding, edge_means, label_names,  label_names_ends};
+inline constexpr std::array all{offsets,
+                                sources,
+                                weights,
+                                edge_ids,
+                                edge_features,
+                                strengths,
+                                graph_offsets,
+                                features,
+                                coordinates,
+                                origins,
+                                series,
+                                labels,
+                                targets,
+                                ids,
+                                ids_ends,
+                                train,
+                                val,
+                                test,
+                                feature_grid,
+                                feature_moments,
+                                encoding,
+                                edge_encoding,
+                                edge_means,
+                                label_names,
+                                label_names_ends,
+                                feature_offsets,
+                                feature_columns,
+                                feature_values};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 
@@ -112,7 +138,8 @@ struct Schema {
       // A series is its own label, and leaves the names to the nodes.
       if (column.over == Over::examples)
         column.over = examples.over == Over::steps && column.form != Form::members ? Over::nodes : examples.over;
-      if (store.has(column)) columns.push_back(column);
+      if (store.has(column) || (column == stored::features && store.has(stored::feature_offsets)))
+        columns.push_back(column);
     }
   }
 
@@ -121,7 +148,7 @@ struct Schema {
   std::vector<std::string> node_types{""};  // An only type has no name.
   std::vector<Relation> relations;
   Units examples;
-  std::vector<Column> columns;  // Those that the store has. None is over "examples", but over what those are.
+  std::vector<Column> columns;  // Those that open_rows() gives. None is over "examples", but over what those are.
 };
 
 }  // namespace detail

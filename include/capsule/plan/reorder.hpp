@@ -18,6 +18,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
+#include <capsule/graph/sparse_features.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/job.hpp>
@@ -78,15 +79,16 @@ struct Reordering {
   }
 
   void write_rows(Column name) const {
-    const ColumnInfo& column = column_of(graph, name);
-    Scanner in{open_column(graph, name, context())};
-    Appender out{job.store.create(name)};
+    const Extent column = open_rows(graph, name, context());
+    Scanner in{column};
+    RowsWriter out{job.store, name, graph, context()};
+    std::uint64_t done = 0;
     const auto take = [&](auto rows) {
       out.append(rows);
-      context().report({"reordering " + std::string{name}, "bytes", out.position(), column.bytes});
+      context().report({"reordering " + std::string{name}, "bytes", done += rows.size(), column.bytes});
     };
-    permute(column.bytes / column.rows, [&](NodeId /*node*/, auto row) { in.read(row); }, take);
-    job.store.add_like(name, out.finish(), column);
+    permute(column.bytes / graph.nodes(), [&](NodeId /*node*/, auto row) { in.read(row); }, take);
+    out.finish();
   }
 
   // Link prediction holds out edges by their nodes' numbers, and must hold out the same ones here.

@@ -12,6 +12,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/graph/sparse_features.hpp>
 #include <capsule/io/import/graphs.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -47,7 +48,9 @@ class Subgraph {
       if (column == stored::val || column == stored::test) {
         store_.write(column, std::span<const NodeId>{});
       } else if (column.form == Form::node_rows) {
-        store_.add<float>(column, filter(column, *nodes_, sizeof(float)), nodes_->size());
+        Appender out{store_.create(column)};
+        filter(open_column(*whole_, column, *context_), *nodes_, sizeof(float), out);
+        store_.add<float>(column, out.finish(), nodes_->size());
       } else if (column.over == Over::store || column.over == Over::steps) {
         store_.keep(old, column);
       } else if (column.over != Over::edges) {
@@ -86,21 +89,23 @@ class Subgraph {
   }
 
   /// The column is taken as rows, of which row r belongs to member r modulo the universe of `kept`.
-  Extent filter(Column column, const NodeSet& kept, std::size_t row_bytes) {
-    Appender out{store_.create(column)};
+  static void filter(const Extent& column, const NodeSet& kept, std::size_t row_bytes, auto& out) {
     std::vector<std::byte> row(row_bytes);
-    Scanner in{open_column(*whole_, column, *context_)};
+    Scanner in{column};
     for (std::size_t index = 0; !in.done(); ++index) {
       in.read(std::span{row});
       if (kept.contains(static_cast<NodeId>(index % kept.universe()))) out.append(std::span{row});
     }
-    return out.finish();
   }
 
   /// Training needs no names, and the structure is made with the edges.
   void write_kept(Column column, const NodeSet& kept) {
-    const ColumnInfo& like = column_of(*whole_, column);
-    if (column.form == Form::rows) store_.add_like(column, filter(column, kept, like.bytes / kept.universe()), like);
+    if (column.form == Form::rows) {
+      const Extent rows = open_rows(*whole_, column, *context_);
+      RowsWriter out{store_, column, *whole_, *context_};
+      filter(rows, kept, rows.bytes / kept.universe(), out);
+      out.finish();
+    }
     if (column.form != Form::members) return;
     Appender out{store_.create(column)};
     for (Scanner in{open_column(*whole_, column, *context_)}; !in.done();) {

@@ -20,6 +20,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/sparse_features.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
@@ -48,11 +49,11 @@ inline void append_nodes(const Graph& old, const Graph& added, const IdMap& ids,
           "give the new nodes as many, with `GraphFiles::coordinates`");
   for (const Column column : schema_of(added).columns) {
     if (column.over != Over::nodes || column.form != Form::rows || job.store.has(column)) continue;
-    Appender out{job.store.create(column)};
+    RowsWriter out{job.store, column, old, job.context};
     for (const Graph* const graph : {&old, &added}) {
-      for (Scanner in{open_column(*graph, column, job.context)}; !in.done();) out.append(in.next<std::byte>());
+      for (Scanner in{open_rows(*graph, column, job.context)}; !in.done();) out.append(in.next<std::byte>());
     }
-    job.store.add_like(column, out.finish(), column_of(old, column));
+    out.finish();
   }
   if (!ids.list()) return job.store.set("first_id", ids.first_id());
   job.store.unset("first_id");
@@ -115,6 +116,7 @@ inline ImportOptions options_for_update(const Graph& old, ImportOptions options)
   options.undirected = options.edge_ids = false;
   options.normalize = Normalize::none;
   options.feature_type = old.feature_type();
+  options.feature_layout = old.has_sparse_features() ? FeatureLayout::sparse : FeatureLayout::dense;
   options.table.source_type = options.table.target_type = "";
   if (old.outputs() != 0) options.label_kind.reset();
   return options;
@@ -179,8 +181,9 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
 }  // namespace detail
 
 /// `additions.features` are those of new nodes. Edges, and labels and splits that have ids, may be about any nodes, old
-/// or new. The store's own settings hold in place of `undirected`, `edge_ids`, `normalize`, `feature_type` and `like`.
-/// A `partition` of the old graph is brought up to date, by moving only nodes whose edges have changed.
+/// or new. The store's own settings hold in place of `undirected`, `edge_ids`, `normalize`, `feature_type`,
+/// `feature_layout` and `like`. A `partition` of the old graph is brought up to date, by moving only nodes whose edges
+/// have changed.
 inline UpdateReport update(const std::filesystem::path& store, const GraphFiles& additions, ImportOptions options = {},
                            Partition* partition = nullptr) {
   using namespace detail;  // NOLINT(google-build-using-namespace)

@@ -213,6 +213,15 @@ class BundleWriter {
     return files_.emplace_back(PagedFile::create(draft_.path() / name, *context_));
   }
 
+  /// In place of add().
+  void discard(std::string_view name) const {
+    for (const fs::path& file : {draft_.path() / name, PagedFile::sums_path(draft_.path() / name)}) {
+      if (std::error_code failure; !fs::remove(file, failure)) throw system_error("remove", file, failure.value());
+    }
+  }
+
+  [[nodiscard]] fs::path draft_path() const { return draft_.path(); }
+
   /// Records a filled file as a column of rows of `width` elements.
   template <class T>
   void add(std::string_view name, const Extent& filled, std::uint64_t width = 1) {

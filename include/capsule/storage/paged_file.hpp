@@ -70,6 +70,13 @@ class PagedFile {
     return file;
   }
 
+  /// Its pages are on no disk: `reader` makes them up, and counts what it reads for that.
+  static PagedFile computed(AnyStorage::Reader reader, Context& context) {
+    PagedFile file = foreign({}, std::move(reader), context);
+    file.state_->is_computed = true;
+    return file;
+  }
+
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
   [[gnu::noinline]] void read(std::span<const ReadRequest> requests) const {
@@ -78,6 +85,7 @@ class PagedFile {
         std::copy_n(held + request.offset, request.into.size(), request.into.data());
       return;
     }
+    if (state_->is_computed) return state_->reader(requests);
     if (state_->reader) {
       state_->reader(requests);
     } else {
@@ -131,6 +139,7 @@ class PagedFile {
     File sums;
     Buffer<std::byte> held;  // In place of both.
     AnyStorage::Reader reader;
+    bool is_computed = false;
     std::atomic<std::uint64_t> digest = 0;
   };
 

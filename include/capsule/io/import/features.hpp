@@ -24,6 +24,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/degree_features.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/import/feature_layout.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/source.hpp>
@@ -60,9 +61,9 @@ class FeatureImport {
     if (options_->normalize == Normalize::standard || options_->missing_as_mean) find_moments();
     if (options_->feature_type == FeatureType::int8) find_grid(keeps_grid);
     switch (options_->feature_type) {
-      case FeatureType::float32: write<float>(); break;
-      case FeatureType::float16: write<Float16>(); break;
-      case FeatureType::int8: write<std::int8_t>();
+      case FeatureType::float32: write_floats(); break;
+      case FeatureType::float16: write_narrowed<Float16>(); break;
+      case FeatureType::int8: write_narrowed<std::int8_t>();
     }
 
     BundleWriter& store = job_->store;
@@ -197,17 +198,22 @@ class FeatureImport {
     for (std::size_t c = 0; c < width_; ++c) grid(1, c) = static_cast<float>((double{grid(1, c)} - grid(0, c)) / 255);
   }
 
+  void write_floats() {
+    FeatureWriter writer{*job_};
+    pass("copying features", [&](Rows rows, std::size_t first) {
+      filled_ += prepare(rows, first);
+      writer.append(all_of(rows));
+    });
+    writer.finish();
+  }
+
   template <class Stored>
-  void write() {
+  void write_narrowed() {
     Appender column{job_->store.create(stored::features)};
     pass("copying features", [&](Rows rows, std::size_t first) {
       filled_ += prepare(rows, first);
-      if constexpr (std::is_same_v<Stored, float>) {
-        column.append(all_of(rows));
-      } else {
-        for (std::size_t row = 0; row < rows.rows; ++row) {
-          for (std::size_t c = 0; c < width_; ++c) column.push(narrow<Stored>(rows(row, c), first + row, c));
-        }
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        for (std::size_t c = 0; c < width_; ++c) column.push(narrow<Stored>(rows(row, c), first + row, c));
       }
     });
     job_->store.add<Stored>(stored::features, column.finish(), width_);

@@ -24,6 +24,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/edges.hpp>
+#include <capsule/io/import/feature_layout.hpp>
 #include <capsule/io/import/features.hpp>
 #include <capsule/io/import/graphs.hpp>
 #include <capsule/io/import/job.hpp>
@@ -144,8 +145,9 @@ class Importer {
     BundleWriter store{path_, store_kind, context_};
     ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
     fill({options_, outline, context_, store, report, like_});
-    check_destination();                                    // Again: something may have been put there meanwhile.
-    store.publish_as(store.has(stored::edge_ids) ? 2 : 1);  // Release 1.0 would drop the edges' columns.
+    check_destination();  // Again: something may have been put there meanwhile.
+    // Release 1.0 would drop the edges' columns, and miss the features.
+    store.publish_as(store.has(stored::edge_ids) || store.has(stored::feature_offsets) ? 2 : 1);
 
     report.traffic = context_.traffic();
     report.seconds = watch_.seconds();
@@ -290,6 +292,10 @@ class Importer {
             fmt::format("{}: a series is of one graph with no features, and of fewer than {} steps",
                         outline.series_name, most_nodes),
             "import the rest as another store");
+    require(options_.feature_layout != FeatureLayout::sparse ||
+                (options_.feature_type == FeatureType::float32 && outline.graphs == 0 && outline.feature_width != 0),
+            fmt::format("{}: only the given float32 features of one graph can be stored sparse", outline.features_name),
+            "leave out `ImportOptions::feature_layout`");
     require(!options_.gap || outline.steps != 0, "`ImportOptions::gap` is about a series, and there is none",
             "leave it out, or give `GraphFiles::series`");
     if (outline.nodes > most_nodes) throw too_many_nodes(outline.features_name, outline.nodes);
@@ -304,9 +310,11 @@ class Importer {
     return have_ids ? sizeof(std::uint64_t) + outline.edge_feature_width * sizeof(float) : 0;
   }
 
-  // Counts each given edge once, since its reverse may turn out to be a repeat.
+  // Counts each given edge once, since its reverse may turn out to be a repeat. Features that may be sparse are
+  // counted once they prove dense.
   void check_disk(const GraphOutline& outline) const {
-    const std::uint64_t node_bytes = width_of(outline) * bytes_in(options_.feature_type) + sizeof(std::uint64_t) +
+    const std::size_t width = may_be_sparse(options_, outline) ? 0 : width_of(outline);
+    const std::uint64_t node_bytes = width * bytes_in(options_.feature_type) + sizeof(std::uint64_t) +
                                      sizeof unlabelled + (outline.steps + outline.axes) * sizeof(float);
     const std::size_t row_bytes = edge_row_bytes(outline);
     require_disk(path_.parent_path(), outline.nodes * node_bytes + outline.edges * (sizeof(NodeId) + row_bytes),

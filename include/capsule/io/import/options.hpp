@@ -21,6 +21,12 @@ enum class Normalize : std::uint8_t {
   rows,      ///< Each row to absolute values that add up to 1.
 };
 
+enum class FeatureLayout : std::uint8_t {
+  automatic,  ///< Sparse, if a node has at least 512 features of float32, and at most a twentieth of all are not zero.
+  dense,
+  sparse,  ///< Only the values that are not zero are stored.
+};
+
 enum class DateOrder : std::uint8_t { day_first, month_first };
 
 /// How text tables are read. What is left empty is told from the files. A column is named by its heading, in any
@@ -81,6 +87,7 @@ struct ImportOptions {
   bool force = false;  ///< Replace the store, or the empty folder, that is at the path.
   Monitor monitor{};
   bool edge_ids = false;  ///< Keep every edge, with its row in the source, even if edges have no features.
+  FeatureLayout feature_layout = FeatureLayout::automatic;
 };
 
 /// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".
