@@ -243,6 +243,7 @@ TEST_CASE_FIXTURE(ImportFixture, "a graph past the limits is refused before any 
   check_refused(GeneratedGraph{.nodes = 3, .edges = 1ULL << 50U}, {"needs more than", "free some disk"});
   check_refused(GeneratedGraph{.nodes = 4'294'967'295}, {"at most 4294967294"});
   check_refused(GeneratedGraph{.nodes = 3, .width = 20'000'000}, {"at most 16777216"});
+  options.feature_layout = FeatureLayout::dense;  // Else these might prove sparse, and fit.
   check_refused(GeneratedGraph{.nodes = 4'000'000'000, .width = 100'000}, {"needs more than", "free some disk"});
 }
 
