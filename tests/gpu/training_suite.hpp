@@ -128,6 +128,8 @@ TEST_CASE_TEMPLATE_DEFINE("the batches and losses are the CPU's", D, parity_case
   for (const FeatureType type : {FeatureType::float16, FeatureType::int8}) {
     check_against_cpu<D>(stored.data.import_to(stored.folder / "narrow", type), Stack<GcnConv>{2, 15, 4}, options);
   }
+  const Stored sparse{with_sparse_features(TestGraph{{.width = 520}})};
+  check_against_cpu<D>(sparse.graph, Sequential{Dropout{0.2F}, SageConv{520, 8}, Relu{}, GcnConv{8, 4}}, options);
 }
 
 TEST_CASE_TEMPLATE_DEFINE("attention, norms, pooling, cells and every way to draw examples are the CPU's" *

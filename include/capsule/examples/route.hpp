@@ -27,6 +27,7 @@
 #include <capsule/infer/neighbourhood.hpp>
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/scorer.hpp>
+#include <capsule/infer/sparse_products.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/infer/weights.hpp>
 #include <capsule/load/batch.hpp>
@@ -75,11 +76,19 @@ class ExampleRoute {
       programs.push_back(compile(narrow_first(variant)));
       programs.push_back(compile(narrow_first(fold_first_hop(variant))));
     }
+    const auto disk_for = [&](const Program& program) {
+      return Inference<D>::least_disk_bytes(program, graph, session.ranks, session.context.arena.limit());
+    };
+    demand.other_disk_bytes = disk_for(programs.front());
+    if (const auto split = SparseSplit::of(recording, graph)) {
+      programs.push_back(compile(narrow_first(split->rest)));
+      const std::uint64_t products = graph.nodes() * split->products.output_width() * sizeof(float);
+      demand.other_disk_bytes =
+          std::max(demand.other_disk_bytes, DiskBudget::on_disk(products) + disk_for(programs.back()));
+    }
     for (const Program& program : programs)
       demand.other_device_bytes =
           std::max(demand.other_device_bytes, Inference<D>::smallest_device_bytes(program, graph.nodes()));
-    demand.other_disk_bytes =
-        Inference<D>::least_disk_bytes(programs.front(), graph, session.ranks, session.context.arena.limit());
     demand.other_host_bytes = [programs, graph, ranks = &session.ranks,
                                besides = demand.other_host_bytes](std::size_t stream_bytes) {
       std::size_t bytes = 0;
@@ -102,12 +111,30 @@ class ExampleRoute {
                                                                     *targets, *inputs, parameters, device_bytes, sink)))
         return;
       session.cache.prepare();
+      if (infer_from_sparse(session, recording, parameters, device_bytes, targets, sink)) return;
       const Program narrowed = compile(narrow_first(variant));
       return Inference<D>{session, narrowed, *inputs, parameters, device_bytes}.run(targets, sink);
     }
   }
 
  private:
+  /// False if the features are dense, the model reads them so, or there is no room for its first weights again.
+  static bool infer_from_sparse(Session<D>& session, const Program& recording, const T* parameters,
+                                std::size_t device_bytes, const Targets& targets, const ResultSink& sink) {
+    const auto split = SparseSplit::of(recording, session.graph);
+    if (!split) return false;
+    const SparseProducts<D> products{session, split->products, device_bytes};
+    if (!session.ranks.all(products.fits())) return false;
+    const Program rest = compile(narrow_first(split->rest));
+    std::vector<RowTable> inputs;
+    for (const InputTable input : rest.inputs) {
+      inputs.push_back(input == InputTable::features ? products.multiply(parameters)
+                                                     : open_stored(session.graph, input, session.context));
+    }
+    Inference<D>{session, rest, inputs, parameters, device_bytes}.run(targets, sink);
+    return true;
+  }
+
   /// The program's input tables, if the cache has those that are aggregates, for every node.
   static std::optional<std::vector<RowTable>> open_inputs(const Program& program, HostSession& session) {
     std::vector<RowTable> tables;

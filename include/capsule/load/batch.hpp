@@ -12,6 +12,7 @@
 
 #include <capsule/device/views.hpp>
 #include <capsule/graph/schema.hpp>
+#include <capsule/graph/sparse_block.hpp>
 #include <capsule/plan/lifting.hpp>
 
 namespace capsule {
@@ -67,6 +68,8 @@ struct Batch {
   std::size_t step = 0;  ///< Counted from the first epoch on.
   std::size_t step_seeds = 0;
   bool ends_step = true;
+
+  detail::SparseFeatures sparse_features{};  // In place of `features`, by slot. Only a trainer's own batches have them.
 
   /// How many examples it has.
   [[nodiscard]] std::size_t size() const { return examples.empty() ? rows.front().size() : examples.size() / arity; }

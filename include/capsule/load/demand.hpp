@@ -47,6 +47,7 @@ struct Demand {
   bool edge_ranks = false;
   bool edge_ids = false;
   std::size_t edge_width = 0;
+  bool sparse_rows = false;  // It reads Batch::sparse_features.
   bool labelled = true;
   bool takes_narrow_rows = false;  // Its products round them to bfloat16 anyway.
   bool pools = false;              // The first level of a batch is its graphs.

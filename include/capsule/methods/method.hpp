@@ -53,6 +53,7 @@ inline Demand demand_of(const Program& program, const Graph& graph, Demand deman
   demand.fanout.resize(program.hops());
   demand.edge_values = graph.weighted() && program.reads_edge_weights();
   demand.edge_width = program.edge_feature_width();
+  demand.sparse_rows = program.reads_sparse_features();
   demand.cell_dimension = program.cell_dimension();
   demand.pools = program.pools();
   return demand;

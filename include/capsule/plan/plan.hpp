@@ -3,6 +3,7 @@
 //   capsules   a CapsuleRecord each: the training capsules, then the validation capsules. Together they form a ring
 //   members    each capsule's nodes, ascending. A node's place in this list is its local id
 //   topology   each capsule's edges, degrees, seeds and labels, as the device holds them (TopologyLayout)
+//   sparse     each capsule's sparse features, if the model reads those
 #pragma once
 
 #include <array>
@@ -51,7 +52,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 8, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 9, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
@@ -151,17 +152,20 @@ struct PlanSpec {
   std::size_t partitioned_nodes = 0;  // How many the partitioner has room for.
   bool has_narrow_rows = false;       // These two change no plan.
   std::uint64_t other_disk_bytes = 0;
+  std::size_t sparse_words = 0;  // The most that a capsule's sparse features take. Zero: it has none.
 
-  /// On disk: its members and its topology.
+  /// On disk: its members, its topology and its sparse features.
   [[nodiscard]] std::uint64_t most_capsule_bytes(bool weighted) const {
     return 4 * (limits.nodes + TopologyLayout{limits.nodes, limits.nodes, limits.edges, weighted, payload}.words) +
-           page_bytes;
+           page_bytes + (sparse_words != 0 ? 4 * sparse_words + page_bytes : 0);
   }
 };
 
 struct CapsuleRecord {
   std::uint64_t members_offset = 0;
   std::uint64_t topology_offset = 0;
+  std::uint64_t sparse_offset = 0;  // Of its block of sparse features, if it has one.
+  std::uint64_t sparse_words = 0;
 
   std::uint32_t nodes = 0;
   std::uint32_t edges = 0;
@@ -178,7 +182,7 @@ struct CapsuleRecord {
   [[nodiscard]] Extent members_in(const Extent& column) const { return column.part(members_offset, nodes * 4UL); }
 
   /// What is read on every visit, whatever came before.
-  [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes) * 4; }
+  [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes + sparse_words) * 4; }
 };
 
 /// With its files open, so that it outlives its folder.
@@ -186,6 +190,7 @@ struct Plan {
   std::vector<CapsuleRecord> capsules;
   Extent members;
   Extent topology;
+  Extent sparse_rows;
   std::vector<RowTable> tables;
   std::vector<InputTable> inputs;
   PlanSummary summary;

@@ -110,6 +110,12 @@ CAPSULE_LINKED std::vector<EpochReport> AnyTrainer::fit_while(std::optional<std:
 }
 
 CAPSULE_LINKED void AnyTrainer::add_any_stage(BatchStage stage) {
+  // A plan for sparse rows would show the stage no features.
+  if (run_->graph().has_sparse_features() && run_->stages.empty() && run_->method_name == "capsule") {
+    detail::require(!run_->is_in_callback, "a stage was added during fit(), whose batches have only sparse features",
+                    "add it before fit(), or between two calls");
+    run_->forget_method();
+  }
   run_->stages.emplace_back([stage = std::move(stage)](Batch batch) {
     const std::vector<std::size_t> shape = detail::shape_of(batch);
     batch = stage(std::move(batch));

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -22,6 +23,7 @@
 #include <capsule/nn/program/attend_first.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/sparse_first.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/train/preview.hpp>
@@ -58,9 +60,18 @@ Program for_samples(const Program& recording, const Job<D>& job) {
   });
 }
 
+/// Nothing, if its batches are to be dense. A user's stage sees their features, so they are then.
+template <Device D>
+std::optional<Program> on_sparse_rows(const Job<D>& job) {
+  if (!job.session->graph.has_sparse_features() || !job.stages->empty()) return std::nullopt;
+  const std::optional<Program> sparse = sparse_first(*job.recording);
+  return sparse ? std::optional{for_samples(*sparse, job)} : std::nullopt;
+}
+
 template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
   const auto make_feed = [&](const Demand& demand) { return job.route->make_feed(*job.session, demand, method); };
+  if (const auto sparse = on_sparse_rows(job)) return std::make_unique<BatchMethod<D>>(job, *sparse, make_feed);
   if (job.folds ? *job.folds : should_fold(job)) {
     try {
       return std::make_unique<BatchMethod<D>>(job, for_samples(fold_first_hop(*job.recording), job), make_feed);
@@ -75,6 +86,7 @@ template <Device D>
 MethodRule<D> rule_for(const AnyCapsules& method) {
   return {"capsule", [method](const Job<D>& job) { return make_capsule_method(job, method); }, false,
           [method](const Job<D>& job) {
+            if (const auto sparse = on_sparse_rows(job)) return Previewer<D>{job, *sparse}.preview(method);
             const bool folds = job.folds ? *job.folds : should_fold(job);
             const Program variant = for_samples(folds ? fold_first_hop(*job.recording) : *job.recording, job);
             return Previewer<D>{job, variant}.preview(method);

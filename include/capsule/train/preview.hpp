@@ -102,6 +102,11 @@ class Previewer {
     for (const Op& op : program.ops) {
       if (op.level == Op::unused) continue;
       const double rows = rows_at(static_cast<std::size_t>(op.level)) * (op.space.is_edges() ? heard : 1);
+      if (op.is<ops::SparseDense>()) {
+        const double entries = real(column_of(*graph_, stored::feature_values).rows) / real(graph_->nodes());
+        operations += gather_cost * rows * real(op.width) * entries;
+        continue;
+      }
       for (const std::size_t weight : op.weights)
         operations += 2 * overhead * rows * real(program.parameters[weight].size());
       operations += gather_cost * rows * real(op.width) * (op.traits().hops && !op.space.is_edges() ? heard : 1);

@@ -15,6 +15,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/graph/sparse_block.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_source.hpp>
 #include <capsule/load/options.hpp>
@@ -60,6 +61,7 @@ class Batcher {
     if (const ParcelPart part = std::get<ParcelPart>(parcel.what); part.table) {
       scatter(parcel, *part.table, part.first, emit);
     } else {
+      if (spec_->sparse_words != 0) wait_for_batches(emit);
       device_.copy(parcel.bytes.data(), parcel.bytes.size(), reinterpret_cast<std::byte*>(block_.data() + part.first));
     }
     device_.record(parcel.buffer->done);
@@ -72,14 +74,17 @@ class Batcher {
     return words;
   }
 
+  /// Batches point into the slots and the sparse features, so neither is overwritten before those are done with.
+  void wait_for_batches(Emit<Delivery<D>>& emit) {
+    if (!slots_in_use_) return;
+    emit.wait([&](const std::stop_token& stop) {
+      buffers_.when_all_returned(stop, [&](auto& buffers) { device_.wait(buffers.done); });
+    });
+    slots_in_use_ = false;
+  }
+
   void scatter(const Parcel<D>& parcel, std::size_t table, std::size_t first, Emit<Delivery<D>>& emit) {
-    // Batches point into the slots, so none is overwritten before the last capsule's batches are done with.
-    if (slots_in_use_) {
-      emit.wait([&](const std::stop_token& stop) {
-        buffers_.when_all_returned(stop, [&](auto& buffers) { device_.wait(buffers.done); });
-      });
-      slots_in_use_ = false;
-    }
+    wait_for_batches(emit);
     const Timeline::Mark mark{*timeline_, Timeline::Work::place};
     const BlockOffsets offsets{plan_->capsules[parcel.capsule]};
     table_.place(device_, table, parcel.bytes, block_.data() + offsets.arrival_slots + first, plan_->is_narrow(table));
@@ -125,6 +130,9 @@ class Batcher {
       device_.record(buffers->done);
 
       batch.features = table_.rows();
+      if (spec_->sparse_words != 0)
+        batch.sparse_features = SparseFeatures::in(
+            block_.span().subspan(BlockOffsets{record}.sparse_rows, record.sparse_words), record.nodes);
       batch.split = visit.split;
       batch.epoch = visit.epoch;
       batch.step = overall;

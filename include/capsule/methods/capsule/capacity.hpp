@@ -14,6 +14,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
+#include <capsule/graph/sparse_block.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/examples.hpp>
@@ -24,6 +25,7 @@
 #include <capsule/methods/capsule/resident_table.hpp>
 #include <capsule/methods/capsule/sampler.hpp>
 #include <capsule/methods/capsule/sampling.hpp>
+#include <capsule/nn/ops/sparse_dense.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/pruner.hpp>
 #include <capsule/storage/context.hpp>
@@ -38,6 +40,7 @@ struct Capacity {
   std::size_t device_bytes = 0;
   std::size_t ram_tier_bytes = 0;
   std::size_t partitioned_nodes = 0;
+  std::size_t sparse_words = 0;
 };
 
 inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const Capacity& capacity) {
@@ -52,11 +55,12 @@ inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const 
           .seed = options.seed,
           .validation = options.validate && demand.examples->count(session.graph, Split::val) != 0,
           .payload = demand.payload(),
-          .differences = options.differences,
+          .differences = options.differences && !demand.sparse_rows,  // So that slots are local ids.
           .examples = demand.examples,
           .partitioned_nodes = capacity.partitioned_nodes,
           .has_narrow_rows = demand.takes_narrow_rows,
-          .other_disk_bytes = demand.other_disk_bytes};
+          .other_disk_bytes = demand.other_disk_bytes,
+          .sparse_words = capacity.sparse_words};
 }
 
 class CapacitySolver {
@@ -80,16 +84,20 @@ class CapacitySolver {
       return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;
     };
     // A graph that fits whole is never pruned, even if its batches must then come in several pieces.
-    std::size_t nodes = std::min(graph_->nodes(), most_indices);
+    std::size_t nodes = last_where(1, std::min(graph_->nodes(), most_indices),
+                                   [&](std::size_t size) { return longest_.entries(size) <= most_indices; });
     std::size_t reserve = smallest_reserve();
     if (options_->capsules > 1 || !fits(nodes, std::max(fewest_rows(nodes), most_rows(nodes) / 8), reserve)) {
       const std::size_t least_rows = fewest_rows(fewest_nodes());
       std::size_t spare = memory - host_bytes(fewest_nodes(), least_rows, reserve, memory);
       if (!shared()) spare = std::min(spare, device_room - device_bytes(fewest_nodes(), least_rows, reserve));
-      reserve += std::min(spare / 4, graph_->nodes() * row_bytes() + 4 * graph_->edges());
+      reserve += std::min(spare / (demand_->sparse_rows ? 16 : 4),
+                          graph_->nodes() * row_bytes() + 4 * (graph_->edges() + sparse_words(graph_->nodes())));
       const std::size_t room =
           (shared() ? std::min(device_room, memory - reserve) : device_room - reserve) - demand_->device_bytes;
       const auto rows_for = [&](std::size_t size) {
+        // With sparse rows, each piece of a batch would pay for a pass over the wide first weights.
+        if (demand_->sparse_rows) return most_rows(size);
         return last_where(fewest_rows(size), most_rows(size),
                           [&](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
       };
@@ -107,9 +115,11 @@ class CapacitySolver {
             reserve / parcel,
             device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
             memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory),
-            last_where(fewest_partitioned(), graph_->nodes(), [&](std::size_t count) {
-              return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
-            })};
+            last_where(fewest_partitioned(), graph_->nodes(),
+                       [&](std::size_t count) {
+                         return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
+                       }),
+            sparse_words(nodes)};
   }
 
  private:
@@ -217,17 +227,22 @@ class CapacitySolver {
   [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, unit(), nodes).rows.back(); }
   [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
 
+  [[nodiscard]] std::size_t sparse_words(std::size_t nodes) const {
+    return demand_->sparse_rows ? SparseFeatures::words(nodes, longest_.entries(nodes)) : 0;
+  }
+
   [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
     const std::size_t seed_room =
         nodes == graph_->nodes() ? seeds() : std::min(nodes / examples().shape.listed_ends, seeds());
     const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
                                   demand_->payload()};
-    return BlockOffsets{topology, nodes}.words;
+    return BlockOffsets{topology, nodes, sparse_words(nodes)}.words;
   }
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
-    const std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows);
+    std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows);
+    if (demand_->sparse_rows) indices += ops::SparseDense::chunk_entries(limits.rows.back()) + graph_->feature_width();
     return indices * session_->costs.bytes_per_index + batches_in_flight * bytes_of<BatchBuffers>(limits, *demand_) +
            bytes_of<Sampler>(*demand_, limits, nodes) + examples().drawing_bytes(nodes, session_->costs) +
            demand_->workspace_bytes(limits);
@@ -270,6 +285,7 @@ class CapacitySolver {
   const Graph* graph_;
   const Options* options_;
   const Demand* demand_;
+  LongestRows longest_ = demand_->sparse_rows ? LongestRows{*graph_} : LongestRows{};
   Keep keep_;
   bool partitions_some_;
 };

@@ -110,7 +110,7 @@ class Packs {
       const bool is_visited = shards.train.meets(train, record.train_seeds) || shards.val.meets(val, record.val_seeds);
       train += record.train_seeds;
       val += record.val_seeds;
-      if (!is_visited || record.new_rows == 0) continue;
+      if (!is_visited || record.new_rows == 0 || plan_->tables.empty()) continue;
       std::uint64_t bytes = record.new_rows * sizeof(NodeId);  // Their list, for a while.
       for (std::size_t table = 0; table < plan_->tables.size(); ++table) bytes += pack_bytes(capsule, table);
       if (bytes <= room) {

@@ -23,6 +23,7 @@
 #include <capsule/methods/capsule/packs.hpp>
 #include <capsule/methods/capsule/ring.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
+#include <capsule/methods/capsule/sparse_rows.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -130,6 +131,7 @@ class Planner {
     key += fmt::format("{} {} {} {} {} {}|{} {} {}|", payload.has_targets, payload.edge_values, payload.edge_ranks,
                        payload.edge_ids, payload.edge_width, spec_->differences, examples.fingerprint(), spec_->unit,
                        examples.shape.in_order);
+    if (spec_->sparse_words != 0) key += "sparse|";
     for (const int fanout : spec_->fanout) key += fmt::format("{},", fanout);
     for (const InputTable& input : spec_->inputs) key += fmt::format("t{}", static_cast<int>(input));
     return fmt::format("{}|{}", key, store_of(*graph_).scales_fingerprint());
@@ -163,6 +165,7 @@ class Planner {
     }
     plan.members = bundle.open("members", *context_);
     plan.topology = bundle.open("topology", *context_);
+    if (spec_->sparse_words != 0) plan.sparse_rows = bundle.open("sparse", *context_);
     plan.capsules.resize(bundle.column("capsules").rows);
     Scanner{bundle.open("capsules", *context_)}.read(std::span{plan.capsules});
 
@@ -193,7 +196,7 @@ class Planner {
     const std::uint64_t members = capsules * spec_->limits.nodes;
     const Keep keep = method_->pruner.keep;
     const std::uint64_t each = spec_->most_capsule_bytes(keep == Keep::proportional) + sizeof(CapsuleRecord);
-    size.bytes = DiskBudget::on_disk(capsules * each) + 2 * DiskBudget::on_disk(1);
+    size.bytes = DiskBudget::on_disk(capsules * each) + (spec_->sparse_words != 0 ? 3 : 2) * DiskBudget::on_disk(1);
     std::uint64_t hop_scratch = 0;
     for (const InputTable input : spec_->inputs) {
       const std::uint64_t rows = 2 * members < graph_->nodes() ? members : graph_->nodes();
@@ -242,6 +245,7 @@ class Planner {
     if (!spec_->examples->shape.in_order) arrange(carving);
     for_each_new_row(carving.capsules, carving.members, spec_->differences,
                      [&](std::size_t capsule, NodeId /*node*/) { ++carving.capsules[capsule].new_rows; });
+    if (spec_->sparse_words != 0) write_sparse_rows(*graph_, carving.capsules, carving.members, bundle);
     bundle.write("capsules", std::span{carving.capsules});
     bundle.publish();
   }

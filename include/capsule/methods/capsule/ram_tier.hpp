@@ -25,9 +25,10 @@ class RamTier {
       : room_{plan.capsules.size() == 1 ? 0 : round_down(room, page_bytes)} {
     hold(plan.members, room_, false);
     hold(plan.topology, room_, true);
+    hold(plan.sparse_rows, room_, true);
     std::uint64_t table_bytes = 0;
     for (const RowTable& table : plan.tables) table_bytes += pages_of(table.extent).bytes;
-    holds_tables_ = table_bytes <= room_;
+    holds_tables_ = !plan.tables.empty() && table_bytes <= room_;
     if (holds_tables_) {
       for (const RowTable& table : plan.tables) hold(table.extent, room_, false);
     }

@@ -124,6 +124,9 @@ class CapsuleReader {
     const BlockOffsets offsets{record};
     send_file(plan_->topology.part(record.topology_offset, offsets.topology.words * 4), 4, {}, emit);
     send_slot_map(offsets.nodes, emit);
+    if (record.sparse_words != 0)
+      send_file(plan_->sparse_rows.part(record.sparse_offset, record.sparse_words * 4), 4,
+                {.first = offsets.sparse_rows}, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const std::size_t row_bytes = plan_->row_bytes(table);
       const Extent pack = packs_->of(table, capsule, capsule + 1);

@@ -9,21 +9,24 @@
 
 namespace capsule::detail {
 
-/// The block holds the plan's topology and then three arrays from the SlotMap. Offsets are in words.
+/// The block holds the plan's topology, three arrays from the SlotMap, and any sparse features. Offsets are in words.
 struct BlockOffsets {
   TopologyLayout topology;
   std::size_t nodes;
   std::size_t slots;
   std::size_t arrival_slots;
+  std::size_t sparse_rows;
   std::size_t words;
 
-  BlockOffsets(TopologyLayout planned, std::size_t count)
+  BlockOffsets(TopologyLayout planned, std::size_t count, std::size_t sparse_words)
       : topology{planned},
         nodes{planned.words},
         slots{nodes + count},
         arrival_slots{slots + count},
-        words{arrival_slots + count} {}
-  explicit BlockOffsets(const CapsuleRecord& capsule) : BlockOffsets{capsule.layout(), capsule.nodes} {}
+        sparse_rows{arrival_slots + count},
+        words{sparse_rows + sparse_words} {}
+  explicit BlockOffsets(const CapsuleRecord& capsule)
+      : BlockOffsets{capsule.layout(), capsule.nodes, capsule.sparse_words} {}
 };
 
 inline CapsuleView view_of(const std::uint32_t* block, const CapsuleRecord& capsule) {

@@ -46,10 +46,13 @@ struct Sizes {
 struct Needs {
   std::size_t reals = 0;  // These two are its own, and last from the forward pass to the backward.
   std::size_t indices = 0;
-  std::size_t entries = 0;  // Of a sparse matrix, for a moment.
-  std::size_t spare = 0;    // For a moment of the backward pass.
-  std::size_t summed = 0;   // The largest of its sums over all rows, if that is larger than its parameters.
-  bool transposes = false;  // Its backward pass sorts its edges by source.
+  std::size_t entries = 0;        // Of a sparse matrix, for a moment.
+  std::size_t spare = 0;          // For a moment of the backward pass.
+  std::size_t summed = 0;         // The largest of its sums over all rows, if that is larger than its parameters.
+  bool transposes = false;        // Its backward pass sorts its edges by source.
+  std::size_t passing_reals = 0;  // These two are for a moment of either pass.
+  std::size_t passing_indices = 0;
+  bool sums_in_parts = true;  // Its weights' gradients, as add_outer_products() does.
 };
 
 template <class D, class T>

@@ -138,13 +138,15 @@ struct ops::Pass {
     return {out, out.row_range(0, op.lent == Lent::both ? out.rows : 0)};
   }
 
-  [[nodiscard]] DropoutMask<T> mask() const {
-    const double rate = frame.masks ? op.activation.dropout : 0;
+  [[nodiscard]] DropoutMask<T> mask() const { return mask_of(op.activation.dropout, op.activation.stream); }
+
+  [[nodiscard]] DropoutMask<T> mask_of(float dropout, std::uint32_t stream) const {
+    const double rate = frame.masks ? dropout : 0;
     // A cell has no id, but no two have the same offset.
     const NodeId* const keys = op.space.is_cells()   ? batch.cells[op.space.index].offsets.data()
                                : op.space.is_edges() ? edges().keys
                                                      : batch.rows[level].nodes.data();
-    return {keys, frame.masks.value_or(Random{})[op.activation.stream], static_cast<std::uint32_t>(rate * 0x1p32),
+    return {keys, frame.masks.value_or(Random{})[stream], static_cast<std::uint32_t>(rate * 0x1p32),
             static_cast<T>(1 / (1 - rate))};
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -89,6 +90,24 @@ inline void fuse_weighted_sum(const Program& program, Op& sum) {
   sum.operands = {sources.operands.front(), weights.operands.front()};
 }
 
+/// A product with sparse features takes in the other term of a sum, and that term's bias.
+inline void fuse_sparse_sum(const Program& program, std::span<const std::size_t> readers, Op& sum) {
+  for (std::size_t which = 0; which < 2; ++which) {
+    const Op& product = program.ops[sum.operands[which]];
+    if (!product.is<ops::SparseDense>() || readers[sum.operands[which]] != 1 || !product.operands.empty() ||
+        !product.activation.is_identity())
+      continue;
+    const std::size_t other = sum.operands[1 - which];
+    const Op& term = program.ops[other];
+    const bool is_bias =
+        term.is<ops::Activate>() && term.activation.is_identity() && readers[other] == 1 && !product.bias;
+    sum = product;
+    sum.operands = {is_bias ? term.operands.front() : other};
+    if (is_bias) sum.bias = term.bias;
+    return;
+  }
+}
+
 /// A sum of linear maps becomes one operation, and takes in the ReLU and dropout after it: the result is written once.
 inline void fuse(Program& program) {
   const std::vector<std::size_t> readers = count_readers(program);
@@ -102,7 +121,10 @@ inline void fuse(Program& program) {
     if (op.is<ops::Combine>() && op.as<ops::Combine>()->factors == std::vector<double>{1, 1}) {
       const Op* const left = sole(op, 0);
       const Op* const right = sole(op, 1);
-      if (!is_plain_dense(left) || !is_plain_dense(right) || (left->bias && right->bias)) continue;
+      if (!is_plain_dense(left) || !is_plain_dense(right) || (left->bias && right->bias)) {
+        fuse_sparse_sum(program, readers, op);
+        continue;
+      }
       op = *left;
       op.operands.insert(op.operands.end(), right->operands.begin(), right->operands.end());
       op.weights.insert(op.weights.end(), right->weights.begin(), right->weights.end());

@@ -23,6 +23,7 @@
 #include <capsule/nn/ops/norms.hpp>
 #include <capsule/nn/ops/operation.hpp>
 #include <capsule/nn/ops/sparse.hpp>
+#include <capsule/nn/ops/sparse_dense.hpp>
 #include <capsule/nn/program/spaces.hpp>
 #include <capsule/plan/plan.hpp>
 
@@ -49,11 +50,12 @@ struct Parameter {
 
 namespace detail {
 
-using AnyOperation = ops::OneOf<ops::Input, ops::Given, ops::Repeat, ops::Fold, ops::Concat, ops::Columns, ops::Combine,
-                                ops::Multiply, ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads,
-                                ops::MappedScores, ops::MapHeads, ops::LayerNorm, ops::BatchNorm, ops::Custom,
-                                ops::Aggregate, ops::Propagate, ops::AtSources, ops::AtTargets, ops::EdgeWeights,
-                                ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges, ops::WeightedSum>;
+using AnyOperation =
+    ops::OneOf<ops::Input, ops::Given, ops::Repeat, ops::Fold, ops::Concat, ops::Columns, ops::Combine, ops::Multiply,
+               ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads, ops::MappedScores, ops::MapHeads,
+               ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
+               ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
+               ops::WeightedSum, ops::SparseDense>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
@@ -185,6 +187,10 @@ struct Program {
   }
   [[nodiscard]] bool reads_edge_weights() const {
     return diffuses() || has<ops::EdgeWeights>([](const auto& weights) { return !weights.ones; });
+  }
+
+  [[nodiscard]] bool reads_sparse_features() const {
+    return has<ops::SparseDense>([](const auto& /*product*/) { return true; });
   }
 
   /// Zero if it does not read them.

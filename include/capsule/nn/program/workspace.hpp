@@ -36,6 +36,8 @@ struct Workspace {
   Buffer<T> spare;
   Buffer<std::uint32_t> transposed_offsets;
   Buffer<std::uint32_t> transposed_columns;
+  Buffer<T> passing_reals;
+  Buffer<std::uint32_t> passing_indices;
 
   template <class Allocator>
   Workspace(Allocator& device, const Program& program, const BatchLimits& limits, Passes passes)
@@ -70,11 +72,14 @@ struct Workspace {
                           backward);
       if (op.propagates(RelationType::Kind::walk) && !walks) walks.emplace(device, level, limits);
       most.entries = std::max(most.entries, needs.entries);
+      most.passing_reals = std::max(most.passing_reals, needs.passing_reals);
+      most.passing_indices = std::max(most.passing_indices, needs.passing_indices);
       if (!backward) continue;
 
       // Batch statistics are summed even where no gradient is wanted.
       std::size_t summed = std::max(needs.summed, op.bias ? op.width : 0);
-      for (const std::size_t weight : op.weights) summed = std::max(summed, program.parameters[weight].size());
+      for (const std::size_t weight : op.weights)
+        summed = std::max(summed, needs.sums_in_parts ? program.parameters[weight].size() : 0);
       most.summed = std::max(most.summed, (partial_sums(sizes.rows) - 1) * summed);
       if (!op.has_gradient) continue;
       if (op.lent == Lent::nothing)
@@ -88,6 +93,8 @@ struct Workspace {
     spare = reals(most.spare);
     transposed_offsets = words(most_offsets);
     transposed_columns = words(most.entries);
+    passing_reals = reals(most.passing_reals);
+    passing_indices = words(most.passing_indices);
   }
 };
 
