@@ -30,6 +30,7 @@ from partition_targets import layouts, partitions
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
 from scale_targets import billion, growth, hundredth, large, small_graphs, tight
+from sparse_targets import sparse
 from speed_targets import ablation, accuracy, epoch_speed, larger_graph, micro, sampled
 from task_targets import edge_features, gin, tasks
 from transfer_targets import pretraining, shots
@@ -171,6 +172,7 @@ GROUPS = {
         gin,
         edge_features,
         gat,
+        sparse,
         exact,
         spills,
         delayed,
