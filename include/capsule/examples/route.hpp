@@ -127,6 +127,7 @@ class ExampleRoute {
     if (!session.ranks.all(products.fits())) return false;
     const Program rest = compile(narrow_first(split->rest));
     std::vector<RowTable> inputs;
+    inputs.reserve(rest.inputs.size());
     for (const InputTable input : rest.inputs) {
       inputs.push_back(input == InputTable::features ? products.multiply(parameters)
                                                      : open_stored(session.graph, input, session.context));
