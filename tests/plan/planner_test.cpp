@@ -179,7 +179,7 @@ TEST_CASE("planning a graph four times larger moves at most five times the bytes
   const auto moved = [](std::size_t nodes) {
     const Stored stored{GraphRecipe{.nodes = nodes, .width = 32, .train = 0.1, .val = 0.02}};
     const Traffic traffic =
-        plan_of(stored.graph, {.memory = 16_MiB, .device_memory = 1_MiB, .fanout = {5, 5}}).planning_traffic;
+        plan_of(stored.graph, {.memory = 7_MiB, .device_memory = 1_MiB, .fanout = {5, 5}}).planning_traffic;
     return traffic.bytes_read + traffic.bytes_written;
   };
   CHECK(moved(200000) <= 5 * moved(50000));
