@@ -53,10 +53,12 @@ TEST_CASE("the disk budget holds through whole jobs, whatever earlier ones have 
   CHECK(entries_in(stored.folder.path()) == 1);
   CHECK(preview.seconds > 0);
 
-  OutOfCoreTrainer roomy{stored.graph, deep_sage, options};
-  roomy.fit(1);
-  const std::vector<float> expected = predicted(roomy);
-  CHECK(roomy.plan().capsules == preview.capsules);
+  const std::vector<float> expected = [&] {
+    OutOfCoreTrainer roomy{stored.graph, deep_sage, options};
+    roomy.fit(1);
+    CHECK(roomy.plan().capsules == preview.capsules);
+    return predicted(roomy);
+  }();
   CHECK(peak <= preview.disk_bytes);
   REQUIRE(peak > preview.least_disk_bytes);
 
@@ -75,6 +77,24 @@ TEST_CASE("the disk budget holds through whole jobs, whatever earlier ones have 
   options.disk = 1_MiB;
   CHECK(contains(error_of([&] { return OutOfCoreTrainer{stored.graph, deep_sage, options}.evaluate(); }),
                  "`Options::disk`"));
+}
+
+TEST_CASE("the disk that a preview or a refusal names is enough for links, with their held-out edges and embeddings" *
+          doctest::test_suite("slow")) {
+  const Stored stored{GraphRecipe{.nodes = 12000, .degree = 4}};
+  const Stack<SageConv> model{2, 8, 200, 0};
+  Options options{.memory = 4_MiB,
+                  .disk = 1,
+                  .fanout = {2},
+                  .batch_size = 16,
+                  .task = TaskKind::link,
+                  .link = {.val = 0.002, .test = 0.2, .negatives = 5}};
+  options.disk = size_named_in(error_of([&] { return OutOfCoreTrainer{stored.graph, model, options}.plan(); }));
+  CHECK(entries_in(stored.folder.path()) == 1);
+  OutOfCoreTrainer trainer{stored.graph, model, options};
+  CHECK(trainer.preview().value_or(JobPreview{}).least_disk_bytes <= options.disk);
+  trainer.plan();
+  CHECK(trainer.evaluate().auc > 0);
 }
 
 TEST_CASE("packs that have made way for scoring are made again, and narrow rows are the same with or without them") {

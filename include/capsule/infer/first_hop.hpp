@@ -124,7 +124,9 @@ Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, con
   const HopInputs inputs{&graph, {&sources, 1}, &rows, &all, &degrees};
   if (rows.size() == 0) return out.finish();
   file.expect(0, rows.size() * table.width * sizeof(float));
-  const HopRoom room{{context.arena.available(), unlimited}, context.disk_room()};
+  const HopRoom room{
+      {context.arena.available(), unlimited},
+      std::max(context.disk_room(), least_hop_scratch(graph.edges() + graph.nodes(), 0, context.arena.limit()))};
   StreamedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
   NodeCursor cursor{rows};
   for (std::size_t done = 0; done < rows.size();) {

@@ -72,12 +72,15 @@ class GridChooser {
     const double edges = real(counts_.edges) + rows;
     const double edge_bytes = real(hop_->edges.bytes_an_edge());
     const double waiting = real((hop_->reduction().width - widths.back()) * sizeof(float));
+    const double copies =
+        route == SourceRoute::scanned ? 2.5 : 3.5;  // With their headers, and the list of their sources.
     const double for_block = spills ? disk / 8 : disk;
-    const double most_rows = std::min(real(grid.block.rows), for_block / (waiting + 3 * edge_bytes * edges / rows));
+    const double most_rows =
+        std::min(real(grid.block.rows), for_block / (waiting + (copies + 0.5) * edge_bytes * edges / rows));
     const double blocks = std::ceil(rows / std::max(std::floor(most_rows), 1.0));
     grid.block.rows = static_cast<std::size_t>(std::ceil(rows / blocks));
     grid.block.edges =
-        static_cast<std::size_t>(std::max(for_block - real(grid.block.rows) * waiting, 0.0) / (2.5 * edge_bytes));
+        static_cast<std::size_t>(std::max(for_block - real(grid.block.rows) * waiting, 0.0) / (copies * edge_bytes));
     grid.spill_bytes = static_cast<std::uint64_t>(disk - for_block);
 
     const double sources = real(counts_.sources);

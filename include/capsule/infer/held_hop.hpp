@@ -96,7 +96,7 @@ class HeldHop {
   };
 
   // A target's row is read once, and a source's many times. So the targets' tables get by with short streams.
-  static std::size_t targets_stream(std::size_t stream_bytes) { return round_down(stream_bytes / 4, page_bytes); }
+  static std::size_t targets_stream(std::size_t stream_bytes) { return round_down(stream_bytes / 2, page_bytes); }
 
   static Footprint footprint(const PlainHop& hop, std::size_t held, BlockSize tiles, std::size_t stream_bytes) {
     const std::size_t reading =

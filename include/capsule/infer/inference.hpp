@@ -61,16 +61,19 @@ class Inference {
            (program.hops() + 1) * (ranks.is_alone() ? 1 : 2) * NodeSet::bytes_for(graph.nodes()) + 2 * stream_bytes;
   }
 
-  /// The scratch that it cannot do without, if every node is a target and no table stays in memory.
+  /// The scratch that it cannot do without, if every node is a target and no table stays in memory. Pairs and lists of
+  /// nodes have their outputs in scratch too.
   static std::uint64_t least_disk_bytes(const Program& program, const Graph& graph, const Ranks& ranks,
                                         std::size_t memory) {
     const SegmentedProgram model = SegmentedProgram::for_inference(program);
     std::uint64_t most = 0;
     for (const Segment& segment : model.segments) {
-      const std::uint64_t tables = live_bytes(model, segment, [&](std::size_t /*level*/) { return graph.nodes(); });
+      std::uint64_t tables = live_bytes(model, segment, [&](std::size_t /*level*/) { return graph.nodes(); });
+      if (&segment == &model.segments.back())
+        tables += DiskBudget::on_disk(graph.nodes() * (program.output_width() + 1) * sizeof(float));
       most = std::max(most, tables + (ranks.is_alone() ? 0 : tables / ranks.size()));
     }
-    return most + least_hop_scratch(graph.edges() + graph.nodes(), program.edge_feature_width() + 2, memory);
+    return most + hop_scratch(program, graph, memory);
   }
 
   /// `inputs` are the tables of `program.inputs`. `device_bytes` is what the device has left.
@@ -101,14 +104,15 @@ class Inference {
     for (const auto& rows : rows_)
       own_.push_back(session_->ranks.is_alone() ? rows
                                                 : std::make_shared<NodeSet>(within(*rows, range, context.arena)));
+    const std::uint64_t least = hop_scratch(model_.whole, session_->graph, context.arena.limit());
     for (const Segment& segment : segments) {
       const std::size_t output = &segment == &segments.back() ? rows_.front()->size() * model_.whole.output_width() : 0;
       const std::uint64_t tables = live_bytes(model_, segment, [&](std::size_t level) { return rows_[level]->size(); });
       if (3 * tables > context.arena.available()) {  // Else they may stay in memory.
-        context.disk.require(context.disk.held() + tables, "for this model's tables");
-        require_disk(context.scratch, tables, fmt::format("exact inference in {}", context.scratch.string()));
+        context.disk.require(context.disk.held() + tables + least, "for this model's tables");
+        require_disk(context.scratch, tables + least, fmt::format("exact inference in {}", context.scratch.string()));
       }
-      hop_disk_.push_back(context.disk_room(tables + output * sizeof(float)) /
+      hop_disk_.push_back(std::max(least, context.disk_room(tables + output * sizeof(float))) /
                           std::max<std::size_t>(segment.hops.size(), 1));
     }
     for (auto segment = segments.begin(); segment != segments.end(); ++segment) {
@@ -128,6 +132,10 @@ class Inference {
   static constexpr std::size_t fewest_rows_wanted = 1024;
   static constexpr std::size_t most_run_rows = 8192;
   static constexpr std::size_t buffer_share = 12;  // Of the spare memory, for a sliced table's streams beside a hop.
+
+  static std::uint64_t hop_scratch(const Program& program, const Graph& graph, std::size_t memory) {
+    return least_hop_scratch(graph.edges() + graph.nodes(), program.edge_feature_width() + 2, memory);
+  }
 
   /// Of the tables that a segment makes, or that wait while it runs.
   static std::uint64_t live_bytes(const SegmentedProgram& model, const Segment& now,

@@ -27,6 +27,8 @@ inline Options shared_among(Ranks& ranks, Options options) {
   if (ranks.is_alone()) return options;
   const std::size_t memory = std::bit_floor(Budget{0, false}.bytes() / ranks.on_machine());
   options.memory = ranks.least(options.memory != 0 ? options.memory : memory);
+  const std::size_t disk = ranks.least(options.disk != 0 ? options.disk : unlimited);
+  options.disk = disk != unlimited ? disk : 0;
   const std::size_t cores = std::thread::hardware_concurrency() / ranks.on_machine();
   if (options.threads == 0) options.threads = std::clamp<std::size_t>(cores, 1, usable_cores());
   return options;

@@ -79,7 +79,7 @@ class Cache {
   }
 
  private:
-  static constexpr std::size_t most_entries = 16;
+  static constexpr std::size_t most_entries = 8;  // Beside packs, of which each rank has its own.
 
   /// Of the entries with no file held, removes those of earlier imports; and then packs, and the least recently used,
   /// until the rest take at most `bytes`. Another process that is using one has its files open, and goes on.
@@ -102,7 +102,8 @@ class Cache {
     std::ranges::sort(idle, std::greater{});
     std::uint64_t total = 0;
     for (std::size_t count = 0; const auto& [is_dear, time, size, path] : idle) {
-      if (path.filename().string().starts_with(prefix) && total + size <= bytes && ++count <= most_entries) {
+      if (path.filename().string().starts_with(prefix) && total + size <= bytes &&
+          (!is_dear || ++count <= most_entries)) {
         total += size;
       } else {
         fs::remove_all(path, ignored);

@@ -64,6 +64,14 @@ struct EdgeOverlay {
            (links ? Sides::bytes_for(whole.nodes()) + Arena::charge(whole.nodes() * sizeof(NodeId)) : 0);
   }
 
+  /// At most: every edge again, and for links each as a pair too, and a few words for each node.
+  [[nodiscard]] std::uint64_t disk_bytes(const Graph& whole) const {
+    constexpr std::size_t most_files = 12;
+    const std::size_t an_edge = EdgeShape::of(whole).row_bytes() + (links ? 16 : 8);
+    return DiskBudget::on_disk(whole.edges() * an_edge + whole.nodes() * (20 + sizeof(DegreeFeatures))) +
+           most_files * DiskBudget::on_disk(1);
+  }
+
   /// From here on `cache` serves that graph.
   [[nodiscard]] Graph apply(const Graph& whole, Cache& cache, Context& context) const {
     const fs::path entry =

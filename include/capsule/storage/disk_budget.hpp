@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -23,6 +24,7 @@
 
 namespace capsule::detail {
 
+/// From before the work. What passes the limit later is a plain Error.
 struct DiskTooSmall : Error {
   using Error::Error;
 };
@@ -88,6 +90,13 @@ class DiskBudget {
     return std::make_shared<const Share>(ledger_, status.st_ino);
   }
 
+  /// Counts files that stay, though they are neither open nor in the cache's entries, while the result is kept.
+  [[nodiscard]] std::shared_ptr<const Share> reserve(std::uint64_t bytes) const {
+    const ino_t unused = --ledger_->last_reserved;
+    ledger_->open(unused, bytes, false);
+    return std::make_shared<const Share>(ledger_, unused);
+  }
+
   [[nodiscard]] std::uint64_t held() const {
     const std::scoped_lock lock{ledger_->mutex};
     return ledger_->held;
@@ -103,7 +112,11 @@ class DiskBudget {
   }
 
   /// Refuses a firm limit that is below `bytes`.
-  void require(std::uint64_t bytes, std::string_view purpose) const { ledger_->require(bytes, purpose, "at least"); }
+  void require(std::uint64_t bytes, std::string_view purpose) const {
+    if (!is_firm() || bytes <= limit()) return;
+    throw DiskTooSmall{fmt::format("a disk budget of {} is too small {}", format_size(limit()), purpose),
+                       fmt::format("raise `Options::disk` to at least {}", format_size(bytes))};
+  }
 
  private:
   struct Ledger {
@@ -119,18 +132,13 @@ class DiskBudget {
     bool is_firm = false;
     Trim trim;
     std::map<ino_t, Open> files;
+    std::atomic<ino_t> last_reserved = 0;  // They count down from the largest.
     std::uint64_t held = 0;
     std::uint64_t free_until = 0;  // So much may be held without another look at the folder.
 
     [[nodiscard]] bool is_held(const fs::path& path) const {
       struct stat status{};
       return ::stat(path.c_str(), &status) == 0 && files.contains(status.st_ino);
-    }
-
-    void require(std::uint64_t bytes, std::string_view purpose, std::string_view how_much) const {
-      if (!is_firm || bytes <= limit) return;
-      throw DiskTooSmall{fmt::format("a disk budget of {} is too small {}", format_size(limit), purpose),
-                         fmt::format("raise `Options::disk` to {} {}", how_much, format_size(bytes))};
     }
 
     void open(ino_t file, std::uint64_t bytes, bool has_name) {
@@ -144,7 +152,10 @@ class DiskBudget {
       const std::scoped_lock lock{mutex};
       const std::uint64_t more = minus_or_zero(bytes, files[file].bytes);
       if (held + more > free_until) {
-        require(held + more, "for this job's files", "more than");
+        if (is_firm && held + more > limit) {
+          throw Error{fmt::format("this job's files would pass the disk budget of {}", format_size(limit)),
+                      "raise `Options::disk`"};
+        }
         const std::uint64_t idle =
             trim(minus_or_zero(limit, held + more), [this](const fs::path& path) { return is_held(path); });
         free_until = held + more <= limit ? limit - idle : held + more + limit / 16;

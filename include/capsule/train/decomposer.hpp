@@ -100,7 +100,8 @@ class Decomposer {
     Graph graph;
     Cache cache;
     std::size_t batch_size;
-    std::optional<Ranks> alone;  // Nothing: all ranks train it together.
+    std::optional<Ranks> alone;                        // Nothing: all ranks train it together.
+    std::shared_ptr<const DiskBudget::Share> on_disk;  // Of its store.
     std::unique_ptr<TrainingMethod<D>> method{};
   };
 
@@ -141,9 +142,12 @@ class Decomposer {
     const Graph graph = Subgraph::write(whole, NodeSet{std::move(nodes)}, place / "store", session_->context);
     if (graph.size(Split::train) == 0) return std::nullopt;
     const std::size_t step = session_->batch_size() * (is_subdomain ? session_->ranks.size() : 1);
-    Domain domain{name, graph, Cache{graph, {}, session_->context},
+    Domain domain{name,
+                  graph,
+                  Cache{graph, {}, session_->context},
                   divide_up(step * graph.size(Split::train), whole.size(Split::train)),
-                  is_subdomain ? std::optional{Ranks{}} : std::nullopt};
+                  is_subdomain ? std::optional{Ranks{}} : std::nullopt,
+                  session_->context.disk.reserve(DiskBudget::on_disk(graph.bytes()))};
     {
       const Inside inside{*session_, domain};
       domain.method = make_method_(is_subdomain);

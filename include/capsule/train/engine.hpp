@@ -122,10 +122,8 @@ class Engine final : public Run {
     return rule_.make_method(job(epochs, folding));
   }
 
-  std::optional<JobPreview> preview(std::size_t epochs) override {
+  std::optional<JobPreview> preview_method(std::size_t epochs) override {
     if (!rule_.preview) return std::nullopt;
-    fit_task();
-    if (method) method->unload();
     const TrainingPrecision<D> precision{own_session()};
     return rule_.preview(job(epochs, folds));
   }

@@ -104,7 +104,7 @@ class Run {
   /// `folding` is whether the first hop is aggregated once, if that has been decided.
   virtual std::shared_ptr<MethodState> make_method(std::size_t epochs, std::optional<bool> folding) = 0;
   virtual void forget_method() = 0;
-  virtual std::optional<JobPreview> preview(std::size_t epochs) = 0;
+  virtual std::optional<JobPreview> preview_method(std::size_t epochs) = 0;
   // These two follow plan().
   virtual EpochEstimate estimate() = 0;
   virtual void train(Duration until, const EpochSink& goes_on) = 0;
@@ -120,6 +120,17 @@ class Run {
   [[nodiscard]] const FeatureScales& edge_scales() const { return store_of(graph()).edge_scales; }
   [[nodiscard]] bool validates() const { return options().validate && examples().has_validation(graph()); }
 
+  std::optional<JobPreview> preview(std::size_t epochs) {
+    fit_task();
+    if (method) method->unload();
+    std::optional<JobPreview> job = preview_method(epochs);
+    if (job) {
+      job->disk_bytes += unwritten_overlay_bytes();
+      job->least_disk_bytes += unwritten_overlay_bytes();
+    }
+    return job;
+  }
+
   const PlanSummary& plan(std::size_t epochs) {
     drop_spoilt_method();
     if (method) return method->summary();
@@ -128,6 +139,9 @@ class Run {
     if (lifts) examples().require_some(graph());
     // The method refuses so small a budget too, and names all that is needed.
     if (context().budget.usable() < preparation_bytes()) make_method(epochs, folds);
+    if (const std::uint64_t bytes = unwritten_overlay_bytes();
+        context().disk.is_firm() && bytes > context().disk.limit())
+      context().disk.require(std::max(bytes, preview(epochs).value_or(JobPreview{}).least_disk_bytes), "for this job");
     prepare_graph();
     require(validates() || (!options().keep_best.value_or(false) && options().patience == 0),
             "keeping the best epoch, or stopping early, needs validation examples",
@@ -285,6 +299,11 @@ class Run {
     if (has_self_loops(graph()) && recording.hops_only_by_gcn())
       chosen.loops = recording.reads_edge_weights() ? StoredLoops::less_one : StoredLoops::dropped;
     return chosen.links || chosen.loops != StoredLoops::kept ? std::optional{chosen} : std::nullopt;
+  }
+
+  [[nodiscard]] std::uint64_t unwritten_overlay_bytes() const {
+    const auto edges = overlay();
+    return edges && !store_of(graph()).overlay ? edges->disk_bytes(graph()) : 0;
   }
 
   /// Features that import made or normalised are left as they are.

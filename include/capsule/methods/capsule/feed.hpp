@@ -96,7 +96,8 @@ class Feed final : public BatchSource<D> {
     this->stop();
     batcher_.reset();
     reader_.reset();
-    packs_.reset();
+    // A subdomain has a cache of its own, which is never trimmed.
+    if (this->session().cache.folder() == this->session().context.scratch) packs_.reset();
   }
 
  private:

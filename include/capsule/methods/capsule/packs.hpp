@@ -57,27 +57,15 @@ class Packs {
     const Cache& cache = session.cache;
     std::uint64_t tables = 0;
     for (const RowTable& table : plan.tables) tables += round_up(table.extent.bytes, page_bytes);
+    const std::uint64_t held_first = round_up(plan.members.bytes, page_bytes) + plan.topology.bytes;
     const std::uint64_t useful =
-        plan.capsules.size() == 1
-            ? 0
-            : useful_bytes(tables,
-                           minus_or_zero(ram_bytes, round_up(plan.members.bytes, page_bytes) + plan.topology.bytes),
-                           session.costs);
+        plan.capsules.size() == 1 ? 0 : useful_bytes(tables, minus_or_zero(ram_bytes, held_first), session.costs);
     const fs::path entry =
         cache.entry(kind, fmt::format("{} {} {} {} {} {} {}", plan.name, shards.train.begin(), shards.train.end(),
                                       shards.val.begin(), plan.has_narrow_rows, useful, context.disk.limit()));
-    if (!Cache::find(entry, kind))
-      make(entry, choose(shards, std::min(useful, context.disk.room(cache.folder()) / 8 * 7), useful == unlimited));
-    std::vector<std::uint8_t> packed(plan.capsules.size());
-    const std::optional<Bundle> bundle = Cache::find(entry, kind);
-    if (bundle) {
-      Scanner{bundle->open("packed", context)}.read(std::span{packed});
-      bytes_ = bundle->bytes();
-    }
-    for (std::size_t table = 0; table < plan.tables.size(); ++table) {
-      files_.push_back(bundle ? bundle->open(name_of(table), context) : Extent{});
-      offsets_.push_back(offsets_of(packed, table));
-    }
+    if (open(entry)) return;
+    make(entry, choose(shards, std::min(useful, context.disk_room() / 8 * 7), useful == unlimited));
+    open(entry);
     if (std::error_code ignored; !plan.is_cached) fs::remove_all(entry, ignored);
   }
 
@@ -90,6 +78,28 @@ class Packs {
 
  private:
   static std::string name_of(std::size_t table) { return fmt::format("pack{}", table); }
+
+  /// False, with nothing packed, if the entry is not there. Another process may remove it at any moment.
+  bool open(const fs::path& entry) {
+    std::vector<std::uint8_t> packed(plan_->capsules.size());
+    files_.assign(plan_->tables.size(), {});
+    Extent list;
+    try {
+      if (const std::optional<Bundle> bundle = Cache::find(entry, kind)) {
+        Context& context = plan_->members.file.context();
+        for (std::size_t table = 0; table < files_.size(); ++table)
+          files_[table] = bundle->open(name_of(table), context);
+        list = bundle->open("packed", context);
+        bytes_ = bundle->bytes();
+      }
+    } catch (const Error&) {
+      if (Cache::find(entry, kind)) throw;
+    }
+    if (list.bytes != 0) Scanner{list}.read(std::span{packed});
+    offsets_.clear();
+    for (std::size_t table = 0; table < files_.size(); ++table) offsets_.push_back(offsets_of(packed, table));
+    return list.bytes != 0;
+  }
 
   [[nodiscard]] std::uint64_t pack_bytes(std::size_t capsule, std::size_t table) const {
     return round_up(plan_->capsules[capsule].new_rows * plan_->row_bytes(table), page_bytes);

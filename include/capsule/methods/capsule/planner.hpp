@@ -9,7 +9,6 @@
 #include <random>
 #include <span>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -96,7 +95,7 @@ class Planner {
     plan.is_cached = key.has_value();
     if (std::error_code ignored; !key) fs::remove_all(entry, ignored);
     ranks_->meet();  // None trims the cache before all hold the plan.
-    context_->disk.require(context_->disk.held() + spec_->other_disk_bytes, purpose);
+    require_disk(context_->disk.held() + spec_->other_disk_bytes);
     plan.summary.cached = cached;
     plan.summary.prepare_seconds = watch.seconds();
     plan.summary.preaggregation_traffic = first_hop_traffic_;
@@ -105,7 +104,10 @@ class Planner {
   }
 
  private:
-  static constexpr std::string_view purpose = "for this job, even with no packs";
+  /// All ranks refuse together, since they may go on with another plan.
+  void require_disk(std::uint64_t bytes) const {
+    context_->disk.require(std::ranges::max(ranks_->gather(bytes)), "for this job, even with no packs");
+  }
 
   [[nodiscard]] std::size_t row_bytes(InputTable input) const {
     return width_of(input, *graph_) *
@@ -264,7 +266,7 @@ class Planner {
   Carving carve(const BundleWriter* bundle) const {
     SeedDealer dealer{*graph_, *spec_, *context_};
     for (std::size_t boost = 1, tried = 0;; boost *= 2) {
-      context_->disk.require(size_of(dealer.count(boost)).least_bytes, purpose);
+      require_disk(size_of(dealer.count(boost)).least_bytes);
       const std::vector<CapsuleSeeds> seeds = dealer.deal(method_->partitioner, boost);
       require(std::exchange(tried, seeds.size()) != seeds.size(),
               fmt::format("unpruned, the neighbourhood of one {} does not fit a capsule of {} nodes and {} edges",

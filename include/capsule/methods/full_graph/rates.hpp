@@ -52,6 +52,10 @@ inline void time_disk(Rates& rates, std::size_t transfer_bytes, std::uint64_t mo
   std::ranges::fill(pages, std::byte{1});
   const std::uint64_t bytes =
       round_up(std::clamp<std::uint64_t>(most_bytes / 16, 1, std::min(128_MiB, 64 * pages.size())), pages.size());
+  if (DiskBudget::on_disk(bytes) > context.disk_room()) {
+    rates.read = rates.write = 1e9;  // There is no room to find out.
+    return;
+  }
   const PagedFile file = PagedFile::scratch(context);
   const auto rate_of = [&](const std::function<void(std::uint64_t)>& move) {
     return static_cast<double>(bytes) / seconds_for([&] {
