@@ -83,7 +83,7 @@ TEST_CASE("the disk that a preview or a refusal names is enough for links, with 
           doctest::test_suite("slow")) {
   const Stored stored{GraphRecipe{.nodes = 12000, .degree = 4}};
   const Stack<SageConv> model{2, 8, 200, 0};
-  Options options{.memory = 4_MiB,
+  Options options{.memory = 5_MiB,
                   .disk = 1,
                   .fanout = {2},
                   .batch_size = 16,

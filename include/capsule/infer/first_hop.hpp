@@ -44,10 +44,16 @@ inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Contex
   return table;
 }
 
-/// The entry that has the `needed` rows. When those are most, it is for all nodes, and so serves other plans too.
+/// Many of the rows cost nearly as much as all, and a table of all serves scoring and other plans too.
+constexpr std::size_t first_hop_rows(std::size_t needed, std::size_t nodes) {
+  return 8 * needed < nodes ? needed : nodes;
+}
+
+/// The entry that has the `needed` rows, to which it may add the rest.
 inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed, Ranks& ranks) {
   fs::path whole = first_hop_entry(graph, cache, how);
-  if (needed.size() * 2 < graph.nodes() && !ranks.all(Cache::find(whole, first_hop_kind).has_value()))
+  if (first_hop_rows(needed.size(), graph.nodes()) < graph.nodes() &&
+      !ranks.all(Cache::find(whole, first_hop_kind).has_value()))
     return first_hop_entry(graph, cache, how, &needed);
   needed.insert_all();
   needed.count();
@@ -83,10 +89,11 @@ inline double first_hop_traffic(const Graph& graph, std::size_t rows, const Cont
   return static_cast<double>(once) + (grid ? grid->bytes + static_cast<double>(2 * graph.nodes() * row_bytes) : 0);
 }
 
-/// Whether the epochs repay it, by round figures for a disk and for gathering from RAM; a minute is always granted.
+/// Whether the epochs repay it, by round figures for a disk and for gathering from RAM; a minute is always granted,
+/// and so is the work of exact inference, whose hops have `scored_width` columns in all.
 /// It depends on no measurement and not on what is cached, so that a run can be repeated.
 inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std::size_t epochs,
-                           const Context& context) {
+                           std::size_t scored_width, const Context& context) {
   constexpr double disk_rate = 700e6;
   constexpr double gather_rate = 4e9;
   const auto nodes = static_cast<double>(graph.nodes());
@@ -98,9 +105,10 @@ inline bool first_hop_pays(const Graph& graph, std::span<const int> fanout, std:
     sampled *= fanout[hop] == all_neighbours ? degree : std::min<double>(fanout[hop], degree);
     if (hop != 0) rows *= 1 + degree;
   }
-  if (rows * 2 >= nodes) rows = nodes;
+  rows = static_cast<double>(first_hop_rows(static_cast<std::size_t>(std::min(rows, nodes)), graph.nodes()));
   if (context.disk.is_firm() && rows * row_bytes > static_cast<double>(context.disk.limit()) / 2) return false;
 
+  if (graph.feature_width() <= scored_width) return true;
   const double cost = std::max(first_hop_traffic(graph, static_cast<std::size_t>(rows), context) / disk_rate,
                                rows * degree * row_bytes / gather_rate);
   return cost <= std::max(60.0, static_cast<double>(epochs) * sampled * row_bytes / gather_rate);

@@ -37,7 +37,10 @@ bool should_fold(const Job<D>& job) {
   const ExampleTraits& traits = job.route->examples().traits;
   if (!session.options.preaggregate || !traits.has_fixed_edges || !traits.is_sampled) return false;
   if (compile(fold_first_hop(*job.recording)).hops() == job.demand.fanout.size()) return false;
-  const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, session.context);
+  std::size_t scored_width = 0;
+  for (const Program scored = compile(narrow_first(*job.recording)); const Op& op : scored.ops)
+    scored_width += op.is<ops::Aggregate>() ? op.width : 0;
+  const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, scored_width, session.context);
   if (!pays)
     session.context.notice(
         "the first hop is sampled: aggregating it once would cost more time or disk than there is to gain");

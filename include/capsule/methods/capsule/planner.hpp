@@ -201,7 +201,7 @@ class Planner {
     size.bytes = DiskBudget::on_disk(capsules * each) + (spec_->sparse_words != 0 ? 3 : 2) * DiskBudget::on_disk(1);
     std::uint64_t hop_scratch = 0;
     for (const InputTable input : spec_->inputs) {
-      const std::uint64_t rows = 2 * members < graph_->nodes() ? members : graph_->nodes();
+      const std::uint64_t rows = first_hop_rows(members, graph_->nodes());
       if (aggregation_of(input)) {
         size.first_hop_bytes +=
             DiskBudget::on_disk(rows * row_bytes(input)) + DiskBudget::on_disk(rows * sizeof(NodeId));
