@@ -133,8 +133,13 @@ def billion(bench: Bench) -> Iterator[Row]:
     imported = ours["import"].report
     edges, medium_edges = imported["edges"], medium["import"].report["edges"]
     yield Row("the store", f"{imported['nodes']:,} nodes, {edges:,} edges", "a billion edges", edges >= 10**9)
-    for phase, seconds in phases(ours).items():
-        each, other = 1e9 * seconds / edges, 1e9 * phases(medium)[phase] / medium_edges
+
+    # Scores that reach most of a graph leave every node's output for the predictions, so work moves between the two.
+    def with_both(times: dict[str, float]) -> dict[str, float]:
+        return times | {"those two together": times["exact scores"] + times["predictions for all nodes"]}
+
+    for phase, seconds in with_both(phases(ours)).items():
+        each, other = 1e9 * seconds / edges, 1e9 * with_both(phases(medium))[phase] / medium_edges
         measured = f"{seconds:.0f} s: {each:.1f} ns an edge, {each / other:.2f}x medium's {other:.1f}"
         yield Row(phase, measured, "at most 2x", each <= 2 * other)
     yield Row("the whole job", f"{whole(ours):.0f} s; test accuracy {ours['train'].report['test']:.2%}")
