@@ -1,6 +1,6 @@
 // Scattered rows waste most of a disk page, so each capsule's new rows are copied end to end, while disk lasts. A rank
-// packs only the capsules that it visits. Packs are an entry of the cache of their own: the largest, and the quickest
-// to make again, so they are the first to go when scoring needs the room.
+// packs only the capsules that it visits, each against the one that it visits before. Packs are an entry of the cache
+// of their own: the largest, and the quickest to make again, so they are the first to go when scoring needs the room.
 #pragma once
 
 #include <algorithm>
@@ -43,7 +43,7 @@ void for_each_new_row(std::span<const CapsuleRecord> capsules, const Extent& mem
 
 class Packs {
  public:
-  static constexpr BundleKind kind{"packs", 1, "delete that folder, and it will be made again"};
+  static constexpr BundleKind kind{"packs", 2, "delete that folder, and it will be made again"};
 
   /// The most that are of use, beside a RAM tier of this size. Where that holds the tables, a pack only spares a device
   /// with memory of its own the gathering, and only from RAM too.
@@ -55,21 +55,35 @@ class Packs {
   Packs(const Plan& plan, const Shards& shards, std::size_t ram_bytes, HostSession& session) : plan_{&plan} {
     Context& context = session.context;
     const Cache& cache = session.cache;
+    for (std::size_t capsule = 0, train = 0, val = 0; capsule < plan.capsules.size(); ++capsule) {
+      const CapsuleRecord& record = plan.capsules[capsule];
+      if (shards.train.meets(train, record.train_seeds) || shards.val.meets(val, record.val_seeds))
+        visited_.push_back(capsule);
+      train += record.train_seeds;
+      val += record.val_seeds;
+    }
     std::uint64_t tables = 0;
     for (const RowTable& table : plan.tables) tables += round_up(table.extent.bytes, page_bytes);
     const std::uint64_t held_first = round_up(plan.members.bytes, page_bytes) + plan.topology.bytes;
     const std::uint64_t useful =
         plan.capsules.size() == 1 ? 0 : useful_bytes(tables, minus_or_zero(ram_bytes, held_first), session.costs);
-    const fs::path entry =
-        cache.entry(kind, fmt::format("{} {} {} {} {} {} {}", plan.name, shards.train.begin(), shards.train.end(),
-                                      shards.val.begin(), plan.has_narrow_rows, useful, context.disk.limit()));
-    if (open(entry)) return;
-    make(entry, choose(shards, std::min(useful, context.disk_room() / 8 * 7), useful == unlimited));
+    const fs::path entry = cache.entry(
+        kind, fmt::format("{} {} {} {} {} {} {} {}", plan.name, shards.train.begin(), shards.train.end(),
+                          shards.val.begin(), shards.val.end(), plan.has_narrow_rows, useful, context.disk.limit()));
+    if (open(entry) || useful == 0 || visited_.empty() || plan.tables.empty()) return;
+    make(entry, choose(std::min(useful, context.disk_room() / 8 * 7), useful == unlimited));
     open(entry);
     if (std::error_code ignored; !plan.is_cached) fs::remove_all(entry, ignored);
   }
 
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+  /// Whether a capsule's packs are what it lacks of that one.
+  [[nodiscard]] bool follows(std::size_t capsule, std::size_t before) const {
+    const auto next = std::ranges::upper_bound(visited_, before);
+    return std::ranges::binary_search(visited_, before) &&
+           capsule == (next == visited_.end() ? visited_.front() : *next);
+  }
 
   /// The pages of these capsules' packs. There are none, of a capsule that is not packed.
   [[nodiscard]] Extent of(std::size_t table, std::size_t first, std::size_t end) const {
@@ -81,7 +95,7 @@ class Packs {
 
   /// False, with nothing packed, if the entry is not there. Another process may remove it at any moment.
   bool open(const fs::path& entry) {
-    std::vector<std::uint8_t> packed(plan_->capsules.size());
+    std::vector<std::uint32_t> rows(plan_->capsules.size());
     files_.assign(plan_->tables.size(), {});
     Extent list;
     try {
@@ -89,81 +103,87 @@ class Packs {
         Context& context = plan_->members.file.context();
         for (std::size_t table = 0; table < files_.size(); ++table)
           files_[table] = bundle->open(name_of(table), context);
-        list = bundle->open("packed", context);
+        list = bundle->open("rows", context);
         bytes_ = bundle->bytes();
       }
     } catch (const Error&) {
       if (Cache::find(entry, kind)) throw;
     }
-    if (list.bytes != 0) Scanner{list}.read(std::span{packed});
+    if (list.bytes != 0) Scanner{list}.read(std::span{rows});
     offsets_.clear();
-    for (std::size_t table = 0; table < files_.size(); ++table) offsets_.push_back(offsets_of(packed, table));
+    for (std::size_t table = 0; table < files_.size(); ++table) offsets_.push_back(offsets_of(rows, table));
     return list.bytes != 0;
   }
 
-  [[nodiscard]] std::uint64_t pack_bytes(std::size_t capsule, std::size_t table) const {
-    return round_up(plan_->capsules[capsule].new_rows * plan_->row_bytes(table), page_bytes);
+  [[nodiscard]] std::uint64_t pack_bytes(std::size_t rows, std::size_t table) const {
+    return round_up(rows * plan_->row_bytes(table), page_bytes);
   }
 
-  [[nodiscard]] std::vector<std::uint64_t> offsets_of(std::span<const std::uint8_t> packed, std::size_t table) const {
+  [[nodiscard]] std::vector<std::uint64_t> offsets_of(std::span<const std::uint32_t> rows, std::size_t table) const {
     std::vector<std::uint64_t> offsets{0};
-    for (std::size_t capsule = 0; capsule < packed.size(); ++capsule)
-      offsets.push_back(offsets.back() + (packed[capsule] != 0 ? pack_bytes(capsule, table) : 0));
+    for (const std::size_t count : rows) offsets.push_back(offsets.back() + pack_bytes(count, table));
     return offsets;
   }
 
-  [[nodiscard]] std::vector<std::uint8_t> choose(const Shards& shards, std::uint64_t room, bool are_missed) const {
-    room = minus_or_zero(room, (plan_->tables.size() + 2) * DiskBudget::on_disk(1) + plan_->capsules.size());
-    std::vector<std::uint8_t> packed(plan_->capsules.size());
-    for (std::size_t capsule = 0, train = 0, val = 0; capsule < packed.size(); ++capsule) {
-      const CapsuleRecord& record = plan_->capsules[capsule];
-      const bool is_visited = shards.train.meets(train, record.train_seeds) || shards.val.meets(val, record.val_seeds);
-      train += record.train_seeds;
-      val += record.val_seeds;
-      if (!is_visited || record.new_rows == 0 || plan_->tables.empty()) continue;
-      std::uint64_t bytes = record.new_rows * sizeof(NodeId);  // Their list, for a while.
-      for (std::size_t table = 0; table < plan_->tables.size(); ++table) bytes += pack_bytes(capsule, table);
-      if (bytes <= room) {
-        packed[capsule] = 1;
-        room -= bytes;
-      } else if (are_missed) {
-        plan_->members.file.context().notice(
-            "the disk budget has no room for every pack, so some capsules are gathered row by row, which is slower; "
-            "`Options::disk` raises it");
-      }
-    }
-    return packed;
+  template <class Visit>
+  void for_each_lacked_row(Visit visit) const {
+    std::vector<CapsuleRecord> ring(visited_.size());
+    std::ranges::transform(visited_, ring.begin(), [&](std::size_t capsule) { return plan_->capsules[capsule]; });
+    for_each_new_row(ring, plan_->members, plan_->differences,
+                     [&](std::size_t place, NodeId node) { visit(visited_[place], node); });
   }
 
-  void make(const fs::path& entry, std::span<const std::uint8_t> packed) const {
-    if (std::ranges::count(packed, 1) == 0) return;
+  /// How many rows each capsule's packs have. Those that have no room get none.
+  [[nodiscard]] std::vector<std::uint32_t> choose(std::uint64_t room, bool are_missed) const {
+    room = minus_or_zero(room, (plan_->tables.size() + 2) * DiskBudget::on_disk(1) + 4 * plan_->capsules.size());
+    std::vector<std::uint32_t> rows(plan_->capsules.size());
+    for_each_lacked_row([&](std::size_t capsule, NodeId /*node*/) { ++rows[capsule]; });
+    for (std::uint32_t& count : rows) {
+      std::uint64_t bytes = count * sizeof(NodeId);  // Their list, for a while.
+      for (std::size_t table = 0; table < plan_->tables.size(); ++table) bytes += pack_bytes(count, table);
+      if (bytes <= room) {
+        room -= bytes;
+        continue;
+      }
+      count = 0;
+      if (!are_missed) continue;
+      plan_->members.file.context().notice(
+          "the disk budget has no room for every pack, so some capsules are gathered row by row, which is slower; "
+          "`Options::disk` raises it");
+    }
+    return rows;
+  }
+
+  void make(const fs::path& entry, std::span<const std::uint32_t> rows) const {
+    if (std::ranges::max(rows) == 0) return;
     Context& context = plan_->members.file.context();
     const Extent listed = [&] {
       Appender out{PagedFile::scratch(context)};
-      for_each_new_row(plan_->capsules, plan_->members, plan_->differences, [&](std::size_t capsule, NodeId node) {
-        if (packed[capsule] != 0) out.push(node);
+      for_each_lacked_row([&](std::size_t capsule, NodeId node) {
+        if (rows[capsule] != 0) out.push(node);
       });
       return out.finish();
     }();
     BundleWriter bundle{entry, kind, context};
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const PagedFile file = bundle.create(name_of(table));
-      const std::vector<std::uint64_t> offsets = offsets_of(packed, table);
+      const std::vector<std::uint64_t> offsets = offsets_of(rows, table);
       std::vector<Order> orders;
-      for (std::size_t capsule = 0, done = 0; capsule < packed.size(); ++capsule) {
-        if (packed[capsule] == 0) continue;
-        const std::uint64_t bytes = plan_->capsules[capsule].new_rows * sizeof(NodeId);
-        orders.push_back({listed.part(done, bytes), file, offsets[capsule], pack_bytes(capsule, table)});
+      for (std::size_t capsule = 0, done = 0; capsule < rows.size(); ++capsule) {
+        if (rows[capsule] == 0) continue;
+        const std::uint64_t bytes = rows[capsule] * sizeof(NodeId);
+        orders.push_back({listed.part(done, bytes), file, offsets[capsule], pack_bytes(rows[capsule], table)});
         done += bytes;
       }
       deliver_rows(plan_->tables[table], orders, "packing", plan_->is_narrow(table));
       bundle.add<std::uint8_t>(name_of(table), {file, 0, offsets.back()});
     }
-    bundle.write("packed", packed);
+    bundle.write("rows", rows);
     bundle.publish();
   }
 
   const Plan* plan_;
+  std::vector<std::size_t> visited_;
   std::vector<Extent> files_;
   std::vector<std::vector<std::uint64_t>> offsets_;
   std::uint64_t bytes_ = 0;

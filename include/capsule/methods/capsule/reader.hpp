@@ -110,7 +110,7 @@ class CapsuleReader {
 
   void load(std::size_t capsule, Emit<Parcel<D>>& emit) {
     const CapsuleRecord& record = plan_->capsules[capsule];
-    const bool follows = resident_ && (*resident_ + 1) % plan_->capsules.size() == capsule;
+    const bool follows = resident_ && packs_->follows(capsule, *resident_);
     ++loads_;
     resident_ = capsule;
     if (!plan_->differences) slots_.forget();
@@ -131,7 +131,7 @@ class CapsuleReader {
       const std::size_t row_bytes = plan_->row_bytes(table);
       const Extent pack = packs_->of(table, capsule, capsule + 1);
       if (follows && pack.bytes != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
-        send_file(pack.part(0, record.new_rows * row_bytes), row_bytes, {table}, emit);
+        send_file(pack.part(0, slots_.arrivals().nodes().size() * row_bytes), row_bytes, {table}, emit);
       } else {
         send_gathered(table, emit);
       }
