@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from harness import MIB, Bench, Report, Row, capsules_of, run_json
+from harness import MIB, Bench, Report, Row, capsules_of, discard, run_json
 
 MODEL = "--hidden 64"
 TIGHT = "--memory 64MiB"
@@ -19,7 +19,7 @@ def epoch_seconds(bench: Bench, source: Path, flags: str) -> float:
     run = bench.work / "run"
     shutil.rmtree(run, ignore_errors=True)
     report = run_json(bench.command, "train", store, "--out", run, *bench.on_device(f"{flags} --epochs 2"), "--json")
-    shutil.rmtree(f"{store}.cache")
+    discard(store)  # The release would not replace a sparse one.
     return float(report["epoch_seconds"])
 
 
