@@ -133,6 +133,8 @@ Report tell(const capsule::JobPreview& job, std::size_t epochs, Console& console
       fmt::format("expect about {} for {} epoch{}, scores and predictions, and up to {} of disk; --disk {} would do",
                   format_duration(job.seconds), epochs, epochs == 1 ? "" : "s", capsule::format_size(job.disk_bytes),
                   capsule::format_size(job.least_disk_bytes)));
+  if (job.disk_limit < job.least_disk_bytes)
+    console.say("note: that is over the disk budget; with --disk given, the job may be refused");
   return {{"expected_planning_seconds", job.planning_seconds},
           {"expected_scoring_seconds", job.scoring_seconds},
           {"expected_job_seconds", job.seconds},

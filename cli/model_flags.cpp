@@ -212,7 +212,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
       ->excludes(keep_best);
   add_machine_flags(command, train.machine);
   add_size(command, "--disk", options.disk,
-           "The most that the cache and scratch files take; default: 4 times the store");
+           "The most that the cache and scratch files take; default: 4 times the store, and at least 2GiB");
   command.callback([&command, &train] {
     for (const CLI::Option* const option : command.get_options()) {
       if (option->count() != 0) train.given.insert(option->get_name());

@@ -21,6 +21,8 @@
 namespace capsule::test {
 namespace {
 
+namespace fs = std::filesystem;
+
 /// By the system's account: the folder's files, and the nameless ones in it that this process has open.
 std::uint64_t disk_taken_in(const fs::path& folder) {
   std::error_code gone;
@@ -81,7 +83,7 @@ TEST_CASE("the disk budget holds through whole jobs, whatever earlier ones have 
 
 TEST_CASE("the disk that a preview or a refusal names is enough for links, with their held-out edges and embeddings" *
           doctest::test_suite("slow")) {
-  const Stored stored{GraphRecipe{.nodes = 12000, .degree = 4}};
+  const Stored stored{GraphRecipe{.nodes = 12000, .degree = 4, .train = 0, .val = 0}};
   const Stack<SageConv> model{2, 8, 200, 0};
   Options options{.memory = 5_MiB,
                   .disk = 1,

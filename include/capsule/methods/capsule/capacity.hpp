@@ -78,7 +78,7 @@ class CapacitySolver {
     const std::size_t memory = session_->context.budget.usable();
     const std::size_t device_room = session_->device_room();
     refuse_if_too_small();
-    examples().require_some(*graph_);
+    if (seed_counts().train == 0) examples().require_some(*graph_);
 
     const auto fits = [&](std::size_t nodes, std::size_t rows, std::size_t reserve) {
       return device_bytes(nodes, rows, reserve) <= device_room && host_bytes(nodes, rows, reserve, memory) <= memory;

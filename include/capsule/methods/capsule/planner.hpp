@@ -75,14 +75,16 @@ class Planner {
 
   /// It reads the seeds, and writes nothing.
   [[nodiscard]] PlanSize measure() const {
-    if (!spec_->examples->shape.whole_batches) return size_of(SeedDealer{*graph_, *spec_, *context_}.count(1));
-    // Pairs are listed only once the held-out edges have been written.
     const SeedCounts seeds = spec_->examples->most(*graph_);
+    if (seeds.train == spec_->examples->count(*graph_, Split::train))
+      return size_of(SeedDealer{*graph_, *spec_, *context_}.count(1));
+    // Those of links are known only once the held-out edges have been written.
     return size_of({SeedDealer::most_capsules_for(*graph_, *spec_, seeds.train), 0});
   }
 
   /// `make_hop` may be null, unless an input is an aggregate.
   Plan find_or_make(FirstHopMaker make_hop) {
+    spec_->examples->require_some(*graph_);
     make_hop_ = make_hop;
     const Stopwatch watch;
     const Traffic before = context_->traffic();

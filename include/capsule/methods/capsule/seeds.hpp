@@ -54,10 +54,11 @@ class SeedDealer {
     return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes, sizeof(Cluster) * seeds});
   }
 
-  /// If every end of so many seeds has all the neighbours that count.
+  /// A bound, for seeds that are all the nodes, or most.
   static std::size_t most_capsules_for(const Graph& graph, const PlanSpec& spec, std::size_t seeds) {
     if (spec.limits.nodes >= graph.nodes()) return spec.least_capsules;
-    const std::size_t load = seeds * spec.examples->shape.listed_ends * (1 + most_neighbours(spec));
+    const std::size_t load = seeds * spec.examples->shape.listed_ends *
+                             (2 + std::min(most_neighbours(spec), 2 * divide_up(graph.edges(), graph.nodes())));
     return std::clamp<std::size_t>(std::max(spec.least_capsules, divide_up(load, spec.limits.nodes)), 1,
                                    std::min(most_capsules(seeds, spec.least_capsules), divide_up(seeds, spec.unit)));
   }
