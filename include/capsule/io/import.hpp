@@ -16,6 +16,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/options.hpp>
+#include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/source.hpp>
 
 namespace capsule {
@@ -73,7 +74,8 @@ struct SpanSource {
 /// What the other overloads of import_graph take.
 template <class T>
 inline constexpr bool is_import_form =
-    std::is_same_v<T, GraphSpans> || std::is_same_v<T, GraphFiles> || std::is_convertible_v<T, std::filesystem::path>;
+    std::is_same_v<T, GraphSpans> || std::is_same_v<T, GraphFiles> || std::is_same_v<T, GraphSchema> ||
+    std::is_convertible_v<T, std::filesystem::path>;
 
 }  // namespace detail
 

@@ -18,6 +18,7 @@
 #include <capsule/io/import.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/node_list.hpp>
+#include <capsule/io/schema/graph_schema.hpp>
 
 namespace capsule {
 namespace detail {
@@ -80,5 +81,9 @@ inline ImportReport import_graph(const GraphFiles& files, const std::filesystem:
   detail::Importer importer{store, options};
   return detail::FileSet{files, importer}.run();
 }
+
+/// Makes a typed store from the tables of `schema`.
+ImportReport import_graph(const GraphSchema& schema, const std::filesystem::path& store,
+                          const ImportOptions& options = {});
 
 }  // namespace capsule
