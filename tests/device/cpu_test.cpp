@@ -14,6 +14,7 @@ struct CpuWith : Cpu {
 };
 
 CAPSULE_TEST_DEVICES(Cpu);
+TEST_CASE_TEMPLATE_INVOKE(groups_case, Cpu);
 TEST_CASE_TEMPLATE_INVOKE(sparse_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 TEST_CASE_TEMPLATE_INVOKE(for_each_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 

@@ -192,6 +192,109 @@ TEST_CASE_TEMPLATE_DEFINE("dense products and sums of rows", D, dense_case) {
   }
 }
 
+struct GroupShape {
+  std::size_t rows;
+  std::size_t groups;
+  std::size_t inputs;  // Of the first group. The second has none, and the others have any number up to it.
+  std::size_t outputs;
+  std::size_t skip;  // Columns of a wider matrix on either side of each operand.
+};
+
+/// Both primitives on one shape, against sums over every row.
+template <class D>
+void check_groups(OnDevice<D>& on, GroupShape shape, bool by_input, bool has_biases) {
+  const auto [rows, groups, inputs, outputs, skip] = shape;
+  std::vector<std::uint32_t> keys = on.indices(rows, groups + 1);
+  for (std::size_t row = 0; row < rows; row += 2) keys[row] = groups == 3 ? 2 : 0;  // One group is large.
+  std::vector<std::uint32_t> starts = on.indices(groups + 1, inputs + 1);
+  starts[1] = 0;
+  starts[0] = static_cast<std::uint32_t>(inputs);
+  for (std::uint32_t& size : starts) size *= static_cast<std::uint32_t>(outputs);
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+  // Calls `use(row, input, output, place of their weight)`.
+  const auto for_each_term = [&](const auto& use) {
+    for (std::size_t row = 0; row < shape.rows; ++row) {
+      const std::size_t first = starts[keys[row]];
+      const std::size_t width = keys[row] == shape.groups ? 0 : (starts[keys[row] + 1] - first) / shape.outputs;
+      for (std::size_t i = 0; i < width; ++i) {
+        for (std::size_t o = 0; o < shape.outputs; ++o)
+          use(row, i, o, first + (by_input ? i * shape.outputs + o : o * width + i));
+      }
+    }
+  };
+  const auto for_each_bias = [&](const auto& use) {
+    for (std::size_t row = 0; has_biases && row < shape.rows; ++row) {
+      for (std::size_t o = 0; keys[row] != shape.groups && o < shape.outputs; ++o)
+        use(row, o, keys[row] * shape.outputs + o);
+    }
+  };
+  const auto view = [&](auto* data, std::size_t columns) {
+    return Matrix{data + shape.skip, shape.rows, columns, columns + 2 * shape.skip};
+  };
+
+  const auto keys_there = on.put(keys);
+  const auto starts_there = on.put(starts);
+  const auto offsets = on.device.template allocate<std::uint32_t>(groups + 2);
+  const auto order = on.device.template allocate<std::uint32_t>(rows);
+  on.device.group(keys_there.data(), rows, groups + 1, offsets.data(), order.data());
+  const detail::RowGroups grouped{offsets.data(), order.data(), groups, rows};
+  std::vector<float> weights = on.numbers(starts.back());
+  std::vector<float> biases = on.numbers(groups * outputs);
+  const std::vector<float> xs = on.numbers((rows + 1) * (inputs + 2 * skip));
+  const std::vector<float> ys = on.numbers((rows + 1) * (outputs + 2 * skip));
+  const Matrix<const float> x = view(xs.data(), inputs);
+  const Matrix<const float> y = view(ys.data(), outputs);
+  const auto weights_there = on.put(weights);
+  const auto biases_there = on.put(biases);
+  const auto x_there = on.put(xs);
+  const auto y_there = on.put(ys);
+  const detail::GroupMaps<float> maps{weights_there.data(), starts_there.data(), outputs, by_input,
+                                      has_biases ? biases_there.data() : nullptr};
+
+  for (const detail::GroupMode mode : {detail::GroupMode{false, false}, {false, true}, {true, false}, {true, true}}) {
+    CAPTURE(mode.backward);
+    CAPTURE(mode.accumulate);
+    std::vector<float> expected = mode.backward ? xs : ys;
+    const auto there = on.put(expected);
+    const Matrix<float> out = view(expected.data(), mode.backward ? inputs : outputs);
+    on.device.multiply_groups(grouped, mode.backward ? view(y_there.data(), outputs) : view(x_there.data(), inputs),
+                              maps, view(there.data(), out.columns), mode);
+    for (std::size_t row = 0; !mode.accumulate && row < rows; ++row) std::fill_n(out.row(row), out.columns, 0.0F);
+    for_each_term([&](std::size_t row, std::size_t i, std::size_t o, std::size_t at) {
+      out(row, mode.backward ? i : o) += weights[at] * (mode.backward ? y(row, o) : x(row, i));
+    });
+    if (!mode.backward)
+      for_each_bias([&](std::size_t row, std::size_t o, std::size_t at) { out(row, o) += biases[at]; });
+    CHECK(on.get(there) == expected);
+  }
+
+  const auto scratch = on.put(on.numbers(detail::group_scratch(rows, inputs, outputs)));
+  on.device.add_group_outer_products(grouped, view(y_there.data(), outputs), view(x_there.data(), inputs), maps,
+                                     scratch.data());
+  for_each_term(
+      [&](std::size_t row, std::size_t i, std::size_t o, std::size_t at) { weights[at] += y(row, o) * x(row, i); });
+  for_each_bias([&](std::size_t row, std::size_t o, std::size_t at) { biases[at] += y(row, o); });
+  CHECK(on.get(weights_there) == weights);
+  CHECK(on.get(biases_there) == biases);
+}
+
+TEST_CASE_TEMPLATE_DEFINE("each group of rows has a linear map of its own", D, groups_case) {
+  OnDevice<D> on;
+  for (const GroupShape shape : {GroupShape{0, 2, 3, 2, 0},
+                                 {1, 1, 1, 1, 0},
+                                 {3100, 3, 5, 3, 1},
+                                 {2100, 300, 6, 4, 0},
+                                 {260, 4, 72, 68, 4},
+                                 {150, 2, 301, 35, 1},
+                                 {70, 1, 33, 270, 0}}) {
+    for (const bool by_input : {false, true}) {
+      CAPTURE(shape.rows);
+      CAPTURE(by_input);
+      check_groups(on, shape, by_input, by_input == (shape.groups == 4));
+    }
+  }
+}
+
 TEST_CASE_TEMPLATE_DEFINE("gather and aggregate, at any width and alignment", D, sparse_case) {
   OnDevice<D> on;
   constexpr std::size_t rows = 60;

@@ -21,6 +21,7 @@
 #include <capsule/device/cpu/blas.hpp>
 #include <capsule/device/cpu/dense_gemm.hpp>
 #include <capsule/device/cpu/gemm.hpp>
+#include <capsule/device/cpu/group_gemm.hpp>
 #include <capsule/device/cpu/simd.hpp>
 #include <capsule/device/cpu/sparse_gemm.hpp>
 #include <capsule/device/device.hpp>
@@ -144,10 +145,7 @@ class BasicCpu {
   template <class Epilogue>
   void multiply(std::span<const Product<T>> terms, Matrix<T> out, bool accumulate, const Epilogue& epilogue) const {
     for (const Product<T>& term : terms) count(work_of_product(term.left, out.columns));
-    // The right side is packed again for each tile, so tiles are tall unless that would leave threads idle. Both of
-    // our kernels divide 48 rows evenly.
-    const std::size_t tile_rows = std::clamp<std::size_t>(round_up(out.rows / 16, 48), 96, 528);
-    pool_->run_ranges(out.rows, tile_rows, [&, this](std::size_t begin, std::size_t end) {
+    pool_->run_ranges(out.rows, tile_rows(out.rows), [&, this](std::size_t begin, std::size_t end) {
       for (const Product<T>& term : terms) {
         product(term.left.row_range(begin, end - begin), term.right, out.row_range(begin, end - begin),
                 {.transpose_right = term.transpose_right, .accumulate = accumulate || &term != terms.data()});
@@ -178,6 +176,33 @@ class BasicCpu {
       visit(part.begin, part.begin + part.rows, matrix.columns,
             [=](std::size_t row, std::size_t column) { sum[column] += matrix(row, column); });
     });
+  }
+
+  /// A linear map for each group of rows: out[r] (+)= in[r, :inputs] x transpose(map) + bias, or backward,
+  /// out[r, :inputs] (+)= in[r] x map. Unless it accumulates, the rest of `out` is zeroed.
+  void multiply_groups(RowGroups groups, Matrix<const T> in, GroupMaps<const T> maps, Matrix<T> out,
+                       GroupMode mode) const {
+    count(work_of_product(in, out.columns));
+    pool_->run_ranges(groups.rows, tile_rows(groups.rows), [&, this](std::size_t begin, std::size_t end) {
+      for_each_run(groups, begin, end, [&, this](GroupRun run) {
+        if (run.group != groups.count) return group_gemm().apply(run, in, maps, out, mode);
+        if (!mode.accumulate) zero_rows(run.rows, out);
+      });
+    });
+  }
+
+  /// Each group's map += transpose(slopes) x in[:, :inputs], over its rows, and its bias += the sum of their slopes.
+  /// Scratch holds group_scratch(rows, in.columns, outputs).
+  void add_group_outer_products(RowGroups groups, Matrix<const T> slopes, Matrix<const T> in, GroupMaps<T> gradients,
+                                T* scratch) const {
+    count(work_of_product(slopes, in.columns));
+    const GroupParts<T> parts{groups, gradients, in.columns, scratch};
+    pool_->run(parts.count, [&, this](std::size_t part) {
+      for_each_run(groups, parts.begin(part), parts.begin(part + 1), [&, this](GroupRun run) {
+        group_gemm().add_outer_products(run, slopes, in, parts.sum_for(part, run.group), gradients.by_input);
+      });
+    });
+    parts.add_up();
   }
 
   /// out[r] = table[picked[r]], or table[r] if nothing is picked.
@@ -242,6 +267,15 @@ class BasicCpu {
   };
 
   static std::size_t rows_per_task(std::size_t columns) { return divide_up(32768, columns + 16); }
+
+  /// The right side is packed again for each tile, so tiles are tall unless that would leave threads idle. Both of our
+  /// kernels divide 48 rows evenly.
+  static std::size_t tile_rows(std::size_t rows) { return std::clamp<std::size_t>(round_up(rows / 16, 48), 96, 528); }
+
+  [[nodiscard]] auto group_gemm() const {
+    const auto dense = [this](auto... arguments) { this->product(arguments...); };
+    return GroupGemm<T, decltype(dense)>{dense};
+  }
 
   void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) const {
     if constexpr (std::is_same_v<T, float>) {

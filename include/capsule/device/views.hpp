@@ -86,6 +86,55 @@ struct GemmMode {
 /// how many threads ran. The caller's scratch holds the partial sums.
 constexpr std::size_t partial_sums(std::size_t rows) { return smaller<std::size_t>(16, rows / 1024 + 1); }
 
+/// Group g has the rows order[offsets[g] .. offsets[g + 1]), as from group() with count + 1 groups: the last holds the
+/// rows that are in none.
+struct RowGroups {
+  const std::uint32_t* offsets = nullptr;
+  const std::uint32_t* order = nullptr;
+  std::size_t count = 0;
+  std::size_t rows = 0;
+};
+
+/// A linear map for each group, end to end: group g has the elements [starts[g], starts[g + 1]) of `data`. They are a
+/// matrix with a row for each output, or if `by_input` for each input. So each map has as many inputs as its size says,
+/// which may be none.
+template <class T>
+struct GroupMaps {
+  T* data = nullptr;
+  const std::uint32_t* starts = nullptr;
+  std::size_t outputs = 0;
+  bool by_input = false;
+  T* biases = nullptr;  // Null, or a row of `outputs` for each group.
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::size_t inputs(std::size_t group) const {
+    return (starts[group + 1] - starts[group]) / static_cast<std::uint32_t>(outputs);
+  }
+  /// As it is stored.
+  [[nodiscard]] CAPSULE_HOST_DEVICE Matrix<T> matrix(std::size_t group) const {
+    const std::size_t width = inputs(group);
+    return {data + starts[group], by_input ? width : outputs, by_input ? outputs : width};
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE T* bias(std::size_t group) const {
+    return biases == nullptr ? nullptr : biases + group * outputs;
+  }
+
+  template <std::same_as<const T> Const>
+  // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
+  CAPSULE_HOST_DEVICE operator GroupMaps<Const>() const {
+    return {data, starts, outputs, by_input, biases};
+  }
+};
+
+struct GroupMode {
+  bool backward = false;  // From a map's outputs to its inputs, with no bias.
+  bool accumulate = false;
+};
+
+/// The elements of scratch that add_group_outer_products() needs: a map and a bias for each part but the first.
+constexpr std::size_t group_scratch(std::size_t rows, std::size_t inputs, std::size_t outputs) {
+  return (partial_sums(rows) - 1) * (inputs + 1) * outputs;
+}
+
 /// Stands for any functor, in a concept.
 struct SomeFunctor {};
 
