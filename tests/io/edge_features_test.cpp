@@ -351,7 +351,7 @@ TEST_CASE_FIXTURE(EdgeFeaturesFixture,
                  .edge_feature_width = 2});
   detail::Context context{{8_MiB, false}, 1};
   const Graph graph = detail::with_scales(open(store), {}, detail::fit_edge_scales(open(store), context));
-  const detail::RowTable table = detail::open_edge_features(graph, context);
+  const detail::RowTable table = detail::open_edge_features(graph, graph.edge_feature_width(), context);
   detail::Scanner in{table.extent};
   Floats seen(8);
   table.read(in, {seen.data(), 4, 2});

@@ -11,7 +11,7 @@
 #include <doctest/doctest.h>
 
 #include <capsule/capsule.hpp>
-#include <capsule/graph/sparse_features.hpp>
+#include <capsule/graph/stored_rows.hpp>
 #include <capsule/nn/program/sparse_first.hpp>
 #include <capsule/plan/reorder.hpp>
 #include <capsule/plan/subgraph.hpp>

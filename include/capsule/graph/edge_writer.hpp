@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -71,8 +72,14 @@ class EdgeWriter {
     Adjacency columns{offsets_.finish(), sources_.finish()};
     store_->add<std::uint64_t>(stored::offsets, columns.offsets);
     store_->add<NodeId>(stored::sources, columns.sources);
-    for (std::size_t i = 0; const auto& [column, like] : shape_.carried)
-      store_->add_like(column, carried_[i++].finish(), like);
+    std::optional<Extent> relations;
+    for (std::size_t i = 0; const auto& [column, like] : shape_.carried) {
+      const Extent rows = carried_[i++].finish();
+      store_->add_like(column, rows, like);
+      if (column == stored::edge_relations) relations = rows;
+    }
+    carried_.clear();
+    if (relations) write_relation_degrees(columns.offsets, *relations);
     if (!weights_) return columns;
     store_->add<float>(stored::weights, weights_->finish());
     store_->add<float>(stored::strengths, strengths_->finish());
@@ -81,6 +88,29 @@ class EdgeWriter {
   }
 
  private:
+  /// One scan counts a node's list, and a second follows it, so a hub needs no more memory than any node.
+  void write_relation_degrees(const Extent& offsets, const Extent& relations) const {
+    const std::size_t bytes = offsets.file.context().stream_bytes() / 2;
+    Scanner ends{offsets, bytes};
+    Scanner ahead{relations, bytes};
+    Scanner behind{relations, bytes};
+    Appender degrees{store_->create(stored::relation_degrees), 0, bytes};
+    std::vector<std::uint64_t> counts;
+    std::vector<std::uint16_t> present;
+    for (auto begin = ends.read<std::uint64_t>(); !ends.done();) {
+      const auto end = ends.read<std::uint64_t>();
+      for (std::uint64_t edge = begin; edge < end; ++edge) {
+        const auto relation = ahead.read<std::uint16_t>();
+        if (relation >= counts.size()) counts.resize(relation + 1U);
+        if (counts[relation]++ == 0) present.push_back(relation);
+      }
+      for (; begin < end; ++begin) degrees.push(static_cast<float>(counts[behind.read<std::uint16_t>()]));
+      for (const std::uint16_t relation : present) counts[relation] = 0;
+      present.clear();
+    }
+    store_->add<float>(stored::relation_degrees, degrees.finish());
+  }
+
   void begin_nodes_through(std::size_t node) {
     if (begun_ <= node && node < nodes_) ++hearing_;
     for (; begun_ <= node; ++begun_) {

@@ -103,17 +103,28 @@ class NonZeros {
   std::array<float, 64> sample_{};
 };
 
-/// For rows of this width: the nodes' features, or the edges'.
+/// Where the scales of each type begin, and where those of the last end. The next is for relations.
+inline std::vector<std::size_t> node_scale_runs(const Graph& graph) {
+  return graph.is_typed() ? types_of(graph)->node_columns() : std::vector<std::size_t>{0, graph.feature_width()};
+}
+
+inline std::vector<std::size_t> edge_scale_runs(const Graph& graph) {
+  return graph.is_typed() ? types_of(graph)->edge_columns() : std::vector<std::size_t>{0, graph.edge_feature_width()};
+}
+
+/// For so many columns: the nodes' features, or the edges'.
 inline std::size_t bytes_to_fit_scales(const Graph& graph, std::size_t width) {
-  return Arena::charge(2 * width * sizeof(NonZeros)) + Arena::charge(width * sizeof(float)) +
+  return Arena::charge(2 * width * sizeof(NonZeros)) + Arena::charge((width + typed_edge::features) * sizeof(float)) +
          NodeSet::bytes_for(graph.examples()) + 128_KiB;
 }
 
 /// From the nodes that are not held out: those of the training examples, and those with no label, which may be of
 /// another kind and have other columns. Held-out nodes count only in a column that is zero in all the rest.
-/// For each node in turn, `add_rows(node, columns)` adds its rows' values, and returns how many rows it has.
+/// For each node in turn, `add_rows(node, next_row)` adds the values of its rows, each to the columns `next_row(run)`.
 template <class AddRows>
-FeatureScales fit_scales_by(std::size_t width, const Graph& graph, Context& context, AddRows add_rows) {
+FeatureScales fit_scales_by(const std::vector<std::size_t>& runs, const Graph& graph, Context& context,
+                            AddRows add_rows) {
+  const std::size_t width = runs.back();
   NodeSet held_out{context.arena, graph.examples()};
   for (const Column split : {stored::val, stored::test}) {
     for (Scanner examples{open_column(graph, split, context)}; !examples.done();)
@@ -122,19 +133,22 @@ FeatureScales fit_scales_by(std::size_t width, const Graph& graph, Context& cont
   const Buffer<NonZeros> columns = context.arena.allocate<NonZeros>(2 * width);
   std::ranges::fill(columns, NonZeros{});
   const bool holds_out_nodes = graph.steps() == 0;
-  std::uint64_t fitted_rows = 0;
+  std::vector<std::uint64_t> fitted_rows(runs.size());
   for_each_node(graph, context, [&](NodeId node, NodeId example) {
     const bool is_held_out = holds_out_nodes && held_out.contains(example);
-    const std::uint64_t rows = add_rows(node, &columns[is_held_out ? width : 0]);
-    fitted_rows += is_held_out ? 0 : rows;
+    add_rows(node, [&](std::size_t run) {
+      fitted_rows[run] += is_held_out ? 0 : 1;
+      return std::span{columns.data() + (is_held_out ? width : 0) + runs[run], runs[run + 1] - runs[run]};
+    });
     if (node % 4096 == 0) context.report({"measuring features", "rows", node, graph.nodes()});
   });
   for (const NonZeros& column : columns) context.host_work.add({.flops = 4 * column.size()});
 
   FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};
-  for (std::size_t c = 0; c < width; ++c) {
+  for (std::size_t c = 0, run = 0; c < width; ++c) {
+    while (c == runs[run + 1]) ++run;
     const auto [offset, factor, has_tails] = !columns[c].empty()
-                                                 ? columns[c].scale(static_cast<double>(fitted_rows))
+                                                 ? columns[c].scale(static_cast<double>(fitted_rows[run]))
                                                  : columns[width + c].scale(std::numeric_limits<double>::infinity());
     scales.values[c] = static_cast<float>(offset);
     scales.values[width + c] = static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
@@ -144,49 +158,47 @@ FeatureScales fit_scales_by(std::size_t width, const Graph& graph, Context& cont
   return are_ones && scales.is_linear() ? FeatureScales{} : scales;
 }
 
-/// Each node in turn has the next `count_rows()` rows of the table.
-template <class CountRows>
-FeatureScales fit_scales_of(const RowTable& table, const Graph& graph, Context& context, CountRows count_rows) {
-  const Buffer<float> row = context.arena.allocate<float>(table.width);
-  Scanner rows{table.extent};
-  return fit_scales_by(table.width, graph, context, [&](NodeId /*node*/, NonZeros* columns) {
-    const std::uint64_t count = count_rows();
-    for (std::uint64_t left = count; left != 0; --left) {
-      table.read(rows, {row.data(), 1, row.size()});
-      for (std::size_t c = 0; c < row.size(); ++c) {
-        if (row[c] != 0) columns[c].add(row[c]);
-      }
-    }
-    return count;
-  });
+inline void add_row(std::span<NonZeros> columns, const float* row) {
+  for (std::size_t c = 0; c < columns.size(); ++c) {
+    if (row[c] != 0) columns[c].add(row[c]);
+  }
 }
 
 inline FeatureScales fit_scales(const Graph& graph, Context& context) {
-  if (!graph.has_sparse_features())
-    return fit_scales_of(open_features(graph, context), graph, context, [] { return std::uint64_t{1}; });
-  SparseFeatureReader reader{SparseFiles::of(graph, context), context.stream_bytes()};
-  return fit_scales_by(graph.feature_width(), graph, context, [&](NodeId node, NonZeros* columns) {
-    const SparseRow& row = reader.row(node);
-    for (std::size_t i = 0; i < row.columns.size(); ++i) columns[row.columns[i]].add(row.values[i]);
-    return std::uint64_t{1};
+  const std::vector<std::size_t> runs = node_scale_runs(graph);
+  const auto run_of = [types = types_of(graph)](NodeId node) { return types != nullptr ? types->type_of(node) : 0; };
+  if (graph.has_sparse_features()) {
+    SparseFeatureReader reader{SparseFiles::of(graph, context), context.stream_bytes()};
+    return fit_scales_by(runs, graph, context, [&](NodeId node, const auto& next_row) {
+      const std::size_t run = run_of(node);
+      NonZeros* const all = next_row(run).data() - runs[run];
+      const SparseRow& row = reader.row(node);
+      for (std::size_t i = 0; i < row.columns.size(); ++i) all[row.columns[i]].add(row.values[i]);
+    });
+  }
+  const RowTable table = open_features(graph, context);
+  const Buffer<float> row = context.arena.allocate<float>(table.width);
+  Scanner rows{table.extent};
+  return fit_scales_by(runs, graph, context, [&](NodeId node, const auto& next_row) {
+    table.read(rows, {row.data(), 1, row.size()});
+    add_row(next_row(run_of(node)), row.data());
   });
 }
 
 /// An edge is held out with its target, and so never in a series.
 inline FeatureScales fit_edge_scales(const Graph& graph, Context& context) {
   Scanner offsets{open_column(graph, stored::offsets, context), Context::smallest_stream_bytes};
-  auto end = offsets.read<std::uint64_t>();
-  return fit_scales_of(open_edge_features(graph, context), graph, context, [&] {
-    const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
-    return end - begin;
+  const RowTable table = open_edge_features(graph, edge_row_width(graph), context);
+  const Buffer<float> row = context.arena.allocate<float>(table.width);
+  const float* const features = row.data() + (graph.is_typed() ? typed_edge::features : 0);
+  Scanner rows{table.extent};
+  auto edge = offsets.read<std::uint64_t>();
+  return fit_scales_by(edge_scale_runs(graph), graph, context, [&](NodeId /*node*/, const auto& next_row) {
+    for (const auto end = offsets.read<std::uint64_t>(); edge < end; ++edge) {
+      table.read(rows, {row.data(), 1, row.size()});
+      add_row(next_row(graph.is_typed() ? static_cast<std::size_t>(row[typed_edge::relation]) : 0), features);
+    }
   });
-}
-
-inline Graph with_scales(const Graph& graph, FeatureScales of_nodes, FeatureScales of_edges = {}) {
-  Store store = store_of(graph);
-  store.scales = std::move(of_nodes);
-  store.edge_scales = std::move(of_edges);
-  return Graph{std::move(store)};
 }
 
 }  // namespace capsule::detail

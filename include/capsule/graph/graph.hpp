@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -72,6 +73,16 @@ struct FeatureScales {
     return !has_tails() && std::ranges::count(offsets(), 0.0F) == std::ssize(offsets());
   }
   [[nodiscard]] std::uint64_t fingerprint() const { return hash(std::as_bytes(std::span{values}), 0); }
+
+  /// To stored values, which are of the columns from `first` on.
+  void apply(std::span<float> stored, std::size_t first) const {
+    const std::size_t width = values.size() / rows;
+    for (std::size_t c = 0; c < stored.size() && width != 0; ++c) {
+      const float* const scale = &values[first + c];
+      stored[c] = (stored[c] - scale[0]) * scale[width];
+      if (scale[2 * width] != 0) stored[c] = std::asinh(stored[c]);
+    }
+  }
 };
 
 struct Store {
@@ -115,7 +126,12 @@ class Graph {
   }
   /// How many there are of what labels and splits belong to.
   [[nodiscard]] std::size_t examples() const { return store_->schema.examples.count; }
+  /// Its nodes have types, and its edges relations.
+  [[nodiscard]] bool is_typed() const { return store_->schema.types != nullptr; }
+
+  /// In a typed store, that of the widest type; and likewise for edges.
   [[nodiscard]] std::size_t feature_width() const {
+    if (is_typed()) return store_->schema.types->widest();
     return has_sparse_features() ? bundle().number<std::size_t>("feature_width")
                                  : bundle().column(detail::stored::features).width;
   }
@@ -146,7 +162,7 @@ class Graph {
   }
 
   [[nodiscard]] FeatureType feature_type() const {
-    if (has_sparse_features()) return FeatureType::float32;
+    if (has_sparse_features() || is_typed()) return FeatureType::float32;
     const std::string& element = store_->holder_of(detail::stored::features).column(detail::stored::features).element;
     return element == "f4" ? FeatureType::float32 : element == "f2" ? FeatureType::float16 : FeatureType::int8;
   }
@@ -171,6 +187,26 @@ inline Graph open(const std::filesystem::path& path, AnyStorage storage = PreadS
 namespace detail {
 
 inline const Schema& schema_of(const Graph& graph) { return store_of(graph).schema; }
+
+/// Null for a plain store.
+inline const Types* types_of(const Graph& graph) { return schema_of(graph).types.get(); }
+
+/// How many columns the nodes' scales have, and their sparse features.
+inline std::size_t feature_columns_of(const Graph& graph) {
+  return graph.is_typed() ? types_of(graph)->total_width() : graph.feature_width();
+}
+
+/// Of all that a model may read of an edge, beside its weight.
+inline std::size_t edge_row_width(const Graph& graph) {
+  return (graph.is_typed() ? typed_edge::features : 0) + graph.edge_feature_width();
+}
+
+inline Graph with_scales(const Graph& graph, FeatureScales of_nodes, FeatureScales of_edges = {}) {
+  Store store = store_of(graph);
+  store.scales = std::move(of_nodes);
+  store.edge_scales = std::move(of_edges);
+  return Graph{std::move(store)};
+}
 
 inline Extent open_column(const Graph& graph, Column name, Context& context) {
   return store_of(graph).holder_of(name).open(name, context);

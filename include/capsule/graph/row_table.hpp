@@ -19,7 +19,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
-#include <capsule/graph/sparse_features.hpp>
+#include <capsule/graph/stored_rows.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -113,6 +113,7 @@ struct RowTable {
 inline RowTable open_features(const Graph& graph, Context& context) {
   const FeatureScales& scales = store_of(graph).scales;
   const std::size_t width = graph.feature_width();
+  if (graph.is_typed()) return {ComputedRows<TypedNodeRows>::open(graph, graph.nodes(), width, context), width};
   RowTable table{open_rows(graph, stored::features, context), width, {}, graph.feature_type(), scales.values};
   if (table.type == FeatureType::int8) {
     table.grid = read_column<float>(graph, stored::feature_grid);
@@ -126,14 +127,11 @@ inline RowTable open_features(const Graph& graph, Context& context) {
   return table;
 }
 
-/// A row for each stored edge. The graph must have them.
-inline RowTable open_edge_features(const Graph& graph, Context& context) {
+/// A row for each stored edge, of edge_row_width(); or in a typed store, of only what comes before the features.
+inline RowTable open_edge_features(const Graph& graph, std::size_t width, Context& context) {
+  if (graph.is_typed()) return {ComputedRows<TypedEdgeRows>::open(graph, graph.edges(), width, context), width};
   const FeatureScales& scales = store_of(graph).edge_scales;
-  RowTable table{open_column(graph, stored::edge_features, context),
-                 graph.edge_feature_width(),
-                 {},
-                 FeatureType::float32,
-                 scales.values};
+  RowTable table{open_column(graph, stored::edge_features, context), width, {}, FeatureType::float32, scales.values};
   if (!table.grid.empty() && !scales.has_tails()) table.grid.resize(2 * table.width);
   return table;
 }

@@ -7,15 +7,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <capsule/graph/types.hpp>
 #include <capsule/storage/bundle.hpp>
 
 namespace capsule {
-
-using NodeId = std::uint32_t;
 
 enum class Split : std::uint8_t { train, val, test };
 
@@ -48,12 +48,15 @@ inline constexpr Column sources{"sources", Over::edges, Form::structure};
 inline constexpr Column weights{"weights", Over::edges, Form::structure};
 inline constexpr Column edge_ids{"edge_ids", Over::edges};
 inline constexpr Column edge_features{"edge_features", Over::edges};
+inline constexpr Column edge_relations{"edge_relations", Over::edges};
+inline constexpr Column relation_degrees{"relation_degrees", Over::edges, Form::structure};
 inline constexpr Column strengths{"strengths", Over::nodes, Form::structure};
 inline constexpr Column graph_offsets{"graph_offsets", Over::graphs, Form::structure};
 inline constexpr Column features{"features", Over::nodes};
 inline constexpr Column feature_offsets{"feature_offsets", Over::nodes, Form::structure};  // See sparse_features.hpp.
 inline constexpr Column feature_columns{"feature_columns", Over::nodes, Form::structure};
 inline constexpr Column feature_values{"feature_values", Over::nodes, Form::structure};
+inline constexpr Column typed_features{"typed_features", Over::nodes, Form::structure};  // See typed_rows.hpp.
 inline constexpr Column coordinates{"coordinates", Over::nodes};
 inline constexpr Column origins{"origins", Over::nodes};
 inline constexpr Column series{"series", Over::steps, Form::node_rows};
@@ -99,7 +102,10 @@ inline constexpr std::array all{offsets,
                                 label_names_ends,
                                 feature_offsets,
                                 feature_columns,
-                                feature_values};
+                                feature_values,
+                                edge_relations,
+                                relation_degrees,
+                                typed_features};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 
@@ -131,14 +137,14 @@ struct Schema {
     return {Over::nodes, store.column(stored::offsets).rows - 1, "node"};
   }
 
-  explicit Schema(const Bundle& store) : examples{examples_in(store)} {
+  explicit Schema(const Bundle& store) : types{Types::read(store)}, examples{examples_in(store)} {
     if (store.has("source_type")) node_types = {store.text("source_type"), store.text("target_type")};
     relations.push_back({0, node_types.size() - 1, store.has("undirected")});
     for (Column column : stored::all) {
       // A series is its own label, and leaves the names to the nodes.
       if (column.over == Over::examples)
         column.over = examples.over == Over::steps && column.form != Form::members ? Over::nodes : examples.over;
-      if (store.has(column) || (column == stored::features && store.has(stored::feature_offsets)))
+      if (store.has(column) || (column == stored::features && (types || store.has(stored::feature_offsets))))
         columns.push_back(column);
     }
   }
@@ -147,6 +153,7 @@ struct Schema {
 
   std::vector<std::string> node_types{""};  // An only type has no name.
   std::vector<Relation> relations;
+  std::shared_ptr<const Types> types;  // Null, unless the store is typed.
   Units examples;
   std::vector<Column> columns;  // Those that open_rows() gives. None is over "examples", but over what those are.
 };

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -86,6 +87,7 @@ class SparseBlockWriter {
   SparseBlockWriter(const Graph& graph, Context& context)
       : context_{&context},
         reader_{SparseFiles::of(graph, context), context.stream_bytes()},
+        types_{schema_of(graph).types},
         scales_{store_of(graph).scales},
         centred_{centred_columns(scales_)} {}
 
@@ -119,13 +121,20 @@ class SparseBlockWriter {
   void visit(NodeId node, const Use& use) {
     const SparseRow& row = reader_.row(node);
     for (std::size_t i = 0; i < row.columns.size(); ++i) use(row.columns[i], row.values[i]);
-    for (const std::uint32_t column : centred_) {
+    std::span<const std::uint32_t> centred{centred_};
+    if (types_ && !centred.empty()) {
+      const std::size_t type = types_->type_of(node);
+      centred = {std::ranges::lower_bound(centred, types_->first_column(type)),
+                 std::ranges::lower_bound(centred, types_->first_column(type + 1))};
+    }
+    for (const std::uint32_t column : centred) {
       if (!std::ranges::binary_search(row.columns, column)) use(column, 0.0F);
     }
   }
 
   Context* context_;
   SparseFeatureReader reader_;
+  std::shared_ptr<const Types> types_;
   FeatureScales scales_;
   std::vector<std::uint32_t> centred_;
   std::vector<std::uint32_t> words_;

@@ -1,7 +1,6 @@
 // Features that are mostly zero, as three columns of a store in compressed sparse row form; see docs/formats.md.
 //
-// Such a store has no column `features`. Work that needs whole rows reads a file that is made up as it is read, from
-// open_rows(), and writes through a RowsWriter. So it gives the same results on either kind of store.
+// Such a store has no column `features`. Work that needs whole rows gets them from stored_rows.hpp.
 #pragma once
 
 #include <algorithm>
@@ -9,9 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
-#include <mutex>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -20,10 +16,10 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/schema.hpp>
-#include <capsule/storage/backend.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/paged_file.hpp>
@@ -39,7 +35,7 @@ struct SparseFiles {
 
   static SparseFiles of(const Graph& graph, Context& context) {
     return {open_column(graph, stored::feature_offsets, context), open_column(graph, stored::feature_columns, context),
-            open_column(graph, stored::feature_values, context), graph.feature_width()};
+            open_column(graph, stored::feature_values, context), feature_columns_of(graph)};
   }
 
   void add_to(BundleWriter& store) const {
@@ -76,6 +72,15 @@ class SparseFeatureReader {
     const bool ascends = std::ranges::adjacent_find(row_.columns, std::greater_equal{}) == row_.columns.end();
     if (!ascends || (count != 0 && row_.columns.back() >= width_)) throw damaged(node);
     return row_;
+  }
+
+  /// Into a row of zeros that has the columns from `first` on, among which are all of the node's.
+  void expand(std::uint64_t node, std::size_t first, std::span<float> out) {
+    const SparseRow& own = row(node);
+    for (std::size_t i = 0; i < own.columns.size(); ++i) {
+      if (own.columns[i] - first >= out.size()) throw damaged(node);
+      out[own.columns[i] - first] = own.values[i];
+    }
   }
 
  private:
@@ -126,6 +131,13 @@ class SparseFeatureWriter {
     }
   }
 
+  /// A whole row, of which these are the columns from `first` on, and the rest are zero.
+  void push(std::span<const float> values, std::size_t first) {
+    column_ = first;
+    append(values);
+    if (std::exchange(column_, 0) != 0) offsets_.push(entries_);
+  }
+
   SparseFiles finish() { return {offsets_.finish(), columns_.finish(), values_.finish(), width_}; }
 
  private:
@@ -137,84 +149,17 @@ class SparseFeatureWriter {
   std::uint64_t entries_ = 0;
 };
 
-/// Fills pages of the dense matrix. Its few buffers lie outside any budget, as a storage backend's do.
-class RowExpander {
+/// For ComputedRows.
+class ExpandedRows {
  public:
-  RowExpander(const Graph& graph, Context& user)
-      : user_{&user}, nodes_{graph.nodes()}, width_{graph.feature_width()}, own_{{1_MiB, false}, 1} {
-    own_.storage = user.storage;
-    own_.bypass_cache = user.bypass_cache;
-    reader_.emplace(SparseFiles::of(graph, own_), 128_KiB);
-  }
+  ExpandedRows(const Graph& graph, Context& context) : reader_{SparseFiles::of(graph, context), 128_KiB} {}
 
-  void read(std::span<const ReadRequest> requests) {
-    for (const ReadRequest& request : requests) {
-      const std::span<float> out = view_as<float>(request.into);
-      std::ranges::fill(out, 0.0F);
-      const std::uint64_t first = request.offset / sizeof(float);
-      const std::scoped_lock lock{mutex_};
-      for (std::uint64_t node = first / width_; node < nodes_ && node * width_ < first + out.size(); ++node) {
-        const SparseRow& row = reader_->row(node);
-        for (std::size_t i = 0; i < row.columns.size(); ++i) {
-          const std::uint64_t place = node * width_ + row.columns[i];
-          if (place >= first && place - first < out.size()) out[place - first] = row.values[i];
-        }
-      }
-      user_->bytes_read += own_.bytes_read.exchange(0);
-    }
+  void fill(std::uint64_t first, Matrix<float> rows) {
+    for (std::size_t row = 0; row < rows.rows; ++row) reader_.expand(first + row, 0, {rows.row(row), rows.columns});
   }
 
  private:
-  Context* user_;
-  std::size_t nodes_;
-  std::size_t width_;
-  Context own_;
-  std::mutex mutex_;
-  std::optional<SparseFeatureReader> reader_;
-};
-
-inline bool is_expanded(const Graph& graph, Column column) {
-  return column == stored::features && graph.has_sparse_features();
-}
-
-/// As open_column(), but sparse features come as dense rows of float32.
-inline Extent open_rows(const Graph& graph, Column column, Context& context) {
-  if (!is_expanded(graph, column)) return open_column(graph, column, context);
-  const auto expand = [expander = std::make_shared<RowExpander>(graph, context)](auto requests) {
-    expander->read(requests);
-  };
-  return {PagedFile::computed(expand, context), 0, graph.nodes() * graph.feature_width() * sizeof(float)};
-}
-
-/// Takes rows as open_rows() gives them, and writes a new store's column in the form that `like` has it.
-class RowsWriter {
- public:
-  RowsWriter(BundleWriter& store, Column column, const Graph& like, const Context& context)
-      : store_{&store}, column_{column} {
-    if (is_expanded(like, column)) {
-      sparse_.emplace(store, like.feature_width(), context);
-    } else {
-      like_ = column_of(like, column);
-      dense_.emplace(store.create(column));
-    }
-  }
-
-  void append(std::span<const std::byte> rows) {
-    if (sparse_) sparse_->append(view_as<const float>(rows));
-    if (dense_) dense_->append(rows);
-  }
-
-  void finish() {
-    if (sparse_) sparse_->finish().add_to(*store_);
-    if (dense_) store_->add_like(column_, dense_->finish(), like_);
-  }
-
- private:
-  BundleWriter* store_;
-  Column column_;
-  ColumnInfo like_;
-  std::optional<Appender> dense_;
-  std::optional<SparseFeatureWriter> sparse_;
+  SparseFeatureReader reader_;
 };
 
 }  // namespace capsule::detail

@@ -137,7 +137,7 @@ class EdgeBlock {
   void add_loop(NodeId node) {
     float* const row = next_row(true);
     std::fill_n(row, choice_.stored.width(), 0.0F);
-    if (choice_.stored.weighted) *row = 1;
+    if (choice_.stored.weighted) row[choice_.stored.features] = 1;
     columns_[edges_++] = node;
     owes_loop_ = false;
   }

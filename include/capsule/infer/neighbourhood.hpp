@@ -150,7 +150,7 @@ class Neighbourhood {
   }
 
   void read_features(const RelationArrays& edges) const {
-    const RowTable table = open_edge_features(session_->graph, session_->context);
+    const RowTable table = open_edge_features(session_->graph, edges.features.columns, session_->context);
     ColumnWindow ends{open_column(session_->graph, stored::offsets, session_->context), 2 * page_bytes};
     ColumnWindow stored{table.extent, 2 * page_bytes};
     for (std::size_t row = 0; edges.offsets[row] < sources_.size(); ++row) {

@@ -38,9 +38,7 @@ struct PlainHop : Hop {
       op.has_gradient = false;
       if (const auto* const weights = op.as<ops::EdgeWeights>();
           weights != nullptr && !weights->ones && edges.stored.weighted) {
-        op.kind = ops::EdgeFeatures{0};
-      } else if (op.is<ops::EdgeFeatures>()) {
-        op.kind = ops::EdgeFeatures{edges.stored.first_feature()};
+        op.kind = ops::EdgeFeatures{edges.stored.features};
       } else if (op.is<ops::AddedLoops>()) {
         edges.marks_loops = true;
         op.kind = ops::EdgeFeatures{edges.stored.width()};

@@ -18,7 +18,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
-#include <capsule/graph/sparse_features.hpp>
+#include <capsule/graph/stored_rows.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/job.hpp>

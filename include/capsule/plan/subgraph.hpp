@@ -12,7 +12,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
-#include <capsule/graph/sparse_features.hpp>
+#include <capsule/graph/stored_rows.hpp>
 #include <capsule/io/import/graphs.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>

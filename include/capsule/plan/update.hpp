@@ -20,7 +20,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
-#include <capsule/graph/sparse_features.hpp>
+#include <capsule/graph/stored_rows.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>

@@ -202,7 +202,8 @@ class Run {
 
   [[nodiscard]] std::size_t preparation_bytes() const {
     const auto edges = overlay();
-    const std::size_t width = std::max(graph().feature_width(), recording.edge_feature_width());
+    const std::size_t width =
+        std::max(feature_columns_of(graph()), scales_edges() ? edge_scale_runs(graph()).back() : 0);
     return std::max(edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width));
   }
 
@@ -213,9 +214,8 @@ class Run {
       session->ranks.in_turn([&] { session->graph = edges->apply(graph(), session->cache, context()); });
     if (!has_scales && options().scale_features) {
       const Graph stored = with_scales(graph(), {});
-      session->graph =
-          with_scales(stored, scales_nodes() ? fit_scales(stored, context()) : FeatureScales{},
-                      recording.reads_edge_features() ? fit_edge_scales(stored, context()) : FeatureScales{});
+      session->graph = with_scales(stored, scales_nodes() ? fit_scales(stored, context()) : FeatureScales{},
+                                   scales_edges() ? fit_edge_scales(stored, context()) : FeatureScales{});
     }
     has_scales = true;
   }
@@ -304,6 +304,10 @@ class Run {
   [[nodiscard]] std::uint64_t unwritten_overlay_bytes() const {
     const auto edges = overlay();
     return edges && !store_of(graph()).overlay ? edges->disk_bytes(graph()) : 0;
+  }
+
+  [[nodiscard]] bool scales_edges() const {
+    return recording.edge_feature_width() > (graph().is_typed() ? typed_edge::features : 0);
   }
 
   /// Features that import made or normalised are left as they are.

@@ -287,7 +287,7 @@ class Carver {
     fetch(stored::sources, nullptr);
     if (payload.edge_values != 0) values_.push_back(fetch_beside(stored::weights));
     if (payload.edge_width != 0) rows_.push_back(fetch_beside(stored::edge_features));
-    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, *context_).grid;
+    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, payload.edge_width, *context_).grid;
     if (payload.edge_ids != 0) rows_.push_back(fetch_beside(stored::edge_ids));
     return count;
   }

@@ -300,8 +300,8 @@ class EdgeSlabs {
         std::copy_n(&words[edge * count], count, &records(edge, first));
     };
     put(piece.sources.data(), 1, 1);
-    put(piece.values.data(), 2, columns_.first_feature());
-    put(piece.features.data, 2 + columns_.first_feature(), columns_.features);
+    put(piece.values.data(), 2 + columns_.features, columns_.weights());
+    put(piece.features.data, 2, columns_.features);
   }
 
   // On a random block, in the first slab, before that is filled.

@@ -109,7 +109,7 @@ class GraphBatches {
   void open(Context& context) {
     if (columns_.is_open()) return;
     features_ = open_features(graph_, context);
-    if (demand_.edge_width != 0) edge_features_ = open_edge_features(graph_, context);
+    if (demand_.edge_width != 0) edge_features_ = open_edge_features(graph_, demand_.edge_width, context);
     columns_.open(context);
   }
 
