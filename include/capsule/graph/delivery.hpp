@@ -142,15 +142,16 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
   }
 }
 
-/// Likewise for neighbour lists, or for another `column` that has a row of words for each edge. A list that runs past
-/// the end of a window goes on in the next.
+/// Likewise for neighbour lists, or for a `table` that has a row of words for each edge. A list that runs past the end
+/// of a window goes on in the next.
 inline void deliver_neighbours(const Graph& graph, const Degrees& degrees, std::span<const Order> orders,
-                               Context& context, Column column = stored::sources) {
-  const std::size_t words = column_of(graph, column).row_bytes() / 4;
+                               Context& context, const RowTable* table = nullptr) {
+  const Extent column = table != nullptr ? table->extent : open_column(graph, stored::sources, context);
+  const std::size_t words = table != nullptr ? table->width : 1;
   const Buffer<std::uint32_t> starts = context.arena.allocate<std::uint32_t>(context.stream_bytes() / 4);
   while (!orders.empty()) {
-    Scanner sources{open_column(graph, column, context)};
-    OrderDesk desk{orders, column_of(graph, column).bytes, context.arena};
+    Scanner sources{column};
+    OrderDesk desk{orders, column.bytes, context.arena};
     std::uint64_t done = 0;
     std::size_t first = 0;      // The window's first node,
     std::size_t delivered = 0;  // and how much of its list earlier windows held.

@@ -40,7 +40,7 @@ class Loader {
     const detail::Demand demand{.examples = examples_.get(),
                                 .fanout = detail::fanout_for(session_->options, hops),
                                 .edge_values = opened.weighted(),
-                                .edge_width = opened.edge_feature_width()};
+                                .edge_width = detail::edge_row_width(opened)};
     feed_ = std::make_unique<detail::Feed<D>>(*session_, demand, detail::erase(method));
   }
 

@@ -269,26 +269,28 @@ class Carver {
       end += round_up(lists.bytes, page_bytes);
     }
 
-    // Or the rows of another column of the edges, to the same places, counted in rows, of a table `beside` the lists.
-    const auto fetch = [&, this](Column column, const RowTable* beside) {
+    // Or the rows of a table of the edges, to the same places, counted in rows, of a table `beside` the lists.
+    const auto fetch = [&, this](const RowTable* table, const RowTable* beside) {
       std::vector<Order> orders;
       orders.reserve(count);
       for (std::size_t i = first; i < first + count; ++i) {
         const Extent place = beside != nullptr ? rows_beside(states[i].lists, *beside) : states[i].lists;
         orders.push_back({states[i].nodes, place.file, place.offset, place.bytes, sample_for(i)});
       }
-      deliver_neighbours(*graph_, degrees_, orders, *context_, column);
+      deliver_neighbours(*graph_, degrees_, orders, *context_, table);
     };
-    const auto fetch_beside = [&](Column column) {
-      RowTable table{{PagedFile::scratch(*context_), 0, 0}, column_of(*graph_, column).row_bytes() / 4};
-      fetch(column, &table);
-      return table;
+    const auto fetch_beside = [&](const RowTable& table) {
+      RowTable beside = table;
+      beside.extent = {PagedFile::scratch(*context_), 0, 0};
+      fetch(&table, &beside);
+      return beside;
     };
-    fetch(stored::sources, nullptr);
-    if (payload.edge_values != 0) values_.push_back(fetch_beside(stored::weights));
-    if (payload.edge_width != 0) rows_.push_back(fetch_beside(stored::edge_features));
-    if (payload.edge_width != 0) rows_.back().grid = open_edge_features(*graph_, payload.edge_width, *context_).grid;
-    if (payload.edge_ids != 0) rows_.push_back(fetch_beside(stored::edge_ids));
+    fetch(nullptr, nullptr);
+    if (payload.edge_values != 0)
+      values_.push_back(fetch_beside({open_column(*graph_, stored::weights, *context_), 1}));
+    if (payload.edge_width != 0)
+      rows_.push_back(fetch_beside(open_edge_features(*graph_, payload.edge_width, *context_)));
+    if (payload.edge_ids != 0) rows_.push_back(fetch_beside({open_column(*graph_, stored::edge_ids, *context_), 2}));
     return count;
   }
 
