@@ -13,12 +13,14 @@
 
 #include <fmt/core.h>
 
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/methods/full_graph/layout_log.hpp>
 #include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/report/history.hpp>
+#include <capsule/train/checkpoint.hpp>
 
 #include "commands.hpp"
 #include "energy.hpp"
@@ -75,11 +77,12 @@ std::string place_of(const capsule::TablePlace& table) {
   return text;
 }
 
-std::string outline_of(const capsule::PlanSummary& plan, std::string_view method) {
+std::string outline_of(const capsule::Graph& graph, const capsule::PlanSummary& plan, std::string_view method) {
   const std::string_view unit = method == "capsule" ? "capsule" : method == "cluster" ? "step" : "part";
   const std::string kept = unit != "part" ? fmt::format(", kept_mass {:.3f}", plan.kept_mass) : "";
-  return fmt::format("{} {}{} of up to {} nodes{}, {} to move an epoch", plan.capsules, unit,
-                     plan.capsules == 1 ? "" : "s", plan.capsule_nodes, kept,
+  return fmt::format("{} {}{} of up to {} {}{}, {} to move an epoch", plan.capsules, unit,
+                     plan.capsules == 1 ? "" : "s", plan.capsule_nodes,
+                     capsule::detail::labels_edges(graph) ? "nodes and examples" : "nodes", kept,
                      capsule::format_size(plan.bytes_per_epoch));
 }
 
@@ -213,7 +216,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   const std::vector<capsule::EpochReport>& epochs = trainer.history();
   const std::size_t resumed = epochs.size();
   if (!counts_epochs) last_epoch = trainer.suited_epochs();
-  if (plan.capsules != 0) console.say(outline_of(plan, arguments.method));
+  if (plan.capsules != 0) console.say(outline_of(graph, plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
   const capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
                                          trainer.usage().device_memory);
@@ -326,7 +329,10 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
                          "run capsule adapt on it first"};
   const capsule::Notes notes = capsule::read_notes(checkpoint);
   TrainArguments trained = arguments_from(arguments.run, notes, arguments);
-  const capsule::Graph graph = capsule::open(trained.store, storage_named(arguments.machine.storage));
+  const capsule::detail::Bundle model{checkpoint, capsule::detail::checkpoint_kind};
+  const capsule::Graph graph =
+      capsule::detail::typed_as_trained(capsule::open(trained.store, storage_named(arguments.machine.storage)), model);
+  capsule::detail::check_same_types(graph, model);
   check_store(arguments.run, notes, graph, !arguments.store.empty());
   capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
   if (!arguments.force && ranks.is_first()) {
@@ -357,7 +363,8 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     nodes = read_nodes(graph, arguments, trained.machine.options);
   (arguments.pairs.empty() ? options.nodes : options.pairs) = nodes;
 
-  if (store_of(graph).bundle.has("reordered") && nodes.empty() && arguments.out.ends_with(".npy"))
+  const bool is_of_edges = capsule::detail::labels_edges(graph) && chosen.task != capsule::TaskKind::link;
+  if (store_of(graph).bundle.has("reordered") && !is_of_edges && nodes.empty() && arguments.out.ends_with(".npy"))
     console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
   std::size_t rows = 0;
   const Trainer trainer = start_trainer(graph, trained, ranks, console, [&](Trainer& made) {

@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/embed_part.hpp>
@@ -41,11 +42,11 @@ std::filesystem::path usual_assignment(const capsule::Graph& graph) { return gra
 class AssignmentFile {
  public:
   AssignmentFile(const capsule::Graph& graph, const std::filesystem::path& path)
-      : graph_{&graph}, file_{path, PredictionFile::Form::parts, {}, graph.nodes(), 1} {}
+      : graph_{&graph}, file_{path, PredictionFile::Form::parts, {}, capsule::detail::own_nodes(graph), 1} {}
 
   void write(std::span<const std::uint32_t> part_of) {
     capsule::detail::Context context{{1_MiB, false}, 1};
-    capsule::detail::NodeNames names{*graph_, context, 256_KiB};
+    capsule::detail::RowNames names{*graph_, context, 256_KiB};
     for (capsule::NodeId node = 0; node < part_of.size(); ++node) {
       const auto part = static_cast<float>(part_of[node]);
       file_.add(names, {&node, 1}, {&part, 1});
@@ -60,13 +61,14 @@ class AssignmentFile {
 
 capsule::Partition read_assignment(const capsule::Graph& graph, const std::filesystem::path& path) {
   const capsule::detail::Array array = capsule::detail::open_npy(path);
-  if (!array.is_vector() || array.size != graph.nodes()) {
-    throw capsule::Error{fmt::format("{} does not have a part for each of the {} nodes", path.string(), graph.nodes()),
+  const std::size_t nodes = capsule::detail::own_nodes(graph);
+  if (!array.is_vector() || array.size != nodes) {
+    throw capsule::Error{fmt::format("{} does not have a part for each of the {} nodes", path.string(), nodes),
                          "run capsule partition again, or delete it"};
   }
   capsule::detail::Context context{{1_MiB, false}, 1};
   capsule::Partition partition;
-  partition.part_of.reserve(graph.nodes());
+  partition.part_of.reserve(nodes);
   capsule::detail::ArrayReader<std::int64_t>{array, context}.for_each_chunk([&](std::span<const std::int64_t> parts) {
     for (const std::int64_t part : parts) {
       if (part < 0 || std::cmp_greater_equal(part, capsule::detail::most_parts)) {
@@ -142,8 +144,9 @@ Report run_reorder(const PartitionArguments& arguments, Console& console) {
                                        .monitor = console.monitor()};
   static_cast<void>(capsule::detail::Importer{arguments.out, options});  // It refuses a bad path before the work.
   // A part's rows, at the width of a usual layer, then fit a processor's last cache.
-  const std::size_t parts =
-      arguments.parts != 0 ? arguments.parts : std::min<std::size_t>(graph.nodes() / 16384 + 1, 1024);
+  const std::size_t parts = arguments.parts != 0
+                                ? arguments.parts
+                                : std::min<std::size_t>(capsule::detail::own_nodes(graph) / 16384 + 1, 1024);
   capsule::Partition partition = partition_as_asked(graph, parts, arguments, console);
   Report report = figures_of(partition);
   capsule::reorder(graph, std::move(partition), arguments.out, options);

@@ -38,9 +38,10 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const Predi
   cache.prepare();
   context.scratch = cache.folder();
   context.encoding = arguments.table.encoding;
+  const auto bare = capsule::detail::usual_type(graph, options.task == capsule::TaskKind::link);
   return arguments.nodes.empty()
              ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
-             : capsule::detail::NodeList{graph, context}.read(arguments.nodes, most, arguments.table);
+             : capsule::detail::NodeList{graph, context, bare}.read(arguments.nodes, most, arguments.table);
 }
 
 Report run_info(const std::string& store) {

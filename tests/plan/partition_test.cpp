@@ -87,7 +87,7 @@ TEST_CASE("EmbedPart finds orthogonal clusters, and keeps its caps by moving the
   const auto embed = [&](std::size_t rows, const auto& column_of) {
     detail::PredictionFile file{stored.folder / "z.npy", detail::PredictionFile::Form::values, {}, rows, 4};
     detail::Context context{{1_MiB, false}, 1};
-    detail::NodeNames names{stored.graph, context, 8_KiB};
+    detail::RowNames names{stored.graph, context, 8_KiB};
     for (NodeId node = 0; node < rows; ++node) {
       std::array<float, 4> row{};
       row.at(column_of(node)) = static_cast<float>(1 + node % 3);

@@ -1,7 +1,8 @@
-// Nodes that are drawn so that all classes are as frequent: one of the classes that the capsule has, and then one of
+// Examples that are drawn so that all classes are as frequent: one of the classes that the capsule has, and then one of
 // its seeds.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -18,18 +19,19 @@
 
 namespace capsule::detail {
 
-class BalancedNodes final : public ScoredExamples {
+template <std::derived_from<ScoredExamples> Base>
+class Balanced final : public Base {
  public:
-  explicit BalancedNodes(const TaskSetup& setup) : ScoredExamples{setup} {
-    shape.shares_nodes = true;
-    traits.needs_capsules = {"takes every training node, and so cannot draw classes evenly",
-                             "use `Options::class_weights`"};
+  explicit Balanced(const TaskSetup& setup) : Base{setup} {
+    this->shape.shares_nodes = true;
+    this->traits.needs_capsules = {"takes every training example, and so cannot draw classes evenly",
+                                   "use `Options::class_weights`"};
   }
 
   void describe(std::map<std::string, std::string>& settings) const override { settings["balancing"] = "batches"; }
 
   [[nodiscard]] std::size_t drawing_bytes(std::size_t capsule_nodes, DeviceCosts costs) const override {
-    return Arena::charge(4 * (task->width + 1)) + Arena::charge(4 * capsule_nodes) +
+    return Arena::charge(4 * (this->task->width + 1)) + Arena::charge(4 * capsule_nodes) +
            capsule_nodes * costs.bytes_per_index;
   }
 };

@@ -210,7 +210,7 @@ class Links final : public ScoredExamples {
     if (scorer.session->ranks.is_first())
       file.emplace(path, PredictionFile::Form::pairs, task->names, ends.size() / 2, 1);
     RowLookup table = scorer.tabulate(scorer.set_of(ends, scorer.graph().nodes()));
-    NodeNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
+    RowNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
     std::vector<float> source(task->width);
     std::vector<float> target(task->width);
     for (std::size_t done = 0; file && done < ends.size(); done += 2) {

@@ -14,11 +14,13 @@
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/examples/balanced.hpp>
+#include <capsule/examples/edges.hpp>
 #include <capsule/examples/graphs.hpp>
 #include <capsule/examples/links.hpp>
 #include <capsule/examples/windows.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/schema.hpp>
@@ -219,6 +221,12 @@ std::unique_ptr<ExampleRoute<D>> drawn_route(std::unique_ptr<ScoredExamples> exa
   });
 }
 
+template <Device D, class Labelled>
+std::unique_ptr<ExampleRoute<D>> labelled_route(const TaskSetup& task, const Options& options) {
+  if (options.balanced) return drawn_route<D, BalancedDrawer>(std::make_unique<Balanced<Labelled>>(task));
+  return std::make_unique<ExampleRoute<D>>(std::make_unique<Labelled>(task));
+}
+
 /// Which kind of example a task has on a store. A task with a member `route<D>(task, session)` brings its own instead.
 template <Device D>
 std::unique_ptr<ExampleRoute<D>> choose_route(const TaskSetup& task, const HostSession& session) {
@@ -233,8 +241,8 @@ std::unique_ptr<ExampleRoute<D>> choose_route(const TaskSetup& task, const HostS
   if (forecasts) return std::make_unique<WholeGraphRoute<D>>(std::make_unique<Windows>(task, options.window));
   if (graph.graphs() != 0) return std::make_unique<WholeGraphRoute<D>>(std::make_unique<Graphs>(task, graph));
   if (task.kind == TaskKind::link) return drawn_route<D, LinkDrawer>(std::make_unique<Links>(task, options));
-  if (options.balanced) return drawn_route<D, BalancedDrawer>(std::make_unique<BalancedNodes>(task));
-  return std::make_unique<ExampleRoute<D>>(std::make_unique<ScoredExamples>(task));
+  if (labels_edges(graph)) return labelled_route<D, LabelledEdges>(task, options);
+  return labelled_route<D, ScoredExamples>(task, options);
 }
 
 }  // namespace capsule::detail

@@ -140,7 +140,9 @@ class Windows final : public WholeGraphs {
 
   // A prediction is a node's steps after the series.
   [[nodiscard]] PredictionFile::Form form() const override { return PredictionFile::Form::steps; }
-  [[nodiscard]] std::size_t predicted_rows(const Graph& graph) const override { return graph.nodes(); }
+  [[nodiscard]] PredictedRows predicted_rows(const Graph& graph, bool /*embeddings*/) const override {
+    return {{0, graph.nodes()}};
+  }
   void infer_rows(const Scorer& scorer, const Program& program, const Targets& targets,
                   const ResultSink& sink) const override {
     const auto next = static_cast<NodeId>(scorer.graph().steps());

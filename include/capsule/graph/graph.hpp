@@ -242,6 +242,13 @@ inline void require_nodes_as_examples(const Graph& graph, std::string_view done,
     throw Error{fmt::format("{} holds {}, and cannot be {}", graph.path().string(), held, done), remedy};
 }
 
+/// For what would drop the types.
+inline void require_untyped(const Graph& graph, std::string_view done, std::string_view remedy) {
+  if (graph.is_typed())
+    throw Error{fmt::format("{} has types of node and relations, and cannot be {}", graph.path().string(), done),
+                remedy};
+}
+
 /// A reordered store knows the number that each node had at first, and that store's fingerprint.
 inline bool has_origin(const Graph& graph) { return store_of(graph).bundle.has(stored::origins); }
 

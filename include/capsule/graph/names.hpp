@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
@@ -31,7 +33,7 @@ inline std::vector<std::string> node_types(const Graph& graph) {
 
 namespace detail {
 
-/// The id of a node in a store with two types.
+/// The id of a node in a store with types.
 inline std::string typed_id(std::string_view type, std::string_view own_id) {
   return std::string{type}.append(":").append(own_id);
 }
@@ -64,16 +66,23 @@ class TextColumnWriter {
 /// The user's id of each node: a text, or a number that counts on from the first node's.
 class NodeNames {
  public:
-  NodeNames(const Graph& graph, Context& context, std::size_t memory)
+  /// With `only_own`, it spends no memory on the nodes that stand for edges, and cannot name them.
+  NodeNames(const Graph& graph, Context& context, std::size_t memory, bool only_own = false)
       : types_{node_types(graph)}, first_id_{first_id_of(graph)} {
     const Bundle& bundle = store_of(graph).bundle;
     if (!bundle.has(stored::ids)) return;
-    const std::size_t for_ends = std::min(memory / 2, round_up(bundle.column(stored::ids_ends).bytes, page_bytes));
-    ends_.emplace(bundle.open(stored::ids_ends, context), for_ends);
-    letters_.emplace(bundle.open(stored::ids, context), memory - for_ends);
+    Extent ends = bundle.open(stored::ids_ends, context);
+    Extent letters = bundle.open(stored::ids, context);
+    if (only_own) {
+      ends.bytes -= edge_examples(graph) * sizeof(std::uint64_t);
+      letters.bytes = ColumnWindow{ends, page_bytes}.at<std::uint64_t>(ends.bytes / sizeof(std::uint64_t) - 1);
+    }
+    const std::size_t for_ends = std::min(memory / 2, round_up(ends.bytes, page_bytes));
+    ends_.emplace(ends, for_ends);
+    letters_.emplace(letters, memory - for_ends);
   }
 
-  /// With its type in front, if there are two: user:7. Valid until the next call.
+  /// With its type in front, if there are types: user:7. Valid until the next call.
   const std::string& of(NodeId node) {
     if (!letters_) return text_ = std::to_string(first_id_ + node);
     std::array<std::uint64_t, 2> range{};
@@ -97,6 +106,49 @@ class NodeNames {
   std::optional<ColumnWindow> ends_;
   std::optional<ColumnWindow> letters_;
   std::string text_;
+};
+
+/// The cells that say what a row of results is about.
+class RowNames {
+ public:
+  enum class By : std::uint8_t {
+    id,       // As NodeNames has it.
+    bare_id,  // The rows are all of one type, which is left out.
+    edge,     // The row of the table with the labels, and the bare ids of its ends.
+  };
+
+  static std::string_view heading(By by) { return by == By::edge ? "row,source,target" : "id"; }
+
+  RowNames(const Graph& graph, Context& context, std::size_t memory, By by = By::id)
+      : types_{by != By::id ? schema_of(graph).types : nullptr},
+        ends_{by == By::edge ? std::make_unique<EdgeEnds>(graph, context, for_ends) : nullptr},
+        ids_{graph, context, minus_or_zero(memory, ends_ ? for_ends : 0), labels_edges(graph)} {}
+
+  /// Valid until the next call.
+  std::span<const std::string> of(std::span<const NodeId> nodes) {
+    cells_.clear();
+    for (const NodeId node : nodes) {
+      if (!ends_) {
+        add(node);
+        continue;
+      }
+      cells_.push_back(std::to_string(ends_->row_of(node)));
+      for (const NodeId end : ends_->of(node)) add(end);
+    }
+    return cells_;
+  }
+
+ private:
+  static constexpr std::size_t for_ends = 4 * page_bytes;
+
+  void add(NodeId node) {
+    cells_.emplace_back(ids_.of(node), types_ ? types_->nodes[types_->type_of(node)].name.size() + 1 : 0);
+  }
+
+  std::shared_ptr<const Types> types_;  // Null: ids stay whole.
+  std::unique_ptr<EdgeEnds> ends_;
+  NodeNames ids_;
+  std::vector<std::string> cells_;
 };
 
 inline std::vector<std::string> label_names_in(const Bundle& bundle, const AnyStorage& storage) {

@@ -75,6 +75,7 @@ struct Evaluation {
 };
 
 /// Where a store holds many graphs, `nodes` are graphs. A forecast is of the steps that follow the series.
+/// In a typed store, predictions are of the type or the table of edges that has the labels; find_nodes() finds either.
 struct PredictOptions {
   std::optional<Split> split{};     ///< Only these nodes, in the graph's order.
   std::span<const NodeId> nodes{};  ///< Only these, in this order. With neither: every node.

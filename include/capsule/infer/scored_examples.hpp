@@ -24,6 +24,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
@@ -62,6 +63,7 @@ struct ExampleTraits {
   Column sizes = stored::offsets;  // The offsets whose differences group the scores,
   std::string_view size_name = "degree";
   std::string_view size_unit = "incoming edges";
+  bool batches_know_sizes = true;  // Else only exact scores are grouped by them.
 };
 
 class ScoredExamples : public Examples {
@@ -122,13 +124,13 @@ class ScoredExamples : public Examples {
     targets->count();
 
     ColumnWindow labels = scorer.window_on(traits.labels);
-    ColumnWindow sizes = scorer.window_on(traits.sizes);
+    const SizeOf size_of = sizes(scorer);
     std::vector<std::int32_t> words(shape.label_words * rows_each(graph));
     const std::vector<float> trivial = task->trivial_output();
     scorer.infer(*scorer.recording, targets, [&, this](std::span<const NodeId> examples, Matrix<float> outputs) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         read_labels(graph, labels, examples[row], words);
-        const Outcome outcome{examples[row], {outputs.row(row), outputs.columns}, words, trivial, &labels, &sizes};
+        const Outcome outcome{examples[row], {outputs.row(row), outputs.columns}, words, trivial, &labels, &size_of};
         for (std::size_t i = 0; i < splits.size(); ++i) {
           if (members[i].contains(examples[row])) score(outcome, boards[i]);
         }
@@ -157,7 +159,7 @@ class ScoredExamples : public Examples {
     std::multimap<NodeId, std::size_t> places;
     for (const NodeId node : nodes) places.emplace(node, places.size());
     auto place = places.begin();
-    infer_rows(scorer, *scorer.recording, scorer.set_of(nodes, predicted_rows(scorer.graph())),
+    infer_rows(scorer, *scorer.recording, chosen(scorer, nodes, predicted_rows(scorer.graph(), false).range),
                [&](std::span<const NodeId> done, Matrix<float> values) {
                  for (std::size_t row = 0; row < done.size(); ++row) {
                    task->to_prediction(std::span{values.row(row), width});
@@ -171,6 +173,14 @@ class ScoredExamples : public Examples {
   ExampleTraits traits;
 
  protected:
+  using SizeOf = std::function<std::size_t(NodeId example)>;
+
+  /// Which rows predictions can have, and how they are named.
+  struct PredictedRows {
+    NodeRange range;
+    RowNames::By by = RowNames::By::id;
+  };
+
   /// One example of an evaluation.
   struct Outcome {
     NodeId example;
@@ -178,11 +188,17 @@ class ScoredExamples : public Examples {
     std::span<const std::int32_t> label;
     std::span<const float> trivial;  // What the training labels alone would answer.
     ColumnWindow* labels;
-    ColumnWindow* sizes;
+    const SizeOf* sizes;
   };
 
+  /// What groups the scores. It is asked in ascending order, and may take a stream.
+  [[nodiscard]] virtual SizeOf sizes(const Scorer& scorer) const {
+    const auto offsets = std::make_shared<ColumnWindow>(scorer.window_on(traits.sizes));
+    return [offsets](NodeId example) { return offsets->range(example).second; };
+  }
+
   virtual void score(const Outcome& outcome, Scoreboards& boards) const {
-    const std::size_t size = outcome.sizes->range(outcome.example).second;
+    const std::size_t size = (*outcome.sizes)(outcome.example);
     boards.model.add(outcome.output, outcome.label, size);
     boards.trivial.add(outcome.trivial, outcome.label, size);
   }
@@ -191,7 +207,14 @@ class ScoredExamples : public Examples {
   [[nodiscard]] virtual PredictionFile::Form form() const {
     return shape.has_targets ? PredictionFile::Form::values : PredictionFile::Form::classes;
   }
-  [[nodiscard]] virtual std::size_t predicted_rows(const Graph& graph) const { return graph.examples(); }
+  [[nodiscard]] virtual PredictedRows predicted_rows(const Graph& graph, bool embeddings) const {
+    const Types* const types = types_of(graph);
+    if (types == nullptr) return {{0, graph.examples()}};
+    if (embeddings || !traits_of(task->kind).labels) return {{0, own_nodes(graph)}};
+    require(types->labelled.has_value(), graph.path().string() + " has no type of node with labels",
+            "load() a checkpoint, which names one");
+    return {{types->first(*types->labelled), types->first(*types->labelled + 1)}, RowNames::By::bare_id};
+  }
   virtual void infer_rows(const Scorer& scorer, const Program& program, const Targets& targets,
                           const ResultSink& sink) const {
     scorer.infer(program, targets, sink);
@@ -201,13 +224,14 @@ class ScoredExamples : public Examples {
                                        const fs::path& path, const PredictOptions& options) const {
     require(!options.split || options.nodes.empty(), "both a split and nodes are named", "give one of them");
     Context& context = scorer.context();
+    const PredictedRows all = predicted_rows(scorer.graph(), options.embeddings);
     const Targets targets = options.split ? std::make_shared<NodeSet>(members_of(*options.split, scorer))
-                                          : scorer.set_of(options.nodes, predicted_rows(scorer.graph()));
+                                          : chosen(scorer, options.nodes, all.range);
     const std::size_t width = program.output_width();
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     std::optional<PredictionFile> file;
-    if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width);
-    const auto write = [&](NodeNames& ids, NodeId node, std::span<float> row) {
+    if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width, all.by);
+    const auto write = [&](RowNames& ids, NodeId node, std::span<float> row) {
       if (!file) return;
       if (shown == PredictionFile::Form::classes && file->is_table()) {
         // Before the correction, so that a rare class is still named where it is the likeliest of equals.
@@ -220,20 +244,23 @@ class ScoredExamples : public Examples {
       file->add(ids, {&node, 1}, row);
     };
 
-    // Results come in ascending order; for any other, they wait in scratch.
-    if (std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end()) {
-      NodeNames ids{scorer.graph(), context, context.stream_bytes()};
+    // Results come in ascending order. They wait in scratch where ids are needed in any other, as those of ends are.
+    const bool ascends = std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end();
+    if (ascends && all.by != RowNames::By::edge) {
+      RowNames ids{scorer.graph(), context, context.stream_bytes(), all.by};
       infer_rows(scorer, program, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
         for (std::size_t row = 0; row < nodes.size(); ++row) write(ids, nodes[row], {values.row(row), width});
       });
     } else {
       RowLookup table = scorer.tabulate(
           targets, width, [&, this](const ResultSink& sink) { infer_rows(scorer, program, targets, sink); });
-      NodeNames ids{scorer.graph(), context, context.arena.available()};
+      RowNames ids{scorer.graph(), context, context.arena.available(), all.by};
       std::vector<float> row(width);
-      for (std::size_t done = 0; done < rows; ++done) {
-        table.read(options.nodes[done], row);
-        write(ids, options.nodes[done], row);
+      for (std::size_t done = 0, from = 0; done < rows; ++done) {
+        const NodeId node = options.nodes.empty() ? static_cast<NodeId>(targets->next(from)) : options.nodes[done];
+        from = node + std::size_t{1};
+        table.read(node, row);
+        write(ids, node, row);
         if (done % 4096 == 0) context.report({"writing", "rows", done, rows});
       }
     }
@@ -242,6 +269,30 @@ class ScoredExamples : public Examples {
   }
 
  private:
+  /// Those that are listed, or else all of `range`.
+  [[nodiscard]] Targets chosen(const Scorer& scorer, std::span<const NodeId> listed, NodeRange range) const {
+    const Graph& graph = scorer.graph();
+    const auto targets = scorer.set_of(listed, graph.is_typed() ? graph.nodes() : range.end);
+    for (const NodeId node : listed) {
+      if (node < range.first || node >= range.end) throw not_predicted(scorer, node, range);
+    }
+    if (!listed.empty() || !graph.is_typed()) return targets;
+    targets->clear();
+    for (std::size_t node = range.first; node < range.end; ++node) targets->insert(static_cast<NodeId>(node));
+    targets->count();
+    return targets;
+  }
+
+  /// For a node of a typed store.
+  [[nodiscard]] Error not_predicted(const Scorer& scorer, NodeId node, NodeRange range) const {
+    const Types& types = *types_of(scorer.graph());
+    const std::string id = NodeNames{scorer.graph(), scorer.context(), 2 * page_bytes}.of(node);
+    if (node >= own_nodes(scorer.graph())) return {fmt::format("{} is an edge", id), "list only nodes"};
+    const std::string& wanted = types.nodes[types.type_of(range.first)].name;
+    return {fmt::format("the model predicts for the {}s of {}, and {} is none of them", noun, wanted, id),
+            "list only those"};
+  }
+
   static NodeSet members_of(Split split, const Scorer& scorer) {
     return read_node_set(open_column(scorer.graph(), stored::split(split), scorer.context()),
                          scorer.graph().examples());

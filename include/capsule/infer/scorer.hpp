@@ -18,6 +18,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/schema.hpp>
@@ -100,8 +101,10 @@ class Scorer {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         if (std::all_of(values.row(row), values.row(row) + values.columns, [](float x) { return std::isfinite(x); }))
           continue;
-        throw Error{fmt::format("the model's output for {} {} is not a finite number", examples_->noun, examples[row]),
-                    "train again with a lower `Options::learning_rate`, and check the features for huge values"};
+        const std::size_t first = labels_edges(graph()) && examples[row] >= own_nodes(graph()) ? own_nodes(graph()) : 0;
+        throw Error{
+            fmt::format("the model's output for {} {} is not a finite number", examples_->noun, examples[row] - first),
+            "train again with a lower `Options::learning_rate`, and check the features for huge values"};
       }
       context().host_work.add({.flops = values.rows * values.columns});
       sink(examples, values);

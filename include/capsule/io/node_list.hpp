@@ -21,6 +21,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/arrays/npy_header.hpp>
@@ -36,6 +37,7 @@
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/io/source.hpp>
+#include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/storage/context.hpp>
@@ -64,6 +66,37 @@ inline IdMap id_map_of(const Graph& graph, Context& context) {
                                            : IdMap{first_id_of(graph), graph.examples()};
 }
 
+/// For a typed store: the ids of the nodes in `bare` with no type in front, and then those of all the user's nodes.
+inline IdMap typed_id_map(const Graph& graph, NodeRange bare, Context& context) {
+  IdListWriter list{context};
+  for (const auto& [nodes, by] : {std::pair{bare, RowNames::By::bare_id}, {{0, own_nodes(graph)}, RowNames::By::id}}) {
+    RowNames names{graph, context, context.stream_bytes(), by};
+    for (auto node = static_cast<NodeId>(nodes.first); node < nodes.end; ++node)
+      list.push(Id::in(names.of({&node, 1}).front()));
+  }
+  return {list.finish(), context};
+}
+
+/// The type that a column is headed with, as account is by account_id.
+inline std::optional<std::size_t> type_headed(const Types& types, std::string_view heading) {
+  const std::string plain = plain_heading(heading);
+  for (const std::string_view ending : {"", "id"}) {
+    for (std::size_t type = 0; const Types::Node& node : own_types(types)) {
+      if (plain == plain_heading(node.name).append(ending)) return type;
+      ++type;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The type of a listed id that names none: that with the labels, or else the only one.
+inline std::optional<std::size_t> usual_type(const Graph& graph, bool for_links) {
+  const Types* const types = types_of(graph);
+  if (types == nullptr) return std::nullopt;
+  if (types->labelled && !for_links) return types->labelled;
+  return own_types(*types).size() == 1 ? std::optional<std::size_t>{0} : std::nullopt;
+}
+
 /// For a list of a store's nodes or pairs, whose columns may be headed as the imported tables' were.
 inline TableSettings settings_for_lists(const Graph& graph, const TableOptions& given) {
   ImportOptions earlier;
@@ -72,7 +105,7 @@ inline TableSettings settings_for_lists(const Graph& graph, const TableOptions& 
   for (const auto column : {&TableOptions::source_column, &TableOptions::target_column, &TableOptions::id_column}) {
     if ((given.*column).empty() && !digits_in(earlier.table.*column)) settings.*column = earlier.table.*column;
   }
-  if (const auto types = node_types(graph); !types.empty())
+  if (const auto types = node_types(graph); !types.empty() && !graph.is_typed())
     std::tie(settings.source_type, settings.target_type) = std::tie(types[0], types[1]);
   return settings;
 }
@@ -103,8 +136,16 @@ inline bool guards_are_meant(bool one_lacks_guard, bool found_as_typed, bool fou
 /// The ids in one file, and what they stand for.
 class NodeList {
  public:
-  NodeList(const Graph& graph, Context& context)
-      : graph_{&graph}, context_{&context}, nodes_{nodes_of(graph, id_map_of(graph, context))} {}
+  /// In a typed store, ids of the type `bare` need not name it. Those of labelled edges are their rows.
+  NodeList(const Graph& graph, Context& context, std::optional<std::size_t> bare = {})
+      : graph_{&graph},
+        context_{&context},
+        bare_type_{bare},
+        bare_{bare ? NodeRange{types_of(graph)->first(*bare), types_of(graph)->first(*bare + 1)} : NodeRange{}},
+        lists_rows_{bare && *bare == own_types(*types_of(graph)).size()},
+        nodes_{nodes_of(graph, lists_rows_        ? IdMap{0, edge_examples(graph)}
+                               : graph.is_typed() ? typed_id_map(graph, bare_, context)
+                                                  : id_map_of(graph, context))} {}
 
   /// An .npy vector, an id on each line, or a table with a column of ids.
   [[nodiscard]] std::vector<NodeId> read(const fs::path& path, std::size_t most, TableOptions options = {}) const {
@@ -112,8 +153,9 @@ class NodeList {
     if (!options.header && starts_with_node(path)) options.header = false;
     const TableSettings settings = settings_for_lists(*graph_, options);
     Table table{std::array{path}, TableUse::node_list, settings, *context_};
-    auto named = named_id_column(table, settings);
+    auto named = lists_rows_ ? column_of_rows(table) : named_id_column(table, settings);
     if (!named) named = nodes_.types.column_of(table);
+    if (!named) named = column_of_bare_type(table);
     if (!named) named = only_column_of_ids(table);
     if (!named && table.columns_but({}).size() == 2 && is_row_index(table, 0)) named = 1;
     if (!named && table.columns_but({}).size() != 1) {
@@ -122,7 +164,10 @@ class NodeList {
       });
     }
     nodes_.settle_header(table, std::array{named.value_or(0)});
-    if (table.has_header() && !named)
+    if (lists_rows_) column_of_rows(table);  // Its first row may have turned out to be a heading.
+    if (const auto type = type_in(table, named.value_or(0)); type && type != bare_type_)
+      return NodeList{*graph_, *context_, type}.read_column(table, {table, named.value_or(0), {}}, most);
+    if (table.has_header() && !named && !type_in(table, 0) && !lists_rows_)
       context_->notice(fmt::format("{}: {} is taken for a heading", table.name(), shown(table.name_of(0))));
     return read_column(table, {table, named.value_or(0), nodes_.types}, most);
   }
@@ -140,6 +185,26 @@ class NodeList {
   }
 
  private:
+  /// Any other heading would be of the user's own ids of the edges, which may look like rows and are not stored.
+  static std::optional<std::size_t> column_of_rows(const Table& table) {
+    const auto column = table.find("row");
+    require(column || !table.has_header(), table.name() + " has no column 'row', and the labels are on edges",
+            "list the rows of their table, counted from 0, under that heading");
+    return column;
+  }
+
+  [[nodiscard]] std::optional<std::size_t> type_in(const Table& table, std::size_t column) const {
+    if (!graph_->is_typed() || !table.has_header()) return std::nullopt;
+    return type_headed(*types_of(*graph_), table.name_of(column));
+  }
+
+  [[nodiscard]] std::optional<std::size_t> column_of_bare_type(const Table& table) const {
+    for (const std::size_t column : table.columns_but({})) {
+      if (bare_type_ && type_in(table, column) == bare_type_) return column;
+    }
+    return std::nullopt;
+  }
+
   /// As account_id is.
   static std::optional<std::size_t> only_column_of_ids(const Table& table) {
     std::vector<std::size_t> columns = table.columns_but({});
@@ -185,10 +250,22 @@ class NodeList {
 
   [[nodiscard]] RowFault unknown(Id id) const {
     if (nodes_.types && !nodes_.types.of_id(id.text)) return nodes_.unknown(id);
+    if (graph_->is_typed()) return unknown_among_types(id);
     const std::uint64_t first = nodes_.ids.first_id();
     return {fmt::format("the store has no {} {}", schema_of(*graph_).examples.name, shown(id.spelled())),
             nodes_.ids.list() ? "give ids as they were imported"
                               : fmt::format("give whole numbers from {} to {}", first, first + graph_->examples() - 1)};
+  }
+
+  [[nodiscard]] RowFault unknown_among_types(Id id) const {
+    const std::string& name = types_of(*graph_)->nodes[bare_type_.value_or(0)].name;
+    if (lists_rows_) {
+      return {fmt::format("{} has no row {}", name, shown(id.spelled())),
+              fmt::format("give whole numbers from 0 to {}", edge_examples(*graph_) - 1)};
+    }
+    return {fmt::format("the store has no {} {}", bare_type_ ? name : "node", shown(id.spelled())),
+            fmt::format("give ids as they were imported, {} their type, as in {}",
+                        bare_type_ ? "alone or after" : "after", shown(typed_id(name, "7")))};
   }
 
   [[nodiscard]] std::vector<NodeId> read_array(const Array& array, std::size_t most) const {
@@ -214,11 +291,16 @@ class NodeList {
     if (const auto unknown_at = nodes_.first_unknown(matched)) refuse(*unknown_at);
     std::vector<NodeId> found(ids.size);
     Scanner{matched}.read(std::span{found});
+    const std::size_t bare = bare_.end - bare_.first;
+    for (NodeId& place : found) place = static_cast<NodeId>(place < bare ? bare_.first + place : place - bare);
     return found;
   }
 
   const Graph* graph_;
   Context* context_;
+  std::optional<std::size_t> bare_type_;
+  NodeRange bare_;  // They come first in `nodes_`, and then again among all.
+  bool lists_rows_;
   Nodes nodes_;
 };
 
@@ -241,15 +323,50 @@ inline EdgeIds spelled_as_stored(const EdgeIds& pairs, const Nodes& nodes, Conte
   return guards ? bare : literal;
 }
 
+/// For a typed store: the type that a column of pairs is headed with, or else the one that all relations have there.
+inline std::optional<std::size_t> type_of_side(const Types& types, const EdgeFile& file, std::size_t side) {
+  if (const auto headed = file.table ? type_headed(types, file.table->heading(side)) : std::nullopt) return headed;
+  std::optional<std::size_t> shared;
+  for (const Types::Relation& edges : types.relations) {
+    if (edges.role == Types::Role::reverse || edges.is_end()) continue;
+    const std::size_t type = side == 0 ? edges.source : edges.target;
+    if (shared.value_or(type) != type) return std::nullopt;
+    shared = type;
+  }
+  return shared;
+}
+
+/// Likewise. An id starts with its type, or has that of its column.
+inline EdgeIds spelled_as_stored(const EdgeFile& file, const Types& types, const Nodes& nodes, Context& context) {
+  const std::array sides{type_of_side(types, file, 0), type_of_side(types, file, 1)};
+  const auto by_column = [sides, &types](Id id, std::size_t side) {
+    if (sides.at(side)) return typed_id(types.nodes[*sides.at(side)].name, id.spelled());
+    throw RowFault{fmt::format("{} does not say its type", shown(id.spelled())),
+                   fmt::format("head each column with its type, or write ids as in {}",
+                               shown(typed_id(types.nodes.front().name, id.spelled())))};
+  };
+  if (EdgeIds bare = respelled(file.ids(), by_column, context);
+      sides[0] && sides[1] && are_all_nodes(bare, nodes, context))
+    return bare;
+  const auto by_start = [by_column, &types](Id id, std::size_t side) {
+    const std::string text{unguarded(id.spelled())};
+    const auto starts = [&](const Types::Node& type) { return text.starts_with(typed_id(type.name, "")); };
+    return std::ranges::any_of(own_types(types), starts) ? text : by_column(Id::in(text), side);
+  };
+  return respelled(file.ids(), by_start, context);
+}
+
 /// Pairs to be scored, from a file like one of edges. Source, target, source, target: at most `most` in all.
 inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, const TableOptions& options,
                                       std::size_t most, Context& context) {
-  const Nodes nodes = nodes_of(graph, id_map_of(graph, context));
+  const Types* const types = types_of(graph);
+  const Nodes nodes = nodes_of(graph, types != nullptr ? typed_id_map(graph, {}, context) : id_map_of(graph, context));
   TableSettings settings = settings_for_lists(graph, options);
   settings.weight_column = "none";
   EdgeFile file{std::array{path}, settings, context};
   if (file.table) {
-    file.table->settle_header(nodes);
+    file.table->settle_header(types != nullptr ? nodes_of(graph, typed_id_map(graph, {0, own_nodes(graph)}, context))
+                                               : nodes);
     std::vector<ColumnUse> uses;
     if (file.table->table().columns_but({}).size() > 2) file.tell(uses);
   }
@@ -263,20 +380,26 @@ inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, 
     for (std::size_t i = 0; i < sources.size(); ++i)
       ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});
   };
-  matched_edges(spelled_as_stored(file.ids(), nodes, context), nodes, context).read({take}, context);
+  const EdgeIds pairs = types != nullptr ? spelled_as_stored(file, *types, nodes, context)
+                                         : spelled_as_stored(file.ids(), nodes, context);
+  matched_edges(pairs, nodes, context).read({take}, context);
   if (ends.empty()) throw Error{fmt::format("{} names no pair", path.string()), "put two ids on each line"};
   return ends;
 }
 
 }  // namespace detail
 
-/// The node of each id, as the ids were imported; of two types, as in "user:7". It reads all the store's ids, so ask
-/// for many at once. Temporary files go to `scratch`, or to the system's folder for them.
+/// The node of each id, as the ids were imported; with types, as in "user:7". Ids of a typed store's type with the
+/// labels need not name it, and if its labels are on edges, the ids are their rows from 0. It reads all the store's
+/// ids, so ask for many at once. Temporary files go to `scratch`, or to the system's folder for them.
 inline std::vector<NodeId> find_nodes(const Graph& graph, std::span<const std::string> ids,
                                       const std::filesystem::path& scratch = {}) {
   detail::Context context{{64_MiB, false}, 1};
   context.scratch = scratch.empty() ? std::filesystem::temp_directory_path() : scratch;
-  return detail::NodeList{graph, context}.find(ids);
+  const bool name_types =
+      std::ranges::any_of(ids, [](const std::string& id) { return id.find(':') != std::string::npos; });
+  return detail::NodeList{graph, context, detail::usual_type(graph, name_types && detail::labels_edges(graph))}.find(
+      ids);
 }
 
 }  // namespace capsule

@@ -40,15 +40,17 @@ class PredictionFile {
   /// pair's probability; a part, which an .npy has as a vector of int32.
   enum class Form : std::uint8_t { classes, values, steps, embeddings, pairs, parts };
 
-  PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width)
+  PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width,
+                 RowNames::By by = RowNames::By::id)
       : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
     if (!csv_) {
       write_npy_header(rows, width);
-    } else if (form == Form::classes || form == Form::pairs) {
-      print("{},probability{}\n", form == Form::pairs ? "source,target" : "id,prediction",
-            form == Form::classes && width == 2 ? ",score" : "");
+    } else if (form == Form::pairs) {
+      print("source,target,probability\n");
+    } else if (form == Form::classes) {
+      print("{},prediction,probability{}\n", RowNames::heading(by), width == 2 ? ",score" : "");
     } else {
-      print("id");
+      print("{}", RowNames::heading(by));
       for (std::size_t column = 0; column < width; ++column) {
         print(",");
         print_text(form == Form::parts        ? "part"
@@ -67,42 +69,36 @@ class PredictionFile {
 
   /// Several amounts or flags are headed by their `names`.
   static bool starts_as_predictions(std::string_view start, std::span<const std::string> names) {
-    std::vector<std::string> headings{"id,prediction\n",
-                                      "id,prediction,probability\n",
-                                      "id,prediction,probability,score\n",
-                                      "source,target,probability\n",
-                                      "id,e0\n",
-                                      "id,e0,e1",
-                                      "id,t+1\n",
-                                      "id,t+1,t+2"};
+    if (starts_as_npy(start, "<f4") || start.starts_with("source,target,probability\n")) return true;
+    std::vector<std::string> headings{
+        ",prediction\n", ",prediction,probability\n", ",prediction,probability,score\n", ",e0\n", ",e0,e1", ",t+1\n",
+        ",t+1,t+2"};
     if (names.size() > 1) {
-      std::string& named = headings.emplace_back("id");
+      std::string& named = headings.emplace_back();
       for (const std::string& name : names) named += "," + as_cell(name);
       named = (named + "\n").substr(0, 4_KiB);
     }
-    return starts_as_npy(start, "<f4") ||
-           std::ranges::any_of(headings, [&](const std::string& own) { return start.starts_with(own); });
+    const std::string_view keys = RowNames::heading(start.starts_with("id,") ? RowNames::By::id : RowNames::By::edge);
+    const auto follows_keys = [&](const std::string& own) { return start.substr(keys.size()).starts_with(own); };
+    return start.starts_with(keys) && std::ranges::any_of(headings, follows_keys);
   }
 
   [[nodiscard]] bool is_table() const { return csv_; }
 
-  void add(NodeNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
+  void add(RowNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
     if (pending_.size() >= 64_KiB) flush();
     if (!csv_ && form_ == Form::parts)
       return append(std::span<const std::int32_t>{std::array{static_cast<std::int32_t>(row.front())}});
     if (!csv_) return append(row);
-    for (const NodeId& node : nodes) {
-      if (&node != nodes.data()) print(",");
-      print_text(ids.of(node));
-    }
+    print_cells(ids.of(nodes));
     for (const float value : row) print(",{}", value);
     print("\n");
   }
 
   /// A table's row of classes. Of two, the score is the positive one's probability.
-  void add_class(NodeNames& ids, NodeId node, std::size_t chosen, double probability, std::optional<double> score) {
+  void add_class(RowNames& ids, NodeId node, std::size_t chosen, double probability, std::optional<double> score) {
     if (pending_.size() >= 64_KiB) flush();
-    print_text(ids.of(node));
+    print_cells(ids.of({&node, 1}));
     pending_ += ',';
     print_text(name_of_label(chosen));
     std::array<char, 32> digits{','};
@@ -159,6 +155,13 @@ class PredictionFile {
   }
 
   void print_text(std::string_view text) { pending_ += as_cell(text); }
+
+  void print_cells(std::span<const std::string> texts) {
+    for (const std::string& text : texts) {
+      if (&text != texts.data()) pending_ += ',';
+      print_text(text);
+    }
+  }
 
   // Version 1.0: magic, a two-byte length, and a Python literal padded so that the data starts at byte 128.
   void write_npy_header(std::size_t rows, std::size_t width) {

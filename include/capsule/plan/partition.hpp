@@ -11,6 +11,7 @@
 #include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/plan/partition/propagation.hpp>
@@ -82,8 +83,9 @@ inline void repartition(Partition& partition, const Graph& graph, const NodeSet&
 
 }  // namespace detail
 
-inline Partition partition(const Graph& graph, std::size_t parts, const AnyPartitioner& partitioner = {},
+inline Partition partition(const Graph& store, std::size_t parts, const AnyPartitioner& partitioner = {},
                            const PartitionOptions& options = {}) {
+  const Graph graph = detail::without_edge_examples(store);
   if (const std::size_t most = std::min(graph.nodes(), detail::most_parts); parts == 0 || parts > most) {
     throw Error{fmt::format("{} nodes cannot be cut into {} parts", graph.nodes(), parts),
                 fmt::format("give `parts` from 1 to {}", most)};

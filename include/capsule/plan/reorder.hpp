@@ -10,11 +10,13 @@
 #include <numeric>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <capsule/core/error.hpp>
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
@@ -136,21 +138,39 @@ struct Reordering {
   }
 };
 
+/// Gives each node of a run its place in that run, for its part.
+inline void sort_by_part(std::span<std::uint32_t> part_of, NodeId first, std::size_t parts) {
+  std::vector<std::uint32_t> starts(parts);
+  for (const std::uint32_t part : part_of) ++starts[part];
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), first);
+  for (std::uint32_t& place : part_of) place = starts[place]++;
+}
+
+/// A type stays a range, and labelled edges stay in the source's order.
+inline std::vector<std::uint32_t> places_by_part(const Graph& graph, Partition partition) {
+  std::vector<std::uint32_t>& places = partition.part_of;
+  if (places.size() != own_nodes(graph) || std::ranges::max(places) >= partition.parts)
+    throw Error{"the partition is not one of " + graph.path().string(), "give each node a part below `parts`"};
+  const Types* const types = types_of(graph);
+  for (std::size_t first = 0, type = 0; first < places.size(); ++type) {
+    const std::size_t count = types != nullptr ? types->nodes[type].count : places.size();
+    sort_by_part(std::span{places}.subspan(first, count), static_cast<NodeId>(first), partition.parts);
+    first += count;
+  }
+  places.reserve(graph.nodes());
+  while (places.size() < graph.nodes()) places.push_back(static_cast<NodeId>(places.size()));
+  return std::move(places);
+}
+
 }  // namespace detail
 
-/// Writes the same graph to `store`, with its nodes sorted by part and otherwise in their order. They keep their ids.
-/// Of the options it takes the budget, `threads`, `scratch`, `force` and `monitor`.
+/// Writes the same graph to `store`, with its nodes sorted by part and otherwise in their order. They keep their ids,
+/// and each type is sorted by itself. Of the options it takes the budget, `threads`, `scratch`, `force` and `monitor`.
 inline void reorder(const Graph& graph, Partition partition, const std::filesystem::path& store,
                     ImportOptions options = {}) {
   detail::require_nodes_as_examples(graph, "reordered",
                                     "use it as it is: each graph lies together, and is taken whole");
-  std::vector<std::uint32_t>& places = partition.part_of;
-  if (places.size() != graph.nodes() || std::ranges::max(places) >= partition.parts)
-    throw Error{"the partition is not one of " + graph.path().string(), "give each node a part below `parts`"};
-  std::vector<std::uint32_t> starts(partition.parts);
-  for (const std::uint32_t part : places) ++starts[part];
-  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
-  for (std::uint32_t& place : places) place = starts[place]++;
+  const std::vector<std::uint32_t> places = detail::places_by_part(graph, std::move(partition));
 
   options.undirected = false;  // Every stored edge is copied as it is.
   options.like.clear();

@@ -81,6 +81,7 @@ class Adapter {
 
   static Graph suited(const Graph& graph) {
     require_nodes_as_examples(graph, "given to an encoder", "give the nodes of one graph");
+    require_untyped(graph, "given to an encoder, which knows one of each", "import one table of nodes, with no schema");
     if (graph.classes() >= 2) return graph;
     throw Error{fmt::format("{} does not give its nodes one class each, of two or more", graph.path().string()),
                 "import it with a few labelled nodes of each class"};

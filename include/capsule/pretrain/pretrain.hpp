@@ -37,6 +37,8 @@ inline void check_sources(std::span<const Graph> sources) {
           "give two stores or more");
   for (const Graph& source : sources) {
     require_nodes_as_examples(source, "given to an encoder", "give the nodes of one graph");
+    require_untyped(source, "given to an encoder, which knows one of each",
+                    "import one table of nodes, with no schema");
     const Graph& first = *std::ranges::find(sources, source.fingerprint(), &Graph::fingerprint);
     if (&first == &source) continue;
     throw Error{fmt::format("the sources {} and {} hold the same graph", first.path().string(), source.path().string()),

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
@@ -13,6 +14,9 @@
 
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/timeline.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
+#include <capsule/graph/same_types.hpp>
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/task_setup.hpp>
@@ -27,6 +31,7 @@
 namespace capsule::detail {
 
 struct RunFacts {
+  const Graph* graph;
   const TaskSetup* task;
   const ExampleTraits* examples;
   const Notes* notes;
@@ -65,13 +70,12 @@ inline std::string overlap_chart(const RunFacts& facts) {
 inline std::string group_charts(const RunFacts& facts) {
   constexpr std::size_t most_classes = 40;
   const TaskTraits& traits = traits_of(facts.task->kind);
-  const bool both = !facts.sampled.by_degree.empty();
   const auto chart = [&](std::vector<Evaluation::Group> Evaluation::* groups, std::string title, std::string axis,
                          std::size_t most, const std::function<std::string(std::size_t)>& name_of_group) {
     Chart bars{std::move(title), std::move(axis), {{"exact"}}, true};
-    if (both) bars.series.push_back({"sampled from pruned capsules"});
     const auto& exact = facts.exact.*groups;
     const auto& sampled = facts.sampled.*groups;
+    if (!sampled.empty()) bars.series.push_back({"sampled from pruned capsules"});
     for (std::size_t i = 0; i < exact.size() && bars.size() < most; ++i) {
       if (exact[i].examples == 0) continue;
       bars.add(name_of_group(i), {exact[i].score, i < sampled.size() ? sampled[i].score : Evaluation::none},
@@ -94,6 +98,32 @@ inline std::string group_charts(const RunFacts& facts) {
                                : "";
   return charts + chart(&Evaluation::by_class, fmt::format("Validation {} by {}", traits.group_score, traits.output),
                         axis, most_classes, label);
+}
+
+/// What is predicted, if the task alone does not say.
+inline std::string labelled_in(const RunFacts& facts) {
+  const Types* const types = types_of(*facts.graph);
+  if (types == nullptr || !types->labelled || !traits_of(facts.task->kind).labels) return {};
+  return fmt::format(" of the {} of {}", types->labels_edges() ? "edges" : "nodes",
+                     html_text(types->nodes[*types->labelled].name));
+}
+
+/// As the user gave them: with no reverses, and nothing that stands for a labelled edge.
+inline std::string types_section(const Graph& graph) {
+  const Types* const types = types_of(graph);
+  if (types == nullptr) return {};
+  std::string rows = "<tr><th>type of node</th><th></th><th>count</th><th>features</th></tr>\n";
+  const auto add = [&](std::string_view name, std::string_view ends, std::uint64_t count, std::size_t width) {
+    rows += fmt::format("<tr><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n", html_text(name), html_text(ends),
+                        count, width);
+  };
+  for (const Types::Node& type : own_types(*types)) add(type.name, "", type.count, type.width);
+  rows += "<tr><th>relation</th><th>ends</th><th>count</th><th>features</th></tr>\n";
+  for (const Types::Relation& edges : types->relations) {
+    if (edges.role == Types::Role::reverse || edges.is_end()) continue;
+    add(edges.name, ends_of(edges, *types), edges.count, edges.width);
+  }
+  return fmt::format("<h2>Data</h2><table>{}</table>\n", rows);
 }
 
 inline void write_report(const fs::path& path, const RunFacts& facts) {
@@ -120,22 +150,23 @@ body {{ font: 15px system-ui, sans-serif; color: #1c2330; background: #fff; max-
 .charts {{ display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 500px), 1fr)); gap: 1.5em }}
 figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} figcaption span {{ font-weight: 400; margin-left: 1em; white-space: nowrap }}
 svg {{ width: 100% }} svg text {{ font-size: 12px; fill: #556 }}
-th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td {{ overflow-wrap: anywhere }}
+th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td {{ overflow-wrap: anywhere; padding-right: 2em }}
 </style>
 <h1>Training report</h1>
-<p>{}, {} epochs. <strong>{}</strong></p>
+<p>{}{}, {} epochs. <strong>{}</strong></p>
 <div class="scores">{}</div>
 <h2>Learning</h2><div class="charts">{}</div>
 <h2>Who is served well</h2>
 <p>Where the score in training falls below the exact one, what the method leaves out costs that group the most.</p>
 <div class="charts">{}</div>
 <h2>Pipeline</h2><div class="charts">{}{}</div>
-<h2>Settings</h2><table>{}</table>
+{}<h2>Settings</h2><table>{}</table>
 </html>
 )",
-      name_of(facts.task->kind), facts.history->epochs.size(),
+      name_of(facts.task->kind), labelled_in(facts), facts.history->epochs.size(),
       html_text(warning_about(*facts.history, facts.exact, facts.task->kind, facts.task->metric)), scores,
-      learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts), settings);
+      learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts),
+      types_section(*facts.graph), settings);
   write_whole_file(path, page);
 }
 

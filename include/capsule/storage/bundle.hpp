@@ -119,6 +119,14 @@ class Bundle {
     return extent;
   }
 
+  /// From here on, this copy shows only the first rows of a column of numbers, if it has that column.
+  void shorten(std::string_view name, std::uint64_t rows) {
+    const auto found = columns_.find(name);
+    if (found == columns_.end()) return;
+    found->second.rows = rows;
+    found->second.bytes = rows * found->second.row_bytes();
+  }
+
   /// Checks a column's file of hashes against the manifest, which tells damage to it from damage to the data.
   void check_sums(std::string_view name) const {
     const File sums = File::open(PagedFile::sums_path(path_ / name));

@@ -6,17 +6,21 @@
 #include <cctype>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/ranks.hpp>
+#include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
+#include <capsule/graph/same_types.hpp>
 #include <capsule/infer/task_setup.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/report/notes.hpp>
@@ -93,8 +97,29 @@ inline TaskSetup task_in(const Bundle& bundle, TaskSetup task, const Options& op
   return task;
 }
 
-inline Bundle open_checkpoint(const fs::path& path, const Program& program, TaskKind task) {
+/// Throws unless the checkpoint's weights are for these types and relations.
+inline void check_same_types(const Graph& graph, const Bundle& checkpoint) {
+  const std::string difference = first_difference(types_of(graph), Types::read(checkpoint).get());
+  require(difference.empty(),
+          fmt::format("{} is unlike the store that {} was trained on: {}", graph.path().string(),
+                      checkpoint.path().string(), difference),
+          "import it with `ImportOptions::like`, naming that store");
+}
+
+/// A store that is only predicted on may have no labels. The checkpoint says which type they would be of.
+inline Graph typed_as_trained(const Graph& graph, const Bundle& checkpoint) {
+  const auto trained = Types::read(checkpoint);
+  if (!trained || !graph.is_typed() || !trained->labelled || types_of(graph)->labelled) return graph;
+  Types types = *types_of(graph);
+  types.labelled = trained->labelled;
+  Store store = store_of(graph);
+  store.schema.types = std::make_shared<const Types>(std::move(types));
+  return Graph{std::move(store)};
+}
+
+inline Bundle open_checkpoint(const fs::path& path, const Graph& graph, const Program& program, TaskKind task) {
   Bundle bundle{plain_path(path), checkpoint_kind};
+  check_same_types(graph, bundle);
   require(bundle.text("parameters") == describe_parameters(program),
           fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(), bundle.text("parameters"),
                       describe_parameters(program)),

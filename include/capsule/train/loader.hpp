@@ -34,6 +34,8 @@ class Loader {
     const std::size_t hops = session_->options.fanout.empty() ? 2 : session_->options.fanout.size();
     const Graph& opened = session_->graph;
     detail::require_nodes_as_examples(opened, "given to a Loader", "train on it with an OutOfCoreTrainer");
+    detail::require_untyped(opened, "given to a Loader, whose batches have none",
+                            "train on it with an OutOfCoreTrainer");
     const bool has_targets = opened.label_kind() != LabelKind::classes;
     examples_ =
         std::make_unique<detail::Examples>(detail::ExampleShape{has_targets ? opened.outputs() : 1, has_targets});

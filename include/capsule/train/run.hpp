@@ -153,9 +153,9 @@ class Run {
     if (const std::size_t capsules = method->summary().capsules;
         options().balanced && task.rarest_count() < 4 * static_cast<double>(capsules)) {
       context().notice(
-          fmt::format("the rarest class has {} training nodes for {} capsules, and a capsule with none cannot balance "
+          fmt::format("the rarest class has {} training {}s for {} capsules, and a capsule with none cannot balance "
                       "its batches; `Options::class_weights` does not depend on capsules",
-                      task.rarest_count(), capsules));
+                      task.rarest_count(), examples().noun, capsules));
     }
     return method->summary();
   }

@@ -49,6 +49,7 @@ inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes)
   check_checkpoint_place(path);
   BundleWriter bundle{path, checkpoint_kind, run.context()};
   describe_model(bundle, run.recording, run.task, notes);
+  if (run.graph().is_typed()) types_of(run.graph())->write(bundle);
   for (const auto& [name, scales] : scales_of(run)) {
     if (!scales->values.empty()) bundle.write(name + "_scales", std::span{scales->values}, scales->factors().size());
   }
@@ -68,11 +69,11 @@ inline void forget_best(Run& run) {
 }
 
 inline void load_model(Run& run, const Bundle& bundle) {
-  const Graph scaled = with_scales(run.graph(), {floats_if_any(bundle, "feature_scales")},
+  const Graph scaled = with_scales(typed_as_trained(run.graph(), bundle), {floats_if_any(bundle, "feature_scales")},
                                    {floats_if_any(bundle, "edge_feature_scales")});
   TaskSetup task = task_in(bundle, run.task, run.options());
   if (store_of(scaled).scales_fingerprint() != store_of(run.graph()).scales_fingerprint() ||
-      task.metric != run.task.metric) {
+      types_of(scaled) != types_of(run.graph()) || task.metric != run.task.metric) {
     require(!run.is_in_callback, "a checkpoint of another run was loaded during fit()", "load it between two calls");
     run.forget_method();
     run.session->graph = scaled;
@@ -87,7 +88,7 @@ inline void resume_run(Run& run, const fs::path& path) {
   require(!run.method && run.history.epochs.empty(), "resume() comes after this trainer has planned or trained",
           "call it first");
   run.resting_demand().require(*run.session);  // Reading a checkpoint takes memory too.
-  const Bundle bundle = open_checkpoint(path, run.recording, run.task.kind);
+  const Bundle bundle = open_checkpoint(path, run.graph(), run.recording, run.task.kind);
   // What the options leave open is as the run had it.
   const bool keeps_best = run.options().keep_best.value_or(bundle.text("setting.keep-best") == "on");
   check_same_settings(bundle, run.settings(task_in(bundle, run.task, run.options()), keeps_best));
@@ -140,7 +141,8 @@ CAPSULE_LINKED void AnyTrainer::save(const std::filesystem::path& checkpoint, co
 }
 
 CAPSULE_LINKED void AnyTrainer::load(const std::filesystem::path& checkpoint) {
-  ranks_.together([&] { load_model(*run_, open_checkpoint(checkpoint, run_->recording, run_->task.kind)); });
+  ranks_.together(
+      [&] { load_model(*run_, open_checkpoint(checkpoint, run_->graph(), run_->recording, run_->task.kind)); });
 }
 
 CAPSULE_LINKED void AnyTrainer::resume(const std::filesystem::path& checkpoint) {
@@ -160,11 +162,12 @@ CAPSULE_LINKED void AnyTrainer::write_report(const std::filesystem::path& file, 
   const detail::Run& run = *run_;
   if (!run.session->ranks.is_first()) return;
   const detail::ExampleTraits& traits = run.examples().traits;
+  Evaluation sampled = traits.is_sampled && !traits.validates_exactly ? run.validation : Evaluation{};
+  if (!traits.batches_know_sizes) sampled.by_degree.clear();
   ranks_.together([&] {
-    detail::write_report(file, {&run.task, &traits, &notes, &run.history, run.context().timeline.spans(),
+    detail::write_report(file, {&run.graph(), &run.task, &traits, &notes, &run.history, run.context().timeline.spans(),
                                 run.method ? run.method->capsules() : std::span<const detail::CapsuleRecord>{},
-                                run.context().budget.bytes(), val,
-                                traits.is_sampled && !traits.validates_exactly ? run.validation : Evaluation{}});
+                                run.context().budget.bytes(), val, sampled});
   });
 }
 
