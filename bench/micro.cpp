@@ -90,6 +90,25 @@ void outer_products(benchmark::State& state, Machine& machine, float filled) {
          [&] { machine.cpu.add_outer_products(left, right, out.row_range(0, layer_out), out.row(layer_out)); });
 }
 
+/// The same layer with a matrix for each of 8 types, whose rows are mixed at random.
+void by_groups(benchmark::State& state, Machine& machine, bool sums_gradients) {
+  constexpr std::uint32_t count = 8;
+  std::array<std::uint32_t, count + 1> starts{};
+  for (std::uint32_t group = 0; group <= count; ++group) starts[group] = group * layer_in * layer_out;
+  std::array<std::uint32_t, count + 2> offsets{};
+  std::vector<std::uint32_t> order(layer_rows);
+  machine.cpu.group(drawn(layer_rows, count).data(), layer_rows, count + 1, offsets.data(), order.data());
+  const RowGroups groups{offsets.data(), order.data(), count, layer_rows};
+  const GroupMaps<float> maps{machine.matrix(count * layer_out, layer_in).data, starts.data(), layer_out};
+  const auto in = machine.matrix(layer_rows, layer_in);
+  const auto out = machine.matrix(layer_rows, layer_out);
+  const auto scratch = machine.matrix(1, group_scratch(layer_rows, layer_in, layer_out));
+  repeat(state, "flops", layer_flops, [&] {
+    if (sums_gradients) return machine.cpu.add_group_outer_products(groups, out, in, maps, scratch.data);
+    machine.cpu.multiply_groups(groups, in, maps, out, {});
+  });
+}
+
 constexpr std::size_t table_rows = 1U << 19U;
 
 void memory(benchmark::State& state, Machine& machine) {
@@ -183,6 +202,8 @@ int main(int argc, char** argv) {
   add("blas", "", blas);
   add("multiply/bias_relu_dropout", "blas", multiply);
   add("multiply/a_quarter_filled", "blas", multiply_back);
+  add("multiply/8_groups", "blas", by_groups, false);
+  add("outer_products/8_groups", "blas", by_groups, true);
   add("outer_products/dense", "blas", outer_products, 1.0F);
   add("outer_products/a_quarter_filled", "blas", outer_products, 0.25F);
   add("memory", "", memory);

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 
+#include <capsule/core/random.hpp>
 #include <capsule/device/cpu.hpp>
 
 #include "device/suite.hpp"
@@ -14,9 +16,41 @@ struct CpuWith : Cpu {
 };
 
 CAPSULE_TEST_DEVICES(Cpu);
-TEST_CASE_TEMPLATE_INVOKE(groups_case, Cpu);
+TEST_CASE_TEMPLATE_INVOKE(groups_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 TEST_CASE_TEMPLATE_INVOKE(sparse_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 TEST_CASE_TEMPLATE_INVOKE(for_each_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
+
+TEST_CASE("the maps of groups give the same bits on any number of threads, and in double nearly the same values") {
+  constexpr std::size_t rows = 5000;
+  constexpr std::size_t width = 40;
+  const std::vector<std::uint32_t> starts{0, width * width, width * (width + 7)};
+  const auto results = [&]<class T>(T /*scalar*/, std::size_t threads) {
+    detail::Context context{{64_MiB, false}, threads};
+    const detail::BasicCpu<T> device{context};
+    const auto drawn = [](std::size_t count) {
+      std::vector<T> values(count);
+      for (std::size_t i = 0; i < count; ++i) values[i] = detail::Random{}[count][i].uniform();
+      return values;
+    };
+    std::vector<std::uint32_t> keys(rows);
+    for (std::size_t row = 0; row < rows; ++row) keys[row] = detail::Random{}[row].below(3);
+    std::vector<std::uint32_t> offsets(4);
+    std::vector<std::uint32_t> order(rows);
+    device.group(keys.data(), rows, 3, offsets.data(), order.data());
+    const detail::RowGroups groups{offsets.data(), order.data(), 2, rows};
+    const std::vector<T> x = drawn(rows * width);
+    std::vector<T> y(x.size());
+    std::vector<T> weights = drawn(starts.back() + 2 * width);
+    std::vector<T> scratch(detail::group_scratch(rows, width, width));
+    const detail::GroupMaps<T> maps{weights.data(), starts.data(), width, false, &weights[starts.back()]};
+    device.multiply_groups(groups, {x.data(), rows, width}, maps, {y.data(), rows, width}, {});
+    device.add_group_outer_products(groups, {y.data(), rows, width}, {x.data(), rows, width}, maps, scratch.data());
+    return weights;
+  };
+  const std::vector<float> alone = results(0.0F, 1);
+  CHECK(results(0.0F, 3) == alone);
+  CHECK(std::ranges::equal(alone, results(0.0, 2), [](double a, double b) { return std::abs(a - b) < 1e-5 * b; }));
+}
 
 TEST_CASE_TEMPLATE("products whose left side is mostly zero", D, Cpu, CpuWith<detail::VectorUnit::avx2>) {
   OnDevice<D> on;

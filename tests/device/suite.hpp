@@ -412,6 +412,7 @@ TEST_CASE_TEMPLATE_DEFINE("memory comes zeroed, and never past the limit", D, me
   TEST_CASE_TEMPLATE_INVOKE(team_case, __VA_ARGS__);     \
   TEST_CASE_TEMPLATE_INVOKE(scan_case, __VA_ARGS__);     \
   TEST_CASE_TEMPLATE_INVOKE(dense_case, __VA_ARGS__);    \
+  TEST_CASE_TEMPLATE_INVOKE(groups_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(sparse_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(events_case, __VA_ARGS__);   \
   TEST_CASE_TEMPLATE_INVOKE(lifetime_case, __VA_ARGS__); \

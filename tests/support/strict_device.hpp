@@ -9,6 +9,7 @@
 #include <cstring>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
@@ -88,6 +89,42 @@ class StrictDriver {
       });
     }
 
+    void multiply_groups(const detail::GroupGemmCall& call) const {
+      launch(call.chunks.count(), [call](std::size_t number) {
+        const detail::GroupChunk chunk = call.chunks[static_cast<std::uint32_t>(number)];
+        for (const std::uint32_t row : std::span{call.chunks.rows(chunk), chunk.size}) {
+          float* const out = call.out.row(row);
+          if (!call.mode.accumulate) std::fill_n(out, call.out.columns, 0.0F);
+          if (call.chunks.is_in_none(chunk)) continue;
+          const Matrix<const float> map = call.maps.matrix(chunk.group);
+          const bool transposes = call.maps.by_input != call.mode.backward;
+          if (map.rows * map.columns != 0) {
+            cblas_sgemv(CblasRowMajor, transposes ? CblasTrans : CblasNoTrans, size(map.rows), size(map.columns), 1,
+                        map.data, size(map.stride), call.in.row(row), 1, 1, out, 1);
+          }
+          const float* const bias = call.mode.backward ? nullptr : call.maps.bias(chunk.group);
+          if (bias != nullptr) cblas_saxpy(size(call.out.columns), 1, bias, 1, out, 1);
+        }
+      });
+    }
+
+    void sum_outer_products(const detail::GroupOuterCall& call) const {
+      launch(call.sums.chunks.count(), [call](std::size_t number) {
+        const detail::GroupChunk chunk = call.sums.chunks[static_cast<std::uint32_t>(number)];
+        if (chunk.size == 0 || call.sums.chunks.is_in_none(chunk)) return;
+        const auto [matrix, bias] = call.sums.of(chunk);
+        if (!chunk.is_first) std::fill_n(matrix.data, matrix.rows * matrix.columns, 0.0F);
+        if (!chunk.is_first && bias != nullptr) std::fill_n(bias, call.slopes.columns, 0.0F);
+        for (const std::uint32_t row : std::span{call.sums.chunks.rows(chunk), chunk.size}) {
+          const float* const down = (call.sums.maps.by_input ? call.in : call.slopes).row(row);
+          const float* const across = (call.sums.maps.by_input ? call.slopes : call.in).row(row);
+          for (std::size_t i = 0; i < matrix.rows; ++i)
+            cblas_saxpy(size(matrix.columns), down[i], across, 1, matrix.row(i), 1);
+          if (bias != nullptr) cblas_saxpy(size(call.slopes.columns), 1, call.slopes.row(row), 1, bias, 1);
+        }
+      });
+    }
+
     void exclusive_scan(std::uint32_t* values, std::size_t count, detail::TakeScratch /*take*/) const {
       launch(1, [=](std::size_t /*only*/) { std::exclusive_scan(values, values + count, values, 0U); });
     }
@@ -136,6 +173,8 @@ class StrictDriver {
 
    private:
     static constexpr std::uintptr_t lowest_mapping = std::uintptr_t{0x55} << 40U;  // Smaller words are numbers.
+
+    static blasint size(std::size_t count) { return static_cast<blasint>(count); }
 
     StrictMachine* machine_;
     std::shared_ptr<StrictMachine::Queue> queue_;

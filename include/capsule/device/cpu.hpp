@@ -20,11 +20,12 @@
 #include <capsule/device/cpu/bfloat16_units.hpp>
 #include <capsule/device/cpu/blas.hpp>
 #include <capsule/device/cpu/dense_gemm.hpp>
+#include <capsule/device/cpu/gathered_gemm.hpp>
 #include <capsule/device/cpu/gemm.hpp>
-#include <capsule/device/cpu/group_gemm.hpp>
 #include <capsule/device/cpu/simd.hpp>
 #include <capsule/device/cpu/sparse_gemm.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/group_chunks.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/storage/context.hpp>
 
@@ -183,11 +184,20 @@ class BasicCpu {
   void multiply_groups(RowGroups groups, Matrix<const T> in, GroupMaps<const T> maps, Matrix<T> out,
                        GroupMode mode) const {
     count(work_of_product(in, out.columns));
-    pool_->run_ranges(groups.rows, tile_rows(groups.rows), [&, this](std::size_t begin, std::size_t end) {
-      for_each_run(groups, begin, end, [&, this](GroupRun run) {
-        if (run.group != groups.count) return group_gemm().apply(run, in, maps, out, mode);
-        if (!mode.accumulate) zero_rows(run.rows, out);
-      });
+    const GroupChunks chunks{groups, static_cast<std::uint32_t>(tile_rows(groups.rows))};
+    for_each_chunk(chunks, [&, this](GroupChunk chunk, PickedRows rows) {
+      std::size_t filled = 0;
+      if (!chunks.is_in_none(chunk)) {
+        const std::size_t inputs = maps.inputs(chunk.group);
+        filled = mode.backward ? inputs : maps.outputs;
+        product({rows,
+                 in.column_range(0, mode.backward ? maps.outputs : inputs),
+                 maps.matrix(chunk.group),
+                 mode.backward ? nullptr : maps.bias(chunk.group),
+                 out.column_range(0, filled),
+                 {.transpose_right = maps.by_input == mode.backward, .accumulate = mode.accumulate}});
+      }
+      if (!mode.accumulate) zero_rows(rows, out.column_range(filled, out.columns - filled));
     });
   }
 
@@ -195,14 +205,17 @@ class BasicCpu {
   /// Scratch holds group_scratch(rows, in.columns, outputs).
   void add_group_outer_products(RowGroups groups, Matrix<const T> slopes, Matrix<const T> in, GroupMaps<T> gradients,
                                 T* scratch) const {
+    if (groups.rows == 0) return;
     count(work_of_product(slopes, in.columns));
-    const GroupParts<T> parts{groups, gradients, in.columns, scratch};
-    pool_->run(parts.count, [&, this](std::size_t part) {
-      for_each_run(groups, parts.begin(part), parts.begin(part + 1), [&, this](GroupRun run) {
-        group_gemm().add_outer_products(run, slopes, in, parts.sum_for(part, run.group), gradients.by_input);
-      });
+    const ChunkSums<T> sums{groups, gradients, in.columns, partial_sums(groups.rows), scratch};
+    for_each_chunk(sums.chunks, [&, this](GroupChunk chunk, PickedRows rows) {
+      if (sums.chunks.is_in_none(chunk)) return;
+      const auto [matrix, bias] = sums.of(chunk);
+      if (!chunk.is_first) std::fill_n(matrix.data, matrix.rows * matrix.columns, T{0});
+      if (!chunk.is_first && bias != nullptr) std::fill_n(bias, slopes.columns, T{0});
+      gathered_gemm().add_outer_products(rows, slopes, in, matrix, gradients.by_input, bias);
     });
-    parts.add_up();
+    for_each_row(sums.teams(), sums);
   }
 
   /// out[r] = table[picked[r]], or table[r] if nothing is picked.
@@ -272,15 +285,39 @@ class BasicCpu {
   /// kernels divide 48 rows evenly.
   static std::size_t tile_rows(std::size_t rows) { return std::clamp<std::size_t>(round_up(rows / 16, 48), 96, 528); }
 
-  [[nodiscard]] auto group_gemm() const {
-    const auto dense = [this](auto... arguments) { this->product(arguments...); };
-    return GroupGemm<T, decltype(dense)>{dense};
+  template <class Use>
+  void for_each_chunk(const GroupChunks& chunks, const Use& use) const {
+    pool_->run(chunks.count(), [&](std::size_t number) {
+      const GroupChunk chunk = chunks[static_cast<std::uint32_t>(number)];
+      if (chunk.size != 0) use(chunk, PickedRows{chunks.rows(chunk), chunk.size});
+    });
   }
 
-  void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) const {
+  [[nodiscard]] auto gathered_gemm() const {
+    const auto dense = [this](Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode) {
+      product(left, right, out, mode, /*is_cached=*/true);
+    };
+    return GatheredGemm<T, decltype(dense)>{unit_, dense};
+  }
+
+  /// Our dense kernel reads picked rows where they lie. Gathering them first costs what skipping zeros or rounding
+  /// would save, so that is only for BLAS.
+  void product(const PickedProduct<T>& picked) const {
+    if constexpr (std::is_same_v<T, float>) {
+      const auto& [rows, in, map, bias, out, mode] = picked;
+      if (is_wide(out) && in.columns != 0) {
+        const Gemm own{{in}, {map, mode.transpose_right}, out.row_range(0, rows.size()), mode.accumulate};
+        return run_wide<PickedGemm>(own, rows.data(), bias);
+      }
+    }
+    gathered_gemm().multiply(picked);
+  }
+
+  void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode,
+               bool is_cached = false) const {
     if constexpr (std::is_same_v<T, float>) {
       const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
-      const bool is_large = unit_ != VectorUnit::portable && left.rows >= 64 && out.columns >= 32;
+      const bool is_large = is_wide(out) && left.rows >= 64;
       const bool skips = is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
       // AVX512-BF16 at most doubles the rate. Skipping zeros does better, and a narrow result does not repay packing.
       const bool is_outdone =
@@ -290,14 +327,18 @@ class BasicCpu {
                           [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
       if (skips) return run_wide<SparseGemm>(own);
       if (is_large && !mode.transpose_left) return run_wide<DenseGemm>(own);
+      if (is_wide(out) && mode.transpose_left && is_cached) return run_wide<TransposedGemm>(own);
     }
     gemm(left, right, out, mode);
   }
 
-  template <template <std::size_t> class Kernel>
-  void run_wide(const Gemm& gemm) const {
+  /// Whether our own kernels can fill this result.
+  [[nodiscard]] bool is_wide(Matrix<T> out) const { return unit_ != VectorUnit::portable && out.columns >= 32; }
+
+  template <template <std::size_t> class Kernel, class... Arguments>
+  void run_wide(const Arguments&... arguments) const {
     vectorised(unit_, [&](auto bytes) {
-      if constexpr (decltype(bytes)::value >= 32) Kernel<decltype(bytes)::value>{gemm}.run();
+      if constexpr (decltype(bytes)::value >= 32) Kernel<decltype(bytes)::value>{arguments...}.run();
     });
   }
 

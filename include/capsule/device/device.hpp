@@ -68,6 +68,8 @@ concept DevicePrimitives = requires(D& device, std::size_t count, std::uint32_t*
   { device.has_bfloat16() } -> std::same_as<bool>;
   device.allow_bfloat16(true);
   device.add_outer_products(in, in, out, scratch);
+  device.multiply_groups(RowGroups{}, in, GroupMaps<const T>{}, out, GroupMode{});
+  device.add_group_outer_products(RowGroups{}, in, in, GroupMaps<T>{}, scratch);
   device.add_rows(in, scratch, scratch);
   device.gather(in, indices, out);
   device.aggregate(SparseRows<T>{}, in, AggregateTarget<T>{});

@@ -4,17 +4,27 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include <capsule/device/cpu/gemm.hpp>
 
 // NOLINTBEGIN(*-avoid-c-arrays): a template argument would drop the vector attribute.
 namespace capsule::detail {
+
+enum class LeftSide : std::uint8_t {
+  rows,
+  picked_rows,  // Of the left side and of the result alike. `out.rows` says how many.
+  transposed,   // It is read across, and so should be in cache.
+};
+
 CAPSULE_BEGIN_KERNELS
 
-/// The left side must not be transposed.
-template <std::size_t Bytes>
-struct DenseGemm : Gemm {
+template <std::size_t Bytes, LeftSide Side>
+struct RegisterGemm : Gemm {
+  const std::uint32_t* picked = nullptr;
+  const float* bias = nullptr;  // Only for picked rows, which an epilogue would have to find again.
+
   void run() const {
     constexpr std::size_t most = Bytes == 64 ? 4 : 2;  // With their sums, they fill the registers.
     constexpr std::size_t fewer = most - 1;
@@ -28,37 +38,46 @@ struct DenseGemm : Gemm {
   static constexpr std::size_t lanes = Square<Bytes>::lanes;
   static constexpr std::size_t depth_of_panel = 8192 / Bytes;
   static constexpr std::size_t height = 6;
+  static constexpr bool picks = Side == LeftSide::picked_rows;
+  static constexpr bool transposes = Side == LeftSide::transposed;
 
   template <std::size_t Vectors>
   void add_panel(PanelPlace place) const {
     const Panel<Bytes, depth_of_panel, Vectors> panel{right, place};
     const bool adds = accumulate || place.inner != 0;
+    const bool adds_bias = picks && bias != nullptr && place.inner == 0;
     const Matrix<const float> factors = left.stored;
+    const std::size_t step = transposes ? factors.stride : 1;
     const Matrix<float> results = out;
     for (std::size_t top = 0; top < results.rows; top += height) {
       // Rows past the end repeat the last.
-      const auto row = [&](std::size_t i) { return std::min(top + i, results.rows - 1); };
+      const auto row = [&](std::size_t i) -> std::size_t {
+        const std::size_t index = std::min(top + i, results.rows - 1);
+        return picks ? picked[index] : index;
+      };
       const float* of_row[height];
       Vector sums[height][Vectors];
 #pragma GCC unroll 6
       for (std::size_t i = 0; i < height; ++i) {
-        of_row[i] = &factors(row(i), place.inner);
+        of_row[i] = transposes ? &factors(place.inner, row(i)) : &factors(row(i), place.inner);
+        if constexpr (picks) prefetch(&factors(row(i + 2 * height), place.inner), place.depth);
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < Vectors; ++v) {
           sums[i][v] = Vector{};
           if (adds) std::memcpy(&sums[i][v], &results(row(i), panel.column(v)), Bytes);
+          if (adds_bias) add(bias + panel.column(v), sums[i][v]);
           __builtin_prefetch(&results(row(i + height), panel.column(v)));
         }
       }
-      [[maybe_unused]] const float* const later =
-          &factors(top + 2 * height <= results.rows ? top + height : top, place.inner);
+      [[maybe_unused]] const std::size_t later = top + 2 * height <= results.rows ? top + height : top;
       for (std::size_t k = 0; k < place.depth; ++k) {
         // A line at each turn, so that the next rows have come when these are done. Narrow vectors give them time.
-        if constexpr (Bytes == 64) __builtin_prefetch(later + k % 8 * factors.stride + k / 8 * 16);
+        if constexpr (Bytes == 64 && Side == LeftSide::rows)
+          __builtin_prefetch(&factors(later, place.inner) + k % 8 * factors.stride + k / 8 * 16);
 #pragma GCC unroll 6
         for (std::size_t i = 0; i < height; ++i) {
 #pragma GCC unroll 4
-          for (std::size_t v = 0; v < Vectors; ++v) sums[i][v] += of_row[i][k] * panel.rows[k][v];
+          for (std::size_t v = 0; v < Vectors; ++v) sums[i][v] += of_row[i][k * step] * panel.rows[k][v];
         }
       }
 #pragma GCC unroll 6
@@ -68,8 +87,22 @@ struct DenseGemm : Gemm {
       }
     }
   }
+
+  static void add(const float* terms, Vector& sums) {
+    Vector loaded;
+    std::memcpy(&loaded, terms, Bytes);
+    sums += loaded;
+  }
 };
 
 CAPSULE_END_KERNELS
+
+template <std::size_t Bytes>
+using DenseGemm = RegisterGemm<Bytes, LeftSide::rows>;
+template <std::size_t Bytes>
+using PickedGemm = RegisterGemm<Bytes, LeftSide::picked_rows>;
+template <std::size_t Bytes>
+using TransposedGemm = RegisterGemm<Bytes, LeftSide::transposed>;
+
 }  // namespace capsule::detail
 // NOLINTEND(*-avoid-c-arrays)

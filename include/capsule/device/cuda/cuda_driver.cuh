@@ -17,6 +17,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/cuda/cublas.hpp>
 #include <capsule/device/cuda/driver.hpp>
+#include <capsule/device/cuda/group_gemm.cuh>
 #include <capsule/device/cuda/launches.cuh>
 
 namespace capsule::detail {
@@ -169,6 +170,14 @@ class CudaDriver::Stream {
   void sum_columns(const ColumnSumCall& call) const {
     static_assert(ColumnSumCall::tile_columns == warp_threads);
     start(sum_columns_kernel<>, ColumnSumCall::tiles(call.in) * call.parts.rows, call);
+  }
+
+  void multiply_groups(const GroupGemmCall& call) const {
+    start(tiled::multiply_groups_kernel<>, call.chunks.count() * call.tiles(), call);
+  }
+
+  void sum_outer_products(const GroupOuterCall& call) const {
+    start(tiled::group_outer_products_kernel<>, call.sums.chunks.count() * call.tiles(), call);
   }
 
   void exclusive_scan(std::uint32_t* values, std::size_t count, TakeScratch take) const {

@@ -9,7 +9,9 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>
+#include <capsule/core/portable.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/device/group_chunks.hpp>
 #include <capsule/device/views.hpp>
 
 namespace capsule::detail {
@@ -67,6 +69,41 @@ struct ColumnSumCall {
   }
 };
 
+/// multiply_groups(), with a block for each tile of columns of each chunk.
+struct GroupGemmCall {
+  static constexpr unsigned tile_rows = 128;  // The height of its chunks.
+  static constexpr unsigned tile_columns = 64;
+
+  GroupChunks chunks;
+  Matrix<const float> in;
+  GroupMaps<const float> maps;
+  Matrix<float> out;
+  GroupMode mode;
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE unsigned tiles() const {
+    return static_cast<unsigned>(divide_up(out.columns, tile_columns));
+  }
+};
+
+/// The first pass of add_group_outer_products(), with a block for each tile of the map of each chunk.
+struct GroupOuterCall {
+  static constexpr unsigned tile_side = 64;
+  static constexpr std::size_t most_parts = 256;  // One thread adds up an element's spares.
+  static constexpr std::size_t shortest_part = 128;
+
+  ChunkSums<float> sums;
+  Matrix<const float> slopes;
+  Matrix<const float> in;
+
+  /// With no inputs there is still the bias.
+  [[nodiscard]] CAPSULE_HOST_DEVICE unsigned tiles_across() const {
+    return larger(static_cast<unsigned>(divide_up(in.columns, tile_side)), 1U);
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE unsigned tiles() const {
+    return static_cast<unsigned>(divide_up(slopes.columns, tile_side)) * tiles_across();
+  }
+};
+
 /// A stable sort by the low `bits` of the keys. Each array has a spare, and the sort swaps the two pointers if that is
 /// where it leaves the result.
 struct SortCall {
@@ -84,7 +121,8 @@ using TakeScratch = FunctionRef<Buffer<std::byte>(std::size_t)>;
 /// Calls return at once, and take effect in order. Several threads may make them.
 template <class Stream, class Event>
 concept DriverStream = requires(Stream& stream, Event& event, void* memory, std::size_t count, std::uint32_t* words,
-                                SortCall& sort, const ColumnSumCall& sums, TakeScratch scratch) {
+                                SortCall& sort, const ColumnSumCall& sums, const GroupGemmCall& product,
+                                const GroupOuterCall& outer, TakeScratch scratch) {
   { stream.allocate(count) } -> std::same_as<void*>;
   { stream.release(memory) } noexcept;
   stream.zero(memory, count);
@@ -92,6 +130,8 @@ concept DriverStream = requires(Stream& stream, Event& event, void* memory, std:
   stream.launch(count, SomeFunctor{});
   stream.launch_teams(count, SomeFunctor{});
   stream.sum_columns(sums);
+  stream.multiply_groups(product);
+  stream.sum_outer_products(outer);
   stream.exclusive_scan(words, count, scratch);
   stream.sort(sort, scratch);
   stream.record(event);

@@ -2,6 +2,7 @@
 // primitive. Only download(), synchronize(), making a buffer, and dropping a stream or pinned memory wait for the GPU.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +22,7 @@
 #include <capsule/device/cuda/kernels.hpp>
 #include <capsule/device/cuda/stream.hpp>
 #include <capsule/device/device.hpp>
+#include <capsule/device/group_chunks.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/storage/context.hpp>
 
@@ -179,6 +181,29 @@ class Gpu {
     const auto& [parts, arrivals] = stream_->partial_sums();
     queue().sum_columns(
         {matrix, sums, {parts.data(), ColumnSumCall::parts_of(matrix), matrix.columns}, arrivals.data()});
+  }
+
+  void multiply_groups(RowGroups groups, Matrix<const float> in, GroupMaps<const float> maps, Matrix<float> out,
+                       GroupMode mode) const {
+    if (groups.rows == 0 || out.columns == 0) return;
+    count(work_of_product(in, out.columns));
+    queue().multiply_groups({{groups, GroupGemmCall::tile_rows}, in, maps, out, mode});
+  }
+
+  /// The more parts, the more blocks. So it takes the stream's room for partial sums, unless the caller's holds more.
+  void add_group_outer_products(RowGroups groups, Matrix<const float> slopes, Matrix<const float> in,
+                                GroupMaps<float> gradients, float* scratch) const {
+    if (groups.rows == 0) return;
+    count(work_of_product(slopes, in.columns));
+    const std::span given{scratch, group_scratch(groups.rows, in.columns, gradients.outputs)};
+    const std::span own = stream_->partial_sums().sums.span();
+    const std::span room = given.size() > own.size() ? given : own;
+    const std::size_t parts =
+        std::min({room.size() / ((in.columns + 1) * gradients.outputs) + 1, GroupOuterCall::most_parts,
+                  divide_up(groups.rows, GroupOuterCall::shortest_part)});
+    const ChunkSums<float> sums{groups, gradients, in.columns, parts, room.data()};
+    queue().sum_outer_products({sums, slopes, in});
+    for_each_row(sums.teams(), sums);
   }
 
   void gather(Matrix<const float> table, const std::uint32_t* picked, Matrix<float> out) const {

@@ -1,5 +1,5 @@
-// Every __global__ function of the library. Two only deal indices to a functor; the third sums columns, for which
-// threads and blocks must work together.
+// Every __global__ function of the library but the products of group_gemm.cuh. Two only deal indices to a functor; the
+// third sums columns, for which threads and blocks must work together.
 #pragma once
 
 #include <cstddef>
