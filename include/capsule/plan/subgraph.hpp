@@ -1,6 +1,7 @@
 // The graph that some nodes induce, as a store to train on. It is written in one pass over the whole.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/graph/stored_rows.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/io/import/graphs.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -28,9 +30,15 @@ class Subgraph {
            Arena::charge(edges.row_bytes());
   }
 
-  /// `nodes` is counted and not empty. Of many graphs, those stay that keep a node. Only the training split is kept.
+  /// `nodes` is counted and not empty. Of many graphs, those stay that keep a node, and of labelled edges those that
+  /// keep both ends. Only the training split is kept.
   static Graph write(const Graph& whole, const NodeSet& nodes, const fs::path& path, Context& context) {
-    Subgraph{whole, nodes, path, context}.write();
+    if (whole.is_typed() && types_of(whole)->labels_edges()) {
+      const NodeSet complete = without_cut_edges(whole, nodes, context);
+      Subgraph{whole, complete, path, context}.write();
+    } else {
+      Subgraph{whole, nodes, path, context}.write();
+    }
     const Store& old = store_of(whole);
     return Graph{{Bundle{path, store_kind}, old.storage, std::nullopt, old.scales, old.edge_scales}};
   }
@@ -39,9 +47,29 @@ class Subgraph {
   Subgraph(const Graph& whole, const NodeSet& nodes, const fs::path& path, Context& context)
       : whole_{&whole}, nodes_{&nodes}, context_{&context}, store_{path, store_kind, context} {}
 
+  /// The node of a labelled edge hears its two ends, and nothing else.
+  static NodeSet without_cut_edges(const Graph& whole, const NodeSet& nodes, Context& context) {
+    const Types& types = *types_of(whole);
+    const NodeId first = types.first(types.nodes.size() - 1);
+    NodeSet kept{context.arena, whole.nodes()};
+    nodes.for_each([&](NodeId node) {
+      if (node < first) kept.insert(node);
+    });
+    const Extent sources = open_column(whole, stored::sources, context);
+    const std::uint64_t bytes = 2 * sizeof(NodeId) * (whole.nodes() - first);
+    Scanner ends{sources.part(sources.bytes - bytes, bytes)};
+    for (NodeId edge = first; !ends.done(); ++edge) {
+      const auto [one, other] = ends.read<std::array<NodeId, 2>>();
+      if (nodes.contains(edge) && nodes.contains(one) && nodes.contains(other)) kept.insert(edge);
+    }
+    kept.count();
+    return kept;
+  }
+
   void write() {
     const Bundle& old = store_of(*whole_).bundle;
     store_.keep_attributes(old);
+    if (whole_->is_typed()) write_types(*types_of(*whole_));
     const Adjacency adjacency = write_edges();
     if (old.has(stored::graph_offsets)) measure_graphs(store_, write_graph_offsets(), adjacency);
     for (const Column column : schema_of(*whole_).columns) {
@@ -58,6 +86,13 @@ class Subgraph {
       }
     }
     store_.publish();
+  }
+
+  void write_types(const Types& all) {
+    Types& kept = types_.emplace(all);
+    for (std::size_t type = 0; type < all.nodes.size(); ++type)
+      kept.nodes[type].count = nodes_->position(all.first(type + 1)) - nodes_->position(all.first(type));
+    kept.write(store_);
   }
 
   Extent write_graph_offsets() {
@@ -103,7 +138,7 @@ class Subgraph {
   void write_kept(Column column, const NodeSet& kept) {
     if (column.form == Form::rows) {
       const Extent rows = open_rows(*whole_, column, *context_);
-      RowsWriter out{store_, column, *whole_, *context_};
+      RowsWriter out{store_, column, *whole_, *context_, types_ ? &*types_ : nullptr};
       filter(rows, kept, rows.bytes / kept.universe(), out);
       out.finish();
     }
@@ -118,6 +153,7 @@ class Subgraph {
   const Graph* whole_;
   const NodeSet* nodes_;
   std::optional<NodeSet> graphs_;
+  std::optional<Types> types_;
   Context* context_;
   BundleWriter store_;
 };

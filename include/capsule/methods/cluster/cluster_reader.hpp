@@ -1,6 +1,7 @@
 // The subgraph that a set of clusters induces, lifted if the model wants cells. A cluster is two sequential reads.
 //
 // As in a pruned capsule, degrees are the whole graph's, and a node's edges within the batch stand for all its edges.
+// In a typed store, those of each relation stand for all of that relation.
 #pragma once
 
 #include <algorithm>
@@ -20,6 +21,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/schema.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/methods/cluster/lifter.hpp>
 #include <capsule/plan/arrangement.hpp>
@@ -62,15 +64,16 @@ class ClusterReader {
            Lifter::words_for(room.nodes, room.cells);
   }
 
-  /// Of the files that an Arrangement has written.
-  ClusterReader(ColumnWindow nodes, ColumnWindow edges, const RecordShape& shape, const ClusterRoom& room,
-                Context& context, bool keeps_cells)
+  /// Of the files that an Arrangement has written. `types` is null for a plain store.
+  ClusterReader(ColumnWindow nodes, ColumnWindow edges, const RecordShape& shape, const Types* types,
+                const ClusterRoom& room, Context& context, bool keeps_cells)
       : shape_{&shape},
         nodes_{std::move(nodes)},
         edges_{std::move(edges)},
         work_{&context.host_work},
         lists_{context.arena, room, shape},
-        lifter_{context.arena, room.nodes, room.edges, room.cells, keeps_cells} {}
+        lifter_{context.arena, room.nodes, room.edges, room.cells, keeps_cells},
+        kept_of_relation_(types != nullptr && shape.payload.edge_width != 0 ? types->relations.size() : 0) {}
 
   /// Reads the edges among the `chosen`, which it sorts, and lifts them. False if some cells have no room.
   bool select(std::span<const Cluster> clusters, std::span<std::uint32_t> chosen, const AnyLifting& lifting) {
@@ -110,9 +113,11 @@ class ClusterReader {
         edges.sources[to] = row_of[lists_.sources[from]];
         edges.weights[to] = static_cast<float>(degrees[row]) / static_cast<float>(kept);
         const float* const carried = lists_.carried.row(from);
-        if (!edges.values.empty()) edges.values[to] = carried[0];
-        std::copy_n(carried + shape_->payload.edge_values, edges.features.columns, edges.features.row(to));
+        std::copy_n(carried, edges.features.columns, edges.features.row(to));
+        if (!edges.values.empty()) edges.values[to] = carried[edges.features.columns];
       }
+      if (!kept_of_relation_.empty())
+        weigh_by_relation(edges.features.row_range(offsets[row], kept), edges.weights.data() + offsets[row]);
     }
     work_->add({.flops = edges.sources.size(), .edge_visits = edges.sources.size()});
 
@@ -183,6 +188,17 @@ class ClusterReader {
     }
   }
 
+  /// One target's edges.
+  void weigh_by_relation(Matrix<const float> edges, float* weights) {
+    const auto kept = [&, this](std::size_t edge) -> std::uint32_t& {
+      return kept_of_relation_[static_cast<std::size_t>(edges(edge, typed_edge::relation))];
+    };
+    for (std::size_t edge = 0; edge < edges.rows; ++edge) kept(edge) = 0;
+    for (std::size_t edge = 0; edge < edges.rows; ++edge) ++kept(edge);
+    for (std::size_t edge = 0; edge < edges.rows; ++edge)
+      weights[edge] = edges(edge, typed_edge::degree) / static_cast<float>(kept(edge));
+  }
+
   /// Keeps those whose sources are in the batch.
   void read_edges() {
     const std::span<std::uint32_t> offsets = lists_.offsets.first(rows_ + 1);
@@ -212,6 +228,7 @@ class ClusterReader {
   WorkCount* work_;
   Lists lists_;
   Lifter lifter_;
+  std::vector<std::uint32_t> kept_of_relation_;  // Empty, unless the model tells relations apart.
   std::vector<Member> members_;
   std::uint32_t rows_ = 0;
 };

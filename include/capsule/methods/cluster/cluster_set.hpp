@@ -157,7 +157,7 @@ class ClusterSet {
   ClusterReader& reader() { return reader_.value(); }  // NOLINT(bugprone-unchecked-optional-access): it is open.
 
   [[nodiscard]] ClusterReader reader_for(const ClusterRoom& room, std::size_t window, bool keeps_cells) const {
-    return {{nodes_, window}, {edges_, window}, shape_, room, context(), keeps_cells};
+    return {{nodes_, window}, {edges_, window}, shape_, types_of(graph()), room, context(), keeps_cells};
   }
 
   /// At least one. If that has too many edges by itself, its last lists are cut short.

@@ -29,7 +29,7 @@ inline constexpr std::uint32_t tile_side = 256;
 inline constexpr std::uint32_t bitmap_words = tile_side * tile_side / 32;
 inline constexpr std::uint32_t bitmap_flag = 1U << 31U;
 
-/// On the host. A record is a target, a source, perhaps a weight, and so many `features`.
+/// On the host. A record is a target, a source, so many `features`, and perhaps a weight.
 class BlockEncoder {
  public:
   BlockEncoder(Matrix<const std::uint32_t> records, std::size_t rows, std::size_t features = 0,
@@ -49,10 +49,9 @@ class BlockEncoder {
       case EdgeLayout::tiled: used = write_strips(out); break;
       default: used = copy_column(1, out, copy_column(0, out, 0));
     }
-    const std::size_t first_feature = records_.columns - features_;
-    if (first_feature == 3) used = copy_column(2, out, used);
+    if (records_.columns > 2 + features_) used = copy_column(2 + features_, out, used);
     for (std::size_t edge = 0; out != nullptr && features_ != 0 && edge < records_.rows; ++edge)
-      std::copy_n(records_.row(edge) + first_feature, features_, out + used + edge * features_);
+      std::copy_n(records_.row(edge) + 2, features_, out + used + edge * features_);
     return used + records_.rows * features_;
   }
 
