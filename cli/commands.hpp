@@ -32,8 +32,8 @@ struct ImportArguments {
 };
 
 /// In the order of capsule::ModelKind, capsule::Norm and capsule::Reduce.
-inline constexpr std::array model_names{"sage",   "gcn", "gat", "gatv2",  "gin", "dcrnn",
-                                        "unignn", "scn", "cwn", "mdgmix", "gine"};
+inline constexpr std::array model_names{"sage", "gcn", "gat",    "gatv2", "gin",  "dcrnn", "unignn",
+                                        "scn",  "cwn", "mdgmix", "gine",  "rgcn", "rgat",  "pna"};
 inline constexpr std::array norm_names{"none", "layer", "batch"};
 inline constexpr std::array reduce_names{"sum", "mean", "max"};
 

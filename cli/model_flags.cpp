@@ -120,7 +120,8 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   capsule::Options& options = train.machine.options;
   command.add_option("store", train.store, "Made by capsule import")->required();
   add_enum(command, "--model", train.model.kind, {model_names.begin(), model_names.end()},
-           "The kind of layer; for a series, dcrnn, with 2 layers of 32; unignn, scn and cwn lift batches of clusters");
+           "The kind of layer. Left out, it suits the store: dcrnn for a series, pna for edge features, rgcn for many "
+           "relations; unignn, scn and cwn lift batches of clusters");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
@@ -130,9 +131,12 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_enum(command, "--aggregator", train.model.aggregator, {"mean", "max", "sum"}, "Of a SAGE");
   command.add_flag("--weighted", train.model.weighted, "Let a GCN use the edges' weights");
   add_enum(command, "--norm", train.model.norm, {"none", "layer", "batch"}, "Between layers");
-  command.add_flag("--residual", train.model.residual,
+  command.add_flag("--residual,!--no-residual", train.model.residual,
                    "Add each layer's input to its output, where their widths agree");
   add_enum(command, "--pool", train.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
+  command.add_option("--bases", train.model.bases, "That an R-GCN's relations share; 0 for none")
+      ->check(CLI::Range(0, 1024))
+      ->capture_default_str();
   add_count(command, "--hops", train.model.hops, "Of each diffusion of a DCRNN", 8);
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
   add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);

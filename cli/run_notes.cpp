@@ -42,6 +42,7 @@ constexpr std::array model_flags{"model",
                                  "method",
                                  "step",
                                  "hops",
+                                 "bases",
                                  "window",
                                  "horizon",
                                  "subdomains",
@@ -161,6 +162,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   if (options.class_weights) set("class-weights", *options.class_weights);
   if (options.allow_heavy_pruning) set("allow-heavy-pruning", true);
   if (model.kind == capsule::ModelKind::dcrnn) set("hops", model.hops);
+  if (model.kind == capsule::ModelKind::rgcn) set("bases", model.bases);
   if (options.task == capsule::TaskKind::forecast)
     set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", arguments.horizon}});
   if (!arguments.machine.nccl) set("no-nccl", true);

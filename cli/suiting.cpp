@@ -42,6 +42,7 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
   unless("--hidden", model.hidden, preset.model.hidden);
   unless("--dropout", model.dropout, preset.model.dropout);
   unless("--norm", model.norm, preset.model.norm);
+  unless("--residual", model.residual, preset.model.residual);
   unless("--batch-size", options.batch_size, preset.options.batch_size);
   unless("--lr", options.learning_rate, preset.options.learning_rate);
   unless("--mix", options.mix, preset.options.mix);
@@ -67,6 +68,10 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   const bool has_norms = model.norm != plain.norm || model.residual;
   refuse(model.kind == dcrnn && (model.dropout != 0 || has_norms), "takes no --dropout, --norm or --residual",
          "leave them out");
+  refuse(model.kind == pna && has_norms, "has norms of its own, and takes no --norm or --residual", "leave them out");
+  refuse((model.kind == rgcn || model.kind == rgat) && !graph.is_typed(),
+         "needs relations, and " + graph.path().string() + " has none",
+         "import it from a schema or with --relation-column, or give --model sage");
   refuse(model.kind == gine && !model.edge_features, "reads edge features, and " + graph.path().string() + " has none",
          "import it with --edge-feature-columns, or give --model gin");
   refuse(is_on_cells(model) && !is_of_nodes, "is for the nodes of one graph", "choose another --model");
@@ -77,11 +82,12 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   refuse(model.kind == mdgmix && (model.layers != plain.layers || model.dropout != plain.dropout),
          "takes no --layers or --dropout", "leave them out");
   const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
-    refuse(given && !name_of(model.kind).starts_with(name), fmt::format("takes no {}", flag),
-           fmt::format("give --model {}, or leave it out", name));
+    refuse(given && !name_of(model.kind).starts_with(name) && (model.kind != rgat || name != "gat"),
+           fmt::format("takes no {}", flag), fmt::format("give --model {}, or leave it out", name));
   };
   only_for("gcn", "--weighted", model.weighted);
   only_for("sage", "--aggregator", model.aggregator != plain.aggregator);
+  only_for("rgcn", "--bases", model.bases != plain.bases);
   only_for("dcrnn", "--hops", model.hops != plain.hops);
   only_for("gat", "--attention-dropout", model.attention_dropout != 0);
 }
@@ -153,7 +159,7 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
   if (graph.edge_feature_width() != 0 && !arguments.model.edge_features)
-    console.say("note: the edges' features are not used; --model gine, gat or gatv2 uses them");
+    console.say("note: the edges' features are not used; --model pna, gine, gat or gatv2 uses them");
   return arguments;
 }
 

@@ -9,6 +9,8 @@
 #include <capsule/io/import.hpp>
 #include <capsule/nn/layers/dcrnn.hpp>
 #include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/layers/pna.hpp>
+#include <capsule/nn/layers/relations.hpp>
 #include <capsule/nn/layers/row_operation.hpp>
 #include <capsule/nn/layers/topological.hpp>
 #include <capsule/nn/optim/ag2m.hpp>

@@ -13,6 +13,8 @@
 #include <capsule/load/options.hpp>
 #include <capsule/nn/layers/dcrnn.hpp>
 #include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/layers/pna.hpp>
+#include <capsule/nn/layers/relations.hpp>
 #include <capsule/nn/layers/topological.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/policies.hpp>
@@ -20,7 +22,37 @@
 
 namespace capsule {
 
-enum class ModelKind : std::uint8_t { sage, gcn, gat, gatv2, gin, dcrnn, unignn, scn, cwn, mdgmix, gine };
+enum class ModelKind : std::uint8_t {
+  sage,
+  gcn,
+  gat,
+  gatv2,
+  gin,
+  dcrnn,
+  unignn,
+  scn,
+  cwn,
+  mdgmix,
+  gine,
+  rgcn,
+  rgat,
+  pna
+};
+
+namespace detail {
+
+/// Into one type: so many that a row with a block for each would be mostly zeros.
+inline bool has_many_relations(const Types* types) { return types != nullptr && types->most_incoming() > 16; }
+
+/// The plainest that reads all that the store has.
+inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
+  if (graph.steps() != 0) return ModelKind::dcrnn;
+  if (graph.edge_feature_width() != 0 && graph.graphs() == 0 && (graph.is_typed() || task != TaskKind::link))
+    return ModelKind::pna;
+  return has_many_relations(types_of(graph)) ? ModelKind::rgcn : ModelKind::sage;
+}
+
+}  // namespace detail
 
 /// A model whose kind is chosen at run time. Each kind reads the members that its own type has.
 struct StockModel {
@@ -37,9 +69,11 @@ struct StockModel {
   std::size_t heads = 4;
   float attention_dropout = 0;
   std::size_t hops = 2;
-  bool edge_features = false;  ///< Let a GAT see them. A GINE always does.
+  bool edge_features = false;  ///< Let a GAT, an RGAT or a PNA see them. A GINE always does.
+  std::size_t bases = 16;      ///< Of an R-GCN. Zero, or no fewer than the relations: each has a map of its own.
 
   [[nodiscard]] Value forward(Value x) const {
+    if (const auto types = recorder_of(x).program.types; types && kind != ModelKind::pna) return on_types(x, *types);
     if (!pool) return on_nodes(x, outputs.value_or(hidden));
     const Value graphs = capsule::pool(relu(on_nodes(x, hidden)), *pool);
     return linear(capsule::dropout(graphs, dropout), outputs.value_or(hidden), {"head"});
@@ -53,10 +87,25 @@ struct StockModel {
   }
 
  private:
+  /// The types' own columns first become rows of one width. Narrow ones need not for a SAGE, whose first hop is then
+  /// computed once.
+  [[nodiscard]] Value on_types(Value x, const detail::Types& types) const {
+    if (kind != ModelKind::sage || types.most_incoming() * types.widest() > 512)
+      x = capsule::dropout(relu(linear(x, hidden, {"encoder"})), dropout);
+    {
+      const detail::InScope scope{recorder_of(x)};
+      scope->merges = kind == ModelKind::gcn || kind == ModelKind::mdgmix || lifting().lift;
+      x = detail::apply_norm("norm", norm, on_nodes(x, hidden));
+    }
+    recorder_of(x).program.embedding = index_of(x = relu(x));
+    return linear(capsule::dropout(x, dropout), outputs.value_or(hidden), {"head"});
+  }
+
   [[nodiscard]] Value on_nodes(Value x, std::size_t width) const {
     const auto stack = [&]<class Conv>(Conv conv) {
       return Stack<Conv>{layers, hidden, width, dropout, norm, residual, conv}.forward(x);
     };
+    const detail::Types* const types = recorder_of(x).program.types.get();
     switch (kind) {
       case ModelKind::sage: break;
       case ModelKind::gcn: return stack(GcnConv{.weighted = weighted});
@@ -66,6 +115,12 @@ struct StockModel {
         return stack(Gatv2Conv{.heads = heads, .dropout = attention_dropout, .edge_features = edge_features});
       case ModelKind::gin: return stack(GinConv{});
       case ModelKind::gine: return stack(GineConv{});
+      case ModelKind::rgcn:
+        return stack(RgcnConv{.bases = types != nullptr && bases < types->relations.size() ? bases : 0});
+      case ModelKind::rgat:
+        return stack(RgatConv{.heads = heads, .dropout = attention_dropout, .edge_features = edge_features});
+      case ModelKind::pna:
+        return Pna{layers, hidden, width, dropout, edge_features, detail::has_many_relations(types)}.forward(x);
       case ModelKind::dcrnn: return Dcrnn{width, layers, hidden, hops}.forward(x);
       case ModelKind::unignn: return UniGnn{layers, hidden, width, dropout}.forward(x);
       case ModelKind::scn: return Scn{layers, hidden, width, dropout}.forward(x);
@@ -82,16 +137,18 @@ struct Preset {
   AnyMethod method{};
 };
 
-/// With no `kind`, a DCRNN for a series and else GraphSAGE. With no `task`, the one that suits the labels.
+/// With no `kind`, one that suits the store; docs/defaults.md says which. With no `task`, the one that suits the
+/// labels.
 inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {}, std::optional<TaskKind> task = {}) {
   const bool is_series = graph.steps() != 0;
-  StockModel model{.kind = kind.value_or(is_series ? ModelKind::dcrnn : ModelKind::sage)};
+  StockModel model{.kind = kind.value_or(detail::model_for(graph, task))};
   Options options{.task = detail::kind_for(graph, {.task = task})};
   if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
   if (graph.graphs() != 0) model.pool = Reduce::sum;
   model.edge_features =
       graph.edge_feature_width() != 0 &&
-      (model.kind == ModelKind::gat || model.kind == ModelKind::gatv2 || model.kind == ModelKind::gine);
+      (model.kind == ModelKind::gat || model.kind == ModelKind::gatv2 || model.kind == ModelKind::gine ||
+       model.kind == ModelKind::rgat || model.kind == ModelKind::pna);
   // Its sums grow with the degree at every layer, and unless they are normalised its first steps kill its ReLUs.
   if (model.kind == ModelKind::gine) model.norm = Norm::batch;
   if (is_series) options.batch_size = 64;
@@ -108,6 +165,16 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
     shape_as(Dcrnn{}, 0.01F);
     model.dropout = 0;
   }
+  if (model.kind == ModelKind::pna) {
+    shape_as(Pna{}, options.learning_rate);
+    model.dropout = 0.1F;
+  } else if (graph.is_typed() && !model.lifting().lift) {
+    shape_as(StockModel{.layers = 2, .hidden = 64}, options.learning_rate);
+    model.norm = Norm::layer;
+    model.residual = true;
+  }
+  if (graph.is_typed() && detail::types_of(graph)->labels_edges())
+    ++model.layers;  // The last hop is to an edge's ends.
   if (!model.lifting().lift) return {model, options};
   options.mix = 4;  // Few, large clusters cut fewer cells.
   return {model, options, Clusters<AnyPartitioner>{.lifting = model.lifting()}};

@@ -71,7 +71,7 @@ struct WholeBatch {
     table.resize(graph.nodes * width);
     for (std::size_t input = 0; input < program.inputs.size(); ++input) {
       const auto how = detail::aggregation_of(program.inputs[input]);
-      const Dense x = how ? propagate(graph, features_of(graph), *how) : features_of(graph);
+      const Dense x = how ? propagate(graph, features_of(graph), how->how) : features_of(graph);
       for (std::size_t i = 0; i < x.values.size(); ++i) {
         table[i / x.columns * width + input * x.columns + i % x.columns] = static_cast<float>(x.values[i]);
       }

@@ -145,7 +145,7 @@ class ExampleRoute {
   static std::optional<std::vector<RowTable>> open_inputs(const Program& program, HostSession& session) {
     std::vector<RowTable> tables;
     for (const InputTable input : program.inputs) {
-      const std::optional<Aggregation> how = aggregation_of(input);
+      const std::optional<FirstHop> how = aggregation_of(input);
       const fs::path entry = how ? first_hop_entry(session.graph, session.cache, *how) : fs::path{};
       if (how && !Cache::find(entry, first_hop_kind)) return std::nullopt;
       tables.push_back(how ? open_first_hop(session.graph, entry, session.context)
@@ -181,7 +181,7 @@ class WholeGraphRoute final : public ExampleRoute<D> {
     Demand demand = demand_of(program, session.graph, resting);
     demand.labelled = false;
     demand.workspace_bytes = [&](const BatchLimits& limits) {
-      return bytes_of<Workspace<T>>(program, limits, Passes::forward) +
+      return workspace_bytes<D>(program, limits, Passes::forward) +
              Arena::charge(limits.rows.front() * width * sizeof(float));
     };
     GraphBatches batches{session, graphs(), demand, 1};

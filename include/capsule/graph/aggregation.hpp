@@ -25,6 +25,15 @@ constexpr std::string_view name_of(Aggregation how) {
   return how == Aggregation::sum ? "sum" : how == Aggregation::mean ? "mean" : "gcn";
 }
 
+/// An aggregate of the features that can be computed once.
+struct FirstHop {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr FirstHop(Aggregation of_edges, bool apart = false) : how{of_edges}, by_relation{apart} {}
+
+  Aggregation how;
+  bool by_relation;  // Its row has a block for each of a node's ports.
+};
+
 CAPSULE_HOST_DEVICE constexpr bool adds_self_loop(Aggregation how) { return how == Aggregation::gcn; }
 
 template <class T>

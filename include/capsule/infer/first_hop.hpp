@@ -32,15 +32,15 @@ namespace capsule::detail {
 inline constexpr BundleKind first_hop_kind{"hop", 1, "delete that folder, and it will be made again"};
 
 /// With no `rows`, the entry of the table that has a row for every node.
-inline fs::path first_hop_entry(const Graph& graph, const Cache& cache, Aggregation how,
-                                const NodeSet* rows = nullptr) {
-  return cache.entry(first_hop_kind, fmt::format("{} {} {}", name_of(how), rows == nullptr ? 0 : rows->fingerprint(),
-                                                 store_of(graph).scales.fingerprint()));
+inline fs::path first_hop_entry(const Graph& graph, const Cache& cache, FirstHop how, const NodeSet* rows = nullptr) {
+  return cache.entry(first_hop_kind,
+                     fmt::format("{} {} {}", static_cast<int>(table_of(how)), rows == nullptr ? 0 : rows->fingerprint(),
+                                 store_of(graph).scales.fingerprint()));
 }
 
 inline RowTable open_first_hop(const Graph& graph, const fs::path& entry, Context& context) {
   const Bundle bundle{entry, first_hop_kind};
-  RowTable table{bundle.open("rows", context), graph.feature_width()};
+  RowTable table{bundle.open("rows", context), bundle.column("rows").width};
   if (table.rows() < graph.nodes()) {
     table.nodes = std::make_shared<NodeSet>(read_node_set(bundle.open("nodes", context), graph.nodes()));
   }
@@ -53,7 +53,7 @@ constexpr std::size_t first_hop_rows(std::size_t needed, std::size_t nodes) {
 }
 
 /// The entry that has the `needed` rows, to which it may add the rest.
-inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregation how, NodeSet& needed, Ranks& ranks) {
+inline fs::path first_hop_for(const Graph& graph, const Cache& cache, FirstHop how, NodeSet& needed, Ranks& ranks) {
   fs::path whole = first_hop_entry(graph, cache, how);
   if (first_hop_rows(needed.size(), graph.nodes()) < graph.nodes() &&
       !ranks.all(Cache::find(whole, first_hop_kind).has_value()))
@@ -64,25 +64,37 @@ inline fs::path first_hop_for(const Graph& graph, const Cache& cache, Aggregatio
 }
 
 /// Its one source is table 0.
-inline Hop aggregate_hop(Aggregation how, std::size_t width) {
+inline Hop aggregate_hop(FirstHop hop, std::size_t width, std::shared_ptr<const Types> types = {}) {
   Program program;
-  program.output =
-      program.add({.kind = ops::Aggregate{how}, .width = width, .operands = {program.add({.width = width})}});
+  Op sum{.kind = ops::Aggregate{hop.how}, .width = width, .operands = {program.add({.width = width})}};
+  if (hop.by_relation) {
+    program.types = std::move(types);
+    sum.kind = ops::WeightedSum{};
+    sum.space = spaces::ports(program.types->most_incoming());
+    sum.width *= sum.space.ports();
+    sum.operands.push_back(add_relation_weights(program, hop.how));
+  }
+  program.output = program.add(sum);
   return SegmentedProgram::for_inference(compile(program)).segments.front().hops.front();
+}
+
+/// The costliest that a model can have on this store.
+inline PlainHop widest_first_hop(const Graph& graph) {
+  return PlainHop{aggregate_hop({Aggregation::mean, graph.is_typed()}, graph.feature_width(), schema_of(graph).types)};
 }
 
 /// The least memory in which it can be made.
 inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes) {
-  const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
-  return Degrees::bytes_for(graph) + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * graph.feature_width() +
+  const PlainHop hop = widest_first_hop(graph);
+  return Degrees::bytes_for(graph) + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * hop.reduction().width +
          StreamedHop<Cpu>::least(hop, graph.nodes(), stream_bytes).host;
 }
 
 /// What it moves, for so many rows, in bytes from the disk.
 inline double first_hop_traffic(const Graph& graph, std::size_t rows, const Context& context) {
   const std::size_t stream = context.stream_bytes();
-  const PlainHop hop{aggregate_hop(Aggregation::sum, graph.feature_width())};
-  const std::size_t row_bytes = graph.feature_width() * sizeof(float);
+  const PlainHop hop = widest_first_hop(graph);
+  const std::size_t row_bytes = hop.reduction().width * sizeof(float);
   const std::size_t memory = minus_or_zero(context.arena.limit(), first_hop_bytes(graph, stream));
   const auto grid = StreamedHop<Cpu>::choose(
       hop, {graph.nodes(), rows, rows * divide_up(graph.edges(), graph.nodes()), graph.nodes()}, {}, stream,
@@ -124,12 +136,14 @@ inline std::size_t first_hop_run(std::size_t width, std::size_t device_bytes, st
 
 /// The aggregate of a table for these rows, within so many bytes of the device's memory.
 template <Device D>
-Extent write_hop(D& device, std::size_t device_bytes, const Graph& graph, Aggregation how, const RowTable& table,
+Extent write_hop(D& device, std::size_t device_bytes, const Graph& graph, FirstHop how, const RowTable& table,
                  const NodeSet& rows, const PagedFile& file) {
   Context& context = file.context();
   const Degrees degrees{graph, context};
-  const std::vector widths{table.width};
-  const std::size_t run_rows = first_hop_run(table.width, device_bytes, context.stream_bytes());
+  const Hop sums = aggregate_hop(how, table.width, schema_of(graph).types);
+  const std::size_t width = sums.reduction().width;
+  const std::vector widths{width};
+  const std::size_t run_rows = first_hop_run(width, device_bytes, context.stream_bytes());
   RowRuns<D> runs{context.arena, device, run_rows, widths};
   NodeSet all{context.arena, graph.nodes()};
   all.insert_all();
@@ -138,11 +152,12 @@ Extent write_hop(D& device, std::size_t device_bytes, const Graph& graph, Aggreg
   const SlicedTable sources{table};
   const HopInputs inputs{&graph, {&sources, 1}, &rows, &all, &degrees};
   if (rows.size() == 0) return out.finish();
-  file.expect(0, rows.size() * table.width * sizeof(float));
+  file.expect(0, rows.size() * width * sizeof(float));
   const HopRoom room{
       {context.arena.available(), device_bytes - footprint_of<D, RowRuns<D>>(run_rows, widths).device},
-      std::max(context.disk_room(), least_hop_scratch(graph.edges() + graph.nodes(), 0, context.arena.limit()))};
-  StreamedHop<D> hop{device, context, aggregate_hop(how, table.width), inputs, nullptr, room};
+      std::max(context.disk_room(), least_hop_scratch(graph.edges() + graph.nodes(), sums.program.edge_feature_width(),
+                                                      context.arena.limit()))};
+  StreamedHop<D> hop{device, context, sums, inputs, nullptr, room};
   const auto compute = [&](RowRun<D>& run) {
     run.degrees.send(device, degrees, run.nodes());
     hop.read(run, 0);
@@ -150,7 +165,7 @@ Extent write_hop(D& device, std::size_t device_bytes, const Graph& graph, Aggreg
   };
   std::size_t done = 0;
   stream_runs(device, runs, rows, run_rows, compute, [&](const RowRun<D>& run) {
-    out.append(std::span{run.here(0).data, run.size() * table.width});
+    out.append(std::span{run.here(0).data, run.size() * width});
     context.report({"pre-aggregating", "rows", done += run.size(), rows.size()});
   });
   return out.finish();
@@ -158,23 +173,24 @@ Extent write_hop(D& device, std::size_t device_bytes, const Graph& graph, Aggreg
 
 /// By a device that works in the host's memory.
 template <Device D = Cpu>
-Extent write_hop(const Graph& graph, Aggregation how, const RowTable& table, const NodeSet& rows,
-                 const PagedFile& file) {
+Extent write_hop(const Graph& graph, FirstHop how, const RowTable& table, const NodeSet& rows, const PagedFile& file) {
   D device{file.context()};
   return write_hop(device, unlimited, graph, how, table, rows, file);
 }
 
 /// Of the features. A device with memory of its own needs a little more of each budget than a plan is sure to have.
 template <Device D>
-Extent write_first_hop(D& device, std::size_t device_bytes, const Graph& graph, Aggregation how, const NodeSet& rows,
+Extent write_first_hop(D& device, std::size_t device_bytes, const Graph& graph, FirstHop how, const NodeSet& rows,
                        const PagedFile& file) {
   Context& context = file.context();
   const RowTable features = open_features(graph, context);
   if constexpr (!D::costs.shares_host_memory) {
     const std::size_t stream = context.stream_bytes();
+    const PlainHop hop{aggregate_hop(how, features.width, schema_of(graph).types)};
+    const std::size_t width = hop.reduction().width;
     const Footprint least =
-        StreamedHop<D>::least(PlainHop{aggregate_hop(how, features.width)}, graph.nodes(), stream) +
-        footprint_of<D, RowRuns<D>>(first_hop_run(features.width, device_bytes, stream), std::vector{features.width}) +
+        StreamedHop<D>::least(hop, graph.nodes(), stream) +
+        footprint_of<D, RowRuns<D>>(first_hop_run(width, device_bytes, stream), std::vector{width}) +
         Footprint{Degrees::bytes_for(graph) + NodeSet::bytes_for(graph.nodes()) + stream};
     if (least.fits({context.arena.available(), device_bytes}))
       return write_hop(device, device_bytes, graph, how, features, rows, file);
@@ -185,7 +201,7 @@ Extent write_first_hop(D& device, std::size_t device_bytes, const Graph& graph, 
 
 /// Each rank makes a share. One with an empty `entry` keeps nothing. `device_bytes` is what the device has left.
 template <Device D>
-void make_first_hop(D& device, std::size_t device_bytes, const Graph& graph, const fs::path& entry, Aggregation how,
+void make_first_hop(D& device, std::size_t device_bytes, const Graph& graph, const fs::path& entry, FirstHop how,
                     const NodeSet& rows, Ranks& ranks, Context& context) {
   std::optional<BundleWriter> bundle;
   std::optional<PagedFile> file;
@@ -196,7 +212,7 @@ void make_first_hop(D& device, std::size_t device_bytes, const Graph& graph, con
       write_first_hop(device, device_bytes, graph, how, own ? *own : rows, part_file(ranks, file, context));
   const Extent whole = pooled(ranks, part, file);
   if (!bundle) return;
-  bundle->add<float>("rows", whole, graph.feature_width());
+  bundle->add<float>("rows", whole, width_of(table_of(how), graph));
   if (rows.size() < graph.nodes()) {
     Appender nodes{bundle->create("nodes")};
     rows.for_each([&](NodeId node) { nodes.push(node); });
@@ -206,6 +222,6 @@ void make_first_hop(D& device, std::size_t device_bytes, const Graph& graph, con
 }
 
 /// Only a trainer hands the planner one, so that a loader neither compiles an Executor nor links BLAS.
-using FirstHopMaker = std::function<void(const Graph&, const fs::path&, Aggregation, const NodeSet&, Ranks&, Context&)>;
+using FirstHopMaker = std::function<void(const Graph&, const fs::path&, FirstHop, const NodeSet&, Ranks&, Context&)>;
 
 }  // namespace capsule::detail

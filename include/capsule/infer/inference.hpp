@@ -218,7 +218,7 @@ class Inference {
   static Footprint footprint(const Program& whole, const Segment& segment, std::size_t rows, std::size_t nodes,
                              std::size_t stream_bytes) {
     Footprint bytes = footprint_of<D, RowRuns<D>>(rows, run_widths(whole, segment)) +
-                      Footprint::on<D>(bytes_of<Workspace<T>>(segment.rows, BatchLimits{{rows}, {}}, Passes::forward));
+                      Footprint::on<D>(workspace_bytes<D>(segment.rows, BatchLimits{{rows}, {}}, Passes::forward));
     bytes.host += std::max<std::size_t>(segment.passes.size(), 1) * stream_bytes;
     for (const std::size_t op : stored_inputs(segment))
       bytes.host += RowGatherer::bytes_for(whole.ops[op].width, stream_bytes);

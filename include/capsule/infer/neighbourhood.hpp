@@ -53,7 +53,7 @@ class Neighbourhood {
     const std::size_t words = nodes_.size() * (width + 4) + sources_.size() * RelationArrays::edge_words(payload()) + 1;
     const std::size_t result_size = targets.size() * program_->ops[program_->output].width;
     const std::size_t buffers = Arena::charge(4 * words) + Arena::charge(4 * result_size);
-    const std::size_t on_device = buffers + bytes_of<Workspace<T>>(*program_, limits_, Passes::forward);
+    const std::size_t on_device = buffers + workspace_bytes<D>(*program_, limits_, Passes::forward);
     if (on_device > device_bytes || session_->on_host(on_device) + buffers + RowGatherer::bytes_for(width, 0) > memory)
       return false;
 

@@ -75,7 +75,8 @@ struct PlainHop : Hop {
     const std::size_t width = reduction().width;
     const std::size_t narrowest = std::ranges::min(program.ops, {}, &Op::width).width;
     const bool is_columnwise = std::ranges::all_of(program.ops, [&](const Op& op) {
-      return op.traits().is_columnwise && !op.bias && (op.width == width || op.width == narrowest);
+      return op.traits().is_columnwise && !op.bias && !op.space.is_ports() &&
+             (op.width == width || op.width == narrowest);
     });
     return !is_columnwise || sources.empty() ? 0 : narrowest == width ? width : width / narrowest;
   }

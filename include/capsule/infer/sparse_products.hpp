@@ -38,7 +38,7 @@ struct SparseSplit {
   static std::optional<SparseSplit> of(const Program& recording, const Graph& graph) {
     const std::optional<Program> sparse = graph.has_sparse_features() ? sparse_first(recording) : std::nullopt;
     if (!sparse) return std::nullopt;
-    Program products{.ops = {}, .parameters = sparse->parameters};
+    Program products = sparse->blank();
     for (const Op& op : sparse->ops) {
       if (!op.is<ops::SparseDense>()) continue;
       const std::size_t product = products.add(op);
@@ -128,7 +128,7 @@ class SparseProducts {
 
   [[nodiscard]] Footprint footprint(std::size_t rows) const {
     return footprint_of<D, Turns<D, Run>>(rows, longest_.entries(rows), products_.output_width()) +
-           Footprint::on<D>(bytes_of<Workspace<T>>(products_, BatchLimits{{rows}, {}}, Passes::forward)) +
+           Footprint::on<D>(workspace_bytes<D>(products_, BatchLimits{{rows}, {}}, Passes::forward)) +
            Footprint{2 * session_->context.stream_bytes() + Arena::charge(4 * (rows + 1))};
   }
 

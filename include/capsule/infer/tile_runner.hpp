@@ -51,7 +51,7 @@ class TileRunner {
 
  public:
   static std::size_t bytes_for(const Hop& hop, TileLimits limits, Passes passes) {
-    return bytes_of<Workspace<T>>(hop.program, batch_limits(limits), passes);
+    return workspace_bytes<D>(hop.program, batch_limits(limits), passes);
   }
 
   /// Of the hop's dense results: before the first tile into them, and after the last.

@@ -48,7 +48,7 @@ class BatchMethod final : public TrainingMethod<D> {
   static Demand demand_for(const Job<D>& job, const Program& program) {
     Demand demand = demand_of(program, job.session->graph, job.demand);
     demand.workspace_bytes = [&job, &program](const BatchLimits& limits) {
-      return bytes_of<Workspace<T>>(program, limits, Passes::both) +
+      return workspace_bytes<D>(program, limits, Passes::both) +
              bytes_of<Objective<T>>(limits.rows.front(), copied_width(job), job.task->constant_count()) +
              Arena::charge(gradient_size(program, job.session->options) * sizeof(T));
     };

@@ -56,15 +56,33 @@ inline constexpr BundleKind plan_kind{"plan", 9, "delete that folder, and it wil
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
-enum class InputTable : std::uint8_t { sum, mean, gcn, features, strengths, targets, labels, offsets };
+enum class InputTable : std::uint8_t {
+  sum,
+  mean,
+  gcn,
+  relation_sums,
+  relation_means,
+  features,
+  strengths,
+  targets,
+  labels,
+  offsets
+};
 
-constexpr InputTable table_of(Aggregation how) { return static_cast<InputTable>(how); }
+constexpr InputTable table_of(FirstHop hop) {
+  if (!hop.by_relation) return static_cast<InputTable>(hop.how);
+  return hop.how == Aggregation::sum ? InputTable::relation_sums : InputTable::relation_means;
+}
 
-constexpr std::optional<Aggregation> aggregation_of(InputTable table) {
-  return table < InputTable::features ? std::optional{static_cast<Aggregation>(table)} : std::nullopt;
+constexpr std::optional<FirstHop> aggregation_of(InputTable table) {
+  if (table <= InputTable::gcn) return static_cast<Aggregation>(table);
+  if (table >= InputTable::features) return std::nullopt;
+  return FirstHop{table == InputTable::relation_sums ? Aggregation::sum : Aggregation::mean, true};
 }
 
 [[gnu::noinline]] inline std::size_t width_of(InputTable table, const Graph& graph) {
+  if (table == InputTable::relation_sums || table == InputTable::relation_means)
+    return graph.feature_width() * types_of(graph)->most_incoming();
   if (table <= InputTable::features) return graph.feature_width();
   return table == InputTable::targets ? graph.outputs() : table == InputTable::offsets ? 2 : 1;
 }

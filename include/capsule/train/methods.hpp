@@ -39,7 +39,7 @@ bool should_fold(const Job<D>& job) {
   if (compile(fold_first_hop(*job.recording)).hops() == job.demand.fanout.size()) return false;
   std::size_t scored_width = 0;
   for (const Program scored = compile(narrow_first(*job.recording)); const Op& op : scored.ops)
-    scored_width += op.is<ops::Aggregate>() ? op.width : 0;
+    scored_width += op.is<ops::Aggregate>() || (op.hears() && op.space.is_ports()) ? op.width : 0;
   const bool pays = first_hop_pays(session.graph, job.demand.fanout, job.epochs, scored_width, session.context);
   if (!pays)
     session.context.notice(

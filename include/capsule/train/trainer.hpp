@@ -58,8 +58,8 @@ class OutOfCoreTrainer : public AnyTrainer {
                                     const Method& method, const O& optimizer, K task) {
     if constexpr (has_sound_parts()) {
       if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
-      detail::Program recording =
-          detail::record_model(model, detail::input_width(graph, options), graph.edge_feature_width());
+      detail::Program recording = detail::record_model(model, detail::input_width(graph, options),
+                                                       graph.edge_feature_width(), detail::schema_of(graph).types);
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                    O::state_per_parameter};
       if constexpr (requires { optimizer.scratch_size(update.scratch_size); })

@@ -321,7 +321,7 @@ class Planner {
     std::vector<fs::path> entries(spec_->inputs.size());
     NodeSet needed = read_node_set(members, graph_->nodes());
     for (std::size_t input = 0; input < entries.size(); ++input) {
-      const std::optional<Aggregation> how = aggregation_of(spec_->inputs[input]);
+      const std::optional<FirstHop> how = aggregation_of(spec_->inputs[input]);
       if (!how) continue;
       entries[input] = first_hop_for(*graph_, *cache_, *how, needed, *ranks_);
       if (!ranks_->all(Cache::find(entries[input], first_hop_kind).has_value())) {

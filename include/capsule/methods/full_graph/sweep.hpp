@@ -78,7 +78,7 @@ class Sweep {
   static std::size_t row_bytes(const SegmentedProgram& model, std::size_t rows) {
     std::size_t bytes = 0;
     for (const Segment& segment : model.segments)
-      bytes += bytes_of<Workspace<T>>(segment.rows, BatchLimits{{rows}, {}}, Passes::both);
+      bytes += workspace_bytes<D>(segment.rows, BatchLimits{{rows}, {}}, Passes::both);
     return bytes;
   }
 

@@ -26,10 +26,8 @@ concept Layer = requires(const L& layer, Value x) {
 template <class L>
 Value apply_named(std::string_view name, const L& layer, Value x) {
   static_assert(Layer<L>, "Layer: give it a const member forward(Value) that returns a Value");
-  std::string& scope = recorder_of(x).scope;
-  const std::string outer = std::exchange(scope, fmt::format("{}{}.", scope, name));
+  const detail::InScope scope{recorder_of(x), name};
   if constexpr (Layer<L>) x = layer.forward(x);
-  scope = outer;
   return x;
 }
 
@@ -90,6 +88,7 @@ struct GcnConv {
 
   [[nodiscard]] Value forward(Value x) const {
     detail::expect_width(x, inputs, "GcnConv");
+    const detail::InScope scope{recorder_of(x)};
     ++recorder_of(x).program.gcn_layers;
     return add_bias(linear(propagate(x), outputs, {.bias = false, .init = Init::glorot}));
   }
@@ -110,6 +109,7 @@ struct SageConv {
 
   [[nodiscard]] Value forward(Value x) const {
     detail::expect_width(x, inputs, "SageConv");
+    const detail::InScope scope{recorder_of(x)};
     const Value neighbours = linear(aggregate(x, reduce), outputs, {.name = "lin_l"});
     return neighbours + linear(x, outputs, {.name = "lin_r", .bias = false});
   }
@@ -127,6 +127,7 @@ struct BasicGinConv {
 
   [[nodiscard]] Value forward(Value x) const {
     expect_width(x, inputs, OfEdges ? "GineConv" : "GinConv");
+    const InScope scope{recorder_of(x)};
     recorder_of(x).add_vector("eps", 1, 0, false);  // Always zero, but PyG's layer expects to load it.
     const Value inner = linear(x + heard(x), outputs, {"nn.lins.0"});
     return linear(relu(apply_norm("nn.norms.0", norm, inner)), outputs, {"nn.lins.1"});
@@ -161,6 +162,7 @@ struct BasicGatConv {
 
   [[nodiscard]] Value forward(Value x) const {
     expect_width(x, inputs, "GatConv");
+    const InScope scope{recorder_of(x)};
     constexpr SelfLoops loops = SelfLoops::one_each;
     const std::size_t width = average ? outputs * heads : outputs;
     const Value sent = linear(x, width, {Dynamic ? "lin_l" : "lin", Dynamic, Init::glorot});

@@ -64,9 +64,10 @@ inline Value edge_features(Value any, SelfLoops loops = SelfLoops::as_stored) {
     throw Error{"the model reads edge features, and the store has none",
                 "import the graph with its edge features, or choose a model that does not read them"};
   }
-  return {
-      recorder,
-      {.kind = detail::ops::EdgeFeatures{}, .width = recorder.edge_feature_width, .space = detail::edges_with(loops)}};
+  return {recorder,
+          {.kind = detail::ops::EdgeFeatures{recorder.program.types ? detail::typed_edge::features : 0},
+           .width = recorder.edge_feature_width,
+           .space = detail::edges_with(loops)}};
 }
 
 /// For each node of a weighted graph, the sum of its incoming weights. It is read from the store, and costs no hop.

@@ -21,8 +21,9 @@ struct Input {
   static Signature signature() { return {0}; }
 
   void forward(const auto& pass) const {
-    pass.device.gather(pass.batch.features.column_range(first_column, pass.out.columns), pass.batch.slots.data(),
-                       pass.out);
+    const Matrix whole{pass.out.data, pass.batch.rows[pass.level].size(),
+                       pass.op.width};  // With all of a node's ports.
+    pass.device.gather(pass.batch.features.column_range(first_column, whole.columns), pass.batch.slots.data(), whole);
   }
   static void backward(const auto& /*pass*/) {}
 };
@@ -76,6 +77,21 @@ struct Repeat {
   }
 };
 
+/// The sum of each head's columns.
+struct SumWithinHeads {
+  static constexpr Traits traits{};
+  static Signature signature() { return {36}; }
+
+  static void forward(const auto& pass) {
+    const std::size_t each = pass.in(0).columns / pass.out.columns;
+    pass.write(SumOfColumns{pass.in(0), each, each, 1});
+  }
+
+  static void backward(const auto& pass) {
+    pass.back(0, Spread{pass.incoming, static_cast<std::uint32_t>(pass.in(0).columns / pass.out.columns)});
+  }
+};
+
 /// The sum of equal groups of columns.
 struct Fold {
   static constexpr Traits traits{};
@@ -87,18 +103,19 @@ struct Fold {
   static void backward(const auto& pass) { pass.back(0, Spread{pass.incoming, 1}); }
 };
 
-/// Two operands side by side.
+/// Its operands side by side.
 struct Concat {
   static constexpr Traits traits{};
   static Signature signature() { return {10}; }
 
   static void forward(const auto& pass) {
-    for (std::size_t i = 0; i < 2; ++i)
-      pass.device.gather(pass.in(i), nullptr, pass.out.column_range(i * pass.in(0).columns, pass.in(i).columns));
+    for (std::size_t i = 0, first = 0; i < pass.op.operands.size(); first += pass.in(i++).columns)
+      pass.device.gather(pass.in(i), nullptr, pass.out.column_range(first, pass.in(i).columns));
   }
+
   static void backward(const auto& pass) {
-    for (std::size_t i = 0; i < 2; ++i)
-      pass.back(i, Scaled{pass.incoming.column_range(i * pass.in(0).columns, pass.in(i).columns)});
+    for (std::size_t i = 0, first = 0; i < pass.op.operands.size(); first += pass.in(i++).columns)
+      pass.back(i, Scaled{pass.incoming.column_range(first, pass.in(i).columns)});
   }
 };
 

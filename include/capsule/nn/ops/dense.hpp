@@ -26,6 +26,14 @@ void with_activation(const Pass<D, T>& pass, Matrix<const T> in, const Use& use)
   use(Activated<T, false, false>{in, pass.out, bias, floor, drop});
 }
 
+/// For a product that has no epilogue of its own.
+template <class D, class T>
+void activate_in_place(const Pass<D, T>& pass) {
+  if (!pass.op.bias && pass.op.activation.is_identity()) return;
+  with_activation<D, T>(pass, pass.out,
+                        [&](const auto& each) { pass.device.for_each(pass.out.rows, pass.out.columns, each); });
+}
+
 /// Writes the sum of each operand times the transpose of `weight_of` it.
 template <class D, class T, class WeightOf>
 void product_forward(const Pass<D, T>& pass, const WeightOf& weight_of) {
@@ -47,8 +55,7 @@ template <class D, class T>
 void product_backward(const Pass<D, T>& pass, std::size_t which, Matrix<const T> weight, Matrix<T> slopes) {
   const std::size_t heads = pass.in(which).columns / weight.columns;
   const std::size_t each = weight.rows / heads;
-  const AggregateTarget<T> target = pass.wants_gradient(which) ? pass.claim(which) : AggregateTarget<T>{};
-  if (target.start.rows != 0) pass.zero_after(target.out, target.start.rows);
+  const AggregateTarget<T> target = pass.wants_gradient(which) ? pass.claim_whole(which) : AggregateTarget<T>{};
   for (std::size_t head = 0; head < heads; ++head) {
     const Matrix<const T> incoming = head_columns(pass.incoming, head, heads);
     pass.device.add_outer_products(incoming, head_columns(pass.in(which), head, heads),
@@ -90,6 +97,27 @@ struct Dense {
         pass.device.add_outer_products(run.of(pass.incoming), run.of(pass.in(i)), pass.weight_gradient(i),
                                        pass.work.scratch.data());
     }
+  }
+};
+
+/// x W, where the weight has a row for each input, as PyG's relational layers keep theirs.
+struct DenseByInput {
+  static constexpr Traits traits{.is_linear_map = true};
+  static Signature signature() { return {35}; }
+
+  template <class D, class T>
+  static void forward(const Pass<D, T>& pass) {
+    pass.device.multiply(std::array{Product<T>{pass.in(0), pass.weight(0)}}, pass.out, false, NoEpilogue{});
+    activate_in_place(pass);
+  }
+
+  template <class D, class T>
+  static void backward(const Pass<D, T>& pass) {
+    pass.device.add_outer_products(pass.in(0), pass.incoming, pass.weight_gradient(0), pass.work.scratch.data());
+    if (!pass.wants_gradient(0)) return;
+    const AggregateTarget<T> target = pass.claim_whole(0);
+    pass.device.multiply(std::array{Product<T>{pass.incoming, pass.weight(0), true}}, target.out,
+                         target.start.rows != 0, NoEpilogue{});
   }
 };
 

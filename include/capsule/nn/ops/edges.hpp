@@ -57,7 +57,7 @@ struct FeatureOfEdge {
   bool adds_loops;
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t column) const {
-    if (!adds_loops) return stored(edge, column);
+    if (!adds_loops) return stored(edges.origins == nullptr ? edge : edges.origins[edge], column);
     return edges.is_last(edge) ? 0 : stored(edge - edges.targets[edge], column);
   }
 };
@@ -67,7 +67,9 @@ struct EdgeFeatures {
   std::size_t first_column = 0;  // Of Relation::features, where a streamed hop puts all that its edges carry.
 
   static constexpr Traits traits{};
-  static Signature signature() { return {26}; }
+  [[nodiscard]] Signature signature() const {
+    return first_column == 0 ? Signature{26} : Signature{26, {static_cast<double>(first_column)}};
+  }
 
   void forward(const auto& pass) const {
     const Relation& relation = pass.batch.relations[pass.level];
@@ -270,7 +272,8 @@ struct HeadProducts {
 
 /// Of the sources' rows, each head times a column of the edges' row. The messages are never written out.
 struct WeightedSum {
-  static constexpr Traits traits{.hops = true, .reduces_edges = true, .is_columnwise = true};
+  static constexpr Traits traits{
+      .factors = Factors::on_result_from_one_operand, .hops = true, .reduces_edges = true, .is_columnwise = true};
   static Signature signature() { return {22}; }
   static Needs needs(const Sizes& sizes) { return {.entries = sizes.edges}; }
 

@@ -24,6 +24,7 @@ struct Traits {
   bool is_sparse_product = false;  // It has a `relation`.
   bool is_linear_map = false;      // A product with weights, which applies a bias and an activation as it writes.
   bool is_columnwise = false;      // Each column, or each head, of its result needs only that of its operands.
+  bool is_typed = false;           // It asks for its rows' types or relations, or for those of its operand's ports.
 };
 
 /// Checkpoints hold a hash of these, so those of a released operation never change.

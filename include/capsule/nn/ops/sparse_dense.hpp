@@ -161,14 +161,14 @@ struct SparseDense {
   template <class D, class T>
   void forward(const Pass<D, T>& pass) const {
     const Scratch<T> scratch = scratch_of(pass);
-    const TransposeTile<T, false> transpose{pass.weight(0), scratch.transposed};
-    pass.device.for_each_row(transpose.tiles(), transpose);
+    for_each_weight(pass, scratch.transposed, [&](std::size_t which, Matrix<T> rows) {
+      const TransposeTile<T, false> transpose{pass.weight(which), rows};
+      pass.device.for_each_row(transpose.tiles(), transpose);
+    });
     AggregateTarget<T> target{pass.out};
     if (!pass.op.operands.empty()) target.start = pass.in(0);
     multiply(pass, scratch, target);
-    if (!pass.op.bias && pass.op.activation.is_identity()) return;
-    with_activation<D, T>(pass, pass.out,
-                          [&](const auto& each) { pass.device.for_each(pass.out.rows, pass.out.columns, each); });
+    activate_in_place(pass);
   }
 
   template <class D, class T>
@@ -184,8 +184,10 @@ struct SparseDense {
                             pass.incoming, slopes);
       slopes.start = slopes.out;
     });
-    const TransposeTile<T, true> add{slopes.out, pass.weight_gradient(0)};
-    if (slopes.start.rows != 0) pass.device.for_each_row(add.tiles(), add);
+    for_each_weight(pass, slopes.out, [&](std::size_t which, Matrix<T> rows) {
+      const TransposeTile<T, true> add{rows, pass.weight_gradient(which)};
+      if (slopes.start.rows != 0) pass.device.for_each_row(add.tiles(), add);
+    });
   }
 
  private:
@@ -209,6 +211,12 @@ struct SparseDense {
     std::uint32_t* const columns = offsets + pass.out.rows + 1;
     return {transposed,          starts,        {offsets, columns, columns + chunk, values}, columns + 3 * chunk,
             columns + 2 * chunk, values + chunk};
+  }
+
+  /// Each type of a typed store has a weight, for its own run of the columns.
+  static void for_each_weight(const auto& pass, auto transposed, const auto& use) {
+    for (std::size_t which = 0, first = 0; which < pass.op.weights.size(); first += pass.weight(which++).columns)
+      use(which, transposed.row_range(first, pass.weight(which).columns));
   }
 
   static PickedRows picked(const auto& pass) { return {pass.batch.sparse_features.offsets, pass.batch.slots.data()}; }

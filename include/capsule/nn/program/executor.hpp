@@ -64,7 +64,13 @@ class Executor {
 
   /// In a workspace that is all zeros, from wherever.
   Executor(D& device, const Program& program, Workspace<T> work)
-      : frame_{&device, &program, std::move(work)}, reach_before_{program.parameter_reach()} {}
+      : frame_{&device, &program, std::move(work)}, reach_before_{program.parameter_reach()} {
+    if (frame_.work.types) frame_.work.types->upload(device);
+    for (std::size_t index = 0; index < program.ops.size(); ++index) {
+      if (const auto* const typed = program.ops[index].as<ops::TypedDense>())
+        device.upload(std::span{typed->table}, frame_.work.ops[index].indices.data());
+    }
+  }
 
   /// It trains if there are `masks` for dropout to draw from. With `statistics`, which are the parameters again,
   /// running statistics follow the batch. With no slots, the batch's features are in row order.
@@ -73,11 +79,7 @@ class Executor {
     frame_.parameters = parameters;
     frame_.masks = masks;
     frame_.statistics = statistics;
-    for (auto& [key, edges] : frame_.work.edges) {
-      const auto [space, level] = key;
-      edges.prepare(*frame_.device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops,
-                    masks.has_value());
-    }
+    list_rows(batch);
     if (frame_.work.walks) frame_.work.walks->prepare(*frame_.device, batch);
     for (std::size_t index = 0; index < frame_.written.size(); ++index) {
       const Op& op = frame_.program->ops[index];
@@ -109,6 +111,26 @@ class Executor {
   [[nodiscard]] Matrix<T> gradient(std::size_t index) const { return frame_.gradient(index); }
 
  private:
+  /// The edges of each level, and the types of any rows.
+  void list_rows(const Batch& batch) {
+    D& device = *frame_.device;
+    Workspace<T>& work = frame_.work;
+    const TypeView types = work.types ? work.types->view() : TypeView{};
+    for (auto& [key, edges] : work.edges) {
+      const auto [space, level] = key;
+      const auto typed = work.keys.find(key);
+      edges.prepare(device, batch, level, space.self_loops, space.self_loops && frame_.share.self_loops,
+                    frame_.masks.has_value(), types, typed != work.keys.end() ? typed->second.keys() : nullptr);
+    }
+    for (auto& [key, keys] : work.keys) {
+      const auto [space, level] = key;
+      const std::size_t rows = frame_.rows(space, static_cast<int>(level));
+      if (!space.is_edges())
+        device.for_each(rows, KeyRows{types, batch.rows[level].nodes.data(), keys.keys(), keys.names()});
+      keys.group(device, rows);
+    }
+  }
+
   Frame<D> frame_;
   std::vector<std::size_t> reach_before_;
 };

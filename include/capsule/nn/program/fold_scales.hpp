@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -21,10 +22,24 @@ namespace capsule::detail {
 
 enum class FeaturesOf : std::uint8_t { nodes, edges };
 
-/// The weights that multiply the features. Nothing, if those reach the output in any other way.
-inline std::optional<std::set<std::size_t>> first_weights(const Program& recording, FeaturesOf of) {
+/// A weight that multiplies features, and where the scales of those begin.
+using FirstWeights = std::map<std::size_t, std::size_t>;
+
+/// False if a weight has no run of scales of its own.
+inline bool add_first_weights(const Program& recording, const Op& op, FirstWeights& first) {
+  const auto* const typed = op.as<ops::TypedDense>();
+  const std::vector<std::size_t> starts =
+      typed != nullptr ? typed->first_scales : std::vector<std::size_t>(recording.types ? 0 : 1);
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (first.emplace(op.weights[i], starts[i]).first->second != starts[i]) return false;
+  }
+  return !starts.empty();
+}
+
+/// Nothing, if the features reach the output in any other way.
+inline std::optional<FirstWeights> first_weights(const Program& recording, FeaturesOf of) {
   std::vector<bool> is_scaled;
-  std::set<std::size_t> first;
+  FirstWeights first;
   std::set<std::size_t> others;
   for (const Op& op : recording.ops) {
     const auto scaled =
@@ -34,11 +49,15 @@ inline std::optional<std::set<std::size_t>> first_weights(const Program& recordi
     const bool passes = (factors == ops::Factors::on_result && scaled == op.operands.size() && !op.bias) ||
                         (factors == ops::Factors::on_result_from_one_operand && scaled == 1);
     if (scaled != 0 && !absorbs && !passes) return std::nullopt;
-    (absorbs ? first : others).insert(op.weights.begin(), op.weights.end());
-    const bool are_features = of == FeaturesOf::nodes ? op.reads(InputTable::features) : op.is<ops::EdgeFeatures>();
+    if (absorbs && !add_first_weights(recording, op, first)) return std::nullopt;
+    if (!absorbs) others.insert(op.weights.begin(), op.weights.end());
+    const auto* const of_edges = op.as<ops::EdgeFeatures>();
+    const bool are_features = of == FeaturesOf::nodes
+                                  ? op.reads(InputTable::features)
+                                  : of_edges != nullptr && of_edges->first_column != typed_edge::degree;
     is_scaled.push_back(are_features || (scaled != 0 && !absorbs));
   }
-  const bool is_shared = std::ranges::any_of(first, [&](std::size_t weight) { return others.contains(weight); });
+  const bool is_shared = std::ranges::any_of(others, [&](std::size_t weight) { return first.contains(weight); });
   return is_shared || is_scaled[recording.output] ? std::nullopt : std::optional{first};
 }
 
@@ -62,7 +81,8 @@ class ScaleFold {
     if (scales.values.empty()) return;
     const auto first = first_weights(recording, of);
     if (!first || !scales.is_linear()) return left_.push_back(&scales);
-    for (const std::size_t index : *first) matrices_.emplace_back(&recording.parameters[index], scales.factors());
+    for (const auto& [index, start] : *first)
+      matrices_.emplace_back(&recording.parameters[index], scales.factors().subspan(start));
   }
 
   void apply(std::span<float> piece, std::size_t offset, std::invocable<float, float> auto with_factor) const {

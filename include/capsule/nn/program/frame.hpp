@@ -57,12 +57,12 @@ struct Frame {
     if (space.is_cells()) return batch->cells[space.index].size();
     const auto level = static_cast<std::size_t>(at);
     const std::size_t nodes = batch->rows[level].size();
-    if (!space.is_edges()) return nodes;
+    if (!space.is_edges()) return nodes * space.ports();
     return batch->relations[level].sources.size() + (space.self_loops && share.self_loops ? nodes : 0);
   }
 
   [[nodiscard]] Matrix<T> shaped(T* lent, const Buffer<T>& own, const Op& op) const {
-    return {lent != nullptr ? lent : own.data(), rows(op.space, op.level), op.width};
+    return {lent != nullptr ? lent : own.data(), rows(op.space, op.level), op.columns()};
   }
   [[nodiscard]] Matrix<T> value(std::size_t index) const {
     return shaped(loans[index].value, work.ops[index].value, program->ops[index]);
@@ -128,12 +128,13 @@ struct ops::Pass {
   [[nodiscard]] static T real(double constant) { return static_cast<T>(constant); }
 
   /// What its Needs asked for, as rows of the first operand's width.
-  [[nodiscard]] Matrix<T> own(std::size_t rows) const { return {buffers.reals.data(), rows, operand(0).width}; }
-  [[nodiscard]] Matrix<T> spare(std::size_t rows) const { return {work.spare.data(), rows, operand(0).width}; }
+  [[nodiscard]] Matrix<T> own(std::size_t rows) const { return {buffers.reals.data(), rows, operand(0).columns()}; }
+  [[nodiscard]] Matrix<T> spare(std::size_t rows) const { return {work.spare.data(), rows, operand(0).columns()}; }
 
   /// Those that it is on, or reduces.
   [[nodiscard]] EdgeList<T>& edge_list() const { return work.edges.at({frame.program->edges_of(op), level}); }
-  [[nodiscard]] EdgeRows<T> edges() const { return edge_list().rows(); }
+  [[nodiscard]] EdgeRows<T> edges() const { return edge_list().rows(frame.program->joins_ports(op)); }
+  [[nodiscard]] const RowKeys& keys() const { return work.keys.at({frame.program->keyed_by(op), level}); }
   [[nodiscard]] bool adds_loops() const { return op.space.self_loops && frame.share.self_loops; }
 
   /// Where a reduction over edges goes.
@@ -145,11 +146,13 @@ struct ops::Pass {
 
   [[nodiscard]] DropoutMask<T> mask_of(float dropout, std::uint32_t stream) const {
     const double rate = frame.masks ? dropout : 0;
+    if (rate == 0) return {nullptr, {}, 0, 1};
     // A cell has no id, but no two have the same offset.
-    const NodeId* const keys = op.space.is_cells()   ? batch.cells[op.space.index].offsets.data()
-                               : op.space.is_edges() ? edges().keys
-                                                     : batch.rows[level].nodes.data();
-    return {keys, frame.masks.value_or(Random{})[stream], static_cast<std::uint32_t>(rate * 0x1p32),
+    const NodeId* const names = op.space.is_cells()   ? batch.cells[op.space.index].offsets.data()
+                                : op.space.is_edges() ? edges().keys
+                                : op.space.is_ports() ? keys().names()
+                                                      : batch.rows[level].nodes.data();
+    return {names, frame.masks.value_or(Random{})[stream], static_cast<std::uint32_t>(rate * 0x1p32),
             static_cast<T>(1 / (1 - rate))};
   }
 
@@ -173,7 +176,14 @@ struct ops::Pass {
     return {whole, whole.row_range(0, std::min(kept, whole.rows))};
   }
 
-  /// The same; or, where the operand takes its gradient in place, its value, gated by its ReLU.
+  /// The same, for one who adds to all of its rows or to none.
+  [[nodiscard]] AggregateTarget<T> claim_whole(std::size_t which) const {
+    const AggregateTarget<T> target = claim(which);
+    if (target.start.rows != 0) zero_after(target.out, target.start.rows);
+    return target;
+  }
+
+  /// As claim(); or, where the operand takes its gradient in place, its value, gated by its ReLU.
   [[nodiscard]] AggregateTarget<T> claim_through_relu(std::size_t which) const {
     const AggregateTarget<T> target = claim(which);
     const Pass source{frame, op.operands[which]};

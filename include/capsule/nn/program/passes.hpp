@@ -4,28 +4,55 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <capsule/core/error.hpp>
 #include <capsule/nn/layers/layers.hpp>
+#include <capsule/nn/program/by_type.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/value.hpp>
 
 namespace capsule::detail {
 
+/// The last layer's input. Unless the model has marked that, it is what the final linear map, or its aggregate, reads.
+inline std::size_t embedding_of(const Program& recorded) {
+  if (recorded.embedding) return *recorded.embedding;
+  std::size_t index = recorded.output;
+  const auto descend_while = [&](const auto& holds) {
+    while (!recorded.ops[index].operands.empty() && holds(recorded.ops[index])) index = recorded.ops[index].operands[0];
+  };
+  descend_while([](const Op& op) { return !op.traits().is_linear_map; });
+  descend_while([map = &recorded.ops[index]](const Op& op) {
+    return &op == map || op.is<ops::Aggregate>() || op.space.is_edges();
+  });
+  return !recorded.ops[index].operands.empty() && !recorded.ops[index].space.is_cells() ? index : recorded.output;
+}
+
+inline Program up_to_embedding(Program recorded) {
+  recorded.output = embedding_of(recorded);
+  return recorded;
+}
+
 template <Layer Model>
-Program record_model(const Model& model, std::size_t feature_width, std::size_t edge_feature_width = 0) {
+Program record_model(const Model& model, std::size_t feature_width, std::size_t edge_feature_width = 0,
+                     std::shared_ptr<const Types> types = {}) {
   Recorder recorder;
   recorder.edge_feature_width = edge_feature_width;
   Program& program = recorder.program;
+  program.types = std::move(types);
   const Value output = model.forward(Value{recorder, {.width = feature_width}});
   // An incidence has a row for every node, and the output only for the seeds.
   program.output =
       index_of(program.ops[index_of(output)].propagates(RelationType::Kind::incidence) ? 1 * output : output);
   require(!space_of(output).is_cells(), "the model's output is on cells", "bring it to the nodes with to_faces()");
   require(!space_of(output).is_edges(), "the model's output is on edges", "bring it to the nodes with to_nodes()");
+  if (program.types) {
+    program.embedding = embedding_of(program);
+    program = ByType::of(recorder);
+  }
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
     for (Parameter& parameter : program.parameters) {
@@ -50,7 +77,7 @@ inline std::vector<std::size_t> count_readers(const Program& program) {
 /// add others before it.
 template <class Change>
 Program rewritten(const Program& program, const Change& change) {
-  Program made{.ops = {}, .parameters = program.parameters};
+  Program made = program.blank();
   std::vector<std::size_t> moved;
   for (const Op& old : program.ops) {
     Op op = old;
@@ -62,10 +89,18 @@ Program rewritten(const Program& program, const Change& change) {
   return made;
 }
 
-/// An aggregate of the features becomes an input of its own. Dropout of the features moves behind it.
+/// What an operation is, if it is an aggregate: over all of a node's edges, or over those of each relation.
+inline std::optional<FirstHop> as_aggregate(const Program& program, const Op& op) {
+  if (const auto* const aggregate = op.as<ops::Aggregate>()) return aggregate->how;
+  if (!op.is<ops::WeightedSum>() || !op.space.is_ports()) return std::nullopt;
+  return FirstHop{program.ops[op.operands.back()].is<ops::EdgeWeights>() ? Aggregation::sum : Aggregation::mean, true};
+}
+
+/// In a recording, an aggregate of the features becomes an input of its own. Dropout of the features moves behind it.
 inline Program fold_first_hop(const Program& recorded) {
   return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
-    if (!old.is<ops::Aggregate>()) return;
+    const std::optional<FirstHop> hop = as_aggregate(recorded, old);
+    if (!hop) return;
     const Op* source = &recorded.ops[old.operands.front()];
     Activation dropout;
     if (source->is<ops::Activate>() && !source->activation.relu && !source->bias) {
@@ -73,9 +108,13 @@ inline Program fold_first_hop(const Program& recorded) {
       source = &recorded.ops[source->operands.front()];
     }
     if (!source->reads(InputTable::features)) return;
-    op = {.kind = ops::Input{table_of(old.as<ops::Aggregate>()->how)}, .width = op.width};
+    op = {.kind = ops::Input{table_of(*hop)}, .width = op.width, .space = op.space};
     if (!dropout.is_identity())
-      op = {.kind = ops::Activate{}, .width = op.width, .operands = {made.add(op)}, .activation = dropout};
+      op = {.kind = ops::Activate{},
+            .width = op.width,
+            .space = op.space,
+            .operands = {made.add(op)},
+            .activation = dropout};
   });
 }
 
@@ -129,6 +168,11 @@ inline void fuse(Program& program) {
       op.operands.insert(op.operands.end(), right->operands.begin(), right->operands.end());
       op.weights.insert(op.weights.end(), right->weights.begin(), right->weights.end());
       if (right->bias) op.bias = right->bias;
+    } else if (op.is<ops::Concat>()) {
+      const Op* const left = sole(op, 0);
+      if (left == nullptr || !left->is<ops::Concat>()) continue;
+      op.operands.erase(op.operands.begin());
+      op.operands.insert(op.operands.begin(), left->operands.begin(), left->operands.end());
     } else if (op.is<ops::SumEdges>()) {
       fuse_weighted_sum(program, op);
     } else if (op.is<ops::Activate>()) {
@@ -220,25 +264,6 @@ inline Program compile(Program program) {
     op.kind = ops::Input{table, first_columns[table]};
   }
   return program;
-}
-
-/// The recording with the last layer's input as its output. Unless the model has marked that, it is what the final
-/// linear map, or its aggregate, reads.
-inline Program up_to_embedding(Program recorded) {
-  if (recorded.embedding) {
-    recorded.output = *recorded.embedding;
-    return recorded;
-  }
-  std::size_t index = recorded.output;
-  const auto descend_while = [&](const auto& holds) {
-    while (!recorded.ops[index].operands.empty() && holds(recorded.ops[index])) index = recorded.ops[index].operands[0];
-  };
-  descend_while([](const Op& op) { return !op.traits().is_linear_map; });
-  descend_while([map = &recorded.ops[index]](const Op& op) {
-    return &op == map || op.is<ops::Aggregate>() || op.space.is_edges();
-  });
-  if (!recorded.ops[index].operands.empty() && !recorded.ops[index].space.is_cells()) recorded.output = index;
-  return recorded;
 }
 
 }  // namespace capsule::detail

@@ -10,12 +10,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/nn/ops/columns.hpp>
 #include <capsule/nn/ops/dense.hpp>
 #include <capsule/nn/ops/edges.hpp>
@@ -24,6 +26,8 @@
 #include <capsule/nn/ops/operation.hpp>
 #include <capsule/nn/ops/sparse.hpp>
 #include <capsule/nn/ops/sparse_dense.hpp>
+#include <capsule/nn/ops/summaries.hpp>
+#include <capsule/nn/ops/typed.hpp>
 #include <capsule/nn/program/spaces.hpp>
 #include <capsule/plan/plan.hpp>
 
@@ -55,7 +59,8 @@ using AnyOperation =
                ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads, ops::MappedScores, ops::MapHeads,
                ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
                ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
-               ops::WeightedSum, ops::SparseDense>;
+               ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::Paired, ops::Summaries,
+               ops::TypedDense, ops::TypedAffine, ops::ToPorts, ops::FromPorts>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
@@ -99,6 +104,11 @@ struct Op {
   [[nodiscard]] const ops::Traits& traits() const { return kind.traits(); }
   [[nodiscard]] bool reduces_edges() const { return traits().reduces_edges; }
 
+  [[nodiscard]] bool hears() const { return is<ops::Aggregate>() || reduces_edges(); }
+
+  /// Of one of its rows. On ports, `width` is that of all of a node's.
+  [[nodiscard]] std::size_t columns() const { return width / space.ports(); }
+
   /// The level at which it reads this operand.
   [[nodiscard]] int level_of(std::size_t which) const { return level + (traits().hops && which == 0 ? 1 : 0); }
 
@@ -117,6 +127,11 @@ struct Program {
 
   std::size_t gcn_layers = 0;
   bool aligns_features = false;  // It brings them to a scale of its own.
+
+  std::shared_ptr<const Types> types{};  // Of the store, if it has them.
+
+  /// For the same weights and the same store, with no operations yet.
+  [[nodiscard]] Program blank() const { return {.ops = {}, .parameters = parameters, .types = types}; }
 
   std::size_t add(Op op) {
     ops.push_back(std::move(op));
@@ -194,11 +209,29 @@ struct Program {
     return has<ops::SparseDense>([](const auto& /*product*/) { return true; });
   }
 
-  /// Zero if it does not read them.
+  /// How much it reads of each edge's row: see open_edge_features().
   [[nodiscard]] std::size_t edge_feature_width() const {
-    const auto found = std::find_if(ops.begin(), ops.end(), [](const Op& op) { return op.is<ops::EdgeFeatures>(); });
-    return found == ops.end() ? 0 : found->width;
+    std::size_t width = 0;
+    for (const Op& op : ops) {
+      if (const auto* const stored = op.as<ops::EdgeFeatures>())
+        width = std::max(width, stored->first_column + op.width);
+      if (joins_ports(op) || (op.traits().is_typed && op.space.is_edges()))
+        width = std::max(width, typed_edge::features);
+    }
+    return width;
   }
+
+  /// Whether it goes between edges and their targets' ports.
+  [[nodiscard]] bool joins_ports(const Op& op) const {
+    return op.is<ops::AtTargets>() ? ops[op.operands.front()].space.is_ports()
+                                   : op.reduces_edges() && op.space.is_ports();
+  }
+
+  /// The rows whose types or relations a typed operation asks for.
+  [[nodiscard]] Space keyed_by(const Op& op) const {
+    return op.is<ops::FromPorts>() ? ops[op.operands.front()].space : op.space;
+  }
+
   [[nodiscard]] bool reads_edge_features() const { return edge_feature_width() != 0; }
 
   /// The edges that an operation is on, or reduces.

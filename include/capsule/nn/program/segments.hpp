@@ -87,20 +87,22 @@ inline Program share_ties(const Program& recorded) {
   return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
     if (op.is<ops::MaxEdges>() && !op.detached && varies[old.operands.front()]) {
       const Op input = made.ops[op.operands.front()];
-      const auto like = [width = op.width](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
-        return Op{.kind = std::move(kind), .width = width, .space = space, .operands = std::move(operands)};
+      const auto like = [width = input.width](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
+        return Op{
+            .kind = std::move(kind), .width = width * space.ports(), .space = space, .operands = std::move(operands)};
       };
       const std::size_t values = op.operands.front();
+      const Space targets = op.space;
       op.detached = true;
       const std::size_t maximum = made.add(like(ops::AtTargets{}, input.space, {made.add(op)}));
       Op gap = like(ops::Combine{{1, -1}}, input.space, {values, maximum});
       gap.detached = true;
       const std::size_t ties = made.add(like(ops::Map{ops::Function::is_zero}, input.space, {made.add(gap)}));
-      const std::size_t count = made.add(like(ops::SumEdges{}, spaces::nodes, {ties}));
+      const std::size_t count = made.add(like(ops::SumEdges{}, targets, {ties}));
       const std::size_t highest = made.add(like(ops::Multiply{}, input.space, {values, ties}));
-      const std::size_t sum = made.add(like(ops::SumEdges{}, spaces::nodes, {highest}));
-      const std::size_t share = made.add(like(ops::Map{ops::Function::inverse}, spaces::nodes, {count}));
-      op = like(ops::Multiply{}, spaces::nodes, {sum, share});
+      const std::size_t sum = made.add(like(ops::SumEdges{}, targets, {highest}));
+      const std::size_t share = made.add(like(ops::Map{ops::Function::inverse}, targets, {count}));
+      op = like(ops::Multiply{}, targets, {sum, share});
     }
   });
 }
@@ -142,8 +144,7 @@ class SegmentedProgram {
     }
   }
 
-  static bool is_hop(const Op& op) { return op.is<ops::Aggregate>() || op.reduces_edges(); }
-  [[nodiscard]] bool is_cut(const Op& op) const { return is_hop(op) || (trains_ && op.is<ops::BatchNorm>()); }
+  [[nodiscard]] bool is_cut(const Op& op) const { return op.hears() || (trains_ && op.is<ops::BatchNorm>()); }
 
   // A map that narrows rows is applied as they are made, so that only its result need be kept for an inner level.
   static Program narrowing_early(Program program) {
@@ -157,9 +158,12 @@ class SegmentedProgram {
 
   static Program ending_in_rows(Program program) {
     const Op output = program.ops[program.output];
-    if (is_hop(output) || output.is<ops::BatchNorm>() || output.is<ops::Input>()) {
-      program.output = program.add(
-          {.kind = ops::Combine{{1}}, .width = output.width, .operands = {program.output}, .level = output.level});
+    if (output.hears() || output.is<ops::BatchNorm>() || output.is<ops::Input>()) {
+      program.output = program.add({.kind = ops::Combine{{1}},
+                                    .width = output.width,
+                                    .space = output.space,
+                                    .operands = {program.output},
+                                    .level = output.level});
     }
     return program;
   }
@@ -179,13 +183,13 @@ class SegmentedProgram {
   [[nodiscard]] Segment cut(const std::vector<std::size_t>& members) const {
     Segment segment{.constant = !varies[members.front()],
                     .level = static_cast<std::size_t>(whole.ops[members.front()].level),
-                    .rows = {.ops = {}, .parameters = whole.parameters}};
+                    .rows = whole.blank()};
     Locals locals;
     for (const std::size_t index : members) {
       const Op& op = whole.ops[index];
       if (wanted_.contains(index)) segment.passes.insert(index);
-      if (is_hop(op)) {
-        Hop& hop = segment.hops.emplace_back(Hop{index, {.ops = {}, .parameters = whole.parameters}});
+      if (op.hears()) {
+        Hop& hop = segment.hops.emplace_back(Hop{index, whole.blank()});
         Locals on_edges;
         hop.program.output = place_in_hop(segment, index, on_edges);
         hop.program.ops.back().lent = Lent::both;
@@ -203,12 +207,13 @@ class SegmentedProgram {
     return segment;
   }
 
-  // A repeat is made wherever it is read, since its input is narrower.
+  // A repeat, or a row for each port, is made wherever it is read, since its input is narrower.
   // NOLINTNEXTLINE(misc-no-recursion): as deep as a segment is long.
   std::size_t place_in_rows(Segment& segment, Turn turn, std::size_t index, Locals& locals) const {
     if (locals.contains(index)) return locals[index];
     Op op = whole.ops[index];
-    if (op.is<ops::Input>() || is_cut(op) || (turns_[index] != turn && !op.is<ops::Repeat>())) {
+    if (op.is<ops::Input>() || is_cut(op) ||
+        (turns_[index] != turn && !op.is<ops::Repeat>() && !op.is<ops::ToPorts>())) {
       segment.reads.insert(index);
       return locals[index] = give(segment.rows, segment.inputs, index, 0);
     }
@@ -246,6 +251,7 @@ class SegmentedProgram {
     const Op& made = whole.ops[table];
     given.push_back({table, program.add({.kind = ops::Given{},
                                          .width = made.width,
+                                         .space = made.space,
                                          .level = level,
                                          .has_gradient = made.has_gradient,
                                          .lent = Lent::both})});

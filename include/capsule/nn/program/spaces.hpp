@@ -11,15 +11,20 @@
 namespace capsule::detail {
 
 struct Space {
-  enum class Kind : std::uint8_t { nodes = 0, edges = 1, graphs = 3, cells = 4 };
+  enum class Kind : std::uint8_t { nodes = 0, edges = 1, graphs = 3, cells = 4, ports = 6 };
 
   Kind kind = Kind::nodes;
-  std::size_t index = 0;    // Which of its kind.
+  std::size_t index = 0;    // Which of its kind; of ports, how many a node has. See nn/ops/type_table.hpp.
   bool self_loops = false;  // Of edges: every node has exactly one to itself.
 
   auto operator<=>(const Space&) const = default;
   [[nodiscard]] constexpr bool is_edges() const { return kind == Kind::edges; }
   [[nodiscard]] constexpr bool is_cells() const { return kind == Kind::cells; }
+  [[nodiscard]] constexpr bool is_ports() const { return kind == Kind::ports; }
+
+  /// How many of its rows lie side by side in one row of a table.
+  [[nodiscard]] constexpr std::size_t ports() const { return is_ports() ? index : 1; }
+
   /// Checkpoints hold it.
   [[nodiscard]] constexpr std::size_t number() const { return static_cast<std::size_t>(kind) + index + self_loops; }
 };
@@ -41,6 +46,8 @@ inline constexpr Space nodes{};
 inline constexpr Space graphs{Space::Kind::graphs};
 inline constexpr Space edges{Space::Kind::edges};
 inline constexpr Space looped_edges{Space::Kind::edges, 0, true};
+constexpr Space ports(std::size_t each) { return {Space::Kind::ports, each}; }
+
 constexpr Space cells(std::size_t dimension) {
   return dimension == 0 ? nodes : Space{Space::Kind::cells, dimension - 1};
 }

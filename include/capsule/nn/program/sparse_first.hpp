@@ -45,9 +45,28 @@ inline std::size_t map_sum(Program& program, std::size_t index, const Op& map,
   return done[index] = program.add(std::move(op));
 }
 
+/// On a typed store, only a map for each type that reads the features themselves.
+inline void map_typed_features(Op& op, Program& made) {
+  const auto* const typed = op.as<ops::TypedDense>();
+  if (typed == nullptr || typed->by_input || !are_features(made, made.ops[op.operands.front()])) return;
+  const Activation drop = made.ops[op.operands.front()].activation;
+  const auto biases = op.weights.begin() + static_cast<std::ptrdiff_t>(typed->biases.value_or(op.weights.size()));
+  Op product{.kind = ops::SparseDense{made.types->total_width(), drop.dropout, drop.stream},
+             .width = op.width,
+             .weights = {op.weights.begin(), biases}};
+  if (typed->biases) {
+    product = {.kind = ops::TypedAffine{false},
+               .width = op.width,
+               .operands = {made.add(product)},
+               .weights = {biases, op.weights.end()}};
+  }
+  op = std::move(product);
+}
+
 /// The recording with no dense features in it. Nothing, if the model reads them in any other way.
 inline std::optional<Program> sparse_first(const Program& recorded) {
   Program program = rewritten(recorded, [](const Op& /*old*/, Op& op, Program& made) {
+    if (made.types) return map_typed_features(op, made);
     if (!op.is<ops::Dense>() || !sums_features(made, op.operands.front())) return;
     std::map<std::size_t, std::size_t> done;
     const std::size_t mapped = map_sum(made, op.operands.front(), op, done);

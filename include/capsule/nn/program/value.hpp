@@ -16,45 +16,14 @@
 #include <capsule/core/error.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/recorder.hpp>
 
 namespace capsule {
-namespace detail {
-
-struct Recorder {
-  Program program;
-  std::string scope;
-  std::uint32_t dropouts = 0;
-  std::size_t edge_feature_width = 0;
-
-  /// A name that is taken gets a number, so a layer that runs twice has two sets of weights, unless `shared`.
-  std::size_t add_parameter(Parameter parameter, bool shared = false) {
-    const std::string name = parameter.name = scope + parameter.name;
-    if (const auto found = std::ranges::find(program.parameters, name, &Parameter::name);
-        shared && found != program.parameters.end()) {
-      if (found->rows == parameter.rows && found->columns == parameter.columns)
-        return static_cast<std::size_t>(found - program.parameters.begin());
-      throw Error{fmt::format("the parameter {} is shared between two shapes", name), "give each shape its own name"};
-    }
-    const auto taken = [&] { return std::ranges::count(program.parameters, parameter.name, &Parameter::name) != 0; };
-    for (std::size_t repeat = 2; taken(); ++repeat) parameter.name = fmt::format("{}_{}", name, repeat);
-    if (parameter.shape.empty()) parameter.shape = {parameter.rows, parameter.columns};
-    program.parameters.push_back(std::move(parameter));
-    return program.parameters.size() - 1;
-  }
-
-  std::size_t add_vector(std::string name, std::size_t size, float value, bool trained = true, double bound = 0,
-                         bool shared = false) {
-    return add_parameter({std::move(name), 0, 1, size, static_cast<float>(bound), value, trained, {size}}, shared);
-  }
-};
-
-}  // namespace detail
 
 /// A matrix with a row for each node, edge, cell or graph. It means something only while a model is being recorded.
 class Value {
  public:
-  Value(detail::Recorder& recorder, detail::Op op)
-      : recorder_{&recorder}, index_{recorder.program.add(std::move(op))} {}
+  Value(detail::Recorder& recorder, detail::Op op) : recorder_{&recorder}, index_{recorder.add(std::move(op))} {}
 
   [[nodiscard]] std::size_t width() const { return recorder_->program.ops[index_].width; }
 
@@ -128,11 +97,10 @@ inline Value linear(Value x, std::size_t width, const LinearOptions& options = {
   detail::require(width != 0, "a layer has a width of 0", "give it at least one output");
   detail::Recorder& recorder = recorder_of(x);
   const bool glorot = options.init == Init::glorot;
-  const double bound =
-      std::sqrt(glorot ? 6 / static_cast<double>(x.width() + width) : 1 / static_cast<double>(x.width()));
+  const float bound = detail::initial_bound(options.init, x.width(), width);
   detail::Op op{.kind = detail::ops::Dense{}, .width = width};
-  op.weights = {recorder.add_parameter(
-      {detail::within(options.name, "weight"), 0, width, x.width(), static_cast<float>(bound)}, options.shared)};
+  op.weights = {
+      recorder.add_parameter({detail::within(options.name, "weight"), 0, width, x.width(), bound}, options.shared)};
   if (options.bias)
     op.bias =
         recorder.add_vector(detail::within(options.name, "bias"), width, 0, true, glorot ? 0 : bound, options.shared);
