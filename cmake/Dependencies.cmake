@@ -16,6 +16,8 @@ function(capsule_find_dependencies part targets missing)
       "utf8proc utf8proc::utf8proc libutf8proc-dev"
       "ZLIB ZLIB::ZLIB zlib1g-dev"
       "nlohmann_json nlohmann_json::nlohmann_json nlohmann-json3-dev")
+  set(needs_of_parquet
+      "Parquet Parquet::parquet_shared \"none, so set Parquet_ROOT to pyarrow's folder\"")
   set(needs_of_uring
       "liburing liburing::liburing liburing-dev")
   set(needs_of_metis
@@ -29,7 +31,7 @@ function(capsule_find_dependencies part targets missing)
   set(capsule_linked "")
   set(capsule_absent "")
   foreach(need IN LISTS needs_of_${part})
-    separate_arguments(need)
+    separate_arguments(need UNIX_COMMAND "${need}")
     list(POP_FRONT need capsule_package capsule_target capsule_debian)
     if(NOT TARGET ${capsule_target})
       find_package(${capsule_package} QUIET)

@@ -25,4 +25,10 @@ if(TARGET capsule_command)
   # It keeps the variant of OpenBLAS that it was linked with, whichever the system prefers.
   set_target_properties(capsule_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS capsule_command)
+  if(TARGET capsule_parquet_plugin)
+    install(TARGETS capsule_parquet_plugin LIBRARY DESTINATION lib/capsule)
+    if(Parquet_IN_WHEEL) # That may be in the build folder.
+      install(FILES "${Parquet_parquet_LIBRARY}" "${Parquet_arrow_LIBRARY}" DESTINATION lib/capsule)
+    endif()
+  endif()
 endif()

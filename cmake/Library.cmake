@@ -27,6 +27,20 @@ foreach(component readers uring metis mpi cuda)
   list(APPEND capsule_components ${component})
 endforeach()
 
+if(SKBUILD) # The wheel's plug-in is built against the pyarrow that pip has installed for the build.
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import pyarrow; print(pyarrow.__path__[0], end='')"
+                  OUTPUT_VARIABLE Parquet_ROOT ERROR_QUIET)
+endif()
+capsule_find_dependencies(parquet dependencies missing)
+if(missing)
+  message(STATUS "${missing}It is left out.")
+else()
+  capsule_add_parquet(src)
+endif()
+
+if(TARGET capsule_readers)
+  target_link_libraries(capsule_readers INTERFACE ${CMAKE_DL_LIBS})
+endif()
 if(TARGET capsule_uring)
   target_compile_definitions(capsule_uring INTERFACE CAPSULE_HAS_URING)
 endif()

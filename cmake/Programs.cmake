@@ -46,7 +46,8 @@ if(CAPSULE_SANITIZE)
   target_compile_options(capsule_program_settings INTERFACE
                          -fsanitize=${CAPSULE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
                          -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
-  target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE})
+  # A sanitizer calls dlopen in the program's place, and only the older kind of search path is passed on to it.
+  target_link_options(capsule_program_settings INTERFACE -fsanitize=${CAPSULE_SANITIZE} LINKER:--disable-new-dtags)
   if(CAPSULE_QUICK) # These check every use of a pointer, as AddressSanitizer does, and take a third of the compiling.
     target_compile_options(capsule_program_settings INTERFACE
                            -fno-sanitize=null,vptr,pointer-overflow,object-size,alignment)
@@ -63,6 +64,17 @@ if(NOT CAPSULE_SANITIZE)
   target_link_options(capsule_program_engine INTERFACE $<TARGET_OBJECTS:capsule_compiled>)
 endif()
 
+# The programs find the plug-in in one place from their own, whether they are built, installed or in the wheel.
+set(capsule_plugin_path "$ORIGIN/../lib/capsule")
+if(TARGET capsule_parquet_plugin)
+  target_compile_options(capsule_parquet_plugin PRIVATE ${warnings})
+  # Arrow's libraries are beside it once it is installed, and in pyarrow's folder beside the wheel's.
+  set_target_properties(capsule_parquet_plugin PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../../pyarrow")
+  if(NOT Parquet_IN_WHEEL)
+    set_target_properties(capsule_parquet_plugin PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endif()
+
 include("${CMAKE_CURRENT_LIST_DIR}/CudaPrograms.cmake")
 
 # capsule_add_program(target FILE bin/name SOURCES ... [LIBRARIES ...]); FILE is within the build folder.
@@ -73,7 +85,12 @@ function(capsule_add_program target)
   add_executable(${target} ${program_SOURCES})
   target_link_libraries(${target} PRIVATE capsule_program_settings capsule_program_engine ${program_LIBRARIES})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
-                                             RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+                                             RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}"
+                                             BUILD_RPATH "${capsule_plugin_path}"
+                                             INSTALL_RPATH "${capsule_plugin_path}")
+  if(TARGET capsule_parquet_plugin)
+    add_dependencies(${target} capsule_parquet_plugin)
+  endif()
 endfunction()
 
 macro(capsule_require package target)

@@ -1,19 +1,24 @@
-# find_package(capsule [COMPONENTS readers uring metis mpi cuda]) gives capsule::capsule, capsule::compiled, and a
+# find_package(capsule [COMPONENTS readers parquet uring metis mpi cuda]) gives capsule::capsule, capsule::compiled, and a
 # target for each one named.
 
 cmake_policy(VERSION 3.21)
 include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/Compiled.cmake")
 
 foreach(capsule_part capsule ${capsule_FIND_COMPONENTS})
   set(capsule_part_file "${CMAKE_CURRENT_LIST_DIR}/capsule-${capsule_part}.cmake")
-  if(EXISTS "${capsule_part_file}")
+  if(EXISTS "${capsule_part_file}" OR capsule_part STREQUAL "parquet")
     capsule_find_dependencies(${capsule_part} capsule_part_links capsule_part_missing)
   else()
     set(capsule_part_missing "This copy of capsule was installed without a component '${capsule_part}'.")
   endif()
 
   if(NOT capsule_part_missing)
-    include("${capsule_part_file}")
+    if(capsule_part STREQUAL "parquet")
+      capsule_add_parquet("${CMAKE_CURRENT_LIST_DIR}/src")
+    else()
+      include("${capsule_part_file}")
+    endif()
     set(capsule_${capsule_part}_FOUND TRUE)
   elseif(capsule_part STREQUAL "capsule" OR capsule_FIND_REQUIRED_${capsule_part})
     set(capsule_FOUND FALSE)
@@ -24,5 +29,4 @@ foreach(capsule_part capsule ${capsule_FIND_COMPONENTS})
   endif()
 endforeach()
 
-include("${CMAKE_CURRENT_LIST_DIR}/Compiled.cmake")
 capsule_add_compiled("${CMAKE_CURRENT_LIST_DIR}/src")

@@ -25,6 +25,11 @@ if(TARGET capsule_cuda_settings)
 endif()
 install(TARGETS capsule_python LIBRARY DESTINATION capsule_gnn COMPONENT python)
 
+if(TARGET capsule_parquet_plugin)
+  add_dependencies(capsule_python capsule_parquet_plugin)
+  install(TARGETS capsule_parquet_plugin LIBRARY DESTINATION capsule_gnn/lib/capsule COMPONENT python)
+endif()
+
 if(TARGET capsule_command)
   add_dependencies(capsule_python capsule_command)
   # It keeps the variant of OpenBLAS that it was linked with, whichever the system prefers.

@@ -73,6 +73,19 @@ void fuzz_tu(Trial& trial) {
   if (const auto dataset = find_tu({folder, 0, trial.importer.context()}, trial.importer)) drain(*dataset);
 }
 
+void fuzz_triples(Trial& trial) {
+  try {
+    // Spelled again from its cells, a triple must give the same, or one node would have two ids.
+    const Triple triple{first_line(trial.input)};
+    const std::string_view object = triple.cells().back();
+    if (object.starts_with('"') && object.ends_with('"') &&
+        Triple{fmt::format("<a> <b> {} .", object)}.cells().back() != object)
+      std::abort();
+  } catch (const RowFault&) {  // NOLINT(bugprone-empty-catch): a refusal.
+  }
+  trial.read({{trial.file("a.nt")}});
+}
+
 void fuzz_archive(Trial& trial) {
   const fs::path file = trial.file("a.tar");
   if (!Unpacked::is_needed_for(file)) return trial.read({{file}});
@@ -111,6 +124,7 @@ void fuzz(std::string_view target, const ScratchFolder& folder, const std::strin
   Trial trial{folder, input};
   const auto no_edges = [&] { return save(folder / "none.csv", "source,target\n"); };
   if (target == "tables") return fuzz_tables(trial);
+  if (target == "triples") return fuzz_triples(trial);
   if (target == "tu") return fuzz_tu(trial);
   if (target == "npy") return trial.read({{trial.file("a.npy")}, {trial.file("a.npy")}, {trial.file("a.npy")}});
   if (target == "zip") return drain(ArrayDataset{{trial.file("a.npz"), 0, trial.importer.context()}}.find());
@@ -137,6 +151,9 @@ void write_seeds(const fs::path& folder) {
         std::string{"from;to;weight\r\na;\"b\";1,5\r\n\f"} +
             "Title\nid,x,c,d,split\na,1,u,3/14/20,train\nb,,v,,test\n\f" + "id,label\na,p\nb,q\n"}},
       {"tu", {"1\n1\n2\n\f1, 2\n2, 1\n\f-1\n1\n\f0, 3\n2, 3\n1, 4\n\f0.5\n1\n2\n", "1\n2\n\f1,1\n\f\f\f\f0.5, 1\n,\n"}},
+      {"triples",
+       {"<a> <b> \"x\\u00e9\\n\\uD83D\\uDE00\" .\n# c\n_:b.1 <p> <a\\U00000041>. # d\r\n",
+        "<a> <b> \"1\"^^<int> .\n<a> <c> \"y\"@en-GB .\n"}},
       {"npy", {pairs, npy({0, 1, 1, 0}, {">f2", {2, 2}, true})}},
       {"mtx",
        {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n2 1 0.5\n3 3 1\n",

@@ -29,6 +29,7 @@ class Budget {
         option_{option} {}
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool is_of_whole_process() const { return whole_process_; }
 
   /// What the library may allocate. It does not depend on the number of threads, so neither does a plan.
   [[nodiscard]] std::size_t usable() const {

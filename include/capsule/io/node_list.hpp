@@ -149,8 +149,8 @@ class NodeList {
 
   /// An .npy vector, an id on each line, or a table with a column of ids.
   [[nodiscard]] std::vector<NodeId> read(const fs::path& path, std::size_t most, TableOptions options = {}) const {
-    if (kind_of(path) == FileKind::npy) return read_array(open_npy(path), most);
-    if (!options.header && starts_with_node(path)) options.header = false;
+    if (is_there(path) && kind_of(path) == FileKind::npy) return read_array(open_npy(path), most);
+    if (!options.header && is_text_file(path) && starts_with_node(path)) options.header = false;
     const TableSettings settings = settings_for_lists(*graph_, options);
     Table table{std::array{path}, TableUse::node_list, settings, *context_};
     auto named = lists_rows_ ? column_of_rows(table) : named_id_column(table, settings);
@@ -220,7 +220,7 @@ class NodeList {
       const std::string_view cell = row[column.place()];
       if (has_guard(cell)) one_has_guard = true;
       if (lacks_guard(cell)) one_lacks_guard = true;
-      return column.in(row.cells, guards ? unguarded(cell) : cell, room);
+      return column.in(row, guards ? unguarded(cell) : cell, room);
     };
     IdList ids = ids_in(table, id_in);
     if (one_has_guard) {

@@ -37,8 +37,8 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   for (const auto find : {find_ogb, find_reddit, find_igb}) {
     if (const auto dataset = find(query)) return importer.run(*dataset, dataset->outline);
   }
-  const auto files =
-      kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}} : find_tables(source, query.context);
+  const auto files = !is_there(source) || kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}}
+                                                                            : find_tables(source, query.context);
   if (files) return FileSet{*files, importer}.run();
   const Dataset dataset = ArrayDataset{query}.find();
   return importer.run(dataset, dataset.outline);

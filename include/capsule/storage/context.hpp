@@ -71,9 +71,10 @@ class Context {
   Transfers transfers;
   Timeline timeline;
   AnyStorage storage = PreadStorage{};
-  fs::path scratch;           // An existing folder for nameless files.
-  std::string encoding;       // Of the user's text files, as iconv names it. Empty: UTF-8.
-  bool bypass_cache = false;  // Set when the data does not fit the budget.
+  fs::path scratch;               // An existing folder for nameless files.
+  std::string encoding;           // Of the user's text files, as iconv names it. Empty: UTF-8.
+  bool bypass_cache = false;      // Set when the data does not fit the budget.
+  std::size_t library_bytes = 0;  // What a reader's library, once loaded, takes of the budget.
   std::atomic<std::uint64_t> bytes_read = 0;
   std::atomic<std::uint64_t> bytes_written = 0;
   WorkCount host_work;

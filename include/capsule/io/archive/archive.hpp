@@ -61,6 +61,7 @@ inline std::size_t zstd_window(std::string_view start) {
 /// Takes a window out of the arena for good, since a file is read again when a sort holds all that is free. Files are
 /// read one at a time, so the largest window serves them all.
 inline void make_room_for(std::size_t window, std::string_view file, Context& context) {
+  window += context.library_bytes;
   const std::size_t kept = context.budget.usable() - context.arena.limit();
   if (window <= kept) return;
   const std::size_t in_use = context.arena.limit() - context.arena.available();

@@ -31,6 +31,7 @@ class Unpacked {
  public:
   /// An .npz is not: its arrays are read where they lie.
   static bool is_needed_for(const fs::path& source) {
+    if (!is_there(source)) return false;
     const FileKind kind = kind_of(source);
     if (kind == FileKind::folder || kind == FileKind::npy) return false;
     if (starts_as_zip(first_bytes_of(source, 4))) {

@@ -41,11 +41,17 @@ inline std::optional<SparseMatrix> find_matrix(const fs::path& path, Context& co
 
 inline bool is_table(std::span<const fs::path> paths) {
   if (paths.empty() || has_ending(paths.front(), ".json")) return false;
+  if (!is_there(paths.front())) return true;  // A pattern, a stream's name, or a table in a database.
   std::error_code ignored;
   if (paths.size() > 1 && fs::is_empty(paths.front(), ignored)) return true;  // Only a table has parts.
   const FileKind kind = kind_of(paths.front());
   return kind == FileKind::folder ? !ArraySet::is_in(paths.front())
                                   : kind == FileKind::text && !is_matrix(paths.front());
+}
+
+/// One file of text, whose header is a matter of guessing.
+inline bool is_text_file(const fs::path& path) {
+  return is_there(path) && !is_folder(path) && !is_parquet(path) && !is_database(path);
 }
 
 inline const fs::path& only_file(std::span<const fs::path> paths) {

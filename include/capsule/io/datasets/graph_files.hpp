@@ -116,7 +116,8 @@ class FileSet : public Dataset {
   void weigh(const GraphFiles& files) const {
     std::uint64_t bytes = 0;
     for (const auto* paths : {&files.edges, &files.features, &files.adjacency, &files.series}) {
-      for (const fs::path& path : *paths) bytes += is_folder(path) ? 0 : Entry::whole_file(path).bytes;
+      for (const fs::path& path : *paths)
+        bytes += is_folder(path) || !is_there(path) ? 0 : Entry::whole_file(path).bytes;
     }
     context_->bypass_cache = bytes > context_->arena.limit();
     context_->budget.require(least_import_bytes(1), "to import this graph");

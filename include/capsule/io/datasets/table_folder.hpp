@@ -145,7 +145,8 @@ inline void require_numbered_parts(const fs::path& folder, std::span<const fs::p
   bool are_numbered = true;
   for (const fs::path& path : paths) {
     fs::path name = lower_case(path.filename().string());
-    while (is_among(name.extension().string(), {".csv", ".tsv", ".txt", ".tab", ".gz", ".bz2", ".xz", ".zst", ".zip"}))
+    while (is_among(name.extension().string(),
+                    {".csv", ".tsv", ".txt", ".tab", ".parquet", ".snappy", ".gz", ".bz2", ".xz", ".zst", ".zip"}))
       name = name.stem();
     const std::string stem = name.string();
     patterns.insert(without_digits(stem));
@@ -180,10 +181,10 @@ inline std::optional<GraphFiles> find_tables(const fs::path& folder, Context& co
     if (name.is_array({"edge_index", "edges", "adj_indptr", "adj_matrix.indptr"}) ||
         (name.ends_in({".npz"}) && !name.has({"split", "feat", "feature"})))
       return std::nullopt;
-    const bool may_be_data = is_folder(path)
-                                 ? !is_there(path / "manifest") && !name.ends_in({".cache"})
-                                 : name.ends_in({".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".mm", ".cites",
-                                                 ".content", ".edges", ".edgelist", ".labels", ".npy", ".npz"});
+    const bool may_be_data =
+        is_folder(path) ? !is_there(path / "manifest") && !name.ends_in({".cache"})
+                        : name.ends_in({".csv", ".tsv", ".txt", ".tab", ".json", ".mtx", ".mm", ".cites", ".content",
+                                        ".parquet", ".edges", ".edgelist", ".labels", ".npy", ".npz"});
     if (name.ends_in({".npy"}) && name.has({"train", "val", "valid", "test"}) && name.has({"idx", "mask"})) {
       has_split_arrays = true;
     } else if (may_be_data && !name.has({"readme", "license", "licence"})) {

@@ -29,7 +29,8 @@ namespace capsule::detail {
 inline bool is_row_index(const Table& table, std::size_t column) {
   if (!table.has_header()) return false;
   const std::string plain = plain_heading(table.head().names[column]);
-  return plain.starts_with("unnamed0") || (column == 0 && is_among(plain, headings::row_number));
+  return plain.starts_with("unnamed0") || plain == "indexlevel0" ||
+         (column == 0 && is_among(plain, headings::row_number));
 }
 
 /// `--id-column` serves every table that has such a column.

@@ -185,7 +185,7 @@ inline IdList ids_in(const Table& table, FunctionRef<Id(TableRow, std::string& r
 }
 
 inline IdList ids_in(const Table& table, const IdColumn& column) {
-  return ids_in(table, [&](TableRow row, std::string& room) { return column.in(row.cells, room); });
+  return ids_in(table, [&](TableRow row, std::string& room) { return column.in(row, room); });
 }
 
 /// Rows of floats in the order of their `owners`, with NaN for a node that has none. `refuse` is told of a row that
@@ -264,7 +264,7 @@ struct NodeColumns {
     Extent owners = nodes.find(ids_in(*table, column), table->context());
     if (const auto unknown_at = nodes.first_unknown(owners)) {
       std::string room;
-      table->refuse(*unknown_at, [&](TableRow row) { return nodes.unknown(column.in(row.cells, room)); });
+      table->refuse(*unknown_at, [&](TableRow row) { return nodes.unknown(column.in(row, room)); });
     }
     return owners;
   }

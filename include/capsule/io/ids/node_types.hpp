@@ -119,10 +119,10 @@ class IdColumn {
   [[nodiscard]] bool tells_types() const { return type_ || type_column_ || are_whole_; }
 
   /// A text may be kept in `room`.
-  [[nodiscard]] Id in(Row row, std::string& room) const { return in(row, row[place_], room); }
+  [[nodiscard]] Id in(TableRow row, std::string& room) const { return in(row, row[place_], room); }
 
   /// With `cell` in place of the row's own.
-  [[nodiscard]] Id in(Row row, std::string_view cell, std::string& room) const {
+  [[nodiscard]] Id in(TableRow row, std::string_view cell, std::string& room) const {
     std::optional<std::size_t> type = type_column_ ? types_.called(row[*type_column_]) : type_;
     if (type_column_ && !type) throw of_no_type(row[*type_column_]);
     if (are_whole_) {

@@ -5,12 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/io/arrow/abi.hpp>
 #include <capsule/storage/backend.hpp>
 
 namespace capsule {
@@ -29,7 +32,11 @@ enum class FeatureLayout : std::uint8_t {
 
 enum class DateOrder : std::uint8_t { day_first, month_first };
 
-/// How text tables are read. What is left empty is told from the files. A column is named by its heading, in any
+/// Fills `stream` with a new stream of a table's record batches, from the first row. An import reads a table several
+/// times, one stream after another, and releases each. It calls a stream from any thread, but from one at a time.
+using OpenArrowStream = std::function<void(ArrowArrayStream* stream)>;
+
+/// How tables are read. What is left empty is told from the files. A column is named by its heading, in any
 /// letter case, or by its number from 1.
 struct TableOptions {
   std::string source_column{};
@@ -54,6 +61,8 @@ struct TableOptions {
   std::string target_type{};
   /// Of the table of edges, written as `feature_columns` are. "none" leaves out those that any other source has.
   std::vector<std::string> edge_feature_columns{};
+  /// Tables of your program's own. Each one's name stands for it wherever the path of a table would.
+  std::map<std::string, OpenArrowStream> streams{};
 };
 
 /// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.

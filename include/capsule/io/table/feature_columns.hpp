@@ -210,10 +210,14 @@ class TableFeatures {
     std::ranges::sort(columns_, {}, &Column::place);
   }
 
-  static Cell classify(std::string_view cell, const NumberStyle& numbers) {
+  static bool fits_float(double number) { return std::abs(number) <= std::numeric_limits<float>::max(); }
+
+  static Cell classify(TableRow row, std::size_t column) {
+    if (const auto number = row.held_number(column)) return fits_float(*number) ? Cell::number : Cell::gap;
+    if (!row.held_list(column).empty()) return Cell::list;
+    const std::string_view cell = row[column];
     if (is_gap(cell)) return Cell::gap;
-    if (const auto number = numbers.read(cell))
-      return std::abs(*number) <= std::numeric_limits<float>::max() ? Cell::number : Cell::gap;
+    if (const auto number = row.numbers->read(cell)) return fits_float(*number) ? Cell::number : Cell::gap;
     if (boolean_in(cell)) return Cell::boolean;
     const auto [day_first, month_first, dotted] = DateParser::read(cell);
     if (day_first && month_first) return dotted || *day_first == *month_first ? Cell::date : Cell::either_date;
@@ -225,7 +229,7 @@ class TableFeatures {
       std::byte* kinds = out.values.extend(columns_.size());
       for (const Column& column : columns_) {
         const bool is_known = column.encoding.is_one_hot() || column.encoding.kind == Kind::list;
-        *kinds++ = static_cast<std::byte>(is_known ? Cell::text : classify(row[column.place], *row.numbers));
+        *kinds++ = static_cast<std::byte>(is_known ? Cell::text : classify(row, column.place));
       }
     };
     const auto tally = [&](const Parsed& parsed) {
@@ -307,6 +311,15 @@ class TableFeatures {
     return first.needs_origin() || first.lowest > first.highest;
   }
 
+  /// Where the source holds just what the column needs.
+  static std::optional<double> held_number(const Column& column, TableRow row) {
+    const auto number = column.encoding.kind == Kind::number ? row.held_number(column.place) : std::nullopt;
+    return number && fits_float(*number) ? number : std::nullopt;
+  }
+  static std::span<const double> held_list(const Column& column, TableRow row) {
+    return column.encoding.kind == Kind::list ? row.held_list(column.place) : std::span<const double>{};
+  }
+
   /// One number for a cell: itself, its category's place, or its list's length. NaN for none.
   static double measure_of(const Column& column, std::string_view cell, const NumberStyle& numbers) {
     constexpr double none = std::numeric_limits<double>::quiet_NaN();
@@ -321,7 +334,13 @@ class TableFeatures {
 
   void scan_values(std::span<Column* const> columns, const std::function<void(std::span<const double>)>& visit) const {
     const auto parse = [&](TableRow row, Parsed& out) {
-      for (const Column* const column : columns) out.values.push(measure_of(*column, row[column->place], *row.numbers));
+      for (const Column* const column : columns) {
+        const std::optional<double> held = held_number(*column, row);
+        const std::size_t length = held_list(*column, row).size();
+        out.values.push(held          ? *held
+                        : length != 0 ? static_cast<double>(length)
+                                      : measure_of(*column, row[column->place], *row.numbers));
+      }
     };
     const auto hand_over = [&](const Parsed& parsed) {
       for (std::size_t row = 0; row < parsed.rows; ++row)
@@ -454,8 +473,11 @@ class TableFeatures {
 
   void encode(TableRow row, Parsed& out) const {
     for (const Column& column : columns_) {
-      const std::string_view cell = row[column.place];
-      if (column.encoding.kind == Kind::list) {
+      if (const auto number = held_number(column, row)) {
+        out.values.push(static_cast<float>(*number - column.encoding.origin));
+      } else if (const auto list = held_list(column, row); !list.empty() && list.size() == column.encoding.length) {
+        for (const double item : list) out.values.push(static_cast<float>(item));
+      } else if (const std::string_view cell = row[column.place]; column.encoding.kind == Kind::list) {
         encode_list(column.encoding, cell, out);
       } else if (column.encoding.is_one_hot()) {
         const std::size_t bytes = column.encoding.width() * sizeof(float);
@@ -495,8 +517,7 @@ class TableFeatures {
 
   [[nodiscard]] float value_of(const Column& column, std::string_view cell, const NumberStyle& numbers) const {
     const std::optional<double> value = number_in(column, cell, numbers);
-    if (value && std::abs(*value) <= std::numeric_limits<float>::max())
-      return static_cast<float>(*value - column.encoding.origin);
+    if (value && fits_float(*value)) return static_cast<float>(*value - column.encoding.origin);
 
     const bool gap = value || is_gap(cell);
     if (gap && missing_ && column.encoding.origin != 0) return static_cast<float>(*missing_ - column.encoding.origin);

@@ -32,6 +32,8 @@ namespace capsule::detail {
 
 /// NaN for a gap.
 inline float finite_or_gap(TableRow row, std::size_t column) {
+  if (const auto held = row.held_number(column); held && is_finite(static_cast<float>(*held)))
+    return static_cast<float>(*held);
   if (is_gap(row[column])) return std::numeric_limits<float>::quiet_NaN();
   const std::optional<double> value = row.numbers->read(row[column]);
   if (value && is_finite(static_cast<float>(*value))) return static_cast<float>(*value);
@@ -83,7 +85,7 @@ inline void check_times(const Table& table, std::size_t column, std::size_t colu
     const DateReadings date = DateParser::read(row[column]);
     out.values.push(Readings{plain_number(row[column]).value_or(none), date.day_first.value_or(none),
                              date.month_first.value_or(none)});
-    out.ids.push(table.repeats_header(row.cells) || row[column].empty());
+    out.ids.push(table.repeats_header(row.line()) || row[column].empty());
   };
   std::array<TimeSteps, 3> ways;
   std::uint64_t row = 0;
@@ -129,6 +131,7 @@ class NumberGrid : public FeaturePart {
     TableSettings options{{.separator = settings.given.separator, .header = false, .decimal = settings.given.decimal}};
     options.separator = settings.separator;
     options.decimal = settings.decimal;
+    options.streams = settings.streams;
     const Frame frame = find_frame({paths, TableUse::features, options, context}, kind, settings.header);
     options.header = options.given.header = frame.header;
     Table table{paths, TableUse::features, options, context};
@@ -171,6 +174,11 @@ class NumberGrid : public FeaturePart {
                                              "step", "minute", "hour", "day", "weekday", "week", "month", "year"});
   }
 
+  static bool heads_rows(std::string_view heading) {
+    return heads_times(heading) ||
+           is_among(plain_heading(heading), {"", "unnamed0", "index", "idx", "id", "node", "nodeid"});
+  }
+
   /// Whole numbers that all differ, however they are written.
   static bool could_be_ids(std::span<const std::string> cells) {
     std::set<std::string_view> seen;
@@ -202,6 +210,10 @@ class NumberGrid : public FeaturePart {
 
   /// `table` is read with no header.
   static Frame find_frame(const Table& table, Rows kind, std::optional<bool> header) {
+    if (table.has_header()) {  // Its format always names the columns.
+      const ColumnSample first = table.sample(0);
+      return {.header = true, .labels = first.numbers < first.filled || heads_rows(table.name_of(0))};
+    }
     const SampleRows sample = table.head().sample;
     const std::span<const std::string> top = sample.front();
     const ColumnSample left{sample.subspan(1), 0};
@@ -212,10 +224,7 @@ class NumberGrid : public FeaturePart {
     const auto words = static_cast<std::size_t>(std::ranges::count_if(headings, is_word));
     // One word among a matrix's numbers is rather a bad cell.
     const bool has_words = kind == Rows::nodes ? 2 * words > headings.size() : words != 0;
-    const bool heads_labels =
-        heads_times(top.front()) ||
-        is_among(plain_heading(top.front()), {"", "unnamed0", "index", "idx", "id", "node", "nodeid"}) ||
-        (is_word(top.front()) && starts_with_clock(sample.subspan(1)));
+    const bool heads_labels = heads_rows(top.front()) || (is_word(top.front()) && starts_with_clock(sample.subspan(1)));
     if (kind == Rows::nodes && lacks_corner) return {.header = true, .labels = true};
     if (kind == Rows::nodes) {
       // It is square, so its shape says the rest.
@@ -287,9 +296,9 @@ class NumberGrid : public FeaturePart {
     Appender cells{PagedFile::scratch(table.context())};
     std::uint64_t filled = 0;  // A spreadsheet leaves empty rows at the end.
     const auto parse = [&](TableRow row, Parsed& out) {
-      if (table.repeats_header(row.cells)) return;
+      if (table.repeats_header(row.line())) return;
       for (std::size_t column = first; column < first + width; ++column) out.values.push(finite_or_gap(row, column));
-      out.ids.push(std::ranges::all_of(row.cells, &std::string_view::empty));
+      out.ids.push(!row.line().empty() && std::ranges::all_of(row.line(), &std::string_view::empty));
     };
     const auto keep = [&](const Parsed& parsed) {
       cells.append(parsed.values.view());

@@ -1,7 +1,9 @@
-// A table in one file or several. Each file may be saved in its own way, and order its columns as it likes.
+// A table in one file or several, of text, N-Triples or Arrow batches. Each file may be saved in its own way, and
+// order its columns as it likes.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <concepts>
 #include <cstddef>
@@ -9,6 +11,7 @@
 #include <functional>
 #include <iterator>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -18,8 +21,12 @@
 #include <vector>
 
 #include <fmt/core.h>
+#include <glob.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
+#include <capsule/io/arrow/stream.hpp>
+#include <capsule/io/block_scan.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/import/settings.hpp>
@@ -27,6 +34,8 @@
 #include <capsule/io/table/header_search.hpp>
 #include <capsule/io/table/headings.hpp>
 #include <capsule/io/table/table_head.hpp>
+#include <capsule/io/table/table_row.hpp>
+#include <capsule/io/text/ntriples.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
@@ -35,14 +44,6 @@
 #include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
-
-/// A row, with its cells in the order of the table's first file.
-struct TableRow {
-  Row cells;
-  const NumberStyle* numbers;
-
-  std::string_view operator[](std::size_t column) const { return cells[column]; }
-};
 
 /// Two names that differ only in letter case, a full stop or a no-break space, which is more often a slip than meant.
 inline std::optional<std::string> near_twins_in(const std::set<std::string, std::less<>>& names) {
@@ -87,12 +88,12 @@ class HeadingIndex {
 
 class Table {
  public:
-  /// A folder stands for the files in it and in its folders, by name.
+  /// A folder stands for the files in it and in its folders, by name. So does a pattern for what it matches.
   Table(std::span<const fs::path> paths, TableUse use, const TableSettings& options, Context& context)
       : context_{&context},
         use_{use},
         says_mark_{!options.decimal},
-        paths_{parts_with_rows(files_in(paths, context), options)},
+        paths_{parts_with_rows(files_in(paths, options, context), options)},
         head_{paths_.front(), use, options, context},
         index_{head_.names} {
     for (const fs::path& path : std::span{paths_}.subspan(1)) add_file(path, options);
@@ -102,7 +103,7 @@ class Table {
   static std::pair<std::size_t, fs::path> file_order(const fs::path& file) { return {file.native().size(), file}; }
 
   [[nodiscard]] std::string name() const {
-    return paths_.size() == 1 ? head_.file.name() : fmt::format("{} and {} more", head_.file.name(), paths_.size() - 1);
+    return paths_.size() == 1 ? head_.name() : fmt::format("{} and {} more", head_.name(), paths_.size() - 1);
   }
   [[nodiscard]] std::span<const fs::path> parts() const { return paths_; }
   [[nodiscard]] const TableHead& head() const { return head_; }
@@ -170,12 +171,13 @@ class Table {
     return {fmt::format("{}: it is not clear {} (its columns: {})", name(), what, all_names()), remedy};
   }
 
-  /// The columns that are not among these, and have a heading or a value.
+  /// The columns that are not among these, and have a heading or a value, and can be read.
   [[nodiscard]] std::vector<std::size_t> columns_but(std::span<const std::optional<std::size_t>> taken) const {
     std::vector<std::size_t> columns;
     const std::optional<std::size_t> bare = padding();
     for (std::size_t column = 0; column < width(); ++column) {
-      if (column != bare && std::ranges::count(taken, column) == 0) columns.push_back(column);
+      if (column != bare && !head_.unread.contains(column) && std::ranges::count(taken, column) == 0)
+        columns.push_back(column);
     }
     return columns;
   }
@@ -212,11 +214,15 @@ class Table {
                 fmt::format("give {} one of those", option)};
   }
 
-  /// Too low for a compressed file.
+  /// Too low for a compressed text, or for a stream that has not been read yet.
   [[nodiscard]] std::uint64_t estimated_rows() const {
-    double bytes = 0;
-    for (const fs::path& path : paths_) bytes += static_cast<double>(Entry::whole_file(path).bytes);
-    return static_cast<std::uint64_t>(bytes / (head_.bytes_a_row + 2));
+    double rows = 0;
+    for (std::size_t index = 0; index < paths_.size(); ++index) {
+      const ArrowTable* const arrow = (index == 0 ? head_.arrow : more_[index - 1].arrow).get();
+      rows += arrow != nullptr ? static_cast<double>(arrow->rows.value_or(0))
+                               : static_cast<double>(Entry::whole_file(paths_[index]).bytes) / (head_.bytes_a_row + 2);
+    }
+    return static_cast<std::uint64_t>(rows);
   }
 
   /// As scan_text. Returns the number of rows. A parser that makes `pairs` of ids, and nothing else, is spared the rows
@@ -248,6 +254,7 @@ class Table {
  private:
   struct Part {
     TextFile file;
+    std::shared_ptr<ArrowTable> arrow;
     NumberStyle numbers;
     bool padded;                       // A row may leave out its last, empty cells.
     std::vector<std::size_t> order{};  // Where each of the table's columns is. Empty: in its place.
@@ -269,18 +276,36 @@ class Table {
     }
   }
 
-  static std::vector<fs::path> files_in(std::span<const fs::path> paths, Context& context) {
+  /// The path itself, unless nothing has that name and it is a pattern.
+  static std::vector<fs::path> matches_of(const fs::path& path, const TableOptions& options) {
+    if (path.native().find_first_of("*?[") == std::string::npos || is_there(path) ||
+        options.streams.contains(path.string()) || DatabasePlace::of(path))
+      return {path};
+    glob_t found{};
+    const std::unique_ptr<glob_t, void (*)(glob_t*)> owner{&found, ::globfree};
+    require(::glob(path.c_str(), 0, nullptr, &found) == 0, fmt::format("no file matches {}", path.string()),
+            "check the pattern");
+    std::vector<fs::path> paths{found.gl_pathv, found.gl_pathv + found.gl_pathc};
+    if (!path.filename().string().starts_with('_'))
+      std::erase_if(paths, [](const fs::path& match) { return match.filename().string().starts_with('_'); });
+    return paths;
+  }
+
+  static std::vector<fs::path> files_in(std::span<const fs::path> paths, const TableOptions& options,
+                                        Context& context) {
     std::vector<fs::path> files;
-    for (const fs::path& path : paths) {
+    for (const fs::path& given : paths) {
       const std::size_t before = files.size();
-      is_folder(path) ? add_parts(path, files, context) : files.push_back(path);
-      if (files.size() == before) throw Error{fmt::format("{} holds no files", path.string()), "check the path"};
+      for (const fs::path& path : matches_of(given, options))
+        is_folder(path) && !options.streams.contains(path.string()) ? add_parts(path, files, context)
+                                                                    : files.push_back(path);
+      if (files.size() == before) throw Error{fmt::format("{} holds no files", given.string()), "check the path"};
       std::ranges::sort(std::span{files}.subspan(before), {}, file_order);
     }
     return files;
   }
 
-  [[nodiscard]] bool has_rows(const fs::path& path) const {
+  [[nodiscard]] bool has_text(const fs::path& path) const {
     if (Entry::whole_file(path).bytes == 0) return false;
     const std::string head = text_head(path, *context_);
     RowCursor rows{head, {.marks_are_text = true}};
@@ -304,12 +329,15 @@ class Table {
     if (files.size() == 1) return files;
     const auto leave_out = [&](const fs::path& path) { context_->notice(fmt::format("{} is empty", path.string())); };
     std::vector<fs::path> parts;
+    bool all_are_texts = true;
     for (const fs::path& path : files) {
-      if (!has_rows(path)) {
+      const auto arrow = find_arrow_table(path, options, *context_);
+      all_are_texts = all_are_texts && !arrow;
+      if (arrow ? arrow->rows == 0U : !has_text(path)) {
         leave_out(path);
         continue;
       }
-      if (parts.size() == 1 && is_only_header_of(parts.front(), path, options)) {
+      if (parts.size() == 1 && all_are_texts && is_only_header_of(parts.front(), path, options)) {
         leave_out(parts.front());
         parts.clear();
       }
@@ -328,16 +356,17 @@ class Table {
     }
     if (has_header() && head.names.empty() && !head.sample.empty() && head.sample.front() == head_.names)
       head.promote_first_row(*context_);
-    if (!head.numbers.sure && head.numbers.mark == '.') {
+    if (!head.arrow && !head.numbers.sure && head.numbers.mark == '.') {
       head.numbers = {head_.numbers.mark, head_.numbers.sure, head_.numbers.semicolons, head.numbers.commas};
     }
-    Part& part = more_.emplace_back(Part{head.file, head.numbers, has_header()});
+    Part& part = more_.emplace_back(Part{head.file, head.arrow, head.numbers, has_header()});
     const auto mismatch = [&](std::string_view how) {
-      return Error{fmt::format("{} and {} are parts of one table, but {}", head_.file.name(), path.string(), how),
+      return Error{fmt::format("{} and {} are parts of one table, but {}", head_.name(), head.name(), how),
                    "give every part the same columns"};
     };
     if (head.width != width()) throw mismatch(fmt::format("have {} and {} columns", width(), head.width));
     if (head.names.empty() || head.names == head_.names) return;
+    if (head.file.dialect.whole_lines) throw mismatch("only the second is of N-Triples");
     if (!has_header()) throw mismatch("only the second has a header");
     const HeadingIndex index{head.names};
     for (const std::string& heading : head_.names) {
@@ -362,14 +391,45 @@ class Table {
                    "mend the row, put quotes round a cell that holds the separator, or give `TableOptions::separator`"};
   }
 
+  using AnyParse = FunctionRef<void(TableRow, Parsed&)>;
+
+  void scan_arrow(const Part& part, std::size_t threads, AnyParse parse, const ParsedSink& consume) const {
+    const auto parse_some = [&](ArrowCursor& cursor, Parsed& out, std::size_t limit) {
+      for (; out.ids.size() < limit && out.values.size() < limit; ++out.rows) {
+        if (!cursor.next()) return true;
+        const std::array ends{part.file.pairs ? cursor.integer(0).value_or(-1) : -1,
+                              part.file.pairs ? cursor.integer(1).value_or(-1) : -1};
+        ends[0] >= 0 && ends[1] >= 0 ? out.ids.push(ends) : parse({cursor, &part.numbers}, out);
+      }
+      return false;
+    };
+    ArrowReader reader{*part.arrow, part.numbers.mark, head_.bytes_a_row, part.order};
+    require(reader.names().size() == width(), fmt::format("{} changed while it was read", part.arrow->name),
+            "try again");
+    BlockScan{reader, width(), *context_, threads}.run(parse_some, consume);
+  }
+
+  void scan_triples(const Part& part, std::size_t threads, AnyParse parse, const ParsedSink& consume) const {
+    const auto parse_line = [&](RowCursor& cursor, Parsed& out) {
+      parse({Triple{cursor.row().front()}.cells(), &part.numbers}, out);
+      return true;
+    };
+    scan_text(part.file, *context_, threads, parse_line, consume);
+  }
+
   template <class Parse>
   void scan_parts(std::size_t threads, const Parse& parse, const ParsedSink& consume, bool pairs = false) const {
     const bool drops_last = !keeps_padding_ && padding();
     const ColumnSample first = sample(0);
     const bool starts_with_values = 2 * first.typed > first.filled;
     for (std::size_t index = 0; index <= more_.size(); ++index) {
-      Part part = index == 0 ? Part{head_.file, head_.numbers, has_header()} : more_[index - 1];
+      Part part = index == 0 ? Part{head_.file, head_.arrow, head_.numbers, has_header()} : more_[index - 1];
       part.file.pairs = pairs && part.order.empty();
+      if (part.arrow || part.file.dialect.whole_lines) {
+        const auto any_parse = [&](TableRow row, Parsed& out) { parse(row, out); };
+        part.arrow ? scan_arrow(part, threads, any_parse, consume) : scan_triples(part, threads, any_parse, consume);
+        continue;
+      }
       std::atomic<bool> took_comma = false;
       std::atomic<bool> last_is_filled = false;
       part.numbers.took_comma = &took_comma;
@@ -430,6 +490,9 @@ class ColumnUses {
   void tell(std::vector<ColumnUse>& report, std::string remark = {}) && {
     for (const std::size_t column : table_->columns_but({})) {
       if (!used_[column]) add("not used", column);
+    }
+    for (const auto& [column, what] : table_->head().unread) {
+      if (!used_[column]) add(fmt::format("not used ({})", what), column);
     }
     std::string line = std::move(remark);
     for (const auto& [use, columns] : groups_) {

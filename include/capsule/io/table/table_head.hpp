@@ -1,5 +1,5 @@
 // Works out from a table's first rows how it was saved: its separator, its decimal mark, and where its titles and its
-// header end. Whatever is passed over or merely guessed is said aloud.
+// header end. Whatever is passed over or merely guessed is said aloud. Arrow and N-Triples leave nothing to guess.
 #pragma once
 
 #include <algorithm>
@@ -19,10 +19,14 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/arrow/parquet.hpp>
+#include <capsule/io/arrow/stream.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/settings.hpp>
+#include <capsule/io/sqlite/table_stream.hpp>
 #include <capsule/io/table/column_sample.hpp>
 #include <capsule/io/table/header_search.hpp>
+#include <capsule/io/text/ntriples.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_scan.hpp>
@@ -31,26 +35,30 @@
 
 namespace capsule::detail {
 
+/// Null for a text.
+inline std::shared_ptr<ArrowTable> find_arrow_table(const fs::path& path, const TableSettings& options,
+                                                    Context& context) {
+  if (const auto own = options.streams.find(path.string()); own != options.streams.end())
+    return std::make_shared<ArrowTable>(ArrowTable{own->first, own->second});
+  if (const auto place = DatabasePlace::of(path))
+    return std::make_shared<ArrowTable>(open_sqlite_table(*place, options.given.decimal.value_or('.'), context));
+  return is_parquet(path) ? std::make_shared<ArrowTable>(open_parquet(path, context)) : nullptr;
+}
+
 class TableHead {
  public:
   TableHead(const fs::path& path, TableUse use, const TableSettings& options, Context& context)
-      : file{path}, use_{use} {
-    const std::string head = text_head(path, context);
-    Rows rows = read_rows(head, options, context);
-    if (rows.cells.empty() || starts_with_text(rows.cells)) {
-      file.dialect.marks_are_text = true;
-      rows = {};
-      rows = read_rows(head, options, context);
+      : file{path}, arrow{find_arrow_table(path, options, context)}, use_{use} {
+    if (arrow) {
+      read_arrow(options, context);
+    } else if (is_ntriples(path)) {
+      read_triples(context);
+    } else {
+      read_text(options, context);
     }
-    if (rows.cells.empty() && rows.failure) throw rows.failure->at(path, rows.last_line + 1);
-    if (rows.cells.empty())
-      throw Error{fmt::format("{} has no rows", path.string()), "check that it is the right file, and whole"};
-    sample = std::move(rows.cells);
-    width = file.dialect.width;
-    if (!options.given.separator) require_no_double_colons();
-    take_header(rows, options, context);
-    find_decimal_mark(options);
   }
+
+  [[nodiscard]] std::string name() const { return arrow ? arrow->name : file.name(); }
 
   /// Takes the first row for the header after all.
   void promote_first_row(Context& context) {
@@ -64,6 +72,8 @@ class TableHead {
   }
 
   TextFile file;
+  std::shared_ptr<ArrowTable> arrow;          // Null for a text.
+  std::map<std::size_t, std::string> unread;  // The columns that no cell can hold, and what they hold.
   std::size_t width = 0;
   std::vector<std::string> names;  // Empty: there is no header.
   std::vector<std::vector<std::string>> sample;
@@ -95,11 +105,74 @@ class TableHead {
     bool unreadable = false;
   };
 
+  static bool wants_more(std::size_t rows, std::size_t cells) { return rows < 3 || (rows < 500 && cells < 32'768); }
+
+  void read_text(const TableSettings& options, Context& context) {
+    const fs::path& path = file.path;
+    const std::string head = text_head(path, context);
+    Rows rows = read_rows(head, options, context);
+    if (rows.cells.empty() || starts_with_text(rows.cells)) {
+      file.dialect.marks_are_text = true;
+      rows = {};
+      rows = read_rows(head, options, context);
+    }
+    if (rows.cells.empty() && rows.failure) throw rows.failure->at(path, rows.last_line + 1);
+    if (rows.cells.empty())
+      throw Error{fmt::format("{} has no rows", path.string()), "check that it is the right file, and whole"};
+    sample = std::move(rows.cells);
+    width = file.dialect.width;
+    if (!options.given.separator) require_no_double_colons();
+    take_header(rows, options, context);
+    find_decimal_mark(options);
+  }
+
+  void read_triples(Context& context) {
+    file.dialect.whole_lines = true;
+    names.assign(Triple::headings.begin(), Triple::headings.end());
+    width = names.size();
+    const std::string head = text_head(file.path, context);
+    RowCursor lines{head, file.dialect};
+    const auto failure = walk(lines, [&, this] {
+      const Triple triple{lines.row().front()};
+      sample.emplace_back(triple.cells().begin(), triple.cells().end());
+    });
+    if (failure) throw failure->at(file.path, lines.line());
+    if (!sample.empty())
+      bytes_a_row = static_cast<double>(head.size() - lines.rest().size()) / static_cast<double>(sample.size());
+  }
+
+  /// Its texts may be numbers too, so the user may name their decimal mark.
+  void read_arrow(const TableSettings& options, Context& context) {
+    numbers = {.mark = options.given.decimal.value_or('.'), .sure = options.given.decimal.has_value(), .commas = true};
+    ArrowReader reader{*arrow, numbers.mark};
+    names = reader.names();
+    width = names.size();
+    reserve_columns(width, 0, context);
+    for (std::size_t column = 0; column < width; ++column) {
+      if (const std::string& what = reader.columns()[column].unread(); !what.empty()) unread.emplace(column, what);
+    }
+    ArrowCursor row = reader.make_block(0);
+    std::size_t bytes = 0;
+    try {
+      while (wants_more(sample.size(), std::max(sample.size() * width, bytes / 8)) && reader.read(row, 0) &&
+             row.next()) {
+        for (std::size_t column = 0; std::string & cell : sample.emplace_back(width)) {
+          if (!unread.contains(column)) cell = row[column];
+          bytes += cell.size();
+          ++column;
+        }
+      }
+    } catch (const RowFault& fault) {
+      throw reader.locate(fault, row);
+    }
+    bytes_a_row = static_cast<double>(16 * width + bytes / std::max<std::size_t>(sample.size(), 1));
+  }
+
   /// Shows `visit` the first rows, and returns the fault that ended them, if one did.
   template <std::invocable Visit>
   static std::optional<RowFault> walk(RowCursor& cursor, const Visit& visit) {
     try {
-      for (std::size_t rows = 0, cells = 0; rows < 3 || (rows < 500 && cells < 32'768); ++rows) {
+      for (std::size_t rows = 0, cells = 0; wants_more(rows, cells); ++rows) {
         if (!cursor.next()) return cursor.rest().empty() ? std::nullopt : std::optional{unclosed_quote()};
         cells += cursor.row().size();
         visit();

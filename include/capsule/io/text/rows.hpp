@@ -36,13 +36,17 @@ struct RowFault {
   }
 };
 
-/// A user's text as a message may quote it: short, and with no control character for a terminal to obey.
+/// With no control character for a terminal to obey.
+inline std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
+  return text;
+}
+
+/// A user's text as a message may quote it: short, and printable.
 inline std::string shown(std::string_view text) {
   std::size_t cut = std::min<std::size_t>(text.size(), 40);
   while (cut != 0 && cut < text.size() && (text[cut] & 0xC0) == 0x80) --cut;  // Not inside a character.
-  std::string start{text.substr(0, cut)};
-  std::ranges::replace_if(start, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
-  return fmt::format("'{}{}'", start, start.size() < text.size() ? "..." : "");
+  return fmt::format("'{}{}'", printable(std::string{text.substr(0, cut)}), cut < text.size() ? "..." : "");
 }
 
 /// Without blanks round it, nor what looks like one or like nothing.
@@ -81,6 +85,7 @@ struct Dialect {
   bool marks_are_text = false;  // A row may start with # or %, so a comment needs a blank after its mark.
   bool quoted_gaps = false;     // A line of "" or of separators alone is a row, as pandas writes missing values.
   std::size_t width = 0;        // Of a table's rows. Zero in other files, whose comments are not worth telling.
+  bool whole_lines = false;     // Each line is one cell, in a format that has its own parser.
 };
 
 /// How often something was met, and on which line first.
@@ -262,10 +267,18 @@ class RowCursor {
     return true;
   }
 
+  bool take_line() {
+    at_ = std::find_if(at_, end_, ends_line);
+    cells_.push_back(trimmed({begin_, at_}));
+    end_line();
+    return true;
+  }
+
   bool split() {
     cells_.clear();
     spans_lines_ = false;
     if (!unescaped_.empty()) unescaped_.clear();
+    if (dialect_.whole_lines) return take_line();
     const bool blanks = dialect_.separator == ' ';
     bool brackets_close = true;  // Each that does not costs a walk to the line's end.
     for (const char* at = at_;; ++at) {

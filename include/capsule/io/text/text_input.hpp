@@ -132,16 +132,18 @@ class TextInput {
   }
 
   void refuse_other_formats() const {
-    constexpr std::array<std::pair<std::string_view, std::string_view>, 6> formats{
+    constexpr std::array<std::pair<std::string_view, std::string_view>, 7> formats{
         {{"PK\3\4", "a zip, an .npz or a workbook"},
          {"\xD0\xCF\x11\xE0", "a workbook"},
          {"PAR1\x15", "Parquet"},
+         {"SQLite format 3", "an SQLite database"},
          {"\x89HDF", "HDF5"},
          {"\x93NUMPY", "a NumPy array"},
          {"\x1F\x8B", "compressed twice"}}};
     for (const auto& [magic, what] : formats) {
       if (unread_.starts_with(magic))
-        throw Error{fmt::format("{} is {}, where text is needed", path_.string(), what), "save it as CSV"};
+        throw Error{fmt::format("{} is {}, where text is needed", path_.string(), what),
+                    "save it as CSV; or, for a table in Parquet or SQLite, unpack it"};
     }
   }
 

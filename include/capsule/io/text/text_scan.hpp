@@ -1,5 +1,4 @@
-// Parses a text file on all threads. The threads take turns to read a block of whole rows, and each parses its own
-// while the next is read. What they make is then handed over in the file's order, as is the first fault.
+// Cuts a text file into blocks of whole rows, for a BlockScan to parse on all threads.
 #pragma once
 
 #include <algorithm>
@@ -8,21 +7,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/io/archive/archive.hpp>
-#include <capsule/io/import/job.hpp>
+#include <capsule/io/block_scan.hpp>
 #include <capsule/io/text/rows.hpp>
 #include <capsule/io/text/text_input.hpp>
 #include <capsule/storage/context.hpp>
@@ -30,58 +26,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-/// Bytes that grow at their end, inside the budget.
-class ByteList {
- public:
-  ByteList(Arena arena, std::size_t capacity) : arena_{std::move(arena)}, first_capacity_{capacity} {}
-
-  template <class T>
-  void push(const T& value) {
-    std::memcpy(extend(sizeof value), &value, sizeof value);
-  }
-  void append(std::span<const char> text) { std::ranges::copy(text, reinterpret_cast<char*>(extend(text.size()))); }
-
-  std::byte* extend(std::size_t bytes) {
-    if (size_ + bytes > memory_.size()) grow(bytes);
-    return memory_.data() + std::exchange(size_, size_ + bytes);
-  }
-  void shrink(std::size_t size) { size_ = size; }
-
-  [[nodiscard]] std::size_t size() const { return size_; }
-  template <class T = std::byte>
-  [[nodiscard]] std::span<T> view() const {
-    return view_as<T>(memory_.first(size_));
-  }
-  [[nodiscard]] std::string_view text() const { return {view<char>().data(), size_}; }
-
- private:
-  [[gnu::noinline]] void grow(std::size_t bytes) {
-    Buffer<std::byte> larger = arena_.allocate<std::byte>(std::max(first_capacity_, size_ + bytes + size_ / 4));
-    std::ranges::copy(view(), larger.begin());
-    memory_ = std::move(larger);
-  }
-
-  Arena arena_;
-  std::size_t first_capacity_;
-  Buffer<std::byte> memory_;
-  std::size_t size_ = 0;
-};
-
-/// What a parser has made of some consecutive rows.
-struct Parsed {
-  ByteList ids;
-  ByteList values;
-  std::size_t rows = 0;
-
-  void clear() {
-    ids.shrink(0);
-    values.shrink(0);
-    rows = 0;
-  }
-};
-
-using ParsedSink = std::function<void(const Parsed&)>;
 
 struct TextFile {
   fs::path path;
@@ -103,11 +47,62 @@ inline RowFault line_too_long() {
 
 class BlockReader {
  public:
-  BlockReader(const TextFile& file, Context& context)
-      : file_{&file}, context_{&context}, input_{file.path, context}, to_skip_{file.skipped_bytes} {}
+  struct Block {
+    ByteList text;
+    std::optional<RowCursor> cursor{};
+  };
 
+  BlockReader(const TextFile& file, Context& context)
+      : file_{&file},
+        context_{&context},
+        input_{file.path, context},
+        to_skip_{file.skipped_bytes},
+        lines_{file.skipped_lines} {}
+
+  [[nodiscard]] Block make_block(std::size_t bytes) const { return {{context_->arena, bytes}}; }
+
+  bool read(Block& block, std::size_t bytes) {
+    block.cursor.reset();
+    if (read_rows(block.text, bytes)) block.cursor.emplace(block.text.text(), file_->dialect);
+    return block.cursor.has_value();
+  }
+
+  void finish(const Block& block) {
+    const RowCursor& cursor = *block.cursor;
+    comments_.add(lines_ + cursor.comments().first_line, cursor.comments().count);
+    quotes_.add(lines_ + cursor.doubtful_quotes().first_line, cursor.doubtful_quotes().count);
+    lines_ += cursor.lines_passed();
+  }
+
+  [[nodiscard]] Error locate(const RowFault& fault, const Block& block) const {
+    return fault.at(file_->path, lines_ + (block.cursor ? block.cursor->line() : 1));
+  }
+
+  /// What was passed over, or is in doubt.
+  void tell() const {
+    if (comments_.count != 0) {
+      context_->notice(
+          fmt::format("{}: {} passed over, from line {}; if such a line is a row, quote its first cell", file_->name(),
+                      comments_.count == 1 ? "1 comment is" : fmt::format("{} comments are", comments_.count),
+                      comments_.first_line));
+    }
+    if (quotes_.count != 0) {
+      context_->notice(
+          fmt::format("{}, line {}: a quote joins lines that look like rows of their own ({} in all); "
+                      "if they are, remove it",
+                      file_->name(), quotes_.first_line, quotes_.count));
+    }
+  }
+
+  /// Unless the text is `complete`, a CR at its very end may yet be followed by its LF.
+  static std::string_view whole_lines(std::string_view text, bool complete = false) {
+    if (!complete && text.ends_with('\r')) text.remove_suffix(1);
+    return text.substr(0, text.find_last_of("\r\n") + 1);
+  }
+
+ private:
   /// Puts about `bytes` of whole rows into `block`, or more if one row is longer. False at the end.
-  bool read(ByteList& block, std::size_t bytes) {
+  bool read_rows(ByteList& block, std::size_t bytes) {
     block.shrink(0);
     block.append(carried_);
     carried_.clear();
@@ -125,13 +120,6 @@ class BlockReader {
     }
   }
 
-  /// Unless the text is `complete`, a CR at its very end may yet be followed by its LF.
-  static std::string_view whole_lines(std::string_view text, bool complete = false) {
-    if (!complete && text.ends_with('\r')) text.remove_suffix(1);
-    return text.substr(0, text.find_last_of("\r\n") + 1);
-  }
-
- private:
   bool fill(ByteList& block, std::size_t bytes) {
     while (block.size() < bytes) {
       const std::size_t before = block.size();
@@ -149,7 +137,7 @@ class BlockReader {
   // A line end inside quotes ends no row, and only a parse can tell.
   [[nodiscard]] std::size_t whole_rows(std::string_view text) const {
     text = whole_lines(text);
-    if (text.find('"') == std::string_view::npos) return text.size();
+    if (file_->dialect.whole_lines || text.find('"') == std::string_view::npos) return text.size();
     RowCursor cursor{text, file_->dialect};
     try {
       while (cursor.next()) {
@@ -171,120 +159,9 @@ class BlockReader {
   TextInput input_;
   std::uint64_t to_skip_;
   std::string carried_;
-};
-
-class TextScan {
- public:
-  /// Parses rows until the cursor has no more, which it says by true, or until the output has `limit` bytes.
-  using ParseSome = std::function<bool(RowCursor&, Parsed&, std::size_t limit)>;
-
-  TextScan(const TextFile& file, Context& context, std::size_t threads)
-      : file_{&file}, context_{&context}, reader_{file, context}, lines_{file.skipped_lines} {
-    constexpr std::size_t blocks_a_slot = 6;  // Its text, and up to twice that and a row in each output.
-    const std::size_t memory = reader_bytes(context) / 2;
-    // A wide row is held whole, as text, as cells and as values.
-    const std::size_t slot_bytes = std::max(blocks_a_slot * 64_KiB, 128 * file.dialect.width);
-    const std::size_t count = threads == 1 ? 1 : 2 * std::clamp<std::size_t>(memory / slot_bytes, 1, 3 * threads);
-    block_bytes_ = std::min(round_down(memory / blocks_a_slot / count, page_bytes), 256_KiB);
-    const auto output = [&] { return ByteList{context.arena, block_bytes_ * 5 / 2}; };
-    for (std::size_t i = 0; i < count; ++i) slots_.push_back({{context.arena, block_bytes_}, {output(), output()}});
-  }
-
-  void run(const ParseSome& parse, const ParsedSink& consume) {
-    const auto hand_over_all = [&, this](std::span<Slot> slots) {
-      for (Slot& slot : slots) {
-        for (hand_over(slot, consume); !slot.done; hand_over(slot, consume)) work(slot, parse);
-        count_lines(*slot.cursor);
-      }
-    };
-    // Half of the slots are filled while the others are handed over. A single slot takes turns with itself.
-    const std::size_t round = divide_up(slots_.size(), 2);
-    std::span<Slot> ready;
-    for (bool front = true; !ended_; front = !front) {
-      if (slots_.size() == 1) hand_over_all(std::exchange(ready, {}));
-      const std::span<Slot> free = front ? std::span{slots_}.first(round) : std::span{slots_}.last(round);
-      std::size_t taken = 0;
-      const auto fill = [&, this](std::size_t /*task*/) {
-        if (Slot* const slot = take_block(free, taken)) work(*slot, parse);
-      };
-      context_->pool.run_beside(round, fill, [&] { hand_over_all(ready); });
-      ready = free.first(taken);
-    }
-    hand_over_all(ready);
-    if (file_->dialect.width != 0) tell();
-  }
-
- private:
-  struct Slot {
-    ByteList text;
-    Parsed parsed;
-    std::optional<RowCursor> cursor{};
-    std::optional<RowFault> fault{};
-    bool done = false;
-  };
-
-  Slot* take_block(std::span<Slot> free, std::size_t& taken) {
-    const std::scoped_lock lock{mutex_};
-    if (std::exchange(ended_, true)) return nullptr;  // It stays ended if reading throws.
-    Slot& slot = free[taken];
-    slot.cursor.reset();
-    try {
-      if (!reader_.read(slot.text, block_bytes_)) return nullptr;
-      slot.cursor.emplace(slot.text.text(), file_->dialect);
-      ended_ = false;
-    } catch (const RowFault& fault) {
-      slot.fault = fault;
-    }
-    ++taken;
-    return slot.fault ? nullptr : &slot;
-  }
-
-  void work(Slot& slot, const ParseSome& parse) const {
-    slot.parsed.clear();
-    try {
-      slot.done = parse(*slot.cursor, slot.parsed, 2 * block_bytes_);
-      if (slot.done && !slot.cursor->rest().empty()) throw unclosed_quote();
-    } catch (const RowFault& fault) {
-      slot.fault = fault;
-    }
-  }
-
-  void hand_over(const Slot& slot, const ParsedSink& consume) const {
-    if (slot.fault) throw slot.fault->at(file_->path, lines_ + (slot.cursor ? slot.cursor->line() : 1));
-    if (slot.parsed.rows != 0) consume(slot.parsed);
-  }
-
-  void count_lines(const RowCursor& cursor) {
-    comments_.add(lines_ + cursor.comments().first_line, cursor.comments().count);
-    quotes_.add(lines_ + cursor.doubtful_quotes().first_line, cursor.doubtful_quotes().count);
-    lines_ += cursor.lines_passed();
-  }
-
-  void tell() const {
-    if (comments_.count != 0) {
-      context_->notice(
-          fmt::format("{}: {} passed over, from line {}; if such a line is a row, quote its first cell", file_->name(),
-                      comments_.count == 1 ? "1 comment is" : fmt::format("{} comments are", comments_.count),
-                      comments_.first_line));
-    }
-    if (quotes_.count != 0) {
-      context_->notice(
-          fmt::format("{}, line {}: a quote joins lines that look like rows of their own ({} in all); "
-                      "if they are, remove it",
-                      file_->name(), quotes_.first_line, quotes_.count));
-    }
-  }
-
-  const TextFile* file_;
-  Context* context_;
-  BlockReader reader_;
   std::uint64_t lines_;
   Sightings comments_;
   Sightings quotes_;
-  std::size_t block_bytes_ = 0;
-  std::vector<Slot> slots_;
-  std::mutex mutex_;
-  bool ended_ = false;
 };
 
 inline void take_pairs(RowCursor& cursor, Parsed& out, std::size_t limit) {
@@ -300,16 +177,18 @@ inline void take_pairs(RowCursor& cursor, Parsed& out, std::size_t limit) {
 template <std::predicate<RowCursor&, Parsed&> Parse>
 void scan_text(const TextFile& file, Context& context, std::size_t threads, const Parse& parse,
                const ParsedSink& consume) {
-  TextScan{file, context, threads}.run(
-      [&](RowCursor& cursor, Parsed& out, std::size_t limit) {
-        while (out.ids.size() < limit && out.values.size() < limit) {
-          if (file.pairs) take_pairs(cursor, out, limit);
-          if (!cursor.next()) return true;
-          out.rows += parse(cursor, out) ? 1U : 0U;
-        }
-        return false;
-      },
-      consume);
+  const auto parse_some = [&](BlockReader::Block& block, Parsed& out, std::size_t limit) {
+    RowCursor& cursor = *block.cursor;
+    while (out.ids.size() < limit && out.values.size() < limit) {
+      if (file.pairs) take_pairs(cursor, out, limit);
+      if (!cursor.next()) return cursor.rest().empty() ? true : throw unclosed_quote();
+      out.rows += parse(cursor, out) ? 1U : 0U;
+    }
+    return false;
+  };
+  BlockReader reader{file, context};
+  BlockScan{reader, file.dialect.width, context, threads}.run(parse_some, consume);
+  if (file.dialect.width != 0) reader.tell();
 }
 
 /// A file's first whole lines. They are read in memory of their own, because they say what budget the import needs.
