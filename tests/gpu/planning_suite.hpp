@@ -20,6 +20,7 @@
 
 #include "support/errors.hpp"
 #include "support/stores.hpp"
+#include "support/typed_graphs.hpp"
 
 namespace capsule::test {
 
@@ -153,6 +154,39 @@ TEST_CASE_TEMPLATE_DEFINE("a plan made on the device is the CPU's, for each prun
   }
 }
 
+TEST_CASE_TEMPLATE_DEFINE("a typed plan made on the device is the CPU's", D, typed_plan_case) {
+  const detail::Examples examples;
+  for (std::uint64_t seed = 0;
+       const AnyPruner& pruner : std::vector<AnyPruner>{{}, UnbiasedPruner{}, FarAndFaintPruner{}, {}}) {
+    CAPTURE(++seed);
+    const ScratchFolder folder;
+    const TypedRecipe recipe{.given = {{{"account", 300, 2}, {"card", 900, 1}, {"shop", 3, 1}},
+                                       {{"pays", 0, 0, 1500, 2}, {"owns", 0, 1, 2000, 0}, {"buys_at", 0, 2, 2000, 1}}},
+                             .labels_edges = seed == 4,
+                             .seed = seed};
+    const Graph graph = TypedGraph{recipe}.write_to(folder / "store");
+    const std::size_t lists = detail::DrawCensus{graph, {}}[1].most(500);
+    const detail::PlanSpec spec{.limits = {500, lists, lists},
+                                .fanout = {3, 2, 2},
+                                .inputs = {detail::InputTable::features},
+                                .seed = seed,
+                                .payload = {.edge_width = 2},
+                                .examples = &examples,
+                                .partitioned_nodes = detail::true_nodes(graph),
+                                .first_edge_example = static_cast<NodeId>(detail::true_nodes(graph))};
+    const AnyCapsules method{.pruner = pruner};
+    PlanningOn<Cpu> cpu{graph, 4_MiB};
+    const std::uint64_t expected = cpu.plan(spec, method);
+    CHECK(cpu.summary.kept_mass < 1);
+    CHECK(cpu.most_edges > lists / 2);
+    for (const std::size_t pages : {80U, 1024U}) {
+      PlanningOn<D> on{graph, pages * detail::page_bytes};
+      CHECK(on.plan(spec, method) == expected);
+      CHECK(on.host_visits() == 0);
+    }
+  }
+}
+
 TEST_CASE_TEMPLATE_DEFINE("label propagation on the device gives the CPU's parts", D, propagation_case) {
   const WithHubs stored{7, 6000};
   const Graph graph = stored.graph();
@@ -193,5 +227,6 @@ TEST_CASE_TEMPLATE_DEFINE("a feed plans on its device, in the least memory that 
 /// Use it inside capsule::test.
 #define CAPSULE_TEST_PLANNING(D)                  \
   TEST_CASE_TEMPLATE_INVOKE(plan_case, D);        \
+  TEST_CASE_TEMPLATE_INVOKE(typed_plan_case, D);  \
   TEST_CASE_TEMPLATE_INVOKE(propagation_case, D); \
   TEST_CASE_TEMPLATE_INVOKE(feed_planning_case, D)

@@ -258,7 +258,7 @@ struct DrawLink {
   /// Itself, if it has none.
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t neighbour_of(std::uint32_t local, Random draws) const {
     const std::uint32_t degree = draw.capsule.kept_degree(local);
-    return degree == 0 ? local : draw.capsule.sources[draw.capsule.offsets[local] + draws.below(degree)];
+    return degree == 0 ? local : draw.capsule.sources[draw.capsule.first_edge(local) + draws.below(degree)];
   }
 };
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <span>
 #include <string_view>
@@ -15,6 +17,7 @@
 #include <capsule/graph/degrees.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/narrow_rows.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -46,7 +49,7 @@ struct ListSample {
   }
 };
 
-/// An ascending list of nodes on disk, and where what they ask for is to be written.
+/// An ascending list of nodes on disk, or of the positions of edges, and where what they ask for is to be written.
 struct Order {
   Extent nodes;
   PagedFile file;
@@ -56,6 +59,7 @@ struct Order {
 };
 
 /// Serves many orders from one scan of some source, in which they advance side by side.
+template <class Item = NodeId>
 class OrderDesk {
  public:
   static constexpr std::size_t smallest_bytes = 2 * page_bytes;
@@ -91,15 +95,18 @@ class OrderDesk {
   void serve(ThreadPool& pool, const Serve& serve) {
     pool.run(customers_.size(), [&](std::size_t index) {
       Customer& customer = customers_[index];
-      while (!customer.waiting.empty() || !(customer.waiting = customer.list.next<NodeId>()).empty()) {
+      while (!customer.waiting.empty() || !(customer.waiting = customer.list.template next<Item>()).empty()) {
         if (!serve(*customer.order, customer.waiting.front(), customer.out)) break;
         customer.waiting = customer.waiting.subspan(1);
       }
     });
   }
 
-  void finish() {
-    for (Customer& customer : customers_) customer.out.finish();
+  /// What each order has got.
+  std::vector<Extent> finish() {
+    std::vector<Extent> written;
+    for (Customer& customer : customers_) written.push_back(customer.out.finish());
+    return written;
   }
 
  private:
@@ -107,7 +114,7 @@ class OrderDesk {
     const Order* order;
     Scanner list;
     Appender out;
-    std::span<const NodeId> waiting{};
+    std::span<const Item> waiting{};
   };
 
   std::vector<Customer> customers_;
@@ -177,6 +184,81 @@ inline void deliver_neighbours(const Graph& graph, const Degrees& degrees, std::
       delivered = (whole == 0 ? delivered : 0) + window.size() - starts[whole];
       first += whole;
       context.report({"reading neighbours", "edges", (done += window.size()) / words, graph.edges()});
+    }
+    desk.finish();
+  }
+}
+
+/// Likewise in a typed store, where each relation's list is sampled on its own. Orders come in pairs: one for the
+/// RelationLists, and one for their sources. Their sizes need only be bounds, and what each has got is returned.
+inline std::vector<Extent> deliver_lists(const Graph& graph, std::span<const Order> all, Context& context) {
+  std::vector<Extent> written;
+  for (std::span<const Order> orders = all; !orders.empty();) {
+    RelationScan edges{graph, std::array{stored::sources}, context};
+    const Buffer<NodeId> sources = context.arena.allocate<NodeId>(edges.room());
+    OrderDesk desk{orders, column_of(graph, stored::sources).bytes, context.arena};
+    const auto take = [&](const ListSample& sample, std::span<const RelationList> lists, Appender& out) {
+      const auto within = [&](std::uint64_t first, std::uint64_t end) {
+        return sources.first(std::min(end - edges.first(), edges.size())).subspan(minus_or_zero(first, edges.first()));
+      };
+      if (lists.back().end() - lists.front().first() <= sample.most)
+        return out.append(within(lists.front().first(), lists.back().end()));
+      for (const RelationList& list : lists) {
+        sample.take(list.owner, list.degree, within(list.first(), list.end()),
+                    minus_or_zero(edges.first(), list.first()), 1, out);
+      }
+    };
+    while (edges.next()) {
+      for (std::size_t i = 0; i < edges.size(); ++i) sources[i] = edges.row(0, i).front();
+      desk.serve(context.pool, [&](const Order& order, NodeId node, Appender& out) {
+        if (node >= edges.begun_nodes()) return false;
+        if (const auto lists = edges.lists_of(node); !lists.empty()) {
+          if ((&order - all.data()) % 2 != 0) {
+            take(order.sample, lists, out);
+          } else if (lists.front().first() >= edges.first()) {
+            out.append(lists);
+          }
+        }
+        return node < edges.whole_nodes();
+      });
+      context.report({"reading neighbours", "edges", edges.first() + edges.size(), graph.edges()});
+    }
+    for (Extent& extent : desk.finish()) written.push_back(std::move(extent));
+  }
+  return written;
+}
+
+/// For orders of edges of a typed store, by position: their rows of these columns, side by side. Features are scaled.
+inline void deliver_edge_rows(const Graph& graph, std::span<const Column> columns, std::span<const Order> orders,
+                              Context& context) {
+  const std::vector<std::size_t> runs = types_of(graph)->edge_columns();
+  const FeatureScales& scales = store_of(graph).edge_scales;
+  const bool scales_first = columns.front() == stored::edge_features && !scales.values.empty();
+  while (!orders.empty()) {
+    RelationScan edges{graph, columns, context};
+    OrderDesk<std::uint64_t> desk{orders, column_of(graph, columns.front()).bytes, context.arena};
+    const auto write_scaled = [&](std::size_t index, Appender& out) {
+      const std::size_t relation = edges.relation(index);
+      const std::size_t own = runs[relation + 1] - runs[relation];
+      const auto row = edges.row(0, index);
+      std::array<float, 64> piece;  // NOLINT(*-member-init): filled before use.
+      for (std::size_t done = 0; done < row.size(); done += piece.size()) {
+        const auto values = std::span{piece}.first(std::min(piece.size(), row.size() - done));
+        std::memcpy(values.data(), &row[done], values.size_bytes());
+        scales.apply(values.first(std::min(values.size(), minus_or_zero(own, done))), runs[relation] + done);
+        out.append(values);
+      }
+    };
+    while (edges.next()) {
+      desk.serve(context.pool, [&](const Order& /*order*/, std::uint64_t position, Appender& out) {
+        const std::size_t index = position - edges.first();
+        if (index >= edges.size()) return false;
+        if (scales_first) write_scaled(index, out);
+        for (std::size_t column = scales_first ? 1 : 0; column < columns.size(); ++column)
+          out.append(edges.row(column, index));
+        return true;
+      });
+      context.report({"reading the edges' features", "edges", edges.first() + edges.size(), graph.edges()});
     }
     desk.finish();
   }

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,7 +53,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 9, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 10, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
@@ -110,6 +111,7 @@ inline constexpr std::size_t most_chosen_parts = 4096;
 struct CapsuleLimits {
   std::size_t nodes = 0;
   std::size_t edges = 0;
+  std::size_t lists = 0;  // In a typed store, all that so many nodes can have. Zero: a node has one list.
 };
 
 /// What a capsule's topology carries beside its edges.
@@ -126,31 +128,55 @@ struct Payload {
 
 class Examples;
 
-/// Where each array of a capsule's topology starts, in 4-byte words.
+/// What a typed capsule knows of each of its lists, and so of each edge in it.
+struct ListKind {
+  float degree;  // In the whole graph.
+  std::uint16_t relation;
+  std::uint16_t source_type;
+};
+
+/// Where each array of a capsule's topology starts, in 4-byte words. Each node has one list of edges; or in a typed
+/// capsule, one for each relation of which it has kept an edge.
 struct TopologyLayout {
-  std::size_t degrees = 0;  // In the whole graph.
-  std::size_t scales;       // What a sum over the kept neighbours is multiplied by, to stand for all of them.
-  std::size_t offsets;
+  std::size_t degrees = 0;  // Of the nodes, in the whole graph.
+  std::size_t scales;       // What a sum over a list is multiplied by, to stand for all of its neighbours.
+  std::size_t offsets;      // Of the lists.
+  std::size_t first_lists;  // Only a typed capsule has these two.
+  std::size_t kinds;
   std::size_t seeds;  // Local ids: the training seeds, then the validation seeds.
   std::size_t labels;
   std::size_t sources;
   std::size_t weights;  // One for each edge, under unbiased pruning only.
-  std::size_t values;
+  std::size_t values;   // In a typed capsule, these and the rows are written last, so each begins at a page.
   std::size_t ranks;
   std::size_t edge_rows;
   std::size_t words;
 
-  constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted, Payload payload)
+  constexpr TopologyLayout(std::size_t nodes, std::size_t seed_count, std::size_t edges, bool weighted, Payload payload,
+                           std::optional<std::size_t> typed_lists)
       : scales{nodes},
-        offsets{2 * nodes},
-        seeds{3 * nodes + 1},
+        offsets{scales + typed_lists.value_or(nodes)},
+        first_lists{offsets + typed_lists.value_or(nodes) + 1},
+        kinds{first_lists + (typed_lists ? nodes + 1 : 0)},
+        seeds{kinds + typed_lists.value_or(0) * sizeof(ListKind) / 4},
         labels{seeds + seed_count},
         sources{labels + seed_count * payload.label_words},
         weights{sources + edges},
-        values{weights + (weighted ? edges : 0)},
+        values{start_at(weights + (weighted ? edges : 0), typed_lists && payload.edge_values != 0)},
         ranks{values + (payload.edge_values != 0 ? edges : 0)},
-        edge_rows{ranks + (payload.edge_ranks != 0 ? edges : 0)},
+        edge_rows{
+            start_at(ranks + (payload.edge_ranks != 0 ? edges : 0), typed_lists && payload.edge_row_words() != 0)},
         words{edge_rows + edges * payload.edge_row_words()} {}
+
+  /// The largest within these limits.
+  constexpr TopologyLayout(CapsuleLimits limits, std::size_t seed_count, bool weighted, Payload payload)
+      : TopologyLayout{limits.nodes, seed_count, limits.edges,
+                       weighted,     payload,    limits.lists != 0 ? std::optional{limits.lists} : std::nullopt} {}
+
+ private:
+  static constexpr std::size_t start_at(std::size_t word, bool page) {
+    return page ? round_up(word, page_bytes / 4) : word;
+  }
 };
 
 /// Everything that shapes a plan, beside the graph and the policies.
@@ -171,11 +197,14 @@ struct PlanSpec {
   bool has_narrow_rows = false;       // These two change no plan.
   std::uint64_t other_disk_bytes = 0;
   std::size_t sparse_words = 0;  // The most that a capsule's sparse features take. Zero: it has none.
+  NodeId first_edge_example = std::numeric_limits<NodeId>::max();  // The nodes from here on stand for labelled edges.
+
+  [[nodiscard]] bool is_typed() const { return limits.lists != 0; }
 
   /// On disk: its members, its topology and its sparse features.
   [[nodiscard]] std::uint64_t most_capsule_bytes(bool weighted) const {
-    return 4 * (limits.nodes + TopologyLayout{limits.nodes, limits.nodes, limits.edges, weighted, payload}.words) +
-           page_bytes + (sparse_words != 0 ? 4 * sparse_words + page_bytes : 0);
+    return 4 * (limits.nodes + TopologyLayout{limits, limits.nodes, weighted, payload}.words) + page_bytes +
+           (sparse_words != 0 ? 4 * sparse_words + page_bytes : 0);
   }
 };
 
@@ -190,11 +219,15 @@ struct CapsuleRecord {
   std::uint32_t train_seeds = 0;
   std::uint32_t val_seeds = 0;
   std::uint32_t new_rows = 0;  // That the capsule before it in the ring lacks.
-  std::uint32_t weighted = 0;
+  std::uint16_t weighted = 0;
+  std::uint16_t typed = 0;
   Payload payload{};
+  std::uint32_t lists = 0;  // If it is typed.
 
   [[nodiscard]] TopologyLayout layout() const {
-    return {nodes, train_seeds + val_seeds, edges, weighted != 0, payload};
+    return {nodes,   train_seeds + val_seeds,
+            edges,   weighted != 0,
+            payload, typed != 0 ? std::optional<std::size_t>{lists} : std::nullopt};
   }
   [[nodiscard]] std::size_t seeds(Split split) const { return split == Split::train ? train_seeds : val_seeds; }
   [[nodiscard]] Extent members_in(const Extent& column) const { return column.part(members_offset, nodes * 4UL); }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/sparse_block.hpp>
 #include <capsule/load/batch.hpp>
@@ -44,6 +46,18 @@ struct Capacity {
   bool cuts_steps = false;  // The largest sample that a step may draw does not fit a batch.
 };
 
+/// What a capsule carries for each edge. A typed one has the relation and its degree once for each list.
+inline Payload capsule_payload(const Demand& demand, const Graph& graph) {
+  Payload payload = demand.payload();
+  if (!graph.is_typed()) return payload;
+  const std::size_t width = payload.edge_width;
+  require(payload.edge_ranks == 0 && (width == 0 || width == typed_edge::features || width == edge_row_width(graph)),
+          "the edges of a typed store come with their relations, and these batches have no room for them",
+          "train on it with an OutOfCoreTrainer, or read it with a Loader");
+  payload.edge_width = static_cast<std::uint32_t>(minus_or_zero(width, typed_edge::features));
+  return payload;
+}
+
 inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const Capacity& capacity) {
   const Options& options = session.options;
   return {.limits = capacity.capsule,
@@ -55,13 +69,14 @@ inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const 
           .unit = demand.unit(session),
           .seed = options.seed,
           .validation = options.validate && demand.examples->count(session.graph, Split::val) != 0,
-          .payload = demand.payload(),
+          .payload = capsule_payload(demand, session.graph),
           .differences = options.differences && !demand.sparse_rows,  // So that slots are local ids.
           .examples = demand.examples,
           .partitioned_nodes = capacity.partitioned_nodes,
           .has_narrow_rows = demand.takes_narrow_rows,
           .other_disk_bytes = demand.other_disk_bytes,
-          .sparse_words = capacity.sparse_words};
+          .sparse_words = capacity.sparse_words,
+          .first_edge_example = static_cast<NodeId>(true_nodes(session.graph))};
 }
 
 class CapacitySolver {
@@ -72,7 +87,9 @@ class CapacitySolver {
         options_{&session.options},
         demand_{&demand},
         keep_{method.pruner.keep},
-        partitions_some_{method.partitioner.partition_among != nullptr} {}
+        partitions_some_{method.partitioner.partition_among != nullptr} {
+    if (graph_->is_typed() && !demand.plan_fanout().empty()) census_.emplace(*graph_, demand.fanout);
+  }
 
   /// Throws, naming the smallest budget that would do, if either is too small.
   [[nodiscard]] Capacity solve() const {
@@ -116,12 +133,12 @@ class CapacitySolver {
             reserve / parcel,
             device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
             memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory),
-            last_where(fewest_partitioned(), graph_->nodes(),
+            last_where(fewest_partitioned(), partitions_some_ ? true_nodes_ : graph_->nodes(),
                        [&, this](std::size_t count) {
                          return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
                        }),
             sparse_words(nodes),
-            rows < most_rows(nodes)};
+            rows < most_rows(nodes) || census_.has_value()};
   }
 
  private:
@@ -137,6 +154,7 @@ class CapacitySolver {
                    [&, this](std::size_t memory) { return host_bytes(nodes, rows, smallest_reserve(), memory); });
   }
 
+  static double real(std::size_t count) { return static_cast<double>(count); }
   [[nodiscard]] bool shared() const { return session_->costs.shares_host_memory; }
 
   [[nodiscard]] std::size_t row_bytes() const { return width_of(demand_->inputs, *graph_) * sizeof(float); }
@@ -157,8 +175,9 @@ class CapacitySolver {
 
   [[nodiscard]] std::size_t fewest_nodes() const {
     const std::size_t listed = round_up(divide_up(seeds(), most_capsules(seeds(), options_->capsules)), unit());
+    const std::size_t each = true_nodes_ < graph_->nodes() ? 3 : 2;  // A labelled edge keeps both of its ends.
     return std::min(graph_->nodes(),
-                    std::max({64UL, 2 * listed * examples().shape.listed_ends, nodes_to_train_well()}));
+                    std::max({64UL, each * listed * examples().shape.listed_ends, nodes_to_train_well()}));
   }
 
   /// Accuracy falls once a capsule cannot hold the two-hop samples of a few seeds, whatever share of a larger
@@ -184,26 +203,45 @@ class CapacitySolver {
   [[nodiscard]] CapsuleLimits capsule_limits(std::size_t nodes) const {
     const std::vector<int> fanout = demand_->plan_fanout();
     if (fanout.empty()) return {nodes, 0};
-    if (nodes == graph_->nodes()) return {nodes, std::min(graph_->edges(), most_indices)};
+    const std::size_t lists = census_ ? (*census_)[1].most(nodes) : 0;
+    if (nodes == graph_->nodes()) return {nodes, std::min(graph_->edges(), most_indices), lists};
     const double share = static_cast<double>(nodes) / static_cast<double>(graph_->nodes());
     const auto expected = static_cast<std::size_t>(static_cast<double>(graph_->edges()) * share * (1 + share) / 2);
     const std::size_t sampled =
         std::ranges::count(fanout, all_neighbours) != 0 || keep_ == Keep::all
             ? 2 * expected
-            : std::min(expected, 8 * nodes * static_cast<std::size_t>(std::ranges::max(fanout)));
-    return {nodes, std::min({std::max(sampled, 8 * nodes), graph_->edges(), most_indices})};
+            : std::min(expected, 8 * std::max(nodes, lists) * static_cast<std::size_t>(std::ranges::max(fanout)));
+    // Thinning leaves every list an edge.
+    return {nodes, std::min({std::max({sampled, 8 * nodes, 2 * lists}), graph_->edges(), most_indices}), lists};
   }
 
-  /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
-  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
+  /// How many edges a node is expected to draw at a hop.
+  [[nodiscard]] double usual_draws(std::size_t hop) const {
+    const int fanout = demand_->fanout[hop];
+    if (!census_) return std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
+    return std::max(hop == 0 ? (*census_)[fanout].of_seed : (*census_)[fanout].of_neighbour, 1.0);
+  }
+
+  /// The nodes with the most relations seldom come together. So a typed batch has room for half as much again as is
+  /// usual, and is cut if it overflows.
+  [[nodiscard]] std::size_t most_draws(std::size_t hop, std::size_t frontier, bool at_worst) const {
+    const int fanout = demand_->fanout[hop];
+    if (!census_) return frontier * static_cast<std::size_t>(fanout);
+    const std::size_t worst = (*census_)[fanout].most(frontier);
+    return at_worst ? worst : std::min(worst, static_cast<std::size_t>(1.5 * usual_draws(hop) * real(frontier)));
+  }
+
+  /// What `seeds` seeds reach, if a batch may have at most `most` rows.
+  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most, bool at_worst) const {
     const std::size_t capsule_edges = capsule_limits(nodes).edges;
     // Examples may share nodes, so the first row set may have more claims on it than the capsule has nodes.
     const std::size_t claims = seed_count * examples().shape.ends;
     BatchLimits limits{{examples().shape.whole_batches ? claims : std::min(claims, most)}, {}};
     std::size_t frontier = std::min(claims, most);
     std::size_t edges = 0;
-    for (const int fanout : demand_->fanout) {
-      const std::size_t drawn = fanout == all_neighbours ? capsule_edges : frontier * static_cast<std::size_t>(fanout);
+    for (std::size_t hop = 0; hop < demand_->fanout.size(); ++hop) {
+      const std::size_t drawn =
+          demand_->fanout[hop] == all_neighbours ? capsule_edges : most_draws(hop, frontier, at_worst);
       const std::size_t most_edges = demand_->redraws ? std::min(edges + capsule_edges, most_indices) : capsule_edges;
       limits.edges.push_back(edges = std::min(edges + drawn, most_edges));
       limits.rows.push_back(std::min(limits.rows.back() + drawn, most));
@@ -212,21 +250,27 @@ class CapacitySolver {
     return limits;
   }
 
+  /// What cannot be cut always fits.
   [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
-    return reach(nodes, std::max(std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), unit()), rows);
+    BatchLimits limits = reach(
+        nodes, std::max(std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), unit()), rows, false);
+    const BatchLimits least = reach(nodes, unit(), rows, true);
+    std::ranges::transform(limits.rows, least.rows, limits.rows.begin(), larger<std::size_t>);
+    std::ranges::transform(limits.edges, least.edges, limits.edges.begin(), larger<std::size_t>);
+    return limits;
   }
 
   /// Twice as many as are expected to reach so many rows. Room for more would only take memory from those rows.
   [[nodiscard]] std::size_t seeds_to_fill(std::size_t nodes, std::size_t rows) const {
     if (rows >= nodes || std::ranges::count(demand_->fanout, all_neighbours) != 0) return unlimited;
-    const auto real = [](std::size_t count) { return static_cast<double>(count); };
     double draws = -real(nodes) * std::log1p(-real(rows) / real(nodes));  // Some land on the same node.
-    for (const int fanout : demand_->fanout)
-      draws /= std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
+    for (std::size_t hop = 0; hop < demand_->fanout.size(); ++hop) draws /= usual_draws(hop);
     return static_cast<std::size_t>(std::ceil(2 * draws));
   }
 
-  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const { return reach(nodes, unit(), nodes).rows.back(); }
+  [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const {
+    return reach(nodes, unit(), nodes, true).rows.back();
+  }
   [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
 
   [[nodiscard]] std::size_t sparse_words(std::size_t nodes) const {
@@ -236,15 +280,15 @@ class CapacitySolver {
   [[nodiscard]] std::size_t resident_words(std::size_t nodes) const {
     const std::size_t seed_room =
         nodes == graph_->nodes() ? seeds() : std::min(nodes / examples().shape.listed_ends, seeds());
-    const TopologyLayout topology{nodes, seed_room, capsule_limits(nodes).edges, keep_ == Keep::proportional,
-                                  demand_->payload()};
+    const TopologyLayout topology{capsule_limits(nodes), seed_room, keep_ == Keep::proportional, payload_};
     return BlockOffsets{topology, nodes, sparse_words(nodes)}.words;
   }
 
   [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
     const BatchLimits limits = batch_limits(nodes, rows);
     std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows);
-    if (demand_->sparse_rows) indices += ops::SparseDense::chunk_entries(limits.rows.back()) + graph_->feature_width();
+    if (demand_->sparse_rows)
+      indices += ops::SparseDense::chunk_entries(limits.rows.back()) + feature_columns_of(*graph_);
     return indices * session_->costs.bytes_per_index + batches_in_flight * bytes_of<BatchBuffers>(limits, *demand_) +
            bytes_of<Sampler>(*demand_, limits, nodes) + examples().drawing_bytes(nodes, session_->costs) +
            demand_->workspace_bytes(limits);
@@ -267,12 +311,12 @@ class CapacitySolver {
   }
 
   [[nodiscard]] std::size_t fewest_partitioned() const {
-    return partitions_some_ ? std::min(graph_->nodes(), 2 * seeds()) : graph_->nodes();
+    return partitions_some_ ? std::min(true_nodes_, 2 * seeds()) : graph_->nodes();
   }
 
   [[nodiscard]] std::size_t planning_bytes(std::size_t nodes, std::size_t partitioned, std::size_t memory) const {
     return session_->on_host(demand_->device_bytes) + Planner::bookkeeping_bytes(seed_counts(), options_->capsules) +
-           Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes), partitioned, demand_->payload(),
+           Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes), partitioned, payload_,
                                    Context::most_stream_bytes(memory));
   }
 
@@ -288,6 +332,9 @@ class CapacitySolver {
   const Options* options_;
   const Demand* demand_;
   LongestRows longest_ = demand_->sparse_rows ? LongestRows{*graph_} : LongestRows{};
+  std::optional<DrawCensus> census_;
+  std::size_t true_nodes_ = true_nodes(*graph_);
+  Payload payload_ = capsule_payload(*demand_, *graph_);
   Keep keep_;
   bool partitions_some_;
 };

@@ -3,9 +3,12 @@
 // each capsule grows on its own, from its own lists, on as many threads as memory has room for. Bytes moved are linear
 // in the size of the plan. If the disk has no room for all lists, the capsules take turns, with a pass for each group.
 // With a GPU, the capsules grow one after another, and it makes the passes over their lists.
+//
+// A typed capsule keeps few of the edges that it is dealt, so one last pass brings the features of only those.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -20,6 +23,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/graph/degrees.hpp>
 #include <capsule/graph/delivery.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/methods/capsule/growth.hpp>
@@ -42,10 +46,12 @@ class Carver {
  public:
   /// The least scratch that will do for so many members in all: their states between two hops, and one capsule's lists.
   static std::uint64_t least_scratch_bytes(const Graph& graph, const PlanSpec& spec, Keep keep, std::uint64_t members) {
-    const std::uint64_t entries =
-        std::min<std::uint64_t>(graph.edges(), spec.limits.nodes * longest_list(graph, spec, keep));
+    const std::uint64_t lists = TopologyWriter::most_rows(spec.limits);
+    const std::uint64_t entries = std::min<std::uint64_t>(graph.edges(), lists * longest_list(graph, spec, keep));
+    const std::uint64_t typed = DiskBudget::on_disk(spec.limits.lists * sizeof(RelationList)) +
+                                DiskBudget::on_disk(members / spec.limits.nodes * position_bytes(spec));
     return 2 * (DiskBudget::on_disk(members * sizeof(Member)) + DiskBudget::on_disk(members * sizeof(NodeId))) +
-           words_an_entry(spec.payload) * DiskBudget::on_disk(entries * sizeof(NodeId));
+           words_an_entry(spec) * DiskBudget::on_disk(entries * sizeof(NodeId)) + (spec.is_typed() ? typed : 0);
   }
 
   Carver(const Graph& graph, const PlanSpec& spec, const AnyPruner& pruner, const PassMaker& make_passes,
@@ -83,7 +89,15 @@ class Carver {
     return fanouts * static_cast<std::uint32_t>(std::clamp(std::ranges::max(spec.fanout), 10, 1 << 26));
   }
 
-  static std::size_t words_an_entry(Payload payload) { return 1 + payload.edge_values + payload.edge_row_words(); }
+  /// At the last hop.
+  static std::size_t words_an_entry(const PlanSpec& spec) {
+    return spec.is_typed() ? 1 : 1 + spec.payload.edge_values + spec.payload.edge_row_words();
+  }
+
+  /// The most that it takes to say which edges a capsule has kept, where that is needed.
+  static std::uint64_t position_bytes(const PlanSpec& spec) {
+    return spec.is_typed() && TopologyWriter::keeps_ranks(spec.payload) ? spec.limits.edges * sizeof(std::uint64_t) : 0;
+  }
 
   [[nodiscard]] ListSample sample_for(std::size_t capsule) const {
     return {longest_list(*graph_, *spec_, pruner_->keep), Random{spec_->seed, Purpose::cut}[first_ + capsule]};
@@ -93,14 +107,17 @@ class Carver {
   struct State {
     Extent members;
     Extent nodes;
-    Extent lists;  // They have a place only while it is the capsule's turn.
+    Extent lists{};        // They have a place only while it is the capsule's turn.
+    Extent typed_lists{};  // Until then, the sizes of typed lists are bounds.
   };
 
   class StateWriter {
    public:
     explicit StateWriter(const Carver& carver)
         : degrees_{&carver.degrees_},
-          sample_{carver.sample_for(0)},
+          longest_{carver.sample_for(0).most},
+          most_lists_{carver.spec_->limits.lists},
+          lists_each_{carver.spec_->is_typed() ? types_of(*carver.graph_)->most_incoming() : 1},
           members_file_{PagedFile::scratch(*carver.context_)},
           nodes_file_{PagedFile::scratch(*carver.context_)},
           members_{members_file_},
@@ -108,13 +125,16 @@ class Carver {
 
     State write(std::span<const Member> members) {
       State state{{members_file_, members_.position(), members.size_bytes()},
-                  {nodes_file_, nodes_.position(), members.size() * sizeof(NodeId)},
-                  {}};
+                  {nodes_file_, nodes_.position(), members.size() * sizeof(NodeId)}};
       members_.append(members);
+      std::size_t lists = 0;
       for (const Member& member : members) {
         nodes_.push(member.node);
-        state.lists.bytes += sample_.length((*degrees_)[member.node]) * sizeof(NodeId);
+        const std::size_t degree = (*degrees_)[member.node];
+        state.lists.bytes += std::min(degree, longest_ * lists_each_) * sizeof(NodeId);
+        lists += std::min(degree, lists_each_);
       }
+      state.typed_lists.bytes = std::min(lists, most_lists_) * sizeof(RelationList);
       return state;
     }
 
@@ -125,7 +145,9 @@ class Carver {
 
    private:
     const Degrees* degrees_;
-    ListSample sample_;
+    std::size_t longest_;
+    std::size_t most_lists_;
+    std::size_t lists_each_;
     PagedFile members_file_;
     PagedFile nodes_file_;
     Appender members_;
@@ -136,12 +158,15 @@ class Carver {
   struct Workshop {
     Workshop(const Carver& carver, std::size_t cells, bool is_last_hop)
         : members{carver.context_->arena.allocate<Member>(carver.spec_->limits.nodes)},
+          typed_lists{carver.context_->arena.allocate<RelationList>(carver.spec_->limits.lists)},
           growth{*carver.spec_, *carver.pruner_, carver.graph_->nodes(), cells, carver.context_->arena} {
       if (is_last_hop)
-        topology.emplace(*carver.spec_, carver.pruner_->keep, carver.context_->arena, carver.values_, carver.rows_);
+        topology.emplace(*carver.spec_, types_of(*carver.graph_), carver.pruner_->keep, carver.context_->arena,
+                         carver.values_, carver.rows_);
     }
 
     Buffer<Member> members;
+    Buffer<RelationList> typed_lists;
     Growth growth;
     std::optional<TopologyWriter> topology;
     Buffer<NodeId> held;  // The lists are passed over up to three times, so they are read into this if they fit.
@@ -160,7 +185,7 @@ class Carver {
           [&, this](std::size_t worker, std::size_t i) { grow(workshops[worker], turn[i], hop, first + i); },
           [&](std::size_t worker, std::size_t i) {
             commit(workshops[worker], first + i);
-            turn[i].lists.file = {};
+            turn[i].lists.file = turn[i].typed_lists.file = {};
             context_->report({"pruning", "capsules", first + i + 1, states.size()});
           });
       values_.clear();
@@ -212,11 +237,23 @@ class Carver {
     const std::size_t edges = is_last_hop ? spec_->limits.edges : 0;
     return {.nodes = graph_->nodes(),
             .members = spec_->limits.nodes,
+            .typed_lists = spec_->limits.lists,
             .edges = edges,
             .ranks = TopologyWriter::keeps_ranks(spec_->payload) ? edges : 0,
             .list_bytes = list_bytes,
             .staging_bytes = std::min(streams, minus_or_zero(context_->arena.available(), streams + 2 * page_bytes)),
             .seed = spec_->seed};
+  }
+
+  static std::span<const RelationList> read_typed_lists(const Extent& dealt, std::span<const Member> members,
+                                                        const Buffer<RelationList>& room) {
+    const auto lists = room.first(dealt.bytes / sizeof(RelationList));
+    Scanner{dealt}.read(lists);
+    for (std::uint32_t member = 0; RelationList & list : lists) {
+      while (members[member].node != list.owner) ++member;
+      list.owner = member;
+    }
+    return lists;
   }
 
   /// Hop 0 adds nothing.
@@ -225,6 +262,7 @@ class Carver {
     Scanner{state.members}.read(before);
     MemberLists inner{before.first(hop == 0 ? 0 : before.size()), state.lists, &degrees_, sample_for(capsule)};
     inner.gpu = workshop.gpu.get();
+    if (spec_->is_typed()) inner.typed = read_typed_lists(state.typed_lists, before, workshop.typed_lists);
     if (const std::size_t count = inner.entries(); hop != 0 && count <= workshop.held.size()) {
       Scanner{state.lists}.read(workshop.held.first(count));
       inner.held = workshop.held.first(count);
@@ -257,25 +295,43 @@ class Carver {
 
   /// Deals their lists to as many capsules, from the `first` on, as the disk has room for. Returns how many.
   std::size_t fetch_turn(std::span<State> states, std::size_t first, bool is_last_hop) {
-    const Payload payload = is_last_hop ? spec_->payload : Payload{};
     const std::uint64_t room = context_->disk_room() / 8 * 7;
     const PagedFile file = PagedFile::scratch(*context_);
     std::size_t count = 0;
     for (std::uint64_t end = 0; first + count < states.size(); ++count) {
-      Extent& lists = states[first + count].lists;
-      const std::uint64_t dealt = words_an_entry(payload) * DiskBudget::on_disk(end + lists.bytes);
+      State& state = states[first + count];
+      const std::uint64_t sources = end + round_up(state.typed_lists.bytes, page_bytes);
+      const std::uint64_t dealt =
+          (is_last_hop ? words_an_entry(*spec_) : 1) * DiskBudget::on_disk(sources + state.lists.bytes);
       if (count != 0 && dealt + (count + 1) * kept_bytes(is_last_hop) + 2 * context_->stream_bytes() > room) break;
-      lists = {file, end, lists.bytes};
-      end += round_up(lists.bytes, page_bytes);
+      state.typed_lists = {file, end, state.typed_lists.bytes};
+      state.lists = {file, sources, state.lists.bytes};
+      end = sources + round_up(state.lists.bytes, page_bytes);
     }
+    const std::span<State> turn = states.subspan(first, count);
+    spec_->is_typed() ? fetch_typed(turn, first) : fetch_plain(turn, first, is_last_hop ? spec_->payload : Payload{});
+    return count;
+  }
 
+  void fetch_typed(std::span<State> turn, std::size_t capsule) const {
+    std::vector<Order> orders;
+    for (const State& state : turn) {
+      const ListSample sample = sample_for(capsule++);
+      for (const Extent& place : {state.typed_lists, state.lists})
+        orders.push_back({state.nodes, place.file, place.offset, place.bytes, sample});
+    }
+    const std::vector<Extent> dealt = deliver_lists(*graph_, orders, *context_);
+    for (std::size_t i = 0; i < turn.size(); ++i) turn[i].typed_lists = dealt[2 * i], turn[i].lists = dealt[2 * i + 1];
+  }
+
+  void fetch_plain(std::span<const State> turn, std::size_t first, Payload payload) {
     // Or the rows of a table of the edges, to the same places, counted in rows, of a table `beside` the lists.
     const auto fetch = [&, this](const RowTable* table, const RowTable* beside) {
       std::vector<Order> orders;
-      orders.reserve(count);
-      for (std::size_t i = first; i < first + count; ++i) {
-        const Extent place = beside != nullptr ? rows_beside(states[i].lists, *beside) : states[i].lists;
-        orders.push_back({states[i].nodes, place.file, place.offset, place.bytes, sample_for(i)});
+      orders.reserve(turn.size());
+      for (std::size_t capsule = first; const State& state : turn) {
+        const Extent place = beside != nullptr ? rows_beside(state.lists, *beside) : state.lists;
+        orders.push_back({state.nodes, place.file, place.offset, place.bytes, sample_for(capsule++)});
       }
       deliver_neighbours(*graph_, degrees_, orders, *context_, table);
     };
@@ -291,12 +347,11 @@ class Carver {
     if (payload.edge_width != 0)
       rows_.push_back(fetch_beside(open_edge_features(*graph_, payload.edge_width, *context_)));
     if (payload.edge_ids != 0) rows_.push_back(fetch_beside({open_column(*graph_, stored::edge_ids, *context_), 2}));
-    return count;
   }
 
   /// The most that a hop leaves on disk of one capsule.
   [[nodiscard]] std::uint64_t kept_bytes(bool is_last_hop) const {
-    return is_last_hop ? spec_->most_capsule_bytes(pruner_->keep == Keep::proportional)
+    return is_last_hop ? spec_->most_capsule_bytes(pruner_->keep == Keep::proportional) + position_bytes(*spec_)
                        : spec_->limits.nodes * (sizeof(Member) + sizeof(NodeId));
   }
 
@@ -306,19 +361,50 @@ class Carver {
     if (spec_->payload.has_targets != 0)
       targets.emplace(RowTable{open_column(*graph_, stored::targets, *context_), spec_->payload.label_words});
     Appender nodes{members_file};
-    Appender topology{topology_file};
+    std::optional<Appender> topology{topology_file};
+    std::optional<Appender> positions;
+    if (position_bytes(*spec_) != 0) positions.emplace(PagedFile::scratch(*context_), 0, context_->stream_bytes() / 2);
     Carving carving;
     const auto last_hop = static_cast<std::uint32_t>(spec_->fanout.size());
     grow_all(states, last_hop, [&](const Workshop& workshop, std::size_t capsule) {
-      Losses& losses = losses_[capsule];
-      carving.capsules.push_back(
-          workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, topology, losses));
+      const std::uint64_t begin = topology->position();
+      CapsuleRecord& record = carving.capsules.emplace_back(
+          workshop.topology->write(seeds[capsule], targets ? &*targets : nullptr, *topology, losses_[capsule]));
+      record.topology_offset = begin;
       for (const Member& member : workshop.grown) nodes.push(member.node);
+      if (!positions) return;
+      workshop.topology->write_positions(*positions);
+      topology->finish();
+      topology.emplace(topology_file, begin + round_up(4 * record.layout().words, page_bytes));
     });
     carving.members = nodes.finish();
-    carving.topology = topology.finish();
+    carving.topology = {topology_file, 0, topology->position()};
+    topology->finish();
+    topology.reset();
+    if (positions) fill_in_edges(carving, positions->finish());
     carving.losses = std::move(losses_);
     return carving;
+  }
+
+  /// The values and rows for which the typed capsules have left room.
+  void fill_in_edges(const Carving& carving, const Extent& positions) const {
+    const auto fill_in = [&, this](std::span<const Column> columns, std::size_t TopologyLayout::* array,
+                                   std::size_t words) {
+      std::vector<Order> orders;
+      for (std::uint64_t done = 0; const CapsuleRecord& capsule : carving.capsules) {
+        const std::uint64_t bytes = capsule.edges * sizeof(std::uint64_t);
+        if (bytes == 0) continue;
+        orders.push_back({positions.part(std::exchange(done, done + bytes), bytes), carving.topology.file,
+                          capsule.topology_offset + 4 * (capsule.layout().*array), 4 * words * capsule.edges});
+      }
+      deliver_edge_rows(*graph_, columns, orders, *context_);
+    };
+    const Payload& payload = spec_->payload;
+    if (payload.edge_values != 0) fill_in(std::array{stored::weights}, &TopologyLayout::values, 1);
+    std::vector<Column> columns;
+    if (payload.edge_width != 0) columns.push_back(stored::edge_features);
+    if (payload.edge_ids != 0) columns.push_back(stored::edge_ids);
+    if (!columns.empty()) fill_in(columns, &TopologyLayout::edge_rows, payload.edge_row_words());
   }
 
   const Graph* graph_;

@@ -5,8 +5,8 @@
 //   shortlist  finds the least importance that can be kept, so that the host sees few more nodes than it keeps
 //   sift       flags the edges among the members, and scans the flags: once to count them, and once to place them
 //
-// It takes 8 bytes a node of the graph, 76 a member, and the edges that are kept. The host waits for the GPU only
-// where it needs a result: the shortlist, the counts and the edges.
+// It takes 8 bytes a node of the graph, 76 a member, 44 a typed list, and the edges that are kept. The host waits for
+// the GPU only where it needs a result: the shortlist, the counts and the edges.
 #pragma once
 
 #include <algorithm>
@@ -75,13 +75,13 @@ class DevicePasses final : public ListPasses {
     });
   }
 
-  void shortlist(std::size_t most) override {
+  void shortlist(std::size_t most, std::uint32_t safe_hops) override {
     std::uint32_t* const keys = there_.by_node.data();
     std::uint32_t* const counts = there_.digit_counts.data();
     Cut* const cuts = there_.cuts.data();
     device_->copy(reinterpret_cast<const std::byte*>(there_.cells.data()), nodes_ * sizeof(float),
                   reinterpret_cast<std::byte*>(keys));
-    device_->for_each(lists_, carving::KeyMembers{there_.targets.data(), there_.cells.data(), keys});
+    device_->for_each(members_, carving::KeyMembers{there_.targets.data(), safe_hops, there_.cells.data(), keys});
     device_->for_each(1, Fill<Cut>{cuts, {0, static_cast<std::uint32_t>(std::min(most, nodes_))}});
     device_->for_each(Cut::rounds, Fill<Cut>{cuts + 1, {}});
     for (std::uint32_t round = 0; round < Cut::rounds; ++round) {
@@ -120,7 +120,7 @@ class DevicePasses final : public ListPasses {
   }
 
   void count_edges(std::span<const Member> members, const NodeSet& set, std::span<std::uint32_t> found) override {
-    rows_ = members.size();
+    rows_ = found.size();
     topology_ = {.set = there_.set.upload(*device_, set),
                  .members = there_.members.data(),
                  .found = there_.found.data(),
@@ -157,7 +157,9 @@ class DevicePasses final : public ListPasses {
   }
 
   void write_weights(Appender& out) override {
-    device_->for_each_entry(topology_.offsets, rows_, edges_, carving::EachEntry<carving::WeighEdges>{{topology_}});
+    const carving::WeighEdges weigh{topology_,
+                                    owners_.typed != nullptr ? owners_ : carving::Owners{topology_.members, nullptr}};
+    device_->for_each_entry(topology_.offsets, rows_, edges_, carving::EachEntry<carving::WeighEdges>{weigh});
     for (std::size_t first = 0; first < edges_; first += conveyor_.chunk_words()) {
       const std::span<std::uint32_t> weights = staged<std::uint32_t>(edges_ - first);
       device_->download(topology_.sources + first, weights);
@@ -176,17 +178,19 @@ class DevicePasses final : public ListPasses {
       const auto take = [&]<class T>(Buffer<T>& array, std::size_t count) {
         array = memory.template allocate<T>(count);
       };
+      const std::size_t lists = sizes.typed_lists != 0 ? sizes.typed_lists : sizes.members;
       take(cells, sizes.nodes);
       take(by_node, sizes.nodes + 1);
       take(targets, sizes.members);
-      take(starts, sizes.members + 1);
-      take(chunk_offsets, sizes.members + 1);
+      take(typed, sizes.typed_lists);
+      take(starts, lists + 1);
+      take(chunk_offsets, lists + 1);
       take(scratch, scratch_arrays * scratch_words(chunk_words));
       take(digit_counts, Cut::digits + 1);
       take(cuts, Cut::rounds + 1);
       take(bins, ExactSum::exponents);
       take(members, sizes.members);
-      for (Buffer<std::uint32_t>* const array : {&found, &seen, &taken, &row_offsets}) take(*array, sizes.members + 1);
+      for (Buffer<std::uint32_t>* const array : {&found, &seen, &taken, &row_offsets}) take(*array, lists + 1);
       take(sources, sizes.edges);
       take(ranks, sizes.ranks);
     }
@@ -194,6 +198,7 @@ class DevicePasses final : public ListPasses {
     Buffer<float> cells;
     Buffer<std::uint32_t> by_node;  // Offsets while it pushes; then keys; then the shortlist's marks.
     Buffer<Member> targets;         // Whose lists they are.
+    Buffer<RelationList> typed;
     Buffer<std::uint64_t> starts;
     Buffer<std::uint32_t> chunk_offsets;
     Buffer<std::uint32_t> scratch;
@@ -230,14 +235,17 @@ class DevicePasses final : public ListPasses {
 
   void open(const MemberLists& lists) {
     file_ = &lists.lists;
-    lists_ = lists.members.size();
+    members_ = lists.members.size();
+    lists_ = lists.size();
+    owners_ = {there_.targets.data(), lists.typed ? there_.typed.data() : nullptr};
     is_held_ = false;
     device_->upload(lists.members, there_.targets.data());
+    if (lists.typed) device_->upload(*lists.typed, there_.typed.data());
     std::uint64_t end = 0;
     for (std::size_t list = 0; list < lists_;) {
       std::uint64_t* const there = there_.starts.data() + list + 1;
       const std::span<std::uint64_t> ends = staged<std::uint64_t>(lists_ - list);
-      for (std::uint64_t& own : ends) own = end += lists.length(lists.members[list++]);
+      for (std::uint64_t& own : ends) own = end += lists[list++].length;
       conveyor_.send_to(ends.size(), there);
     }
   }
@@ -253,8 +261,7 @@ class DevicePasses final : public ListPasses {
         conveyor_.send(count, slot);
       }
       conveyor_.use(slot, [&](const NodeId* sources) {
-        const Chunk chunk{
-            there_.targets.data(), there_.starts.data(), there_.chunk_offsets.data(), sources, first, count};
+        const Chunk chunk{owners_, there_.starts.data(), there_.chunk_offsets.data(), sources, first, count};
         device_->for_each(lists_ + 1, carving::ClipLists{chunk});
         launch(chunk);
       });
@@ -288,6 +295,8 @@ class DevicePasses final : public ListPasses {
   Arrays there_;
   Conveyor<D> conveyor_;
   const Extent* file_ = nullptr;
+  carving::Owners owners_{};
+  std::size_t members_ = 0;
   std::size_t lists_ = 0;
   bool is_held_ = false;
   std::uint32_t shortlisted_ = 0;

@@ -1,10 +1,11 @@
 // Grows one capsule by one hop, and prunes it back to its limit.
 //
 // Each member pushes its mass, times the chance min(1, fanout / degree) that the sampler takes an edge, to its
-// neighbours. A node's importance is the sum of what it gets over the hops. The planner has already dealt each
-// capsule its members' neighbour lists, so this reads only that capsule's file. The sums take 4 bytes a node; with
-// less room, they are made for one window of the nodes after another. A GPU makes the sums, and drops the
-// nodes that are too unimportant to be kept, so the contest here is among few more than win it.
+// neighbours; in a typed store, with the degree of the edge's relation. A node's importance is the sum of what it gets
+// over the hops. The planner has already dealt each capsule its members' neighbour lists, so this reads only that
+// capsule's file. The sums take 4 bytes a node; with less room, they are made for one window of the nodes after
+// another. A GPU makes the sums, and drops the nodes that are too unimportant to be kept, so the contest here is among
+// few more than win it.
 #pragma once
 
 #include <algorithm>
@@ -75,12 +76,13 @@ class Growth {
     hop_ = hop;
     random_ = Random{spec_->seed, Purpose::prune}[capsule][hop];
     size_ = 0;
+    const std::uint32_t safe_hops = count_safe_hops();
     if (before.gpu != nullptr) {
       before.gpu->push(before_, spec_->fanout[hop - 1]);
-      before.gpu->shortlist(pruner_->scores_importance ? spec_->limits.nodes : reached_.universe());
+      before.gpu->shortlist(pruner_->scores_importance ? spec_->limits.nodes : reached_.universe(), safe_hops);
     }
     add_frontier(losses);
-    pruner_->keep == Keep::proportional ? keep_in_proportion(losses) : keep_highest();
+    pruner_->keep == Keep::proportional&& hop >= safe_hops ? keep_in_proportion(losses) : keep_highest(safe_hops);
     sort_members();
     return grown_.first(size_);
   }
@@ -105,8 +107,16 @@ class Growth {
     std::ranges::transform(entrants_.first(size_), grown_.begin(), &Entrant::member);
   }
 
-  [[nodiscard]] float share_of(const Member& member) const {
-    return member.share(before_.length(member), spec_->fanout[hop_ - 1]);
+  /// No pruner may drop a seed, nor the two ends of a labelled edge.
+  [[nodiscard]] std::uint32_t count_safe_hops() const {
+    const auto first_seed = std::ranges::find(before_.members, 0U, &Member::hop);
+    if (first_seed == before_.members.end() || first_seed->node < spec_->first_edge_example) return 1;
+    const auto seeds = static_cast<std::size_t>(std::ranges::count(before_.members, 0U, &Member::hop));
+    return std::min(3 * seeds, seeds + spec_->first_edge_example) <= spec_->limits.nodes ? 2 : 1;
+  }
+
+  [[nodiscard]] float share_of(const MemberList& list) const {
+    return list.target->share(list.length, spec_->fanout[hop_ - 1]);
   }
 
   /// Those that lie in the window from node `first` on.
@@ -123,9 +133,9 @@ class Growth {
     const std::size_t last = cells_.size() - 1;
     std::uint64_t visits = 0;
     reached_.clear();
-    before_.scan([&, this](const Member& member, std::span<const NodeId> all) {
-      if (member.mass == 0) return;
-      const float share = share_of(member);
+    before_.scan([&, this](const MemberList& list, std::span<const NodeId> all) {
+      if (list.target->mass == 0) return;
+      const float share = share_of(list);
       const auto sources = within(all, first);
       visits += sources.size();
       // Held lists lie end to end, so the cells of later ones can be sent for.
@@ -146,10 +156,9 @@ class Growth {
   void add_frontier(Losses& losses) const {
     double held = 0;
     double pushed = 0;
-    for (const Member& member : before_.members) {
-      held += member.mass;
-      if (member.mass != 0) pushed += static_cast<double>(share_of(member)) * before_.length(member);
-    }
+    for (const Member& member : before_.members) held += member.mass;
+    before_.for_each(
+        [&, this](const MemberList& list) { pushed += static_cast<double>(share_of(list)) * list.length; });
     // The mass that earlier pruning cut off is taken to have grown as the rest did.
     losses.frontier = held == 0 ? losses.frontier : pushed * (losses.frontier / held);
     losses.importance += losses.frontier;
@@ -237,9 +246,10 @@ class Growth {
     return contest;
   }
 
-  void keep_highest() {
-    const auto seeds = static_cast<std::size_t>(std::ranges::count(before_.members, 0U, &Member::hop));
-    const Contest contest = hold_contest(1, spec_->limits.nodes - seeds);
+  void keep_highest(std::uint32_t safe_hops) {
+    const auto safe =
+        std::ranges::count_if(before_.members, [&](const Member& member) { return member.hop < safe_hops; });
+    const Contest contest = hold_contest(safe_hops, spec_->limits.nodes - static_cast<std::size_t>(safe));
     if (pruner_->keep == Keep::all && contest.entrants > contest.best.size()) throw DoesNotFit{};
     for (const Entrant& winner : contest.best) grown_[size_++] = winner.member;
   }
@@ -284,9 +294,10 @@ class Growth {
   void add_variance(NodeId first, ExactSum& variance) const {
     std::array<float, 256> terms{};
     std::uint64_t visits = 0;
-    before_.scan([&, this](const Member& member, std::span<const NodeId> all) {
+    before_.scan([&, this](const MemberList& list, std::span<const NodeId> all) {
+      const Member& member = *list.target;
       if (member.hop + 1 != hop_) return;
-      const std::uint32_t degree = before_.length(member);  // No list is sampled, under this pruner.
+      const std::uint32_t degree = list.length;  // No list is sampled, under this pruner.
       for (auto sources = within(all, first); !sources.empty();) {
         // Apart from the adding, so that these cache misses overlap.
         const std::size_t count = std::min(sources.size(), terms.size());

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include <capsule/core/exact_sum.hpp>
@@ -16,6 +17,7 @@
 #include <capsule/graph/degrees.hpp>
 #include <capsule/graph/delivery.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -56,45 +58,72 @@ CAPSULE_HOST_DEVICE inline std::uint32_t lot_of(Random draws, std::uint32_t rank
   return static_cast<std::uint32_t>(draws.lane(rank) * unseen >> 32U);
 }
 
+/// Each list is thinned by draws of its own.
+CAPSULE_HOST_DEVICE inline Random draws_of(Random thinning, NodeId target, std::uint64_t relation) {
+  return thinning[relation << 32U | target];
+}
+
 class ListPasses;
 
-/// The neighbour lists of some members, end to end on disk.
+struct MemberList {
+  const Member* target;
+  std::uint32_t number;  // Among all the members' lists.
+  std::uint32_t degree;
+  std::uint32_t length;  // Of the sample that the capsule has of it.
+};
+
+/// The neighbour lists of some members, end to end on disk. A member has one, or one for each of its relations.
 struct MemberLists {
   std::span<const Member> members;
   Extent lists;
   const Degrees* degrees = nullptr;
   ListSample sample{};
+  std::optional<std::span<const RelationList>> typed{};
   std::span<const NodeId> held{};  // The same lists, if memory has room for them.
   ListPasses* gpu = nullptr;       // It passes over them, in place of the host.
 
+  [[nodiscard]] std::size_t size() const { return typed ? typed->size() : members.size(); }
+  MemberList operator[](std::size_t number) const {
+    const Member& target = members[typed ? (*typed)[number].owner : number];
+    const std::uint32_t count = typed ? (*typed)[number].degree : degree(target);
+    return {&target, static_cast<std::uint32_t>(number), count, sample.length(count)};
+  }
+  [[nodiscard]] std::uint16_t relation(const MemberList& list) const {
+    return typed ? (*typed)[list.number].relation() : 0;
+  }
+
+  /// Of all its lists.
   [[nodiscard]] std::uint32_t degree(const Member& member) const { return (*degrees)[member.node]; }
-  [[nodiscard]] std::uint32_t length(const Member& member) const { return sample.length(degree(member)); }
   [[nodiscard]] std::uint64_t entries() const { return lists.bytes / sizeof(NodeId); }
 
   void count_on_host(std::uint64_t edge_visits) const {
     if (!members.empty()) lists.file.context().host_work.add({.edge_visits = edge_visits});
   }
 
-  /// Calls `visit(member, sources)` for each piece of each list.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t number = 0, count = size(); number < count; ++number) visit((*this)[number]);
+  }
+
+  /// Calls `visit(list, sources)` for each piece of each list.
   template <class Visit>
   void scan(Visit visit) const {
     if (!held.empty()) {
-      for (std::size_t first = 0; const Member& member : members) {
-        const std::size_t count = length(member);
-        if (count != 0) visit(member, held.subspan(first, count));
-        first += count;
-      }
-      return;
+      std::size_t first = 0;
+      return for_each([&, this](const MemberList& list) {
+        if (list.length != 0) visit(list, held.subspan(first, list.length));
+        first += list.length;
+      });
     }
     if (members.empty()) return;
     Scanner scanner{lists};
-    for (const Member& member : members) {
-      for (std::size_t left = length(member); left != 0;) {
+    for_each([&](const MemberList& list) {
+      for (std::size_t left = list.length; left != 0;) {
         const auto sources = scanner.next<NodeId>(left);
         left -= sources.size();
-        visit(member, sources);
+        visit(list, sources);
       }
-    }
+    });
   }
 };
 
@@ -112,14 +141,15 @@ class ListPasses {
   /// Sums the members' shares in the cells. The calls that follow are about the same lists.
   virtual void push(const MemberLists& lists, int fanout) = 0;
   /// Shortlists the members and the nodes with any mass. Of more than `most`, it may drop those that are less
-  /// important than that many. Seeds come first.
-  virtual void shortlist(std::size_t most) = 0;
+  /// important than that many. Members whose hop is below `safe_hops` come first.
+  virtual void shortlist(std::size_t most, std::uint32_t safe_hops) = 0;
   /// In ascending batches. If it `stores`, the cells keep what `visit` leaves in them.
   virtual void visit_shortlist(FunctionRef<void(std::span<Reached>)> visit, bool stores) = 0;
   /// Of the members that joined at the hop before this one.
   virtual ExactSum variance(std::uint32_t hop) = 0;
 
-  /// For each of the grown capsule's `members`, also given as a `set`, the edges that it may keep.
+  /// For each of the grown capsule's `members`, also given as a `set`, the edges that it may keep; or for each list,
+  /// if they are typed.
   virtual void count_edges(std::span<const Member> members, const NodeSet& set, std::span<std::uint32_t> found) = 0;
   /// Those edges, in lists that are thinned to the `longest`: their sources' local ids, and their ranks if wanted.
   virtual void keep_edges(std::uint32_t longest, std::span<std::uint32_t> sources, std::span<std::uint32_t> ranks) = 0;
@@ -129,7 +159,8 @@ class ListPasses {
 /// What ListPasses are made for.
 struct PassSizes {
   std::size_t nodes;    // Of the graph.
-  std::size_t members;  // Of a capsule, at most, as are the next three.
+  std::size_t members;  // Of a capsule, at most, as are the next four.
+  std::size_t typed_lists;
   std::size_t edges;
   std::size_t ranks;
   std::size_t list_bytes;

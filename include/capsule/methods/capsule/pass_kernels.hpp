@@ -10,13 +10,27 @@
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/methods/capsule/member_lists.hpp>
 
 namespace capsule::detail::carving {
 
+/// Whose the lists are.
+struct Owners {
+  const Member* members;
+  const RelationList* typed;  // Null: each has one.
+
+  CAPSULE_HOST_DEVICE const Member& operator[](std::size_t list) const {
+    return members[typed != nullptr ? typed[list].owner : list];
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint16_t relation(std::size_t list) const {
+    return typed != nullptr ? typed[list].relation() : 0;
+  }
+};
+
 /// Some of the entries of the lists, as a CSR matrix with a row for every list. A list may go on in the next chunk.
 struct Chunk {
-  const Member* targets;
+  Owners targets;
   const std::uint64_t* starts;  // Of the whole lists.
   std::uint32_t* offsets;
   const NodeId* sources;
@@ -110,13 +124,14 @@ struct KeyMembers {
   static constexpr std::uint32_t highest = ~0U >> 1U;
 
   const Member* members;
+  std::uint32_t safe_hops;
   const float* cells;
   std::uint32_t* keys;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const Member& member = members[i];
     keys[member.node] =
-        member.hop == 0 ? highest : std::bit_cast<std::uint32_t>(member.importance + cells[member.node]);
+        member.hop < safe_hops ? highest : std::bit_cast<std::uint32_t>(member.importance + cells[member.node]);
   }
 };
 
@@ -194,7 +209,7 @@ struct StoreCells {
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { cells[batch[i].node] = batch[i].cell; }
 };
 
-// Sifting. A row is a member of the grown capsule.
+// Sifting. A row is a member of the grown capsule, or a typed list.
 
 struct Topology {
   NodeSet::View set;
@@ -206,6 +221,10 @@ struct Topology {
   std::uint32_t* sources;
   std::uint32_t* ranks;  // Null: none are wanted.
   std::uint32_t longest;
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t row_of(const Chunk& chunk, std::size_t list) const {
+    return chunk.targets.typed != nullptr ? static_cast<std::uint32_t>(list) : set.position(chunk.targets[list].node);
+  }
 
   CAPSULE_HOST_DEVICE void keep(std::uint32_t edge, const Chunk& chunk, std::size_t list, std::uint32_t entry) const {
     sources[edge] = set.position(chunk.sources[entry]);
@@ -234,7 +253,7 @@ struct CountEdges {
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t list) const {
     if (const std::uint32_t count = edges.between(chunk.offsets[list], chunk.offsets[list + 1]); count != 0)
-      topology.found[topology.set.position(chunk.targets[list].node)] += count;
+      topology.found[topology.row_of(chunk, list)] += count;
   }
 };
 
@@ -261,12 +280,12 @@ struct PlaceEdges {
   CAPSULE_HOST_DEVICE void operator()(std::size_t list, std::uint32_t entry) const {
     flags[entry] = 0;
     if (!edges.has(entry)) return;
-    const NodeId target = chunk.targets[list].node;
-    const std::uint32_t row = topology.set.position(target);
+    const std::uint32_t row = topology.row_of(chunk, list);
     const std::uint32_t index = topology.seen[row] + edges.between(chunk.offsets[list], entry);
     if (topology.found[row] <= topology.longest)
       return topology.keep(topology.offsets[row] + index, chunk, list, entry);
-    lots[entry] = lot_of(random[target], chunk.rank(list, entry), topology.found[row] - index);
+    const Random draws = draws_of(random, chunk.targets[list].node, chunk.targets.relation(list));
+    lots[entry] = lot_of(draws, chunk.rank(list, entry), topology.found[row] - index);
     flags[entry] = lots[entry] < topology.longest ? 1 : 0;
   }
 };
@@ -293,7 +312,7 @@ struct ThinRows {
     const std::uint32_t first = chunk.offsets[list];
     const std::uint32_t last = chunk.offsets[list + 1];
     if (edges.between(first, last) == 0) return;
-    const std::uint32_t row = topology.set.position(chunk.targets[list].node);
+    const std::uint32_t row = topology.row_of(chunk, list);
     topology.seen[row] += edges.between(first, last);
     std::uint32_t taken = topology.taken[row];
     for (std::uint32_t i = low.before[first], end = low.before[last]; i < end; ++i) {
@@ -307,10 +326,11 @@ struct ThinRows {
 /// Replaces each source by the bits of its edge's weight.
 struct WeighEdges {
   Topology topology;
+  Owners targets;  // Of the rows.
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::uint32_t edge) const {
     topology.sources[edge] =
-        std::bit_cast<std::uint32_t>(topology.members[row].weight_of(topology.members[topology.sources[edge]]));
+        std::bit_cast<std::uint32_t>(targets[row].weight_of(topology.members[topology.sources[edge]]));
   }
 };
 

@@ -47,9 +47,12 @@ class Planner {
   static std::size_t smallest_bytes(const Graph& graph, SeedCounts counts, CapsuleLimits limits,
                                     std::size_t partitioned_nodes, Payload payload, std::size_t stream_bytes) {
     const std::size_t seeds = counts.train + counts.val;
-    const std::size_t per_member = Growth::bytes_per_member + TopologyWriter::bytes_per_member + sizeof(Member);
+    const std::size_t per_member = Growth::bytes_per_member + sizeof(Member);
+    const std::size_t typed =
+        limits.lists == 0 ? 0 : sizeof(RelationList) * limits.lists + RelationScan::bytes_for(graph) + 2 * stream_bytes;
     const std::size_t carving =
-        Degrees::bytes_for(graph) + 4 * Growth::fewest_cells(graph.nodes()) + per_member * limits.nodes +
+        Degrees::bytes_for(graph) + 4 * Growth::fewest_cells(graph.nodes()) + per_member * limits.nodes + typed +
+        TopologyWriter::bytes_per_row * TopologyWriter::most_rows(limits) +
         TopologyWriter::edge_bytes(limits.edges, payload, stream_bytes) +
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     const std::size_t with_seeds = std::max(carving, SeedDealer::bytes_for(graph, seeds, partitioned_nodes)) +

@@ -37,6 +37,8 @@ inline CapsuleView view_of(const std::uint32_t* block, const CapsuleRecord& caps
           .degrees = block + offsets.topology.degrees,
           .scales = reals + offsets.topology.scales,
           .offsets = block + offsets.topology.offsets,
+          .first_lists = capsule.typed != 0 ? block + offsets.topology.first_lists : nullptr,
+          .kinds = reinterpret_cast<const ListKind*>(block + offsets.topology.kinds),
           .seeds = block + offsets.topology.seeds,
           .labels = reinterpret_cast<const std::int32_t*>(block) + offsets.topology.labels,
           .sources = block + offsets.topology.sources,

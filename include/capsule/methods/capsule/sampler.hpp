@@ -1,6 +1,6 @@
 // Neighbour sampling inside a resident capsule, on the device, by PyG's rule: each node draws its neighbours once,
 // uniformly without replacement, at the hop after it is first reached. Or by DGL's: every row draws again at
-// each hop. A hop is
+// each hop. In a typed capsule, it draws so from each relation. A hop is
 //
 //   count, scan    how many edges each new row gets, and where they go
 //   draw           the edges; each claims its source, and the lowest edge number wins
@@ -101,7 +101,9 @@ class Sampler {
     builder.add_rows(all, count_new(device, claims, 0, ends));
     add_new(device, claims, ends, 0);
 
-    const Matrix<float> edge_rows{out.edge_rows.data(), most_edges(), capsule.edge_rows.columns};
+    const Matrix<float> edge_rows{out.edge_rows.data(), most_edges(), demand_->payload().edge_row_words()};
+    // A typed capsule holds the first two words of a row once for each list.
+    const Matrix<float> kinds = edge_rows.column_range(0, edge_rows.columns - capsule.edge_rows.columns);
     std::size_t expanded = 0;
     std::size_t lists = 0;  // That have been drawn. They lie end to end.
     std::size_t edges = 0;
@@ -109,19 +111,21 @@ class Sampler {
       const std::size_t targets = builder.batch.rows.back().size();
       const std::size_t size = targets - expanded;
       const std::uint32_t* const frontier = local_of_.data() + expanded;
-      device.for_each(size + 1,
-                      CountEdges{capsule, frontier, size, static_cast<std::uint32_t>(fanout[hop]), sums_.data()});
+      const auto most = static_cast<std::uint32_t>(fanout[hop]);
+      device.for_each(size + 1, CountEdges{capsule, frontier, size, most, sums_.data()});
       const std::size_t drawn = scan(device, size);
       if (const double full = fullness(edges + drawn, limits_.edges[hop]); full > 1) return full;
       const TakeEdges take{capsule,
                            frontier,
                            sums_.data(),
                            static_cast<std::uint32_t>(edges),
+                           most,
                            out.sources.data(),
                            out.weights.data(),
                            out.values.data(),
                            out.ranks.data(),
-                           picks_.data(),
+                           capsule.edge_rows.columns != 0 ? picks_.data() : nullptr,
+                           kinds,
                            rows.row_of,
                            hidden};
       if (fanout[hop] == all_neighbours) {
@@ -146,8 +150,8 @@ class Sampler {
       builder.add_rows(all, reached);
     }
 
-    if (edges != 0 && edge_rows.columns != 0)
-      device.gather(capsule.edge_rows, picks_.data(), edge_rows.row_range(0, edges));
+    if (const std::size_t width = capsule.edge_rows.columns; edges != 0 && width != 0)
+      device.gather(capsule.edge_rows, picks_.data(), edge_rows.row_range(0, edges).column_range(kinds.columns, width));
     batch = std::move(builder.batch);
     const std::size_t total = batch.rows.back().size();
     device.for_each(total, DescribeRows{capsule, rows, out.nodes.data(), out.degrees.data(), out.slots.data()});

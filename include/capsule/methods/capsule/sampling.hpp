@@ -7,8 +7,11 @@
 
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/graph/schema.hpp>
+#include <capsule/graph/types.hpp>
+#include <capsule/plan/plan.hpp>
 
 namespace capsule::detail {
 
@@ -19,6 +22,8 @@ struct CapsuleView {
   const std::uint32_t* degrees;
   const float* scales;
   const std::uint32_t* offsets;
+  const std::uint32_t* first_lists;  // Null: each node has one list, of its own number.
+  const ListKind* kinds;
   const std::uint32_t* seeds;
   const std::int32_t* labels;
   const std::uint32_t* sources;
@@ -27,12 +32,28 @@ struct CapsuleView {
   const std::uint32_t* ranks;
   Matrix<const float> edge_rows;
 
+  /// A node's lists end where the next one's begin, and so do its edges.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t first_list(std::uint32_t local) const {
+    return first_lists != nullptr ? first_lists[local] : local;
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t first_edge(std::uint32_t local) const {
+    return offsets[first_list(local)];
+  }
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t kept_degree(std::uint32_t local) const {
-    return offsets[local + 1] - offsets[local];
+    return first_edge(local + 1) - first_edge(local);
+  }
+  /// The node's list that has this one of its edges.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t list_with(std::uint32_t local, std::uint32_t edge) const {
+    return first_where<std::uint32_t>(first_list(local), first_list(local + 1) - 1,
+                                      [&, this](std::uint32_t list) { return edge < offsets[list + 1]; });
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t length(std::uint32_t list) const {
+    return offsets[list + 1] - offsets[list];
   }
   /// How many edges those stand for.
-  [[nodiscard]] CAPSULE_HOST_DEVICE float whole_degree(std::uint32_t local) const {
-    return scales[local] * static_cast<float>(kept_degree(local));
+  [[nodiscard]] CAPSULE_HOST_DEVICE float whole_length(std::uint32_t list) const {
+    return scales[list] * static_cast<float>(length(list));
   }
 };
 
@@ -60,12 +81,12 @@ struct HiddenEdges {
     return partner_of != nullptr && (partner_of[target] == source || partner_of[source] == target);
   }
 
+  /// Among the target's edges [first, last).
   template <class Team>
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t into(const CapsuleView& capsule, std::uint32_t target,
-                                                       Team team) const {
+                                                       std::uint32_t first, std::uint32_t last, Team team) const {
     std::uint32_t count = 0;
-    for (std::uint32_t edge = capsule.offsets[target] + team.lane(); edge < capsule.offsets[target + 1];
-         edge += Team::size)
+    for (std::uint32_t edge = first + team.lane(); edge < last; edge += Team::size)
       count += has(target, capsule.sources[edge]) ? 1U : 0U;
     return team.sum(count);
   }
@@ -79,7 +100,14 @@ struct CountEdges {
   std::uint32_t* counts;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
-    counts[i] = i < size ? smaller(capsule.kept_degree(frontier[i]), fanout) : 0;
+    std::uint32_t count = 0;
+    if (i < size) {
+      CAPSULE_KEEP_LOOP
+      for (std::uint32_t list = capsule.first_list(frontier[i]), end = capsule.first_list(frontier[i] + 1); list < end;
+           ++list)
+        count += smaller(capsule.length(list), fanout);
+    }
+    counts[i] = count;
   }
 };
 
@@ -89,22 +117,24 @@ struct TakeEdges {
   const std::uint32_t* frontier;
   const std::uint32_t* starts;  // Of each target's edges, among this hop's.
   std::uint32_t first_edge;
+  std::uint32_t fanout;  // For each list.
   std::uint32_t* sources;
   float* weights;
   float* values;
   std::uint32_t* ranks;
   std::uint32_t* picks;  // Each edge's place in the capsule, from which its row is then gathered.
+  Matrix<float> kinds;   // Where its list's relation and degree go. No columns: they are not wanted.
   std::uint32_t* row_of;
   HiddenEdges hidden;
 
-  /// With it, so many of a target's edges stand for all of them. Where some are hidden, ScaleShown does that later.
-  [[nodiscard]] CAPSULE_HOST_DEVICE float scale_for(std::uint32_t target, std::uint32_t taken) const {
-    return hidden.partner_of != nullptr ? 1 : capsule.whole_degree(target) / static_cast<float>(taken);
+  /// With it, so many of a list's edges stand for all of them. Where some are hidden, ScaleShown does that later.
+  [[nodiscard]] CAPSULE_HOST_DEVICE float scale_for(std::uint32_t list, std::uint32_t taken) const {
+    return hidden.partner_of != nullptr ? 1 : capsule.whole_length(list) / static_cast<float>(taken);
   }
 
-  /// The batch's `edge` is the one at `place` in the target's list.
-  CAPSULE_HOST_DEVICE void take(std::uint32_t edge, std::uint32_t target, std::uint32_t place, float scale) const {
-    const std::uint32_t kept = capsule.offsets[target] + place;
+  /// The batch's `edge` is the capsule's edge `kept`, of this list of the target's.
+  CAPSULE_HOST_DEVICE void take(std::uint32_t edge, std::uint32_t target, std::uint32_t list, std::uint32_t kept,
+                                float scale) const {
     const bool is_hidden =
         hidden.has(target, capsule.sources[kept]);  // It becomes a self loop that counts for nothing.
     const std::uint32_t source = is_hidden ? target : capsule.sources[kept];
@@ -113,6 +143,10 @@ struct TakeEdges {
     if (values != nullptr) values[edge] = capsule.values[kept];
     if (ranks != nullptr) ranks[edge] = capsule.ranks[kept];
     if (picks != nullptr) picks[edge] = kept;
+    if (kinds.columns != 0) {
+      kinds(edge, typed_edge::relation) = capsule.kinds[list].relation;
+      kinds(edge, typed_edge::degree) = capsule.kinds[list].degree;
+    }
     atomic_min(row_of + source, claimed + edge);
   }
 };
@@ -121,8 +155,13 @@ struct TakeEdges {
 struct TakeAllEdges : TakeEdges {
   CAPSULE_HOST_DEVICE void operator()(std::size_t i, std::uint32_t first, std::uint32_t last) const {
     const std::uint32_t target = frontier[i];
-    const float scale = scale_for(target, capsule.kept_degree(target));
-    for (std::uint32_t entry = first; entry < last; ++entry) take(first_edge + entry, target, entry - starts[i], scale);
+    std::uint32_t kept = capsule.first_edge(target) + (first - starts[i]);
+    CAPSULE_KEEP_LOOP
+    for (std::uint32_t entry = first, list = capsule.list_with(target, kept); entry < last; ++list) {
+      const float scale = scale_for(list, capsule.length(list));
+      for (const std::uint32_t end = smaller(last, entry + (capsule.offsets[list + 1] - kept)); entry < end; ++entry)
+        take(first_edge + entry, target, list, kept++, scale);
+    }
   }
 };
 
@@ -134,7 +173,7 @@ struct EndLists {
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { ends[i] = first_edge + starts[i + 1]; }
 };
 
-/// A sample of each list, on a thread for each. Its work follows the fanout, not the degree.
+/// A sample of each list, on a thread for each target. Its work follows the fanout, not the degree.
 struct DrawEdges : TakeEdges {
   // Shared draws visit a whole list. In one that is longer than so many samples, they would seldom meet another's.
   static constexpr std::uint32_t longest_shared = 32;
@@ -145,25 +184,36 @@ struct DrawEdges : TakeEdges {
   std::uint32_t* ends;
 
   [[nodiscard]] std::span<const std::uint32_t> scattered(std::size_t i) const {
-    return {capsule.sources + capsule.offsets[frontier[i]], capsule.kept_degree(frontier[i])};
+    return {capsule.sources + capsule.first_edge(frontier[i]), capsule.kept_degree(frontier[i])};
   }
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const std::uint32_t target = frontier[i];
-    const std::uint32_t* const list = capsule.sources + capsule.offsets[target];
-    const std::uint32_t degree = capsule.kept_degree(target);
-    const std::uint32_t begin = first_edge + starts[i];
-    const std::uint32_t count = starts[i + 1] - starts[i];
-    ends[i] = begin + count;
-    if (count == 0) return;
+    std::uint32_t edge = first_edge + starts[i];
+    ends[i] = first_edge + starts[i + 1];
+    CAPSULE_KEEP_LOOP
+    for (std::uint32_t list = capsule.first_list(target); edge < first_edge + starts[i + 1]; ++list)
+      edge += draw(target, list, edge);
+  }
+
+  /// To the batch's edges from `begin` on. Returns how many.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t draw(std::uint32_t target, std::uint32_t list,
+                                                       std::uint32_t begin) const {
+    const std::uint32_t first = capsule.offsets[list];
+    const std::uint32_t degree = capsule.length(list);
+    const std::uint32_t count = smaller(degree, fanout);
     std::uint32_t* const places = sources + begin;  // Until each is taken.
-    if (shares_draws && count < degree && count <= most_shared && degree <= longest_shared * count) {
-      choose_by_keys(list, degree, count, places);
+    if (count == degree) {
+      for (std::uint32_t k = 0; k < count; ++k) places[k] = k;
+    } else if (shares_draws && count <= most_shared && degree <= longest_shared * count) {
+      choose_by_keys(capsule.sources + first, degree, count, places);
     } else {
-      choose(random[capsule.nodes[target]], degree, count, places);
+      const std::uint64_t relation = capsule.first_lists != nullptr ? capsule.kinds[list].relation : 0;
+      choose(random[relation << 48U | capsule.nodes[target]], degree, count, places);
     }
-    const float scale = scale_for(target, count);
-    for (std::uint32_t k = 0; k < count; ++k) take(begin + k, target, places[k], scale);
+    const float scale = scale_for(list, count);
+    for (std::uint32_t k = 0; k < count; ++k) take(begin + k, target, list, first + places[k], scale);
+    return count;
   }
 
   /// The places of the `count` lowest keys. A key belongs to a source, so all targets favour the same ones: the idea of
@@ -200,7 +250,7 @@ struct DrawEdges : TakeEdges {
 
   /// `count` different numbers below `bound`, by Floyd's algorithm while its quadratic search is the cheaper.
   CAPSULE_HOST_DEVICE static void choose(Random draws, std::uint32_t bound, std::uint32_t count, std::uint32_t* out) {
-    if (count < bound && std::uint64_t{count} * count <= 16 * std::uint64_t{bound}) {
+    if (std::uint64_t{count} * count <= 16 * std::uint64_t{bound}) {
       for (std::uint32_t taken = 0, top = bound - count; taken < count; ++taken, ++top) {
         const std::uint32_t drawn = draws[taken].below(top + 1);
         bool repeated = false;
@@ -215,17 +265,28 @@ struct DrawEdges : TakeEdges {
   }
 };
 
-/// Makes the edges that a target has taken, and that are not hidden, stand for all of its edges that are not.
+/// Makes the edges that a list has given, and that are not hidden, stand for all of its edges that are not.
 struct ScaleShown : TakeEdges {
   template <class Team>
   CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t i) const {
-    float* const taken = weights + first_edge + starts[i];
-    const std::uint32_t count = starts[i + 1] - starts[i];
-    std::uint32_t shown = 0;
-    for (std::uint32_t k = team.lane(); k < count; k += Team::size) shown += taken[k] != 0 ? 1U : 0U;
-    const float whole = capsule.whole_degree(frontier[i]) - static_cast<float>(hidden.into(capsule, frontier[i], team));
-    const float scale = whole / static_cast<float>(larger(team.sum(shown), 1U));
-    for (std::uint32_t k = team.lane(); k < count; k += Team::size) taken[k] *= scale;
+    const std::uint32_t target = frontier[i];
+    CAPSULE_KEEP_LOOP
+    for (std::uint32_t begin = first_edge + starts[i], list = capsule.first_list(target);
+         begin < first_edge + starts[i + 1]; ++list) {
+      const std::uint32_t end = begin + smaller(capsule.length(list), fanout);
+      std::uint32_t shown = 0;
+      for (std::uint32_t edge = begin + team.lane(); edge < end; edge += Team::size)
+        shown += weights[edge] != 0 ? 1U : 0U;
+      const auto gone =
+          static_cast<float>(hidden.into(capsule, target, capsule.offsets[list], capsule.offsets[list + 1], team));
+      const float scale = (capsule.whole_length(list) - gone) / static_cast<float>(larger(team.sum(shown), 1U));
+      for (std::uint32_t edge = begin + team.lane(); edge < end; edge += Team::size) {
+        weights[edge] *= scale;
+        // A model divides by it, even where all are hidden.
+        if (kinds.columns != 0) kinds(edge, typed_edge::degree) = larger(capsule.kinds[list].degree - gone, 1.0F);
+      }
+      begin = end;
+    }
   }
 };
 
@@ -285,7 +346,9 @@ struct DiscountHidden {
 
   template <class Team>
   CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t row) const {
-    const std::uint32_t count = hidden.into(capsule, local_of[row], team);
+    const std::uint32_t local = local_of[row];
+    const std::uint32_t count =
+        hidden.into(capsule, local, capsule.first_edge(local), capsule.first_edge(local + 1), team);
     if (team.lane() == 0) degrees[row] -= count;
   }
 };

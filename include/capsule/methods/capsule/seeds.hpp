@@ -2,6 +2,7 @@
 //
 // The partition with the best locality trains worst: steps on one community after another make the model forget. So
 // a capsule gets many small clusters from all over the graph, dealt class by class to whichever has the least load.
+// A labelled edge goes with the cluster of one of its ends.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <queue>
 #include <ranges>
@@ -19,10 +21,12 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/degrees.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/plan/plan.hpp>
@@ -41,33 +45,56 @@ inline std::size_t most_capsules(std::size_t seeds, std::size_t asked) {
                   std::max({asked, 4096UL, static_cast<std::size_t>(8 * std::sqrt(static_cast<double>(seeds)))}));
 }
 
+/// How many nodes come before those that stand for labelled edges.
+inline std::size_t true_nodes(const Graph& graph) {
+  const Types* const types = types_of(graph);
+  return types != nullptr && types->labels_edges() ? types->first(types->nodes.size() - 1) : graph.nodes();
+}
+
 class SeedDealer {
   struct Cluster {
     std::uint32_t first;
     std::uint32_t seeds;
     std::int32_t label;
   };
+  using Load = std::uint16_t;
 
  public:
   /// Beside the seeds, while it deals.
   static std::size_t bytes_for(const Graph& graph, std::size_t seeds, std::size_t partitioned_nodes) {
-    return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes, sizeof(Cluster) * seeds});
+    if (!graph.is_typed()) return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes, sizeof(Cluster) * seeds});
+    return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes,
+                     sizeof(Cluster) * std::min(seeds, partitioned_nodes), sizeof(Load) * true_nodes(graph)});
   }
 
   /// A bound, for seeds that are all the nodes, or most.
   static std::size_t most_capsules_for(const Graph& graph, const PlanSpec& spec, std::size_t seeds) {
     if (spec.limits.nodes >= graph.nodes()) return spec.least_capsules;
+    const std::size_t lists = graph.is_typed() ? types_of(graph)->most_incoming() : 1;
     const std::size_t load = seeds * spec.examples->shape.listed_ends *
-                             (2 + std::min(most_neighbours(spec), 2 * divide_up(graph.edges(), graph.nodes())));
+                             (2 + std::min(lists * most_neighbours(spec), 2 * divide_up(graph.edges(), graph.nodes())));
     return std::clamp<std::size_t>(std::max(spec.least_capsules, divide_up(load, spec.limits.nodes)), 1,
                                    std::min(most_capsules(seeds, spec.least_capsules), divide_up(seeds, spec.unit)));
   }
 
   SeedDealer(const Graph& graph, const PlanSpec& spec, Context& context)
       : graph_{&graph}, spec_{&spec}, context_{&context} {
-    const Degrees degrees{graph, context};
-    train_ = read_seeds(Split::train, degrees);
-    if (spec.validation) val_ = read_seeds(Split::val, degrees);
+    const auto read_all = [&, this](FunctionRef<std::uint32_t(NodeId)> load_at) {
+      train_ = read_seeds(Split::train, load_at);
+      if (spec.validation) val_ = read_seeds(Split::val, load_at);
+    };
+    if (!spec.is_typed()) {
+      const Degrees degrees{graph, context};
+      read_all([&, this](NodeId node) { return 1 + load_of(degrees[node]); });
+      return;
+    }
+    const Buffer<Load> loads = typed_loads();
+    ColumnWindow sources{open_column(graph, stored::sources, context), context.stream_bytes()};
+    read_all([&, this](NodeId node) -> std::uint32_t {
+      if (node < true_nodes_) return 1U + loads[node];
+      const auto [one, other] = ends_of(node, sources);
+      return 2U + (loads[one] + loads[other]) / 2U;  // It shares one end with the edges of its cluster.
+    });
   }
 
   /// Of training and of validation: `boost` times as many capsules as the seeds' first hop needs.
@@ -97,8 +124,9 @@ class SeedDealer {
   static constexpr std::size_t clusters_per_step = 256;
   static constexpr std::size_t least_mix = 32;
 
-  static std::size_t most_neighbours(const PlanSpec& spec) {
-    const int fanout = spec.fanout.empty() ? 0 : spec.fanout.front();
+  /// Of one list.
+  static std::size_t most_neighbours(const PlanSpec& spec, std::size_t hop = 0) {
+    const int fanout = hop < spec.fanout.size() ? spec.fanout[hop] : 0;
     return std::min(spec.limits.nodes,
                     fanout == all_neighbours ? ~0UL : first_hop_depth * static_cast<std::size_t>(fanout));
   }
@@ -111,15 +139,42 @@ class SeedDealer {
   [[nodiscard]] bool in_order() const { return examples().shape.in_order; }
   [[nodiscard]] std::size_t most_seeds() const {
     const bool has_room = everything_fits() || spec_->fanout.empty();
-    return round_down(examples().most_in_capsule(*graph_, spec_->limits.nodes, has_room), spec_->unit);
+    const std::size_t nodes = spec_->limits.nodes;
+    std::size_t most = examples().most_in_capsule(*graph_, nodes, has_room);
+    if (labels_edges() && !has_room)
+      most = std::min(most, std::max(nodes / 3, spec_->unit));  // Each has room for its ends.
+    return round_down(most, spec_->unit);
   }
 
-  [[nodiscard]] Buffer<Seed> read_seeds(Split split, const Degrees& degrees) const {
+  [[nodiscard]] bool labels_edges() const { return true_nodes_ < graph_->nodes(); }
+
+  /// Of a labelled edge. The lists of those come last, and each has two entries.
+  [[nodiscard]] std::array<NodeId, 2> ends_of(NodeId example, ColumnWindow& sources) const {
+    std::array<NodeId, 2> ends{};
+    sources.read(graph_->edges() - 2 * (graph_->nodes() - example), std::span<NodeId>{ends});
+    return ends;
+  }
+
+  /// For each node, that of its lists. The ends of a labelled edge are a hop away already, and get room for one sample.
+  [[nodiscard]] Buffer<Load> typed_loads() const {
+    Buffer<Load> loads = context_->arena.allocate<Load>(true_nodes_);
+    const std::size_t sample = most_neighbours(*spec_, 1) / first_hop_depth;
+    ListScan scan{*graph_, *context_, context_->stream_bytes()};
+    for (Load& load : loads) {
+      std::size_t sum = 0;
+      for (const RelationList& list : scan.next())
+        sum += labels_edges() ? std::min<std::size_t>(list.degree, sample) : load_of(list.degree);
+      load = static_cast<Load>(std::min<std::size_t>(sum, std::numeric_limits<Load>::max()));
+    }
+    return loads;
+  }
+
+  [[nodiscard]] Buffer<Seed> read_seeds(Split split, FunctionRef<std::uint32_t(NodeId)> load_at) const {
     Buffer<Seed> seeds = context_->arena.allocate<Seed>(examples().count(*graph_, split));
     examples().list(*graph_, split, seeds.span(), *context_);
     for (std::uint32_t example = 0; Seed & seed : seeds) {
       seed.example = example++;
-      for (const NodeId node : examples().ends_of(seed)) seed.load += load_of(degrees[node]);
+      for (const NodeId node : examples().ends_of(seed)) seed.load += load_at(node);
     }
     if (in_order()) return seeds;  // Labels matter only to a deal by class.
     std::ranges::sort(seeds, {}, &Seed::node);
@@ -128,15 +183,15 @@ class SeedDealer {
     return seeds;
   }
 
-  /// The room that an end takes. In a small share of the graph, its neighbours would hear nobody but itself, which
-  /// costs accuracy. So each that is drawn then gets room for a neighbour of its own.
+  /// The room that a list of an end's takes. In a small share of the graph, its neighbours would hear nobody but
+  /// itself, which costs accuracy. So each that is drawn then gets room for a neighbour of its own.
   [[nodiscard]] std::uint32_t load_of(std::size_t degree) const {
     const std::size_t most = most_neighbours(*spec_);
     const auto nodes = static_cast<double>(graph_->nodes());
     const bool meet_by_chance =
         static_cast<double>(graph_->edges()) * static_cast<double>(spec_->limits.nodes) >= nodes * nodes;
     const std::size_t drawn = spec_->fanout.size() < 2 || meet_by_chance ? 0 : std::min(degree, most / first_hop_depth);
-    return static_cast<std::uint32_t>(1 + std::max(std::min(degree, most), 2 * drawn));
+    return static_cast<std::uint32_t>(std::max(std::min(degree, most), 2 * drawn));
   }
 
   static std::uint64_t load_of(std::span<const Seed> seeds) {
@@ -145,13 +200,26 @@ class SeedDealer {
     return load;
   }
 
+  /// So many nodes drawn at random, with repeats, would fill this room. Real neighbourhoods overlap more.
+  [[nodiscard]] double draws_to_fill(std::size_t room) const {
+    if (room > true_nodes_) return std::numeric_limits<double>::infinity();
+    const auto nodes = static_cast<double>(true_nodes_);
+    return -nodes * std::log1p(-static_cast<double>(room) / (nodes + 1));
+  }
+
   [[nodiscard]] std::size_t capsules_for(std::span<const Seed> seeds, std::size_t least, std::size_t boost) const {
     std::size_t count = 1;
     if (!everything_fits() && !spec_->fanout.empty()) {
-      // So many nodes drawn at random, with repeats, would fill a capsule. Real neighbourhoods overlap more.
-      const auto nodes = static_cast<double>(graph_->nodes());
-      const double draws = -nodes * std::log1p(-static_cast<double>(spec_->limits.nodes) / (nodes + 1));
-      count = static_cast<std::size_t>(std::ceil(static_cast<double>(load_of(seeds)) / draws));
+      const auto load = static_cast<double>(load_of(seeds));
+      const auto needed_beside = [&, this](std::size_t taken) {
+        return static_cast<std::size_t>(std::ceil(load / draws_to_fill(minus_or_zero(spec_->limits.nodes, taken))));
+      };
+      count = !labels_edges()
+                  ? needed_beside(0)
+                  : first_where(divide_up(seeds.size(), most_seeds()), seeds.size(), [&](std::size_t capsules) {
+                      return needed_beside(divide_up(seeds.size(), capsules)) <=
+                             capsules;  // No two edges share their own node.
+                    });
     }
     count = std::max({count, least, divide_up(seeds.size(), most_seeds())});
     const SeedCounts most = examples().most(*graph_);
@@ -165,6 +233,7 @@ class SeedDealer {
     const std::size_t per_capsule = divide_up(train_.size(), capsules);
     const std::size_t needed = divide_up(clusters_per_step * per_capsule, std::max(per_capsule, spec_->batch_size));
     const std::size_t mix = spec_->mix != 0 ? spec_->mix : std::max(needed, least_mix);
+    choose_anchors();
     std::optional<NodeSet> among;
     if (spec_->partitioned_nodes < graph_->nodes()) among.emplace(choose_partitioned());
     const std::size_t nodes = among ? among->size() : graph_->nodes();
@@ -174,24 +243,40 @@ class SeedDealer {
     among ? partitioner.partition_among(job, *among, part_of.span())
           : run_partitioner(partitioner, job, part_of.span());
     for (const auto seeds : {train_.span(), val_.span()}) {
-      for (Seed& seed : seeds) seed.group = part_of[among ? among->position(seed.node) : seed.node];
+      for (Seed& seed : seeds) seed.group = part_of[among ? among->position(seed.group) : seed.group];
     }
   }
 
-  /// The seeds, and as many of the best connected nodes as there is room for: seeds meet at those.
+  /// Makes each seed's group the node whose cluster it will join: itself, or for a labelled edge its end of lower
+  /// degree, since a hub is in most capsules anyway.
+  void choose_anchors() const {
+    for (const auto seeds : {train_.span(), val_.span()}) {
+      for (Seed& seed : seeds) seed.group = seed.node;
+      if (!labels_edges()) continue;
+      std::ranges::sort(seeds, {}, &Seed::node);
+      const Degrees degrees{*graph_, *context_};
+      ColumnWindow sources{open_column(*graph_, stored::sources, *context_), context_->stream_bytes()};
+      for (Seed& seed : seeds) {
+        if (seed.node >= true_nodes_)
+          seed.group = std::ranges::min(ends_of(seed.node, sources), {}, [&](NodeId end) { return degrees[end]; });
+      }
+    }
+  }
+
+  /// The seeds' anchors, and as many of the best connected nodes as there is room for: seeds meet at those.
   [[nodiscard]] NodeSet choose_partitioned() const {
     NodeSet chosen{context_->arena, graph_->nodes()};
     for (const auto seeds : {train_.span(), val_.span()}) {
-      for (const Seed& seed : seeds) chosen.insert(seed.node);
+      for (const Seed& seed : seeds) chosen.insert(seed.group);
     }
     chosen.count();
     const Degrees degrees{*graph_, *context_};
     std::array<std::size_t, 256> others{};  // By degree.
     const auto class_of = [&](std::size_t node) { return std::min<std::size_t>(degrees[node], others.size() - 1); };
-    for (NodeId node = 0; node < degrees.size(); ++node) others[class_of(node)] += chosen.contains(node) ? 0U : 1U;
+    for (NodeId node = 0; node < true_nodes_; ++node) others[class_of(node)] += chosen.contains(node) ? 0U : 1U;
     std::size_t room = spec_->partitioned_nodes - chosen.size();
     for (std::size_t& taken : std::views::reverse(others)) room -= taken = std::min(taken, room);
-    for (NodeId node = 0; node < degrees.size(); ++node) {
+    for (NodeId node = 0; node < true_nodes_; ++node) {
       if (chosen.contains(node) || others[class_of(node)] == 0) continue;
       --others[class_of(node)];
       chosen.insert(node);
@@ -223,7 +308,8 @@ class SeedDealer {
     const std::uint64_t full = divide_up(load_of(seeds), count) * 9 / 8;
     std::size_t undealt = seeds.size();
     std::size_t empty = count;
-    const Buffer<Cluster> room = context_->arena.allocate<Cluster>(seeds.size());
+    const std::size_t groups = std::ranges::max(seeds, {}, &Seed::group).group + 1UL;
+    const Buffer<Cluster> room = context_->arena.allocate<Cluster>(std::min(seeds.size(), groups));
     for (const Cluster& cluster : list_clusters(seeds, room)) {
       // A cluster is cut only where it would overfill a capsule, or leave too few seeds for those still empty.
       for (auto rest = seeds.subspan(cluster.first, cluster.seeds); !rest.empty();) {
@@ -265,6 +351,7 @@ class SeedDealer {
   const Graph* graph_;
   const PlanSpec* spec_;
   Context* context_;
+  std::size_t true_nodes_ = true_nodes(*graph_);
   Buffer<Seed> train_;
   Buffer<Seed> val_;
 };

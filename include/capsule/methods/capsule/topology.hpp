@@ -2,6 +2,9 @@
 //
 // The outermost hop has features but no edges. An edge is kept only if its source joined no later than one hop after
 // its target, so that the sampler never has to go on from a node whose list is absent.
+//
+// A row is a member; or in a typed capsule, one of their lists. Too many edges are thinned row by row, so a rare
+// relation loses none to a common one.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +20,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/methods/capsule/growth.hpp>
 #include <capsule/methods/capsule/member_lists.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
@@ -32,7 +36,9 @@ inline Extent rows_beside(const Extent& lists, const RowTable& table) {
 
 class TopologyWriter {
  public:
-  static constexpr std::size_t bytes_per_member = 2 * sizeof(std::uint32_t);
+  static constexpr std::size_t bytes_per_row = 2 * sizeof(std::uint32_t);
+
+  static std::size_t most_rows(CapsuleLimits limits) { return limits.lists != 0 ? limits.lists : limits.nodes; }
 
   static bool keeps_ranks(Payload payload) {
     return payload.edge_values != 0 || payload.edge_ranks != 0 || payload.edge_row_words() != 0;
@@ -44,13 +50,14 @@ class TopologyWriter {
     return 4 * edges + (keeps_ranks(payload) ? 4 * edges + scans * stream_bytes + page_bytes : 0);
   }
 
-  /// The tables lie beside the members' lists.
-  TopologyWriter(const PlanSpec& spec, Keep keep, const Arena& arena, std::span<const RowTable> values,
-                 std::span<const RowTable> rows)
+  /// The tables lie beside the members' lists, unless those are typed.
+  TopologyWriter(const PlanSpec& spec, const Types* types, Keep keep, const Arena& arena,
+                 std::span<const RowTable> values, std::span<const RowTable> rows)
       : spec_{&spec},
+        types_{types},
         keep_{keep},
-        found_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
-        stored_{arena.allocate<std::uint32_t>(spec.limits.nodes)},
+        found_{arena.allocate<std::uint32_t>(most_rows(spec.limits))},
+        stored_{arena.allocate<std::uint32_t>(most_rows(spec.limits))},
         sources_{arena.allocate<std::uint32_t>(spec.limits.edges + 1)},
         ranks_{arena.allocate<std::uint32_t>(keeps_ranks(spec.payload) ? spec.limits.edges + 1 : 0)},
         values_{values},
@@ -62,7 +69,7 @@ class TopologyWriter {
     members_ = members;
     set_ = &set;
     inner_ = inner;
-    const auto found = found_.first(members.size());
+    const auto found = found_.first(row_count());
     inner.gpu != nullptr ? inner.gpu->count_edges(members, set, found) : collect_edges();
     const std::uint32_t longest = longest_that_fits();
     if (longest != any_length && keep_ == Keep::all) throw DoesNotFit{};
@@ -75,24 +82,22 @@ class TopologyWriter {
     inner.count_on_host(edges_);
   }
 
-  /// `targets` is null unless the labels are those.
+  /// `targets` is null unless the labels are those. Of a typed capsule, it stops before the edges' values and rows.
   CapsuleRecord write(const CapsuleSeeds& seeds, RowGatherer* targets, Appender& out, Losses& losses) const {
     const bool weighted = keep_ == Keep::proportional;
-
-    const CapsuleRecord record{.nodes = static_cast<std::uint32_t>(members_.size()),
-                               .edges = static_cast<std::uint32_t>(edges_),
-                               .train_seeds = static_cast<std::uint32_t>(seeds.train.size()),
-                               .val_seeds = static_cast<std::uint32_t>(seeds.val.size()),
-                               .weighted = weighted,
-                               .payload = spec_->payload};
+    CapsuleRecord record{.nodes = static_cast<std::uint32_t>(members_.size()),
+                         .edges = static_cast<std::uint32_t>(edges_),
+                         .train_seeds = static_cast<std::uint32_t>(seeds.train.size()),
+                         .val_seeds = static_cast<std::uint32_t>(seeds.val.size()),
+                         .weighted = weighted,
+                         .typed = spec_->is_typed(),
+                         .payload = spec_->payload};
     for (const Member& member : members_) out.push(inner_.degree(member));
-    for (std::size_t row = 0; row < members_.size(); ++row) {
-      const std::uint32_t whole = weighted ? found_[row] : inner_.degree(members_[row]);
-      out.push(static_cast<float>(whole) / static_cast<float>(std::max(stored_[row], 1U)));
+    if (spec_->is_typed()) {
+      record.lists = write_typed_lists(out);
+    } else {
+      write_lists(out);
     }
-    std::uint32_t offset = 0;
-    out.push(offset);
-    for (const std::uint32_t count : stored_.first(members_.size())) out.push(offset += count);
     for (const auto split : {seeds.train, seeds.val}) {
       for (const Seed& seed : split) out.push(set_->position(seed.node));
     }
@@ -100,7 +105,8 @@ class TopologyWriter {
     out.append(sources_.first(edges_));
     if (weighted) write_weights(out);
     write_rows(values_, out);
-    if (spec_->payload.edge_ranks != 0) write_ranks(out);
+    if (spec_->payload.edge_ranks != 0)
+      for_each_rank([&](const MemberList& /*list*/, std::uint32_t rank) { out.push(rank); });
     write_rows(rows_, out);
     out.align();
 
@@ -108,16 +114,86 @@ class TopologyWriter {
     return record;
   }
 
+  /// Of a typed capsule's edges, ascending; see relation_lists.hpp.
+  void write_positions(Appender& out) const {
+    for_each_rank([&, this](const MemberList& list, std::uint32_t rank) {
+      out.push((*inner_.typed)[list.number].first() + rank);
+    });
+  }
+
  private:
   static constexpr std::uint32_t any_length = std::numeric_limits<std::uint32_t>::max();
 
   /// Of one run of a member's list, the edges that may be kept.
   struct Sifted {
+    const MemberList* list;
     std::uint32_t row;
     std::uint32_t first_rank;
     const NodeId* sources;
     std::span<const std::uint32_t> places;
   };
+
+  [[nodiscard]] std::size_t row_count() const { return inner_.typed ? inner_.size() : members_.size(); }
+  [[nodiscard]] std::uint32_t row_of(const MemberList& list) const {
+    return inner_.typed ? list.number : set_->position(list.target->node);
+  }
+  [[nodiscard]] std::uint32_t kept_of(const MemberList& list) const {
+    return set_->contains(list.target->node) ? stored_[row_of(list)] : 0;
+  }
+
+  /// Calls `visit(list, how many)` for each list that keeps any edge.
+  template <class Visit>
+  void for_each_kept(Visit visit) const {
+    inner_.for_each([&, this](const MemberList& list) {
+      if (const std::uint32_t kept = kept_of(list); kept != 0) visit(list, kept);
+    });
+  }
+
+  /// Calls `visit(list, rank)` for each kept edge, with its place in the whole list.
+  template <class Visit>
+  void for_each_rank(Visit visit) const {
+    const std::uint32_t* rank = ranks_.data();
+    for_each_kept([&, this](const MemberList& list, std::uint32_t kept) {
+      for (; kept != 0; --kept) visit(list, inner_.sample.rank(list.target->node, list.degree, *rank++));
+    });
+  }
+
+  [[nodiscard]] float scale_of(std::size_t row, std::uint32_t degree) const {
+    const std::uint32_t whole = keep_ == Keep::proportional ? found_[row] : degree;
+    return static_cast<float>(whole) / static_cast<float>(std::max(stored_[row], 1U));
+  }
+
+  void write_lists(Appender& out) const {
+    for (std::size_t row = 0; row < members_.size(); ++row) out.push(scale_of(row, inner_.degree(members_[row])));
+    std::uint32_t offset = 0;
+    out.push(offset);
+    for (const std::uint32_t count : stored_.first(members_.size())) out.push(offset += count);
+  }
+
+  /// Returns how many there are.
+  std::uint32_t write_typed_lists(Appender& out) const {
+    for_each_kept(
+        [&, this](const MemberList& list, std::uint32_t /*kept*/) { out.push(scale_of(list.number, list.degree)); });
+    std::uint32_t offset = 0;
+    out.push(offset);
+    for_each_kept([&](const MemberList& /*list*/, std::uint32_t kept) { out.push(offset += kept); });
+    std::uint32_t lists = 0;
+    std::size_t begun = 0;
+    const auto begin_through = [&](std::size_t member) {
+      for (; begun <= member; ++begun) out.push(lists);
+    };
+    for_each_kept([&, this](const MemberList& list, std::uint32_t /*kept*/) {
+      begin_through(set_->position(list.target->node));
+      ++lists;
+    });
+    begin_through(members_.size());
+    for_each_kept([&, this](const MemberList& list, std::uint32_t /*kept*/) {
+      const std::uint16_t relation = inner_.relation(list);
+      out.push(ListKind{static_cast<float>(list.degree), relation,
+                        static_cast<std::uint16_t>(types_->relations[relation].source)});
+    });
+    return lists;
+  }
 
   void write_labels(std::span<const Seed> seeds, RowGatherer* targets, Appender& out) const {
     if (targets == nullptr) {
@@ -148,7 +224,8 @@ class TopologyWriter {
     std::uint32_t rank = 0;
     std::uint64_t visits = 0;
     const NodeSet& set = *set_;
-    inner_.scan([&](const Member& target, std::span<const NodeId> piece) {
+    inner_.scan([&](const MemberList& list, std::span<const NodeId> piece) {
+      const Member& target = *list.target;
       if (!set.contains(target.node)) return;
       visits += piece.size();
       while (!piece.empty()) {
@@ -161,17 +238,17 @@ class TopologyWriter {
           end = std::remove_if(places.data(), end,
                                [&](std::uint32_t i) { return !target.may_hear(members_[set.position(sources[i])]); });
         }
-        visit(Sifted{set.position(target.node), rank, sources.data(), {places.data(), end}});
+        visit(Sifted{&list, row_of(list), rank, sources.data(), {places.data(), end}});
         rank += static_cast<std::uint32_t>(sources.size());
       }
-      if (rank == inner_.length(target)) rank = 0;
+      if (rank == list.length) rank = 0;
     });
     inner_.count_on_host(visits);
   }
 
-  /// Counts each member's edges, and keeps them in the hope that all will fit.
+  /// Counts each row's edges, and keeps them in the hope that all will fit.
   void collect_edges() {
-    const auto found = found_.first(members_.size());
+    const auto found = found_.first(row_count());
     std::ranges::fill(found, 0);
     const std::size_t limit = spec_->limits.edges;
     std::size_t edges = 0;
@@ -185,7 +262,7 @@ class TopologyWriter {
 
   /// If there are too many edges, the longest lists are cut to one length.
   [[nodiscard]] std::uint32_t longest_that_fits() const {
-    const auto found = found_.first(members_.size());
+    const auto found = found_.first(row_count());
     const auto is_too_long = [&](std::size_t length) {
       std::size_t edges = 0;
       for (const std::size_t count : found) edges += std::min(count, length);
@@ -205,7 +282,7 @@ class TopologyWriter {
         unseen = found_[run.row];
         list_end += stored_[run.row];
       }
-      const Random draws = Random{spec_->seed, Purpose::thin}[members_[run.row].node];
+      const Random draws = draws_of({spec_->seed, Purpose::thin}, run.list->target->node, inner_.relation(*run.list));
       const bool takes_all = found_[run.row] == stored_[run.row];
       for (const std::uint32_t place : run.places) {
         keep_edge(edges, run, place);
@@ -218,19 +295,9 @@ class TopologyWriter {
     if (inner_.gpu != nullptr) return inner_.gpu->write_weights(out);
     inner_.count_on_host(edges_);
     const std::uint32_t* source = sources_.data();
-    for (std::size_t row = 0; row < members_.size(); ++row) {
-      for (const std::uint32_t* const end = source + stored_[row]; source != end; ++source) {
-        out.push(members_[row].weight_of(members_[*source]));
-      }
-    }
-  }
-
-  void write_ranks(Appender& out) const {
-    const std::uint32_t* rank = ranks_.data();
-    for (std::size_t row = 0; row < members_.size(); ++row) {
-      for (const std::uint32_t* const end = rank + stored_[row]; rank != end; ++rank)
-        out.push(inner_.sample.rank(members_[row].node, inner_.degree(members_[row]), *rank));
-    }
+    for_each_kept([&, this](const MemberList& list, std::uint32_t kept) {
+      for (; kept != 0; --kept) out.push(list.target->weight_of(members_[*source++]));
+    });
   }
 
   /// For each kept edge, its rows of these tables side by side.
@@ -240,12 +307,11 @@ class TopologyWriter {
     for (const RowTable& table : tables) scans.emplace_back(rows_beside(inner_.lists, table));
     std::vector<float> row;
     const std::uint32_t* rank = ranks_.data();
-    std::uint64_t list = 0;  // Where the target's begins,
-    std::uint64_t next = 0;  // and where the scans are.
-    for (const Member& target : inner_.members) {
-      for (std::uint32_t left = set_->contains(target.node) ? stored_[set_->position(target.node)] : 0; left != 0;
-           --left) {
-        const std::uint64_t dropped = list + *rank++ - next;
+    std::uint64_t first = 0;  // Where the list begins,
+    std::uint64_t next = 0;   // and where the scans are.
+    inner_.for_each([&, this](const MemberList& list) {
+      for (std::uint32_t left = kept_of(list); left != 0; --left) {
+        const std::uint64_t dropped = first + *rank++ - next;
         for (std::size_t i = 0; i < tables.size(); ++i) {
           row.resize(tables[i].width);
           scans[i].skip(dropped * tables[i].row_bytes());
@@ -254,23 +320,26 @@ class TopologyWriter {
         }
         next += dropped + 1;
       }
-      list += inner_.length(target);
-    }
+      first += list.length;
+    });
   }
 
   void add_losses(Losses& losses) const {
     for (const Member& member : members_) losses.kept += member.importance;
-    for (const Member& target : inner_.members) {
+    for (std::size_t list = 0; const Member& target : inner_.members) {
+      std::size_t kept = 0;
+      while (list < inner_.size() && inner_[list].target == &target) kept += kept_of(inner_[list++]);
       const double degree = inner_.degree(target);
       if (!set_->contains(target.node) || degree == 0) continue;
       losses.rows += target.entry_mass;
-      losses.dropped += target.entry_mass * (1 - stored_[set_->position(target.node)] / degree);
+      losses.dropped += target.entry_mass * (1 - static_cast<double>(kept) / degree);
     }
   }
 
   const PlanSpec* spec_;
+  const Types* types_;
   Keep keep_;
-  Buffer<std::uint32_t> found_;   // For each member, its edges among the members,
+  Buffer<std::uint32_t> found_;   // For each row, its edges among the members,
   Buffer<std::uint32_t> stored_;  // and how many of those fit.
   Buffer<std::uint32_t> sources_;
   Buffer<std::uint32_t> ranks_;
