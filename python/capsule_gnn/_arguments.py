@@ -60,6 +60,7 @@ def one_graph(store: object) -> Store:
     if store.num_graphs or store.num_steps:
         held = "many graphs" if store.num_graphs else "a series"
         raise Error(f"{store.path} holds {held}; train on it with capsule_gnn.train")
+    store._require_untyped("a loader's batches")
     return store
 
 

@@ -35,6 +35,7 @@ def infer(
     """
     if not isinstance(store, Store):
         raise Error(f"store is a {type(store).__name__}; give what capsule_gnn.open returns")
+    store._require_untyped("infer")
     if not isinstance(edge_weight, bool | None):
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
     if out is not None:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._native import Error as Error
+from ._types import Types
 
 SPLITS = ("train", "val", "test")
 
@@ -78,12 +79,13 @@ class Store:
     """Opening one reads only its manifest. An array is read from disk each time it is asked for, outside any budget."""
 
     # A script that sets `data.x` must hear that no batch will have it.
-    __slots__ = ("_attributes", "_columns", "_graph")
+    __slots__ = ("_attributes", "_columns", "_graph", "_types")
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._graph = _native.Graph(path)
         self._columns = self._graph.columns
         self._attributes = self._graph.attributes
+        self._types = Types.of(self._attributes)
 
     def __repr__(self) -> str:
         sizes = f"num_nodes={self.num_nodes}, num_edges={self.num_edges}, num_features={self.num_features}"
@@ -103,12 +105,22 @@ class Store:
 
     @property
     def num_nodes(self) -> int:
-        return self._rows("offsets") - 1
+        return sum(self._types.nodes.values()) if self._types else self._rows("offsets") - 1
 
     @property
     def num_edges(self) -> int:
         """Directed."""
-        return self._rows("sources")
+        return int(self._read("offsets", self.num_nodes, 1)[0]) if self._types else self._rows("sources")
+
+    @property
+    def node_types(self) -> dict[str, int]:
+        """A typed store's, with their counts. Its labels, ids and splits are of the type or table with the labels."""
+        return dict(self._types.nodes) if self._types else {}
+
+    @property
+    def relations(self) -> dict[str, int]:
+        """A typed store's, with the number of rows that each was given."""
+        return dict(self._types.relations) if self._types else {}
 
     @property
     def num_steps(self) -> int:
@@ -122,6 +134,8 @@ class Store:
 
     @property
     def num_features(self) -> int:
+        if self._types:
+            return self._types.widest
         return self._columns["features"][2] if "features" in self._columns else int(self._attributes["feature_width"])
 
     num_node_features = num_features
@@ -146,7 +160,12 @@ class Store:
 
     @property
     def ids(self) -> NDArray[Any]:
-        """What the source called each node: texts, or numbers."""
+        """What the source called each node: texts, or numbers. Labelled edges are called by their rows."""
+        if self._types and self._types.labels_edges:
+            return np.arange(len(self._examples), dtype=np.int64)
+        if self._types and self._types.labelled is not None:
+            own = self._texts("ids")[self._examples.start : self._examples.stop]
+            return np.array([text[len(self._types.labelled) + 1 :] for text in own], dtype=object)
         if "ids" in self._columns:
             return np.array(self._texts("ids"), dtype=object)
         return np.arange(self._rows("labels"), dtype=np.int64) + int(self._attributes.get("first_id", 0))
@@ -154,13 +173,15 @@ class Store:
     @property
     def y(self) -> Any:
         """A class for each node, or -1; or a row of amounts or flags, or NaN. None if there are no labels."""
+        rows = self._examples.start, len(self._examples)
         if "targets" in self._columns:
-            return self._read("targets").reshape(-1, self.num_classes)
-        return self._read("labels").astype(np.int64) if self.num_classes else None
+            return self._read("targets", *rows).reshape(-1, self.num_classes)
+        return self._read("labels", *rows).astype(np.int64) if self.num_classes else None
 
     @property
     def edge_index(self) -> NDArray[np.int64]:
         """Sources above targets, by target and then source. `e_id` counts in this order, unless edges have ids."""
+        self._require_untyped("edge_index")
         edges = np.empty((2, self.num_edges), np.int64)
         edges[0] = self._read("sources")
         edges[1] = np.repeat(np.arange(self.num_nodes, dtype=np.uint32), self.in_degrees())
@@ -168,11 +189,13 @@ class Store:
 
     @property
     def edge_weight(self) -> NDArray[np.float32] | None:
+        self._require_untyped("edge_weight")
         return self._read("weights") if self.weighted else None
 
     @property
     def edge_attr(self) -> NDArray[np.float32] | None:
         """A row for each column of `edge_index`."""
+        self._require_untyped("edge_attr")
         return self._read("edge_features").reshape(-1, self.num_edge_features) if self.num_edge_features else None
 
     @property
@@ -191,13 +214,15 @@ class Store:
         """The nodes of `train`, `val` or `test`, ascending."""
         if name not in SPLITS:
             raise Error(f"there is no split called {name!r}; give 'train', 'val' or 'test'")
-        return self._read(name).astype(np.int64)
+        return self._read(name).astype(np.int64) - self._examples.start
 
     def in_degrees(self) -> NDArray[np.int64]:
+        self._require_untyped("in_degrees()")
         return np.diff(self._read("offsets")).view(np.int64)
 
     def features(self, nodes: ArrayLike | range | None = None) -> NDArray[np.float32]:
         """A row for each of these ids, or of a mask's nodes, or of all."""
+        self._require_untyped("features()")
         wanted = self._nodes(nodes, "nodes")
         places = np.empty(0, np.int64)
         if np.any(wanted[1:] < wanted[:-1]):
@@ -206,6 +231,17 @@ class Store:
         rows = np.empty((len(wanted), self.num_features), np.float32)
         self._graph.gather_features(wanted, places, rows)
         return rows
+
+    @property
+    def _examples(self) -> range:
+        return self._types.examples if self._types else range(self._rows("labels"))
+
+    def _require_untyped(self, asked: str) -> None:
+        if self._types:
+            raise Error(
+                f"{self.path} has types of node and relations, which {asked} would drop; "
+                "train on it with capsule_gnn.train"
+            )
 
     def _nodes(self, given: Any, argument: str) -> NDArray[np.uint32]:
         """Checked ids, from ids, a mask, a split's name, or None for all."""
@@ -250,8 +286,8 @@ class Store:
         return [letters[begin:end].decode(errors="surrogateescape") for begin, end in pairwise(ends)]
 
     def _mask(self, split: str) -> NDArray[np.bool_]:
-        mask = np.zeros(self._rows("labels"), np.bool_)
-        mask[self._read(split)] = True
+        mask = np.zeros(len(self._examples), np.bool_)
+        mask[self.split(split)] = True
         return mask
 
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from . import _command
 from ._sources.csv import quoted
-from ._store import Error, Store, as_numpy
+from ._store import Error, Store, as_numpy, has_own_index
 
 _StoreLike = Store | str | os.PathLike[str]
 
@@ -79,6 +79,9 @@ class TrainResult:
 
         `nodes` are numbers as in the store's arrays, a mask, a split's name, or None for all. A model of links takes
         `pairs` of shape (2, P). `options` are the other flags of `capsule predict`, as `embeddings=True`.
+
+        In a typed store, the numbers count in the type or the table of edges that has the labels. Its nodes may also be
+        given by id, as "card:7", and `pairs` must be.
         """
         flags = _command.flags_for("predict", options, withheld=["out", "nodes", "pairs", "store"])
         if nodes is not None and pairs is not None:
@@ -91,10 +94,9 @@ class TrainResult:
             if isinstance(nodes, str):
                 flags.append(f"--split={nodes}")
             elif nodes is not None:
-                columns = {"node": _rows_of(graph, nodes, "nodes")}
-                flags.append(f"--nodes={_write_ids(temporary.path / 'nodes', graph, columns)}")
+                flags.append(f"--nodes={_write_ids(temporary.path / 'nodes', _listed(graph, nodes))}")
             elif pairs is not None:
-                flags.append(f"--pairs={_write_ids(temporary.path / 'pairs', graph, _ends_of(graph, pairs))}")
+                flags.append(f"--pairs={_write_ids(temporary.path / 'pairs', _ends_of(graph, pairs))}")
                 flags += ["--header", "--separator=comma"]
             out = temporary.path / "predictions.npy"
             _command.run("predict", [self.path], [f"--out={out}", *flags], temporary.reword)
@@ -127,12 +129,13 @@ def _opened(store: _StoreLike) -> Store:
 
 
 def _rows_of(store: Store, given: Any, argument: str) -> NDArray[Any]:
-    if store.num_graphs:  # Its predictions are of graphs, which `Store` would check as nodes.
-        rows = as_numpy(given)
-        if rows.dtype.kind == "b" and rows.shape == (store.num_graphs,):
-            rows = np.flatnonzero(rows)
-        if rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= store.num_graphs)):
-            raise Error(f"{argument} does not fit {store.num_graphs} graphs; give their numbers from 0, or a mask")
+    if store.num_graphs or store._types:  # Its predictions are not of all nodes, as `Store` would check them.
+        rows, count = as_numpy(given), len(store._examples)
+        if rows.dtype.kind == "b" and rows.shape == (count,):
+            rows = np.flatnonzero(store._by_id(given) if has_own_index(given) else rows)
+        if rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= count)):
+            noun = "graphs" if not store._types else "edges" if store._types.labels_edges else "nodes"
+            raise Error(f"{argument} does not fit {count} {noun}; give their numbers from 0, or a mask")
     else:
         rows = store._nodes(given, argument)
     if len(rows) == 0:
@@ -140,20 +143,39 @@ def _rows_of(store: Store, given: Any, argument: str) -> NDArray[Any]:
     return rows
 
 
-def _ends_of(store: Store, pairs: Any) -> dict[str, NDArray[Any]]:
+def _are_typed_ids(store: Store, given: NDArray[Any]) -> bool:
+    return bool(store._types) and given.size != 0 and all(isinstance(one, str) for one in given.flat)
+
+
+def _listed(store: Store, nodes: Any) -> dict[str, Iterable[Any]]:
+    """The command knows nodes only by the source's ids."""
+    if store._types and (given := as_numpy(nodes)).ndim == 1 and _are_typed_ids(store, given):
+        return {"node": given}
+    ids = store.ids[_rows_of(store, nodes, "nodes")]
+    if store._types and store._types.labels_edges:
+        return {"row": ids}
+    return {
+        "node": [f"{store._types.labelled}:{own}" for own in ids] if store._types and store._types.labelled else ids
+    }
+
+
+def _ends_of(store: Store, pairs: Any) -> dict[str, Iterable[Any]]:
     ends = as_numpy(pairs)
     if ends.ndim != 2 or len(ends) != 2:
         raise Error(f"pairs has the shape {ends.shape}; give (2, pairs), as in edge_index")
-    return {"source": _rows_of(store, ends[0], "pairs"), "target": _rows_of(store, ends[1], "pairs")}
-
-
-def _write_ids(path: Path, store: Store, columns: Mapping[str, NDArray[Any]]) -> Path:
-    """The command knows nodes only by the source's ids."""
+    if _are_typed_ids(store, ends):
+        return {"source": ends[0], "target": ends[1]}
+    if store._types:
+        raise Error(f"{store.path} has types of node, and pairs holds numbers; give ids with their types, as 'card:7'")
     ids = store.ids
+    return {"source": ids[_rows_of(store, ends[0], "pairs")], "target": ids[_rows_of(store, ends[1], "pairs")]}
+
+
+def _write_ids(path: Path, columns: Mapping[str, Iterable[Any]]) -> Path:
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         # The command ignores the underscores. Without them, a node called 'node' would make the header pass for a row.
         file.write(",".join(f"_{heading}_" for heading in columns) + "\n")
-        for row in zip(*(ids[nodes] for nodes in columns.values()), strict=True):
+        for row in zip(*columns.values(), strict=True):
             file.write(",".join(quoted(str(name)) for name in row) + "\n")
     return path
 

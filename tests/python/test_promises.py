@@ -55,7 +55,7 @@ def test_the_names_stay(random_store):
     store = random_store()
     members = "path num_nodes num_edges num_features num_node_features num_classes num_graphs num_steps weighted y"
     members += " train_mask val_mask test_mask split edge_index edge_weight in_degrees features ids label_names"
-    members += " num_edge_features edge_attr"
+    members += " num_edge_features edge_attr node_types relations"
     assert {name for name in dir(store) if not name.startswith("_")} == set(members.split())
     result = capsule_gnn.train(store, epochs=1, hidden=4)
     members = "losses val_scores metric val test baseline report weights path predict"
