@@ -131,7 +131,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_enum(command, "--aggregator", train.model.aggregator, {"mean", "max", "sum"}, "Of a SAGE");
   command.add_flag("--weighted", train.model.weighted, "Let a GCN use the edges' weights");
   add_enum(command, "--norm", train.model.norm, {"none", "layer", "batch"}, "Between layers");
-  command.add_flag("--residual,!--no-residual", train.model.residual,
+  command.add_flag("--residual", train.model.residual,
                    "Add each layer's input to its output, where their widths agree");
   add_enum(command, "--pool", train.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
   command.add_option("--bases", train.model.bases, "That an R-GCN's relations share; 0 for none")

@@ -42,7 +42,6 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
   unless("--hidden", model.hidden, preset.model.hidden);
   unless("--dropout", model.dropout, preset.model.dropout);
   unless("--norm", model.norm, preset.model.norm);
-  unless("--residual", model.residual, preset.model.residual);
   unless("--batch-size", options.batch_size, preset.options.batch_size);
   unless("--lr", options.learning_rate, preset.options.learning_rate);
   unless("--mix", options.mix, preset.options.mix);

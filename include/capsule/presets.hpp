@@ -102,10 +102,12 @@ struct StockModel {
   }
 
   [[nodiscard]] Value on_nodes(Value x, std::size_t width) const {
-    const auto stack = [&]<class Conv>(Conv conv) {
-      return Stack<Conv>{layers, hidden, width, dropout, norm, residual, conv}.forward(x);
-    };
     const detail::Types* const types = recorder_of(x).program.types.get();
+    const auto stack = [&]<class Conv>(Conv conv) {
+      // No relation has self loops, so attention alone would lose a node's own row.
+      const bool adds_input = residual || (types != nullptr && requires { conv.heads; });
+      return Stack<Conv>{layers, hidden, width, dropout, norm, adds_input, conv}.forward(x);
+    };
     switch (kind) {
       case ModelKind::sage: break;
       case ModelKind::gcn: return stack(GcnConv{.weighted = weighted});
@@ -171,7 +173,6 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   } else if (graph.is_typed() && !model.lifting().lift) {
     shape_as(StockModel{.layers = 2, .hidden = 64}, options.learning_rate);
     model.norm = Norm::layer;
-    model.residual = true;
   }
   if (graph.is_typed() && detail::types_of(graph)->labels_edges())
     ++model.layers;  // The last hop is to an edge's ends.

@@ -126,16 +126,22 @@ struct AtPort {
   }
 };
 
-/// One port of each node.
 template <class T>
-struct OfPort {
+struct SumOfPorts {
   Matrix<const T> in;
   OpenPorts ports;
-  std::uint32_t port;
+  AggregateTarget<T> target;
 
-  CAPSULE_HOST_DEVICE T operator()(std::size_t node, std::size_t column) const {
-    const T value = in(node * ports.each + port, column);
-    return ports.has(node * ports.each + port) ? value : 0;
+  template <class Team>
+  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t node) const {
+    T* const sum = target.out.row(node);
+    const std::size_t width = in.columns;
+    for (std::size_t c = team.lane(); c < width && node >= target.start.rows; c += Team::size) sum[c] = 0;
+    for (std::size_t port = node * ports.each; port < (node + 1) * ports.each; ++port) {
+      if (!ports.has(port)) continue;
+      const T* const row = in.row(port);
+      for (std::size_t c = team.lane(); c < width; c += Team::size) sum[c] += row[c];
+    }
   }
 };
 
@@ -162,8 +168,8 @@ struct BetweenPorts {
     const TypeView& types = pass.work.types->view();
     const OpenPorts ports{pass.keys().keys(), types.ports, only.value_or(0), only ? *only + 1 : types.relations};
     if constexpr (ToNodes) {
-      for (std::uint32_t port = 0; port < types.ports; ++port)
-        pass.store(to.out, port == 0 ? to.start.rows : to.out.rows, OfPort<T>{from, ports, port});
+      pass.device.count({.flops = from.rows * from.columns});
+      pass.device.for_each_row(to.out.rows, SumOfPorts<T>{from, ports, to});
     } else {
       pass.store(to.out, to.start.rows, AtPort<T>{from, ports});
     }

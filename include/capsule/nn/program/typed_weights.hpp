@@ -16,8 +16,6 @@
 #include <utility>
 #include <vector>
 
-#include <fmt/core.h>
-
 #include <capsule/core/error.hpp>
 #include <capsule/graph/types.hpp>
 #include <capsule/nn/program/program.hpp>
@@ -96,8 +94,7 @@ class TypedWeights {
   /// PyG's layers have some that nothing reads, and expect to load them.
   void add_unused() {
     for (std::size_t parameter = 0; parameter < recorded_->program.parameters.size(); ++parameter) {
-      const auto used = copies_.lower_bound({parameter, Each::once});
-      if (used != copies_.end() && used->first.first == parameter) continue;
+      if (copies_.contains(parameter)) continue;
       const Scope& scope = scope_of(parameter);
       copies(parameter, scope.merges || scope.relation ? Each::once
                         : layer_of(parameter)          ? Each::relation
@@ -127,19 +124,14 @@ class TypedWeights {
     return keys;
   }
 
-  /// They are made together, and so lie end to end.
+  /// They are made together, and so lie end to end. A map that serves both ends of the edges has two sets if their
+  /// widths differ.
   const std::vector<std::size_t>& copies(std::size_t parameter, Each each, const Runs& inputs = {}) {
-    const auto [found, is_new] = copies_.try_emplace({parameter, each});
-    std::vector<std::size_t>& made = found->second;
+    std::vector<std::size_t> widths;
+    for (const ColumnRun& run : inputs) widths.push_back(run.width);
+    std::vector<std::size_t>& made = copies_[parameter][{each, widths}];
+    if (!made.empty()) return made;
     const Parameter& like = recorded_->program.parameters[parameter];
-    if (!is_new) {
-      for (std::size_t i = 0; i < made.size(); ++i) {
-        require(made_->program.parameters[made[i]].columns == (inputs.empty() ? like.columns : inputs[i].width),
-                fmt::format("the parameter {} is shared between two shapes", like.name),
-                "give each shape its own name");
-      }
-      return made;
-    }
     const std::optional<std::size_t> layer = layer_of(parameter);
     const std::size_t place = layer ? recorded_->scopes[*layer].prefix.size() : like.name.rfind('.') + 1;
     for (std::string key : keys_of(parameter, each)) {
@@ -161,7 +153,7 @@ class TypedWeights {
 
   const Recorder* recorded_;
   Recorder* made_;
-  std::map<std::pair<std::size_t, Each>, std::vector<std::size_t>> copies_;
+  std::map<std::size_t, std::map<std::pair<Each, std::vector<std::size_t>>, std::vector<std::size_t>>> copies_;
 };
 
 }  // namespace capsule::detail
