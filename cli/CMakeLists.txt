@@ -5,11 +5,10 @@ set(hot_sources cpu_trainer.cpp partition_commands.cpp pretrain_commands.cpp sto
 file(GLOB cold_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
 list(REMOVE_ITEM cold_sources ${hot_sources} no_cuda.cpp)
 capsule_require(CLI11 CLI11::CLI11)
-capsule_require(tomlplusplus tomlplusplus::tomlplusplus)
 
 add_library(capsule_command_settings INTERFACE)
 target_link_libraries(capsule_command_settings
-                      INTERFACE capsule_program_settings capsule_program_engine CLI11::CLI11 tomlplusplus::tomlplusplus
+                      INTERFACE capsule_program_settings capsule_program_engine CLI11::CLI11
                                 $<TARGET_NAME_IF_EXISTS:capsule::mpi> ${CMAKE_DL_LIBS})
 target_compile_definitions(capsule_command_settings INTERFACE "CAPSULE_VERSION=\"${PROJECT_VERSION}\"")
 

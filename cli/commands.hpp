@@ -139,6 +139,7 @@ Report run_partition(const PartitionArguments& arguments, Console& console);
 Report run_reorder(const PartitionArguments& arguments, Console& console);
 Report run_update(ImportArguments arguments, std::filesystem::path assignment, Console& console);
 Report run_info(const std::string& store);
+std::string schema_of_store(const std::string& store);
 Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& given, Console& console);

@@ -58,6 +58,9 @@ struct ForPeople {
     for (const std::string& line : lines.each) text += "\n  " + (*this)(line);
     return text;
   }
+  std::string operator()(const Counts::value_type& named) const {
+    return fmt::format("{} {}", (*this)(named.first), named.second);
+  }
   template <class T>
   std::string operator()(const std::vector<T>& values) const {
     constexpr std::size_t most_shown = 12;
@@ -75,6 +78,11 @@ struct ForPeople {
 struct ForPrograms {
   nlohmann::ordered_json operator()(std::monostate /*none*/) const { return nullptr; }
   nlohmann::ordered_json operator()(const Lines& lines) const { return lines.each; }
+  nlohmann::ordered_json operator()(const Counts& counts) const {
+    auto object = nlohmann::ordered_json::object();
+    for (const auto& [name, count] : counts) object[name] = count;
+    return object;
+  }
   nlohmann::ordered_json operator()(const auto& value) const { return value; }
 };
 
@@ -126,6 +134,10 @@ void Console::print(const Report& report) {
     for (const auto& [key, figure] : report)
       put(stdout, fmt::format("{:<30}{}\n", key, std::visit(ForPeople{key}, figure)));
   }
+}
+
+void Console::print(const std::string& key, const std::string& text) {
+  json_ ? print({{key, text}}) : put(stdout, text);
 }
 
 void Console::fail(std::string_view message) {

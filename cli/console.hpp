@@ -22,8 +22,11 @@ struct Lines {
   std::vector<std::string> each;
 };
 
+/// An object from names to numbers, in their order.
+using Counts = std::vector<std::pair<std::string, std::uint64_t>>;
+
 using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>,
-                            std::vector<std::uint64_t>, std::vector<std::string>, Lines>;
+                            std::vector<std::uint64_t>, std::vector<std::string>, Lines, Counts>;
 
 /// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
 using Report = std::vector<std::pair<std::string, Figure>>;
@@ -47,6 +50,8 @@ class Console {
   [[nodiscard]] std::string reworded(std::string_view message) const { return in_words_of(caller_, message); }
   void say(std::string_view line);
   void print(const Report& report);
+  /// As it is; or for programs, as the one value of an object.
+  void print(const std::string& key, const std::string& text);
   void fail(std::string_view message);
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +10,8 @@
 #include <vector>
 
 #include <fmt/core.h>
+
+#include <capsule/core/spelling.hpp>
 
 namespace cli {
 namespace {
@@ -20,6 +21,7 @@ constexpr std::array example_lines{"import --edges edges.csv --features nodes.cs
                                    "predict run --out predictions.csv",
                                    "import ogbn_products products.capsule --undirected --memory 1GiB",
                                    "import --adjacency weights.csv --series speeds.csv traffic.capsule",
+                                   "import schema.toml bank.capsule",
                                    "info my.capsule --json",
                                    "verify my.capsule",
                                    "update my.capsule --edges new_edges.csv",
@@ -33,22 +35,9 @@ constexpr std::array example_lines{"import --edges edges.csv --features nodes.cs
                                    "adapt run my.capsule --shots 5"};
 constexpr std::size_t first_steps = 3;
 
-/// Levenshtein's.
-std::size_t edits_between(std::string_view one, std::string_view other) {
-  std::vector<std::size_t> row(other.size() + 1);
-  std::iota(row.begin(), row.end(), 0UL);
-  for (const char letter : one) {
-    std::size_t diagonal = row.front()++;
-    for (std::size_t i = 1; i < row.size(); ++i)
-      diagonal =
-          std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == other[i - 1] ? 0 : 1)}));
-  }
-  return row.back();
-}
-
 std::string remedy_for(std::string_view wrong, const std::vector<std::string>& names) {
   const auto distance = [&](std::string_view name) {
-    return wrong.size() > 4 && name.starts_with(wrong) ? 1 : edits_between(wrong, name);
+    return wrong.size() > 4 && name.starts_with(wrong) ? 1 : capsule::detail::edits_between(wrong, name);
   };
   const std::string nearest = std::ranges::min(names, {}, distance);
   return distance(nearest) <= 2 ? fmt::format("did you mean {}?", nearest) : "see --help";

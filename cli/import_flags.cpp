@@ -111,7 +111,8 @@ void add_update_flags(CLI::App& command, ImportArguments& update, std::filesyste
 
 void add_import_flags(CLI::App& command, ImportArguments& import) {
   capsule::ImportOptions& options = import.options;
-  command.add_option("paths", import.paths, "SOURCE STORE; with --edges or --adjacency, STORE alone");
+  command.add_option("paths", import.paths,
+                     "SOURCE STORE, where SOURCE may be a schema.toml; with --edges or --adjacency, STORE alone");
   add_file_flags(command, import);
   command
       .add_option("--adjacency", import.files.adjacency, "In place of --edges: a dense matrix, as a table or an .npy")
@@ -126,6 +127,10 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
                                                "What their targets are, such as item; user 1 is then not item 1");
   source_type->needs(target_type)->type_name("NAME");
   target_type->needs(source_type)->type_name("NAME");
+  add_column(command, "--relation-column", options.table.relation_column,
+             "Each edge's relation, as in a knowledge graph");
+  add_column(command, "--edge-label-column", options.table.edge_label_columns, "Each edge's label; several as a,b,c")
+      ->delimiter(',');
   command.add_option("--gap", options.gap, "A value of the series that means none, such as 0")->type_name("NUMBER");
   add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
   command.add_flag("--undirected", options.undirected,

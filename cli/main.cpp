@@ -72,7 +72,10 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "capsule " CAPSULE_VERSION);
   app.add_flag("--json")->group("");
   add_import_flags(add_command("import", "Make a store from a graph's files"), import);
-  add_command("info", "Describe a store").add_option("store", train.store)->required();
+  CLI::App& info_command = add_command("info", "Describe a store");
+  info_command.add_option("store", train.store)->required();
+  bool wants_schema = false;
+  info_command.add_flag("--schema", wants_schema, "Print the schema of its import, which makes the same store again");
   add_command("verify", "Read a whole store, and check every checksum").add_option("store", train.store)->required();
   add_update_flags(add_command("update", "Add edges, nodes and labels to a store"), import, assignment);
   CLI::App& partition_command = add_command("partition", "Cut a graph into even parts");
@@ -102,7 +105,8 @@ int run(int argc, char** argv) {
       console.set_rank(ranks.rank);
     }
     if (app.got_subcommand("import")) console.print(run_import(import, console));
-    if (app.got_subcommand("info")) console.print(run_info(train.store));
+    if (app.got_subcommand("info"))
+      wants_schema ? console.print("schema", schema_of_store(train.store)) : console.print(run_info(train.store));
     if (app.got_subcommand("verify")) console.print(run_verify(train.store, console));
     if (app.got_subcommand("update")) console.print(run_update(import, assignment, console));
     if (app.got_subcommand("partition")) console.print(run_partition(partition, console));

@@ -8,9 +8,11 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/verify.hpp>
 #include <capsule/io/node_list.hpp>
 #include <capsule/io/readers.hpp>
+#include <capsule/io/schema/type_counts.hpp>
 #include <capsule/plan/cache.hpp>
 
 #include "commands.hpp"
@@ -46,8 +48,10 @@ std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const Predi
 
 Report run_info(const std::string& store) {
   const capsule::Graph graph = capsule::open(store);
-  return {{"nodes", graph.nodes()},
-          {"edges", graph.edges()},
+  return {{"nodes", capsule::detail::own_nodes(graph)},
+          {"edges", capsule::detail::own_edges(graph)},
+          {"node_types", capsule::detail::count_node_types(graph)},
+          {"relations", capsule::detail::count_relations(graph)},
           {"graphs", graph.graphs()},
           {"steps", graph.steps()},
           {"coordinates", capsule::detail::axes_of(graph)},
@@ -66,6 +70,8 @@ Report run_info(const std::string& store) {
           {"store_bytes", graph.bytes()},
           {"fingerprint", fmt::format("{:016x}", graph.fingerprint())}};
 }
+
+std::string schema_of_store(const std::string& store) { return capsule::schema_text(capsule::open(store)); }
 
 Report run_verify(const std::string& store, Console& console) {
   const capsule::detail::Stopwatch watch;

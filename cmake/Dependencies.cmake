@@ -15,7 +15,8 @@ function(capsule_find_dependencies part targets missing)
       "Zstd Zstd::Zstd libzstd-dev"
       "utf8proc utf8proc::utf8proc libutf8proc-dev"
       "ZLIB ZLIB::ZLIB zlib1g-dev"
-      "nlohmann_json nlohmann_json::nlohmann_json nlohmann-json3-dev")
+      "nlohmann_json nlohmann_json::nlohmann_json nlohmann-json3-dev"
+      "tomlplusplus tomlplusplus::tomlplusplus libtomlplusplus-dev")
   set(needs_of_parquet
       "Parquet Parquet::parquet_shared \"none, so set Parquet_ROOT to pyarrow's folder\"")
   set(needs_of_uring

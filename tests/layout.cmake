@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.21)
 
 set(folders core storage device graph io plan load nn infer methods examples report train pretrain)
-set(component_headers "^(archive|lzma|zstd|utf8proc|zlib|nlohmann/|liburing|metis|mpi|cuda|cublas|nccl|cub/)")
+set(component_headers "^(archive|lzma|zstd|utf8proc|zlib|nlohmann/|toml|liburing|metis|mpi|cuda|cublas|nccl|cub/)")
 
 function(read_includes header result)
   file(STRINGS "${INCLUDE}/${header}" lines REGEX "^ *# *include")

@@ -39,7 +39,7 @@ enum class FeatureType : std::uint8_t { float32, float16, int8 };
 
 namespace detail {
 
-inline constexpr BundleKind store_kind{"store", 2, "import the graph again"};
+inline constexpr BundleKind store_kind{"store", 3, "import the graph again"};
 inline constexpr std::int32_t unlabelled = -1;
 
 constexpr std::string_view name_of(Split split) { return stored::split(split); }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include <capsule/io/archive/unpack.hpp>
@@ -19,16 +20,24 @@
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/node_list.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
+#include <capsule/io/schema/lowering.hpp>
+#include <capsule/io/schema/schema_import.hpp>
 
 namespace capsule {
 namespace detail {
 
-inline ImportReport import_source(const fs::path& source, const fs::path& store, ImportOptions options) {
+/// `archive` is what `source` was unpacked from, if anything.
+inline ImportReport import_source(const fs::path& source, const fs::path& store, ImportOptions options,
+                                  const fs::path& archive = {}) {
   const bool adds_reverses = !options.undirected && options.like.empty() && ogb::lists_edges_once(source);
   options.undirected = options.undirected || adds_reverses;
   Importer importer{store, options};
   if (adds_reverses)
     importer.context().notice("OGB's loader adds this graph's reverse edges, so `ImportOptions::undirected` is on");
+
+  if (is_folder(source) && importer.like() && importer.like()->is_typed())
+    return TypedImport{schema_in_folder(source, *importer.like()), importer}.run();
+  importer.done().dataset = archive.empty() ? source : archive;
 
   const DatasetQuery query{source, options.split_index, importer.context(), importer.takes_edge_features()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
@@ -39,7 +48,8 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   }
   const auto files = !is_there(source) || kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}}
                                                                             : find_tables(source, query.context);
-  if (files) return FileSet{*files, importer}.run();
+  if (files && archive.empty()) importer.done().dataset.clear();
+  if (files) return import_files(*files, importer);
   const Dataset dataset = ArrayDataset{query}.find();
   return importer.run(dataset, dataset.outline);
 }
@@ -54,7 +64,7 @@ inline ImportReport import_archive(const fs::path& archive, const fs::path& stor
     const fs::path source = folder.fill(unpacker->context());
     const Traffic unpacking = unpacker->context().traffic();
     unpacker.reset();
-    ImportReport report = import_source(source, store, options);
+    ImportReport report = import_source(source, store, options, archive);
     report.traffic.bytes_read += unpacking.bytes_read;
     report.traffic.bytes_written += unpacking.bytes_written;
     report.seconds = watch.seconds();
@@ -66,24 +76,55 @@ inline ImportReport import_archive(const fs::path& archive, const fs::path& stor
   }
 }
 
+inline ImportReport import_path(const fs::path& source, const fs::path& store, const ImportOptions& options) {
+  return Unpacked::is_needed_for(source) ? import_archive(source, store, options)
+                                         : import_source(source, store, options);
+}
+
+/// What the caller gives overrules the top of the file.
+inline ImportReport import_schema_file(const fs::path& path, const fs::path& store, ImportOptions options) {
+  SchemaFile file = read_schema_file(path);
+  forget_filler_if_given(file.options, options);
+  fill_in(options, file.options);
+  if (!file.dataset.empty()) {
+    require(file.schema.nodes.empty() && file.schema.edges.empty(), path.string() + " has both a data set and tables",
+            "keep one of the two");
+    return import_path(file.dataset, store, options);
+  }
+  if (!file.typed) return import_untyped(file, store, options);
+  require(file.files.adjacency.size() + file.files.series.size() + file.files.coordinates.size() == 0,
+          path.string() + ": a store with types has no adjacency, series or coordinates", "remove that key");
+  return import_schema(file.schema, store, options, file.places);
+}
+
 }  // namespace detail
 
 /// Recognises the layout of `source`, a folder, an .npz or an archive, by the files or arrays in it. A text file is
-/// taken for edges.
+/// taken for edges, and a .toml for a schema.
 inline ImportReport import_graph(const std::filesystem::path& source, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
-  return detail::Unpacked::is_needed_for(source) ? detail::import_archive(source, store, options)
-                                                 : detail::import_source(source, store, options);
+  return detail::has_ending(source, ".toml") ? detail::import_schema_file(source, store, options)
+                                             : detail::import_path(source, store, options);
 }
 
 inline ImportReport import_graph(const GraphFiles& files, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
   detail::Importer importer{store, options};
-  return detail::FileSet{files, importer}.run();
+  return detail::import_files(files, importer);
 }
 
 /// Makes a typed store from the tables of `schema`.
-ImportReport import_graph(const GraphSchema& schema, const std::filesystem::path& store,
-                          const ImportOptions& options = {});
+inline ImportReport import_graph(const GraphSchema& schema, const std::filesystem::path& store,
+                                 const ImportOptions& options = {}) {
+  return detail::import_schema(schema, store, options);
+}
+
+/// As TOML: the schema of the import that made the store. It throws if the store is older than schemas.
+inline std::string schema_text(const Graph& graph) {
+  std::string text = detail::ImportSettings::of(graph).schema;
+  detail::require(!text.empty(), graph.path().string() + " has no schema, since an earlier release made it",
+                  "import it again");
+  return text;
+}
 
 }  // namespace capsule

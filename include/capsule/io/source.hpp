@@ -53,10 +53,11 @@ struct GraphOutline {
   /// Each edge is a record of its own, as a payment is, and never another's reverse. Otherwise edges that are all
   /// listed in both directions, with the same features, are taken for undirected ones.
   bool edges_are_records = false;
+  bool labels_edges = false;  ///< For messages: the nodes with labels stand for edges.
 
   /// How many there are of what labels, splits and ids belong to; and what messages call one.
   [[nodiscard]] std::size_t examples() const { return graphs != 0 ? graphs : nodes; }
-  [[nodiscard]] std::string_view example_name() const { return graphs != 0 ? "graph" : "node"; }
+  [[nodiscard]] std::string_view example_name() const { return graphs != 0 ? "graph" : labels_edges ? "edge" : "node"; }
 };
 
 struct EdgeSink {

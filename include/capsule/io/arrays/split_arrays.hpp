@@ -49,6 +49,11 @@ class SplitArrays {
     parts_.push_back({.array = std::move(codes), .form = Form::codes});
   }
 
+  /// One split's list of ids, or its mask.
+  SplitArrays(Array members, std::size_t nodes, Split split) : name_{members.name()}, nodes_{nodes} {
+    add_members(split, std::move(members), 0);
+  }
+
   [[nodiscard]] bool empty() const { return parts_.empty(); }
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -117,9 +122,13 @@ class SplitArrays {
       // The bare word may be either, and no one split lists all the nodes.
       if (ids->size >= nodes_) return add_mask(split, std::move(*ids), index);
     }
-    if (ids->kind == 'b') return add_mask(split, std::move(*ids), index);  // NumPy indexes by either.
-    if (!ids->is_vector()) throw ids->wrong_shape("a list of node ids");
-    parts_.push_back({std::move(*ids), Form::ids, split});
+    add_members(split, std::move(*ids), index);
+  }
+
+  void add_members(Split split, Array ids, std::size_t index) {
+    if (ids.kind == 'b') return add_mask(split, std::move(ids), index);  // NumPy indexes by either.
+    if (!ids.is_vector()) throw ids.wrong_shape("a list of node ids");
+    parts_.push_back({std::move(ids), Form::ids, split});
   }
 
   void add_mask(Split split, Array mask, std::size_t index) {

@@ -13,6 +13,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,7 @@
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/inventory.hpp>
+#include <capsule/io/schema/schema_keys.hpp>
 #include <capsule/io/table/grid_parts.hpp>
 #include <capsule/io/table/json_features.hpp>
 #include <capsule/io/table/node_features.hpp>
@@ -41,6 +43,15 @@
 #include <capsule/storage/file.hpp>
 
 namespace capsule::detail {
+
+/// What a schema says in place of the import's options: of all tables, or of how one was saved, and of its ids and
+/// split.
+struct TableOverrides {
+  std::optional<TableSettings> all{};
+  TableOptions edges{};
+  TableOptions features{};
+  TableOptions labels{};
+};
 
 /// Its parts point into it.
 class FileSet : public Dataset {
@@ -52,11 +63,14 @@ class FileSet : public Dataset {
     labels_by_id,
   };
 
-  FileSet(const GraphFiles& files, Importer& importer, Parts parts = Parts::all, std::optional<Nodes> known = {})
+  FileSet(const GraphFiles& files, Importer& importer, Parts parts = Parts::all, std::optional<Nodes> known = {},
+          TableOverrides overrides = {})
       : Dataset{importer.context()},
         importer_{&importer},
         parts_{parts},
-        clues_{.settings = importer.table_settings(), .nodes = std::move(known)} {
+        files_{files},
+        overrides_{std::move(overrides)},
+        clues_{.settings = overrides_.all.value_or(importer.table_settings()), .nodes = std::move(known)} {
     check_parts(files);
     weigh(files);
     if (parts == Parts::all) open_edges(files);
@@ -93,6 +107,7 @@ class FileSet : public Dataset {
                           [this](const StoredLabels& labels, GraphOutline& settled, ImportReport& report) {
                             if (features_) features_->settle(labels, uses_), features_->describe(settled);
                             report.columns = std::move(uses_);
+                            if (importer_->done().dataset.empty()) record(importer_->done());
                           });
   }
 
@@ -102,6 +117,73 @@ class FileSet : public Dataset {
   [[nodiscard]] bool has_matrix() const { return edges_ && edges_->matrix; }
   [[nodiscard]] EdgeTable* edge_table() { return edges_ && edges_->table ? &*edges_->table : nullptr; }
   void tell(const std::string& file, std::string_view use) const { context_->notice(fmt::format("{}: {}", file, use)); }
+
+  [[nodiscard]] GraphClues clues_with(const TableOptions& own) const {
+    GraphClues clues = clues_;
+    const auto overrule = [](auto /*key*/, auto& value, auto& given, const auto& other) {
+      if (other != std::remove_cvref_t<decltype(other)>{}) value = given = other;
+    };
+    walk_format(overrule, clues.settings, clues.settings.given, own);
+    walk_columns(overrule, clues.settings, clues.settings.given, own);
+    return clues;
+  }
+
+  // The schema of what was done. The flags stay at its top for whatever its tables do not settle.
+
+  void record(SchemaFile& done) {
+    TableOptions& flags = done.options.table;
+    const std::string only_type = settings().source_type.empty() ? "node" : settings().source_type;
+    const std::vector<std::string> types = clues_.types ? clues_.types.names() : std::vector{only_type};
+    done.files = {.adjacency = files_.adjacency, .series = files_.series, .coordinates = files_.coordinates};
+    for (const std::string& type : types) done.schema.nodes.push_back({.name = type});
+    NodeSchema& first = done.schema.nodes.front();
+    first.splits = files_.splits;
+    if (clues_.types) {
+      for (const NodeTable& one : feature_tables_) {
+        std::vector<fs::path>& files = done.schema.nodes.at(one.id.value().type().value_or(0)).input.files;
+        files.assign(one.table.parts().begin(), one.table.parts().end());
+      }
+      first.labels = files_.labels;
+    } else {
+      record_nodes(first, done);
+    }
+    if (files_.edges.empty()) return;
+    EdgeSchema& edges =
+        done.schema.edges.emplace_back(edge_table() != nullptr ? edge_table()->as_read() : EdgeSchema{});
+    edges.name = "edge";
+    edges.input.files = files_.edges;
+    edges.source.type = types.front();
+    edges.target.type = types.back();
+    edges.direction = std::exchange(done.options.undirected, false) ? Direction::undirected : Direction::forward;
+    flags.source_column = flags.target_column = flags.source_type = flags.target_type = "";
+    if (edge_table() == nullptr) return;
+    note_format(edge_table()->table(), edges.input.options);
+    flags.weight_column.clear();
+    if (edges.features && !edges.features->empty()) flags.edge_feature_columns.clear();
+  }
+
+  void record_nodes(NodeSchema& nodes, SchemaFile& done) const {
+    nodes.input.files = files_.features;
+    if (label_array_) nodes.labels = files_.labels;
+    done.options.table.label_columns.clear();
+    if (!feature_tables_.empty()) {
+      const NodeTable& one = feature_tables_.front();
+      note_format(one.table, nodes.input.options);
+      nodes.id = one.id ? key_for(one.table, one.id->place()) : "none";
+      nodes.features = features_.value().entries();
+      if (nodes.features) done.options.table.feature_columns.clear();
+      nodes.label = one.keys_of(one.labels);
+      nodes.split = one.split_key();
+    }
+    if (label_tables_.empty()) return;
+    const NodeTable& one = label_tables_.front();
+    ExampleSchema& examples =
+        done.schema.examples.emplace(ExampleSchema{{files_.labels},
+                                                   {one.id ? key_for(one.table, one.id->place()) : "", nodes.name},
+                                                   one.keys_of(one.labels),
+                                                   one.split_key()});
+    note_format(one.table, examples.input.options);
+  }
 
   void check_parts(const GraphFiles& files) const {
     require(parts_ != Parts::all || files.edges.empty() != files.adjacency.empty(),
@@ -135,7 +217,8 @@ class FileSet : public Dataset {
       require_square(adjacency_.emplace(open_grid(files.adjacency, NumberGrid::Rows::nodes)));
       return tell(adjacency_->name, "adjacency, with a row and a column for each node");
     }
-    edges_.emplace(files.edges.empty() ? files.adjacency : files.edges, settings(), *context_);
+    edges_.emplace(files.edges.empty() ? files.adjacency : files.edges, clues_with(overrides_.edges).settings,
+                   *context_);
     clues_.ends = edges_->first_ends();
   }
 
@@ -186,7 +269,7 @@ class FileSet : public Dataset {
 
   void open_feature_tables(std::span<const fs::path> paths, bool labels_apart) {
     feature_tables_ = open_by_type(paths, clues_.types, [&](std::span<const fs::path> files) {
-      return NodeTable::of_features(files, clues_, labels_apart, *context_);
+      return NodeTable::of_features(files, clues_with(overrides_.features), labels_apart, *context_);
     });
     for (const NodeTable& features : feature_tables_) require_node_first(features);
     if (clues_.types) return;  // Those nodes are not all known yet.
@@ -205,16 +288,17 @@ class FileSet : public Dataset {
     if (edges_) require_no_footer(table, nodes().ids.list().value_or(IdList{}), edges_->ids());
   }
 
-  std::vector<NodeTable> open_tables(std::span<const fs::path> paths, const auto& open) const {
+  std::vector<NodeTable> open_tables(std::span<const fs::path> paths, const auto& open,
+                                     const TableOptions& own = {}) const {
     std::vector<NodeTable> tables = open_by_type(
-        paths, clues_.types, [&](std::span<const fs::path> files) { return open(files, clues_, *context_); });
+        paths, clues_.types, [&](std::span<const fs::path> files) { return open(files, clues_with(own), *context_); });
     if (parts_ == Parts::labels_by_id && !tables.front().id) tables.clear();
     return tables;
   }
 
   void open_labels(std::span<const fs::path> paths) {
     if (is_table(paths)) {
-      label_tables_ = open_tables(paths, NodeTable::of_labels);
+      label_tables_ = open_tables(paths, NodeTable::of_labels, overrides_.labels);
     } else if (parts_ != Parts::labels_by_id) {
       label_array_ = open_npy(only_file(paths));
     }
@@ -431,7 +515,9 @@ class FileSet : public Dataset {
       return set_labels(matched_rows(array_labels(*label_array_, nodes().ids.nodes()), nodes(), *context_));
     }
     const auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
-    if (!columns.empty()) set_labels(TableLabels{columns, importer_->options(), importer_->like()}.part(nodes()));
+    const ImportOptions options{.label_kind = importer_->options().label_kind,
+                                .table = {.unlabelled = settings().unlabelled}};
+    if (!columns.empty()) set_labels(TableLabels{columns, options, importer_->like()}.part(nodes()));
   }
 
   /// A folder of them may hold the other parts too.
@@ -505,6 +591,8 @@ class FileSet : public Dataset {
 
   Importer* importer_;
   Parts parts_;
+  GraphFiles files_;
+  TableOverrides overrides_;
   GraphClues clues_;
   std::optional<std::uint64_t> usual_first_id_;  // Where a file has shown it.
   bool edges_make_nodes_ = false;

@@ -210,9 +210,10 @@ Adjacency with_edge_sorter(const ImportJob& job, bool weighted, const Use& use) 
 }
 
 /// Writes the edges that `scan` gives, which is called twice, among those of `earlier` unless that is null. Repeats
-/// keep their order, and follow the earlier ones.
+/// keep their order, and follow the earlier ones. Any `observe` is shown the new ones as they are written.
 inline Adjacency write_edges_with_rows(const ImportJob& job, const EdgeShape& shape, const Graph* earlier,
-                                       const std::function<void(const EdgeVisitor&)>& scan) {
+                                       const std::function<void(const EdgeVisitor&)>& scan,
+                                       const EdgeVisitor& observe = {}) {
   Context& context = job.context;
   const EdgeKeys keys{job.outline.nodes};
   constexpr std::size_t head_bytes = sizeof(SortKey) + sizeof(float);  // A record is a key, a weight and a row.
@@ -248,7 +249,9 @@ inline Adjacency write_edges_with_rows(const ImportJob& job, const EdgeShape& sh
       std::memcpy(&key, records.data(), sizeof key);
       std::memcpy(&weight, &records[sizeof key], sizeof weight);
       if (stored) take_stored_through(key);
-      out.append(key, weight, records.first(record.size()).subspan(head_bytes));
+      const EdgeRow row = records.first(record.size()).subspan(head_bytes);
+      out.append(key, weight, row);
+      if (observe) observe(keys.source(key), keys.target(key), weight, row);
     }
     context.report({"merging edges", "edges", merged, std::max(merged, expected)});
   });

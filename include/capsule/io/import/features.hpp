@@ -9,7 +9,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -46,83 +48,107 @@ inline void read_degree_features(const Extent& offsets, const FeatureSink& sink)
   }
 }
 
-class FeatureImport {
+inline std::span<float> all_of(Matrix<float> rows) { return {rows.data, rows.rows * rows.columns}; }
+
+/// A table of features with its gaps filled, and normalised.
+class PreparedRows {
  public:
-  using Read = std::function<void(const FeatureSink&)>;
+  using Rows = Matrix<float>;
 
-  FeatureImport(const ImportJob& job, Read read)
-      : job_{&job},
-        options_{&job.options},
-        read_{std::move(read)},
-        width_{job.report.feature_width},
-        rows_{job.context.arena.allocate<float>(divide_up(chunk_values, width_) * width_)} {}
+  struct Source {
+    std::string name;
+    std::size_t rows;
+    std::size_t width;
+    std::function<void(const FeatureSink&)> read;
+  };
 
-  void run(bool keeps_grid) {
-    if (options_->normalize == Normalize::standard || options_->missing_as_mean) find_moments();
-    if (options_->feature_type == FeatureType::int8) find_grid(keeps_grid);
-    switch (options_->feature_type) {
-      case FeatureType::float32: write_floats(); break;
-      case FeatureType::float16: write_narrowed<Float16>(); break;
-      case FeatureType::int8: write_narrowed<std::int8_t>();
+  PreparedRows(Source source, const ImportOptions& options, Context& context)
+      : source_{std::move(source)}, options_{&options}, context_{&context}, width_{source_.width} {}
+
+  /// Measures the columns if that is needed, unless they have the `earlier` moments. Gaps that the mean will fill are
+  /// left out.
+  void fit(const std::optional<Extent>& earlier) {
+    if (options_->normalize != Normalize::standard && !options_->missing_as_mean) return;
+    moments_ = context_->arena.allocate<float>(2 * width_);
+    if (earlier) return Scanner{*earlier}.read(moments_.span());
+    const auto columns = context_->arena.allocate<Moments>(width_);
+    pass("measuring features", [&, this](Rows rows, std::size_t first) {
+      if (!options_->missing_as_mean) static_cast<void>(fill(rows, first));
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        for (std::size_t c = 0; c < width_; ++c) {
+          if (is_finite(rows(row, c))) columns[c].add(rows(row, c));
+        }
+      }
+    });
+    for (std::size_t c = 0; c < width_; ++c) {
+      const auto deviation = static_cast<float>(std::sqrt(columns[c].squares / std::max(columns[c].count, 1.0)));
+      moments_[c] = static_cast<float>(columns[c].mean);
+      moments_[width_ + c] = deviation > 0 ? deviation : 1;
     }
+  }
 
-    BundleWriter& store = job_->store;
-    if (moments_.size() != 0) store.write(stored::feature_moments, moments_.span(), width_);
-    if (grid_.size() != 0) store.write(stored::feature_grid, grid_.span(), width_);
-    if (!job_->outline.encoding.empty())
-      store.write(stored::encoding, view_as<const std::uint8_t>(std::span{job_->outline.encoding}));
-    store.set("normalize", name_of(options_->normalize));
-    if (options_->missing) store.set("missing", *options_->missing);
-    if (options_->missing_as_mean) store.set("missing", "mean");
+  /// A row of means and a row of deviations; or none.
+  [[nodiscard]] std::span<const float> moments() const { return moments_.span(); }
 
-    job_->report.filled_features += filled_;
-    if (filled_ != 0)
-      job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled_));
+  /// Shows `use` some whole rows at a time, with the number of the first. Returns how many gaps were filled.
+  std::uint64_t read(std::string_view task, const std::function<void(Rows, std::size_t)>& use) const {
+    std::uint64_t filled = 0;
+    pass(task, [&, this](Rows rows, std::size_t first) {
+      filled += prepare(rows, first);
+      use(rows, first);
+    });
+    return filled;
+  }
+
+  /// The values that are not zero.
+  [[nodiscard]] std::uint64_t count_entries() const {
+    std::uint64_t zeros = 0;
+    read("measuring features", [&](Rows rows, std::size_t /*first*/) {
+      zeros += static_cast<std::uint64_t>(std::ranges::count(all_of(rows), 0.0F));
+    });
+    return source_.rows * width_ - zeros;
+  }
+
+  [[nodiscard]] Error refusal(std::size_t index, float value, std::string_view why, std::string_view remedy) const {
+    return {fmt::format("{}: the value at row {}, column {} is {} {}", source_.name, index / width_, index % width_,
+                        value, why),
+            remedy};
   }
 
  private:
-  using Rows = Matrix<float>;
-
   /// Shows `use` a copy of the features, some whole rows at a time, with the number of the first.
   void pass(std::string_view task, const std::function<void(Rows, std::size_t)>& use) const {
-    const std::size_t nodes = job_->outline.nodes;
+    const std::size_t nodes = source_.rows;
     std::size_t done = 0;
     std::size_t held = 0;
+    const auto rows = context_->arena.allocate<float>(divide_up(chunk_values, width_) * width_);
     const auto flush = [&] {
       const std::size_t count = held / width_;
-      use({rows_.data(), count, width_}, done);
+      use({rows.data(), count, width_}, done);
       held %= width_;
-      job_->context.report({task, "rows", done += count, nodes});
+      context_->report({task, "rows", done += count, nodes});
     };
-    read_([&](std::span<const float> values) {
+    source_.read([&](std::span<const float> values) {
       while (!values.empty()) {
-        const std::size_t count = std::min(values.size(), rows_.size() - held);
-        std::copy_n(values.data(), count, &rows_[held]);
+        const std::size_t count = std::min(values.size(), rows.size() - held);
+        std::copy_n(values.data(), count, &rows[held]);
         values = values.subspan(count);
         held += count;
-        if (held == rows_.size()) flush();
+        if (held == rows.size()) flush();
       }
     });
     flush();
     require(done == nodes && held == 0,
-            fmt::format("{}: {} values came, and {} nodes of width {} need {}", job_->outline.features_name,
-                        done * width_ + held, nodes, width_, nodes * width_),
+            fmt::format("{}: {} values came, and {} nodes of width {} need {}", source_.name, done * width_ + held,
+                        nodes, width_, nodes * width_),
             "give one row of features for each node");
   }
-
-  static std::span<float> all_of(Rows rows) { return {rows.data, rows.rows * rows.columns}; }
 
   /// Not finite if any value is not. It has no early exit, so that it vectorises.
   static float largest_in(Rows rows) {
     std::int32_t bits = 0;
     for (const float value : all_of(rows)) bits = std::max(bits, std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF);
     return std::bit_cast<float>(bits);
-  }
-
-  [[nodiscard]] Error refusal(std::size_t index, float value, std::string_view why, std::string_view remedy) const {
-    return {fmt::format("{}: the value at row {}, column {} is {} {}", job_->outline.features_name, index / width_,
-                        index % width_, value, why),
-            remedy};
   }
 
   /// Returns how many gaps there were.
@@ -158,27 +184,50 @@ class FeatureImport {
     return filled;
   }
 
-  // Gaps that the mean will fill are left out.
-  void find_moments() {
-    moments_ = job_->context.arena.allocate<float>(2 * width_);
-    if (job_->like && store_of(*job_->like).bundle.has(stored::feature_moments)) {
-      return Scanner{open_column(*job_->like, stored::feature_moments, job_->context)}.read(moments_.span());
+  Source source_;
+  const ImportOptions* options_;
+  Context* context_;
+  std::size_t width_;
+  Buffer<float> moments_;
+};
+
+class FeatureImport {
+ public:
+  using Read = std::function<void(const FeatureSink&)>;
+
+  FeatureImport(const ImportJob& job, Read read)
+      : job_{&job},
+        options_{&job.options},
+        width_{job.report.feature_width},
+        rows_{{job.outline.features_name, job.outline.nodes, width_, std::move(read)}, job.options, job.context} {}
+
+  void run(bool keeps_grid) {
+    const bool has_earlier = job_->like && store_of(*job_->like).bundle.has(stored::feature_moments);
+    rows_.fit(has_earlier ? std::optional{open_column(*job_->like, stored::feature_moments, job_->context)}
+                          : std::nullopt);
+    if (options_->feature_type == FeatureType::int8) find_grid(keeps_grid);
+    switch (options_->feature_type) {
+      case FeatureType::float32: write_floats(); break;
+      case FeatureType::float16: write_narrowed<Float16>(); break;
+      case FeatureType::int8: write_narrowed<std::int8_t>();
     }
-    const auto columns = job_->context.arena.allocate<Moments>(width_);
-    pass("measuring features", [&, this](Rows rows, std::size_t first) {
-      if (!options_->missing_as_mean) static_cast<void>(fill(rows, first));
-      for (std::size_t row = 0; row < rows.rows; ++row) {
-        for (std::size_t c = 0; c < width_; ++c) {
-          if (is_finite(rows(row, c))) columns[c].add(rows(row, c));
-        }
-      }
-    });
-    for (std::size_t c = 0; c < width_; ++c) {
-      const auto deviation = static_cast<float>(std::sqrt(columns[c].squares / std::max(columns[c].count, 1.0)));
-      moments_[c] = static_cast<float>(columns[c].mean);
-      moments_[width_ + c] = deviation > 0 ? deviation : 1;
-    }
+
+    BundleWriter& store = job_->store;
+    if (!rows_.moments().empty()) store.write(stored::feature_moments, rows_.moments(), width_);
+    if (grid_.size() != 0) store.write(stored::feature_grid, grid_.span(), width_);
+    if (!job_->outline.encoding.empty())
+      store.write(stored::encoding, view_as<const std::uint8_t>(std::span{job_->outline.encoding}));
+    store.set("normalize", name_of(options_->normalize));
+    if (options_->missing) store.set("missing", *options_->missing);
+    if (options_->missing_as_mean) store.set("missing", "mean");
+
+    job_->report.filled_features += filled_;
+    if (filled_ != 0)
+      job_->context.notice(fmt::format("filled {} empty, NaN or infinite values of the features", filled_));
   }
+
+ private:
+  using Rows = Matrix<float>;
 
   // 256 even steps from each column's lowest value to its highest.
   void find_grid(bool keeps_grid) {
@@ -186,8 +235,7 @@ class FeatureImport {
     if (keeps_grid && job_->like)
       return Scanner{open_column(*job_->like, stored::feature_grid, job_->context)}.read(grid_.span());
     const Rows grid{grid_.data(), 2, width_};
-    pass("measuring features", [&, this](Rows rows, std::size_t first) {
-      static_cast<void>(prepare(rows, first));
+    rows_.read("measuring features", [&, this](Rows rows, std::size_t first) {
       for (std::size_t row = 0; row < rows.rows; ++row) {
         for (std::size_t c = 0; c < width_; ++c) {
           grid(0, c) = first + row == 0 ? rows(row, c) : std::min(grid(0, c), rows(row, c));
@@ -200,18 +248,14 @@ class FeatureImport {
 
   void write_floats() {
     FeatureWriter writer{*job_};
-    pass("copying features", [&, this](Rows rows, std::size_t first) {
-      filled_ += prepare(rows, first);
-      writer.append(all_of(rows));
-    });
+    filled_ = rows_.read("copying features", [&](Rows rows, std::size_t /*first*/) { writer.append(all_of(rows)); });
     writer.finish();
   }
 
   template <class Stored>
   void write_narrowed() {
     Appender column{job_->store.create(stored::features)};
-    pass("copying features", [&, this](Rows rows, std::size_t first) {
-      filled_ += prepare(rows, first);
+    filled_ = rows_.read("copying features", [&, this](Rows rows, std::size_t first) {
       for (std::size_t row = 0; row < rows.rows; ++row) {
         for (std::size_t c = 0; c < width_; ++c) column.push(narrow<Stored>(rows(row, c), first + row, c));
       }
@@ -223,8 +267,8 @@ class FeatureImport {
   [[nodiscard]] Stored narrow(float value, std::size_t row, std::size_t column) const {
     if constexpr (std::is_same_v<Stored, Float16>) {
       if (std::abs(value) <= Float16::largest) return Float16::of(value);
-      throw refusal(row * width_ + column, value, "and too large for float16",
-                    "add `Normalize::standard`, or keep float32");
+      throw rows_.refusal(row * width_ + column, value, "and too large for float16",
+                          "add `Normalize::standard`, or keep float32");
     } else {
       const float step = grid_[width_ + column];
       const double place = step == 0 ? 0 : std::clamp((double{value} - grid_[column]) / step + 0.5, 0.0, 255.0);
@@ -234,12 +278,10 @@ class FeatureImport {
 
   const ImportJob* job_;
   const ImportOptions* options_;
-  Read read_;
   std::size_t width_;
+  PreparedRows rows_;
   std::uint64_t filled_ = 0;
-  Buffer<float> rows_;
-  Buffer<float> moments_;  // A row of means, and a row of deviations.
-  Buffer<float> grid_;     // See Decoder.
+  Buffer<float> grid_;  // See Decoder.
 };
 
 }  // namespace capsule::detail

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,8 @@
 #include <capsule/io/import/series.hpp>
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/import/splits.hpp>
+#include <capsule/io/schema/schema_keys.hpp>
+#include <capsule/io/schema/schema_text.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
@@ -50,6 +53,7 @@ class Importer {
         role_{role},
         given_{options},
         options_{options},
+        done_{.options = options, .typed = false},
         context_{Budget{options.memory, options.whole_process, 0, "`ImportOptions::memory`"}, options.threads,
                  options.monitor} {
     check_destination();
@@ -66,6 +70,18 @@ class Importer {
   [[nodiscard]] const ImportOptions& options() const { return options_; }
   [[nodiscard]] const ImportOptions& given() const { return given_; }
   [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
+
+  /// What the store will say of this import. A reader adds its files, and what it has guessed.
+  [[nodiscard]] SchemaFile& done() { return done_; }
+
+  /// For what a table keeps on the heap. The program's own share covers that of a few.
+  [[nodiscard]] std::shared_ptr<void> reserve_for_table(std::size_t bytes) {
+    constexpr std::size_t covered = 1_MiB;
+    const std::size_t excess = std::min(bytes, minus_or_zero(table_bytes_ += bytes, covered));
+    const std::size_t in_use = context_.arena.limit() - context_.arena.available();
+    context_.budget.require((in_use + excess) / 3 * 4 + least_import_bytes(1), "for so many tables");
+    return context_.arena.reserve(excess, 1);
+  }
 
   [[nodiscard]] TableSettings table_settings() const {
     TableSettings settings{options_.table};
@@ -126,10 +142,11 @@ class Importer {
         if (settle_features) settle_features(labels, outline, job.report);
         job.report.feature_width = width_of(outline);
       }
-      ImportSettings{options_}.write(job.store);
+
       import_coordinates(job, source);
       import_ids(job, source);
       const Adjacency adjacency = import_edges(job, source);
+      write_settings(job);
       if (graph_offsets) measure_graphs(job.store, *graph_offsets, adjacency, outline);
       if (outline.feature_width == 0) job.store.set("made_features", "degrees");
       if (outline.feature_width + outline.steps == 0)
@@ -146,8 +163,9 @@ class Importer {
     ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
     fill({options_, outline, context_, store, report, like_});
     check_destination();  // Again: something may have been put there meanwhile.
-    // Release 1.0 would drop the edges' columns, and miss the features.
-    store.publish_as(store.has(stored::edge_ids) || store.has(stored::feature_offsets) ? 2 : 1);
+    // An earlier release would drop the edges' columns, or miss the features.
+    const bool is_recent = store.has(stored::edge_ids) || store.has(stored::feature_offsets);
+    store.publish_as(store.has(stored::edge_relations) ? 3 : is_recent ? 2 : 1);
 
     report.traffic = context_.traffic();
     report.seconds = watch_.seconds();
@@ -157,6 +175,16 @@ class Importer {
  private:
   static std::size_t width_of(const GraphOutline& outline) {
     return outline.feature_width != 0 ? outline.feature_width : DegreeFeatures{}.size();
+  }
+
+  void write_settings(const ImportJob& job) {
+    const ImportReport& report = job.report;
+    if (report.steps == 0 && report.unlabelled != job.outline.examples()) done_.options.label_kind = report.label_kind;
+    ImportSettings settings{options_};
+    settings.schema = text_of(done_);
+    if (options_.undirected && !job.store.has(stored::edge_ids))
+      settings.set_dropped_edges(report.repeated_edges + report.self_loops);
+    settings.write(job.store);
   }
 
   static void import_ids(const ImportJob& job, const SourceParts& source) {
@@ -182,10 +210,12 @@ class Importer {
     ImportSettings settings = ImportSettings::of(like);
     if (role_ == Role::additions) {
       for (const char* const flag : {"header", "first-id", "split-index"}) settings.forget(flag);
-    } else if (!like.weighted() && table.weight_column.empty()) {
+    } else if (!like.weighted() && table.weight_column.empty() && !like.is_typed()) {
       table.weight_column = "none";
     }
     std::vector<std::string> flags = settings.fill_in(options_);
+    if (!options_.label_kind && like.outputs() != 0) options_.label_kind = like.label_kind();
+    if (like.is_typed()) return;  // Its schema has the rest.
     if (const auto types = node_types(like); !types.empty()) {
       require(table.source_type.empty() || (table.source_type == types[0] && table.target_type == types[1]),
               fmt::format("{} has the types {} and {}", like.path().string(), types[0], types[1]),
@@ -195,7 +225,6 @@ class Importer {
     if (is_undirected(like) && !std::exchange(options_.undirected, true)) flags.emplace_back("undirected");
     if (like.has_edge_ids() && like.edge_feature_width() == 0) options_.edge_ids = true;
     if (options_.feature_type == FeatureType::float32) options_.feature_type = like.feature_type();
-    if (!options_.label_kind && like.outputs() != 0) options_.label_kind = like.label_kind();
     follow_features(like);
     if (flags.empty() || role_ == Role::additions) return;
     std::string list;
@@ -252,7 +281,7 @@ class Importer {
   void check_holds_nothing_else() const {
     for (const fs::path& file : paths_in(path_)) {
       const fs::path name = file.extension() == ".sum" ? file.stem() : file.filename();
-      if (name == "manifest" || name == ImportSettings::file_name ||
+      if (name == "manifest" || name == ImportSettings::file_name || name == ImportSettings::schema_name ||
           std::ranges::count(stored::all, name.string(), &Column::name) != 0)
         continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", file.string()),
@@ -261,6 +290,13 @@ class Importer {
   }
 
   void check(const GraphOutline& outline) const {
+    if (like_ && like_->is_typed()) {
+      throw Error{fmt::format("{} has types of node and relations, and this source has none", like_->path().string()),
+                  "give a schema or tables, or import afresh, without `ImportOptions::like`"};
+    }
+    require(options_.table.relation_column.empty() && options_.table.edge_label_columns.empty(),
+            "`TableOptions::relation_column` and `TableOptions::edge_label_columns` are only for a table of edges",
+            "name one with `GraphFiles::edges`, or leave them out");
     require(
         outline.nodes != 0,
         fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),
@@ -334,6 +370,8 @@ class Importer {
   Role role_;
   ImportOptions given_;
   ImportOptions options_;
+  SchemaFile done_;
+  std::size_t table_bytes_ = 0;
   std::optional<Graph> like_;
   Context context_;
 };

@@ -61,6 +61,9 @@ struct TableOptions {
   std::string target_type{};
   /// Of the table of edges, written as `feature_columns` are. "none" leaves out those that any other source has.
   std::vector<std::string> edge_feature_columns{};
+  /// Either of these two columns of the table of edges makes a typed store, as a schema does.
+  std::string relation_column{};
+  std::vector<std::string> edge_label_columns{};
   /// Tables of your program's own. Each one's name stands for it wherever the path of a table would.
   std::map<std::string, OpenArrowStream> streams{};
 };

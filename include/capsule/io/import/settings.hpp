@@ -1,5 +1,6 @@
 // The settings that a store was imported with, for --like and for updates. They are in the store's file `settings`,
-// a line for each flag. That is no column, so a graph has one fingerprint however its files were saved.
+// a line for each flag; and its file `schema` has the schema of what was done. Those are no columns, so a graph has one
+// fingerprint however its files were saved.
 #pragma once
 
 #include <algorithm>
@@ -41,6 +42,7 @@ struct TableSettings : TableOptions {
 class ImportSettings {
  public:
   static constexpr const char* file_name = "settings";
+  static constexpr const char* schema_name = "schema";
 
   /// Those that differ from the defaults.
   explicit ImportSettings(ImportOptions options) {
@@ -54,28 +56,30 @@ class ImportSettings {
   /// None if the store has no such file. It throws if that is damaged.
   static ImportSettings of(const Graph& graph) {
     ImportSettings settings{ImportOptions{}};
-    const fs::path path = graph.path() / file_name;
-    std::error_code missing;
-    const std::uint64_t bytes = fs::file_size(path, missing);
-    if (missing) return settings;
-    Context context{{1_MiB, false}, 1};
-    std::string text(bytes, '\0');
-    Scanner{{PagedFile::open(path, std::string{store_kind.remedy}, context), 0, bytes}}.read(std::span{text});
-    std::istringstream lines{text.substr(0, text.find('\0'))};
+    settings.schema = read_text(graph.path() / schema_name);
+    std::istringstream lines{read_text(graph.path() / file_name)};
     for (std::string flag, word; lines >> flag >> std::quoted(word);) settings.flags_[flag].push_back(word);
     return settings;
   }
 
   void write(const BundleWriter& store) const {
-    if (flags_.empty()) return;
     std::ostringstream lines;
     for (const auto& [flag, words] : flags_) {
       for (const std::string& word : words) lines << flag << ' ' << std::quoted(word) << '\n';
     }
-    const std::string text = lines.str();
-    Appender file{store.create(file_name), 0, page_bytes};
-    file.append(std::span{text});
-    file.finish().file.sync();
+    write_text(lines.str(), file_name, store);
+    write_text(schema, schema_name, store);
+  }
+
+  /// How many of the given edges an undirected store with no ids left out, as repeats and as self loops.
+  void set_dropped_edges(std::uint64_t count) {
+    if (count != 0) flags_["dropped-edges"] = words_of(count);
+  }
+
+  [[nodiscard]] std::uint64_t dropped_edges() const {
+    std::uint64_t count = 0;
+    if (const auto found = flags_.find("dropped-edges"); found != flags_.end()) assign(count, found->second);
+    return count;
   }
 
   void forget(const std::string& flag) { flags_.erase(flag); }
@@ -93,8 +97,27 @@ class ImportSettings {
     return taken;
   }
 
+  std::string schema;  // As TOML. Empty in a store that is older than schemas.
+
  private:
   using Words = std::vector<std::string>;
+
+  static std::string read_text(const fs::path& path) {
+    std::error_code missing;
+    const std::uint64_t bytes = fs::file_size(path, missing);
+    if (missing) return {};
+    Context context{{1_MiB, false}, 1};
+    std::string text(bytes, '\0');
+    Scanner{{PagedFile::open(path, std::string{store_kind.remedy}, context), 0, bytes}}.read(std::span{text});
+    return text.substr(0, text.find('\0'));
+  }
+
+  static void write_text(const std::string& text, const char* name, const BundleWriter& store) {
+    if (text.empty()) return;
+    Appender file{store.create(name), 0, page_bytes};
+    file.append(std::span{text});
+    file.finish().file.sync();
+  }
 
   /// Not --encoding: nearly any bytes decode as cp1252, so nothing would show that a new file is in UTF-8.
   static void for_each(ImportOptions& options, const auto& visit) {
@@ -109,6 +132,8 @@ class ImportSettings {
     visit("split-column", table.split_column);
     visit("feature-columns", table.feature_columns);
     visit("edge-feature-columns", table.edge_feature_columns);
+    visit("relation-column", table.relation_column);
+    visit("edge-label-column", table.edge_label_columns);
     visit("separator", table.separator);
     visit("header", table.header);
     visit("decimal", table.decimal);

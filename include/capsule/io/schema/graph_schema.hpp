@@ -17,11 +17,12 @@ namespace capsule {
 struct TableInput {
   std::vector<std::filesystem::path> files{};  ///< Each is a file, a folder of parts, or a pattern such as "day*.csv".
   std::string table{};                         ///< Its name, if the file is a database.
-  /// Its separator, header, decimal mark, order of dates, first id, encoding, and the label that means none. The
-  /// schema names the columns. What is left empty is as in the import's own options.
+  /// Its separator, header, decimal mark, order of dates, first id, encoding, the label that means none, and any
+  /// Arrow streams. The schema names the columns. What is left empty is as in the import's own options.
   TableOptions options{};
-  std::optional<float> missing{};  ///< Replaces empty, NaN and infinite features, which are otherwise an error.
-  bool missing_as_mean = false;    ///< Replaces them by their column's mean.
+  std::optional<float> missing{};        ///< Replaces empty, NaN and infinite features, which are otherwise an error.
+  bool missing_as_mean = false;          ///< Replaces them by their column's mean.
+  std::optional<Normalize> normalize{};  ///< Nothing: nodes are normalised as the import says, and edges are not.
 
   [[nodiscard]] bool empty() const { return files.empty(); }
 };
@@ -30,6 +31,8 @@ struct TableInput {
 struct KeyColumn {
   std::string column{};
   std::string type{};
+
+  bool operator==(const KeyColumn&) const = default;
 };
 
 enum class Direction : std::uint8_t {
@@ -49,9 +52,10 @@ struct NodeSchema {
   FeatureColumns features{};
   /// Each is a relation named NAME_COLUMN from this type to the key's, with its reverse. An empty cell is no edge.
   std::vector<KeyColumn> keys{};
+  std::string weight{};              ///< Of the edges of its keys.
   std::vector<std::string> label{};  ///< One column, or one for each amount or flag.
   std::string split{};
-  std::vector<std::filesystem::path> labels{};  ///< In place of `label`: an array, or a table of ids and labels.
+  std::vector<std::filesystem::path> labels{};  ///< An array, or a table of ids that has the columns of `label`.
   std::vector<std::filesystem::path> splits{};  ///< In place of `split`: a file as in `GraphFiles::splits`.
   /// In place of either: the nodes of each split, as an array of ids or a table with a column of them.
   std::vector<std::filesystem::path> train{};

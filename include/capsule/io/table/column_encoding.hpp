@@ -30,7 +30,8 @@ struct ColumnEncoding {
   std::vector<std::string> categories{};  // Ascending.
   std::size_t length = 1;                 // Of a list.
   double origin = 0;                      // Is taken from a number, so that float32 keeps what differs.
-  std::string type{};                     // Of the nodes that have this column. Empty: all.
+  std::string type{};                     // Of the nodes that have this column, or its table of edges. Empty: all.
+  bool is_made = false;                   // By the importer, from no column.
 
   static std::optional<Kind> kind_named(std::string_view word) {
     const auto* const found = std::ranges::find(kind_names, word);
@@ -60,6 +61,7 @@ inline void append_json(const ColumnEncoding& column, std::string& text) {
   if (column.kind == ColumnEncoding::Kind::list) entry["length"] = column.length;
   if (column.origin != 0) entry["origin"] = column.origin;
   if (!column.type.empty()) entry["type"] = column.type;
+  if (column.is_made) entry["made"] = true;
   if (!text.empty()) text.pop_back();
   text += (text.empty() ? "[" : ",") + entry.dump() + ']';
 }
@@ -74,7 +76,7 @@ inline std::vector<ColumnEncoding> encodings_of(const Graph& graph, Column colum
     columns.push_back({entry.at("name").get<std::string>(),
                        ColumnEncoding::kind_named(entry.at("kind").get<std::string>()).value(),
                        entry.value("categories", std::vector<std::string>{}), entry.value("length", std::size_t{1}),
-                       entry.value("origin", 0.0), entry.value("type", "")});
+                       entry.value("origin", 0.0), entry.value("type", ""), entry.value("made", false)});
     return false;
   };
   try {

@@ -26,6 +26,7 @@
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/settings.hpp>
+#include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/table/end_columns.hpp>
 #include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/headings.hpp>
@@ -51,12 +52,25 @@ inline std::optional<std::string_view> attribute_in(std::string_view cell, std::
   return std::nullopt;
 }
 
+/// `weight` is the number that the cell was read as.
+inline float checked_weight(std::string_view cell, std::optional<double> weight) {
+  if (weight && std::abs(*weight) <= std::numeric_limits<float>::max()) return static_cast<float>(*weight);
+  throw RowFault{fmt::format("the weight {} is not a finite number", shown(cell)),
+                 "mend it, or say `TableOptions::weight_column = \"none\"`"};
+}
+
 class EdgeTable {
  public:
   EdgeTable(std::span<const fs::path> paths, const TableSettings& settings, Context& context)
-      : table_{paths, TableUse::edges, settings, context}, header_is_given_{settings.header.has_value()} {
+      : EdgeTable{{paths, TableUse::edges, settings, context}, settings} {}
+
+  EdgeTable(Table table, const TableSettings& settings)
+      : table_{std::move(table)}, header_is_given_{settings.header.has_value()} {
+    std::vector taken{table_.find(settings.relation_column)};
+    for (const std::string& name : settings.edge_label_columns) taken.push_back(table_.find(name));
     find_weights(settings);
-    std::vector taken{weight_};
+    if (settings.given.weight_column.empty() && std::ranges::count(taken, weight_) != 0) weight_.reset();
+    taken.push_back(weight_);
     for (const std::string& entry : settings.edge_feature_columns) {
       if (const WantedColumn wanted{entry}; !wanted.skipped) taken.push_back(table_.find(wanted.name));
     }
@@ -90,6 +104,18 @@ class EdgeTable {
   void read_features(const FeatureSink& sink) const { features_.value().read(sink); }
 
   [[nodiscard]] const Table& table() const { return table_; }
+  [[nodiscard]] Table& table() { return table_; }
+  [[nodiscard]] const std::array<std::size_t, 2>& ends() const { return ends_; }
+  [[nodiscard]] std::optional<std::size_t> weight_column() const { return weight_; }
+
+  /// Its columns, as a schema names them.
+  [[nodiscard]] EdgeSchema as_read() const {
+    EdgeSchema read{.source = {key_for(table_, ends_[0])}, .target = {key_for(table_, ends_[1])}};
+    read.features = features_ ? features_->entries() : std::vector<std::string>{};
+    if (weight_) read.weight = weight_key_.empty() ? key_for(table_, *weight_) : weight_key_;
+    return read;
+  }
+
   /// Of the sources, for side 0, or of the targets. Empty if there is no header.
   [[nodiscard]] std::string heading(std::size_t side) const {
     return table_.has_header() ? table_.name_of(ends_.at(side)) : "";
@@ -285,10 +311,7 @@ class EdgeTable {
   [[nodiscard]] float weight_in(TableRow row) const {
     std::string_view cell = row[weight_.value_or(0)];
     if (!weight_key_.empty()) cell = attribute_in(cell, weight_key_).value_or("1");
-    const auto weight = weight_key_.empty() ? row.numbers->read(cell) : plain_number(cell);
-    if (weight && std::abs(*weight) <= std::numeric_limits<float>::max()) return static_cast<float>(*weight);
-    throw RowFault{fmt::format("the weight {} is not a finite number", shown(cell)),
-                   "mend it, or say `TableOptions::weight_column = \"none\"`"};
+    return checked_weight(cell, weight_key_.empty() ? row.numbers->read(cell) : plain_number(cell));
   }
 
   Table table_;

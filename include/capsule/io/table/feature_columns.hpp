@@ -52,6 +52,21 @@ struct WantedColumn {
   }
 };
 
+/// What finds that column again: its heading, unless another has it too.
+inline std::string key_for(const Table& table, std::size_t column) {
+  const std::string name = table.name_of(column);
+  const bool is_unique = !is_among(name, {"none", "*"}) && std::ranges::count(table.head().names, name) == 1;
+  return is_unique ? name : std::to_string(column + 1);
+}
+
+/// How a table proved to be saved. Several parts may each be saved in their own way.
+inline void note_format(const Table& table, TableOptions& format) {
+  if (table.parts().size() != 1 || table.head().arrow || table.head().file.dialect.whole_lines) return;
+  format.separator = table.head().file.dialect.separator;
+  format.header = table.has_header();
+  if (table.head().numbers.sure) format.decimal = table.head().numbers.mark;
+}
+
 class TableFeatures {
   using Kind = ColumnEncoding::Kind;
 
@@ -99,6 +114,16 @@ class TableFeatures {
       encoding.type = type;
       append_json(encoding, json);
     }
+  }
+
+  /// What makes the same features with no guess, as entries of `feature_columns`. Nothing if they are too many to list.
+  [[nodiscard]] std::optional<std::vector<std::string>> entries() const {
+    if (columns_.size() > 4096) return std::nullopt;
+    std::vector<std::string> entries;
+    entries.reserve(columns_.size());
+    for (const Column& column : columns_)
+      entries.push_back(fmt::format("{}:{}", key_for(*table_, column.place), column.encoding.kind_name()));
+    return entries;
   }
 
   /// Of the columns that the user did not name. The table's rows are the nodes from `first` on.

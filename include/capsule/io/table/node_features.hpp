@@ -27,6 +27,14 @@
 
 namespace capsule::detail {
 
+/// A column headed 'index' may be a measure, unless its values are whole and all differ.
+inline bool is_no_feature(const Table& table, std::size_t column, bool has_ids) {
+  const std::string heading = plain_heading(table.name_of(column));
+  if (!is_row_index(table, column)) return heading == ":ignore";
+  const ColumnSample sample = table.sample(column);
+  return !is_among(heading, {"index", "idx"}) || (has_ids && sample.all_differ() && sample.fractions == 0);
+}
+
 class NodeFeatures {
  public:
   NodeFeatures(NodeTypes types, const ImportOptions& options, const std::optional<Graph>& like)
@@ -41,7 +49,7 @@ class NodeFeatures {
   void add(NodeTable& nodes, const NodeTable::Columns& labels) {
     Table& table = nodes.table;
     std::vector<std::size_t> free = nodes.columns_but(labels);
-    std::erase_if(free, [&](std::size_t column) { return is_no_feature(nodes, column); });
+    std::erase_if(free, [&](std::size_t column) { return is_no_feature(table, column, nodes.id.has_value()); });
     if (const auto last = table.padding();
         last && !*like_ && options_->table.feature_columns.empty() && std::ranges::count(nodes.labels, *last) == 0) {
       table.keep_padding();
@@ -54,6 +62,8 @@ class NodeFeatures {
   }
 
   [[nodiscard]] std::string name() const { return parts_.front().features.name(); }
+  /// Of the first table.
+  [[nodiscard]] std::optional<std::vector<std::string>> entries() const { return parts_.front().features.entries(); }
   /// Of the tables.
   [[nodiscard]] std::size_t rows() const {
     return parts_.empty() ? 0 : parts_.back().first + parts_.back().features.rows();
@@ -130,14 +140,6 @@ class NodeFeatures {
     std::string type;
     std::size_t first;
   };
-
-  /// A column headed 'index' may be a measure, unless its values are whole and all differ.
-  static bool is_no_feature(const NodeTable& nodes, std::size_t column) {
-    const std::string heading = plain_heading(nodes.table.name_of(column));
-    if (!is_row_index(nodes.table, column)) return heading == ":ignore";
-    const ColumnSample sample = nodes.table.sample(column);
-    return !is_among(heading, {"index", "idx"}) || (nodes.id && sample.all_differ() && sample.fractions == 0);
-  }
 
   Block& block_of(const std::string& type) {
     const auto found = std::ranges::find(blocks_, type, &Block::type);

@@ -1,6 +1,7 @@
 // A table with a row for each of some nodes, and which of its columns are their ids, labels and splits.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +21,7 @@
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/ids/node_types.hpp>
 #include <capsule/io/import/settings.hpp>
+#include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/label_columns.hpp>
 #include <capsule/io/table/split_column.hpp>
 #include <capsule/io/table/table.hpp>
@@ -106,6 +108,18 @@ class NodeTable {
     return first && (first_row_is_like_the_rest(table, std::array{id->place()}) || (edges && edges->names(*first)));
   }
 
+  /// What names them again in a schema.
+  [[nodiscard]] std::vector<std::string> keys_of(const Columns& columns) const {
+    std::vector<std::string> keys(columns.size());
+    std::ranges::transform(columns, keys.begin(), [this](std::size_t column) { return key_for(table, column); });
+    return keys;
+  }
+
+  /// Empty for masks, which their headings find again.
+  [[nodiscard]] std::string split_key() const {
+    return splits.empty() ? "none" : splits.size() == 1 ? keys_of(splits).front() : "";
+  }
+
   /// `more` adds the uses that are not known here.
   void tell(std::vector<ColumnUse>& report, const NodeTypes& types, const auto& more) const {
     ColumnUses uses{table};
@@ -146,16 +160,21 @@ class NodeTable {
   }
 };
 
+/// `ids` are those in that column.
+inline void require_distinct(const Table& table, std::size_t column, const IdMap& ids) {
+  const auto repeat = ids.first_repeat(table.context());
+  if (!repeat) return;
+  table.refuse(*repeat, [&](TableRow row) {
+    return RowFault{fmt::format("an earlier row has the id {} too", shown(row[column])),
+                    "give each node one row, or name another `TableOptions::id_column`"};
+  });
+}
+
 /// The ids of a table that says which nodes there are.
 inline IdMap distinct_rows_of(const NodeTable& nodes) {
   const IdColumn& id = nodes.id.value();
   IdMap ids{ids_in(nodes.table, id), nodes.table.context()};
-  if (const auto repeat = ids.first_repeat(nodes.table.context())) {
-    nodes.table.refuse(*repeat, [&](TableRow row) {
-      return RowFault{fmt::format("an earlier row has the id {} too", shown(row[id.place()])),
-                      "give each node one row, or name another `TableOptions::id_column`"};
-    });
-  }
+  require_distinct(nodes.table, id.place(), ids);
   return ids;
 }
 

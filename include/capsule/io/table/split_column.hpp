@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
@@ -156,9 +157,8 @@ inline Extent read_split_codes(const NodeColumns& columns, const Nodes& nodes) {
   });
 }
 
-inline SplitPart table_splits(std::span<const NodeColumns> tables, const Nodes& nodes) {
-  const Extent all =
-      of_all_tables(tables, [&](const NodeColumns& columns) { return read_split_codes(columns, nodes); });
+/// From a float for each node: its Split's number, or NaN.
+inline SplitPart coded_splits(std::string name, const Extent& all) {
   const auto read = [all](const SplitSink& sink, Context&) {
     sink(Split::train, {});  // A split that is given empty is still given.
     std::int64_t node = 0;
@@ -167,7 +167,13 @@ inline SplitPart table_splits(std::span<const NodeColumns> tables, const Nodes& 
         sink(static_cast<Split>(static_cast<int>(code)), {&node, 1});
     }
   };
-  return {tables.front().table->name(), read};
+  return {std::move(name), read};
+}
+
+inline SplitPart table_splits(std::span<const NodeColumns> tables, const Nodes& nodes) {
+  return coded_splits(tables.front().table->name(), of_all_tables(tables, [&](const NodeColumns& columns) {
+                        return read_split_codes(columns, nodes);
+                      }));
 }
 
 }  // namespace capsule::detail

@@ -1,0 +1,304 @@
+// One type of node: which nodes it has, and their features. A type that is given none gets a column for each of its
+// nodes if they are few, so that a model can learn something of each; and else features from their degrees.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/degree_features.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/graph/typed_rows.hpp>
+#include <capsule/io/arrays/array_parts.hpp>
+#include <capsule/io/datasets/edge_file.hpp>
+#include <capsule/io/ids/id_map.hpp>
+#include <capsule/io/ids/node_ids.hpp>
+#include <capsule/io/import/features.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/schema/earlier_store.hpp>
+#include <capsule/io/schema/graph_schema.hpp>
+#include <capsule/io/schema/schema_table.hpp>
+#include <capsule/io/table/node_table.hpp>
+#include <capsule/storage/hash.hpp>
+
+namespace capsule::detail {
+
+/// A first row that may be a header is one if the schema names a column by a word.
+inline void settle_header_by_names(Table& table, std::span<const std::string> names) {
+  const auto is_word = [](const std::string& entry) {
+    const std::string name = WantedColumn{entry}.name;
+    return !digits_in(name) && !is_among(name, {"", "*", "none"});
+  };
+  if (table.head().first_row != FirstRow::data && std::ranges::any_of(names, is_word)) table.promote_first_row();
+}
+
+class NodeType {
+ public:
+  static constexpr std::size_t most_one_hot = 16'384;
+
+  /// `labels_elsewhere` are the headings of its labels in another table.
+  NodeType(NodeSchema schema, std::span<const std::string> labels_elsewhere, Importer& importer,
+           const EarlierStore* earlier)
+      : schema_{std::move(schema)},
+        source_{fmt::format("[{}]", title_of(schema_)), schema_.input, Over::nodes, importer},
+        earlier_{earlier},
+        first_id_{source_.options().table.first_id.value_or(0)},
+        origin_{"the edges"} {
+    if (source_.holds_table()) {
+      open_table(labels_elsewhere);
+    } else if (!schema_.input.empty()) {
+      open_array();
+    } else if (!schema_.labels.empty() && !is_table(schema_.labels)) {
+      const Array labels = open_npy(only_file(schema_.labels));
+      take_rows_of(labels.name(), label_rows_in(labels));
+    }
+  }
+
+  [[nodiscard]] const NodeSchema& schema() const { return schema_; }
+  [[nodiscard]] const std::string& name() const { return schema_.name; }
+  [[nodiscard]] SchemaTable& source() { return source_; }
+  [[nodiscard]] std::size_t count() const { return count_; }
+  /// A file says which nodes there are. Otherwise they are those that other tables name.
+  [[nodiscard]] bool is_listed() const { return is_listed_; }
+  /// Nothing if they count from first_id().
+  [[nodiscard]] const std::optional<IdList>& ids() const { return ids_; }
+  [[nodiscard]] std::uint64_t first_id() const { return first_id_; }
+  [[nodiscard]] std::span<const std::size_t> key_columns() const { return keys_; }
+  [[nodiscard]] std::optional<std::size_t> weight_column() const { return weight_; }
+
+  /// It is made anew each time, since all types' maps together would not fit the budget.
+  [[nodiscard]] Nodes nodes() const {
+    return {.ids = ids_ ? IdMap{*ids_, source_.context()} : IdMap{first_id_, count_},
+            .origin = origin_,
+            .are_rows = is_listed_ && !ids_,
+            .are_listed = is_listed_,
+            .first_row_id = source_.options().table.first_id};
+  }
+
+  /// For a type that is not listed.
+  void take_ids(const IdList& ids) {
+    ids_ = ids;
+    count_ = ids.size;
+    note_invisible_twins(nodes(), source_.context());
+  }
+
+  void for_each_own_id(FunctionRef<void(Id)> visit) const {
+    if (ids_) return for_each_id(*ids_, visit);
+    for (std::size_t row = 0; row < count_; ++row) visit({first_id_ + row});
+  }
+
+  /// Of its own table. They may be none.
+  [[nodiscard]] NodeColumns label_columns() const { return {table_ ? &*table_ : nullptr, {}, labels_, true}; }
+  [[nodiscard]] NodeColumns split_columns() const { return {table_ ? &*table_ : nullptr, {}, splits_, true}; }
+
+  void tell(std::vector<ColumnUse>& report) const {
+    source_.tell(report, ids_ ? "" : fmt::format("it has no ids, so its rows are the nodes from {}", first_id_));
+  }
+
+  /// Call it once the columns are settled. It adds to the store's encoding, and returns the type's width.
+  std::size_t settle_features(std::size_t type, std::string& encoding) {
+    if (earlier_ != nullptr) return follow_features(type);
+    source_.prepare(count_, {});
+    source_.describe(encoding, name());
+    if (source_.width() != 0) return source_.width();
+    made_ = count_ <= most_one_hot ? Made::ids : Made::degrees;
+    // The hash keeps a model from a store in which the same columns stand for other nodes.
+    std::uint64_t bits = 0;
+    if (made_ == Made::ids) for_each_own_id([&](Id id) { bits = hash(std::as_bytes(std::span{&id.word, 1}), bits); });
+    const ColumnEncoding made{.name = made_ == Made::ids ? fmt::format("ids {:016x}", bits) : "degrees",
+                              .kind = ColumnEncoding::Kind::list,
+                              .length = made_ == Made::ids ? std::max<std::size_t>(count_, 1) : DegreeFeatures{}.size(),
+                              .type = name(),
+                              .is_made = true};
+    append_json(made, encoding);
+    source_.context().notice(fmt::format("{} has no features, so {}", source_.title(),
+                                         made_ == Made::ids
+                                             ? fmt::format("each of its {} nodes gets a column of its own", count_)
+                                             : "they are made from its degrees"));
+    return made.length;
+  }
+
+  /// How many of its features are not zero.
+  [[nodiscard]] std::uint64_t count_entries() const {
+    std::uint64_t entries = count_ * (made_ == Made::degrees ? 2U : made_ == Made::ids ? 1U : 0U);
+    if (const PreparedRows* const rows = source_.features()) entries += rows->count_entries();
+    return entries;
+  }
+
+  /// `offsets` are the store's. Returns how many gaps were filled.
+  std::uint64_t write_features(const Types& types, std::size_t type, const Extent& offsets,
+                               TypedRowsWriter& out) const {
+    if (made_ == Made::degrees) {
+      read_degree_features(
+          offsets.part(types.first(type) * sizeof(std::uint64_t), (count_ + 1) * sizeof(std::uint64_t)),
+          [&](std::span<const float> row) { out.push(row); });
+    } else if (made_ == Made::ids) {
+      const auto row = source_.context().arena.allocate<float>(types.nodes[type].width);
+      earlier_ != nullptr ? write_earlier_ids(type, row.span(), out) : write_ids(row.span(), out);
+    }
+    if (source_.features() == nullptr) return 0;
+    return source_.features()->read("copying features", [&](Matrix<float> rows, std::size_t /*first*/) {
+      for (std::size_t row = 0; row < rows.rows; ++row) out.push({rows.row(row), rows.columns});
+    });
+  }
+
+  /// With all that was guessed.
+  [[nodiscard]] NodeSchema as_read() const {
+    NodeSchema read = schema_;
+    read.input = source_.input_as_read();
+    if (!table_) return read;
+    if (ids_ || schema_.id.empty()) read.id = source_.key_of("id");
+    read.features = source_.features_as_read(schema_.features);
+    if (!labels_.empty()) read.label = source_.keys_of("label"), read.split = source_.key_of("split");
+    return read;
+  }
+
+ private:
+  enum class Made : std::uint8_t { no, ids, degrees };
+
+  void take_rows_of(std::string file, std::size_t rows) {
+    origin_ = std::move(file);
+    count_ = rows;
+    is_listed_ = true;
+  }
+
+  void open_array() {
+    const fs::path& path = only_file(source_.files());
+    const bool names_columns = !schema_.keys.empty() || (schema_.labels.empty() && !schema_.label.empty()) ||
+                               (schema_.features && !schema_.features->empty());
+    require(!names_columns, fmt::format("{} names columns, and {} is an array", source_.title(), path.string()),
+            "give a table; labels may be a file of their own, with labels = \"...\"");
+    const auto matrix = find_matrix(path, source_.context());
+    const FeaturePart array = matrix ? matrix_features(*matrix) : array_features(open_npy(path));
+    if (matrix) first_id_ = source_.options().table.first_id.value_or(matrix->first_id);
+    take_rows_of(array.name, array.rows);
+    if (!schema_.features) source_.take_features(array);
+    source_.context().notice(fmt::format("{}: a row for each {}, from {}", array.name, name(), first_id_));
+  }
+
+  void open_table(std::span<const std::string> labels_elsewhere) {
+    const bool has_labels = schema_.labels.empty() && !schema_.label.empty();
+    std::vector<std::string> names = schema_.features.value_or(std::vector<std::string>{});
+    names.resize(std::min<std::size_t>(names.size(), 8));  // They only help to tell a header.
+    for (const KeyColumn& key : schema_.keys) names.push_back(key.column);
+    names.push_back(schema_.id);
+    if (has_labels) names.push_back(schema_.label.front());
+    Table& table = table_.emplace(source_.open(TableUse::features, source_.settings({.feature_columns = names})));
+    settle_header_by_names(table, names);
+    if (table.head().first_row == FirstRow::likely_header) table.promote_first_row();
+    source_.adopt(table);
+
+    const std::optional<std::size_t> id = find_id();
+    if (table.head().first_row != FirstRow::data && !(id && first_row_is_like_the_rest(table, std::array{*id})))
+      throw header_or_data(table);
+    for (const KeyColumn& key : schema_.keys)
+      keys_.push_back(source_.use(key.column, fmt::format("key ({})", key.type)));
+    if (!schema_.weight.empty()) weight_ = source_.use(schema_.weight, "weight");
+    if (has_labels) labels_ = source_.use_labels(schema_.label);
+    const bool names_split = !schema_.split.empty() && schema_.labels.empty() && schema_.splits.empty();
+    const bool has_split_files =
+        schema_.splits.size() + schema_.train.size() + schema_.val.size() + schema_.test.size() != 0;
+    if (names_split || (has_labels && !has_split_files)) splits_ = source_.use_splits(schema_.split);
+    for (const std::string& heading : labels_elsewhere) {
+      if (const auto copy = digits_in(heading) ? std::nullopt : table.find(heading))
+        source_.use(*copy, "not used (headed as the label is)");
+    }
+
+    if (id) {
+      ids_ = ids_in(table, IdColumn{table, *id, {}});
+      require_distinct(table, *id, IdMap{*ids_, source_.context()});
+    }
+    take_rows_of(table.name(), id ? ids_->size : table.count_rows());
+    source_.find_features(schema_.features,
+                          earlier_ != nullptr ? std::optional{earlier_->columns_of(Over::nodes, name())} : std::nullopt,
+                          id.has_value());
+  }
+
+  std::optional<std::size_t> find_id() {
+    if (schema_.id == "none") return std::nullopt;
+    if (!schema_.id.empty()) return source_.use(schema_.id, "id");
+    const std::string plain = plain_heading(name());
+    auto column = table_->find({plain + "id", singular(plain) + "id"});
+    if (const auto headed = table_->find(headings::id)) column = headed;
+    return column ? std::optional{source_.use(*column, "id")} : std::nullopt;
+  }
+
+  std::size_t follow_features(std::size_t type) {
+    const std::size_t width = earlier_->types().nodes.at(type).width;
+    if (const ColumnEncoding* const made = earlier_->made_for(name())) {
+      made_ = made->name == "degrees" ? Made::degrees : Made::ids;
+      return width;
+    }
+    require(source_.width() == width || count_ == 0,
+            fmt::format("{} has {} features, and in {} it has {}", source_.title(), source_.width(),
+                        earlier_->graph().path().string(), width),
+            "give it the same files, or import afresh, without `ImportOptions::like`");
+    source_.prepare(count_, earlier_->moments_of_type(type, source_.context()));
+    return width;
+  }
+
+  void write_ids(std::span<float> row, TypedRowsWriter& out) const {
+    for (std::size_t node = 0; node < count_; ++node) {
+      row[node] = 1;
+      out.push(row);
+      row[node] = 0;
+    }
+  }
+
+  /// Each node gets the row that its id has there.
+  void write_earlier_ids(std::size_t type, std::span<float> row, TypedRowsWriter& out) const {
+    Context& context = source_.context();
+    const NodeId first = earlier_->types().first(type);
+    const auto listed = [&](FunctionRef<void(IdListWriter&)> fill) {
+      IdListWriter ids{context};
+      fill(ids);
+      return ids.finish();
+    };
+    const IdList known = listed([&, this](IdListWriter& ids) {
+      NodeNames names{earlier_->graph(), context, context.stream_bytes()};
+      for (NodeId node = first; node < earlier_->types().first(type + 1); ++node)
+        ids.push(Id::in(std::string_view{names.of(node)}.substr(name().size() + 1)));
+    });
+    const IdList own = listed([this](IdListWriter& ids) { for_each_own_id([&](Id id) { ids.push(id); }); });
+    Scanner places{IdJoin::find(known, own, context)};
+    TypedNodeRows rows{earlier_->graph(), context};
+    std::size_t strangers = 0;
+    while (!places.done()) {
+      std::ranges::fill(row, 0.0F);
+      const auto place = places.read<NodeId>();
+      if (place != no_node) rows.fill(first + place, {row.data(), 1, row.size()});
+      strangers += place == no_node ? 1 : 0;
+      out.push(row);
+    }
+    if (strangers != 0)
+      context.notice(fmt::format("{}: the earlier store lacks {} of its ids, whose features are zeros", source_.title(),
+                                 strangers));
+  }
+
+  NodeSchema schema_;
+  std::optional<Table> table_;
+  SchemaTable source_;
+  const EarlierStore* earlier_;
+  std::uint64_t first_id_;
+  std::string origin_;  // What says which nodes there are.
+  bool is_listed_ = false;
+  std::optional<IdList> ids_;
+  std::size_t count_ = 0;
+  std::vector<std::size_t> keys_;
+  std::optional<std::size_t> weight_;
+  std::vector<std::size_t> labels_;
+  std::vector<std::size_t> splits_;
+  Made made_ = Made::no;
+};
+
+}  // namespace capsule::detail

@@ -1,0 +1,263 @@
+// One table of a schema, opened: its files, the use of each of its columns, and its features with their own encoding.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/io/dataset.hpp>
+#include <capsule/io/datasets/edge_file.hpp>
+#include <capsule/io/import/features.hpp>
+#include <capsule/io/import/importer.hpp>
+#include <capsule/io/import/settings.hpp>
+#include <capsule/io/import/training_labels.hpp>
+#include <capsule/io/schema/graph_schema.hpp>
+#include <capsule/io/schema/schema_keys.hpp>
+#include <capsule/io/table/column_encoding.hpp>
+#include <capsule/io/table/feature_columns.hpp>
+#include <capsule/io/table/node_features.hpp>
+#include <capsule/io/table/split_column.hpp>
+#include <capsule/io/table/table.hpp>
+
+namespace capsule::detail {
+
+class SchemaTable {
+ public:
+  using Columns = std::vector<std::size_t>;
+
+  /// `title` is what messages call it.
+  SchemaTable(std::string title, TableInput input, Over rows, Importer& importer)
+      : title_{std::move(title)},
+        input_{std::move(input)},
+        rows_{rows},
+        importer_{&importer},
+        options_{importer.options()} {
+    const TableOptions unset;
+    options_.table = input_.options;
+    walk_columns([](auto /*key*/, auto& value) { value = {}; }, options_.table);
+    options_.table.streams.insert(importer.options().table.streams.begin(), importer.options().table.streams.end());
+    given_ = options_.table;
+    walk_format(take_if_unset, options_.table, unset, importer.options().table);
+    walk_format(take_if_unset, given_, unset, importer.given().table);
+    if (input_.missing || input_.missing_as_mean)
+      options_.missing = input_.missing, options_.missing_as_mean = input_.missing_as_mean;
+    if (input_.normalize || rows == Over::edges || like())
+      options_.normalize = input_.normalize.value_or(Normalize::none);
+    for (const fs::path& file : input_.files) files_.push_back(input_.table.empty() ? file : file / input_.table);
+  }
+  SchemaTable(const SchemaTable&) = delete;
+  SchemaTable& operator=(const SchemaTable&) = delete;
+
+  [[nodiscard]] const std::string& title() const { return title_; }
+  [[nodiscard]] const std::vector<fs::path>& files() const { return files_; }
+  [[nodiscard]] const ImportOptions& options() const { return options_; }
+  [[nodiscard]] const std::optional<Graph>& like() const { return importer_->like(); }
+  [[nodiscard]] bool holds_table() const { return is_table(files_); }
+
+  /// It is set to this table's encoding.
+  [[nodiscard]] Context& context() const {
+    importer_->context().encoding = options_.table.encoding;
+    return importer_->context();
+  }
+
+  /// With the columns that `named` has, which also help to tell a header.
+  [[nodiscard]] TableSettings settings(const TableOptions& named = {}) const {
+    TableSettings settings{options_.table};
+    settings.given = given_;
+    walk_columns([](auto /*key*/, auto& one, auto& other, const auto& value) { one = other = value; }, settings,
+                 settings.given, named);
+    return settings;
+  }
+
+  [[nodiscard]] Table open(TableUse use, const TableSettings& settings) const {
+    return {files_, use, settings, context()};
+  }
+
+  /// From here on it is about this table, which must stay where it is.
+  void adopt(Table& table) {
+    table_ = &table;
+    // A table's first rows live on the heap, and the program's own share covers only those of a few.
+    std::size_t bytes = 0;
+    for (const auto& row : table.head().sample) {
+      for (const std::string& cell : row) bytes += sizeof(std::string) + (cell.size() < 16 ? 0 : cell.size());
+    }
+    sample_share_ = importer_->reserve_for_table(bytes);
+  }
+
+  [[nodiscard]] Table& table() const { return static_cast<void>(context()), *table_; }
+  [[nodiscard]] bool is_open() const { return table_ != nullptr; }
+
+  /// Notes what a column is for, and returns it.
+  std::size_t use(std::size_t column, std::string_view as) {
+    uses_.emplace_back(column, as);
+    return column;
+  }
+
+  std::size_t use(const std::string& name, std::string_view as) { return use(find(name, as), as); }
+
+  /// Call it after the other uses. New data for an earlier store's model need not have them.
+  Columns use_labels(const std::vector<std::string>& names) {
+    Columns columns;
+    if (like() && std::ranges::none_of(names, [&](const std::string& name) { return table_->find(name).has_value(); }))
+      return columns;
+    for (const std::string& name : names) {
+      const std::size_t column = columns.emplace_back(find(name, "label"));
+      if (const auto other = std::ranges::find(uses_, column, &Use::first); other != uses_.end())
+        throw gives_label_away(column, other->second);
+      use(column, "label");
+    }
+    return columns;
+  }
+
+  /// With no name: those that are headed as splits are.
+  Columns use_splits(const std::string& name) {
+    if (!name.empty() && name != "none" && !like()) static_cast<void>(find(name, "split"));
+    Columns columns = split_columns(*table_, {.split_column = name}, false);
+    if (name.empty()) std::erase_if(columns, [&](std::size_t column) { return is_used(column); });
+    for (const std::size_t column : columns) use(column, "split");
+    return columns;
+  }
+
+  /// Among the columns that have no use, unless it names others. `earlier` are those of the store to be like.
+  void find_features(const FeatureColumns& wanted, std::optional<std::vector<ColumnEncoding>> earlier, bool has_ids) {
+    if (earlier ? earlier->empty() : wanted && wanted->empty()) return;
+    std::vector<std::string>& entries =
+        rows_ == Over::edges ? options_.table.edge_feature_columns : options_.table.feature_columns;
+    if (earlier) {
+      for (const ColumnEncoding& column : *earlier) require_no_label(table_->find(column.name));
+    } else if (wanted) {
+      entries = *wanted;
+    }
+    for (const std::string& entry : entries) {
+      const WantedColumn column{entry};
+      if (column.name == "*") continue;
+      if (const std::size_t place = find(column.name, "feature"); !column.skipped) require_no_label(place);
+    }
+    Columns free = table_->columns_but({});
+    std::erase_if(free, [&](std::size_t column) { return is_used(column) || is_no_feature(*table_, column, has_ids); });
+    columns_.emplace(table(), free, options_, like(), std::move(earlier), rows_);
+  }
+
+  void take_features(FeaturePart array) { array_ = std::move(array); }
+
+  /// The rows are the examples from `first` on.
+  void leave_out_giveaways(const TrainingLabels& labels, std::size_t first) {
+    static_cast<void>(context());
+    if (columns_) columns_->leave_out_giveaways(labels, first);
+  }
+
+  /// Tells the user the use of each column, and refuses a cell that cannot be encoded.
+  void tell(std::vector<ColumnUse>& report, std::string remark = {}) const {
+    if (!is_open()) return;
+    ColumnUses uses{table()};
+    for (const auto& [column, as] : uses_) uses.add(as, column);
+    if (columns_) columns_->tell(uses);
+    std::move(uses).tell(report, std::move(remark));
+    if (columns_) columns_->check();
+  }
+
+  [[nodiscard]] std::size_t width() const { return columns_ ? columns_->width() : array_ ? array_->width : 0; }
+  void describe(std::string& json, const std::string& name) const {
+    if (columns_) columns_->describe(json, name);
+  }
+
+  /// Call it once the columns are settled. `earlier` are the means and deviations of the store to be like, if it has
+  /// any.
+  void prepare(std::size_t rows, const std::optional<Extent>& earlier) {
+    if (width() == 0) return;
+    const auto read = [this](const FeatureSink& sink) {
+      Context& own = context();
+      columns_ ? columns_->read(sink) : array_->read(sink, own);
+    };
+    prepared_.emplace(PreparedRows::Source{columns_ ? columns_->name() : array_->name, rows, width(), read}, options_,
+                      context());
+    prepared_->fit(earlier);
+  }
+
+  /// Null if there are no features.
+  [[nodiscard]] const PreparedRows* features() const { return prepared_ ? &*prepared_ : nullptr; }
+
+  // For the schema of what was done.
+
+  [[nodiscard]] TableInput input_as_read() const {
+    TableInput input = input_;
+    if (input.empty())
+      return {.options = input.options,
+              .missing = input.missing,
+              .missing_as_mean = input.missing_as_mean,
+              .normalize = input.normalize};
+    walk_format([](auto /*key*/, auto& value, const auto& used) { value = used; }, input.options, options_.table);
+    if (is_open()) note_format(*table_, input.options);
+    input.missing = options_.missing;
+    input.missing_as_mean = options_.missing_as_mean;
+    if (options_.normalize != Normalize::none) input.normalize = options_.normalize;
+    return input;
+  }
+
+  /// The columns that have this use.
+  [[nodiscard]] std::vector<std::string> keys_of(std::string_view as) const {
+    std::vector<std::string> keys;
+    for (const auto& [column, its] : uses_) {
+      if (its == as) keys.push_back(key_for(*table_, column));
+    }
+    return keys;
+  }
+
+  /// Empty for several, as masks are, which their headings find again.
+  [[nodiscard]] std::string key_of(std::string_view as) const {
+    const std::vector<std::string> keys = keys_of(as);
+    return keys.empty() ? "none" : keys.size() == 1 ? keys.front() : "";
+  }
+
+  [[nodiscard]] FeatureColumns features_as_read(const FeatureColumns& given) const {
+    const FeatureColumns entries = columns_ ? columns_->entries() : std::vector<std::string>{};
+    return entries ? entries : given;
+  }
+
+ private:
+  using Use = std::pair<std::size_t, std::string>;
+
+  [[nodiscard]] bool is_used(std::size_t column) const { return std::ranges::count(uses_, column, &Use::first) != 0; }
+
+  [[nodiscard]] std::size_t find(const std::string& name, std::string_view as) const {
+    if (const auto column = table_->find(name)) return *column;
+    throw Error{fmt::format("{} has no column {} (its columns: {})", table_->name(), shown(name), table_->all_names()),
+                fmt::format("name one of those as the {} of {}", as, title_)};
+  }
+
+  [[nodiscard]] Error gives_label_away(std::size_t column, std::string_view as) const {
+    return {fmt::format("{}: column {} is both its label and its {}", title_, table_->shown_name(column), as),
+            "keep one use, or a model would only learn to copy it"};
+  }
+
+  void require_no_label(std::optional<std::size_t> column) const {
+    if (column && std::ranges::count(uses_, Use{*column, "label"}) != 0) throw gives_label_away(*column, "feature");
+  }
+
+  std::string title_;
+  TableInput input_;
+  Over rows_;
+  Importer* importer_;
+  ImportOptions options_;  // The import's, with this table's own settings.
+  TableOptions given_;     // Less those that come from an earlier store.
+  std::vector<fs::path> files_;
+  Table* table_ = nullptr;
+  std::shared_ptr<void> sample_share_;
+  std::vector<Use> uses_;
+  std::optional<TableFeatures> columns_;
+  std::optional<FeaturePart> array_;
+  std::optional<PreparedRows> prepared_;
+};
+
+}  // namespace capsule::detail
