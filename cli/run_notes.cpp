@@ -68,6 +68,11 @@ std::string toml_of(const capsule::Notes& settings) {
 std::string feature_recipe(const capsule::Graph& graph) {
   const capsule::detail::Bundle& bundle = store_of(graph).bundle;
   const auto digest = [&](std::string_view column) { return bundle.has(column) ? bundle.column(column).digest : 0; };
+  if (graph.is_typed()) {  // Each table is normalised in its own way, and a labelled edge shows its own features.
+    namespace stored = capsule::detail::stored;
+    return fmt::format("{:x} {:x} {:x} {:x}", digest(stored::encoding), digest(stored::feature_moments),
+                       digest(stored::edge_encoding), digest(stored::edge_means));
+  }
   const std::string& normalize = bundle.text("normalize");
   return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest(capsule::detail::stored::encoding),
                      normalize == "standard" ? digest(capsule::detail::stored::feature_moments) : 0);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <span>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include <doctest/doctest.h>
+#include <nlohmann/json.hpp>
 
 #include <capsule/plan/reorder.hpp>
 
@@ -254,6 +256,56 @@ TEST_CASE("a checkpoint suits a store with the same types, relations and widths,
   trainer.fit(1);
   CHECK(resumed.weights() == trainer.weights());
   CHECK(contains(error_of([&] { return Loader{graph}; }), "whose batches have none"));
+}
+
+TEST_CASE("exported weights with their scales, type by type and relation by relation, are the model") {
+  const ScratchFolder folder;
+  TypedGraph data{TypedRecipe{}};
+  for (NodeId card = 60; card < 90; ++card) data.features[card][1] += 2000;  // Such columns are centred.
+  for (TypedGraph::Edge& edge : data.edges) {
+    if (edge.relation >= 4) edge.features[0] = 50 * edge.features[0] - 900;
+  }
+  const AnyModel model{Pna{1, 4, 3, 0, true}};
+  OutOfCoreTrainer trainer{data.write_to(folder / "store"), model, {.memory = 32_MiB}};
+  trainer.fit(1);
+  trainer.export_weights(folder / "model.safetensors");
+
+  const std::string file = contents_of(folder / "model.safetensors");
+  std::uint64_t header_bytes = 0;
+  std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
+  const auto header = nlohmann::json::parse(file.substr(8, header_bytes));
+  const auto tensor = [&](const std::string& name) {
+    const auto [begin, end] = header.at(name).at("data_offsets").get<std::array<std::size_t, 2>>();
+    std::vector<float> values((end - begin) / sizeof(float));
+    std::memcpy(values.data(), &file[8 + header_bytes + begin], end - begin);
+    return values;
+  };
+  const auto scale = [&](std::vector<float>& row, const std::string& kind, const std::string& owner) {
+    CHECK(header.contains(kind + "_offsets." + owner) == !row.empty());
+    if (row.empty()) return;
+    const auto offsets = tensor(kind + "_offsets." + owner);
+    REQUIRE(offsets.size() == row.size());
+    for (std::size_t c = 0; c < row.size(); ++c) {
+      row[c] = (row[c] - offsets[c]) * tensor(kind + "_factors." + owner)[c];
+      if (tensor(kind + "_tails." + owner)[c] != 0) row[c] = std::asinh(row[c]);
+    }
+  };
+  CHECK(tensor("feature_offsets.card")[1] == doctest::Approx(2000).epsilon(0.01));
+  CHECK(tensor("edge_feature_offsets.shop__rev_buys_at__card")[0] == doctest::Approx(-900).epsilon(0.05));
+  for (NodeId node = 0; node < data.features.size(); ++node)
+    scale(data.features[node], "feature", data.types.nodes[data.types.type_of(node)].name);
+  for (TypedGraph::Edge& edge : data.edges)
+    scale(edge.features, "edge_feature", detail::full_name(data.types, edge.relation));
+
+  OutOfCoreTrainer elsewhere{data.write_to(folder / "scaled"), model, unscaled({.memory = 32_MiB})};
+  std::vector<float> weights(trainer.weights().size());
+  for (const Parameter& parameter : elsewhere.parameters())
+    std::ranges::copy(tensor(parameter.name), &weights[parameter.offset]);
+  elsewhere.set_weights(weights);
+  const std::vector<float> expected = predicted(trainer);
+  const std::vector<float> found = predicted(elsewhere);
+  REQUIRE(found.size() == expected.size());
+  for (std::size_t i = 0; i < found.size(); ++i) CHECK(found[i] == doctest::Approx(expected[i]).epsilon(1e-4));
 }
 
 }  // namespace

@@ -40,26 +40,23 @@ std::string json_list(std::span<const T> numbers) {
   return "[" + list + "]";
 }
 
-struct NamedScales {
+struct NamedVector {
   std::string name;
-  const FeatureScales* scales;
+  std::span<const float> values;
 };
 
-/// `read(piece, offset)` fills a piece with the weights from that number on. Each of the `unfolded` is three more
-/// tensors, so that a model which does not apply them refuses the file.
+/// `read(piece, offset)` fills a piece with the weights from that number on. The `others` follow them.
 inline void write_safetensors(const fs::path& path, const Program& recording,
                               const std::function<void(std::span<float>, std::size_t)>& read,
-                              std::span<const NamedScales> unfolded, const Notes& metadata) {
+                              std::span<const NamedVector> others, const Notes& metadata) {
   std::vector<Parameter> parameters = recording.parameters;
   const std::size_t count = recording.parameter_count();
-  for (std::size_t offset = count; const auto& [name, scales] : unfolded) {
-    const std::size_t width = scales->factors().size();
-    for (const char* const row : {"_offsets", "_factors", "_tails"})
-      parameters.push_back({.name = name + row,
-                            .offset = std::exchange(offset, offset + width),
-                            .rows = 1,
-                            .columns = width,
-                            .shape = {width}});
+  for (std::size_t offset = count; const auto& [name, values] : others) {
+    parameters.push_back({.name = name,
+                          .offset = std::exchange(offset, offset + values.size()),
+                          .rows = 1,
+                          .columns = values.size(),
+                          .shape = {values.size()}});
   }
   std::string header = R"({"__metadata__":{"format":"pt")";
   for (const auto& [key, text] : metadata) header += fmt::format(",{}:{}", json_string(key), json_string(text));
@@ -87,7 +84,7 @@ inline void write_safetensors(const fs::path& path, const Program& recording,
     read(piece, done);
     append(piece);
   }
-  for (const NamedScales& named : unfolded) append(named.scales->values);
+  for (const NamedVector& other : others) append(other.values);
   draft.publish();
 }
 

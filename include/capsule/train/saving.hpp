@@ -19,6 +19,7 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/nn/program/fold_scales.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/recorder.hpp>
 #include <capsule/nn/tasks.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/report/history.hpp>
@@ -32,6 +33,11 @@
 
 namespace capsule {
 namespace detail {
+
+struct NamedScales {
+  std::string name;
+  const FeatureScales* scales;
+};
 
 inline std::vector<NamedScales> scales_of(const Run& run) {
   return {{"feature", &run.scales()}, {"edge_feature", &run.edge_scales()}};
@@ -109,6 +115,29 @@ inline void resume_run(Run& run, const fs::path& path) {
   run.history = std::move(history);
 }
 
+/// Scales that the weights do not hold are three more tensors, so that a model which does not apply them refuses the
+/// file. A typed store has three for each type and for each relation that has features.
+inline std::vector<NamedVector> unfolded_scales(const Run& run, const ScaleFold& scaling) {
+  constexpr std::array<std::string_view, FeatureScales::rows> rows{"offsets", "factors", "tails"};
+  const Types* const types = types_of(run.graph());
+  std::vector<NamedVector> tensors;
+  for (const auto& [name, scales] : scales_of(run)) {
+    if (!scaling.leaves(*scales)) continue;
+    const bool of_nodes = scales == &run.scales();
+    const std::vector<std::size_t> starts = types == nullptr ? std::vector<std::size_t>{0, scales->factors().size()}
+                                            : of_nodes       ? types->node_columns()
+                                                             : types->edge_columns();
+    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+      const std::size_t width = starts[i + 1] - starts[i];
+      const std::string owner = types == nullptr ? "" : '.' + (of_nodes ? types->nodes[i].name : full_name(*types, i));
+      for (std::size_t row = 0; row < rows.size() && width != 0; ++row)
+        tensors.push_back(
+            {fmt::format("{}_{}{}", name, rows.at(row), owner), scales->row(row).subspan(starts[i], width)});
+    }
+  }
+  return tensors;
+}
+
 inline void export_model(Run& run, const fs::path& path) {
   const TaskSetup& task = run.task;
   Notes metadata{{"task", std::string{name_of(task.kind)}}};
@@ -123,9 +152,7 @@ inline void export_model(Run& run, const fs::path& path) {
     run.best.copy_model(*run.weights, piece, offset);
     scaling.fold(piece, offset);
   };
-  std::vector<NamedScales> unfolded = scales_of(run);
-  std::erase_if(unfolded, [&](const NamedScales& named) { return !scaling.leaves(*named.scales); });
-  write_safetensors(path, run.recording, read, unfolded, metadata);
+  write_safetensors(path, run.recording, read, unfolded_scales(run, scaling), metadata);
 }
 
 }  // namespace detail
