@@ -186,7 +186,7 @@ TEST_CASE("scales are folded only into weights that see the features before node
   const auto first = [](const auto& model, FeaturesOf of) {
     const Program recording = record_model(model, 3, 3);
     std::string names;
-    for (const std::size_t index : first_weights(recording, of).value_or(std::set<std::size_t>{}))
+    for (const auto& [index, first_scale] : first_weights(recording, of).value_or(detail::FirstWeights{}))
       names += recording.parameters[index].name + ";";
     return names;
   };
