@@ -35,7 +35,7 @@ class PairPnaConv(nn.PNAConv):  # type: ignore[misc]
         return self.lin(self.post_nns[0](torch.cat([targets, heard[:, 0]], -1)))
 
 
-class TypedPna(torch.nn.Module):
+class TypedPna(torch.nn.Module):  # type: ignore[misc]
     def __init__(
         self,
         widths: dict[str, int],
@@ -54,7 +54,12 @@ class TypedPna(torch.nn.Module):
         self.convs = lists(keyed({key: PairPnaConv(hidden) for key in keys}) for _ in range(layers))
         self.norms = lists(keyed({name: torch.nn.LayerNorm(hidden) for name in widths}) for _ in range(layers))
         self.emlps = lists(
-            keyed({"0": per_type(dict.fromkeys(keys, 3 * hidden), hidden), "2": per_type(dict.fromkeys(keys, hidden), hidden)})
+            keyed(
+                {
+                    "0": per_type(dict.fromkeys(keys, 3 * hidden), hidden),
+                    "2": per_type(dict.fromkeys(keys, hidden), hidden),
+                }
+            )
             for _ in range(layers - 1)
         )
         inputs = dict.fromkeys(widths, hidden)
