@@ -100,6 +100,18 @@ class Bench:
     def pyg(self, store: Path, flags: str) -> Report:
         return run_json(self.peer, HERE / "peer_pyg.py", store, *self.on_device(flags))
 
+    def kept_peer(self, script: str, *words: object) -> Report | None:
+        """A peer's scores, which are kept in WORK by command: delete the file if the peer or a split changes."""
+        file = self.work / "peer_tasks.json"
+        kept = json.loads(file.read_text()) if file.exists() else {}
+        key = " ".join([script, *(word.name if isinstance(word, Path) else str(word) for word in words)])
+        if key not in kept and self.peer:
+            kept[key] = run_json(self.peer, HERE / script, *words)
+            draft = file.with_suffix(".tmp")
+            draft.write_text(json.dumps(kept, indent=2) + "\n")
+            draft.replace(file)
+        return kept.get(key)
+
     def micro(self, *words: object) -> dict[str, Report]:
         report = run_json(self.command.with_name("micro"), "--benchmark_format=json", *words)
         return {entry["name"].removesuffix("/real_time"): entry for entry in report["benchmarks"]}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 SPLITS = ("train", "val", "test")
-STORE_HEADERS = ("capsule store 1", "capsule store 2")
+STORE_HEADERS = ("capsule store 1", "capsule store 2", "capsule store 3")
 
 
 def keep_freed_memory() -> None:
@@ -74,19 +74,44 @@ def load_arrays(folder: Path) -> Graph:
     return Graph(x, array("y"), colptr, row, {name: array(f"{name}_idx") for name in SPLITS})
 
 
-def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64) -> Graph:
+class Store:
     """Each column is a file of raw elements, padded to whole pages. Checksums are not read."""
-    header, *lines = (folder / "manifest").read_text(errors="replace").splitlines()
-    if header not in STORE_HEADERS:
-        raise SystemExit(f"{folder} is a '{header}', and this script reads up to a '{STORE_HEADERS[-1]}'")
-    columns = {words[1]: words[2:5] for words in (line.split() for line in lines if line.startswith("column "))}
 
-    def column(name: str) -> np.ndarray:
-        element, rows, width = columns[name]
-        return np.fromfile(folder / name, f"<{element}", int(rows) * int(width)).reshape(int(rows), int(width))
+    def __init__(self, folder: Path) -> None:
+        header, *lines = (folder / "manifest").read_text(errors="replace").splitlines()
+        if header not in STORE_HEADERS:
+            raise SystemExit(f"{folder} is a '{header}', and this script reads up to a '{STORE_HEADERS[-1]}'")
+        self.folder = folder
+        entries = [line.split(maxsplit=2) for line in lines]
+        self.columns = {entry[1]: entry[2].split()[:3] for entry in entries if entry[0] == "column"}
+        self.attributes = {entry[1]: entry[2][1:-1] for entry in entries if entry[0] == "attribute"}
 
-    def integers(name: str) -> Tensor:
-        return torch.from_numpy(column(name).ravel().astype(np.int64))
+    def column(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        element, count, width = self.columns[name]
+        begin, end, _ = rows.indices(int(count))
+        row = np.dtype((f"<{element}", (int(width),)))
+        return np.fromfile(self.folder / name, row, end - begin, offset=begin * row.itemsize)
+
+    def integers(self, name: str) -> Tensor:
+        return torch.from_numpy(self.column(name).ravel().astype(np.int64))
+
+    def sparse_features(self, rows: slice, columns: slice) -> np.ndarray:
+        """As a dense matrix. Those rows must have nothing outside those columns."""
+        offsets = self.integers("feature_offsets").numpy()[rows.start : rows.stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        dense = np.zeros((len(offsets) - 1, columns.stop - columns.start), np.float32)
+        owners = np.repeat(np.arange(len(dense)), np.diff(offsets))
+        places = self.column("feature_columns", entries).ravel() - columns.start
+        dense[owners, places] = self.column("feature_values", entries).ravel()
+        return dense
+
+
+def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64) -> Graph:
+    store = Store(folder)
+    if "type.0" in store.attributes:
+        raise SystemExit(f"{folder} has types; give it to peer_typed.py")
+    columns, column, integers = store.columns, store.column, store.integers
+    y = integers("labels")
 
     def features() -> np.ndarray:
         if "features" in columns:
@@ -94,12 +119,8 @@ def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64)
             return np.memmap(folder / "features", np.float32, "c", shape=shape) if mapped else column("features")
         if mapped:
             raise SystemExit(f"{folder} has sparse features; to map them, import with --feature-layout dense")
-        width = next(int(line.split('"')[1]) for line in lines if line.startswith("attribute feature_width "))
-        lengths = np.diff(integers("feature_offsets").numpy())
-        dense = np.zeros((len(lengths), width), np.float32)
-        rows = np.repeat(np.arange(len(lengths)), lengths)
-        dense[rows, column("feature_columns").ravel()] = column("feature_values").ravel()
-        return dense
+        nodes = int(columns["feature_offsets"][1]) - 1
+        return store.sparse_features(slice(0, nodes), slice(0, int(store.attributes["feature_width"])))
 
     x = torch.from_numpy(features())
     splits = {name: integers(name) for name in SPLITS}
@@ -107,4 +128,4 @@ def load_store(folder: Path, mapped: bool = False, source_type: type = np.int64)
     starts = integers("graph_offsets") if "graph_offsets" in columns else None
     sources = torch.from_numpy(column("sources").ravel().view(np.int32).astype(source_type, copy=False))
     of_edges = torch.from_numpy(column("edge_features")) if "edge_features" in columns else None
-    return Graph(x, integers("labels"), integers("offsets"), sources, splits, targets, starts, of_edges)
+    return Graph(x, y, integers("offsets"), sources, splits, targets, starts, of_edges)

@@ -1,13 +1,27 @@
-"""Capsule's typed PNA, written in PyTorch Geometric under the same names, so that either loads the other's weights.
+"""Capsule's default models for a typed store, written in PyTorch Geometric under the same names.
 
-PyG's to_hetero cannot make it: its PNAConv takes one type of node, and edges have no way to be updated.
+So either loads the other's weights. The SAGE is made by to_hetero. That cannot make the PNA: PyG's PNAConv takes one
+type of node, and edges have no way to be updated.
+
+On a sample, both take a `Block` for each layer, and compute only the rows that the seeds need.
 """
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch_geometric import nn
+from torch_geometric.utils import to_torch_csr_tensor
 
 EdgeType = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one layer needs of a sample, which lists the nearest first: so many nodes and edges."""
+
+    targets: dict[str, int]
+    edges: dict[EdgeType, int]
 
 
 def key_of(relation: EdgeType) -> str:
@@ -66,18 +80,67 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
         self.mlp = keyed({"0": per_type(inputs, hidden), "2": per_type(inputs, outputs)})
 
     def forward(
-        self, features: dict[str, Tensor], edges: dict[EdgeType, Tensor], edge_attr: dict[EdgeType, Tensor]
+        self,
+        features: dict[str, Tensor],
+        edges: dict[EdgeType, Tensor],
+        edge_attr: dict[EdgeType, Tensor],
+        blocks: list[Block] | None = None,
     ) -> dict[str, Tensor]:
+        whole = Block({name: len(rows) for name, rows in features.items()}, {r: len(e) for r, e in edge_attr.items()})
         x = {name: self.node_emb[name](rows) for name, rows in features.items()}
         e = {relation: self.edge_emb[key_of(relation)](rows) for relation, rows in edge_attr.items()}
-        for depth, convs in enumerate(self.convs):
-            heard = {name: torch.zeros_like(rows) for name, rows in x.items()}
-            for relation, ends in edges.items():
-                source, _, target = relation
-                heard[target] = heard[target] + convs[key_of(relation)](x[source], x[target], ends, e[relation])
-            x = {name: (x[name] + self.dropout(self.norms[depth][name](heard[name]).relu())) / 2 for name in x}
-            for relation, ends in edges.items() if depth < len(self.emlps) else ():
-                mlp, key = self.emlps[depth], key_of(relation)
-                both = torch.cat([x[relation[0]][ends[0]], x[relation[2]][ends[1]], e[relation]], 1)
-                e[relation] = e[relation] + mlp["2"][key](mlp["0"][key](both).relu()) / 2
+        for depth, block in enumerate(blocks or [whole] * len(self.convs)):
+            own = {name: x[name][:count] for name, count in block.targets.items()}
+            heard = {name: torch.zeros_like(rows) for name, rows in own.items()}
+            for relation, count in block.edges.items():
+                (source, _, target), key, ends = relation, key_of(relation), edges[relation][:, :count]
+                if not len(own[target]):
+                    continue
+                if depth:
+                    mlp, rows = self.emlps[depth - 1], e[relation][:count]
+                    both = torch.cat([x[source][ends[0]], x[target][ends[1]], rows], 1)
+                    e[relation] = rows + mlp["2"][key](mlp["0"][key](both).relu()) / 2
+                heard[target] = heard[target] + self.convs[depth][key](x[source], own[target], ends, e[relation])
+            x = {name: (own[name] + self.dropout(self.norms[depth][name](heard[name]).relu())) / 2 for name in own}
         return {name: self.mlp["2"][name](self.mlp["0"][name](rows).relu()) for name, rows in x.items()}
+
+
+class Sage(torch.nn.Module):  # type: ignore[misc]
+    """For to_hetero. Its shapes are found in the first call."""
+
+    def __init__(self, layers: int, hidden: int, outputs: int, dropout: float, encodes: bool) -> None:
+        super().__init__()
+        self.encoder = nn.Linear(-1, hidden) if encodes else None
+        self.convs = torch.nn.ModuleList(nn.SAGEConv((-1, -1), hidden) for _ in range(layers))
+        self.norms = torch.nn.ModuleList(torch.nn.LayerNorm(hidden) for _ in range(layers - 1))
+        self.norm = torch.nn.LayerNorm(hidden)
+        self.head = torch.nn.Linear(hidden, outputs)
+        self.dropout = torch.nn.Dropout(dropout)  # A module, since tracing would freeze `training` into a function.
+
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
+        if self.encoder is not None:
+            x = self.dropout(self.encoder(x).relu())
+        for conv, norm in zip(self.convs, [*self.norms, self.norm], strict=True):
+            x = self.dropout(norm(conv(x, edges)).relu())
+        return self.head(x)
+
+
+def sage_on_blocks(
+    model: torch.nn.Module, x: dict[str, Tensor], edges: dict[EdgeType, Tensor], blocks: list[Block]
+) -> dict[str, Tensor]:
+    """What `model`, a Sage after to_hetero, gives for a sample's seeds. Sparse products need no copy of the sources."""
+    if hasattr(model, "encoder"):
+        x = {name: model.dropout[name](model.encoder[name](rows).relu()) for name, rows in x.items()}
+    for depth, block in enumerate(blocks):
+        heard: dict[str, Tensor] = {}
+        for relation, count in block.edges.items():
+            source, _, target = relation
+            if targets := block.targets[target]:
+                ends, shape = edges[relation][:, :count].flip(0), (targets, len(x[source]))
+                matrix = to_torch_csr_tensor(ends, x[source].new_ones(count), shape, is_coalesced=True)
+                sent = model.convs[depth].get_submodule(key_of(relation))((x[source], x[target][:targets]), matrix)
+                heard[target] = heard[target] + sent if target in heard else sent
+        norms = model.norm if depth + 1 == len(blocks) else model.norms[depth]
+        none = next(iter(heard.values()))[:0]
+        x = {name: model.dropout[name](norms[name](heard.get(name, none)).relu()) for name in x}
+    return {name: model.head[name](rows) for name, rows in x.items()}

@@ -31,6 +31,7 @@ from sparse_targets import sparse
 from speed_targets import ablation, accuracy, epoch_speed, larger_graph, micro, sampled
 from task_targets import edge_features, gin, tasks
 from transfer_targets import pretraining, shots
+from typed_targets import typed, typed_scale
 
 
 def mean_test(run: Callable[[Path, str], Report], store: Path, flags: str, seeds: int) -> tuple[float, Report]:
@@ -113,6 +114,8 @@ GROUPS = {
         tasks,
         gin,
         edge_features,
+        typed,
+        typed_scale,
         gat,
         sparse,
         exact,
@@ -138,7 +141,8 @@ GROUPS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder on the disk to be measured, with 50 GB free")
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "gpu"])
+    usual = [name for name in GROUPS if name != "gpu"]
+    parser.add_argument("--only", nargs="+", type=lambda name: name.replace("-", "_"), choices=GROUPS, default=usual)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
     parser.add_argument("--baseline", type=Path, help="the command of another commit, to run the whole job beside")

@@ -1,6 +1,5 @@
 """The targets for models and tasks: as good as PyG at each, and faster at attention."""
 
-import json
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,19 +60,8 @@ COMPARISONS = [
 
 
 def peer_scores(bench: Bench, store: Path, flags: str) -> list[float] | None:
-    """Kept in WORK by command: delete the file if the peer or a split changes."""
-    file = bench.work / "peer_tasks.json"
-    kept = json.loads(file.read_text()) if file.exists() else {}
-    words = [*flags.split(), "--seeds", str(SEEDS)]
-    key = " ".join(["peer_tasks.py", store.name, *words])
-    if key not in kept:
-        if bench.peer is None:
-            return None
-        kept[key] = run_json(bench.peer, HERE / "peer_tasks.py", store, *words)
-        draft = file.with_suffix(".tmp")
-        draft.write_text(json.dumps(kept, indent=2) + "\n")
-        draft.replace(file)
-    return kept[key]["test"]
+    report = bench.kept_peer("peer_tasks.py", store, *flags.split(), "--seeds", SEEDS)
+    return report["test"] if report else None
 
 
 def tasks(bench: Bench) -> Iterator[Row]:
