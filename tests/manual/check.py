@@ -1,6 +1,7 @@
 """The manual is true of the product. Usage: check.py COMMAND CMAKE COMPILER [FOLDER OF HEADERS...]
 
 Its C++ compiles, its CMake configures, its `sh` blocks run, its TOML is taken, and its flags and links exist.
+A TOML block that opens with a comment such as `# bank.toml` is saved under that name, for the `sh` blocks to use.
 """
 
 import contextlib
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND, CMAKE, COMPILER, *INCLUDES = sys.argv[1:]
@@ -64,9 +67,15 @@ def check_cpp():
 def check_scripts():
     environment = os.environ | {"PATH": f"{Path(COMMAND).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for text in PAGES.values():
+        schemas = [
+            block for block in blocks(text, "toml") if tomllib.loads(block).keys() & {"nodes", "edges", "examples"}
+        ]
+        for schema in schemas:
+            if name := re.match(r"# (\w+\.toml)\n", schema):
+                Path(name[1]).write_text(schema)
         for script in blocks(text, "sh"):
             subprocess.run(["bash", "-euc", script], env=environment, check=True)
-        for settings in blocks(text, "toml"):
+        for settings in (block for block in blocks(text, "toml") if block not in schemas):
             Path("settings.toml").write_text(settings)
             subprocess.run([COMMAND, "plan", "my.capsule", "--config", "settings.toml"], check=True)
         for project in blocks(text, "cmake"):
