@@ -82,7 +82,7 @@ TEST_CASE("a plan is the same bytes on any number of threads") {
       const Options options{
           .memory = memory, .device_memory = 300_KiB, .threads = threads, .cache = cache.path(), .fanout = {4, 4}};
       CHECK(plan_of(stored.graph, options, AnyCapsules{.pruner = pruner}).capsules > 7);
-      for (const fs::path entry : fs::directory_iterator{*fs::directory_iterator{cache.path()}}) {
+      for (const fs::directory_entry& entry : fs::directory_iterator{*fs::directory_iterator{cache.path()}}) {
         if (const auto plan = detail::Cache::find(entry, detail::plan_kind)) plans.insert(plan->fingerprint());
       }
     }

@@ -49,7 +49,8 @@ struct TypedFeed {
              {.examples = &examples,
               .fanout = options.fanout,
               .edge_ids = !edge_width,
-              .edge_width = edge_width.value_or(detail::edge_row_width(graph))},
+              .edge_width = edge_width.value_or(detail::edge_row_width(graph)),
+              .takes_narrow_rows = options.precision == Precision::bfloat16},
              method} {}
 
   template <class Visit>
@@ -289,6 +290,34 @@ TEST_CASE("a labelled edge keeps both ends under any pruner, and shares a capsul
     std::size_t visits = 0;
     for (const auto& [card, capsules] : capsules_of_card) visits += capsules.size();
     CHECK(visits < 3 * capsules_of_card.size() / 2);  // A card has 6 training edges.
+  }
+}
+
+TEST_CASE("a narrow type beside a wide one costs only its own bytes, on disk and on the way") {
+  const TypedStore store{TypedGraph{TypedRecipe{
+      .given = {{{"author", 20000, 2}, {"paper", 200, 256}}, {{"knows", 0, 0, 30000, 0}, {"writes", 0, 1, 600, 0}}}}}};
+  for (const Precision precision : {Precision::float32, Precision::bfloat16}) {
+    Options options{.memory = 8_MiB, .device_memory = 2_MiB, .fanout = {3}, .validate = false};
+    options.precision = precision;
+    TypedFeed batches{store.graph, options, {}, 0};
+    const PlanSummary& plan = batches.feed.summary();
+    std::uint64_t padded = 0;
+    for (const detail::CapsuleRecord& capsule : batches.feed.capsules())
+      padded += capsule.new_rows * 256 * sizeof(float);
+    CHECK(plan.disk_bytes < padded / 6);
+    CHECK(plan.bytes_per_epoch < padded / 6);
+    float error = 0;
+    batches.for_each_batch(2, [&](const Batch& batch) {
+      for (std::size_t row = 0; row < batch.slots.size(); ++row) {
+        const std::vector<float>& own = store.data.features[batch.rows.back().nodes[row]];
+        for (std::size_t column = 0; column < 256; ++column)
+          error = std::max(
+              error, std::abs(batch.features(batch.slots[row], column) - (column < own.size() ? own[column] : 0)));
+      }
+    });
+    CHECK(error <= (precision == Precision::float32 ? 0 : 0x1p-9F));
+    CHECK(batches.feed.counters().bytes_uploaded < 2 * padded / 6);
+    CHECK(batches.feed.counters().bytes_read < 2 * padded / 6);
   }
 }
 

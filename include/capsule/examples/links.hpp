@@ -53,9 +53,11 @@ class Negatives {
 
   /// `graph` has an EdgeOverlay. It draws by reservoir sampling, since one side may be a millionth of the nodes.
   Negatives(const Graph& graph, Random random, Context& context) {
-    const std::size_t room = store_of(graph).holder_of(stored::labels).has("bipartite") ? most / sides : most;
-    std::array<std::vector<NodeId>, sides> kept;
-    std::array<std::uint32_t, sides> seen{};
+    const std::size_t sides = 1 + (graph.is_typed() ? types_of(graph)->nodes.size() : 2);  // With that of no side.
+    const bool has_sides = graph.is_typed() || store_of(graph).holder_of(stored::labels).has("bipartite");
+    const std::size_t room = has_sides ? most / sides : most;
+    std::vector<std::vector<NodeId>> kept(sides);
+    std::vector<std::uint32_t> seen(sides);
     Scanner labels{open_column(graph, stored::labels, context)};
     for (NodeId node = 0; !labels.done(); ++node) {
       const auto side = static_cast<std::size_t>(labels.read<std::int32_t>());
@@ -68,7 +70,7 @@ class Negatives {
     }
     for (std::size_t side = 0; side < sides; ++side) {
       nodes_.insert(nodes_.end(), kept.at(side).begin(), kept.at(side).end());
-      starts_.at(side + 1) = nodes_.size();
+      starts_.push_back(nodes_.size());
     }
   }
 
@@ -85,10 +87,8 @@ class Negatives {
   }
 
  private:
-  static constexpr std::size_t sides = 3;  // None, the first and the second.
-
   std::vector<NodeId> nodes_;
-  std::array<std::size_t, sides + 1> starts_{};
+  std::vector<std::size_t> starts_{0};
 };
 
 class Links final : public ScoredExamples {
@@ -111,6 +111,9 @@ class Links final : public ScoredExamples {
   void check(const Program& program, const Graph& graph, const Options& options) const override {
     ScoredExamples::check(program, graph, options);
     require(graph.nodes() >= 3, graph.path().string() + " has too few nodes to predict links", "give it three or more");
+    require(!graph.is_typed() || !types_of(graph)->labels_edges(),
+            graph.path().string() + " has labels on its edges, and those examples would give away a held-out link",
+            "import it without them to predict links");
     require(options.decomposition.subdomains == 0,
             "subdomains drop the edges between them, which a model of links must learn",
             "leave out `Options::decomposition`");
@@ -229,6 +232,8 @@ class Links final : public ScoredExamples {
 
 /// For each seed, one of its neighbours and a negative. The edge to that neighbour is hidden from the batch's messages.
 struct DrawLink {
+  static constexpr std::uint32_t most_tries = 64;
+
   Draw draw;
   std::uint32_t* partner_of;
 
@@ -237,17 +242,33 @@ struct DrawLink {
     const std::size_t place = draw.place_of(example);
     const Random draws = draw.random_for(place);
     const std::uint32_t seed = draw.capsule.seeds[place];
+    const CapsuleView& capsule = draw.capsule;
     const std::uint32_t partner = neighbour_of(seed, draws[0]);
     if (partner != seed) partner_of[seed] = partner;
     draw.labels[example] = partner != seed ? 1 : 0;
     draw.claim(3 * example, seed);
     draw.claim(3 * example + 1, partner);
-    draw.claim(3 * example + 2, negative_for(draw.capsule.labels[place], draws[1]));
+    const bool has_type = capsule.first_lists != nullptr && partner != seed;
+    draw.claim(3 * example + 2, has_type ? negative_like(partner, source_type(seed, draws[0]), draws[1])
+                                         : negative_for(capsule.labels[place], draws[1]));
+  }
+
+  /// Of the partner's type: a seed, or where those are too few, a seed's neighbour. If all fails, the partner.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t negative_like(std::uint32_t partner, std::int32_t type,
+                                                                Random draws) const {
+    CAPSULE_KEEP_LOOP
+    for (std::uint32_t tries = 0; tries < 2 * most_tries; ++tries) {
+      const std::uint32_t place = draws[tries].below(draw.seeds.trained);
+      const std::uint32_t seed = draw.capsule.seeds[place];
+      if (draw.capsule.labels[place] == 1 + type) return seed;
+      if (tries >= most_tries && draw.capsule.kept_degree(seed) != 0 && source_type(seed, draws[tries][0]) == type)
+        return neighbour_of(seed, draws[tries][0]);
+    }
+    return partner;
   }
 
   /// Of the other side, if there are sides. Where the seeds are all of one, their neighbours are of the other.
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t negative_for(std::int32_t side, Random draws) const {
-    constexpr std::uint32_t most_tries = 64;
     for (std::uint32_t tries = 0; tries < most_tries; ++tries) {
       const std::uint32_t place = draws[tries].below(draw.seeds.trained);
       if (side == no_side || draw.capsule.labels[place] != side) return draw.capsule.seeds[place];
@@ -257,8 +278,16 @@ struct DrawLink {
 
   /// Itself, if it has none.
   [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t neighbour_of(std::uint32_t local, Random draws) const {
-    const std::uint32_t degree = draw.capsule.kept_degree(local);
-    return degree == 0 ? local : draw.capsule.sources[draw.capsule.first_edge(local) + draws.below(degree)];
+    return draw.capsule.kept_degree(local) == 0 ? local : draw.capsule.sources[edge_into(local, draws)];
+  }
+
+  /// Of that neighbour, in a typed capsule.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::int32_t source_type(std::uint32_t local, Random draws) const {
+    return draw.capsule.kinds[draw.capsule.list_with(local, edge_into(local, draws))].source_type;
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t edge_into(std::uint32_t local, Random draws) const {
+    return draw.capsule.first_edge(local) + draws.below(draw.capsule.kept_degree(local));
   }
 };
 

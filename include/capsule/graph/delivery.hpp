@@ -18,6 +18,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/narrow_rows.hpp>
 #include <capsule/graph/relation_lists.hpp>
+#include <capsule/graph/row_form.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -120,10 +121,11 @@ class OrderDesk {
   std::vector<Customer> customers_;
 };
 
-/// Writes each order's rows one after another, as they are stored or `narrow`. One scan of the table serves all the
+/// Writes each order's rows one after another, as they are stored or in a `form`. One scan of the table serves all the
 /// orders that memory allows.
 inline void deliver_rows(const RowTable& table, std::span<const Order> orders, std::string_view task,
-                         bool narrow = false) {
+                         const RowForm* form = nullptr) {
+  const bool narrow = form != nullptr && form->is_narrow;
   Context& context = table.context();
   const std::size_t window_rows = divide_up(context.stream_bytes(), table.row_bytes());
   const Buffer<std::byte> window = context.arena.allocate<std::byte>(window_rows * table.row_bytes());
@@ -135,12 +137,18 @@ inline void deliver_rows(const RowTable& table, std::span<const Order> orders, s
       rows.read(window.first((last - first) * table.row_bytes()));
       const auto row_at = [&](std::size_t row) { return &window[row * table.row_bytes()]; };
       context.pool.run_ranges(narrow ? last - first : 0, 256, [&](std::size_t begin, std::size_t end) {
-        for (std::size_t row = begin; row < end; ++row) narrow_row(table, row_at(row), row_at(row));
+        for (std::size_t row = begin; row < end; ++row) narrow_columns(table, row_at(row), 0, table.width, row_at(row));
       });
       desk.serve(context.pool, [&](const Order& /*order*/, NodeId node, Appender& out) {
         const std::size_t row = table.position(node);
         if (row >= last) return false;
-        out.append(std::span{row_at(row - first), table.row_bytes() / (narrow ? 2 : 1)});
+        const std::span<const std::byte> whole{row_at(row - first), table.row_bytes()};
+        if (form == nullptr) {
+          out.append(whole);
+          return true;
+        }
+        for (const OwnColumns::Run run : form->types[type_in(form->types, node)].runs)
+          out.append(whole.subspan(run.first * form->element_bytes, run.count * form->element_bytes));
         return true;
       });
       context.report({task, "rows", last, table.rows()});

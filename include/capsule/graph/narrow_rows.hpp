@@ -22,18 +22,19 @@ struct NarrowDecoder {
   }
 };
 
-/// A stored row of float32, to the nearest, with ties to even. `out` may be the row itself, or lie before it.
-inline void narrow_row(const RowTable& table, const std::byte* row, std::byte* out) {
+/// Of a stored row of float32, to the nearest, with ties to even. `out` may be the row itself, or lie before it.
+inline void narrow_columns(const RowTable& table, const std::byte* row, std::size_t first, std::size_t columns,
+                           std::byte* out) {
   std::array<float, 128> wide;              // NOLINT(*-member-init): filled before use.
   std::array<std::uint16_t, 128> narrowed;  // NOLINT(*-member-init)
-  for (std::size_t first = 0; first < table.width; first += wide.size()) {
-    const std::size_t count = std::min(wide.size(), table.width - first);
-    table.decode(row, std::span{wide}.first(count), first);
+  for (std::size_t done = 0; done < columns; done += wide.size()) {
+    const std::size_t count = std::min(wide.size(), columns - done);
+    table.decode(row, std::span{wide}.first(count), first + done);
     independent_loop(0, count, [&](std::size_t i) {
       const auto bits = __builtin_bit_cast(std::uint32_t, wide[i]);
       narrowed[i] = static_cast<std::uint16_t>((bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U);
     });
-    std::memcpy(out + 2 * first, narrowed.data(), 2 * count);
+    std::memcpy(out + 2 * done, narrowed.data(), 2 * count);
   }
 }
 

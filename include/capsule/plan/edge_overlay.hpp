@@ -7,19 +7,23 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/random.hpp>
+#include <capsule/graph/column_window.hpp>
 #include <capsule/graph/degree_features.hpp>
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
+#include <capsule/graph/typed_rows.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/sides.hpp>
 #include <capsule/storage/bundle.hpp>
@@ -60,15 +64,20 @@ struct EdgeOverlay {
 
   /// The least memory in which it can be made.
   [[nodiscard]] std::size_t bytes_for(const Graph& whole) const {
-    return 1_MiB + EdgeShape::of(whole).row_bytes() +
+    return 1_MiB + EdgeShape::of(whole).row_bytes() + (whole.is_typed() ? 1_MiB : 0) +
            (links ? Sides::bytes_for(whole.nodes()) + Arena::charge(whole.nodes() * sizeof(NodeId)) : 0);
   }
 
   /// At most: every edge again, and for links each as a pair too, and a few words for each node.
   [[nodiscard]] std::uint64_t disk_bytes(const Graph& whole) const {
-    constexpr std::size_t most_files = 12;
-    const std::size_t an_edge = EdgeShape::of(whole).row_bytes() + (links ? 16 : 8);
-    return DiskBudget::on_disk(whole.edges() * an_edge + whole.nodes() * (20 + sizeof(DegreeFeatures))) +
+    const std::size_t most_files = whole.is_typed() ? 17 : 12;
+    const std::size_t an_edge =
+        EdgeShape::of(whole).row_bytes() + (links ? 16 : 8) + (whole.is_typed() ? sizeof(float) : 0);
+    std::uint64_t features = 0;  // Of a typed store, all are written again if any are.
+    for (const Column column :
+         {stored::typed_features, stored::feature_offsets, stored::feature_columns, stored::feature_values})
+      features += links && whole.is_typed() && schema_of(whole).has(column) ? column_of(whole, column).bytes : 0;
+    return DiskBudget::on_disk(whole.edges() * an_edge + whole.nodes() * (20 + sizeof(DegreeFeatures)) + features) +
            most_files * DiskBudget::on_disk(1);
   }
 
@@ -88,7 +97,12 @@ struct EdgeOverlay {
   /// Types are sides. Without them, the training edges tell.
   static void write_sides(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
     Appender labels{bundle.create(stored::labels)};
-    if (node_types(whole).empty()) {
+    if (const Types* const types = types_of(whole)) {
+      for (std::int32_t side = 1; const Types::Node& type : types->nodes) {
+        for (std::size_t node = 0; node < type.count; ++node) labels.push(side);
+        ++side;
+      }
+    } else if (node_types(whole).empty()) {
       Sides sides{whole, context,
                   [&](NodeId source, NodeId target) { return split_of(source, target) == Split::train; }};
       for (NodeId node = 0; node < whole.nodes(); ++node) labels.push(sides.of(node));
@@ -105,7 +119,7 @@ struct EdgeOverlay {
   /// The held-out pairs, the nodes that still hear from another, and any features that were made from the degrees.
   static void write_examples(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
     std::optional<Appender> features;
-    if (has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
+    if (!whole.is_typed() && has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
     Appender seeds{bundle.create(stored::train)};
     Appender val{bundle.create(stored::pairs(Split::val))};
     Appender test{bundle.create(stored::pairs(Split::test))};
@@ -127,6 +141,37 @@ struct EdgeOverlay {
     bundle.add<NodeId>(stored::pairs(Split::val), val.finish(), 2);
     bundle.add<NodeId>(stored::pairs(Split::test), test.finish(), 2);
     for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
+  }
+
+  /// A type whose rows are the features of its degrees gets those of the edges that stay, which have these `offsets`.
+  static void write_typed_features(const Graph& whole, const Extent& offsets, BundleWriter& bundle, Context& context) {
+    const Types& types = *types_of(whole);
+    TypedNodeRows rows{with_scales(whole, {}), context};
+    std::vector<float> row;
+    const auto read_row = [&](NodeId node, std::size_t type) {
+      row.assign(types.nodes[type].width, 0);
+      rows.fill(node, {row.data(), 1, row.size()});
+    };
+    std::vector<bool> is_made(types.nodes.size());
+    ColumnWindow before{open_column(whole, stored::offsets, context), 64_KiB};
+    for (std::size_t type = 0; type < is_made.size(); ++type) {
+      is_made[type] = std::ranges::all_of(std::views::iota(types.first(type), types.first(type + 1)), [&](NodeId node) {
+        read_row(node, type);
+        return std::ranges::equal(row, degree_features(before.range(node).second));
+      });
+    }
+    if (std::ranges::count(is_made, true) == 0) return;
+    ColumnWindow after{offsets, 64_KiB};
+    TypedRowsWriter out{bundle, types, whole.has_sparse_features(), context};
+    for (NodeId node = 0; node < whole.nodes(); ++node) {
+      if (const std::size_t type = types.type_of(node); is_made[type]) {
+        out.push(degree_features(after.range(node).second));
+      } else {
+        read_row(node, type);
+        out.push(row);
+      }
+    }
+    out.finish();
   }
 
   void write(const Graph& whole, const fs::path& entry, Context& context) const {
@@ -151,7 +196,8 @@ struct EdgeOverlay {
       out.push(source, target, weight, row);
     });
     context.host_work.add({.edge_visits = whole.edges()});
-    out.finish();
+    const Extent offsets = out.finish().offsets;
+    if (links && whole.is_typed()) write_typed_features(whole, offsets, bundle, context);
     bundle.publish();
   }
 };

@@ -18,6 +18,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/row_form.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/storage/bundle.hpp>
 
@@ -92,6 +93,27 @@ inline std::size_t width_of(std::span<const InputTable> tables, const Graph& gra
   std::size_t width = 0;
   for (const InputTable table : tables) width += width_of(table, graph);
   return width;
+}
+
+/// For each type of node. An aggregate has the columns of the types that the node hears from.
+inline std::vector<OwnColumns> own_columns(InputTable table, const Graph& graph) {
+  const std::size_t width = width_of(table, graph);
+  if (!graph.is_typed()) return {{graph.nodes(), {{0, width}}, width}};
+  const Types& types = *types_of(graph);
+  const std::optional<FirstHop> hop = aggregation_of(table);
+  std::vector<OwnColumns> all;
+  for (std::size_t type = 0; type < types.nodes.size(); ++type) {
+    OwnColumns& own = all.emplace_back(OwnColumns{types.first(type + 1)});
+    if (!hop || !hop->by_relation) {
+      own.add(0, table == InputTable::features ? types.nodes[type].width : width);
+      continue;
+    }
+    for (std::size_t port = 0; const Types::Relation& relation : types.relations) {
+      if (relation.target == type) own.add(port++ * graph.feature_width(), types.nodes[relation.source].width);
+    }
+    if (own.count == 0) own.add(0, 1);  // No row is empty.
+  }
+  return all;
 }
 
 /// One that is not aggregated.
@@ -243,20 +265,12 @@ struct Plan {
   Extent topology;
   Extent sparse_rows;
   std::vector<RowTable> tables;
-  std::vector<InputTable> inputs;
+  std::vector<RowForm> forms;  // For each table.
   PlanSummary summary;
   std::string name;         // Of its entry in the cache,
   bool is_cached = true;    // where it stays.
   bool differences = true;  // Else all of a capsule's rows are new.
   bool has_narrow_rows = false;
-
-  /// Whether a table's rows travel in bfloat16, and their bytes as they travel.
-  [[nodiscard]] bool is_narrow(std::size_t table) const {
-    return has_narrow_rows && inputs[table] <= InputTable::features && tables[table].type == FeatureType::float32;
-  }
-  [[nodiscard]] std::size_t row_bytes(std::size_t table) const {
-    return tables[table].row_bytes() / (is_narrow(table) ? 2 : 1);
-  }
 };
 
 }  // namespace detail

@@ -17,7 +17,8 @@
 
 namespace capsule::detail {
 
-/// In a bipartite graph a node with an edge is on side 1 or 2. In any other graph, no node has a side.
+/// In a bipartite graph a node with an edge is on side 1 or 2. In any other graph, no node has a side. In a typed store
+/// each type is a side, from 1.
 inline constexpr std::int32_t no_side = 0;
 
 class Sides {

@@ -61,7 +61,7 @@ class Batcher {
     }
     device_.wait(parcel.buffer->done);
     if (const ParcelPart part = std::get<ParcelPart>(parcel.what); part.table) {
-      scatter(parcel, *part.table, part.first, emit);
+      scatter(parcel, *part.table, part, emit);
     } else {
       if (spec_->sparse_words != 0) wait_for_batches(emit);
       device_.copy(parcel.bytes.data(), parcel.bytes.size(), reinterpret_cast<std::byte*>(block_.data() + part.first));
@@ -90,11 +90,12 @@ class Batcher {
     slots_in_use_ = false;
   }
 
-  void scatter(const Parcel<D>& parcel, std::size_t table, std::size_t first, Emit<Delivery<D>>& emit) {
+  void scatter(const Parcel<D>& parcel, std::size_t table, ParcelPart part, Emit<Delivery<D>>& emit) {
     wait_for_batches(emit);
     const Timeline::Mark mark{*timeline_, Timeline::Work::place};
     const BlockOffsets offsets{plan_->capsules[parcel.capsule]};
-    table_.place(device_, table, parcel.bytes, block_.data() + offsets.arrival_slots + first, plan_->is_narrow(table));
+    table_.place(device_, table, plan_->forms[table], part.type, parcel.bytes,
+                 block_.data() + offsets.arrival_slots + part.first);
   }
 
   /// A sample that overflows is thrown away, so a capsule keeps to the size that fitted in the first epoch. A run that

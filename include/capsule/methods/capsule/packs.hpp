@@ -43,7 +43,7 @@ void for_each_new_row(std::span<const CapsuleRecord> capsules, const Extent& mem
 
 class Packs {
  public:
-  static constexpr BundleKind kind{"packs", 2, "delete that folder, and it will be made again"};
+  static constexpr BundleKind kind{"packs", 3, "delete that folder, and it will be made again"};
 
   /// The most that are of use, beside a RAM tier of this size. Where that holds the tables, a pack only spares a device
   /// with memory of its own the gathering, and only from RAM too.
@@ -91,38 +91,33 @@ class Packs {
   }
 
  private:
+  /// Of one capsule's packs.
+  struct Sizes {
+    std::size_t rows = 0;
+    std::vector<std::uint64_t> bytes;  // For each table, in whole pages.
+  };
+
   static std::string name_of(std::size_t table) { return fmt::format("pack{}", table); }
 
   /// False, with nothing packed, if the entry is not there. Another process may remove it at any moment.
   bool open(const fs::path& entry) {
-    std::vector<std::uint32_t> rows(plan_->capsules.size());
     files_.assign(plan_->tables.size(), {});
+    offsets_.assign(files_.size(), std::vector<std::uint64_t>(plan_->capsules.size() + 1));
     Extent list;
     try {
       if (const std::optional<Bundle> bundle = Cache::find(entry, kind)) {
         Context& context = plan_->members.file.context();
         for (std::size_t table = 0; table < files_.size(); ++table)
           files_[table] = bundle->open(name_of(table), context);
-        list = bundle->open("rows", context);
+        list = bundle->open("offsets", context);
         bytes_ = bundle->bytes();
       }
     } catch (const Error&) {
       if (Cache::find(entry, kind)) throw;
     }
-    if (list.bytes != 0) Scanner{list}.read(std::span{rows});
-    offsets_.clear();
-    for (std::size_t table = 0; table < files_.size(); ++table) offsets_.push_back(offsets_of(rows, table));
-    return list.bytes != 0;
-  }
-
-  [[nodiscard]] std::uint64_t pack_bytes(std::size_t rows, std::size_t table) const {
-    return round_up(rows * plan_->row_bytes(table), page_bytes);
-  }
-
-  [[nodiscard]] std::vector<std::uint64_t> offsets_of(std::span<const std::uint32_t> rows, std::size_t table) const {
-    std::vector<std::uint64_t> offsets{0};
-    for (const std::size_t count : rows) offsets.push_back(offsets.back() + pack_bytes(count, table));
-    return offsets;
+    if (list.bytes == 0) return false;
+    for (Scanner all{list}; std::vector<std::uint64_t> & offsets : offsets_) all.read(std::span{offsets});
+    return true;
   }
 
   template <class Visit>
@@ -133,52 +128,60 @@ class Packs {
                      [&](std::size_t place, NodeId node) { visit(visited_[place], node); });
   }
 
-  /// How many rows each capsule's packs have. Those that have no room get none.
-  [[nodiscard]] std::vector<std::uint32_t> choose(std::uint64_t room, bool are_missed) const {
-    room = minus_or_zero(room, (plan_->tables.size() + 2) * DiskBudget::on_disk(1) + 4 * plan_->capsules.size());
-    std::vector<std::uint32_t> rows(plan_->capsules.size());
-    for_each_lacked_row([&](std::size_t capsule, NodeId /*node*/) { ++rows[capsule]; });
-    for (std::uint32_t& count : rows) {
-      std::uint64_t bytes = count * sizeof(NodeId);  // Their list, for a while.
-      for (std::size_t table = 0; table < plan_->tables.size(); ++table) bytes += pack_bytes(count, table);
+  /// The capsules that have no room get no rows.
+  [[nodiscard]] std::vector<Sizes> choose(std::uint64_t room, bool are_missed) const {
+    const std::vector<RowForm>& forms = plan_->forms;
+    room = minus_or_zero(room, (forms.size() + 2) * DiskBudget::on_disk(1) + 8 * forms.size() * plan_->capsules.size());
+    const Sizes none{0, std::vector<std::uint64_t>(forms.size())};
+    std::vector<Sizes> all(plan_->capsules.size(), none);
+    for_each_lacked_row([&](std::size_t capsule, NodeId node) {
+      const std::size_t type = type_in(forms.front().types, node);
+      ++all[capsule].rows;
+      for (std::size_t table = 0; table < forms.size(); ++table)
+        all[capsule].bytes[table] += forms[table].row_bytes(type);
+    });
+    for (Sizes& sizes : all) {
+      std::uint64_t bytes = sizes.rows * sizeof(NodeId);  // Their list, for a while.
+      for (std::uint64_t& pack : sizes.bytes) bytes += pack = round_up(pack, page_bytes);
       if (bytes <= room) {
         room -= bytes;
         continue;
       }
-      count = 0;
+      sizes = none;
       if (!are_missed) continue;
       plan_->members.file.context().notice(
           "the disk budget has no room for every pack, so some capsules are gathered row by row, which is slower; "
           "`Options::disk` raises it");
     }
-    return rows;
+    return all;
   }
 
-  void make(const fs::path& entry, std::span<const std::uint32_t> rows) const {
-    if (std::ranges::max(rows) == 0) return;
+  void make(const fs::path& entry, std::span<const Sizes> sizes) const {
+    if (std::ranges::all_of(sizes, [](const Sizes& own) { return own.rows == 0; })) return;
     Context& context = plan_->members.file.context();
     const Extent listed = [&, this] {
       Appender out{PagedFile::scratch(context)};
       for_each_lacked_row([&](std::size_t capsule, NodeId node) {
-        if (rows[capsule] != 0) out.push(node);
+        if (sizes[capsule].rows != 0) out.push(node);
       });
       return out.finish();
     }();
     BundleWriter bundle{entry, kind, context};
+    std::vector<std::uint64_t> offsets;
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
       const PagedFile file = bundle.create(name_of(table));
-      const std::vector<std::uint64_t> offsets = offsets_of(rows, table);
       std::vector<Order> orders;
-      for (std::size_t capsule = 0, done = 0; capsule < rows.size(); ++capsule) {
-        if (rows[capsule] == 0) continue;
-        const std::uint64_t bytes = rows[capsule] * sizeof(NodeId);
-        orders.push_back({listed.part(done, bytes), file, offsets[capsule], pack_bytes(rows[capsule], table)});
+      offsets.push_back(0);
+      for (std::size_t done = 0; const Sizes& own : sizes) {
+        const std::uint64_t bytes = own.rows * sizeof(NodeId);
+        if (bytes != 0) orders.push_back({listed.part(done, bytes), file, offsets.back(), own.bytes[table]});
+        offsets.push_back(offsets.back() + own.bytes[table]);
         done += bytes;
       }
-      deliver_rows(plan_->tables[table], orders, "packing", plan_->is_narrow(table));
+      deliver_rows(plan_->tables[table], orders, "packing", &plan_->forms[table]);
       bundle.add<std::uint8_t>(name_of(table), {file, 0, offsets.back()});
     }
-    bundle.write("rows", rows);
+    bundle.write("offsets", std::span{offsets});
     bundle.publish();
   }
 

@@ -117,16 +117,28 @@ class Planner {
     context_->disk.require(std::ranges::max(ranks_->gather(bytes)), "for this job, even with no packs");
   }
 
+  [[nodiscard]] std::size_t element_bytes(InputTable input) const {
+    return bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
+  }
   [[nodiscard]] std::size_t row_bytes(InputTable input) const {
-    return width_of(input, *graph_) *
-           bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
+    return width_of(input, *graph_) * element_bytes(input);
   }
 
-  /// Of all the tables, for one node.
-  [[nodiscard]] std::size_t row_bytes() const {
-    std::size_t bytes = 0;
-    for (const InputTable& input : spec_->inputs) bytes += row_bytes(input);
-    return bytes;
+  [[nodiscard]] RowForm form_of(InputTable input) const {
+    const bool is_narrow =
+        spec_->has_narrow_rows && input <= InputTable::features && element_bytes(input) == sizeof(float);
+    return {own_columns(input, *graph_), is_narrow ? 2 : element_bytes(input), is_narrow};
+  }
+
+  /// Of all the tables, for a node of each type.
+  [[nodiscard]] std::vector<RowCost> row_costs() const {
+    std::vector<RowCost> costs;
+    for (const OwnColumns& type : own_columns(InputTable::features, *graph_)) costs.push_back({type.end_node, 0});
+    for (const InputTable input : spec_->inputs) {
+      for (std::size_t type = 0; const OwnColumns& own : own_columns(input, *graph_))
+        costs[type++].bytes += own.count * element_bytes(input);
+    }
+    return costs;
   }
 
   [[nodiscard]] std::optional<std::string> cache_key() const {
@@ -158,7 +170,6 @@ class Planner {
   [[nodiscard]] Plan open(const fs::path& entry) const {
     const Bundle bundle{entry, plan_kind};
     Plan plan;
-    plan.inputs = spec_->inputs;
     plan.name = entry.filename().string();
     plan.differences = spec_->differences;
     plan.has_narrow_rows = spec_->has_narrow_rows;
@@ -172,6 +183,9 @@ class Planner {
         summary.disk_bytes += table.extent.bytes;
       }
       plan.tables.push_back(std::move(table));
+      const RowForm& form = plan.forms.emplace_back(form_of(spec_->inputs[input]));
+      for (std::size_t type = 0; type < form.types.size(); ++type)
+        summary.bytes_per_epoch += bundle.number<std::uint64_t>(fmt::format("new_rows{}", type)) * form.row_bytes(type);
     }
     plan.members = bundle.open("members", *context_);
     plan.topology = bundle.open("topology", *context_);
@@ -185,10 +199,7 @@ class Planner {
     for (const CapsuleRecord& capsule : plan.capsules) {
       ++(capsule.train_seeds == 0 ? summary.validation_capsules : summary.capsules);
       summary.capsule_nodes = std::max<std::size_t>(summary.capsule_nodes, capsule.nodes);
-      if (capsule.train_seeds == 0 || plan.capsules.size() == 1) continue;
-      summary.bytes_per_epoch += capsule.fixed_bytes();
-      for (std::size_t table = 0; table < plan.tables.size(); ++table)
-        summary.bytes_per_epoch += capsule.new_rows * plan.row_bytes(table);
+      if (capsule.train_seeds != 0 && plan.capsules.size() != 1) summary.bytes_per_epoch += capsule.fixed_bytes();
     }
     return plan;
   }
@@ -253,18 +264,29 @@ class Planner {
     bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
 
     if (!spec_->examples->shape.in_order) arrange(carving);
-    for_each_new_row(carving.capsules, carving.members, spec_->differences,
-                     [&](std::size_t capsule, NodeId /*node*/) { ++carving.capsules[capsule].new_rows; });
+    count_new_rows(carving, bundle);
     if (spec_->sparse_words != 0) write_sparse_rows(*graph_, carving.capsules, carving.members, bundle);
     bundle.write("capsules", std::span{carving.capsules});
     bundle.publish();
+  }
+
+  /// Of each capsule; and for each type, those of an epoch.
+  void count_new_rows(Carving& carving, BundleWriter& bundle) const {
+    const std::vector<OwnColumns> types = own_columns(InputTable::features, *graph_);
+    std::vector<std::uint64_t> loaded(types.size());
+    for_each_new_row(carving.capsules, carving.members, spec_->differences, [&](std::size_t capsule, NodeId node) {
+      CapsuleRecord& record = carving.capsules[capsule];
+      ++record.new_rows;
+      if (record.train_seeds != 0 && carving.capsules.size() != 1) ++loaded[type_in(types, node)];
+    });
+    for (std::size_t type = 0; type < types.size(); ++type) bundle.set(fmt::format("new_rows{}", type), loaded[type]);
   }
 
   void arrange(Carving& carving) const {
     std::vector<CapsuleRecord>& capsules = carving.capsules;
     const auto first_val = std::ranges::find(capsules, 0U, &CapsuleRecord::train_seeds);
     for (const std::span ring : {std::span{capsules.begin(), first_val}, std::span{first_val, capsules.end()}})
-      arrange_ring(ring, method_->order, carving.members, graph_->nodes(), row_bytes());
+      arrange_ring(ring, method_->order, carving.members, row_costs());
     // A ring may start anywhere, so the one short unit can come last.
     const auto ends_short = [&](const CapsuleRecord& capsule) { return capsule.train_seeds % spec_->unit != 0; };
     if (const auto last = std::ranges::find_if(capsules, ends_short); last != capsules.end())

@@ -18,7 +18,7 @@
 #include <capsule/core/function_ref.hpp>
 #include <capsule/core/stage.hpp>
 #include <capsule/device/device.hpp>
-#include <capsule/graph/narrow_rows.hpp>
+#include <capsule/graph/row_form.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/load/batch_builder.hpp>
 #include <capsule/load/batch_source.hpp>
@@ -37,6 +37,7 @@ namespace capsule::detail {
 struct ParcelPart {
   std::optional<std::size_t> table{};
   std::size_t first = 0;
+  std::size_t type = 0;  // Of all those rows.
 };
 
 /// The capsule is whole: sample its seeds of this split.
@@ -128,12 +129,19 @@ class CapsuleReader {
       send_file(plan_->sparse_rows.part(record.sparse_offset, record.sparse_words * 4), 4,
                 {.first = offsets.sparse_rows}, emit);
     for (std::size_t table = 0; table < plan_->tables.size(); ++table) {
-      const std::size_t row_bytes = plan_->row_bytes(table);
       const Extent pack = packs_->of(table, capsule, capsule + 1);
-      if (follows && pack.bytes != 0 && (!ram_.holds_tables() || ram_.find(pack, device_))) {
-        send_file(pack.part(0, slots_.arrivals().nodes().size() * row_bytes), row_bytes, {table}, emit);
-      } else {
-        send_gathered(table, emit);
+      const bool is_packed = follows && pack.bytes != 0 && (!ram_.holds_tables() || ram_.find(pack, device_));
+      const RowForm& form = plan_->forms[table];
+      const auto arrivals = slots_.arrivals().nodes();
+      for (std::size_t first = 0, done = 0; first < arrivals.size();) {
+        const ParcelPart start{table, first, type_in(form.types, arrivals[first])};
+        const std::span<const NodeId> nodes{arrivals.begin() + first,
+                                            std::ranges::lower_bound(arrivals, form.types[start.type].end_node)};
+        const std::size_t row_bytes = form.row_bytes(start.type);
+        is_packed ? send_file(pack.part(done, nodes.size() * row_bytes), row_bytes, start, emit)
+                  : send_gathered(nodes, table, start, emit);
+        first += nodes.size();
+        done += nodes.size() * row_bytes;
       }
     }
   }
@@ -158,7 +166,7 @@ class CapsuleReader {
         bytes = buffer->memory.inbox.first(bytes.size());
       }
       sent_ += bytes.size();
-      emit({resident_.value_or(0), ParcelPart{start.table, start.first + first}, std::move(buffer), bytes});
+      emit({resident_.value_or(0), ParcelPart{start.table, start.first + first, start.type}, std::move(buffer), bytes});
     }
   }
 
@@ -191,25 +199,24 @@ class CapsuleReader {
          });
   }
 
-  void send_gathered(std::size_t table, Emit<Parcel<D>>& emit) {
+  void send_gathered(std::span<const NodeId> all, std::size_t table, ParcelPart start, Emit<Parcel<D>>& emit) {
     const RowTable& rows = plan_->tables[table];
     const std::byte* const held = ram_.find(rows.extent, device_);
     std::optional<RowGatherer> from_disk;
     if (held == nullptr) from_disk.emplace(rows);
-    const std::size_t row_bytes = plan_->row_bytes(table);
-    send(slots_.arrivals().nodes().size(), row_bytes, {table}, emit,
-         [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
-           const auto nodes = slots_.arrivals().nodes().subspan(first, count);
-           const auto copy = [&](std::size_t index, const std::byte* row) {
-             if (plan_->is_narrow(table)) return narrow_row(rows, row, &buffer[index * row_bytes]);
-             std::memcpy(&buffer[index * row_bytes], row, row_bytes);
-           };
-           const auto copy_held = [&](std::size_t begin, std::size_t end) {
-             for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
-           };
-           from_disk ? from_disk->visit(nodes, copy) : context_->pool.run_ranges(count, 512, copy_held);
-           return buffer.data();
-         });
+    const RowForm& form = plan_->forms[table];
+    const std::size_t row_bytes = form.row_bytes(start.type);
+    send(all.size(), row_bytes, start, emit, [&](std::size_t first, std::size_t count, std::span<std::byte> buffer) {
+      const auto nodes = all.subspan(first, count);
+      const auto copy = [&](std::size_t index, const std::byte* row) {
+        form.write(rows, start.type, row, &buffer[index * row_bytes]);
+      };
+      const auto copy_held = [&](std::size_t begin, std::size_t end) {
+        for (std::size_t i = begin; i < end; ++i) copy(i, held + rows.position(nodes[i]) * rows.row_bytes());
+      };
+      from_disk ? from_disk->visit(nodes, copy) : context_->pool.run_ranges(count, 512, copy_held);
+      return buffer.data();
+    });
   }
 
   const Plan* plan_;

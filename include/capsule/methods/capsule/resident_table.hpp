@@ -17,6 +17,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/narrow_rows.hpp>
+#include <capsule/graph/row_form.hpp>
 #include <capsule/graph/row_table.hpp>
 
 namespace capsule::detail {
@@ -116,7 +117,15 @@ struct ScatterRows {
   }
 };
 
-/// A slot's row is those of several stored tables, side by side, as floats.
+/// A slot may have held a row of a wider type.
+struct ClearRows {
+  const std::uint32_t* slots;
+  Matrix<float> table;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const { table(slots[row], column) = 0; }
+};
+
+/// A slot's row is those of several stored tables, side by side, as floats, each padded with zeros.
 class ResidentTable {
  public:
   /// At most one of the tables has a grid.
@@ -135,21 +144,25 @@ class ResidentTable {
     for (const RowTable& table : tables) device.upload(std::span{table.grid}, grid_.data());
   }
 
-  /// Rows of one table, as they are stored or `narrow`, go to `slots`. Both are in the device's memory.
+  /// Rows of one table and one type, in their `form`, go to `slots`. Both are in the device's memory.
   template <Device D>
-  void place(D& device, std::size_t which, std::span<const std::byte> stored, const std::uint32_t* slots,
-             bool narrow = false) const {
+  void place(D& device, std::size_t which, const RowForm& form, std::size_t type, std::span<const std::byte> arrived,
+             const std::uint32_t* slots) const {
     std::size_t first_column = 0;
     for (const RowTable& before : tables_.first(which)) first_column += before.width;
     const RowTable& table = tables_[which];
-    const std::size_t row_bytes = table.row_bytes() / (narrow ? 2 : 1);
-    const Matrix<const std::byte> in{stored.data(), stored.size() / row_bytes, row_bytes};
-    const auto scatter = [&]<class Decode>(Decode decode) {
-      device.for_each(in.rows, table.width,
-                      ScatterRows<Decode>{in, decode, slots, rows_.column_range(first_column, table.width)});
-    };
-    narrow ? scatter(NarrowDecoder{})
-           : with_decoder(table.type, {grid_.data(), table.grid_rows(), table.width}, scatter);
+    const Matrix<float> out = rows_.column_range(first_column, table.width);
+    Matrix<const std::byte> in{arrived.data(), arrived.size() / form.row_bytes(type), form.row_bytes(type)};
+    if (form.types[type].count < table.width) device.for_each(in.rows, table.width, ClearRows{slots, out});
+    for (const OwnColumns::Run& run : form.types[type].runs) {
+      const auto scatter = [&]<class Decode>(Decode decode) {
+        device.for_each(in.rows, run.count,
+                        ScatterRows<Decode>{in, decode, slots, out.column_range(run.first, run.count)});
+      };
+      form.is_narrow ? scatter(NarrowDecoder{})
+                     : with_decoder(table.type, {grid_.data(), table.grid_rows(), table.width}, scatter);
+      in.data += run.count * form.element_bytes;
+    }
   }
 
  private:
