@@ -10,6 +10,7 @@
 #include "gpu/inference_suite.hpp"
 #include "gpu/planning_suite.hpp"
 #include "gpu/training_suite.hpp"
+#include "gpu/typed_suite.hpp"
 #include "support/errors.hpp"
 
 namespace capsule::test {
@@ -18,6 +19,7 @@ CAPSULE_TEST_DEVICES(Cuda);
 CAPSULE_TEST_PLANNING(Cuda);
 CAPSULE_TEST_TRAINING(Cuda);
 CAPSULE_TEST_INFERENCE(Cuda);
+CAPSULE_TEST_TYPES(Cuda);
 
 TEST_CASE("TF32 changes the loss where the GPU has it, by less than a percent") {
   const Stored stored{outsize};

@@ -12,6 +12,7 @@
 #include "gpu/inference_suite.hpp"
 #include "gpu/planning_suite.hpp"
 #include "gpu/training_suite.hpp"
+#include "gpu/typed_suite.hpp"
 #include "support/child_process.hpp"
 #include "support/real_data.hpp"
 #include "support/strict_device.hpp"
@@ -22,6 +23,7 @@ CAPSULE_TEST_DEVICES(Strict);
 CAPSULE_TEST_PLANNING(Strict);
 CAPSULE_TEST_TRAINING(Strict);
 CAPSULE_TEST_INFERENCE(Strict);
+CAPSULE_TEST_TYPES(Strict);
 
 TEST_CASE("on Cora in four capsules, the batches and losses are the CPU's" * doctest::test_suite("slow")) {
   const auto source = real_data("cora/cora.npz");

@@ -185,7 +185,7 @@ class BasicCpu {
                        GroupMode mode) const {
     count(work_of_product(in, out.columns));
     const GroupChunks chunks{groups, static_cast<std::uint32_t>(tile_rows(groups.rows))};
-    for_each_chunk(chunks, [&, this](GroupChunk chunk, PickedRows rows) {
+    for_each_chunk(chunks, [&, this](GroupChunk chunk, RowNumbers rows) {
       std::size_t filled = 0;
       if (!chunks.is_in_none(chunk)) {
         const std::size_t inputs = maps.inputs(chunk.group);
@@ -208,7 +208,7 @@ class BasicCpu {
     if (groups.rows == 0) return;
     count(work_of_product(slopes, in.columns));
     const ChunkSums<T> sums{groups, gradients, in.columns, partial_sums(groups.rows), scratch};
-    for_each_chunk(sums.chunks, [&, this](GroupChunk chunk, PickedRows rows) {
+    for_each_chunk(sums.chunks, [&, this](GroupChunk chunk, RowNumbers rows) {
       if (sums.chunks.is_in_none(chunk)) return;
       const auto [matrix, bias] = sums.of(chunk);
       if (!chunk.is_first) std::fill_n(matrix.data, matrix.rows * matrix.columns, T{0});
@@ -289,7 +289,7 @@ class BasicCpu {
   void for_each_chunk(const GroupChunks& chunks, const Use& use) const {
     pool_->run(chunks.count(), [&](std::size_t number) {
       const GroupChunk chunk = chunks[static_cast<std::uint32_t>(number)];
-      if (chunk.size != 0) use(chunk, PickedRows{chunks.rows(chunk), chunk.size});
+      if (chunk.size != 0) use(chunk, RowNumbers{chunks.rows(chunk), chunk.size});
     });
   }
 

@@ -42,7 +42,9 @@ class BatchMethod final : public TrainingMethod<D> {
 
   /// `variant` is the job's recording, or one made from it.
   BatchMethod(Job<D> job, const Program& variant, const MakeFeed& make_feed)
-      : job_{std::move(job)}, program_{compile(variant)}, feed_{make_feed(demand_for(job_, program_))} {}
+      : job_{std::move(job)},
+        program_{compile_for(job_.session->graph, variant)},
+        feed_{make_feed(demand_for(job_, program_))} {}
 
   /// Both outlive the result.
   static Demand demand_for(const Job<D>& job, const Program& program) {
@@ -164,6 +166,13 @@ class BatchMethod final : public TrainingMethod<D> {
   }
 
  private:
+  /// A subdomain numbers its nodes afresh, so its types end elsewhere than those of the store that was recorded for.
+  static Program compile_for(const Graph& graph, const Program& variant) {
+    Program program = compile(variant);
+    if (program.types) program.types = schema_of(graph).types;
+    return program;
+  }
+
   struct Stepper {
     Stepper(const Job<D>& job, const Program& program, const BatchLimits& limits)
         : executor{job.session->device, program, limits, Passes::both},

@@ -14,12 +14,12 @@
 
 namespace capsule::detail {
 
-using PickedRows = std::span<const std::uint32_t>;
+using RowNumbers = std::span<const std::uint32_t>;
 
 /// out[rows] = (out[rows], if accumulating) + in[rows] x map + bias
 template <class T>
 struct PickedProduct {
-  PickedRows rows;
+  RowNumbers rows;
   Matrix<const T> in;
   Matrix<const T> map;
   const T* bias;  // Or null.
@@ -28,7 +28,7 @@ struct PickedProduct {
 };
 
 template <class T>
-void zero_rows(PickedRows rows, Matrix<T> matrix) {
+void zero_rows(RowNumbers rows, Matrix<T> matrix) {
   if (matrix.columns == 0) return;
   for (const std::uint32_t row : rows) std::fill_n(matrix.row(row), matrix.columns, T{0});
 }
@@ -44,7 +44,7 @@ struct GatheredGemm {
     Tile factors;
     Tile results;
     in_steps(product.rows.size(), [&, this](std::size_t top, std::size_t height) {
-      const PickedRows rows = product.rows.subspan(top, height);
+      const RowNumbers rows = product.rows.subspan(top, height);
       const auto add_to_rows = [&, this](Matrix<const T> terms, std::size_t first) {
         add(terms, [&](std::size_t i) { return &product.out(rows[i], first); });
       };
@@ -63,12 +63,12 @@ struct GatheredGemm {
   }
 
   /// map += transpose(slopes[rows]) x in[rows], or `by_input` the transpose of that; bias += the sum of slopes[rows].
-  void add_outer_products(PickedRows picked, Matrix<const T> slopes, Matrix<const T> in, Matrix<T> map, bool by_input,
+  void add_outer_products(RowNumbers picked, Matrix<const T> slopes, Matrix<const T> in, Matrix<T> map, bool by_input,
                           T* bias) const {
     Tile of_slopes;
     Tile of_inputs;
     in_steps(picked.size(), [&, this](std::size_t top, std::size_t height) {
-      const PickedRows rows = picked.subspan(top, height);
+      const RowNumbers rows = picked.subspan(top, height);
       in_steps(slopes.columns, [&, this](std::size_t output, std::size_t outputs) {
         const Matrix<const T> dy = of_slopes.gather(slopes.column_range(output, outputs), rows);
         if (bias != nullptr) add(dy, [&](std::size_t /*row*/) { return bias + output; });
@@ -92,7 +92,7 @@ struct GatheredGemm {
       return {values_.data(), rows, columns, (divide_up(columns, line) | 1U) * line};
     }
 
-    Matrix<const T> gather(Matrix<const T> from, PickedRows rows) {
+    Matrix<const T> gather(Matrix<const T> from, RowNumbers rows) {
       const Matrix<T> tile = corner(rows.size(), from.columns);
       for (std::size_t i = 0; i < rows.size(); ++i) {
         prefetch(from.row(rows[std::min(i + 8, rows.size() - 1)]), from.columns);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
@@ -45,6 +46,9 @@ class ClusterSet {
         demand_{demand},
         method_{std::move(method)},
         shape_{session.graph, demand.inputs, demand.payload()} {
+    const bool labels_edges = graph().is_typed() && types_of(graph())->labels_edges();
+    require(!labels_edges || demand.cell_dimension == 0,
+            "the store's labels are on edges, and a model on cells predicts for nodes", "choose a model with no cells");
     const Stopwatch watch;
     const Traffic before = context().traffic();
     if (count != 0) {
@@ -59,6 +63,9 @@ class ClusterSet {
       context().notice(
           "a cluster has more edges than a batch holds, so its lists may be cut short; raise `Options::mix` or the "
           "budget");
+    if (labels_edges && steps() > 1)
+      context().notice(
+          "a labelled edge is trained without an end that is in another step's clusters; `Capsules` gives it both");
     summary_.capsule_nodes = room_.nodes;
     summary_.dropped_weight = crossing_ * (1 - 1 / static_cast<double>(steps()));
     summary_.kept_mass = 1 - summary_.dropped_weight;

@@ -65,11 +65,13 @@ class Executor {
   /// In a workspace that is all zeros, from wherever.
   Executor(D& device, const Program& program, Workspace<T> work)
       : frame_{&device, &program, std::move(work)}, reach_before_{program.parameter_reach()} {
-    if (frame_.work.types) frame_.work.types->upload(device);
+    if (!frame_.work.types) return;
+    frame_.work.types->upload(device);
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
       if (const auto* const typed = program.ops[index].as<ops::TypedDense>())
         device.upload(std::span{typed->table}, frame_.work.ops[index].indices.data());
     }
+    device.synchronize();  // The tables go with this executor, which may be dropped with its work still queued.
   }
 
   /// It trains if there are `masks` for dropout to draw from. With `statistics`, which are the parameters again,
