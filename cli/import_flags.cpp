@@ -1,4 +1,5 @@
 // The flags of the commands that read a user's files.
+#include <algorithm>
 #include <filesystem>
 #include <string>
 
@@ -93,7 +94,8 @@ void add_pair_flags(CLI::App& group, capsule::TableOptions& table) {
 }
 
 void add_update_flags(CLI::App& command, ImportArguments& update, std::filesystem::path& assignment) {
-  command.add_option("store", update.paths, "Made by capsule import")->expected(0, 1);
+  command.add_option("store", update.paths, "STORE, and for a typed one perhaps a schema.toml of the new rows")
+      ->expected(0, 2);
   add_file_flags(command, update);
   command.get_option("--edges")->description("New edges among old and new nodes: a table, or an .npy");
   command.get_option("--labels")->description("Of new nodes, or of old ones that have none: a table, or an .npy");
@@ -103,9 +105,11 @@ void add_update_flags(CLI::App& command, ImportArguments& update, std::filesyste
   command.callback([&update] {
     find_store(update);
     const capsule::GraphFiles& files = update.files;
-    if (update.paths.size() != 1 ||
-        (files.edges.empty() && files.features.empty() && files.labels.empty() && files.splits.empty()))
-      throw CLI::ValidationError{"update takes STORE, and --edges, --features, --labels or --splits"};
+    const bool names_files =
+        files.edges.size() + files.features.size() + files.labels.size() + files.splits.size() != 0;
+    if (update.paths.size() != (names_files ? 1 : 2) || (!names_files && !files.coordinates.empty()))
+      throw CLI::ValidationError{"update takes STORE, and a schema or else --edges, --features, --labels or --splits"};
+    if (!names_files && !update.paths.front().ends_with(".toml")) std::ranges::reverse(update.paths);  // STORE is last.
   });
 }
 

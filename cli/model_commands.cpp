@@ -16,6 +16,7 @@
 #include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/predictions.hpp>
+#include <capsule/io/schema/type_counts.hpp>
 #include <capsule/methods/full_graph/layout_log.hpp>
 #include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/cache.hpp>
@@ -98,6 +99,16 @@ Report describe(const Trainer& trainer, const capsule::PlanSummary& plan, const 
           {"preaggregated", plan.preaggregated},
           {"plan_cached", plan.cached},
           {"prepare_seconds", plan.prepare_seconds}};
+}
+
+Report describe_types(const capsule::Graph& graph, capsule::TaskKind task) {
+  const capsule::detail::Types& types = *capsule::detail::types_of(graph);
+  Report report{{"node_types", capsule::detail::count_node_types(graph)},
+                {"relations", capsule::detail::count_relations(graph)}};
+  if (task == capsule::TaskKind::link) return report;
+  report.insert(report.end(), {{"labels_on", std::string{types.labels_edges() ? "edges" : "nodes"}},
+                               {"labelled", types.nodes.at(types.labelled.value()).name}});
+  return report;
 }
 
 /// Says it at once, since planning takes a while.
@@ -279,6 +290,7 @@ Report run_train(const TrainArguments& given, Console& console) {
                 {"test_baseline", scores[1].baseline},
                 {"kept_epoch", trainer.kept_epoch()},
                 {"loss", losses}};
+  if (graph.is_typed()) std::ranges::copy(describe_types(graph, task), std::back_inserter(report));
   if (const auto positive = scores[0].positive)
     report.emplace_back("positive", capsule::detail::name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);

@@ -171,8 +171,10 @@ Report run_update(ImportArguments arguments, std::filesystem::path assignment, C
     partition = read_assignment(old, assignment);
     static_cast<void>(AssignmentFile{old, assignment});
   }
-  const capsule::UpdateReport added =
-      capsule::update(store, arguments.files, arguments.options, partition ? &*partition : nullptr);
+  capsule::Partition* const parts = partition ? &*partition : nullptr;
+  const capsule::UpdateReport added = arguments.paths.size() == 2
+                                          ? capsule::update(store, arguments.paths.front(), arguments.options, parts)
+                                          : capsule::update(store, arguments.files, arguments.options, parts);
   Report report = run_info(store);
   report.insert(
       report.end(),

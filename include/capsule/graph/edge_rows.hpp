@@ -45,8 +45,11 @@ struct EdgeShape {
 /// The stored edges' rows, in order. It takes a stream for each column.
 class EdgeRowScan {
  public:
-  EdgeRowScan(const Graph& graph, Context& context)
-      : shape_{EdgeShape::of(graph)}, row_{context.arena.allocate<std::byte>(shape_.row_bytes())} {
+  EdgeRowScan(const Graph& graph, Context& context) : EdgeRowScan{graph, EdgeShape::of(graph), context} {}
+
+  /// With the columns in the order of `shape`.
+  EdgeRowScan(const Graph& graph, EdgeShape shape, Context& context)
+      : shape_{std::move(shape)}, row_{context.arena.allocate<std::byte>(shape_.row_bytes())} {
     for (const auto& [column, like] : shape_.carried) columns_.emplace_back(open_column(graph, column, context));
   }
 

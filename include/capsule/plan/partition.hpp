@@ -40,6 +40,7 @@ struct Partition {
 namespace detail {
 
 inline constexpr std::size_t most_parts = 65536;
+inline constexpr std::uint32_t no_part = ~std::uint32_t{0};
 
 inline void measure(Partition& partition, const Graph& graph, Context& context) {
   // Half the size, so that more of the random reads hit the cache.
@@ -59,20 +60,22 @@ inline void measure(Partition& partition, const Graph& graph, Context& context) 
   partition.edge_cut = static_cast<double>(cut) / static_cast<double>(std::max<std::size_t>(graph.edges(), 1));
 }
 
-/// The nodes that `partition` lacks join it; then they and the other `changed` nodes move to their neighbours' parts.
+/// The nodes that have `no_part` get one; then they and the other `changed` nodes move to their neighbours' parts.
 inline void repartition(Partition& partition, const Graph& graph, const NodeSet& changed, std::uint64_t seed,
                         Context& context) {
   const Stopwatch watch;
   std::vector<std::uint32_t> sizes(partition.parts);
-  for (const std::uint32_t part : partition.part_of) ++sizes[part];
+  for (const std::uint32_t part : partition.part_of) {
+    if (part != no_part) ++sizes[part];
+  }
   const PartitionJob job{graph, partition.parts, seed, context};
   const std::size_t full = std::max<std::size_t>(job.largest_even_part(), std::ranges::max(sizes));
-  const bool grows = partition.part_of.size() < graph.nodes();
-  for (std::uint32_t part = 0; partition.part_of.size() < graph.nodes();
-       part = part + 1 < sizes.size() ? part + 1 : 0) {
-    if (sizes[part] * sizes.size() >= graph.nodes()) continue;
-    partition.part_of.push_back(part);
-    ++sizes[part];
+  bool grows = false;
+  for (std::size_t turn = 0; std::uint32_t& part : partition.part_of) {
+    if (part != no_part) continue;
+    while (sizes[turn % sizes.size()] * sizes.size() >= graph.nodes()) ++turn;
+    ++sizes[part = static_cast<std::uint32_t>(turn++ % sizes.size())];
+    grows = true;
   }
   // New nodes' neighbours may be new too, and so misplaced in the first pass.
   for (std::uint64_t pass = 0; pass < (grows ? 3U : 1U); ++pass)

@@ -1,23 +1,29 @@
 // Adds nodes, edges and labels to a store. The new store takes the old one's place at once, or not at all, and shares
-// the files of the columns that did not change. Needs capsule::readers.
+// the files of the columns that did not change. A typed store grows by its importer; see io/schema/typed_import.hpp.
+// Needs capsule::readers.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/monitor.hpp>
 #include <capsule/graph/degrees.hpp>
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/stored_rows.hpp>
@@ -25,7 +31,10 @@
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/label_update.hpp>
+#include <capsule/io/import/stored_runs.hpp>
 #include <capsule/io/node_list.hpp>
+#include <capsule/io/schema/lowering.hpp>
+#include <capsule/io/schema/schema_import.hpp>
 #include <capsule/plan/partition.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/draft.hpp>
@@ -97,14 +106,23 @@ inline IdMap joined_ids(const Graph& old, const Graph& added, const fs::path& fi
   return ids;
 }
 
-/// The new nodes, and those of which an eighth or more of the edges are new.
-inline NodeSet changed_nodes(const Graph& before, const Degrees& degrees, const Graph& after, Context& context) {
+/// Moves the parts to their nodes' new places, from the back, and gives the new nodes `no_part`.
+inline void make_room(std::vector<std::uint32_t>& part_of, std::span<const StoredRun> runs, std::size_t nodes) {
+  const std::size_t before = part_of.size();
+  part_of.reserve(nodes);
+  part_of.resize(nodes, no_part);
+  for (auto node = static_cast<NodeId>(before); node-- > 0;) std::swap(part_of[node], part_of[new_place(node, runs)]);
+}
+
+/// The new nodes, and those of which an eighth or more of the edges are new. `degrees` are of the others, as they were.
+inline NodeSet changed_nodes(const Partition& partition, const Degrees& degrees, const Graph& after, Context& context) {
   NodeSet changed{context.arena, after.nodes()};
   Scanner offsets{open_column(after, stored::offsets, context)};
   auto end = offsets.read<std::uint64_t>();
-  for (NodeId node = 0; node < after.nodes(); ++node) {
+  for (NodeId node = 0, before = 0; node < after.nodes(); ++node) {
     const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
-    if (node >= before.nodes() || 7 * (end - begin) > 8 * std::uint64_t{degrees[node]}) changed.insert(node);
+    if (partition.part_of[node] == no_part || 7 * (end - begin) > 8 * std::uint64_t{degrees[before++]})
+      changed.insert(node);
   }
   return changed;
 }
@@ -167,7 +185,9 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
     job.store.keep_attributes(bundle);
     job.store.unset("origin");
     ImportSettings::of(old).write(job.store);
-    if (relabels) labels = LabelUpdate{graphs, late, context}.write(job);
+    std::vector<StoredRun> runs = runs_of(old, nullptr);
+    if (added != nullptr) runs.push_back({*added, 0, added->nodes(), static_cast<NodeId>(old.nodes())});
+    if (relabels) labels = LabelUpdate{runs, late, context}.write(job);
     if (added != nullptr) append_nodes(old, *added, known.ids, job);
     if (added != nullptr || edges) add_edges(job, &old, new_edges);
     for (const Column column : schema_of(old).columns) {
@@ -178,52 +198,145 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
   return labels;
 }
 
+/// How many nodes of `runs` have a label in a graph that has them at their places.
+inline std::size_t count_labels(const Graph& graph, std::span<const StoredRun> runs, Context& context) {
+  const Extent labels = open_column(graph, stored::labels, context);
+  std::size_t count = 0;
+  for (const StoredRun& run : runs) {
+    for (Scanner in{labels.part(run.place * sizeof unlabelled, run.count * sizeof unlabelled)}; !in.done();)
+      count += in.read<std::int32_t>() != unlabelled ? 1U : 0U;
+  }
+  return count;
+}
+
+/// One update, from the lock to the partition.
+class Update {
+ public:
+  Update(const fs::path& store, Partition* partition)
+      : lock_{lock_folder(open(store).path())}, old_{open(store)}, partition_{partition} {
+    require_nodes_as_examples(old_, "updated", "import all of it again");
+    if (partition != nullptr && (partition->part_of.size() != own_nodes(old_) || partition->parts > most_parts ||
+                                 std::ranges::max(partition->part_of) >= partition->parts)) {
+      throw Error{"the partition is not one of " + old_.path().string(), "partition the store again"};
+    }
+  }
+
+  UpdateReport add_files(const GraphFiles& files, const ImportOptions& given) const {
+    const ImportOptions options = options_for_update(old_, given);
+    if (old_.is_typed()) return add_tables(options, [&](Importer& importer) { import_files(files, importer); });
+    const Draft scratch{old_.path()};
+    std::vector<Graph> graphs{old_};
+    if (!files.features.empty()) graphs.push_back(import_newcomers(old_, files, scratch.path(), options));
+    return run(options, graphs.size() > 1 ? graphs.back().nodes() : 0,
+               [&](Importer& importer) { return write_update(graphs, files, importer); });
+  }
+
+  UpdateReport add_schema(const GraphSchema& schema, const ImportOptions& given,
+                          const SchemaPlaces& places = {}) const {
+    require(old_.is_typed(), old_.path().string() + " has no types, and a schema's tables have",
+            "give the new rows with `GraphFiles::edges`, `GraphFiles::features` or `GraphFiles::labels`");
+    const auto of_nodes = [](const NodeSchema& nodes) {
+      return nodes.input.files.size() + nodes.labels.size() + nodes.splits.size() + nodes.train.size() +
+                 nodes.val.size() + nodes.test.size() !=
+             0;
+    };
+    const auto of_edges = [](const EdgeSchema& edges) { return !edges.input.empty(); };
+    require(
+        std::ranges::any_of(schema.nodes, of_nodes) || std::ranges::any_of(schema.edges, of_edges) || schema.examples,
+        "the schema names no file, so there is nothing to add", "give each table that has new rows its 'files'");
+    return add_tables(options_for_schema(options_for_update(old_, given)),
+                      [&](Importer& importer) { import_tables(schema, importer, places); });
+  }
+
+ private:
+  [[nodiscard]] std::size_t least_bytes(std::size_t partitioned) const {
+    return least_import_bytes(1 + old_.edge_feature_width()) + 11 * partitioned / 4 * 5;
+  }
+
+  /// How many nodes they bring is known only once they are read.
+  UpdateReport add_tables(const ImportOptions& options, FunctionRef<void(Importer&)> import) const {
+    return run(options, 0, [&, this](Importer& importer) {
+      const std::size_t before = count_labels(old_, runs_of(old_, nullptr), importer.context());
+      import(importer);
+      const Graph grown = open(old_.path());
+      return count_labels(grown, runs_of(old_, types_of(grown)), importer.context()) - before;
+    });
+  }
+
+  /// `write` replaces the store, and returns how many labels have come late.
+  UpdateReport run(const ImportOptions& options, std::size_t added_nodes,
+                   FunctionRef<std::size_t(Importer&)> write) const {
+    Importer importer{old_.path(), options, Importer::Role::additions};
+    Context& context = importer.context();
+    const std::size_t partitioned = partition_ != nullptr ? own_nodes(old_) + added_nodes : 0;
+    context.budget.require(least_bytes(partitioned), "to update this graph");
+    const bool copies_all = added_nodes != 0 || old_.is_typed();
+    require_disk(old_.path(),
+                 copies_all ? old_.bytes() : old_.edges() * (sizeof(NodeId) + EdgeShape::of(old_).row_bytes()),
+                 old_.path().string());
+    const auto share = context.arena.reserve(partitioned, sizeof(std::uint32_t));
+    std::optional<Degrees> degrees;
+    if (partition_ != nullptr) degrees.emplace(without_edge_examples(old_), context);
+    const std::size_t labels = write(importer);
+
+    const Graph grown = open(old_.path());
+    if (partition_ != nullptr) {
+      const Graph own = without_edge_examples(grown);
+      require(least_bytes(own.nodes()) <= context.budget.usable(),
+              old_.path().string() + " is updated, but the memory budget does not hold the parts of its new nodes",
+              "do not repeat the update; partition the store again");
+      const auto more = context.arena.reserve(own.nodes() - partitioned, sizeof(std::uint32_t));
+      make_room(partition_->part_of, runs_of(old_, types_of(grown)), own.nodes());
+      repartition(*partition_, own, changed_nodes(*partition_, degrees.value(), own, context), options.seed, context);
+    }
+    return {own_nodes(grown) - own_nodes(old_), own_edges(grown) - own_edges(old_), watch_.seconds(), labels};
+  }
+
+  Stopwatch watch_;
+  std::unique_ptr<const Claim> lock_;
+  Graph old_;
+  Partition* partition_;
+};
+
 }  // namespace detail
 
 /// `additions.features` are those of new nodes. Edges, and labels and splits that have ids, may be about any nodes, old
 /// or new. The store's own settings hold in place of `undirected`, `edge_ids`, `normalize`, `feature_type`,
 /// `feature_layout` and `like`. A `partition` of the old graph is brought up to date, by moving only nodes whose edges
-/// have changed.
-inline UpdateReport update(const std::filesystem::path& store, const GraphFiles& additions, ImportOptions options = {},
-                           Partition* partition = nullptr) {
-  using namespace detail;  // NOLINT(google-build-using-namespace)
-  const Stopwatch watch;
-  const auto lock = lock_folder(open(store).path());
-  const Graph old = open(store);
-  require_nodes_as_examples(old, "updated", "import all of it again");
+/// have changed. Where a typed store has several tables that a file could belong to, its name must tell.
+inline UpdateReport update(const std::filesystem::path& store, const GraphFiles& additions,
+                           const ImportOptions& options = {}, Partition* partition = nullptr) {
+  const detail::Update change{store, partition};
   const bool adds_something = !additions.edges.empty() || !additions.labels.empty() || !additions.splits.empty();
-  require((!additions.features.empty() || (adds_something && additions.coordinates.empty())) &&
-              additions.adjacency.empty() && additions.series.empty(),
-          "an update adds edges, labels, and new nodes with their features and coordinates",
-          "give `GraphFiles::edges`, `GraphFiles::labels` or `GraphFiles::features`");
-  if (partition != nullptr && (partition->part_of.size() != old.nodes() || partition->parts > most_parts ||
-                               std::ranges::max(partition->part_of) >= partition->parts)) {
-    throw Error{"the partition is not one of " + old.path().string(), "partition the store again"};
-  }
-  options = options_for_update(old, std::move(options));
-  const Draft scratch{old.path()};
-  std::vector<Graph> graphs{old};
-  const bool added = !additions.features.empty();
-  if (added) graphs.push_back(import_newcomers(old, additions, scratch.path(), options));
-  const std::size_t nodes = old.nodes() + (added ? graphs.back().nodes() : 0);
+  detail::require((!additions.features.empty() || (adds_something && additions.coordinates.empty())) &&
+                      additions.adjacency.empty() && additions.series.empty(),
+                  "an update adds edges, labels, and new nodes with their features and coordinates",
+                  "give `GraphFiles::edges`, `GraphFiles::labels` or `GraphFiles::features`");
+  return change.add_files(additions, options);
+}
 
-  Importer importer{store, options, Importer::Role::additions};
-  Context& context = importer.context();
-  const std::size_t partitioning = partition != nullptr ? 11 * nodes : 0;
-  context.budget.require(least_import_bytes(1 + old.edge_feature_width()) + partitioning / 4 * 5,
-                         "to update this graph");
-  require_disk(old.path(), added ? old.bytes() : old.edges() * (sizeof(NodeId) + EdgeShape::of(old).row_bytes()),
-               old.path().string());
-  const auto share = context.arena.reserve(partition != nullptr ? nodes : 0, sizeof(std::uint32_t));
-  std::optional<Degrees> degrees;
-  if (partition != nullptr) degrees.emplace(old, context);
-  const std::size_t labels = write_update(graphs, additions, importer);
-  const Graph grown = open(store);
-  if (partition != nullptr) {
-    partition->part_of.reserve(nodes);
-    repartition(*partition, grown, changed_nodes(old, degrees.value(), grown, context), options.seed, context);
-  }
-  return {nodes - old.nodes(), grown.edges() - old.edges(), watch.seconds(), labels};
+/// Adds rows to any tables of a typed store. Each of those needs only its name and its files; the rest is as it was
+/// imported. A template, so that a braced list is still taken for GraphFiles.
+template <std::same_as<GraphSchema> Schema>
+UpdateReport update(const std::filesystem::path& store, const Schema& additions, const ImportOptions& options = {},
+                    Partition* partition = nullptr) {
+  return detail::Update{store, partition}.add_schema(additions, options);
+}
+
+/// Likewise, from a schema's file. The options overrule its top.
+template <std::convertible_to<std::filesystem::path> Path>
+UpdateReport update(const std::filesystem::path& store, const Path& schema, ImportOptions options = {},
+                    Partition* partition = nullptr) {
+  const detail::Update change{store, partition};
+  detail::SchemaFile file = detail::read_schema_file(schema);
+  const GraphFiles& others = file.files;
+  detail::require(file.typed && file.dataset.empty() &&
+                      others.adjacency.size() + others.series.size() + others.coordinates.size() == 0,
+                  file.places.file + " is not the schema of a typed store",
+                  "give the new rows with `GraphFiles::edges`, `GraphFiles::features` or `GraphFiles::labels`");
+  detail::forget_filler_if_given(file.options, options);
+  detail::fill_in(options, file.options);
+  return change.add_schema(file.schema, options, file.places);
 }
 
 }  // namespace capsule

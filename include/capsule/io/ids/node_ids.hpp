@@ -232,7 +232,8 @@ struct NodeColumns {
   const Table* table;
   std::optional<IdColumn> id;  // Nothing: it has a row for each node.
   std::vector<std::size_t> columns;
-  bool lists_nodes = false;  // Row i is node i.
+  bool lists_nodes = false;  // Row i is node `first` + i.
+  std::size_t first = 0;
 
   /// A row of floats for each node, in scratch. A node that the table lacks gets NaN.
   [[nodiscard]] Extent by_node(const Nodes& nodes, std::string_view what, const Read& read) const {
@@ -242,6 +243,7 @@ struct NodeColumns {
       for (const std::size_t column : columns) parsed.values.push(read(row, column));
     };
     Extent values = in_scratch(context, [&](Appender& out) {
+      for (std::size_t i = 0; i < first * columns.size(); ++i) out.push(std::numeric_limits<float>::quiet_NaN());
       rows = table->scan(
           parse, [&](const Parsed& parsed) { out.append(parsed.values.view()); }, fmt::format("reading {}s", what));
     });

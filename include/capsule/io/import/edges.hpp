@@ -24,6 +24,7 @@
 #include <capsule/graph/sort_rows.hpp>
 #include <capsule/io/import/given_edges.hpp>
 #include <capsule/io/import/job.hpp>
+#include <capsule/io/import/stored_runs.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/external_sort.hpp>
 #include <capsule/storage/streams.hpp>
@@ -210,10 +211,11 @@ Adjacency with_edge_sorter(const ImportJob& job, bool weighted, const Use& use) 
 }
 
 /// Writes the edges that `scan` gives, which is called twice, among those of `earlier` unless that is null. Repeats
-/// keep their order, and follow the earlier ones. Any `observe` is shown the new ones as they are written.
+/// keep their order, and follow the earlier ones. Any `observe` is shown the new ones as they are written. `moved` says
+/// where the nodes of `earlier` now are.
 inline Adjacency write_edges_with_rows(const ImportJob& job, const EdgeShape& shape, const Graph* earlier,
                                        const std::function<void(const EdgeVisitor&)>& scan,
-                                       const EdgeVisitor& observe = {}) {
+                                       const EdgeVisitor& observe = {}, std::span<const StoredRun> moved = {}) {
   Context& context = job.context;
   const EdgeKeys keys{job.outline.nodes};
   constexpr std::size_t head_bytes = sizeof(SortKey) + sizeof(float);  // A record is a key, a weight and a row.
@@ -232,10 +234,10 @@ inline Adjacency write_edges_with_rows(const ImportJob& job, const EdgeShape& sh
   std::optional<EdgeCursor> stored;
   std::optional<EdgeRowScan> stored_rows;
   if (earlier != nullptr)
-    stored.emplace(*earlier, context, earlier->weighted(), ""), stored_rows.emplace(*earlier, context);
+    stored.emplace(*earlier, context, earlier->weighted(), ""), stored_rows.emplace(*earlier, shape, context);
   const auto take_stored_through = [&](SortKey last) {
     stored->take_while([&](NodeId source, NodeId target, float weight) {
-      const SortKey key = keys.key(source, target);
+      const SortKey key = keys.key(new_place(source, moved), new_place(target, moved));
       return key <= last && (out.append(key, weight, stored_rows->next()), true);
     });
   };

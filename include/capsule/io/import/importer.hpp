@@ -70,6 +70,7 @@ class Importer {
   [[nodiscard]] const ImportOptions& options() const { return options_; }
   [[nodiscard]] const ImportOptions& given() const { return given_; }
   [[nodiscard]] const std::optional<Graph>& like() const { return like_; }
+  [[nodiscard]] bool adds() const { return role_ == Role::additions; }
 
   /// What the store will say of this import. A reader adds its files, and what it has guessed.
   [[nodiscard]] SchemaFile& done() { return done_; }

@@ -17,12 +17,14 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/labels.hpp>
 #include <capsule/io/import/splits.hpp>
+#include <capsule/io/import/stored_runs.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
@@ -31,15 +33,15 @@ namespace capsule::detail {
 
 class LabelUpdate {
  public:
-  /// `graphs` are the store and that of its new nodes, if there are any. `late` is about the nodes of both.
-  LabelUpdate(std::vector<Graph> graphs, const Dataset& late, Context& context)
-      : graphs_{std::move(graphs)}, late_{&late}, outline_{late.outline}, context_{&context} {
+  /// `runs` ascend by place, and have all the labels that are stored. `late` is about all nodes.
+  LabelUpdate(std::vector<StoredRun> runs, const Dataset& late, Context& context)
+      : runs_{std::move(runs)}, late_{&late}, outline_{late.outline}, context_{&context} {
     arrived_ =
         in_scratch(context, [&](Appender& out) { late.read_labels({[&](auto values) { out.append(values); }}); });
-    for (const Graph& graph : graphs_) follow(graph);
+    for (const StoredRun& run : runs_) follow(run.graph);
   }
 
-  /// Writes the columns, and returns how many nodes of `graphs` have got a label.
+  /// Writes the columns, and returns how many nodes have got a label that no store had.
   std::size_t write(const ImportJob& update) {
     const ImportJob job{update.options, outline_, update.context, update.store, update.report, update.like};
     SourceParts all{.read_labels = [this](const LabelSink& sink) { read_labels(sink); }, .read_ids = late_->read_ids};
@@ -62,24 +64,36 @@ class LabelUpdate {
  private:
   static constexpr float none = std::numeric_limits<float>::quiet_NaN();
 
+  /// Calls `visit(node, label)` for every node, and has any stored label in `row` meanwhile.
+  void for_each_stored(std::span<float> row, FunctionRef<void(std::size_t, std::int32_t)> visit) const {
+    std::size_t node = 0;
+    for (const StoredRun& run : runs_) {
+      while (node < run.place) visit(node++, unlabelled);
+      const auto part_of = [&, this](Column column) {
+        const std::size_t bytes = column_of(run.graph, column).row_bytes();
+        return open_column(run.graph, column, *context_).part(run.first * bytes, run.count * bytes);
+      };
+      std::optional<Scanner> targets;
+      if (run.graph.label_kind() != LabelKind::classes) targets.emplace(part_of(stored::targets));
+      for (Scanner labels{part_of(stored::labels)}; !labels.done();) {
+        const auto label = labels.read<std::int32_t>();
+        targets ? targets->read(row) : spell_class(label, row);
+        visit(node++, label);
+      }
+    }
+    while (node < outline_.nodes) visit(node++, unlabelled);
+  }
+
   void read_labels(const LabelSink& sink) const {
     if (arrived_.bytes == 0 && outputs_ == 0) return;
     std::vector<float> stored(outline_.label_width);
     std::vector<float> late(outline_.label_width, none);
     Scanner arrivals{arrived_};
-    std::size_t node = 0;
-    for (const Graph& graph : graphs_) {
-      Scanner labels{open_column(graph, stored::labels, *context_)};
-      std::optional<Scanner> targets;
-      if (graph.label_kind() != LabelKind::classes) targets.emplace(open_column(graph, stored::targets, *context_));
-      for (; !labels.done(); ++node) {
-        const auto label = labels.read<std::int32_t>();
-        targets ? targets->read(std::span{stored}) : spell_class(label, stored);
-        if (!arrivals.done()) arrivals.read(std::span{late});
-        if (label != unlabelled) complete(stored, late, node);
-        sink(std::span<const float>{label != unlabelled ? stored : late});
-      }
-    }
+    for_each_stored(stored, [&, this](std::size_t node, std::int32_t label) {
+      if (!arrivals.done()) arrivals.read(std::span{late});
+      if (label != unlabelled) complete(stored, late, node);
+      sink(std::span<const float>{label != unlabelled ? stored : late});
+    });
   }
 
   void follow(const Graph& graph) {
@@ -87,9 +101,10 @@ class LabelUpdate {
     const bool are_classes = graph.label_kind() == LabelKind::classes;
     if (arrived_.bytes == 0 && outputs_ == 0) outline_.label_width = are_classes ? 1 : graph.outputs();
     const bool fits = outline_.label_width == graph.outputs() || (are_classes && outline_.label_width == 1);
-    require(fits && (outputs_ == 0 || (outputs_ == graph.outputs() && outline_.label_kind == graph.label_kind())),
-            fmt::format("the new labels are not of the kind and number that {} has", graphs_.front().path().string()),
-            "give the same labels, or none");
+    require(
+        fits && (outputs_ == 0 || (outputs_ == graph.outputs() && outline_.label_kind == graph.label_kind())),
+        fmt::format("the new labels are not of the kind and number that {} has", runs_.front().graph.path().string()),
+        "give the same labels, or none");
     if (std::exchange(outputs_, graph.outputs()) != 0) return;
     outline_.label_kind = graph.label_kind();
     outline_.label_names = label_names(graph);
@@ -120,30 +135,26 @@ class LabelUpdate {
   [[nodiscard]] Extent fresh_labels(const Extent& labels, std::span<std::uint64_t> sizes) const {
     Appender fresh{PagedFile::scratch(*context_)};
     Scanner after{labels};
-    for (const Graph& graph : graphs_) {
-      for (Scanner before{open_column(graph, stored::labels, *context_)}; !before.done();) {
-        const auto label = after.read<std::int32_t>();
-        const bool is_fresh = before.read<std::int32_t>() == unlabelled && label != unlabelled;
-        fresh.push(is_fresh ? label : unlabelled);
-        if (is_fresh) ++sizes[static_cast<std::size_t>(label)];
-      }
-    }
+    for_each_stored({}, [&](std::size_t /*node*/, std::int32_t before) {
+      const auto label = after.read<std::int32_t>();
+      const bool is_fresh = before == unlabelled && label != unlabelled;
+      fresh.push(is_fresh ? label : unlabelled);
+      if (is_fresh) ++sizes[static_cast<std::size_t>(label)];
+    });
     return fresh.finish();
   }
 
   void read_stored_splits(const SplitSink& sink) const {
-    std::int64_t first = 0;
-    for (const Graph& graph : graphs_) {
+    for (const StoredRun& run : runs_) {
       for (const Split split : every_split) {
         sink(split, {});
-        for (Scanner in{open_column(graph, stored::split(split), *context_)}; !in.done();)
-          sink(split, std::array{first + in.read<NodeId>()});
+        for (Scanner in{open_column(run.graph, stored::split(split), *context_)}; !in.done();)
+          sink(split, std::array{std::int64_t{in.read<NodeId>() - run.first + run.place}});
       }
-      first += static_cast<std::int64_t>(graph.nodes());
     }
   }
 
-  std::vector<Graph> graphs_;
+  std::vector<StoredRun> runs_;
   const Dataset* late_;
   GraphOutline outline_;
   Context* context_;

@@ -8,7 +8,10 @@
 #include <vector>
 
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/names.hpp>
+#include <capsule/graph/typed_rows.hpp>
 #include <capsule/graph/types.hpp>
+#include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/table/column_encoding.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/streams.hpp>
@@ -22,6 +25,30 @@ class EarlierStore {
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const Types& types() const { return *types_of(graph_); }
+
+  [[nodiscard]] std::size_t type_named(const std::string& name) const {
+    return static_cast<std::size_t>(std::ranges::find(types().nodes, name, &Types::Node::name) - types().nodes.begin());
+  }
+
+  /// With no type in front.
+  [[nodiscard]] IdList ids_of(std::size_t type, Context& context) const {
+    IdListWriter ids{context};
+    RowNames names{graph_, context, context.stream_bytes(), RowNames::By::bare_id};
+    for (NodeId node = types().first(type), end = types().first(type + 1); node < end; ++node)
+      ids.push(Id::in(names.of({&node, 1}).front()));
+    return ids.finish();
+  }
+
+  void copy_features(std::size_t type, Context& context, TypedRowsWriter& out) const {
+    TypedNodeRows rows{graph_, context};
+    const Buffer<float> row = context.arena.allocate<float>(types().nodes[type].width);
+    for (NodeId node = types().first(type), end = types().first(type + 1); node < end; ++node) {
+      std::ranges::fill(row, 0.0F);
+      rows.fill(node, {row.data(), 1, row.size()});
+      out.push(row.span());
+      if (node % 65536 == 0) context.report({"copying features", "rows", node, graph_.nodes()});
+    }
+  }
 
   /// Those that came from a table's own columns.
   [[nodiscard]] std::vector<ColumnEncoding> columns_of(Over rows, const std::string& table) const {

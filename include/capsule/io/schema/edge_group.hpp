@@ -106,8 +106,12 @@ class EdgeGroup {
   [[nodiscard]] const std::vector<std::string>& relation_names() const { return relations_; }
   [[nodiscard]] const std::vector<std::uint64_t>& counts() const { return counts_; }
 
-  [[nodiscard]] NodeColumns label_columns() const { return {table_ ? &table_->table() : nullptr, {}, labels_, true}; }
-  [[nodiscard]] NodeColumns split_columns() const { return {table_ ? &table_->table() : nullptr, {}, splits_, true}; }
+  [[nodiscard]] NodeColumns label_columns(std::size_t first) const {
+    return {table_ ? &table_->table() : nullptr, {}, labels_, true, first};
+  }
+  [[nodiscard]] NodeColumns split_columns(std::size_t first) const {
+    return {table_ ? &table_->table() : nullptr, {}, splits_, true, first};
+  }
 
   /// Reads the ids and the weights, and finds the relations, of which there is `room` for so many.
   void set_aside(Spools& spools, std::size_t room) {
@@ -241,9 +245,7 @@ class EdgeGroup {
     if (table_) return table_->ids(makes_nodes());
     if (!array_->matrix) return array_->ids();
     const std::uint64_t own = array_->matrix->first_id;
-    const auto first_of = [own](const NodeType* type) {
-      return type->is_listed() && !type->ids() ? type->first_id() : own;
-    };
+    const auto first_of = [own](const NodeType* type) { return type->counts_rows() ? type->first_id() : own; };
     const std::array firsts{first_of(types_[0]), first_of(types_[1])};
     return respelled(
         array_->ids(), [=](Id id, std::size_t side) { return std::to_string(id.word - own + firsts.at(side)); },
@@ -335,8 +337,9 @@ class EdgeGroup {
     std::optional<std::uint64_t> unknown;
     std::uint64_t row = 0;
     const auto next = [&, this](bool may_be_none) {
-      Edge edge{sources ? sources->read<NodeId>() : static_cast<NodeId>(row), targets.read<NodeId>(),
-                weights ? weights->read<float>() : 1, codes ? place_of_code_[codes->read<std::uint16_t>()] : 0};
+      Edge edge{sources ? sources->read<NodeId>() : static_cast<NodeId>(types_[0]->stored() + row),
+                targets.read<NodeId>(), weights ? weights->read<float>() : 1,
+                codes ? place_of_code_[codes->read<std::uint16_t>()] : 0};
       ++row;
       if (edge.source == no_node || edge.target == no_node) {
         if (!unknown && !may_be_none) unknown = 2 * (row - 1) + (edge.source == no_node ? 0 : 1);

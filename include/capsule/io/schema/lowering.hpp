@@ -140,25 +140,38 @@ class FlagsAsSchema {
   GraphClues clues_;
 };
 
+/// Whether a file is named as a table of a schema is, or as that table's first file was.
+inline bool is_file_of(const fs::path& file, const auto& table) {
+  const std::vector<std::string> words = words_in(file.filename().string());
+  const auto names_it = [&](const std::string& word) { return singular(word) == singular(lower_case(table.name)); };
+  return (!table.input.empty() && file.filename() == table.input.files.front().filename()) ||
+         file.stem() == table.name || std::ranges::any_of(words, names_it);
+}
+
 /// The files that flags name, as tables of the store to be like. The rest follows from its schema.
 inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& flags, const Graph& like) {
   const GraphSchema earlier = recorded_schema(like).schema;
   const auto unclear = [&](const fs::path& file) {
     return Error{fmt::format("it is not clear which table of {} is {}", like.path().string(), file.string()),
-                 "give a schema that has each table's files, or a folder whose files are named as that store's were"};
+                 "give a schema that has each table's files, or name each file after its table"};
   };
   GraphSchema schema;
-  if (earlier.edges.size() != 1 && !files.edges.empty()) throw unclear(files.edges.front());
-  if (!files.edges.empty()) {
-    schema.edges.push_back({.name = earlier.edges.front().name,
-                            .input = {files.edges},
-                            .source = {flags.source_column, earlier.edges.front().source.type},
-                            .target = {flags.target_column, earlier.edges.front().target.type},
-                            .weight = flags.weight_column,
-                            .relation = flags.relation_column,
-                            .label = flags.edge_label_columns});
-    if (flags.source_column.empty()) schema.edges.back().source = {};
-    if (flags.target_column.empty()) schema.edges.back().target = {};
+  for (const fs::path& file : files.edges) {
+    const auto is_its = [&](const EdgeSchema& old) { return earlier.edges.size() == 1 || is_file_of(file, old); };
+    if (std::ranges::count_if(earlier.edges, is_its) != 1) throw unclear(file);
+    const EdgeSchema& old = *std::ranges::find_if(earlier.edges, is_its);
+    const auto end = [](const std::string& column, const KeyColumn& before) {
+      return column.empty() ? KeyColumn{} : KeyColumn{column, before.type};
+    };
+    if (std::ranges::count(schema.edges, old.name, &EdgeSchema::name) == 0) {
+      schema.edges.push_back({.name = old.name,
+                              .source = end(flags.source_column, old.source),
+                              .target = end(flags.target_column, old.target),
+                              .weight = flags.weight_column,
+                              .relation = flags.relation_column,
+                              .label = flags.edge_label_columns});
+    }
+    std::ranges::find(schema.edges, old.name, &EdgeSchema::name)->input.files.push_back(file);
   }
   const auto with_files =
       std::ranges::count_if(earlier.nodes, [](const NodeSchema& nodes) { return !nodes.input.empty(); });
@@ -166,10 +179,7 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
   for (std::size_t type = 0; const NodeSchema& old : earlier.nodes) {
     NodeSchema& nodes = schema.nodes.emplace_back(NodeSchema{.name = old.name, .id = flags.id_column});
     const auto is_its = [&](const fs::path& file) {
-      const std::vector<std::string> words = words_in(file.filename().string());
-      const auto names_it = [&](const std::string& word) { return singular(word) == singular(lower_case(old.name)); };
-      return !old.input.empty() && (with_files == 1 || file.filename() == old.input.files.front().filename() ||
-                                    std::ranges::any_of(words, names_it));
+      return !old.input.empty() && (with_files == 1 || is_file_of(file, old));
     };
     std::ranges::copy_if(left, std::back_inserter(nodes.input.files), is_its);
     std::erase_if(left, is_its);
@@ -183,6 +193,9 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
   if (!left.empty()) throw unclear(left.front());
   require(!labels_edges(like) || (files.labels.empty() && files.splits.empty()),
           like.path().string() + " has its labels on edges", "give labels and splits as columns of their table");
+  require(types_of(like)->labelled || (files.labels.empty() && files.splits.empty()),
+          like.path().string() + " has no labels, so it is not clear of which type these are",
+          "give a schema that has them under their type");
   return schema;
 }
 

@@ -58,20 +58,52 @@ class NodeType {
       open_table(labels_elsewhere);
     } else if (!schema_.input.empty()) {
       open_array();
-    } else if (!schema_.labels.empty() && !is_table(schema_.labels)) {
+    } else if (!schema_.labels.empty() && !is_table(schema_.labels) && !importer.adds()) {
       const Array labels = open_npy(only_file(schema_.labels));
       take_rows_of(labels.name(), label_rows_in(labels));
     }
+  }
+
+  /// In an update: puts the store's nodes before those of its own files. `recorded` is how they were imported.
+  void follow_stored(const NodeSchema& recorded) {
+    Context& context = source_.context();
+    const IdList stored = earlier_->ids_of(earlier_->type_named(name()), context);
+    std::uint64_t next = first_id_;  // Rows with no ids count on, unless they are told where to start.
+    const bool counts_on = source_.options().table.first_id == recorded.input.options.first_id;
+    IdListWriter all{context};
+    for_each_id(stored, [&](Id id) {
+      all.push(id);
+      if (counts_on && id.is_number()) next = std::max(next, id.word + 1);
+    });
+    ids_ ? for_each_id(*ids_, [&](Id id) { all.push(id); }) : count_from(next, count_, [&](Id id) { all.push(id); });
+    has_ids_ = ids_ || !is_among(recorded.id, {"", "none"});
+    ids_ = all.finish();
+    count_ += stored_ = stored.size;
+    origin_ = is_listed_ ? fmt::format("the store with {}", origin_) : "the store";
+    is_listed_ = is_listed_ || !recorded.input.empty() || earlier_->made_for(name()) == nullptr;
+  }
+
+  void require_new_ids() const {
+    auto repeat = IdMap{ids_.value(), source_.context()}.first_repeat(source_.context());
+    for_each_id(*ids_, [&, this](Id id) {
+      if (!repeat || (*repeat)-- != 0) return;
+      const RowFault fault{fmt::format("the store has the {} {} already", name(), shown(id.spelled())),
+                           "give only new rows; to change one, import all the data again"};
+      throw fault.at(source_.files().front().string());
+    });
   }
 
   [[nodiscard]] const NodeSchema& schema() const { return schema_; }
   [[nodiscard]] const std::string& name() const { return schema_.name; }
   [[nodiscard]] SchemaTable& source() { return source_; }
   [[nodiscard]] std::size_t count() const { return count_; }
+  /// How many of those an update has found in the store. They come first.
+  [[nodiscard]] std::size_t stored() const { return stored_; }
   /// A file says which nodes there are. Otherwise they are those that other tables name.
   [[nodiscard]] bool is_listed() const { return is_listed_; }
   /// Nothing if they count from first_id().
   [[nodiscard]] const std::optional<IdList>& ids() const { return ids_; }
+  [[nodiscard]] bool counts_rows() const { return is_listed_ && (!ids_ || (stored_ != 0 && !has_ids_)); }
   [[nodiscard]] std::uint64_t first_id() const { return first_id_; }
   [[nodiscard]] std::span<const std::size_t> key_columns() const { return keys_; }
   [[nodiscard]] std::optional<std::size_t> weight_column() const { return weight_; }
@@ -81,7 +113,8 @@ class NodeType {
     return {.ids = ids_ ? IdMap{*ids_, source_.context()} : IdMap{first_id_, count_},
             .origin = origin_,
             .are_rows = is_listed_ && !ids_,
-            .are_listed = is_listed_,
+            .are_listed = is_listed_ && (stored_ == 0 || !store_of(earlier_->graph()).bundle.has("reordered")),
+            .are_stored = stored_ != 0,
             .first_row_id = source_.options().table.first_id};
   }
 
@@ -94,12 +127,12 @@ class NodeType {
 
   void for_each_own_id(FunctionRef<void(Id)> visit) const {
     if (ids_) return for_each_id(*ids_, visit);
-    for (std::size_t row = 0; row < count_; ++row) visit({first_id_ + row});
+    count_from(first_id_, count_, visit);
   }
 
   /// Of its own table. They may be none.
-  [[nodiscard]] NodeColumns label_columns() const { return {table_ ? &*table_ : nullptr, {}, labels_, true}; }
-  [[nodiscard]] NodeColumns split_columns() const { return {table_ ? &*table_ : nullptr, {}, splits_, true}; }
+  [[nodiscard]] NodeColumns label_columns() const { return {table_ ? &*table_ : nullptr, {}, labels_, true, stored_}; }
+  [[nodiscard]] NodeColumns split_columns() const { return {table_ ? &*table_ : nullptr, {}, splits_, true, stored_}; }
 
   void tell(std::vector<ColumnUse>& report) const {
     source_.tell(report, ids_ ? "" : fmt::format("it has no ids, so its rows are the nodes from {}", first_id_));
@@ -146,6 +179,7 @@ class NodeType {
       const auto row = source_.context().arena.allocate<float>(types.nodes[type].width);
       earlier_ != nullptr ? write_earlier_ids(type, row.span(), out) : write_ids(row.span(), out);
     }
+    if (made_ == Made::no && stored_ != 0) earlier_->copy_features(type, source_.context(), out);
     if (source_.features() == nullptr) return 0;
     return source_.features()->read("copying features", [&](Matrix<float> rows, std::size_t /*first*/) {
       for (std::size_t row = 0; row < rows.rows; ++row) out.push({rows.row(row), rows.columns});
@@ -165,6 +199,10 @@ class NodeType {
 
  private:
   enum class Made : std::uint8_t { no, ids, degrees };
+
+  static void count_from(std::uint64_t first, std::size_t count, FunctionRef<void(Id)> visit) {
+    for (std::size_t row = 0; row < count; ++row) visit({first + row});
+  }
 
   void take_rows_of(std::string file, std::size_t rows) {
     origin_ = std::move(file);
@@ -239,11 +277,11 @@ class NodeType {
       made_ = made->name == "degrees" ? Made::degrees : Made::ids;
       return width;
     }
-    require(source_.width() == width || count_ == 0,
+    require(source_.width() == width || count_ == stored_,
             fmt::format("{} has {} features, and in {} it has {}", source_.title(), source_.width(),
                         earlier_->graph().path().string(), width),
             "give it the same files, or import afresh, without `ImportOptions::like`");
-    source_.prepare(count_, earlier_->moments_of_type(type, source_.context()));
+    source_.prepare(count_ - stored_, earlier_->moments_of_type(type, source_.context()));
     return width;
   }
 
@@ -259,17 +297,12 @@ class NodeType {
   void write_earlier_ids(std::size_t type, std::span<float> row, TypedRowsWriter& out) const {
     Context& context = source_.context();
     const NodeId first = earlier_->types().first(type);
-    const auto listed = [&](FunctionRef<void(IdListWriter&)> fill) {
+    const IdList known = earlier_->ids_of(type, context);
+    const IdList own = [&, this] {
       IdListWriter ids{context};
-      fill(ids);
+      for_each_own_id([&](Id id) { ids.push(id); });
       return ids.finish();
-    };
-    const IdList known = listed([&, this](IdListWriter& ids) {
-      NodeNames names{earlier_->graph(), context, context.stream_bytes()};
-      for (NodeId node = first; node < earlier_->types().first(type + 1); ++node)
-        ids.push(Id::in(std::string_view{names.of(node)}.substr(name().size() + 1)));
-    });
-    const IdList own = listed([this](IdListWriter& ids) { for_each_own_id([&](Id id) { ids.push(id); }); });
+    }();
     Scanner places{IdJoin::find(known, own, context)};
     TypedNodeRows rows{earlier_->graph(), context};
     std::size_t strangers = 0;
@@ -294,6 +327,8 @@ class NodeType {
   bool is_listed_ = false;
   std::optional<IdList> ids_;
   std::size_t count_ = 0;
+  std::size_t stored_ = 0;
+  bool has_ids_ = false;  // In an update, where `ids_` has rows' numbers too.
   std::vector<std::size_t> keys_;
   std::optional<std::size_t> weight_;
   std::vector<std::size_t> labels_;

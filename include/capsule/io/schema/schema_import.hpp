@@ -57,8 +57,7 @@ inline std::string in_schema_words(std::string_view message) {
   return text;
 }
 
-inline ImportReport import_schema(const GraphSchema& schema, const fs::path& store, ImportOptions options,
-                                  const SchemaPlaces& places = {}) {
+inline ImportOptions options_for_schema(ImportOptions options) {
   const auto refuse = [](std::string_view key, const auto& value) {
     require(value.empty(), fmt::format("{} is given beside a schema, whose tables name their own columns", key),
             "say it under the table that it is about");
@@ -66,7 +65,11 @@ inline ImportReport import_schema(const GraphSchema& schema, const fs::path& sto
   walk_columns(refuse, options.table);
   if (options.monitor.log)
     options.monitor.log = [log = options.monitor.log](std::string_view line) { log(in_schema_words(line)); };
-  Importer importer{store, options};
+  return options;
+}
+
+/// The importer's options have been through options_for_schema().
+inline ImportReport import_tables(const GraphSchema& schema, Importer& importer, const SchemaPlaces& places) {
   try {
     return TypedImport{schema, importer, places}.run();
   } catch (const Cancelled&) {
@@ -77,6 +80,12 @@ inline ImportReport import_schema(const GraphSchema& schema, const fs::path& sto
     const std::size_t joint = text.rfind("; ");
     throw Error{text.substr(0, joint), text.substr(joint + 2)};
   }
+}
+
+inline ImportReport import_schema(const GraphSchema& schema, const fs::path& store, const ImportOptions& options,
+                                  const SchemaPlaces& places = {}) {
+  Importer importer{store, options_for_schema(options)};
+  return import_tables(schema, importer, places);
 }
 
 }  // namespace capsule::detail

@@ -144,6 +144,7 @@ class SchemaLabels {
     TableSettings settings =
         type.source().settings({.label_columns = schema.labels.empty() ? std::vector<std::string>{} : schema.label,
                                 .split_column = has_lists ? "none" : schema.split});
+    if (importer_->like()) settings.given.split_column.clear();  // It may be that of the earlier store's own table.
     if (!type.source().is_open() || !digits_in(schema.id)) settings.id_column = schema.id == "none" ? "" : schema.id;
     if (type.source().is_open())
       settings.separator = settings.given.separator = settings.decimal = settings.given.decimal = {};

@@ -4,6 +4,8 @@
 //   2. A type with no table gets the ids that were named. Then every id is matched to its node.
 //   3. Labels and splits are written, so that each table's encoding can be fitted with no held-out label.
 //   4. All edges go through one sort, with their reverses; and last come the nodes' features.
+//
+// An update is the same import, in which each table's rows follow those that the store has of it.
 #pragma once
 
 #include <algorithm>
@@ -18,6 +20,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -29,6 +32,8 @@
 #include <capsule/graph/types.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
+#include <capsule/io/import/label_update.hpp>
+#include <capsule/io/import/stored_runs.hpp>
 #include <capsule/io/schema/earlier_store.hpp>
 #include <capsule/io/schema/edge_group.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
@@ -80,7 +85,10 @@ class TypedImport {
             fmt::format("give at most {}", highest_class));
 
     return importer_->write(outline, [&, this](const ImportJob& job) {
-      {
+      if (stored() != nullptr) {
+        LabelUpdate{{runs_of(*stored(), &types_).at(types_.labelled.value_or(0))}, parts, *context_}.write(job);
+        settle_features(job, {});
+      } else {
         StoredLabels labels = LabelImport{job}.run(parts);
         comment_on_labels(job);
         labels.train = import_splits(job, parts, labels.labels);
@@ -90,7 +98,7 @@ class TypedImport {
       job.report.nodes = types_.first(nodes_.size());
       job.report.feature_width = types_.widest();
       types_.write(job.store);
-      write_record(job);
+      stored() != nullptr ? keep_record(job) : write_record(job);
       TextColumnWriter ids{job.store, stored::ids};
       read_ids([&](std::string_view id) { ids.push(id); });
       ids.finish();
@@ -111,7 +119,8 @@ class TypedImport {
     if (const std::optional<Graph>& like = importer_->like()) {
       require(like->is_typed(), fmt::format("{} has no types, and this import has", like->path().string()),
               "give the files as they were given to it, or import afresh, without `ImportOptions::like`");
-      schema = following(schema, recorded_schema(earlier_.emplace(*like).graph()).schema, places);
+      recorded_ = recorded_schema(earlier_.emplace(*like).graph()).schema;
+      schema = following(schema, recorded_, places);
     }
     for (EdgeSchema& edges : schema.edges) {
       if (importer_->given().undirected && !earlier_)
@@ -135,6 +144,15 @@ class TypedImport {
 
   [[nodiscard]] const EarlierStore* earlier() const { return earlier_ ? &*earlier_ : nullptr; }
 
+  /// The store that is updated; or null.
+  [[nodiscard]] const Graph* stored() const { return importer_->adds() ? &earlier_->graph() : nullptr; }
+  [[nodiscard]] std::size_t stored_examples() const { return stored() != nullptr ? edge_examples(*stored()) : 0; }
+
+  [[nodiscard]] std::uint64_t stored_number(std::string_view attribute) const {
+    if (stored() == nullptr || !store_of(*stored()).bundle.has(attribute)) return 0;
+    return store_of(*stored()).bundle.number<std::uint64_t>(attribute);
+  }
+
   [[nodiscard]] std::size_t type_named(const std::string& name) const {
     return static_cast<std::size_t>(std::ranges::find(nodes_, name, &NodeType::name) - nodes_.begin());
   }
@@ -144,7 +162,10 @@ class TypedImport {
       std::span<const std::string> elsewhere;
       if (!nodes.labels.empty()) elsewhere = nodes.label;
       if (schema.examples && schema.examples->node.type == nodes.name) elsewhere = schema.examples->label;
-      nodes_.emplace_back(nodes, elsewhere, *importer_, earlier());
+      NodeType& type = nodes_.emplace_back(nodes, elsewhere, *importer_, earlier());
+      if (stored() == nullptr) continue;
+      type.follow_stored(recorded_.nodes.at(nodes_.size() - 1));
+      if (!nodes.input.empty()) type.require_new_ids();
     }
     for (NodeType& type : nodes_) {
       for (std::size_t key = 0; const KeyColumn& column : type.schema().keys)
@@ -154,6 +175,17 @@ class TypedImport {
       const EdgeGroup::Ends ends{&nodes_[type_named(edges.source.type)], &nodes_[type_named(edges.target.type)]};
       EdgeGroup& group = groups_.emplace_back(edges, ends, *importer_, earlier());
       if (!edges.label.empty()) labelled_edges_ = &group;
+      if (stored() != nullptr) note_repeated_files(edges);
+    }
+  }
+
+  /// Unlike a node, an edge that comes again cannot be told from a new one.
+  void note_repeated_files(const EdgeSchema& edges) const {
+    for (const fs::path& before : std::ranges::find(recorded_.edges, edges.name, &EdgeSchema::name)->input.files) {
+      for (const fs::path& file : edges.input.files) {
+        if (std::error_code absent; fs::equivalent(file, before, absent))
+          context_->notice(file.string() + " is what the store was imported from; all its rows are added as new edges");
+      }
     }
   }
 
@@ -169,7 +201,7 @@ class TypedImport {
           }
         }
       };
-      if (!type.is_listed()) type.take_ids(distinct_ids({}, feed, *context_));
+      if (!type.is_listed()) type.take_ids(distinct_ids(type.ids().value_or(IdList{}), feed, *context_));
       require(type.is_listed() || is_named, type.source().title() + " has no files, and no edge or key is of that type",
               "give it files, or remove it");
       add_type(type.name(), type.count());
@@ -195,7 +227,8 @@ class TypedImport {
       const auto [source, target] = ends_of(group);
       group.match({types_.first(source), types_.first(target)}, spool);
     }
-    if (labelled_edges_ != nullptr) add_type(labelled_edges_->schema().name, labelled_edges_->size());
+    if (labelled_edges_ != nullptr)
+      add_type(labelled_edges_->schema().name, stored_examples() + labelled_edges_->size());
   }
 
   /// How many edges of the store a row becomes, at most.
@@ -206,16 +239,17 @@ class TypedImport {
   void read_labels(const GraphSchema& schema) {
     for (std::size_t type = 0; type < nodes_.size(); ++type) {
       const bool has_examples = schema.examples && schema.examples->node.type == nodes_[type].name();
-      if (!has_labels(nodes_[type].schema()) && !has_examples) continue;
+      const bool had_labels = stored() != nullptr && earlier_->types().labelled == type;  // Splits may come alone.
+      if (!has_labels(nodes_[type].schema()) && !has_examples && !had_labels) continue;
       types_.labelled = type;
       labels_.add(nodes_[type]);
       if (has_examples) examples_ = labels_.add(*schema.examples, nodes_[type], uses_);
     }
     if (labelled_edges_ != nullptr) {
       types_.labelled = nodes_.size();
-      const Nodes rows{{0, labelled_edges_->size()}, labelled_edges_->title()};
-      labels_.add_columns(*labelled_edges_->source(), labelled_edges_->label_columns(),
-                          labelled_edges_->split_columns(), rows);
+      const Nodes rows{{0, types_.nodes.back().count}, labelled_edges_->title()};
+      labels_.add_columns(*labelled_edges_->source(), labelled_edges_->label_columns(stored_examples()),
+                          labelled_edges_->split_columns(stored_examples()), rows);
     }
     if (!earlier_ || !earlier_->types().labelled) return;
     require(types_.labelled.value_or(*earlier_->types().labelled) == earlier_->types().labelled,
@@ -227,15 +261,15 @@ class TypedImport {
 
   void read_ids(const IdSink& sink) const {
     for (const NodeType& type : nodes_) type.for_each_own_id([&](Id id) { sink(typed_id(type.name(), id.spelled())); });
-    for (std::uint64_t row = 0; labelled_edges_ != nullptr && row < labelled_edges_->size(); ++row)
+    for (std::uint64_t row = 0; labelled_edges_ != nullptr && row < types_.nodes.back().count; ++row)
       sink(typed_id(labelled_edges_->schema().name, std::to_string(row)));
   }
 
   // Encodings.
 
-  void settle_features(const ImportJob& job, const StoredLabels& stored) {
-    if (!earlier_ && stored.train.bytes != 0) {
-      const TrainingLabels labels{stored};
+  void settle_features(const ImportJob& job, const StoredLabels& written) {
+    if (!earlier_ && written.train.bytes != 0) {
+      const TrainingLabels labels{written};
       const std::size_t type = types_.labelled.value();
       SchemaTable& labelled = labelled_edges_ != nullptr ? *labelled_edges_->source() : nodes_[type].source();
       if (labels.are_enough()) labelled.leave_out_giveaways(labels, types_.first(type));
@@ -259,6 +293,8 @@ class TypedImport {
     }
     job.report.columns.insert(job.report.columns.end(), uses_.begin(), uses_.end());
     number_relations();
+    for (std::size_t i = 0; stored() != nullptr && i < types_.relations.size(); ++i)
+      types_.relations[i].count += earlier_->types().relations[i].count;
     if (labelled_edges_ != nullptr) settle_examples(of_nodes);
     context_->budget.require(least_import_bytes(std::max(types_.widest(), edge_width())), "to import this graph");
     write_encodings(job.store, of_nodes, of_edges);
@@ -395,6 +431,11 @@ class TypedImport {
     settings.write(job.store);
   }
 
+  void keep_record(const ImportJob& job) const {
+    ImportSettings::of(*stored()).write(job.store);
+    if (stored_number("reordered") != 0) job.store.set("reordered", 1);
+  }
+
   // The columns.
 
   /// An edge's row is its id, its relation and its features.
@@ -402,7 +443,7 @@ class TypedImport {
     constexpr std::size_t head_bytes = sizeof(std::uint64_t) + sizeof(std::uint16_t);
     const Buffer<std::byte> row = context_->arena.allocate<std::byte>(shape.row_bytes());
     const Buffer<std::byte> bare = context_->arena.allocate<std::byte>(shape.row_bytes());
-    std::uint64_t id = 0;
+    std::uint64_t id = stored_number("given_edges");
     const auto emit = [&](NodeId source, NodeId target, float weight, std::size_t relation,
                           std::span<std::byte> bytes) {
       const auto number = static_cast<std::uint16_t>(relation);
@@ -410,7 +451,7 @@ class TypedImport {
       std::memcpy(&bytes[sizeof id], &number, sizeof number);
       visit(source, target, weight, bytes);
     };
-    NodeId example = types_.first(nodes_.size());
+    auto example = static_cast<NodeId>(types_.first(nodes_.size()) + stored_examples());
     for (std::size_t index = 0; const EdgeGroup& group : groups_) {
       const std::vector<std::uint16_t>& relations = relations_[index++];
       const Direction direction = group.schema().direction;
@@ -430,9 +471,10 @@ class TypedImport {
   }
 
   Adjacency write_edges(const ImportJob& job) {
-    EdgeShape shape{std::ranges::any_of(groups_, &EdgeGroup::is_weighted),
-                    {{stored::edge_ids, {element_name<std::uint64_t>()}},
-                     {stored::edge_relations, {element_name<std::uint16_t>()}}}};
+    EdgeShape shape{
+        std::ranges::any_of(groups_, &EdgeGroup::is_weighted) || (stored() != nullptr && stored()->weighted()),
+        {{stored::edge_ids, {element_name<std::uint64_t>()}},
+         {stored::edge_relations, {element_name<std::uint16_t>()}}}};
     if (edge_width() != 0) shape.carried.push_back({stored::edge_features, {element_name<float>(), 0, edge_width()}});
     const std::uint64_t bytes = job.outline.edges * (sizeof(NodeId) + shape.row_bytes());
     require_disk(job.store.draft_path(), bytes, "the edges");
@@ -440,8 +482,8 @@ class TypedImport {
     context_->bypass_cache = context_->bypass_cache || bytes > context_->arena.limit();
 
     ImportReport& report = job.report;
-    std::uint64_t given = 0;
-    std::uint64_t loops = 0;
+    std::uint64_t given = stored_number("given_edges");
+    std::uint64_t loops = stored_number("self_loops");
     bool has_all_reverses = true;
     for (Spool spool{*context_}; EdgeGroup & group : groups_) {
       report.filled_features += group.set_features_aside(spool);
@@ -465,7 +507,8 @@ class TypedImport {
       repeats += std::exchange(latest[relation], {source, target}) == std::array{source, target} ? 1U : 0U;
     };
     Adjacency adjacency = write_edges_with_rows(
-        job, shape, nullptr, [&, this](const EdgeVisitor& visit) { scan_edges(shape, visit); }, count_repeats);
+        job, shape, stored(), [&, this](const EdgeVisitor& visit) { scan_edges(shape, visit); }, count_repeats,
+        stored() != nullptr ? runs_of(*stored(), &types_) : std::vector<StoredRun>{});
     report.repeated_edges = repeats;
     report.one_directional = report.one_directional && !has_all_reverses;
     if (labelled_edges_ != nullptr) report.edges -= 2 * labelled_edges_->size();
@@ -502,6 +545,7 @@ class TypedImport {
 
   void write_examples(TypedRowsWriter& out) const {
     const EdgeGroup& group = *labelled_edges_;
+    if (stored() != nullptr) earlier_->copy_features(nodes_.size(), *context_, out);
     const Buffer<float> row = context_->arena.allocate<float>(types_.nodes.back().width);
     std::vector<std::optional<std::size_t>> ones;  // For each relation.
     for (const std::string& name : group.relation_names())
@@ -519,6 +563,7 @@ class TypedImport {
   Importer* importer_;
   Context* context_;
   std::optional<EarlierStore> earlier_;
+  GraphSchema recorded_;  // Of that.
   std::deque<NodeType> nodes_;
   std::deque<EdgeGroup> groups_;  // The keys, and then the tables.
   EdgeGroup* labelled_edges_ = nullptr;
