@@ -188,7 +188,7 @@ def beside_pyg(bench: Bench, store: Path, ours: Report) -> Iterator[Row]:
     peer = run_json(bench.peer, HERE / "peer_typed.py", store, *twin_of(run), *timing)
     best = min(peer["settings"], key=lambda setting: setting["epoch_seconds"])
     ratio = best["epoch_seconds"] / ours["epoch_seconds"]
-    measured = "{epoch_seconds:.0f} s in {precision}, at best (workers {workers}, threads {threads})".format(**best)
+    measured = "{epoch_seconds:.1f} s in {precision}, at best (workers {workers}, threads {threads})".format(**best)
     measured += f", peak RSS {peer['peak_rss_bytes'] / MIB:,.0f} MiB: {ratio:.1f}x ours"
     what = f"{model}: an epoch of PyG's typed NeighborLoader and model in memory"
     yield Row(what, measured, "at least 5x", ratio >= 5, bar=(f"PyG in memory, {model}", best["epoch_seconds"]))
