@@ -25,6 +25,7 @@ constexpr std::array example_lines{"import --edges edges.csv --features nodes.cs
                                    "info my.capsule --json",
                                    "verify my.capsule",
                                    "update my.capsule --edges new_edges.csv",
+                                   "update bank.capsule new_rows.toml",
                                    "partition my.capsule --parts 8 --out parts.csv",
                                    "reorder my.capsule ordered.capsule",
                                    "plan my.capsule --model gat --memory 512MiB",

@@ -375,7 +375,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     nodes = read_nodes(graph, arguments, trained.machine.options);
   (arguments.pairs.empty() ? options.nodes : options.pairs) = nodes;
 
-  const bool is_of_edges = capsule::detail::labels_edges(graph) && chosen.task != capsule::TaskKind::link;
+  const bool is_of_edges = capsule::detail::labels_edges(graph);  // Those keep their order.
   if (store_of(graph).bundle.has("reordered") && !is_of_edges && nodes.empty() && arguments.out.ends_with(".npy"))
     console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
   std::size_t rows = 0;

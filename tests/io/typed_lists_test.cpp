@@ -60,6 +60,7 @@ TEST_CASE("a listed id is of the type with the labels, unless it or its heading 
 TEST_CASE("labelled edges are listed by their rows, and by no other column") {
   using Found = TypedLists::Found;
   TypedLists lists{{.labels_edges = true}};
+  CHECK(node_types(lists.graph) == std::vector<std::string>{"account", "card", "shop"});
   CHECK(lists.nodes("199\n0\n") == Found{296, 97});
   CHECK(lists.nodes("source,row,target\n1,7,2\n") == Found{104});
   CHECK(contains(error_of([&] { return lists.nodes("id,amount\n1,7\n"); }), "has no column 'row'"));

@@ -22,6 +22,7 @@
 #include "support/errors.hpp"
 #include "support/graphs.hpp"
 #include "support/scratch_folder.hpp"
+#include "support/stores.hpp"
 
 namespace capsule::test {
 namespace {
@@ -188,8 +189,8 @@ TEST_CASE("an updated typed store is an import of all its rows, whatever has the
     CHECK(std::ranges::equal(std::span{parts.part_of}.subspan(detail::types_of(grown)->first(2), 20),
                              std::span{before.part_of}.subspan(detail::types_of(old)->first(2), 20)));
 
-    update(store, {.edges = {bank.file("marks", 2), bank.file("pays", 2)}, .features = {bank.file("cards", 2)}},
-           {.memory = 32_MiB});
+    const GraphFiles last{.edges = {bank.file("marks", 2), bank.file("pays", 2)}, .features = {bank.file("cards", 2)}};
+    update(store, last, {.memory = size_named_in(error_of([&] { return update(store, last, {.memory = 1}); }))});
     check_against_import_of(3);
   }
 }

@@ -23,8 +23,14 @@
 
 namespace capsule {
 
-/// The type of the edges' sources and that of their targets; or none, if the nodes are all of one type.
+/// Those of a typed store, in their order. In any other, the type of the edges' sources and that of their targets; or
+/// none, if the nodes are all of one type.
 inline std::vector<std::string> node_types(const Graph& graph) {
+  if (graph.is_typed()) {
+    std::vector<std::string> names;
+    for (const detail::Types::Node& type : detail::own_types(*detail::types_of(graph))) names.push_back(type.name);
+    return names;
+  }
   const detail::Schema& schema = detail::schema_of(graph);
   const detail::Schema::Relation& edges = schema.relations.front();
   if (edges.source_type == edges.target_type) return {};
@@ -97,7 +103,7 @@ class NodeNames {
   std::size_t type_of(NodeId node) {
     if (types_.empty()) return 0;
     const std::string_view id = of(node);
-    return id.substr(0, id.find(':')) == types_.front() ? 0 : 1;
+    return static_cast<std::size_t>(std::ranges::find(types_, id.substr(0, id.find(':'))) - types_.begin());
   }
 
  private:

@@ -250,7 +250,8 @@ class Update {
 
  private:
   [[nodiscard]] std::size_t least_bytes(std::size_t partitioned) const {
-    return least_import_bytes(1 + old_.edge_feature_width()) + 11 * partitioned / 4 * 5;
+    const std::size_t width = std::max(1 + old_.edge_feature_width(), old_.is_typed() ? old_.feature_width() : 0);
+    return least_import_bytes(width) + 11 * partitioned / 4 * 5;
   }
 
   /// How many nodes they bring is known only once they are read.
