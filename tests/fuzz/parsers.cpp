@@ -119,8 +119,22 @@ void fuzz_manifest(const Trial& trial) {
   static_cast<void>(graph.nodes() + graph.outputs() + label_names(graph).size() + encodings_of(graph).size());
 }
 
+/// What is read must be written so that it reads the same. No file is opened, since a path may lead anywhere.
+void fuzz_schema(const std::string& input) {
+  const SchemaFile file = SchemaReader{input, "/schema.toml"}.take();
+  const std::string text = text_of(file);
+  try {
+    if (text_of(SchemaReader{text, "/schema.toml"}.take()) != text) std::abort();
+  } catch (const Error&) {
+    std::abort();
+  }
+  SchemaRules::check(following(file.schema, file.schema, file.places), file.places, true);
+  SchemaRules::check(file.schema, file.places, false);
+}
+
 void fuzz(std::string_view target, const ScratchFolder& folder, const std::string& input) {
   if (target == "cells") return fuzz_cells(input);
+  if (target == "schema") return fuzz_schema(input);
   Trial trial{folder, input};
   const auto no_edges = [&] { return save(folder / "none.csv", "source,target\n"); };
   if (target == "tables") return fuzz_tables(trial);
@@ -163,6 +177,32 @@ void write_seeds(const fs::path& folder) {
         compressed("1,2\n", "xz", "compression-level=0")}},
       {"json", {R"({"a": [0, 3], "7": []})"}},
       {"manifest", {"1\nattribute classes \"2\"\ncolumn offsets u8 0 1 0 0\ncolumn label_names u1 0 1 0 0\n"}},
+      {"schema",
+       {R"(seed = 3
+split = [0.5, 0.25, 0.25]
+[nodes.account]
+files = ["a.csv", 'day*.csv']  # Comment.
+id = "account_id"
+features = ["balance", "region:text"]
+keys = { branch_id = "branch", "a b" = "account" }
+missing = "mean"
+normalize = "standard"
+[nodes.branch]
+[edges."pays \u00e9"]
+files = """p/"""
+source = { column = "sender", type = "account" }
+target.column = 2
+target.type = "account"
+label = "is_fraud"
+direction = "undirected"
+relation = "kind"
+separator = ";"
+header = true
+task = "regression"
+)",
+        "typed = false\ndataset = 'x.npz'\nmissing = -1e3\nfirst-id = 1\n",
+        "[nodes.a]\ntrain = 't.npy'\n[edges.e]\nfiles = 'e'\nsource.type = 'a'\ntarget.type = 'a'\n[examples]\nfiles = "
+        "'l'\nnode = { column = 1, type = 'a' }\nlabel = ['x', 2]\n"}},
       {"zip", {}}};
   for (const auto& [target, inputs] : seeds) {
     fs::create_directories(folder / target);

@@ -15,7 +15,7 @@ from files import run, write_inputs
 
 HERE = Path(__file__).resolve().parent
 COMMAND = Path(sys.argv[1]).resolve()
-KINDS = {bool: "boolean", int: "number", float: "number", str: "text", list: "list"}
+KINDS = {bool: "boolean", int: "number", float: "number", str: "text", list: "list", dict: "object"}
 
 
 def help_of(*words):

@@ -242,11 +242,44 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                              .encoding = {},
                              .source_type = {},
                              .target_type = {},
-                             .edge_feature_columns = {}},
+                             .edge_feature_columns = {},
+                             .relation_column = {},
+                             .edge_label_columns = {}},
        .force = false,
        .monitor = {},
        .edge_ids = false,
        .feature_layout = FeatureLayout::automatic});
+  const TableInput input{
+      .files = {}, .table = {}, .options = {}, .missing = 0.0F, .missing_as_mean = false, .normalize = Normalize::none};
+  const KeyColumn key{.column = {}, .type = {}};
+  const NodeSchema nodes{.name = {},
+                         .input = input,
+                         .id = {},
+                         .features = FeatureColumns{},
+                         .keys = {key},
+                         .weight = {},
+                         .label = {},
+                         .split = {},
+                         .labels = {},
+                         .splits = {},
+                         .train = {},
+                         .val = {},
+                         .test = {}};
+  const EdgeSchema edges{.name = {},
+                         .input = input,
+                         .source = key,
+                         .target = key,
+                         .features = {},
+                         .weight = {},
+                         .relation = {},
+                         .direction = Direction::forward,
+                         .label = {},
+                         .split = {}};
+  import_graph(GraphSchema{.nodes = {nodes},
+                           .edges = {edges},
+                           .examples = ExampleSchema{.input = input, .node = key, .label = {}, .split = {}}},
+               "store");
+  static_cast<void>(schema_text(graph));
   import_graph(GraphSpans{.nodes = 0,
                           .sources = {},
                           .targets = {},

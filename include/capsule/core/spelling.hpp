@@ -23,11 +23,12 @@ inline std::size_t edits_between(std::string_view one, std::string_view other) {
   return row.back();
 }
 
-/// There must be one.
+/// There must be one. The first letter is seldom the wrong one.
 template <class Names>
 std::string_view nearest_to(std::string_view wrong, const Names& names) {
-  return *std::ranges::min_element(
-      names, {}, [&](std::string_view name) { return edits_between(wrong.substr(0, 64), name.substr(0, 64)); });
+  return *std::ranges::min_element(names, {}, [&](std::string_view name) {
+    return 2 * edits_between(wrong.substr(0, 64), name.substr(0, 64)) + (name.starts_with(wrong.substr(0, 1)) ? 0 : 3);
+  });
 }
 
 }  // namespace capsule::detail

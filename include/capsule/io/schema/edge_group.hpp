@@ -183,6 +183,8 @@ class EdgeGroup {
   }
 
  private:
+  static constexpr std::size_t longest_relation = 1024;
+
   [[nodiscard]] bool makes_nodes() const { return !types_[0]->is_listed() || !types_[1]->is_listed(); }
 
   void open_array() {
@@ -296,6 +298,9 @@ class EdgeGroup {
     const auto parse = [&, this](TableRow row, Parsed& out) {
       const std::string_view cell = row[*relation_];
       if (cell.empty()) throw RowFault{"its relation is empty", "fill it in, or remove the row"};
+      if (cell.size() > longest_relation)
+        throw RowFault{fmt::format("the relation {} is longer than {} bytes", shown(cell), longest_relation),
+                       "check that it is the right column"};
       Id::in(cell).append_to(out.ids);
     };
     std::map<std::string, std::uint16_t, std::less<>> codes;

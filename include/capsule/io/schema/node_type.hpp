@@ -193,7 +193,8 @@ class NodeType {
     if (!table_) return read;
     if (ids_ || schema_.id.empty()) read.id = source_.key_of("id");
     read.features = source_.features_as_read(schema_.features);
-    if (!labels_.empty()) read.label = source_.keys_of("label"), read.split = source_.key_of("split");
+    if (!labels_.empty()) read.label = source_.keys_of("label");
+    if (!labels_.empty() && schema_.splits.empty()) read.split = source_.key_of("split");
     return read;
   }
 

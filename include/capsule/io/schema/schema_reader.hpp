@@ -241,14 +241,15 @@ class SchemaReader {
     std::string choices;
     for (const auto& [word, its] : words_for(T{})) {
       if constexpr (std::same_as<T, char>) {
-        if (key == "decimal" ? its != '.' && its != ',' : its == '.') continue;
+        if (key == "decimal" && its != '.' && its != ',') continue;
         if (given == std::string{its}) return static_cast<void>(meant = its);
       }
       if (given == word) return static_cast<void>(meant = its);
       choices += fmt::format("{}\"{}\"", choices.empty() ? "" : ", ", word);
     }
     if constexpr (std::same_as<T, char>) {
-      if (key == "separator" && given.size() == 1 && std::ispunct(given.front()) != 0 && given != "\"")
+      if (key == "separator" && given.size() == 1 && std::isalnum(given.front()) == 0 &&
+          given.find_first_of("\"\r\n") != 0 && given.front() != '\0')
         return static_cast<void>(meant = given.front());
     }
     throw wrong(key, value, "one of " + choices);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -87,12 +88,12 @@ class SchemaTable {
   /// From here on it is about this table, which must stay where it is.
   void adopt(Table& table) {
     table_ = &table;
-    // A table's first rows live on the heap, and the program's own share covers only those of a few.
+
     std::size_t bytes = 0;
     for (const auto& row : table.head().sample) {
       for (const std::string& cell : row) bytes += sizeof(std::string) + (cell.size() < 16 ? 0 : cell.size());
     }
-    sample_share_ = importer_->reserve_for_table(bytes);
+    shares_[0] = importer_->reserve_for_table(bytes);
   }
 
   [[nodiscard]] Table& table() const { return static_cast<void>(context()), *table_; }
@@ -147,6 +148,7 @@ class SchemaTable {
     Columns free = table_->columns_but({});
     std::erase_if(free, [&](std::size_t column) { return is_used(column) || is_no_feature(*table_, column, has_ids); });
     columns_.emplace(table(), free, options_, like(), std::move(earlier), rows_);
+    shares_[1] = importer_->reserve_for_table(columns_->heap_bytes());
   }
 
   void take_features(FeaturePart array) { array_ = std::move(array); }
@@ -253,7 +255,7 @@ class SchemaTable {
   TableOptions given_;     // Less those that come from an earlier store.
   std::vector<fs::path> files_;
   Table* table_ = nullptr;
-  std::shared_ptr<void> sample_share_;
+  std::array<std::shared_ptr<void>, 2> shares_;  // Of the budget: for its first rows, and for its categories.
   std::vector<Use> uses_;
   std::optional<TableFeatures> columns_;
   std::optional<FeaturePart> array_;

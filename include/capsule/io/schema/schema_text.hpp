@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -19,12 +20,27 @@
 
 namespace capsule::detail {
 
+/// The bytes of the UTF-8 character at the start of `text`. Zero if there is none, as in a path of another encoding.
+constexpr std::size_t character_bytes(std::string_view text) {
+  const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U; };
+  const unsigned lead = byte(0);
+  const std::size_t bytes = lead < 0x80 ? 1 : lead < 0xC2 || lead > 0xF4 ? 0 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  for (std::size_t i = 1; i < bytes; ++i) {
+    const unsigned lowest = i == 1 && lead == 0xE0 ? 0xA0 : i == 1 && lead == 0xF0 ? 0x90 : 0x80;
+    const unsigned highest = i == 1 && lead == 0xED ? 0x9F : i == 1 && lead == 0xF4 ? 0x8F : 0xBF;
+    if (byte(i) < lowest || byte(i) > highest) return 0;
+  }
+  return bytes;
+}
+
 inline std::string toml_string(std::string_view text) {
   std::string quoted = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    const auto code = static_cast<unsigned char>(letter);
-    quoted += code < ' ' || code == 0x7F ? fmt::format("\\u{:04X}", code) : std::string{letter};
+  for (std::size_t bytes = 0; !text.empty(); text.remove_prefix(std::max<std::size_t>(bytes, 1))) {
+    bytes = character_bytes(text);
+    const auto code = static_cast<unsigned char>(text.front());
+    if (code == '"' || code == '\\') quoted += '\\';
+    quoted +=
+        bytes == 0 || code < ' ' || code == 0x7F ? fmt::format("\\u{:04X}", code) : std::string{text.substr(0, bytes)};
   }
   return quoted + '"';
 }
@@ -78,7 +94,9 @@ std::string toml_lines(const Table& table) {
   std::string text;
   const auto write = [&](std::string_view key, const auto& value, const auto& unset) {
     if (value == unset && key != "direction") return;  // That one is worth reading either way.
-    text += key == "missing_as_mean" ? "missing = \"mean\"\n" : fmt::format("{} = {}\n", key, toml_value(value));
+    const bool says_missing = text.starts_with("missing = ") || text.find("\nmissing = ") != std::string::npos;
+    text += key == "missing_as_mean" && !says_missing ? "missing = \"mean\"\n"
+                                                      : fmt::format("{} = {}\n", key, toml_value(value));
   };
   const Table unset{};
   Keys<Table>::walk(write, table, unset);

@@ -113,15 +113,15 @@ class TypedImport {
 
   GraphSchema settled(GraphSchema schema, const SchemaPlaces& places) {
     const ImportOptions& options = importer_->options();
-    require(options.feature_type == FeatureType::float32, "a store with types keeps its features as float32",
-            "leave out `ImportOptions::feature_type`");
-    require(!options.gap, "`ImportOptions::gap` is about a series, and there is none", "leave it out");
     if (const std::optional<Graph>& like = importer_->like()) {
       require(like->is_typed(), fmt::format("{} has no types, and this import has", like->path().string()),
               "give the files as they were given to it, or import afresh, without `ImportOptions::like`");
       recorded_ = recorded_schema(earlier_.emplace(*like).graph()).schema;
       schema = following(schema, recorded_, places);
     }
+    require(options.feature_type == FeatureType::float32, "a store with types keeps its features as float32",
+            "leave out `ImportOptions::feature_type`");
+    require(!options.gap, "`ImportOptions::gap` is about a series, and there is none", "leave it out");
     for (EdgeSchema& edges : schema.edges) {
       if (importer_->given().undirected && !earlier_)
         edges.direction = edges.source.type == edges.target.type ? Direction::undirected : Direction::both;

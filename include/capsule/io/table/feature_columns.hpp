@@ -54,9 +54,13 @@ struct WantedColumn {
 
 /// What finds that column again: its heading, unless another has it too.
 inline std::string key_for(const Table& table, std::size_t column) {
-  const std::string name = table.name_of(column);
-  const bool is_unique = !is_among(name, {"none", "*"}) && std::ranges::count(table.head().names, name) == 1;
-  return is_unique ? name : std::to_string(column + 1);
+  const std::vector<std::string>& names = table.head().names;
+  if (table.has_header() && !is_among(names[column], {"", "none", "*"}) &&
+      std::ranges::count(names, names[column]) == 1)
+    return names[column];
+  std::string number = std::to_string(column + 1);
+  while (std::ranges::count(names, number) != 0) number.insert(0, "0");  // It is another's heading.
+  return number;
 }
 
 /// How a table proved to be saved. Several parts may each be saved in their own way.
@@ -108,6 +112,15 @@ class TableFeatures {
     return width;
   }
 
+  /// About what its categories take.
+  [[nodiscard]] std::size_t heap_bytes() const {
+    std::size_t bytes = 0;
+    for (const Column& column : columns_) {
+      for (const std::string& category : column.encoding.categories) bytes += sizeof(std::string) + 2 * category.size();
+    }
+    return bytes;
+  }
+
   void describe(std::string& json, const std::string& type) const {
     for (const Column& column : columns_) {
       ColumnEncoding encoding = column.encoding;
@@ -149,16 +162,18 @@ class TableFeatures {
     }
     if (!are_all) std::erase_if(columns_, gives_away);
     if (!giveaways_.empty()) {
+      const std::string example = table_->name_of(giveaways_.front());
       table_->context().notice(fmt::format(
-          "{}: left out, since its value alone gives away the training nodes' labels: {}; to keep such a column, say "
-          "`TableOptions::feature_columns = {{\"*\", \"{}\"}}`",
-          name(), table_->names_of(giveaways_), table_->name_of(giveaways_.front())));
+          "{}: left out, since its value alone gives away the training {}' labels: {}; to keep such a column, say {}",
+          name(), of_edges_ ? "edges" : "nodes", table_->names_of(giveaways_),
+          saying(fmt::format(R"("*", "{}")", example))));
     }
     if (!parting.empty()) {
       table_->context().notice(
-          fmt::format("{}: kept, though its value alone parts a class of the training nodes from the others: {}; "
-                      "if it was made from the label, say `TableOptions::feature_columns = {{\"{}:skip\"}}`",
-                      name(), table_->names_of(parting), table_->name_of(parting.front())));
+          fmt::format("{}: kept, though its value alone parts a class of the training {} from the others: {}; if it "
+                      "was made from the label, say {}",
+                      name(), of_edges_ ? "edges" : "nodes", table_->names_of(parting),
+                      saying(fmt::format(R"("{}:skip")", table_->name_of(parting.front())))));
     }
   }
 
@@ -472,7 +487,13 @@ class TableFeatures {
     column.encoding.kind = Kind::hash;
   }
 
-  // For remedies. Edges have only the features that the user names.
+  // For remedies.
+  [[nodiscard]] std::string saying(std::string_view entries) const {
+    return of_edges_ ? fmt::format("`TableOptions::edge_feature_columns = {{{}}}`", entries)
+                     : fmt::format("`TableOptions::feature_columns = {{{}}}`", entries);
+  }
+
+  // With no schema, edges have only the features that the user names.
   [[nodiscard]] std::string without(const ColumnEncoding& column) const {
     return of_edges_ ? "`TableOptions::edge_feature_columns` without it"
                      : fmt::format("`TableOptions::feature_columns = {{\"{}:skip\"}}`", column.name);

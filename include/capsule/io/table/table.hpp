@@ -281,9 +281,15 @@ class Table {
     if (path.native().find_first_of("*?[") == std::string::npos || is_there(path) ||
         options.streams.contains(path.string()) || DatabasePlace::of(path))
       return {path};
+    fs::path pattern;
+    for (fs::path folder; const fs::path& part : path) {  // The name of a folder that is there means only itself.
+      std::string name = part.string();
+      for (const std::string mark : {"\\", "*", "?", "["}) name = replaced(name, mark, '\\' + mark);
+      pattern /= is_there(folder /= part) ? name : part.string();
+    }
     glob_t found{};
     const std::unique_ptr<glob_t, void (*)(glob_t*)> owner{&found, ::globfree};
-    require(::glob(path.c_str(), 0, nullptr, &found) == 0, fmt::format("no file matches {}", path.string()),
+    require(::glob(pattern.c_str(), 0, nullptr, &found) == 0, fmt::format("no file matches {}", path.string()),
             "check the pattern");
     std::vector<fs::path> paths{found.gl_pathv, found.gl_pathv + found.gl_pathc};
     if (!path.filename().string().starts_with('_'))
