@@ -275,7 +275,7 @@ TEST_CASE("a labelled edge keeps both ends under any pruner, and shares a capsul
   for (const AnyCapsules& method : {AnyCapsules{}, AnyCapsules{.pruner = UnbiasedPruner{}},
                                     AnyCapsules{.partitioner = HashPartitioner{}, .pruner = RandomPruner{}}}) {
     TypedFeed batches{store.graph, options, method, 2};
-    REQUIRE(batches.feed.summary().capsules > 10);
+    REQUIRE(batches.feed.summary().capsules > 5);
     std::map<NodeId, std::set<std::size_t>> capsules_of_card;
     std::size_t capsule = 0;
     std::size_t done = 0;
@@ -289,6 +289,7 @@ TEST_CASE("a labelled edge keeps both ends under any pruner, and shares a capsul
     });
     std::size_t visits = 0;
     for (const auto& [card, capsules] : capsules_of_card) visits += capsules.size();
+    CHECK(batches.feed.batch_limits().edges[0] <= 3 * batches.feed.batch_limits().rows[0]);
     CHECK(visits < 3 * capsules_of_card.size() / 2);  // A card has 6 training edges.
   }
 }

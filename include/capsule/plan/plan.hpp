@@ -54,7 +54,7 @@ struct PlanSummary {
 
 namespace detail {
 
-inline constexpr BundleKind plan_kind{"plan", 10, "delete that folder, and it will be made again"};
+inline constexpr BundleKind plan_kind{"plan", 11, "delete that folder, and it will be made again"};
 
 /// A table that a batch's rows are read from: the features aggregated once, or a column of the store. Those that hold
 /// integers travel as the bits of floats.
@@ -258,6 +258,9 @@ struct CapsuleRecord {
   [[nodiscard]] std::uint64_t fixed_bytes() const { return (layout().words + nodes + sparse_words) * 4; }
 };
 
+/// How many edges a node is expected to draw, at the first hops. The last figure serves all later ones.
+using HopDraws = std::array<double, 4>;
+
 /// With its files open, so that it outlives its folder.
 struct Plan {
   std::vector<CapsuleRecord> capsules;
@@ -267,6 +270,7 @@ struct Plan {
   std::vector<RowTable> tables;
   std::vector<RowForm> forms;  // For each table.
   PlanSummary summary;
+  HopDraws draws{};         // Of the edges that the training capsules have kept.
   std::string name;         // Of its entry in the cache,
   bool is_cached = true;    // where it stays.
   bool differences = true;  // Else all of a capsule's rows are new.

@@ -41,7 +41,7 @@ class Batcher {
         device_{session.device.fork()},
         table_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph),
                session.graph.feature_width()},
-        block_{device_.template allocate<std::uint32_t>(most_words(plan))},
+        block_{device_.template allocate<std::uint32_t>(most_block_words(plan))},
         sampler_{device_, demand, capacity.batch, plan.summary.capsule_nodes},
         drawer_{make_drawer ? make_drawer(device_, plan.summary.capsule_nodes) : std::make_unique<Drawer<D>>()},
         most_seeds_(capacity.cuts_steps ? plan.capsules.size() : 0) {
@@ -74,12 +74,6 @@ class Batcher {
     BatchBuffers arrays;
     typename D::Event features_read{};
   };
-
-  static std::size_t most_words(const Plan& plan) {
-    std::size_t words = 0;
-    for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, BlockOffsets{capsule}.words);
-    return words;
-  }
 
   /// Batches point into the slots and the sparse features, so neither is overwritten before those have read them.
   void wait_for_batches(Emit<Delivery<D>>& emit) {
@@ -165,6 +159,7 @@ class Batcher {
       batch.step = overall;
       batch.step_seeds = shard.examples_in(step);
       batch.ends_step = position + seeds.count == shard.end_of(step);
+      if (batch.ends_step && spec_->is_typed()) most_seeds = spec_->batch_size;  // There, one hub may overflow a batch.
       if (training && batch.step < first_step) continue;
       delivery.bytes_read = std::exchange(visit.bytes_read, 0);
       delivery.bytes_uploaded = std::exchange(visit.bytes_uploaded, 0);

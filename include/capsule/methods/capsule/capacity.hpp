@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
@@ -116,8 +117,9 @@ class CapacitySolver {
       const auto rows_for = [&, this](std::size_t size) {
         // With sparse rows, each piece of a batch would pay for a pass over the wide first weights.
         if (demand_->sparse_rows) return most_rows(size);
-        return last_where(fewest_rows(size), most_rows(size),
-                          [&, this](std::size_t rows) { return batch_bytes(size, rows) <= room * 9 / 20; });
+        return last_where(fewest_rows(size), most_rows(size), [&, this](std::size_t rows) {
+          return batch_bytes(size, batch_limits(size, rows)) <= room * 9 / 20;
+        });
       };
       nodes = last_where(fewest_nodes(), nodes, [&](std::size_t size) { return fits(size, rows_for(size), reserve); });
     }
@@ -138,7 +140,23 @@ class CapacitySolver {
                          return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
                        }),
             sparse_words(nodes),
-            rows < most_rows(nodes) || census_.has_value()};
+            rows < most_rows(nodes) && !census_};
+  }
+
+  /// The memory that solve() gave to batches, and what the capsules leave of theirs, divided among the hops by what a
+  /// node of this typed plan draws. Under pruning, that is a small part of what it would in the whole graph.
+  [[nodiscard]] BatchLimits refit_batches(const Capacity& capacity, const Plan& plan) const {
+    const std::size_t nodes = capacity.capsule.nodes;
+    const std::size_t room = batch_bytes(nodes, capacity.batch) + Arena::charge(4 * resident_words(nodes)) -
+                             Arena::charge(4 * most_block_words(plan));
+    const auto of_plan = [&](std::size_t hop) { return plan.draws[std::min(hop, plan.draws.size() - 1)]; };
+    const auto usual = [&, this](std::size_t hop) {
+      return std::max(of_plan(hop), of_plan(hop + examples().shape.hops_to_ends));
+    };
+    const auto fits = [&, this](std::size_t seed_count) {
+      return batch_bytes(nodes, usual_reach(nodes, seed_count, usual)) <= room;
+    };
+    return usual_reach(nodes, last_where(fewest_rows(nodes), most_rows(nodes), fits), usual);
   }
 
  private:
@@ -171,6 +189,7 @@ class CapacitySolver {
   [[nodiscard]] SeedCounts seed_counts() const { return examples().most(*graph_); }
   [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
 
+  [[nodiscard]] bool seeds_are_edges() const { return true_nodes_ < graph_->nodes() && examples().shape.ends == 1; }
   [[nodiscard]] std::size_t unit() const { return demand_->unit(*session_); }
 
   [[nodiscard]] std::size_t fewest_nodes() const {
@@ -215,33 +234,17 @@ class CapacitySolver {
     return {nodes, std::min({std::max({sampled, 8 * nodes, 2 * lists}), graph_->edges(), most_indices}), lists};
   }
 
-  /// How many edges a node is expected to draw at a hop.
-  [[nodiscard]] double usual_draws(std::size_t hop) const {
-    const int fanout = demand_->fanout[hop];
-    if (!census_) return std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
-    return std::max(hop == 0 ? (*census_)[fanout].of_seed : (*census_)[fanout].of_neighbour, 1.0);
-  }
-
-  /// The nodes with the most relations seldom come together. So a typed batch has room for half as much again as is
-  /// usual, and is cut if it overflows.
-  [[nodiscard]] std::size_t most_draws(std::size_t hop, std::size_t frontier, bool at_worst) const {
-    const int fanout = demand_->fanout[hop];
-    if (!census_) return frontier * static_cast<std::size_t>(fanout);
-    const std::size_t worst = (*census_)[fanout].most(frontier);
-    return at_worst ? worst : std::min(worst, static_cast<std::size_t>(1.5 * usual_draws(hop) * real(frontier)));
-  }
-
-  /// What `seeds` seeds reach, if a batch may have at most `most` rows.
-  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most, bool at_worst) const {
+  /// What `seeds` seeds reach at worst, if a batch may have at most `most` rows.
+  [[nodiscard]] BatchLimits reach(std::size_t nodes, std::size_t seed_count, std::size_t most) const {
     const std::size_t capsule_edges = capsule_limits(nodes).edges;
     // Examples may share nodes, so the first row set may have more claims on it than the capsule has nodes.
     const std::size_t claims = seed_count * examples().shape.ends;
     BatchLimits limits{{examples().shape.whole_batches ? claims : std::min(claims, most)}, {}};
     std::size_t frontier = std::min(claims, most);
     std::size_t edges = 0;
-    for (std::size_t hop = 0; hop < demand_->fanout.size(); ++hop) {
-      const std::size_t drawn =
-          demand_->fanout[hop] == all_neighbours ? capsule_edges : most_draws(hop, frontier, at_worst);
+    for (const int fanout : demand_->fanout) {
+      std::size_t drawn = fanout == all_neighbours ? capsule_edges : frontier * static_cast<std::size_t>(fanout);
+      if (census_) drawn = limits.edges.empty() && seeds_are_edges() ? 2 * frontier : (*census_)[fanout].most(frontier);
       const std::size_t most_edges = demand_->redraws ? std::min(edges + capsule_edges, most_indices) : capsule_edges;
       limits.edges.push_back(edges = std::min(edges + drawn, most_edges));
       limits.rows.push_back(std::min(limits.rows.back() + drawn, most));
@@ -250,13 +253,36 @@ class CapacitySolver {
     return limits;
   }
 
-  /// What cannot be cut always fits.
+  [[nodiscard]] std::size_t step_seeds() const { return std::max(std::min(options_->batch_size, seeds()), unit()); }
+
+  /// A batch's size is one number to the search: its rows in all; or if it is typed, the seeds that it has room for.
   [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
-    BatchLimits limits = reach(
-        nodes, std::max(std::min({options_->batch_size, seeds(), seeds_to_fill(nodes, rows)}), unit()), rows, false);
-    const BatchLimits least = reach(nodes, unit(), rows, true);
-    std::ranges::transform(limits.rows, least.rows, limits.rows.begin(), larger<std::size_t>);
-    std::ranges::transform(limits.edges, least.edges, limits.edges.begin(), larger<std::size_t>);
+    if (!census_) return reach(nodes, std::max(std::min(step_seeds(), seeds_to_fill(nodes, rows)), unit()), rows);
+    const auto usual = [this](std::size_t hop) {
+      const DrawCensus::Draws& draws = (*census_)[demand_->fanout[hop]];
+      return hop == 0 ? draws.of_seed : draws.of_neighbour;
+    };
+    return usual_reach(nodes, rows, usual);
+  }
+
+  /// The nodes with the most relations seldom come together. So a typed batch has room for what its seeds usually reach
+  /// and some more, and is cut if it overflows. What cannot be cut always fits. `usual(hop)` is what a node draws.
+  [[nodiscard]] BatchLimits usual_reach(std::size_t nodes, std::size_t seed_count,
+                                        FunctionRef<double(std::size_t)> usual) const {
+    const auto with_margin = [](double expected) { return static_cast<std::size_t>(1.3 * expected); };
+    const BatchLimits most = reach(nodes, step_seeds(), nodes);
+    BatchLimits limits = reach(nodes, unit(), nodes);
+    limits.rows[0] = std::clamp(seed_count * examples().shape.ends, limits.rows[0], most.rows[0]);
+    double rows = real(std::min(seed_count * examples().shape.ends, nodes));
+    double frontier = rows;
+    double edges = 0;
+    for (std::size_t hop = 0; hop < limits.edges.size(); ++hop) {
+      const double drawn = frontier * usual(hop);
+      const double added = (rows - real(nodes)) * std::expm1(-drawn / real(nodes));  // Some land on the same node.
+      limits.edges[hop] = std::clamp(with_margin(edges += drawn), limits.edges[hop], most.edges[hop]);
+      limits.rows[hop + 1] = std::clamp(with_margin(rows += added), limits.rows[hop + 1], most.rows[hop + 1]);
+      frontier = demand_->redraws ? rows : added;
+    }
     return limits;
   }
 
@@ -264,14 +290,18 @@ class CapacitySolver {
   [[nodiscard]] std::size_t seeds_to_fill(std::size_t nodes, std::size_t rows) const {
     if (rows >= nodes || std::ranges::count(demand_->fanout, all_neighbours) != 0) return unlimited;
     double draws = -real(nodes) * std::log1p(-real(rows) / real(nodes));  // Some land on the same node.
-    for (std::size_t hop = 0; hop < demand_->fanout.size(); ++hop) draws /= usual_draws(hop);
+    for (const int fanout : demand_->fanout)
+      draws /= std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
     return static_cast<std::size_t>(std::ceil(2 * draws));
   }
 
   [[nodiscard]] std::size_t fewest_rows(std::size_t nodes) const {
-    return reach(nodes, unit(), nodes, true).rows.back();
+    return census_ ? 0 : reach(nodes, unit(), nodes).rows.back();
   }
-  [[nodiscard]] std::size_t most_rows(std::size_t nodes) const { return batch_limits(nodes, nodes).rows.back(); }
+  [[nodiscard]] std::size_t most_rows(std::size_t nodes) const {
+    // Room for more seeds than a step has widens the margin.
+    return census_ ? step_seeds() * 3 / 2 : batch_limits(nodes, nodes).rows.back();
+  }
 
   [[nodiscard]] std::size_t sparse_words(std::size_t nodes) const {
     return demand_->sparse_rows ? SparseFeatures::words(nodes, longest_.entries(nodes)) : 0;
@@ -284,8 +314,7 @@ class CapacitySolver {
     return BlockOffsets{topology, nodes, sparse_words(nodes)}.words;
   }
 
-  [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, std::size_t rows) const {
-    const BatchLimits limits = batch_limits(nodes, rows);
+  [[nodiscard]] std::size_t batch_bytes(std::size_t nodes, const BatchLimits& limits) const {
     std::size_t indices = (limits.edges.empty() ? 0 : limits.edges.back()) + std::ranges::max(limits.rows);
     if (demand_->sparse_rows)
       indices += ops::SparseDense::chunk_entries(limits.rows.back()) + feature_columns_of(*graph_);
@@ -298,7 +327,8 @@ class CapacitySolver {
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
     return demand_->device_bytes +
            bytes_of<ResidentTable>(nodes, row_bytes() / sizeof(float), graph_->feature_width()) +
-           Arena::charge(4 * resident_words(nodes)) + batch_bytes(nodes, rows) + (shared() ? 0 : reserve);
+           Arena::charge(4 * resident_words(nodes)) + batch_bytes(nodes, batch_limits(nodes, rows)) +
+           (shared() ? 0 : reserve);
   }
 
   [[nodiscard]] std::size_t training_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve,

@@ -43,9 +43,11 @@ class Feed final : public BatchSource<D> {
       : BatchSource<D>{session},
         demand_{std::move(demand)},
         make_drawer_{std::move(make_drawer)},
-        capacity_{CapacitySolver{session, demand_, method}.solve()},
+        solver_{session, demand_, method},
+        capacity_{solver_.solve()},
         spec_{spec_of(session, demand_, capacity_)},
         plan_{Planner{session, spec_, method, passes_on(session.device)}.find_or_make(make_hop)} {
+    if (spec_.is_typed()) capacity_.batch = solver_.refit_batches(capacity_, plan_);
     const Stopwatch watch;
     const Traffic before = session.context.traffic();
     plan_.summary.disk_bytes += packs().bytes();
@@ -114,6 +116,7 @@ class Feed final : public BatchSource<D> {
 
   Demand demand_;
   MakeDrawer<D> make_drawer_;
+  CapacitySolver solver_;
   Capacity capacity_;
   PlanSpec spec_;
   Plan plan_;

@@ -36,6 +36,8 @@ struct Losses {
   double rows = 0;  // The mass of the aggregates over which the next two are summed.
   double dropped = 0;
   double variance = 0;
+  HopDraws drawers{};  // The mass that joined at each hop,
+  HopDraws drawn{};    // and that times the edges which it draws.
 
   void operator+=(const Losses& other) {
     importance += other.importance;
@@ -43,6 +45,8 @@ struct Losses {
     rows += other.rows;
     dropped += other.dropped;
     variance += other.variance;
+    for (std::size_t hop = 0; hop < drawn.size(); ++hop)
+      drawers[hop] += other.drawers[hop], drawn[hop] += other.drawn[hop];
   }
 };
 

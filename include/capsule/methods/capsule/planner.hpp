@@ -193,6 +193,8 @@ class Planner {
     plan.capsules.resize(bundle.column("capsules").rows);
     Scanner{bundle.open("capsules", *context_)}.read(std::span{plan.capsules});
 
+    for (std::size_t hop = 0; hop < plan.draws.size(); ++hop)
+      plan.draws[hop] = bundle.number<double>(fmt::format("draws{}", hop));
     summary.kept_mass = bundle.number<double>("kept_mass");
     summary.dropped_weight = bundle.number<double>("dropped_weight");
     summary.variance_coefficient = bundle.number<double>("variance_coefficient");
@@ -262,6 +264,8 @@ class Planner {
     bundle.set("kept_mass", losses.dropped == 0 ? 1.0 : std::min(kept_mass, 1.0));  // Exactly 1, not a rounded sum.
     bundle.set("dropped_weight", losses.rows == 0 ? 0 : losses.dropped / losses.rows);
     bundle.set("variance_coefficient", losses.rows == 0 ? 0 : losses.variance / losses.rows);
+    for (std::size_t hop = 0; hop < losses.drawn.size(); ++hop)
+      bundle.set(fmt::format("draws{}", hop), losses.drawers[hop] == 0 ? 0 : losses.drawn[hop] / losses.drawers[hop]);
 
     if (!spec_->examples->shape.in_order) arrange(carving);
     count_new_rows(carving, bundle);

@@ -1,6 +1,7 @@
 // The capsule that is on the device: its rows are in a ResidentTable, and all the rest is in one block of words.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -28,6 +29,12 @@ struct BlockOffsets {
   explicit BlockOffsets(const CapsuleRecord& capsule)
       : BlockOffsets{capsule.layout(), capsule.nodes, capsule.sparse_words} {}
 };
+
+inline std::size_t most_block_words(const Plan& plan) {
+  std::size_t words = 0;
+  for (const CapsuleRecord& capsule : plan.capsules) words = std::max(words, BlockOffsets{capsule}.words);
+  return words;
+}
 
 inline CapsuleView view_of(const std::uint32_t* block, const CapsuleRecord& capsule) {
   const BlockOffsets offsets{capsule};

@@ -328,9 +328,18 @@ class TopologyWriter {
     for (const Member& member : members_) losses.kept += member.importance;
     for (std::size_t list = 0; const Member& target : inner_.members) {
       std::size_t kept = 0;
-      while (list < inner_.size() && inner_[list].target == &target) kept += kept_of(inner_[list++]);
+      std::size_t drawn = 0;
+      for (; list < inner_.size() && inner_[list].target == &target; ++list) {
+        const std::uint32_t count = kept_of(inner_[list]);
+        kept += count;
+        drawn += std::min(count, static_cast<std::uint32_t>(spec_->fanout[target.hop]));
+      }
+      if (!set_->contains(target.node)) continue;
+      const std::size_t hop = std::min<std::size_t>(target.hop, losses.drawn.size() - 1);
+      losses.drawers[hop] += target.entry_mass;
+      losses.drawn[hop] += target.entry_mass * static_cast<double>(drawn);
       const double degree = inner_.degree(target);
-      if (!set_->contains(target.node) || degree == 0) continue;
+      if (degree == 0) continue;
       losses.rows += target.entry_mass;
       losses.dropped += target.entry_mass * (1 - static_cast<double>(kept) / degree);
     }
