@@ -168,7 +168,8 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
     model.dropout = 0;
   }
   if (model.kind == ModelKind::pna) {
-    shape_as(Pna{}, options.learning_rate);
+    // Its work grows with the square of its width, for every edge. So it is wide only where there is much to carry.
+    shape_as(Pna{.hidden = std::max(graph.feature_width(), graph.outputs()) > 32 ? 64U : 32U}, options.learning_rate);
     model.dropout = 0.1F;
   } else if (graph.is_typed() && !model.lifting().lift) {
     shape_as(StockModel{.layers = 2, .hidden = 64}, options.learning_rate);

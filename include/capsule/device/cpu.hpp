@@ -92,7 +92,7 @@ class BasicCpu {
   /// Calls `function(i)` for each i below `count`, in any order.
   template <class Function>
   void for_each(std::size_t count, const Function& function) const {
-    pool_->run_ranges(count, std::clamp<std::size_t>(count / 8, 256, 2048), [&](std::size_t begin, std::size_t end) {
+    pool_->run_ranges(count, indices_per_task(count), [&](std::size_t begin, std::size_t end) {
       const Function local = function;  // Stores through its pointers cannot alias a copy.
       for (std::size_t i = begin; i < end; ++i) {
         look_ahead(local, i, end);
@@ -112,7 +112,12 @@ class BasicCpu {
   /// Calls `function(team, row)` for each row, in any order, on every thread of a team; see Solo.
   template <class Function>
   void for_each_row(std::size_t rows, const Function& function) const {
-    for_each(rows, [function](std::size_t row) { function(Solo{}, row); });
+    pool_->run_ranges(rows, indices_per_task(rows), [&, this](std::size_t begin, std::size_t end) {
+      vectorised(unit_, [&](auto /*bytes*/) {
+        const Function local = function;
+        for (std::size_t row = begin; row < end; ++row) local(Solo{}, row);
+      });
+    });
   }
 
   /// Calls `function(row, first, last)` for runs of the entries of a CSR matrix, which are all below `entries`, in any
@@ -279,6 +284,7 @@ class BasicCpu {
     Matrix<T> sum;  // The first part adds to the result itself; the others overwrite scratch.
   };
 
+  static std::size_t indices_per_task(std::size_t count) { return std::clamp<std::size_t>(count / 8, 256, 2048); }
   static std::size_t rows_per_task(std::size_t columns) { return divide_up(32768, columns + 16); }
 
   /// The right side is packed again for each tile, so tiles are tall unless that would leave threads idle. Both of our

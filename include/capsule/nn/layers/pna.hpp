@@ -36,13 +36,12 @@ struct PnaConv {
     Value ends = concat(own, at_sources(x));
     if (edges) ends = concat(ends, linear(*edges, inputs, {"edge_encoder"}));
     const Value messages = linear(ends, inputs, {"pre_nns.0.0"});
-    const Value moments = to_nodes(record(messages, {.kind = ops::Paired{true}, .width = 2 * inputs + 1}), Reduce::sum);
-    const Value extremes = to_nodes(record(messages, {.kind = ops::Paired{false}, .width = 2 * inputs}), Reduce::max);
-    const Value degrees = record(moments, {.kind = ops::Columns{2 * inputs}, .width = 1, .detached = true});
-    const Value all =
-        record(x, {.kind = ops::Summaries{},
-                   .width = ops::Summaries::blocks * inputs,
-                   .operands = {index_of(moments), index_of(extremes), index_of(amplification(degrees))}});
+    const std::size_t count = ops::statistic::count * inputs;
+    const Value heard = record(messages, {.kind = ops::EdgeStatistics{}, .width = count + 1}, spaces::nodes);
+    const Value degrees = record(heard, {.kind = ops::Columns{count}, .width = 1, .detached = true});
+    const Value all = record(x, {.kind = ops::Summaries{},
+                                 .width = ops::Summaries::blocks * inputs,
+                                 .operands = {index_of(heard), index_of(amplification(degrees))}});
     return linear(linear(all, outputs, {"post_nns.0.0"}), outputs);
   }
 
@@ -58,7 +57,7 @@ struct PnaConv {
 /// Each layer moves the nodes halfway to what they hear, and then the edges by what their ends have become.
 struct Pna {
   std::size_t layers = 2;
-  std::size_t hidden = 64;
+  std::size_t hidden = 32;
   std::size_t outputs = 0;
   float dropout = 0;
   bool edge_features = false;  ///< Without, the edges have no rows to update.

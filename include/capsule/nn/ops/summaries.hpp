@@ -1,125 +1,237 @@
-// The two ends of principal neighbourhood aggregation (Corso et al., NeurIPS 2020). Its four aggregators need only one
-// sum and one maximum over the edges, and the thirteen blocks that it makes of those are written once.
+// The two ends of principal neighbourhood aggregation (Corso et al., NeurIPS 2020). One pass over the messages gives
+// all that its four aggregators need, and the thirteen blocks that it makes of those are written once.
 #pragma once
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
 
 #include <capsule/core/portable.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/nn/ops/edge_list.hpp>
 #include <capsule/nn/ops/functors.hpp>
 #include <capsule/nn/ops/operation.hpp>
 
 namespace capsule::detail::ops {
 
-template <class T>
-struct One {
-  CAPSULE_HOST_DEVICE T operator()(std::size_t /*row*/, std::size_t /*column*/) const { return 1; }
-};
+/// A target's row of statistics has these blocks of columns, and then its count. Zeros stand for no edge.
+namespace statistic {
+inline constexpr std::size_t sum = 0;
+inline constexpr std::size_t squares = 1;
+inline constexpr std::size_t most = 2;
+inline constexpr std::size_t least = 3;
+inline constexpr std::size_t count = 4;
+}  // namespace statistic
 
+/// Calls `use(first, size)` for runs of the columns, whose running values then stay in registers while the edges pass:
+/// one column for each lane of a warp, or a vector of them for a lone thread.
+template <class Team, class Use>
+CAPSULE_HOST_DEVICE void for_each_run(Team team, std::size_t columns, const Use& use) {
+  constexpr std::size_t vector = 16;
+  std::size_t first = team.lane();
+  if constexpr (Team::size == 1) {
+    for (; first + vector <= columns; first += vector) use(first, std::integral_constant<std::size_t, vector>{});
+  }
+  for (; first < columns; first += Team::size) use(first, std::integral_constant<std::size_t, 1>{});
+}
+
+// NOLINTBEGIN(*-avoid-c-arrays, *-member-init): std::array has no device code.
 template <class T>
-struct PairSlope {
+struct AddStatistics {
   Matrix<const T> in;
+  EdgeRows<T> edges;
+  AggregateTarget<T> target;  // Its start is that of other edges.
+
+  template <class Team>
+  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t row) const {
+    const std::size_t width = in.columns;
+    T* const out = target.out.row(row);
+    const T before = row < target.start.rows ? out[statistic::count * width] : 0;
+    const std::uint32_t end = edges.offsets[row + 1];
+    std::uint32_t begin = edges.offsets[row];
+    while (begin < end && edges.counts[begin] == 0) ++begin;
+    if (begin == end && row < target.start.rows) return;
+    for_each_run(team, width, [&, this](std::size_t first, auto size) {
+      constexpr std::size_t lanes = decltype(size)::value;
+      T held[statistic::count][lanes];
+      for (std::size_t block = 0; block < statistic::count; ++block) {
+        const T* const start = before != 0                               ? out + block * width + first
+                               : block >= statistic::most && begin < end ? &in(begin, first)
+                                                                         : nullptr;
+        for (std::size_t k = 0; k < lanes; ++k) held[block][k] = start != nullptr ? start[k] : 0;
+      }
+      for (std::uint32_t edge = begin; edge < end; ++edge) {
+        const T count = edges.counts[edge];
+        if (count == 0) continue;
+        const T* const values = &in(edge, first);
+        for (std::size_t k = 0; k < lanes; ++k) {
+          held[statistic::sum][k] += count * values[k];
+          held[statistic::squares][k] += count * values[k] * values[k];
+          held[statistic::most][k] = larger(held[statistic::most][k], values[k]);
+          held[statistic::least][k] = smaller(held[statistic::least][k], values[k]);
+        }
+      }
+      for (std::size_t block = 0; block < statistic::count; ++block) {
+        for (std::size_t k = 0; k < lanes; ++k) out[block * width + first + k] = held[block][k];
+      }
+    });
+    T count = 0;
+    for (std::uint32_t edge = begin + team.lane(); edge < end; edge += Team::size) count += edges.counts[edge];
+    count = team.sum(count);  // By now every lane has read the count before.
+    if (team.lane() == 0) out[statistic::count * width] = before + count;
+  }
+};
+
+/// Edges that tie for an extreme share its gradient, as in torch.
+template <class T>
+struct StatisticSlopes {
+  Matrix<const T> in;
+  EdgeRows<T> edges;
+  Matrix<const T> statistics;
   Matrix<const T> gradient;
-  bool squares;
+  Matrix<T> out;
+  bool adds;
 
-  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
-    return gradient(row, column) + gradient(row, in.columns + column) * (squares ? 2 * in(row, column) : T{-1});
+  template <class Team>
+  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t row) const {
+    const std::size_t width = in.columns;
+    const std::uint32_t begin = edges.offsets[row];
+    const std::uint32_t end = edges.offsets[row + 1];
+    if (begin == end) return;
+    for_each_run(team, width, [&, this](std::size_t first, auto size) {
+      constexpr std::size_t lanes = decltype(size)::value;
+      T extremes[2][lanes];
+      T ties[2][lanes] = {};
+      T slopes[statistic::count][lanes];
+      for (std::size_t side = 0; side < 2; ++side) {
+        for (std::size_t k = 0; k < lanes; ++k)
+          extremes[side][k] = statistics(row, (statistic::most + side) * width + first + k);
+      }
+      for (std::uint32_t edge = begin; edge < end; ++edge) {
+        const T shown = edges.counts[edge] != 0 ? 1 : 0;
+        const T* const values = &in(edge, first);
+        for (std::size_t side = 0; side < 2; ++side) {
+          for (std::size_t k = 0; k < lanes; ++k) ties[side][k] += values[k] == extremes[side][k] ? shown : 0;
+        }
+      }
+      for (std::size_t block = 0; block < statistic::count; ++block) {
+        for (std::size_t k = 0; k < lanes; ++k) slopes[block][k] = gradient(row, block * width + first + k);
+      }
+      for (std::size_t side = 0; side < 2; ++side) {
+        for (std::size_t k = 0; k < lanes; ++k) slopes[statistic::most + side][k] /= larger(ties[side][k], T{1});
+      }
+      for (std::uint32_t edge = begin; edge < end; ++edge) {
+        const T count = edges.counts[edge];
+        const T shown = count != 0 ? 1 : 0;
+        const T* const values = &in(edge, first);
+        T found[lanes];
+        for (std::size_t k = 0; k < lanes; ++k) {
+          found[k] = count * (slopes[statistic::sum][k] + 2 * values[k] * slopes[statistic::squares][k]) +
+                     (values[k] == extremes[0][k] ? shown : 0) * slopes[statistic::most][k] +
+                     (values[k] == extremes[1][k] ? shown : 0) * slopes[statistic::least][k];
+        }
+        T* const to = &out(edge, first);
+        for (std::size_t k = 0; k < lanes && adds; ++k) found[k] += to[k];
+        for (std::size_t k = 0; k < lanes; ++k) to[k] = found[k];
+      }
+    });
+  }
+};
+// NOLINTEND(*-avoid-c-arrays, *-member-init)
+
+/// Its backward pass needs all of a target's edges at once; see as_plain_reductions().
+struct EdgeStatistics {
+  static constexpr Traits traits{.reduces_edges = true};
+  static Signature signature() { return {33}; }
+
+  static void forward(const auto& pass) {
+    pass.device.count({pass.in(0).rows * pass.out.columns, pass.in(0).rows});
+    pass.device.for_each_row(pass.out.rows, AddStatistics{pass.in(0), pass.edges(), pass.sums()});
+  }
+
+  static void backward(const auto& pass) {
+    const auto target = pass.claim_whole(0);
+    pass.device.for_each_row(pass.out.rows, StatisticSlopes{pass.in(0), pass.edges(), pass.result, pass.incoming,
+                                                            target.out, target.start.rows != 0});
   }
 };
 
-/// [x, x^2, 1], whose sum gives the moments; or [x, -x], whose maximum gives the extremes.
-struct Paired {
-  bool squares;
+/// Zero for zero.
+template <class T>
+CAPSULE_HOST_DEVICE T reciprocal(T value) {
+  return static_cast<T>(value != 0) / (value + static_cast<T>(value == 0));
+}
 
-  static constexpr Traits traits{};
-  [[nodiscard]] Signature signature() const { return {33, {squares ? 1.0 : 0.0}}; }
-
-  template <class D, class T>
-  void forward(const Pass<D, T>& pass) const {
-    const Matrix<const T> in = pass.in(0);
-    const Matrix<T> second = pass.out.column_range(in.columns, in.columns);
-    pass.device.gather(in, nullptr, pass.out.column_range(0, in.columns));
-    if (!squares) return pass.store(second, 0, Scaled<T>{in, -1});
-    pass.store(second, 0, Times<T>{in, in});
-    pass.store(pass.out.column_range(2 * in.columns, 1), 0, One<T>{});
-  }
-
-  void backward(const auto& pass) const { pass.back(0, PairSlope{pass.in(0), pass.incoming, squares}); }
-};
-
-/// Of one column of one target's messages.
+/// Of the targets' messages. Each call is about one column of one target.
 template <class T>
 struct Statistics {
   static constexpr T least_variance = static_cast<T>(1e-5);  // As in PyG. Below it, a deviation is zero.
 
-  Matrix<const T> moments;
-  const T* amplifications;
+  Matrix<const T> rows;
   std::size_t width;
 
-  struct Of {
-    T share;
-    T mean;
-    T deviation;
-    T amplification;
-    T attenuation;
-  };
-
-  [[nodiscard]] CAPSULE_HOST_DEVICE Of of(std::size_t row, std::size_t column) const {
-    const T share = reciprocal(moments(row, 2 * width));
-    const T mean = share * moments(row, column);
-    const T variance = share * moments(row, width + column) - mean * mean;
-    const T root = std::sqrt(larger(variance, least_variance));
-    return {share, mean, variance > least_variance ? root : 0, amplifications[row], reciprocal(amplifications[row])};
+  [[nodiscard]] CAPSULE_HOST_DEVICE T at(std::size_t row, std::size_t block, std::size_t column) const {
+    return rows(row, block * width + column);
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE T share(std::size_t row) const { return reciprocal(at(row, statistic::count, 0)); }
+  [[nodiscard]] CAPSULE_HOST_DEVICE T mean(std::size_t row, std::size_t column) const {
+    return share(row) * at(row, statistic::sum, column);
   }
 
-  CAPSULE_HOST_DEVICE static T reciprocal(T value) { return (value != 0 ? T{1} : T{0}) / (value != 0 ? value : T{1}); }
+  /// The deviation. It has a pass of its own, since a CPU vectorises no loop with a root that may set errno.
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    const T variance = share(row) * at(row, statistic::squares, column) - mean(row, column) * mean(row, column);
+    return variance > least_variance ? std::sqrt(variance) : 0;
+  }
 };
 
 template <class T>
 struct Summarise {
   Statistics<T> statistics;
-  Matrix<const T> extremes;
-  Matrix<T> out;
+  const T* amplifications;
+  Matrix<T> out;  // It has the deviations.
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
     const std::size_t width = statistics.width;
-    const auto of = statistics.of(row, column);
+    const T amplification = amplifications[row];
     const auto put = [&, this](std::size_t block, T value) {
       out(row, block * width + column) = value;
-      out(row, (block + 4) * width + column) = value * of.amplification;
-      out(row, (block + 8) * width + column) = value * of.attenuation;
+      out(row, (block + 4) * width + column) = value * amplification;
+      out(row, (block + 8) * width + column) = value * reciprocal(amplification);
     };
-    put(0, of.mean);
-    put(1, -extremes(row, width + column));
-    put(2, extremes(row, column));
-    put(3, of.deviation);
+    put(0, statistics.mean(row, column));
+    put(1, statistics.at(row, statistic::least, column));
+    put(2, statistics.at(row, statistic::most, column));
+    put(3, out(row, 3 * width + column));
   }
 };
 
 template <class T>
 struct SummarySlopes {
   Statistics<T> statistics;
+  const T* amplifications;
+  Matrix<const T> summaries;
   Matrix<const T> gradient;
-  Matrix<T> of_moments;
-  Matrix<T> of_extremes;
+  Matrix<T> out;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
     const std::size_t width = statistics.width;
-    const auto of = statistics.of(row, column);
+    const T amplification = amplifications[row];
     const auto slope = [&, this](std::size_t block) {
-      return gradient(row, block * width + column) + gradient(row, (block + 4) * width + column) * of.amplification +
-             gradient(row, (block + 8) * width + column) * of.attenuation;
+      return gradient(row, block * width + column) + gradient(row, (block + 4) * width + column) * amplification +
+             gradient(row, (block + 8) * width + column) * reciprocal(amplification);
     };
-    const T of_variance = slope(3) * Statistics<T>::reciprocal(2 * of.deviation);
-    of_moments(row, column) += of.share * (slope(0) - 2 * of.mean * of_variance);
-    of_moments(row, width + column) += of.share * of_variance;
-    of_extremes(row, column) += slope(2);
-    of_extremes(row, width + column) -= slope(1);
+    const T share = statistics.share(row);
+    const T of_variance = slope(3) * reciprocal(2 * summaries(row, 3 * width + column));
+    out(row, statistic::sum * width + column) = share * (slope(0) - 2 * summaries(row, column) * of_variance);
+    out(row, statistic::squares * width + column) = share * of_variance;
+    out(row, statistic::most * width + column) = slope(2);
+    out(row, statistic::least * width + column) = slope(1);
   }
 };
 
-/// From a node's own row, the moments and the extremes of its messages, and their amplification: that row, and then
+/// From a node's own row, the statistics of its messages, and their amplification: that row, and then
 /// their mean, least, most and deviation as they are, amplified, and attenuated.
 struct Summaries {
   static constexpr std::size_t blocks = 13;
@@ -131,8 +243,10 @@ struct Summaries {
   static void forward(const Pass<D, T>& pass) {
     const std::size_t width = pass.in(0).columns;
     pass.device.gather(pass.in(0), nullptr, pass.out.column_range(0, width));
-    pass.device.for_each(pass.out.rows, width,
-                         Summarise<T>{statistics_of(pass), pass.in(2), pass.out.column_range(width, 12 * width)});
+    const Statistics<T> statistics{pass.in(1), width};
+    const Matrix<T> heard = pass.out.column_range(width, 12 * width);
+    pass.store(heard.column_range(3 * width, width), 0, statistics);
+    pass.device.for_each(heard.rows, width, Summarise<T>{statistics, pass.in(2).data, heard});
   }
 
   template <class D, class T>
@@ -140,19 +254,13 @@ struct Summaries {
     const std::size_t width = pass.in(0).columns;
     pass.back(0, Scaled<T>{pass.incoming.column_range(0, width)});
     if (!pass.wants_gradient(1)) return;
-    const auto zeroed = [&](std::size_t which) {
-      const AggregateTarget<T> target = pass.claim(which);
-      pass.zero_after(target.out, target.start.rows);
-      return target.out;
-    };
-    pass.device.for_each(
-        pass.out.rows, width,
-        SummarySlopes<T>{statistics_of(pass), pass.incoming.column_range(width, 12 * width), zeroed(1), zeroed(2)});
-  }
-
-  template <class D, class T>
-  static Statistics<T> statistics_of(const Pass<D, T>& pass) {
-    return {pass.in(1), pass.in(3).data, pass.in(0).columns};
+    const Matrix<T> found = pass.claim(1).out;  // Nothing else passes a gradient to them.
+    pass.device.for_each(pass.out.rows, width,
+                         SummarySlopes<T>{{pass.in(1), width},
+                                          pass.in(2).data,
+                                          pass.result.column_range(width, 12 * width),
+                                          pass.incoming.column_range(width, 12 * width),
+                                          found});
   }
 };
 

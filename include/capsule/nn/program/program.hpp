@@ -59,8 +59,8 @@ using AnyOperation =
                ops::Scale, ops::Map, ops::Activate, ops::Dense, ops::ScoreHeads, ops::MappedScores, ops::MapHeads,
                ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
                ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
-               ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::Paired, ops::Summaries,
-               ops::TypedDense, ops::TypedAffine, ops::ToPorts, ops::FromPorts>;
+               ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::EdgeStatistics,
+               ops::Summaries, ops::TypedDense, ops::TypedAffine, ops::ToPorts, ops::FromPorts>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };

@@ -80,6 +80,27 @@ inline Program narrow_first(const Program& recorded, bool spares_constants = fal
   });
 }
 
+/// Statistics become a reduction each, whose gradient can be taken a tile at a time.
+inline Program as_plain_reductions(const Program& recorded) {
+  return rewritten(recorded, [&](const Op& old, Op& op, Program& made) {
+    if (!old.is<ops::EdgeStatistics>()) return;
+    const std::size_t values = op.operands.front();
+    const Op input = made.ops[values];
+    const auto add = [&](AnyOperation kind, Space space, std::vector<std::size_t> operands) {
+      const std::size_t columns = operands.empty() ? 1 : made.ops[operands.front()].columns();
+      return made.add(
+          {.kind = std::move(kind), .width = columns * space.ports(), .space = space, .operands = std::move(operands)});
+    };
+    const ops::Combine negation{{-1}};
+    op.kind = ops::Concat{};
+    op.operands = {add(ops::SumEdges{}, op.space, {values}),
+                   add(ops::SumEdges{}, op.space, {add(ops::Multiply{}, input.space, {values, values})}),
+                   add(ops::MaxEdges{}, op.space, {values}),
+                   add(negation, op.space, {add(ops::MaxEdges{}, op.space, {add(negation, input.space, {values})})}),
+                   add(ops::SumEdges{}, op.space, {add(ops::EdgeWeights{.ones = true}, input.space, {})})};
+  });
+}
+
 /// A maximum becomes the mean of the edges that reach it, so that its gradient is shared among ties that lie in
 /// different tiles.
 inline Program share_ties(const Program& recorded) {
@@ -111,7 +132,7 @@ class SegmentedProgram {
  public:
   /// Every value is for every node. The constant segments come first, to be run only once.
   static SegmentedProgram for_training(const Program& recording) {
-    return {compile(ending_in_rows(share_ties(narrow_first(recording, true)))), true};
+    return {compile(ending_in_rows(share_ties(as_plain_reductions(narrow_first(recording, true))))), true};
   }
 
   /// Each value is for the rows of its level, and the outermost level comes first.
