@@ -130,9 +130,10 @@ struct AdaptArguments {
 Report run_import(ImportArguments arguments, Console& console);
 /// From a run's settings, as TOML.
 TrainArguments parse_settings(std::string_view toml, const std::string& name);
-/// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs.
+/// The nodes that --nodes lists by the user's ids, or else the two ends of each of --pairs. The budget loses what a
+/// reader leaves resident.
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
-                                        const capsule::Options& options);
+                                        capsule::Options& options);
 capsule::AnyStorage storage_named(std::string_view name);
 capsule::AnyPartitioner partitioner_named(const PartitionerArguments& arguments);
 Report run_partition(const PartitionArguments& arguments, Console& console);

@@ -31,19 +31,21 @@ std::vector<std::string> columns_used_as(std::string_view use, const capsule::Im
 }  // namespace
 
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
-                                        const capsule::Options& options) {
+                                        capsule::Options& options) {
   const capsule::detail::Budget budget{options.memory, true};
   const std::size_t most = budget.bytes() / 32;
   budget.require(capsule::detail::least_import_bytes(1) + most * sizeof(capsule::NodeId), "to read a list of nodes");
-  capsule::detail::Context context{{budget.usable() - most * sizeof(capsule::NodeId), false}, 1, options.monitor};
+  capsule::detail::Context context{{budget.bytes() - most * sizeof(capsule::NodeId), true}, 1, options.monitor};
   const capsule::detail::Cache cache{graph, options.cache, context};
   cache.prepare();
   context.scratch = cache.folder();
   context.encoding = arguments.table.encoding;
   const auto bare = capsule::detail::usual_type(graph, options.task == capsule::TaskKind::link);
-  return arguments.nodes.empty()
-             ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
-             : capsule::detail::NodeList{graph, context, bare}.read(arguments.nodes, most, arguments.table);
+  auto nodes = arguments.nodes.empty()
+                   ? capsule::detail::read_pairs(graph, arguments.pairs, arguments.table, most, context)
+                   : capsule::detail::NodeList{graph, context, bare}.read(arguments.nodes, most, arguments.table);
+  if (options.memory != 0) options.memory -= context.library_bytes;  // A library that read them stays resident.
+  return nodes;
 }
 
 Report run_info(const std::string& store) {

@@ -5,6 +5,9 @@
 #endif
 
 int main() {
+#ifdef EXPECT_PARQUET
+  if (::dlopen(capsule::detail::parquet_plugin, RTLD_NOW) == nullptr) return 1;
+#endif
   try {
     capsule::import_graph("absent.npz", "absent.capsule");
 #ifdef CAPSULE_HAS_URING

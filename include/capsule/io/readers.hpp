@@ -14,7 +14,9 @@
 #include <capsule/io/datasets/named_arrays.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/datasets/ogb_graphs.hpp>
+#include <capsule/io/datasets/ogb_typed.hpp>
 #include <capsule/io/datasets/table_folder.hpp>
+#include <capsule/io/datasets/triples.hpp>
 #include <capsule/io/datasets/tu.hpp>
 #include <capsule/io/import.hpp>
 #include <capsule/io/import/importer.hpp>
@@ -22,22 +24,44 @@
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/lowering.hpp>
 #include <capsule/io/schema/schema_import.hpp>
+#include <capsule/io/sqlite/draft.hpp>
 
 namespace capsule {
 namespace detail {
 
-/// `archive` is what `source` was unpacked from, if anything.
+/// A draft that fails leaves no store to print it from, and the remedy may be to edit it.
+inline ImportReport import_draft(const GraphSchema& draft, Importer& importer) {
+  try {
+    return TypedImport{draft, importer}.run();
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    importer.context().notice(
+        "this schema was drafted from the database's keys; it may be saved as a .toml, edited and imported:\n\n" +
+        importer.record_of({.schema = draft}));
+    throw;
+  }
+}
+
+/// `unpacked` is the archive that `source` came from, if any.
 inline ImportReport import_source(const fs::path& source, const fs::path& store, ImportOptions options,
-                                  const fs::path& archive = {}) {
+                                  const Unpacked* unpacked = nullptr) {
   const bool adds_reverses = !options.undirected && options.like.empty() && ogb::lists_edges_once(source);
   options.undirected = options.undirected || adds_reverses;
   Importer importer{store, options};
   if (adds_reverses)
     importer.context().notice("OGB's loader adds this graph's reverse edges, so `ImportOptions::undirected` is on");
 
+  importer.done().dataset = source;
+  if (unpacked != nullptr) importer.note_archive(unpacked->archive(), unpacked->path());
+  if (!importer.like() || importer.like()->is_typed()) {
+    if (const auto draft = find_database(source, options, importer.context())) return import_draft(*draft, importer);
+    for (const auto find : {find_typed_ogb, find_triples}) {
+      if (const auto schema = find(source, options, importer.context())) return TypedImport{*schema, importer}.run();
+    }
+  }
   if (is_folder(source) && importer.like() && importer.like()->is_typed())
     return TypedImport{schema_in_folder(source, *importer.like()), importer}.run();
-  importer.done().dataset = archive.empty() ? source : archive;
 
   const DatasetQuery query{source, options.split_index, importer.context(), importer.takes_edge_features()};
   for (const auto find : {find_tu, find_ogb_graphs, find_graphsaint}) {
@@ -48,13 +72,15 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   }
   const auto files = !is_there(source) || kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}}
                                                                             : find_tables(source, query.context);
-  if (files && archive.empty()) importer.done().dataset.clear();
+  if (files && unpacked == nullptr) importer.done().dataset.clear();
   if (files) return import_files(*files, importer);
   const Dataset dataset = ArrayDataset{query}.find();
   return importer.run(dataset, dataset.outline);
 }
 
-inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options) {
+/// With a `schema`, whose paths lead through the archive, its layout is not looked for.
+inline ImportReport import_archive(const fs::path& archive, const fs::path& store, ImportOptions options,
+                                   SchemaFile* schema = nullptr) {
   const Stopwatch watch;
   std::optional<Importer> unpacker{std::in_place, store, options};  // It refuses a wrong option or store at once.
   const Unpacked folder{archive, store, unpacker->context()};
@@ -64,7 +90,9 @@ inline ImportReport import_archive(const fs::path& archive, const fs::path& stor
     const fs::path source = folder.fill(unpacker->context());
     const Traffic unpacking = unpacker->context().traffic();
     unpacker.reset();
-    ImportReport report = import_source(source, store, options, archive);
+    if (schema != nullptr) move_paths(schema->schema, archive, folder.path());
+    ImportReport report = schema != nullptr ? import_schema(schema->schema, store, options, schema->places, &folder)
+                                            : import_source(source, store, options, &folder);
     report.traffic.bytes_read += unpacking.bytes_read;
     report.traffic.bytes_written += unpacking.bytes_written;
     report.seconds = watch.seconds();
@@ -87,9 +115,10 @@ inline ImportReport import_schema_file(const fs::path& path, const fs::path& sto
   forget_filler_if_given(file.options, options);
   fill_in(options, file.options);
   if (!file.dataset.empty()) {
-    require(file.schema.nodes.empty() && file.schema.edges.empty(), path.string() + " has both a data set and tables",
-            "keep one of the two");
-    return import_path(file.dataset, store, options);
+    if (file.schema.nodes.empty() && file.schema.edges.empty()) return import_path(file.dataset, store, options);
+    require(file.typed && Unpacked::is_needed_for(file.dataset), path.string() + " has both a data set and tables",
+            "keep one of the two, unless the data set is an archive that holds the tables");
+    return import_archive(file.dataset, store, options, &file);
   }
   if (!file.typed) return import_untyped(file, store, options);
   require(file.files.adjacency.size() + file.files.series.size() + file.files.coordinates.size() == 0,
@@ -99,7 +128,7 @@ inline ImportReport import_schema_file(const fs::path& path, const fs::path& sto
 
 }  // namespace detail
 
-/// Recognises the layout of `source`, a folder, an .npz or an archive, by the files or arrays in it. A text file is
+/// Recognises the layout of `source`, a folder, an .npz, an archive or a database, by what is in it. A table is
 /// taken for edges, and a .toml for a schema.
 inline ImportReport import_graph(const std::filesystem::path& source, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {

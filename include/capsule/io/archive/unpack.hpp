@@ -49,6 +49,9 @@ class Unpacked {
   Unpacked(fs::path archive, const fs::path& store, const Context& context)
       : archive_{std::move(archive)}, draft_{context.scratch / plain_path(store).filename()} {}
 
+  [[nodiscard]] const fs::path& archive() const { return archive_; }
+  [[nodiscard]] fs::path path() const { return draft_.path(); }
+
   /// Returns the one file or folder that the archive holds, or else the folder of them all.
   fs::path fill(Context& context) const {
     fs::path top = draft_.path();

@@ -1,5 +1,5 @@
 // A Parquet file as an Arrow stream. Apache Arrow's own library decodes it, behind a plug-in that is loaded on first
-// use: merely linking that library would cost every run 11 MiB of resident memory.
+// use: merely linking that library would cost every run some 11 MiB of resident memory.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,7 @@ inline constexpr const char* parquet_plugin = "libcapsule_parquet.so";
 
 /// The part of Arrow's library that reading makes resident. It stays so.
 inline std::size_t parquet_resident_bytes() {
-  return ::dlopen(parquet_plugin, RTLD_NOW | RTLD_NOLOAD) != nullptr ? 20_MiB : 0;
+  return ::dlopen(parquet_plugin, RTLD_NOW | RTLD_NOLOAD) != nullptr ? 24_MiB : 0;
 }
 
 /// By its first bytes, whatever its name. A text may start with PAR1, but not go on with a control character.

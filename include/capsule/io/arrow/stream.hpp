@@ -53,7 +53,7 @@ class ArrowCursor {
   }
 
   /// Valid until the next row. A text is followed by a quote, as in a file: it is no missing value, whatever it says.
-  std::string_view operator[](std::size_t column) {
+  [[gnu::noinline]] std::string_view operator[](std::size_t column) {
     asked_ = column;
     Cell& cell = cells_[column];
     if (cell.row != number()) {
@@ -65,7 +65,7 @@ class ArrowCursor {
     return {cell.text.data(), cell.text.size() - (cell.is_text ? 1 : 0)};
   }
 
-  [[nodiscard]] std::optional<double> number(std::size_t column) const {
+  [[nodiscard, gnu::noinline]] std::optional<double> number(std::size_t column) const {
     return columns_[column].number(value(column));
   }
   [[nodiscard]] std::optional<std::int64_t> integer(std::size_t column) const {
@@ -73,7 +73,7 @@ class ArrowCursor {
   }
 
   /// Valid until the next call.
-  std::span<const double> list(std::size_t column) {
+  [[gnu::noinline]] std::span<const double> list(std::size_t column) {
     list_.clear();
     columns_[column].list(value(column), list_);
     return list_;
@@ -195,7 +195,7 @@ class ArrowReader {
     if (status == 0) return;
     if (status == ENOMEM) {
       throw Error{fmt::format("the memory budget is too small to decode {}", table_->name),
-                  "raise `Options::memory`, or write it with fewer columns or in smaller pages"};
+                  "raise `Options::memory`; it takes some MiB for each column, and more for large pages or long texts"};
     }
     const char* const told = stream_.get_last_error(&stream_);
     const std::string cause = printable(std::string{first_line(told != nullptr ? told : std::strerror(status))});

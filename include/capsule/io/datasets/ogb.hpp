@@ -129,10 +129,9 @@ inline Dataset binary_dataset(Files& files, const ArraySet& data, const DatasetQ
 
 inline std::optional<Dataset> find_ogb(const DatasetQuery& query) {
   const fs::path raw = ogb::raw_folder(query.source);
-  require(!is_there(ogb::CsvFile::path_of(raw, "triplet-type-list")),
-          fmt::format("{} has nodes of several types", query.source.string()),
-          "name the edge.csv.gz of one of its relations with `GraphFiles::edges`, `TableOptions::source_type` "
-          "and `TableOptions::target_type`");
+  require(!is_there(raw / "num_nodes_dict.npz"),
+          fmt::format("{} has nodes of several types, in OGB's binary form", query.source.string()),
+          "save each array as an .npy, and name those in a schema");
   std::optional<ArraySet> data;
   if (is_there(raw / "data.npz")) data.emplace(raw / "data.npz");
   const bool is_binary = data && data->entries().contains("num_nodes_list");

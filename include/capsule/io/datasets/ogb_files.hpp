@@ -97,7 +97,6 @@ class Files {
         folder, {open("splits", folder, "train"), open("splits", folder, "valid"), open("splits", folder, "test")});
   }
 
- private:
   CsvFile open(std::string_view part, const fs::path& folder, std::string_view stem) {
     CsvFile file{folder, stem, query_->context};
     inventory_.use(part, file.path);
@@ -122,6 +121,7 @@ class Files {
     return folders.empty() ? all : folders[index];
   }
 
+ private:
   void pass_over(const fs::path& pickle, bool has_labels) const {
     const std::string cause = fmt::format("{} is a pickle, which is never opened", pickle.string());
     if (!has_labels)

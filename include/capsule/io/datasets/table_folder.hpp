@@ -145,8 +145,8 @@ inline void require_numbered_parts(const fs::path& folder, std::span<const fs::p
   bool are_numbered = true;
   for (const fs::path& path : paths) {
     fs::path name = lower_case(path.filename().string());
-    while (is_among(name.extension().string(),
-                    {".csv", ".tsv", ".txt", ".tab", ".parquet", ".snappy", ".gz", ".bz2", ".xz", ".zst", ".zip"}))
+    while (is_among(name.extension().string(), {".csv", ".tsv", ".txt", ".tab", ".nt", ".parquet", ".snappy", ".gz",
+                                                ".bz2", ".xz", ".zst", ".zip"}))
       name = name.stem();
     const std::string stem = name.string();
     patterns.insert(without_digits(stem));

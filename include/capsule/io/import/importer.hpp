@@ -75,6 +75,19 @@ class Importer {
   /// What the store will say of this import. A reader adds its files, and what it has guessed.
   [[nodiscard]] SchemaFile& done() { return done_; }
 
+  /// As TOML. A table that was unpacked from an archive is named by a path that leads through the archive.
+  [[nodiscard]] std::string record_of(SchemaFile done) const {
+    if (unpacked_.empty()) return text_of(done);
+    done.dataset = done_.dataset;
+    move_paths(done.schema, unpacked_, done.dataset);
+    return text_of(done);
+  }
+
+  void note_archive(const fs::path& archive, const fs::path& unpacked) {
+    done_.dataset = archive;
+    unpacked_ = unpacked;
+  }
+
   /// For what a table keeps on the heap. The program's own share covers that of a few.
   [[nodiscard]] std::shared_ptr<void> reserve_for_table(std::size_t bytes) {
     constexpr std::size_t covered = 1_MiB;
@@ -372,6 +385,7 @@ class Importer {
   ImportOptions given_;
   ImportOptions options_;
   SchemaFile done_;
+  fs::path unpacked_;
   std::size_t table_bytes_ = 0;
   std::optional<Graph> like_;
   Context context_;

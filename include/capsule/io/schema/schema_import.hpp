@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/io/archive/unpack.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
@@ -83,8 +84,9 @@ inline ImportReport import_tables(const GraphSchema& schema, Importer& importer,
 }
 
 inline ImportReport import_schema(const GraphSchema& schema, const fs::path& store, const ImportOptions& options,
-                                  const SchemaPlaces& places = {}) {
+                                  const SchemaPlaces& places = {}, const Unpacked* unpacked = nullptr) {
   Importer importer{store, options_for_schema(options)};
+  if (unpacked != nullptr) importer.note_archive(unpacked->archive(), unpacked->path());
   return import_tables(schema, importer, places);
 }
 

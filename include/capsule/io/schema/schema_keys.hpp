@@ -3,19 +3,23 @@
 // members...)` the same member of each.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
@@ -74,6 +78,23 @@ void walk_columns(const auto& visit, auto&... table) {
   visit("split_column", table.split_column...);
   visit("feature_columns", table.feature_columns...);
   visit("edge_feature_columns", table.edge_feature_columns...);
+}
+
+/// The key of a flag that names a column, and is not among those that a source `takes`. Empty if there is none.
+inline std::string_view named_columns_but(std::initializer_list<std::string_view> takes, const TableOptions& given) {
+  std::string_view found;
+  const auto note = [&](std::string_view key, const auto& value) {
+    if (!value.empty() && std::ranges::count(takes, key) == 0) found = key;
+  };
+  walk_columns(note, given);
+  return found;
+}
+
+inline void refuse_columns_but(std::initializer_list<std::string_view> takes, const TableOptions& given,
+                               const std::filesystem::path& source) {
+  const std::string_view key = named_columns_but(takes, given);
+  require(key.empty(), fmt::format("{} is given, and {} says itself what its columns are", key, source.string()),
+          "leave it out; to change that, edit the store's schema and import it");
 }
 
 /// What is done to features. The file spells the second key as missing = "mean".
@@ -174,6 +195,22 @@ struct Keys<ExampleSchema> {
     visit("split", examples.split...);
   }
 };
+
+/// Those that lie under `from` come to lie under `to`.
+inline void move_paths(GraphSchema& schema, const std::filesystem::path& from, const std::filesystem::path& to) {
+  const std::string start = (std::filesystem::absolute(from) / "").string();
+  const auto move = [&]<class Value>(std::string_view /*key*/, Value& value) {
+    if constexpr (std::same_as<Value, std::vector<std::filesystem::path>>) {
+      for (std::filesystem::path& path : value) {
+        const std::string whole = std::filesystem::absolute(path).string();
+        if (whole.starts_with(start)) path = to / whole.substr(start.size());
+      }
+    }
+  };
+  for (NodeSchema& nodes : schema.nodes) Keys<NodeSchema>::walk(move, nodes);
+  for (EdgeSchema& edges : schema.edges) Keys<EdgeSchema>::walk(move, edges);
+  if (schema.examples) Keys<ExampleSchema>::walk(move, *schema.examples);
+}
 
 /// A visitor of three: a value that is still the default takes another.
 inline constexpr auto take_if_unset = [](std::string_view /*key*/, auto& value, const auto& unset, const auto& other) {

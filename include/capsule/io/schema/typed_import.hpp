@@ -427,7 +427,7 @@ class TypedImport {
     done.options.like = job.options.like;
     if (types_.labelled) done.options.label_kind = job.report.label_kind;
     ImportSettings settings{job.options};
-    settings.schema = text_of(done);
+    settings.schema = importer_->record_of(done);
     settings.write(job.store);
   }
 

@@ -252,7 +252,7 @@ class TableFeatures {
 
   static bool fits_float(double number) { return std::abs(number) <= std::numeric_limits<float>::max(); }
 
-  static Cell classify(TableRow row, std::size_t column) {
+  static Cell classify(const TableRow& row, std::size_t column) {
     if (const auto number = row.held_number(column)) return fits_float(*number) ? Cell::number : Cell::gap;
     if (!row.held_list(column).empty()) return Cell::list;
     const std::string_view cell = row[column];
@@ -352,11 +352,11 @@ class TableFeatures {
   }
 
   /// Where the source holds just what the column needs.
-  static std::optional<double> held_number(const Column& column, TableRow row) {
+  static std::optional<double> held_number(const Column& column, const TableRow& row) {
     const auto number = column.encoding.kind == Kind::number ? row.held_number(column.place) : std::nullopt;
     return number && fits_float(*number) ? number : std::nullopt;
   }
-  static std::span<const double> held_list(const Column& column, TableRow row) {
+  static std::span<const double> held_list(const Column& column, const TableRow& row) {
     return column.encoding.kind == Kind::list ? row.held_list(column.place) : std::span<const double>{};
   }
 
@@ -517,7 +517,7 @@ class TableFeatures {
     return fmt::format("feature (list of {} numbers)", encoding.length);
   }
 
-  void encode(TableRow row, Parsed& out) const {
+  void encode(const TableRow& row, Parsed& out) const {
     for (const Column& column : columns_) {
       if (const auto number = held_number(column, row)) {
         out.values.push(static_cast<float>(*number - column.encoding.origin));
