@@ -27,6 +27,7 @@
 #endif
 
 #include "support/scratch_folder.hpp"
+#include "support/typed_graphs.hpp"
 
 namespace promised {
 namespace {
@@ -624,6 +625,28 @@ TEST_CASE("promised: layers that read edge features") {
   const Graph graph = capsule::open(folder / "pair");
   CHECK(OutOfCoreTrainer{graph, EdgeReader{}}.outputs() == 2);
   CHECK(preset_for(graph, ModelKind::gine).model.edge_features);
+}
+
+struct RelationReader {
+  static Value forward(Value x) {
+    const Value messages = relation_scale(relation_linear(at_sources(x), 2, "weight"), "scale");
+    return to_nodes(messages * inverse(relation_degrees(x)), Reduce::sum);
+  }
+};
+
+TEST_CASE("promised: layers for typed stores") {
+  const test::ScratchFolder folder;
+  const Graph graph = test::TypedGraph{test::TypedRecipe{}}.write_to(folder / "typed");
+  const Sequential model{
+      Merged{RelationReader{}},
+      OnRelation{"pays", PnaConv{.inputs = 2, .outputs = 2, .edge_features = true, .mean_log_degree = 1}},
+      RgcnConv{.inputs = 2, .outputs = 2, .bases = 2},
+      RgatConv{.inputs = 2, .outputs = 2, .heads = 2, .average = true, .dropout = 0, .edge_features = true},
+      Pna{.layers = 1, .hidden = 2, .outputs = 3, .dropout = 0, .edge_features = true, .merged = true}};
+  CHECK((graph.is_typed() && OutOfCoreTrainer{graph, model}.outputs() == 3));
+  CHECK(preset_for(graph).model.kind == ModelKind::pna);
+  CHECK(preset_for(graph, ModelKind::rgat).model.edge_features);
+  CHECK(preset_for(graph, ModelKind::rgcn).model.bases == 16);
 }
 
 TEST_CASE("promised: presets") {
