@@ -5,8 +5,11 @@ A TOML block that opens with a comment such as `# bank.toml` is saved under that
 """
 
 import contextlib
+import csv
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +20,7 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND, CMAKE, COMPILER, *INCLUDES = sys.argv[1:]
 TUTORIAL = ROOT / "docs/tutorial.md"
+DATABASES = ROOT / "docs/databases.md"
 PAGES = {page: page.read_text() for page in [TUTORIAL, ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # What the fragments take for granted.
 PRELUDE = """
@@ -62,10 +66,32 @@ def check_cpp():
     flags = ["-std=c++20", "-fsyntax-only", "-DCAPSULE_COMPILED", "-DOMPI_SKIP_MPICXX"]
     subprocess.run([COMPILER, *flags, *(f"-I{folder}" for folder in folders), "manual.cpp"], check=True)
     assert blocks(PAGES[ROOT / "README.md"], "cpp")[0] in (ROOT / "examples/shortest.cpp").read_text()
+    assert blocks(PAGES[DATABASES], "cpp")[0] in (ROOT / "examples/named_relation.cpp").read_text()
+
+
+def check_alerts():
+    """Most of the first alerts are true, where by chance about a tenth would be."""
+
+    def check(file, key, truth, count):
+        with Path(file).open() as text:
+            rows = list(csv.DictReader(text))
+        ranked = rows if file == "alerts.csv" else sorted(rows, key=lambda row: -float(row["score"]))
+        assert sum(truth[int(row[key])] for row in ranked[:count]) > count / 2, file
+
+    def bank_of(seed):
+        sys.argv[1:] = [str(seed)]
+        return runpy.run_path("make_bank.py")
+
+    bank = bank_of(0)
+    check("alerts.csv", "id", bank["mules"], 15)
+    check("week.csv", "id", bank["mules"], 3)
+    check("scams.csv", "row", [payment[-1] for payment in bank["old_payments"]], 200)
+    check("other.csv", "id", bank_of(1)["mules"], 50)
 
 
 def check_scripts():
     environment = os.environ | {"PATH": f"{Path(COMMAND).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    shutil.copy(ROOT / "examples/make_bank.py", ".")
     for text in PAGES.values():
         schemas = [
             block for block in blocks(text, "toml") if tomllib.loads(block).keys() & {"nodes", "edges", "examples"}
@@ -88,6 +114,8 @@ def check_scripts():
             right = sum(f",{['member', 'guest'][int(line[1 : line.index(',')]) % 2]}," in line for line in lines)
             assert right > 0.9 * 3000
             Path("my.capsule").rename("tutorial.capsule")  # The README makes it again.
+        if text is PAGES[DATABASES]:
+            check_alerts()
 
 
 def check_flags():
