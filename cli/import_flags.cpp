@@ -94,8 +94,7 @@ void add_pair_flags(CLI::App& group, capsule::TableOptions& table) {
 }
 
 void add_update_flags(CLI::App& command, ImportArguments& update, std::filesystem::path& assignment) {
-  command.add_option("store", update.paths, "STORE, and for a typed one perhaps a schema.toml of the new rows")
-      ->expected(0, 2);
+  command.add_option("paths", update.paths, "STORE, and for a typed one perhaps a schema.toml of the new rows");
   add_file_flags(command, update);
   command.get_option("--edges")->description("New edges among old and new nodes: a table, or an .npy");
   command.get_option("--labels")->description("Of new nodes, or of old ones that have none: a table, or an .npy");

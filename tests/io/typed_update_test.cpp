@@ -201,7 +201,7 @@ TEST_CASE("an update of a typed store takes late labels, and loses nothing when 
   import_graph(bank.schema(1, "closed"), store, {.memory = 32_MiB});
   const std::uint64_t before = open(store).fingerprint();
   const auto refusal_of = [&](const auto& additions) {
-    const std::string message = error_of([&] { return update(store, additions, {.memory = 32_MiB}); });
+    std::string message = error_of([&] { return update(store, additions, {.memory = 32_MiB}); });
     CHECK(open(store).fingerprint() == before);
     return message;
   };

@@ -20,6 +20,7 @@
 #include <capsule/plan/reorder.hpp>
 
 #include "support/numpy_files.hpp"
+#include "support/thread_ranks.hpp"
 #include "support/trainers.hpp"
 #include "support/typed_graphs.hpp"
 
@@ -101,6 +102,15 @@ TEST_CASE("predictions of labelled edges name each row and its ends, in the sour
                    "not for pairs"));
 
     trainer.save(folder / "model");
+    const auto errors = on_ranks(2, [&](const ThreadRanks& ranks) {
+      AnyTrainer rank = small_sage_on(graph, {.communicator = ranks}, 2);
+      rank.load(folder / "model");
+      rank.predict(folder / "shared.npy");
+    });
+    CHECK(errors == std::vector<std::string>(2));
+    CHECK(std::ranges::equal(floats_in(folder / "shared.npy"), values,
+                             [](float one, float other) { return std::abs(one - other) < 1e-5F; }));
+
     reorder(graph, partition(graph, 5, HashPartitioner{}, {.memory = 8_MiB}), folder / "ordered", {.memory = 16_MiB});
     AnyTrainer on_copy = small_sage_on(open(folder / "ordered"), {}, 2);
     on_copy.load(folder / "model");
@@ -281,13 +291,13 @@ TEST_CASE("exported weights with their scales, type by type and relation by rela
     return values;
   };
   const auto scale = [&](std::vector<float>& row, const std::string& kind, const std::string& owner) {
-    CHECK(header.contains(kind + "_offsets." + owner) == !row.empty());
+    CHECK(header.contains(fmt::format("{}_offsets.{}", kind, owner)) == !row.empty());
     if (row.empty()) return;
-    const auto offsets = tensor(kind + "_offsets." + owner);
+    const auto offsets = tensor(fmt::format("{}_offsets.{}", kind, owner));
     REQUIRE(offsets.size() == row.size());
     for (std::size_t c = 0; c < row.size(); ++c) {
-      row[c] = (row[c] - offsets[c]) * tensor(kind + "_factors." + owner)[c];
-      if (tensor(kind + "_tails." + owner)[c] != 0) row[c] = std::asinh(row[c]);
+      row[c] = (row[c] - offsets[c]) * tensor(fmt::format("{}_factors.{}", kind, owner))[c];
+      if (tensor(fmt::format("{}_tails.{}", kind, owner))[c] != 0) row[c] = std::asinh(row[c]);
     }
   };
   CHECK(tensor("feature_offsets.card")[1] == doctest::Approx(2000).epsilon(0.01));

@@ -24,6 +24,7 @@ inline std::vector<StoredRun> runs_of(const Graph& old, const Types* grown) {
   if (grown == nullptr) return {{old, 0, old.nodes(), 0}};
   std::vector<StoredRun> runs;
   const Types& types = *types_of(old);
+  runs.reserve(types.nodes.size());
   for (const Types::Node& type : types.nodes)
     runs.push_back({old, types.first(runs.size()), type.count, grown->first(runs.size())});
   return runs;
