@@ -35,6 +35,21 @@ struct TypedStore {
     return degrees;
   }
 
+  /// Each column of each relation gets an offset of its own.
+  void scale_edges() {
+    const std::vector<std::size_t> columns = data.types.edge_columns();
+    detail::FeatureScales scales{std::vector<float>(detail::FeatureScales::rows * columns.back())};
+    for (std::size_t column = 0; column < columns.back(); ++column) {
+      scales.values[column] = static_cast<float>(column);
+      scales.values[columns.back() + column] = 2;
+    }
+    graph = detail::with_scales(graph, {}, scales);
+    for (TypedGraph::Edge& edge : data.edges) {
+      for (std::size_t column = columns[edge.relation]; float& value : edge.features)
+        value = 2 * (value - static_cast<float>(column++));
+    }
+  }
+
   ScratchFolder folder;
   TypedGraph data;
   Graph graph;
@@ -48,6 +63,7 @@ struct TypedFeed {
         feed{session,
              {.examples = &examples,
               .fanout = options.fanout,
+              .edge_values = graph.weighted(),
               .edge_ids = !edge_width,
               .edge_width = edge_width.value_or(detail::edge_row_width(graph)),
               .takes_narrow_rows = options.precision == Precision::bfloat16},
@@ -110,6 +126,7 @@ std::string typed_fault_in(const Batch& batch, const TypedStore& store, const st
               [](const auto& own) { return std::tuple{own.id, std::size_t{own.relation}, own.source}; });
           if (found == stored.end()) return "an edge that the graph lacks";
           if (!ids.insert(id).second) return "an edge drawn twice";
+          if (store.data.weighted && edges.values[edge] != static_cast<float>(id)) return "an edge's own weight";
           if (!is_padded(features, width, found->features)) return "an edge's features";
           if (edges.features(edge, detail::typed_edge::degree) != static_cast<float>(degrees.at(relation)))
             return "a relation's degree";
@@ -145,7 +162,10 @@ TEST_CASE("any typed graph, budget and policy gives true samples of each relatio
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
     CAPTURE(seed);
     Dice dice{seed};
-    const TypedStore store{TypedGraph{some_typed_recipe(dice, seed)}};
+    TypedGraph data{some_typed_recipe(dice, seed)};
+    data.weighted = seed % 7 < 2;
+    TypedStore store{std::move(data)};
+    if (seed % 2 != 0) store.scale_edges();
     Options options{.memory = 64_MiB,
                     .device_memory = 1,
                     .sampler = seed % 2 == 0 ? Sampling::labor : Sampling::uniform,
@@ -292,6 +312,13 @@ TEST_CASE("a labelled edge keeps both ends under any pruner, and shares a capsul
     CHECK(batches.feed.batch_limits().edges[0] <= 3 * batches.feed.batch_limits().rows[0]);
     CHECK(visits < 3 * capsules_of_card.size() / 2);  // A card has 6 training edges.
   }
+}
+
+TEST_CASE("a million labelled edges are planned in 32 MiB" * doctest::test_suite("slow")) {
+  const TypedStore store{TypedGraph{TypedRecipe{
+      .given = {{{"card", 20000, 2}, {"shop", 3000, 2}}, {{"pays", 0, 1, 1000000, 1}}}, .labels_edges = true}}};
+  TypedFeed batches{store.graph, {.memory = 32_MiB, .fanout = {2, 5}}, {}, 2};
+  CHECK(batches.feed.summary().kept_mass > 0.99);
 }
 
 TEST_CASE("a narrow type beside a wide one costs only its own bytes, on disk and on the way") {

@@ -110,6 +110,7 @@ struct TypedGraph {
 
   detail::Types types;
   bool sparse = false;
+  bool weighted = false;  // By each edge's id.
   std::size_t classes = 0;
   std::vector<std::vector<float>> features;  // Each at its type's width.
   std::vector<Edge> edges;
@@ -139,7 +140,7 @@ struct TypedGraph {
     using namespace detail;
     std::size_t width = 0;
     for (const auto& relation : types.relations) width = std::max(width, relation.width);
-    EdgeShape shape{false, {{stored::edge_ids, {"u8"}}, {stored::edge_relations, {"u2"}}}};
+    EdgeShape shape{weighted, {{stored::edge_ids, {"u8"}}, {stored::edge_relations, {"u2"}}}};
     if (width != 0) shape.carried.emplace_back(stored::edge_features, ColumnInfo{"f4", 0, width});
     EdgeWriter writer{store, features.size(), shape};
     std::uint64_t ids = 0;
@@ -148,7 +149,7 @@ struct TypedGraph {
       const auto out = std::ranges::copy(std::as_bytes(std::span{&edge.id, 1}), row.begin()).out;
       std::ranges::copy(std::as_bytes(std::span{edge.features}),
                         std::ranges::copy(std::as_bytes(std::span{&edge.relation, 1}), out).out);
-      writer.push(edge.source, edge.target, 1, row);
+      writer.push(edge.source, edge.target, static_cast<float>(edge.id), row);
       ids = std::max(ids, edge.id + 1);
     }
     writer.finish();

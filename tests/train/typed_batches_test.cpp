@@ -117,6 +117,20 @@ TEST_CASE("links are refused where edges have labels") {
   CHECK(contains(error_of(train), "would give away a held-out link"));
 }
 
+TEST_CASE("the least disk that a preview names plans the same typed capsules") {
+  const auto loss_within = [](bool is_tight) {
+    const ScratchFolder folder;
+    const TypedRecipe recipe{
+        .given = {{{"account", 3000, 4}, {"shop", 5, 2}}, {{"pays", 0, 0, 20000, 6}, {"buys_at", 0, 1, 9000, 1}}}};
+    const Graph graph = TypedGraph{recipe}.write_to(folder / "store");
+    Options options{.memory = 16_MiB, .device_memory = 2_MiB, .fanout = {2, 2}, .capsules = 6, .validate = false};
+    const AnyModel model{Stack<GineConv>{2, 4, 3, 0}};
+    if (is_tight) options.disk = OutOfCoreTrainer{graph, model, options}.preview(1).value().least_disk_bytes;
+    return OutOfCoreTrainer{graph, model, options}.fit(1).front().loss;
+  };
+  CHECK(loss_within(true) == loss_within(false));
+}
+
 TEST_CASE("typed capsules give the whole graph's loss, with the first hop or without, dense or sparse") {
   const auto loss_of = [](bool sparse, bool preaggregate, std::size_t capsules) {
     const ScratchFolder folder;

@@ -111,6 +111,7 @@ class DrawCensus {
     const NodeId first_seed = types.first(types.labelled.value_or(0));
     const std::size_t seeds = types.labelled ? types.nodes[*types.labelled].count : graph.nodes();
     const auto real = [](std::size_t count) { return static_cast<double>(count); };
+    const double edges = real(graph.edges());
     Context small{{1_MiB, false}, 1};
     small.storage = store_of(graph).storage;
     ListScan scan{graph, small, 256_KiB};
@@ -122,7 +123,7 @@ class DrawCensus {
         for (const RelationList& list : lists) drawn += std::min(list.degree, static_cast<std::uint32_t>(fanout));
         ++draws.nodes_with[drawn];
         if (node - first_seed < seeds) draws.of_seed += real(drawn) / real(seeds);
-        draws.of_neighbour += real(drawn) * real(lists.back().end() - lists.front().first()) / real(graph.edges());
+        draws.of_neighbour += real(drawn) * real(lists.back().end() - lists.front().first()) / edges;
       }
     }
   }

@@ -101,22 +101,27 @@ class Previewer {
     double operations = 0;
     for (const Op& op : program.ops) {
       if (op.level == Op::unused) continue;
-      const double rows = rows_at(static_cast<std::size_t>(op.level)) * (op.space.is_edges() ? heard : 1);
+      const double rows =
+          rows_at(static_cast<std::size_t>(op.level)) * (op.space.is_edges() ? heard : real(op.space.ports()));
       if (op.is<ops::SparseDense>()) {
         const double entries = real(column_of(*graph_, stored::feature_values).rows) / real(graph_->nodes());
         operations += gather_cost * rows * real(op.width) * entries;
         continue;
       }
+      const auto* const typed = op.as<ops::TypedDense>();  // A row meets one of its maps.
+      const double maps = typed != nullptr ? real(typed->table.size() - 1) : 1;
       for (const std::size_t weight : op.weights)
-        operations += 2 * overhead * rows * real(program.parameters[weight].size());
-      operations += gather_cost * rows * real(op.width) * (op.traits().hops && !op.space.is_edges() ? heard : 1);
+        operations += 2 * overhead * rows * real(program.parameters[weight].size()) / maps;
+      operations += gather_cost * rows * real(op.width) *
+                    (op.traits().hops && !op.space.is_edges() ? heard / real(op.space.ports()) : 1);
     }
     return operations / product_rate_;
   }
 
   void add_plan(const AnyCapsules& method, JobPreview& preview) const {
     const Context& context = session_->context;
-    const Capacity capacity = CapacitySolver{*session_, demand_, method}.solve();
+    const CapacitySolver solver{*session_, demand_, method};
+    const Capacity capacity = solver.solve();
     const PlanSpec spec = spec_of(*session_, demand_, capacity);
     PlanSize size = Planner{*session_, spec, method}.measure();
     size.pack_bytes = std::min(
@@ -141,8 +146,8 @@ class Previewer {
     const double in_batch = std::min(real(session_->batch_size()), seeds / real(size.capsules));
     std::vector<double> rows{in_batch * real(demand_.examples->shape.ends)};
     double heard = 0;
-    for (const int fanout : demand_.fanout) {
-      heard = fanout == all_neighbours ? degree() : std::min<double>(fanout, degree());
+    for (std::size_t hop = 0; hop < demand_.fanout.size(); ++hop) {
+      heard = solver.usual_draws(hop);
       rows.push_back(-real(spec.limits.nodes) *
                      std::expm1(-rows.back() * (1 + heard * 3 / 4) / real(spec.limits.nodes)));
     }

@@ -54,7 +54,7 @@ inline Payload capsule_payload(const Demand& demand, const Graph& graph) {
   const std::size_t width = payload.edge_width;
   require(payload.edge_ranks == 0 && (width == 0 || width == typed_edge::features || width == edge_row_width(graph)),
           "the edges of a typed store come with their relations, and these batches have no room for them",
-          "train on it with an OutOfCoreTrainer, or read it with a Loader");
+          "train on it with an OutOfCoreTrainer");
   payload.edge_width = static_cast<std::uint32_t>(minus_or_zero(width, typed_edge::features));
   return payload;
 }
@@ -159,6 +159,14 @@ class CapacitySolver {
     return usual_reach(nodes, last_where(fewest_rows(nodes), most_rows(nodes), fits), usual);
   }
 
+  /// How many edges a node is expected to draw at a hop, with nothing pruned.
+  [[nodiscard]] double usual_draws(std::size_t hop) const {
+    const int fanout = demand_->fanout[hop];
+    if (census_) return hop == 0 ? (*census_)[fanout].of_seed : (*census_)[fanout].of_neighbour;
+    const double degree = real(graph_->edges()) / real(graph_->nodes());
+    return fanout == all_neighbours ? degree : std::min<double>(fanout, degree);
+  }
+
  private:
   static constexpr std::size_t most_indices = sampling::claimed - 2;
 
@@ -258,11 +266,7 @@ class CapacitySolver {
   /// A batch's size is one number to the search: its rows in all; or if it is typed, the seeds that it has room for.
   [[nodiscard]] BatchLimits batch_limits(std::size_t nodes, std::size_t rows) const {
     if (!census_) return reach(nodes, std::max(std::min(step_seeds(), seeds_to_fill(nodes, rows)), unit()), rows);
-    const auto usual = [this](std::size_t hop) {
-      const DrawCensus::Draws& draws = (*census_)[demand_->fanout[hop]];
-      return hop == 0 ? draws.of_seed : draws.of_neighbour;
-    };
-    return usual_reach(nodes, rows, usual);
+    return usual_reach(nodes, rows, [this](std::size_t hop) { return usual_draws(hop); });
   }
 
   /// The nodes with the most relations seldom come together. So a typed batch has room for what its seeds usually reach
@@ -290,8 +294,7 @@ class CapacitySolver {
   [[nodiscard]] std::size_t seeds_to_fill(std::size_t nodes, std::size_t rows) const {
     if (rows >= nodes || std::ranges::count(demand_->fanout, all_neighbours) != 0) return unlimited;
     double draws = -real(nodes) * std::log1p(-real(rows) / real(nodes));  // Some land on the same node.
-    for (const int fanout : demand_->fanout)
-      draws /= std::clamp<double>(real(graph_->edges()) / real(graph_->nodes()), 1, fanout);
+    for (std::size_t hop = 0; hop < demand_->fanout.size(); ++hop) draws /= std::max(usual_draws(hop), 1.0);
     return static_cast<std::size_t>(std::ceil(2 * draws));
   }
 

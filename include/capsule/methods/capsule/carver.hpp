@@ -128,13 +128,16 @@ class Carver {
                   {nodes_file_, nodes_.position(), members.size() * sizeof(NodeId)}};
       members_.append(members);
       std::size_t lists = 0;
+      std::size_t entries = 0;
       for (const Member& member : members) {
         nodes_.push(member.node);
         const std::size_t degree = (*degrees_)[member.node];
-        state.lists.bytes += std::min(degree, longest_ * lists_each_) * sizeof(NodeId);
+        entries += std::min(degree, longest_ * lists_each_);
         lists += std::min(degree, lists_each_);
       }
-      state.typed_lists.bytes = std::min(lists, most_lists_) * sizeof(RelationList);
+      lists = std::min(lists, most_lists_);
+      state.typed_lists.bytes = lists * sizeof(RelationList);
+      state.lists.bytes = (lists != 0 ? std::min(entries, lists * longest_) : entries) * sizeof(NodeId);
       return state;
     }
 

@@ -5,8 +5,8 @@
 //   shortlist  finds the least importance that can be kept, so that the host sees few more nodes than it keeps
 //   sift       flags the edges among the members, and scans the flags: once to count them, and once to place them
 //
-// It takes 8 bytes a node of the graph, 76 a member, 44 a typed list, and the edges that are kept. The host waits for
-// the GPU only where it needs a result: the shortlist, the counts and the edges.
+// It takes 8 bytes a node of the graph, 76 a member (or 48, and 44 a typed list), and the edges that are kept. The host
+// waits for the GPU only where it needs a result: the shortlist, the counts and the edges.
 #pragma once
 
 #include <algorithm>

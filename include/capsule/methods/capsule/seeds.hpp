@@ -132,7 +132,7 @@ class SeedDealer {
   }
 
   [[nodiscard]] bool everything_fits() const {
-    return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= graph_->edges());
+    return spec_->limits.nodes >= graph_->nodes() && (spec_->fanout.empty() || spec_->limits.edges >= edges_);
   }
 
   [[nodiscard]] const Examples& examples() const { return *spec_->examples; }
@@ -151,7 +151,7 @@ class SeedDealer {
   /// Of a labelled edge. The lists of those come last, and each has two entries.
   [[nodiscard]] std::array<NodeId, 2> ends_of(NodeId example, ColumnWindow& sources) const {
     std::array<NodeId, 2> ends{};
-    sources.read(graph_->edges() - 2 * (graph_->nodes() - example), std::span<NodeId>{ends});
+    sources.read(edges_ - 2 * (graph_->nodes() - example), std::span<NodeId>{ends});
     return ends;
   }
 
@@ -188,8 +188,7 @@ class SeedDealer {
   [[nodiscard]] std::uint32_t load_of(std::size_t degree) const {
     const std::size_t most = most_neighbours(*spec_);
     const auto nodes = static_cast<double>(graph_->nodes());
-    const bool meet_by_chance =
-        static_cast<double>(graph_->edges()) * static_cast<double>(spec_->limits.nodes) >= nodes * nodes;
+    const bool meet_by_chance = static_cast<double>(edges_) * static_cast<double>(spec_->limits.nodes) >= nodes * nodes;
     const std::size_t drawn = spec_->fanout.size() < 2 || meet_by_chance ? 0 : std::min(degree, most / first_hop_depth);
     return static_cast<std::uint32_t>(std::max(std::min(degree, most), 2 * drawn));
   }
@@ -351,6 +350,7 @@ class SeedDealer {
   const Graph* graph_;
   const PlanSpec* spec_;
   Context* context_;
+  std::size_t edges_ = graph_->edges();  // Each call looks into the manifest.
   std::size_t true_nodes_ = true_nodes(*graph_);
   Buffer<Seed> train_;
   Buffer<Seed> val_;
