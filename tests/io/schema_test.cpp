@@ -339,6 +339,33 @@ TEST_CASE_FIXTURE(SchemaFixture, "a dangling or repeated key is refused with its
   check_refused(toml(schema), {"pays.csv, line 3", "its target is no account", "'dee'"});
 }
 
+TEST_CASE_FIXTURE(SchemaFixture, "a first column of ids is the table's own, unless it is a key") {
+  put("accounts.csv", "acct_id,branch/1,7/0,9");
+  put("pays.csv", "from,to/1,0");
+  run(toml(bank));
+  CHECK(stored_names().front() == "account:1");
+  put("accounts.csv", "branch_id,size/1,7/0,9");
+  run(toml(detail::replaced(bank, "branch =", "branch_id =")));
+  CHECK(stored_names().front() == "account:0");
+  put("accounts.csv", "branch_id,size/1,7/" + std::string(4090, 'x') + ",9");
+  check_refused(toml(detail::replaced(bank, "branch =", "branch_id =")), {"longer than 4095 bytes, with its type"});
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "edges may be arrays or matrices, and a key may have a weight") {
+  put("accounts.csv", "id,boss,trust/0,,/1,0,3");
+  save(inputs / "pairs.npy", npy({1, 7}, {"<i8", {1, 2}}));
+  put("m.mtx", "%%MatrixMarket matrix coordinate real general/2 3 1/1 3 5");
+  run(toml(
+      "[nodes.a]\nfiles = 'accounts.csv'\nid = 'none'\nfeatures = []\nkeys.boss = 'a'\nweight = 'trust'\n[nodes.b]\n"
+      "[edges.p]\nfiles = 'pairs.npy'\nsource.type = 'a'\ntarget.type = 'b'\ndirection = 'forward'\n"
+      "[edges.m]\nfiles = 'm.mtx'\nsource.type = 'a'\ntarget.type = 'b'\ndirection = 'forward'"));
+  CHECK((named_edges() == std::vector<NamedEdge>{{"a_boss", "a:1", "a:0", {}, 3},
+                                                 {"m", "a:0", "b:3", {}, 5},
+                                                 {"p", "a:1", "b:7", {}, 1},
+                                                 {"rev_a_boss", "a:0", "a:1", {}, 3}}));
+  check_replay();
+}
+
 TEST_CASE_FIXTURE(SchemaFixture, "a faulty schema is refused with its line and the remedy") {
   const auto check = [&](const std::string& more, std::initializer_list<std::string_view> words) {
     check_refused(toml(bank + more), words);

@@ -92,6 +92,7 @@ class Importer {
   [[nodiscard]] std::shared_ptr<void> reserve_for_table(std::size_t bytes) {
     constexpr std::size_t covered = 1_MiB;
     const std::size_t excess = std::min(bytes, minus_or_zero(table_bytes_ += bytes, covered));
+    if (excess == 0) return nullptr;
     const std::size_t in_use = context_.arena.limit() - context_.arena.available();
     context_.budget.require((in_use + excess) / 3 * 4 + least_import_bytes(1), "for so many tables");
     return context_.arena.reserve(excess, 1);

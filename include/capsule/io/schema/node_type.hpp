@@ -154,10 +154,9 @@ class NodeType {
                               .type = name(),
                               .is_made = true};
     append_json(made, encoding);
-    source_.context().notice(fmt::format("{} has no features, so {}", source_.title(),
-                                         made_ == Made::ids
-                                             ? fmt::format("each of its {} nodes gets a column of its own", count_)
-                                             : "they are made from its degrees"));
+    source_.context().notice(fmt::format(
+        "{} has no features, so {}", source_.title(),
+        made_ == Made::ids ? "each of its nodes gets a column of its own" : "they are made from its degrees"));
     return made.length;
   }
 
@@ -263,12 +262,21 @@ class NodeType {
                           id.has_value());
   }
 
+  /// As acct_id does, unless it is a key.
+  [[nodiscard]] bool starts_with_ids() const {
+    const std::vector<std::string> words = words_in(table_->name_of(0));
+    const auto is_first = [this](const KeyColumn& key) { return table_->find(key.column) == 0U; };
+    return !words.empty() && words.back() == "id" && table_->sample(0).all_differ() &&
+           std::ranges::none_of(schema_.keys, is_first);
+  }
+
   std::optional<std::size_t> find_id() {
     if (schema_.id == "none") return std::nullopt;
     if (!schema_.id.empty()) return source_.use(schema_.id, "id");
     const std::string plain = plain_heading(name());
     auto column = table_->find({plain + "id", singular(plain) + "id"});
     if (const auto headed = table_->find(headings::id)) column = headed;
+    if (!column && starts_with_ids()) column = 0;
     return column ? std::optional{source_.use(*column, "id")} : std::nullopt;
   }
 

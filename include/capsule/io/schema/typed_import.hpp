@@ -260,7 +260,16 @@ class TypedImport {
   }
 
   void read_ids(const IdSink& sink) const {
-    for (const NodeType& type : nodes_) type.for_each_own_id([&](Id id) { sink(typed_id(type.name(), id.spelled())); });
+    for (const NodeType& type : nodes_) {
+      type.for_each_own_id([&](Id id) {
+        const std::string whole = typed_id(type.name(), id.spelled());
+        if (whole.size() > Id::longest) {  // It could not be looked up again.
+          throw Error{fmt::format("the id {} is longer than {} bytes, with its type", shown(whole), Id::longest),
+                      "shorten it"};
+        }
+        sink(whole);
+      });
+    }
     for (std::uint64_t row = 0; labelled_edges_ != nullptr && row < types_.nodes.back().count; ++row)
       sink(typed_id(labelled_edges_->schema().name, std::to_string(row)));
   }
