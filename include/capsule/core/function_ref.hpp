@@ -12,7 +12,7 @@ class FunctionRef<Result(Arguments...)> {
  public:
   template <class F>
   FunctionRef(const F& function)  // NOLINT(*-explicit-*): a lambda is passed as it is.
-      : function_{&function}, call_{&call<F>} {}
+      : function_{static_cast<const void*>(&function)}, call_{&call<F>} {}
 
   Result operator()(Arguments... arguments) const { return call_(function_, static_cast<Arguments&&>(arguments)...); }
 

@@ -268,7 +268,7 @@ class FileSet : public Dataset {
   }
 
   void open_feature_tables(std::span<const fs::path> paths, bool labels_apart) {
-    feature_tables_ = open_by_type(paths, clues_.types, [&](std::span<const fs::path> files) {
+    feature_tables_ = open_by_type(paths, clues_.types, [&, this](std::span<const fs::path> files) {
       return NodeTable::of_features(files, clues_with(overrides_.features), labels_apart, *context_);
     });
     for (const NodeTable& features : feature_tables_) require_node_first(features);
@@ -290,8 +290,9 @@ class FileSet : public Dataset {
 
   std::vector<NodeTable> open_tables(std::span<const fs::path> paths, const auto& open,
                                      const TableOptions& own = {}) const {
-    std::vector<NodeTable> tables = open_by_type(
-        paths, clues_.types, [&](std::span<const fs::path> files) { return open(files, clues_with(own), *context_); });
+    std::vector<NodeTable> tables = open_by_type(paths, clues_.types, [&, this](std::span<const fs::path> files) {
+      return open(files, clues_with(own), *context_);
+    });
     if (parts_ == Parts::labels_by_id && !tables.front().id) tables.clear();
     return tables;
   }

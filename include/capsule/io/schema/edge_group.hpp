@@ -122,7 +122,7 @@ class EdgeGroup {
 
   /// Those that one end names.
   void for_each_named(std::size_t side, FunctionRef<void(Id)> visit) const {
-    for_each_id(ids_.at(side), [&](Id id) {
+    for_each_id(ids_.at(side), [&, this](Id id) {
       if (!is_no_key(id)) visit(id);
     });
   }

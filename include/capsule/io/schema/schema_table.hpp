@@ -125,7 +125,7 @@ class SchemaTable {
   Columns use_splits(const std::string& name) {
     if (!name.empty() && name != "none" && !like()) static_cast<void>(find(name, "split"));
     Columns columns = split_columns(*table_, {.split_column = name}, false);
-    if (name.empty()) std::erase_if(columns, [&](std::size_t column) { return is_used(column); });
+    if (name.empty()) std::erase_if(columns, [&, this](std::size_t column) { return is_used(column); });
     for (const std::size_t column : columns) use(column, "split");
     return columns;
   }
@@ -146,7 +146,8 @@ class SchemaTable {
       if (const std::size_t place = find(column.name, "feature"); !column.skipped) require_no_label(place);
     }
     Columns free = table_->columns_but({});
-    std::erase_if(free, [&](std::size_t column) { return is_used(column) || is_no_feature(*table_, column, has_ids); });
+    std::erase_if(free,
+                  [&, this](std::size_t column) { return is_used(column) || is_no_feature(*table_, column, has_ids); });
     columns_.emplace(table(), free, options_, like(), std::move(earlier), rows_);
     shares_[1] = importer_->reserve_for_table(columns_->heap_bytes());
   }

@@ -284,7 +284,7 @@ class Table {
     fs::path pattern;
     for (fs::path folder; const fs::path& part : path) {  // The name of a folder that is there means only itself.
       std::string name = part.string();
-      for (const std::string mark : {"\\", "*", "?", "["}) name = replaced(name, mark, '\\' + mark);
+      for (const char mark : {'\\', '*', '?', '['}) name = replaced(name, {&mark, 1}, std::string{'\\', mark});
       pattern /= is_there(folder /= part) ? name : part.string();
     }
     glob_t found{};

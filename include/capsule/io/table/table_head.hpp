@@ -165,7 +165,8 @@ class TableHead {
     } catch (const RowFault& fault) {
       throw reader.locate(fault, row);
     }
-    bytes_a_row = static_cast<double>(16 * width + bytes / std::max<std::size_t>(sample.size(), 1));
+    const std::size_t mean_bytes = bytes / std::max<std::size_t>(sample.size(), 1);
+    bytes_a_row = static_cast<double>(16 * width + mean_bytes);
   }
 
   /// Shows `visit` the first rows, and returns the fault that ended them, if one did.
