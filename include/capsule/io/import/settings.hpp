@@ -108,7 +108,10 @@ class ImportSettings {
     if (missing) return {};
     Context context{{1_MiB, false}, 1};
     std::string text(bytes, '\0');
-    Scanner{{PagedFile::open(path, std::string{store_kind.remedy}, context), 0, bytes}}.read(std::span{text});
+    // No manifest tells which of the two files is at fault.
+    const std::string remedy =
+        fmt::format("{}, or restore it and {} from a copy", store_kind.remedy, PagedFile::sums_path(path).string());
+    Scanner{{PagedFile::open(path, remedy, context), 0, bytes}}.read(std::span{text});
     return text.substr(0, text.find('\0'));
   }
 
