@@ -205,10 +205,11 @@ TypedGraph typed_stars(std::size_t seeds, const std::vector<std::size_t>& degree
     data.types.relations.push_back({fmt::format("r{}", degree), 1, 0, degree * seeds, 0});
   for (NodeId seed = 0; seed < seeds; ++seed) {
     for (std::size_t other = 0; other < others; ++other) {
-      for (std::uint16_t relation = 0; relation < degrees.size(); ++relation) {
+      for (std::size_t relation = 0; relation < degrees.size(); ++relation) {
         const std::size_t stride = others / degrees[relation];
         if (other % stride == stride / 2)
-          data.edges.push_back({static_cast<NodeId>(seeds + other), seed, relation, data.edges.size(), {}});
+          data.edges.push_back(
+              {static_cast<NodeId>(seeds + other), seed, static_cast<std::uint16_t>(relation), data.edges.size(), {}});
       }
     }
   }
@@ -270,7 +271,8 @@ TEST_CASE("a user's pruner sees importance flow along each relation") {
   const TypedStore store{TypedGraph{TypedRecipe{}}};
   const std::vector fanout{2, 3};
   std::map<NodeId, float> seen;
-  TypedFeed{store.graph, {.memory = 16_MiB, .fanout = fanout, .validate = false}, {.pruner = Noting{&seen}}};
+  const TypedFeed planned{
+      store.graph, {.memory = 16_MiB, .fanout = fanout, .validate = false}, {.pruner = Noting{&seen}}};
 
   std::map<NodeId, double> mass;
   std::map<NodeId, double> expected;
@@ -305,7 +307,8 @@ TEST_CASE("a labelled edge keeps both ends under any pruner, and shares a capsul
       CHECK(std::ranges::count(ends.weights, 1.0F) == std::ssize(ends.weights));
       for (const NodeId example : batch.rows[0].nodes)
         capsules_of_card[store.edges_into(example).front().source].insert(capsule);
-      if ((done += batch.size()) == batches.feed.capsules()[capsule].train_seeds) ++capsule, done = 0;
+      done += batch.size();
+      if (done == batches.feed.capsules()[capsule].train_seeds) ++capsule, done = 0;
     });
     std::size_t visits = 0;
     for (const auto& [card, capsules] : capsules_of_card) visits += capsules.size();

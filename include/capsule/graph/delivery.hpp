@@ -106,6 +106,7 @@ class OrderDesk {
   /// What each order has got.
   std::vector<Extent> finish() {
     std::vector<Extent> written;
+    written.reserve(customers_.size());
     for (Customer& customer : customers_) written.push_back(customer.out.finish());
     return written;
   }

@@ -157,8 +157,8 @@ class DevicePasses final : public ListPasses {
   }
 
   void write_weights(Appender& out) override {
-    const carving::WeighEdges weigh{topology_,
-                                    owners_.typed != nullptr ? owners_ : carving::Owners{topology_.members, nullptr}};
+    carving::WeighEdges weigh{topology_, owners_};  // nvcc 13.0 crashes on a choice between two of them in here.
+    if (owners_.typed == nullptr) weigh.targets.members = topology_.members;
     device_->for_each_entry(topology_.offsets, rows_, edges_, carving::EachEntry<carving::WeighEdges>{weigh});
     for (std::size_t first = 0; first < edges_; first += conveyor_.chunk_words()) {
       const std::span<std::uint32_t> weights = staged<std::uint32_t>(edges_ - first);
