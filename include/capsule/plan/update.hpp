@@ -27,6 +27,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/stored_rows.hpp>
+#include <capsule/io/arrow/parquet.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/import/edges.hpp>
 #include <capsule/io/import/importer.hpp>
@@ -269,6 +270,7 @@ class Update {
                    FunctionRef<std::size_t(Importer&)> write) const {
     Importer importer{old_.path(), options, Importer::Role::additions};
     Context& context = importer.context();
+    make_room_for_arrow(0, "the new rows", context);  // The new nodes may have been Parquet.
     const std::size_t partitioned = partition_ != nullptr ? own_nodes(old_) + added_nodes : 0;
     context.budget.require(least_bytes(partitioned), "to update this graph");
     const bool copies_all = added_nodes != 0 || old_.is_typed();

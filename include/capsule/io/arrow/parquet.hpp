@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -21,9 +22,11 @@ namespace capsule::detail {
 
 inline constexpr const char* parquet_plugin = "libcapsule_parquet.so";
 
-/// The part of Arrow's library that reading makes resident. It stays so.
-inline std::size_t parquet_resident_bytes() {
-  return ::dlopen(parquet_plugin, RTLD_NOW | RTLD_NOLOAD) != nullptr ? 24_MiB : 0;
+/// Once Arrow's library is loaded, what reading touches of it stays resident. Sets that aside, and `more`.
+inline void make_room_for_arrow(std::size_t more, std::string_view file, Context& context) {
+  if (context.budget.is_of_whole_process() && ::dlopen(parquet_plugin, RTLD_NOW | RTLD_NOLOAD) != nullptr)
+    context.library_bytes = 24_MiB;
+  make_room_for(more, file, context);
 }
 
 /// By its first bytes, whatever its name. A text may start with PAR1, but not go on with a control character.
@@ -44,8 +47,7 @@ inline ArrowTable open_parquet(const fs::path& path, Context& context) {
   require(open != nullptr, fmt::format("{} is not capsule's", parquet_plugin), "install capsule again");
 
   constexpr std::size_t least = 2_MiB;
-  context.library_bytes = context.budget.is_of_whole_process() ? parquet_resident_bytes() : 0;
-  make_room_for(least, path.string(), context);
+  make_room_for_arrow(least, path.string(), context);
   const std::size_t usable = context.budget.usable() - context.library_bytes;
   const std::size_t most = std::max(least, (usable - least_import_bytes(1)) / 3 * 2);
   ParquetSizes sizes;
