@@ -17,7 +17,7 @@ CREATE TABLE devices (id INTEGER PRIMARY KEY, system TEXT, age REAL);
 CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance REAL, region TEXT, device REFERENCES devices, is_mule INT);
 CREATE TABLE payments (payer REFERENCES accounts, payee REFERENCES accounts, amount REAL, channel TEXT, is_scam INT);
 """
-DEVICES, ACCOUNTS, NEW_ACCOUNTS = 800, 1000, 50
+DEVICES, ACCOUNTS, NEW_ACCOUNTS = 800, 1000, 200
 SHARED_DEVICES = 20  # Half of the mules use one of these.
 
 

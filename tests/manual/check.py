@@ -84,7 +84,7 @@ def check_alerts():
 
     bank = bank_of(0)
     check("alerts.csv", "id", bank["mules"], 15)
-    check("week.csv", "id", bank["mules"], 3)
+    check("week.csv", "id", bank["mules"], 10)
     check("scams.csv", "row", [payment[-1] for payment in bank["old_payments"]], 200)
     check("other.csv", "id", bank_of(1)["mules"], 50)
 
