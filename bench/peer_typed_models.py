@@ -33,7 +33,8 @@ def per_type(inputs: dict[str, int], outputs: int) -> torch.nn.ModuleDict:
 
 
 class PairPnaConv(nn.PNAConv):  # type: ignore[misc]
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, hidden: int, sent: int | None) -> None:
+        """The first layer maps the `sent` columns of an edge and its ends as they are."""
         super().__init__(
             hidden,
             hidden,
@@ -43,10 +44,20 @@ class PairPnaConv(nn.PNAConv):  # type: ignore[misc]
             edge_dim=hidden,
         )
         self.aggr_module.avg_deg_log.fill_(2)
+        if sent is not None:
+            self.edge_encoder = torch.nn.Identity()
+            self.pre_nns[0][0] = torch.nn.Linear(sent, hidden)
 
-    def forward(self, sources: Tensor, targets: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
-        heard = self.propagate(edge_index, x=(sources[:, None], targets[:, None]), edge_attr=edge_attr)
-        return self.lin(self.post_nns[0](torch.cat([targets, heard[:, 0]], -1)))
+    def message(self, x_i: Tensor, x_j: Tensor, edge_attr: Tensor) -> Tensor:
+        return self.pre_nns[0](torch.cat([x_i, x_j, self.edge_encoder(edge_attr)], -1))
+
+    def forward(self, ends: tuple[Tensor, Tensor], own: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        heard = self.propagate(edge_index, x=ends, edge_attr=edge_attr)
+        return self.lin(self.post_nns[0](torch.cat([own, heard], -1)))
+
+
+def padded(rows: Tensor, width: int) -> Tensor:
+    return rows if rows.size(1) == width else torch.nn.functional.pad(rows, (0, width - rows.size(1)))
 
 
 class TypedPna(torch.nn.Module):  # type: ignore[misc]
@@ -65,7 +76,11 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
         self.dropout = torch.nn.Dropout(dropout)
         self.node_emb = per_type(widths, hidden)
         self.edge_emb = per_type(dict(zip(keys, edge_widths.values(), strict=True)), hidden)
-        self.convs = lists(keyed({key: PairPnaConv(hidden) for key in keys}) for _ in range(layers))
+        self.hidden, self.widest, self.widest_edges = hidden, max(widths.values()), max(edge_widths.values())
+        first = 2 * min(self.widest, hidden) + self.widest_edges
+        self.convs = lists(
+            keyed({key: PairPnaConv(hidden, None if depth else first) for key in keys}) for depth in range(layers)
+        )
         self.norms = lists(keyed({name: torch.nn.LayerNorm(hidden) for name in widths}) for _ in range(layers))
         self.emlps = lists(
             keyed(
@@ -87,21 +102,32 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
         blocks: list[Block] | None = None,
     ) -> dict[str, Tensor]:
         whole = Block({name: len(rows) for name, rows in features.items()}, {r: len(e) for r, e in edge_attr.items()})
-        x = {name: self.node_emb[name](rows) for name, rows in features.items()}
-        e = {relation: self.edge_emb[key_of(relation)](rows) for relation, rows in edge_attr.items()}
-        for depth, block in enumerate(blocks or [whole] * len(self.convs)):
+        blocks = blocks or [whole] * len(self.convs)
+        is_narrow = self.widest <= self.hidden
+        x = {
+            name: self.node_emb[name](rows[: blocks[0].targets[name]] if is_narrow else rows)
+            for name, rows in features.items()
+        }
+        sent = {name: padded(rows, self.widest) for name, rows in features.items()} if is_narrow else x
+        e: dict[EdgeType, Tensor] = {}
+        for depth, block in enumerate(blocks):
             own = {name: x[name][:count] for name, count in block.targets.items()}
             heard = {name: torch.zeros_like(rows) for name, rows in own.items()}
             for relation, count in block.edges.items():
                 (source, _, target), key, ends = relation, key_of(relation), edges[relation][:, :count]
                 if not len(own[target]):
                     continue
+                rows = e[relation][:count] if depth > 1 else edge_attr[relation][:count]
                 if depth:
-                    mlp, rows = self.emlps[depth - 1], e[relation][:count]
+                    mlp, rows = self.emlps[depth - 1], rows if depth > 1 else self.edge_emb[key](rows)
                     both = torch.cat([x[source][ends[0]], x[target][ends[1]], rows], 1)
-                    e[relation] = rows + mlp["2"][key](mlp["0"][key](both).relu()) / 2
-                heard[target] = heard[target] + self.convs[depth][key](x[source], own[target], ends, e[relation])
+                    rows = e[relation] = rows + mlp["2"][key](mlp["0"][key](both).relu()) / 2
+                else:
+                    rows = padded(rows, self.widest_edges)
+                pair = sent[source], sent[target][: len(own[target])]
+                heard[target] = heard[target] + self.convs[depth][key](pair, own[target], ends, rows)
             x = {name: (own[name] + self.dropout(self.norms[depth][name](heard[name]).relu())) / 2 for name in own}
+            sent = x
         return {name: self.mlp["2"][name](self.mlp["0"][name](rows).relu()) for name, rows in x.items()}
 
 

@@ -35,6 +35,8 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"Delayed", "--method delayed"},
     {"Exact", "--method exact"},
     {"GatConv::heads", "--heads"},
+    {"RgcnConv::bases", "--bases"},
+    {"Norm::layer", "--norm layer"},
     {"GcnConv::weighted", "--weighted"},
     {"GraphFiles::adjacency", "--adjacency"},
     {"GraphFiles::coordinates", "--coordinates"},

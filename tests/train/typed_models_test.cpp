@@ -186,8 +186,8 @@ TEST_CASE("a step has as many operations with 600 relations as with 220") {
 TEST_CASE("what has no meaning for each relation is refused with the way out") {
   const TypedGraph data{TypedRecipe{}};
   const auto refusal = [&](const AnyModel& model) { return error_of([&] { return record_typed(model, data); }); };
-  CHECK(refusal(GcnConv{5, 3}).find("`Merged`") != std::string::npos);
-  CHECK(refusal(Stack<SageConv>{2, 4, 3, 0, Norm::batch}).find("`LayerNorm`") != std::string::npos);
+  CHECK(refusal(GcnConv{5, 3}).find("Merged") != std::string::npos);
+  CHECK(refusal(Stack<SageConv>{2, 4, 3, 0, Norm::batch}).find("`Norm::layer`") != std::string::npos);
   CHECK(refusal(OnRelation{"pay", SageConv{5, 3}}).find("account__pays__account") != std::string::npos);
   CHECK(error_of([] { return detail::record_model(RgcnConv{5, 3}, 5); }).find("needs relations") != std::string::npos);
 }

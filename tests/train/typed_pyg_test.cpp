@@ -83,7 +83,7 @@ TEST_CASE("on a typed graph each layer has PyG's parameters, loss, gradients and
   const Graph sparse = data.write_to(folder / "sparse");
   for (const auto& named : typed_models_as_in_pyg()) {
     CAPTURE(named.first);
-    const bool folds_scales = named.first != "one relation" && named.first != "rgat of edges";
+    const bool folds_scales = named.first != "one relation" && named.first != "rgat of edges" && named.first != "pna";
     for (const int variant : {0, 1, 2, 3}) {
       CAPTURE(variant);
       check_as_in_pyg(variant == 3 ? sparse : dense, named.second, fixture.at(named.first), variant != 0,

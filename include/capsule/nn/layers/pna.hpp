@@ -29,13 +29,24 @@ struct PnaConv {
 
   /// With a value on the edges in place of their features.
   [[nodiscard]] Value forward(Value x, std::optional<Value> edges) const {
-    using namespace detail;
-    expect_width(x, inputs, "PnaConv");
-    const InScope scope{recorder_of(x)};
+    detail::expect_width(x, inputs, "PnaConv");
+    const detail::InScope scope{recorder_of(x)};
+    return summarise(x, with_ends(x, edges ? std::optional{linear(*edges, inputs, {"edge_encoder"})} : std::nullopt));
+  }
+
+ private:
+  friend struct Pna;
+
+  static Value with_ends(Value x, std::optional<Value> edges) {
     const Value own = at_targets(x);
-    Value ends = concat(own, at_sources(x));
-    if (edges) ends = concat(ends, linear(*edges, inputs, {"edge_encoder"}));
-    const Value messages = linear(ends, inputs, {"pre_nns.0.0"});
+    const Value ends = concat(own, at_sources(x));
+    return edges ? concat(ends, *edges) : ends;
+  }
+
+  /// A message is a linear map of what is `sent` on its edge.
+  [[nodiscard]] Value summarise(Value x, Value sent) const {
+    using namespace detail;
+    const Value messages = linear(sent, inputs, {"pre_nns.0.0"});
     const std::size_t count = ops::statistic::count * inputs;
     const Value heard = record(messages, {.kind = ops::EdgeStatistics{}, .width = count + 1}, spaces::nodes);
     const Value degrees = record(heard, {.kind = ops::Columns{count}, .width = 1, .detached = true});
@@ -45,7 +56,6 @@ struct PnaConv {
     return linear(linear(all, outputs, {"post_nns.0.0"}), outputs);
   }
 
- private:
   [[nodiscard]] Value amplification(Value degrees) const {
     detail::Recorder& recorder = recorder_of(degrees);
     recorder.add_vector("aggr_module.avg_deg_lin", 1, 1, false);  // For scalers that it lacks.
@@ -64,11 +74,13 @@ struct Pna {
   bool merged = false;         ///< All relations share each layer, and differ only in how their edges are encoded.
 
   [[nodiscard]] Value forward(Value x) const {
-    std::optional<Value> edges;
-    if (edge_features) edges = linear(capsule::edge_features(x), hidden, {"edge_emb"});
+    const Value features = x;
+    const auto stored = edge_features ? std::optional{capsule::edge_features(x)} : std::nullopt;
+    auto edges = stored ? std::optional{linear(*stored, hidden, {"edge_emb"})} : std::nullopt;
     x = linear(x, hidden, {"node_emb"});
     for (std::size_t depth = 0; depth < layers; ++depth) {
-      const Value heard = apply_named(fmt::format("norms.{}", depth), LayerNorm{}, hear(depth, x, edges));
+      const Value sum = depth == 0 && !merged ? hear_first(x, features, stored) : hear(depth, x, edges);
+      const Value heard = apply_named(fmt::format("norms.{}", depth), LayerNorm{}, sum);
       x = (x + capsule::dropout(relu(heard), dropout)) / 2;
       if (edges && depth + 1 < layers) edges = *edges + update(depth, x, *edges) / 2;
     }
@@ -77,6 +89,13 @@ struct Pna {
   }
 
  private:
+  /// The first layer has most of a sample's edges, and its messages are linear in the features. So it maps those at
+  /// once, where they are narrower than their embeddings.
+  [[nodiscard]] Value hear_first(Value x, Value features, std::optional<Value> stored) const {
+    const detail::InScope scope{recorder_of(x), "convs.0"};
+    return PnaConv{hidden, hidden}.summarise(x, PnaConv::with_ends(features.width() <= hidden ? features : x, stored));
+  }
+
   [[nodiscard]] Value hear(std::size_t depth, Value x, std::optional<Value> edges) const {
     const detail::InScope scope{recorder_of(x), fmt::format("convs.{}", depth)};
     scope->merges |= merged;

@@ -29,7 +29,7 @@ namespace capsule::detail {
 inline std::size_t add_relation_weights(Program& program, Aggregation how) {
   if (how == Aggregation::gcn) {
     throw Error{"a GCN's norm is that of one graph, and the store has several relations",
-                "wrap the layer in `Merged`, which takes them as one, or use `SageConv`"};
+                "wrap the layer in Merged, which takes them as one, or use SageConv"};
   }
   const auto on_edges = [&](AnyOperation kind, std::vector<std::size_t> operands = {}) {
     return program.add({.kind = std::move(kind), .width = 1, .space = spaces::edges, .operands = std::move(operands)});
@@ -100,7 +100,7 @@ class ByType {
     }
     require(is_merged || (!op.space.is_cells() && !op.is<ops::Propagate>()),
             "cells and walks are those of one graph, and the store has several relations",
-            "wrap the layer in `Merged`, which takes them as one");
+            "wrap the layer in Merged, which takes them as one");
     if (op.space.is_edges() && !is_merged) op.space = spaces::edges;  // A loop would belong to no relation.
     if (op.is<ops::AtSources>()) return sources_of(op.operands.front(), index, op.space);
     for (std::size_t& operand : op.operands)
@@ -170,7 +170,7 @@ class ByType {
     };
     if (scope.merges || op.traits().is_typed) return add(weights_.shared(std::move(op)));
     require(!op.is<ops::BatchNorm>(), "a batch norm would mix the statistics of a typed store's types",
-            "use a `LayerNorm`, or wrap the layer in `Merged`");
+            "use `Norm::layer`");
     if (op.weights.empty() && !op.bias) return add(std::move(op));
     const std::size_t input = op.operands.front();
     const std::size_t input_width = made_.program.ops[input].columns();
