@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import tomllib
 from default_targets import trained
 from harness import HERE, MIB, Bench, Report, Row, capsules_of, discard, phases_of, run_json
 
@@ -89,9 +88,15 @@ def imported(bench: Bench, tables: Path, schema: str, name: str, flags: str = ""
     return store
 
 
+def settings_of(run: Path) -> Report:
+    import tomllib  # Not at the top, since the group `gpu` also runs under Python 3.10.
+
+    return tomllib.loads((run / "config.toml").read_text())
+
+
 def twin_of(run: Path) -> list[object]:
     """The flags that make peer_typed.py train the model of that run. It checks the weights' names and shapes."""
-    settings = tomllib.loads((run / "config.toml").read_text())
+    settings = settings_of(run)
     (settings["fanout"],) = set(settings["fanout"])
     with (run / "model.safetensors").open("rb") as file:
         tensors = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -178,7 +183,7 @@ def generated(bench: Bench, scale: float) -> Path:
 def beside_pyg(bench: Bench, store: Path, ours: Report) -> Iterator[Row]:
     """For the model of the latest run."""
     run = bench.work / "run"
-    model = tomllib.loads((run / "config.toml").read_text())["model"].upper()
+    model = settings_of(run)["model"].upper()
     measured = f"{ours['epoch_seconds']:.1f} s in {ours['precision']}; {capsules_of(ours)}"
     what = f"{model}: an epoch with `{BUDGET}`"
     yield Row(what, measured, bar=(f"capsule, {model}", ours["epoch_seconds"]))
