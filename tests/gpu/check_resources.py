@@ -22,6 +22,7 @@ HOT = {
     "activation": r"::(Activate|ReluBackward)",
     "sampler": r"sampling::",
     "optimiser": r"Adam|Sgd|Ag2m",
+    "group sums": r"ChunkSums",
     "column sums": r"sum_columns_kernel",
 }
 

@@ -47,6 +47,16 @@ TRAINING = [
     "int8 --capsules 2",
     "sparse --capsules 2",
     "sparse --model gcn --method exact",
+    # Types
+    *(f"typed --model {model}" for model in ("sage", "gcn", "gat", "gatv2", "gin", "gine", "rgcn", "rgat", "pna")),
+    "typed --model rgcn --bases 2 --capsules 2",
+    "typed --model sage --aggregator max --fanout 2 --capsules 2",
+    "typed --model sage --no-preaggregate --fanout 2 --sampler labor --capsules 2",
+    "typed --model sage --task link --batch-size 256",
+    "typed --model sage --optimizer dd-ag2m --subdomains 2",
+    "typed-sparse --model sage --capsules 2",
+    *(f"payments --method {method} --model pna --capsules 2 --hidden 8 --epochs 1"
+      for method in ("capsule", "cluster", "exact", "delayed")),
     # Optimisers
     "plain --optimizer sgd --clip 0.1 --weight-decay 0.01",
     "plain --optimizer adamw --weight-decay 0.01 --schedule cosine",
@@ -68,6 +78,8 @@ PREDICTION = [
     ("plain", ""),
     ("plain --task link", "--embeddings"),
     ("molecules --model gin", ""),
+    ("typed --model rgat", ""),
+    ("typed-large --model sage --epochs 1", f"--device-memory {512 + 36 * 1024}KiB"),
     *((f"large --epochs 1 --model {model}", f"--device-memory {kib + 36 * 1024}KiB")
       for model in ("sage", "gat") for kib in (1024, 384)),
 ]  # fmt: skip
@@ -104,7 +116,8 @@ def compare_prediction(shop: Workshop, case: str, flags: str) -> Outcome:
     predict = f"predict {shop.last_run} --force"
     shop.run(f"{predict} --out cpu.npy --device cpu {re.sub(r'--device-memory .*', '', flags)}")
     gpu = shop.run(f"{predict} --out cuda.npy --device cuda --cache {shop.last_run}.cuda {flags}")
-    assert gpu.names("product"), "the GPU multiplied nothing"
+    by_types = any("multiply_groups" in kernel for kernel in gpu.names("kernel"))
+    assert gpu.names("product") or by_types, "the GPU multiplied nothing"
     require_within(distance(np.load(shop.folder / "cuda.npy"), np.load(shop.folder / "cpu.npy")), 0, TOLERANCE)
     return gpu
 

@@ -110,6 +110,56 @@ def write_series(folder: Path) -> None:
     np.save(folder / "adjacency.npy", np.roll(np.eye(12), 1, axis=0) + np.roll(np.eye(12), 3, axis=1) / 2)
 
 
+SCHEMA = """
+[nodes.account]
+files = "accounts.csv"
+id = "id"
+{of_accounts}
+
+[nodes.shop]
+files = "shops.csv"
+id = "id"
+features = {of_shops}
+
+[edges.pays]
+files = "payments.csv"
+source = {{ column = "sender", type = "account" }}
+target = {{ column = "receiver", type = "account" }}
+{of_payments}
+
+[edges.buys_at]
+files = "purchases.csv"
+source = {{ column = "account", type = "account" }}
+target = {{ column = "shop", type = "shop" }}
+"""
+
+
+def write_bank(folder: Path, accounts: int = 150, shops: int = 20, *, labels_edges: bool = False) -> None:
+    """Two types, and two relations of which one has features. Many shops have one-hot ids in place of features."""
+    rng = np.random.default_rng(0)
+    kinds = np.arange(accounts) % 3
+    senders, receivers = rng.integers(accounts, size=(2, 3 * accounts))
+    receivers[: accounts // 2] = 0
+    amounts = rng.normal(size=len(senders)) + kinds[senders]
+    tables = {
+        "accounts": {"id": np.arange(accounts), "kind": kinds}
+        | {name: rng.normal(size=accounts) + kinds for name in ("age", "balance", "limit")},
+        "shops": {"id": np.arange(shops), "size": rng.normal(size=shops)},
+        "payments": {"sender": senders, "receiver": receivers, "amount": amounts, "large": amounts > 1}
+        | {"hour": rng.normal(size=len(senders))},
+        "purchases": {"account": np.arange(2 * accounts) // 2, "shop": rng.integers(shops, size=2 * accounts)},
+    }
+    for name, columns in tables.items():
+        rows = np.column_stack(list(columns.values()))
+        np.savetxt(folder / f"{name}.csv", rows, fmt="%g", delimiter=",", header=",".join(columns), comments="")
+    schema = SCHEMA.format(
+        of_accounts="" if labels_edges else 'label = "kind"',
+        of_shops='["size"]' if shops < 500 else "[]",
+        of_payments='label = "large"' if labels_edges else "",
+    )
+    (folder / "schema.toml").write_text(schema)
+
+
 # For each store: how its source is written, and the arguments that import it.
 STORES = {
     "plain": (lambda to: write_graph(to, 300, 12), "{} --undirected"),
@@ -124,6 +174,10 @@ STORES = {
     "tags": (lambda to: write_graph(to, 300, 12, "tags"), "{} --undirected --task multilabel"),
     "molecules": (write_molecules, "{} --undirected"),
     "series": (write_series, "--adjacency {0}/adjacency.npy --series {0}/series.npy"),
+    "typed": (write_bank, "{}/schema.toml"),
+    "typed-large": (lambda to: write_bank(to, 3000), "{}/schema.toml"),
+    "typed-sparse": (lambda to: write_bank(to, shops=600), "{}/schema.toml"),
+    "payments": (lambda to: write_bank(to, labels_edges=True), "{}/schema.toml"),
     "dense": (lambda to: write_graph(to, 20000, 8, degree=12, reach=4000), "{} --undirected --split 0.25,0.01,0.01"),
 }
 
