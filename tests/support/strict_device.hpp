@@ -55,9 +55,9 @@ class StrictDriver {
       defer([=] { std::memset(memory, 0, bytes); });
     }
 
-    void copy(const void* from, std::size_t bytes, void* to, detail::Direction direction) const {
-      if (machine_->owns(from) == (direction == detail::Direction::up) ||
-          machine_->owns(to) == (direction == detail::Direction::down)) {
+    void copy(const void* from, std::size_t bytes, void* to, detail::CopyDirection direction) const {
+      if (machine_->owns(from) == (direction == detail::CopyDirection::up) ||
+          machine_->owns(to) == (direction == detail::CopyDirection::down)) {
         throw std::logic_error{"strict: a copy has an end in the wrong memory"};
       }
       defer([=] { std::memcpy(to, from, bytes); });

@@ -153,7 +153,7 @@ class CudaDriver::Stream {
   }
   void zero(void* memory, std::size_t bytes) const { CAPSULE_CUDA(cudaMemsetAsync, memory, 0, bytes, handle()); }
 
-  void copy(const void* from, std::size_t bytes, void* to, Direction /*direction*/) const {
+  void copy(const void* from, std::size_t bytes, void* to, CopyDirection /*direction*/) const {
     CAPSULE_CUDA(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, handle());
   }
 

@@ -16,7 +16,7 @@
 
 namespace capsule::detail {
 
-enum class Direction : std::uint8_t { up, down, within };
+enum class CopyDirection : std::uint8_t { up, down, within };
 
 enum class Priority : std::uint8_t { normal, high };
 
@@ -126,7 +126,7 @@ concept DriverStream = requires(Stream& stream, Event& event, void* memory, std:
   { stream.allocate(count) } -> std::same_as<void*>;
   { stream.release(memory) } noexcept;
   stream.zero(memory, count);
-  stream.copy(memory, count, memory, Direction::up);
+  stream.copy(memory, count, memory, CopyDirection::up);
   stream.launch(count, SomeFunctor{});
   stream.launch_teams(count, SomeFunctor{});
   stream.sum_columns(sums);

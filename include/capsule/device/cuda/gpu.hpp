@@ -79,22 +79,22 @@ class Gpu {
 
   template <class U>
   void upload(std::span<const U> host, U* there) const {
-    transfer(host.data(), host.size_bytes(), there, Direction::up);
+    transfer(host.data(), host.size_bytes(), there, CopyDirection::up);
   }
   template <class U>
   void download(const std::type_identity_t<U>* there, std::span<U> host) const {
     const bool is_small = host.size_bytes() <= stream_->mailbox.size();
     transfer(there, host.size_bytes(), is_small ? static_cast<void*>(stream_->mailbox.data()) : host.data(),
-             Direction::down);
+             CopyDirection::down);
     queue().synchronize();
     if (is_small && !host.empty()) std::memcpy(host.data(), stream_->mailbox.data(), host.size_bytes());
   }
   template <class U>
   void queue_download(const std::type_identity_t<U>* there, std::span<U> host) const {
-    transfer(there, host.size_bytes(), host.data(), Direction::down);
+    transfer(there, host.size_bytes(), host.data(), CopyDirection::down);
   }
   void copy(const std::byte* from, std::size_t bytes, std::byte* to) const {
-    transfer(from, bytes, to, Direction::within);
+    transfer(from, bytes, to, CopyDirection::within);
   }
 
   /// Its work goes ahead of the first stream's: it is short, and the first stream will be waiting for it.
@@ -148,7 +148,7 @@ class Gpu {
     SortCall sort{room.data(), room.data() + count, order, room.data() + 2 * count, count, bits};
     for_each(count, kernels::NumberKeys{keys, sort.keys, sort.values});
     if (count != 0 && bits != 0) queue().sort(sort, scratch());
-    if (sort.values != order) transfer(sort.values, count * sizeof *order, order, Direction::within);
+    if (sort.values != order) transfer(sort.values, count * sizeof *order, order, CopyDirection::within);
     for_each(groups + 1, kernels::FindGroups{sort.keys, narrow(count), offsets});
   }
 
@@ -266,10 +266,10 @@ class Gpu {
     return [this](std::size_t bytes) { return stream_->template take<std::byte>(bytes); };
   }
 
-  void transfer(const void* from, std::size_t bytes, void* to, Direction direction) const {
+  void transfer(const void* from, std::size_t bytes, void* to, CopyDirection direction) const {
     if (bytes == 0) return;
     queue().copy(from, bytes, to, direction);
-    if (direction != Direction::within) stream_->bus_bytes += bytes;
+    if (direction != CopyDirection::within) stream_->bus_bytes += bytes;
   }
 
   template <class Function>
