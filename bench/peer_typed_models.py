@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch_geometric import nn
-from torch_geometric.utils import to_torch_csr_tensor
+from torch_geometric.utils import degree, to_torch_csr_tensor
 
 EdgeType = tuple[str, str, str]
 
@@ -32,28 +32,21 @@ def per_type(inputs: dict[str, int], outputs: int) -> torch.nn.ModuleDict:
     return torch.nn.ModuleDict({name: torch.nn.Linear(width, outputs) for name, width in inputs.items()})
 
 
-class PairPnaConv(nn.PNAConv):  # type: ignore[misc]
-    def __init__(self, hidden: int, sent: int | None) -> None:
-        """The first layer maps the `sent` columns of an edge and its ends as they are."""
-        super().__init__(
-            hidden,
-            hidden,
-            ["mean", "min", "max", "std"],
-            ["identity", "amplification", "attenuation"],
-            torch.ones(2),
-            edge_dim=hidden,
-        )
-        self.aggr_module.avg_deg_log.fill_(2)
-        if sent is not None:
-            self.edge_encoder = torch.nn.Identity()
-            self.pre_nns[0][0] = torch.nn.Linear(sent, hidden)
+class PairPnaConv(nn.MessagePassing):  # type: ignore[misc]
+    """From the `sent` columns of an edge and its two ends."""
+
+    def __init__(self, sent: int, hidden: int) -> None:
+        super().__init__(["mean", "min", "max", "std"])
+        self.pre = torch.nn.Linear(sent, hidden)
+        self.post = torch.nn.Linear(4 * hidden, 3 * hidden)
 
     def message(self, x_i: Tensor, x_j: Tensor, edge_attr: Tensor) -> Tensor:
-        return self.pre_nns[0](torch.cat([x_i, x_j, self.edge_encoder(edge_attr)], -1))
+        return self.pre(torch.cat([x_i, x_j, edge_attr], -1))
 
-    def forward(self, ends: tuple[Tensor, Tensor], own: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
-        heard = self.propagate(edge_index, x=ends, edge_attr=edge_attr)
-        return self.lin(self.post_nns[0](torch.cat([own, heard], -1)))
+    def forward(self, ends: tuple[Tensor, Tensor], edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        plain, amplified, attenuated = self.post(self.propagate(edge_index, x=ends, edge_attr=edge_attr)).chunk(3, -1)
+        scale = degree(edge_index[1], len(plain)).log1p()[:, None] / 2
+        return plain + amplified * scale + attenuated * scale.reciprocal().where(scale != 0, 0)
 
 
 def padded(rows: Tensor, width: int) -> Tensor:
@@ -79,8 +72,9 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
         self.hidden, self.widest, self.widest_edges = hidden, max(widths.values()), max(edge_widths.values())
         first = 2 * min(self.widest, hidden) + self.widest_edges
         self.convs = lists(
-            keyed({key: PairPnaConv(hidden, None if depth else first) for key in keys}) for depth in range(layers)
+            keyed({key: PairPnaConv(3 * hidden if depth else first, hidden) for key in keys}) for depth in range(layers)
         )
+        self.roots = lists(per_type(dict.fromkeys(widths, hidden), hidden) for _ in range(layers))
         self.norms = lists(keyed({name: torch.nn.LayerNorm(hidden) for name in widths}) for _ in range(layers))
         self.emlps = lists(
             keyed(
@@ -112,7 +106,7 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
         e: dict[EdgeType, Tensor] = {}
         for depth, block in enumerate(blocks):
             own = {name: x[name][:count] for name, count in block.targets.items()}
-            heard = {name: torch.zeros_like(rows) for name, rows in own.items()}
+            heard = {name: self.roots[depth][name](rows) for name, rows in own.items()}
             for relation, count in block.edges.items():
                 (source, _, target), key, ends = relation, key_of(relation), edges[relation][:, :count]
                 if not len(own[target]):
@@ -120,12 +114,12 @@ class TypedPna(torch.nn.Module):  # type: ignore[misc]
                 rows = e[relation][:count] if depth > 1 else edge_attr[relation][:count]
                 if depth:
                     mlp, rows = self.emlps[depth - 1], rows if depth > 1 else self.edge_emb[key](rows)
-                    both = torch.cat([x[source][ends[0]], x[target][ends[1]], rows], 1)
+                    both = torch.cat([x[target][ends[1]], x[source][ends[0]], rows], 1)
                     rows = e[relation] = rows + mlp["2"][key](mlp["0"][key](both).relu()) / 2
                 else:
                     rows = padded(rows, self.widest_edges)
                 pair = sent[source], sent[target][: len(own[target])]
-                heard[target] = heard[target] + self.convs[depth][key](pair, own[target], ends, rows)
+                heard[target] = heard[target] + self.convs[depth][key](pair, ends, rows)
             x = {name: (own[name] + self.dropout(self.norms[depth][name](heard[name]).relu())) / 2 for name in own}
             sent = x
         return {name: self.mlp["2"][name](self.mlp["0"][name](rows).relu()) for name, rows in x.items()}

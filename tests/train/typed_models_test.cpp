@@ -109,6 +109,7 @@ std::vector<AnyModel> models_for_types(float dropout) {
                                    .bases = 3});
   }
   models.emplace_back(Pna{.hidden = 18, .outputs = 3, .dropout = dropout, .edge_features = true, .merged = true});
+  models.emplace_back(Stack<PnaConv>{2, 4, 3, dropout, Norm::none, false, {.edge_features = true}});
   models.emplace_back(Sequential{Dropout{dropout}, Contrast{}, Linear{4, 3}});
   models.emplace_back(Sequential{OnRelation{"rev_owns", GatConv{5, 4, 2}}, Merged{GatConv{4, 3}}});
   return models;

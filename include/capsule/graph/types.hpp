@@ -113,12 +113,15 @@ struct Types {
 
   [[nodiscard]] std::size_t widest() const { return std::ranges::max(nodes, {}, &Node::width).width; }
 
-  /// The most relations that go into one type, and at least 1.
-  [[nodiscard]] std::size_t most_incoming() const {
-    std::vector<std::size_t> incoming(nodes.size());
-    for (const Relation& edges : relations) ++incoming[edges.target];
-    return std::max<std::size_t>(std::ranges::max(incoming), 1);
+  /// For each type, how many relations go into it.
+  [[nodiscard]] std::vector<std::size_t> incoming() const {
+    std::vector<std::size_t> counts(nodes.size());
+    for (const Relation& edges : relations) ++counts[edges.target];
+    return counts;
   }
+
+  /// At least 1.
+  [[nodiscard]] std::size_t most_incoming() const { return std::max<std::size_t>(std::ranges::max(incoming()), 1); }
 
   [[nodiscard]] bool labels_edges() const { return std::ranges::any_of(relations, &Relation::is_end); }
 

@@ -110,7 +110,7 @@ class Engine final : public Run {
     check_model_suits(program, examples(), graph(), options());
     check_method_suits(method_name, lifts, program, examples(), options());
     check_ranks_agree(session->ranks, settings(task, keeps_best));
-    session->options.sampler = choose_sampler(*session, recording);
+    session->options.sampler = choose_sampler(*session, program);
     session->options.precision = choose_precision(own_session(), recording, update_.scratch_size != 0);
   }
 

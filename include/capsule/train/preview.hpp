@@ -108,10 +108,11 @@ class Previewer {
         operations += gather_cost * rows * real(op.width) * entries;
         continue;
       }
-      const auto* const typed = op.as<ops::TypedDense>();  // A row meets one of its maps.
-      const double maps = typed != nullptr ? real(typed->table.size() - 1) : 1;
-      for (const std::size_t weight : op.weights)
-        operations += 2 * overhead * rows * real(program.parameters[weight].size()) / maps;
+      std::size_t weights = 0;  // That a row meets: of a typed operation's, only its own type's.
+      for (const std::size_t weight : op.weights) weights += program.parameters[weight].size();
+      if (op.traits().is_typed && weights != 0)
+        weights = op.columns() * (op.traits().is_linear_map ? program.ops[op.operands[0]].width / op.space.ports() : 1);
+      operations += 2 * overhead * rows * real(weights);
       operations += gather_cost * rows * real(op.width) *
                     (op.traits().hops && !op.space.is_edges() ? heard / real(op.space.ports()) : 1);
     }

@@ -1,6 +1,9 @@
 // When a run shares its draws, and when it multiplies in bfloat16.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
@@ -14,10 +17,21 @@ inline bool is_large_job(const Graph& graph, const Program& program) {
   return static_cast<double>(program.parameter_count(true)) * static_cast<double>(graph.nodes()) >= 1e10;
 }
 
+/// Its outermost weights are on the edges, which shared draws make no fewer, and none is on the rows beyond them.
+inline bool works_on_edges(const Program& program) {
+  const auto has_weights = [&](bool on_edges) {
+    return std::ranges::any_of(program.ops, [&](const Op& op) {
+      return !op.weights.empty() && op.space.is_edges() == on_edges &&
+             std::cmp_equal(op.level + (on_edges ? 1 : 0), program.hops());
+    });
+  };
+  return has_weights(true) && !has_weights(false);
+}
+
 /// Never `automatic`.
 inline Sampling choose_sampler(const HostSession& session, const Program& program) {
   if (session.options.sampler != Sampling::automatic) return session.options.sampler;
-  return is_large_job(session.graph, program) ? Sampling::labor : Sampling::uniform;
+  return is_large_job(session.graph, program) && !works_on_edges(program) ? Sampling::labor : Sampling::uniform;
 }
 
 /// Never `automatic`. All ranks call it, and those that leave it open choose alike.

@@ -44,6 +44,7 @@ struct Sizes {
 };
 
 /// Beside its value and its gradient, in elements. An operation that has any gives them from a member `needs(sizes)`.
+/// If it has a member `starts`, its indices begin as a copy of that.
 struct Needs {
   std::size_t reals = 0;  // These two are its own, and last from the forward pass to the backward.
   std::size_t indices = 0;

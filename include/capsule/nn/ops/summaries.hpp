@@ -1,7 +1,8 @@
-// The two ends of principal neighbourhood aggregation (Corso et al., NeurIPS 2020). One pass over the messages gives
-// all that its four aggregators need, and the thirteen blocks that it makes of those are written once.
+// The aggregators and scalers of principal neighbourhood aggregation (Corso et al., NeurIPS 2020). One pass over the
+// messages gives all that the four aggregators need.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -163,6 +164,20 @@ CAPSULE_HOST_DEVICE T reciprocal(T value) {
   return static_cast<T>(value != 0) / (value + static_cast<T>(value == 0));
 }
 
+/// Of a positive number. GCC vectorises no loop that calls sqrt, which may set errno, so a CPU takes Newton's steps
+/// towards the inverse root, from a guess that halves the exponent.
+template <class T>
+CAPSULE_HOST_DEVICE T root(T value) {
+#ifndef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    auto inverse = std::bit_cast<float>(0x5F375A86U - (std::bit_cast<std::uint32_t>(value) >> 1U));
+    for (int step = 0; step < 3; ++step) inverse *= 1.5F - 0.5F * value * inverse * inverse;
+    return value * inverse;
+  }
+#endif
+  return std::sqrt(value);
+}
+
 /// Of the targets' messages. Each call is about one column of one target.
 template <class T>
 struct Statistics {
@@ -179,88 +194,113 @@ struct Statistics {
     return share(row) * at(row, statistic::sum, column);
   }
 
-  /// The deviation. It has a pass of its own, since a CPU vectorises no loop with a root that may set errno.
-  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+  [[nodiscard]] CAPSULE_HOST_DEVICE T deviation(std::size_t row, std::size_t column) const {
     const T variance = share(row) * at(row, statistic::squares, column) - mean(row, column) * mean(row, column);
-    return variance > least_variance ? std::sqrt(variance) : 0;
+    return static_cast<T>(variance > least_variance) * root(larger(variance, least_variance));
   }
 };
+
+/// The blocks of a summary.
+namespace summary {
+inline constexpr std::size_t mean = 0;
+inline constexpr std::size_t least = 1;
+inline constexpr std::size_t most = 2;
+inline constexpr std::size_t deviation = 3;
+inline constexpr std::size_t blocks = 4;
+}  // namespace summary
 
 template <class T>
 struct Summarise {
   Statistics<T> statistics;
-  const T* amplifications;
-  Matrix<T> out;  // It has the deviations.
+  Matrix<T> out;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
     const std::size_t width = statistics.width;
-    const T amplification = amplifications[row];
-    const auto put = [&, this](std::size_t block, T value) {
-      out(row, block * width + column) = value;
-      out(row, (block + 4) * width + column) = value * amplification;
-      out(row, (block + 8) * width + column) = value * reciprocal(amplification);
-    };
-    put(0, statistics.mean(row, column));
-    put(1, statistics.at(row, statistic::least, column));
-    put(2, statistics.at(row, statistic::most, column));
-    put(3, out(row, 3 * width + column));
+    out(row, summary::mean * width + column) = statistics.mean(row, column);
+    out(row, summary::least * width + column) = statistics.at(row, statistic::least, column);
+    out(row, summary::most * width + column) = statistics.at(row, statistic::most, column);
+    out(row, summary::deviation * width + column) = statistics.deviation(row, column);
   }
 };
 
 template <class T>
 struct SummarySlopes {
   Statistics<T> statistics;
-  const T* amplifications;
   Matrix<const T> summaries;
   Matrix<const T> gradient;
   Matrix<T> out;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
-    const std::size_t width = statistics.width;
-    const T amplification = amplifications[row];
-    const auto slope = [&, this](std::size_t block) {
-      return gradient(row, block * width + column) + gradient(row, (block + 4) * width + column) * amplification +
-             gradient(row, (block + 8) * width + column) * reciprocal(amplification);
-    };
+    const auto at = [&, this](std::size_t block) { return block * statistics.width + column; };
     const T share = statistics.share(row);
-    const T of_variance = slope(3) * reciprocal(2 * summaries(row, 3 * width + column));
-    out(row, statistic::sum * width + column) = share * (slope(0) - 2 * summaries(row, column) * of_variance);
-    out(row, statistic::squares * width + column) = share * of_variance;
-    out(row, statistic::most * width + column) = slope(2);
-    out(row, statistic::least * width + column) = slope(1);
+    const T of_variance =
+        gradient(row, at(summary::deviation)) * reciprocal(2 * summaries(row, at(summary::deviation)));
+    out(row, at(statistic::sum)) =
+        share * (gradient(row, at(summary::mean)) - 2 * summaries(row, at(summary::mean)) * of_variance);
+    out(row, at(statistic::squares)) = share * of_variance;
+    out(row, at(statistic::most)) = gradient(row, at(summary::most));
+    out(row, at(statistic::least)) = gradient(row, at(summary::least));
   }
 };
 
-/// From a node's own row, the statistics of its messages, and their amplification: that row, and then
-/// their mean, least, most and deviation as they are, amplified, and attenuated.
+/// From the statistics of a target's messages to their summary.
 struct Summaries {
-  static constexpr std::size_t blocks = 13;
-
   static constexpr Traits traits{};
   static Signature signature() { return {34}; }
 
   template <class D, class T>
   static void forward(const Pass<D, T>& pass) {
-    const std::size_t width = pass.in(0).columns;
-    pass.device.gather(pass.in(0), nullptr, pass.out.column_range(0, width));
-    const Statistics<T> statistics{pass.in(1), width};
-    const Matrix<T> heard = pass.out.column_range(width, 12 * width);
-    pass.store(heard.column_range(3 * width, width), 0, statistics);
-    pass.device.for_each(heard.rows, width, Summarise<T>{statistics, pass.in(2).data, heard});
+    const std::size_t width = pass.out.columns / summary::blocks;
+    pass.device.for_each(pass.out.rows, width, Summarise<T>{{pass.in(0), width}, pass.out});
   }
 
   template <class D, class T>
   static void backward(const Pass<D, T>& pass) {
-    const std::size_t width = pass.in(0).columns;
-    pass.back(0, Scaled<T>{pass.incoming.column_range(0, width)});
-    if (!pass.wants_gradient(1)) return;
-    const Matrix<T> found = pass.claim(1).out;  // Nothing else passes a gradient to them.
+    const std::size_t width = pass.out.columns / summary::blocks;
+    const Matrix<T> found = pass.claim(0).out;  // Nothing else passes a gradient to them.
     pass.device.for_each(pass.out.rows, width,
-                         SummarySlopes<T>{{pass.in(1), width},
-                                          pass.in(2).data,
-                                          pass.result.column_range(width, 12 * width),
-                                          pass.incoming.column_range(width, 12 * width),
-                                          found});
+                         SummarySlopes<T>{{pass.in(0), width}, pass.result, pass.incoming, found});
+  }
+};
+
+/// Of three blocks of columns: the first as it is, the second amplified and the third attenuated.
+template <class T>
+struct ScaledBlocks {
+  Matrix<const T> in;
+  const T* amplifications;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    const std::size_t width = in.columns / 3;
+    return in(row, column) + in(row, width + column) * amplifications[row] +
+           in(row, 2 * width + column) * reciprocal(amplifications[row]);
+  }
+};
+
+template <class T>
+struct ScaledBlockSlopes {
+  Matrix<const T> gradient;
+  const T* amplifications;
+  Matrix<T> out;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const {
+    const T slope = gradient(row, column);
+    out(row, column) = slope;
+    out(row, gradient.columns + column) = slope * amplifications[row];
+    out(row, 2 * gradient.columns + column) = slope * reciprocal(amplifications[row]);
+  }
+};
+
+/// A scaler is one number for a row, so it may come after a linear map, where the rows are narrower. This sums the
+/// three maps that its first operand has, which it alone reads. The second is each row's amplification.
+struct DegreeScalers {
+  static constexpr Traits traits{};
+  static Signature signature() { return {37}; }
+
+  static void forward(const auto& pass) { pass.write(ScaledBlocks{pass.in(0), pass.in(1).data}); }
+
+  static void backward(const auto& pass) {
+    pass.device.for_each(pass.out.rows, pass.out.columns,
+                         ScaledBlockSlopes{pass.incoming, pass.in(1).data, pass.claim(0).out});
   }
 };
 

@@ -18,16 +18,16 @@ namespace capsule::detail::ops {
 
 /// A linear map for each type. A type may have fewer inputs than the operand has columns.
 struct TypedDense {
-  std::vector<std::uint32_t> table;     // The `starts` of GroupMaps. The executor copies it to the operation's indices.
-  std::optional<std::size_t> biases{};  // Which of its weights is the first of those.
-  bool by_input = false;                // As in GroupMaps.
+  std::vector<std::uint32_t> starts;        // As in GroupMaps.
+  std::optional<std::size_t> biases{};      // Which of its weights is the first of those.
+  bool by_input = false;                    // As in GroupMaps.
   std::vector<std::size_t> first_scales{};  // If it reads stored features: where each type's scales begin.
 
   static constexpr Traits traits{.factors = Factors::in_weights, .is_linear_map = true, .is_typed = true};
-  [[nodiscard]] Signature signature() const { return {29, {table.begin(), table.end()}}; }
+  [[nodiscard]] Signature signature() const { return {29, {starts.begin(), starts.end()}}; }
 
   [[nodiscard]] Needs needs(const Sizes& sizes) const {
-    return {.indices = table.size(),
+    return {.indices = starts.size(),
             .spare = group_scratch(sizes.rows, sizes.in_width, sizes.width),
             .sums_in_parts = false};
   }

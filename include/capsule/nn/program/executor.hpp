@@ -68,8 +68,10 @@ class Executor {
     if (!frame_.work.types) return;
     frame_.work.types->upload(device);
     for (std::size_t index = 0; index < program.ops.size(); ++index) {
-      if (const auto* const typed = program.ops[index].as<ops::TypedDense>())
-        device.upload(std::span{typed->table}, frame_.work.ops[index].indices.data());
+      program.ops[index].kind.visit([&, this](const auto& kind) {
+        if constexpr (requires { kind.starts; })
+          device.upload(std::span{kind.starts}, frame_.work.ops[index].indices.data());
+      });
     }
     device.synchronize();  // The tables go with this executor, which may be dropped with its work still queued.
   }

@@ -13,6 +13,7 @@
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/program/by_type.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/sum_relations.hpp>
 #include <capsule/nn/program/value.hpp>
 
 namespace capsule::detail {
@@ -71,22 +72,6 @@ inline std::vector<std::size_t> count_readers(const Program& program) {
     for (const std::size_t operand : program.ops[index].operands) ++readers[operand];
   }
   return readers;
-}
-
-/// A copy in which `change(old, op, made)` may alter each `op`, whose operands are already those of the copy, and may
-/// add others before it.
-template <class Change>
-Program rewritten(const Program& program, const Change& change) {
-  Program made = program.blank();
-  std::vector<std::size_t> moved;
-  for (const Op& old : program.ops) {
-    Op op = old;
-    for (std::size_t& operand : op.operands) operand = moved[operand];
-    change(old, op, made);
-    moved.push_back(made.add(std::move(op)));
-  }
-  made.output = moved[program.output];
-  return made;
 }
 
 /// What an operation is, if it is an aggregate: over all of a node's edges, or over those of each relation.
@@ -242,6 +227,7 @@ inline bool is_centred_later(const Program& program, std::size_t index) {
 }
 
 inline Program compile(Program program) {
+  if (program.types) program = sum_relations_in_maps(program);
   fuse(program);
   remove_dead(program);
   assign_levels(program);

@@ -27,6 +27,7 @@
 #include <capsule/nn/ops/sparse.hpp>
 #include <capsule/nn/ops/sparse_dense.hpp>
 #include <capsule/nn/ops/summaries.hpp>
+#include <capsule/nn/ops/summed_dense.hpp>
 #include <capsule/nn/ops/typed.hpp>
 #include <capsule/nn/program/spaces.hpp>
 #include <capsule/plan/plan.hpp>
@@ -60,7 +61,8 @@ using AnyOperation =
                ops::LayerNorm, ops::BatchNorm, ops::Custom, ops::Aggregate, ops::Propagate, ops::AtSources,
                ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
                ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::EdgeStatistics,
-               ops::Summaries, ops::TypedDense, ops::TypedAffine, ops::ToPorts, ops::FromPorts>;
+               ops::Summaries, ops::TypedDense, ops::TypedAffine, ops::SummedDense, ops::DegreeScalers, ops::ToPorts,
+               ops::FromPorts>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
@@ -239,6 +241,22 @@ struct Program {
     return op.reduces_edges() ? ops[op.operands.back()].space : op.space;
   }
 };
+
+/// A copy in which `change(old, op, made)` may alter each `op`, whose operands are already those of the copy, and may
+/// add others before it.
+template <class Change>
+Program rewritten(const Program& program, const Change& change) {
+  Program made = program.blank();
+  std::vector<std::size_t> moved;
+  for (const Op& old : program.ops) {
+    Op op = old;
+    for (std::size_t& operand : op.operands) operand = moved[operand];
+    change(old, op, made);
+    moved.push_back(made.add(std::move(op)));
+  }
+  made.output = moved[program.output];
+  return made;
+}
 
 }  // namespace detail
 }  // namespace capsule

@@ -64,11 +64,11 @@ class TypedWeights {
 
   /// Of a linear map, whose operand has these runs.
   Op maps(Op op, const Runs& inputs) {
-    ops::TypedDense typed{.table = {0}, .by_input = op.is<ops::DenseByInput>()};
+    ops::TypedDense typed{.starts = {0}, .by_input = op.is<ops::DenseByInput>()};
     op.weights = copies(op.weights.front(), each_of(op.space), typed.by_input ? Runs{} : inputs);
     std::size_t size = 0;
     for (const std::size_t weight : op.weights)
-      typed.table.push_back(static_cast<std::uint32_t>(size += made_->program.parameters[weight].size()));
+      typed.starts.push_back(static_cast<std::uint32_t>(size += made_->program.parameters[weight].size()));
     require(size <= std::numeric_limits<std::uint32_t>::max(), "one layer has 2^32 or more weights for this store",
             "narrow it, or share weights among the relations, as `RgcnConv::bases` does");
     if (const auto bias = std::exchange(op.bias, std::nullopt)) {
