@@ -256,10 +256,10 @@ class Update {
   }
 
   /// How many nodes they bring is known only once they are read.
-  UpdateReport add_tables(const ImportOptions& options, FunctionRef<void(Importer&)> import) const {
+  UpdateReport add_tables(const ImportOptions& options, FunctionRef<void(Importer&)> read_rows) const {
     return run(options, 0, [&, this](Importer& importer) {
       const std::size_t before = count_labels(old_, runs_of(old_, nullptr), importer.context());
-      import(importer);
+      read_rows(importer);
       const Graph grown = open(old_.path());
       return count_labels(grown, runs_of(old_, types_of(grown)), importer.context()) - before;
     });

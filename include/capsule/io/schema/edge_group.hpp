@@ -133,7 +133,8 @@ class EdgeGroup {
     if (ids_[1].size == 0) return;
     std::optional<std::uint64_t> unknown_end;
     {
-      const std::array found{key_ ? Extent{} : find_nodes(0), find_nodes(1)};
+      const Extent sources = key_ ? Extent{} : find_nodes(0);  // Inside the braces, this crashes nvcc 13.0.
+      const std::array found{sources, find_nodes(1)};
       edges_ = spool.add([&, this](Appender& out) { unknown_end = write_edges(found, firsts, out); });
     }
     if (unknown_end) refuse(*unknown_end);
