@@ -239,7 +239,7 @@ class BasicCpu {
       if (out.columns == 4) return copy_narrow(std::integral_constant<std::size_t, 4>{});
       for (std::size_t row = begin; row < end; ++row) {
         prefetch(source(std::min(row + 8, end - 1)), out.columns);
-        std::copy_n(source(row), out.columns, out.row(row));
+        copy_row(source(row), out.columns, out.row(row));
       }
     });
   }

@@ -50,17 +50,34 @@ struct KeptOutputs {
   void operator()(const Program& program, const Targets& targets, const ResultSink& sink) const {
     // A user's own operation may have changed under the same name.
     const bool has_own_code = program.has<ops::Custom>([](const auto& /*any*/) { return true; });
-    if (&program != recording || has_own_code || session->graph.edges() < fewest_edges)
+    if (&program != recording || has_own_code || session->graph.edges() < fewest_edges ||
+        targets->next(0) < kept().first || targets->end() > kept().end)
       return compute(program, targets, sink);
     const fs::path entry = session->cache.entry(outputs_kind, "");
     const std::string model = key();
     const auto found = Cache::find(entry, outputs_kind);
     if (session->ranks.all(found && found->text("model") == model))
-      return replay({found.value().open("rows", session->context), program.output_width()}, *targets, sink);
+      return replay({found.value().open("rows", session->context), program.output_width(),
+                     session->graph.is_typed() ? kept_set() : nullptr},
+                    *targets, sink);
     session->ranks.all(pays(*targets)) ? fill(entry, model, *targets, sink) : compute(program, targets, sink);
   }
 
  private:
+  /// Where one type has labels, no other is predicted.
+  [[nodiscard]] NodeRange kept() const {
+    const Types* const types = types_of(session->graph);
+    if (types == nullptr || !types->labelled) return {0, session->graph.nodes()};
+    return {types->first(*types->labelled), types->first(*types->labelled + 1)};
+  }
+
+  [[nodiscard]] Targets kept_set() const {
+    const auto set = std::make_shared<NodeSet>(session->context.arena, session->graph.nodes());
+    for (auto [node, end] = kept(); node < end; ++node) set->insert(static_cast<NodeId>(node));
+    set->count();
+    return set;
+  }
+
   [[nodiscard]] std::string key() const {
     std::string text =
         fmt::format("{} {} {} {} {}", describe_operations(*recording), describe_parameters(*recording),
@@ -82,15 +99,13 @@ struct KeptOutputs {
     const Context& context = session->context;
     const bool reaches_most =
         compile(*recording).hops() > 1 && targets.size() * (1 + graph.edges() / graph.nodes()) >= graph.nodes();
-    const std::size_t bytes = graph.nodes() * recording->output_width() * sizeof(float);
+    const std::size_t bytes = (kept().end - kept().first) * recording->output_width() * sizeof(float);
     return fills && reaches_most && bytes < context.disk_room(context.disk.is_firm() ? spared_disk : 0) / 3 &&
            spared_bytes + context.stream_bytes() + NodeSet::bytes_for(graph.nodes()) <= context.arena.available();
   }
 
   void fill(const fs::path& entry, const std::string& model, const NodeSet& targets, const ResultSink& sink) const {
-    const auto all = std::make_shared<NodeSet>(session->context.arena, targets.universe());
-    all->insert_all();
-    all->count();
+    const Targets all = kept_set();
     session->cache.prepare();
     std::optional<BundleWriter> bundle;
     std::optional<Appender> out;

@@ -29,6 +29,9 @@ struct RegisterGemm : Gemm {
     constexpr std::size_t most = Bytes == 64 ? 4 : 2;  // With their sums, they fill the registers.
     constexpr std::size_t fewer = most - 1;
     for_each_panel(*this, depth_of_panel, most, lanes, [&](PanelPlace place) {
+      if constexpr (picks && most == 4) {
+        if (place.width <= 2 * lanes) return add_panel<2>(place);
+      }
       (place.width > fewer * lanes) ? add_panel<most>(place) : add_panel<fewer>(place);
     });
   }

@@ -76,7 +76,14 @@ struct GatheredGemm {
           const Matrix<const T> x = of_inputs.gather(in.column_range(input, inputs), rows);
           constexpr GemmMode mode{.transpose_left = true, .accumulate = true};
           if (by_input) return dense(x, dy, map.row_range(input, inputs).column_range(output, outputs), mode);
-          dense(dy, x, map.row_range(output, outputs).column_range(input, inputs), mode);
+          const Matrix<T> part = map.row_range(output, outputs).column_range(input, inputs);
+          if (inputs >= narrow || outputs < narrow) return dense(dy, x, part, mode);
+          // The kernels want a wide result, which its transpose is.
+          std::array<T, narrow * side> across;  // NOLINT(*-member-init)
+          dense(x, dy, Matrix<T>{across.data(), inputs, outputs}, GemmMode{.transpose_left = true});
+          for (std::size_t i = 0; i < outputs; ++i) {
+            for (std::size_t j = 0; j < inputs; ++j) part(i, j) += across[j * outputs + i];
+          }
         });
       });
     });
@@ -84,6 +91,7 @@ struct GatheredGemm {
 
  private:
   static constexpr std::size_t side = 128;
+  static constexpr std::size_t narrow = 32;
 
   class Tile {
    public:
@@ -96,7 +104,7 @@ struct GatheredGemm {
       const Matrix<T> tile = corner(rows.size(), from.columns);
       for (std::size_t i = 0; i < rows.size(); ++i) {
         prefetch(from.row(rows[std::min(i + 8, rows.size() - 1)]), from.columns);
-        std::copy_n(from.row(rows[i]), from.columns, tile.row(i));
+        copy_row(from.row(rows[i]), from.columns, tile.row(i));
       }
       return tile;
     }

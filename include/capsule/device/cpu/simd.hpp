@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 // Around all that a vectorised body calls. Clang's `flatten` goes only one call deep, and what it leaves is compiled
@@ -75,6 +76,24 @@ CAPSULE_BEGIN_KERNELS
 template <class T>
 [[gnu::always_inline]] inline void prefetch(const T* row, std::size_t count) {
   for (std::size_t i = 0; i < count && i * sizeof(T) < 512; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
+}
+
+/// A short row goes in moves of a known size, the last of which overlaps. A call of memmove would cost more than they
+/// do.
+template <class In, class Out>
+[[gnu::always_inline]] inline void copy_row(const In* from, std::size_t count, Out* to) {
+  constexpr std::size_t move = 8;
+  if constexpr (std::is_same_v<In, Out>) {
+    if (count >= move && count <= 4 * move) {
+      std::memcpy(to, from, move * sizeof(In));
+      for (std::size_t i = move; i < count; i += move) {
+        const std::size_t first = std::min(i, count - move);
+        std::memcpy(to + first, from + first, move * sizeof(In));
+      }
+      return;
+    }
+  }
+  std::copy_n(from, count, to);
 }
 
 /// A functor whose reads are scattered may say where those of an index, or a row, lie: `scattered(i)` gives a span.

@@ -50,14 +50,13 @@ struct EdgeWeights {
   static void backward(const auto& /*pass*/) {}
 };
 
+/// Where loops are added.
 template <class T>
 struct FeatureOfEdge {
   Matrix<const float> stored;
   EdgeRows<T> edges;
-  bool adds_loops;
 
   CAPSULE_HOST_DEVICE T operator()(std::size_t edge, std::size_t column) const {
-    if (!adds_loops) return stored(edges.origins == nullptr ? edge : edges.origins[edge], column);
     return edges.is_last(edge) ? 0 : stored(edge - edges.targets[edge], column);
   }
 };
@@ -77,7 +76,8 @@ struct EdgeFeatures {
       throw Error{"the model reads edge features, and a batch has none",
                   "fill Relation::features, with a row for each edge"};
     const Matrix<const float> stored = relation.features.column_range(first_column, pass.out.columns);
-    pass.write(FeatureOfEdge{stored, pass.edges(), pass.adds_loops()});
+    if (pass.adds_loops()) return pass.write(FeatureOfEdge{stored, pass.edges()});
+    pass.device.gather(stored, pass.edges().origins, pass.out);
   }
   static void backward(const auto& /*pass*/) {}
 };
