@@ -18,7 +18,9 @@
 #include <vector>
 
 #include <fmt/core.h>
+#ifndef __CUDACC__
 #include <toml++/toml.h>
+#endif
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
@@ -35,6 +37,13 @@
 namespace capsule::detail {
 
 inline constexpr std::size_t longest_schema = 2_MiB;
+
+#ifdef __CUDACC__
+
+/// nvcc cannot compile toml++ 3.3. So a .cu file takes this from any .cpp file that includes this header.
+[[gnu::weak]] SchemaFile parse_schema(std::string_view text, const fs::path& path);
+
+#else
 
 class SchemaReader {
  public:
@@ -65,7 +74,7 @@ class SchemaReader {
   [[nodiscard]] SchemaFile take() && { return std::move(file_); }
 
  private:
-  using Entries = std::vector<std::pair<std::string_view, const toml::node*>>;
+  using Entries = std::vector<std::pair<std::string_view, const toml::node*> >;
 
   static std::string without_controls(std::string_view text) {
     std::string safe{text.substr(0, 400)};
@@ -296,6 +305,20 @@ class SchemaReader {
   SchemaFile file_;
 };
 
+[[gnu::used]] inline SchemaFile parse_schema(std::string_view text, const fs::path& path) {
+  return SchemaReader{text, path}.take();
+}
+
+#endif
+
+inline SchemaFile schema_in(std::string_view text, const fs::path& path) {
+#ifdef __CUDACC__
+  require(parse_schema != nullptr, path.string() + " is a schema, and this program has no reader of those",
+          "include <capsule/io/readers.hpp> in a .cpp file too, since nvcc cannot compile that part of it");
+#endif
+  return parse_schema(text, path);
+}
+
 inline SchemaFile read_schema_file(const fs::path& path) {
   Context context{{1_MiB, false}, 1};
   TextInput input{path, context};
@@ -309,12 +332,12 @@ inline SchemaFile read_schema_file(const fs::path& path) {
           "check that it is the right file, and name many files by a folder or a pattern"};
     }
   }
-  return SchemaReader{text, path}.take();
+  return schema_in(text, path);
 }
 
 /// That of the import which made it. It has no tables if the store is older than schemas.
 inline SchemaFile recorded_schema(const Graph& graph) {
-  return SchemaReader{ImportSettings::of(graph).schema, graph.path() / ImportSettings::schema_name}.take();
+  return schema_in(ImportSettings::of(graph).schema, graph.path() / ImportSettings::schema_name);
 }
 
 }  // namespace capsule::detail

@@ -171,7 +171,7 @@ Table without_files(Table table) {
   const TableOptions saved = table.input.options;
   table.input.files.clear();
   table.input.table.clear();
-  table.input.options = {.dates = saved.dates, .first_id = saved.first_id, .unlabelled = saved.unlabelled};
+  table.input.options = TableOptions{.dates = saved.dates, .first_id = saved.first_id, .unlabelled = saved.unlabelled};
   if constexpr (requires { table.features; }) {
     if (table.features && !table.features->empty()) table.features.reset();  // Its encoding has them.
   }
