@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include <capsule/graph/names.hpp>
+#include <capsule/graph/reach.hpp>
 
 #include "commands.hpp"
 
@@ -91,6 +92,21 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   only_for("gat", "--attention-dropout", model.attention_dropout != 0);
 }
 
+/// Nothing else would tell a user that a table plays no part.
+void tell_unreached(const capsule::Graph& graph, const capsule::StockModel& model, Console& console) {
+  constexpr std::size_t most_named = 5;
+  std::size_t named = 0;
+  for (const auto& [name, hops] : capsule::detail::reach_of_tables(*capsule::detail::types_of(graph))) {
+    if (hops <= model.layers || named++ >= most_named) continue;
+    console.say(hops == capsule::detail::unlimited
+                    ? fmt::format("note: the model cannot use {}: no edges lead from it to the labels; check the "
+                                  "schema's keys and directions",
+                                  name)
+                    : fmt::format("note: the model cannot use {}, which lies {} hops from the labels; --layers {} does",
+                                  name, hops, hops));
+  }
+}
+
 void suit_optimizer(const capsule::Graph& graph, TrainArguments& arguments) {
   capsule::Options& options = arguments.machine.options;
   capsule::Decomposition& cut = options.decomposition;
@@ -155,6 +171,12 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   suit_optimizer(graph, arguments);
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
+  if (const capsule::StockModel& model = arguments.model;
+      !arguments.given.contains("--model") && (graph.is_typed() || model.edge_features))
+    console.say(
+        fmt::format("the model is {}, with {} layers of width {}", name_of(model.kind), model.layers, model.hidden));
+  if (graph.is_typed() && arguments.machine.options.task != capsule::TaskKind::link)
+    tell_unreached(graph, arguments.model, console);
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
   if (graph.edge_feature_width() != 0 && !arguments.model.edge_features)

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <optional>
 
+#include <capsule/graph/labelled_edges.hpp>
+#include <capsule/graph/reach.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/nn/layers/dcrnn.hpp>
 #include <capsule/nn/layers/layers.hpp>
@@ -50,6 +52,17 @@ inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
   if (graph.edge_feature_width() != 0 && graph.graphs() == 0 && (graph.is_typed() || task != TaskKind::link))
     return ModelKind::pna;
   return has_many_relations(types_of(graph)) ? ModelKind::rgcn : ModelKind::sage;
+}
+
+/// Enough to reach every table, as far as a sample that grows with each hop can bear.
+inline std::size_t layers_for(const Graph& graph, std::size_t usual) {
+  constexpr std::size_t most = 4;
+  const std::size_t to_ends = labels_edges(graph) ? 1 : 0;
+  std::size_t layers = usual + to_ends;
+  for (const TableReach& table : reach_of_tables(*types_of(graph))) {
+    if (table.hops <= most + to_ends) layers = std::max(layers, table.hops);
+  }
+  return layers;
 }
 
 }  // namespace detail
@@ -167,16 +180,16 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
     shape_as(Dcrnn{}, 0.01F);
     model.dropout = 0;
   }
+  const bool has_layers = !model.lifting().lift && model.kind != ModelKind::mdgmix;  // That are one hop each.
   if (model.kind == ModelKind::pna) {
     // Its work grows with the square of its width, for every edge. So it is wide only where there is much to carry.
     shape_as(Pna{.hidden = std::max(graph.feature_width(), graph.outputs()) > 32 ? 64U : 32U}, options.learning_rate);
     model.dropout = 0.1F;
-  } else if (graph.is_typed() && !model.lifting().lift) {
+  } else if (graph.is_typed() && has_layers) {
     shape_as(StockModel{.layers = 2, .hidden = 64}, options.learning_rate);
     model.norm = Norm::layer;
   }
-  if (graph.is_typed() && detail::types_of(graph)->labels_edges())
-    ++model.layers;  // The last hop is to an edge's ends.
+  if (graph.is_typed() && has_layers && task != TaskKind::link) model.layers = detail::layers_for(graph, model.layers);
   if (!model.lifting().lift) return {model, options};
   options.mix = 4;  // Few, large clusters cut fewer cells.
   return {model, options, Clusters<AnyPartitioner>{.lifting = model.lifting()}};

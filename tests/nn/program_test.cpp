@@ -177,7 +177,7 @@ TEST_CASE("an edge's features are its own, an added self loop has zeros, and a s
     }
     CHECK(Bench{graph, record_model(Summed{loops}, 3, 2), seeds}.output() == expected);
   }
-  CHECK(!record_model(GatConv{3, 4}, 3, 2).reads_edge_features());
+  CHECK(record_model(GatConv{3, 4}, 3, 2).edge_feature_width() == 0);
   CHECK(contains(error_of([] { return record_model(GineConv{3, 4}, 3); }),
                  "reads edge features, and the store has none"));
 }

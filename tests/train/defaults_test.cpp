@@ -367,13 +367,15 @@ TEST_CASE("a run that has learnt nothing, or has diverged, says so") {
   CHECK(contains(diverged, "diverged"));
   CHECK_FALSE(contains(diverged, "learnt nothing"));  // The best epoch is kept.
 
-  const auto warns_after = [](const std::vector<double>& losses) {
-    detail::History history;
+  const auto warns_after = [](const std::vector<double>& losses, std::size_t best = 0) {
+    detail::History history{.epochs = {}, .best = best};
     for (const double loss : losses) history.epochs.emplace_back().loss = loss;
     return !detail::warning_about(history, {}, TaskKind::classification, Metric::accuracy).empty();
   };
   CHECK(warns_after({2, 0.9, 6, 1.3}));
   CHECK_FALSE(warns_after({2, 6, 0.9, 1.6, 1.3}));
+  CHECK(warns_after({2, 0.9, 6, 1, 0.95}, 2));
+  CHECK_FALSE(warns_after({2, 0.9, 6, 1, 0.95}, 4));
 }
 
 TEST_CASE("the budget that is named has capsules that train well, and a smaller one must be asked for") {

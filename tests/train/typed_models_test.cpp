@@ -184,6 +184,43 @@ TEST_CASE("a step has as many operations with 600 relations as with 220") {
   for (const AnyModel& model : models_for_types(0)) CHECK(operations(model, 300) == operations(model, 110));
 }
 
+TEST_CASE("the default model is deep enough to reach every table") {
+  const auto layers = [](std::size_t chained, bool labels_edges = false) {
+    TypedRecipe recipe{.given = {{{"t0", 5, 1}}, {}}, .labels_edges = labels_edges};
+    for (std::size_t type = 1; type < chained; ++type) {
+      recipe.given.nodes.push_back({"t" + std::to_string(type), 5, 1});
+      recipe.given.relations.push_back({"key" + std::to_string(type), type - 1, type, 5, 1});
+    }
+    const ScratchFolder folder;
+    return preset_for(TypedGraph{recipe}.write_to(folder / "store")).model.layers;
+  };
+  CHECK(std::vector{layers(2), layers(3), layers(4), layers(5), layers(7)} == std::vector<std::size_t>{2, 2, 3, 4, 4});
+  CHECK(std::vector{layers(2, true), layers(5, true)} == std::vector<std::size_t>{3, 4});
+
+  // Nothing flows back from a relation's targets, unless it has a reverse.
+  const detail::Types forward{{{"a", 1, 1}, {"b", 1, 1}, {"c", 1, 1}}, {{"ab", 0, 1}, {"ca", 2, 0}, {"cc", 2, 2}}, 0};
+  std::vector<std::size_t> hops;
+  for (const detail::TableReach& table : detail::reach_of_tables(forward)) hops.push_back(table.hops);
+  CHECK(hops == std::vector<std::size_t>{0, detail::unlimited, 1, detail::unlimited, 1, 2});
+}
+
+TEST_CASE("a model with no first hop to compute is not charged for one with a block for each relation") {
+  TypedRecipe recipe{.given = {{{"entity", 50, 2000}}, {}}, .sparse = true};
+  for (auto& relations = recipe.given.relations; relations.size() < 1000;)
+    relations.push_back({"link" + std::to_string(relations.size()), 0, 0, 1, 0});
+  const ScratchFolder folder;
+  const Graph graph = TypedGraph{recipe}.write_to(folder / "store");
+  const AnyModel model = preset_for(graph).model;
+  CHECK(smallest_budgets(graph, model, {}, AnyMethod{}).memory < 32_MiB);
+}
+
+TEST_CASE("relations whose names differ only in what PyG cannot spell get weights of their own") {
+  const TypedGraph data{{.given = {{{"n", 5, 1}}, {{"a.b", 0, 0, 1, 0}, {"a b", 0, 0, 1, 0}}}}};
+  const std::vector<Parameter> parameters = record_typed(SageConv{1, 3}, data).parameters;
+  for (const char* const name : {"n__a_b__n.lin_l.weight", "n__a_b__n_.lin_l.weight"})
+    CHECK(std::ranges::count(parameters, name, &Parameter::name) == 1);
+}
+
 TEST_CASE("what has no meaning for each relation is refused with the way out") {
   const TypedGraph data{TypedRecipe{}};
   const auto refusal = [&](const AnyModel& model) { return error_of([&] { return record_typed(model, data); }); };

@@ -25,6 +25,7 @@
 #include <capsule/device/views.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/graph/schema.hpp>
@@ -111,7 +112,7 @@ class Links final : public ScoredExamples {
   void check(const Program& program, const Graph& graph, const Options& options) const override {
     ScoredExamples::check(program, graph, options);
     require(graph.nodes() >= 3, graph.path().string() + " has too few nodes to predict links", "give it three or more");
-    require(!graph.is_typed() || !types_of(graph)->labels_edges(),
+    require(!labels_edges(graph),
             graph.path().string() + " has labels on its edges, and those examples would give away a held-out link",
             "import it without them to predict links");
     require(options.decomposition.subdomains == 0,

@@ -78,14 +78,14 @@ inline Hop aggregate_hop(FirstHop hop, std::size_t width, std::shared_ptr<const 
   return SegmentedProgram::for_inference(compile(program)).segments.front().hops.front();
 }
 
-/// The costliest that a model can have on this store.
-inline PlainHop widest_first_hop(const Graph& graph) {
-  return PlainHop{aggregate_hop({Aggregation::mean, graph.is_typed()}, graph.feature_width(), schema_of(graph).types)};
+/// One of the same size as any other of its kind.
+inline PlainHop first_hop_like(const Graph& graph, bool by_relation) {
+  return PlainHop{aggregate_hop({Aggregation::mean, by_relation}, graph.feature_width(), schema_of(graph).types)};
 }
 
 /// The least memory in which it can be made.
-inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes) {
-  const PlainHop hop = widest_first_hop(graph);
+inline std::size_t first_hop_bytes(const Graph& graph, bool by_relation, std::size_t stream_bytes) {
+  const PlainHop hop = first_hop_like(graph, by_relation);
   return Degrees::bytes_for(graph) + NodeSet::bytes_for(graph.nodes()) + 3 * stream_bytes + 8 * hop.reduction().width +
          StreamedHop<Cpu>::least(hop, graph.nodes(), stream_bytes).host;
 }
@@ -93,9 +93,9 @@ inline std::size_t first_hop_bytes(const Graph& graph, std::size_t stream_bytes)
 /// What it moves, for so many rows, in bytes from the disk.
 inline double first_hop_traffic(const Graph& graph, std::size_t rows, const Context& context) {
   const std::size_t stream = context.stream_bytes();
-  const PlainHop hop = widest_first_hop(graph);
+  const PlainHop hop = first_hop_like(graph, graph.is_typed());
   const std::size_t row_bytes = hop.reduction().width * sizeof(float);
-  const std::size_t memory = minus_or_zero(context.arena.limit(), first_hop_bytes(graph, stream));
+  const std::size_t memory = minus_or_zero(context.arena.limit(), first_hop_bytes(graph, graph.is_typed(), stream));
   const auto grid = StreamedHop<Cpu>::choose(
       hop, {graph.nodes(), rows, rows * divide_up(graph.edges(), graph.nodes()), graph.nodes()}, {}, stream,
       {StreamedHop<Cpu>::least(hop, graph.nodes(), stream) + Footprint{memory, unlimited},

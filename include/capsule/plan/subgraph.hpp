@@ -11,6 +11,7 @@
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/graph/stored_rows.hpp>
@@ -33,7 +34,7 @@ class Subgraph {
   /// `nodes` is counted and not empty. Of many graphs, those stay that keep a node, and of labelled edges those that
   /// keep both ends. Only the training split is kept.
   static Graph write(const Graph& whole, const NodeSet& nodes, const fs::path& path, Context& context) {
-    if (whole.is_typed() && types_of(whole)->labels_edges()) {
+    if (labels_edges(whole)) {
       const NodeSet complete = without_cut_edges(whole, nodes, context);
       Subgraph{whole, complete, path, context}.write();
     } else {

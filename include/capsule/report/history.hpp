@@ -125,7 +125,10 @@ inline std::string warning_about(const History& history, const Evaluation& score
   std::string text;
   if (!history.epochs.empty()) {
     const auto lowest = std::ranges::min_element(history.epochs, {}, &EpochReport::loss);
-    const double worst = std::ranges::max_element(lowest, history.epochs.end(), {}, &EpochReport::loss)->loss;
+    // A spike before the best epoch has done no harm.
+    const auto best = history.epochs.begin() + static_cast<std::ptrdiff_t>(minus_or_zero(history.best, 1));
+    const double worst =
+        std::ranges::max_element(std::max(lowest, best), history.epochs.end(), {}, &EpochReport::loss)->loss;
     const double gained = history.epochs.front().loss - lowest->loss;
     // It ends without half of all that it had gained, or lost all of that for a time. Noise does neither.
     const double lost = std::max(2 * (history.epochs.back().loss - lowest->loss), worst - lowest->loss);

@@ -124,9 +124,7 @@ inline std::vector<NamedVector> unfolded_scales(const Run& run, const ScaleFold&
   for (const auto& [name, scales] : scales_of(run)) {
     if (!scaling.leaves(*scales)) continue;
     const bool of_nodes = scales == &run.scales();
-    const std::vector<std::size_t> starts = types == nullptr ? std::vector<std::size_t>{0, scales->factors().size()}
-                                            : of_nodes       ? types->node_columns()
-                                                             : types->edge_columns();
+    const std::vector<std::size_t> starts = of_nodes ? node_scale_runs(run.graph()) : edge_scale_runs(run.graph());
     for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
       const std::size_t width = starts[i + 1] - starts[i];
       const std::string owner = types == nullptr ? "" : '.' + (of_nodes ? types->nodes[i].name : full_name(*types, i));

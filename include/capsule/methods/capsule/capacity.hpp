@@ -14,6 +14,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/row_table.hpp>
@@ -77,7 +78,7 @@ inline PlanSpec spec_of(const HostSession& session, const Demand& demand, const 
           .has_narrow_rows = demand.takes_narrow_rows,
           .other_disk_bytes = demand.other_disk_bytes,
           .sparse_words = capacity.sparse_words,
-          .first_edge_example = static_cast<NodeId>(true_nodes(session.graph))};
+          .first_edge_example = static_cast<NodeId>(own_nodes(session.graph))};
 }
 
 class CapacitySolver {
@@ -135,7 +136,7 @@ class CapacitySolver {
             reserve / parcel,
             device_bytes(nodes, rows, reserve) + session_->costs.fixed_bytes,
             memory - demand_->host_bytes - training_bytes(nodes, rows, reserve, memory),
-            last_where(fewest_partitioned(), partitions_some_ ? true_nodes_ : graph_->nodes(),
+            last_where(fewest_partitioned(), partitions_some_ ? own_nodes_ : graph_->nodes(),
                        [&, this](std::size_t count) {
                          return demand_->host_bytes + planning_bytes(nodes, count, memory) <= memory;
                        }),
@@ -197,12 +198,12 @@ class CapacitySolver {
   [[nodiscard]] SeedCounts seed_counts() const { return examples().most(*graph_); }
   [[nodiscard]] std::size_t seeds() const { return seed_counts().train + seed_counts().val; }
 
-  [[nodiscard]] bool seeds_are_edges() const { return true_nodes_ < graph_->nodes() && examples().shape.ends == 1; }
+  [[nodiscard]] bool seeds_are_edges() const { return own_nodes_ < graph_->nodes() && examples().shape.ends == 1; }
   [[nodiscard]] std::size_t unit() const { return demand_->unit(*session_); }
 
   [[nodiscard]] std::size_t fewest_nodes() const {
     const std::size_t listed = round_up(divide_up(seeds(), most_capsules(seeds(), options_->capsules)), unit());
-    const std::size_t each = true_nodes_ < graph_->nodes() ? 3 : 2;  // A labelled edge keeps both of its ends.
+    const std::size_t each = own_nodes_ < graph_->nodes() ? 3 : 2;  // A labelled edge keeps both of its ends.
     return std::min(graph_->nodes(),
                     std::max({64UL, each * listed * examples().shape.listed_ends, nodes_to_train_well()}));
   }
@@ -344,13 +345,13 @@ class CapacitySolver {
   }
 
   [[nodiscard]] std::size_t fewest_partitioned() const {
-    return partitions_some_ ? std::min(true_nodes_, 2 * seeds()) : graph_->nodes();
+    return partitions_some_ ? std::min(own_nodes_, 2 * seeds()) : graph_->nodes();
   }
 
   [[nodiscard]] std::size_t planning_bytes(std::size_t nodes, std::size_t partitioned, std::size_t memory) const {
     return session_->on_host(demand_->device_bytes) + Planner::bookkeeping_bytes(seed_counts(), options_->capsules) +
            Planner::smallest_bytes(*graph_, seed_counts(), capsule_limits(nodes), partitioned, payload_,
-                                   Context::most_stream_bytes(memory));
+                                   demand_->inputs, Context::most_stream_bytes(memory));
   }
 
   /// The larger of what planning and training take.
@@ -366,7 +367,7 @@ class CapacitySolver {
   const Demand* demand_;
   LongestRows longest_ = demand_->sparse_rows ? LongestRows{*graph_} : LongestRows{};
   std::optional<DrawCensus> census_;
-  std::size_t true_nodes_ = true_nodes(*graph_);
+  std::size_t own_nodes_ = own_nodes(*graph_);
   Payload payload_ = capsule_payload(*demand_, *graph_);
   Keep keep_;
   bool partitions_some_;

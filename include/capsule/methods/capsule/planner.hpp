@@ -45,7 +45,10 @@ class Planner {
  public:
   /// The least memory in which a plan with these limits can be made, beside its bookkeeping.
   static std::size_t smallest_bytes(const Graph& graph, SeedCounts counts, CapsuleLimits limits,
-                                    std::size_t partitioned_nodes, Payload payload, std::size_t stream_bytes) {
+                                    std::size_t partitioned_nodes, Payload payload, std::span<const InputTable> inputs,
+                                    std::size_t stream_bytes) {
+    const bool hops_by_relation = std::ranges::any_of(
+        inputs, [](InputTable table) { return aggregation_of(table).value_or(Aggregation::sum).by_relation; });
     const std::size_t seeds = counts.train + counts.val;
     const std::size_t per_member = Growth::bytes_per_member + sizeof(Member);
     const std::size_t typed =
@@ -57,7 +60,8 @@ class Planner {
         (payload.has_targets != 0 ? RowGatherer::bytes_for(payload.label_words, stream_bytes) : 0);
     const std::size_t with_seeds = std::max(carving, SeedDealer::bytes_for(graph, seeds, partitioned_nodes)) +
                                    sizeof(Seed) * seeds + 5 * stream_bytes + 16 * page_bytes;
-    return std::max(with_seeds, first_hop_bytes(graph, stream_bytes)) + 2 * NodeSet::bytes_for(graph.nodes());
+    return std::max(with_seeds, first_hop_bytes(graph, hops_by_relation, stream_bytes)) +
+           2 * NodeSet::bytes_for(graph.nodes());
   }
 
   /// The lists with an entry for each capsule, which live outside the arena.

@@ -25,6 +25,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/degrees.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/relation_lists.hpp>
 #include <capsule/graph/scans.hpp>
@@ -45,12 +46,6 @@ inline std::size_t most_capsules(std::size_t seeds, std::size_t asked) {
                   std::max({asked, 4096UL, static_cast<std::size_t>(8 * std::sqrt(static_cast<double>(seeds)))}));
 }
 
-/// How many nodes come before those that stand for labelled edges.
-inline std::size_t true_nodes(const Graph& graph) {
-  const Types* const types = types_of(graph);
-  return types != nullptr && types->labels_edges() ? types->first(types->nodes.size() - 1) : graph.nodes();
-}
-
 class SeedDealer {
   struct Cluster {
     std::uint32_t first;
@@ -64,7 +59,7 @@ class SeedDealer {
   static std::size_t bytes_for(const Graph& graph, std::size_t seeds, std::size_t partitioned_nodes) {
     if (!graph.is_typed()) return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes, sizeof(Cluster) * seeds});
     return std::max({Degrees::bytes_for(graph), 8 * partitioned_nodes,
-                     sizeof(Cluster) * std::min(seeds, partitioned_nodes), sizeof(Load) * true_nodes(graph)});
+                     sizeof(Cluster) * std::min(seeds, partitioned_nodes), sizeof(Load) * own_nodes(graph)});
   }
 
   /// A bound, for seeds that are all the nodes, or most.
@@ -91,7 +86,7 @@ class SeedDealer {
     const Buffer<Load> loads = typed_loads();
     ColumnWindow sources{open_column(graph, stored::sources, context), context.stream_bytes()};
     read_all([&, this](NodeId node) -> std::uint32_t {
-      if (node < true_nodes_) return 1U + loads[node];
+      if (node < own_nodes_) return 1U + loads[node];
       const auto [one, other] = ends_of(node, sources);
       return 2U + (loads[one] + loads[other]) / 2U;  // It shares one end with the edges of its cluster.
     });
@@ -146,7 +141,7 @@ class SeedDealer {
     return round_down(most, spec_->unit);
   }
 
-  [[nodiscard]] bool labels_edges() const { return true_nodes_ < graph_->nodes(); }
+  [[nodiscard]] bool labels_edges() const { return own_nodes_ < graph_->nodes(); }
 
   /// Of a labelled edge. The lists of those come last, and each has two entries.
   [[nodiscard]] std::array<NodeId, 2> ends_of(NodeId example, ColumnWindow& sources) const {
@@ -157,7 +152,7 @@ class SeedDealer {
 
   /// For each node, that of its lists. The ends of a labelled edge are a hop away already, and get room for one sample.
   [[nodiscard]] Buffer<Load> typed_loads() const {
-    Buffer<Load> loads = context_->arena.allocate<Load>(true_nodes_);
+    Buffer<Load> loads = context_->arena.allocate<Load>(own_nodes_);
     const std::size_t sample = most_neighbours(*spec_, 1) / first_hop_depth;
     ListScan scan{*graph_, *context_, context_->stream_bytes()};
     for (Load& load : loads) {
@@ -201,8 +196,8 @@ class SeedDealer {
 
   /// So many nodes drawn at random, with repeats, would fill this room. Real neighbourhoods overlap more.
   [[nodiscard]] double draws_to_fill(std::size_t room) const {
-    if (room > true_nodes_) return std::numeric_limits<double>::infinity();
-    const auto nodes = static_cast<double>(true_nodes_);
+    if (room > own_nodes_) return std::numeric_limits<double>::infinity();
+    const auto nodes = static_cast<double>(own_nodes_);
     return -nodes * std::log1p(-static_cast<double>(room) / (nodes + 1));
   }
 
@@ -256,7 +251,7 @@ class SeedDealer {
       const Degrees degrees{*graph_, *context_};
       ColumnWindow sources{open_column(*graph_, stored::sources, *context_), context_->stream_bytes()};
       for (Seed& seed : seeds) {
-        if (seed.node >= true_nodes_)
+        if (seed.node >= own_nodes_)
           seed.group = std::ranges::min(ends_of(seed.node, sources), {}, [&](NodeId end) { return degrees[end]; });
       }
     }
@@ -272,10 +267,10 @@ class SeedDealer {
     const Degrees degrees{*graph_, *context_};
     std::array<std::size_t, 256> others{};  // By degree.
     const auto class_of = [&](std::size_t node) { return std::min<std::size_t>(degrees[node], others.size() - 1); };
-    for (NodeId node = 0; node < true_nodes_; ++node) others[class_of(node)] += chosen.contains(node) ? 0U : 1U;
+    for (NodeId node = 0; node < own_nodes_; ++node) others[class_of(node)] += chosen.contains(node) ? 0U : 1U;
     std::size_t room = spec_->partitioned_nodes - chosen.size();
     for (std::size_t& taken : std::views::reverse(others)) room -= taken = std::min(taken, room);
-    for (NodeId node = 0; node < true_nodes_; ++node) {
+    for (NodeId node = 0; node < own_nodes_; ++node) {
       if (chosen.contains(node) || others[class_of(node)] == 0) continue;
       --others[class_of(node)];
       chosen.insert(node);
@@ -351,7 +346,7 @@ class SeedDealer {
   const PlanSpec* spec_;
   Context* context_;
   std::size_t edges_ = graph_->edges();  // Each call looks into the manifest.
-  std::size_t true_nodes_ = true_nodes(*graph_);
+  std::size_t own_nodes_ = own_nodes(*graph_);
   Buffer<Seed> train_;
   Buffer<Seed> val_;
 };

@@ -18,6 +18,7 @@
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/load/batch.hpp>
 #include <capsule/load/batch_builder.hpp>
@@ -46,8 +47,7 @@ class ClusterSet {
         demand_{demand},
         method_{std::move(method)},
         shape_{session.graph, demand.inputs, demand.payload()} {
-    const bool labels_edges = graph().is_typed() && types_of(graph())->labels_edges();
-    require(!labels_edges || demand.cell_dimension == 0,
+    require(!labels_edges(graph()) || demand.cell_dimension == 0,
             "the store's labels are on edges, and a model on cells predicts for nodes", "choose a model with no cells");
     const Stopwatch watch;
     const Traffic before = context().traffic();
@@ -63,7 +63,7 @@ class ClusterSet {
       context().notice(
           "a cluster has more edges than a batch holds, so its lists may be cut short; raise `Options::mix` or the "
           "budget");
-    if (labels_edges && steps() > 1)
+    if (labels_edges(graph()) && steps() > 1)
       context().notice(
           "a labelled edge is trained without an end that is in another step's clusters; `Capsules` gives it both");
     summary_.capsule_nodes = room_.nodes;

@@ -59,8 +59,8 @@ inline Value relation_linear(Value x, std::size_t width, const std::string& name
   using namespace detail;
   expect_edges(x, "relation_linear");
   const std::size_t relations = expect_types(x, "relation_linear").relations.size();
-  ops::TypedDense maps{.starts = {}, .by_input = true};
-  for (std::size_t i = 0; i <= relations; ++i) maps.starts.push_back(static_cast<std::uint32_t>(i * x.width() * width));
+  ops::TypedDense maps{.starts = {0}, .by_input = true};
+  for (std::size_t i = 0; i < relations; ++i) ops::add_map(maps.starts, x.width() * width);
   return record(x, {.kind = maps, .width = width, .weights = {add_glorot(x, name, {relations, x.width(), width})}});
 }
 

@@ -54,7 +54,19 @@ struct StandardiseRow {
     const std::size_t width = on.in.columns;
     const auto sum_of = [&](const auto& term) {
       T sum = 0;
-      for (std::size_t c = team.lane(); c < width; c += Team::size) sum += term(c);
+      std::size_t c = team.lane();
+      if constexpr (Team::size == 1) {
+        constexpr std::size_t lanes = 16;  // Separate sums, which a vector unit keeps side by side.
+        T sums[lanes] = {};                // NOLINT(*-avoid-c-arrays): std::array has no device code.
+        for (; c + lanes <= width; c += lanes) {
+          for (std::size_t lane = 0; lane < lanes; ++lane) sums[lane] += term(c + lane);
+        }
+        for (std::size_t half = lanes / 2; half != 0; half /= 2) {
+          for (std::size_t lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+        }
+        sum = sums[0];
+      }
+      for (; c < width; c += Team::size) sum += term(c);
       return team.sum(sum);
     };
     const auto count = static_cast<T>(width);
@@ -69,7 +81,7 @@ struct StandardiseRow {
     }
     const T* const gradient = on.out_gradient.row(row);
     const T shift = sum_of([&](std::size_t c) { return gradient[c]; }) / count;
-    const T along = sum_of([&](std::size_t c) { return gradient[c] * out[c] / count; });
+    const T along = sum_of([&](std::size_t c) { return gradient[c] * out[c]; }) / count;
     for (std::size_t c = team.lane(); c < width; c += Team::size)
       on.in_gradient(row, c) = scale * (gradient[c] - shift - along * out[c]);
   }

@@ -1,7 +1,7 @@
 // The sum over a node's relations of a linear map for each is one linear map for its type:
 //
-//   sum over r of W(r) a(r)  =  [W(1) W(2) ...] [a(1); a(2); ...]        sum over r of W(r) x  =  (sum over r of W(r))
-//   x
+//   sum of W(r) a(r)  =  [W(1) W(2) ...] [a(1); a(2); ...]
+//   sum of W(r) x     =  (sum of W(r)) x
 //
 // Each pass builds those maps from the relations' weights, which are few beside the rows. No result on ports is
 // written.
@@ -89,7 +89,7 @@ struct SummedDense {
     summed.starts.push_back(0);
     for (const std::size_t heard : all.incoming()) {
       const std::size_t blocks = from.is_ports() ? heard : std::min<std::size_t>(heard, 1);
-      summed.starts.push_back(static_cast<std::uint32_t>(summed.starts.back() + blocks * inputs * outputs));
+      add_map(summed.starts, blocks * inputs * outputs);
     }
     return summed;
   }

@@ -4,10 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include <capsule/core/error.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/device/views.hpp>
 #include <capsule/nn/ops/dense.hpp>
@@ -15,6 +17,15 @@
 #include <capsule/nn/ops/operation.hpp>
 
 namespace capsule::detail::ops {
+
+/// One more, of this size, to the `starts` of GroupMaps.
+inline void add_map(std::vector<std::uint32_t>& starts, std::size_t size) {
+  if (size > std::numeric_limits<std::uint32_t>::max() - starts.back()) {
+    throw Error{"one layer has 2^32 or more weights for this store",
+                "narrow it, or share weights among the relations, as `RgcnConv::bases` does"};
+  }
+  starts.push_back(starts.back() + static_cast<std::uint32_t>(size));
+}
 
 /// A linear map for each type. A type may have fewer inputs than the operand has columns.
 struct TypedDense {

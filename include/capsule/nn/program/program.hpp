@@ -234,8 +234,6 @@ struct Program {
     return op.is<ops::FromPorts>() ? ops[op.operands.front()].space : op.space;
   }
 
-  [[nodiscard]] bool reads_edge_features() const { return edge_feature_width() != 0; }
-
   /// The edges that an operation is on, or reduces.
   [[nodiscard]] Space edges_of(const Op& op) const {
     return op.reduces_edges() ? ops[op.operands.back()].space : op.space;

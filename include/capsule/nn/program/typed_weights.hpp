@@ -8,15 +8,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
-#include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <capsule/core/error.hpp>
 #include <capsule/graph/types.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/recorder.hpp>
@@ -66,11 +65,7 @@ class TypedWeights {
   Op maps(Op op, const Runs& inputs) {
     ops::TypedDense typed{.starts = {0}, .by_input = op.is<ops::DenseByInput>()};
     op.weights = copies(op.weights.front(), each_of(op.space), typed.by_input ? Runs{} : inputs);
-    std::size_t size = 0;
-    for (const std::size_t weight : op.weights)
-      typed.starts.push_back(static_cast<std::uint32_t>(size += made_->program.parameters[weight].size()));
-    require(size <= std::numeric_limits<std::uint32_t>::max(), "one layer has 2^32 or more weights for this store",
-            "narrow it, or share weights among the relations, as `RgcnConv::bases` does");
+    for (const std::size_t weight : op.weights) ops::add_map(typed.starts, made_->program.parameters[weight].size());
     if (const auto bias = std::exchange(op.bias, std::nullopt)) {
       typed.biases = op.weights.size();
       std::ranges::copy(copies(*bias, each_of(op.space)), std::back_inserter(op.weights));
@@ -134,9 +129,11 @@ class TypedWeights {
     const Parameter& like = recorded_->program.parameters[parameter];
     const std::optional<std::size_t> layer = layer_of(parameter);
     const std::size_t place = layer ? recorded_->scopes[*layer].prefix.size() : like.name.rfind('.') + 1;
+    std::set<std::string> taken;
     for (std::string key : keys_of(parameter, each)) {
       std::ranges::replace_if(
           key, [](char letter) { return std::ranges::count(std::string_view{" -:."}, letter) != 0; }, '_');
+      while (!taken.insert(key).second) key += '_';
       Parameter copy = like;
       if (!key.empty()) copy.name.insert(place, key + ".");
       if (!inputs.empty()) narrow(copy, inputs[made.size()].width);
