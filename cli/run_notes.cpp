@@ -14,6 +14,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/io/schema/schema_reader.hpp>
 #include <capsule/methods/cluster/cluster_set.hpp>
 #include <capsule/report/safetensors.hpp>
 
@@ -70,8 +71,9 @@ std::string feature_recipe(const capsule::Graph& graph) {
   const auto digest = [&](std::string_view column) { return bundle.has(column) ? bundle.column(column).digest : 0; };
   if (graph.is_typed()) {  // Each table is normalised in its own way, and a labelled edge shows its own features.
     namespace stored = capsule::detail::stored;
-    return fmt::format("{:x} {:x} {:x} {:x}", digest(stored::encoding), digest(stored::feature_moments),
-                       digest(stored::edge_encoding), digest(stored::edge_means));
+    return fmt::format("{:x} {:x} {:x} {:x}{}", digest(stored::encoding), digest(stored::feature_moments),
+                       digest(stored::edge_encoding), digest(stored::edge_means),
+                       capsule::detail::tables_normalized_by_rows(graph));
   }
   const std::string& normalize = bundle.text("normalize");
   return fmt::format("{} {} {:x} {:x}", graph.feature_width(), normalize, digest(capsule::detail::stored::encoding),

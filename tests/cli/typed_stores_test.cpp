@@ -134,6 +134,8 @@ TEST_CASE("labels on a type are predicted under its own ids, and other stores ar
   CHECK(shell.lines_after("predict run --store bank").at(61).starts_with("new,"));
   shell.import_with("label = 'tier'", "features = ['amount', 'tip']", "wider");
   shell.check_refused("predict run --store wider --out out.csv", 1, "its relation buys has 2 features, not 1");
+  shell.import_with("label = 'tier'\nnormalize = 'rows'", "features = ['amount']", "scaled");
+  shell.check_refused("predict run --store scaled --out out.csv", 1, "are not made as those");
   shell.import_with("label = 'tier'", "features = ['tip']", "other");
   shell.check_refused("predict run --store other --out out.csv", 1, "are not made as those");
   shell.check_refused("predict run --store store --out out.csv", 1, "it has no types");

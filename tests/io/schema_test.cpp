@@ -19,6 +19,7 @@
 #include <capsule/graph/verify.hpp>
 #include <capsule/io/readers.hpp>
 #include <capsule/io/schema/type_counts.hpp>
+#include <capsule/plan/update.hpp>
 
 #include "io/table_fixture.hpp"
 #include "support/errors.hpp"
@@ -345,10 +346,141 @@ TEST_CASE_FIXTURE(SchemaFixture, "a first column of ids is the table's own, unle
   run(toml(bank));
   CHECK(stored_names().front() == "account:1");
   put("accounts.csv", "branch_id,size/1,7/0,9");
-  run(toml(detail::replaced(bank, "branch =", "branch_id =")));
+  check_refused(toml(detail::replaced(bank, "branch =", "branch_id =")), {R"(id = "none")"});
+  const std::string by_rows = detail::replaced(bank, "keys = { branch =", "id = 'none'\nkeys = { branch_id =");
+  run(toml(by_rows));
   CHECK(stored_names().front() == "account:0");
   put("accounts.csv", "branch_id,size/1,7/" + std::string(4090, 'x') + ",9");
-  check_refused(toml(detail::replaced(bank, "branch =", "branch_id =")), {"longer than 4095 bytes, with its type"});
+  check_refused(toml(by_rows), {"longer than 4095 bytes, with its type"});
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "a table that others point at is never joined by position unasked") {
+  put("pays.csv", "from,to/1,2");
+  const std::string schema = detail::replaced(bank, "keys = { branch = \"branch\" }\n[nodes.branch]", "");
+  for (const char* const table : {"x,from/5,1/6,2/7,3", ",x,To/0,5,1/1,6,2/2,7,3", ",acct_id,x/0,1,5/1,2,6/2,3,7"}) {
+    put("accounts.csv", table);
+    run(toml(schema));
+    CHECK((rows_by_id() == RowsById{{"account:1", {5}}, {"account:2", {6}}, {"account:3", {7}}}));
+    check_replay();
+  }
+  for (const char* const table : {"number,x/1,5/2,6/3,7", ",number/0,1/1,2/2,3", "from,to/1,2/2,3/3,1"}) {
+    put("accounts.csv", table);
+    check_refused(toml(schema), {"[nodes.account]", "accounts.csv", R"(id = "...")", R"(id = "none")"});
+  }
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "later rows keep their split, though the first had none") {
+  const std::string of_nodes = detail::replaced(bank, "keys", "label = 'region'\nkeys") + "features = []\n";
+  const std::string of_edges = std::string{bank} + "label = 'fraud'\n";
+  put("more_accounts.csv", "id,balance,region,branch,split/dee,1,north,7,test/eve,2,north,7,test");
+  put("more_pays.csv", "from,to,amount,fraud,split/ann,cy,1,1,test/bob,ann,2,1,test");
+  const GraphFiles nodes{.features = {inputs / "more_accounts.csv"}};
+  const GraphFiles edges{.edges = {inputs / "more_pays.csv"}};
+  const auto tested_after = [&](const auto& first, const GraphFiles& more) {
+    options.split = {1, 0, 0};
+    run(first);
+    check_replay();
+    update(store, more, {.memory = 32_MiB});
+    return open(store).size(Split::test);
+  };
+  CHECK(tested_after(toml(of_nodes), nodes) == 2);
+  CHECK(tested_after(toml(of_edges), edges) == 2);
+  CHECK(tested_after(toml(of_edges + "split = 'none'"), edges) == 0);
+  put("l.csv", "id,class/ann,a/bob,b");
+  put("late.csv", "id,class,split/cy,a,test");
+  CHECK(tested_after(toml(of_edges.substr(0, of_edges.find("label")) +
+                          "features = []\n[examples]\nfiles = 'l.csv'\nnode.type = 'account'\nlabel = 'class'"),
+                     {.labels = {inputs / "late.csv"}}) == 1);
+  options.table = {.label_columns = {"region"}, .feature_columns = {"balance"}, .relation_column = "amount"};
+  CHECK(tested_after(GraphFiles{{inputs / "pays.csv"}, {inputs / "accounts.csv"}}, nodes) == 2);
+
+  options.table = {};
+  put("pays.csv", "from,to,amount,fraud,fold/ann,bob,10,1,train/bob,cy,20,0,train");
+  CHECK(tested_after(toml(of_edges + "split = 'fold'"), edges) == 2);
+  run(toml(of_nodes));
+  follow_store();
+  CHECK(run(nodes).test == 2);
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "a type's own table may have the split of labels that are elsewhere") {
+  put("accounts.csv", "id,balance,branch,split/ann,5,7,test/bob,6,7,train/cy,7,7,val");
+  put("l.csv", "id,class/cy,a/bob,b/ann,a");
+  const auto with = [](const std::string& keys) {
+    return detail::replaced(bank, "keys", keys + "\nkeys") + "features = []\n";
+  };
+  const std::string examples = "[examples]\nfiles = 'l.csv'\nnode.type = 'account'\nlabel = 'class'\n";
+  const auto check = [&](const auto& source, const std::vector<Ids>& expected) {
+    run(source);
+    CHECK((splits() == expected));
+    CHECK(types().nodes.front().width == 1);
+    check_replay();
+  };
+  const std::vector<Ids> own{{1}, {2}, {0}};
+  const std::array unnamed{with("") + examples, with("labels = 'l.csv'")};
+  const std::array named{with("split = 'split'") + examples, with("labels = 'l.csv'\nsplit = 'split'")};
+  for (const std::string& schema : {unnamed[0], unnamed[1], named[0], named[1]}) check(toml(schema), own);
+  options.table = {.feature_columns = {"branch:skip"}, .relation_column = "amount"};
+  check(GraphFiles{{inputs / "pays.csv"}, {inputs / "accounts.csv"}, {inputs / "l.csv"}}, own);
+
+  options.table = {};
+  put("l.csv", "id,class,split/cy,a,train/bob,b,train/ann,a,val");
+  for (const std::string& schema : unnamed) check(toml(schema), {{1, 2}, {0}, {}});
+  for (const std::string& schema : named) check(toml(schema), own);
+  put("train.txt", "ann");
+  check(toml(with("labels = 'l.csv'\ntrain = 'train.txt'")), {{0}, {}, {}});
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "negative classes and rows of zeros are labels like any other") {
+  put("pays.csv", "from,to,sign,stars,a,b/ann,bob,-1,-2,0,0/bob,cy,0,-1,1,0/cy,ann,1,3,0,1");
+  const std::string schema = std::string{bank} + "features = []\n";
+  CHECK(run(toml(schema + "label = 'stars'\ntask = 'classification'")).unlabelled == 0);
+  CHECK((label_names(open(store)) == Texts{"-2", "-1", "3"}));
+  CHECK(run(toml(schema + "label = 'sign'\nunlabelled = '-1'")).unlabelled == 1);
+  CHECK(run(toml(schema + "label = ['a', 'b']")).unlabelled == 0);
+  CHECK(open(store).label_kind() == LabelKind::flags);
+  put("l.csv", "id,class/ann,-1/bob,0/cy,1");
+  CHECK(run(toml(detail::replaced(schema, "keys", "labels = 'l.csv'\nkeys"))).unlabelled == 0);
+  run(toml(schema + "label = 'sign'"));
+  CHECK((stored_labels() == Ids{-1, -1, -1, -1, -1, 0, 1, 2}));
+  CHECK(said(R"(-1 is a class; if it means none, say unlabelled = "-1")"));
+  check_replay();
+  follow_store();
+  put("pays.csv", "from,to,sign/ann,bob,-2");
+  check_refused(toml(schema), {"no class '-2'"});
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "an edge's own id is no feature, and ids that may be codes are noted") {
+  const std::string schema =
+      "[nodes.a]\n[nodes.b]\n[edges.rx]\nfiles = 'e.csv'\nsource = { column = 'a', type = 'a' }\n"
+      "target = { column = 'code', type = 'b' }\n";
+  put("e.csv", "line_id,a,code,dose/1,1.0,250,5/2,2.0,250.00,6/3,2.0,V01,7/4,2.0,V02,7/5,2.0,E11,8");
+  run(toml(schema));
+  CHECK(open(store).edge_feature_width() == 1);
+  CHECK(said("column 'code' writes whole numbers in several ways, as '250' and '250.00'"));
+  CHECK(!said("column 'a' writes"));
+  check_replay();
+  run(toml(schema + "features = ['*', 'line_id']"));
+  CHECK(open(store).edge_feature_width() == 2);
+  check_replay();
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "a store says which tables were normalised by rows, as does one that is like it") {
+  run(toml(bank + std::string{"features = ['amount']"}));
+  CHECK(detail::tables_normalized_by_rows(open(store)).empty());
+  run(toml(std::string{"normalize = 'rows'"} + bank + "features = ['amount']\nnormalize = 'rows'"));
+  CHECK(detail::tables_normalized_by_rows(open(store)) == "[nodes.account][edges.pays]");
+  follow_store();
+  run(toml(bank));
+  CHECK(detail::tables_normalized_by_rows(open(store)) == "[nodes.account][edges.pays]");
+}
+
+TEST_CASE_FIXTURE(SchemaFixture, "what a schema or another flag would mend is said so") {
+  std::filesystem::create_directory(inputs / "clinic");
+  put("clinic/patients.csv", "patient_id,age/1,30");
+  put("clinic/visits.csv", "visit_id,patient_id/1,1");
+  check_refused(inputs / "clinic", {"a schema"});
+  options.table.label_columns = {"fraud"};
+  check_refused(GraphFiles{{inputs / "pays.csv"}}, {"edge_label_columns"});
 }
 
 TEST_CASE_FIXTURE(SchemaFixture, "edges may be arrays or matrices, and a key may have a weight") {
@@ -445,7 +577,8 @@ TEST_CASE_FIXTURE(SchemaFixture, "a store like another has its types, relations,
   CHECK(types().relations.size() == earlier.relations.size());
   check_refused(toml(accounts + "[nodes.card]"), {"[nodes.card] is not in the earlier store"});
   check_refused(toml(accounts + "[edges.pays]\ndirection = 'forward'"), {"another direction"});
-  check_refused(toml("[edges.pays]\nfiles = 'march/pays.csv'"), {"[nodes.account] has 0 features"});
+  check_refused(toml("[edges.pays]\nfiles = 'march/pays.csv'"),
+                {"[nodes.account] has features", "gives no files for it"});
   put("march/pays.csv", "to,from,amount,kind/dee,eve,1,cheque");
   check_refused(inputs / "march", {"'cheque', which the earlier store lacks"});
   put("march/pays.csv", "to,from,amount,kind,fraud/dee,eve,1,cash,odd");

@@ -119,7 +119,7 @@ struct GrowingBank {
                       .input = input("accounts", accounts),
                       .features = Names{"balance", "colour"},
                       .keys = {{"branch", "branch"}}},
-                     {.name = "card", .input = input("cards", cards), .keys = {{"owner", "account"}}},
+                     {.name = "card", .input = input("cards", cards), .id = "none", .keys = {{"owner", "account"}}},
                      {.name = "tag"}},
                     {{.name = "pays",
                       .input = input("pays"),
@@ -233,6 +233,7 @@ TEST_CASE("an update of a typed store takes late labels, and loses nothing when 
         std::array<std::size_t, 3>{0, 0, 2});
   const Graph graph = open(store);
   CHECK(graph.size(Split::train) == trained + 2);
+  CHECK(schema_text(graph).starts_with("# This makes the store as it was first imported"));
   const auto nodes = find_nodes(graph, std::array<std::string, 2>{"a3", "a10"});
   const auto labels = detail::read_column<std::int32_t>(graph, detail::stored::labels);
   CHECK(label_names(graph).at(static_cast<std::size_t>(labels[nodes[0]])) == "yes");

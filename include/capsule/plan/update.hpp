@@ -185,7 +185,7 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
     const Bundle& bundle = store_of(old).bundle;
     job.store.keep_attributes(bundle);
     job.store.unset("origin");
-    ImportSettings::of(old).write(job.store);
+    ImportSettings::after_update_of(old).write(job.store);
     std::vector<StoredRun> runs = runs_of(old, nullptr);
     if (added != nullptr) runs.push_back({*added, 0, added->nodes(), static_cast<NodeId>(old.nodes())});
     if (relabels) labels = LabelUpdate{runs, late, context}.write(job);

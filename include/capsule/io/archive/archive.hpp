@@ -60,12 +60,13 @@ inline std::size_t zstd_window(std::string_view start) {
 
 /// Takes a window out of the arena for good, since a file is read again when a sort holds all that is free. Files are
 /// read one at a time, so the largest window serves them all.
-inline void make_room_for(std::size_t window, std::string_view file, Context& context) {
+inline void make_room_for(std::size_t window, std::string_view file, Context& context,
+                          std::string_view task = "decompress") {
   window += context.library_bytes;
   const std::size_t kept = context.budget.usable() - context.arena.limit();
   if (window <= kept) return;
   const std::size_t in_use = context.arena.limit() - context.arena.available();
-  context.budget.require(least_import_bytes(1) + in_use + window, fmt::format("to decompress {}", file));
+  context.budget.require(least_import_bytes(1) + in_use + window, fmt::format("to {} {}", task, file));
   context.arena = context.arena.part(context.budget.usable() - in_use - window);
 }
 

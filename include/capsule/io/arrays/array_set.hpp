@@ -120,7 +120,7 @@ class ArraySet {
     require(!archives.empty(),
             fmt::format("{} holds no .npy or .npz file, and no table with 'edges' in its name", path_.string()),
             "check the path, or name the files with `GraphFiles::edges`, `GraphFiles::features` and "
-            "`GraphFiles::labels`");
+            "`GraphFiles::labels`; or, for several tables, write a schema (docs/schema.md)");
     if (archives.size() > 1) return;
     path_ = archives.front();
     list_zip();

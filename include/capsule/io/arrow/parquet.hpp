@@ -26,7 +26,7 @@ inline constexpr const char* parquet_plugin = "libcapsule_parquet.so";
 inline void make_room_for_arrow(std::size_t more, std::string_view file, Context& context) {
   if (context.budget.is_of_whole_process() && ::dlopen(parquet_plugin, RTLD_NOW | RTLD_NOLOAD) != nullptr)
     context.library_bytes = 24_MiB;
-  make_room_for(more, file, context);
+  make_room_for(more, file, context, "read");
 }
 
 /// By its first bytes, whatever its name. A text may start with PAR1, but not go on with a control character.
@@ -55,7 +55,7 @@ inline ArrowTable open_parquet(const fs::path& path, Context& context) {
   open(path.c_str(), most, &probe, &sizes);
   // Texts may grow beyond any estimate as they leave their dictionary, so a larger budget always gives more room.
   const std::size_t memory = std::min(most, least + std::max(sizes.row_group_bytes, usable / 8));
-  make_room_for(memory, path.string(), context);
+  make_room_for(memory, path.string(), context, "read");
   const auto open_stream = [=](ArrowArrayStream* stream) {
     ParquetSizes again;
     open(path.c_str(), memory, stream, &again);

@@ -325,7 +325,8 @@ class FileSet : public Dataset {
       if (name != "none" &&
           (label_array_ || !check(name, "`TableOptions::label_columns`", {&label_tables_, &feature_tables_})))
         throw Error{"`TableOptions::label_columns` is given, but no table has labels",
-                    "name one with `GraphFiles::labels`"};
+                    "name one with `GraphFiles::labels`; or, for a column of the edges, say "
+                    "`TableOptions::edge_label_columns`"};
     }
   }
 
@@ -518,7 +519,8 @@ class FileSet : public Dataset {
     const auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
     const ImportOptions options{.label_kind = importer_->options().label_kind,
                                 .table = {.unlabelled = settings().unlabelled}};
-    if (!columns.empty()) set_labels(TableLabels{columns, options, importer_->like()}.part(nodes()));
+    const Negatives negatives = overrides_.all ? Negatives::are_classes : Negatives::mean_none;  // As in any schema.
+    if (!columns.empty()) set_labels(TableLabels{columns, options, importer_->like(), negatives}.part(nodes()));
   }
 
   /// A folder of them may hold the other parts too.

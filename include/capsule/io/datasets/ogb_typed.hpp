@@ -14,6 +14,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/datasets/ogb_files.hpp>
@@ -66,8 +67,8 @@ class TypedLayout {
       };
       if ((width != 0 && cursor.row().size() != width) || std::ranges::any_of(cursor.row(), leads_elsewhere))
         throw RowFault{"it does not name types as OGB does", "download the data set again"};
-      if (rows.size() == GraphSchema::most_relations)
-        throw RowFault{fmt::format("a store holds at most {} relations", GraphSchema::most_relations), "import a part"};
+      if (rows.size() == Types::most_given_relations)
+        throw RowFault{fmt::format("a store holds at most {} relations", Types::most_given_relations), "import a part"};
       rows.emplace_back(cursor.row().begin(), cursor.row().end());
       return true;
     };

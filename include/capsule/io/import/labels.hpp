@@ -49,6 +49,7 @@ class LabelSurvey {
     column_ = 0;
     const std::size_t ones = std::exchange(ones_in_row_, 0);
     one_hot_ = one_hot_ && ones <= 1;
+    has_zero_row_ = (std::exchange(values_before_row_, values_) != values_ && ones == 0) || has_zero_row_;
   }
 
   [[nodiscard]] LabelKind guess() const {
@@ -60,6 +61,7 @@ class LabelSurvey {
   }
 
   [[nodiscard]] bool has_several_negatives() const { return several_negatives_; }
+  [[nodiscard]] bool has_zero_row() const { return has_zero_row_; }
 
  private:
   static constexpr std::size_t most_large = 4096;
@@ -86,6 +88,7 @@ class LabelSurvey {
   std::size_t column_ = 0;
   std::size_t ones_in_row_ = 0;
   std::uint64_t values_ = 0;
+  std::uint64_t values_before_row_ = 0;
   std::vector<bool> small_ = std::vector<bool>(highest_class + 1);
   std::size_t small_count_ = 0;
   std::set<double> large_;
@@ -95,11 +98,16 @@ class LabelSurvey {
   bool whole_ = true;
   bool binary_ = true;
   bool one_hot_ = true;
+  bool has_zero_row_ = false;
 };
 
 class LabelImport {
  public:
-  explicit LabelImport(const ImportJob& job) : job_{&job}, outline_{&job.outline}, survey_{outline_->label_width} {}
+  explicit LabelImport(const ImportJob& job, bool is_typed = false)
+      : job_{&job},
+        outline_{&job.outline},
+        survey_{outline_->label_width},
+        is_typed_{is_typed || (job.like && job.like->is_typed())} {}
 
   /// From the result the splits learn who is labelled.
   StoredLabels run(const SourceParts& source) {
@@ -145,6 +153,9 @@ class LabelImport {
     if (job_->options.label_kind) return *job_->options.label_kind;
     if (outline_->label_kind) return *outline_->label_kind;
     const LabelKind kind = survey_.guess();
+    // As a class, a row of zeros would be no label.
+    if (is_typed_ && kind == LabelKind::classes && outline_->label_width > 1 && survey_.has_zero_row())
+      return LabelKind::flags;
     if (kind == LabelKind::numbers) {
       job_->context.notice(
           "the labels are taken for amounts to regress on; if they are classes, say `LabelKind::classes`");
@@ -234,6 +245,7 @@ class LabelImport {
   const ImportJob* job_;
   const GraphOutline* outline_;
   LabelSurvey survey_;
+  bool is_typed_;
 };
 
 inline void comment_on_labels(const ImportJob& job) {

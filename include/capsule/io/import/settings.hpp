@@ -62,6 +62,14 @@ class ImportSettings {
     return settings;
   }
 
+  /// An update keeps them, and the schema then says what it lacks.
+  static ImportSettings after_update_of(const Graph& graph) {
+    constexpr std::string_view remark = "# This makes the store as it was first imported, without its updates.\n";
+    ImportSettings settings = of(graph);
+    if (!settings.schema.empty() && !settings.schema.starts_with(remark)) settings.schema.insert(0, remark);
+    return settings;
+  }
+
   void write(const BundleWriter& store) const {
     std::ostringstream lines;
     for (const auto& [flag, words] : flags_) {

@@ -118,6 +118,10 @@ class EdgeGroup {
     if (key_) set_keys_aside(spools);
     if (table_ || array_) set_ends_aside(spools);
     if (relation_) find_relations(spools[2], room);
+    if (key_ && !types_[1]->is_listed()) source_->note_spellings_of_ids(*key_);
+    for (std::size_t side = 0; table_ && side < types_.size(); ++side) {
+      if (!types_.at(side)->is_listed()) source_->note_spellings_of_ids(table_->ends().at(side));
+    }
   }
 
   /// Those that one end names.
@@ -179,7 +183,7 @@ class EdgeGroup {
     read.source.column = key_for(table_->table(), table_->ends()[0]);
     read.target.column = key_for(table_->table(), table_->ends()[1]);
     read.features = source_->features_as_read(schema_.features);
-    if (!labels_.empty()) read.label = source_->keys_of("label"), read.split = source_->key_of("split");
+    if (!labels_.empty()) read.label = source_->keys_of("label"), read.split = source_->split_as_read(schema_.split);
     return read;
   }
 
@@ -227,9 +231,23 @@ class EdgeGroup {
     if (!schema_.relation.empty()) relation_ = source_->use(schema_.relation, "relation");
     labels_ = source_->use_labels(schema_.label);
     if (!schema_.label.empty()) splits_ = source_->use_splits(schema_.split);
+    for (const auto own : {source_->headed_ids(schema_.name), source_->leading_ids()}) {
+      if (own && source_->could_be_ids(*own) && !has_feature(earlier, *own))
+        source_->use(*own, "not used (the rows' ids)");
+    }
     source_->find_features(
         schema_.features,
         earlier != nullptr ? std::optional{earlier->columns_of(Over::edges, schema_.name)} : std::nullopt, true);
+  }
+
+  /// Whether the schema or the earlier store makes that column a feature.
+  [[nodiscard]] bool has_feature(const EarlierStore* earlier, std::size_t column) const {
+    const auto is_it = [&, this](const std::string& name) { return source_->table().find(name) == column; };
+    if (earlier != nullptr)
+      return std::ranges::any_of(earlier->columns_of(Over::edges, schema_.name), is_it, &ColumnEncoding::name);
+    return schema_.features && std::ranges::any_of(*schema_.features, [&](const std::string& entry) {
+             return is_it(WantedColumn{entry}.name);
+           });
   }
 
   void settle_header(EdgeTable& edges) const {
@@ -239,7 +257,7 @@ class EdgeGroup {
         types_.at(side)->nodes().settle_header(edges.table(), std::array{edges.ends().at(side)});
       if (makes_nodes() && types_.at(side)->ids()) edges.confirm(*types_.at(side)->ids());
     }
-    static_cast<void>(source_->context());
+    source_->set_text_encoding();
     types_[0]->is_listed() || types_[1]->is_listed() ? edges.require_no_numbering(true) : edges.require_known_header();
   }
 
@@ -374,7 +392,7 @@ class EdgeGroup {
                                 types_.at(end % 2)->name(), fault.cause);
       return fault;
     };
-    static_cast<void>(source_->context());
+    source_->set_text_encoding();
     if (key_) source_->table().refuse(end / 2, [&, this](TableRow row) { return describe(Id::in(row[*key_])); });
     given_ids().refuse(end, describe);
   }

@@ -48,7 +48,7 @@ using FeatureColumns = std::optional<std::vector<std::string>>;
 struct NodeSchema {
   std::string name{};
   TableInput input{};  ///< A table, or an array or a sparse matrix of features.
-  std::string id{};    ///< Empty: a column headed as ids are, if there is one. "none": the rows count from 0.
+  std::string id{};    ///< Empty: a column headed as ids are, or as keys to it. "none": the rows count from 0.
   FeatureColumns features{};
   /// Each is a relation named NAME_COLUMN from this type to the key's, with its reverse. An empty cell is no edge.
   std::vector<KeyColumn> keys{};
@@ -87,8 +87,6 @@ struct ExampleSchema {
 
 /// Types and relations are numbered in the order in which they stand here. At most one table has labels.
 struct GraphSchema {
-  static constexpr std::size_t most_types = 256;
-  static constexpr std::size_t most_relations = 1024;  ///< Reverses aside.
   static constexpr std::size_t most_columns = 65'536;  ///< That it names, in all.
 
   std::vector<NodeSchema> nodes{};

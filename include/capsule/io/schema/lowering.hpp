@@ -119,7 +119,7 @@ class FlagsAsSchema {
       if (!settings().feature_columns.empty()) nodes.features = own;
       if (may_have_labels && (schema.edges.front().label.empty() || !settings().label_columns.empty()))
         nodes.label = one.keys_of(named_label_columns(one.table, settings()));
-      if (!nodes.label.empty()) nodes.split = one.split_key();
+      if (!nodes.label.empty()) nodes.split = one.splits.empty() ? settings().split_column : one.split_key();
     }
     for (const std::string& entry : unfound)
       static_cast<void>(tables.front().table.choose(WantedColumn{entry}.name, "`TableOptions::feature_columns`"));
@@ -169,7 +169,8 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
                               .target = end(flags.target_column, old.target),
                               .weight = flags.weight_column,
                               .relation = flags.relation_column,
-                              .label = flags.edge_label_columns});
+                              .label = flags.edge_label_columns,
+                              .split = old.label.empty() ? "" : flags.split_column});
     }
     std::ranges::find(schema.edges, old.name, &EdgeSchema::name)->input.files.push_back(file);
   }
@@ -187,8 +188,11 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
     if (files.labels != files.features) nodes.labels = files.labels;
     nodes.splits = files.splits;
     nodes.label = flags.label_columns;
+    nodes.split = flags.split_column;
     if (earlier.examples && !nodes.labels.empty())
-      schema.examples = {.input = {std::exchange(nodes.labels, {})}, .label = std::exchange(nodes.label, {})};
+      schema.examples = {.input = {std::exchange(nodes.labels, {})},
+                         .label = std::exchange(nodes.label, {}),
+                         .split = flags.split_column};
   }
   if (!left.empty()) throw unclear(left.front());
   require(!labels_edges(like) || (files.labels.empty() && files.splits.empty()),

@@ -42,20 +42,36 @@ inline void settle_header_by_names(Table& table, std::span<const std::string> na
   if (table.head().first_row != FirstRow::data && std::ranges::any_of(names, is_word)) table.promote_first_row();
 }
 
+/// What the other tables of a schema say about a type.
+struct Mentions {
+  std::vector<std::string> labels{};    ///< The headings of its labels.
+  std::vector<std::string> pointers{};  ///< The columns that name its nodes. An array's is empty.
+
+  Mentions(const GraphSchema& schema, const NodeSchema& type) {
+    const auto note = [&, this](const KeyColumn& key) {
+      if (key.type == type.name) pointers.push_back(key.column);
+    };
+    for (const NodeSchema& nodes : schema.nodes) std::ranges::for_each(nodes.keys, note);
+    for (const EdgeSchema& edges : schema.edges) note(edges.source), note(edges.target);
+    if (!type.labels.empty()) labels = type.label;
+    if (!schema.examples || schema.examples->node.type != type.name) return;
+    note(schema.examples->node);
+    labels = schema.examples->label;
+  }
+};
+
 class NodeType {
  public:
   static constexpr std::size_t most_one_hot = 16'384;
 
-  /// `labels_elsewhere` are the headings of its labels in another table.
-  NodeType(NodeSchema schema, std::span<const std::string> labels_elsewhere, Importer& importer,
-           const EarlierStore* earlier)
+  NodeType(NodeSchema schema, const Mentions& mentions, Importer& importer, const EarlierStore* earlier)
       : schema_{std::move(schema)},
         source_{fmt::format("[{}]", title_of(schema_)), schema_.input, Over::nodes, importer},
         earlier_{earlier},
         first_id_{source_.options().table.first_id.value_or(0)},
         origin_{"the edges"} {
     if (source_.holds_table()) {
-      open_table(labels_elsewhere);
+      open_table(mentions);
     } else if (!schema_.input.empty()) {
       open_array();
     } else if (!schema_.labels.empty() && !is_table(schema_.labels) && !importer.adds()) {
@@ -134,6 +150,9 @@ class NodeType {
   [[nodiscard]] NodeColumns label_columns() const { return {table_ ? &*table_ : nullptr, {}, labels_, true, stored_}; }
   [[nodiscard]] NodeColumns split_columns() const { return {table_ ? &*table_ : nullptr, {}, splits_, true, stored_}; }
 
+  /// The schema names a column of its own table as the split.
+  [[nodiscard]] bool names_own_split() const { return !splits_.empty() && table_->find(schema_.split); }
+
   void tell(std::vector<ColumnUse>& report) const {
     source_.tell(report, ids_ ? "" : fmt::format("it has no ids, so its rows are the nodes from {}", first_id_));
   }
@@ -190,10 +209,10 @@ class NodeType {
     NodeSchema read = schema_;
     read.input = source_.input_as_read();
     if (!table_) return read;
-    if (ids_ || schema_.id.empty()) read.id = source_.key_of("id");
+    if (ids_ || schema_.id.empty()) read.id = source_.id_as_read();
     read.features = source_.features_as_read(schema_.features);
     if (!labels_.empty()) read.label = source_.keys_of("label");
-    if (!labels_.empty() && schema_.splits.empty()) read.split = source_.key_of("split");
+    if (!labels_.empty() && schema_.splits.empty()) read.split = source_.split_as_read(schema_.split);
     return read;
   }
 
@@ -224,7 +243,7 @@ class NodeType {
     source_.context().notice(fmt::format("{}: a row for each {}, from {}", array.name, name(), first_id_));
   }
 
-  void open_table(std::span<const std::string> labels_elsewhere) {
+  void open_table(const Mentions& mentions) {
     const bool has_labels = schema_.labels.empty() && !schema_.label.empty();
     std::vector<std::string> names = schema_.features.value_or(std::vector<std::string>{});
     names.resize(std::min<std::size_t>(names.size(), 8));  // They only help to tell a header.
@@ -236,18 +255,16 @@ class NodeType {
     if (table.head().first_row == FirstRow::likely_header) table.promote_first_row();
     source_.adopt(table);
 
-    const std::optional<std::size_t> id = find_id();
+    const std::optional<std::size_t> id = find_id(mentions.pointers);
     if (table.head().first_row != FirstRow::data && !(id && first_row_is_like_the_rest(table, std::array{*id})))
       throw header_or_data(table);
+    if (!id && !mentions.pointers.empty()) require_rows_as_ids();
     for (const KeyColumn& key : schema_.keys)
       keys_.push_back(source_.use(key.column, fmt::format("key ({})", key.type)));
     if (!schema_.weight.empty()) weight_ = source_.use(schema_.weight, "weight");
     if (has_labels) labels_ = source_.use_labels(schema_.label);
-    const bool names_split = !schema_.split.empty() && schema_.labels.empty() && schema_.splits.empty();
-    const bool has_split_files =
-        schema_.splits.size() + schema_.train.size() + schema_.val.size() + schema_.test.size() != 0;
-    if (names_split || (has_labels && !has_split_files)) splits_ = source_.use_splits(schema_.split);
-    for (const std::string& heading : labels_elsewhere) {
+    if (has_labels || !schema_.labels.empty() || !mentions.labels.empty() || !schema_.split.empty()) find_splits();
+    for (const std::string& heading : mentions.labels) {
       if (const auto copy = digits_in(heading) ? std::nullopt : table.find(heading))
         source_.use(*copy, "not used (headed as the label is)");
     }
@@ -262,22 +279,43 @@ class NodeType {
                           id.has_value());
   }
 
-  /// As acct_id does, unless it is a key.
-  [[nodiscard]] bool starts_with_ids() const {
-    const std::vector<std::string> words = words_in(table_->name_of(0));
-    const auto is_first = [this](const KeyColumn& key) { return table_->find(key.column) == 0U; };
-    return !words.empty() && words.back() == "id" && table_->sample(0).all_differ() &&
-           std::ranges::none_of(schema_.keys, is_first);
+  /// Wherever the labels are. A `split` that it lacks may be a column of their file.
+  void find_splits() {
+    if (schema_.splits.size() + schema_.train.size() + schema_.val.size() + schema_.test.size() != 0) {
+      source_.use_splits("", "not used (the split is in another file)");
+    } else if (schema_.labels.empty() || schema_.split == "none" ||
+               (!digits_in(schema_.split) && table_->find(schema_.split))) {
+      splits_ = source_.use_splits(schema_.split);
+    } else {
+      splits_ = source_.use_splits("");
+    }
   }
 
-  std::optional<std::size_t> find_id() {
+  /// With no heading that says so, the ids may be headed as the `pointers` to them are.
+  std::optional<std::size_t> find_id(std::span<const std::string> pointers) {
     if (schema_.id == "none") return std::nullopt;
     if (!schema_.id.empty()) return source_.use(schema_.id, "id");
-    const std::string plain = plain_heading(name());
-    auto column = table_->find({plain + "id", singular(plain) + "id"});
-    if (const auto headed = table_->find(headings::id)) column = headed;
-    if (!column && starts_with_ids()) column = 0;
-    return column ? std::optional{source_.use(*column, "id")} : std::nullopt;
+    if (const auto headed = source_.headed_ids(name())) return source_.use(*headed, "id");
+    const auto fits = [this](std::optional<std::size_t> column) {
+      const auto is_it = [&, this](const KeyColumn& key) { return table_->find(key.column) == column; };
+      return column && source_.could_be_ids(*column) && std::ranges::none_of(schema_.keys, is_it);
+    };
+    std::optional<std::size_t> found;
+    for (const std::string& heading : pointers) {
+      const auto column = digits_in(heading) ? std::nullopt : table_->find(heading);
+      if (fits(column) && std::exchange(found, column).value_or(*column) != column) return std::nullopt;
+    }
+    if (!found && fits(source_.leading_ids())) found = source_.leading_ids();
+    return found ? std::optional{source_.use(*found, "id")} : std::nullopt;
+  }
+
+  /// Ids that count from 1 would mostly find a row too, and the wrong one.
+  void require_rows_as_ids() const {
+    require(!table_->has_header() || !schema_.id.empty() || source_.options().table.first_id.has_value(),
+            fmt::format("other tables name the nodes of {}, and it is not clear which column of {} has their ids (its "
+                        "columns: {})",
+                        source_.title(), table_->name(), table_->all_names()),
+            R"(name it with id = "...", or say id = "none" if its rows count from 0)");
   }
 
   std::size_t follow_features(std::size_t type) {
@@ -286,6 +324,10 @@ class NodeType {
       made_ = made->name == "degrees" ? Made::degrees : Made::ids;
       return width;
     }
+    require(!schema_.input.empty() || count_ == stored_,
+            fmt::format("{} has features in {}, and the schema gives no files for it", source_.title(),
+                        earlier_->graph().path().string()),
+            "give it its files, even if they have not changed");
     require(source_.width() == width || count_ == stored_,
             fmt::format("{} has {} features, and in {} it has {}", source_.title(), source_.width(),
                         earlier_->graph().path().string(), width),

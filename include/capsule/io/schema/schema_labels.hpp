@@ -37,8 +37,9 @@ class SchemaLabels {
 
   void add_columns(const SchemaTable& source, const NodeColumns& labels, const NodeColumns& splits,
                    const Nodes& nodes) {
-    static_cast<void>(source.context());
-    if (!labels.columns.empty()) labels_ = TableLabels{{labels}, source.options(), source.like()}.part(nodes);
+    source.set_text_encoding();
+    if (!labels.columns.empty())
+      labels_ = TableLabels{{labels}, source.options(), source.like(), Negatives::are_classes}.part(nodes);
     if (!splits.columns.empty()) splits_.push_back(table_splits({&splits, 1}, nodes));
   }
 
@@ -47,9 +48,14 @@ class SchemaLabels {
     const NodeSchema& schema = type.schema();
     const Nodes nodes = type.nodes();
     add_columns(type.source(), type.label_columns(), type.split_columns(), nodes);
+    // An update's late labels are about other nodes than its new rows, so both may have a split.
+    if (!splits_.empty() && !type.names_own_split() && !importer_->adds())
+      unnamed_ = std::exchange(splits_, {}).front();
     const std::array lists{&schema.train, &schema.val, &schema.test};
     const bool has_lists = std::ranges::any_of(lists, [](const auto* files) { return !files->empty(); });
-    if (!schema.labels.empty() || !schema.splits.empty()) add_files(type, nodes, has_lists);
+    const bool is_settled = has_lists || (type.names_own_split() && !importer_->adds());
+    has_split_ = is_settled || !schema.splits.empty();
+    if (!schema.labels.empty() || !schema.splits.empty()) add_files(type, nodes, is_settled);
     for (std::size_t i = 0; i < lists.size(); ++i) {
       if (!lists.at(i)->empty()) add_list(every_split.at(i), *lists.at(i), type, nodes);
     }
@@ -72,12 +78,13 @@ class SchemaLabels {
     nodes.settle_header(source.table(), std::array{id});
     const IdColumn ids{table, id, {}};
     const NodeColumns labels{&table, ids, source.use_labels(schema.label)};
-    const NodeColumns splits{&table, ids, source.use_splits(splits_.empty() ? schema.split : "none")};
+    const NodeColumns splits{&table, ids, source.use_splits(has_split_ ? "none" : schema.split)};
     source.tell(report);
     add_columns(source, labels, splits, nodes);
     schema.input = source.input_as_read();
-    schema.node.column = source.key_of("id");
-    schema.split = source.key_of("split");
+    schema.node.column = source.id_as_read();
+    if (schema.split == "none") unnamed_.reset();
+    schema.split = source.split_as_read(schema.split);
     return schema;
   }
 
@@ -105,10 +112,13 @@ class SchemaLabels {
     };
     store.set_labels(padded);
     store.outline.first_id = 0 - std::uint64_t{first};  // So that messages count within the type.
-    if (splits_.empty()) return;
-    const auto read_splits = [parts = splits_, first, count](const SplitSink& sink, Context& context) {
-      for (const SplitPart& part : parts) {
+    if (splits_.empty() && !unnamed_) return;
+    const auto read_splits = [parts = splits_, unnamed = unnamed_, first, count](const SplitSink& sink,
+                                                                                 Context& context) {
+      bool is_given = false;
+      const auto read = [&](const SplitPart& part) {
         const auto shift = [&](Split split, std::span<const std::int64_t> nodes) {
+          is_given = true;
           if (nodes.empty()) sink(split, nodes);
           for (std::int64_t node : nodes) {
             if (static_cast<std::uint64_t>(node) >= count) {
@@ -121,9 +131,13 @@ class SchemaLabels {
           }
         };
         part.read(shift, context);
-      }
+      };
+      std::ranges::for_each(parts, read);
+      if (unnamed && is_given)
+        context.notice(unnamed->name + ": its split is not used, since the labels have their own");
+      if (unnamed && !is_given) read(*unnamed);
     };
-    store.set_splits({splits_.front().name, read_splits});
+    store.set_splits({splits_.empty() ? unnamed_->name : splits_.front().name, read_splits});
   }
 
  private:
@@ -138,12 +152,12 @@ class SchemaLabels {
     throw table.unclear("which column has the ids", fmt::format("head it '{}_id'", type.name()));
   }
 
-  void add_files(NodeType& type, const Nodes& nodes, bool has_lists) {
+  void add_files(NodeType& type, const Nodes& nodes, bool has_split) {
     const NodeSchema& schema = type.schema();
     // The type's `id` is about its own table, if it has one, and serves these only where they have that heading too.
     TableSettings settings =
         type.source().settings({.label_columns = schema.labels.empty() ? std::vector<std::string>{} : schema.label,
-                                .split_column = has_lists ? "none" : schema.split});
+                                .split_column = has_split ? "none" : schema.split});
     if (importer_->like()) settings.given.split_column.clear();  // It may be that of the earlier store's own table.
     if (!type.source().is_open() || !digits_in(schema.id)) settings.id_column = schema.id == "none" ? "" : schema.id;
     if (type.source().is_open())
@@ -182,6 +196,8 @@ class SchemaLabels {
   Importer* importer_;
   std::optional<LabelPart> labels_;
   std::vector<SplitPart> splits_;
+  std::optional<SplitPart> unnamed_;  // Found in the type's own table. It serves if there is no other.
+  bool has_split_ = false;            // The type's keys have named one.
 };
 
 }  // namespace capsule::detail

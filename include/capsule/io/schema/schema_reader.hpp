@@ -26,6 +26,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/core/spelling.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
@@ -60,9 +61,9 @@ class SchemaReader {
     }
     for (const auto& [key, value] : in_order(top)) {
       if (key == "nodes") {
-        read_named(key, *value, file_.schema.nodes, GraphSchema::most_types);
+        read_named(key, *value, file_.schema.nodes, Types::most_node_types);
       } else if (key == "edges") {
-        read_named(key, *value, file_.schema.edges, GraphSchema::most_relations);
+        read_named(key, *value, file_.schema.edges, Types::most_given_relations);
       } else if (key == "examples") {
         read_table(*value, file_.schema.examples.emplace());
       } else if (!read_key(file_, spelled(key), *value)) {
@@ -98,7 +99,7 @@ class SchemaReader {
           at += letter == '"' && text[at] == '\\' ? 1U : 0U;
         while (quote.size() == 3 && at + 1 < text.size() && text[at + 1] == letter) ++at;
       }
-      if (letter == '.' && ++dots > most_dots + 2 * (GraphSchema::most_types + GraphSchema::most_relations))
+      if (letter == '.' && ++dots > most_dots + 2 * (Types::most_node_types + Types::most_given_relations))
         throw Error{fmt::format("{} has too many dotted keys", file_.places.file),
                     "write each table under a [heading]"};
     }
@@ -338,6 +339,18 @@ inline SchemaFile read_schema_file(const fs::path& path) {
 /// That of the import which made it. It has no tables if the store is older than schemas.
 inline SchemaFile recorded_schema(const Graph& graph) {
   return schema_in(ImportSettings::of(graph).schema, graph.path() / ImportSettings::schema_name);
+}
+
+/// The titles of those of a typed store's tables. Unlike a standardised one, such a table leaves no trace in a column.
+inline std::string tables_normalized_by_rows(const Graph& graph) {
+  const GraphSchema schema = recorded_schema(graph).schema;
+  std::string titles;
+  const auto add = [&](const auto& table) {
+    if (table.input.normalize == Normalize::rows) titles += fmt::format("[{}]", title_of(table));
+  };
+  std::ranges::for_each(schema.nodes, add);
+  std::ranges::for_each(schema.edges, add);
+  return titles;
 }
 
 }  // namespace capsule::detail

@@ -13,6 +13,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/spelling.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
@@ -28,7 +29,7 @@ inline bool has_labels(const NodeSchema& nodes) { return !nodes.label.empty() ||
 
 inline Error too_many_relations(std::string_view where) {
   return {fmt::format("{}: there are more than {} relations, the most that a store has", where,
-                      GraphSchema::most_relations),
+                      Types::most_given_relations),
           "check that it is the right column, or join the rare relations into one"};
 }
 
@@ -62,11 +63,11 @@ class SchemaRules {
     std::ranges::for_each(schema_->edges, count);
     if (schema_->examples) columns += schema_->examples->label.size();
     require(!types_.empty(), file + " has no type of node", "add a table such as [nodes.account]");
-    require(types_.size() <= GraphSchema::most_types,
-            fmt::format("{} has {} types of node, and a store has at most {}", file, types_.size(),
-                        GraphSchema::most_types),
-            "join those that are alike");
-    if (relations > GraphSchema::most_relations) throw too_many_relations(file);
+    require(
+        types_.size() <= Types::most_node_types,
+        fmt::format("{} has {} types of node, and a store has at most {}", file, types_.size(), Types::most_node_types),
+        "join those that are alike");
+    if (relations > Types::most_given_relations) throw too_many_relations(file);
     require(columns <= GraphSchema::most_columns,
             fmt::format("{} names {} columns, and at most {} are allowed", file, columns, GraphSchema::most_columns),
             "leave out 'features' to take all columns, or give wide features as an array");
@@ -176,7 +177,6 @@ Table without_files(Table table) {
     if (table.features && !table.features->empty()) table.features.reset();  // Its encoding has them.
   }
   if constexpr (requires { table.labels; }) {
-    if (!table.labels.empty()) table.split.clear();
     table.labels = table.splits = table.train = table.val = table.test = {};
   }
   return table;

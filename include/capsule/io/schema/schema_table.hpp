@@ -66,9 +66,11 @@ class SchemaTable {
   [[nodiscard]] const std::optional<Graph>& like() const { return importer_->like(); }
   [[nodiscard]] bool holds_table() const { return is_table(files_); }
 
-  /// It is set to this table's encoding.
+  /// All tables share one context, which decodes text as the last of them told it to.
+  void set_text_encoding() const { importer_->context().encoding = options_.table.encoding; }
+
   [[nodiscard]] Context& context() const {
-    importer_->context().encoding = options_.table.encoding;
+    set_text_encoding();
     return importer_->context();
   }
 
@@ -96,7 +98,10 @@ class SchemaTable {
     shares_[0] = importer_->reserve_for_table(bytes);
   }
 
-  [[nodiscard]] Table& table() const { return static_cast<void>(context()), *table_; }
+  [[nodiscard]] Table& table() const {
+    set_text_encoding();
+    return *table_;
+  }
   [[nodiscard]] bool is_open() const { return table_ != nullptr; }
 
   /// Notes what a column is for, and returns it.
@@ -122,12 +127,55 @@ class SchemaTable {
   }
 
   /// With no name: those that are headed as splits are.
-  Columns use_splits(const std::string& name) {
+  Columns use_splits(const std::string& name, std::string_view as = "split") {
     if (!name.empty() && name != "none" && !like()) static_cast<void>(find(name, "split"));
-    Columns columns = split_columns(*table_, {.split_column = name}, false);
-    if (name.empty()) std::erase_if(columns, [&, this](std::size_t column) { return is_used(column); });
-    for (const std::size_t column : columns) use(column, "split");
+    TableSettings named;
+    named.split_column = name;
+    Columns columns = split_columns(*table_, named, false);
+    if (!table_->find(name)) std::erase_if(columns, [&, this](std::size_t column) { return is_used(column); });
+    for (const std::size_t column : columns) use(column, as);
     return columns;
+  }
+
+  /// The column that tells the rows of the table `name` apart, by its heading: id or NAME_id.
+  [[nodiscard]] std::optional<std::size_t> headed_ids(const std::string& name) const {
+    const std::string plain = plain_heading(name);
+    const auto column = table_->find(headings::id);
+    return column ? column : table_->find({plain + "id", singular(plain) + "id"});
+  }
+
+  /// Likewise by its place: a first column such as acct_id, which may follow pandas's index.
+  [[nodiscard]] std::optional<std::size_t> leading_ids() const {
+    const std::size_t first = table_->width() > 1 && is_row_index(*table_, 0) ? 1 : 0;
+    const std::vector<std::string> words = words_in(table_->name_of(first));
+    return !words.empty() && words.back() == "id" ? std::optional{first} : std::nullopt;
+  }
+
+  [[nodiscard]] bool could_be_ids(std::size_t column) const {
+    return !is_used(column) && table_->sample(column).all_differ();
+  }
+
+  /// 250, 250.0 and 250.00 are one id, as programs that write numbers mean them. As codes they may be three.
+  void note_spellings_of_ids(std::size_t column) const {
+    const auto is_decimal = [](std::string_view cell) { return !digits_in(cell) && any_number(cell); };
+    if (!table_->sample(column).any(is_decimal)) return;
+    const auto parse = [column](TableRow row, Parsed& out) {
+      if (const auto id = Id::if_any(row[column]); id && id->is_number()) Id::of_text(row[column]).append_to(out.ids);
+    };
+    const auto ending = [](std::string_view cell) { return cell.substr(std::min(cell.find('.'), cell.size())); };
+    std::string first;
+    std::string other;
+    const auto compare = [&](Id cell) {
+      if (first.empty()) first = cell.text;
+      if (other.empty() && ending(cell.text) != ending(first) && cell.text.find('+') == std::string_view::npos)
+        other = cell.text;
+    };
+    table().scan(parse, [&](const Parsed& parsed) { for_each_id(parsed.ids, compare); }, "checking ids");
+    if (other.empty()) return;
+    context().notice(
+        fmt::format("{}: column {} writes whole numbers in several ways, as {} and {}, and 7, 7.0 and 7.00 are one "
+                    "node; if they are different codes, put a letter before each",
+                    table_->name(), table_->shown_name(column), shown(first), shown(other)));
   }
 
   /// Among the columns that have no use, unless it names others. `earlier` are those of the store to be like.
@@ -156,7 +204,7 @@ class SchemaTable {
 
   /// The rows are the examples from `first` on.
   void leave_out_giveaways(const TrainingLabels& labels, std::size_t first) {
-    static_cast<void>(context());
+    set_text_encoding();
     if (columns_) columns_->leave_out_giveaways(labels, first);
   }
 
@@ -217,10 +265,15 @@ class SchemaTable {
     return keys;
   }
 
-  /// Empty for several, as masks are, which their headings find again.
-  [[nodiscard]] std::string key_of(std::string_view as) const {
-    const std::vector<std::string> keys = keys_of(as);
-    return keys.empty() ? "none" : keys.size() == 1 ? keys.front() : "";
+  [[nodiscard]] std::string id_as_read() const {
+    const std::vector<std::string> keys = keys_of("id");
+    return keys.empty() ? "none" : keys.front();
+  }
+
+  /// Only the user says "none", since later rows obey it. Masks are found again by their headings.
+  [[nodiscard]] std::string split_as_read(const std::string& given) const {
+    const std::vector<std::string> keys = keys_of("split");
+    return keys.size() == 1 ? keys.front() : keys.empty() ? given : "";
   }
 
   [[nodiscard]] FeatureColumns features_as_read(const FeatureColumns& given) const {

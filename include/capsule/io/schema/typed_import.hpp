@@ -45,9 +45,6 @@
 
 namespace capsule::detail {
 
-static_assert(GraphSchema::most_types == Types::most_node_types &&
-              GraphSchema::most_relations == Types::most_given_relations);
-
 class TypedImport {
  public:
   /// Reads and checks all the ids, labels and splits, and writes nothing to the store.
@@ -59,9 +56,9 @@ class TypedImport {
     {
       EdgeGroup::Spools spools{Spool{*context_}, Spool{*context_}, Spool{*context_}};
       for (std::size_t relations = 0; EdgeGroup & group : groups_) {
-        group.set_aside(spools, GraphSchema::most_relations - relations);
+        group.set_aside(spools, Types::most_given_relations - relations);
         relations += group.relation_names().size();
-        if (relations > GraphSchema::most_relations) throw too_many_relations(group.title());
+        if (relations > Types::most_given_relations) throw too_many_relations(group.title());
       }
     }
     count_nodes();
@@ -89,7 +86,7 @@ class TypedImport {
         LabelUpdate{{runs_of(*stored(), &types_).at(types_.labelled.value_or(0))}, parts, *context_}.write(job);
         settle_features(job, {});
       } else {
-        StoredLabels labels = LabelImport{job}.run(parts);
+        StoredLabels labels = LabelImport{job, true}.run(parts);
         comment_on_labels(job);
         labels.train = import_splits(job, parts, labels.labels);
         settle_features(job, labels);
@@ -159,10 +156,7 @@ class TypedImport {
 
   void open_tables(const GraphSchema& schema) {
     for (const NodeSchema& nodes : schema.nodes) {
-      std::span<const std::string> elsewhere;
-      if (!nodes.labels.empty()) elsewhere = nodes.label;
-      if (schema.examples && schema.examples->node.type == nodes.name) elsewhere = schema.examples->label;
-      NodeType& type = nodes_.emplace_back(nodes, elsewhere, *importer_, earlier());
+      NodeType& type = nodes_.emplace_back(nodes, Mentions{schema, nodes}, *importer_, earlier());
       if (stored() == nullptr) continue;
       type.follow_stored(recorded_.nodes.at(nodes_.size() - 1));
       if (!nodes.input.empty()) type.require_new_ids();
@@ -441,7 +435,7 @@ class TypedImport {
   }
 
   void keep_record(const ImportJob& job) const {
-    ImportSettings::of(*stored()).write(job.store);
+    ImportSettings::after_update_of(*stored()).write(job.store);
     if (stored_number("reordered") != 0) job.store.set("reordered", 1);
   }
 

@@ -15,6 +15,7 @@
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
+#include <capsule/graph/types.hpp>
 #include <capsule/io/entry.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
@@ -30,7 +31,7 @@ class SchemaDraft {
   SchemaDraft(fs::path database, const ImportOptions& options, Context& context)
       : file_{std::move(database)}, options_{&options}, context_{&context} {
     const std::vector<std::string> names = tables_in(file_, "'table'");
-    require(names.size() <= GraphSchema::most_types + GraphSchema::most_relations,
+    require(names.size() <= Types::most_node_types + Types::most_given_relations,
             fmt::format("{} has {} tables, which is more than a schema can", file_.string(), names.size()),
             "write a schema that names those that you need");
     for (const std::string& name : names) read_columns(name);

@@ -172,7 +172,7 @@ class SqliteStream {
 };
 
 inline ArrowTable open_sqlite_table(DatabasePlace place, char decimal_mark, Context& context) {
-  make_room_for(2_MiB, place.file.string(), context);  // For SQLite's code and pages.
+  make_room_for(2_MiB, place.file.string(), context, "read");  // For SQLite's code and pages.
   const std::vector<std::string> tables = tables_in(place.file);
   if (place.table.empty() && tables.size() == 1) place.table = tables.front();
   if (std::ranges::count(tables, lower_case(place.table), lower_case) == 0) {

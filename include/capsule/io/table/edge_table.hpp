@@ -296,8 +296,8 @@ class EdgeTable {
 
   [[nodiscard]] RowFault no_end(std::size_t end, std::string_view how) const {
     return {fmt::format("column {} {}, so the row is no edge", table_.shown_name(ends_.at(end)), how),
-            "remove the row, and list the nodes with `GraphFiles::features`: that keeps one with no edge, or with such "
-            "an id"};
+            "fill in the id, or remove the row. A node that has no edge, or such an id, needs a table of nodes, given "
+            "with `GraphFiles::features`"};
   }
 
   static void check_among_numbers(std::string_view id) {

@@ -62,14 +62,19 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
   throw table.unclear("which column has the labels", "name it with `TableOptions::label_columns`");
 }
 
+/// What a negative class is, where no label is said to mean none.
+enum class Negatives : std::uint8_t { mean_none, are_classes };
+
 class TableLabels {
  public:
-  TableLabels(std::vector<NodeColumns> tables, const ImportOptions& options, const std::optional<Graph>& like)
+  TableLabels(std::vector<NodeColumns> tables, const ImportOptions& options, const std::optional<Graph>& like,
+              Negatives negatives)
       : tables_{std::move(tables)},
         name_{tables_.front().table->name()},
         none_{options.table.unlabelled},
         none_number_{plain_number(none_)},
-        kind_{options.label_kind} {
+        kind_{options.label_kind},
+        negatives_{negatives} {
     if (width() > 1 && like) names_ = label_names(*like);
     for (NodeColumns& columns : tables_) put_in_line(columns);
     if (width() == 1 && kind_.value_or(LabelKind::classes) == LabelKind::classes)
@@ -160,7 +165,7 @@ class TableLabels {
         if (const double number = *next++; !std::isnan(number)) {
           found.survey.add(number);
           found.has_minus_one = found.has_minus_one || number == -1;
-          const bool is_none = number < 0 && none_.empty();
+          const bool is_none = number < 0 && none_.empty() && negatives_ == Negatives::mean_none;
           ++(is_none ? found.negatives : found.labelled);
           if (!is_none && found.numbers.size() <= most_class_names)
             found.numbers.insert({number, std::string{id.text}});
@@ -207,6 +212,8 @@ class TableLabels {
                       "`TableOptions::unlabelled = \"NA\"`",
                       name_, negatives));
     }
+    if (has_minus_one && negatives == 0 && none_.empty() && !survey.has_several_negatives())
+      table.context().notice(name_ + ": -1 is a class; if it means none, say `TableOptions::unlabelled = \"-1\"`");
     double next = 0;
     if (texts.empty() && std::ranges::all_of(numbers, [&](const auto& one) { return one.first == next++; })) return;
     require(numbers.size() + texts.size() <= most_class_names,
@@ -247,11 +254,16 @@ class TableLabels {
       if (std::abs(*number) > std::numeric_limits<float>::max())
         throw RowFault{"the label is too large for float32", "scale the labels down"};
       if (known_classes_ != 0 && *number >= static_cast<double>(known_classes_)) throw unknown_class(row[column]);
-      return kind_ == LabelKind::classes && *number < 0 ? none : static_cast<float>(*number);
+      return kind_ == LabelKind::classes && *number < 0 ? unlisted_negative(row[column]) : static_cast<float>(*number);
     }
     if (const auto found = classes_.find(label.name()); found != classes_.end()) return found->second;
-    if (label.number.value_or(0) < 0) return none;
+    if (label.number.value_or(0) < 0) return unlisted_negative(row[column]);
     throw unknown_class(row[column]);
+  }
+
+  [[nodiscard]] float unlisted_negative(std::string_view cell) const {
+    if (negatives_ == Negatives::are_classes) throw unknown_class(cell);
+    return std::numeric_limits<float>::quiet_NaN();
   }
 
   static RowFault unknown_class(std::string_view cell) {
@@ -264,6 +276,7 @@ class TableLabels {
   std::string none_;
   std::optional<double> none_number_;
   std::optional<LabelKind> kind_;
+  Negatives negatives_;
   std::vector<std::string> names_;
   std::map<std::string, float, std::less<>> classes_;  // Empty: labels are numbers as they stand.
   std::size_t known_classes_ = 0;                      // Of --like.

@@ -21,6 +21,7 @@
 #include <capsule/io/entry.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/options.hpp>
+#include <capsule/io/import/settings.hpp>
 #include <capsule/io/source.hpp>
 #include <capsule/io/table/table.hpp>
 #include <capsule/io/text/numbers.hpp>
@@ -41,11 +42,13 @@ inline std::optional<float> split_in(std::string_view cell) {
   return std::nullopt;
 }
 
-/// In a table that is there for something else, only a column of words is taken unasked.
-inline std::optional<std::size_t> named_split_column(const Table& table, const TableOptions& options) {
-  if (!options.split_column.empty()) return table.find(options.split_column);
+/// In a table that is there for something else, only a column of words is taken unasked. So it is too
+/// where the table lacks the column that an earlier store had.
+inline std::optional<std::size_t> named_split_column(const Table& table, const TableSettings& options) {
+  const std::string& name = options.split_column;
+  if (const auto named = table.find(name); named || name == "none" || !options.given.split_column.empty()) return named;
   const auto column = table.find(headings::split);
-  if (!column || column == table.find({"split"})) return column;
+  if (!column || (name.empty() && column == table.find({"split"}))) return column;
   const ColumnSample sample = table.sample(*column);
   return sample.numbers == 0 && sample.all([](auto cell) { return split_in(cell).has_value(); }) ? column
                                                                                                  : std::nullopt;
@@ -82,7 +85,7 @@ inline bool holds_flags(const Table& table, std::size_t column) {
 }
 
 /// The one column of words or codes, or else the masks; or none. A table that is `for_splits` needs less proof.
-inline std::vector<std::size_t> split_columns(const Table& table, const TableOptions& options, bool for_splits) {
+inline std::vector<std::size_t> split_columns(const Table& table, const TableSettings& options, bool for_splits) {
   if (const auto named = named_split_column(table, options)) return {*named};
   std::vector<std::size_t> masks;
   bool has_train = false;
