@@ -42,7 +42,8 @@ struct Result {
 };
 
 constexpr Result weights_file{"model.safetensors", {R"({"__metadata__":{"format":"pt",)", R"("task":")"}};
-constexpr Result report_file{"report.html", {"<title>Training report</title>", "<h2>Who is served well</h2>"}};
+constexpr Result report_file{"report.html",
+                             {"<title>Training report</title>", "\n.scores { display: flex; flex-wrap: wrap;"}};
 constexpr std::array results{weights_file, report_file,
                              Result{"config.toml", {"\n[run]\nversion = ", "\nfingerprint = "}},
                              Result{"metrics.jsonl", {R"({"epoch":1,)", R"("spill_bytes_read":)"}}};

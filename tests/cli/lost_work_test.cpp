@@ -49,6 +49,15 @@ TEST_CASE("train leaves a user's files alone, whatever they are called") {
   shell.check_refused(train + " --force", 1, "previous/notes.txt is in the way");
 }
 
+TEST_CASE("train knows its own report, however long the curves in it are") {
+  const Shell shell;
+  shell.succeed("train store --out run --hidden 4 --epochs 1");
+  std::string page = shell.text_of("run/report.html");
+  save(shell.folder / "run/report.html", page.insert(page.find("<svg"), 100'000, ' '));
+  shell.succeed("train store --out run --hidden 4 --epochs 1");
+  CHECK((shell.text_of("run/previous/report.html") == page));
+}
+
 TEST_CASE("a finished model serves until a later run ends, and is then kept") {
   const Shell shell;
   shell.succeed("train store --out run --hidden 8 --epochs 5");

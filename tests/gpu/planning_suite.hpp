@@ -172,8 +172,8 @@ TEST_CASE_TEMPLATE_DEFINE("a typed plan made on the device is the CPU's", D, typ
                                 .seed = seed,
                                 .payload = {.edge_width = 2},
                                 .examples = &examples,
-                                .partitioned_nodes = detail::true_nodes(graph),
-                                .first_edge_example = static_cast<NodeId>(detail::true_nodes(graph))};
+                                .partitioned_nodes = detail::own_nodes(graph),
+                                .first_edge_example = static_cast<NodeId>(detail::own_nodes(graph))};
     const AnyCapsules method{.pruner = pruner};
     PlanningOn<Cpu> cpu{graph, 4_MiB};
     const std::uint64_t expected = cpu.plan(spec, method);

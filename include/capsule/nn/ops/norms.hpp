@@ -61,8 +61,8 @@ struct StandardiseRow {
         for (; c + lanes <= width; c += lanes) {
           for (std::size_t lane = 0; lane < lanes; ++lane) sums[lane] += term(c + lane);
         }
-        for (std::size_t half = lanes / 2; half != 0; half /= 2) {
-          for (std::size_t lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+        for (std::size_t step = lanes / 2; step != 0; step /= 2) {
+          for (std::size_t lane = 0; lane < step; ++lane) sums[lane] += sums[lane + step];
         }
         sum = sums[0];
       }
