@@ -519,7 +519,8 @@ class FileSet : public Dataset {
     const auto columns = columns_of(label_tables_.empty() ? feature_tables_ : label_tables_, &NodeTable::labels);
     const ImportOptions options{.label_kind = importer_->options().label_kind,
                                 .table = {.unlabelled = settings().unlabelled}};
-    const Negatives negatives = overrides_.all ? Negatives::are_classes : Negatives::mean_none;  // As in any schema.
+    const NegativeLabels negatives =
+        overrides_.all ? NegativeLabels::are_classes : NegativeLabels::mean_none;  // As in any schema.
     if (!columns.empty()) set_labels(TableLabels{columns, options, importer_->like(), negatives}.part(nodes()));
   }
 

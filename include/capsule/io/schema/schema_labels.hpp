@@ -39,7 +39,7 @@ class SchemaLabels {
                    const Nodes& nodes) {
     source.set_text_encoding();
     if (!labels.columns.empty())
-      labels_ = TableLabels{{labels}, source.options(), source.like(), Negatives::are_classes}.part(nodes);
+      labels_ = TableLabels{{labels}, source.options(), source.like(), NegativeLabels::are_classes}.part(nodes);
     if (!splits.columns.empty()) splits_.push_back(table_splits({&splits, 1}, nodes));
   }
 

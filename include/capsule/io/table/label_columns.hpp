@@ -63,12 +63,12 @@ inline std::vector<std::size_t> guess_label_columns(const Table& table, std::vec
 }
 
 /// What a negative class is, where no label is said to mean none.
-enum class Negatives : std::uint8_t { mean_none, are_classes };
+enum class NegativeLabels : std::uint8_t { mean_none, are_classes };
 
 class TableLabels {
  public:
   TableLabels(std::vector<NodeColumns> tables, const ImportOptions& options, const std::optional<Graph>& like,
-              Negatives negatives)
+              NegativeLabels negatives)
       : tables_{std::move(tables)},
         name_{tables_.front().table->name()},
         none_{options.table.unlabelled},
@@ -165,7 +165,7 @@ class TableLabels {
         if (const double number = *next++; !std::isnan(number)) {
           found.survey.add(number);
           found.has_minus_one = found.has_minus_one || number == -1;
-          const bool is_none = number < 0 && none_.empty() && negatives_ == Negatives::mean_none;
+          const bool is_none = number < 0 && none_.empty() && negatives_ == NegativeLabels::mean_none;
           ++(is_none ? found.negatives : found.labelled);
           if (!is_none && found.numbers.size() <= most_class_names)
             found.numbers.insert({number, std::string{id.text}});
@@ -262,7 +262,7 @@ class TableLabels {
   }
 
   [[nodiscard]] float unlisted_negative(std::string_view cell) const {
-    if (negatives_ == Negatives::are_classes) throw unknown_class(cell);
+    if (negatives_ == NegativeLabels::are_classes) throw unknown_class(cell);
     return std::numeric_limits<float>::quiet_NaN();
   }
 
@@ -276,7 +276,7 @@ class TableLabels {
   std::string none_;
   std::optional<double> none_number_;
   std::optional<LabelKind> kind_;
-  Negatives negatives_;
+  NegativeLabels negatives_;
   std::vector<std::string> names_;
   std::map<std::string, float, std::less<>> classes_;  // Empty: labels are numbers as they stand.
   std::size_t known_classes_ = 0;                      // Of --like.
