@@ -83,7 +83,7 @@ struct StockModel {
   float attention_dropout = 0;
   std::size_t hops = 2;
   bool edge_features = false;  ///< Let a GAT, an RGAT or a PNA see them. A GINE always does.
-  std::size_t bases = 16;      ///< Of an R-GCN. Zero, or no fewer than the relations: each has a map of its own.
+  std::size_t bases = 0;       ///< Of an R-GCN. Zero, or no fewer than the relations: each has a map of its own.
 
   [[nodiscard]] Value forward(Value x) const {
     if (const auto types = recorder_of(x).program.types; types && kind != ModelKind::pna) return on_types(x, *types);

@@ -646,7 +646,7 @@ TEST_CASE("promised: layers for typed stores") {
   CHECK((graph.is_typed() && OutOfCoreTrainer{graph, model}.outputs() == 3));
   CHECK(preset_for(graph).model.kind == ModelKind::pna);
   CHECK(preset_for(graph, ModelKind::rgat).model.edge_features);
-  CHECK(preset_for(graph, ModelKind::rgcn).model.bases == 16);
+  CHECK(preset_for(graph, ModelKind::rgcn).model.bases == 0);
 }
 
 TEST_CASE("promised: presets") {
