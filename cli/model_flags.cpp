@@ -135,8 +135,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
                    "Add each layer's input to its output, where their widths agree");
   add_enum(command, "--pool", train.pool, {"sum", "mean", "max"}, "From nodes to graphs, in a store of many");
   command.add_option("--bases", train.model.bases, "That an R-GCN's relations share; 0 for none")
-      ->check(CLI::Range(0, 1024))
-      ->capture_default_str();
+      ->check(CLI::Range(0, 1024));
   add_count(command, "--hops", train.model.hops, "Of each diffusion of a DCRNN", 8);
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
   add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);

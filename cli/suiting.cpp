@@ -42,6 +42,7 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
   unless("--layers", model.layers, preset.model.layers);
   unless("--hidden", model.hidden, preset.model.hidden);
   unless("--dropout", model.dropout, preset.model.dropout);
+  unless("--bases", model.bases, preset.model.bases);
   unless("--norm", model.norm, preset.model.norm);
   unless("--batch-size", options.batch_size, preset.options.batch_size);
   unless("--lr", options.learning_rate, preset.options.learning_rate);

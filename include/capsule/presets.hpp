@@ -189,6 +189,8 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
     shape_as(StockModel{.layers = 2, .hidden = 64}, options.learning_rate);
     model.norm = Norm::layer;
   }
+  if (model.kind == ModelKind::rgcn && graph.is_typed() && detail::types_of(graph)->relations.size() > 256)
+    model.bases = 16;  // Else a layer has over a million weights.
   if (graph.is_typed() && has_layers && task != TaskKind::link) model.layers = detail::layers_for(graph, model.layers);
   if (!model.lifting().lift) return {model, options};
   options.mix = 4;  // Few, large clusters cut fewer cells.
