@@ -109,11 +109,12 @@ class Graph {
  public:
   explicit Graph(detail::Store store)
       : store_{std::make_shared<const detail::Store>(std::move(store))},
-        nodes_{bundle().column(detail::stored::offsets).rows - 1} {}
+        nodes_{is_typed() ? types().first(types().nodes.size()) : bundle().column(detail::stored::offsets).rows - 1} {}
 
   [[nodiscard]] std::size_t nodes() const { return nodes_; }
   /// Directed.
   [[nodiscard]] std::size_t edges() const {
+    if (has_times()) return types().directed_edges();
     return store_->holder_of(detail::stored::sources).column(detail::stored::sources).rows;
   }
   /// How many graphs a store of many holds, whose labels and splits then belong to graphs. Zero for any other store.
@@ -128,10 +129,12 @@ class Graph {
   [[nodiscard]] std::size_t examples() const { return store_->schema.examples.count; }
   /// Its nodes have types, and its edges relations.
   [[nodiscard]] bool is_typed() const { return store_->schema.types != nullptr; }
+  /// Its examples have times, and see only what came before them. Such a store is typed.
+  [[nodiscard]] bool has_times() const { return store_->schema.events != nullptr; }
 
   /// In a typed store, that of the widest type; and likewise for edges.
   [[nodiscard]] std::size_t feature_width() const {
-    if (is_typed()) return store_->schema.types->widest();
+    if (is_typed()) return types().widest();
     return has_sparse_features() ? bundle().number<std::size_t>("feature_width")
                                  : bundle().column(detail::stored::features).width;
   }
@@ -139,6 +142,7 @@ class Graph {
   [[nodiscard]] bool has_sparse_features() const { return bundle().has(detail::stored::feature_offsets); }
   /// Zero if the edges have none.
   [[nodiscard]] std::size_t edge_feature_width() const {
+    if (is_typed()) return types().widest_relation();
     return bundle().has(detail::stored::edge_features) ? bundle().column(detail::stored::edge_features).width : 0;
   }
   /// Each edge knows its row in the source, and none was merged with another. Edges that have features do.
@@ -175,6 +179,7 @@ class Graph {
 
  private:
   [[nodiscard]] const detail::Bundle& bundle() const { return store_->bundle; }
+  [[nodiscard]] const detail::Types& types() const { return *store_->schema.types; }
 
   std::shared_ptr<const detail::Store> store_;
   std::size_t nodes_;  // Loops ask for it at every node.
@@ -190,6 +195,9 @@ inline const Schema& schema_of(const Graph& graph) { return store_of(graph).sche
 
 /// Null for a plain store.
 inline const Types* types_of(const Graph& graph) { return schema_of(graph).types.get(); }
+
+/// Null for a store with no times.
+inline const Events* events_of(const Graph& graph) { return schema_of(graph).events.get(); }
 
 /// How many columns the nodes' scales have, and their sparse features.
 inline std::size_t feature_columns_of(const Graph& graph) {

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include <capsule/graph/events.hpp>
 #include <capsule/graph/types.hpp>
 #include <capsule/storage/bundle.hpp>
 
@@ -21,8 +22,8 @@ enum class Split : std::uint8_t { train, val, test };
 
 namespace detail {
 
-/// Examples are what the splits divide: the nodes, unless the store has many graphs or a series.
-enum class Over : std::uint8_t { nodes, edges, graphs, steps, examples, store };
+/// Examples are what the splits divide: the nodes, unless the store has many graphs, a series or times.
+enum class Over : std::uint8_t { nodes, edges, graphs, steps, moments, examples, store };
 
 enum class Form : std::uint8_t {
   rows,       // One for each, which stays as it is wherever that goes.
@@ -62,6 +63,8 @@ inline constexpr Column origins{"origins", Over::nodes};
 inline constexpr Column series{"series", Over::steps, Form::node_rows};
 inline constexpr Column labels{"labels", Over::examples};
 inline constexpr Column targets{"targets", Over::examples};
+inline constexpr Column example_nodes{"example_nodes", Over::examples};  // These two: see events.hpp.
+inline constexpr Column example_times{"example_times", Over::examples};
 inline constexpr Column ids{"ids", Over::examples, Form::texts};
 inline constexpr Column ids_ends{"ids_ends", Over::examples, Form::texts};
 inline constexpr Column train{"train", Over::examples, Form::members};
@@ -105,7 +108,9 @@ inline constexpr std::array all{offsets,
                                 feature_values,
                                 edge_relations,
                                 relation_degrees,
-                                typed_features};
+                                typed_features,
+                                example_nodes,
+                                example_times};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 
@@ -131,19 +136,22 @@ struct Schema {
   };
 
   static Units examples_in(const Bundle& store) {
+    if (const auto timed = Events::read(store)) return {Over::moments, timed->example_count, "example", "times"};
     if (store.has(stored::graph_offsets))
       return {Over::graphs, store.column(stored::graph_offsets).rows - 1, "graph", "many graphs"};
     if (store.has(stored::series)) return {Over::steps, store.column(stored::series).rows, "time step", "a series"};
     return {Over::nodes, store.column(stored::offsets).rows - 1, "node"};
   }
 
-  explicit Schema(const Bundle& store) : types{Types::read(store)}, examples{examples_in(store)} {
+  explicit Schema(const Bundle& store)
+      : types{Types::read(store)}, events{Events::read(store)}, examples{examples_in(store)} {
     if (store.has("source_type")) node_types = {store.text("source_type"), store.text("target_type")};
     relations.push_back({0, node_types.size() - 1, store.has("undirected")});
     for (Column column : stored::all) {
       // A series is its own label, and leaves the names to the nodes.
       if (column.over == Over::examples)
         column.over = examples.over == Over::steps && column.form != Form::members ? Over::nodes : examples.over;
+      if (column.over == Over::moments && column.form == Form::texts) column.over = Over::nodes;
       if (store.has(column) || (column == stored::features && (types || store.has(stored::feature_offsets))))
         columns.push_back(column);
     }
@@ -153,7 +161,8 @@ struct Schema {
 
   std::vector<std::string> node_types{""};  // An only type has no name.
   std::vector<Relation> relations;
-  std::shared_ptr<const Types> types;  // Null, unless the store is typed.
+  std::shared_ptr<const Types> types;    // Null, unless the store is typed.
+  std::shared_ptr<const Events> events;  // Null, unless it has times.
   Units examples;
   std::vector<Column> columns;  // Those that open_rows() gives. None is over "examples", but over what those are.
 };

@@ -112,6 +112,17 @@ struct Types {
   [[nodiscard]] std::vector<std::size_t> edge_columns() const { return starts(relations); }
 
   [[nodiscard]] std::size_t widest() const { return std::ranges::max(nodes, {}, &Node::width).width; }
+  [[nodiscard]] std::size_t widest_relation() const {
+    return relations.empty() ? 0 : std::ranges::max(relations, {}, &Relation::width).width;
+  }
+
+  /// A row of an undirected relation counts twice.
+  [[nodiscard]] std::uint64_t directed_edges() const {
+    std::uint64_t count = 0;
+    for (const Relation& edges : relations)
+      count += edges.count * (edges.is_end() ? 0 : edges.role == Role::undirected ? 2 : 1);
+    return count;
+  }
 
   /// For each type, how many relations go into it.
   [[nodiscard]] std::vector<std::size_t> incoming() const {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <capsule/core/work.hpp>
@@ -50,6 +51,14 @@ struct Evaluation {
     double score = 0;
   };
 
+  /// Some examples that are near in time, and their metric.
+  struct Period {
+    std::string from;  ///< The time of its first example.
+    std::size_t examples = 0;
+    double score = 0;
+    double baseline = 0;
+  };
+
   static constexpr double none = std::numeric_limits<double>::quiet_NaN();
 
   double score = none;  ///< That of `Options::metric`.
@@ -67,7 +76,8 @@ struct Evaluation {
   double baseline = none;
   std::optional<std::size_t> positive{};  ///< Of two classes, the one that f1 and pr_auc are about.
   std::vector<Group> by_class{};          ///< Or by target; for a forecast, by step ahead.
-  std::vector<Group> by_degree{};  ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
+  std::vector<Group> by_degree{};   ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
+  std::vector<Period> by_period{};  ///< Of a store with times, the earliest first.
 
   [[nodiscard]] double of(Metric metric) const {
     return std::array{loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits}.at(static_cast<std::size_t>(metric));
@@ -81,6 +91,9 @@ struct PredictOptions {
   std::span<const NodeId> nodes{};  ///< Only these, in this order. With neither: every node.
   bool embeddings = false;          ///< The last layer's input; for links, the rows whose dot products are the scores.
   std::span<const NodeId> pairs{};  ///< For links: source, target, source, target, ...
+  /// In a store with times: predict for nodes or pairs as of this time, written as in its tables. Empty: now, unless
+  /// the examples have times of their own; see docs/time.md.
+  std::string at{};
 };
 
 /// What a whole job is expected to take: planning, its epochs, and exact scores and predictions. Times are rough.

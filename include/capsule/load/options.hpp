@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,21 @@ struct LinkOptions {
   double test = 0.1;
   std::size_t negatives = 100;  ///< Random nodes that each held-out edge is ranked among.
   std::size_t hits = 10;        ///< The k of Hits@k.
+};
+
+/// Which of a node's earlier edges an example sees, where they are more than the fanout.
+enum class NeighbourRule : std::uint8_t {
+  newest,
+  uniform,  ///< Evenly spread over all the earlier ones: from a random start in training, and from the middle after.
+};
+
+/// For a store with times; docs/time.md has the rules.
+struct TimeOptions {
+  NeighbourRule neighbours = NeighbourRule::newest;
+  std::string history{};     ///< How far back an example sees, such as "90d". Empty: all the way.
+  bool past_labels = false;  ///< The labels of earlier edges are inputs.
+  /// Of two classes, train and score on one in so many of the commoner. Zero: as suits their numbers.
+  std::size_t subsample = 0;
 };
 
 /// Trains by domain decomposition, with any optimiser; with Ag2m that is DD-AG2m, or with `coarsening` 2DD-AG2m.
@@ -105,6 +121,7 @@ struct Options {
   /// Of two classes, the one that f1 and pr-auc are about. Nothing: class 1, unless it is over twice as frequent.
   std::optional<std::size_t> positive{};
   LinkOptions link{};
+  TimeOptions time{};
   std::size_t window = 12;  ///< The time steps that a forecast sees, which are the model's input columns.
   Decomposition decomposition = Decomposition();  // With braces, GCC 12 destroys it twice if a later member throws.
 
@@ -127,6 +144,7 @@ inline constexpr std::array<std::string_view, 5> task_names{"classification", "m
                                                             "forecast"};
 inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "delta", "tiled", "adaptive"};
 inline constexpr std::array<std::string_view, 3> sampler_names{"auto", "labor", "uniform"};
+inline constexpr std::array<std::string_view, 2> neighbour_rule_names{"newest", "uniform"};
 inline constexpr std::array<std::string_view, 3> precision_names{"auto", "float32", "bfloat16"};
 inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
                                                                "mae",  "rmse",     "r2", "mrr", "hits"};
@@ -134,6 +152,9 @@ inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy
 constexpr std::string_view name_of(TaskKind kind) { return task_names.at(static_cast<std::size_t>(kind)); }
 constexpr std::string_view name_of(Sampling how) { return sampler_names.at(static_cast<std::size_t>(how)); }
 constexpr std::string_view name_of(Precision kept) { return precision_names.at(static_cast<std::size_t>(kept)); }
+constexpr std::string_view name_of(NeighbourRule rule) {
+  return neighbour_rule_names.at(static_cast<std::size_t>(rule));
+}
 constexpr std::string_view name_of(Metric metric) { return metric_names.at(static_cast<std::size_t>(metric)); }
 
 inline constexpr std::size_t most_window = 4096;

@@ -299,7 +299,8 @@ class TypedImport {
     for (std::size_t i = 0; stored() != nullptr && i < types_.relations.size(); ++i)
       types_.relations[i].count += earlier_->types().relations[i].count;
     if (labelled_edges_ != nullptr) settle_examples(of_nodes);
-    context_->budget.require(least_import_bytes(std::max(types_.widest(), edge_width())), "to import this graph");
+    context_->budget.require(least_import_bytes(std::max(types_.widest(), types_.widest_relation())),
+                             "to import this graph");
     write_encodings(job.store, of_nodes, of_edges);
   }
 
@@ -309,10 +310,6 @@ class TypedImport {
         fmt::format("{} has {} features, and a store holds at most {}", table.title(), table.width(), widest_features),
         "check that it has a row for each node, or reduce the features");
     context_->budget.require(least_import_bytes(table.width()), "to import this graph");
-  }
-
-  [[nodiscard]] std::size_t edge_width() const {
-    return types_.relations.empty() ? 0 : std::ranges::max(types_.relations, {}, &Types::Relation::width).width;
   }
 
   /// A relation's reverse is the next one. An earlier store's keep their numbers, even with no edge.
@@ -478,7 +475,8 @@ class TypedImport {
         std::ranges::any_of(groups_, &EdgeGroup::is_weighted) || (stored() != nullptr && stored()->weighted()),
         {{stored::edge_ids, {element_name<std::uint64_t>()}},
          {stored::edge_relations, {element_name<std::uint16_t>()}}}};
-    if (edge_width() != 0) shape.carried.push_back({stored::edge_features, {element_name<float>(), 0, edge_width()}});
+    if (types_.widest_relation() != 0)
+      shape.carried.push_back({stored::edge_features, {element_name<float>(), 0, types_.widest_relation()}});
     const std::uint64_t bytes = job.outline.edges * (sizeof(NodeId) + shape.row_bytes());
     require_disk(job.store.draft_path(), bytes, "the edges");
     require_disk(context_->scratch, bytes, "sorting the edges in " + context_->scratch.string());
