@@ -25,8 +25,6 @@
 
 namespace capsule::detail {
 
-constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
 /// Up to 18 digits, and nothing else.
 inline std::optional<std::uint64_t> digits_in(std::string_view text) {
   if (text.empty() || text.size() > 18) return std::nullopt;
@@ -71,10 +69,6 @@ inline std::int64_t integer_in(std::string_view cell) {
 inline void expect_numbers(Row row, std::size_t count, std::string_view remedy) {
   if (row.size() == count) return;
   throw RowFault{fmt::format("it has too {} numbers", row.size() < count ? "few" : "many"), std::string{remedy}};
-}
-
-inline bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
 }
 
 /// A cell that says that there is no value.

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <initializer_list>
 #include <iterator>
 #include <span>
 #include <string>
@@ -35,6 +36,12 @@ struct RowFault {
     return at(fmt::format("{}, line {}", path.string(), line));
   }
 };
+
+constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+inline bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
 
 /// With no control character for a terminal to obey.
 inline std::string printable(std::string text) {
