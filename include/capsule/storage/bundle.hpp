@@ -1,5 +1,8 @@
 // A bundle is a folder of named, shaped, checksummed columns with a text manifest. Stores, plans and checkpoints
 // are all bundles, so all are versioned, verified and replaced atomically in the same way. See docs/formats.md.
+//
+// Files never change, so bundles share them by hard link. A column that has been extended lies in several, its parts.
+// Pages are hashed by their place in the column, so neither a reader nor the fingerprint can tell where they were cut.
 #pragma once
 
 #include <algorithm>
@@ -51,12 +54,24 @@ std::string element_name() {
   return fmt::format("{}{}", kind, sizeof(T));
 }
 
+/// One file of a column. The next part may begin at its last page, which was not full, and then replaces that page.
+struct ColumnPart {
+  std::uint64_t first_page = 0;
+  std::uint64_t pages = 0;
+  std::uint64_t digest = 0;
+
+  [[nodiscard]] std::string file(std::string_view column) const {
+    return first_page == 0 ? std::string{column} : fmt::format("{}@{}", column, first_page);
+  }
+};
+
 struct ColumnInfo {
   std::string element;  // A kind and a size in bytes, as in NumPy: "f4".
   std::uint64_t rows = 0;
   std::uint64_t width = 1;
   std::uint64_t bytes = 0;
   std::uint64_t digest = 0;
+  std::vector<ColumnPart> parts{};
 
   /// Of a column of numbers.
   [[nodiscard]] std::size_t row_bytes() const { return static_cast<std::size_t>(element.back() - '0') * width; }
@@ -68,10 +83,18 @@ class Bundle {
   Bundle(fs::path path, BundleKind kind) : path_{std::move(path)}, kind_{kind} {
     parse(read_manifest());
     for (const auto& [name, column] : columns_) {
-      const std::uint64_t pages = divide_up(column.bytes, page_bytes);
-      check_size(path_ / name, pages * page_bytes);
-      check_size(PagedFile::sums_path(path_ / name), pages * sizeof(std::uint64_t));
+      for (const ColumnPart& part : column.parts) {
+        check_size(path_ / part.file(name), part.pages * page_bytes);
+        check_size(PagedFile::sums_path(path_ / part.file(name)), part.pages * sizeof(std::uint64_t));
+      }
     }
+  }
+
+  /// The column that a file of this name would belong to, as a part or as the hashes of one.
+  static std::string column_of(const fs::path& file) {
+    const std::string name = (file.extension() == ".sum" ? file.stem() : file.filename()).string();
+    const std::size_t mark = name.find_last_not_of("0123456789");
+    return mark != std::string::npos && mark + 1 != name.size() && name[mark] == '@' ? name.substr(0, mark) : name;
   }
 
   /// Whether the folder claims to be a bundle of this kind, whole or not.
@@ -84,7 +107,7 @@ class Bundle {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
 
-  /// A hash of everything in the bundle.
+  /// A hash of everything in the bundle, but for how its columns are cut into parts.
   [[nodiscard]] std::uint64_t fingerprint() const { return fingerprint_; }
 
   [[nodiscard]] const std::map<std::string, ColumnInfo, std::less<>>& columns() const { return columns_; }
@@ -112,7 +135,11 @@ class Bundle {
   }
 
   [[nodiscard, gnu::noinline]] Extent open(std::string_view name, Context& context) const {
-    Extent extent{PagedFile::open(path_ / name, std::string{kind_.remedy}, context), 0, column(name).bytes};
+    Extent extent{{}, 0, column(name).bytes};
+    for (const ColumnPart& part : column(name).parts) {
+      extent.file = PagedFile::open(path_ / part.file(name), std::string{kind_.remedy}, context)
+                        .continuing(extent.file, part.first_page);
+    }
     if (read_manifest() != manifest_) {
       throw Error{fmt::format("{} was replaced while it was in use", path_.string()), "open it again"};
     }
@@ -127,18 +154,26 @@ class Bundle {
     found->second.bytes = rows * found->second.row_bytes();
   }
 
-  /// Checks a column's file of hashes against the manifest, which tells damage to it from damage to the data.
+  /// Checks a column's files of hashes against the manifest, which tells damage to them from damage to the data.
   void check_sums(std::string_view name) const {
-    const File sums = File::open(PagedFile::sums_path(path_ / name));
+    for (const ColumnPart& part : column(name).parts) {
+      if (digest_from(0, name, part) == part.digest) continue;
+      throw damaged(
+          fmt::format("{} does not match the manifest", PagedFile::sums_path(path_ / part.file(name)).string()));
+    }
+  }
+
+  /// The sum of the hashes that a part has for the column's pages from `page` on.
+  [[nodiscard]] std::uint64_t digest_from(std::uint64_t page, std::string_view name, const ColumnPart& part) const {
+    const File sums = File::open(PagedFile::sums_path(path_ / part.file(name)));
     std::vector<std::uint64_t> hashes(8192);
     std::uint64_t digest = 0;
-    for (std::uint64_t done = 0, count = sums.size() / sizeof digest; done < count; done += hashes.size()) {
-      const auto piece = std::span{hashes}.first(std::min(hashes.size(), count - done));
+    for (std::uint64_t done = minus_or_zero(page, part.first_page); done < part.pages; done += hashes.size()) {
+      const auto piece = std::span{hashes}.first(std::min(hashes.size(), part.pages - done));
       sums.read(done * sizeof digest, std::as_writable_bytes(piece));
       for (const std::uint64_t page_hash : piece) digest += page_hash;
     }
-    if (digest != column(name).digest)
-      throw damaged(fmt::format("{} does not match the manifest", sums.path().string()));
+    return digest;
   }
 
  private:
@@ -179,17 +214,25 @@ class Bundle {
                   "upgrade capsule"};
     }
     const std::string_view body = std::string_view{manifest_}.substr(0, manifest_.rfind("checksum "));
-    fingerprint_ = hash(body);
-    if (manifest_.substr(body.size()) != fmt::format("checksum {}\n", fingerprint_)) {
+    if (manifest_.substr(body.size()) != fmt::format("checksum {}\n", hash(body))) {
       throw damaged("its manifest does not match its checksum");
     }
+    std::string_view contents = body;
     for (std::string name; words >> word >> name && word != "checksum";) {
-      if (word == "column") {
+      if (word == "part") {
+        contents = contents.substr(0, body.rfind('\n', static_cast<std::size_t>(words.tellg())) + 1);
+        ColumnPart& part = columns_[name].parts.emplace_back();
+        words >> part.first_page >> part.pages >> part.digest;
+      } else if (word == "column") {
         ColumnInfo& column = columns_[name];
         words >> column.element >> column.rows >> column.width >> column.bytes >> column.digest;
       } else {
         words >> std::quoted(attributes_[name]);
       }
+    }
+    fingerprint_ = hash(contents);
+    for (auto& [name, column] : columns_) {
+      if (column.parts.empty()) column.parts.push_back({0, divide_up(column.bytes, page_bytes), column.digest});
     }
   }
 
@@ -221,7 +264,40 @@ class BundleWriter {
     return files_[std::string{name}] = PagedFile::create(draft_.path() / name, *context_);
   }
 
-  /// In place of add(). Its disk is free once the caller has dropped the file too.
+  /// Goes on with another bundle's column, or begins it if that has none. Append the new rows, and hand to add() what
+  /// finish() returns, which is the whole column. The bundle's format version must be one that has parts.
+  ///
+  /// The old parts are shared, up to the first that is no larger than those after it together. The rest are copied to
+  /// the start of the new one. So n pages have about log2(n) parts at most, and a page is copied about as often.
+  [[nodiscard]] Appender extend(const Bundle& other, std::string_view name) {
+    return extend(other, name, context_->stream_bytes());
+  }
+
+  [[nodiscard, gnu::noinline]] Appender extend(const Bundle& other, std::string_view name, std::size_t buffer_bytes) {
+    if (!other.columns().contains(name)) return {create(name), 0, buffer_bytes};
+    const ColumnInfo& column = other.column(name);
+    const std::uint64_t full_pages = column.bytes / page_bytes;
+    Shared& shared = shared_[std::string{name}];
+    for (std::size_t next = 1; const ColumnPart& part : column.parts) {
+      const std::uint64_t end =
+          next < column.parts.size() ? std::min(column.parts[next++].first_page, full_pages) : full_pages;
+      if (end - shared.pages <= full_pages - end) break;
+      link(other, part.file(name));
+      shared.parts.push_back(part);
+      shared.digest += part.digest - other.digest_from(end, name, part);
+      shared.pages = end;
+    }
+    const Extent old = other.open(name, *context_);
+    const std::uint64_t begin = shared.pages * page_bytes;
+    PagedFile file = create(ColumnPart{shared.pages}.file(name));
+    if (begin != 0) file = std::move(file).continuing(old.file, shared.pages);
+    Appender rows = Appender::resume(file, begin, buffer_bytes);
+    for (Scanner rest{old.part(begin, old.bytes - begin), buffer_bytes}; !rest.done();)
+      rows.append(rest.next<std::byte>());
+    return rows;
+  }
+
+  /// In place of add(), after create(). Its disk is free once the caller has dropped the file too.
   void discard(std::string_view name) const {
     files_.erase(std::string{name});
     for (const fs::path& file : {draft_.path() / name, PagedFile::sums_path(draft_.path() / name)}) {
@@ -234,30 +310,19 @@ class BundleWriter {
   /// Records a filled file as a column of rows of `width` elements.
   template <class T>
   void add(std::string_view name, const Extent& filled, std::uint64_t width = 1) {
-    filled.file.sync();
     const std::uint64_t rows = width == 0 ? 0 : filled.bytes / sizeof(T) / width;
-    columns_[std::string{name}] =
-        ColumnInfo{element_name<std::remove_const_t<T>>(), rows, width, filled.bytes, filled.file.digest()};
+    record(name, filled, {element_name<std::remove_const_t<T>>(), rows, width});
   }
 
   /// As add(), with the elements and width of another column.
   void add_like(std::string_view name, const Extent& filled, const ColumnInfo& like) {
-    filled.file.sync();
-    const std::uint64_t rows = filled.bytes / like.row_bytes();
-    columns_[std::string{name}] = {like.element, rows, like.width, filled.bytes, filled.file.digest()};
+    record(name, filled, {like.element, filled.bytes / like.row_bytes(), like.width});
   }
 
   /// Takes over another bundle's column, if it has it. Columns never change, so the two share its files if they can.
   void keep(const Bundle& other, std::string_view name) {
     if (!other.columns().contains(name)) return;
-    for (const fs::path& file : {fs::path{name}, PagedFile::sums_path(name)}) {
-      std::error_code failure;
-      fs::create_hard_link(other.path() / file, draft_.path() / file, failure);
-      if (!failure) continue;
-      if (!fs::copy_file(other.path() / file, draft_.path() / file, failure))
-        throw system_error("copy", other.path() / file, failure.value());
-      File::open(draft_.path() / file).sync();
-    }
+    for (const ColumnPart& part : other.column(name).parts) link(other, part.file(name));
     columns_[std::string{name}] = other.column(name);
   }
 
@@ -291,6 +356,11 @@ class BundleWriter {
       lines << fmt::format("column {} {} {} {} {} {}\n", name, column.element, column.rows, column.width, column.bytes,
                            column.digest);
     }
+    for (const auto& [name, column] : columns_) {
+      if (column.parts.size() == 1) continue;
+      for (const ColumnPart& part : column.parts)
+        lines << fmt::format("part {} {} {} {}\n", name, part.first_page, part.pages, part.digest);
+    }
     const std::string text = fmt::format("{}checksum {}\n", lines.str(), hash(lines.str()));
     const File manifest = File::create(draft_.path() / "manifest");
     manifest.write(0, std::as_bytes(std::span{text}));
@@ -300,11 +370,40 @@ class BundleWriter {
   }
 
  private:
+  /// The first pages of an extended column.
+  struct Shared {
+    std::vector<ColumnPart> parts;
+    std::uint64_t pages = 0;
+    std::uint64_t digest = 0;
+  };
+
+  void link(const Bundle& other, const fs::path& part) const {
+    for (const fs::path& file : {part, PagedFile::sums_path(part)}) {
+      std::error_code failure;
+      fs::create_hard_link(other.path() / file, draft_.path() / file, failure);
+      if (!failure) continue;
+      if (!fs::copy_file(other.path() / file, draft_.path() / file, failure))
+        throw system_error("copy", other.path() / file, failure.value());
+      File::open(draft_.path() / file).sync();
+    }
+  }
+
+  [[gnu::noinline]] void record(std::string_view name, const Extent& filled, ColumnInfo column) {
+    filled.file.sync();
+    const Shared& shared = shared_[std::string{name}];
+    column.bytes = filled.bytes;
+    column.digest = shared.digest + filled.file.digest();
+    column.parts = shared.parts;
+    column.parts.push_back({shared.pages, divide_up(filled.bytes, page_bytes) - shared.pages, filled.file.digest()});
+    columns_[std::string{name}] = std::move(column);
+  }
+
   BundleKind kind_;
   Context* context_;
   Draft draft_;
   mutable std::map<std::string, PagedFile> files_;  // Open, so that the disk budget counts them.
   std::map<std::string, ColumnInfo, std::less<>> columns_;
+  std::map<std::string, Shared> shared_;
   std::map<std::string, std::string> attributes_;
 };
 

@@ -2,6 +2,8 @@
 //
 // A file that is kept has a companion, NAME.sum, with the XXH3 hash of each page, seeded by the page's number. Every
 // read checks the pages that it brings, so damage is found wherever it is met, at no extra read of data.
+//
+// A file may continue another: it then holds the pages from some page on, and the other serves those before it.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -77,6 +80,13 @@ class PagedFile {
     return file;
   }
 
+  /// This file, not yet used, as the pages from `first_page` on of a longer one, which begins as `earlier` does.
+  [[nodiscard]] PagedFile continuing(const PagedFile& earlier, std::uint64_t first_page) && {
+    state_->earlier = earlier.state_;
+    state_->begin = first_page * page_bytes;
+    return std::move(*this);
+  }
+
   static fs::path sums_path(fs::path path) { return path += ".sum"; }
 
   [[gnu::noinline]] void read(std::span<const ReadRequest> requests) const {
@@ -86,15 +96,8 @@ class PagedFile {
       return;
     }
     if (state_->is_computed) return state_->reader(requests);
-    if (state_->reader) {
-      state_->reader(requests);
-    } else {
-      for (const ReadRequest& request : requests) state_->data.read(request.offset, request.into);
-    }
-    for (const ReadRequest& request : requests) {
-      state_->context->bytes_read += request.into.size();
-      verify(request);
-    }
+    if (state_->earlier) return read_parts(requests);
+    read_own(requests);
   }
 
   void read(std::uint64_t offset, std::span<std::byte> pages) const { read(std::array{ReadRequest{offset, pages}}); }
@@ -102,6 +105,7 @@ class PagedFile {
   /// Each page of a file that is kept is written at most once.
   [[gnu::noinline]] void write(std::uint64_t offset, std::span<const std::byte> pages) const {
     if (state_->held.size() != 0) return static_cast<void>(std::ranges::copy(pages, &state_->held[offset]));
+    offset -= state_->begin;
     if (state_->share) state_->share->grow_to(offset + pages.size());
     state_->data.write(offset, pages);
     state_->context->bytes_written += pages.size();
@@ -114,6 +118,7 @@ class PagedFile {
   /// For pages that will all be written, while other streams write too. Else they end up in thousands of pieces,
   /// which are slow to write, to read and to delete.
   void expect(std::uint64_t offset, std::uint64_t bytes) const {
+    offset -= state_->begin;
     if (state_->share) state_->share->grow_to(offset + bytes);
     if (state_->data.is_open()) state_->data.allocate(offset, round_up(bytes, page_bytes));
   }
@@ -141,7 +146,11 @@ class PagedFile {
     AnyStorage::Reader reader;
     bool is_computed = false;
     std::atomic<std::uint64_t> digest = 0;
+    std::shared_ptr<State> earlier;  // What has the bytes before `begin`. Offsets in `data` count from there.
+    std::uint64_t begin = 0;
   };
+
+  explicit PagedFile(std::shared_ptr<State> state) : state_{std::move(state)} {}
 
   PagedFile(const fs::path& path, Context& context) : state_{std::make_shared<State>()} {
     state_->path = path;
@@ -156,13 +165,39 @@ class PagedFile {
 
   static constexpr std::size_t hashes_at_once = 512;
 
+  void read_own(std::span<const ReadRequest> requests) const {
+    if (state_->reader) {
+      state_->reader(requests);
+    } else {
+      for (const ReadRequest& request : requests) state_->data.read(request.offset, request.into);
+    }
+    for (const ReadRequest& request : requests) {
+      state_->context->bytes_read += request.into.size();
+      verify(request);
+    }
+  }
+
+  // Each file gets its share of the requests as one batch, which a backend may keep in flight together.
+  [[gnu::noinline]] void read_parts(std::span<const ReadRequest> requests) const {
+    std::vector<ReadRequest> earlier;
+    std::vector<ReadRequest> own;
+    for (const auto& [offset, into] : requests) {
+      const std::size_t before = std::min(into.size(), minus_or_zero(state_->begin, offset));
+      if (before != 0) earlier.push_back({offset, into.first(before)});
+      if (before != into.size()) own.push_back({offset + before - state_->begin, into.subspan(before)});
+    }
+    if (!earlier.empty()) PagedFile{state_->earlier}.read(earlier);
+    if (!own.empty()) read_own(own);
+  }
+
   template <class Use>
   void hash_pages(std::uint64_t offset, std::span<const std::byte> pages, Use use) const {
     if (!state_->sums.is_open()) return;
     std::array<std::uint64_t, hashes_at_once> hashes;  // NOLINT(*-member-init): filled before use.
     for (std::uint64_t page = offset / page_bytes; !pages.empty();) {
       const std::size_t count = std::min(hashes.size(), pages.size() / page_bytes);
-      for (std::size_t i = 0; i < count; ++i) hashes[i] = hash(pages.subspan(i * page_bytes, page_bytes), page + i);
+      const std::uint64_t seed = state_->begin / page_bytes + page;
+      for (std::size_t i = 0; i < count; ++i) hashes[i] = hash(pages.subspan(i * page_bytes, page_bytes), seed + i);
       use(page, std::span{hashes}.first(count));
       page += count;
       pages = pages.subspan(count * page_bytes);

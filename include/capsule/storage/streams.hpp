@@ -187,6 +187,13 @@ class Appender {
     assert(offset % page_bytes == 0);
   }
 
+  /// For a file that is filled up to `offset`, which finish() will count as written.
+  static Appender resume(const PagedFile& file, std::uint64_t offset, std::size_t buffer_bytes) {
+    Appender appender{file, offset, buffer_bytes};
+    appender.begin_ = 0;
+    return appender;
+  }
+
   template <class T>
   void append(std::span<T> elements) {
     append_bytes(std::as_bytes(elements));

@@ -295,7 +295,7 @@ class Importer {
   // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
   void check_holds_nothing_else() const {
     for (const fs::path& file : paths_in(path_)) {
-      const fs::path name = file.extension() == ".sum" ? file.stem() : file.filename();
+      const fs::path name = Bundle::column_of(file);
       if (name == "manifest" || name == ImportSettings::file_name || name == ImportSettings::schema_name ||
           std::ranges::count(stored::all, name.string(), &Column::name) != 0)
         continue;
