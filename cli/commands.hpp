@@ -105,6 +105,7 @@ struct PredictArguments {
   std::string nodes;
   std::string pairs;
   std::string store;
+  std::string at;
   capsule::TableOptions table;  // Of the pairs.
   bool embeddings = false;
   bool force = false;

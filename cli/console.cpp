@@ -58,6 +58,13 @@ struct ForPeople {
     for (const std::string& line : lines.each) text += "\n  " + (*this)(line);
     return text;
   }
+  std::string operator()(const Periods& periods) const {
+    std::string text;
+    for (const auto& [from, examples, score, baseline] : periods)
+      text +=
+          fmt::format("\n  from {}: {}, baseline {}, {} examples", from, (*this)(score), (*this)(baseline), examples);
+    return periods.empty() ? "none" : text;
+  }
   std::string operator()(const Counts::value_type& named) const {
     return fmt::format("{} {}", (*this)(named.first), named.second);
   }
@@ -82,6 +89,12 @@ struct ForPrograms {
     auto object = nlohmann::ordered_json::object();
     for (const auto& [name, count] : counts) object[name] = count;
     return object;
+  }
+  nlohmann::ordered_json operator()(const Periods& periods) const {
+    auto list = nlohmann::ordered_json::array();
+    for (const auto& [from, examples, score, baseline] : periods)
+      list.push_back({{"from", from}, {"examples", examples}, {"score", score}, {"baseline", baseline}});
+    return list;
   }
   nlohmann::ordered_json operator()(const auto& value) const { return value; }
 };

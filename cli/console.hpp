@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <capsule/core/monitor.hpp>
+#include <capsule/infer/results.hpp>
 
 #include "option_names.hpp"
 
@@ -25,8 +26,11 @@ struct Lines {
 /// An object from names to numbers, in their order.
 using Counts = std::vector<std::pair<std::string, std::uint64_t>>;
 
+/// A list of objects.
+using Periods = std::vector<capsule::Evaluation::Period>;
+
 using Figure = std::variant<std::monostate, bool, std::uint64_t, double, std::string, std::vector<double>,
-                            std::vector<std::uint64_t>, std::vector<std::string>, Lines, Counts>;
+                            std::vector<std::uint64_t>, std::vector<std::string>, Lines, Counts, Periods>;
 
 /// A command's result. The keys are those of --json; one with "bytes" in it is shown to people as a size.
 using Report = std::vector<std::pair<std::string, Figure>>;

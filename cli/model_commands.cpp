@@ -275,7 +275,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   const auto scores = trainer.evaluate(std::array{capsule::Split::val, capsule::Split::test});
   capsule::Notes shown = settings_of(arguments);
   shown["store"] = notes.at("store");
-  trainer.write_report(run / "report.html", scores[0], shown);
+  trainer.write_report(run / "report.html", scores[0], shown, scores[1]);
   run.finish(console);
   ranks.meet();  // No rank ends well before the first has written.
   std::vector<double> losses(epochs.size());
@@ -295,6 +295,7 @@ Report run_train(const TrainArguments& given, Console& console) {
     report.emplace_back("positive", capsule::detail::name_of_class(graph, *positive));
   add_scores(report, "val", scores[0]);
   add_scores(report, "test", scores[1]);
+  if (graph.has_times()) report.emplace_back("by_period", scores[1].by_period);
   std::ranges::copy(describe(trainer, plan, ranks), std::back_inserter(report));
   report.insert(
       report.end(),
@@ -365,7 +366,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     chosen.capsules = capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes")));
   }
 
-  capsule::PredictOptions options{.embeddings = arguments.embeddings};
+  capsule::PredictOptions options{.embeddings = arguments.embeddings, .at = arguments.at};
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }

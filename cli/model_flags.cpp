@@ -90,6 +90,17 @@ void add_task_flags(CLI::App& command, capsule::Options& options) {
   add_count(command, "--hits", options.link.hits, "For links, the k of Hits@k");
 }
 
+void add_time_flags(CLI::App& command, capsule::TimeOptions& time) {
+  command.add_flag("--past-labels", time.past_labels, "In a store with times, the labels of earlier edges are inputs");
+  command.add_option("--history", time.history, "How far back an example sees, as 90d; default: all the way")
+      ->type_name("DURATION");
+  add_enum(command, "--neighbours", time.neighbours,
+           {capsule::detail::neighbour_rule_names.begin(), capsule::detail::neighbour_rule_names.end()},
+           "Which earlier edges an example sees, where they are more than the fanout");
+  add_count(command, "--subsample", time.subsample,
+            "With times and two classes, use one in so many of the commoner; default: as suits their numbers");
+}
+
 void add_decomposition_flags(CLI::App& command, capsule::Decomposition& cut) {
   add_count(command, "--subdomains", cut.subdomains, "For dd-ag2m and 2dd-ag2m; default: one a rank, or alone 5",
             capsule::detail::most_subdomains);
@@ -140,6 +151,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
   add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);
   add_task_flags(command, options);
+  add_time_flags(command, options.time);
   command
       .add_option("--positive", train.positive,
                   "Of two classes, the one that f1 and pr-auc are about; default: the second, unless it is over twice "
@@ -235,6 +247,8 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
   command.add_option("--pairs", predict.pairs, "For a model of links: a table or an .npy of pairs to score")
       ->excludes("--split", "--nodes", "--embeddings")
       ->type_name("FILE");
+  command.add_option("--at", predict.at, "In a store with times, predict as of this time; default: now")
+      ->type_name("TIME");
   command
       .add_option("--store", predict.store, "Another graph with the same features, or the run's own if it has moved")
       ->type_name("STORE");

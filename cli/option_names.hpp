@@ -95,6 +95,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"Partitioner", "--partitioner"},
     {"PartitionOptions::memory", "--memory"},
     {"parts", "--parts"},
+    {"PredictOptions::at", "--at"},
     {"PredictOptions::embeddings", "--embeddings"},
     {"PredictOptions::nodes", "--nodes"},
     {"PredictOptions::pairs", "--pairs"},
@@ -126,6 +127,10 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"TableOptions::unlabelled", "--unlabelled"},
     {"TableOptions::weight_column", "--weight-column"},
     {"TaskKind::link", "--task link"},
+    {"TimeOptions::history", "--history"},
+    {"TimeOptions::neighbours", "--neighbours"},
+    {"TimeOptions::past_labels", "--past-labels"},
+    {"TimeOptions::subsample", "--subsample"},
 });
 
 /// From a number, a "text" or a {"list", "of texts"}.

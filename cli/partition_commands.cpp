@@ -136,6 +136,7 @@ Report run_partition(const PartitionArguments& arguments, Console& console) {
 Report run_reorder(const PartitionArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   const capsule::Graph graph = capsule::open(arguments.store);
+  capsule::detail::require_no_times(graph, "reordered, since its rows are read in the order of time");
   capsule::detail::refuse_inside_store(graph, arguments.out, "the new store");
   const capsule::ImportOptions options{.memory = arguments.options.memory,
                                        .whole_process = true,

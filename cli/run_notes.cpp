@@ -48,6 +48,10 @@ constexpr std::array model_flags{"model",
                                  "horizon",
                                  "subdomains",
                                  "coarsening",
+                                 "past-labels",
+                                 "history",
+                                 "neighbours",
+                                 "subsample",
                                  "no-scale",
                                  "no-calibrate"};
 
@@ -85,6 +89,11 @@ std::string edge_feature_recipe(const capsule::Graph& graph) {
   const capsule::detail::Bundle& bundle = store_of(graph).bundle;
   constexpr auto encoding = capsule::detail::stored::edge_encoding;
   return fmt::format("{} {:x}", graph.edge_feature_width(), bundle.has(encoding) ? bundle.column(encoding).digest : 0);
+}
+
+std::string kind_of_times(const capsule::Graph& graph) {
+  if (!graph.has_times()) return "no times";
+  return capsule::detail::events_of(graph)->clock.has_dates ? "dates for times" : "numbers for times";
 }
 
 std::string origin_text(const capsule::Graph& graph) {
@@ -157,6 +166,7 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
                                     {"mix", options.mix},
                                     {"threads", options.threads},
                                     {"patience", options.patience},
+                                    {"subsample", options.time.subsample},
                                     {"subdomains", options.decomposition.subdomains},
                                     {"coarsening", options.decomposition.coarsening},
                                     {"global-steps", options.decomposition.global_steps},
@@ -172,6 +182,9 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   if (model.kind == capsule::ModelKind::rgcn) set("bases", model.bases);
   if (options.task == capsule::TaskKind::forecast)
     set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", arguments.horizon}});
+  if (options.time.past_labels) set("past-labels", true);
+  if (!options.time.history.empty()) set("history", options.time.history);
+  if (options.time.neighbours != capsule::TimeOptions{}.neighbours) set("neighbours", name_of(options.time.neighbours));
   if (!arguments.machine.nccl) set("no-nccl", true);
   if (!arguments.positive.empty()) set("positive", arguments.positive);
   if (!arguments.partitioner.embeddings.empty())
@@ -202,6 +215,7 @@ capsule::Notes notes_for(const fs::path& run, const capsule::Graph& graph, const
                        {"ranks", std::to_string(arguments.machine.options.communicator.size)},
                        {"chosen_memory", std::to_string(memory)},
                        {"chosen_device_memory", std::to_string(device_memory)}};
+  if (graph.has_times()) notes["times"] = kind_of_times(graph);
   if (arguments.model.edge_features) notes["edge_features"] = edge_feature_recipe(graph);
   if (is_on_cells(arguments.model))
     notes["step_nodes"] =
@@ -243,6 +257,10 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
   if (!arguments.given.contains("--sampler")) options.sampler = trained.sampler;
   if (!arguments.given.contains("--precision")) options.precision = trained.precision;
   if (!options.metric) options.metric = trained.metric;
+  if (!arguments.given.contains("--past-labels")) options.time.past_labels = trained.time.past_labels;
+  if (!arguments.given.contains("--history")) options.time.history = trained.time.history;
+  if (!arguments.given.contains("--neighbours")) options.time.neighbours = trained.time.neighbours;
+  if (!arguments.given.contains("--subsample")) options.time.subsample = trained.time.subsample;
   options.allow_heavy_pruning = options.allow_heavy_pruning || trained.allow_heavy_pruning;
   capsule::Notes now = settings_of(arguments);
   for (const char* const flag : {"no-scale", "no-calibrate"})
@@ -286,6 +304,10 @@ TrainArguments arguments_from(const fs::path& run, const capsule::Notes& notes, 
   options.link = before.link;
   options.window = before.window;
   options.seed = before.seed;
+  if (notes.contains("times")) {  // What an example sees is a part of the model.
+    options.time = before.time;
+    options.fanout = before.fanout;
+  }
   if (is_on_cells(trained.model)) {  // Its output depends on the batches.
     arguments.method = trained.method;
     if (before.decomposition.subdomains == 0) arguments.partitioner = trained.partitioner;
@@ -309,6 +331,12 @@ void check_store(const fs::path& run, const capsule::Notes& notes, const capsule
   if (!chosen && fingerprint_of(graph) != notes.at("fingerprint")) {
     throw capsule::Error{fmt::format("{} has changed since {} was trained on it", graph.path().string(), run.string()),
                          "train again, or name it with --store to predict on it all the same"};
+  }
+  if (const std::string times = notes.contains("times") ? notes.at("times") : "no times";
+      times != kind_of_times(graph)) {
+    throw capsule::Error{fmt::format("{} has {}, and the store that {} was trained on had {}", graph.path().string(),
+                                     kind_of_times(graph), run.string(), times),
+                         fmt::format("import it with --like {}", notes.at("store"))};
   }
   const bool are_nodes_alike = feature_recipe(graph) == notes.at("features");
   if (are_nodes_alike && (!notes.contains("edge_features") || edge_feature_recipe(graph) == notes.at("edge_features")))

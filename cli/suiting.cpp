@@ -93,6 +93,19 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   only_for("gat", "--attention-dropout", model.attention_dropout != 0);
 }
 
+void check_time_flags(const capsule::Graph& graph, const TrainArguments& arguments) {
+  for (const char* const flag : {"--past-labels", "--history", "--neighbours", "--subsample"}) {
+    if (graph.has_times() || !arguments.given.contains(flag)) continue;
+    throw capsule::Error{fmt::format("{} has no times, which {} is for", graph.path().string(), flag),
+                         "import it with --time-column or with a time in its schema, or leave the flag out"};
+  }
+  const capsule::LinkOptions& link = arguments.machine.options.link;
+  if (const capsule::LinkOptions usual; graph.has_times() && (link.val != usual.val || link.test != usual.test)) {
+    throw capsule::Error{graph.path().string() + " is split by time, and --held-out draws edges at random",
+                         "leave it out, and give the shares to import as --split"};
+  }
+}
+
 /// Nothing else would tell a user that a table plays no part.
 void tell_unreached(const capsule::Graph& graph, const capsule::StockModel& model, Console& console) {
   constexpr std::size_t most_named = 5;
@@ -169,6 +182,7 @@ void check_method_flags(const capsule::Graph& graph, const TrainArguments& argum
 TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, Console& console) {
   take_preset(graph, arguments);
   check_model_flags(graph, arguments);
+  check_time_flags(graph, arguments);
   suit_optimizer(graph, arguments);
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);

@@ -36,6 +36,8 @@ def write_inputs():
     write("labels.csv", [("id", "label"), *((row[0], row[4]) for row in rows)])
     write("splits.csv", [("id", "split"), *((row[0], row[8]) for row in rows)])
     write("pairs.csv", [("source", "target"), ("n1", "n3"), ("n2", "n5")])
+    transfers = [(f"n{u}", f"n{v}", w, 7 * row % len(edges), row % 2) for row, (u, v, w) in enumerate(edges)]
+    write("transfers.csv", [("source", "target", "amount", "day", "fraud"), *transfers])
     write("ids.txt", [("n7",), ("n3",)])
     write("new/edges.csv", [("source", "target", "weight"), ("m", "n1", 2)])
     write("new/nodes.csv", [heading, ("m", *rows[0][1:])])

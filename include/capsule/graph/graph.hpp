@@ -250,6 +250,13 @@ inline void require_nodes_as_examples(const Graph& graph, std::string_view done,
     throw Error{fmt::format("{} holds {}, and cannot be {}", graph.path().string(), held, done), remedy};
 }
 
+/// For what knows no time.
+inline void require_no_times(const Graph& graph, std::string_view done) {
+  if (graph.has_times())
+    throw Error{fmt::format("{} has times, and cannot be {}", graph.path().string(), done),
+                "train on it as it is, or import it again without its times"};
+}
+
 /// For what would drop the types.
 inline void require_untyped(const Graph& graph, std::string_view done, std::string_view remedy) {
   if (graph.is_typed())

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -19,9 +20,14 @@ namespace capsule::detail {
 
 inline bool labels_edges(const Graph& graph) { return graph.is_typed() && types_of(graph)->labels_edges(); }
 
-/// How many rows the table with the labels has. Zero if no edge has labels.
+/// How many nodes stand for edges. Zero if no edge has labels, and in a store with times, which only numbers them.
 inline std::size_t edge_examples(const Graph& graph) {
   return labels_edges(graph) ? types_of(graph)->nodes.back().count : 0;
+}
+
+/// How many rows the table of edges with the labels has.
+inline std::size_t labelled_rows(const Graph& graph) {
+  return graph.has_times() && labels_edges(graph) ? graph.examples() : edge_examples(graph);
 }
 
 // What the user knows of.
@@ -47,28 +53,36 @@ inline Graph without_edge_examples(const Graph& graph) {
 class EdgeEnds {
  public:
   EdgeEnds(const Graph& graph, Context& context, std::size_t memory)
-      : types_{schema_of(graph).types},
-        first_node_{own_nodes(graph)},
-        first_edge_{own_edges(graph)},
-        sources_{open_column(graph, stored::sources, context), memory / 2},
-        relations_{open_column(graph, stored::edge_relations, context), memory / 2} {}
+      : types_{schema_of(graph).types}, first_node_{own_nodes(graph)} {
+    if (const Events* const events = events_of(graph)) {
+      const Types::Relation& edges = types_->relations.at(events->tables.at(events->example_table).relations.front());
+      firsts_ = {types_->first(edges.source), types_->first(edges.target)};
+      ends_.emplace(store_of(graph).bundle.open(event_column(events->example_table, event::ends), context), memory);
+      return;
+    }
+    first_edge_ = own_edges(graph);
+    ends_.emplace(open_column(graph, stored::sources, context), memory / 2);
+    relations_.emplace(open_column(graph, stored::edge_relations, context), memory / 2);
+  }
 
   [[nodiscard]] std::size_t row_of(NodeId example) const { return example - first_node_; }
 
   std::array<NodeId, 2> of(NodeId example) {
     const std::uint64_t edge = first_edge_ + 2 * row_of(example);
-    const auto lower = sources_.at<NodeId>(edge);
-    const auto higher = sources_.at<NodeId>(edge + 1);
-    const bool ascends = types_->relations.at(relations_.at<std::uint16_t>(edge)).role == Types::Role::source_end;
+    const auto lower = ends_->at<NodeId>(edge);
+    const auto higher = ends_->at<NodeId>(edge + 1);
+    if (!relations_) return {firsts_[0] + lower, firsts_[1] + higher};
+    const bool ascends = types_->relations.at(relations_->at<std::uint16_t>(edge)).role == Types::Role::source_end;
     return ascends ? std::array{lower, higher} : std::array{higher, lower};
   }
 
  private:
   std::shared_ptr<const Types> types_;
   std::size_t first_node_;
-  std::uint64_t first_edge_;
-  ColumnWindow sources_;
-  ColumnWindow relations_;
+  std::uint64_t first_edge_ = 0;
+  std::optional<ColumnWindow> ends_;
+  std::optional<ColumnWindow> relations_;  // Of an adjacency, whose lists are sorted. A log has the source first,
+  std::array<NodeId, 2> firsts_{};         // and counts each end from its type's first node.
 };
 
 }  // namespace capsule::detail

@@ -48,12 +48,12 @@
 namespace capsule {
 namespace detail {
 
-/// Of the graphs' examples, one graph after another.
+/// Of the graphs' examples, or with times their nodes, one graph after another.
 inline IdMap id_map_of(std::span<const Graph> graphs, Context& context) {
   IdListWriter list{context};
   for (const Graph& graph : graphs) {
     NodeNames names{graph, context, context.stream_bytes()};
-    for (NodeId node = 0; node < graph.examples(); ++node) {
+    for (NodeId node = 0; node < (graph.has_times() ? graph.nodes() : graph.examples()); ++node) {
       const std::string& name = names.of(node);
       list.push(name.empty() ? Id{Id::text_flag} : Id::in(name));
     }
@@ -141,9 +141,11 @@ class NodeList {
       : graph_{&graph},
         context_{&context},
         bare_type_{bare},
-        bare_{bare ? NodeRange{types_of(graph)->first(*bare), types_of(graph)->first(*bare + 1)} : NodeRange{}},
         lists_rows_{bare && *bare == own_types(*types_of(graph)).size()},
-        nodes_{nodes_of(graph, lists_rows_        ? IdMap{0, edge_examples(graph)}
+        bare_{lists_rows_ ? NodeRange{own_nodes(graph), own_nodes(graph) + labelled_rows(graph)}
+              : bare      ? NodeRange{types_of(graph)->first(*bare), types_of(graph)->first(*bare + 1)}
+                          : NodeRange{}},
+        nodes_{nodes_of(graph, lists_rows_        ? IdMap{0, labelled_rows(graph)}
                                : graph.is_typed() ? typed_id_map(graph, bare_, context)
                                                   : id_map_of(graph, context))} {}
 
@@ -261,7 +263,7 @@ class NodeList {
     const std::string& name = types_of(*graph_)->nodes[bare_type_.value_or(0)].name;
     if (lists_rows_) {
       return {fmt::format("{} has no row {}", name, shown(id.spelled())),
-              fmt::format("give whole numbers from 0 to {}", edge_examples(*graph_) - 1)};
+              fmt::format("give whole numbers from 0 to {}", labelled_rows(*graph_) - 1)};
     }
     return {fmt::format("the store has no {} {}", bare_type_ ? name : "node", shown(id.spelled())),
             fmt::format("give ids as they were imported, {} their type, as in {}",
@@ -299,8 +301,8 @@ class NodeList {
   const Graph* graph_;
   Context* context_;
   std::optional<std::size_t> bare_type_;
-  NodeRange bare_;  // They come first in `nodes_`, and then again among all.
   bool lists_rows_;
+  NodeRange bare_;  // They come first in `nodes_`, and then again among all.
   Nodes nodes_;
 };
 
@@ -324,8 +326,14 @@ inline EdgeIds spelled_as_stored(const EdgeIds& pairs, const Nodes& nodes, Conte
 }
 
 /// For a typed store: the type that a column of pairs is headed with, or else the one that all relations have there.
-inline std::optional<std::size_t> type_of_side(const Types& types, const EdgeFile& file, std::size_t side) {
+/// With times, the links are those of one table.
+inline std::optional<std::size_t> type_of_side(const Graph& graph, const EdgeFile& file, std::size_t side) {
+  const Types& types = *types_of(graph);
   if (const auto headed = file.table ? type_headed(types, file.table->heading(side)) : std::nullopt) return headed;
+  if (const Events* const events = events_of(graph); events != nullptr && events->examples_are_edges()) {
+    const Types::Relation& edges = types.relations.at(events->tables.at(events->example_table).relations.front());
+    return side == 0 ? edges.source : edges.target;
+  }
   std::optional<std::size_t> shared;
   for (const Types::Relation& edges : types.relations) {
     if (edges.role == Types::Role::reverse || edges.is_end()) continue;
@@ -337,8 +345,9 @@ inline std::optional<std::size_t> type_of_side(const Types& types, const EdgeFil
 }
 
 /// Likewise. An id starts with its type, or has that of its column.
-inline EdgeIds spelled_as_stored(const EdgeFile& file, const Types& types, const Nodes& nodes, Context& context) {
-  const std::array sides{type_of_side(types, file, 0), type_of_side(types, file, 1)};
+inline EdgeIds spelled_as_stored(const EdgeFile& file, const Graph& graph, const Nodes& nodes, Context& context) {
+  const Types& types = *types_of(graph);
+  const std::array sides{type_of_side(graph, file, 0), type_of_side(graph, file, 1)};
   const auto by_column = [sides, &types](Id id, std::size_t side) {
     if (sides.at(side)) return typed_id(types.nodes[*sides.at(side)].name, id.spelled());
     throw RowFault{fmt::format("{} does not say its type", shown(id.spelled())),
@@ -380,8 +389,8 @@ inline std::vector<NodeId> read_pairs(const Graph& graph, const fs::path& path, 
     for (std::size_t i = 0; i < sources.size(); ++i)
       ends.insert(ends.end(), {static_cast<NodeId>(sources[i]), static_cast<NodeId>(targets[i])});
   };
-  const EdgeIds pairs = types != nullptr ? spelled_as_stored(file, *types, nodes, context)
-                                         : spelled_as_stored(file.ids(), nodes, context);
+  const EdgeIds pairs =
+      types != nullptr ? spelled_as_stored(file, graph, nodes, context) : spelled_as_stored(file.ids(), nodes, context);
   matched_edges(pairs, nodes, context).read({take}, context);
   if (ends.empty()) throw Error{fmt::format("{} names no pair", path.string()), "put two ids on each line"};
   return ends;

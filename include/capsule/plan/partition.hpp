@@ -88,6 +88,7 @@ inline void repartition(Partition& partition, const Graph& graph, const NodeSet&
 
 inline Partition partition(const Graph& store, std::size_t parts, const AnyPartitioner& partitioner = {},
                            const PartitionOptions& options = {}) {
+  detail::require_no_times(store, "partitioned, since its capsules are cut by time");
   const Graph graph = detail::without_edge_examples(store);
   if (const std::size_t most = std::min(graph.nodes(), detail::most_parts); parts == 0 || parts > most) {
     throw Error{fmt::format("{} nodes cannot be cut into {} parts", graph.nodes(), parts),

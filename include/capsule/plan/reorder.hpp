@@ -168,6 +168,7 @@ inline std::vector<std::uint32_t> places_by_part(const Graph& graph, Partition p
 /// and each type is sorted by itself. Of the options it takes the budget, `threads`, `scratch`, `force` and `monitor`.
 inline void reorder(const Graph& graph, Partition partition, const std::filesystem::path& store,
                     ImportOptions options = {}) {
+  detail::require_no_times(graph, "reordered, since its rows are read in the order of time");
   detail::require_nodes_as_examples(graph, "reordered",
                                     "use it as it is: each graph lies together, and is taken whole");
   const std::vector<std::uint32_t> places = detail::places_by_part(graph, std::move(partition));

@@ -80,6 +80,7 @@ class Adapter {
   static constexpr std::size_t least_neighbours = 16;
 
   static Graph suited(const Graph& graph) {
+    require_no_times(graph, "given to an encoder, which would show an example its future");
     require_nodes_as_examples(graph, "given to an encoder", "give the nodes of one graph");
     require_untyped(graph, "given to an encoder, which knows one of each", "import one table of nodes, with no schema");
     if (graph.classes() >= 2) return graph;

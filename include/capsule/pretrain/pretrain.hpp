@@ -36,6 +36,7 @@ inline void check_sources(std::span<const Graph> sources) {
   require(sources.size() >= 2, "pre-training mixes graphs of different domains, and there is only one source",
           "give two stores or more");
   for (const Graph& source : sources) {
+    require_no_times(source, "given to an encoder, which would show an example its future");
     require_nodes_as_examples(source, "given to an encoder", "give the nodes of one graph");
     require_untyped(source, "given to an encoder, which knows one of each",
                     "import one table of nodes, with no schema");

@@ -41,6 +41,7 @@ struct RunFacts {
   std::size_t budget;
   Evaluation exact;    // Both of the validation set.
   Evaluation sampled;  // Empty if there is none.
+  std::span<const Evaluation::Period> test_periods{};
 };
 
 inline std::string learning_charts(const RunFacts& facts) {
@@ -100,6 +101,24 @@ inline std::string group_charts(const RunFacts& facts) {
                         axis, most_classes, label);
 }
 
+/// The two splits on one axis, so that drift shows.
+inline std::string period_section(const RunFacts& facts) {
+  Chart chart{fmt::format("The {} by period", name_of(facts.task->metric)),
+              "the period's first example",
+              {{"validation"}, {"test"}, {"baseline"}}};
+  for (const auto& [from, examples, score, baseline] : facts.exact.by_period)
+    chart.add(from, {score, Evaluation::none, baseline}, fmt::format("{} examples", examples));
+  for (const auto& [from, examples, score, baseline] : facts.test_periods)
+    chart.add(from, {Evaluation::none, score, baseline}, fmt::format("{} examples", examples));
+  const std::string figure = chart.lines();
+  if (figure.empty()) return {};
+  return fmt::format(R"(<h2>Over time</h2>
+<p>A score that worsens with time, while the baseline's does not, means that the model is growing stale.</p>
+<div class="charts">{}</div>
+)",
+                     figure);
+}
+
 /// What is predicted, if the task alone does not say.
 inline std::string labelled_in(const RunFacts& facts) {
   const Types* const types = types_of(*facts.graph);
@@ -156,7 +175,7 @@ th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td 
 <p>{}{}, {} epochs. <strong>{}</strong></p>
 <div class="scores">{}</div>
 <h2>Learning</h2><div class="charts">{}</div>
-<h2>Who is served well</h2>
+{}<h2>Who is served well</h2>
 <p>Where the score in training falls below the exact one, what the method leaves out costs that group the most.</p>
 <div class="charts">{}</div>
 <h2>Pipeline</h2><div class="charts">{}{}</div>
@@ -165,8 +184,8 @@ th {{ text-align: left; font-weight: 400; color: #556; padding-right: 2em }} td 
 )",
       name_of(facts.task->kind), labelled_in(facts), facts.history->epochs.size(),
       html_text(warning_about(*facts.history, facts.exact, facts.task->kind, facts.task->metric)), scores,
-      learning_charts(facts), group_charts(facts), timeline_chart(facts.spans), overlap_chart(facts),
-      types_section(*facts.graph), settings);
+      learning_charts(facts), period_section(facts), group_charts(facts), timeline_chart(facts.spans),
+      overlap_chart(facts), types_section(*facts.graph), settings);
   write_whole_file(path, page);
 }
 

@@ -91,8 +91,9 @@ class AnyTrainer {
   /// As safetensors, under the parameters' names.
   void export_weights(const std::filesystem::path& file);
 
-  /// One HTML file. `val` is evaluate(Split::val), and the notes are listed in it.
-  void write_report(const std::filesystem::path& file, const Evaluation& val, const Notes& notes = {}) const;
+  /// One HTML file. `val` is evaluate(Split::val), and the notes are listed in it. Of `test`, it shows the periods.
+  void write_report(const std::filesystem::path& file, const Evaluation& val, const Notes& notes = {},
+                    const Evaluation& test = {}) const;
 
   /// A BatchStage, from the next fit() on.
   template <class S>

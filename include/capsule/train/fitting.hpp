@@ -130,6 +130,9 @@ CAPSULE_LINKED std::vector<Evaluation> AnyTrainer::evaluate(std::span<const Spli
 }
 
 CAPSULE_LINKED std::size_t AnyTrainer::predict(const std::filesystem::path& file, const PredictOptions& options) {
+  detail::require(options.at.empty() || run_->graph().has_times(),
+                  run_->graph().path().string() + " has no times, so it is the same at any",
+                  "leave out `PredictOptions::at`");
   return ranks_.together([&] {
     const std::size_t listed = options.nodes.size() + options.pairs.size();
     const detail::Scorer scorer = run_->scorer(listed);

@@ -33,6 +33,7 @@ class Loader {
       : session_{std::make_unique<detail::Session<D>>(std::move(graph), std::move(options))} {
     const std::size_t hops = session_->options.fanout.empty() ? 2 : session_->options.fanout.size();
     const Graph& opened = session_->graph;
+    detail::require_no_times(opened, "given to a Loader, whose batches would show an example its future");
     detail::require_nodes_as_examples(opened, "given to a Loader", "train on it with an OutOfCoreTrainer");
     detail::require_untyped(opened, "given to a Loader, whose batches have none",
                             "train on it with an OutOfCoreTrainer");

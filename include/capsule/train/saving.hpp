@@ -183,7 +183,7 @@ CAPSULE_LINKED void AnyTrainer::export_weights(const std::filesystem::path& file
 }
 
 CAPSULE_LINKED void AnyTrainer::write_report(const std::filesystem::path& file, const Evaluation& val,
-                                             const Notes& notes) const {
+                                             const Notes& notes, const Evaluation& test) const {
   const detail::Run& run = *run_;
   if (!run.session->ranks.is_first()) return;
   const detail::ExampleTraits& traits = run.examples().traits;
@@ -192,7 +192,7 @@ CAPSULE_LINKED void AnyTrainer::write_report(const std::filesystem::path& file, 
   ranks_.together([&] {
     detail::write_report(file, {&run.graph(), &run.task, &traits, &notes, &run.history, run.context().timeline.spans(),
                                 run.method ? run.method->capsules() : std::span<const detail::CapsuleRecord>{},
-                                run.context().budget.bytes(), val, sampled});
+                                run.context().budget.bytes(), val, sampled, test.by_period});
   });
 }
 
