@@ -77,6 +77,9 @@ class Bench:
     device: str
     baseline: Path | None = None  # another commit's command
     baseline_name: str = ""
+    sets: Sequence[str] = ()  # These three make the groups on time shorter.
+    seeds: int | None = None
+    scale: float = 1
 
     def on_device(self, flags: str) -> list[str]:
         return [*flags.split(), "--device", self.device]
@@ -134,16 +137,20 @@ class Bench:
         shutil.rmtree(f"{store}.cache", ignore_errors=True)
         return store, self.capsule("import", source, store, flags=f"--undirected --force {flags}")
 
+    def least_device_memory(self, store: Path, flags: str) -> int:
+        """In KiB, as the refusal of a smaller budget names it."""
+        words = [str(self.command), "plan", str(store), *self.on_device(f"{flags} --device-memory 1KiB")]
+        refusal = subprocess.run(words, capture_output=True, text=True, check=False).stderr
+        named = re.search(r"at least ([\d.]+) ?([KMG])iB", refusal) or sys.exit(refusal)
+        return math.ceil(float(named[1]) * 1024 ** "KMG".index(named[2]))
+
     def holding(self, share: float, store: Path, flags: str) -> int:
         """A device budget, in KiB, whose capsules have just under this share of the nodes; failing that, the smallest.
 
         Each try makes a plan, so it interpolates, and stops after a few.
         """
         flags += "" if "--allow-heavy-pruning" in flags else " --allow-heavy-pruning"
-        words = [str(self.command), "plan", str(store), *self.on_device(f"{flags} --device-memory 1KiB")]
-        refusal = subprocess.run(words, capture_output=True, text=True, check=False).stderr
-        named = re.search(r"at least ([\d.]+) ?([KMG])iB", refusal) or sys.exit(refusal)
-        least = math.ceil(float(named[1]) * 1024 ** "KMG".index(named[2]))
+        least = self.least_device_memory(store, flags)
         info = self.capsule("info", store)
         wanted = share * info["nodes"]
         under, over = (least, 0), None  # A budget, and its capsules' nodes.
