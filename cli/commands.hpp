@@ -16,6 +16,7 @@
 #include <capsule/plan/partition.hpp>
 #include <capsule/presets.hpp>
 #include <capsule/pretrain/options.hpp>
+#include <capsule/train/leak_check.hpp>
 
 #include "console.hpp"
 
@@ -75,6 +76,7 @@ struct PartitionArguments {
 struct TrainArguments {
   std::string store{};
   std::string run{};
+  std::string from{};
   capsule::StockModel model{};
   capsule::Reduce pool = capsule::Reduce::sum;  // These two reach the model only if the store has use for them.
   std::size_t horizon = capsule::Dcrnn{}.horizon;
@@ -99,17 +101,22 @@ struct TrainArguments {
 };
 
 struct PredictArguments {
-  std::string run;
-  std::string out;
-  std::string split;
-  std::string nodes;
-  std::string pairs;
-  std::string store;
-  std::string at;
-  capsule::TableOptions table;  // Of the pairs.
+  std::string run{};
+  std::string out{};
+  std::string split{};
+  std::string nodes{};
+  std::string pairs{};
+  std::string store{};
+  std::string at{};
+  capsule::TableOptions table{};  // Of the pairs.
   bool embeddings = false;
   bool force = false;
-  MachineArguments machine;
+  MachineArguments machine{};
+};
+
+struct CheckArguments {
+  PredictArguments model;  // Its run, store and machine.
+  capsule::LeakOptions trials;
 };
 
 struct PretrainArguments {
@@ -146,6 +153,8 @@ Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& given, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);
+/// It prints its report, since that matters most when it fails. False if it does.
+bool run_check(const CheckArguments& arguments, Console& console);
 /// Makes `run` a run with these weights, which were found in another way than by training.
 void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
                  RunFolder& run);

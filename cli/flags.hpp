@@ -61,6 +61,7 @@ void add_force_flag(CLI::App& command, bool& force);
 void add_partition_flags(CLI::App& command, PartitionArguments& partition, const std::string& about_parts);
 void add_training_flags(CLI::App& command, TrainArguments& train);
 void add_predict_flags(CLI::App& command, PredictArguments& predict);
+void add_check_flags(CLI::App& command, CheckArguments& check);
 void add_pretrain_flags(CLI::App& command, PretrainArguments& pretrain);
 void add_adapt_flags(CLI::App& command, AdaptArguments& adapt);
 

@@ -31,7 +31,10 @@ constexpr std::array example_lines{"import --edges edges.csv --features nodes.cs
                                    "plan my.capsule --model gat --memory 512MiB",
                                    "train my.capsule --out run --model gcn --layers 2 --method exact --epochs 200",
                                    "train my.capsule --out run --config run/config.toml --epochs 40 --resume",
+                                   "train bank.capsule --out today --from yesterday",
                                    "predict run --out embeddings.npy --embeddings --split test",
+                                   "predict run --out june.csv --at 2024-06-01",
+                                   "check run",
                                    "pretrain papers.capsule products.capsule --out run",
                                    "adapt run my.capsule --shots 5"};
 constexpr std::size_t first_steps = 3;

@@ -51,6 +51,7 @@ int run(int argc, char** argv) {
   ImportArguments import;
   TrainArguments train;
   PredictArguments predict;
+  CheckArguments check;
   PartitionArguments partition;
   PretrainArguments pretrain;
   AdaptArguments adapt;
@@ -95,6 +96,7 @@ int run(int argc, char** argv) {
   train_command.add_option("--out", train.run, "The folder for the model")->required()->type_name("RUN");
   add_training_flags(train_command, train);
   add_predict_flags(add_command("predict", "Write a trained model's predictions"), predict);
+  add_check_flags(add_command("check", "Test that a model's predictions do not depend on the future"), check);
   add_pretrain_flags(add_command("pretrain", "Train one encoder on several graphs, with no labels"), pretrain);
   add_adapt_flags(add_command("adapt", "Fit that encoder to a graph, from a few labels"), adapt);
 
@@ -114,6 +116,7 @@ int run(int argc, char** argv) {
     if (app.got_subcommand("plan")) console.print(run_plan(train, console));
     if (app.got_subcommand("train")) console.print(run_train(train, console));
     if (app.got_subcommand("predict")) console.print(run_predict(predict, console));
+    if (app.got_subcommand("check") && !run_check(check, console)) return 1;
     if (app.got_subcommand("pretrain")) console.print(run_pretrain(pretrain, console));
     if (app.got_subcommand("adapt")) console.print(run_adapt(adapt, console));
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return 0;

@@ -1,12 +1,14 @@
-// capsule plan, capsule train, capsule predict.
+// capsule plan, capsule train, capsule predict, capsule check.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <iterator>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +19,7 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/io/schema/type_counts.hpp>
+#include <capsule/io/table/column_encoding.hpp>
 #include <capsule/methods/full_graph/layout_log.hpp>
 #include <capsule/nn/optim/schedules.hpp>
 #include <capsule/plan/cache.hpp>
@@ -29,6 +32,7 @@
 #include "run_folder.hpp"
 #include "run_notes.hpp"
 #include "suiting.hpp"
+#include "trained_on.hpp"
 #include "trainer.hpp"
 
 namespace cli {
@@ -147,6 +151,118 @@ std::vector<std::string> headings_of(const std::filesystem::path& checkpoint, co
   return names;
 }
 
+/// The checkpoint that holds a run's model.
+std::filesystem::path model_in(RunFolder& run, Console& console) {
+  const std::filesystem::path checkpoint = run.find_model(console).value_or(run / "checkpoint");
+  if (!std::filesystem::exists(checkpoint) && std::filesystem::exists(run / "encoder"))
+    throw capsule::Error{run.in_hand().string() + " holds an encoder that knows no classes yet",
+                         "run capsule adapt on it first"};
+  return checkpoint;
+}
+
+/// A run's model, and the store to use it on.
+struct TrainedModel {
+  TrainedModel(const PredictArguments& given, Ranks& ranks, Console& console)
+      : folder{given.run, ranks},
+        checkpoint{model_in(folder, console)},
+        notes{capsule::read_notes(checkpoint)},
+        arguments{arguments_from(given.run, notes, given)},
+        graph{capsule::open(arguments.store, storage_named(given.machine.storage))} {
+    const capsule::detail::Bundle model{checkpoint, capsule::detail::checkpoint_kind};
+    graph = capsule::detail::typed_as_trained(graph, model);
+    capsule::detail::check_same_types(graph, model);
+    check_store(given.run, notes, graph, !given.store.empty());
+  }
+
+  RunFolder folder;
+  std::filesystem::path checkpoint;
+  capsule::Notes notes;
+  TrainArguments arguments;
+  capsule::Graph graph;
+};
+
+/// Where a run starts: from nothing, or from the model that --from names.
+class StartingPoint {
+ public:
+  StartingPoint(const TrainArguments& given, Ranks& ranks, Console& console) {
+    if (given.from.empty()) return;
+    earlier_.emplace(PredictArguments{.run = given.from, .store = given.store, .machine = given.machine}, ranks,
+                     console);
+    check_classes(given.from);
+  }
+
+  [[nodiscard]] capsule::Notes notes() const { return earlier_ ? earlier_->notes : capsule::Notes{}; }
+
+  [[nodiscard]] TrainArguments suit(const capsule::Graph& graph, const TrainArguments& given, Console& console) const {
+    if (!earlier_) return suited_to(graph, given, console);
+    TrainArguments arguments = suited_to(graph, with_model_of(given.from, earlier_->notes, given), console);
+    arguments.model.outputs = earlier_->arguments.model.outputs;
+    arguments.model.edge_features = earlier_->arguments.model.edge_features;
+    return arguments;
+  }
+
+  void load_into(Trainer& trainer) const {
+    if (earlier_) trainer.load(earlier_->checkpoint);
+  }
+
+ private:
+  /// An output belongs to a class by its place.
+  void check_classes(const std::string& run) const {
+    const capsule::Graph& graph = earlier_->graph;
+    const capsule::TaskKind task = earlier_->arguments.machine.options.task.value_or(capsule::TaskKind::classification);
+    if (task == capsule::TaskKind::link || task == capsule::TaskKind::forecast) return;
+    const std::vector<std::string> known = capsule::detail::label_names_in(
+        {earlier_->checkpoint, capsule::detail::checkpoint_kind}, capsule::PreadStorage{});
+    const std::vector<std::string> names = capsule::label_names(graph);
+    const auto name = [](const auto& all, std::size_t i) { return i < all.size() ? all[i] : std::to_string(i); };
+    for (std::size_t i = 0; i < graph.outputs(); ++i) {
+      const bool is_new = i >= earlier_->arguments.model.outputs;
+      if (!is_new && name(names, i) == name(known, i)) continue;
+      throw capsule::Error{fmt::format("{} has the label {} where {} has {}", graph.path().string(), name(names, i),
+                                       run, is_new ? "no output" : name(known, i)),
+                           is_new ? "train without --from" : "import it with --like " + earlier_->notes.at("store")};
+    }
+  }
+
+  std::optional<TrainedModel> earlier_;
+};
+
+/// Each with the columns that a model reads.
+Lines timeless_tables_in(const capsule::Graph& graph, const capsule::LeakReport& found) {
+  namespace stored = capsule::detail::stored;
+  const std::array encodings{capsule::detail::encodings_of(graph, stored::encoding),
+                             capsule::detail::encodings_of(graph, stored::edge_encoding)};
+  Lines lines;
+  for (const auto& [name, is_of_edges] : found.timeless_tables) {
+    std::string columns;
+    for (const capsule::detail::ColumnEncoding& column : encodings.at(is_of_edges ? 1 : 0)) {
+      if (column.type == name && !column.is_made) columns += (columns.empty() ? ": " : ", ") + column.name;
+    }
+    lines.each.push_back(fmt::format("{}.{}{}", is_of_edges ? "edges" : "nodes", name, columns));
+  }
+  return lines;
+}
+
+Report describe(const capsule::LeakReport& found) {
+  using Trial = capsule::LeakReport::Trial;
+  const auto each = [&]<class Figure, class T>(Figure all, T Trial::* member) {
+    for (const Trial& trial : found.trials) all.push_back(trial.*member);
+    return all;
+  };
+  const std::vector<std::uint64_t> counts;
+  return {{"result", std::string{found.passed()  ? "passed"
+                                 : found.leaks() ? "leak"
+                                                 : "inconclusive"}},
+          {"times", each(std::vector<std::string>{}, &Trial::time)},
+          {"examples", each(counts, &Trial::examples)},
+          {"removed_rows", each(counts, &Trial::removed_rows)},
+          {"changed_rows", each(counts, &Trial::changed_rows)},
+          {"added_rows", each(counts, &Trial::added_rows)},
+          {"changed_predictions", each(counts, &Trial::changed_predictions)},
+          {"control_rows", found.control.removed_rows + found.control.changed_rows},
+          {"control_changed_predictions", found.control.changed_predictions}};
+}
+
 }  // namespace
 
 Report run_plan(const TrainArguments& arguments, Console& console) {
@@ -155,7 +271,9 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   check_layout_log(arguments, ranks);
   std::optional<capsule::JobPreview> job;
   Report expected;
-  Trainer trainer = start_trainer(graph, suited_to(graph, arguments, console), ranks, console, [&](Trainer& made) {
+  const StartingPoint start{arguments, ranks, console};
+  Trainer trainer = start_trainer(graph, start.suit(graph, arguments, console), ranks, console, [&](Trainer& made) {
+    start.load_into(made);
     job = made.preview(arguments.epochs);
     if (job) expected = tell(*job, arguments.epochs, console);
     if (!arguments.dry_run) made.plan(arguments.epochs);
@@ -199,14 +317,24 @@ Report run_train(const TrainArguments& given, Console& console) {
   if (given.dry_run) return run_plan(given, console);
   Ranks ranks{given.machine.options.communicator};
   const capsule::Graph graph = capsule::open(given.store, storage_named(given.machine.storage));
-  TrainArguments arguments = suited_to(graph, given, console);
+  const StartingPoint start{given, ranks, console};
+  TrainArguments arguments = start.suit(graph, given, console);
   std::size_t last_epoch = 0;
   arguments.machine.options.schedule = schedule_named(arguments, &last_epoch);
   check_layout_log(arguments, ranks);
   RunFolder run{arguments.run, ranks};
   run.claim({&graph, 1}, RunFolder::Writes::everything, arguments.force);
-  const auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
+  if (!arguments.from.empty()) run.check_spares(arguments.from);
+  auto checkpoint = arguments.resume ? run.find_checkpoint(console) : std::nullopt;
   const capsule::Notes before = checkpoint ? capsule::read_notes(*checkpoint) : capsule::Notes{};
+  // What is there may be the very model to start from, and not this command's own work.
+  if (checkpoint && !arguments.from.empty() && !is_work_of(before, graph, arguments)) {
+    checkpoint.reset();
+    run.start_afresh();
+  }
+  capsule::Notes lineage = checkpoint ? lineage_in(before) : lineage_of(start.notes(), graph, arguments);
+  const std::string doubt = lineage.contains("doubt") ? lineage.at("doubt") : "";
+  if (!doubt.empty()) console.say("warning: " + doubt);
   const auto differences = checkpoint ? continue_from(run.in_hand(), before, epochs_in(*checkpoint), graph, arguments)
                                       : std::vector<std::string>{};
   last_epoch = arguments.epochs;
@@ -214,7 +342,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   const bool counts_epochs = arguments.given.contains("--epochs");
   capsule::PlanSummary plan;
   Trainer trainer = start_trainer(graph, budgeted, ranks, console, [&](Trainer& made) {
-    if (checkpoint) made.resume(*checkpoint);
+    checkpoint ? made.resume(*checkpoint) : start.load_into(made);
     const std::size_t done = made.history().size();
     if (counts_epochs && done > last_epoch) {
       throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, done),
@@ -229,8 +357,9 @@ Report run_train(const TrainArguments& given, Console& console) {
   if (!counts_epochs) last_epoch = trainer.suited_epochs();
   if (plan.capsules != 0) console.say(outline_of(graph, plan, arguments.method));
   const std::size_t memory = budgeted.machine.options.memory;
-  const capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
-                                         trainer.usage().device_memory);
+  capsule::Notes notes = notes_for(arguments.run, graph, arguments, memory != 0 ? memory : trainer.usage().memory,
+                                   trainer.usage().device_memory);
+  notes.merge(lineage);
 
   const std::string_view metric = capsule::detail::name_of(trainer.metric());
   const RunFolder::Save save = [&](const std::filesystem::path& path) { trainer.save(path, notes); };
@@ -274,7 +403,9 @@ Report run_train(const TrainArguments& given, Console& console) {
   const capsule::detail::Stopwatch evaluating;
   const auto scores = trainer.evaluate(std::array{capsule::Split::val, capsule::Split::test});
   capsule::Notes shown = settings_of(arguments);
-  shown["store"] = notes.at("store");
+  for (const char* const key : {"store", "from", "doubt"}) {
+    if (notes.contains(key)) shown[key] = notes.at(key);
+  }
   trainer.write_report(run / "report.html", scores[0], shown, scores[1]);
   run.finish(console);
   ranks.meet();  // No rank ends well before the first has written.
@@ -316,10 +447,10 @@ Report run_train(const TrainArguments& given, Console& console) {
        {"peak_device_bytes", trainer.usage().peak_device_bytes},
        {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   // The validation examples have chosen the epoch, and so flatter it.
-  if (const std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]); !warning.empty()) {
-    console.say("warning: " + warning);
-    report.emplace_back("warning", console.reworded(warning));
-  }
+  std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]);
+  if (!warning.empty()) console.say("warning: " + warning);
+  if (!doubt.empty()) warning = warning.empty() ? doubt : doubt + ". And " + warning;
+  if (!warning.empty()) report.emplace_back("warning", console.reworded(warning));
   return report;
 }
 
@@ -335,18 +466,11 @@ void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, s
 Report run_predict(const PredictArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   Ranks ranks{arguments.machine.options.communicator};
-  RunFolder run{arguments.run, ranks};
-  const std::filesystem::path checkpoint = run.find_model(console).value_or(run / "checkpoint");
-  if (!std::filesystem::exists(checkpoint) && std::filesystem::exists(run / "encoder"))
-    throw capsule::Error{arguments.run + " holds an encoder that knows no classes yet",
-                         "run capsule adapt on it first"};
-  const capsule::Notes notes = capsule::read_notes(checkpoint);
-  TrainArguments trained = arguments_from(arguments.run, notes, arguments);
-  const capsule::detail::Bundle model{checkpoint, capsule::detail::checkpoint_kind};
-  const capsule::Graph graph =
-      capsule::detail::typed_as_trained(capsule::open(trained.store, storage_named(arguments.machine.storage)), model);
-  capsule::detail::check_same_types(graph, model);
-  check_store(arguments.run, notes, graph, !arguments.store.empty());
+  TrainedModel model{arguments, ranks, console};
+  const std::filesystem::path& checkpoint = model.checkpoint;
+  const capsule::Notes& notes = model.notes;
+  const capsule::Graph& graph = model.graph;
+  TrainArguments& trained = model.arguments;
   capsule::detail::refuse_inside_store(graph, arguments.out, "--out");
   if (!arguments.force && ranks.is_first()) {
     const auto is_own = [&](std::string_view start) {
@@ -390,6 +514,53 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
           {"out", arguments.out},
           {"seconds", watch.seconds()},
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
+}
+
+bool run_check(const CheckArguments& arguments, Console& console) {
+  const capsule::detail::Stopwatch watch;
+  Ranks alone;
+  TrainedModel model{arguments.model, alone, console};
+  MachineArguments& machine = model.arguments.machine;
+  capsule::LeakOptions trials = arguments.trials;
+  trials.cache = machine.options.cache;
+  trials.monitor = console.monitor();
+  const auto predict = [&](const capsule::Graph& store, std::span<const capsule::NodeId> examples) {
+    // A copy's cache is beside it, and goes with it.
+    machine.options.cache = store.path() == model.graph.path() ? trials.cache : "";
+    std::vector<std::uint64_t> outputs;
+    const Trainer trainer = start_trainer(store, model.arguments, alone, console, [&](Trainer& made) {
+      made.load(model.checkpoint);
+      outputs = capsule::detail::hash_outputs(made, examples);
+    });
+    // Another device or budget might round otherwise.
+    machine.device = trainer.device;
+    machine.options.memory = trainer.usage().memory;
+    machine.options.device_memory = trainer.usage().device_memory;
+    return outputs;
+  };
+  const capsule::LeakReport found = capsule::detail::run_leak_trials(model.graph, predict, trials);
+
+  Report report = describe(found);
+  report.insert(report.end(), {{"timeless_tables", timeless_tables_in(model.graph, found)},
+                               {"device", machine.device},
+                               {"seconds", watch.seconds()},
+                               {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
+  if (found.passed()) {
+    console.say("no prediction changed with the future, and some did with the past");
+    if (!found.timeless_tables.empty())
+      console.say("it cannot find the future in a table with no time: every example sees all of the timeless_tables");
+    console.say("it cannot find a column that was filled in after its row's time, such as a status or a total to date");
+  } else {
+    const std::string failure =
+        found.leaks()
+            ? "some predictions changed with their future; do not trust this model's scores, and report it as a bug"
+            : "no prediction changed even with the past, so the check shows nothing; give more --examples, or "
+              "train a model that uses its neighbours";
+    console.say("capsule: " + failure);
+    report.emplace_back("error", failure);
+  }
+  console.print(report);
+  return found.passed();
 }
 
 }  // namespace cli

@@ -216,6 +216,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_force_flag(command, train.force);
   command.add_flag("--dry-run", train.dry_run, "Tell the time and disk of the whole job, and write nothing");
   command.add_flag("--resume", train.resume, "Go on from RUN's checkpoint, or start if it has none");
+  command.add_option("--from", train.from, "Start from this run's model, with a fresh optimiser")->type_name("RUN");
   command.add_option("--checkpoint-seconds", train.checkpoint_seconds, "The least time between checkpoints")
       ->capture_default_str();
   command.add_option("--seed", options.seed, "Of every random choice")->capture_default_str();
@@ -254,6 +255,18 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
       ->type_name("STORE");
   add_machine_flags(command, predict.machine);
   add_pair_flags(*command.add_option_group("Pairs", "What is left out is told from the file"), predict.table);
+}
+
+void add_check_flags(CLI::App& command, CheckArguments& check) {
+  command.add_option("run", check.model.run, "Made by capsule train, on a store with times")->required();
+  add_count(command, "--times", check.trials.times, "To try; each takes a copy of the store",
+            capsule::detail::most_leak_times);
+  add_count(command, "--examples", check.trials.examples, "To predict for each of those",
+            capsule::detail::most_leak_examples);
+  command.add_option("--seed", check.trials.seed, "Of the times, the examples and the changes")->capture_default_str();
+  command.add_option("--store", check.model.store, "Another store like the run's, or its own if it has grown or moved")
+      ->type_name("STORE");
+  add_machine_flags(command, check.model.machine);
 }
 
 void add_pretrain_flags(CLI::App& command, PretrainArguments& pretrain) {

@@ -61,6 +61,8 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"LabelKind::classes", "--task classification"},
     {"LabelKind::flags", "--task multilabel"},
     {"LabelKind::numbers", "--task regression"},
+    {"LeakOptions::examples", "--examples"},
+    {"LeakOptions::times", "--times"},
     {"learning_rate", "--lr"},
     {"LinkOptions::negatives", "--negatives"},
     {"Mpi", "--no-nccl"},

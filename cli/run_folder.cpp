@@ -143,6 +143,16 @@ void RunFolder::claim(std::span<const capsule::Graph> stores, Writes writes, boo
 
 bool RunFolder::grows_in_next() const { return is_finished(path_) || has_checkpoint(path_ / "next"); }
 
+void RunFolder::check_spares(const fs::path& earlier) const {
+  std::error_code absent;
+  const auto is = [&](const fs::path& folder) { return fs::equivalent(folder, earlier, absent); };
+  if (!ranks_->is_first() || !(is(path_ / "next") || is(path_ / "previous") || (is(path_) && !is_finished(path_))))
+    return;
+  throw capsule::Error{fmt::format("a run in {} would replace {}{}, which it starts from", path_.string(),
+                                   is(path_) ? "the unfinished " : "", earlier.string()),
+                       "choose another --out"};
+}
+
 std::optional<fs::path> RunFolder::find_model(Console& console) {
   std::optional<fs::path> found = find_whole(console);
   if (found && !is_finished(path_)) {

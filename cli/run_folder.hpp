@@ -50,6 +50,12 @@ class RunFolder {
   /// To go on from: that of the run that came last. Nothing if there is none at all; an error if all are damaged.
   [[nodiscard]] std::optional<std::filesystem::path> find_checkpoint(Console& console);
 
+  /// The checkpoint that was found is not gone on from after all.
+  void start_afresh() { found_.reset(); }
+
+  /// Refuses a run into this folder that would remove the model in `earlier`.
+  void check_spares(const std::filesystem::path& earlier) const;
+
   /// Saves this process's first checkpoint. Only then do the files of an unfinished run go.
   void begin(const Save& save);
 

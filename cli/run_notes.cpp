@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -279,6 +280,58 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
   return differences;
 }
 
+TrainArguments with_model_of(const fs::path& run, const capsule::Notes& notes, TrainArguments arguments) {
+  capsule::Notes before = settings_in(notes);
+  const TrainArguments earlier = parse_settings(toml_of(before), run.string());
+  // A flag that is not `fixed` leaves the weights' meaning as it is, and so may be given anew.
+  const auto take = [&](const std::string& flag, bool fixed, auto& setting, const auto& trained) {
+    if (!arguments.given.contains("--" + flag) && !arguments.given.contains("--no-" + flag)) {
+      setting = trained;
+      if (earlier.given.contains("--" + flag)) arguments.given.insert("--" + flag);
+    } else if (fixed && setting != trained) {
+      throw capsule::Error{fmt::format("{} was trained with --{} {}, which its weights depend on", run.string(), flag,
+                                       before[flag].empty() ? "left out" : before[flag]),
+                           "leave the flag out, or train without --from"};
+    }
+  };
+  capsule::StockModel& model = arguments.model;
+  capsule::Options& options = arguments.machine.options;
+  const capsule::Options& trained = earlier.machine.options;
+  take("model", true, model.kind, earlier.model.kind);
+  take("task", true, options.task, trained.task);
+  take("layers", true, model.layers, earlier.model.layers);
+  take("hidden", true, model.hidden, earlier.model.hidden);
+  take("heads", true, model.heads, earlier.model.heads);
+  take("aggregator", true, model.aggregator, earlier.model.aggregator);
+  take("norm", true, model.norm, earlier.model.norm);
+  take("residual", true, model.residual, earlier.model.residual);
+  take("weighted", true, model.weighted, earlier.model.weighted);
+  take("bases", true, model.bases, earlier.model.bases);
+  take("hops", true, model.hops, earlier.model.hops);
+  take("pool", true, arguments.pool, earlier.pool);
+  take("horizon", true, arguments.horizon, earlier.horizon);
+  take("window", true, options.window, trained.window);
+  take("no-scale", true, options.scale_features, trained.scale_features);
+  take("class-weights", true, options.class_weights, trained.class_weights);
+  take("balanced", true, options.balanced, trained.balanced);
+  take("past-labels", true, options.time.past_labels, trained.time.past_labels);
+  take("history", false, options.time.history, trained.time.history);
+  take("neighbours", false, options.time.neighbours, trained.time.neighbours);
+  take("subsample", false, options.time.subsample, trained.time.subsample);
+  take("dropout", false, model.dropout, earlier.model.dropout);
+  take("attention-dropout", false, model.attention_dropout, earlier.model.attention_dropout);
+  take("no-calibrate", false, options.calibrate, trained.calibrate);
+  take("metric", false, options.metric, trained.metric);
+  take("positive", false, arguments.positive, earlier.positive);
+  if (notes.contains("times")) take("fanout", false, options.fanout, trained.fanout);
+  if (trained.task == capsule::TaskKind::link && !notes.contains("times")) {  // The same edges stay held out.
+    take("seed", true, options.seed, trained.seed);
+    auto shares = std::tie(options.link.val, options.link.test);
+    take("held-out", true, shares, std::tie(trained.link.val, trained.link.test));
+  }
+  return arguments;
+}
+
 TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes) {
   capsule::Options& options = arguments.machine.options;
   if (notes.at("ranks") != std::to_string(options.communicator.size)) return arguments;
@@ -352,8 +405,8 @@ bool is_same_graph(const capsule::Notes& notes, const capsule::Graph& graph) {
 
 std::string config_of(const capsule::Notes& notes) {
   std::string text = toml_of(settings_in(notes)) + "\n[run]\n";
-  for (const char* const key : {"version", "compiler", "store", "fingerprint"})
-    text += fmt::format("{} = {}\n", key, json_string(notes.at(key)));
+  for (const char* const key : {"version", "compiler", "store", "fingerprint", "from"})
+    if (notes.contains(key)) text += fmt::format("{} = {}\n", key, json_string(notes.at(key)));
   return text;
 }
 

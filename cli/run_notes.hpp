@@ -29,6 +29,9 @@ std::string config_of(const capsule::Notes& notes);
 std::vector<std::string> continue_from(const std::filesystem::path& run, const capsule::Notes& notes,
                                        std::size_t epochs_done, const capsule::Graph& graph, TrainArguments& arguments);
 
+/// With the flags that make the model of the run with these notes, where they are left open. Refuses another model.
+TrainArguments with_model_of(const std::filesystem::path& run, const capsule::Notes& notes, TrainArguments arguments);
+
 /// Where no budget is given, the one that the checkpoint with these notes came to choose on as many ranks.
 TrainArguments with_chosen_budgets(TrainArguments arguments, const capsule::Notes& notes);
 

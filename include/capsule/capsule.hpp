@@ -21,5 +21,6 @@
 #include <capsule/plan/partition/spectral.hpp>
 #include <capsule/plan/reorder.hpp>
 #include <capsule/presets.hpp>
+#include <capsule/train/leak_check.hpp>
 #include <capsule/train/loader.hpp>
 #include <capsule/train/trainer.hpp>

@@ -27,6 +27,7 @@
 #endif
 
 #include "support/scratch_folder.hpp"
+#include "support/timed_graphs.hpp"
 #include "support/typed_graphs.hpp"
 
 namespace promised {
@@ -647,6 +648,29 @@ TEST_CASE("promised: layers for typed stores") {
   CHECK(preset_for(graph).model.kind == ModelKind::pna);
   CHECK(preset_for(graph, ModelKind::rgat).model.edge_features);
   CHECK(preset_for(graph, ModelKind::rgcn).model.bases == 0);
+}
+
+TEST_CASE("promised: the check for leaks") {
+  const test::ScratchFolder folder;
+  const Graph graph = test::TimedGraph{test::TimedGraph::Kind::edges, 1}.write_to(folder / "store");
+  const auto trainer_for = [preset = preset_for(graph)](const Graph& store) {
+    Options options = preset.options;
+    options.memory = 64_MiB;
+    options.scale_features = false;
+    options.time =
+        TimeOptions{.neighbours = NeighbourRule::uniform, .history = "30", .past_labels = true, .subsample = 1};
+    return OutOfCoreTrainer{store, preset.model, options, preset.method};
+  };
+  const LeakReport report =
+      check_leaks(graph, trainer_for, LeakOptions{.times = 1, .examples = 8, .seed = 0, .cache = {}, .monitor = {}});
+  const auto [time, examples, removed_rows, changed_rows, added_rows, changed_predictions] = report.trials.front();
+  CHECK((!time.empty() && examples == 8 && removed_rows + changed_rows + added_rows != 0 && changed_predictions == 0));
+  const LeakReport::Trial control = report.control;
+  const LeakReport::TimelessTable shops = report.timeless_tables.front();
+  CHECK((report.passed() && !report.leaks() && control.examples == 8 && shops.name == "shop" && !shops.is_of_edges));
+  trainer_for(graph).infer(std::array<NodeId, 1>{7}, [](NodeId example, std::span<const float> output) {
+    CHECK((example == 7 && output.size() == 2));
+  });
 }
 
 TEST_CASE("promised: presets") {

@@ -81,6 +81,9 @@ class AnyTrainer {
   /// where the budget holds those.
   void predict(std::span<const NodeId> nodes, std::span<float> out);
 
+  /// Exact: the model's output, before any softmax, for some examples by their numbers. They come in any order.
+  void infer(std::span<const NodeId> examples, const std::function<void(NodeId, std::span<const float>)>& sink);
+
   /// Writes the run as a folder, atomically.
   void save(const std::filesystem::path& checkpoint, const Notes& notes = {});
   /// Takes a checkpoint's weights: under keep_best, the best. The graph may be another, with the same features.

@@ -145,6 +145,19 @@ CAPSULE_LINKED void AnyTrainer::predict(std::span<const NodeId> nodes, std::span
   ranks_.together([&] { run_->examples().predict_into(run_->scorer(), nodes, out); });
 }
 
+CAPSULE_LINKED void AnyTrainer::infer(std::span<const NodeId> examples,
+                                      const std::function<void(NodeId, std::span<const float>)>& sink) {
+  if (examples.empty()) return;
+  ranks_.together([&] {
+    const detail::Scorer scorer = run_->scorer();
+    scorer.infer(run_->recording, scorer.set_of(examples, run_->graph().examples()),
+                 [&](std::span<const NodeId> done, Matrix<float> outputs) {
+                   for (std::size_t row = 0; row < done.size(); ++row)
+                     sink(done[row], {outputs.row(row), outputs.columns});
+                 });
+  });
+}
+
 CAPSULE_LINKED std::string AnyTrainer::warning(const Evaluation& scores) const {
   return warning_about(run_->history, scores, run_->task.kind, run_->task.metric);
 }
