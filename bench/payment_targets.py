@@ -90,14 +90,14 @@ def time_scale(bench: Bench) -> Iterator[Row]:
         own = run_json(bench.peer, HERE / "peer_payment_trees.py", tables, *splits)["test"]
         yield Row("the same for boosted trees on a payment's own columns", f"{own:.3f}", "under 0.05", own < 0.05)
 
+    grown = timed(bench, "update", store, tables / "next_day.toml")
+    ratio = made["seconds"] / grown["seconds"]
+    measured = f"{grown['seconds']:.2f} s, peak RSS {grown['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.0f}x"
+    yield Row("`update` with one more day, which is 1%", measured, "20x faster than the import", ratio >= 20)
+
     examples = frauds.count(1, 0, made["train"]) + frauds.count(0, 0, made["train"]) / SUBSAMPLE
     rate = examples / ours["epoch_seconds"]
     measured = f"{rate:,.0f} in {ours['precision']}; {examples:,.0f} an epoch, in {ours['capsules']} capsules"
     yield Row("training examples a second", measured)
     if bench.peer:
         yield from beside_pyg(bench, tables, ours, made["train"], rate)
-
-    grown = timed(bench, "update", store, tables / "next_day.toml")
-    ratio = made["seconds"] / grown["seconds"]
-    measured = f"{grown['seconds']:.2f} s, peak RSS {grown['peak_rss_bytes'] / MIB:.0f} MiB: {ratio:.0f}x"
-    yield Row("`update` with one more day, which is 1%", measured, "20x faster than the import", ratio >= 20)

@@ -33,7 +33,7 @@ from torch_geometric.sampler import NeighborSampler
 warnings.filterwarnings("ignore")
 ACCOUNT, PAYMENT = "account", "pays"
 PAYS, REV_PAYS = (ACCOUNT, "pays", ACCOUNT), (ACCOUNT, "rev_pays", ACCOUNT)
-ENDS = (ACCOUNT, "source", PAYMENT), (ACCOUNT, "target", PAYMENT)
+ENDS = (ACCOUNT, "pays_source", PAYMENT), (ACCOUNT, "pays_target", PAYMENT)
 FREQUENCIES = torch.tensor([0.25, 0.5, 1, 2])
 TIME_COLUMNS = 1 + 2 * len(FREQUENCIES) + 2
 
