@@ -87,6 +87,56 @@ TEST_CASE("a run that is killed up to 20 times and resumed ends with the weights
   }
 }
 
+TEST_CASE("an update of a store with times that is killed at any moment leaves the old store or the new") {
+  namespace fs = std::filesystem;
+  const Watchdog watchdog;
+  const Shell shell;
+  Dice dice{1};
+  for (std::size_t day = 0, time = 0; const std::size_t rows : {20'000UL, 3000UL, 3000UL}) {
+    std::string table = "source,target,amount,at,fraud\n";
+    for (const std::size_t end = time + rows; time < end; ++time) {
+      const std::size_t accounts = 100 + time / 50;  // So that each day has new ones.
+      table += fmt::format("a{},a{},{},{},{}\n", dice.below(accounts), dice.below(accounts), dice.below(1000), time,
+                           dice.below(2));
+    }
+    save(shell.folder / fmt::format("day{}.csv", day++), table);
+  }
+  const auto fingerprint = [&](const std::string& command) {
+    return shell.succeed(command).report.at("fingerprint").get<std::string>();
+  };
+  shell.succeed("import --edges day0.csv --edge-feature-columns amount --edge-label-column fraud --time-column at old");
+  const std::string before = fingerprint("update old --edges day1.csv");
+  const auto start_again = [&] {
+    fs::remove_all(shell.folder / "grown");
+    fs::copy(shell.folder / "old", shell.folder / "grown");
+  };
+  const std::string update = "update grown --edges day2.csv";
+  start_again();
+  const detail::Stopwatch watch;
+  const std::string after = fingerprint(update);
+  const double seconds = watch.seconds();
+  REQUIRE(after != before);
+
+  const std::size_t trials = soak_size(200, 10);
+  std::size_t undone = 0;
+  for (std::size_t trial = 0; trial < trials; ++trial) {
+    start_again();
+    const double moment = 1e-3 + 1.2 * seconds * static_cast<double>(trial) / static_cast<double>(trials);
+    const std::string line = fmt::format("cd '{}' && timeout --foreground -s KILL {:.4f} '{}' {} >stdout 2>stderr",
+                                         shell.folder.path().string(), moment, CAPSULE_COMMAND, update);
+    const int status = WEXITSTATUS(std::system(line.c_str()));
+    CHECK_MESSAGE((status == 0 || status == 137 || status == 124), shell.text_of("stderr"));
+    shell.succeed("verify grown");
+    if (fingerprint("info grown") == after) continue;
+    ++undone;
+    CHECK(status != 0);
+    CHECK(fingerprint("info grown") == before);
+    CHECK(fingerprint(update) == after);  // No lock or draft that it left is in the way.
+  }
+  CHECK(undone > 0);
+  fmt::print("of {} updates, {} were killed before the new store was in place\n", trials, undone);
+}
+
 TEST_CASE("memory stays flat over 200 epochs") {
   const Shell shell{GraphRecipe{.nodes = soak_size(8000, 500), .width = 32}};
   for (const std::string& method : soaked_methods()) {
