@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import json
+import keyword
 import logging
 import math
 import os
@@ -18,6 +19,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -174,11 +176,15 @@ def _choices_of(command: str, flag: str) -> list[str]:
 def _keywords_of(command: str) -> dict[str, bool]:
     """Whether each takes a value. They are read from its help, so that a new flag needs no change here."""
     found = re.findall(r"^ {2,10}--([a-z0-9-]+)( \[| [A-Z]+\b)?", _help_of(command), re.MULTILINE)
-    return {flag.replace("-", "_"): bool(value) for flag, value in found if flag not in ("json", "help")}
+    return {_keyword(flag): bool(value) for flag, value in found if flag not in ("json", "help")}
 
 
-def _flag(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
+def _keyword(flag: str) -> str:
+    return f"{flag}_" if keyword.iskeyword(flag) else flag.replace("-", "_")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.removesuffix("_").replace("_", "-")
 
 
 def _text_of(value: Any) -> str:
@@ -186,6 +192,8 @@ def _text_of(value: Any) -> str:
         return ",".join(map(_text_of, value))
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds()}s"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
@@ -193,7 +201,7 @@ def with_keywords(command: str, message: str) -> str:
     """For the command's messages about its own flags. It has put keywords into the library's already."""
 
     def keyword_for(found: re.Match[str]) -> str:
-        name, word = (found["flag"] or "").replace("-", "_"), found["word"]
+        name, word = _keyword(found["flag"] or ""), found["word"]
         if name not in _keywords_of(command):
             return found[0]
         if word in _choices_of(command, found["flag"]):

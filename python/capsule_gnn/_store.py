@@ -110,6 +110,8 @@ class Store:
     @property
     def num_edges(self) -> int:
         """Directed."""
+        if self._types and self._types.timed_examples:
+            return self._types.directed_edges
         return int(self._read("offsets", self.num_nodes, 1)[0]) if self._types else self._rows("sources")
 
     @property
@@ -142,6 +144,8 @@ class Store:
 
     @property
     def num_edge_features(self) -> int:
+        if self._types:
+            return self._types.widest_relation
         return self._columns["edge_features"][2] if "edge_features" in self._columns else 0
 
     @property
@@ -160,12 +164,16 @@ class Store:
 
     @property
     def ids(self) -> NDArray[Any]:
-        """What the source called each node: texts, or numbers. Labelled edges are called by their rows."""
-        if self._types and self._types.labels_edges:
+        """What the source called each node: texts, or numbers. Labelled edges are called by their rows.
+
+        In a store with times there is one for each example: its node's, or its row.
+        """
+        if self._types and (self._types.labels_edges or self._types.timed_examples == "links"):
             return np.arange(len(self._examples), dtype=np.int64)
-        if self._types and self._types.labelled is not None:
-            own = self._texts("ids")[self._examples.start : self._examples.stop]
-            return np.array([text[len(self._types.labelled) + 1 :] for text in own], dtype=object)
+        if self._types and (labelled := self._types.labelled) is not None:
+            own = self._texts("ids")[self._types.first_labelled :][: self._types.nodes[labelled]]
+            ids = np.array([text[len(labelled) + 1 :] for text in own], dtype=object)
+            return ids[self._read("example_nodes")] if "example_nodes" in self._columns else ids
         if "ids" in self._columns:
             return np.array(self._texts("ids"), dtype=object)
         return np.arange(self._rows("labels"), dtype=np.int64) + int(self._attributes.get("first_id", 0))
@@ -237,6 +245,11 @@ class Store:
         return self._types.examples if self._types else range(self._rows("labels"))
 
     def _require_untyped(self, asked: str) -> None:
+        if self._types and self._types.timed_examples:
+            raise Error(
+                f"{self.path} has times, which {asked} would drop, and so show an example its future; "
+                "train on it with capsule_gnn.train, or import it again without its times"
+            )
         if self._types:
             raise Error(
                 f"{self.path} has types of node and relations, which {asked} would drop; "

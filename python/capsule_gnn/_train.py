@@ -25,9 +25,12 @@ def train(store: _StoreLike, *, out: str | os.PathLike[str] | None = None, **opt
     """Trains one of the library's own models, and scores it exactly.
 
     `options` are the flags of `capsule train`, as `model="gat", fanout=[25, 10]`. The run is kept in the folder `out`,
-    or else in a temporary one for as long as the result lives.
+    or else in a temporary one for as long as the result lives. `from_` is a run's folder or an earlier result.
     """
     graph = _opened(store)
+    earlier = options.get("from_")  # A result is held until the end, and its folder with it.
+    if isinstance(earlier, TrainResult):
+        options["from_"] = earlier.path
     flags = _command.flags_for("train", options, withheld=["out"])
     if out is not None:
         run = Path(out).absolute()
@@ -81,7 +84,8 @@ class TrainResult:
         `pairs` of shape (2, P). `options` are the other flags of `capsule predict`, as `embeddings=True`.
 
         In a typed store, the numbers count in the type or the table of edges that has the labels. Its nodes may also be
-        given by id, as "card:7", and `pairs` must be.
+        given by id, as "card:7", and `pairs` must be. So must nodes, in a store with times whose examples are links or
+        come from a table of their own.
         """
         flags = _command.flags_for("predict", options, withheld=["out", "nodes", "pairs", "store"])
         if nodes is not None and pairs is not None:
@@ -151,6 +155,8 @@ def _listed(store: Store, nodes: Any) -> dict[str, Iterable[Any]]:
     """The command knows nodes only by the source's ids."""
     if store._types and (given := as_numpy(nodes)).ndim == 1 and _are_typed_ids(store, given):
         return {"node": given}
+    if store._types and store._types.timed_examples in ("moments", "links"):
+        raise Error(f"the examples of {store.path} are not its nodes; give a split's name, or ids such as 'card:7'")
     ids = store.ids[_rows_of(store, nodes, "nodes")]
     if store._types and store._types.labels_edges:
         return {"row": ids}

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+_DIRECTIONS = {"given": 1, "reverse": 1, "undirected": 2}
+
 
 @dataclass(frozen=True)
 class Types:
@@ -18,25 +20,40 @@ class Types:
     labelled: str | None
     labels_edges: bool
     examples: range
-    """The store's nodes that labels, ids and splits are about."""
+    """The rows of the labels and the splits that are in use: nodes, or in a store with times, all its examples."""
+    first_labelled: int
+    """The first node of the type that has the labels."""
+    timed_examples: str | None
+    """In a store with times: moments, nodes, edges or links. See graph/events.hpp."""
+    directed_edges: int
+    widest_relation: int
 
     @staticmethod
     def of(attributes: Mapping[str, str]) -> Types | None:
         nodes = [(name, int(count), int(width)) for count, width, name in _entries(attributes, "type", 2)]
         if not nodes:
             return None
-        relations = [(name, int(count), role) for _, _, count, _, role, name in _entries(attributes, "relation", 5)]
-        labels_edges = any(role == "source_end" for _, _, role in relations)
+        relations = [
+            (name, int(count), int(width), role)
+            for _, _, count, width, role, name in _entries(attributes, "relation", 5)
+        ]
+        labels_edges = any(role == "source_end" for *_, role in relations)
         own = nodes[:-1] if labels_edges else nodes
         starts = [0, *itertools.accumulate(count for _, count, _ in nodes)]
         labelled = int(attributes["labelled_type"]) if "labelled_type" in attributes else None
+        examples = range(starts[-1]) if labelled is None else range(starts[labelled], starts[labelled + 1])
+        kind, rows, *_ = attributes["examples"].split() if "clock" in attributes else (None, "0")
         return Types(
             {name: count for name, count, _ in own},
-            {name: count for name, count, role in relations if role in ("given", "undirected")},
+            {name: count for name, count, _, role in relations if role in ("given", "undirected")},
             max(width for _, _, width in own),
             None if labelled is None else nodes[labelled][0],
             labels_edges,
-            range(starts[-1]) if labelled is None else range(starts[labelled], starts[labelled + 1]),
+            examples if kind is None else range(int(rows)),
+            examples.start,
+            kind,
+            sum(count * _DIRECTIONS.get(role, 0) for _, count, _, role in relations),
+            max((width for _, _, width, _ in relations), default=0),
         )
 
 
