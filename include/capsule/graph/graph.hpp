@@ -109,7 +109,7 @@ class Graph {
  public:
   explicit Graph(detail::Store store)
       : store_{std::make_shared<const detail::Store>(std::move(store))},
-        nodes_{is_typed() ? types().first(types().nodes.size()) : bundle().column(detail::stored::offsets).rows - 1} {}
+        nodes_{has_times() ? types().first(types().nodes.size()) : bundle().column(detail::stored::offsets).rows - 1} {}
 
   [[nodiscard]] std::size_t nodes() const { return nodes_; }
   /// Directed.
