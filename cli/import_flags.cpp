@@ -21,6 +21,7 @@ CLI::Option* add_column(CLI::App& group, const std::string& flag, Columns& colum
 void add_table_flags(CLI::App& group, capsule::TableOptions& table) {
   add_pair_flags(group, table);
   add_column(group, "--weight-column", table.weight_column, "An edge's weight, or none");
+  add_column(group, "--time-column", table.time_column, "Its time: a date or a number");
   add_column(group, "--id-column", table.id_column, "A node's id; none if the rows are the nodes");
   add_column(group, "--label-column", table.label_columns, "Its label; several as a,b,c")->delimiter(',');
   add_column(group, "--split-column", table.split_column, "Its split");
@@ -54,6 +55,11 @@ void add_file_flags(CLI::App& command, ImportArguments& import) {
   add_table_flags(*command.add_option_group("Tables", "What is left out is told from the files"), options.table);
   command.add_option("--split", options.split, "Shares to draw where the source has no split; default: 0.6,0.2,0.2")
       ->delimiter(',');
+  command.add_option("--split-at", options.split_at, "In place of shares: when validation begins, and the test")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("TIME,TIME");
+  command.add_option("--frozen-at", options.frozen_at, "No example sees anything later")->type_name("TIME");
   command.add_option("--split-index", options.split_index, "Which split to take, where the source has several");
   command.add_option("--seed", options.seed, "Of the drawn split");
   const auto set_missing = [&options](const std::string& text) {

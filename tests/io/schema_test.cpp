@@ -504,7 +504,7 @@ TEST_CASE_FIXTURE(SchemaFixture, "a faulty schema is refused with its line and t
   };
   check("lable = 'fraud'", {"schema.toml, line 10", "[edges.pays] has no key 'lable'", "nearest is 'label'"});
   check("[node.x]", {"line 10", "nearest is 'nodes'"});
-  check("time = 'at'", {"line 10", "among its features"});
+  check("time = 'at'", {"pays.csv has no column 'at'", "as the time of [edges.pays]"});
   check("direction = 'back'", {"line 10", "\"forward\""});
   check("header = 'no'", {"line 10", "true or false"});
   check("label = fraud", {"line 10", "texts in quotes"});

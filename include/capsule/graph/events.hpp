@@ -121,4 +121,14 @@ inline std::string event_column(std::size_t table, std::string_view name) {
 /// i8. A type with no times has no such column.
 inline std::string node_times_column(std::size_t type) { return fmt::format("node_times.{}", type); }
 
+/// Whether one of the two functions above gives that name.
+inline bool is_column_of_events(std::string_view name) {
+  std::size_t number = 0;
+  std::istringstream{std::string{name.substr(name.find('.') + 1)}} >> number;
+  const auto is_it = [&](std::string_view part) { return name == event_column(number, part); };
+  return name == node_times_column(number) ||
+         std::ranges::any_of(std::array{event::ends, event::times, event::relations, event::features, event::weights},
+                             is_it);
+}
+
 }  // namespace capsule::detail

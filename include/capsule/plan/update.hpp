@@ -1,6 +1,6 @@
 // Adds nodes, edges and labels to a store. The new store takes the old one's place at once, or not at all, and shares
 // the files of the columns that did not change. A typed store grows by its importer; see io/schema/typed_import.hpp.
-// Needs capsule::readers.
+// One with times is appended to. Needs capsule::readers.
 #pragma once
 
 #include <algorithm>
@@ -201,9 +201,9 @@ inline std::size_t write_update(const std::vector<Graph>& graphs, const GraphFil
 
 /// How many nodes of `runs` have a label in a graph that has them at their places.
 inline std::size_t count_labels(const Graph& graph, std::span<const StoredRun> runs, Context& context) {
-  const Extent labels = open_column(graph, stored::labels, context);
   std::size_t count = 0;
   for (const StoredRun& run : runs) {
+    const Extent labels = open_column(graph, stored::labels, context);
     for (Scanner in{labels.part(run.place * sizeof unlabelled, run.count * sizeof unlabelled)}; !in.done();)
       count += in.read<std::int32_t>() != unlabelled ? 1U : 0U;
   }
@@ -215,7 +215,8 @@ class Update {
  public:
   Update(const fs::path& store, Partition* partition)
       : lock_{lock_folder(open(store).path())}, old_{open(store)}, partition_{partition} {
-    require_nodes_as_examples(old_, "updated", "import all of it again");
+    if (!old_.has_times()) require_nodes_as_examples(old_, "updated", "import all of it again");
+    if (partition != nullptr) require_no_times(old_, "partitioned, since its capsules are cut by time");
     if (partition != nullptr && (partition->part_of.size() != own_nodes(old_) || partition->parts > most_parts ||
                                  std::ranges::max(partition->part_of) >= partition->parts)) {
       throw Error{"the partition is not one of " + old_.path().string(), "partition the store again"};
@@ -224,6 +225,7 @@ class Update {
 
   UpdateReport add_files(const GraphFiles& files, const ImportOptions& given) const {
     const ImportOptions options = options_for_update(old_, given);
+    if (!old_.has_times()) require_no_time_options(options);
     if (old_.is_typed()) return add_tables(options, [&](Importer& importer) { import_files(files, importer); });
     const Draft scratch{old_.path()};
     std::vector<Graph> graphs{old_};
@@ -258,11 +260,18 @@ class Update {
   /// How many nodes they bring is known only once they are read.
   UpdateReport add_tables(const ImportOptions& options, FunctionRef<void(Importer&)> read_rows) const {
     return run(options, 0, [&, this](Importer& importer) {
-      const std::size_t before = count_labels(old_, runs_of(old_, nullptr), importer.context());
+      const std::size_t before = count_labels(old_, stored_examples(old_), importer.context());
       read_rows(importer);
       const Graph grown = open(old_.path());
-      return count_labels(grown, runs_of(old_, types_of(grown)), importer.context()) - before;
+      return count_labels(grown, stored_examples(grown), importer.context()) - before;
     });
+  }
+
+  /// Where those that may get a label late are in `graph`. In a store with times, only nodes may.
+  [[nodiscard]] std::vector<StoredRun> stored_examples(const Graph& graph) const {
+    if (!old_.has_times()) return runs_of(old_, types_of(graph));
+    if (events_of(old_)->examples != Events::Examples::nodes) return {};
+    return {{old_, 0, old_.examples(), 0}};
   }
 
   /// `write` replaces the store, and returns how many labels have come late.
@@ -274,9 +283,10 @@ class Update {
     const std::size_t partitioned = partition_ != nullptr ? own_nodes(old_) + added_nodes : 0;
     context.budget.require(least_bytes(partitioned), "to update this graph");
     const bool copies_all = added_nodes != 0 || old_.is_typed();
-    require_disk(old_.path(),
-                 copies_all ? old_.bytes() : old_.edges() * (sizeof(NodeId) + EdgeShape::of(old_).row_bytes()),
-                 old_.path().string());
+    if (!old_.has_times())
+      require_disk(old_.path(),
+                   copies_all ? old_.bytes() : old_.edges() * (sizeof(NodeId) + EdgeShape::of(old_).row_bytes()),
+                   old_.path().string());
     const auto share = context.arena.reserve(partitioned, sizeof(std::uint32_t));
     std::optional<Degrees> degrees;
     if (partition_ != nullptr) degrees.emplace(without_edge_examples(old_), context);

@@ -22,6 +22,7 @@
 #include <capsule/io/arrow/abi.hpp>
 #include <capsule/io/arrow/spelling.hpp>
 #include <capsule/io/text/rows.hpp>
+#include <capsule/io/text/times.hpp>
 #include <capsule/io/text/unicode.hpp>
 
 namespace capsule::detail {
@@ -75,6 +76,13 @@ class ArrowColumn {
     return whole(value);
   }
 
+  /// Nothing for a null, or if the column is not of dates or timestamps.
+  [[nodiscard]] std::optional<Instant> date(ArrowValue value) const {
+    const bool has_dates = kind_ == Kind::days || (kind_ == Kind::time && parts_ != TimeParts::clock);
+    if (!has_dates || is_coded_ || value.is_null()) return std::nullopt;
+    return Instant::of(whole(value) * (kind_ == Kind::days ? 86'400 : 1), digits_);
+  }
+
   /// Appends a list's numbers, with NaN for a null.
   void list(ArrowValue value, std::vector<double>& numbers) const {
     if (kind_ != Kind::list || !unread_.empty() || value.is_null()) return;
@@ -97,7 +105,7 @@ class ArrowColumn {
       case Kind::fixed_bytes: spell_hex(bytes(value), cell, size_ == 16); return true;
       case Kind::boolean: cell += value.bit(1) ? "true" : "false"; return false;
       case Kind::days: spell_time(whole(value) * 86'400, 1, TimeParts::date, cell); return false;
-      case Kind::time: spell_time(whole(value), ticks_a_second_, parts_, cell); return false;
+      case Kind::time: spell_time(whole(value), Instant::power(digits_), parts_, cell); return false;
       case Kind::list: spell_list(value, cell, composer); return false;
       case Kind::decimal: spell_decimal(bytes(value), scale_, cell); break;
       default: with_number<void>(value, [&](auto held) { spell_number(held, cell); });
@@ -150,9 +158,9 @@ class ArrowColumn {
   /// A timestamp with a zone counts in UTC, and one with none is taken to.
   void parse_time(std::string_view format) {
     const char unit = format.at(2);
-    ticks_a_second_ = unit == 's' ? 1 : unit == 'm' ? 1'000 : unit == 'u' ? 1'000'000 : 1'000'000'000;
+    digits_ = unit == 's' ? 0 : unit == 'm' ? 3 : unit == 'u' ? 6 : 9;
     parts_ = format[1] == 'd' ? TimeParts::date : format[1] == 't' ? TimeParts::clock : TimeParts::both;
-    set(Kind::time, parts_ == TimeParts::clock && ticks_a_second_ <= 1'000 ? 'i' : 'l');
+    set(Kind::time, parts_ == TimeParts::clock && digits_ <= 3 ? 'i' : 'l');
   }
 
   template <class Result, class Visit>
@@ -217,7 +225,7 @@ class ArrowColumn {
   char word_ = 0;  // Arrow's code for the numbers in buffer 1, be they values, codes or offsets. 'v': views.
   int size_ = 0;   // Of each value, where there are no such numbers.
   int scale_ = 0;
-  std::int64_t ticks_a_second_ = 1;
+  int digits_ = 0;  // Of a second, in a time.
   TimeParts parts_ = TimeParts::both;
   bool is_coded_ = false;
   std::shared_ptr<const ArrowColumn> inner_;  // Of a list's items, or of a dictionary's values.

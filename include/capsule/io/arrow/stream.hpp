@@ -71,6 +71,7 @@ class ArrowCursor {
   [[nodiscard]] std::optional<std::int64_t> integer(std::size_t column) const {
     return columns_[column].integer(value(column));
   }
+  [[nodiscard]] std::optional<Instant> date(std::size_t column) const { return columns_[column].date(value(column)); }
 
   /// Valid until the next call.
   [[gnu::noinline]] std::span<const double> list(std::size_t column) {

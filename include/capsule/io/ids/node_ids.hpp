@@ -261,7 +261,7 @@ struct NodeColumns {
     });
   }
 
- private:
+  /// Each row's node.
   [[nodiscard]] Extent owners_by_id(const IdColumn& column, const Nodes& nodes) const {
     Extent owners = nodes.find(ids_in(*table, column), table->context());
     if (const auto unknown_at = nodes.first_unknown(owners)) {

@@ -27,6 +27,7 @@
 #include <capsule/graph/degree_features.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/import/feature_layout.hpp>
+#include <capsule/io/import/fitted_rows.hpp>
 #include <capsule/io/import/job.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/source.hpp>
@@ -60,6 +61,7 @@ class PreparedRows {
     std::size_t rows;
     std::size_t width;
     std::function<void(const FeatureSink&)> read;
+    FittedRows fitted{};
   };
 
   PreparedRows(Source source, const ImportOptions& options, Context& context)
@@ -72,9 +74,11 @@ class PreparedRows {
     moments_ = context_->arena.allocate<float>(2 * width_);
     if (earlier) return Scanner{*earlier}.read(moments_.span());
     const auto columns = context_->arena.allocate<Moments>(width_);
+    FittedRows::Cursor fitted{source_.fitted};
     pass("measuring features", [&, this](Rows rows, std::size_t first) {
       if (!options_->missing_as_mean) static_cast<void>(fill(rows, first));
       for (std::size_t row = 0; row < rows.rows; ++row) {
+        if (!fitted.next()) continue;
         for (std::size_t c = 0; c < width_; ++c) {
           if (is_finite(rows(row, c))) columns[c].add(rows(row, c));
         }
@@ -100,13 +104,23 @@ class PreparedRows {
     return filled;
   }
 
-  /// The values that are not zero.
-  [[nodiscard]] std::uint64_t count_entries() const {
-    std::uint64_t zeros = 0;
-    read("measuring features", [&](Rows rows, std::size_t /*first*/) {
-      zeros += static_cast<std::uint64_t>(std::ranges::count(all_of(rows), 0.0F));
+  struct Density {
+    std::uint64_t rows = 0;
+    std::uint64_t entries = 0;  // The values that are not zero.
+  };
+
+  /// Of the fitted rows.
+  [[nodiscard]] Density density() const {
+    Density all;
+    FittedRows::Cursor fitted{source_.fitted};
+    read("measuring features", [&, this](Rows rows, std::size_t /*first*/) {
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        if (!fitted.next()) continue;
+        ++all.rows;
+        all.entries += width_ - static_cast<std::size_t>(std::count(rows.row(row), rows.row(row) + width_, 0.0F));
+      }
     });
-    return source_.rows * width_ - zeros;
+    return all;
   }
 
   [[nodiscard]] Error refusal(std::size_t index, float value, std::string_view why, std::string_view remedy) const {

@@ -43,6 +43,25 @@
 
 namespace capsule::detail {
 
+/// Each of these flags makes a typed store of a table of edges.
+inline bool calls_for_types(const TableOptions& flags) {
+  return !flags.relation_column.empty() || !flags.edge_label_columns.empty() || !flags.time_column.empty();
+}
+
+inline Error needs_table_of_edges() {
+  return {
+      "`TableOptions::time_column`, `TableOptions::relation_column` and `TableOptions::edge_label_columns` are only "
+      "for a table of edges",
+      "name one with `GraphFiles::edges`, or leave them out"};
+}
+
+inline void require_no_time_options(const ImportOptions& options) {
+  require(options.split_at.empty() && options.frozen_at.empty(),
+          fmt::format("`ImportOptions::{}` is given, and nothing has a time",
+                      options.split_at.empty() ? "frozen_at" : "split_at"),
+          "name a column of times with `TableOptions::time_column`, or leave it out");
+}
+
 class Importer {
  public:
   /// Additions will join the store of `options.like`, and come in files of their own, saved in their own way.
@@ -180,7 +199,10 @@ class Importer {
     check_destination();  // Again: something may have been put there meanwhile.
     // An earlier release would drop the edges' columns, or miss the features.
     const bool is_recent = store.has(stored::edge_ids) || store.has(stored::feature_offsets);
-    store.publish_as(store.has(stored::edge_relations) ? 3 : is_recent ? 2 : 1);
+    store.publish_as(!store.has(stored::offsets)         ? store_kind.version
+                     : store.has(stored::edge_relations) ? 3
+                     : is_recent                         ? 2
+                                                         : 1);
 
     report.traffic = context_.traffic();
     report.seconds = watch_.seconds();
@@ -268,6 +290,9 @@ class Importer {
     require(are_shares,
             fmt::format("`ImportOptions::split` {:g},{:g},{:g} does not divide the nodes", train, val, test),
             "give three shares that add up to 1 or less, such as 0.6,0.2,0.2");
+    require(options_.split_at.empty() || options_.split_at.size() == 2,
+            fmt::format("`ImportOptions::split_at` takes two times, and has {}", options_.split_at.size()),
+            "give the time at which validation begins, and that at which the test does");
     const TableOptions& table = options_.table;
     if (table.source_type.empty() != table.target_type.empty())
       throw Error{"`TableOptions::source_type` and `TableOptions::target_type` go together", "give both, or neither"};
@@ -295,9 +320,9 @@ class Importer {
   // Replacing a store removes its whole folder, where a user may have put a run, or the source itself.
   void check_holds_nothing_else() const {
     for (const fs::path& file : paths_in(path_)) {
-      const fs::path name = Bundle::column_of(file);
+      const std::string name = Bundle::column_of(file);
       if (name == "manifest" || name == ImportSettings::file_name || name == ImportSettings::schema_name ||
-          std::ranges::count(stored::all, name.string(), &Column::name) != 0)
+          std::ranges::count(stored::all, name, &Column::name) != 0 || is_column_of_events(name))
         continue;
       throw Error{fmt::format("{} is not part of the store, and would be lost with it", file.string()),
                   "move it out, or choose another path"};
@@ -309,9 +334,8 @@ class Importer {
       throw Error{fmt::format("{} has types of node and relations, and this source has none", like_->path().string()),
                   "give a schema or tables, or import afresh, without `ImportOptions::like`"};
     }
-    require(options_.table.relation_column.empty() && options_.table.edge_label_columns.empty(),
-            "`TableOptions::relation_column` and `TableOptions::edge_label_columns` are only for a table of edges",
-            "name one with `GraphFiles::edges`, or leave them out");
+    if (calls_for_types(options_.table)) throw needs_table_of_edges();
+    require_no_time_options(options_);
     require(
         outline.nodes != 0,
         fmt::format("{}: there are 0 nodes", outline.feature_width == 0 ? outline.edges_name : outline.features_name),

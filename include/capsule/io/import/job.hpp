@@ -74,6 +74,11 @@ struct ImportJob {
   BundleWriter& store;
   ImportReport& report;
   const std::optional<Graph>& like;
+  const Graph* extended = nullptr;  // A store whose rows come before the outline's.
+
+  [[nodiscard]] Appender column(std::string_view name) const {
+    return extended != nullptr ? store.extend(store_of(*extended).bundle, name) : Appender{store.create(name)};
+  }
 
   /// For a node id that is out of range. `who` names it: "edge 17".
   [[nodiscard]] Error no_such_node(std::string_view part, std::string_view who, std::int64_t id) const {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <optional>
@@ -41,28 +42,49 @@ class LabelUpdate {
     for (const StoredRun& run : runs_) follow(run.graph);
   }
 
+  /// Puts the nodes that have a label in `fresh` into splits, by calling its last argument.
+  using Divide = FunctionRef<void(const Extent& fresh, const std::function<void(Split, std::size_t node)>&)>;
+
   /// Writes the columns, and returns how many nodes have got a label that no store had.
   std::size_t write(const ImportJob& update) {
-    const ImportJob job{update.options, outline_, update.context, update.store, update.report, update.like};
-    SourceParts all{.read_labels = [this](const LabelSink& sink) { read_labels(sink); }, .read_ids = late_->read_ids};
-    const Extent labels = LabelImport{job}.run(all).labels;
+    write_splits(update, write_labels(update));
+    return std::reduce(fresh_sizes_.begin(), fresh_sizes_.end());
+  }
+
+  Extent write_labels(const ImportJob& update) const {
+    const ImportJob job = own(update);
+    Extent labels = LabelImport{job}.run({.read_labels = [this](const LabelSink& sink) { read_labels(sink); }}).labels;
     comment_on_labels(job);
-    std::vector<std::uint64_t> sizes(std::max<std::size_t>(job.report.classes, 1));
-    const Extent fresh = fresh_labels(labels, sizes);
-    all.read_splits = [&, this](const SplitSink& sink) {
+    return labels;
+  }
+
+  /// The stored ones stay. `divide` serves if no new ones are given.
+  SplitLists write_splits(const ImportJob& update, const Extent& labels, Divide divide) {
+    fresh_sizes_.resize(std::max<std::size_t>(update.report.classes, 1));
+    const Extent fresh = fresh_labels(labels, fresh_sizes_);
+    const auto read = [&, this](const SplitSink& sink) {
       read_stored_splits(sink);
       bool given = false;
       late_->read_splits([&](Split split, std::span<const std::int64_t> nodes) { given = true, sink(split, nodes); });
       if (given) return;
-      draw_splits(job, fresh, sizes,
-                  [&](Split split, std::size_t node) { sink(split, std::array{static_cast<std::int64_t>(node)}); });
+      divide(fresh, [&](Split split, std::size_t node) { sink(split, std::array{static_cast<std::int64_t>(node)}); });
     };
-    copy_splits(job, all, labels);
-    return std::reduce(sizes.begin(), sizes.end());
+    return copy_splits(own(update), {.read_splits = read, .read_ids = late_->read_ids}, labels).value();
+  }
+
+  /// Likewise, by a draw.
+  void write_splits(const ImportJob& update, const Extent& labels) {
+    write_splits(update, labels, [&, this](const Extent& fresh, const auto& add) {
+      draw_splits(own(update), fresh, fresh_sizes_, add);
+    });
   }
 
  private:
   static constexpr float none = std::numeric_limits<float>::quiet_NaN();
+
+  [[nodiscard]] ImportJob own(const ImportJob& job) const {
+    return {job.options, outline_, job.context, job.store, job.report, job.like};
+  }
 
   /// Calls `visit(node, label)` for every node, and has any stored label in `row` meanwhile.
   void for_each_stored(std::span<float> row, FunctionRef<void(std::size_t, std::int32_t)> visit) const {
@@ -160,6 +182,7 @@ class LabelUpdate {
   Context* context_;
   Extent arrived_;           // A row for each node, or nothing.
   std::size_t outputs_ = 0;  // Of the stores' labels.
+  std::vector<std::uint64_t> fresh_sizes_;
 };
 
 }  // namespace capsule::detail

@@ -112,12 +112,13 @@ class LabelImport {
   /// From the result the splits learn who is labelled.
   StoredLabels run(const SourceParts& source) {
     const Extent values = spill(source);
-    const LabelKind kind = values.bytes == 0 ? LabelKind::classes : choose_kind();
+    const bool are_given = values.bytes != 0 || outline_->examples() == 0;
+    const LabelKind kind = are_given ? choose_kind() : LabelKind::classes;
     const std::size_t known = job_->like && job_->like->label_kind() == kind ? job_->like->classes() : 0;
     StoredLabels labels = write(values, kind, known);
 
     ImportReport& report = job_->report;
-    if (kind == LabelKind::classes && values.bytes != 0) {
+    if (kind == LabelKind::classes && are_given) {
       const std::size_t width = outline_->label_width;
       report.class_sizes.resize(
           std::max({report.class_sizes.size(), outline_->label_names.size(), known, width == 1 ? 0 : width}));
@@ -170,9 +171,9 @@ class LabelImport {
 
   /// `known` is the number of classes that --like allows, or zero.
   StoredLabels write(const Extent& values, LabelKind kind, std::size_t known) {
-    Appender labels{job_->store.create(stored::labels)};
+    Appender labels = job_->column(stored::labels);
     std::optional<Appender> targets;
-    if (kind != LabelKind::classes) targets.emplace(job_->store.create(stored::targets));
+    if (kind != LabelKind::classes) targets.emplace(job_->column(stored::targets));
     const Buffer<float> row = job_->context.arena.allocate<float>(outline_->label_width);
     std::ranges::fill(row, std::numeric_limits<float>::quiet_NaN());
     Scanner in{values};

@@ -66,6 +66,7 @@ struct TableOptions {
   std::vector<std::string> edge_label_columns{};
   /// Tables of your program's own. Each one's name stands for it wherever the path of a table would.
   std::map<std::string, OpenArrowStream> streams{};
+  std::string time_column{};  ///< Of the table of edges: dates or numbers. It makes a typed store with times.
 };
 
 /// Several files, or a folder of them, may stand for one table. docs/import.md has the forms.
@@ -100,6 +101,9 @@ struct ImportOptions {
   Monitor monitor{};
   bool edge_ids = false;  ///< Keep every edge, with its row in the source, even if edges have no features.
   FeatureLayout feature_layout = FeatureLayout::automatic;
+  /// These two are for a store with times, and are written as its times are: as dates, or as numbers.
+  std::vector<std::string> split_at{};  ///< Where validation begins, and where the test does, in place of `split`.
+  std::string frozen_at{};              ///< No example sees anything later.
 };
 
 /// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".

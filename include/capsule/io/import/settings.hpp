@@ -144,6 +144,7 @@ class ImportSettings {
     visit("feature-columns", table.feature_columns);
     visit("edge-feature-columns", table.edge_feature_columns);
     visit("relation-column", table.relation_column);
+    visit("time-column", table.time_column);
     visit("edge-label-column", table.edge_label_columns);
     visit("separator", table.separator);
     visit("header", table.header);

@@ -31,30 +31,33 @@ namespace capsule::detail {
 
 inline constexpr std::array every_split{Split::train, Split::val, Split::test};
 
+/// The members of each, ascending.
+using SplitLists = std::array<Extent, every_split.size()>;
+
 class SplitWriter {
  public:
   explicit SplitWriter(const ImportJob& job)
       : job_{&job},
-        columns_{Appender{job.store.create(stored::train)}, Appender{job.store.create(stored::val)},
-                 Appender{job.store.create(stored::test)}} {}
+        first_{job.extended != nullptr ? job.extended->examples() : 0},
+        columns_{job.column(stored::train), job.column(stored::val), job.column(stored::test)} {}
 
   void add(Split split, std::size_t node) {
-    columns_.at(static_cast<std::size_t>(split)).push(static_cast<NodeId>(node));
+    columns_.at(static_cast<std::size_t>(split)).push(static_cast<NodeId>(first_ + node));
   }
 
-  /// Returns the training nodes.
-  Extent finish() {
+  SplitLists finish() {
     const std::array sizes{&job_->report.train, &job_->report.val, &job_->report.test};
-    const std::array written{columns_[0].finish(), columns_[1].finish(), columns_[2].finish()};
+    SplitLists written{columns_[0].finish(), columns_[1].finish(), columns_[2].finish()};
     for (std::size_t i = 0; i < written.size(); ++i) {
       job_->store.add<NodeId>(stored::split(every_split.at(i)), written.at(i));
       *sizes.at(i) = written.at(i).bytes / sizeof(NodeId);
     }
-    return written.front();
+    return written;
   }
 
  private:
   const ImportJob* job_;
+  std::size_t first_;
   std::array<Appender, every_split.size()> columns_;
 };
 
@@ -123,9 +126,9 @@ inline std::string id_of(std::uint64_t node, const GraphOutline& outline, const 
   return found;
 }
 
-/// A membership is 4 x its node + its split, so that it sorts by node. Returns the training nodes.
-inline Extent write_given_splits(const ImportJob& job, const SourceParts& source, ExternalSorter<>& memberships,
-                                 const Extent& all_labels) {
+/// A membership is 4 x its node + its split, so that it sorts by node.
+inline SplitLists write_given_splits(const ImportJob& job, const SourceParts& source, ExternalSorter<>& memberships,
+                                     const Extent& all_labels) {
   SplitWriter splits{job};
   Scanner labels{all_labels};
   std::uint64_t labels_read = 0;
@@ -160,8 +163,8 @@ inline Extent write_given_splits(const ImportJob& job, const SourceParts& source
   return splits.finish();
 }
 
-/// Returns the training nodes; or nothing, if the source has no splits.
-inline std::optional<Extent> copy_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
+/// Nothing if the source has no splits.
+inline std::optional<SplitLists> copy_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
   ExternalSorter memberships{job.context, sorter_bytes(job.context), job.outline.examples()};
   bool given = false;
   source.read_splits([&](Split split, std::span<const std::int64_t> nodes) {
@@ -184,12 +187,12 @@ inline std::optional<Extent> copy_splits(const ImportJob& job, const SourceParts
 
 /// Returns the training nodes.
 inline Extent import_splits(const ImportJob& job, const SourceParts& source, const Extent& labels) {
-  if (auto train = copy_splits(job, source, labels)) return *std::move(train);
+  if (const auto lists = copy_splits(job, source, labels)) return lists->front();
   SplitWriter splits{job};
   const std::vector<std::uint64_t> all{job.outline.examples() - job.report.unlabelled};
   draw_splits(job, labels, job.report.class_sizes.empty() ? all : job.report.class_sizes,
               [&](Split split, std::size_t node) { splits.add(split, node); });
-  return splits.finish();
+  return splits.finish().front();
 }
 
 }  // namespace capsule::detail

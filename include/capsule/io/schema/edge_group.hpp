@@ -27,33 +27,10 @@
 #include <capsule/io/schema/node_type.hpp>
 #include <capsule/io/schema/schema_rules.hpp>
 #include <capsule/io/schema/schema_table.hpp>
+#include <capsule/io/spool.hpp>
 #include <capsule/io/table/edge_table.hpp>
 
 namespace capsule::detail {
-
-/// Many lists in one scratch file, one after another, so that a thousand relations need few open files.
-class Spool {
- public:
-  explicit Spool(Context& context) : file_{PagedFile::scratch(context)} {}
-
-  [[nodiscard]] Appender open() const { return Appender{file_, end_}; }
-
-  Extent close(Appender& out) {
-    Extent list = out.finish();
-    end_ = round_up(list.offset + list.bytes, page_bytes);
-    return list;
-  }
-
-  Extent add(FunctionRef<void(Appender&)> write) {
-    Appender out = open();
-    write(out);
-    return close(out);
-  }
-
- private:
-  PagedFile file_;
-  std::uint64_t end_ = 0;
-};
 
 class EdgeGroup {
  public:
@@ -101,6 +78,8 @@ class EdgeGroup {
   [[nodiscard]] std::size_t width() const { return own_ ? own_->width() : 0; }
   [[nodiscard]] std::uint64_t size() const { return edges_.bytes / sizeof(Edge); }
   [[nodiscard]] bool is_weighted() const { return is_weighted_; }
+  /// Even if all are 1.
+  [[nodiscard]] bool has_weights() const { return has_weights_; }
   [[nodiscard]] std::uint64_t self_loops() const { return self_loops_; }
   /// Ascending. Each has as many rows as counts() says.
   [[nodiscard]] const std::vector<std::string>& relation_names() const { return relations_; }
@@ -142,6 +121,7 @@ class EdgeGroup {
       edges_ = spool.add([&, this](Appender& out) { unknown_end = write_edges(found, firsts, out); });
     }
     if (unknown_end) refuse(*unknown_end);
+    has_weights_ = weights_.bytes != 0;
     ids_ = {};
     weights_ = codes_ = {};
   }
@@ -163,16 +143,22 @@ class EdgeGroup {
   /// How many of those are not zero.
   [[nodiscard]] std::uint64_t entries() const { return entries_; }
 
-  /// Calls `visit(edge)` for each in the source's order, with its features at the start of `features`.
+  /// Calls `visit(edge)` for each in the source's order.
+  void scan(const auto& visit) const {
+    if (size() == 0) return;
+    for (Scanner in{edges_}; !in.done();) visit(in.read<Edge>());
+  }
+
+  /// Likewise, with its features at the start of `features`.
   void scan(std::span<std::byte> features, const auto& visit) const {
     if (size() == 0) return;
     std::optional<Scanner> rows;
     if (width() != 0) rows.emplace(features_);
     features = features.first(width() * sizeof(float));
-    for (Scanner in{edges_}; !in.done();) {
+    scan([&](const Edge& edge) {
       if (rows) rows->read(features);
-      visit(in.read<Edge>());
-    }
+      visit(edge);
+    });
   }
 
   /// With all that was guessed.
@@ -193,7 +179,7 @@ class EdgeGroup {
   [[nodiscard]] bool makes_nodes() const { return !types_[0]->is_listed() || !types_[1]->is_listed(); }
 
   void open_array() {
-    const bool names_columns = !schema_.relation.empty() || !schema_.label.empty() ||
+    const bool names_columns = !schema_.relation.empty() || !schema_.time.empty() || !schema_.label.empty() ||
                                (schema_.features && !schema_.features->empty()) ||
                                !is_among(schema_.weight, {"", "none"});
     require(!names_columns,
@@ -218,15 +204,18 @@ class EdgeGroup {
                                                       .target_type = schema_.target.type,
                                                       .edge_feature_columns = features,
                                                       .relation_column = schema_.relation,
-                                                      .edge_label_columns = schema_.label});
+                                                      .edge_label_columns = schema_.label,
+                                                      .time_column = schema_.time});
     Table opened = source_->open(TableUse::edges, settings);
-    settle_header_by_names(opened, std::array{schema_.source.column, schema_.target.column, schema_.relation});
+    settle_header_by_names(opened,
+                           std::array{schema_.source.column, schema_.target.column, schema_.relation, schema_.time});
     EdgeTable& edges = table_.emplace(std::move(opened), settings);
     settle_header(edges);
     source_->adopt(edges.table());
 
     source_->use(edges.ends()[0], fmt::format("source ({})", types_[0]->name()));
     source_->use(edges.ends()[1], fmt::format("target ({})", types_[1]->name()));
+    source_->use_time(schema_.time, edges.ends());
     if (const auto weight = edges.weight_column()) source_->use(*weight, "weight");
     if (!schema_.relation.empty()) relation_ = source_->use(schema_.relation, "relation");
     labels_ = source_->use_labels(schema_.label);
@@ -421,6 +410,7 @@ class EdgeGroup {
   std::uint64_t self_loops_ = 0;
   std::uint64_t entries_ = 0;
   bool is_weighted_ = false;
+  bool has_weights_ = false;
 };
 
 }  // namespace capsule::detail

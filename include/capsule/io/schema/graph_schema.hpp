@@ -61,6 +61,8 @@ struct NodeSchema {
   std::vector<std::filesystem::path> train{};
   std::vector<std::filesystem::path> val{};
   std::vector<std::filesystem::path> test{};
+  /// A column of dates or numbers: when each node came to be. Or KEY.COLUMN, a column of the row that a key names.
+  std::string time{};
 };
 
 /// A table with a row for each edge. It is one relation, of its own name, unless a column names each row's.
@@ -75,6 +77,7 @@ struct EdgeSchema {
   Direction direction = Direction::both;
   std::vector<std::string> label{};
   std::string split{};
+  std::string time{};  ///< As for nodes, where the columns of its ends serve as keys.
 };
 
 /// Labels, and perhaps a split, for some nodes of one type.
@@ -83,6 +86,7 @@ struct ExampleSchema {
   KeyColumn node{};
   std::vector<std::string> label{};
   std::string split{};
+  std::string time{};  ///< As for nodes. Each row is then an example, and a node may come many times.
 };
 
 /// Types and relations are numbered in the order in which they stand here. At most one table has labels.

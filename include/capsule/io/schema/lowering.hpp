@@ -29,9 +29,7 @@ class FlagsAsSchema {
  public:
   FlagsAsSchema(const GraphFiles& files, Importer& importer)
       : context_{&importer.context()}, clues_{importer.table_settings()} {
-    require(is_table(files.edges),
-            "`TableOptions::relation_column` and `TableOptions::edge_label_columns` are only for a table of edges",
-            "name one with `GraphFiles::edges`, or leave them out");
+    if (!is_table(files.edges)) throw needs_table_of_edges();
     context_->budget.require(least_import_bytes(1), "to import this graph");
     add_edges(files.edges);
     if (!files.features.empty()) add_features(files.features, files.labels.empty() || files.labels == files.features);
@@ -70,9 +68,11 @@ class FlagsAsSchema {
     edges.target.type = flags.target_type;
     if (!names_none(flags.edge_feature_columns)) edges.features = flags.edge_feature_columns;
     edges.relation = flags.relation_column;
+    edges.time = flags.time_column;
     edges.label = flags.edge_label_columns;
     if (!edges.label.empty()) edges.split = flags.split_column;
-    if (edges.label.empty() && flags.source_type == flags.target_type) edges.direction = Direction::forward;
+    if (edges.label.empty() && edges.time.empty() && flags.source_type == flags.target_type)
+      edges.direction = Direction::forward;
 
     flags.source_column = table.heading(0);
     flags.target_column = table.heading(1);
@@ -170,7 +170,8 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
                               .weight = flags.weight_column,
                               .relation = flags.relation_column,
                               .label = flags.edge_label_columns,
-                              .split = old.label.empty() ? "" : flags.split_column});
+                              .split = old.label.empty() ? "" : flags.split_column,
+                              .time = flags.time_column});
     }
     std::ranges::find(schema.edges, old.name, &EdgeSchema::name)->input.files.push_back(file);
   }
@@ -231,8 +232,7 @@ inline GraphSchema schema_in_folder(const fs::path& folder, const Graph& like) {
 inline ImportReport import_files(const GraphFiles& files, Importer& importer) {
   const TableOptions& flags = importer.given().table;
   const bool follows_types = importer.like() && importer.like()->is_typed();
-  if (!follows_types && flags.relation_column.empty() && flags.edge_label_columns.empty())
-    return FileSet{files, importer}.run();
+  if (!follows_types && !calls_for_types(flags)) return FileSet{files, importer}.run();
   require(files.adjacency.size() + files.series.size() + files.coordinates.size() == 0,
           "a store with types has no adjacency, series or coordinates",
           "give a table with `GraphFiles::edges`, and leave those out");
@@ -257,11 +257,14 @@ inline ImportReport import_untyped(const SchemaFile& file, const fs::path& store
             "move the others to the top");
   };
   const auto is_typed = [](const NodeSchema& nodes) {
-    return nodes.keys.size() + nodes.train.size() + nodes.val.size() + nodes.test.size() != 0;
+    return nodes.keys.size() + nodes.train.size() + nodes.val.size() + nodes.test.size() + nodes.time.size() != 0;
   };
   require(schema.nodes.size() <= 2 && schema.edges.size() <= 1 && std::ranges::none_of(schema.nodes, is_typed) &&
-              std::ranges::all_of(
-                  schema.edges, [](const EdgeSchema& edges) { return edges.relation.empty() && edges.label.empty(); }),
+              std::ranges::all_of(schema.edges,
+                                  [](const EdgeSchema& edges) {
+                                    return edges.relation.empty() && edges.label.empty() && edges.time.empty();
+                                  }) &&
+              (!schema.examples || schema.examples->time.empty()),
           name + " has more than a store with no types can hold", "remove typed = false");
 
   for (const NodeSchema& nodes : schema.nodes) {

@@ -1,5 +1,6 @@
 // One type of node: which nodes it has, and their features. A type that is given none gets a column for each of its
-// nodes if they are few, so that a model can learn something of each; and else features from their degrees.
+// nodes if they are few, so that a model can learn something of each; and else features from their degrees. Both would
+// tell of the future, so in a store with times it gets one constant.
 #pragma once
 
 #include <algorithm>
@@ -158,11 +159,16 @@ class NodeType {
   }
 
   /// Call it once the columns are settled. It adds to the store's encoding, and returns the type's width.
-  std::size_t settle_features(std::size_t type, std::string& encoding) {
+  std::size_t settle_features(std::size_t type, std::string& encoding, bool has_times) {
     if (earlier_ != nullptr) return follow_features(type);
     source_.prepare(count_, {});
     source_.describe(encoding, name());
     if (source_.width() != 0) return source_.width();
+    if (has_times) {
+      made_ = Made::constant;
+      append_json({.name = "constant", .type = name(), .is_made = true}, encoding);
+      return 1;
+    }
     made_ = count_ <= most_one_hot ? Made::ids : Made::degrees;
     // The hash keeps a model from a store in which the same columns stand for other nodes.
     std::uint64_t bits = 0;
@@ -179,11 +185,11 @@ class NodeType {
     return made.length;
   }
 
-  /// How many of its features are not zero.
-  [[nodiscard]] std::uint64_t count_entries() const {
-    std::uint64_t entries = count_ * (made_ == Made::degrees ? 2U : made_ == Made::ids ? 1U : 0U);
-    if (const PreparedRows* const rows = source_.features()) entries += rows->count_entries();
-    return entries;
+  /// Nodes with a constant do not count, since later edges may bring more of them.
+  [[nodiscard]] PreparedRows::Density density() const {
+    if (const PreparedRows* const rows = source_.features()) return rows->density();
+    if (made_ == Made::constant) return {};
+    return {count_, count_ * (made_ == Made::degrees ? 2U : 1U)};
   }
 
   /// `offsets` are the store's. Returns how many gaps were filled.
@@ -197,6 +203,7 @@ class NodeType {
       const auto row = source_.context().arena.allocate<float>(types.nodes[type].width);
       earlier_ != nullptr ? write_earlier_ids(type, row.span(), out) : write_ids(row.span(), out);
     }
+    for (std::size_t node = 0; made_ == Made::constant && node < count_; ++node) out.push(std::array{1.0F});
     if (made_ == Made::no && stored_ != 0) earlier_->copy_features(type, source_.context(), out);
     if (source_.features() == nullptr) return 0;
     return source_.features()->read("copying features", [&](Matrix<float> rows, std::size_t /*first*/) {
@@ -217,7 +224,7 @@ class NodeType {
   }
 
  private:
-  enum class Made : std::uint8_t { no, ids, degrees };
+  enum class Made : std::uint8_t { no, ids, degrees, constant };
 
   static void count_from(std::uint64_t first, std::size_t count, FunctionRef<void(Id)> visit) {
     for (std::size_t row = 0; row < count; ++row) visit({first + row});
@@ -231,7 +238,8 @@ class NodeType {
 
   void open_array() {
     const fs::path& path = only_file(source_.files());
-    const bool names_columns = !schema_.keys.empty() || (schema_.labels.empty() && !schema_.label.empty()) ||
+    const bool names_columns = !schema_.keys.empty() || !schema_.time.empty() ||
+                               (schema_.labels.empty() && !schema_.label.empty()) ||
                                (schema_.features && !schema_.features->empty());
     require(!names_columns, fmt::format("{} names columns, and {} is an array", source_.title(), path.string()),
             "give a table; labels may be a file of their own, with labels = \"...\"");
@@ -248,7 +256,7 @@ class NodeType {
     std::vector<std::string> names = schema_.features.value_or(std::vector<std::string>{});
     names.resize(std::min<std::size_t>(names.size(), 8));  // They only help to tell a header.
     for (const KeyColumn& key : schema_.keys) names.push_back(key.column);
-    names.push_back(schema_.id);
+    names.insert(names.end(), {schema_.id, schema_.time});
     if (has_labels) names.push_back(schema_.label.front());
     Table& table = table_.emplace(source_.open(TableUse::features, source_.settings({.feature_columns = names})));
     settle_header_by_names(table, names);
@@ -261,6 +269,7 @@ class NodeType {
     if (!id && !mentions.pointers.empty()) require_rows_as_ids();
     for (const KeyColumn& key : schema_.keys)
       keys_.push_back(source_.use(key.column, fmt::format("key ({})", key.type)));
+    source_.use_time(schema_.time, keys_);
     if (!schema_.weight.empty()) weight_ = source_.use(schema_.weight, "weight");
     if (has_labels) labels_ = source_.use_labels(schema_.label);
     if (has_labels || !schema_.labels.empty() || !mentions.labels.empty() || !schema_.split.empty()) find_splits();
@@ -298,7 +307,8 @@ class NodeType {
     if (const auto headed = source_.headed_ids(name())) return source_.use(*headed, "id");
     const auto fits = [this](std::optional<std::size_t> column) {
       const auto is_it = [&, this](const KeyColumn& key) { return table_->find(key.column) == column; };
-      return column && source_.could_be_ids(*column) && std::ranges::none_of(schema_.keys, is_it);
+      return column && column != table_->find(schema_.time) && source_.could_be_ids(*column) &&
+             std::ranges::none_of(schema_.keys, is_it);
     };
     std::optional<std::size_t> found;
     for (const std::string& heading : pointers) {
@@ -321,7 +331,7 @@ class NodeType {
   std::size_t follow_features(std::size_t type) {
     const std::size_t width = earlier_->types().nodes.at(type).width;
     if (const ColumnEncoding* const made = earlier_->made_for(name())) {
-      made_ = made->name == "degrees" ? Made::degrees : Made::ids;
+      made_ = made->name == "degrees" ? Made::degrees : made->name == "constant" ? Made::constant : Made::ids;
       return width;
     }
     require(!schema_.input.empty() || count_ == stored_,

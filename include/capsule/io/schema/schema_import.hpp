@@ -39,6 +39,7 @@ inline std::string in_schema_words(std::string_view message) {
       {"TableOptions::source_column", "source"},
       {"TableOptions::split_column", "split"},
       {"TableOptions::target_column", "target"},
+      {"TableOptions::time_column", "time"},
       {"TableOptions::unlabelled", "unlabelled"},
       {"TableOptions::weight_column", "weight"},
   });

@@ -72,6 +72,7 @@ void walk_columns(const auto& visit, auto&... table) {
   visit("target_type", table.target_type...);
   visit("weight_column", table.weight_column...);
   visit("relation_column", table.relation_column...);
+  visit("time_column", table.time_column...);
   visit("id_column", table.id_column...);
   visit("label_column", table.label_columns...);
   visit("edge_label_column", table.edge_label_columns...);
@@ -108,6 +109,8 @@ void walk_preparation(const auto& visit, auto&... each) {
 void walk_store(const auto& visit, auto&... options) {
   visit("task", options.label_kind...);
   visit("split", options.split...);
+  visit("split_at", options.split_at...);
+  visit("frozen_at", options.frozen_at...);
   visit("split_index", options.split_index...);
   visit("seed", options.seed...);
   visit("feature_type", options.feature_type...);
@@ -158,6 +161,7 @@ struct Keys<NodeSchema> {
   static void walk(const auto& visit, auto&... nodes) {
     Keys<TableInput>::walk(visit, nodes.input...);
     visit("id", nodes.id...);
+    visit("time", nodes.time...);
     visit("features", nodes.features...);
     visit("keys", nodes.keys...);
     visit("weight", nodes.weight...);
@@ -177,6 +181,7 @@ struct Keys<EdgeSchema> {
     Keys<TableInput>::walk(visit, edges.input...);
     visit("source", edges.source...);
     visit("target", edges.target...);
+    visit("time", edges.time...);
     visit("relation", edges.relation...);
     visit("direction", edges.direction...);
     visit("features", edges.features...);
@@ -191,6 +196,7 @@ struct Keys<ExampleSchema> {
   static void walk(const auto& visit, auto&... examples) {
     Keys<TableInput>::walk(visit, examples.input...);
     visit("node", examples.node...);
+    visit("time", examples.time...);
     visit("label", examples.label...);
     visit("split", examples.split...);
   }

@@ -20,6 +20,7 @@
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/ids/matched_arrays.hpp>
+#include <capsule/io/schema/example_table.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/node_type.hpp>
 #include <capsule/io/schema/schema_table.hpp>
@@ -61,31 +62,12 @@ class SchemaLabels {
     }
   }
 
-  /// Returns it with all that was guessed.
-  ExampleSchema add(ExampleSchema schema, const NodeType& type, std::vector<ColumnUse>& report) {
-    SchemaTable source{"[examples]", schema.input, Over::examples, *importer_};
-    require(source.holds_table(), "the files of [examples] are no table",
-            "give a type's arrays as its 'labels' and 'splits'");
-    const std::array names{schema.node.column, schema.label.front()};
-    Table table = source.open(
-        TableUse::labels_or_splits,
-        source.settings({.id_column = names[0], .label_columns = schema.label, .split_column = schema.split}));
-    settle_header_by_names(table, names);
-    source.adopt(table);
-    const Nodes nodes = type.nodes();
-    const std::size_t id =
-        source.use(schema.node.column.empty() ? key_for(table, find_ids(table, type)) : schema.node.column, "id");
-    nodes.settle_header(source.table(), std::array{id});
-    const IdColumn ids{table, id, {}};
-    const NodeColumns labels{&table, ids, source.use_labels(schema.label)};
-    const NodeColumns splits{&table, ids, source.use_splits(has_split_ ? "none" : schema.split)};
-    source.tell(report);
-    add_columns(source, labels, splits, nodes);
-    schema.input = source.input_as_read();
-    schema.node.column = source.id_as_read();
-    if (schema.split == "none") unnamed_.reset();
-    schema.split = source.split_as_read(schema.split);
-    return schema;
+  /// The type's own keys have named a split.
+  [[nodiscard]] bool has_split() const { return has_split_; }
+
+  void add(ExampleTable& table) {
+    add_columns(table.source(), table.label_columns(), table.split_columns(), table.type().nodes());
+    if (table.schema().split == "none") unnamed_.reset();
   }
 
   /// New data with no labels still has the earlier store's classes.
@@ -141,17 +123,6 @@ class SchemaLabels {
   }
 
  private:
-  /// Headed as in the type's own table, or as ids are; or the only column.
-  static std::size_t find_ids(const Table& table, const NodeType& type) {
-    const std::string& heading = type.schema().id;
-    const std::string plain = plain_heading(type.name());
-    if (const auto column = digits_in(heading) && type.is_listed() ? std::nullopt : table.find(heading)) return *column;
-    if (const auto column = table.find({plain + "id", singular(plain) + "id", plain})) return *column;
-    if (const auto column = table.find(headings::id)) return *column;
-    if (table.columns_but({}).size() == 1) return 0;
-    throw table.unclear("which column has the ids", fmt::format("head it '{}_id'", type.name()));
-  }
-
   void add_files(NodeType& type, const Nodes& nodes, bool has_split) {
     const NodeSchema& schema = type.schema();
     // The type's `id` is about its own table, if it has one, and serves these only where they have that heading too.
@@ -185,7 +156,7 @@ class SchemaLabels {
     }
     Table table{files, TableUse::node_list, {{.id_column = type.schema().id}}, context};
     if (table.head().first_row != FirstRow::data && table.width() > 1) table.promote_first_row();
-    const std::size_t id = find_ids(table, type);
+    const std::size_t id = find_ids_of(type, table);
     nodes.settle_header(table, std::array{id});
     context.notice(fmt::format("{}: the {} split, by column {}", table.name(), name_of(split), table.shown_name(id)));
     const NodeColumns listed{&table, IdColumn{table, id, {}}, {id}};

@@ -12,6 +12,7 @@
 #include <limits>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -129,10 +130,6 @@ class SchemaReader {
   template <class Table>
   [[nodiscard]] Error unknown(std::string_view key, const toml::node& value, std::string_view owner,
                               std::vector<std::string_view> known = {}) const {
-    if (spelled_in_table(key) == "time") {
-      return fault(value.source(), fmt::format("{} has a time, and a store cannot keep times yet", owner),
-                   "remove the key; a table of nodes or edges may list that column among its features");
-    }
     const Table blank{};
     Keys<Table>::walk([&](std::string_view name, const auto& /*member*/) { known.push_back(name); }, blank);
     return fault(value.source(), fmt::format("{} has no key {}", owner, shown(key)),
@@ -209,8 +206,13 @@ class SchemaReader {
     return fault(value.source(), fmt::format("{} cannot have this value", shown(key)), fmt::format("give {}", wanted));
   }
 
-  /// A column may be a number.
+  /// A column may be a number, and a time may be one of TOML's own.
   void read(std::string_view key, const toml::node& value, std::string& text) const {
+    if (key.ends_with("_at") && (value.is_date() || value.is_date_time())) {
+      std::ostringstream date;
+      date << toml::toml_formatter{value};
+      return static_cast<void>(text = date.str());
+    }
     if (!value.is_string() && !value.is_integer()) throw wrong(key, value, "a text in quotes, or a whole number");
     text = value.is_string() ? value.as_string()->get() : std::to_string(value.as_integer()->get());
     if (text.find('\0') != std::string::npos) throw wrong(key, value, "a text with no zero byte");

@@ -27,6 +27,12 @@ inline std::string relation_of_key(const NodeSchema& nodes, const KeyColumn& key
 
 inline bool has_labels(const NodeSchema& nodes) { return !nodes.label.empty() || !nodes.labels.empty(); }
 
+inline bool has_times(const GraphSchema& schema) {
+  const auto has_one = [](const auto& table) { return !table.time.empty(); };
+  return std::ranges::any_of(schema.nodes, has_one) || std::ranges::any_of(schema.edges, has_one) ||
+         (schema.examples && has_one(*schema.examples));
+}
+
 inline Error too_many_relations(std::string_view where) {
   return {fmt::format("{}: there are more than {} relations, the most that a store has", where,
                       Types::most_given_relations),
@@ -117,7 +123,8 @@ class SchemaRules {
   void check(const NodeSchema& nodes) {
     check_name(nodes, node_names_);
     const bool has_own_labels = !nodes.label.empty() && nodes.labels.empty();
-    check_input(nodes, !nodes.keys.empty() || has_own_labels || (nodes.features && !nodes.features->empty()));
+    check_input(nodes, !nodes.keys.empty() || !nodes.time.empty() || has_own_labels ||
+                           (nodes.features && !nodes.features->empty()));
     for (const KeyColumn& key : nodes.keys) check_type(nodes, "keys", key);
     refuse_unless(nodes.weight.empty() || !nodes.keys.empty(), nodes, "weight",
                   "has a weight, and no keys whose edges it could weigh",
@@ -128,9 +135,13 @@ class SchemaRules {
     const bool has_column = !nodes.split.empty() && nodes.split != "none";
     refuse_unless(!has_lists || (!has_column && nodes.splits.empty()), nodes, "train", "gives its split in two ways",
                   "keep 'split' or 'splits', or else 'train', 'val' and 'test'");
-    const bool is_labelled = has_labels(nodes) || (schema_->examples && schema_->examples->node.type == nodes.name);
-    refuse_unless(is_labelled || follows_ || (!has_lists && !has_column && nodes.splits.empty()), nodes, "split",
-                  "has a split, and no labels", "add a 'label', or remove the split");
+    if (!has_lists && !has_column && nodes.splits.empty()) return;
+    const bool has_examples = schema_->examples && schema_->examples->node.type == nodes.name;
+    refuse_unless(has_labels(nodes) || has_examples || follows_, nodes, "split", "has a split, and no labels",
+                  "add a 'label', or remove the split");
+    refuse_unless(!has_examples || schema_->examples->time.empty(), nodes, "split",
+                  "has a split, and the examples are the rows of [examples], since those have a time",
+                  "give the split as a column of that table");
   }
 
   void check(const EdgeSchema& edges) {
@@ -146,6 +157,9 @@ class SchemaRules {
                   "has a split, and no labels", "add a 'label', or remove the split");
     if (edges.label.empty()) return;
     note_labels(edges, "label");
+    refuse_unless(!edges.time.empty() || !has_times(*schema_), edges, "label",
+                  "has labels and no time, while other tables have times",
+                  R"(say when each edge came, with time = "...")");
     refuse_unless(!node_names_.contains(edges.name), edges, "", "has labels, and is named as a type of node is",
                   "rename one of the two");
   }
@@ -200,6 +214,9 @@ inline GraphSchema following(const GraphSchema& given, const GraphSchema& earlie
       require(found != old.end(), places.of(title_of(table)) + " is not in the earlier store",
               "name the tables as its schema does, or import afresh, without `ImportOptions::like`");
       Table& merged = tables[static_cast<std::size_t>(found - old.begin())] = merge(table, *found);
+      require(merged.time.empty() == found->time.empty(),
+              places.of(title_of(table), "time") + " has a time, and in the earlier store it has none",
+              "leave that key out, or import afresh, without `ImportOptions::like`");
       if constexpr (requires { merged.direction; }) {
         require(merged.direction == found->direction,
                 places.of(title_of(table), "direction") + " has another direction than in the earlier store",

@@ -20,18 +20,30 @@
 #include <capsule/io/dataset.hpp>
 #include <capsule/io/datasets/edge_file.hpp>
 #include <capsule/io/import/features.hpp>
+#include <capsule/io/import/fitted_rows.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
+#include <capsule/io/schema/schema_text.hpp>
 #include <capsule/io/table/column_encoding.hpp>
 #include <capsule/io/table/feature_columns.hpp>
 #include <capsule/io/table/node_features.hpp>
 #include <capsule/io/table/split_column.hpp>
 #include <capsule/io/table/table.hpp>
+#include <capsule/io/table/time_column.hpp>
 
 namespace capsule::detail {
+
+/// Where a table's times are: in a column, or in the rows that a column of keys names.
+struct TimePlace {
+  std::size_t column;
+  std::optional<std::size_t> key{};  // Its place among the table's keys.
+  std::string beyond{};              // What the key's table calls those times.
+
+  bool operator==(const TimePlace&) const = default;
+};
 
 class SchemaTable {
  public:
@@ -112,6 +124,48 @@ class SchemaTable {
 
   std::size_t use(const std::string& name, std::string_view as) { return use(find(name, as), as); }
 
+  /// `name` is a column, or KEY.REST where KEY is one of the `keys`.
+  [[nodiscard]] TimePlace find_time(const std::string& name, std::span<const std::size_t> keys) const {
+    const bool is_heading = std::ranges::count(table_->head().names, name) != 0;
+    for (std::size_t dot = 0; !is_heading && (dot = name.find('.', dot + 1)) != std::string::npos;) {
+      const auto key = std::ranges::find(keys, table_->find(name.substr(0, dot)));
+      if (key != keys.end()) return {*key, key - keys.begin(), name.substr(dot + 1)};
+    }
+    if (const auto column = table_->find(name)) return {*column};
+    throw Error{
+        fmt::format("{} has no column {} (its columns: {})", table_->name(), shown(name), table_->all_names()),
+        fmt::format("name one of those as the time of {}; or a key and a column of its table, as in \"race_id.date\"",
+                    title_)};
+  }
+
+  void use_time(const std::string& name, std::span<const std::size_t> keys) {
+    if (name.empty()) return;
+    time_ = find_time(name, keys);
+    if (!time_->key) use(time_->column, "time");
+  }
+
+  /// Nothing if it has no time, or no table.
+  [[nodiscard]] const std::optional<TimePlace>& time() const { return time_; }
+
+  /// An Instant for each row. An order of day and month that they show is kept for later rows.
+  Extent read_times(std::size_t column, TimeReader& reader, Spool& spool) {
+    return reader.read(table(), column, options_.table.dates, spool);
+  }
+
+  /// For a store with times, where a table with none may have been meant to have one.
+  void note_dates_without_time() const {
+    if (!is_open() || time_) return;
+    for (const std::size_t column : table_->columns_but({})) {
+      const ColumnSample sample = table_->sample(column);
+      if (is_used(column) || sample.filled == 0 ||
+          !sample.all([](auto cell) { return DateParser::read(cell).is_date(); }))
+        continue;
+      return context().notice(fmt::format(
+          "{} has no time, so all its rows are seen at all times; if column {} says when they came, add time = {}",
+          title_, table_->shown_name(column), toml_string(key_for(*table_, column))));
+    }
+  }
+
   /// Call it after the other uses. New data for an earlier store's model need not have them.
   Columns use_labels(const std::vector<std::string>& names) {
     Columns columns;
@@ -178,7 +232,8 @@ class SchemaTable {
                     table_->name(), table_->shown_name(column), shown(first), shown(other)));
   }
 
-  /// Among the columns that have no use, unless it names others. `earlier` are those of the store to be like.
+  /// Among the columns that have no use, unless it names others. `earlier` are those of the store to be like. Nothing
+  /// is read before fit_features().
   void find_features(const FeatureColumns& wanted, std::optional<std::vector<ColumnEncoding>> earlier, bool has_ids) {
     if (earlier ? earlier->empty() : wanted && wanted->empty()) return;
     std::vector<std::string>& entries =
@@ -196,7 +251,13 @@ class SchemaTable {
     Columns free = table_->columns_but({});
     std::erase_if(free,
                   [&, this](std::size_t column) { return is_used(column) || is_no_feature(*table_, column, has_ids); });
-    columns_.emplace(table(), free, options_, like(), std::move(earlier), rows_);
+    unfitted_ = {std::move(free), std::move(earlier)};
+  }
+
+  void fit_features(FittedRows fitted = {}) {
+    fitted_ = std::move(fitted);
+    if (!unfitted_) return;
+    columns_.emplace(table(), unfitted_->free, options_, like(), std::move(unfitted_->earlier), rows_, fitted_);
     shares_[1] = importer_->reserve_for_table(columns_->heap_bytes());
   }
 
@@ -231,8 +292,8 @@ class SchemaTable {
       Context& own = context();
       columns_ ? columns_->read(sink) : array_->read(sink, own);
     };
-    prepared_.emplace(PreparedRows::Source{columns_ ? columns_->name() : array_->name, rows, width(), read}, options_,
-                      context());
+    prepared_.emplace(PreparedRows::Source{columns_ ? columns_->name() : array_->name, rows, width(), read, fitted_},
+                      options_, context());
     prepared_->fit(earlier);
   }
 
@@ -284,6 +345,11 @@ class SchemaTable {
  private:
   using Use = std::pair<std::size_t, std::string>;
 
+  struct Unfitted {
+    Columns free;
+    std::optional<std::vector<ColumnEncoding>> earlier;
+  };
+
   [[nodiscard]] bool is_used(std::size_t column) const { return std::ranges::count(uses_, column, &Use::first) != 0; }
 
   [[nodiscard]] std::size_t find(const std::string& name, std::string_view as) const {
@@ -311,6 +377,9 @@ class SchemaTable {
   Table* table_ = nullptr;
   std::array<std::shared_ptr<void>, 2> shares_;  // Of the budget: for its first rows, and for its categories.
   std::vector<Use> uses_;
+  std::optional<TimePlace> time_;
+  std::optional<Unfitted> unfitted_;
+  FittedRows fitted_;
   std::optional<TableFeatures> columns_;
   std::optional<FeaturePart> array_;
   std::optional<PreparedRows> prepared_;

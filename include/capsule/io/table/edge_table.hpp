@@ -66,7 +66,7 @@ class EdgeTable {
 
   EdgeTable(Table table, const TableSettings& settings)
       : table_{std::move(table)}, header_is_given_{settings.header.has_value()} {
-    std::vector taken{table_.find(settings.relation_column)};
+    std::vector taken{table_.find(settings.relation_column), table_.find(settings.time_column)};
     for (const std::string& name : settings.edge_label_columns) taken.push_back(table_.find(name));
     find_weights(settings);
     if (settings.given.weight_column.empty() && std::ranges::count(taken, weight_) != 0) weight_.reset();

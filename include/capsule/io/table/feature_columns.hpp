@@ -1,5 +1,6 @@
 // Features in a table. One pass finds what each column holds, another its categories if it has any, and the last
-// encodes. A column that is mostly of one kind must be wholly so: a stray word among numbers is an error.
+// encodes. A column that is mostly of one kind must be wholly so: a stray word among numbers is an error. Kinds,
+// origins and categories are learnt from the fitted rows alone.
 #pragma once
 
 #include <algorithm>
@@ -23,6 +24,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/ids/id_list.hpp>
+#include <capsule/io/import/fitted_rows.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/import/training_labels.hpp>
 #include <capsule/io/source.hpp>
@@ -79,8 +81,9 @@ class TableFeatures {
   /// ones, if those are known. The table's rows are nodes or edges.
   TableFeatures(const Table& table, const std::vector<std::size_t>& free, const ImportOptions& options,
                 const std::optional<Graph>& like, std::optional<std::vector<ColumnEncoding>> earlier,
-                Over rows = Over::nodes)
+                Over rows = Over::nodes, FittedRows fitted = {})
       : table_{&table},
+        fitted_{std::move(fitted)},
         of_edges_{rows == Over::edges},
         missing_{options.missing},
         fills_gaps_{options.missing || options.missing_as_mean} {
@@ -208,11 +211,15 @@ class TableFeatures {
     bool day_first = true;
     bool has_faults = false;
     Telling telling = Telling::nothing;
-    std::array<std::uint64_t, 9> cells{};
-    std::size_t texts = 0;    // Distinct ones, as far as they were gathered,
-    std::size_t numeric = 0;  // and those of them that are mainly numbers.
+    std::array<std::uint64_t, 9> cells{};  // Of the fitted rows,
+    std::array<std::uint64_t, 9> later{};  // and of the others.
+    std::size_t texts = 0;                 // Distinct ones, as far as they were gathered,
+    std::size_t numeric = 0;               // and those of them that are mainly numbers.
 
     [[nodiscard]] std::uint64_t count(Cell kind) const { return cells.at(static_cast<std::size_t>(kind)); }
+    [[nodiscard]] std::uint64_t total(Cell kind) const {
+      return count(kind) + later.at(static_cast<std::size_t>(kind));
+    }
   };
 
   /// Of some numbers, less the gaps.
@@ -224,6 +231,9 @@ class TableFeatures {
       lowest = std::fmin(lowest, value);
       highest = std::fmax(highest, value);
     }
+
+    /// No further number could make them need an origin.
+    [[nodiscard]] bool is_wide() const { return highest - lowest >= std::max(lowest, -highest); }
 
     /// They lie close together and far from zero, as Unix times do, where float32 takes coarse steps.
     [[nodiscard]] bool needs_origin() const {
@@ -272,10 +282,13 @@ class TableFeatures {
         *kinds++ = static_cast<std::byte>(is_known ? Cell::text : classify(row, column.place));
       }
     };
+    FittedRows::Cursor fitted{fitted_};
     const auto tally = [&](const Parsed& parsed) {
       const std::uint8_t* kind = parsed.values.view<std::uint8_t>().data();
       for (std::size_t row = 0; row < parsed.rows; ++row) {
-        for (Column& column : columns_) ++column.cells[*kind++];
+        const bool is_fitted = fitted.next();
+        fitted_rows_ += is_fitted ? 1 : 0;
+        for (Column& column : columns_) ++(is_fitted ? column.cells : column.later)[*kind++];
       }
     };
     rows_ = table_->scan(parse, tally, "surveying features");
@@ -283,30 +296,34 @@ class TableFeatures {
 
   /// Whether all its cells can then be encoded.
   bool decide(Column& column, std::optional<DateOrder> order) const {
-    const std::uint64_t day_first = column.count(Cell::day_first);
-    const std::uint64_t month_first = column.count(Cell::month_first);
-    const std::array<std::uint64_t, 3> typed{
-        column.count(Cell::number), column.count(Cell::boolean),
-        column.count(Cell::date) + column.count(Cell::either_date) + day_first + month_first};
-    const std::uint64_t filled = rows_ - column.count(Cell::gap);
+    const auto typed_by = [&](std::uint64_t (Column::*count)(Cell) const) {
+      const auto of = std::bind_front(count, &column);
+      return std::array{of(Cell::number), of(Cell::boolean),
+                        of(Cell::date) + of(Cell::either_date) + of(Cell::day_first) + of(Cell::month_first)};
+    };
+    const std::uint64_t day_first = column.total(Cell::day_first);
+    const std::uint64_t month_first = column.total(Cell::month_first);
     Kind& kind = column.encoding.kind;
     if (!column.chosen) {
+      const std::array typed = typed_by(&Column::count);
+      const std::uint64_t filled = fitted_rows_ - column.count(Cell::gap);
       const auto* const most = std::ranges::max_element(typed);
       // Yes and no are often two answers of several.
       const bool is_typed = *most != 0 && (most == &typed[1] ? *most == filled : 2 * *most >= filled);
       kind = is_typed ? static_cast<Kind>(most - typed.begin()) : Kind::text;
       if (2 * column.count(Cell::list) > filled) kind = Kind::list;
     }
-    if (kind == Kind::list) return column.count(Cell::list) == rows_;
+    if (kind == Kind::list) return column.total(Cell::list) == rows_;
     if (column.encoding.is_one_hot()) return true;
-    if (kind == Kind::date && !order && column.count(Cell::either_date) != 0 && day_first + month_first == 0) {
+    if (kind == Kind::date && !order && column.total(Cell::either_date) != 0 && day_first + month_first == 0) {
       throw Error{fmt::format("{}: the dates in column {} may have the day first or the month", name(),
                               shown(column.encoding.name)),
                   "say `DateOrder::day_first` or `DateOrder::month_first`"};
     }
     column.day_first = order ? order == DateOrder::day_first : day_first >= month_first;
     const std::uint64_t backwards = kind != Kind::date ? 0 : column.day_first ? month_first : day_first;
-    return typed.at(static_cast<std::size_t>(kind)) - backwards == (fills_gaps_ ? filled : rows_);
+    return typed_by(&Column::total).at(static_cast<std::size_t>(kind)) - backwards ==
+           rows_ - (fills_gaps_ ? column.total(Cell::gap) : 0);
   }
 
   /// The lengths of lists, and the origins of the numbers whose first rows may need one.
@@ -318,8 +335,15 @@ class TableFeatures {
     }
     if (open.empty()) return;
     std::vector<Range> ranges(open.size());
+    FittedRows::Cursor fitted{fitted_};
     scan_values(open, [&](std::span<const double> row) {
-      for (std::size_t i = 0; i < row.size(); ++i) ranges[i].add(row[i]);
+      if (!fitted.next()) return true;
+      bool goes_on = false;
+      for (std::size_t i = 0; i < row.size(); ++i) {
+        ranges[i].add(row[i]);
+        goes_on = goes_on || open[i]->encoding.kind == Kind::list || !ranges[i].is_wide();
+      }
+      return goes_on;
     });
     for (std::size_t i = 0; i < open.size(); ++i) {
       ColumnEncoding& encoding = open[i]->encoding;
@@ -339,7 +363,8 @@ class TableFeatures {
   }
 
   [[nodiscard]] bool may_need_origin(const Column& column) const {
-    if (missing_ && column.count(Cell::gap) != 0) return false;  // What fills them is as far off as ever.
+    if (missing_ && column.count(Cell::gap) != 0) return false;            // What fills them is as far off as ever.
+    if (!fitted_.are_all()) return column.encoding.kind != Kind::boolean;  // The first rows may be later ones.
     Range first;
     try {
       for (const auto& row : table_->head().sample) {
@@ -372,7 +397,9 @@ class TableFeatures {
     return whole ? static_cast<double>(*whole) : none;
   }
 
-  void scan_values(std::span<Column* const> columns, const std::function<void(std::span<const double>)>& visit) const {
+  /// For as long as `visit` says that it goes on.
+  void scan_values(std::span<Column* const> columns, const std::function<bool(std::span<const double>)>& visit) const {
+    struct Enough {};
     const auto parse = [&](TableRow row, Parsed& out) {
       for (const Column* const column : columns) {
         const std::optional<double> held = held_number(*column, row);
@@ -383,19 +410,24 @@ class TableFeatures {
       }
     };
     const auto hand_over = [&](const Parsed& parsed) {
-      for (std::size_t row = 0; row < parsed.rows; ++row)
-        visit(parsed.values.view<double>().subspan(row * columns.size(), columns.size()));
+      for (std::size_t row = 0; row < parsed.rows; ++row) {
+        if (!visit(parsed.values.view<double>().subspan(row * columns.size(), columns.size()))) throw Enough{};
+      }
     };
-    table_->scan(parse, hand_over, "measuring features");
+    try {
+      table_->scan(parse, hand_over, "measuring features");
+    } catch (const Enough&) {  // NOLINT(bugprone-empty-catch): it is how a scan is left.
+    }
   }
 
   /// A row for each of `nodes`, in scratch.
   [[nodiscard]] Extent sample(std::span<Column* const> columns, std::span<const NodeId> nodes, std::size_t node) const {
     Appender out{PagedFile::scratch(table_->context())};
     scan_values(columns, [&](std::span<const double> row) {
-      if (nodes.empty() || nodes.front() != node++) return;
+      if (nodes.front() != node++) return true;
       nodes = nodes.subspan(1);
       for (const double value : row) out.push(std::isnan(value) ? std::numeric_limits<double>::lowest() : value);
+      return !nodes.empty();
     });
     return out.finish();
   }
@@ -422,7 +454,7 @@ class TableFeatures {
   void find_categories() {
     std::vector<Column*> open;
     for (Column& column : columns_) {
-      if (column.encoding.kind == Kind::text && (column.chosen || column.count(Cell::gap) != rows_))
+      if (column.encoding.kind == Kind::text && (column.chosen || column.count(Cell::gap) != fitted_rows_))
         open.push_back(&column);
     }
     if (open.empty()) return;
@@ -433,9 +465,14 @@ class TableFeatures {
     const auto parse = [&](TableRow row, Parsed& out) {
       for (const Column* const column : open) Id::of_text(row[column->place].substr(0, Id::longest)).append_to(out.ids);
     };
+    FittedRows::Cursor fitted{fitted_};
+    bool is_fitted = true;
+    std::vector<std::string> later(open.size());  // A category that no fitted row has, so far.
     const auto gather = [&, this](Id id) {
       const std::size_t i = cell++ % open.size();
+      if (i == 0) is_fitted = fitted.next();
       if (open[i]->encoding.kind == Kind::hash || id.text.empty() || found[i].contains(id.text)) return;
+      if (!is_fitted && !open[i]->inherited) return static_cast<void>(later[i] = id.text);
       if (open[i]->inherited && open[i]->encoding.place_of(id.text)) return;
       ++open[i]->texts;
       if (!open[i]->chosen && is_mainly_numbers(id.text)) ++open[i]->numeric;
@@ -459,6 +496,10 @@ class TableFeatures {
       } else if (!open[i]->inherited && encoding.kind == Kind::text) {
         if (const auto twins = near_twins_in(found[i]))
           table_->context().notice(fmt::format("{}: {}, and are kept apart", where, *twins));
+        if (!later[i].empty() && !found[i].contains(later[i])) {
+          table_->context().notice(fmt::format(
+              "{}: categories that the training period lacks, such as {}, become zeros", where, shown(later[i])));
+        }
         encoding.categories.assign(found[i].begin(), found[i].end());
       }
     }
@@ -467,9 +508,9 @@ class TableFeatures {
   /// As categories, numbers would lose their order and their size. A few that repeat, as 36 months does, lose little.
   void require_no_numbers(const Column& column) const {
     const bool are_many = column.encoding.kind == Kind::hash || column.numeric > 20 ||
-                          (column.numeric > 2 && 4 * column.numeric > rows_ - column.count(Cell::gap));
+                          (column.numeric > 2 && 4 * column.numeric > fitted_rows_ - column.count(Cell::gap));
     if (!are_many || 2 * column.numeric <= column.texts ||
-        2 * column.count(Cell::list) > rows_ - column.count(Cell::gap))
+        2 * column.count(Cell::list) > fitted_rows_ - column.count(Cell::gap))
       return;
     throw Error{
         fmt::format("{}: column {} has numbers mixed with text", name(), table_->shown_name(column.place)),
@@ -582,11 +623,13 @@ class TableFeatures {
   }
 
   const Table* table_;
+  FittedRows fitted_;
   bool of_edges_;
   std::optional<float> missing_;
   bool fills_gaps_;
   std::vector<Column> columns_;
   std::size_t rows_ = 0;
+  std::size_t fitted_rows_ = 0;
   std::vector<std::size_t> giveaways_;
 };
 

@@ -37,7 +37,7 @@ inline bool is_known_heading(std::string_view cell, const TableOptions& options)
     return true;
   std::vector<std::string> asked{options.source_column, options.target_column, options.weight_column, options.id_column,
                                  options.split_column,  options.source_type,   options.target_type};
-  asked.push_back(options.relation_column);
+  asked.insert(asked.end(), {options.relation_column, options.time_column});
   for (const auto* const labels : {&options.label_columns, &options.edge_label_columns})
     asked.insert(asked.end(), labels->begin(), labels->end());
   for (const auto* const columns : {&options.feature_columns, &options.edge_feature_columns}) {

@@ -21,9 +21,12 @@ class TableRow {
     return arrow_ == nullptr ? cells_[column] : (*arrow_)[column];
   }
 
-  /// If the source holds the cell as a number, or as a list of them, that need not be spelled and read again.
+  /// If the source holds the cell as a number, a date or a list of numbers, that need not be spelled and read again.
   [[nodiscard]] std::optional<double> held_number(std::size_t column) const {
     return arrow_ == nullptr ? std::nullopt : arrow_->number(column);
+  }
+  [[nodiscard]] std::optional<Instant> held_date(std::size_t column) const {
+    return arrow_ == nullptr ? std::nullopt : arrow_->date(column);
   }
   [[nodiscard]] std::span<const double> held_list(std::size_t column) const {
     return arrow_ == nullptr ? std::span<const double>{} : arrow_->list(column);
