@@ -49,6 +49,7 @@ inline bool has_many_relations(const Types* types) { return types != nullptr && 
 /// The plainest that reads all that the store has.
 inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
   if (graph.steps() != 0) return ModelKind::dcrnn;
+  if (graph.has_times()) return ModelKind::pna;  // Ages are features of the edges.
   if (graph.edge_feature_width() != 0 && graph.graphs() == 0 && (graph.is_typed() || task != TaskKind::link))
     return ModelKind::pna;
   return has_many_relations(types_of(graph)) ? ModelKind::rgcn : ModelKind::sage;
@@ -156,12 +157,13 @@ struct Preset {
 /// labels.
 inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {}, std::optional<TaskKind> task = {}) {
   const bool is_series = graph.steps() != 0;
+  task = detail::kind_for(graph, {.task = task});
   StockModel model{.kind = kind.value_or(detail::model_for(graph, task))};
-  Options options{.task = detail::kind_for(graph, {.task = task})};
+  Options options{.task = task};
   if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
   if (graph.graphs() != 0) model.pool = Reduce::sum;
   model.edge_features =
-      graph.edge_feature_width() != 0 &&
+      (graph.edge_feature_width() != 0 || graph.has_times()) &&
       (model.kind == ModelKind::gat || model.kind == ModelKind::gatv2 || model.kind == ModelKind::gine ||
        model.kind == ModelKind::rgat || model.kind == ModelKind::pna);
   // Its sums grow with the degree at every layer, and unless they are normalised its first steps kill its ReLUs.

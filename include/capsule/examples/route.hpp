@@ -17,6 +17,7 @@
 #include <capsule/examples/edges.hpp>
 #include <capsule/examples/graphs.hpp>
 #include <capsule/examples/links.hpp>
+#include <capsule/examples/timed.hpp>
 #include <capsule/examples/windows.hpp>
 #include <capsule/graph/aggregation.hpp>
 #include <capsule/graph/graph.hpp>
@@ -43,6 +44,9 @@
 #include <capsule/methods/method.hpp>
 #include <capsule/methods/small_graphs/graph_batches.hpp>
 #include <capsule/methods/small_graphs/graph_feed.hpp>
+#include <capsule/methods/temporal/inference.hpp>
+#include <capsule/methods/temporal/planner.hpp>
+#include <capsule/methods/temporal/seeds.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
@@ -213,6 +217,52 @@ class WholeGraphRoute final : public ExampleRoute<D> {
   [[nodiscard]] const WholeGraphs& graphs() const { return static_cast<const WholeGraphs&>(this->examples()); }
 };
 
+/// Examples with times go through capsules of their own, in inference too.
+template <Device D>
+class TimedRoute final : public ExampleRoute<D> {
+  using T = typename D::Scalar;
+
+ public:
+  explicit TimedRoute(std::unique_ptr<TimedExamples> examples) : ExampleRoute<D>{std::move(examples)} {}
+
+  [[nodiscard]] std::unique_ptr<BatchSource<D>> make_feed(Session<D>& session, const Demand& demand,
+                                                          const AnyCapsules& method) const override {
+    const auto list_seeds = [&, this](Split split, const SeedLayout& layout) {
+      return timed().seeds_of(split, layout, session);
+    };
+    return std::make_unique<Feed<D>>(session, demand,
+                                     TemporalPlanner{session, demand, method.order}.find_or_make<D>(list_seeds));
+  }
+
+  void add_needs(const Program& /*recording*/, const HostSession& session, Demand& demand) const override {
+    demand.other_device_bytes = TemporalBudget::least_bytes;
+    demand.other_host_bytes =
+        [besides = demand.other_host_bytes,
+         known = timed().shape.ends == 1 ? 0 : KnownNodes::bytes_for(session.graph)](std::size_t stream_bytes) {
+          return besides(stream_bytes) + known + 8 * stream_bytes + TemporalBudget::least_bytes;
+        };
+  }
+
+  void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
+             const Targets& all, const ResultSink& sink) const override {
+    const EventIndex index = EventIndex::find_or_make(session);
+    const Targets targets = own_share(session, all);
+    if (targets->size() == 0) return;
+    const Program program = compile(recording);
+    Demand demand = demand_of(program, session.graph, resting);
+    demand.fanout.assign(resting.fanout.begin(), resting.fanout.begin() + program.hops());
+    demand.labelled = false;
+    const TemporalInference<D> inference{session, demand, program, parameters};
+    const Extent seeds =
+        SeedWriter::write(session, inference.layout(), timed().question(), stored::labels,
+                          [&](auto add) { targets->for_each([&](NodeId number) { add(number, 0); }); });
+    inference.run(index, seeds, *targets, sink);
+  }
+
+ private:
+  [[nodiscard]] const TimedExamples& timed() const { return static_cast<const TimedExamples&>(this->examples()); }
+};
+
 template <Device D, template <class> class OwnDrawer>
 std::unique_ptr<ExampleRoute<D>> drawn_route(std::unique_ptr<ScoredExamples> examples) {
   const TaskSetup* const task = examples->task;
@@ -240,6 +290,11 @@ std::unique_ptr<ExampleRoute<D>> choose_route(const TaskSetup& task, const HostS
 
   if (forecasts) return std::make_unique<WholeGraphRoute<D>>(std::make_unique<Windows>(task, options.window));
   if (graph.graphs() != 0) return std::make_unique<WholeGraphRoute<D>>(std::make_unique<Graphs>(task, graph));
+  if (graph.has_times()) {
+    return std::make_unique<TimedRoute<D>>(task.kind == TaskKind::link
+                                               ? std::make_unique<TimedLinks>(task, graph, options)
+                                               : std::make_unique<TimedExamples>(task, graph, options));
+  }
   if (task.kind == TaskKind::link) return drawn_route<D, LinkDrawer>(std::make_unique<Links>(task, options));
   if (labels_edges(graph)) return labelled_route<D, LabelledEdges>(task, options);
   return labelled_route<D, ScoredExamples>(task, options);

@@ -63,6 +63,7 @@ struct Events {
   Examples examples = Examples::links;
   std::size_t example_table = 0;
   std::uint64_t example_count = 0;
+  bool weighted = false;  // Some table has weights.
 
   /// Null for a store with no times.
   static std::shared_ptr<const Events> read(const Bundle& store) {
@@ -75,6 +76,7 @@ struct Events {
       Table& table = events.tables.emplace_back();
       std::istringstream numbers{store.text(key)};
       for (std::uint16_t relation = 0; numbers >> relation;) table.relations.push_back(relation);
+      events.weighted |= store.has(key + ".weights");
     }
     std::string kind;
     std::istringstream{store.text("examples")} >> kind >> events.example_count >> events.example_table;

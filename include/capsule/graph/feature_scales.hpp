@@ -17,6 +17,7 @@
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/function_ref.hpp>
 #include <capsule/core/moments.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/node_set.hpp>
@@ -118,6 +119,22 @@ inline std::size_t bytes_to_fit_scales(const Graph& graph, std::size_t width) {
          NodeSet::bytes_for(graph.examples()) + 128_KiB;
 }
 
+/// `scale_of(run, column)` gives each one's.
+inline FeatureScales scales_by(const std::vector<std::size_t>& runs,
+                               FunctionRef<ColumnScale(std::size_t, std::size_t)> scale_of) {
+  const std::size_t width = runs.back();
+  FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};
+  for (std::size_t c = 0, run = 0; c < width; ++c) {
+    while (c == runs[run + 1]) ++run;
+    const auto [offset, factor, has_tails] = scale_of(run, c);
+    scales.values[c] = static_cast<float>(offset);
+    scales.values[width + c] = static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
+    scales.values[2 * width + c] = has_tails ? 1 : 0;
+  }
+  const bool are_ones = std::ranges::all_of(scales.factors(), [](float factor) { return factor == 1; });
+  return are_ones && scales.is_linear() ? FeatureScales{} : scales;
+}
+
 /// From the nodes that are not held out: those of the training examples, and those with no label, which may be of
 /// another kind and have other columns. Held-out nodes count only in a column that is zero in all the rest.
 /// For each node in turn, `add_rows(node, next_row)` adds the values of its rows, each to the columns `next_row(run)`.
@@ -144,18 +161,10 @@ FeatureScales fit_scales_by(const std::vector<std::size_t>& runs, const Graph& g
   });
   for (const NonZeros& column : columns) context.host_work.add({.flops = 4 * column.size()});
 
-  FeatureScales scales{std::vector<float>(FeatureScales::rows * width)};
-  for (std::size_t c = 0, run = 0; c < width; ++c) {
-    while (c == runs[run + 1]) ++run;
-    const auto [offset, factor, has_tails] = !columns[c].empty()
-                                                 ? columns[c].scale(static_cast<double>(fitted_rows[run]))
-                                                 : columns[width + c].scale(std::numeric_limits<double>::infinity());
-    scales.values[c] = static_cast<float>(offset);
-    scales.values[width + c] = static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
-    scales.values[2 * width + c] = has_tails ? 1 : 0;
-  }
-  const bool are_ones = std::ranges::all_of(scales.factors(), [](float factor) { return factor == 1; });
-  return are_ones && scales.is_linear() ? FeatureScales{} : scales;
+  return scales_by(runs, [&](std::size_t run, std::size_t c) {
+    return !columns[c].empty() ? columns[c].scale(static_cast<double>(fitted_rows[run]))
+                               : columns[width + c].scale(std::numeric_limits<double>::infinity());
+  });
 }
 
 inline void add_row(std::span<NonZeros> columns, const float* row) {

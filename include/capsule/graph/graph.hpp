@@ -153,7 +153,9 @@ class Graph {
   [[nodiscard]] std::size_t outputs() const {
     return bundle().has(detail::stored::targets) ? bundle().column(detail::stored::targets).width : classes();
   }
-  [[nodiscard]] bool weighted() const { return bundle().has(detail::stored::weights); }
+  [[nodiscard]] bool weighted() const {
+    return has_times() ? store_->schema.events->weighted : bundle().has(detail::stored::weights);
+  }
   [[nodiscard]] std::size_t size(Split split) const {
     return store_->holder_of(detail::name_of(split)).column(detail::name_of(split)).rows;
   }

@@ -121,17 +121,22 @@ class RowNames {
     id,       // As NodeNames has it.
     bare_id,  // The rows are all of one type, which is left out.
     edge,     // The row of the table with the labels, and the bare ids of its ends.
+    moment,   // A bare id, and a time.
   };
 
-  static std::string_view heading(By by) { return by == By::edge ? "row,source,target" : "id"; }
+  static std::string_view heading(By by) {
+    return by == By::edge ? "row,source,target" : by == By::moment ? "id,time" : "id";
+  }
 
   RowNames(const Graph& graph, Context& context, std::size_t memory, By by = By::id)
       : types_{by != By::id ? schema_of(graph).types : nullptr},
         ends_{by == By::edge ? std::make_unique<EdgeEnds>(graph, context, for_ends) : nullptr},
         ids_{graph, context, minus_or_zero(memory, ends_ ? for_ends : 0), labels_edges(graph)} {}
 
+  virtual ~RowNames() = default;
+
   /// Valid until the next call.
-  std::span<const std::string> of(std::span<const NodeId> nodes) {
+  virtual std::span<const std::string> of(std::span<const NodeId> nodes) {
     cells_.clear();
     for (const NodeId node : nodes) {
       if (!ends_) {

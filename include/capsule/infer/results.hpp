@@ -120,6 +120,7 @@ struct Usage {
   Precision precision = Precision::float32;
   Work host_work{};  ///< So far. With `Cpu` as the device, all of it is the host's.
   Work gpu_work{};
+  std::size_t subsample = 1;  ///< See `TimeOptions::subsample`.
 };
 
 }  // namespace capsule

@@ -220,13 +220,22 @@ class ScoredExamples : public Examples {
     scorer.infer(program, targets, sink);
   }
 
+  [[nodiscard]] virtual Targets targets_for(const Scorer& scorer, const PredictOptions& options,
+                                            NodeRange range) const {
+    return options.split ? std::make_shared<NodeSet>(members_of(*options.split, scorer))
+                         : chosen(scorer, options.nodes, range);
+  }
+  [[nodiscard]] virtual std::unique_ptr<RowNames> names_for(const Scorer& scorer, std::size_t memory,
+                                                            RowNames::By by) const {
+    return std::make_unique<RowNames>(scorer.graph(), scorer.context(), memory, by);
+  }
+
   [[nodiscard]] std::size_t write_rows(const Scorer& scorer, const Program& program, PredictionFile::Form shown,
                                        const fs::path& path, const PredictOptions& options) const {
     require(!options.split || options.nodes.empty(), "both a split and nodes are named", "give one of them");
     Context& context = scorer.context();
     const PredictedRows all = predicted_rows(scorer.graph(), options.embeddings);
-    const Targets targets = options.split ? std::make_shared<NodeSet>(members_of(*options.split, scorer))
-                                          : chosen(scorer, options.nodes, all.range);
+    const Targets targets = targets_for(scorer, options, all.range);
     const std::size_t width = program.output_width();
     const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     std::optional<PredictionFile> file;
@@ -246,21 +255,21 @@ class ScoredExamples : public Examples {
 
     // Results come in ascending order. They wait in scratch where ids are needed in any other, as those of ends are.
     const bool ascends = std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end();
-    if (ascends && all.by != RowNames::By::edge) {
-      RowNames ids{scorer.graph(), context, context.stream_bytes(), all.by};
+    if (ascends && all.by != RowNames::By::edge && all.by != RowNames::By::moment) {
+      const auto ids = names_for(scorer, context.stream_bytes(), all.by);
       infer_rows(scorer, program, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
-        for (std::size_t row = 0; row < nodes.size(); ++row) write(ids, nodes[row], {values.row(row), width});
+        for (std::size_t row = 0; row < nodes.size(); ++row) write(*ids, nodes[row], {values.row(row), width});
       });
     } else {
       RowLookup table = scorer.tabulate(
           targets, width, [&, this](const ResultSink& sink) { infer_rows(scorer, program, targets, sink); });
-      RowNames ids{scorer.graph(), context, context.arena.available(), all.by};
+      const auto ids = names_for(scorer, context.arena.available(), all.by);
       std::vector<float> row(width);
       for (std::size_t done = 0, from = 0; done < rows; ++done) {
         const NodeId node = options.nodes.empty() ? static_cast<NodeId>(targets->next(from)) : options.nodes[done];
         from = node + std::size_t{1};
         table.read(node, row);
-        write(ids, node, row);
+        write(*ids, node, row);
         if (done % 4096 == 0) context.report({"writing", "rows", done, rows});
       }
     }
@@ -272,7 +281,7 @@ class ScoredExamples : public Examples {
   /// Those that are listed, or else all of `range`.
   [[nodiscard]] Targets chosen(const Scorer& scorer, std::span<const NodeId> listed, NodeRange range) const {
     const Graph& graph = scorer.graph();
-    const auto targets = scorer.set_of(listed, graph.is_typed() ? graph.nodes() : range.end);
+    const auto targets = scorer.set_of(listed, std::max(graph.is_typed() ? graph.nodes() : 0, range.end));
     for (const NodeId node : listed) {
       if (node < range.first || node >= range.end) throw not_predicted(scorer, node, range);
     }
@@ -288,7 +297,8 @@ class ScoredExamples : public Examples {
     const Types& types = *types_of(scorer.graph());
     const std::string id = NodeNames{scorer.graph(), scorer.context(), 2 * page_bytes}.of(node);
     if (node >= own_nodes(scorer.graph())) return {fmt::format("{} is an edge", id), "list only nodes"};
-    const std::string& wanted = types.nodes[types.type_of(range.first)].name;
+    const std::string& wanted =
+        types.nodes[scorer.graph().has_times() ? types.labelled.value() : types.type_of(range.first)].name;
     return {fmt::format("the model predicts for the {}s of {}, and {} is none of them", noun, wanted, id),
             "list only those"};
   }

@@ -78,7 +78,10 @@ class PredictionFile {
       for (const std::string& name : names) named += "," + as_cell(name);
       named = (named + "\n").substr(0, 4_KiB);
     }
-    const std::string_view keys = RowNames::heading(start.starts_with("id,") ? RowNames::By::id : RowNames::By::edge);
+    using enum RowNames::By;
+    const std::string_view keys = RowNames::heading(start.starts_with("id,time,") ? moment
+                                                    : start.starts_with("id,")    ? id
+                                                                                  : edge);
     const auto follows_keys = [&](const std::string& own) { return start.substr(keys.size()).starts_with(own); };
     return start.starts_with(keys) && std::ranges::any_of(headings, follows_keys);
   }

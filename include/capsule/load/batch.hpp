@@ -71,6 +71,7 @@ struct Batch {
 
   detail::SparseFeatures sparse_features{};  // In place of `features`, by slot. Only a trainer's own batches have them.
   std::vector<std::uint32_t> sparse_entries{};  // How many of those each set of rows has.
+  std::span<const std::uint32_t> row_names{};   // Where a node may have several rows, what dropout knows them by.
 
   /// How many examples it has.
   [[nodiscard]] std::size_t size() const { return examples.empty() ? rows.front().size() : examples.size() / arity; }
@@ -80,6 +81,10 @@ struct Batch {
 using BatchStage = std::function<Batch(Batch)>;
 
 namespace detail {
+
+inline const std::uint32_t* names_of_rows(const Batch& batch, std::size_t level) {
+  return batch.row_names.empty() ? batch.rows[level].nodes.data() : batch.row_names.data();
+}
 
 /// Its copies share the one stage, which so keeps its state from pass to pass.
 template <class S>

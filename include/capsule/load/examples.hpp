@@ -5,6 +5,7 @@
 // trainer needs beyond a loader.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -47,9 +48,24 @@ struct ExampleShape {
   bool shares_nodes = false;     // Two examples of a batch may. Else example i is the batch's seed i.
   bool whole_batches = false;    // No batch is cut up, or spans two capsules.
   bool in_order = false;         // They are never shuffled.
+  bool grows_trees = false;      // Each has rows of its own, so a batch may have a node many times.
 
   /// What a capsule holds of each: its label, and then its listed ends after the first.
   [[nodiscard]] CAPSULE_HOST_DEVICE std::size_t record_words() const { return label_words + listed_ends - 1; }
+};
+
+/// Only one in so many examples of one class is taken, and each stands for that many.
+struct Thinning {
+  std::int32_t label = 0;
+  std::size_t one_in = 1;
+
+  [[nodiscard]] std::size_t stands_for(std::span<const std::int32_t> words) const {
+    return one_in != 1 && words.front() == label ? one_in : 1;
+  }
+  /// At least `least` of `total`.
+  [[nodiscard]] Thinning keeping(std::size_t least, std::size_t total) const {
+    return {label, std::clamp<std::size_t>(total / least, 1, one_in)};
+  }
 };
 
 /// The members take a graph, since the same kind of example is trained on a store, on its overlay and on subdomains.
@@ -66,6 +82,8 @@ class Examples {
   [[nodiscard]] virtual SeedCounts most(const Graph& graph) const {
     return {count(graph, Split::train), count(graph, Split::val)};
   }
+  /// By which count() is less than the split has.
+  [[nodiscard]] virtual Thinning thinning(const Graph& /*graph*/, Split /*split*/) const { return {}; }
   /// How many rows of the model's output each has.
   [[nodiscard]] virtual std::size_t rows_each(const Graph& /*graph*/) const { return 1; }
 

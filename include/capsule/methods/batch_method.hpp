@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/monitor.hpp>
@@ -89,7 +90,7 @@ class BatchMethod final : public TrainingMethod<D> {
     schedule_ = schedule;
     stepper_ = std::make_unique<Stepper>(job_, program_, feed_->batch_limits());
     stepper_->executor.sample_rows(session().options.sampler == Sampling::labor && feed_->draws_neighbours());
-    stepper_->objective.begin(device(), job_.task->constants);
+    stepper_->objective.begin(device(), stepper_->constants);
     device().record(stepper_->checked);
     feed_->start(schedule, *job_.stages);
   }
@@ -128,7 +129,7 @@ class BatchMethod final : public TrainingMethod<D> {
 
   Evaluation validate(const T* parameters) override {
     const std::size_t examples = feed_->validation_examples();
-    Validation validation{*job_.task, session()};
+    Validation validation{*job_.task, session(), job_.demand.examples->thinning(session().graph, Split::val)};
     for (std::size_t done = 0; done < examples; done += batch_->size()) {
       next_batch();
       const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
@@ -169,19 +170,33 @@ class BatchMethod final : public TrainingMethod<D> {
   /// A subdomain numbers its nodes afresh, so its types end elsewhere than those of the store that was recorded for.
   static Program compile_for(const Graph& graph, const Program& variant) {
     Program program = compile(variant);
-    if (program.types) program.types = schema_of(graph).types;
+    if (program.types && !graph.has_times()) program.types = schema_of(graph).types;
     return program;
+  }
+
+  /// Where a class is thinned, its weight makes the loss an estimate of that over all the examples.
+  static std::vector<float> constants_for(const Job<D>& job) {
+    const Graph& graph = job.session->graph;
+    std::vector<float> constants = job.task->constants;
+    const Thinning thinned = job.demand.examples->thinning(graph, Split::train);
+    if (thinned.one_in == 1) return constants;
+    constants.at(thinned.label) *= static_cast<float>(thinned.one_in);
+    const auto kept = static_cast<float>(job.demand.examples->count(graph, Split::train));
+    for (float& weight : constants) weight *= kept / static_cast<float>(graph.size(Split::train));
+    return constants;
   }
 
   struct Stepper {
     Stepper(const Job<D>& job, const Program& program, const BatchLimits& limits)
         : executor{job.session->device, program, limits, Passes::both},
           objective{job.session->device, limits.rows.front(), copied_width(job), job.task->constant_count()},
-          checker{job.session->device.fork()} {}
+          checker{job.session->device.fork()},
+          constants{constants_for(job)} {}
 
     Executor<D> executor;
     Objective<T> objective;
     D checker;
+    std::vector<float> constants;
     typename D::Event checked{};
     std::size_t examples = 0;  // Since the last collect().
   };

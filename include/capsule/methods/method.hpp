@@ -147,8 +147,11 @@ class Validation {
            (task.sorts_scores(true) ? Ranking::bytes_for(stream_bytes) : 0);
   }
 
-  Validation(const TaskSetup& task, HostSession& session)
-      : width_{task.width}, words_{task.label_words()}, board_{task, task.sorts_scores(true), session.context} {
+  Validation(const TaskSetup& task, HostSession& session, Thinning thinned = {})
+      : width_{task.width},
+        words_{task.label_words()},
+        thinned_{thinned},
+        board_{task, task.sorts_scores(true), session.context} {
     if (!session.ranks.is_alone()) shared_.emplace(session, 4 * record_words());
   }
 
@@ -165,7 +168,7 @@ class Validation {
         if (splits != nullptr && splits_[row] != static_cast<std::uint32_t>(Split::val)) continue;
         const auto output = std::span{outputs_}.subspan(row * width_, width_);
         const auto label = std::span{labels_}.subspan(row * words_, words_);
-        shared_ ? shared_->add(output, label, std::span{&degrees_[row], 1}) : board_.add(output, label, degrees_[row]);
+        shared_ ? shared_->add(output, label, std::span{&degrees_[row], 1}) : score(output, label, degrees_[row]);
       }
     }
   }
@@ -176,7 +179,7 @@ class Validation {
     shared_->replay([&](std::span<std::byte> records) {
       for (; !records.empty(); records = records.subspan(4 * record_words())) {
         const auto rest = view_as<std::int32_t>(records).subspan(width_);
-        board_.add(view_as<float>(records).first(width_), rest.first(words_), static_cast<std::uint32_t>(rest[words_]));
+        score(view_as<float>(records).first(width_), rest.first(words_), static_cast<std::uint32_t>(rest[words_]));
       }
     });
     return board_.finish();
@@ -187,8 +190,13 @@ class Validation {
 
   [[nodiscard]] std::size_t record_words() const { return width_ + words_ + 1; }
 
+  void score(std::span<const float> output, std::span<const std::int32_t> label, std::size_t degree) {
+    for (std::size_t copies = thinned_.stands_for(label); copies != 0; --copies) board_.add(output, label, degree);
+  }
+
   std::size_t width_;
   std::size_t words_;
+  Thinning thinned_;
   Scoreboard board_;
   std::optional<SharedRecords> shared_;
   std::vector<float> outputs_ = std::vector<float>(run_rows * width_);

@@ -210,6 +210,8 @@ inline std::string_view baseline_name(TaskKind kind) { return traits_of(kind).ba
 
 inline TaskKind kind_for(const Graph& graph, const Options& options) {
   constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
+  if (graph.has_times() && events_of(graph)->examples == Events::Examples::links)
+    return options.task.value_or(TaskKind::link);
   return options.task.value_or(graph.steps() != 0 ? TaskKind::forecast
                                                   : kinds.at(static_cast<std::size_t>(graph.label_kind())));
 }

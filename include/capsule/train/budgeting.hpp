@@ -30,6 +30,7 @@ Demand demand_at_rest(const Run& run, const ExampleRoute<D>& route, bool is_trai
   const std::size_t shared =
       ranks.is_alone() ? 0 : SharedRecords::host_bytes(ranks) + NodeSet::bytes_for(run.graph().examples());
   Demand demand{.examples = &run.examples(),
+                .fanout = run.fanout,
                 .device_bytes = run.weights->bytes() + (is_trained ? run.optimizer_state->bytes() : 0),
                 .host_bytes = run.weights->bytes() + saved_piece_bytes,  // The best weights, and a checkpoint's stream.
                 .other_host_bytes = [&run, shared](std::size_t stream) {
@@ -61,7 +62,6 @@ Demand demand_in_training(const Run& run, const ExampleRoute<D>& route, const Up
     return Validation::bytes_for(run.task, stream) + SharedRecords::host_bytes(run.session->ranks) +
            (run.lifts ? scoring(stream) : 0);
   };
-  demand.fanout = run.fanout;
   demand.takes_narrow_rows = run.options().precision == Precision::bfloat16;
   return demand_of(run.program, run.graph(), std::move(demand));
 }

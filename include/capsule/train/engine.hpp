@@ -58,6 +58,10 @@ inline void check_model_suits(const Program& program, const ScoredExamples& exam
           "the model diffuses over every edge, and the batches of " + store + " are samples",
           "give it a series or many graphs, or choose another model");
   examples.check(program, graph, options);
+  const TimeOptions& time = options.time;
+  require(graph.has_times() || (time.neighbours == NeighbourRule::newest && time.history.empty() && !time.past_labels &&
+                                time.subsample == 0),
+          store + " has no times", "import it with some, or leave out `Options::time`");
   require(!options.balanced || task.kind == TaskKind::classification, "only classes can be balanced",
           "leave out `Options::balanced`");
   require(!options.positive || (task.has_two_classes() && *options.positive < 2), "a positive class must be one of two",
@@ -108,6 +112,9 @@ class Engine final : public Run {
     weights = &weights_;
     optimizer_state = &state_;
     check_model_suits(program, examples(), graph(), options());
+    require(loss_takes_weights || options().time.subsample <= 1,
+            "subsampling weighs the classes, which this task may not", "leave out `TimeOptions::subsample`");
+    if (!loss_takes_weights && graph().has_times()) session->options.time.subsample = 1;
     check_method_suits(method_name, lifts, program, examples(), options());
     check_ranks_agree(session->ranks, settings(task, keeps_best));
     session->options.sampler = choose_sampler(*session, program);
@@ -123,7 +130,7 @@ class Engine final : public Run {
   }
 
   std::optional<JobPreview> preview_method(std::size_t epochs) override {
-    if (!rule_.preview) return std::nullopt;
+    if (!rule_.preview || graph().has_times()) return std::nullopt;
     const TrainingPrecision<D> precision{own_session()};
     return rule_.preview(job(epochs, folds));
   }

@@ -186,7 +186,8 @@ CAPSULE_LINKED Usage AnyTrainer::usage() const {
           run_->options().sampler,
           run_->options().precision,
           context.host_work.total(),
-          context.gpu_work.total()};
+          context.gpu_work.total(),
+          run_->examples().thinning(run_->graph(), Split::train).one_in};
 }
 
 }  // namespace capsule

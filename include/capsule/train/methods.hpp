@@ -74,6 +74,8 @@ std::optional<Program> on_sparse_rows(const Job<D>& job) {
 template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
   const auto make_feed = [&](const Demand& demand) { return job.route->make_feed(*job.session, demand, method); };
+  // The shortcuts below are chosen by the size of the whole store, and so by its future.
+  if (job.session->graph.has_times()) return std::make_unique<BatchMethod<D>>(job, *job.recording, make_feed);
   if (const auto sparse = on_sparse_rows(job)) return std::make_unique<BatchMethod<D>>(job, *sparse, make_feed);
   if (job.folds ? *job.folds : should_fold(job)) {
     try {

@@ -18,6 +18,7 @@
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/event_scales.hpp>
 #include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/schema.hpp>
@@ -118,6 +119,10 @@ class Run {
   [[nodiscard]] Context& context() const { return session->context; }
   [[nodiscard]] const FeatureScales& scales() const { return store_of(graph()).scales; }
   [[nodiscard]] const FeatureScales& edge_scales() const { return store_of(graph()).edge_scales; }
+  /// Where each relation's scales begin. With times, a model reads more of an edge than the store has.
+  [[nodiscard]] std::vector<std::size_t> edge_runs() const {
+    return recording.types ? recording.types->edge_columns() : edge_scale_runs(graph());
+  }
   [[nodiscard]] bool validates() const { return options().validate && examples().has_validation(graph()); }
 
   std::optional<JobPreview> preview(std::size_t epochs) {
@@ -202,8 +207,7 @@ class Run {
 
   [[nodiscard]] std::size_t preparation_bytes() const {
     const auto edges = overlay();
-    const std::size_t width =
-        std::max(feature_columns_of(graph()), scales_edges() ? edge_scale_runs(graph()).back() : 0);
+    const std::size_t width = std::max(feature_columns_of(graph()), scales_edges() ? edge_runs().back() : 0);
     return std::max(edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width));
   }
 
@@ -214,8 +218,13 @@ class Run {
       session->ranks.in_turn([&] { session->graph = edges->apply(graph(), session->cache, context()); });
     if (!has_scales && options().scale_features) {
       const Graph stored = with_scales(graph(), {});
-      session->graph = with_scales(stored, scales_nodes() ? fit_scales(stored, context()) : FeatureScales{},
-                                   scales_edges() ? fit_edge_scales(stored, context()) : FeatureScales{});
+      const auto timed = stored.has_times() ? std::optional{EventScales{stored, context()}} : std::nullopt;
+      FeatureScales of_nodes;
+      FeatureScales of_edges;
+      if (scales_nodes()) of_nodes = timed ? timed->of_nodes() : fit_scales(stored, context());
+      if (scales_edges())
+        of_edges = timed ? timed->of_edges(options().time.past_labels) : fit_edge_scales(stored, context());
+      session->graph = with_scales(stored, std::move(of_nodes), std::move(of_edges));
     }
     has_scales = true;
   }

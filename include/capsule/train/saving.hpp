@@ -84,6 +84,13 @@ inline void load_model(Run& run, const Bundle& bundle) {
     run.forget_method();
     run.session->graph = scaled;
   }
+  // Unlike exact inference, that of examples with times goes by the rule of training.
+  for (const auto& [name, value] : run.graph().has_times() ? run.settings(task, run.keeps_best) : Notes{}) {
+    if ((name == "fanout" || name == "neighbours" || name == "history") && bundle.text("setting." + name) != value) {
+      run.context().notice(fmt::format("{} was trained with {} {}, and now has {}", bundle.path().string(), name,
+                                       bundle.text("setting." + name), value));
+    }
+  }
   run.has_scales = true;
   run.task = std::move(task);
   run.weights->assign_later(bundle.open("weights", run.context()));
@@ -124,7 +131,7 @@ inline std::vector<NamedVector> unfolded_scales(const Run& run, const ScaleFold&
   for (const auto& [name, scales] : scales_of(run)) {
     if (!scaling.leaves(*scales)) continue;
     const bool of_nodes = scales == &run.scales();
-    const std::vector<std::size_t> starts = of_nodes ? node_scale_runs(run.graph()) : edge_scale_runs(run.graph());
+    const std::vector<std::size_t> starts = of_nodes ? node_scale_runs(run.graph()) : run.edge_runs();
     for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
       const std::size_t width = starts[i + 1] - starts[i];
       const std::string owner = types == nullptr ? "" : '.' + (of_nodes ? types->nodes[i].name : full_name(*types, i));

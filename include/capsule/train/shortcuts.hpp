@@ -14,7 +14,8 @@ namespace capsule::detail {
 
 /// Else an epoch is short, and its time is worth less than accuracy, or results that agree between machines.
 inline bool is_large_job(const Graph& graph, const Program& program) {
-  return static_cast<double>(program.parameter_count(true)) * static_cast<double>(graph.nodes()) >= 1e10;
+  const std::size_t rows = graph.has_times() ? graph.size(Split::train) : graph.nodes();
+  return static_cast<double>(program.parameter_count(true)) * static_cast<double>(rows) >= 1e10;
 }
 
 /// Its outermost weights are on the edges, which shared draws make no fewer, and none is on the rows beyond them.
@@ -30,6 +31,7 @@ inline bool works_on_edges(const Program& program) {
 
 /// Never `automatic`.
 inline Sampling choose_sampler(const HostSession& session, const Program& program) {
+  if (session.graph.has_times()) return Sampling::uniform;  // No two examples share a row.
   if (session.options.sampler != Sampling::automatic) return session.options.sampler;
   return is_large_job(session.graph, program) && !works_on_edges(program) ? Sampling::labor : Sampling::uniform;
 }

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <capsule/device/cpu.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/nn/program/passes.hpp>
@@ -58,8 +59,10 @@ class OutOfCoreTrainer : public AnyTrainer {
                                     const Method& method, const O& optimizer, K task) {
     if constexpr (has_sound_parts()) {
       if constexpr (std::is_same_v<K, AnyTask>) task.kind = detail::kind_for(graph, options);
-      detail::Program recording = detail::record_model(model, detail::input_width(graph, options),
-                                                       graph.edge_feature_width(), detail::schema_of(graph).types);
+      const auto types = detail::model_types(graph, options.time.past_labels);
+      detail::Program recording =
+          detail::record_model(model, detail::input_width(graph, options),
+                               types ? types->widest_relation() : graph.edge_feature_width(), types);
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                    O::state_per_parameter};
       if constexpr (requires { optimizer.scratch_size(update.scratch_size); })

@@ -33,19 +33,21 @@ template <Device D>
 class Batcher {
  public:
   Batcher(Session<D>& session, const Plan& plan, const PlanSpec& spec, const Capacity& capacity, const Demand& demand,
-          const MakeDrawer<D>& make_drawer)
+          const MakeSampler<D>& make_sampler)
       : timeline_{&session.context.timeline},
         plan_{&plan},
         spec_{&spec},
-        how_{session.options.sampler},
         device_{session.device.fork()},
-        table_{device_, plan.summary.capsule_nodes, width_of(spec.inputs, session.graph),
-               session.graph.feature_width()},
+        table_{device_, plan.summary.capsule_nodes + batches_in_flight * capacity.own_slots,
+               width_of(spec.inputs, session.graph), session.graph.feature_width()},
         block_{device_.template allocate<std::uint32_t>(most_block_words(plan))},
-        sampler_{device_, demand, capacity.batch, plan.summary.capsule_nodes},
-        drawer_{make_drawer ? make_drawer(device_, plan.summary.capsule_nodes) : std::make_unique<Drawer<D>>()},
+        sampler_{make_sampler(device_, demand)},
         most_seeds_(capacity.cuts_steps ? plan.capsules.size() : 0) {
-    for (std::size_t i = 0; i < batches_in_flight; ++i) buffers_.add({{BatchBuffers{device_, capacity.batch, demand}}});
+    for (std::size_t i = 0; i < batches_in_flight; ++i) {
+      BatchBuffers arrays{device_, capacity.batch, demand};
+      arrays.first_own_slot = static_cast<std::uint32_t>(plan.summary.capsule_nodes + i * capacity.own_slots);
+      buffers_.add({{std::move(arrays)}});
+    }
     table_.hold(device_, plan.tables);
   }
 
@@ -124,6 +126,12 @@ class Batcher {
                     training ? record.train_seeds : 0,
                     Permutation{count, shuffles[~capsule]}};
 
+    Resident resident{view_of(block_.data(), record), table_.rows()};
+    if (spec_->sparse_words != 0) {
+      resident.sparse_rows = SparseFeatures::in(
+          block_.span().subspan(BlockOffsets{record}.sparse_rows, record.sparse_words), record.nodes);
+    }
+
     const Shard& shard = visit.shard;
     const std::size_t end = std::min(count, shard.end() - visit.seeds_before);
     for (slots_in_use_ = true; seeds.first < end; seeds.first += seeds.count, seeds.opens_visit = false) {
@@ -139,18 +147,11 @@ class Batcher {
       while (true) {
         const Timeline::Mark mark{*timeline_, Timeline::Work::sample};
         seeds.count = divide_up(left, divide_up(left, most_seeds));
-        const double full = sampler_.sample(device_, *drawer_, view_of(block_.data(), record), seeds, how_, draws,
-                                            buffers->memory.arrays, batch);
+        const double full = sampler_->sample(device_, resident, seeds, draws, buffers->memory.arrays, batch);
         if (full <= 1) break;
         if (seeds.count <= spec_->unit)
           throw Error{"the smallest batch does not fit its buffers", "report this as a bug"};
         most_seeds = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
-      }
-      batch.features = table_.rows();
-      if (spec_->sparse_words != 0) {
-        batch.sparse_features = SparseFeatures::in(
-            block_.span().subspan(BlockOffsets{record}.sparse_rows, record.sparse_words), record.nodes);
-        sampler_.count_sparse_entries(device_, batch);
       }
       device_.record(buffers->done);
 
@@ -171,12 +172,10 @@ class Batcher {
   Timeline* timeline_;
   const Plan* plan_;
   const PlanSpec* spec_;
-  Sampling how_;
   D device_;
   ResidentTable table_;
   Buffer<std::uint32_t> block_;
-  Sampler sampler_;
-  std::unique_ptr<Drawer<D>> drawer_;
+  std::unique_ptr<BatchSampler<D>> sampler_;
   std::vector<std::size_t> most_seeds_;  // For each capsule; zero until it is known.
   Pool<Shared<D, BatchMemory>> buffers_;
   bool slots_in_use_ = false;

@@ -45,7 +45,8 @@ struct Capacity {
   std::size_t ram_tier_bytes = 0;
   std::size_t partitioned_nodes = 0;
   std::size_t sparse_words = 0;
-  bool cuts_steps = false;  // The largest sample that a step may draw does not fit a batch.
+  bool cuts_steps = false;    // The largest sample that a step may draw does not fit a batch.
+  std::size_t own_slots = 0;  // That each batch in flight has, after the capsule's.
 };
 
 /// What a capsule carries for each edge. A typed one has the relation and its degree once for each list.

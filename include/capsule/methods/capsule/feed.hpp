@@ -36,18 +36,44 @@
 namespace capsule::detail {
 
 template <Device D>
+struct Planned {
+  Capacity capacity;
+  PlanSpec spec;
+  Plan plan;
+  MakeSampler<D> make_sampler;
+};
+
+/// For a store with no times.
+template <Device D>
+Planned<D> plan_capsules(Session<D>& session, const Demand& demand, const AnyCapsules& method, FirstHopMaker make_hop,
+                         MakeDrawer<D> make_drawer) {
+  const CapacitySolver solver{session, demand, method};
+  Capacity capacity = solver.solve();
+  const PlanSpec spec = spec_of(session, demand, capacity);
+  Plan plan = Planner{session, spec, method, passes_on(session.device)}.find_or_make(make_hop);
+  if (spec.is_typed()) capacity.batch = solver.refit_batches(capacity, plan);
+  MakeSampler<D> make_sampler = [limits = capacity.batch, nodes = plan.summary.capsule_nodes,
+                                 options = &session.options,
+                                 make_drawer = std::move(make_drawer)](D& device, const Demand& kept) {
+    return std::make_unique<NeighbourSampler<D>>(device, kept, limits, nodes, options->sampler, make_drawer);
+  };
+  return {capacity, spec, std::move(plan), std::move(make_sampler)};
+}
+
+template <Device D>
 class Feed final : public BatchSource<D> {
  public:
-  Feed(Session<D>& session, Demand demand, const AnyCapsules& method, FirstHopMaker make_hop = nullptr,
+  Feed(Session<D>& session, const Demand& demand, const AnyCapsules& method, FirstHopMaker make_hop = nullptr,
        MakeDrawer<D> make_drawer = {})
+      : Feed{session, demand, plan_capsules(session, demand, method, make_hop, std::move(make_drawer))} {}
+
+  Feed(Session<D>& session, Demand demand, Planned<D> planned)
       : BatchSource<D>{session},
         demand_{std::move(demand)},
-        make_drawer_{std::move(make_drawer)},
-        solver_{session, demand_, method},
-        capacity_{solver_.solve()},
-        spec_{spec_of(session, demand_, capacity_)},
-        plan_{Planner{session, spec_, method, passes_on(session.device)}.find_or_make(make_hop)} {
-    if (spec_.is_typed()) capacity_.batch = solver_.refit_batches(capacity_, plan_);
+        capacity_{std::move(planned.capacity)},
+        spec_{std::move(planned.spec)},
+        plan_{std::move(planned.plan)},
+        make_sampler_{std::move(planned.make_sampler)} {
     const Stopwatch watch;
     const Traffic before = session.context.traffic();
     plan_.summary.disk_bytes += packs().bytes();
@@ -83,7 +109,7 @@ class Feed final : public BatchSource<D> {
     if (!batcher_) {
       reader_ =
           std::make_unique<CapsuleReader<D>>(plan_, packs(), shards(), capacity_, session.device, session.context);
-      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_, make_drawer_);
+      batcher_ = std::make_unique<Batcher<D>>(session, plan_, spec_, capacity_, demand_, make_sampler_);
     } else if (reader_->loads() != batcher_->loads()) {
       reader_->forget();
       batcher_->forget();
@@ -115,11 +141,10 @@ class Feed final : public BatchSource<D> {
   }
 
   Demand demand_;
-  MakeDrawer<D> make_drawer_;
-  CapacitySolver solver_;
   Capacity capacity_;
   PlanSpec spec_;
   Plan plan_;
+  MakeSampler<D> make_sampler_;
   mutable std::optional<Packs> packs_;  // Closed while the loader holds nothing, so that the cache may give them up.
   std::unique_ptr<CapsuleReader<D>> reader_;
   std::unique_ptr<Batcher<D>> batcher_;

@@ -21,6 +21,7 @@
 #include <capsule/methods/capsule/carver.hpp>
 #include <capsule/methods/capsule/member_lists.hpp>
 #include <capsule/methods/capsule/packs.hpp>
+#include <capsule/methods/capsule/plan_files.hpp>
 #include <capsule/methods/capsule/ring.hpp>
 #include <capsule/methods/capsule/seeds.hpp>
 #include <capsule/methods/capsule/sparse_rows.hpp>
@@ -121,17 +122,8 @@ class Planner {
     context_->disk.require(std::ranges::max(ranks_->gather(bytes)), "for this job, even with no packs");
   }
 
-  [[nodiscard]] std::size_t element_bytes(InputTable input) const {
-    return bytes_in(input == InputTable::features ? graph_->feature_type() : FeatureType::float32);
-  }
   [[nodiscard]] std::size_t row_bytes(InputTable input) const {
-    return width_of(input, *graph_) * element_bytes(input);
-  }
-
-  [[nodiscard]] RowForm form_of(InputTable input) const {
-    const bool is_narrow =
-        spec_->has_narrow_rows && input <= InputTable::features && element_bytes(input) == sizeof(float);
-    return {own_columns(input, *graph_), is_narrow ? 2 : element_bytes(input), is_narrow};
+    return width_of(input, *graph_) * element_bytes(input, *graph_);
   }
 
   /// Of all the tables, for a node of each type.
@@ -140,7 +132,7 @@ class Planner {
     for (const OwnColumns& type : own_columns(InputTable::features, *graph_)) costs.push_back({type.end_node, 0});
     for (const InputTable input : spec_->inputs) {
       for (std::size_t type = 0; const OwnColumns& own : own_columns(input, *graph_))
-        costs[type++].bytes += own.count * element_bytes(input);
+        costs[type++].bytes += own.count * element_bytes(input, *graph_);
     }
     return costs;
   }
@@ -173,47 +165,14 @@ class Planner {
 
   [[nodiscard]] Plan open(const fs::path& entry) const {
     const Bundle bundle{entry, plan_kind};
-    Plan plan;
-    plan.name = entry.filename().string();
-    plan.differences = spec_->differences;
-    plan.has_narrow_rows = spec_->has_narrow_rows;
+    Plan plan = open_plan(bundle, *spec_, *graph_, *cache_, *context_);
     PlanSummary& summary = plan.summary;
-    summary.disk_bytes = bundle.bytes();
-    for (std::size_t input = 0; input < spec_->inputs.size(); ++input) {
-      const bool aggregated = aggregation_of(spec_->inputs[input]).has_value();
-      RowTable table = open_table(input, aggregated ? bundle.text(fmt::format("table{}", input)) : "");
-      if (aggregated) {
-        summary.preaggregated = true;
-        summary.disk_bytes += table.extent.bytes;
-      }
-      plan.tables.push_back(std::move(table));
-      const RowForm& form = plan.forms.emplace_back(form_of(spec_->inputs[input]));
-      for (std::size_t type = 0; type < form.types.size(); ++type)
-        summary.bytes_per_epoch += bundle.number<std::uint64_t>(fmt::format("new_rows{}", type)) * form.row_bytes(type);
-    }
-    plan.members = bundle.open("members", *context_);
-    plan.topology = bundle.open("topology", *context_);
-    if (spec_->sparse_words != 0) plan.sparse_rows = bundle.open("sparse", *context_);
-    plan.capsules.resize(bundle.column("capsules").rows);
-    Scanner{bundle.open("capsules", *context_)}.read(std::span{plan.capsules});
-
     for (std::size_t hop = 0; hop < plan.draws.size(); ++hop)
       plan.draws[hop] = bundle.number<double>(fmt::format("draws{}", hop));
     summary.kept_mass = bundle.number<double>("kept_mass");
     summary.dropped_weight = bundle.number<double>("dropped_weight");
     summary.variance_coefficient = bundle.number<double>("variance_coefficient");
-    for (const CapsuleRecord& capsule : plan.capsules) {
-      ++(capsule.train_seeds == 0 ? summary.validation_capsules : summary.capsules);
-      summary.capsule_nodes = std::max<std::size_t>(summary.capsule_nodes, capsule.nodes);
-      if (capsule.train_seeds != 0 && plan.capsules.size() != 1) summary.bytes_per_epoch += capsule.fixed_bytes();
-    }
     return plan;
-  }
-
-  /// A pre-aggregated table by its name in the cache; with no name, the store's.
-  [[nodiscard]] RowTable open_table(std::size_t input, const std::string& name) const {
-    if (name.empty()) return open_stored(*graph_, spec_->inputs[input], *context_);
-    return open_first_hop(*graph_, cache_->folder() / name, *context_);
   }
 
   [[nodiscard]] PlanSize size_of(std::pair<std::size_t, std::size_t> counts) const {
@@ -272,22 +231,9 @@ class Planner {
       bundle.set(fmt::format("draws{}", hop), losses.drawers[hop] == 0 ? 0 : losses.drawn[hop] / losses.drawers[hop]);
 
     if (!spec_->examples->shape.in_order) arrange(carving);
-    count_new_rows(carving, bundle);
     if (spec_->sparse_words != 0) write_sparse_rows(*graph_, carving.capsules, carving.members, bundle);
-    bundle.write("capsules", std::span{carving.capsules});
+    write_capsules(carving.capsules, carving.members, spec_->differences, *graph_, bundle);
     bundle.publish();
-  }
-
-  /// Of each capsule; and for each type, those of an epoch.
-  void count_new_rows(Carving& carving, BundleWriter& bundle) const {
-    const std::vector<OwnColumns> types = own_columns(InputTable::features, *graph_);
-    std::vector<std::uint64_t> loaded(types.size());
-    for_each_new_row(carving.capsules, carving.members, spec_->differences, [&](std::size_t capsule, NodeId node) {
-      CapsuleRecord& record = carving.capsules[capsule];
-      ++record.new_rows;
-      if (record.train_seeds != 0 && carving.capsules.size() != 1) ++loaded[type_in(types, node)];
-    });
-    for (std::size_t type = 0; type < types.size(); ++type) bundle.set(fmt::format("new_rows{}", type), loaded[type]);
   }
 
   void arrange(Carving& carving) const {

@@ -13,6 +13,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -47,6 +49,8 @@ struct BatchBuffers {
   Buffer<std::uint32_t> ranks;
   Buffer<float> edge_rows;
   Buffer<std::uint32_t> examples;
+  Buffer<std::uint32_t> names;
+  std::uint32_t first_own_slot = 0;  // Of those that the resident table keeps for it alone.
 
   template <class Allocator>
   BatchBuffers(Allocator& device, const BatchLimits& limits, const Demand& demand)
@@ -55,6 +59,7 @@ struct BatchBuffers {
         slots{device.template allocate<std::uint32_t>(limits.rows.back())},
         labels{device.template allocate<std::int32_t>(limits.rows.front() * demand.examples->shape.label_words)} {
     if (demand.examples->shape.shares_nodes) examples = device.template allocate<std::uint32_t>(limits.rows.front());
+    if (demand.examples->shape.grows_trees) names = device.template allocate<std::uint32_t>(limits.rows.back());
     if (limits.edges.empty()) return;
     const auto targets = std::span{limits.rows}.first(limits.edges.size());
     offsets = device.template allocate<std::uint32_t>(
@@ -66,6 +71,39 @@ struct BatchBuffers {
     edge_rows = device.template allocate<float>(limits.edges.back() * demand.payload().edge_row_words());
   }
 };
+
+/// The capsule that is on the device.
+struct Resident {
+  CapsuleView capsule;
+  Matrix<float> rows;
+  SparseFeatures sparse_rows{};  // In their place, if it has any.
+};
+
+template <Device D>
+class BatchSampler {
+ public:
+  virtual ~BatchSampler() = default;
+
+  /// Fills all of the batch but its place in the epoch. Returns how full it is: above 1 it did not fit, and is void.
+  virtual double sample(D& device, const Resident& resident, const SeedRange& seeds, Random draws, BatchBuffers& out,
+                        Batch& batch) = 0;
+};
+
+template <Device D>
+using MakeSampler = std::function<std::unique_ptr<BatchSampler<D>>(D&, const Demand&)>;
+
+inline double fullness(std::size_t needed, std::size_t limit) {
+  return needed <= limit ? 1 : static_cast<double>(needed) / static_cast<double>(limit);
+}
+
+/// Scans `count` values and a zero after them, and reads back their sum.
+template <Device D>
+std::size_t scanned_total(D& device, std::uint32_t* sums, std::size_t count) {
+  device.exclusive_scan(sums, count + 1);
+  std::uint32_t total = 0;
+  device.download(sums + count, std::span{&total, 1});
+  return total;
+}
 
 class Sampler {
  public:
@@ -79,7 +117,7 @@ class Sampler {
     if (demand.payload().edge_row_words() != 0) picks_ = device.template allocate<std::uint32_t>(most_edges());
   }
 
-  /// Fills the batch's rows, relations, slots and labels. Returns how full it is: above 1 it did not fit, and is void.
+  /// As a BatchSampler does, but for the features.
   template <Device D>
   double sample(D& device, Drawer<D>& drawer, const CapsuleView& capsule, const SeedRange& seeds, Sampling how,
                 Random random, BatchBuffers& out, Batch& batch) {
@@ -113,7 +151,7 @@ class Sampler {
       const std::uint32_t* const frontier = local_of_.data() + expanded;
       const auto most = static_cast<std::uint32_t>(fanout[hop]);
       device.for_each(size + 1, CountEdges{capsule, frontier, size, most, sums_.data()});
-      const std::size_t drawn = scan(device, size);
+      const std::size_t drawn = scanned_total(device, sums_.data(), size);
       if (const double full = fullness(edges + drawn, limits_.edges[hop]); full > 1) return full;
       const TakeEdges take{capsule,
                            frontier,
@@ -183,7 +221,7 @@ class Sampler {
   template <Device D>
   std::size_t count_new(D& device, const std::uint32_t* claims, std::size_t first, std::size_t count) {
     device.for_each(count + 1, sampling::MarkWinners{claims, row_of_.data(), first, count, sums_.data()});
-    return scan(device, count);
+    return scanned_total(device, sums_.data(), count);
   }
 
   /// Follows count_new(). Gives those nodes the rows from `first_row` on, and turns every claim into its row.
@@ -193,19 +231,6 @@ class Sampler {
     device.for_each(count, sampling::Relabel{row_of_.data(), claims});
   }
 
-  static double fullness(std::size_t needed, std::size_t limit) {
-    return needed <= limit ? 1 : static_cast<double>(needed) / static_cast<double>(limit);
-  }
-
-  /// Scans `count` values and a zero after them, and reads back their sum.
-  template <Device D>
-  std::size_t scan(D& device, std::size_t count) {
-    device.exclusive_scan(sums_.data(), count + 1);
-    std::uint32_t total = 0;
-    device.download(sums_.data() + count, std::span{&total, 1});
-    return total;
-  }
-
   const Demand* demand_;
   BatchLimits limits_;
   Buffer<std::uint32_t> local_of_;
@@ -213,6 +238,32 @@ class Sampler {
   Buffer<std::uint32_t> sums_;
   Buffer<std::uint32_t> picks_;
   bool clean_ = false;
+};
+
+template <Device D>
+class NeighbourSampler final : public BatchSampler<D> {
+ public:
+  NeighbourSampler(D& device, const Demand& demand, const BatchLimits& limits, std::size_t capsule_nodes, Sampling how,
+                   const MakeDrawer<D>& make_drawer)
+      : sampler_{device, demand, limits, capsule_nodes},
+        drawer_{make_drawer ? make_drawer(device, capsule_nodes) : std::make_unique<Drawer<D>>()},
+        how_{how} {}
+
+  double sample(D& device, const Resident& resident, const SeedRange& seeds, Random draws, BatchBuffers& out,
+                Batch& batch) override {
+    if (const double full = sampler_.sample(device, *drawer_, resident.capsule, seeds, how_, draws, out, batch);
+        full > 1)
+      return full;
+    batch.features = resident.rows;
+    batch.sparse_features = resident.sparse_rows;
+    if (resident.sparse_rows.offsets != nullptr) sampler_.count_sparse_entries(device, batch);
+    return 1;
+  }
+
+ private:
+  Sampler sampler_;
+  std::unique_ptr<Drawer<D>> drawer_;
+  Sampling how_;
 };
 
 }  // namespace capsule::detail

@@ -72,6 +72,7 @@ class TypeTable {
 struct KeyRows {
   TypeView types;
   const NodeId* nodes;
+  const std::uint32_t* node_names;
   std::uint32_t* keys;
   std::uint32_t* names;  // By which dropout knows a port.
 
@@ -80,10 +81,10 @@ struct KeyRows {
       keys[row] = types.type_of(nodes[row]);
       return;
     }
-    const NodeId node = nodes[static_cast<std::uint32_t>(row) / types.ports];
+    const std::uint32_t own = static_cast<std::uint32_t>(row) / types.ports;
     const std::uint32_t port = static_cast<std::uint32_t>(row) % types.ports;
-    keys[row] = types.relation_at[types.type_of(node) * types.ports + port];
-    names[row] = Random{}[node].lane(port);
+    keys[row] = types.relation_at[types.type_of(nodes[own]) * types.ports + port];
+    names[row] = Random{}[node_names[own]].lane(port);
   }
 };
 

@@ -130,7 +130,8 @@ class Executor {
       const auto [space, level] = key;
       const std::size_t rows = frame_.rows(space, static_cast<int>(level));
       if (!space.is_edges())
-        device.for_each(rows, KeyRows{types, batch.rows[level].nodes.data(), keys.keys(), keys.names()});
+        device.for_each(rows, KeyRows{types, batch.rows[level].nodes.data(), names_of_rows(batch, level), keys.keys(),
+                                      keys.names()});
       keys.group(device, rows);
     }
   }

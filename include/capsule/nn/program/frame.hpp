@@ -151,7 +151,7 @@ struct ops::Pass {
     const NodeId* const names = op.space.is_cells()   ? batch.cells[op.space.index].offsets.data()
                                 : op.space.is_edges() ? edges().keys
                                 : op.space.is_ports() ? keys().names()
-                                                      : batch.rows[level].nodes.data();
+                                                      : names_of_rows(batch, level);
     return {names, frame.masks.value_or(Random{})[stream], static_cast<std::uint32_t>(rate * 0x1p32),
             static_cast<T>(1 / (1 - rate))};
   }

@@ -1,0 +1,160 @@
+// A model's outputs for examples with times. Each sees a graph of its own, so there are no layers to compute once for
+// all: they are carved into capsules as for training, and each capsule is run as soon as it is whole.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/device/device.hpp>
+#include <capsule/graph/node_set.hpp>
+#include <capsule/graph/permute_rows.hpp>
+#include <capsule/graph/row_table.hpp>
+#include <capsule/infer/inference.hpp>
+#include <capsule/infer/weights.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/temporal/carver.hpp>
+#include <capsule/methods/temporal/planner.hpp>
+#include <capsule/methods/temporal/tree_sampler.hpp>
+#include <capsule/nn/program/executor.hpp>
+#include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/workspace.hpp>
+
+namespace capsule::detail {
+
+template <Device D>
+class TemporalInference {
+  using T = typename D::Scalar;
+
+ public:
+  /// `demand` is that of the compiled `program`.
+  TemporalInference(Session<D>& session, const Demand& demand, const Program& program, const T* parameters)
+      : session_{&session},
+        context_{&session.context},
+        demand_{&demand},
+        program_{&program},
+        parameters_{parameters},
+        spec_{session, demand} {}
+
+  [[nodiscard]] const SeedLayout& layout() const { return spec_.seeds; }
+
+  /// `seeds` are those of the `targets`. The sink gets them in order of number, with an example's rows side by side.
+  void run(const EventIndex& index, const Extent& seeds, const NodeSet& targets, const ResultSink& sink) const {
+    const std::size_t width = spec_.roots() * program_->output_width();
+    const Extent results = [&, this] {
+      Appender out{PagedFile::scratch(*context_)};
+      const std::size_t host_bytes = minus_or_zero(context_->arena.available(),
+                                                   NodeSet::bytes_for(graph().nodes()) + 3 * context_->stream_bytes());
+      const TemporalBudget budget{
+          std::min(session_->device.available(), D::costs.shares_host_memory ? host_bytes : unlimited), host_bytes};
+      TemporalCarver{graph(), index, spec_, budget.for_carving(graph().feature_width() * sizeof(float)), *context_}
+          .carve(seeds, unlimited, [&, this](const CarvedCapsule& capsule) { run_capsule(capsule, budget, out); });
+      return out.finish();
+    }();
+
+    const auto scan = [&](const RowSink& place) {
+      std::vector<std::byte> row(width * sizeof(float));
+      std::vector<std::uint32_t> seed(spec_.seeds.words());
+      for (Scanner rows{results}, numbers{seeds}; !rows.done();
+           place(targets.position(seed[SeedLayout::number]), row)) {
+        rows.read(std::span{row});
+        numbers.read(std::span{seed});
+      }
+    };
+    const Extent ordered = [&, this] {
+      Appender out{PagedFile::scratch(*context_)};
+      RowShuffle{targets.size(), width * sizeof(float)}.run(*context_, scan, [&](auto rows) { out.append(rows); });
+      return out.finish();
+    }();
+    std::vector<NodeId> numbers(256);
+    std::vector<float> rows(numbers.size() * width);
+    NodeCursor cursor{targets};
+    for (Scanner all{ordered}; !all.done();) {
+      const std::span<const NodeId> next = cursor.take(numbers);
+      all.read(std::span{rows}.first(next.size() * width));
+      sink(next, {rows.data(), next.size(), width});
+    }
+  }
+
+ private:
+  [[nodiscard]] const Graph& graph() const { return session_->graph; }
+
+  template <class Word>
+  void send(std::span<const Word> piece, Word* there) const {
+    session_->device.upload(piece, there);
+    session_->device.synchronize();
+  }
+
+  /// A node's slot is its local id.
+  void load(const CarvedCapsule& capsule, std::uint32_t* block, Matrix<float> rows) const {
+    std::uint32_t* next = block;
+    capsule.write(spec_.seeds, [&, this](auto words) { send(words, std::exchange(next, next + words.size())); });
+
+    const BlockOffsets offsets{capsule.record};
+    const std::size_t most =
+        std::max<std::size_t>(std::min(context_->stream_bytes(), 256_KiB) / sizeof(float) / rows.columns, 1);
+    std::vector<NodeId> nodes(most);
+    std::vector<float> values(most * rows.columns);
+    RowGatherer features{open_features(graph(), *context_)};
+    NodeCursor members{capsule.members};
+    for (std::uint32_t done = 0; done < capsule.record.nodes;) {
+      const std::span<NodeId> piece = members.take(nodes);
+      features.gather(piece, {values.data(), piece.size(), rows.columns});
+      send<float>(std::span{values}.first(piece.size() * rows.columns), rows.row(done));
+      send<NodeId>(piece, block + offsets.nodes + done);
+      std::iota(piece.begin(), piece.end(), done);
+      send<NodeId>(piece, block + offsets.slots + done);
+      done += static_cast<std::uint32_t>(piece.size());
+    }
+  }
+
+  void run_capsule(const CarvedCapsule& capsule, const TemporalBudget& budget, Appender& out) const {
+    D& device = session_->device;
+    const std::size_t count = capsule.record.val_seeds;
+    const std::size_t features = graph().feature_width();
+    const std::size_t width = program_->output_width();
+    const BatchLimits limits = budget.batch_limits(
+        spec_, capsule.trees, std::min(session_->options.batch_size, count), [&, this](const BatchLimits& most) {
+          return 2 * most.rows.back() * D::costs.bytes_per_index +
+                 workspace_bytes<D>(*program_, most, Passes::forward) + bytes_of<BatchBuffers>(most, *demand_) +
+                 (own_slots(spec_, most) * features + most.rows.front() * width) * sizeof(float);
+        });
+    const std::size_t slots = capsule.record.nodes + own_slots(spec_, limits);
+    const Buffer<std::uint32_t> block = device.template allocate<std::uint32_t>(BlockOffsets{capsule.record}.words);
+    const Buffer<float> rows = device.template allocate<float>(slots * features);
+    const Resident resident{view_of(block.data(), capsule.record), {rows.data(), slots, features}};
+    load(capsule, block.data(), resident.rows);
+
+    BatchBuffers buffers{device, limits, *demand_};
+    buffers.first_own_slot = capsule.record.nodes;
+    TreeSampler<D> sampler{device, graph(), spec_, limits};
+    Executor<D> executor{device, *program_, limits, Passes::forward};
+    const Buffer<float> outputs = context_->arena.template allocate<float>(limits.rows.front() * width);
+    for (SeedRange seeds{Permutation{count, {}}}; seeds.first < count; seeds.first += seeds.count) {
+      Batch batch;
+      seeds.count = std::min(limits.rows.front() / spec_.roots(), count - seeds.first);
+      for (double full = 0; (full = sampler.sample(device, resident, seeds, {}, buffers, batch)) > 1;)
+        seeds.count = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
+      executor.forward(batch, parameters_, std::nullopt);
+      const std::span<float> done = outputs.first(batch.rows.front().size() * width);
+      download_floats(device, executor.value(program_->output).data, done);
+      out.append(done);
+      context_->report({"predicting", "examples of a capsule", seeds.first + seeds.count, count});
+    }
+  }
+
+  Session<D>* session_;
+  Context* context_;
+  const Demand* demand_;
+  const Program* program_;
+  const T* parameters_;
+  TreeSpec spec_;
+};
+
+}  // namespace capsule::detail

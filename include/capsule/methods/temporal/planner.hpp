@@ -1,0 +1,245 @@
+// A plan of temporal capsules, which the Feed then plays like any other. Or finds the plan in the cache.
+//
+// Nothing that shapes the training capsules, their order or their batches depends on a row after the training period.
+// So the budgets are divided in fixed shares, not by the size of the store, and validation has capsules of its own.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <capsule/core/error.hpp>
+#include <capsule/core/function_ref.hpp>
+#include <capsule/core/monitor.hpp>
+#include <capsule/load/demand.hpp>
+#include <capsule/load/session.hpp>
+#include <capsule/methods/capsule/capacity.hpp>
+#include <capsule/methods/capsule/feed.hpp>
+#include <capsule/methods/capsule/plan_files.hpp>
+#include <capsule/methods/capsule/ring.hpp>
+#include <capsule/methods/temporal/carver.hpp>
+#include <capsule/methods/temporal/event_index.hpp>
+#include <capsule/methods/temporal/rule.hpp>
+#include <capsule/methods/temporal/tree_sampler.hpp>
+#include <capsule/plan/plan.hpp>
+#include <capsule/plan/policies.hpp>
+
+namespace capsule::detail {
+
+/// Of what a device and the host have free, for training or for inference.
+struct TemporalBudget {
+  static constexpr std::size_t least_bytes = 1_MiB;
+
+  std::size_t device_bytes;
+  std::size_t host_bytes;
+
+  [[nodiscard]] CarvingBudget for_carving(std::size_t node_bytes) const {
+    return {std::min(device_bytes, host_bytes) / 5 * 3, node_bytes, host_bytes};
+  }
+
+  /// For as many examples as have room, up to `most`. `more` is what a batch takes beside its arrays.
+  [[nodiscard]] BatchLimits batch_limits(const TreeSpec& spec, const TreeSizes& sizes, std::size_t most,
+                                         FunctionRef<std::size_t(const BatchLimits&)> more) const {
+    const auto fits = [&, this](std::size_t examples) {
+      const BatchLimits limits = sizes.limits_for(examples);
+      return limits.rows.back() < sampling::claimed &&
+             bytes_of<TreeBuffers>(spec, limits) + more(limits) <= device_bytes / 10 * 3;
+    };
+    if (!fits(1)) {
+      throw Error{fmt::format("one example hears {} edges, and the budget has no room for a batch of so many",
+                              sizes.most.back()),
+                  "lower `Options::fanout`, or raise `Options::memory` (on a GPU, `Options::device_memory`)"};
+    }
+    return sizes.limits_for(last_where(1, most, fits));
+  }
+};
+
+class TemporalPlanner {
+ public:
+  /// Gives a split's examples, as SeedWriter does.
+  using ListSeeds = FunctionRef<Extent(Split, const SeedLayout&)>;
+
+  TemporalPlanner(HostSession& session, const Demand& demand, const AnyLoadOrder& order)
+      : session_{&session},
+        graph_{&session.graph},
+        context_{&session.context},
+        demand_{&demand},
+        order_{&order},
+        trees_{session, demand} {
+    const std::size_t least = TemporalBudget::least_bytes + 32 * smallest_parcel();
+    demand.require(session, demand.device_bytes + least,
+                   [&, this](std::size_t memory) { return held_bytes(memory) + least; });
+    demand.examples->require_some(*graph_);
+    const std::size_t memory = context_->budget.usable();
+    budget_.host_bytes = memory - held_bytes(memory);
+    budget_.device_bytes = session.device_room() - demand.device_bytes;
+    if (session.costs.shares_host_memory) budget_.device_bytes = std::min(budget_.device_bytes, budget_.host_bytes);
+
+    const Options& options = session.options;
+    spec_ = {.limits = {.lists = 1},  // It is typed.
+             .fanout = demand.fanout,
+             .inputs = {InputTable::features},
+             .batch_size = std::min(options.batch_size, demand.examples->count(*graph_, Split::train)),
+             .seed = options.seed,
+             .validation = options.validate && demand.examples->count(*graph_, Split::val) != 0,
+             .payload = trees_.payload(),
+             .differences = options.differences,
+             .examples = demand.examples,
+             .has_narrow_rows = demand.takes_narrow_rows};
+  }
+
+  /// All ranks call it.
+  template <Device D>
+  Planned<D> find_or_make(ListSeeds list_seeds) const {
+    const Stopwatch watch;
+    const Traffic before = context_->traffic();
+    session_->cache.prepare();
+    const fs::path entry =
+        session_->cache.entry(plan_kind, order_->cache_key ? cache_key() : std::to_string(std::random_device{}()));
+    const bool cached = session_->ranks.all(Cache::find(entry, plan_kind).has_value());
+    if (!cached) {
+      const EventIndex index = EventIndex::find_or_make(*session_);
+      session_->ranks.in_turn([&, this] {
+        if (!Cache::find(entry, plan_kind)) make(entry, index, list_seeds);
+      });
+    }
+    const Bundle bundle{entry, plan_kind};
+    Plan plan = open_plan(bundle, spec_, *graph_, session_->cache, *context_);
+    const std::vector<double> sizes = read_column<double>(bundle, context_->storage, "trees");
+    plan.is_cached = order_->cache_key.has_value();
+    if (std::error_code ignored; !plan.is_cached) fs::remove_all(entry, ignored);
+    session_->ranks.meet();
+    plan.summary.cached = cached;
+    plan.summary.prepare_seconds = watch.seconds();
+    plan.summary.planning_traffic = context_->traffic() - before;
+
+    TreeSizes trees{{sizes.begin(), sizes.begin() + trees_.levels}, std::vector<std::size_t>(trees_.levels)};
+    std::ranges::transform(std::span{sizes}.last(trees_.levels), trees.most.begin(),
+                           [](double rows) { return static_cast<std::size_t>(rows); });
+    Capacity capacity = capacity_for(plan, trees);
+    return {capacity, spec_, std::move(plan),
+            [graph = *graph_, spec = trees_, limits = capacity.batch](D& device, const Demand& /*demand*/) {
+              return std::make_unique<TreeSampler<D>>(device, graph, spec, limits);
+            }};
+  }
+
+ private:
+  [[nodiscard]] std::size_t row_bytes() const { return graph_->feature_width() * sizeof(float); }
+  [[nodiscard]] std::size_t smallest_parcel() const { return round_up(row_bytes(), page_bytes) + 8 * page_bytes; }
+
+  /// Of the host's memory, beside capsules and batches.
+  [[nodiscard]] std::size_t held_bytes(std::size_t memory) const {
+    const std::size_t stream = Context::most_stream_bytes(memory);
+    return demand_->host_bytes + session_->on_host(demand_->device_bytes) + demand_->validation_bytes(memory) + stream +
+           RowGatherer::bytes_for(graph_->feature_width(), stream);
+  }
+
+  [[nodiscard]] std::string cache_key() const {
+    const Options& options = session_->options;
+    return fmt::format("time 1|{}|{} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}", order_->cache_key.value_or(""),
+                       budget_.device_bytes, budget_.host_bytes, options.capsules, spec_.seed, spec_.validation,
+                       spec_.differences, name_of(trees_.rule), options.time.past_labels,
+                       demand_->examples->fingerprint(), trees_.seeds.words(), trees_.row_width, trees_.weighted,
+                       trees_.levels, fmt::join(trees_.fanout, ","), fmt::join(trees_.reaches, ","),
+                       store_of(*graph_).scales_fingerprint());
+  }
+
+  void make(const fs::path& entry, const EventIndex& index, ListSeeds list_seeds) const {
+    BundleWriter bundle{entry, plan_kind, *context_};
+    std::vector<CapsuleRecord> capsules;
+    TreeSizes trees;
+    Extent all_members;
+    {
+      const std::size_t slot_map_bytes = bytes_of<SlotMap>(page_bytes) / page_bytes;
+      TemporalCarver carver{*graph_, index, trees_, budget_.for_carving(row_bytes() + slot_map_bytes), *context_};
+      Appender members{bundle.create("members"), 0, context_->stream_bytes() / 2};
+      Appender topology{bundle.create("topology")};
+      for (const Split split : {Split::train, Split::val}) {
+        if (split == Split::val && !spec_.validation) break;
+        const std::size_t parts = split == Split::train ? std::max<std::size_t>(session_->options.capsules, 1) : 1;
+        const std::size_t most = std::max<std::size_t>(demand_->examples->count(*graph_, split) / parts, 1);
+        carver.carve(list_seeds(split, trees_.seeds), most, [&, this](const CarvedCapsule& capsule) {
+          CapsuleRecord& record = capsules.emplace_back(capsule.record);
+          if (split == Split::train) std::swap(record.train_seeds, record.val_seeds);
+          record.members_offset = members.position();
+          record.topology_offset = topology.position();
+          capsule.members.for_each([&](NodeId node) { members.push(node); });
+          capsule.write(trees_.seeds, [&](auto words) { topology.append(words); });
+          topology.align();
+          trees.widen(capsule.trees);
+        });
+      }
+      bundle.add<NodeId>("members", all_members = members.finish());
+      bundle.add<std::uint32_t>("topology", topology.finish());
+    }
+    const auto first_val = std::ranges::find(capsules, 0U, &CapsuleRecord::train_seeds);
+    arrange({capsules.begin(), first_val}, all_members);
+    write_capsules(capsules, all_members, spec_.differences, *graph_, bundle);
+    trees.mean.insert(trees.mean.end(), trees.most.begin(), trees.most.end());
+    bundle.write("trees", std::span{trees.mean});
+    bundle.publish();
+  }
+
+  /// The costs of a large plan are estimated from a sample of the nodes' numbers, which later nodes would shift. So the
+  /// nodes that these capsules have are numbered afresh.
+  void arrange(std::span<CapsuleRecord> capsules, const Extent& members) const {
+    if (capsules.size() < 2) return;
+    const Extent own = members.part(0, capsules.back().members_offset + capsules.back().nodes * sizeof(NodeId));
+    if (own.bytes == 0) return;
+    std::vector<RowCost> costs;
+    const Extent renumbered = [&, this] {
+      const NodeSet all = read_node_set(own, graph_->nodes());
+      for (const OwnColumns& type : own_columns(InputTable::features, *graph_))
+        costs.push_back({all.position(static_cast<NodeId>(type.end_node)), type.count * sizeof(float)});
+      Appender out{PagedFile::scratch(*context_)};
+      for (Scanner nodes{own}; !nodes.done();) out.push(all.position(nodes.read<NodeId>()));
+      return out.finish();
+    }();
+    arrange_ring(capsules, *order_, renumbered, costs);
+  }
+
+  [[nodiscard]] Capacity capacity_for(const Plan& plan, const TreeSizes& trees) const {
+    const auto batch_bytes = [this](const BatchLimits& limits) {
+      return 2 * limits.rows.back() * session_->costs.bytes_per_index + demand_->workspace_bytes(limits) +
+             batches_in_flight * (bytes_of<BatchBuffers>(limits, *demand_) + own_slots(trees_, limits) * row_bytes());
+    };
+    Capacity capacity{.capsule = {plan.summary.capsule_nodes},
+                      .batch = budget_.batch_limits(trees_, trees, spec_.batch_size, batch_bytes)};
+    capacity.own_slots = own_slots(trees_, capacity.batch);
+    const std::size_t reserve = std::min(std::min(budget_.device_bytes, budget_.host_bytes) / 16, 32_MiB);
+    capacity.parcel_bytes = std::max(smallest_parcel(), round_down(reserve / 8, page_bytes));
+    capacity.parcels = reserve / capacity.parcel_bytes;
+
+    const std::size_t own =
+        bytes_of<ResidentTable>(capacity.capsule.nodes, graph_->feature_width(), graph_->feature_width()) +
+        Arena::charge(4 * most_block_words(plan)) + bytes_of<TreeBuffers>(trees_, capacity.batch) +
+        batch_bytes(capacity.batch) + page_bytes;
+    capacity.device_bytes =
+        demand_->device_bytes + own + session_->costs.fixed_bytes + reserve - session_->on_host(reserve);
+    capacity.ram_tier_bytes =
+        minus_or_zero(budget_.host_bytes, session_->on_host(own) + reserve + bytes_of<SlotMap>(capacity.capsule.nodes));
+    return capacity;
+  }
+
+  HostSession* session_;
+  const Graph* graph_;
+  Context* context_;
+  const Demand* demand_;
+  const AnyLoadOrder* order_;
+  TreeSpec trees_;
+  TemporalBudget budget_{};
+  PlanSpec spec_;
+};
+
+}  // namespace capsule::detail
