@@ -1,5 +1,5 @@
 // Typed stores on a device with memory of its own, against the CPU: each model, the first hop, each method, exact
-// inference by each route, and labels on edges.
+// inference by each route, labels on edges, and times.
 #pragma once
 
 #include <cmath>
@@ -18,7 +18,8 @@ namespace capsule::test {
 
 /// Returns whether the first hop was aggregated once.
 template <class D>
-bool check_typed_training(const Graph& graph, const AnyModel& model, Options options, const AnyMethod& method = {}) {
+bool check_typed_training(const Graph& graph, const AnyModel& model, Options options, const AnyMethod& method = {},
+                          const PredictOptions& asked = {}) {
   const ScratchFolder cache;  // Or one device would find what the other has made.
   OutOfCoreTrainer<AnyModel, AnyMethod, Cpu, Sgd> reference{graph, model, options, method};
   options.cache = cache / "cache";
@@ -27,7 +28,7 @@ bool check_typed_training(const Graph& graph, const AnyModel& model, Options opt
   CHECK(std::abs(trainer.fit(1).back().loss - reference.fit(1).back().loss) < 1e-4);
   CHECK(mismatch(trainer.weights(), reference.weights()) < 1e-5);
   CHECK(mismatch(trainer.weights(), first) > 1e-3);
-  CHECK(mismatch(predicted(trainer), predicted(reference)) < 1e-5);
+  CHECK(mismatch(predicted(trainer, asked), predicted(reference, asked)) < 1e-5);
   return trainer.plan().preaggregated;
 }
 
@@ -58,6 +59,21 @@ TEST_CASE_TEMPLATE_DEFINE("each method on labelled edges is the CPU's" * doctest
   for (const AnyMethod& method : every_method()) {
     CAPTURE(method.index());
     check_typed_training<D>(stored.graph, typed_model(ModelKind::pna, 0.2F), typed_steps(), method);
+  }
+}
+
+TEST_CASE_TEMPLATE_DEFINE("each kind of example with times is the CPU's" * doctest::test_suite("sweep"), D,
+                          timed_case) {
+  using enum TimedGraph::Kind;
+  for (const TimedGraph::Kind kind : {moments, edges, links}) {
+    CAPTURE(kind);
+    const ScratchFolder folder;
+    const Graph graph = TimedGraph{kind, 1}.write_to(folder / "store");
+    Options options = typed_steps();
+    options.time = {kind == edges ? NeighbourRule::uniform : NeighbourRule::newest, "20", kind == edges};
+    const std::vector<NodeId> pairs{0, 1, 2, 0, 1, 5};
+    check_typed_training<D>(graph, timed_model(graph, 0.2F), options, {},
+                            {.pairs = kind == links ? pairs : std::span<const NodeId>{}});
   }
 }
 
@@ -95,4 +111,5 @@ TEST_CASE_TEMPLATE_DEFINE("on a typed store, predictions and each method take no
 #define CAPSULE_TEST_TYPES(D)                       \
   TEST_CASE_TEMPLATE_INVOKE(typed_models_case, D);  \
   TEST_CASE_TEMPLATE_INVOKE(typed_methods_case, D); \
+  TEST_CASE_TEMPLATE_INVOKE(timed_case, D);         \
   TEST_CASE_TEMPLATE_INVOKE(typed_least_case, D)

@@ -34,6 +34,7 @@ struct TimedGraph {
     Time time;
     std::vector<float> features;
     std::int32_t label = 0;
+    std::size_t tag = 0;  // By which a test finds a row again. So with the next two.
   };
 
   struct Edge {
@@ -42,6 +43,7 @@ struct TimedGraph {
     Time time;
     std::vector<float> features;
     std::int32_t label = 0;
+    std::size_t tag = 0;
   };
 
   struct Table {
@@ -57,6 +59,7 @@ struct TimedGraph {
     std::uint32_t account;
     Time time;
     std::int32_t label;
+    std::size_t tag = 0;
   };
 
   TimedGraph(Kind of, std::uint64_t seed, std::size_t scale = 1) : kind{of} {
@@ -115,6 +118,15 @@ struct TimedGraph {
            : kind == Kind::nodes ? nodes[0][example].label
            : kind == Kind::edges ? tables[0].rows[example].label
                                  : 0;
+  }
+
+  std::size_t& tag_of(std::size_t example) {
+    return kind == Kind::moments ? moments[example].tag
+           : kind == Kind::nodes ? nodes[0][example].tag
+                                 : tables[0].rows[example].tag;
+  }
+  [[nodiscard]] Split split_of(std::size_t example) const {
+    return time_of(example) < split_at[0] ? Split::train : time_of(example) < split_at[1] ? Split::val : Split::test;
   }
 
   /// Table T is relation 2T, and its reverse is the next.
@@ -196,7 +208,7 @@ struct TimedGraph {
     std::array<std::vector<NodeId>, 3> splits;
     for (NodeId example = 0; example < examples(); ++example) {
       labels.push_back(label_of(example));
-      splits.at(time_of(example) < split_at[0] ? 0 : time_of(example) < split_at[1] ? 1 : 2).push_back(example);
+      splits.at(static_cast<std::size_t>(split_of(example))).push_back(example);
     }
     if (kind != Kind::links) store.write(stored::labels, std::span{labels});
     for (const Split split : {Split::train, Split::val, Split::test})

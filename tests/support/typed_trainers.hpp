@@ -6,6 +6,7 @@
 #include <capsule/presets.hpp>
 
 #include "support/scratch_folder.hpp"
+#include "support/timed_graphs.hpp"
 #include "support/typed_graphs.hpp"
 
 namespace capsule::test {
@@ -30,6 +31,14 @@ inline StockModel typed_model(ModelKind kind, float dropout, std::size_t bases =
           .heads = 2,
           .edge_features = true,
           .bases = bases};
+}
+
+/// Two hops from an example's ends.
+inline StockModel timed_model(const Graph& graph, float dropout, ModelKind kind = ModelKind::pna) {
+  StockModel model = typed_model(kind, dropout);
+  model.layers += detail::labels_edges(graph) ? 1 : 0;
+  model.outputs = graph.classes() != 0 ? 2 : 4;
+  return model;
 }
 
 }  // namespace capsule::test

@@ -96,18 +96,18 @@ void see_the_past(const TimedGraph& data, NodeId example, Witness& witness) {
   const TimedGraph::Time now = data.time_of(example);
   see_all(now, account_of(data, example));
   for (std::size_t type = 0; type < data.nodes.size(); ++type) {
-    for (std::size_t id = 0; const auto& [time, features, label] : data.nodes.at(type)) {
+    for (std::size_t id = 0; const auto& [time, features, label, tag] : data.nodes.at(type)) {
       if (time < now) see_all(id, time, features, label);
       if (data.kind == ExampleKind::nodes && type == 0 && id == example) see_all(features);
       ++id;
     }
   }
   for (const TimedGraph::Table& table : data.tables) {
-    for (const auto& [source, target, time, features, label] : table.rows) {
+    for (const auto& [source, target, time, features, label, tag] : table.rows) {
       if (time < now) see_all(source, target, time, features, label);
     }
   }
-  for (const auto& [account, time, label] : data.moments) {
+  for (const auto& [account, time, label, tag] : data.moments) {
     if (time < now) see_all(account, time, label);
   }
   if (data.kind == ExampleKind::moments || data.kind == ExampleKind::nodes) return;

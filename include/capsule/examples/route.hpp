@@ -234,8 +234,11 @@ class TimedRoute final : public ExampleRoute<D> {
                                      TemporalPlanner{session, demand, method.order}.find_or_make<D>(list_seeds));
   }
 
-  void add_needs(const Program& /*recording*/, const HostSession& session, Demand& demand) const override {
-    demand.other_device_bytes = TemporalBudget::least_bytes;
+  void add_needs(const Program& recording, const HostSession& session, Demand& demand) const override {
+    const Program program = compile(recording);
+    demand.other_device_bytes =
+        TemporalBudget::least_bytes +
+        workspace_bytes<D>(program, TemporalBudget::smallest_batch(program.hops()), Passes::forward);
     demand.other_host_bytes =
         [besides = demand.other_host_bytes,
          known = timed().shape.ends == 1 ? 0 : KnownNodes::bytes_for(session.graph)](std::size_t stream_bytes) {

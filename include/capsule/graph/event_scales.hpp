@@ -92,7 +92,7 @@ class EventScales {
     Buffer<NonZeros> columns;
   };
 
-  /// An edge with no time is as new as the newer of its ends.
+  /// An edge is no older than its ends.
   void for_each_event(std::size_t table, bool past_labels, FunctionRef<void(const Event&)> visit) const {
     EventReader events{*graph_, table, past_labels, *context_};
     const bool is_of_examples = labels_edges(*graph_) && table == events_of(*graph_)->example_table;
@@ -103,8 +103,7 @@ class EventScales {
     TimeColumn targets{*graph_, node_times_column(ends.target), *context_, memory};
     for (std::uint64_t row = 0; row < events.size(); ++row) {
       const Event event = events[row];
-      if ((event.time != always ? event.time : std::max(sources[event.source], targets[event.target])) <= last_)
-        visit(event);
+      if (std::max({event.time, sources[event.source], targets[event.target]}) <= last_) visit(event);
       if (row % 65536 == 0) context_->report({"measuring features", "rows", row, events.size()});
     }
   }

@@ -18,8 +18,6 @@
 #include <utility>
 #include <vector>
 
-#include <fmt/core.h>
-
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/function_ref.hpp>
@@ -121,11 +119,7 @@ class TemporalCarver {
       CarvedCapsule capsule{.members = {context_->arena, graph_->nodes()},
                             .seeds = seeds.part(done * seed_bytes, count * seed_bytes)};
       const double full = try_run(capsule, count);
-      if (full > 1 && count == 1) {
-        throw Error{
-            fmt::format("what one example hears does not fit a capsule of {}", format_size(budget_.capsule_bytes)),
-            "lower `Options::fanout`, or raise `Options::memory` (on a GPU, `Options::device_memory`)"};
-      }
+      if (full > 1 && count == 1) throw too_large_for(budget_.capsule_bytes / 3 * 5, full);
       // Examples share more as a run grows, so a second failure calls for a deeper cut.
       failures = full > 1 ? failures + 1 : 0;
       guess = static_cast<double>(count) * std::min(std::pow(0.93 / full, failures > 1 ? 2 : 1), 4.0);

@@ -19,8 +19,8 @@
 #include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/capsule/resident.hpp>
+#include <capsule/methods/temporal/budget.hpp>
 #include <capsule/methods/temporal/carver.hpp>
-#include <capsule/methods/temporal/planner.hpp>
 #include <capsule/methods/temporal/tree_sampler.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/program.hpp>
@@ -51,8 +51,8 @@ class TemporalInference {
       Appender out{PagedFile::scratch(*context_)};
       const std::size_t host_bytes = minus_or_zero(context_->arena.available(),
                                                    NodeSet::bytes_for(graph().nodes()) + 3 * context_->stream_bytes());
-      const TemporalBudget budget{
-          std::min(session_->device.available(), D::costs.shares_host_memory ? host_bytes : unlimited), host_bytes};
+      const TemporalBudget budget{session_->device.available(), host_bytes, D::costs.shares_host_memory,
+                                  program_->hops(), [this](const BatchLimits& limits) { return batch_bytes(limits); }};
       TemporalCarver{graph(), index, spec_, budget.for_carving(graph().feature_width() * sizeof(float)), *context_}
           .carve(seeds, unlimited, [&, this](const CarvedCapsule& capsule) { run_capsule(capsule, budget, out); });
       return out.finish();
@@ -85,6 +85,13 @@ class TemporalInference {
  private:
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
 
+  [[nodiscard]] std::size_t batch_bytes(const BatchLimits& limits) const {
+    return 2 * limits.rows.back() * D::costs.bytes_per_index + workspace_bytes<D>(*program_, limits, Passes::forward) +
+           bytes_of<BatchBuffers>(limits, *demand_) + bytes_of<TreeBuffers>(spec_, limits) +
+           (own_slots(spec_, limits) * graph().feature_width() + limits.rows.front() * program_->output_width()) *
+               sizeof(float);
+  }
+
   template <class Word>
   void send(std::span<const Word> piece, Word* there) const {
     session_->device.upload(piece, there);
@@ -94,7 +101,9 @@ class TemporalInference {
   /// A node's slot is its local id.
   void load(const CarvedCapsule& capsule, std::uint32_t* block, Matrix<float> rows) const {
     std::uint32_t* next = block;
-    capsule.write(spec_.seeds, [&, this](auto words) { send(words, std::exchange(next, next + words.size())); });
+    capsule.write(spec_.seeds, [&, this](std::span<const std::uint32_t> words) {
+      send(words, std::exchange(next, next + words.size()));
+    });
 
     const BlockOffsets offsets{capsule.record};
     const std::size_t most =
@@ -119,12 +128,7 @@ class TemporalInference {
     const std::size_t count = capsule.record.val_seeds;
     const std::size_t features = graph().feature_width();
     const std::size_t width = program_->output_width();
-    const BatchLimits limits = budget.batch_limits(
-        spec_, capsule.trees, std::min(session_->options.batch_size, count), [&, this](const BatchLimits& most) {
-          return 2 * most.rows.back() * D::costs.bytes_per_index +
-                 workspace_bytes<D>(*program_, most, Passes::forward) + bytes_of<BatchBuffers>(most, *demand_) +
-                 (own_slots(spec_, most) * features + most.rows.front() * width) * sizeof(float);
-        });
+    const BatchLimits limits = budget.batch_limits(capsule.trees, std::min(session_->options.batch_size, count));
     const std::size_t slots = capsule.record.nodes + own_slots(spec_, limits);
     const Buffer<std::uint32_t> block = device.template allocate<std::uint32_t>(BlockOffsets{capsule.record}.words);
     const Buffer<float> rows = device.template allocate<float>(slots * features);

@@ -1,7 +1,7 @@
 // A plan of temporal capsules, which the Feed then plays like any other. Or finds the plan in the cache.
 //
 // Nothing that shapes the training capsules, their order or their batches depends on a row after the training period.
-// So the budgets are divided in fixed shares, not by the size of the store, and validation has capsules of its own.
+// So validation has capsules of its own.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +28,7 @@
 #include <capsule/methods/capsule/feed.hpp>
 #include <capsule/methods/capsule/plan_files.hpp>
 #include <capsule/methods/capsule/ring.hpp>
+#include <capsule/methods/temporal/budget.hpp>
 #include <capsule/methods/temporal/carver.hpp>
 #include <capsule/methods/temporal/event_index.hpp>
 #include <capsule/methods/temporal/rule.hpp>
@@ -36,34 +37,6 @@
 #include <capsule/plan/policies.hpp>
 
 namespace capsule::detail {
-
-/// Of what a device and the host have free, for training or for inference.
-struct TemporalBudget {
-  static constexpr std::size_t least_bytes = 1_MiB;
-
-  std::size_t device_bytes;
-  std::size_t host_bytes;
-
-  [[nodiscard]] CarvingBudget for_carving(std::size_t node_bytes) const {
-    return {std::min(device_bytes, host_bytes) / 5 * 3, node_bytes, host_bytes};
-  }
-
-  /// For as many examples as have room, up to `most`. `more` is what a batch takes beside its arrays.
-  [[nodiscard]] BatchLimits batch_limits(const TreeSpec& spec, const TreeSizes& sizes, std::size_t most,
-                                         FunctionRef<std::size_t(const BatchLimits&)> more) const {
-    const auto fits = [&, this](std::size_t examples) {
-      const BatchLimits limits = sizes.limits_for(examples);
-      return limits.rows.back() < sampling::claimed &&
-             bytes_of<TreeBuffers>(spec, limits) + more(limits) <= device_bytes / 10 * 3;
-    };
-    if (!fits(1)) {
-      throw Error{fmt::format("one example hears {} edges, and the budget has no room for a batch of so many",
-                              sizes.most.back()),
-                  "lower `Options::fanout`, or raise `Options::memory` (on a GPU, `Options::device_memory`)"};
-    }
-    return sizes.limits_for(last_where(1, most, fits));
-  }
-};
 
 class TemporalPlanner {
  public:
@@ -76,16 +49,9 @@ class TemporalPlanner {
         context_{&session.context},
         demand_{&demand},
         order_{&order},
-        trees_{session, demand} {
-    const std::size_t least = TemporalBudget::least_bytes + 32 * smallest_parcel();
-    demand.require(session, demand.device_bytes + least,
-                   [&, this](std::size_t memory) { return held_bytes(memory) + least; });
+        trees_{session, demand},
+        budget_{divide_budgets()} {
     demand.examples->require_some(*graph_);
-    const std::size_t memory = context_->budget.usable();
-    budget_.host_bytes = memory - held_bytes(memory);
-    budget_.device_bytes = session.device_room() - demand.device_bytes;
-    if (session.costs.shares_host_memory) budget_.device_bytes = std::min(budget_.device_bytes, budget_.host_bytes);
-
     const Options& options = session.options;
     spec_ = {.limits = {.lists = 1},  // It is typed.
              .fanout = demand.fanout,
@@ -98,6 +64,10 @@ class TemporalPlanner {
              .examples = demand.examples,
              .has_narrow_rows = demand.takes_narrow_rows};
   }
+
+  TemporalPlanner(const TemporalPlanner&) = delete;
+  TemporalPlanner& operator=(const TemporalPlanner&) = delete;
+  ~TemporalPlanner() = default;
 
   /// All ranks call it.
   template <Device D>
@@ -145,10 +115,29 @@ class TemporalPlanner {
            RowGatherer::bytes_for(graph_->feature_width(), stream);
   }
 
+  [[nodiscard]] std::size_t batch_bytes(const BatchLimits& limits) const {
+    return 2 * limits.rows.back() * session_->costs.bytes_per_index + demand_->workspace_bytes(limits) +
+           bytes_of<TreeBuffers>(trees_, limits) +
+           batches_in_flight * (bytes_of<BatchBuffers>(limits, *demand_) + own_slots(trees_, limits) * row_bytes());
+  }
+
+  /// Throws, naming the smallest budget that would do, if either is too small.
+  [[nodiscard]] TemporalBudget divide_budgets() const {
+    const std::size_t hops = demand_->fanout.size();
+    const std::size_t spare = std::max(TemporalBudget::least_bytes, 32 * smallest_parcel());
+    const std::size_t fixed = batch_bytes(TemporalBudget::smallest_batch(hops));
+    demand_->require(*session_, demand_->device_bytes + fixed + spare,
+                     [&, this](std::size_t memory) { return held_bytes(memory) + session_->on_host(fixed) + spare; });
+    const std::size_t memory = context_->budget.usable();
+    return {session_->device_room() - demand_->device_bytes, memory - held_bytes(memory),
+            session_->costs.shares_host_memory, hops,
+            [this](const BatchLimits& limits) { return batch_bytes(limits); }};
+  }
+
   [[nodiscard]] std::string cache_key() const {
     const Options& options = session_->options;
     return fmt::format("time 1|{}|{} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}", order_->cache_key.value_or(""),
-                       budget_.device_bytes, budget_.host_bytes, options.capsules, spec_.seed, spec_.validation,
+                       budget_.device_bytes(), budget_.host_bytes(), options.capsules, spec_.seed, spec_.validation,
                        spec_.differences, name_of(trees_.rule), options.time.past_labels,
                        demand_->examples->fingerprint(), trees_.seeds.words(), trees_.row_width, trees_.weighted,
                        trees_.levels, fmt::join(trees_.fanout, ","), fmt::join(trees_.reaches, ","),
@@ -210,25 +199,19 @@ class TemporalPlanner {
   }
 
   [[nodiscard]] Capacity capacity_for(const Plan& plan, const TreeSizes& trees) const {
-    const auto batch_bytes = [this](const BatchLimits& limits) {
-      return 2 * limits.rows.back() * session_->costs.bytes_per_index + demand_->workspace_bytes(limits) +
-             batches_in_flight * (bytes_of<BatchBuffers>(limits, *demand_) + own_slots(trees_, limits) * row_bytes());
-    };
-    Capacity capacity{.capsule = {plan.summary.capsule_nodes},
-                      .batch = budget_.batch_limits(trees_, trees, spec_.batch_size, batch_bytes)};
+    Capacity capacity{.capsule = {plan.summary.capsule_nodes}, .batch = budget_.batch_limits(trees, spec_.batch_size)};
     capacity.own_slots = own_slots(trees_, capacity.batch);
-    const std::size_t reserve = std::min(std::min(budget_.device_bytes, budget_.host_bytes) / 16, 32_MiB);
+    const std::size_t reserve = std::min(budget_.common_bytes() / 16, 32_MiB);
     capacity.parcel_bytes = std::max(smallest_parcel(), round_down(reserve / 8, page_bytes));
     capacity.parcels = reserve / capacity.parcel_bytes;
 
     const std::size_t own =
         bytes_of<ResidentTable>(capacity.capsule.nodes, graph_->feature_width(), graph_->feature_width()) +
-        Arena::charge(4 * most_block_words(plan)) + bytes_of<TreeBuffers>(trees_, capacity.batch) +
-        batch_bytes(capacity.batch) + page_bytes;
+        Arena::charge(4 * most_block_words(plan)) + batch_bytes(capacity.batch) + page_bytes;
     capacity.device_bytes =
         demand_->device_bytes + own + session_->costs.fixed_bytes + reserve - session_->on_host(reserve);
-    capacity.ram_tier_bytes =
-        minus_or_zero(budget_.host_bytes, session_->on_host(own) + reserve + bytes_of<SlotMap>(capacity.capsule.nodes));
+    capacity.ram_tier_bytes = minus_or_zero(
+        budget_.host_bytes(), session_->on_host(own) + reserve + bytes_of<SlotMap>(capacity.capsule.nodes));
     return capacity;
   }
 
@@ -238,7 +221,7 @@ class TemporalPlanner {
   const Demand* demand_;
   const AnyLoadOrder* order_;
   TreeSpec trees_;
-  TemporalBudget budget_{};
+  TemporalBudget budget_;
   PlanSpec spec_;
 };
 

@@ -8,9 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <string>
 #include <vector>
 
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/graph/event_scan.hpp>
@@ -139,6 +142,14 @@ struct TreeSpec {
   bool weighted;
   std::vector<Time> reaches;  // For each relation.
 };
+
+/// For what one example hears, which takes `full` times the share that it has of so many bytes.
+inline Error too_large_for(std::size_t bytes, double full) {
+  const auto more = static_cast<std::size_t>(1.2 * (full - 1) * static_cast<double>(bytes)) + 64_KiB;
+  return {"the memory budget has no room for all that one example hears",
+          fmt::format("lower `Options::fanout`, or raise `Options::memory` and any `Options::device_memory` by {}",
+                      format_size(more))};
+}
 
 /// How many rows an example has, at each level of a batch.
 struct TreeSizes {
