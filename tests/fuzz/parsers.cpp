@@ -111,6 +111,19 @@ void fuzz_cells(const std::string& cell) {
   static_cast<void>(parse_size(cell));
 }
 
+/// The first byte picks the clock. A time must be spelled so that it reads the same.
+void fuzz_times(std::string_view input) {
+  const auto choice = static_cast<unsigned char>(input.empty() ? 0 : input.front());
+  const Clock clock{choice % 2 == 0, choice / 2 % (Instant::most_digits + 1)};
+  input.remove_prefix(input.empty() ? 0 : 1);
+  if (input.starts_with('~')) return static_cast<void>(parse_duration(input.substr(1), clock, "it"));
+  const Time time = parse_time(input, clock, "it");
+  const std::string spelled = spell_time(time, clock);
+  const bool is_date =
+      spelled.size() <= 40 && spelled.find('-') == 4;  // A zone may move it out of the years 0 to 9999.
+  if ((is_date || !clock.has_dates) && parse_time(spelled, clock, "it") != time) std::abort();
+}
+
 /// With the checksum put right, so that the fuzzer gets past it.
 void fuzz_manifest(const Trial& trial) {
   const std::string body = "capsule store " + trial.input;
@@ -134,6 +147,7 @@ void fuzz_schema(const std::string& input) {
 
 void fuzz(std::string_view target, const ScratchFolder& folder, const std::string& input) {
   if (target == "cells") return fuzz_cells(input);
+  if (target == "times") return fuzz_times(input);
   if (target == "schema") return fuzz_schema(input);
   Trial trial{folder, input};
   const auto no_edges = [&] { return save(folder / "none.csv", "source,target\n"); };
@@ -154,6 +168,12 @@ void write_seeds(const fs::path& folder) {
   const std::map<std::string, std::vector<std::string>> seeds{
       {"cells",
        {"(1.234,5 \u20AC)", "14 Mar 2020 6:00 PM", "2020-03-14T12:00:00.5+01:00", "7.0e+01", "1.5GiB", "7,e+7-"}},
+      {"times",
+       {"\x06"
+        "2020-03-14T12:00:00.5+01:00",
+        "\x02"
+        "14 Mar 20 6:00 PM",
+        "\x0B-1289241911.72836e+1", "\x04~1.5 days"}},
       {"tables",
        {"# src dst\n1 2\n2 3\n",
         "0,1\n#1,0\n\f,user_id,0,1\n0,1,.5,\"1,2\"\n1,0,2,3\n\fkind\na b\na b\n\fid,train,val\n0,1,0\n",
@@ -200,6 +220,9 @@ separator = ";"
 header = true
 task = "regression"
 )",
+        "split_at = [2005-01-01, '2010-01-01 12:00']\nfrozen_at = 2010-01-01T00:00:00.5+01:00\n[nodes.a]\nfiles = 'a'\n"
+        "keys = { up = 'a' }\ntime = 'up.date'\n[edges.e]\nfiles = 'e'\nsource.type = 'a'\ntarget.type = 'a'\n"
+        "time_column = 3\n[examples]\nfiles = 'l'\nnode.type = 'a'\ntime = 'at'\nlabel = 'y'\n",
         "typed = false\ndataset = 'x.npz'\nmissing = -1e3\nfirst-id = 1\n",
         "[nodes.a]\ntrain = 't.npy'\n[edges.e]\nfiles = 'e'\nsource.type = 'a'\ntarget.type = 'a'\n[examples]\nfiles = "
         "'l'\nnode = { column = 1, type = 'a' }\nlabel = ['x', 2]\n"}},

@@ -473,6 +473,10 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "a column of splits is kept, and examples 
   run(toml(schema + "split_at = [6, 10]"));
   CHECK(splits() == std::vector<Ids>{{1}, {0}, {2}});
   CHECK(said("its split is not used"));
+  run(toml(pays));
+  CHECK(splits() == std::vector<Ids>{{0}, {1}, {2}});
+  CHECK(said("held-out ones begin at 5"));
+  CHECK(open(store).edge_feature_width() == 1);
 
   put("labels.csv", "id,y/a,0/b,1");
   const std::string of_nodes =

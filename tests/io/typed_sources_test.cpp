@@ -130,6 +130,30 @@ TEST_CASE_FIXTURE(TypedSourcesFixture, "the same schema over CSV, Parquet and SQ
   CHECK(fingerprint_of(*folder / "bank.db") == expected);
 }
 
+TEST_CASE_FIXTURE(TypedSourcesFixture, "times are the same from CSV, from SQLite, and from Parquet's own types") {
+  const auto folder = tables_of_pyarrow();
+  if (!folder) return;
+  const auto over = [&](const std::string& ending) {
+    const auto input = [&](const std::string& name) {
+      return ending.empty() ? TableInput{{*folder / "bank.db"}, name} : TableInput{{*folder / (name + ending)}};
+    };
+    return GraphSchema{{{.name = "accounts", .input = input("accounts"), .features = Texts{}, .time = "seen"}},
+                       {{.name = "payments",
+                         .input = input("payments"),
+                         .source = {"source", "accounts"},
+                         .target = {"target", "accounts"},
+                         .time = "day"}}};
+  };
+  const std::uint64_t expected = fingerprint_of(over(".csv"));
+  CHECK(detail::events_of(open(store))->clock == detail::Clock{true, 6});
+  CHECK(fingerprint_of(over("")) == expected);
+  CHECK(fingerprint_of(over(".parquet")) == expected);
+  check_replays();
+  GraphSchema with_gaps = over(".parquet");
+  with_gaps.nodes.front().time = "opened";
+  check_refused(with_gaps, {"accounts.parquet, row ", "column 'opened' is empty"});
+}
+
 TEST_CASE_FIXTURE(TypedSourcesFixture, "triples give one typed store, as a table, in a folder, or as N-Triples") {
   const std::string table = "/m/01\t/r/born_in\t/m/02\n/m/02\t/r/part_of\t/m/03\n/m/04\t/r/born_in\t/m/02\n";
   const std::uint64_t expected = fingerprint_of(put("triples.tsv", table));

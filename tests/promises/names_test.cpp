@@ -247,11 +247,14 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                              .edge_feature_columns = {},
                              .relation_column = {},
                              .edge_label_columns = {},
-                             .streams = {{"payments", OpenArrowStream{}}}},
+                             .streams = {{"payments", OpenArrowStream{}}},
+                             .time_column = {}},
        .force = false,
        .monitor = {},
        .edge_ids = false,
-       .feature_layout = FeatureLayout::automatic});
+       .feature_layout = FeatureLayout::automatic,
+       .split_at = {},
+       .frozen_at = {}});
   const TableInput input{
       .files = {}, .table = {}, .options = {}, .missing = 0.0F, .missing_as_mean = false, .normalize = Normalize::none};
   const KeyColumn key{.column = {}, .type = {}};
@@ -267,7 +270,8 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                          .splits = {},
                          .train = {},
                          .val = {},
-                         .test = {}};
+                         .test = {},
+                         .time = {}};
   const EdgeSchema edges{.name = {},
                          .input = input,
                          .source = key,
@@ -277,11 +281,13 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
                          .relation = {},
                          .direction = Direction::forward,
                          .label = {},
-                         .split = {}};
-  import_graph(GraphSchema{.nodes = {nodes},
-                           .edges = {edges},
-                           .examples = ExampleSchema{.input = input, .node = key, .label = {}, .split = {}}},
-               "store");
+                         .split = {},
+                         .time = {}};
+  import_graph(
+      GraphSchema{.nodes = {nodes},
+                  .edges = {edges},
+                  .examples = ExampleSchema{.input = input, .node = key, .label = {}, .split = {}, .time = {}}},
+      "store");
   static_cast<void>(schema_text(graph));
   import_graph(GraphSpans{.nodes = 0,
                           .sources = {},

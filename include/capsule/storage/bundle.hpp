@@ -305,6 +305,9 @@ class BundleWriter {
     }
   }
 
+  /// For a writer of thousands of columns. A disk budget no longer counts those so far.
+  void close_files() const { files_.clear(); }
+
   [[nodiscard]] fs::path draft_path() const { return draft_.path(); }
 
   /// Records a filled file as a column of rows of `width` elements.

@@ -126,14 +126,15 @@ struct ImportReport {
   std::size_t unlabelled = 0;
   LabelKind label_kind = LabelKind::classes;
   std::vector<std::uint64_t> class_sizes{};
+  /// This, `repeated_edges` and `one_directional` are not counted in a store with times.
   std::size_t isolated_nodes = 0;    ///< With no stored edge, in or out.
   std::uint64_t repeated_edges = 0;  ///< Given edges equal to an earlier one; if undirected, in either direction.
   std::uint64_t self_loops = 0;      ///< Among the given edges.
   std::uint64_t repeated_split_ids = 0;
   std::size_t unlabelled_split_ids = 0;  ///< Left out of their splits.
   std::uint64_t filled_features = 0;     ///< Values replaced by `missing`.
-  bool split_drawn = false;
-  bool one_directional = false;  ///< Most stored edges lack their reverse.
+  bool split_drawn = false;              ///< By the shares of `split`.
+  bool one_directional = false;          ///< Most stored edges lack their reverse.
   Traffic traffic{};
   double seconds = 0;
   std::vector<ColumnUse> columns{};  ///< All those of the tables of edges and nodes.

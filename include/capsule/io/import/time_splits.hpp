@@ -36,7 +36,7 @@ inline constexpr Time never = std::numeric_limits<Time>::max();
 using SplitEnds = std::array<Time, every_split.size()>;
 
 /// What a store says of the times of its splits.
-struct Periods {
+struct SplitPeriods {
   enum class By : std::uint8_t { shares, times, source };
 
   By by = By::shares;
@@ -46,14 +46,14 @@ struct Periods {
   bool in_order = false;  // The splits end to end are all the labelled examples, and ascend in time.
 
   /// Nothing if the examples have no times. A tick of the store becomes `factor` ticks.
-  static std::optional<Periods> read(const Bundle& store, Time factor = 1) {
+  static std::optional<SplitPeriods> read(const Bundle& store, Time factor = 1) {
     if (!store.has("split_by")) return std::nullopt;
     const auto time = [&](std::string_view name, Time absent) {
       return store.has(name) ? store.number<Time>(name) * factor : absent;
     };
-    return Periods{static_cast<By>(std::ranges::find(names, store.text("split_by")) - names.begin()),
-                   time("training_to", always), time("val_from", never), time("test_from", never),
-                   store.has("examples_in_order")};
+    return SplitPeriods{static_cast<By>(std::ranges::find(names, store.text("split_by")) - names.begin()),
+                        time("training_to", always), time("val_from", never), time("test_from", never),
+                        store.has("examples_in_order")};
   }
 
   void write(BundleWriter& store) const {
@@ -155,8 +155,8 @@ inline SplitEnds ends_by_shares(const ExampleTimes& examples, const std::array<d
   return ends;
 }
 
-/// Cuts a store whose Periods are in order, and whose new examples ascend from its last. `job` extends it.
-inline Periods cut_in_order(const ImportJob& job, const ExampleTimes& examples) {
+/// Cuts a store whose SplitPeriods are in order, and whose new examples ascend from its last. `job` extends it.
+inline SplitPeriods cut_in_order(const ImportJob& job, const ExampleTimes& examples) {
   const Graph& old = *job.extended;
   const Extent added = in_scratch(job.context, [&](Appender& out) {
     examples.from(old.examples()).for_each_labelled([&](NodeId example, Time /*time*/) {
@@ -184,7 +184,7 @@ inline Periods cut_in_order(const ImportJob& job, const ExampleTimes& examples) 
                                          added.bytes / sizeof(NodeId));
   const std::array<NodeId, 3> ends = cut_by_shares(count, job.options.split, time_at);
 
-  Periods periods{.in_order = ends.back() == count};
+  SplitPeriods periods{.in_order = ends.back() == count};
   const std::array sizes{&job.report.train, &job.report.val, &job.report.test};
   for (std::size_t part = 0; const Split split : every_split) {
     const NodeId begin = part == 0 ? 0 : ends.at(part - 1);

@@ -44,9 +44,9 @@ class EdgeGroup {
   using Ends = std::array<NodeType*, 2>;
   using Spools = std::array<Spool, 3>;
 
-  /// A table of edges. One with no files is empty.
-  EdgeGroup(EdgeSchema schema, Ends types, Importer& importer, const EarlierStore* earlier)
-      : schema_{std::move(schema)}, types_{types}, relations_{schema_.name} {
+  /// A table of edges. One with no files is empty. Its rows may be examples with no labels, as `links`.
+  EdgeGroup(EdgeSchema schema, Ends types, Importer& importer, const EarlierStore* earlier, bool links)
+      : schema_{std::move(schema)}, types_{types}, relations_{schema_.name}, are_links_{links} {
     source_ = &own_.emplace(fmt::format("[{}]", title_of(schema_)), schema_.input, Over::edges, importer);
     if (!schema_.relation.empty()) relations_.clear();
     if (source_->holds_table()) {
@@ -72,6 +72,7 @@ class EdgeGroup {
   [[nodiscard]] const EdgeSchema& schema() const { return schema_; }
   [[nodiscard]] const Ends& types() const { return types_; }
   [[nodiscard]] bool is_key() const { return is_key_; }
+  [[nodiscard]] bool has_examples() const { return are_links_ || !schema_.label.empty(); }
   /// Null for a key, which has no features and no labels.
   [[nodiscard]] SchemaTable* source() { return own_ ? &*own_ : nullptr; }
   [[nodiscard]] const std::string& title() const { return source_->title(); }
@@ -169,7 +170,8 @@ class EdgeGroup {
     read.source.column = key_for(table_->table(), table_->ends()[0]);
     read.target.column = key_for(table_->table(), table_->ends()[1]);
     read.features = source_->features_as_read(schema_.features);
-    if (!labels_.empty()) read.label = source_->keys_of("label"), read.split = source_->split_as_read(schema_.split);
+    if (!labels_.empty()) read.label = source_->keys_of("label");
+    if (!labels_.empty() || are_links_) read.split = source_->split_as_read(schema_.split);
     return read;
   }
 
@@ -219,7 +221,7 @@ class EdgeGroup {
     if (const auto weight = edges.weight_column()) source_->use(*weight, "weight");
     if (!schema_.relation.empty()) relation_ = source_->use(schema_.relation, "relation");
     labels_ = source_->use_labels(schema_.label);
-    if (!schema_.label.empty()) splits_ = source_->use_splits(schema_.split);
+    if (!schema_.label.empty() || are_links_) splits_ = source_->use_splits(schema_.split);
     for (const auto own : {source_->headed_ids(schema_.name), source_->leading_ids()}) {
       if (own && source_->could_be_ids(*own) && !has_feature(earlier, *own))
         source_->use(*own, "not used (the rows' ids)");
@@ -394,6 +396,7 @@ class EdgeGroup {
   std::optional<SchemaTable> own_;
   SchemaTable* source_ = nullptr;  // Its own, or that of the key's table.
   bool is_key_ = false;
+  bool are_links_ = false;
   std::optional<std::size_t> key_;  // These four are columns.
   std::optional<std::size_t> relation_;
   std::vector<std::size_t> labels_;

@@ -33,6 +33,7 @@ class EventLogs {
       events.tables.push_back(earlier != nullptr ? events_of(earlier->graph())->tables.at(table)
                                                  : Events::Table{encodings_->relations_of(table)});
       write_log(job, table, events.tables.back().relations);
+      job.store.close_files();
       job.report.self_loops += tables_->groups()[table].self_loops();
     }
     events.write(job.store);

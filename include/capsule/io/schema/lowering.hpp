@@ -38,6 +38,7 @@ class FlagsAsSchema {
     require(labelled != schema.nodes.end() || names_none(settings().label_columns),
             "`TableOptions::label_columns` is given, but no table of nodes has labels",
             "name one with `GraphFiles::labels`, or say `TableOptions::edge_label_columns`");
+    if (table_of_links(schema) != nullptr) schema.edges.front().split = settings().split_column;
     if (files.splits.empty()) return;
     require(labelled != schema.nodes.end(), "`GraphFiles::splits` is for nodes, and none has a label",
             "for edges, name a column of their table with `TableOptions::split_column`");
@@ -170,7 +171,7 @@ inline GraphSchema schema_of_files(const GraphFiles& files, const TableOptions& 
                               .weight = flags.weight_column,
                               .relation = flags.relation_column,
                               .label = flags.edge_label_columns,
-                              .split = old.label.empty() ? "" : flags.split_column,
+                              .split = old.label.empty() && &old != table_of_links(earlier) ? "" : flags.split_column,
                               .time = flags.time_column});
     }
     std::ranges::find(schema.edges, old.name, &EdgeSchema::name)->input.files.push_back(file);

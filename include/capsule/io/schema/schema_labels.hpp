@@ -78,7 +78,12 @@ class SchemaLabels {
 
   /// As the parts of a store in which they are the `count` nodes from `first` on.
   void place(Dataset& store, std::size_t first, std::size_t count) const {
-    if (!labels_) return;
+    if (labels_) place_labels(store, first, count);
+    if (!splits_.empty() || unnamed_) place_splits(store, first, count);
+  }
+
+ private:
+  void place_labels(Dataset& store, std::size_t first, std::size_t count) const {
     LabelPart padded = *labels_;
     padded.read = [own = *labels_, first, count, nodes = store.outline.nodes](const FeatureSink& sink,
                                                                               Context& context) {
@@ -94,7 +99,9 @@ class SchemaLabels {
     };
     store.set_labels(padded);
     store.outline.first_id = 0 - std::uint64_t{first};  // So that messages count within the type.
-    if (splits_.empty() && !unnamed_) return;
+  }
+
+  void place_splits(Dataset& store, std::size_t first, std::size_t count) const {
     const auto read_splits = [parts = splits_, unnamed = unnamed_, first, count](const SplitSink& sink,
                                                                                  Context& context) {
       bool is_given = false;
@@ -122,7 +129,6 @@ class SchemaLabels {
     store.set_splits({splits_.empty() ? unnamed_->name : splits_.front().name, read_splits});
   }
 
- private:
   void add_files(NodeType& type, const Nodes& nodes, bool has_split) {
     const NodeSchema& schema = type.schema();
     // The type's `id` is about its own table, if it has one, and serves these only where they have that heading too.

@@ -33,6 +33,15 @@ inline bool has_times(const GraphSchema& schema) {
          (schema.examples && has_one(*schema.examples));
 }
 
+/// With no labels anywhere, the examples are the rows of the first table of edges that has a time. Else null.
+inline const EdgeSchema* table_of_links(const GraphSchema& schema) {
+  const bool is_labelled =
+      schema.examples || std::ranges::any_of(schema.nodes, has_labels) ||
+      !std::ranges::all_of(schema.edges, [](const EdgeSchema& edges) { return edges.label.empty(); });
+  const auto first = std::ranges::find_if(schema.edges, [](const EdgeSchema& edges) { return !edges.time.empty(); });
+  return is_labelled || first == schema.edges.end() ? nullptr : &*first;
+}
+
 inline Error too_many_relations(std::string_view where) {
   return {fmt::format("{}: there are more than {} relations, the most that a store has", where,
                       Types::most_given_relations),
@@ -153,7 +162,8 @@ class SchemaRules {
                   "has one column for both ends", "name the other end's");
     refuse_unless(edges.direction != Direction::undirected || edges.source.type == edges.target.type, edges,
                   "direction", "is undirected, and its ends are of two types", "say direction = \"both\"");
-    refuse_unless(!edges.label.empty() || edges.split.empty() || edges.split == "none" || follows_, edges, "split",
+    const bool has_examples = !edges.label.empty() || &edges == table_of_links(*schema_);
+    refuse_unless(has_examples || edges.split.empty() || edges.split == "none" || follows_, edges, "split",
                   "has a split, and no labels", "add a 'label', or remove the split");
     if (edges.label.empty()) return;
     note_labels(edges, "label");

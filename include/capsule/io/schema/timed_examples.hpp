@@ -28,7 +28,7 @@ namespace capsule::detail {
 
 class TimedExamples {
   using Kind = Events::Examples;
-  using By = Periods::By;
+  using By = SplitPeriods::By;
 
  public:
   TimedExamples(TypedTables& tables, const TypedTimes& times)
@@ -63,7 +63,7 @@ class TimedExamples {
     if (time_column_.empty()) return draw(job), never;
 
     const ExampleTimes examples{times, events_.examples != Kind::links ? std::optional{labels_.labels} : std::nullopt};
-    const Periods periods = split(job, examples);
+    const SplitPeriods periods = split(job, examples);
     periods.write(job.store);
     comment_on(periods, job);
     return old_ != nullptr || periods.training_to == always ? never : periods.training_to;
@@ -94,9 +94,7 @@ class TimedExamples {
       return tables_->nodes()[*type].count();
     }
     const auto& groups = tables_->groups();
-    const auto group = std::ranges::find_if(groups, [&, this](const EdgeGroup& one) {
-      return type ? &one == tables_->labelled_edges() : !one.schema().time.empty();
-    });
+    const auto group = std::ranges::find_if(groups, &EdgeGroup::has_examples);
     events_.examples = type ? Kind::edges : Kind::links;
     if (group == groups.end()) return 0;
     events_.example_table = static_cast<std::size_t>(group - groups.begin());
@@ -172,7 +170,7 @@ class TimedExamples {
     return false;
   }
 
-  Periods split(const ImportJob& job, const ExampleTimes& examples) {
+  SplitPeriods split(const ImportJob& job, const ExampleTimes& examples) {
     const bool is_given = has_given_splits();
     if (const std::optional<SplitEnds>& ends = times_->split_ends()) {
       if (is_given)
@@ -180,14 +178,15 @@ class TimedExamples {
                            ": its split is not used, since `ImportOptions::split_at` is given");
       return cut_all(job, examples, {.by = By::times, .val_from = (*ends)[0], .test_from = (*ends)[1]}, *ends);
     }
-    const Periods before =
-        old_ != nullptr ? Periods::read(store_of(*old_).bundle, times_->factor()).value_or(Periods{}) : Periods{};
+    const SplitPeriods before =
+        old_ != nullptr ? SplitPeriods::read(store_of(*old_).bundle, times_->factor()).value_or(SplitPeriods{})
+                        : SplitPeriods{};
     if (is_given || before.by != By::shares) return add_to_splits(job, examples, before, is_given);
     job.report.split_drawn = true;
     if (appends() && before.in_order &&
         examples.from(old_->examples()).count_in_order(last_stored_time(examples, job.context)))
       return cut_in_order(job, examples);
-    Periods periods = cut_all(job, examples, {}, ends_by_shares(examples, job.options.split, job.context));
+    SplitPeriods periods = cut_all(job, examples, {}, ends_by_shares(examples, job.options.split, job.context));
     periods.in_order = examples.count_in_order() == job.report.train + job.report.val + job.report.test;
     return periods;
   }
@@ -202,7 +201,8 @@ class TimedExamples {
     return always;
   }
 
-  Periods cut_all(ImportJob job, const ExampleTimes& examples, const Periods& periods, const SplitEnds& ends) {
+  SplitPeriods cut_all(ImportJob job, const ExampleTimes& examples, const SplitPeriods& periods,
+                       const SplitEnds& ends) {
     job.extended = nullptr;
     return noted(periods, job, examples, divided(job, examples, ends));
   }
@@ -214,7 +214,7 @@ class TimedExamples {
   }
 
   /// Stored examples stay where they are. New ones go where the source says, or else by their times.
-  Periods add_to_splits(const ImportJob& job, const ExampleTimes& examples, Periods periods, bool is_given) {
+  SplitPeriods add_to_splits(const ImportJob& job, const ExampleTimes& examples, SplitPeriods periods, bool is_given) {
     const SplitEnds ends = periods.ends();
     if (is_given && periods.by == By::shares) periods.by = By::source;
     periods.in_order = false;
@@ -224,12 +224,21 @@ class TimedExamples {
     };
     return noted(periods, job, examples,
                  late_      ? late_->write_splits(job, labels_.labels, by_time)
-                 : is_given ? copy_splits(job, parts_, added.labels.value()).value()
+                 : is_given ? copy_splits(job, parts_, labels_of(added, job.context)).value()
                             : divided(job, added, ends));
   }
 
+  /// Links all count as labelled.
+  static Extent labels_of(const ExampleTimes& examples, Context& context) {
+    if (examples.labels) return *examples.labels;
+    return in_scratch(context, [&](Appender& out) {
+      for (std::size_t link = 0; link < examples.size(); ++link) out.push(std::int32_t{0});
+    });
+  }
+
   /// With the times of those members that `job` has written.
-  Periods noted(Periods periods, const ImportJob& job, const ExampleTimes& examples, const SplitLists& lists) {
+  SplitPeriods noted(SplitPeriods periods, const ImportJob& job, const ExampleTimes& examples,
+                     const SplitLists& lists) {
     labels_.train = lists.front();
     ColumnWindow times{examples.times, job.context.stream_bytes()};
     for (const Split split : every_split) {
@@ -241,7 +250,7 @@ class TimedExamples {
     return periods;
   }
 
-  void comment_on(const Periods& periods, const ImportJob& job) const {
+  void comment_on(const SplitPeriods& periods, const ImportJob& job) const {
     const auto spelled = [this](Time time) { return spell_time(time, events_.clock); };
     const Time held_out = periods.ends().front();
     if (periods.training_to > held_out) {

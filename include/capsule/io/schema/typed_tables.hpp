@@ -179,9 +179,10 @@ class TypedTables {
       for (std::size_t key = 0; const KeyColumn& column : type.schema().keys)
         groups_.emplace_back(EdgeGroup::Ends{&type, &nodes_[type_named(column.type)]}, key++);
     }
+    const EdgeSchema* const links = earlier_ && earlier_->types().labelled ? nullptr : table_of_links(schema);
     for (const EdgeSchema& edges : schema.edges) {
       const EdgeGroup::Ends ends{&nodes_[type_named(edges.source.type)], &nodes_[type_named(edges.target.type)]};
-      EdgeGroup& group = groups_.emplace_back(edges, ends, *importer_, earlier());
+      EdgeGroup& group = groups_.emplace_back(edges, ends, *importer_, earlier(), &edges == links);
       if (!has_times_) group.source()->fit_features();
       if (!edges.label.empty()) labelled_edges_ = &group;
       if (stored() != nullptr) note_repeated_files(edges);
@@ -246,11 +247,11 @@ class TypedTables {
       if (!are_moments) labels_.add(nodes_[type]);
       if (has_examples) labels_.add(examples_.emplace(*schema.examples, nodes_[type], labels_.has_split(), *importer_));
     }
-    if (labelled_edges_ != nullptr) {
-      types_.labelled = nodes_.size();
-      const Nodes rows{{0, stored_examples() + labelled_edges_->size()}, labelled_edges_->title()};
-      labels_.add_columns(*labelled_edges_->source(), labelled_edges_->label_columns(stored_examples()),
-                          labelled_edges_->split_columns(stored_examples()), rows);
+    if (labelled_edges_ != nullptr) types_.labelled = nodes_.size();
+    if (const auto group = std::ranges::find_if(groups_, &EdgeGroup::has_examples); group != groups_.end()) {
+      const Nodes rows{{0, stored_examples() + group->size()}, group->title()};
+      labels_.add_columns(*group->source(), group->label_columns(stored_examples()),
+                          group->split_columns(stored_examples()), rows);
     }
     if (earlier_) require_examples_alike(schema);
     if (!earlier_ || !earlier_->types().labelled) return;

@@ -203,6 +203,7 @@ class TypedTimes {
     }
     Extent whole = out.finish();
     job.store.add<Time>(column, whole);
+    job.store.close_files();
     return whole;
   }
 
@@ -235,7 +236,7 @@ class TypedTimes {
     events_.first = refined(stored.first);
     events_.last = refined(stored.last);
     if (stored.frozen_at) events_.frozen_at = refined(*stored.frozen_at);
-    const Periods periods = Periods::read(store_of(*tables_->stored()).bundle).value_or(Periods{});
+    const SplitPeriods periods = SplitPeriods::read(store_of(*tables_->stored()).bundle).value_or(SplitPeriods{});
     for (const Time time : {periods.training_to, periods.val_from, periods.test_from}) {
       if (time != always && time != never) static_cast<void>(refined(time));
     }
