@@ -168,6 +168,7 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "updates make the store that one import of
     const bool in_order = seed / 4 % 4 == 0;
     has_splits = seed / 4 % 4 == 1;
     has_gaps = true;
+    options.memory = seed % 3 == 0 ? detail::least_import_bytes(3) : 8_MiB;
     options.split_at = seed / 4 % 4 == 2 ? Texts{"26", "45"} : Texts{};
     const auto sort_from = [&](auto& rows, std::size_t first) {
       if (in_order) std::ranges::sort(std::span{rows}.subspan(first), {}, [](const auto& row) { return row.time; });
