@@ -280,7 +280,8 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   });
   if (arguments.dry_run) {
     if (!job)
-      throw capsule::Error{"only the capsule method knows its sizes before it has cut the graph",
+      throw capsule::Error{graph.has_times() ? "the sizes of a job with times are known only once it is planned"
+                                             : "only the capsule method knows its sizes before it has cut the graph",
                            "leave out --dry-run"};
     expected.insert(expected.begin(), {{"capsules", job->capsules},
                                        {"capsule_nodes", job->capsule_nodes},
@@ -427,6 +428,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   add_scores(report, "val", scores[0]);
   add_scores(report, "test", scores[1]);
   if (graph.has_times()) report.emplace_back("by_period", scores[1].by_period);
+  if (const std::size_t one_in = trainer.usage().subsample; one_in > 1) report.emplace_back("subsample", one_in);
   std::ranges::copy(describe(trainer, plan, ranks), std::back_inserter(report));
   report.insert(
       report.end(),

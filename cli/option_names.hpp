@@ -93,6 +93,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"Options::patience", "--patience"},
     {"Options::positive", "--positive"},
     {"Options::task", "--task"},
+    {"Options::time", "--history"},
     {"Options::validate = false", "--no-validate"},
     {"Options::weight_decay", "--weight-decay"},
     {"Options::window", "--window"},

@@ -99,11 +99,25 @@ void check_time_flags(const capsule::Graph& graph, const TrainArguments& argumen
     throw capsule::Error{fmt::format("{} has no times, which {} is for", graph.path().string(), flag),
                          "import it with --time-column or with a time in its schema, or leave the flag out"};
   }
-  const capsule::LinkOptions& link = arguments.machine.options.link;
-  if (const capsule::LinkOptions usual; graph.has_times() && (link.val != usual.val || link.test != usual.test)) {
-    throw capsule::Error{graph.path().string() + " is split by time, and --held-out draws edges at random",
-                         "leave it out, and give the shares to import as --split"};
-  }
+  if (!graph.has_times()) return;
+  const auto refuse = [&](bool holds, std::string_view flag, std::string_view reason) {
+    if (holds)
+      throw capsule::Error{fmt::format("{} has times, so {}", graph.path().string(), reason),
+                           fmt::format("leave out {}", flag)};
+  };
+  const capsule::Options& options = arguments.machine.options;
+  const TrainArguments plain;
+  const capsule::LinkOptions link;
+  constexpr std::string_view by_time = "its capsules are cut by time";
+  constexpr std::string_view own_past = "each example sees its own past, as --neighbours says";
+  refuse(is_on_cells(arguments.model), "--model", "it has no clusters to lift");
+  refuse(arguments.partitioner.name != plain.partitioner.name, "--partitioner", by_time);
+  refuse(options.mix != 0, "--mix", by_time);
+  refuse(arguments.pruner != plain.pruner, "--pruner", own_past);
+  refuse(options.sampler == capsule::Sampling::labor, "--sampler", own_past);
+  refuse(options.link.val != link.val || options.link.test != link.test, "--held-out", "import has split it by them");
+  refuse(options.link.negatives != link.negatives || options.link.hits != link.hits, "--negatives and --hits",
+         "a link is scored against one negative");
 }
 
 /// Nothing else would tell a user that a table plays no part.
@@ -194,8 +208,10 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
     tell_unreached(graph, arguments.model, console);
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
     console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
-  if (graph.edge_feature_width() != 0 && !arguments.model.edge_features)
-    console.say("note: the edges' features are not used; --model pna, gine, gat or gatv2 uses them");
+  if ((graph.edge_feature_width() != 0 || graph.has_times()) && !arguments.model.edge_features) {
+    console.say(fmt::format("note: the edges' {}features are not used; --model pna, gine, gat or gatv2 uses them",
+                            graph.has_times() ? "ages and " : ""));
+  }
   return arguments;
 }
 

@@ -11,7 +11,7 @@
 
 #include <fmt/core.h>
 
-#include <capsule/graph/altered_store.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/text/times.hpp>
@@ -23,7 +23,6 @@ namespace {
 
 using capsule::NodeId;
 using capsule::Split;
-using capsule::detail::ColumnWindow;
 using capsule::detail::Context;
 using capsule::detail::Instant;
 using capsule::detail::Scanner;
@@ -33,14 +32,12 @@ Scanner members_of(const capsule::Graph& graph, Split split, Context& context) {
   return Scanner{capsule::detail::open_column(graph, capsule::detail::stored::split(split), context)};
 }
 
-/// The examples must have times.
 void for_each_time(const capsule::Graph& graph, Split split, const std::invocable<Instant> auto& visit) {
   Context context{{1_MiB, false}, 1};
-  ColumnWindow times{store_of(graph).bundle.open(capsule::detail::column_of_example_times(graph).value(), context),
-                     128_KiB};
+  capsule::detail::TimeColumn times = capsule::detail::example_times(graph, context);
   const int digits = capsule::detail::events_of(graph)->clock.digits;
   for (Scanner members = members_of(graph, split, context); !members.done();)
-    visit(Instant::of(times.at<capsule::detail::Time>(members.read<NodeId>()), digits));
+    visit(Instant::of(times[members.read<NodeId>()], digits));
 }
 
 std::optional<Instant> end_of_training(const capsule::Notes& notes) {

@@ -13,7 +13,9 @@
 #include <doctest/doctest.h>
 
 #include <capsule/graph/verify.hpp>
+#include <capsule/presets.hpp>
 #include <capsule/train/leak_check.hpp>
+#include <capsule/train/trainer.hpp>
 
 #include "support/errors.hpp"
 #include "support/scratch_folder.hpp"
@@ -187,6 +189,28 @@ TEST_CASE("the check for leaks catches each planted one") {
       const LeakReport report = check_with(graph, {see_the_past, leak}, {.times = 2, .examples = 16});
       CHECK((report.leaks() && !report.passed()));
     }
+  }
+}
+
+TEST_CASE("the check for leaks passes a trained model, and catches one whose payments are dated a day early") {
+  const ScratchFolder folder;
+  const Graph graph = TimedGraph{ExampleKind::moments, 2, 2}.write_to(folder / "store");
+  const auto trainer_on = [preset = preset_for(graph)](const Graph& store) {
+    return OutOfCoreTrainer{store, preset.model, {.memory = 64_MiB, .threads = 1, .fanout = {3}}};
+  };
+  auto trained = trainer_on(graph);
+  trained.fit(1);
+  trained.save(folder / "checkpoint");
+  for (const TimedGraph::Time early : {0, 1}) {
+    const auto loaded_on = [&](const Graph& store) {
+      TimedGraph data = timed_graph_in(store);
+      for (TimedGraph::Edge& payment : data.tables[0].rows) payment.time -= early;
+      auto trainer = trainer_on(data.write_to(folder / "dated"));
+      trainer.load(folder / "checkpoint");
+      return trainer;
+    };
+    const LeakReport report = check_leaks(graph, loaded_on, {.times = 1, .examples = 8});
+    CHECK((report.passed() == (early == 0) && report.leaks() == (early != 0)));
   }
 }
 

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -15,13 +14,13 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/random.hpp>
 #include <capsule/graph/column_window.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/events.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/labelled_edges.hpp>
@@ -32,16 +31,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-/// The column with a time for each example. Nothing, if they have none of their own.
-inline std::optional<std::string> column_of_example_times(const Graph& graph) {
-  const Events* const events = events_of(graph);
-  if (events == nullptr) return std::nullopt;
-  if (events->examples_are_edges()) return event_column(events->example_table, event::times);
-  if (events->examples == Events::Examples::moments) return std::string{stored::example_times.name};
-  const std::string column = node_times_column(types_of(graph)->labelled.value());
-  return store_of(graph).bundle.has(column) ? std::optional{column} : std::nullopt;
-}
 
 struct Alteration {
   Time cut;
@@ -213,8 +202,8 @@ class AlteredStore {
   /// A row with no time, as a key is, goes by its source's.
   void write_edges(std::size_t table) {
     const std::vector<std::uint16_t>& relations = events_.tables[table].relations;
-    const std::size_t sources = types_.relations[relations.front()].source;
-    const std::size_t targets = types_.relations[relations.front()].target;
+    const std::size_t sources = relation_of(graph_, table).source;
+    const std::size_t targets = relation_of(graph_, table).target;
     const bool has_times = old().has(event_column(table, event::times));
     if ((!has_times && !is_timed(sources)) || old_count(sources) == 0 || old_count(targets) == 0) return;
     const bool has_examples = events_.examples_are_edges() && table == events_.example_table;

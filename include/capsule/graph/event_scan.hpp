@@ -83,14 +83,20 @@ class TimeColumn {
   Time otherwise_;
 };
 
+/// The column with a time for each example. Nothing, if they have none of their own.
+inline std::optional<std::string> column_of_example_times(const Graph& graph) {
+  const Events* const events = events_of(graph);
+  if (events == nullptr) return std::nullopt;
+  if (events->examples_are_edges()) return event_column(events->example_table, event::times);
+  if (events->examples == Events::Examples::moments) return std::string{stored::example_times};
+  const std::string column = node_times_column(types_of(graph)->labelled.value());
+  return store_of(graph).bundle.has(column) ? std::optional{column} : std::nullopt;
+}
+
 /// An example with no time of its own is of now.
 inline TimeColumn example_times(const Graph& graph, Context& context) {
-  const Events& events = *events_of(graph);
-  const std::string name = events.examples_are_edges() ? event_column(events.example_table, event::times)
-                           : events.examples == Events::Examples::nodes
-                               ? node_times_column(types_of(graph)->labelled.value())
-                               : std::string{stored::example_times};
-  return {graph, name, context, context.stream_bytes() / 2, events.now()};
+  return {graph, column_of_example_times(graph).value_or(""), context, context.stream_bytes() / 2,
+          events_of(graph)->now()};
 }
 
 struct Event {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <capsule/graph/column_window.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/graph/types.hpp>
@@ -55,7 +56,7 @@ class EdgeEnds {
   EdgeEnds(const Graph& graph, Context& context, std::size_t memory)
       : types_{schema_of(graph).types}, first_node_{own_nodes(graph)} {
     if (const Events* const events = events_of(graph)) {
-      const Types::Relation& edges = types_->relations.at(events->tables.at(events->example_table).relations.front());
+      const Types::Relation& edges = relation_of(graph, events->example_table);
       firsts_ = {types_->first(edges.source), types_->first(edges.target)};
       ends_.emplace(store_of(graph).bundle.open(event_column(events->example_table, event::ends), context), memory);
       return;

@@ -20,6 +20,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/labelled_edges.hpp>
 #include <capsule/graph/names.hpp>
@@ -331,7 +332,7 @@ inline std::optional<std::size_t> type_of_side(const Graph& graph, const EdgeFil
   const Types& types = *types_of(graph);
   if (const auto headed = file.table ? type_headed(types, file.table->heading(side)) : std::nullopt) return headed;
   if (const Events* const events = events_of(graph); events != nullptr && events->examples_are_edges()) {
-    const Types::Relation& edges = types.relations.at(events->tables.at(events->example_table).relations.front());
+    const Types::Relation& edges = relation_of(graph, events->example_table);
     return side == 0 ? edges.source : edges.target;
   }
   std::optional<std::size_t> shared;

@@ -29,6 +29,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/altered_store.hpp>
 #include <capsule/graph/column_window.hpp>
+#include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/io/text/times.hpp>
 #include <capsule/plan/cache.hpp>
@@ -156,8 +157,7 @@ inline std::vector<LeakReport::TimelessTable> timeless_tables(const Graph& graph
   for (std::size_t table = 0; table < events_of(graph)->tables.size(); ++table) {
     const std::vector<std::uint16_t>& relations = events_of(graph)->tables[table].relations;
     if (store.has(event_column(table, event::times))) continue;
-    if (store.has(node_times_column(types.relations[relations.front()].source)) && is_key(store, table, context))
-      continue;
+    if (store.has(node_times_column(relation_of(graph, table).source)) && is_key(store, table, context)) continue;
     for (const std::uint16_t relation : relations) tables.push_back({types.relations[relation].name, true});
   }
   return tables;

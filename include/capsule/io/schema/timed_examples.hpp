@@ -26,12 +26,12 @@
 
 namespace capsule::detail {
 
-class TimedExamples {
+class TimedExamplesWriter {
   using Kind = Events::Examples;
   using By = SplitPeriods::By;
 
  public:
-  TimedExamples(TypedTables& tables, const TypedTimes& times)
+  TimedExamplesWriter(TypedTables& tables, const TypedTimes& times)
       : tables_{&tables},
         times_{&times},
         old_{tables.stored()},

@@ -65,7 +65,7 @@ class TypedImport {
 
   ImportReport run_with_times() {
     const TypedTimes times{tables_};
-    TimedExamples examples{tables_, times};
+    TimedExamplesWriter examples{tables_, times};
     const EventLogs logs{tables_, encodings_};
     return importer_->write(examples.outline(), [&, this](const ImportJob& job) {
       times.fit_features(examples.write(job));
