@@ -87,7 +87,9 @@ struct ExampleTimes {
     const auto rest = [&](const Extent& all, std::size_t bytes) {
       return all.part(first * bytes, all.bytes - first * bytes);
     };
-    return {rest(times, sizeof(Time)), labels ? std::optional{rest(*labels, sizeof unlabelled)} : std::nullopt};
+    ExampleTimes later{rest(times, sizeof(Time))};
+    if (labels) later.labels = rest(*labels, sizeof unlabelled);
+    return later;
   }
 
   /// Calls `visit(example, time)`.

@@ -62,7 +62,8 @@ class TimedExamplesWriter {
     write_labels(job);
     if (time_column_.empty()) return draw(job), never;
 
-    const ExampleTimes examples{times, events_.examples != Kind::links ? std::optional{labels_.labels} : std::nullopt};
+    ExampleTimes examples{times};
+    if (events_.examples != Kind::links) examples.labels = labels_.labels;
     const SplitPeriods periods = split(job, examples);
     periods.write(job.store);
     comment_on(periods, job);

@@ -210,7 +210,9 @@ class TypedTimes {
   /// On the rows up to `last`, and on those with no time.
   void fit_features(Time last) const {
     const auto fit = [&, this](SchemaTable& table) {
-      table.fit_features({last != never ? of(table) : Extent{}, last});
+      FittedRows rows{.last = last};
+      if (last != never) rows.times = of(table);  // Inside the braces, this crashes nvcc 13.0.
+      table.fit_features(rows);
       if (tables_->earlier() == nullptr) table.note_dates_without_time();
     };
     for (NodeType& type : tables_->nodes()) fit(type.source());
