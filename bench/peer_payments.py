@@ -71,7 +71,7 @@ class Run:
         self.hops = [args.fanout] * (args.layers - 1)
         self.sampler = NeighborSampler(self.data, self.hops, temporal_strategy="last", time_attr="time", is_sorted=True)
 
-        widths = dict.fromkeys([PAYS, REV_PAYS], features.size(1) + TIME_COLUMNS) | dict.fromkeys(ENDS, TIME_COLUMNS)
+        widths = dict.fromkeys([PAYS, REV_PAYS], features.size(1) + TIME_COLUMNS) | dict.fromkeys(ENDS, 0)
         self.model = TypedPna(
             {ACCOUNT: 1, PAYMENT: features.size(1)}, widths, args.layers, args.hidden, 2, args.dropout
         )
@@ -107,7 +107,7 @@ class Run:
         count = len(examples)
         edges, rows = batch.edge_index_dict, batch.edge_attr_dict
         for end, accounts in zip(ENDS, batch[PAYS].edge_label_index, strict=True):
-            edges[end], rows[end] = torch.stack([accounts, torch.arange(count)]), torch.zeros(count, TIME_COLUMNS)
+            edges[end], rows[end] = torch.stack([accounts, torch.arange(count)]), torch.zeros(count, 0)
         blocks = [
             Block(block.targets | {PAYMENT: count}, block.edges | dict.fromkeys(ENDS, count))
             for block in [*blocks_of(batch, len(self.hops)), Block({ACCOUNT: 0}, {})]

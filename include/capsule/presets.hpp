@@ -57,7 +57,7 @@ inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
 
 /// Enough to reach every table, as far as a sample that grows with each hop can bear.
 inline std::size_t layers_for(const Graph& graph, std::size_t usual) {
-  constexpr std::size_t most = 4;
+  const std::size_t most = graph.has_times() ? 2 : 4;  // Examples with times share no rows.
   const std::size_t to_ends = labels_edges(graph) ? 1 : 0;
   std::size_t layers = usual + to_ends;
   for (const TableReach& table : reach_of_tables(*types_of(graph))) {

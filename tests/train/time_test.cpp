@@ -28,7 +28,10 @@ using TimedKind = TimedGraph::Kind;
 class Snapshot {
  public:
   Snapshot(const TimedGraph& data, std::size_t example, const TimeOptions& options, int fanout)
-      : data_{&data}, options_{&options}, time_{std::min(data.time_of(example), data.frozen_at.value_or(1000) + 1)} {
+      : data_{&data},
+        options_{&options},
+        own_time_{data.time_of(example)},
+        time_{std::min(own_time_, data.frozen_at.value_or(1000) + 1)} {
     graph.types = data.types();
     graph.classes = 2;
     const bool is_edge = data.kind == TimedKind::edges;
@@ -71,7 +74,7 @@ class Snapshot {
       const NodeId target = graph.types.first(relation.target) + to;
       const detail::Time time = std::max(row.time, data_->nodes.at(relation.source)[from].time);
       if (time >= time_ || !is_seen_[target] || (ages && time_ - time > std::stoi(options_->history))) continue;
-      const double octaves = std::log2(static_cast<double>(time_ - time));
+      const double octaves = std::log2(static_cast<double>(own_time_ - time));
       std::vector features{static_cast<float>(octaves / 8)};
       for (int step = 0; step < 8; ++step)
         features.push_back(static_cast<float>(std::clamp((8 - octaves) / 2 - step, 0.0, 1.0)));
@@ -89,7 +92,8 @@ class Snapshot {
 
   const TimedGraph* data_;
   const TimeOptions* options_;
-  detail::Time time_;
+  detail::Time own_time_;
+  detail::Time time_;  // It sees what is before this.
   std::vector<NodeId> ends_;
   std::vector<bool> is_seen_;
 };

@@ -23,11 +23,8 @@ namespace capsule::detail {
 class EventScales {
  public:
   /// `graph` has no scales yet.
-  EventScales(const Graph& graph, Context& context) : graph_{&graph}, context_{&context} {
-    TimeColumn times = example_times(graph, context);
-    for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();)
-      last_ = std::max(last_, times[examples.read<NodeId>()]);
-  }
+  EventScales(const Graph& graph, Context& context)
+      : graph_{&graph}, context_{&context}, last_{end_of_training(graph, context)} {}
 
   [[nodiscard]] FeatureScales of_nodes() const {
     const Types& types = *types_of(*graph_);
@@ -110,7 +107,7 @@ class EventScales {
 
   const Graph* graph_;
   Context* context_;
-  Time last_ = always;
+  Time last_;
 };
 
 }  // namespace capsule::detail

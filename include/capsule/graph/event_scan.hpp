@@ -99,6 +99,15 @@ inline TimeColumn example_times(const Graph& graph, Context& context) {
           events_of(graph)->now()};
 }
 
+/// That of the last training example.
+inline Time end_of_training(const Graph& graph, Context& context) {
+  Time last = always;
+  TimeColumn times = example_times(graph, context);
+  for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();)
+    last = std::max(last, times[examples.read<NodeId>()]);
+  return last;
+}
+
 struct Event {
   std::uint32_t source;  // These two count in their types.
   std::uint32_t target;

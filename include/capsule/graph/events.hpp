@@ -99,7 +99,7 @@ struct Events {
   /// The first time from which all of the store is in the past.
   [[nodiscard]] Time now() const { return last + 1; }
 
-  /// An example at `time` sees what is before this, and ages count from it.
+  /// An example at `time` sees what is before this.
   [[nodiscard]] Time horizon(Time time) const { return frozen_at ? std::min(time, *frozen_at + 1) : time; }
 
   [[nodiscard]] bool examples_are_edges() const { return examples == Examples::edges || examples == Examples::links; }

@@ -21,7 +21,7 @@ class TemporalBudget {
   using BatchBytes = std::function<std::size_t(const BatchLimits&)>;
 
   /// Beside what the model takes for a batch of any size.
-  static constexpr std::size_t least_bytes = 2_MiB;
+  static constexpr std::size_t least_bytes = 1_MiB;
 
   static BatchLimits smallest_batch(std::size_t hops) {
     return {std::vector<std::size_t>(hops + 1, 3), std::vector<std::size_t>(hops, 3)};

@@ -138,7 +138,7 @@ class TemporalCarver {
 
   /// An example, and how many rows it has so far.
   struct Asker {
-    Time time;
+    Time horizon;
     std::uint32_t salt;
     std::uint32_t rows;
   };
@@ -233,7 +233,7 @@ class TemporalCarver {
     Scanner seeds{capsule.seeds};
     for (std::size_t asker = 0; asker < askers.size(); ++asker) {
       seeds.read(std::span{seed});
-      askers[asker] = {time_in(&seed[SeedLayout::time]), seed[SeedLayout::salt],
+      askers[asker] = {time_in(&seed[SeedLayout::horizon]), seed[SeedLayout::salt],
                        static_cast<std::uint32_t>(spec_->roots())};
       for (std::size_t end = 0; end < layout.ends; ++end) {
         if (seed[SeedLayout::local(end)] == SeedLayout::unseen) continue;
@@ -255,7 +255,7 @@ class TemporalCarver {
   }
 
   [[nodiscard]] Earlier earlier(ListReader& list, std::size_t relation, const Asker& asker) const {
-    return Earlier::in([&](Time time) { return list.count_before(time); }, asker.time, spec_->reaches[relation]);
+    return Earlier::in([&](Time time) { return list.count_before(time); }, asker.horizon, spec_->reaches[relation]);
   }
 
   [[nodiscard]] Heard hear(Query query, const Asker& asker, Earlier seen) const {

@@ -75,14 +75,16 @@ class Heard {
 struct SeedLayout {
   static constexpr std::size_t number = 0;
   static constexpr std::size_t salt = 1;
-  static constexpr std::size_t time = 2;  // Its horizon.
+  static constexpr std::size_t time = 2;
+  static constexpr std::size_t horizon =
+      4;  // It sees what is before this. Only in a frozen store is that not its time.
   static constexpr std::uint32_t unseen = ~0U;
 
   std::uint32_t ends;
   std::uint32_t label_words;
   std::uint32_t own_width;  // Of a labelled edge's features, which are scaled.
 
-  [[nodiscard]] CAPSULE_HOST_DEVICE static std::size_t node(std::size_t end) { return 4 + 2 * end; }
+  [[nodiscard]] CAPSULE_HOST_DEVICE static std::size_t node(std::size_t end) { return 6 + 2 * end; }
   /// That node's id in the capsule; or `unseen`, if it is not from before the example, and so shows only its type.
   [[nodiscard]] CAPSULE_HOST_DEVICE static std::size_t local(std::size_t end) { return node(end) + 1; }
   [[nodiscard]] CAPSULE_HOST_DEVICE std::size_t labels() const { return node(ends); }

@@ -130,7 +130,7 @@ class SeedWriter {
     const auto scan = [&](const KeyedRowSink& sink) {
       for (Scanner all{listed}; !all.done();) {
         all.read(std::span{seed});
-        sink(key_of(time_in(&seed[SeedLayout::time])), std::as_bytes(std::span{seed}));
+        sink(key_of(time_in(&seed[SeedLayout::horizon])), std::as_bytes(std::span{seed}));
       }
     };
     Appender sorted{PagedFile::scratch(context)};
@@ -139,14 +139,24 @@ class SeedWriter {
     return sorted.finish();
   }
 
+  /// After a freeze, an example is blind to its latest past, and a node with no edges need not be new. A model must
+  /// have met that. So in a frozen store, half of the training examples are blind for up to a tenth of the period.
+  Time blind_spell(std::uint32_t salt) {
+    if (salt == 0 || !events_->frozen_at) return 0;
+    if (!period_)
+      period_ = static_cast<double>(std::max(end_of_training(*graph_, *context_), events_->first) - events_->first);
+    return static_cast<Time>(*period_ / 10 * std::max(2 * Random{}[salt].uniform() - 1, 0.0F));
+  }
+
   void add(NodeId number, std::uint32_t salt) {
     const std::size_t example = number - question_.first;
     const Time time = question_.at ? *question_.at : times_[example];
-    const Time horizon = events_->horizon(time);
+    const Time horizon = events_->horizon(time - blind_spell(salt));
     ascends_ = ascends_ && std::exchange(latest_, horizon) <= horizon;
     words_[SeedLayout::number] = number;
     words_[SeedLayout::salt] = salt;
-    std::memcpy(&words_[SeedLayout::time], &horizon, sizeof horizon);
+    std::memcpy(&words_[SeedLayout::time], &time, sizeof time);
+    std::memcpy(&words_[SeedLayout::horizon], &horizon, sizeof horizon);
     if (labels_)
       labels_->read(example * layout_.label_words, std::span{words_}.subspan(layout_.labels(), layout_.label_words));
     if (edges_) {
@@ -208,6 +218,7 @@ class SeedWriter {
   std::optional<ColumnWindow> labels_;
   std::optional<KnownNodes> known_;
   std::deque<TimeColumn> node_times_;
+  std::optional<double> period_;  // Of training, in ticks.
   Time latest_ = always;
   bool ascends_ = true;
 };

@@ -32,6 +32,7 @@ namespace trees {
 /// What all the rows that grow from one end share.
 struct Tree {
   Time time;
+  Time horizon;
   std::uint32_t salt;
   std::uint32_t first_end;  // These two are marked wherever they come again.
   std::uint32_t second_end;
@@ -104,8 +105,8 @@ struct PlantTrees {
       const std::uint32_t local = record[SeedLayout::local(end)];
       // A link's source must not know which of two targets it is compared with.
       const std::uint32_t second = joins_ends ? record[SeedLayout::local(1)] : end != 0 ? local : SeedLayout::unseen;
-      forest.trees[tree] = {time_in(record + SeedLayout::time), record[SeedLayout::salt], record[SeedLayout::local(0)],
-                            second};
+      forest.trees[tree] = {time_in(record + SeedLayout::time), time_in(record + SeedLayout::horizon),
+                            record[SeedLayout::salt], record[SeedLayout::local(0)], second};
       forest.tree_of[row] = tree;
       forest.set_row(row, local, record[SeedLayout::node(end)],
                      local != SeedLayout::unseen ? capsule_slots[local] : first_own_slot);
@@ -176,7 +177,7 @@ struct CountEarlier : Frontier {
     std::uint32_t count = 0;
     if (i < size) {
       for_each_list(first_row + i, [&, this](std::uint32_t list, const Tree& tree) {
-        count += smaller(earlier(list, tree.time).count, fanout);
+        count += smaller(earlier(list, tree.horizon).count, fanout);
       });
     }
     counts[i] = count;
@@ -191,7 +192,7 @@ struct DrawEarlier : Frontier {
     const std::size_t row = first_row + i;
     std::uint32_t edge = first_edge + starts[i];
     for_each_list(row, [&, this](std::uint32_t list, const Tree& tree) {
-      const Earlier seen = earlier(list, tree.time);
+      const Earlier seen = earlier(list, tree.horizon);
       const Heard heard{seen, fanout, rule, tree.salt};
       const auto degree = static_cast<float>(seen.count);
       forest.degrees[row] += seen.count;
