@@ -1,4 +1,5 @@
 // The check for leaks, tried on predictors whose leaks are known.
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
@@ -36,6 +37,7 @@ TimedGraph timed_graph_in(const Graph& graph) {
     return store.has(name) ? read_column<T>(store, PreadStorage{}, name) : std::vector<T>{};
   };
   TimedGraph data{events_of(graph)->examples, 0};
+  data.frozen_at = events_of(graph)->frozen_at;
   const auto labels = column(std::int32_t{}, stored::labels);
   const auto label = [&](ExampleKind kind, std::size_t row) { return data.kind == kind ? labels.at(row) : 0; };
   const auto row_of = [](const std::vector<float>& all, std::size_t first, std::size_t width) {
@@ -96,26 +98,28 @@ std::uint32_t account_of(const TimedGraph& data, NodeId example) {
 void see_the_past(const TimedGraph& data, NodeId example, Witness& witness) {
   const auto see_all = [&](const auto&... values) { (witness.see(values), ...); };
   const TimedGraph::Time now = data.time_of(example);
+  const TimedGraph::Time horizon = data.frozen_at ? std::min(now, *data.frozen_at + 1) : now;
   see_all(now, account_of(data, example));
   for (std::size_t type = 0; type < data.nodes.size(); ++type) {
     for (std::size_t id = 0; const auto& [time, features, label, tag] : data.nodes.at(type)) {
-      if (time < now) see_all(id, time, features, label);
+      if (time < horizon) see_all(id, time, features, label);
       if (data.kind == ExampleKind::nodes && type == 0 && id == example) see_all(features);
       ++id;
     }
   }
   for (const TimedGraph::Table& table : data.tables) {
     for (const auto& [source, target, time, features, label, tag] : table.rows) {
-      if (time < now) see_all(source, target, time, features, label);
+      if (time < horizon) see_all(source, target, time, features, label);
     }
   }
   for (const auto& [account, time, label, tag] : data.moments) {
-    if (time < now) see_all(account, time, label);
+    if (time < horizon) see_all(account, time, label);
   }
   if (data.kind == ExampleKind::moments || data.kind == ExampleKind::nodes) return;
   see_all(data.tables[0].rows[example].target, data.tables[0].rows[example].features);
-  for (NodeId row = 0; row < example && data.kind == ExampleKind::links; ++row)
-    see_all(data.time_of(row) == now ? 1 : 0);
+  for (NodeId row = 0; row < data.examples() && data.kind == ExampleKind::links; ++row) {
+    if (std::pair{data.time_of(row), row} < std::pair{now, example}) see_all(1);
+  }
 }
 
 LeakReport check_with(const Graph& graph, const std::vector<Peek>& peeks, const LeakOptions& options = {}) {
@@ -133,10 +137,11 @@ LeakReport check_with(const Graph& graph, const std::vector<Peek>& peeks, const 
 }
 
 TEST_CASE("the check for leaks passes a predictor that sees all of the past, and leaves nothing behind") {
-  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
     const ScratchFolder folder;
     TimedGraph data{example_kinds.at(seed % 4), seed, 2};
+    if (seed >= 8) data.frozen_at = 20;
     const bool has_key = seed < 4;  // Else a card has any number of owners.
     for (std::uint32_t card = 0; has_key && card < data.nodes[1].size(); ++card)
       data.tables[1].rows[card].source = card;
@@ -189,6 +194,9 @@ TEST_CASE("the check for leaks catches each planted one") {
       const LeakReport report = check_with(graph, {see_the_past, leak}, {.times = 2, .examples = 16});
       CHECK((report.leaks() && !report.passed()));
     }
+    TimedGraph frozen{kind, 5, 4};
+    frozen.frozen_at = 20;
+    CHECK(check_with(frozen.write_to(folder / "frozen"), {payments_from(1, 5)}, {.times = 1}).leaks());
   }
 }
 

@@ -34,7 +34,7 @@ namespace capsule::detail {
 
 struct Alteration {
   Time cut;
-  bool is_of_past;                 // Else of the cut and all after it.
+  bool is_of_past;                 // Of what an example at the cut sees. Else of all the rest.
   std::span<const NodeId> spared;  // Ascending examples. Their own rows stay, but for the labels.
   Random random;
 };
@@ -48,7 +48,8 @@ class AlteredStore {
         context_{&context},
         store_{path, store_kind, context},
         types_{*types_of(graph)},
-        events_{*events_of(graph)} {
+        events_{*events_of(graph)},
+        horizon_{events_.horizon(how.cut)} {
     events_.last = std::max(events_.last, how.cut) + 1 + (events_.last - events_.first) / 4;
     find_ends_of_spared();
     write_nodes();
@@ -116,7 +117,7 @@ class AlteredStore {
   [[nodiscard]] bool are_examples(std::size_t type) const {
     return events_.examples == Events::Examples::nodes && type == types_.labelled;
   }
-  [[nodiscard]] bool is_altered(Time time) const { return time != always && (time < how_.cut) == how_.is_of_past; }
+  [[nodiscard]] bool is_altered(Time time) const { return time != always && (time < horizon_) == how_.is_of_past; }
 
   /// It is counted too.
   Fate fate_of(bool is_new, bool stays, Random random, bool may_go = true) {
@@ -126,12 +127,12 @@ class AlteredStore {
     return fate;
   }
 
-  /// Half go to the cut itself, where a rule is likeliest to be wrong.
+  /// Half go to the horizon itself, where a rule is likeliest to be wrong.
   [[nodiscard]] Time new_time(Time time, Fate fate, Random random) const {
     if (fate == Fate::removed) return events_.last;
     if (fate == Fate::kept || how_.is_of_past) return time;
     const std::uint64_t bits = random[of_time].bits();
-    return how_.cut + static_cast<Time>(bits % 2 * (bits / 2 % static_cast<std::uint64_t>(events_.last - how_.cut)));
+    return horizon_ + static_cast<Time>(bits % 2 * (bits / 2 % static_cast<std::uint64_t>(events_.last - horizon_)));
   }
 
   /// And half are the spared examples' own.
@@ -234,7 +235,8 @@ class AlteredStore {
       if (fate == Fate::removed && !has_examples) continue;
       if (fate != Fate::kept) {
         if (!is_pinned)
-          time.row[0] = std::max(new_time(time.row[0], fate, random), keeps_ranks && !is_new ? how_.cut + 1 : always);
+          time.row[0] =
+              std::max(new_time(time.row[0], fate, random), keeps_ranks ? how_.cut + (is_new ? 0 : 1) : always);
         if (has_times) ends.row[0] = new_end(sources, random[of_source]);
         ends.row[1] = new_end(targets, random[of_target]);
         relation.row[0] =
@@ -294,6 +296,7 @@ class AlteredStore {
   BundleWriter store_;
   Types types_;  // These two are the new store's.
   Events events_;
+  Time horizon_;
   std::vector<std::vector<std::uint32_t>> ends_of_spared_;  // By type.
 };
 
