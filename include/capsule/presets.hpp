@@ -169,6 +169,8 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   // Its sums grow with the degree at every layer, and unless they are normalised its first steps kill its ReLUs.
   if (model.kind == ModelKind::gine) model.norm = Norm::batch;
   if (is_series) options.batch_size = 64;
+  // An example with a time is hundreds of rows, so a smaller step costs no speed.
+  if (graph.has_times() && graph.size(Split::train) < 1'000'000) options.batch_size = 256;
 
   const auto shape_as = [&](const auto& usual, float learning_rate) {
     model.layers = usual.layers;

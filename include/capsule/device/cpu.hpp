@@ -307,11 +307,11 @@ class BasicCpu {
   }
 
   /// Our dense kernel reads picked rows where they lie. Gathering them first costs what skipping zeros or rounding
-  /// would save, so that is only for BLAS.
+  /// would save, so that is only for BLAS, and for rounding where the map is large.
   void product(const PickedProduct<T>& picked) const {
     if constexpr (std::is_same_v<T, float>) {
       const auto& [rows, in, map, bias, out, mode] = picked;
-      if (is_wide(out) && in.columns != 0) {
+      if (is_wide(out) && in.columns != 0 && !(rounds_ && std::min(in.columns, out.columns) >= 128)) {
         const Gemm own{{in}, {map, mode.transpose_right}, out.row_range(0, rows.size()), mode.accumulate};
         return run_wide<PickedGemm>(own, rows.data(), bias);
       }

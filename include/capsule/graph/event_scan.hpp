@@ -65,7 +65,8 @@ inline std::shared_ptr<const Types> model_types(const Graph& graph, bool past_la
 
 inline std::optional<Extent> column_if_any(const Graph& graph, std::string_view name, Context& context) {
   const Bundle& store = store_of(graph).bundle;
-  return store.has(name) ? std::optional{store.open(name, context)} : std::nullopt;
+  if (!store.has(name)) return std::nullopt;
+  return store.open(name, context);
 }
 
 /// A column of times that may be absent. It is soonest read in order, unless `memory` holds all of it.

@@ -129,7 +129,7 @@ struct PlantTrees {
   }
 };
 
-/// The rows from `first_row` on, and what each may see.
+/// The rows of the last hop, and what each may see.
 struct Frontier {
   Forest forest;
   CapsuleView capsule;
@@ -137,6 +137,7 @@ struct Frontier {
   NeighbourRule rule;
   std::uint32_t fanout;
   std::uint32_t first_row;
+  std::uint32_t end_row;
 
   [[nodiscard]] CAPSULE_HOST_DEVICE const std::uint32_t* kept(std::uint32_t edge) const {
     return reinterpret_cast<const std::uint32_t*>(capsule.edge_rows.row(edge));
@@ -157,6 +158,13 @@ struct Frontier {
     return Earlier::in(count_before, time, reaches[capsule.kinds[list].relation]);
   }
 
+  [[nodiscard]] std::span<const float> scattered(std::size_t i) const {
+    const std::size_t row = first_row + i;
+    if (row >= end_row || forest.local_of[row] == SeedLayout::unseen) return {};
+    const std::uint32_t local = forest.local_of[row];
+    return {capsule.edge_rows.row(capsule.first_edge(local)), capsule.kept_degree(local) * capsule.edge_rows.columns};
+  }
+
   /// Calls `visit(list, tree)` for each list of a row's node.
   template <class Visit>
   CAPSULE_HOST_DEVICE void for_each_list(std::size_t row, const Visit& visit) const {
@@ -170,12 +178,11 @@ struct Frontier {
 };
 
 struct CountEarlier : Frontier {
-  std::size_t size;
   std::uint32_t* counts;
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     std::uint32_t count = 0;
-    if (i < size) {
+    if (first_row + i < end_row) {
       for_each_list(first_row + i, [&, this](std::uint32_t list, const Tree& tree) {
         count += smaller(earlier(list, tree.horizon).count, fanout);
       });
@@ -228,6 +235,10 @@ struct DescribeSources {
   CapsuleView capsule;
   AgeScale scale;
   std::uint32_t first_edge;
+
+  [[nodiscard]] std::span<const std::uint32_t> scattered(std::size_t i) const {
+    return {capsule.slots + capsule.sources[forest.picks[first_edge + i]], 1};
+  }
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const auto edge = static_cast<std::uint32_t>(first_edge + i);
@@ -323,8 +334,9 @@ class TreeSampler final : public BatchSampler<D> {
     const std::size_t first_drawn = edges;
     for (std::size_t expanded = joins ? roots : 0; const std::uint32_t fanout : spec_.fanout) {
       const std::size_t size = roots + edges - expanded;
-      const trees::Frontier frontier{forest, capsule, held_.reaches.data(), spec_.rule, fanout, narrow(expanded)};
-      device.for_each(size + 1, trees::CountEarlier{frontier, size, held_.sums.data()});
+      const trees::Frontier frontier{forest, capsule,          held_.reaches.data(),   spec_.rule,
+                                     fanout, narrow(expanded), narrow(expanded + size)};
+      device.for_each(size + 1, trees::CountEarlier{frontier, held_.sums.data()});
       const std::size_t drawn = scanned_total(device, held_.sums.data(), size);
       if (const double full = fullness(roots + edges + drawn, limits_.rows[builder.batch.rows.size()]); full > 1)
         return full;
