@@ -6,19 +6,20 @@ import math
 import shutil
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from default_targets import trained
-from harness import HERE, Bench, Report, Row, discard
+from harness import HERE, Bench, Report, Row, discard, run_json
 from simple_rules import DRIVER_TASKS, auc, by_last_year, by_share_of_negatives, mae
 from typed_targets import imported
 
 SEEDS, CAPSULES = 5, 8
 BY_TIME = "--split 0.7,0.15,0.15"
-BITCOIN = "--past-labels"
-F1 = ""  # The same for all three tasks.
+BITCOIN = "--past-labels --epochs 5"
+F1 = "--model sage"  # RelBench's baseline is one too. It is the same for all three tasks.
+MESSAGES = "--epochs 2"
 F1_FROZEN_AT = date(2010, 1, 1)
 F1_BASELINES = {"dnf": 0.726, "top3": 0.755, "position": 4.1}
 F1_EXAMPLES = """
@@ -107,9 +108,18 @@ def ratings_job(bench: Bench, data: Path) -> tuple[Job, Path]:
 
 def bitcoin_otc(bench: Bench, data: Path) -> Iterator[Row]:
     job, table = ratings_job(bench, data)
-    rule = auc(by_share_of_negatives(table, bench.capsule("info", job.store)["test"]))
+    sizes = bench.capsule("info", job.store)
+    rule = auc(by_share_of_negatives(table, sizes["test"]))
     what = f"bitcoin_otc: is a rating negative? `{BITCOIN}`, AUC"
     yield from whole_and_cut(job, what, 0.83, f"; the simple rule {rule:.3f}")
+    if bench.peer:
+        trees = run_json(
+            bench.peer,
+            HERE / "peer_rating_trees.py",
+            table,
+            *(f"--{split}={sizes[split]}" for split in ("train", "test")),
+        )
+        yield Row("boosted trees, given 21 aggregates of the earlier ratings", f"{trees['test']:.3f}")
 
 
 def f1_job(bench: Bench, data: Path, task: str, frozen_at: date | None) -> tuple[Job, str]:
@@ -131,6 +141,15 @@ def f1(bench: Bench, data: Path) -> Iterator[Row]:
         yield from whole_and_cut(job, f"f1, {task}, frozen at {F1_FROZEN_AT}, {job.metric.upper()}", bound, rule)
 
 
+def f1_default(bench: Bench, data: Path) -> Iterator[Row]:
+    for task in F1_BASELINES:
+        job, _ = f1_job(bench, data, task, F1_FROZEN_AT)
+        yield Row(
+            f"f1, {task}, frozen, with the default model, {job.metric.upper()}",
+            spread_of(replace(job, settings="").reports()),
+        )
+
+
 def f1_unfrozen(bench: Bench, data: Path) -> Iterator[Row]:
     for task in F1_BASELINES:
         job, rule = f1_job(bench, data, task, None)
@@ -139,7 +158,11 @@ def f1_unfrozen(bench: Bench, data: Path) -> Iterator[Row]:
 
 def college_msg(bench: Bench, data: Path) -> Iterator[Row]:
     store = from_edges(bench, data / "college_msg/CollegeMsg.txt.gz", "college_msg", "--time-column 3")
-    yield from whole_and_cut(Job(bench, store, "pr-auc"), "college_msg: future links against one random one, AP", 0.85)
+    yield from whole_and_cut(
+        Job(bench, store, "pr-auc", MESSAGES),
+        f"college_msg: future links against one random one, `{MESSAGES}`, AP",
+        0.85,
+    )
 
 
 def orders(bench: Bench, data: Path) -> Iterator[Row]:
@@ -152,7 +175,7 @@ def orders(bench: Bench, data: Path) -> Iterator[Row]:
         yield Row(f"bitcoin_otc in {plan['capsules']} capsules, `--order {order}`", measured)
 
 
-SETS = {rows.__name__: rows for rows in (bitcoin_otc, f1, f1_unfrozen, college_msg, orders)}
+SETS = {rows.__name__: rows for rows in (bitcoin_otc, f1, f1_default, f1_unfrozen, college_msg, orders)}
 
 
 def time(bench: Bench) -> Iterator[Row]:

@@ -57,6 +57,9 @@ TRAINING = [
     "typed-sparse --model sage --capsules 2",
     *(f"payments --method {method} --model pna --capsules 2 --hidden 8 --epochs 1"
       for method in ("capsule", "cluster", "exact", "delayed")),
+    # Times
+    "timed --hidden 8 --epochs 1 --fanout 3 --capsules 2 --past-labels",
+    "timed --hidden 8 --epochs 1 --fanout 2 --neighbours uniform --history 1 --model gine",
     # Optimisers
     "plain --optimizer sgd --clip 0.1 --weight-decay 0.01",
     "plain --optimizer adamw --weight-decay 0.01 --schedule cosine",
@@ -79,6 +82,7 @@ PREDICTION = [
     ("plain --task link", "--embeddings"),
     ("molecules --model gin", ""),
     ("typed --model rgat", ""),
+    ("timed --hidden 8 --epochs 1 --fanout 3", ""),
     ("typed-large --model sage --epochs 1", f"--device-memory {512 + 36 * 1024}KiB"),
     *((f"large --epochs 1 --model {model}", f"--device-memory {kib + 36 * 1024}KiB")
       for model in ("sage", "gat") for kib in (1024, 384)),

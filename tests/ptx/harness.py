@@ -134,7 +134,9 @@ target = {{ column = "shop", type = "shop" }}
 """
 
 
-def write_bank(folder: Path, accounts: int = 150, shops: int = 20, *, labels_edges: bool = False) -> None:
+def write_bank(
+    folder: Path, accounts: int = 150, shops: int = 20, *, labels_edges: bool = False, timed: bool = False
+) -> None:
     """Two types, and two relations of which one has features. Many shops have one-hot ids in place of features."""
     rng = np.random.default_rng(0)
     kinds = np.arange(accounts) % 3
@@ -155,7 +157,7 @@ def write_bank(folder: Path, accounts: int = 150, shops: int = 20, *, labels_edg
     schema = SCHEMA.format(
         of_accounts="" if labels_edges else 'label = "kind"',
         of_shops='["size"]' if shops < 500 else "[]",
-        of_payments='label = "large"' if labels_edges else "",
+        of_payments=('label = "large"\n' if labels_edges else "") + ('time = "hour"' if timed else ""),
     )
     (folder / "schema.toml").write_text(schema)
 
@@ -178,6 +180,7 @@ STORES = {
     "typed-large": (lambda to: write_bank(to, 3000), "{}/schema.toml"),
     "typed-sparse": (lambda to: write_bank(to, shops=600), "{}/schema.toml"),
     "payments": (lambda to: write_bank(to, labels_edges=True), "{}/schema.toml"),
+    "timed": (lambda to: write_bank(to, labels_edges=True, timed=True), "{}/schema.toml"),
     "dense": (lambda to: write_graph(to, 20000, 8, degree=12, reach=4000), "{} --undirected --split 0.25,0.01,0.01"),
 }
 

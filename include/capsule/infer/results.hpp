@@ -77,7 +77,7 @@ struct Evaluation {
   std::optional<std::size_t> positive{};  ///< Of two classes, the one that f1 and pr_auc are about.
   std::vector<Group> by_class{};          ///< Or by target; for a forecast, by step ahead.
   std::vector<Group> by_degree{};   ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
-  std::vector<Period> by_period{};  ///< Of a store with times, the earliest first.
+  std::vector<Period> by_period{};  ///< With times, the earliest first. All are then in one group by degree.
 
   [[nodiscard]] double of(Metric metric) const {
     return std::array{loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits}.at(static_cast<std::size_t>(metric));

@@ -90,9 +90,12 @@ inline std::string group_charts(const RunFacts& facts) {
   const auto label = [&](std::size_t i) {
     return i < facts.task->names.size() ? facts.task->names[i] : std::to_string(i + traits.first_output);
   };
-  std::string charts =
-      chart(&Evaluation::by_degree, fmt::format("Validation {} by {}", traits.group_score, facts.examples->size_name),
-            std::string{facts.examples->size_unit}, 64, degrees);
+  std::string charts;
+  if (!facts.graph->has_times()) {
+    charts =
+        chart(&Evaluation::by_degree, fmt::format("Validation {} by {}", traits.group_score, facts.examples->size_name),
+              std::string{facts.examples->size_unit}, 64, degrees);
+  }
   if (facts.exact.by_class.size() < 2) return charts;
   const std::string axis = facts.exact.by_class.size() > most_classes
                                ? fmt::format("the first {} of {}", most_classes, facts.exact.by_class.size())
