@@ -184,7 +184,8 @@ void check_method_flags(const capsule::Graph& graph, const TrainArguments& argum
   needs_method("--layout-log", !options.layout_log.empty(), {"exact", "delayed"});
   needs_method("--layout-replay", !options.layout_replay.empty(), {"exact", "delayed"});
   needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
-  needs_method("--batch-size", graph.steps() == 0 && options.batch_size != capsule::Options{}.batch_size,
+  const bool has_own_batches = graph.steps() != 0 || graph.has_times();  // Their presets set the size.
+  needs_method("--batch-size", !has_own_batches && options.batch_size != capsule::Options{}.batch_size,
                {"capsule", "cluster"});
   // A run's config.toml spells out the default.
   needs_method("--fanout", std::ranges::any_of(options.fanout, [](int figure) { return figure != 10 && figure != -1; }),
