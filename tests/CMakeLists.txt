@@ -72,13 +72,10 @@ endif()
 if(TARGET capsule_command)
   capsule_require(CLI11 CLI11::CLI11)
   file(GLOB_RECURSE programs CONFIGURE_DEPENDS ../cli/*.cpp ../examples/*.cpp ../bench/*.cpp ../src/*.cpp fuzz/*.cpp)
-  if(NOT TARGET capsule::parquet)
-    list(FILTER programs EXCLUDE REGEX "src/parquet.cpp$")
-  endif()
+  list(FILTER programs EXCLUDE REGEX "src/parquet.cpp$") # It is read alone, since Arrow's names resemble ours.
   add_library(capsule_programs_to_lint OBJECT EXCLUDE_FROM_ALL main.cpp ${programs})
   target_link_libraries(capsule_programs_to_lint PRIVATE capsule_program_settings doctest::doctest CLI11::CLI11
-                                                         $<TARGET_NAME_IF_EXISTS:capsule::mpi>
-                                                         $<TARGET_NAME_IF_EXISTS:Parquet::parquet_shared>)
+                                                         $<TARGET_NAME_IF_EXISTS:capsule::mpi>)
   target_include_directories(capsule_programs_to_lint PRIVATE .)
   target_compile_definitions(capsule_programs_to_lint PRIVATE CAPSULE_VERSION="")
   set_target_properties(capsule_programs_to_lint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0

@@ -78,4 +78,41 @@ TEST_CASE_TEMPLATE("products whose left side is mostly zero", D, Cpu, CpuWith<de
   }
 }
 
+TEST_CASE_TEMPLATE("a row of a product has the same bits alone as among others", D, Cpu,
+                   CpuWith<detail::VectorUnit::avx2>) {
+  if (detail::best_vector_unit() == detail::VectorUnit::portable) return;
+  OnDevice<D> on;
+  constexpr std::size_t rows = 131;
+  constexpr std::size_t inner = 150;
+  for (const std::size_t columns : {1UL, 2UL, 7UL, 16UL, 21UL, 40UL, 64UL, 107UL}) {
+    for (const double filled : {0.2, 1.0}) {
+      const auto drawn = [&](std::size_t count, double share) {
+        std::vector<float> values(count);
+        for (std::size_t i = 0; i < count; ++i)
+          values[i] = on.dice.chance(share) ? detail::Random{}[count][i].uniform() - 0.5F : 0;
+        return values;
+      };
+      const std::vector<float> a = drawn(rows * inner, filled);
+      const std::vector<float> b = drawn(inner * columns, 1);
+      const std::vector<float> before = drawn(rows * columns, 1);
+      const auto in_batches_of = [&](std::size_t size) {
+        std::vector<float> c = before;
+        for (std::size_t top = 0; top < rows; top += size) {
+          const std::array terms{
+              detail::Product<float>{{&a[top * inner], size, inner}, {b.data(), columns, inner}, true}};
+          on.device.multiply(terms, {&c[top * columns], size, columns}, true, detail::NoEpilogue{});
+        }
+        return c;
+      };
+      const std::vector<float> together = in_batches_of(rows);
+      CHECK(together == in_batches_of(1));
+      for (std::size_t i = 0; i < together.size(); i += 13) {
+        double sum = before[i];
+        for (std::size_t k = 0; k < inner; ++k) sum += a[i / columns * inner + k] * b[i % columns * inner + k];
+        CHECK(std::abs(together[i] - sum) < 1e-5);
+      }
+    }
+  }
+}
+
 }  // namespace capsule::test

@@ -274,6 +274,29 @@ TEST_CASE("on a store with times, two ranks take the step that one takes, and a 
   CHECK(resumed.weights() == unbroken.weights());
 }
 
+TEST_CASE("a stray old date hardly moves the scale of ages, and no row after a freeze moves any scale") {
+  const ScratchFolder folder;
+  detail::Context context{{16_MiB, false}, 1};
+  const auto scales_of = [&](const TimedGraph& data) {
+    const Graph graph = data.write_to(folder / "store");
+    const detail::EventScales scales{graph, context};
+    return std::pair{scales.of_edges(false).values, scales.of_nodes().values};
+  };
+  TimedGraph data{TimedKind::moments, 8, 10};
+  const float usual = scales_of(data).first.front();
+  CHECK(std::abs(std::exp2(8 * (usual + 1)) / 25 - 1) < 0.3);  // Training ends at 25.
+  data.nodes[0].push_back({-1'000'000, {0, 0, 0}});
+  const auto old = static_cast<std::uint32_t>(data.nodes[0].size() - 1);
+  data.tables[0].rows.push_back({old, old, -1'000'000, {0, 0}});
+  CHECK(std::abs(scales_of(data).first.front() - usual) < 0.01);
+
+  data.frozen_at = 15;
+  const auto frozen = scales_of(data);
+  data.tables[0].rows.push_back({old, old, 16, {50, 50}});
+  data.nodes[0].push_back({16, {50, 50, 50}});
+  CHECK(scales_of(data) == frozen);
+}
+
 TEST_CASE("what cannot keep to the past is refused with the reason") {
   const ScratchFolder folder;
   const Graph graph = TimedGraph{TimedKind::moments, 1}.write_to(folder / "store");

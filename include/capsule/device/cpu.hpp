@@ -1,5 +1,6 @@
 // The CPU as a Device: a thread pool, vector kernels picked at run time, and BLAS. Its work is done when a call
-// returns, so events are empty. Results are the same bits on any number of threads.
+// returns, so events are empty. Results are the same bits on any number of threads. With AVX2 and in float32, a row
+// of a product is also the same bits in any batch, which the proof that the future does not leak needs.
 #pragma once
 
 #include <algorithm>
@@ -311,7 +312,7 @@ class BasicCpu {
   void product(const PickedProduct<T>& picked) const {
     if constexpr (std::is_same_v<T, float>) {
       const auto& [rows, in, map, bias, out, mode] = picked;
-      if (is_wide(out) && in.columns != 0 && !(rounds_ && std::min(in.columns, out.columns) >= 128)) {
+      if (has_kernels() && in.columns != 0 && !(rounds_ && std::min(in.columns, out.columns) >= 128)) {
         const Gemm own{{in}, {map, mode.transpose_right}, out.row_range(0, rows.size()), mode.accumulate};
         return run_wide<PickedGemm>(own, rows.data(), bias);
       }
@@ -323,8 +324,8 @@ class BasicCpu {
                bool is_cached = false) const {
     if constexpr (std::is_same_v<T, float>) {
       const Gemm own{{left, mode.transpose_left}, {right, mode.transpose_right}, out, mode.accumulate};
-      const bool is_large = is_wide(out) && left.rows >= 64;
-      const bool skips = is_large && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
+      const bool skips =
+          has_kernels() && left.rows >= 64 && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
       // AVX512-BF16 at most doubles the rate. Skipping zeros does better, and a narrow result does not repay packing.
       const bool is_outdone =
           rounds_ && best_bfloat16_unit() == Bfloat16Unit::avx512 && (skips || out.columns < 2 * bfloat16::side);
@@ -332,14 +333,13 @@ class BasicCpu {
         return vectorised(unit_,
                           [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
       if (skips) return run_wide<SparseGemm>(own);
-      if (is_large && !mode.transpose_left) return run_wide<DenseGemm>(own);
-      if (is_wide(out) && mode.transpose_left && is_cached) return run_wide<TransposedGemm>(own);
+      if (has_kernels() && own.depth() != 0 && !mode.transpose_left) return run_wide<DenseGemm>(own);
+      if (has_kernels() && out.columns >= 32 && mode.transpose_left && is_cached) return run_wide<TransposedGemm>(own);
     }
     gemm(left, right, out, mode);
   }
 
-  /// Whether our own kernels can fill this result.
-  [[nodiscard]] bool is_wide(Matrix<T> out) const { return unit_ != VectorUnit::portable && out.columns >= 32; }
+  [[nodiscard]] bool has_kernels() const { return unit_ != VectorUnit::portable; }
 
   template <template <std::size_t> class Kernel, class... Arguments>
   void run_wide(const Arguments&... arguments) const {

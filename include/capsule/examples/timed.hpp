@@ -411,6 +411,10 @@ class TimedLinks final : public TimedExamples {
     }
   }
 
+  [[nodiscard]] PredictedRows predicted_rows(const Graph& /*graph*/, bool /*embeddings*/) const override {
+    throw Error{"a model of future links predicts for pairs of nodes", "give `PredictOptions::pairs`"};
+  }
+
   /// Of the source with that end.
   [[nodiscard]] float score_of(std::span<const float> rows, std::size_t end) const {
     const std::span<const float> source = rows.first(task->width);

@@ -6,10 +6,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <span>
 #include <vector>
 
 #include <capsule/core/arena.hpp>
+#include <capsule/core/moments.hpp>
 #include <capsule/graph/event_scan.hpp>
 #include <capsule/graph/feature_scales.hpp>
 #include <capsule/graph/graph.hpp>
@@ -24,7 +26,9 @@ class EventScales {
  public:
   /// `graph` has no scales yet.
   EventScales(const Graph& graph, Context& context)
-      : graph_{&graph}, context_{&context}, last_{end_of_training(graph, context)} {}
+      : graph_{&graph},
+        context_{&context},
+        last_{events_of(graph)->end_of_fitting(training_period(graph, context).second)} {}
 
   [[nodiscard]] FeatureScales of_nodes() const {
     const Types& types = *types_of(*graph_);
@@ -41,7 +45,7 @@ class EventScales {
     }
     if (types.labels_edges()) {
       const std::span<float> own = std::span{row}.first(types.nodes.back().width);
-      for_each_event(events_of(*graph_)->example_table, false, [&](const Event& example) {
+      for_each_event(events_of(*graph_)->example_table, false, [&](const Event& example, Time /*time*/) {
         write_own_row(example, example.row.size(), own);
         tallies.add(types.nodes.size() - 1, 0, own);
       });
@@ -49,21 +53,23 @@ class EventScales {
     return scales_by(tallies.runs, [&](std::size_t run, std::size_t column) { return tallies.scale(run, column); });
   }
 
-  /// An age as long as the period becomes 1.
+  /// An age as long as the history becomes 1. That length is taken from the edges' mean log age, as if they had come at
+  /// an even rate, so that a stray date does not move it.
   [[nodiscard]] FeatureScales of_edges(bool past_labels) const {
     const auto types = model_types(*graph_, past_labels);
     const Events& events = *events_of(*graph_);
     Tallies tallies{types->edge_columns(), context_->arena};
+    const double ticks = events.clock.ticks_a_unit();
+    Moments log_ages;
     for (std::size_t table = 0; table < events.tables.size(); ++table) {
-      for_each_event(table, past_labels, [&](const Event& event) {
+      for_each_event(table, past_labels, [&, this](const Event& event, Time time) {
         tallies.add(events.tables[table].relations[event.kind], timed_edge::own, event.row);
+        if (time != always && time != last_) log_ages.add(std::log2(static_cast<double>(last_ - time) / ticks));
       });
     }
-    const double span =
-        last_ > events.first ? static_cast<double>(last_ - events.first) / events.clock.ticks_a_unit() : 1;
     return scales_by(tallies.runs, [&](std::size_t relation, std::size_t column) {
       const std::size_t place = column - tallies.runs[relation];
-      if (place == timed_edge::age) return ColumnScale{std::log2(span) / 8 - 1};
+      if (place == timed_edge::age) return ColumnScale{(log_ages.mean + std::numbers::log2e) / 8 - 1};
       if (types->relations[relation].role == Types::Role::reverse) --relation;
       return tallies.scale(relation, tallies.runs[relation] + place);
     });
@@ -90,17 +96,16 @@ class EventScales {
   };
 
   /// An edge is no older than its ends.
-  void for_each_event(std::size_t table, bool past_labels, FunctionRef<void(const Event&)> visit) const {
+  void for_each_event(std::size_t table, bool past_labels, FunctionRef<void(const Event&, Time)> visit) const {
     EventReader events{*graph_, table, past_labels, *context_};
-    const bool is_of_examples = labels_edges(*graph_) && table == events_of(*graph_)->example_table;
-    if (events.width() == 0 && !is_of_examples) return;
     const Types::Relation& ends = relation_of(*graph_, table);
     const std::size_t memory = context_->arena.available() / 4;
     TimeColumn sources{*graph_, node_times_column(ends.source), *context_, memory};
     TimeColumn targets{*graph_, node_times_column(ends.target), *context_, memory};
     for (std::uint64_t row = 0; row < events.size(); ++row) {
       const Event event = events[row];
-      if (std::max({event.time, sources[event.source], targets[event.target]}) <= last_) visit(event);
+      if (const Time time = std::max({event.time, sources[event.source], targets[event.target]}); time <= last_)
+        visit(event, time);
       if (row % 65536 == 0) context_->report({"measuring features", "rows", row, events.size()});
     }
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -39,9 +40,11 @@ inline std::size_t table_of(const Graph& graph, std::size_t relation) {
   return static_cast<std::size_t>(std::ranges::find_if(tables, has_it) - tables.begin());
 }
 
-/// Its first, whose ends and width are those of all.
+/// Its first, whose ends and width are those of all. An empty table may have none.
 inline const Types::Relation& relation_of(const Graph& graph, std::size_t table) {
-  return types_of(graph)->relations[events_of(graph)->tables[table].relations.front()];
+  static const Types::Relation none;
+  const std::vector<std::uint16_t>& relations = events_of(graph)->tables[table].relations;
+  return relations.empty() ? none : types_of(graph)->relations[relations.front()];
 }
 
 /// A 1 for an edge's class; or its amounts or flags, and a 1 if it has them.
@@ -100,13 +103,15 @@ inline TimeColumn example_times(const Graph& graph, Context& context) {
           events_of(graph)->now()};
 }
 
-/// That of the last training example.
-inline Time end_of_training(const Graph& graph, Context& context) {
-  Time last = always;
+/// The times of the first training example and of the last. With none, the first is the later.
+inline std::pair<Time, Time> training_period(const Graph& graph, Context& context) {
+  std::pair period{std::numeric_limits<Time>::max(), always};
   TimeColumn times = example_times(graph, context);
-  for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();)
-    last = std::max(last, times[examples.read<NodeId>()]);
-  return last;
+  for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();) {
+    const Time time = times[examples.read<NodeId>()];
+    period = {std::min(period.first, time), std::max(period.second, time)};
+  }
+  return period;
 }
 
 struct Event {

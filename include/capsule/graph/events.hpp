@@ -96,8 +96,13 @@ struct Events {
                                       example_table));
   }
 
-  /// The first time from which all of the store is in the past.
-  [[nodiscard]] Time now() const { return last + 1; }
+  /// The first time from which all that may be seen is in the past.
+  [[nodiscard]] Time now() const { return frozen_at.value_or(last) + 1; }
+
+  /// Nothing is fitted on a row that is later than this.
+  [[nodiscard]] Time end_of_fitting(Time last_example) const {
+    return std::min(last_example, frozen_at.value_or(last_example));
+  }
 
   /// An example at `time` sees what is before this.
   [[nodiscard]] Time horizon(Time time) const { return frozen_at ? std::min(time, *frozen_at + 1) : time; }

@@ -21,6 +21,7 @@ struct TableReach {
 inline std::vector<TableReach> reach_of_tables(const Types& types) {
   if (!types.labelled) return {};
   std::vector<TableReach> tables;
+  tables.reserve(types.nodes.size() + types.relations.size());
   for (const Types::Node& type : types.nodes) tables.push_back({type.name, unlimited});
   tables[*types.labelled].hops = 0;
   const auto through = [&](std::size_t type) { return tables[type].hops + (tables[type].hops != unlimited ? 1 : 0); };

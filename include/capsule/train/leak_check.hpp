@@ -181,7 +181,7 @@ inline LeakReport run_leak_trials(const Graph& graph, const HashOutputs& predict
   Context context{{2_MiB + 8 * graph.feature_width(), false}, 1, options.monitor};
   const Cache cache{graph, options.cache, context};
   cache.prepare();
-  require_disk(cache.folder(), graph.bytes(), "a copy of " + graph.path().string());
+  require_disk(cache.folder(), 3 * graph.bytes(), "a copy of " + graph.path().string() + " and its index");
   const Extent times = store_of(graph).bundle.open(column_of_example_times(graph).value(), context);
   const Random random{options.seed, Purpose::cut};
 

@@ -1,5 +1,7 @@
 // A tall matrix times a layer's weights. A BLAS would first copy the left side and zero the result, and a layer is too
 // narrow to repay either. Here the left side is read where it lies, six rows at a time, into sums in registers.
+//
+// Each sum takes its terms in order. So, unlike a BLAS's, a row's bits do not depend on its place or on the other rows.
 #pragma once
 
 #include <algorithm>
@@ -27,12 +29,13 @@ struct RegisterGemm : Gemm {
 
   void run() const {
     constexpr std::size_t most = Bytes == 64 ? 4 : 2;  // With their sums, they fill the registers.
-    constexpr std::size_t fewer = most - 1;
     for_each_panel(*this, depth_of_panel, most, lanes, [&](PanelPlace place) {
-      if constexpr (picks && most == 4) {
+      if (place.width <= lanes) return add_panel<1>(place);
+      if constexpr (most == 4) {
         if (place.width <= 2 * lanes) return add_panel<2>(place);
+        if (place.width <= 3 * lanes) return add_panel<3>(place);
       }
-      (place.width > fewer * lanes) ? add_panel<most>(place) : add_panel<fewer>(place);
+      add_panel<most>(place);
     });
   }
 
@@ -52,6 +55,9 @@ struct RegisterGemm : Gemm {
     const Matrix<const float> factors = left.stored;
     const std::size_t step = transposes ? factors.stride : 1;
     const Matrix<float> results = out;
+    const std::size_t filled = Vectors == 1 ? place.width : lanes;
+    Vector biases[Vectors] = {};
+    for (std::size_t v = 0; v < Vectors && adds_bias; ++v) load(bias + panel.column(v), filled, biases[v]);
     for (std::size_t top = 0; top < results.rows; top += height) {
       // Rows past the end repeat the last.
       const auto row = [&](std::size_t i) -> std::size_t {
@@ -67,8 +73,8 @@ struct RegisterGemm : Gemm {
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < Vectors; ++v) {
           sums[i][v] = Vector{};
-          if (adds) std::memcpy(&sums[i][v], &results(row(i), panel.column(v)), Bytes);
-          if (adds_bias) add(bias + panel.column(v), sums[i][v]);
+          if (adds) load(&results(row(i), panel.column(v)), filled, sums[i][v]);
+          if (adds_bias) sums[i][v] += biases[v];
           __builtin_prefetch(&results(row(i + height), panel.column(v)));
         }
       }
@@ -86,15 +92,23 @@ struct RegisterGemm : Gemm {
 #pragma GCC unroll 6
       for (std::size_t i = 0; i < height; ++i) {
 #pragma GCC unroll 4
-        for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(&results(row(i), panel.column(v)), &sums[i][v], Bytes);
+        for (std::size_t v = 0; v < Vectors; ++v) store(sums[i][v], filled, &results(row(i), panel.column(v)));
       }
     }
   }
 
-  static void add(const float* terms, Vector& sums) {
-    Vector loaded;
-    std::memcpy(&loaded, terms, Bytes);
-    sums += loaded;
+  // A part of a vector goes through a copy, so that the sums stay in registers.
+  static void load(const float* from, std::size_t count, Vector& to) {
+    if (count == lanes) return void(std::memcpy(&to, from, Bytes));
+    Vector part{};
+    std::memcpy(&part, from, count * sizeof(float));
+    to = part;
+  }
+
+  static void store(const Vector& from, std::size_t count, float* to) {
+    if (count == lanes) return void(std::memcpy(to, &from, Bytes));
+    const Vector part = from;
+    std::memcpy(to, &part, count * sizeof(float));
   }
 };
 

@@ -121,10 +121,12 @@ struct Panel : PanelPlace {
   }
 
   /// Vectors past its width step back to overlap the last; all of them compute the same sums there.
-  [[nodiscard]] std::size_t column(std::size_t vector) const { return first + std::min(vector * lanes, width - lanes); }
+  [[nodiscard]] std::size_t column(std::size_t vector) const {
+    return first + std::min(vector * lanes, std::max(width, lanes) - lanes);
+  }
 };
 
-/// Cuts the right side, which must be a vector wide, into panels of at most this depth and so many vectors.
+/// Cuts the right side into panels of at most this depth and so many vectors. Each is a vector wide, if the side is.
 template <class Use>
 void for_each_panel(const Gemm& gemm, std::size_t depth, std::size_t vectors, std::size_t lanes, const Use& use) {
   for (std::size_t inner = 0; inner < gemm.depth(); inner += depth) {

@@ -2,6 +2,7 @@
 // zero, and so are their gradients.
 //
 // Each row of the result keeps its sums in registers, and takes those of a panel's 64 rows that a bit mask names.
+// They are added in the dense kernel's order, so both give the same bits.
 #pragma once
 
 #include <algorithm>
@@ -81,19 +82,17 @@ struct SparseGemm : Gemm {
         look_ahead(place, row);
 #pragma GCC unroll 16
         for (std::size_t v = 0; v < Vectors; ++v) __builtin_prefetch(&results(row + 1, panel.column(v)));
-        Vector sums[Vectors] = {};
+        Vector sums[Vectors];
+#pragma GCC unroll 16
+        for (std::size_t v = 0; v < Vectors; ++v) {
+          sums[v] = Vector{};
+          if (adds) std::memcpy(&sums[v], &results(row, panel.column(v)), Bytes);
+        }
         for (std::uint64_t mask = factors.mask(row - top); mask != 0; mask &= mask - 1) {
           const auto k = static_cast<std::size_t>(std::countr_zero(mask));
           const float factor = factors.values[k][row - top];
 #pragma GCC unroll 16
           for (std::size_t v = 0; v < Vectors; ++v) sums[v] += factor * panel.rows[k][v];
-        }
-        // Last, so that the sums never wait for the second cache.
-#pragma GCC unroll 16
-        for (std::size_t v = 0; v < Vectors; ++v) {
-          Vector before{};
-          if (adds) std::memcpy(&before, &results(row, panel.column(v)), Bytes);
-          sums[v] += before;
         }
 #pragma GCC unroll 16
         for (std::size_t v = 0; v < Vectors; ++v) std::memcpy(&results(row, panel.column(v)), &sums[v], Bytes);

@@ -60,14 +60,14 @@ class TimedExamplesWriter {
     if (appends()) job.extended = old_;
     const Extent times = write_times(job);
     write_labels(job);
-    if (time_column_.empty()) return draw(job), never;
+    if (time_column_.empty()) return draw(job), old_ != nullptr ? never : events_.end_of_fitting(never);
 
     ExampleTimes examples{times};
     if (events_.examples != Kind::links) examples.labels = labels_.labels;
     const SplitPeriods periods = split(job, examples);
     periods.write(job.store);
     comment_on(periods, job);
-    return old_ != nullptr || periods.training_to == always ? never : periods.training_to;
+    return old_ != nullptr || periods.training_to == always ? never : events_.end_of_fitting(periods.training_to);
   }
 
   /// For the search for giveaways. Moments are no rows of a table that has features.

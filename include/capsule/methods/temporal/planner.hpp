@@ -1,7 +1,7 @@
 // A plan of temporal capsules, which the Feed then plays like any other. Or finds the plan in the cache.
 //
-// Nothing that shapes the training capsules, their order or their batches depends on a row after the training period.
-// So validation has capsules of its own.
+// Nothing that shapes the training capsules or their order depends on a row after the training period. So validation
+// has capsules of its own, though its largest example must fit a batch too.
 #pragma once
 
 #include <algorithm>
@@ -157,7 +157,7 @@ class TemporalPlanner {
       for (const Split split : {Split::train, Split::val}) {
         if (split == Split::val && !spec_.validation) break;
         const std::size_t parts = split == Split::train ? std::max<std::size_t>(session_->options.capsules, 1) : 1;
-        const std::size_t most = std::max<std::size_t>(demand_->examples->count(*graph_, split) / parts, 1);
+        const std::size_t most = divide_up(demand_->examples->count(*graph_, split), parts);
         carver.carve(list_seeds(split, trees_.seeds), most, [&, this](const CarvedCapsule& capsule) {
           CapsuleRecord& record = capsules.emplace_back(capsule.record);
           if (split == Split::train) std::swap(record.train_seeds, record.val_seeds);

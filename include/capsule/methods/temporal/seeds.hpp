@@ -140,11 +140,14 @@ class SeedWriter {
   }
 
   /// After a freeze, an example is blind to its latest past, and a node with no edges need not be new. A model must
-  /// have met that. So in a frozen store, half of the training examples are blind for up to a tenth of the period.
+  /// have met that. So in a frozen store, half of the training examples are blind for up to a tenth of the time
+  /// that they span.
   Time blind_spell(std::uint32_t salt) {
     if (salt == 0 || !events_->frozen_at) return 0;
-    if (!period_)
-      period_ = static_cast<double>(std::max(end_of_training(*graph_, *context_), events_->first) - events_->first);
+    if (!period_) {
+      const auto [first, last] = training_period(*graph_, *context_);
+      period_ = static_cast<double>(last - first);
+    }
     return static_cast<Time>(*period_ / 10 * std::max(2 * Random{}[salt].uniform() - 1, 0.0F));
   }
 

@@ -4,7 +4,7 @@
 //
 //   count, scan    how many edges each row of the last hop hears, and where they go
 //   draw           which of the capsule's edges those are
-//   describe       on a thread for each edge: its source's row, and its age
+//   name, describe on a thread for each edge: its source's row, and then its own
 #pragma once
 
 #include <cmath>
@@ -205,6 +205,7 @@ struct DrawEarlier : Frontier {
       forest.degrees[row] += seen.count;
       for (std::uint32_t k = 0, pick = capsule.offsets[list]; k < heard.size(); ++k, ++edge, ++pick) {
         forest.picks[edge] = pick = find(heard[k], pick, capsule.offsets[list + 1]);
+        forest.local_of[forest.roots + edge] = capsule.sources[pick];
         forest.set_edge(edge, forest.tree_of[row], capsule.kinds[list].relation, degree,
                         degree / static_cast<float>(heard.size()));
       }
@@ -230,22 +231,33 @@ struct AgeScale {
   }
 };
 
-struct DescribeSources {
+/// It is short, so that many of its scattered reads are under way at once.
+struct NameSources {
   Forest forest;
   CapsuleView capsule;
+  std::uint32_t first_edge;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
+    const std::uint32_t row = forest.roots + first_edge + static_cast<std::uint32_t>(i);
+    const std::uint32_t local = forest.local_of[row];
+    forest.set_row(row, local, capsule.nodes[local], capsule.slots[local]);
+  }
+};
+
+struct DescribeEdges {
+  Forest forest;
+  Matrix<const float> kept_rows;
   AgeScale scale;
   std::uint32_t first_edge;
 
-  [[nodiscard]] std::span<const std::uint32_t> scattered(std::size_t i) const {
-    return {capsule.slots + capsule.sources[forest.picks[first_edge + i]], 1};
+  [[nodiscard]] std::span<const float> scattered(std::size_t i) const {
+    return {kept_rows.row(forest.picks[first_edge + i]), kept_rows.columns};
   }
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     const auto edge = static_cast<std::uint32_t>(first_edge + i);
-    const float* const kept = capsule.edge_rows.row(forest.picks[edge]);
-    const std::uint32_t local = capsule.sources[forest.picks[edge]];
-    forest.set_row(forest.roots + edge, local, capsule.nodes[local], capsule.slots[local]);
-    if (forest.values != nullptr) forest.values[edge] = kept[capsule.edge_rows.columns - 1];
+    const float* const kept = kept_rows.row(forest.picks[edge]);
+    if (forest.values != nullptr) forest.values[edge] = kept[kept_rows.columns - 1];
     if (forest.edge_rows.columns <= typed_edge::features) return;
 
     const Tree tree = forest.trees[forest.tree_of[forest.roots + edge]];
@@ -255,10 +267,16 @@ struct DescribeSources {
     float* const row = &forest.edge_rows(edge, typed_edge::features);
     row[timed_edge::age] = age;
     const float steps_below = has_age ? 4 - 4 * age : 0;
-    for (int step = 0; step < static_cast<int>(timed_edge::marks - timed_edge::younger); ++step)
-      row[timed_edge::younger + step] = smaller(larger(steps_below - static_cast<float>(step), 0.0F), 1.0F);
-    row[timed_edge::marks] = local == tree.first_end ? 1 : 0;
-    row[timed_edge::marks + 1] = local == tree.second_end ? 1 : 0;
+    // Clamped by absolute values, which no compiler turns into a branch on the age.
+    for (int step = 0; step < static_cast<int>(timed_edge::marks - timed_edge::younger); ++step) {
+      const float below = steps_below - static_cast<float>(step);
+      row[timed_edge::younger + step] = (std::abs(below) - std::abs(below - 1) + 1) / 2;
+    }
+    const std::uint32_t source = forest.local_of[forest.roots + edge];
+    row[timed_edge::marks] = source == tree.first_end ? 1 : 0;
+    row[timed_edge::marks + 1] = source == tree.second_end ? 1 : 0;
+    for (std::size_t own = 0; own < forest.edge_rows.columns - typed_edge::features - timed_edge::own; ++own)
+      row[timed_edge::own + own] = kept[kept_edge::row + own];
   }
 };
 
@@ -331,7 +349,6 @@ class TreeSampler final : public BatchSampler<D> {
     };
     add_level(false);
     if (joins) add_level(true);
-    const std::size_t first_drawn = edges;
     for (std::size_t expanded = joins ? roots : 0; const std::uint32_t fanout : spec_.fanout) {
       const std::size_t size = roots + edges - expanded;
       const trees::Frontier frontier{forest, capsule,          held_.reaches.data(),   spec_.rule,
@@ -342,15 +359,11 @@ class TreeSampler final : public BatchSampler<D> {
         return full;
       device.count({.edge_visits = drawn});
       device.for_each(size, trees::DrawEarlier{frontier, held_.sums.data(), narrow(edges)});
-      device.for_each(drawn, trees::DescribeSources{forest, capsule, age_, narrow(edges)});
+      device.for_each(drawn, trees::NameSources{forest, capsule, narrow(edges)});
+      device.for_each(drawn, trees::DescribeEdges{forest, capsule.edge_rows, age_, narrow(edges)});
       expanded += size;
       edges += drawn;
       add_level(true);
-    }
-    if (spec_.row_width != 0 && edges != first_drawn) {
-      device.gather(capsule.edge_rows.column_range(kept_edge::row, spec_.row_width), forest.picks + first_drawn,
-                    forest.edge_rows.row_range(first_drawn, edges - first_drawn)
-                        .column_range(typed_edge::features + timed_edge::own, spec_.row_width));
     }
 
     batch = std::move(builder.batch);
