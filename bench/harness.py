@@ -67,6 +67,11 @@ def mpirun(ranks: int, bound_to: str = "none") -> list[str]:
     return f"mpirun --allow-run-as-root --oversubscribe --use-hwthread-cpus --bind-to {bound_to} -n {ranks}".split()
 
 
+def kibibytes(refusal: str, after: str) -> int:
+    named = re.search(rf"{after} ([\d.]+) ?([KMG])iB", refusal) or sys.exit(refusal)
+    return math.ceil(float(named[1]) * 1024 ** "KMG".index(named[2]))
+
+
 @dataclass(frozen=True)
 class Bench:
     command: Path
@@ -139,10 +144,13 @@ class Bench:
 
     def least_device_memory(self, store: Path, flags: str) -> int:
         """In KiB, as the refusal of a smaller budget names it."""
-        words = [str(self.command), "plan", str(store), *self.on_device(f"{flags} --device-memory 1KiB")]
-        refusal = subprocess.run(words, capture_output=True, text=True, check=False).stderr
-        named = re.search(r"at least ([\d.]+) ?([KMG])iB", refusal) or sys.exit(refusal)
-        return math.ceil(float(named[1]) * 1024 ** "KMG".index(named[2]))
+        return kibibytes(self.refusal(store, f"{flags} --device-memory 1KiB"), "at least")
+
+    def refusal(self, store: Path, flags: str) -> str:
+        """Empty, if the job can be planned."""
+        words = [str(self.command), "plan", str(store), *self.on_device(flags)]
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        return done.stderr if done.returncode else ""
 
     def holding(self, share: float, store: Path, flags: str) -> int:
         """A device budget, in KiB, whose capsules have just under this share of the nodes; failing that, the smallest.

@@ -11,7 +11,7 @@ from datetime import date
 from pathlib import Path
 
 from default_targets import trained
-from harness import HERE, Bench, Report, Row, discard, run_json
+from harness import HERE, Bench, Report, Row, discard, kibibytes, run_json
 from simple_rules import DRIVER_TASKS, auc, by_last_year, by_share_of_negatives, mae
 from typed_targets import imported
 
@@ -56,8 +56,10 @@ class Job:
     def tight_budget(self) -> str:
         """A flag for about the largest budget that forces enough capsules, found by bisection."""
         low = self.bench.least_device_memory(self.store, self.flags)
+        while refusal := self.bench.refusal(self.store, f"{self.flags} --device-memory {low}KiB"):
+            low += kibibytes(refusal, "by")  # Only planning finds how large an example can be.
         if self.plan(f"--device-memory {low}KiB")["capsules"] < CAPSULES:
-            return f"--device-memory {low}KiB --capsules {CAPSULES}"
+            return f"--capsules {CAPSULES}"
         high = math.ceil(self.plan()["device_bytes"] / 1024)
         for _ in range(8):
             middle = (low + high) // 2

@@ -180,7 +180,8 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_choice(command, "--order", train.order, {"hamiltonian", "greedy", "sequential", "random"}, "The order of visits");
   add_count(command, "--capsules", options.capsules,
             "At least this many capsules; about as many parts or cluster steps");
-  add_count(command, "--mix", options.mix, "Clusters in each; default: 32, or enough that a capsule's step sees 256");
+  add_count(command, "--mix", options.mix,
+            "Clusters in each; default: 32, or enough that a step sees 256. With times, periods: 8");
   command.add_flag_callback(
       "--no-preaggregate", [&options] { options.preaggregate = false; }, "Sample the first hop too");
   command.add_flag_callback(

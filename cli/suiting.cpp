@@ -112,7 +112,6 @@ void check_time_flags(const capsule::Graph& graph, const TrainArguments& argumen
   constexpr std::string_view own_past = "each example sees its own past, as --neighbours says";
   refuse(is_on_cells(arguments.model), "--model", "it has no clusters to lift");
   refuse(arguments.partitioner.name != plain.partitioner.name, "--partitioner", by_time);
-  refuse(options.mix != 0, "--mix", by_time);
   refuse(arguments.pruner != plain.pruner, "--pruner", own_past);
   refuse(options.sampler == capsule::Sampling::labor, "--sampler", own_past);
   refuse(options.link.val != link.val || options.link.test != link.test, "--held-out", "import has split it by them");

@@ -173,7 +173,7 @@ TEST_CASE("what knows no time refuses a store with times, and what needs times r
     shell.check_refused(line, 1, "has times, and cannot be");
   for (const char* const flags : {"--method exact", "--method cluster", "--method delayed", "--optimizer dd-ag2m"})
     shell.check_refused(fmt::format("train bank --out run {}", flags), 1, "its own past");
-  for (const char* const flags : {"--model scn", "--partitioner hash", "--mix 2", "--pruner degree", "--sampler labor",
+  for (const char* const flags : {"--model scn", "--partitioner hash", "--pruner degree", "--sampler labor",
                                   "--held-out 0.2,0.2", "--negatives 5"})
     shell.check_refused(fmt::format("train bank --out run {}", flags), 1, "has times, so");
   shell.check_refused("plan bank --dry-run", 1, "a job with times");

@@ -93,7 +93,7 @@ struct Options {
   Sampling sampler = Sampling::automatic;
   std::size_t batch_size = 1024;
   std::size_t capsules = 1;  ///< At least this many.
-  std::size_t mix = 0;       ///< Clusters in a capsule. Zero: 32, or more so that a step sees 256.
+  std::size_t mix = 0;  ///< Clusters in a capsule. Zero: 32, or more so that a step sees 256. With times, periods: 8.
   std::uint64_t seed = 0;
   bool validate = true;  ///< Plan for the validation nodes too; a trainer then scores them after each epoch.
   bool allow_heavy_pruning = false;  ///< Accept a budget whose capsules are too small to train well.

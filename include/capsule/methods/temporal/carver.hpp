@@ -1,4 +1,4 @@
-// Carves temporal capsules: a run of examples that follow each other in time, with the edges that they hear and the
+// Carves temporal capsules: a run of examples, with the edges that they hear and the
 // nodes at the ends of those. Nothing is pruned, so an example's trees are the same in any budget.
 //
 // Each hop is one pass over the index, in order of node, which asks every list that the hop reaches what its examples
@@ -106,7 +106,8 @@ class TemporalCarver {
         context_{&context},
         columns_{spec.types->edge_columns()} {}
 
-  /// `seeds` are in order of time. Each capsule gets at most so many, and `take` has the memory to itself.
+  /// Seeds that are near in time share their edges. Each capsule gets at most so many, and `take` has the memory to
+  /// itself.
   void carve(const Extent& seeds, std::size_t most, FunctionRef<void(const CarvedCapsule&)> take) {
     const std::size_t seed_bytes = 4 * spec_->seeds.words();
     const std::size_t total = seeds.bytes / seed_bytes;

@@ -32,6 +32,7 @@
 #include <capsule/methods/temporal/carver.hpp>
 #include <capsule/methods/temporal/event_index.hpp>
 #include <capsule/methods/temporal/rule.hpp>
+#include <capsule/methods/temporal/seeds.hpp>
 #include <capsule/methods/temporal/tree_sampler.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -105,6 +106,7 @@ class TemporalPlanner {
   }
 
  private:
+  [[nodiscard]] std::size_t periods() const { return session_->options.mix != 0 ? session_->options.mix : 8; }
   [[nodiscard]] std::size_t row_bytes() const { return graph_->feature_width() * sizeof(float); }
   [[nodiscard]] std::size_t smallest_parcel() const { return round_up(row_bytes(), page_bytes) + 8 * page_bytes; }
 
@@ -121,7 +123,7 @@ class TemporalPlanner {
            batches_in_flight * (bytes_of<BatchBuffers>(limits, *demand_) + own_slots(trees_, limits) * row_bytes());
   }
 
-  /// Throws, naming the smallest budget that would do, if either is too small.
+  /// Throws if either is too small for any example. Only carving finds how large they are.
   [[nodiscard]] TemporalBudget divide_budgets() const {
     const std::size_t hops = demand_->fanout.size();
     const std::size_t spare = std::max(TemporalBudget::least_bytes, 32 * smallest_parcel());
@@ -136,9 +138,9 @@ class TemporalPlanner {
 
   [[nodiscard]] std::string cache_key() const {
     const Options& options = session_->options;
-    return fmt::format("time 1|{}|{} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}", order_->cache_key.value_or(""),
-                       budget_.device_bytes(), budget_.host_bytes(), options.capsules, spec_.seed, spec_.validation,
-                       spec_.differences, name_of(trees_.rule), options.time.past_labels,
+    return fmt::format("time 1|{}|{} {} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}", order_->cache_key.value_or(""),
+                       budget_.device_bytes(), budget_.host_bytes(), options.capsules, periods(), spec_.seed,
+                       spec_.validation, spec_.differences, name_of(trees_.rule), options.time.past_labels,
                        demand_->examples->fingerprint(), trees_.seeds.words(), trees_.row_width, trees_.weighted,
                        trees_.levels, fmt::join(trees_.fanout, ","), fmt::join(trees_.reaches, ","),
                        store_of(*graph_).scales_fingerprint());
@@ -158,7 +160,9 @@ class TemporalPlanner {
         if (split == Split::val && !spec_.validation) break;
         const std::size_t parts = split == Split::train ? std::max<std::size_t>(session_->options.capsules, 1) : 1;
         const std::size_t most = divide_up(demand_->examples->count(*graph_, split), parts);
-        carver.carve(list_seeds(split, trees_.seeds), most, [&, this](const CarvedCapsule& capsule) {
+        Extent seeds = list_seeds(split, trees_.seeds);
+        if (split == Split::train) seeds = interleave_periods(seeds, trees_.seeds, periods());
+        carver.carve(seeds, most, [&, this](const CarvedCapsule& capsule) {
           CapsuleRecord& record = capsules.emplace_back(capsule.record);
           if (split == Split::train) std::swap(record.train_seeds, record.val_seeds);
           record.members_offset = members.position();

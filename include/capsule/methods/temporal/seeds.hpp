@@ -84,6 +84,35 @@ class KnownNodes {
   Buffer<NodeId> pool_;
 };
 
+/// By `key(place, seed)`.
+inline Extent sort_seeds(const Extent& seeds, const SeedLayout& layout,
+                         FunctionRef<std::uint64_t(std::size_t, std::span<const std::uint32_t>)> key) {
+  Context& context = seeds.file.context();
+  std::vector<std::uint32_t> seed(layout.words());
+  const auto scan = [&](const KeyedRowSink& sink) {
+    std::size_t place = 0;
+    for (Scanner all{seeds}; !all.done(); ++place) {
+      all.read(std::span{seed});
+      sink(key(place, seed), std::as_bytes(std::span{seed}));
+    }
+  };
+  Appender sorted{PagedFile::scratch(context)};
+  RowSort{seeds.bytes / 4 / seed.size(), 4 * seed.size(), context.stream_bytes()}.run(
+      context, scan, [&](auto rows) { sorted.append(rows); });
+  return sorted.finish();
+}
+
+/// Cuts seeds that are in order of time into periods, and takes one from each in turn. A model that is trained on one
+/// period after another follows their drift, and may learn nothing else.
+inline Extent interleave_periods(const Extent& seeds, const SeedLayout& layout, std::size_t periods) {
+  const std::size_t count = seeds.bytes / 4 / layout.words();
+  if (periods == 1 || periods >= count) return seeds;
+  const std::size_t length = divide_up(count, periods);
+  return sort_seeds(seeds, layout, [&](std::size_t place, std::span<const std::uint32_t> /*seed*/) -> std::uint64_t {
+    return place % length * periods + place / length;
+  });
+}
+
 class SeedWriter {
  public:
   /// `labels` is the column that has them, if the layout has room for any.
@@ -120,25 +149,13 @@ class SeedWriter {
       numbers([&](NodeId number, std::uint32_t salt) { writer.add(number, salt); });
       return std::pair{writer.out_.finish(), writer.ascends_};
     }();
-    return ascends ? listed : in_order_of_time(listed, layout);
+    if (ascends) return listed;
+    return sort_seeds(listed, layout, [](std::size_t /*place*/, std::span<const std::uint32_t> seed) {
+      return key_of(time_in(&seed[SeedLayout::horizon]));
+    });
   }
 
  private:
-  static Extent in_order_of_time(const Extent& listed, const SeedLayout& layout) {
-    Context& context = listed.file.context();
-    std::vector<std::uint32_t> seed(layout.words());
-    const auto scan = [&](const KeyedRowSink& sink) {
-      for (Scanner all{listed}; !all.done();) {
-        all.read(std::span{seed});
-        sink(key_of(time_in(&seed[SeedLayout::horizon])), std::as_bytes(std::span{seed}));
-      }
-    };
-    Appender sorted{PagedFile::scratch(context)};
-    RowSort{listed.bytes / 4 / seed.size(), 4 * seed.size(), context.stream_bytes()}.run(
-        context, scan, [&](auto rows) { sorted.append(rows); });
-    return sorted.finish();
-  }
-
   /// After a freeze, an example is blind to its latest past, and a node with no edges need not be new. A model must
   /// have met that. So in a frozen store, half of the training examples are blind for up to a tenth of the time
   /// that they span.
