@@ -123,6 +123,7 @@ struct FutureCase {
     options.batch_size = 1 + dice.below(64);
     options.capsules = 1 + dice.below(4);
     options.seed = seed;
+    options.mix = seed % 3;
     options.device_memory = dice.chance(0.5) && options.fanout[0] != -1 ? 8_MiB : 0;
     options.time = {.neighbours = dice.chance(0.5) ? NeighbourRule::newest : NeighbourRule::uniform,
                     .history = dice.chance(0.3) ? std::to_string(1 + dice.below(20)) : "",

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fstream>
 #include <map>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -148,6 +149,26 @@ TEST_CASE("a uniform draw takes different edges, and each as often as any other"
   }
   for (std::size_t rank = 0; rank < taken.size(); ++rank)
     CHECK(std::abs(taken.at(rank) - (rank >= 3 && rank < 16 ? 5.0 / 13 : 0)) < 0.015);
+}
+
+TEST_CASE("where the labels drift, each step has them in their overall shares, in any number of capsules") {
+  const ScratchFolder folder;
+  TimedGraph data{TimedKind::moments, 6, 40};
+  for (TimedGraph::Moment& moment : data.moments) moment.label = moment.time < data.split_at[0] / 2 ? 0 : 1;
+  const Graph graph = data.write_to(folder / "store");
+  const auto most_lopsided = [&](std::size_t mix) {
+    const Options options{.memory = 64_MiB, .batch_size = 128, .capsules = 8, .mix = mix, .validate = false};
+    OutOfCoreTrainer trainer{graph, timed_model(graph, 0), options};
+    std::map<std::size_t, double> surplus;
+    trainer.add_stage([&](Batch batch) {
+      for (const std::int32_t label : batch.labels) surplus[batch.step] += (label - 0.5) / 128;
+      return batch;
+    });
+    trainer.fit(1);
+    return std::ranges::max(surplus | std::views::values);
+  };
+  CHECK(most_lopsided(0) < 0.15);
+  CHECK(most_lopsided(1) == 0.5);
 }
 
 TEST_CASE("a step and a prediction are the same in one capsule and in many, inside the budget") {
