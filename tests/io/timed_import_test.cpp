@@ -375,8 +375,12 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "a time that cannot be read is refused wit
   check_refused(payments({"5", "2020-01-01"}), {"line 3", "is a date, and the store's times are numbers"});
   check_refused(payments({"2020-01-01", "5"}), {"line 3", "is a number, and the store's times are dates"});
   check_refused(payments({"5", "1e19"}), {"line 3", "out of range"});
-  check_refused(payments({"2020-01-01 00:00:00.000000001", "9999-12-31"}),
-                {"line 3", "9999-12-31 is out of range", "0.000000001"});
+  check_refused(payments({"2020-01-01 00:00:00.000000001", "2999-12-31"}),
+                {"line 3", "2999-12-31 is out of range", "0.000000001"});
+  check_refused(payments({"2020-01-01", "9999-12-31"}), {"line 3", "stands for no date"});
+  check_refused(payments({"03.01.2024", "04.01.2024"}), {"the day first or the month"});
+  check_refused(payments({"24/01/04", "24/11/30"}), {"the day first or the year", "four digits"});
+  check_refused(payments({"1732921680", "1730419500000"}), {"like seconds since 1970", "like milliseconds"});
   check_refused(payments({"01/02/2020"}), {"the day first or the month", R"(dates = "dmy")"});
   check_refused(payments({"13/02/2020", "02/13/2020"}), {"line 3", "does not have the day first"});
   check_refused(payments({"5"}, "split_at = [9, 3]"), {"has '9' before '3'"});

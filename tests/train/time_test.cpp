@@ -181,11 +181,11 @@ TEST_CASE("a step and a prediction are the same in one capsule and in many, insi
                         .batch_size = graph.examples(),
                         .learning_rate = 0.5F,
                         .time = {.neighbours = NeighbourRule::uniform, .history = "20"}};
-    Options tight = smallest_budgets(graph, timed_model(graph, 0), roomy);
-    tight.capsules = kind == TimedKind::moments ? 5 : 1;
+    Options smallest = smallest_budgets(graph, timed_model(graph, 0), roomy);
+    smallest.capsules = kind == TimedKind::moments ? 5 : 1;
     using Trainer = OutOfCoreTrainer<AnyModel, Capsules<>, Cpu, Sgd>;
     Trainer whole{graph, timed_model(graph, 0), roomy};
-    Trainer cut{graph, timed_model(graph, 0), tight};
+    Trainer cut{graph, timed_model(graph, 0), smallest};
     CHECK(whole.plan().capsules == 1);
     CHECK(cut.plan().capsules > 1);
     const std::vector<float> first = whole.weights();
@@ -196,7 +196,7 @@ TEST_CASE("a step and a prediction are the same in one capsule and in many, insi
     CHECK(mismatch(whole.weights(), first) > 1e-3);
     CHECK(mismatch(cut.weights(), whole.weights()) < 1e-4);
     CHECK(std::abs(cut.evaluate(Split::test).loss - whole.evaluate(Split::test).loss) < 1e-5);
-    CHECK(cut.usage().peak_bytes <= tight.memory);
+    CHECK(cut.usage().peak_bytes <= smallest.memory);
   }
 }
 
@@ -240,6 +240,58 @@ TEST_CASE("the default model learns from the order of events, and a subsample ke
     CHECK(expected_frauds ==
           doctest::Approx(static_cast<double>(trainer.evaluate(Split::train).by_class[1].examples)).epsilon(0.25));
   }
+}
+
+TEST_CASE("a link is known for a repeat, though its target is too busy to remember the source") {
+  const ScratchFolder folder;
+  TimedGraph data{TimedKind::links, 3, 10};
+  Dice dice{3};
+  constexpr std::uint32_t shops = 8;
+  for (TimedGraph::Node& account : data.nodes[0]) account = {0, {0, 0, 0}};
+  data.tables[0].rows.clear();
+  for (std::size_t link = 0; link < 3000; ++link) {
+    const auto source = static_cast<std::uint32_t>(shops + dice.below(data.nodes[0].size() - shops));
+    data.tables[0].rows.push_back({source, source % shops, TimedGraph::draw_time(dice, 1), {0, 0}});
+  }
+  const Graph graph = data.write_to(folder / "store");
+  OutOfCoreTrainer trainer{graph, timed_model(graph, 0), {.fanout = {2}, .batch_size = 64, .learning_rate = 0.01F}};
+  trainer.fit(3);
+  std::vector<NodeId> pairs;
+  for (NodeId source = shops; source < 108; ++source)
+    pairs.insert(pairs.end(), {source, source % shops, source, (source + 1) % shops});
+  const std::vector<float> scores = predicted(trainer, {.pairs = pairs});
+  std::size_t right = 0;
+  for (std::size_t pair = 0; pair < scores.size(); pair += 2) right += scores[pair] > scores[pair + 1] ? 1U : 0U;
+  CHECK(right > 90);
+}
+
+TEST_CASE("the loss of a future link has the gradient of its four rows") {
+  std::array rows{0.3, -0.2, 0.5, 0.9, -0.7, 0.4, 0.1, 0.8};
+  std::array<double, 8> gradient{};
+  const auto loss = [&](std::span<double> into) { return LinkPrediction::loss<double>({rows, 1, {}, {}, into, 4}); };
+  CHECK(loss(gradient) == doctest::Approx((std::log1p(std::exp(0.03)) + std::log1p(std::exp(0.25))) / 2));
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    std::array<double, 8> ignored{};
+    const double before = loss(ignored);
+    rows.at(i) += 1e-7;
+    CHECK(std::abs((loss(ignored) - before) / 1e-7 - gradient.at(i)) < 1e-6);
+  }
+}
+
+TEST_CASE("nodes that are younger than their examples get a note, and a time before them all is refused") {
+  const ScratchFolder folder;
+  TimedGraph data{TimedKind::moments, 4};
+  for (TimedGraph::Node& account : data.nodes[0]) account.time = 20;
+  const Graph graph = data.write_to(folder / "store");
+  std::string notes;
+  Options options{.memory = 64_MiB};
+  options.monitor.log = [&](std::string_view line) { notes += line; };
+  OutOfCoreTrainer trainer{graph, timed_model(graph, 0), options};
+  trainer.fit(1);
+  CHECK(contains(notes, "see nothing of their node"));
+  CHECK(trainer.predict(folder / "now.csv") == data.nodes[0].size());
+  CHECK(contains(notes, "predicting as of 40"));
+  CHECK(contains(error_of([&] { return trainer.predict(folder / "then.csv", {.at = "20"}); }), "exists before 20"));
 }
 
 TEST_CASE("predictions are of now or of a time that is named, and only of the nodes that exist by then") {

@@ -180,9 +180,9 @@ class TimedExamples : public ScoredExamples {
     const bool of_moments = events_->examples == Events::Examples::moments && options.split;
     require(options.at.empty() || !of_moments, "the examples of a split have times of their own",
             "give either `PredictOptions::split` or `PredictOptions::at`");
-    const Asking asking{*this, of_moments           ? Question{}
-                               : options.at.empty() ? usual_question(scorer.graph())
-                                                    : Question{.at = time_of(options)}};
+    Question asked = of_moments ? Question{} : usual_question(scorer.graph());
+    if (asked.at || !options.at.empty()) asked = {.at = time_of(scorer, options)};
+    const Asking asking{*this, asked};
     return ScoredExamples::predict(scorer, path, options);
   }
 
@@ -201,8 +201,11 @@ class TimedExamples : public ScoredExamples {
     std::optional<Question> before_;
   };
 
-  [[nodiscard]] Time time_of(const PredictOptions& options) const {
-    return options.at.empty() ? events_->now() : parse_time(options.at, events_->clock, "`PredictOptions::at`");
+  [[nodiscard]] Time time_of(const Scorer& scorer, const PredictOptions& options) const {
+    if (!options.at.empty()) return parse_time(options.at, events_->clock, "`PredictOptions::at`");
+    scorer.context().notice(fmt::format("predicting as of {}; `PredictOptions::at` names another time",
+                                        spell_time(events_->now(), events_->clock)));
+    return events_->now();
   }
 
   /// The model's output or the trivial one, onto a board.
@@ -332,6 +335,10 @@ class TimedExamples : public ScoredExamples {
       for_each_kept(graph, *options.split, {}, context, [&](NodeId example, std::size_t /*place*/) { add(example); });
     for (std::size_t row = 0; !options.split && row < range.end - range.first; ++row) add(row);
     targets->count();
+    if (at && targets->size() == 0) {
+      throw Error{fmt::format("none of the nodes to predict for exists before {}", spell_time(*at, events_->clock)),
+                  "give a later `PredictOptions::at`"};
+    }
     return targets;
   }
 
@@ -353,12 +360,13 @@ class TimedExamples : public ScoredExamples {
   mutable std::optional<Question> asked_;
 };
 
-/// Whether a link will come, against one negative. Its score is the dot product of the rows of its ends.
+/// Whether a link will come, against one negative. Its score is the dot product of the rows of its ends. Each end
+/// knows the other where it meets it, so the source has one row for the target and another for the negative.
 class TimedLinks final : public TimedExamples {
  public:
   TimedLinks(const TaskSetup& setup, const Graph& graph, const Options& options)
       : TimedExamples{setup, graph, options} {
-    shape = {.ends = 3, .shares_nodes = true, .grows_trees = true};
+    shape = {.ends = 4, .shares_nodes = true, .grows_trees = true};
     traits.validates_exactly = true;
   }
 
@@ -376,23 +384,21 @@ class TimedLinks final : public TimedExamples {
 
   [[nodiscard]] std::size_t predict(const Scorer& scorer, const fs::path& path,
                                     const PredictOptions& options) const override {
-    require(!options.pairs.empty() && !options.embeddings,
-            "a model of future links predicts for pairs of nodes, since a target's row depends on the source",
-            "give `PredictOptions::pairs`, and not `PredictOptions::embeddings`");
+    if (options.pairs.empty() || options.embeddings) throw needs_pairs();
     require(options.pairs.size() % 2 == 0, "the last pair has one node", "give a source and a target for each");
     check_types(scorer, options.pairs);
     const std::size_t count = options.pairs.size() / 2;
-    const Asking asking{*this, {.at = time_of(options), .pairs = options.pairs}};
+    const Asking asking{*this, {.at = time_of(scorer, options), .pairs = options.pairs}};
     const Targets all = scorer.set_of({}, count);
     std::optional<PredictionFile> file;
     if (scorer.session->ranks.is_first()) file.emplace(path, PredictionFile::Form::pairs, task->names, count, 1);
-    RowLookup table = scorer.tabulate(all, 3 * task->width,
+    RowLookup table = scorer.tabulate(all, shape.ends * task->width,
                                       [&](const ResultSink& sink) { scorer.infer(*scorer.recording, all, sink); });
     RowNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
-    std::vector<float> rows(3 * task->width);
+    std::vector<float> rows(shape.ends * task->width);
     for (std::size_t pair = 0; file && pair < count; ++pair) {
       table.read(static_cast<NodeId>(pair), rows);
-      file->add(ids, options.pairs.subspan(2 * pair, 2), std::array{logistic(score_of(rows, 1))});
+      file->add(ids, options.pairs.subspan(2 * pair, 2), std::array{logistic(score_of(rows, 0))});
     }
     scorer.publish(file);
     return count;
@@ -412,18 +418,23 @@ class TimedLinks final : public TimedExamples {
   }
 
   [[nodiscard]] PredictedRows predicted_rows(const Graph& /*graph*/, bool /*embeddings*/) const override {
-    throw Error{"a model of future links predicts for pairs of nodes", "give `PredictOptions::pairs`"};
+    throw needs_pairs();
   }
 
-  /// Of the source with that end.
-  [[nodiscard]] float score_of(std::span<const float> rows, std::size_t end) const {
-    const std::span<const float> source = rows.first(task->width);
-    return std::inner_product(source.begin(), source.end(), &rows[end * task->width], 0.0F);
+  static Error needs_pairs() {
+    return {"a model of future links gives only scores of pairs of nodes, since each end's row depends on the other",
+            "ask only for `PredictOptions::pairs`"};
+  }
+
+  /// Of the link, or of its negative.
+  [[nodiscard]] float score_of(std::span<const float> rows, std::size_t pair) const {
+    const std::span<const float> one = rows.subspan(2 * pair * task->width, task->width);
+    return std::inner_product(one.begin(), one.end(), one.end(), 0.0F);
   }
 
   void add_to(Scoreboard& board, std::span<const float> output,
               std::span<const std::int32_t> /*label*/) const override {
-    board.add_ranked(output, score_of(output, 1), std::array{score_of(output, 2)}, 1, 0);
+    board.add_ranked(output, score_of(output, 0), std::array{score_of(output, 1)}, 1, 0);
   }
 };
 

@@ -108,7 +108,7 @@ class Scoreboard {
   /// `rows` are as in Example. The example is ranked among `rivals`, and the first of them is its negative.
   void add_ranked(std::span<const float> rows, float score, std::span<const float> rivals, std::size_t hits_within,
                   std::size_t degree) {
-    add_loss({rows, 1, {}, {}, {}});
+    add_loss({rows, 1, {}, {}, {}, rows.size() / task_->width});
     if (ranking_) {
       ranking_->add(0, score, true);
       ranking_->add(0, rivals.front(), false);

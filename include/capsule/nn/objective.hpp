@@ -30,6 +30,7 @@ struct LossRows {
   T* losses;
   std::uint32_t* first_bad_step;
   const std::uint32_t* splits;  // Null: every row is a training example.
+  std::size_t ends = 3;
 };
 
 template <class K, class T>
@@ -61,7 +62,8 @@ struct LossOfRow {
                              has_targets ? 0 : on.labels(row, 0),
                              {reinterpret_cast<const float*>(on.labels.row(row)), has_targets ? on.labels.columns : 0},
                              on.constants,
-                             gradient};
+                             gradient,
+                             on.ends};
     if constexpr (takes_team) {
       return task.loss(example, team);
     } else {
@@ -155,6 +157,7 @@ class Objective {
                      &ledger_.data()->first_bad_step,
                      splits};
     if (ends != 0) {
+      rows.ends = batch.arity;
       device.gather(outputs, batch.examples.data(), Matrix<T>{copies_.data(), ends, outputs.columns});
       rows.outputs = {copies_.data(), count, batch.arity * outputs.columns};
       rows.gradient = {copies_.data() + copies_.size() / 2, count, rows.outputs.columns};

@@ -28,6 +28,7 @@ struct Example {
   /// their means and then their deviations.
   std::span<const float> constants;
   std::span<T> gradient;  ///< Of the loss by the output: to be filled.
+  std::size_t ends = 3;   ///< A link's rows. A future link has a fourth: the node's again, as it sees the negative.
 };
 
 /// For a GPU, `loss` is CAPSULE_HOST_DEVICE. It must also take floats, since evaluation calls it on the host.
@@ -141,13 +142,14 @@ struct LinkPrediction {
 
   template <class T, class Team = detail::Solo>
   CAPSULE_HOST_DEVICE static T loss(const Example<T>& example, Team team = {}) {
-    const std::size_t width = example.output.size() / 3;
+    const std::size_t width = example.output.size() / example.ends;
+    const std::size_t again = example.ends == 4 ? 3 * width : 0;
     const T* const own = example.output.data();
     T near = 0;
     T far = 0;
     for (std::size_t c = team.lane(); c < width; c += Team::size) {
       near += own[c] * own[width + c];
-      far += own[c] * own[2 * width + c];
+      far += own[again + c] * own[2 * width + c];
     }
     near = team.sum(near);
     far = team.sum(far);
@@ -155,9 +157,11 @@ struct LinkPrediction {
     const T pull = -weight * detail::logistic(-near);
     const T push = weight * detail::logistic(far);
     for (std::size_t c = team.lane(); c < width; c += Team::size) {
-      example.gradient[c] = pull * own[width + c] + push * own[2 * width + c];
+      example.gradient[again + c] = 0;
+      example.gradient[c] = pull * own[width + c];
+      example.gradient[again + c] += push * own[2 * width + c];
       example.gradient[width + c] = pull * own[c];
-      example.gradient[2 * width + c] = push * own[c];
+      example.gradient[2 * width + c] = push * own[again + c];
     }
     return weight * (detail::surprise(near) + detail::surprise(-far));
   }

@@ -169,8 +169,13 @@ class SchemaTable {
   /// Call it after the other uses. New data for an earlier store's model need not have them.
   Columns use_labels(const std::vector<std::string>& names) {
     Columns columns;
-    if (like() && std::ranges::none_of(names, [&](const std::string& name) { return table_->find(name).has_value(); }))
+    if (like() &&
+        std::ranges::none_of(names, [&](const std::string& name) { return table_->find(name).has_value(); })) {
+      if (!names.empty())
+        context().notice(
+            fmt::format("{} has no column {}, so its rows have no labels", table_->name(), shown(names[0])));
       return columns;
+    }
     for (const std::string& name : names) {
       const std::size_t column = columns.emplace_back(find(name, "label"));
       if (const auto other = std::ranges::find(uses_, column, &Use::first); other != uses_.end())

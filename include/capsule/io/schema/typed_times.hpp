@@ -176,6 +176,7 @@ class TypedTimes {
     for (std::size_t i = 0; i < found.size(); ++i)
       times_[found[i].first] = in_ticks(*found[i].first, found[i].second, i < of_graph || of_graph == 0, spool);
     if (events_.first == never) events_.first = events_.last = 0;
+    require_one_unit();
   }
 
   /// With the clock, and with the first, last and frozen times.
@@ -237,11 +238,36 @@ class TypedTimes {
     factor_ = Instant::power(events_.clock.digits - stored.clock.digits);
     events_.first = refined(stored.first);
     events_.last = refined(stored.last);
+    for (const Time time : {events_.first, events_.last}) note(time, "the store");
     if (stored.frozen_at) events_.frozen_at = refined(*stored.frozen_at);
     const SplitPeriods periods = SplitPeriods::read(store_of(*tables_->stored()).bundle).value_or(SplitPeriods{});
     for (const Time time : {periods.training_to, periods.val_from, periods.test_from}) {
       if (time != always && time != never) static_cast<void>(refined(time));
     }
+  }
+
+  void note(Time time, std::string_view where) {
+    if (time < least_.first) least_ = {time, std::string{where}};
+    if (time > most_.first) most_ = {time, std::string{where}};
+  }
+
+  /// With labels in milliseconds and events in seconds, every example would see the whole future.
+  void require_one_unit() const {
+    const auto unit_of = [this](Time time) -> std::string_view {
+      Time count = time / Instant::power(events_.clock.digits);
+      for (const std::string_view unit : {"seconds", "milliseconds", "microseconds", "nanoseconds"}) {
+        if (count >= 600'000'000 && count < 2'500'000'000) return unit;  // From 1989 to 2049.
+        count /= 1000;
+      }
+      return {};
+    };
+    const std::string_view coarse = unit_of(least_.first);
+    const std::string_view fine = unit_of(most_.first);
+    if (events_.clock.has_dates || coarse.empty() || fine.empty() || coarse == fine) return;
+    throw Error{fmt::format("the time {} of {} looks like {} since 1970, and {} of {} like {}",
+                            spell_time(least_.first, events_.clock), least_.second, coarse,
+                            spell_time(most_.first, events_.clock), most_.second, fine),
+                "write all the times in one unit; if they are, subtract the earliest from all"};
   }
 
   void read_options(const ImportOptions& options) {
@@ -264,6 +290,7 @@ class TypedTimes {
         const std::optional<Time> time = instant.ticks(events_.clock.digits);
         if (!time) return static_cast<void>(beyond = instant);
         if (span) events_.first = std::min(events_.first, *time), events_.last = std::max(events_.last, *time);
+        note(*time, table.title());
         out.push(*time);
       }
     });
@@ -280,6 +307,8 @@ class TypedTimes {
   TypedTables* tables_;
   Events events_;
   Time factor_ = 1;
+  std::pair<Time, std::string> least_{never, ""};  // These two are of all tables, and say of which.
+  std::pair<Time, std::string> most_{always, ""};
   std::optional<SplitEnds> split_ends_;
   std::map<const SchemaTable*, Extent> times_;
 };

@@ -41,12 +41,13 @@ struct DateParts {
   std::optional<std::chrono::sys_days> month_first;
   bool dotted = false;
   TimeOfDay time;
+  bool may_begin_with_year = false;  // As 24/01/04 may.
 };
 
 class DateParser {
  public:
   static DateReadings read(std::string_view cell) {
-    const auto [day_first, month_first, dotted, time] = parts(cell);
+    const auto [day_first, month_first, dotted, time, may_begin_with_year] = parts(cell);
     double seconds = 0;
     std::from_chars(time.fraction.begin(), time.fraction.end(), seconds, std::chars_format::fixed);
     seconds = static_cast<double>(time.seconds) + seconds + (time.ends_day ? seconds_a_day : 0);
@@ -80,7 +81,8 @@ class DateParser {
     if (!is_digit(first.front())) return either_way(days(third, first, second));
     if (first.size() == 4) return either_way(days(first, second, third));
     if (named) return either_way(days(third, second, first));
-    return {days(third, second, first), days(third, first, second), joint.front() == '.', *time};
+    return {days(third, second, first), days(third, first, second), joint.front() == '.', *time,
+            third.size() == 2 && days(first, second, third)};
   }
 
  private:

@@ -24,7 +24,7 @@ class TemporalBudget {
   static constexpr std::size_t least_bytes = 1_MiB;
 
   static BatchLimits smallest_batch(std::size_t hops) {
-    return {std::vector<std::size_t>(hops + 1, 3), std::vector<std::size_t>(hops, 3)};
+    return {std::vector<std::size_t>(hops + 1, 4), std::vector<std::size_t>(hops, 4)};
   }
 
   /// The first two are free. Where the device shares the host's memory, they overlap.

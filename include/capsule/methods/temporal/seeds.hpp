@@ -14,6 +14,8 @@
 #include <span>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include <capsule/core/arena.hpp>
 #include <capsule/core/function_ref.hpp>
 #include <capsule/core/random.hpp>
@@ -147,6 +149,7 @@ class SeedWriter {
     const auto [listed, ascends] = [&] {
       SeedWriter writer{session, layout, question, labels};
       numbers([&](NodeId number, std::uint32_t salt) { writer.add(number, salt); });
+      writer.note_unseen();
       return std::pair{writer.out_.finish(), writer.ascends_};
     }();
     if (ascends) return listed;
@@ -156,6 +159,14 @@ class SeedWriter {
   }
 
  private:
+  void note_unseen() const {
+    if (4 * unseen_ <= trained_) return;
+    context_->notice(fmt::format(
+        "{} of {} training examples see nothing of their node, since its time is not before theirs; a node's time must "
+        "be when it began, not when it last changed",
+        unseen_, trained_));
+  }
+
   /// After a freeze, an example is blind to its latest past, and a node with no edges need not be new. A model must
   /// have met that. So in a frozen store, half of the training examples are blind for up to a tenth of the time
   /// that they span.
@@ -192,6 +203,8 @@ class SeedWriter {
              : set_end(0, static_cast<NodeId>(first + example),
                        std::numeric_limits<Time>::max());  // It shows its own row.
     }
+    trained_ += salt != 0 ? 1 : 0;
+    unseen_ += salt != 0 && words_[SeedLayout::local(0)] == SeedLayout::unseen ? 1U : 0U;
     out_.append(std::span{words_});
   }
 
@@ -212,6 +225,7 @@ class SeedWriter {
     const auto negative =
         known_->negative_for(source, target, horizon, negatives_[std::bit_cast<std::uint64_t>(moment)]);
     set_end(2, negative.value_or(target), negative ? horizon : always);
+    set_end(3, source, horizon);
     // No negative is new. So a link to a new node has no weight, or a model would learn that only true targets are.
     if (layout_.label_words != 0) words_[layout_.labels()] = negative && known_->has(target, horizon) ? 1 : 0;
   }
@@ -239,6 +253,8 @@ class SeedWriter {
   std::optional<KnownNodes> known_;
   std::deque<TimeColumn> node_times_;
   std::optional<double> period_;  // Of training, in ticks.
+  std::size_t trained_ = 0;
+  std::size_t unseen_ = 0;  // Of those.
   Time latest_ = always;
   bool ascends_ = true;
 };

@@ -103,10 +103,10 @@ struct PlantTrees {
       const std::uint32_t tree = example * layout.ends + end;
       const std::uint32_t row = (joins_ends ? forest.roots : 0) + tree;
       const std::uint32_t local = record[SeedLayout::local(end)];
-      // A link's source must not know which of two targets it is compared with.
-      const std::uint32_t second = joins_ends ? record[SeedLayout::local(1)] : end != 0 ? local : SeedLayout::unseen;
+      const std::uint32_t source = record[SeedLayout::local(0)];
+      const std::uint32_t target = layout.ends > 1 ? record[SeedLayout::local(end < 2 ? 1 : 2)] : SeedLayout::unseen;
       forest.trees[tree] = {time_in(record + SeedLayout::time), time_in(record + SeedLayout::horizon),
-                            record[SeedLayout::salt], record[SeedLayout::local(0)], second};
+                            record[SeedLayout::salt], source, target};
       forest.tree_of[row] = tree;
       forest.set_row(row, local, record[SeedLayout::node(end)],
                      local != SeedLayout::unseen ? capsule_slots[local] : first_own_slot);
