@@ -215,7 +215,7 @@ TEST_CASE_TEMPLATE_DEFINE("a feed plans on its device, in the least memory that 
   const detail::Demand demand{.examples = &examples, .fanout = {4, 3}};
   const auto plan_in = [&](std::size_t memory) {
     PlanningOn<D> on{stored.graph(), 8_MiB, memory};
-    CHECK(detail::Feed<D>{on.session, demand, detail::AnyCapsules{}}.summary().capsules > 1);
+    CHECK(detail::Feed<D>{on.session, demand, AnyCapsules{}}.summary().capsules > 1);
     CHECK(on.host_visits() == 0);
     CHECK(on.gpu_visits() > on.session.graph.edges());
   };

@@ -17,7 +17,6 @@
 #include <vector>
 
 #include <fmt/core.h>
-#include <fmt/format.h>
 
 #include <capsule/core/error.hpp>
 #include <capsule/core/function_ref.hpp>
@@ -36,6 +35,7 @@
 #include <capsule/methods/temporal/tree_sampler.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
+#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 
@@ -142,8 +142,8 @@ class TemporalPlanner {
                        budget_.device_bytes(), budget_.host_bytes(), options.capsules, periods(), spec_.seed,
                        spec_.validation, spec_.differences, name_of(trees_.rule), options.time.past_labels,
                        demand_->examples->fingerprint(), trees_.seeds.words(), trees_.row_width, trees_.weighted,
-                       trees_.levels, fmt::join(trees_.fanout, ","), fmt::join(trees_.reaches, ","),
-                       store_of(*graph_).scales_fingerprint());
+                       trees_.levels, hash(std::as_bytes(std::span{trees_.fanout})),
+                       hash(std::as_bytes(std::span{trees_.reaches})), store_of(*graph_).scales_fingerprint());
   }
 
   void make(const fs::path& entry, const EventIndex& index, ListSeeds list_seeds) const {
