@@ -356,7 +356,7 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "times are read as people write them, with
   run(payments({"1,5", "2"}, "decimal = 'comma'"));
   CHECK(times() == Times{15, 20});
   run(payments({"02.01.1970", "03.01.1970"},
-               "frozen_at = 1970-01-02T00:00:00.5Z\nsplit_at = [1970-01-03, '1970-01-04']"));
+               "dates = 'dmy'\nfrozen_at = 1970-01-02T00:00:00.5Z\nsplit_at = [1970-01-03, '1970-01-04']"));
   CHECK(times() == Times{864'000, 1'728'000});
   CHECK(events().frozen_at == 864'005);
   CHECK(splits() == std::vector<Ids>{{0}, {1}, {}});

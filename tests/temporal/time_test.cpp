@@ -86,8 +86,8 @@ class Snapshot {
       seen.emplace(time, TypedGraph::Edge{source, target, static_cast<std::uint16_t>(number), 0, features});
     }
     std::vector<int> taken(is_seen_.size());
-    for (auto edge = seen.rbegin(); edge != seen.rend(); ++edge) {
-      if (fanout == -1 || taken[edge->second.target]++ < fanout) graph.edges.push_back(edge->second);
+    for (const auto& [time, edge] : std::views::reverse(seen)) {
+      if (fanout == -1 || taken[edge.target]++ < fanout) graph.edges.push_back(edge);
     }
   }
 
@@ -171,7 +171,8 @@ TEST_CASE("where the labels drift, each step has them in their overall shares, i
   CHECK(most_lopsided(1) == 0.5);
 }
 
-TEST_CASE("a step and a prediction are the same in one capsule and in many, inside the budget") {
+TEST_CASE("a step and a prediction are the same in one capsule and in many, inside the budget" *
+          doctest::test_suite("sweep")) {
   for (const TimedKind kind : {TimedKind::moments, TimedKind::edges, TimedKind::links}) {
     CAPTURE(kind);
     const ScratchFolder folder;
@@ -214,7 +215,8 @@ TimedGraph passed_on_payments(std::size_t scale) {
   return data;
 }
 
-TEST_CASE("the default model learns from the order of events, and a subsample keeps its probabilities and its scores") {
+TEST_CASE("the default model learns from the order of events, and a subsample keeps its probabilities and its scores" *
+          doctest::test_suite("slow")) {
   const ScratchFolder folder;
   const TimedGraph data = passed_on_payments(60);
   const Graph graph = data.write_to(folder / "store");
@@ -242,7 +244,8 @@ TEST_CASE("the default model learns from the order of events, and a subsample ke
   }
 }
 
-TEST_CASE("a link is known for a repeat, though its target is too busy to remember the source") {
+TEST_CASE("a link is known for a repeat, though its target is too busy to remember the source" *
+          doctest::test_suite("slow")) {
   const ScratchFolder folder;
   TimedGraph data{TimedKind::links, 3, 10};
   Dice dice{3};
