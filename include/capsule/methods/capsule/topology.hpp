@@ -224,7 +224,7 @@ class TopologyWriter {
     std::uint32_t rank = 0;
     std::uint64_t visits = 0;
     const NodeSet& set = *set_;
-    inner_.scan([&](const MemberList& list, std::span<const NodeId> piece) {
+    inner_.scan([&, this](const MemberList& list, std::span<const NodeId> piece) {
       const Member& target = *list.target;
       if (!set.contains(target.node)) return;
       visits += piece.size();
