@@ -161,7 +161,7 @@ TEST_CASE("the check for leaks passes a predictor that sees all of the past, and
   }
 }
 
-TEST_CASE("the check for leaks catches each planted one") {
+TEST_CASE("the check for leaks catches each planted one" * doctest::test_suite("sweep")) {
   const auto payments_from = [](TimedGraph::Time least_age, TimedGraph::Time most_age) -> Peek {
     return [=](const TimedGraph& data, NodeId example, Witness& witness) {
       for (const TimedGraph::Edge& edge : data.tables[0].rows) {

@@ -121,7 +121,7 @@ void check_against_snapshots(const TimedGraph& data, ModelKind kind, const TimeO
   }
 }
 
-TEST_CASE("with all earlier neighbours, an example gets what its own snapshot gives") {
+TEST_CASE("with all earlier neighbours, an example gets what its own snapshot gives" * doctest::test_suite("sweep")) {
   for (const TimedKind kind : {TimedKind::moments, TimedKind::nodes, TimedKind::edges}) {
     CAPTURE(kind);
     TimedGraph data{kind, 5};
@@ -131,7 +131,7 @@ TEST_CASE("with all earlier neighbours, an example gets what its own snapshot gi
   }
 }
 
-TEST_CASE("the newest k are those of a snapshot that has no others") {
+TEST_CASE("the newest k are those of a snapshot that has no others" * doctest::test_suite("sweep")) {
   // Attention sees no degree, which the snapshot would have lost.
   for (const TimedKind kind : {TimedKind::moments, TimedKind::edges})
     check_against_snapshots({kind, 6}, ModelKind::gat, {.history = kind == TimedKind::edges ? "" : "15"}, 2);
