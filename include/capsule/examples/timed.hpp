@@ -6,7 +6,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -222,7 +221,7 @@ class TimedExamples : public ScoredExamples {
     std::size_t label_words;
     std::size_t width;
     Thinning thinned;
-    Time first = std::numeric_limits<Time>::max();
+    Time first = never;
     Time last = always;
   };
 

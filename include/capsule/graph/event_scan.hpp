@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -105,7 +104,7 @@ inline TimeColumn example_times(const Graph& graph, Context& context) {
 
 /// The times of the first training example and of the last. With none, the first is the later.
 inline std::pair<Time, Time> training_period(const Graph& graph, Context& context) {
-  std::pair period{std::numeric_limits<Time>::max(), always};
+  std::pair period{never, always};
   TimeColumn times = example_times(graph, context);
   for (Scanner examples{open_column(graph, stored::train, context)}; !examples.done();) {
     const Time time = times[examples.read<NodeId>()];

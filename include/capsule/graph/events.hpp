@@ -29,6 +29,7 @@ namespace capsule::detail {
 using Time = std::int64_t;
 
 inline constexpr Time always = std::numeric_limits<Time>::min();  // The time of a row that has none.
+inline constexpr Time never = std::numeric_limits<Time>::max();
 
 /// A tick is 10^-digits of the source's unit. For dates that unit is the second, and zero is 1970-01-01 UTC.
 struct Clock {

@@ -10,7 +10,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -29,8 +28,6 @@
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-inline constexpr Time never = std::numeric_limits<Time>::max();
 
 /// Each split has the examples before its own time, and not before that of the split before.
 using SplitEnds = std::array<Time, every_split.size()>;

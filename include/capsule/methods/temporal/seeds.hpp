@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
-#include <limits>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -49,7 +48,7 @@ class KnownNodes {
     const std::size_t table = events_of(graph)->example_table;
     const Types::Relation& links = relation_of(graph, table);
     const std::array firsts{types.first(links.source), types.first(links.target)};
-    std::ranges::fill(since_, std::numeric_limits<Time>::max());
+    std::ranges::fill(since_, never);
     EventReader events{graph, table, false, context};
     for (std::uint64_t row = 0; row < events.size(); ++row) {
       const Event link = events[row];
@@ -201,7 +200,7 @@ class SeedWriter {
       const NodeId first = types_->first(types_->labelled.value());
       nodes_ ? set_end(0, first + nodes_->at<std::uint32_t>(example), horizon)
              : set_end(0, static_cast<NodeId>(first + example),
-                       std::numeric_limits<Time>::max());  // It shows its own row.
+                       never);  // It shows its own row.
     }
     trained_ += salt != 0 ? 1 : 0;
     unseen_ += salt != 0 && words_[SeedLayout::local(0)] == SeedLayout::unseen ? 1U : 0U;
