@@ -20,6 +20,20 @@ TEST_CASE_TEMPLATE_INVOKE(groups_case, CpuWith<detail::VectorUnit::portable>, Cp
 TEST_CASE_TEMPLATE_INVOKE(sparse_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 TEST_CASE_TEMPLATE_INVOKE(for_each_case, CpuWith<detail::VectorUnit::portable>, CpuWith<detail::VectorUnit::avx2>);
 
+TEST_CASE_TEMPLATE("in bfloat16 too, each group of rows has a linear map of its own", D, Cpu,
+                   CpuWith<detail::VectorUnit::avx2>, CpuWith<detail::VectorUnit::portable>) {
+  OnDevice<D> on;
+  on.device.allow_bfloat16(true);  // It holds these small whole numbers exactly.
+  for (const GroupShape shape : {GroupShape{1, 1, 64, 64, 0}, {700, 1, 20, 64, 1}, {330, 4, 301, 270, 3}}) {
+    for (const bool by_input : {false, true}) {
+      CAPTURE(shape.rows);
+      CAPTURE(by_input);
+      check_groups(on, shape, by_input, true);
+      check_groups(on, shape, by_input, false);
+    }
+  }
+}
+
 TEST_CASE("the maps of groups give the same bits on any number of threads, and in double nearly the same values") {
   constexpr std::size_t rows = 5000;
   constexpr std::size_t width = 40;

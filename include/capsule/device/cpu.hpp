@@ -110,10 +110,13 @@ class BasicCpu {
                       [&, this](std::size_t begin, std::size_t end) { visit(begin, end, columns, function); });
   }
 
-  /// Calls `function(team, row)` for each row, in any order, on every thread of a team; see Solo.
+  /// Calls `function(team, row)` for each row, in any order, on every thread of a team; see Solo. A function whose
+  /// rows are few and long says how many make a task, in a member `rows_per_task`.
   template <class Function>
   void for_each_row(std::size_t rows, const Function& function) const {
-    pool_->run_ranges(rows, indices_per_task(rows), [&, this](std::size_t begin, std::size_t end) {
+    std::size_t task_rows = indices_per_task(rows);
+    if constexpr (requires { Function::rows_per_task; }) task_rows = Function::rows_per_task;
+    pool_->run_ranges(rows, task_rows, [&, this](std::size_t begin, std::size_t end) {
       vectorised(unit_, [&](auto /*bytes*/) {
         const Function local = function;
         for (std::size_t row = begin; row < end; ++row) local(Solo{}, row);
@@ -219,7 +222,7 @@ class BasicCpu {
       const auto [matrix, bias] = sums.of(chunk);
       if (!chunk.is_first) std::fill_n(matrix.data, matrix.rows * matrix.columns, T{0});
       if (!chunk.is_first && bias != nullptr) std::fill_n(bias, slopes.columns, T{0});
-      gathered_gemm().add_outer_products(rows, slopes, in, matrix, gradients.by_input, bias);
+      add_outer_products(rows, slopes, in, matrix, gradients.by_input, bias);
     });
     for_each_row(sums.teams(), sums);
   }
@@ -237,6 +240,7 @@ class BasicCpu {
         }
       };
       if (out.columns == 1) return copy_narrow(std::integral_constant<std::size_t, 1>{});
+      if (out.columns == 2) return copy_narrow(std::integral_constant<std::size_t, 2>{});
       if (out.columns == 4) return copy_narrow(std::integral_constant<std::size_t, 4>{});
       for (std::size_t row = begin; row < end; ++row) {
         prefetch(source(std::min(row + 8, end - 1)), out.columns);
@@ -285,6 +289,8 @@ class BasicCpu {
     Matrix<T> sum;  // The first part adds to the result itself; the others overwrite scratch.
   };
 
+  static constexpr std::size_t repays_packing = 2 * bfloat16::side;  // Columns, in bfloat16.
+
   static std::size_t indices_per_task(std::size_t count) { return std::clamp<std::size_t>(count / 8, 256, 2048); }
   static std::size_t rows_per_task(std::size_t columns) { return divide_up(32768, columns + 16); }
 
@@ -307,17 +313,31 @@ class BasicCpu {
     return GatheredGemm<T, decltype(dense)>{unit_, dense};
   }
 
-  /// Our dense kernel reads picked rows where they lie. Gathering them first costs what skipping zeros or rounding
-  /// would save, so that is only for BLAS, and for rounding where the map is large.
+  /// Our kernels read picked rows where they lie. Gathering them first would cost what skipping zeros saves.
   void product(const PickedProduct<T>& picked) const {
     if constexpr (std::is_same_v<T, float>) {
       const auto& [rows, in, map, bias, out, mode] = picked;
-      if (has_kernels() && in.columns != 0 && !(rounds_ && std::min(in.columns, out.columns) >= 128)) {
-        const Gemm own{{in}, {map, mode.transpose_right}, out.row_range(0, rows.size()), mode.accumulate};
-        return run_wide<PickedGemm>(own, rows.data(), bias);
-      }
+      const Gemm own{{in.row_range(0, rows.size()), false, rows.data()},
+                     {map, mode.transpose_right},
+                     out.row_range(0, rows.size()),
+                     mode.accumulate,
+                     bias};
+      if (rounds_ && std::min(map.rows, map.columns) >= repays_packing) return run_rounded(own);
+      if (has_kernels() && in.columns != 0) return run_wide<PickedGemm>(own);
     }
     gathered_gemm().multiply(picked);
+  }
+
+  void add_outer_products(RowNumbers rows, Matrix<const T> slopes, Matrix<const T> in, Matrix<T> map, bool by_input,
+                          T* bias) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounds_ && !by_input && map.rows >= repays_packing && map.columns >= 16) {
+        const Operand of_slopes{slopes.row_range(0, rows.size()), true, rows.data()};
+        const Operand of_inputs{in.row_range(0, rows.size()).column_range(0, map.columns), false, rows.data()};
+        return run_rounded({of_slopes, of_inputs, map, true}, bias);
+      }
+    }
+    gathered_gemm().add_outer_products(rows, slopes, in, map, by_input, bias);
   }
 
   void product(Matrix<const T> left, Matrix<const T> right, Matrix<T> out, GemmMode mode,
@@ -328,10 +348,8 @@ class BasicCpu {
           has_kernels() && left.rows >= 64 && left.columns >= 64 && out.columns >= 48 && is_mostly_zero(left);
       // AVX512-BF16 at most doubles the rate. Skipping zeros does better, and a narrow result does not repay packing.
       const bool is_outdone =
-          rounds_ && best_bfloat16_unit() == Bfloat16Unit::avx512 && (skips || out.columns < 2 * bfloat16::side);
-      if (rounds_ && out.columns >= bfloat16::side && !is_outdone)
-        return vectorised(unit_,
-                          [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{own, best_bfloat16_unit()}.run(); });
+          rounds_ && best_bfloat16_unit() == Bfloat16Unit::avx512 && (skips || out.columns < repays_packing);
+      if (rounds_ && out.columns >= bfloat16::side && !is_outdone) return run_rounded(own);
       if (skips) return run_wide<SparseGemm>(own);
       if (has_kernels() && own.depth() != 0 && !mode.transpose_left) return run_wide<DenseGemm>(own);
       if (has_kernels() && out.columns >= 32 && mode.transpose_left && is_cached) return run_wide<TransposedGemm>(own);
@@ -341,11 +359,16 @@ class BasicCpu {
 
   [[nodiscard]] bool has_kernels() const { return unit_ != VectorUnit::portable; }
 
-  template <template <std::size_t> class Kernel, class... Arguments>
-  void run_wide(const Arguments&... arguments) const {
+  template <template <std::size_t> class Kernel>
+  void run_wide(const Gemm& gemm) const {
     vectorised(unit_, [&](auto bytes) {
-      if constexpr (decltype(bytes)::value >= 32) Kernel<decltype(bytes)::value>{arguments...}.run();
+      if constexpr (decltype(bytes)::value >= 32) Kernel<decltype(bytes)::value>{gemm}.run();
     });
+  }
+
+  void run_rounded(const Gemm& gemm, float* left_sums = nullptr) const {
+    vectorised(unit_,
+               [&](auto bytes) { Bfloat16Gemm<decltype(bytes)::value>{gemm, best_bfloat16_unit(), left_sums}.run(); });
   }
 
   template <class Function>

@@ -39,6 +39,30 @@ struct alignas(64) Sums {
 
 CAPSULE_BEGIN_KERNELS
 
+/// Lines of the cache that will be wanted after a block. A processor drops most of a burst of prefetches, so the unit
+/// asks for a few at each of its turns.
+class LinesAhead {
+ public:
+  LinesAhead() {}  // NOLINT(*-member-init, *-use-equals-default): only what is added is read.
+
+  void add(const float* values, std::size_t count) {
+    for (std::size_t i = 0; i < count && size_ < most; i += 64 / sizeof(float)) lines_[size_++] = values + i;
+  }
+
+  [[gnu::always_inline]] void fetch(std::size_t turn) const {
+    if (in_turn * (turn + 1) > size_) return;
+#pragma GCC unroll 2
+    for (std::size_t i = 0; i < in_turn; ++i) __builtin_prefetch(lines_[in_turn * turn + i], 0, 2);
+  }
+
+ private:
+  static constexpr std::size_t most = 512;
+  static constexpr std::size_t in_turn = 2;
+
+  const float* lines_[most];
+  std::size_t size_ = 0;
+};
+
 /// To each lane's sum, the products of the two halves of its word with those of one word on the left.
 template <std::size_t Bytes>
 struct PortableDot {
@@ -60,13 +84,14 @@ struct PortableDot {
 };
 
 template <std::size_t Bytes, class Dot>
-void multiply_in_vectors(const Left& left, const Right& right, std::size_t pairs, Sums& out) {
+void multiply_in_vectors(const Left& left, const Right& right, std::size_t pairs, const LinesAhead& ahead, Sums& out) {
   constexpr std::size_t lanes = Bytes / sizeof(float);
   constexpr std::size_t height = Bytes == 64 ? 8 : 4;
-  for (std::size_t top = 0; top < side; top += height) {
+  for (std::size_t top = 0, turn = 0; top < side; top += height) {
     for (std::size_t first = 0; first < side; first += 2 * lanes) {
       typename Dot::Vector sums[height][2] = {};
       for (std::size_t pair = 0; pair < pairs; ++pair) {
+        ahead.fetch(turn++);
         typename Dot::Words columns[2];
         std::memcpy(&columns[0], &right.words[pair][first], Bytes);
         std::memcpy(&columns[1], &right.words[pair][first + lanes], Bytes);
@@ -175,14 +200,14 @@ inline bool is_fast(Bfloat16Unit /*unit*/) { return false; }
 /// After the `pairs`, zeros fill the last tile.
 template <std::size_t Bytes>
 [[gnu::always_inline]] inline void multiply([[maybe_unused]] Bfloat16Unit unit, const Left& left, const Right& right,
-                                            std::size_t pairs, Sums& out) {
+                                            std::size_t pairs, const LinesAhead& ahead, Sums& out) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   if constexpr (Bytes == 64) {
     if (unit == Bfloat16Unit::amx) return multiply_in_tiles(left, right, pairs, out);
-    if (unit == Bfloat16Unit::avx512) return multiply_in_vectors<Bytes, Avx512Dot>(left, right, pairs, out);
+    if (unit == Bfloat16Unit::avx512) return multiply_in_vectors<Bytes, Avx512Dot>(left, right, pairs, ahead, out);
   }
 #endif
-  multiply_in_vectors<Bytes, PortableDot<Bytes>>(left, right, pairs, out);
+  multiply_in_vectors<Bytes, PortableDot<Bytes>>(left, right, pairs, ahead, out);
 }
 
 }  // namespace bfloat16

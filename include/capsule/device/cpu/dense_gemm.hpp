@@ -16,17 +16,14 @@ namespace capsule::detail {
 
 enum class LeftSide : std::uint8_t {
   rows,
-  picked_rows,  // Of the left side and of the result alike. `out.rows` says how many.
-  transposed,   // It is read across, and so should be in cache.
+  picked_rows,
+  transposed,  // It is read across, and so should be in cache.
 };
 
 CAPSULE_BEGIN_KERNELS
 
 template <std::size_t Bytes, LeftSide Side>
 struct RegisterGemm : Gemm {
-  const std::uint32_t* picked = nullptr;
-  const float* bias = nullptr;  // Only for picked rows, which an epilogue would have to find again.
-
   void run() const {
     constexpr std::size_t most = Bytes == 64 ? 4 : 2;  // With their sums, they fill the registers.
     for_each_panel(*this, depth_of_panel, most, lanes, [&](PanelPlace place) {
@@ -53,6 +50,7 @@ struct RegisterGemm : Gemm {
     const bool adds = accumulate || place.inner != 0;
     const bool adds_bias = picks && bias != nullptr && place.inner == 0;
     const Matrix<const float> factors = left.stored;
+    [[maybe_unused]] const std::uint32_t* const picked = left.picked;
     const std::size_t step = transposes ? factors.stride : 1;
     const Matrix<float> results = out;
     const std::size_t filled = Vectors == 1 ? place.width : lanes;

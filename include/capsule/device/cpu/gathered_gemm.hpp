@@ -51,7 +51,7 @@ struct GatheredGemm {
       if (!product.mode.accumulate) zero_rows(rows, product.out);
       if (product.bias != nullptr) add_to_rows({product.bias, height, product.out.columns, 0}, 0);
       in_steps(product.in.columns, [&, this](std::size_t inner, std::size_t depth) {
-        const Matrix<const T> left = factors.gather(product.in.column_range(inner, depth), rows);
+        const Matrix<const T> left = factors.gather(unit, product.in.column_range(inner, depth), rows);
         in_steps(product.out.columns, [&, this](std::size_t first, std::size_t width) {
           const Matrix<const T> right = transposes ? product.map.row_range(first, width).column_range(inner, depth)
                                                    : product.map.row_range(inner, depth).column_range(first, width);
@@ -70,10 +70,10 @@ struct GatheredGemm {
     in_steps(picked.size(), [&, this](std::size_t top, std::size_t height) {
       const RowNumbers rows = picked.subspan(top, height);
       in_steps(slopes.columns, [&, this](std::size_t output, std::size_t outputs) {
-        const Matrix<const T> dy = of_slopes.gather(slopes.column_range(output, outputs), rows);
+        const Matrix<const T> dy = of_slopes.gather(unit, slopes.column_range(output, outputs), rows);
         if (bias != nullptr) add(dy, [&](std::size_t /*row*/) { return bias + output; });
         in_steps(by_input ? map.rows : map.columns, [&, this](std::size_t input, std::size_t inputs) {
-          const Matrix<const T> x = of_inputs.gather(in.column_range(input, inputs), rows);
+          const Matrix<const T> x = of_inputs.gather(unit, in.column_range(input, inputs), rows);
           constexpr GemmMode mode{.transpose_left = true, .accumulate = true};
           if (by_input) return dense(x, dy, map.row_range(input, inputs).column_range(output, outputs), mode);
           const Matrix<T> part = map.row_range(output, outputs).column_range(input, inputs);
@@ -100,12 +100,14 @@ struct GatheredGemm {
       return {values_.data(), rows, columns, (divide_up(columns, line) | 1U) * line};
     }
 
-    Matrix<const T> gather(Matrix<const T> from, RowNumbers rows) {
+    Matrix<const T> gather(VectorUnit vectors, Matrix<const T> from, RowNumbers rows) {
       const Matrix<T> tile = corner(rows.size(), from.columns);
-      for (std::size_t i = 0; i < rows.size(); ++i) {
-        prefetch(from.row(rows[std::min(i + 8, rows.size() - 1)]), from.columns);
-        copy_row(from.row(rows[i]), from.columns, tile.row(i));
-      }
+      vectorised(vectors, [=](auto /*bytes*/) {
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+          prefetch(from.row(rows[std::min(i + 16, rows.size() - 1)]), from.columns);
+          copy_row(from.row(rows[i]), from.columns, tile.row(i));
+        }
+      });
       return tile;
     }
 

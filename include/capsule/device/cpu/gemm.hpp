@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -17,27 +18,36 @@ namespace capsule::detail {
 struct Operand {
   Matrix<const float> stored;
   bool is_transposed = false;
+  const std::uint32_t* picked = nullptr;  // Which of the stored rows it has, if not the first so many.
 
   [[nodiscard]] std::size_t rows() const { return is_transposed ? stored.columns : stored.rows; }
   [[nodiscard]] std::size_t columns() const { return is_transposed ? stored.rows : stored.columns; }
-  [[nodiscard]] Operand transposed() const { return {stored, !is_transposed}; }
+  [[nodiscard]] Operand transposed() const { return {stored, !is_transposed, picked}; }
+  [[nodiscard, gnu::always_inline]] const float* stored_row(std::size_t i) const {
+    return stored.row(picked != nullptr ? picked[i] : i);
+  }
 };
 
-/// out = (out, if accumulating) + left x right
+/// out = (out, if accumulating) + left x right + bias
 struct Gemm {
   Operand left;
   Operand right;
   Matrix<float> out;
   bool accumulate = false;
+  const float* bias = nullptr;  // Only for picked rows, which an epilogue would have to find again.
 
   [[nodiscard]] std::size_t depth() const { return left.columns(); }
+
+  /// Where the left side's rows are picked, the result's are the same ones.
+  [[nodiscard, gnu::always_inline]] float* out_row(std::size_t i) const {
+    return out.row(left.picked != nullptr && !left.is_transposed ? left.picked[i] : i);
+  }
 };
 
-/// As much as both have.
-[[gnu::noinline]] inline void copy_corner(Matrix<const float> from, std::size_t row, std::size_t column,
-                                          Matrix<float> to) {
-  for (std::size_t i = 0; i < to.rows && row + i < from.rows && column < from.columns; ++i)
-    std::copy_n(&from(row + i, column), std::min(to.columns, from.columns - column), to.row(i));
+/// Of the stored rows, as much as both have.
+[[gnu::noinline]] inline void copy_corner(const Operand& from, std::size_t row, std::size_t column, Matrix<float> to) {
+  for (std::size_t i = 0; i < to.rows && row + i < from.stored.rows && column < from.stored.columns; ++i)
+    std::copy_n(from.stored_row(row + i) + column, std::min(to.columns, from.stored.columns - column), to.row(i));
 }
 
 CAPSULE_BEGIN_KERNELS
@@ -55,10 +65,10 @@ struct Square {
     if (from.is_transposed) std::swap(row, column);
     if (row + lanes <= stored.rows && column + lanes <= stored.columns) {
 #pragma GCC unroll 16
-      for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], &stored(row + i, column), Bytes);
+      for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], from.stored_row(row + i) + column, Bytes);
     } else {
       float padded[lanes][lanes] = {};
-      copy_corner(stored, row, column, {padded[0], lanes, lanes});
+      copy_corner(from, row, column, {padded[0], lanes, lanes});
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < lanes; ++i) std::memcpy(&rows[i], padded[i], Bytes);
     }

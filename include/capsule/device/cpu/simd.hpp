@@ -84,7 +84,7 @@ template <class In, class Out>
 [[gnu::always_inline]] inline void copy_row(const In* from, std::size_t count, Out* to) {
   constexpr std::size_t move = 8;
   if constexpr (std::is_same_v<In, Out>) {
-    if (count >= move && count <= 4 * move) {
+    if (count >= move && count <= 16 * move) {
       std::memcpy(to, from, move * sizeof(In));
       for (std::size_t i = move; i < count; i += move) {
         const std::size_t first = std::min(i, count - move);
