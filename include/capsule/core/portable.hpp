@@ -12,13 +12,16 @@
 #endif
 
 // For a GPU. The first goes before a loop whose loads do not depend on each other, so that a thread has several in
-// flight; the second before one that mostly turns once, where unrolling would only take registers.
+// flight; the second before one that mostly turns once, where unrolling would only take registers; the third
+// before one that indexes an array in registers.
 #ifdef __CUDA_ARCH__
 #define CAPSULE_OVERLAP_LOADS _Pragma("unroll 8")
 #define CAPSULE_KEEP_LOOP _Pragma("unroll 1")
+#define CAPSULE_UNROLL _Pragma("unroll")
 #else
 #define CAPSULE_OVERLAP_LOADS
 #define CAPSULE_KEEP_LOOP
+#define CAPSULE_UNROLL
 #endif
 
 namespace capsule::detail {
@@ -31,6 +34,13 @@ CAPSULE_HOST_DEVICE constexpr T smaller(T a, T b) {
 template <class T>
 CAPSULE_HOST_DEVICE constexpr T larger(T a, T b) {
   return a < b ? b : a;
+}
+
+/// For a line of the cache that will soon be read. A GPU runs another warp meanwhile, and needs no warning.
+[[gnu::always_inline]] CAPSULE_HOST_DEVICE inline void ask_for_line([[maybe_unused]] const void* address) {
+#ifndef __CUDA_ARCH__
+  __builtin_prefetch(address);
+#endif
 }
 
 /// A team is the threads that share a row: a warp on a GPU, and elsewhere this one thread. Every lane must make each

@@ -323,7 +323,7 @@ class TemporalCarver {
                         if (4 * ++edges * row.size() > budget_.capsule_bytes) continue;
                         sources.push(source);
                         write_edge(entry, rank, relation, row);
-                        rows.append(std::span{row});
+                        for (const std::uint32_t value : row) rows.push(value);
                       }
                     }
                     if (words != 0)

@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -158,11 +159,24 @@ struct Frontier {
     return Earlier::in(count_before, time, reaches[capsule.kinds[list].relation]);
   }
 
-  [[nodiscard]] std::span<const float> scattered(std::size_t i) const {
-    const std::size_t row = first_row + i;
-    if (row >= end_row || forest.local_of[row] == SeedLayout::unseen) return {};
-    const std::uint32_t local = forest.local_of[row];
-    return {capsule.edge_rows.row(capsule.first_edge(local)), capsule.kept_degree(local) * capsule.edge_rows.columns};
+  /// Of an index, if its row has a node in the capsule.
+  [[nodiscard]] std::optional<std::uint32_t> local_at(std::size_t i) const {
+    if (first_row + i >= end_row || forest.local_of[first_row + i] == SeedLayout::unseen) return {};
+    return forest.local_of[first_row + i];
+  }
+
+  /// A node leads to its lists, and those to its edges. So the first two links are asked for earlier still.
+  [[nodiscard, gnu::always_inline]] std::span<const float> scattered(std::size_t i) const {
+    if (const auto local = local_at(i + 16)) ask_for_line(&capsule.first_lists[*local]);
+    if (const auto local = local_at(i + 8)) {
+      ask_for_line(&capsule.offsets[capsule.first_lists[*local]]);
+      ask_for_line(&capsule.kinds[capsule.first_lists[*local]]);
+    }
+    const auto local = local_at(i);
+    if (!local) return {};
+    ask_for_line(&capsule.sources[capsule.first_edge(*local)]);
+    ask_for_line(&capsule.sources[capsule.first_edge(*local + 1)]);
+    return {capsule.edge_rows.row(capsule.first_edge(*local)), capsule.kept_degree(*local) * capsule.edge_rows.columns};
   }
 
   /// Calls `visit(list, tree)` for each list of a row's node.
