@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -27,11 +29,14 @@ detail::Program record_typed(const AnyModel& model, const TypedGraph& data) {
 class WholeTypedGraph {
  public:
   WholeTypedGraph(const TypedGraph& data, const AnyModel& model)
-      : program_{detail::compile(record_typed(model, data))},
+      : WholeTypedGraph{data, detail::compile(record_typed(model, data))} {}
+
+  WholeTypedGraph(const TypedGraph& data, detail::Program compiled)
+      : program_{std::move(compiled)},
         nodes_(data.features.size()),
         degrees_(nodes_.size()),
         offsets_(nodes_.size() + 1),
-        ones_(data.edges.size(), 1) {
+        counts_(data.edges.size(), 1) {
     std::iota(nodes_.begin(), nodes_.end(), 0U);
     for (std::vector<float> row : data.features) {
       row.resize(data.types.widest());
@@ -52,12 +57,15 @@ class WholeTypedGraph {
     std::inclusive_scan(degrees_.begin(), degrees_.end(), offsets_.begin() + 1);
     batch_.rows.assign(program_.hops() + 1, {nodes_, degrees_});
     batch_.relations.assign(program_.hops(),
-                            {offsets_, sources_, ones_, {}, {}, {edge_rows_.data(), ones_.size(), width}});
+                            {offsets_, sources_, counts_, {}, {}, {edge_rows_.data(), counts_.size(), width}});
     batch_.features = {features_.data(), nodes_.size(), data.types.widest()};
     batch_.slots = nodes_;
   }
 
   [[nodiscard]] const detail::Program& program() const { return program_; }
+
+  /// How many edges each stands for. One that stands for none is hidden.
+  std::span<float> counts() { return counts_; }
 
   Dense output(const std::vector<double>& weights, std::optional<detail::Random> masks = {}) {
     executor_.forward(batch_, weights.data(), masks);
@@ -78,7 +86,7 @@ class WholeTypedGraph {
   std::vector<NodeId> nodes_;
   std::vector<std::uint32_t> degrees_;
   std::vector<std::uint32_t> offsets_;
-  std::vector<float> ones_;
+  std::vector<float> counts_;
   std::vector<std::uint32_t> sources_;
   std::vector<float> features_;
   std::vector<float> edge_rows_;
@@ -88,7 +96,7 @@ class WholeTypedGraph {
   detail::Executor<CpuDouble> executor_{
       device_,
       program_,
-      {std::vector(program_.hops() + 1, nodes_.size()), std::vector(program_.hops(), ones_.size())},
+      {std::vector(program_.hops() + 1, nodes_.size()), std::vector(program_.hops(), counts_.size())},
       detail::Passes::both};
 };
 
@@ -145,6 +153,36 @@ TEST_CASE("a typed model's gradient is that of finite differences, with dropout"
       expected.push_back((loss_at(1e-8) - loss_at(-1e-8)) / 2e-8);
     }
     CHECK(mismatch(found, expected) < 1e-5);
+  }
+}
+
+TEST_CASE("summaries made inside a first layer's maps are those of its messages, and so is their gradient") {
+  TypedGraph data{TypedRecipe{}};
+  for (std::size_t edge = data.edges.size(); edge > 7; edge -= 7) {  // Equal rows tie for the least and the most.
+    const TypedGraph::Edge twin = data.edges[edge - 1];
+    data.edges.insert(data.edges.begin() + static_cast<std::ptrdiff_t>(edge), twin);
+  }
+  for (const std::size_t hidden : {5UL, 16UL, 64UL + 32 + 16 + 3}) {
+    CAPTURE(hidden);
+    const Pna model{.hidden = hidden, .outputs = 3, .edge_features = true};
+    const detail::Program apart = detail::compile(record_typed(model, data));
+    const detail::Program joined = detail::summarise_in_maps(apart);
+    CHECK(std::ranges::count_if(joined.ops, &detail::Op::is<detail::ops::MappedSummaries>) == 1);
+    const auto results = [&](const detail::Program& program) {
+      Dice dice{hidden};
+      WholeTypedGraph whole{data, program};
+      for (float& count : whole.counts()) count = dice.chance(0.3) ? 0 : static_cast<float>(1 + dice.below(3));
+      std::vector<double> weights(program.parameter_count());
+      for (double& weight : weights) weight = dice.uniform() - 0.5;
+      const std::vector<double> outputs = whole.output(weights).values;
+      whole.gradient(outputs);  // The next finds what this leaves in the buffers.
+      whole.output(weights);
+      return std::pair{outputs, whole.gradient(outputs)};
+    };
+    const auto [outputs, slopes] = results(joined);
+    const auto [expected_outputs, expected_slopes] = results(apart);
+    CHECK(mismatch(outputs, expected_outputs) < 1e-10);
+    CHECK(mismatch(slopes, expected_slopes) < 1e-10);
   }
 }
 

@@ -29,6 +29,7 @@
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
+#include <capsule/nn/program/summarise_in_maps.hpp>
 #include <capsule/nn/program/workspace.hpp>
 #include <capsule/plan/plan.hpp>
 
@@ -169,7 +170,7 @@ class BatchMethod final : public TrainingMethod<D> {
  private:
   /// A subdomain numbers its nodes afresh, so its types end elsewhere than those of the store that was recorded for.
   static Program compile_for(const Graph& graph, const Program& variant) {
-    Program program = compile(variant);
+    Program program = summarise_in_maps(compile(variant));
     if (program.types && !graph.has_times()) program.types = schema_of(graph).types;
     return program;
   }

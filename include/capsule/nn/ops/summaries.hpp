@@ -26,13 +26,14 @@ inline constexpr std::size_t count = 4;
 }  // namespace statistic
 
 /// Calls `use(first, size)` for runs of the columns, whose running values then stay in registers while the edges pass:
-/// one column for each lane of a warp, or a vector of them for a lone thread.
+/// one column for each lane of a warp, or a few vectors of them for a lone thread.
 template <class Team, class Use>
 CAPSULE_HOST_DEVICE void for_each_run(Team team, std::size_t columns, const Use& use) {
-  constexpr std::size_t vector = 16;
   std::size_t first = team.lane();
   if constexpr (Team::size == 1) {
-    for (; first + vector <= columns; first += vector) use(first, std::integral_constant<std::size_t, vector>{});
+    for (; first + 64 <= columns; first += 64) use(first, std::integral_constant<std::size_t, 64>{});
+    for (; first + 32 <= columns; first += 32) use(first, std::integral_constant<std::size_t, 32>{});
+    for (; first + 16 <= columns; first += 16) use(first, std::integral_constant<std::size_t, 16>{});
   }
   for (; first < columns; first += Team::size) use(first, std::integral_constant<std::size_t, 1>{});
 }
@@ -178,11 +179,16 @@ CAPSULE_HOST_DEVICE T root(T value) {
   return std::sqrt(value);
 }
 
+template <class T>
+CAPSULE_HOST_DEVICE T deviation_of(T mean, T mean_square) {
+  constexpr T least_variance = static_cast<T>(1e-5);  // As in PyG. Below it, a deviation is zero.
+  const T variance = mean_square - mean * mean;
+  return static_cast<T>(variance > least_variance) * root(larger(variance, least_variance));
+}
+
 /// Of the targets' messages. Each call is about one column of one target.
 template <class T>
 struct Statistics {
-  static constexpr T least_variance = static_cast<T>(1e-5);  // As in PyG. Below it, a deviation is zero.
-
   Matrix<const T> rows;
   std::size_t width;
 
@@ -195,8 +201,7 @@ struct Statistics {
   }
 
   [[nodiscard]] CAPSULE_HOST_DEVICE T deviation(std::size_t row, std::size_t column) const {
-    const T variance = share(row) * at(row, statistic::squares, column) - mean(row, column) * mean(row, column);
-    return static_cast<T>(variance > least_variance) * root(larger(variance, least_variance));
+    return deviation_of(mean(row, column), share(row) * at(row, statistic::squares, column));
   }
 };
 

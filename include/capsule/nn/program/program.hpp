@@ -22,6 +22,7 @@
 #include <capsule/nn/ops/dense.hpp>
 #include <capsule/nn/ops/edges.hpp>
 #include <capsule/nn/ops/elementwise.hpp>
+#include <capsule/nn/ops/mapped_summaries.hpp>
 #include <capsule/nn/ops/norms.hpp>
 #include <capsule/nn/ops/operation.hpp>
 #include <capsule/nn/ops/sparse.hpp>
@@ -62,7 +63,7 @@ using AnyOperation =
                ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
                ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::EdgeStatistics,
                ops::Summaries, ops::TypedDense, ops::TypedAffine, ops::SummedDense, ops::DegreeScalers, ops::ToPorts,
-               ops::FromPorts>;
+               ops::FromPorts, ops::MappedSummaries>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
