@@ -51,6 +51,7 @@
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/nn/program/program.hpp>
 #include <capsule/nn/program/segments.hpp>
+#include <capsule/nn/program/summarise_in_maps.hpp>
 #include <capsule/nn/program/workspace.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/plan.hpp>
@@ -230,12 +231,13 @@ class TimedRoute final : public ExampleRoute<D> {
     const auto list_seeds = [&, this](Split split, const SeedLayout& layout) {
       return timed().seeds_of(split, layout, session);
     };
+    const auto index = [&, this] { return held_index(session); };
     return std::make_unique<Feed<D>>(session, demand,
-                                     TemporalPlanner{session, demand, method.order}.find_or_make<D>(list_seeds));
+                                     TemporalPlanner{session, demand, method.order}.find_or_make<D>(index, list_seeds));
   }
 
   void add_needs(const Program& recording, const HostSession& session, Demand& demand) const override {
-    const Program program = compile(recording);
+    const Program program = summarise_in_maps(compile(recording));
     demand.other_device_bytes =
         TemporalBudget::least_bytes +
         workspace_bytes<D>(program, TemporalBudget::smallest_batch(program.hops()), Passes::forward);
@@ -248,10 +250,10 @@ class TimedRoute final : public ExampleRoute<D> {
 
   void infer(Session<D>& session, const Demand& resting, const Program& recording, const T* parameters,
              const Targets& all, const ResultSink& sink) const override {
-    const EventIndex index = EventIndex::find_or_make(session);
+    const EventIndex index = held_index(session);
     const Targets targets = own_share(session, all);
     if (targets->size() == 0) return;
-    const Program program = compile(recording);
+    const Program program = summarise_in_maps(compile(recording));
     Demand demand = demand_of(program, session.graph, resting);
     demand.fanout.assign(resting.fanout.begin(), resting.fanout.begin() + program.hops());
     demand.labelled = false;
@@ -264,6 +266,11 @@ class TimedRoute final : public ExampleRoute<D> {
 
  private:
   [[nodiscard]] const TimedExamples& timed() const { return static_cast<const TimedExamples&>(this->examples()); }
+
+  /// Scoring needs it again, and the cache would give its room to a large plan if it were not open.
+  EventIndex held_index(HostSession& session) const { return index_.emplace(EventIndex::find_or_make(session)); }
+
+  mutable std::optional<EventIndex> index_;
 };
 
 template <Device D, template <class> class OwnDrawer>

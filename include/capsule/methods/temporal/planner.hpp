@@ -72,15 +72,14 @@ class TemporalPlanner {
 
   /// All ranks call it.
   template <Device D>
-  Planned<D> find_or_make(ListSeeds list_seeds) const {
+  Planned<D> find_or_make(FunctionRef<EventIndex()> open_index, ListSeeds list_seeds) const {
     const Stopwatch watch;
     const Traffic before = context_->traffic();
-    session_->cache.prepare();
+    const EventIndex index = open_index();
     const fs::path entry =
         session_->cache.entry(plan_kind, order_->cache_key ? cache_key() : std::to_string(std::random_device{}()));
     const bool cached = session_->ranks.all(Cache::find(entry, plan_kind).has_value());
     if (!cached) {
-      const EventIndex index = EventIndex::find_or_make(*session_);
       session_->ranks.in_turn([&, this] {
         if (!Cache::find(entry, plan_kind)) make(entry, index, list_seeds);
       });
