@@ -47,6 +47,7 @@ CAPSULE_HOST_DEVICE constexpr T larger(T a, T b) {
 /// call, and each gets the result. With `apart`, a power of two, only lanes a multiple of it apart are combined.
 struct Solo {
   static constexpr unsigned size = 1;
+  static constexpr unsigned longest_run = 16;  // Of columns, if several rows of them are to stay in registers.
 
   CAPSULE_HOST_DEVICE static unsigned lane() { return 0; }
   /// What a lane wrote before it, the others may read after it.
@@ -60,6 +61,11 @@ struct Solo {
   CAPSULE_HOST_DEVICE static T max(T value, unsigned /*apart*/ = 1) {
     return value;
   }
+};
+
+/// With AVX-512, which has twice the registers of AVX2, each twice as wide.
+struct WideSolo : Solo {
+  static constexpr unsigned longest_run = 64;
 };
 
 /// Returns what was there. Integers give the same sum in any order.

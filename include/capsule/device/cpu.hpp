@@ -117,9 +117,10 @@ class BasicCpu {
     std::size_t task_rows = indices_per_task(rows);
     if constexpr (requires { Function::rows_per_task; }) task_rows = Function::rows_per_task;
     pool_->run_ranges(rows, task_rows, [&, this](std::size_t begin, std::size_t end) {
-      vectorised(unit_, [&](auto /*bytes*/) {
+      vectorised(unit_, [&](auto bytes) {
+        using Team = std::conditional_t<decltype(bytes)::value == 64, WideSolo, Solo>;
         const Function local = function;
-        for (std::size_t row = begin; row < end; ++row) local(Solo{}, row);
+        for (std::size_t row = begin; row < end; ++row) local(Team{}, row);
       });
     });
   }

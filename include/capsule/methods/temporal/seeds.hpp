@@ -198,9 +198,8 @@ class SeedWriter {
       set_end(0, number, horizon);
     } else {
       const NodeId first = types_->first(types_->labelled.value());
-      nodes_ ? set_end(0, first + nodes_->at<std::uint32_t>(example), horizon)
-             : set_end(0, static_cast<NodeId>(first + example),
-                       never);  // It shows its own row.
+      const NodeId node = first + (nodes_ ? nodes_->at<std::uint32_t>(example) : static_cast<NodeId>(example));
+      set_end(0, node, nodes_ ? horizon : never);  // An example that is a row of its table shows that row.
     }
     trained_ += salt != 0 ? 1 : 0;
     unseen_ += salt != 0 && words_[SeedLayout::local(0)] == SeedLayout::unseen ? 1U : 0U;

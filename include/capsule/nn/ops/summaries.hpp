@@ -31,8 +31,10 @@ template <class Team, class Use>
 CAPSULE_HOST_DEVICE void for_each_run(Team team, std::size_t columns, const Use& use) {
   std::size_t first = team.lane();
   if constexpr (Team::size == 1) {
-    for (; first + 64 <= columns; first += 64) use(first, std::integral_constant<std::size_t, 64>{});
-    for (; first + 32 <= columns; first += 32) use(first, std::integral_constant<std::size_t, 32>{});
+    if constexpr (Team::longest_run == 64) {
+      for (; first + 64 <= columns; first += 64) use(first, std::integral_constant<std::size_t, 64>{});
+      for (; first + 32 <= columns; first += 32) use(first, std::integral_constant<std::size_t, 32>{});
+    }
     for (; first + 16 <= columns; first += 16) use(first, std::integral_constant<std::size_t, 16>{});
   }
   for (; first < columns; first += Team::size) use(first, std::integral_constant<std::size_t, 1>{});
