@@ -28,6 +28,7 @@ struct TransposeMaps {
 
   CAPSULE_HOST_DEVICE void operator()(std::size_t group, std::size_t output) const {
     const Matrix<const T> map = maps.matrix(group);
+    CAPSULE_KEEP_LOOP
     for (std::size_t k = 0; k < map.columns; ++k) out[maps.starts[group] + k * maps.outputs + output] = map(output, k);
   }
 };
