@@ -151,6 +151,21 @@ TEST_CASE("a uniform draw takes different edges, and each as often as any other"
     CHECK(std::abs(taken.at(rank) - (rank >= 3 && rank < 16 ? 5.0 / 13 : 0)) < 0.015);
 }
 
+TEST_CASE("a stray date leaves the periods of a score as they were") {
+  const ScratchFolder folder;
+  TimedGraph data{TimedKind::moments, 6, 40};
+  data.moments.push_back({0, 1'000'000, 0});
+  const Graph graph = data.write_to(folder / "store");
+  OutOfCoreTrainer trainer{graph, timed_model(graph, 0), Options{.memory = 64_MiB}};
+  std::size_t examples = 0;
+  const Evaluation scores = trainer.evaluate(Split::test);
+  for (const Evaluation::Period& period : scores.by_period) {
+    CHECK(period.examples < graph.size(Split::test) / 3);
+    examples += period.examples;
+  }
+  CHECK(examples == graph.size(Split::test));
+}
+
 TEST_CASE("where the labels drift, each step has them in their overall shares, in any number of capsules") {
   const ScratchFolder folder;
   TimedGraph data{TimedKind::moments, 6, 40};

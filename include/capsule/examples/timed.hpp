@@ -160,10 +160,10 @@ class TimedExamples : public ScoredExamples {
                         name_of(split), thinned.one_in));
       }
       const Outcomes outcomes = outcomes_of(scorer, split, thinned);
-      Evaluation& result = results.emplace_back(score_between(outcomes, outcomes.first, outcomes.last).first);
-      const Time length = (outcomes.last / periods - outcomes.first / periods) + 2;
-      for (Time from = outcomes.first; from <= outcomes.last; from += length) {
-        const auto [scores, start] = score_between(outcomes, from, from + length - 1);
+      Evaluation& result = results.emplace_back(score_between(outcomes, always, never).first);
+      const std::vector<Time> bounds = period_bounds(outcomes.some_times);
+      for (std::size_t period = 0; period + 1 < bounds.size(); ++period) {
+        const auto [scores, start] = score_between(outcomes, bounds[period], bounds[period + 1]);
         if (scores.by_degree.empty()) continue;
         result.by_period.push_back(
             {spell_time(start, events_->clock), scores.by_degree.front().examples, scores.score, scores.baseline});
@@ -213,17 +213,25 @@ class TimedExamples : public ScoredExamples {
   }
 
  private:
-  static constexpr Time periods = 6;
-
   /// In scratch: for each example that is scored, its time, its label and its output.
   struct Outcomes {
     Extent rows;
     std::size_t label_words;
     std::size_t width;
     Thinning thinned;
-    Time first = never;
-    Time last = always;
+    std::vector<Time> some_times{};  // Those of about a thousand, evenly spread.
   };
+
+  /// Periods have about as many examples each, so that a stray date does not put all the others into one.
+  static std::vector<Time> period_bounds(std::vector<Time> times) {
+    constexpr std::size_t periods = 6;
+    std::ranges::sort(times);
+    std::vector<Time> bounds{always};
+    for (std::size_t period = 1; period < periods && !times.empty(); ++period)
+      bounds.push_back(times[period * times.size() / periods]);
+    bounds.push_back(never);
+    return bounds;
+  }
 
   /// Of each so many examples of the commoner class, one at random.
   void for_each_kept(const Graph& graph, Split split, Thinning thinned, Context& context,
@@ -258,11 +266,12 @@ class TimedExamples : public ScoredExamples {
     Outcomes outcomes{{}, label.size(), task->width * rows_each(graph), thinned};
     TimeColumn times = example_times(graph, context);
     Appender out{PagedFile::scratch(context)};
+    const std::size_t stride = targets->size() / 1024 + 1;
+    std::size_t scored = 0;
     scorer.infer(*scorer.recording, targets, [&, this](std::span<const NodeId> examples, Matrix<float> outputs) {
       for (std::size_t row = 0; row < examples.size(); ++row) {
         const Time time = times[examples[row]];
-        outcomes.first = std::min(outcomes.first, time);
-        outcomes.last = std::max(outcomes.last, time);
+        if (scored++ % stride == 0) outcomes.some_times.push_back(time);
         if (labels) read_labels(graph, *labels, examples[row], label);
         out.push(time);
         out.append(std::span{label});
@@ -273,7 +282,7 @@ class TimedExamples : public ScoredExamples {
     return outcomes;
   }
 
-  /// With the time of the first of those examples.
+  /// Of the examples from one time until before another, with the time of the first.
   [[nodiscard]] std::pair<Evaluation, Time> score_between(const Outcomes& outcomes, Time from, Time to) const {
     Scoreboards boards{*task, task->sorts_scores(false), outcomes.rows.file.context()};
     std::vector<std::int32_t> label(outcomes.label_words);
@@ -285,7 +294,7 @@ class TimedExamples : public ScoredExamples {
       const auto time = rows.read<Time>();
       rows.read(std::span{label});
       rows.read(std::span{output});
-      if (time < from || time > to) continue;
+      if (time < from || time >= to) continue;
       first = std::min(first, time);
       for (std::size_t copies = outcomes.thinned.stands_for(label); copies != 0; --copies) {
         add_to(boards.model, output, label);
