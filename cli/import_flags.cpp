@@ -107,6 +107,8 @@ void add_update_flags(CLI::App& command, ImportArguments& update, std::filesyste
   command
       .add_option("--assignment", assignment, "An .npy of parts to keep up to date; default: STORE.parts.npy, if any")
       ->type_name("FILE");
+  command.add_flag("--allow-repeats", update.options.allow_repeats,
+                   "Add events even if many have the ends and the times of stored ones");
   command.callback([&update] {
     find_store(update);
     const capsule::GraphFiles& files = update.files;

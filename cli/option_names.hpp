@@ -49,6 +49,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"ImportOptions::feature_type", "--feature-type"},
     {"ImportOptions::force", "--force"},
     {"ImportOptions::frozen_at", "--frozen-at"},
+    {"ImportOptions::allow_repeats", "--allow-repeats"},
     {"ImportOptions::gap", "--gap"},
     {"ImportOptions::like", "--like"},
     {"ImportOptions::memory", "--memory"},

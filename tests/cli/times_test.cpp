@@ -99,6 +99,7 @@ TEST_CASE("labelled edges with times are trained on, predicted, checked, added t
 
   std::ofstream{shell.folder / "new.toml"} << "[edges.pays]\nfiles = 'later.csv'\n";
   shell.succeed("update bank new.toml");
+  shell.check_refused("update bank new.toml", 1, "--allow-repeats");
   const auto grown = shell.predicted("run --store bank");
   REQUIRE(grown.size() == 701);
   CHECK(grown.back().starts_with("699," + shell.ends.back()));

@@ -168,6 +168,7 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "updates make the store that one import of
     const bool in_order = seed / 4 % 4 == 0;
     has_splits = seed / 4 % 4 == 1;
     has_gaps = true;
+    options.allow_repeats = true;  // So few nodes and times make them by chance.
     options.memory = seed % 3 == 0 ? detail::least_import_bytes(3) : 8_MiB;
     options.split_at = seed / 4 % 4 == 2 ? Texts{"26", "45"} : Texts{};
     const auto sort_from = [&](auto& rows, std::size_t first) {
@@ -239,6 +240,40 @@ TEST_CASE_FIXTURE(TimedTablesFixture, "an update of a store with times reads and
        {"events.0.ends", "events.0.times", "events.0.features", "labels", "train", "ids", "typed_features"})
     CHECK_MESSAGE(std::filesystem::equivalent(store / name, inputs / "old" / name), name);
   run(inputs / "schema.toml");  // It may be replaced, with all its parts.
+}
+
+TEST_CASE_FIXTURE(TimedTablesFixture, "an update that brings stored events again is refused, and changes nothing") {
+  const auto days = [this](int first, int end, int shift = 0) {
+    std::string text = "from,to,at\n";
+    for (int row = end * 1000; row-- > first * 1000;)
+      text += fmt::format("{},{},{}\n", row % 1000, (row + shift) % 7, row / 1000);
+    return GraphFiles{.edges = {save(inputs / "pays.csv", text)}};
+  };
+  options.memory = detail::least_import_bytes(3);
+  days(0, 5);
+  run(toml(pays));
+  CHECK(update(store, days(5, 6), options).added_edges == 2000);
+  CHECK(update(store, days(5, 6, 1), options).added_edges == 2000);  // The same times, between other ends.
+  put("fine.csv", "from,to,at/1,2,5.5");
+  update(store, {.edges = {inputs / "fine.csv"}}, options);
+
+  const StoreParts before = parts_of(open(store));
+  const auto refusal = [&, this](int first, int end) {
+    return error_of([&, this] { return update(store, days(first, end), options); });
+  };
+  CHECK(contains(refusal(5, 6), "about 100% of the new rows of [edges.pays] are in the store already"));
+  CHECK(contains(refusal(0, 5), "about 100%"));
+  CHECK(contains(refusal(5, 7), "about 50%"));
+  CHECK(parts_of(open(store)) == before);
+  options.allow_repeats = true;
+  CHECK(update(store, days(5, 6), options).added_edges == 2000);
+}
+
+TEST_CASE_FIXTURE(TimedTablesFixture, "an update that brings stored examples again is refused") {
+  const TimedGraph graph{Kind::moments, 3};
+  run(schema_of(graph));
+  CHECK(contains(error_of([&, this] { return update(store, toml("[examples]\nfiles = 'examples.csv'"), options); }),
+                 "about 100% of the new rows of [examples] are in the store already, with the same node and time"));
 }
 
 TEST_CASE_FIXTURE(TimedTablesFixture, "no row after the training period changes a bit of an earlier row's features") {

@@ -254,7 +254,8 @@ static_assert(1_GiB == 1024 * 1_MiB && 1_MiB == 1024 * 1_KiB && std::same_as<Nod
        .edge_ids = false,
        .feature_layout = FeatureLayout::automatic,
        .split_at = {},
-       .frozen_at = {}});
+       .frozen_at = {},
+       .allow_repeats = false});
   const TableInput input{
       .files = {}, .table = {}, .options = {}, .missing = 0.0F, .missing_as_mean = false, .normalize = Normalize::none};
   const KeyColumn key{.column = {}, .type = {}};

@@ -104,6 +104,7 @@ struct ImportOptions {
   /// These two are for a store with times, and are written as its times are: as dates, or as numbers.
   std::vector<std::string> split_at{};  ///< Where validation begins, and where the test does, in place of `split`.
   std::string frozen_at{};              ///< No example sees anything later.
+  bool allow_repeats = false;  ///< In an update, add events even if many have the ends and the times of stored ones.
 };
 
 /// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".

@@ -18,6 +18,7 @@
 #include <capsule/io/import/stored_runs.hpp>
 #include <capsule/io/schema/event_logs.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
+#include <capsule/io/schema/repeated_events.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
 #include <capsule/io/schema/timed_examples.hpp>
 #include <capsule/io/schema/typed_adjacency.hpp>
@@ -65,6 +66,7 @@ class TypedImport {
 
   ImportReport run_with_times() {
     const TypedTimes times{tables_};
+    RepeatedEvents{tables_, times}.refuse();
     TimedExamplesWriter examples{tables_, times};
     const EventLogs logs{tables_, encodings_};
     return importer_->write(examples.outline(), [&, this](const ImportJob& job) {

@@ -185,11 +185,11 @@ class TypedTables {
       EdgeGroup& group = groups_.emplace_back(edges, ends, *importer_, earlier(), &edges == links);
       if (!has_times_) group.source()->fit_features();
       if (!edges.label.empty()) labelled_edges_ = &group;
-      if (stored() != nullptr) note_repeated_files(edges);
+      if (stored() != nullptr && edges.time.empty()) note_repeated_files(edges);
     }
   }
 
-  /// Unlike a node, an edge that comes again cannot be told from a new one.
+  /// Unlike a node, an edge with no time that comes again cannot be told from a new one.
   void note_repeated_files(const EdgeSchema& edges) const {
     for (const fs::path& before : std::ranges::find(recorded_.edges, edges.name, &EdgeSchema::name)->input.files) {
       for (const fs::path& file : edges.input.files) {
