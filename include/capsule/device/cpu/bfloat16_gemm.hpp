@@ -97,7 +97,7 @@ struct Bfloat16Packer {
     if (first >= size) return;
     if (size >= lanes) return load_last(row + size, size - first, to);
     float padded[lanes] = {};
-    std::copy(row + first, row + size, padded);
+    std::copy_n(row + first, std::min(size - first, lanes), padded);
     std::memcpy(&to, padded, Bytes);
   }
 
