@@ -27,7 +27,7 @@ for header, text in headers.items():
             if not (code in table or name in table or is_filled_in):
                 faults.append(f"{header} names `{code}`, which cli/option_names.hpp lacks")
 
-commands = ["import", "partition", "train", "predict", "check", "pretrain", "adapt"]
+commands = ["import", "update", "partition", "train", "predict", "check", "pretrain", "adapt"]
 helps = "".join(subprocess.check_output([sys.argv[1], command, "--help"], text=True) for command in commands)
 declarations = re.sub(TOKEN, "", "".join(headers.values()))
 for name, flag in table.items():
