@@ -33,8 +33,8 @@ struct ImportArguments {
 };
 
 /// In the order of capsule::ModelKind, capsule::Norm and capsule::Reduce.
-inline constexpr std::array model_names{"sage", "gcn", "gat",    "gatv2", "gin",  "dcrnn", "unignn",
-                                        "scn",  "cwn", "mdgmix", "gine",  "rgcn", "rgat",  "pna"};
+inline constexpr std::array model_names{"sage", "gcn",    "gat",  "gatv2", "gin",  "dcrnn", "unignn",   "scn",
+                                        "cwn",  "mdgmix", "gine", "rgcn",  "rgat", "pna",   "lightgcn", "embedding"};
 inline constexpr std::array norm_names{"none", "layer", "batch"};
 inline constexpr std::array reduce_names{"sum", "mean", "max"};
 
@@ -108,6 +108,8 @@ struct PredictArguments {
   std::string pairs{};
   std::string store{};
   std::string at{};
+  std::string relation{};
+  std::size_t top = 0;
   capsule::TableOptions table{};  // Of the pairs.
   bool embeddings = false;
   bool force = false;

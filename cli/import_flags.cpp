@@ -142,6 +142,12 @@ void add_import_flags(CLI::App& command, ImportArguments& import) {
              "Each edge's relation, as in a knowledge graph");
   add_column(command, "--edge-label-column", options.table.edge_label_columns, "Each edge's label; several as a,b,c")
       ->delimiter(',');
+  command.add_option("--val-edges", options.val_edges, "Links to validate on, in a file like that of the edges")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command.add_option("--test-edges", options.test_edges, "Links to test on, likewise")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
   command.add_option("--gap", options.gap, "A value of the series that means none, such as 0")->type_name("NUMBER");
   add_named(command, "--task", options.label_kind, label_kinds(), "What the labels are; default: told from them");
   command.add_flag("--undirected", options.undirected,

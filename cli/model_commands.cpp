@@ -60,6 +60,11 @@ void add_scores(Report& report, std::string_view split, const capsule::Evaluatio
     if (const double score = scores.of(static_cast<capsule::Metric>(i)); !std::isnan(score))
       report.emplace_back(key, score);
   }
+  if (!scores.popularity) return;
+  const auto [recall, ndcg, mrr, hits] = *scores.popularity;
+  for (const auto& [name, score] : {std::pair{"recall", recall}, {"ndcg", ndcg}, {"mrr", mrr}, {"hits", hits}})
+    report.emplace_back(fmt::format("{}_popularity_{}", split, name), score);
+  report.emplace_back(fmt::format("{}_ranked_links", split), scores.ranked_links);
 }
 
 /// The lower of the middle two, so that it is a figure that was measured.
@@ -272,7 +277,8 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   std::optional<capsule::JobPreview> job;
   Report expected;
   const StartingPoint start{arguments, ranks, console};
-  Trainer trainer = start_trainer(graph, start.suit(graph, arguments, console), ranks, console, [&](Trainer& made) {
+  const TrainArguments suited = start.suit(graph, arguments, console);
+  Trainer trainer = start_trainer(graph, suited, ranks, console, [&](Trainer& made) {
     start.load_into(made);
     job = made.preview(arguments.epochs);
     if (job) expected = tell(*job, arguments.epochs, console);
@@ -281,7 +287,9 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   if (arguments.dry_run) {
     if (!job)
       throw capsule::Error{graph.has_times() ? "the sizes of a job with times are known only once it is planned"
-                                             : "only the capsule method knows its sizes before it has cut the graph",
+                           : suited.model.has_learned_rows()
+                               ? "the sizes of a job with learned rows are known only once it is planned"
+                               : "only the capsule method knows its sizes before it has cut the graph",
                            "leave out --dry-run"};
     expected.insert(expected.begin(), {{"capsules", job->capsules},
                                        {"capsule_nodes", job->capsule_nodes},
@@ -417,7 +425,7 @@ Report run_train(const TrainArguments& given, Console& console) {
                 {"metric", std::string{metric}},
                 {"val", scores[0].score},
                 {"test", scores[1].score},
-                {"baseline", std::string{capsule::detail::baseline_name(task)}},
+                {"baseline", std::string{capsule::detail::baseline_name(task, scores[scores[0].popularity ? 0 : 1])}},
                 {"val_baseline", scores[0].baseline},
                 {"test_baseline", scores[1].baseline},
                 {"kept_epoch", trainer.kept_epoch()},
@@ -485,14 +493,15 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
   }
   capsule::Options& chosen = trained.machine.options;
   // Only the graph that it was trained on has edges to keep from the model.
-  if (!is_same_graph(notes, graph)) chosen.link = {.val = 0, .test = 0};
+  if (!is_same_graph(notes, graph)) chosen.link.val = chosen.link.test = 0;
   if (is_on_cells(trained.model) && fingerprint_of(graph) != notes.at("fingerprint")) {
     // Batches as large as the run's, however many training nodes there are.
     chosen.batch_size = graph.nodes();
     chosen.capsules = capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes")));
   }
 
-  capsule::PredictOptions options{.embeddings = arguments.embeddings, .at = arguments.at};
+  capsule::PredictOptions options{
+      .embeddings = arguments.embeddings, .at = arguments.at, .top = arguments.top, .relation = arguments.relation};
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }

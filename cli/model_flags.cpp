@@ -70,7 +70,7 @@ void add_task_flags(CLI::App& command, capsule::Options& options) {
   add_named(command, "--task", options.task, numbered<capsule::TaskKind>(capsule::detail::task_names),
             "Default: the one that suits the labels");
   add_named(command, "--metric", options.metric, numbered<capsule::Metric>(capsule::detail::metric_names),
-            "Default: accuracy, f1, mae or auc, by the task; pr-auc if a class is rare");
+            "Default: accuracy, f1, mae, auc, recall or mrr, by the task; pr-auc if a class is rare");
   add_switch(command, "class-weights", options.class_weights, "Weigh each class by its rarity; default: if one is rare",
              "Do not, even then");
   command.add_flag("--balanced", options.balanced, "Draw the seeds so that all classes are as frequent");
@@ -85,9 +85,22 @@ void add_task_flags(CLI::App& command, capsule::Options& options) {
           "--held-out", hold_out, "For links, the shares of edges to validate and test on; default: 0.05,0.1")
       ->delimiter(',')
       ->type_name("VAL,TEST");
-  add_count(command, "--negatives", options.link.negatives, "For links, the random nodes that an edge is ranked among",
-            1 << 16);
+  add_count(command, "--negatives", options.link.negatives,
+            "For links, the random nodes that an edge is ranked among; for learned rows, that a step shares", 1 << 16);
   add_count(command, "--hits", options.link.hits, "For links, the k of Hits@k");
+  add_count(command, "--top", options.link.top, "For links, the k of Recall@k and NDCG@k", capsule::detail::most_top);
+}
+
+void add_row_flags(CLI::App& command, capsule::Options& options) {
+  add_named(command, "--decoder", options.link.decoder, numbered<capsule::LinkDecoder>(capsule::detail::decoder_names),
+            "How learned rows score a link; default: dot, or complex for several relations");
+  add_enum(command, "--loss", options.link.loss,
+           {capsule::detail::link_loss_names.begin(), capsule::detail::link_loss_names.end()},
+           "Of a link against its negatives, for learned rows");
+  command.add_option("--row-lr", options.rows.learning_rate,
+                     "Adagrad's rate for learned rows; default: 0.1, or for lightgcn 0.3");
+  command.add_option("--row-penalty", options.rows.penalty, "On the squares of the rows that a link uses")
+      ->capture_default_str();
 }
 
 void add_time_flags(CLI::App& command, capsule::TimeOptions& time) {
@@ -132,7 +145,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   command.add_option("store", train.store, "Made by capsule import")->required();
   add_enum(command, "--model", train.model.kind, {model_names.begin(), model_names.end()},
            "The kind of layer. Left out, it suits the store: dcrnn for a series, pna for edge features, rgcn for many "
-           "relations; unignn, scn and cwn lift batches of clusters");
+           "relations, lightgcn or embedding for links with no labels; unignn, scn and cwn lift batches of clusters");
   add_count(command, "--layers", train.model.layers, "Each is one hop", 64);
   add_count(command, "--hidden", train.model.hidden, "The width between layers", 1 << 16);
   command.add_option("--dropout", train.model.dropout, "Between layers")->capture_default_str();
@@ -151,6 +164,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
   add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);
   add_task_flags(command, options);
+  add_row_flags(command, options);
   add_time_flags(command, options.time);
   command
       .add_option("--positive", train.positive,
@@ -249,6 +263,10 @@ void add_predict_flags(CLI::App& command, PredictArguments& predict) {
   command.add_option("--pairs", predict.pairs, "For a model of links: a table or an .npy of pairs to score")
       ->excludes("--split", "--nodes", "--embeddings")
       ->type_name("FILE");
+  add_count(command, "--top", predict.top,
+            "For links, each source's best targets; for classes, the rows with the highest scores");
+  command.add_option("--relation", predict.relation, "Of those links or pairs, in a store with several")
+      ->type_name("NAME");
   command.add_option("--at", predict.at, "In a store with times, predict as of this time; default: now")
       ->type_name("TIME");
   command

@@ -53,6 +53,8 @@ constexpr std::array model_flags{"model",
                                  "history",
                                  "neighbours",
                                  "subsample",
+                                 "decoder",
+                                 "loss",
                                  "no-scale",
                                  "no-calibrate"};
 
@@ -181,6 +183,12 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   if (options.allow_heavy_pruning) set("allow-heavy-pruning", true);
   if (model.kind == capsule::ModelKind::dcrnn) set("hops", model.hops);
   if (model.kind == capsule::ModelKind::rgcn) set("bases", model.bases);
+  if (options.link.top != capsule::LinkOptions{}.top) set("top", options.link.top);
+  if (options.link.decoder) set("decoder", name_of(*options.link.decoder));
+  if (model.has_learned_rows()) {
+    set("loss", name_of(options.link.loss));
+    set_all.operator()<float>({{"row-lr", options.rows.learning_rate}, {"row-penalty", options.rows.penalty}});
+  }
   if (options.task == capsule::TaskKind::forecast)
     set_all.operator()<std::size_t>({{"window", options.window}, {"horizon", arguments.horizon}});
   if (options.time.past_labels) set("past-labels", true);
@@ -307,6 +315,8 @@ TrainArguments with_model_of(const fs::path& run, const capsule::Notes& notes, T
   take("residual", true, model.residual, earlier.model.residual);
   take("weighted", true, model.weighted, earlier.model.weighted);
   take("bases", true, model.bases, earlier.model.bases);
+  take("decoder", true, options.link.decoder, trained.link.decoder);
+  take("loss", false, options.link.loss, trained.link.loss);
   take("hops", true, model.hops, earlier.model.hops);
   take("pool", true, arguments.pool, earlier.pool);
   take("horizon", true, arguments.horizon, earlier.horizon);

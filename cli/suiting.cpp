@@ -11,6 +11,7 @@
 
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/reach.hpp>
+#include <capsule/nn/decoders.hpp>
 
 #include "commands.hpp"
 
@@ -46,6 +47,8 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
   unless("--norm", model.norm, preset.model.norm);
   unless("--batch-size", options.batch_size, preset.options.batch_size);
   unless("--lr", options.learning_rate, preset.options.learning_rate);
+  unless("--negatives", options.link.negatives, preset.options.link.negatives);
+  unless("--row-lr", options.rows.learning_rate, preset.options.rows.learning_rate);
   unless("--mix", options.mix, preset.options.mix);
   unless("--method", arguments.method, method_names.at(preset.method.index()));
   model.outputs = arguments.given.contains("--horizon") ? arguments.horizon : preset.model.outputs;
@@ -82,6 +85,18 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
          "has norms of its own, and takes no --norm or --residual", "leave them out");
   refuse(model.kind == mdgmix && (model.layers != plain.layers || model.dropout != plain.dropout),
          "takes no --layers or --dropout", "leave them out");
+  const capsule::Options& options = arguments.machine.options;
+  refuse(model.has_learned_rows() && options.task != capsule::TaskKind::link, "is a model of links",
+         "give --task link, or choose another --model");
+  refuse(model.has_learned_rows() && (model.dropout != 0 || has_norms || arguments.optimizer.ends_with("ag2m")),
+         "takes no --dropout, --norm, --residual or AG2m", "leave them out");
+  refuse(model.has_learned_rows() && (arguments.partitioner.name != PartitionerArguments{}.name ||
+                                      arguments.pruner != TrainArguments{}.pruner ||
+                                      std::ranges::count(options.fanout, 10) != std::ssize(options.fanout)),
+         "uses every edge, and takes no --partitioner, --pruner or --fanout", "leave them out, or give --model sage");
+  refuse(
+      !model.has_learned_rows() && (arguments.given.contains("--row-lr") || arguments.given.contains("--row-penalty")),
+      "has no learned rows, which --row-lr and --row-penalty are for", "give --model lightgcn, or leave them out");
   const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
     refuse(given && !name_of(model.kind).starts_with(name) && (model.kind != rgat || name != "gat"),
            fmt::format("takes no {}", flag), fmt::format("give --model {}, or leave it out", name));
@@ -117,6 +132,21 @@ void check_time_flags(const capsule::Graph& graph, const TrainArguments& argumen
   refuse(options.link.val != link.val || options.link.test != link.test, "--held-out", "import has split it by them");
   refuse(options.link.negatives != link.negatives || options.link.hits != link.hits, "--negatives and --hits",
          "a link is scored against one negative");
+}
+
+void tell_of_rows(const capsule::Graph& graph, const TrainArguments& arguments, Console& console) {
+  const capsule::StockModel& model = arguments.model;
+  const capsule::Options& options = arguments.machine.options;
+  const capsule::LinkDecoder decoder = capsule::detail::decoder_for(graph, options.link);
+  console.say(fmt::format("the model is {}: a learned row of width {} for each node, scored by {}", name_of(model.kind),
+                          model.hidden, name_of(decoder)));
+  if (graph.weighted() || graph.edge_feature_width() != 0)
+    console.say("note: every edge counts alike, whatever its weight or features");
+  if (!graph.is_typed() && !store_of(graph).bundle.has("made_features"))
+    console.say("note: the nodes' features are not used; --model sage uses them in place of learned rows");
+  if (decoder == capsule::LinkDecoder::dot &&
+      options.learning_rate != capsule::preset_for(graph, model.kind).options.learning_rate)
+    console.say("note: this model has no weights for --lr; its rows learn at --row-lr");
 }
 
 /// Nothing else would tell a user that a table plays no part.
@@ -200,6 +230,10 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   suit_optimizer(graph, arguments);
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
+  if (arguments.model.has_learned_rows()) {
+    tell_of_rows(graph, arguments, console);
+    return arguments;
+  }
   if (const capsule::StockModel& model = arguments.model;
       !arguments.given.contains("--model") && (graph.is_typed() || model.edge_features))
     console.say(

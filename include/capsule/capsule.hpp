@@ -8,6 +8,7 @@
 #include <capsule/graph/verify.hpp>
 #include <capsule/io/import.hpp>
 #include <capsule/nn/layers/dcrnn.hpp>
+#include <capsule/nn/layers/embedding.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/layers/pna.hpp>
 #include <capsule/nn/layers/relations.hpp>

@@ -14,6 +14,7 @@
 #include <capsule/graph/reach.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/nn/layers/dcrnn.hpp>
+#include <capsule/nn/layers/embedding.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/layers/pna.hpp>
 #include <capsule/nn/layers/relations.hpp>
@@ -38,7 +39,9 @@ enum class ModelKind : std::uint8_t {
   gine,
   rgcn,
   rgat,
-  pna
+  pna,
+  lightgcn,
+  embedding
 };
 
 namespace detail {
@@ -50,6 +53,11 @@ inline bool has_many_relations(const Types* types) { return types != nullptr && 
 inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
   if (graph.steps() != 0) return ModelKind::dcrnn;
   if (graph.has_times()) return ModelKind::pna;  // Ages are features of the edges.
+  if (task == TaskKind::link && is_for_links(graph)) {
+    const auto reverses = reverse_relations(graph);
+    const bool smooths = given_relations(graph).size() == 1 && (!graph.is_typed() || reverses.front());
+    return smooths ? ModelKind::lightgcn : ModelKind::embedding;
+  }
   if (graph.edge_feature_width() != 0 && graph.graphs() == 0 && (graph.is_typed() || task != TaskKind::link))
     return ModelKind::pna;
   return has_many_relations(types_of(graph)) ? ModelKind::rgcn : ModelKind::sage;
@@ -86,7 +94,10 @@ struct StockModel {
   bool edge_features = false;  ///< Let a GAT, an RGAT or a PNA see them. A GINE always does.
   std::size_t bases = 0;       ///< Of an R-GCN. Zero, or no fewer than the relations: each has a map of its own.
 
+  [[nodiscard]] bool has_learned_rows() const { return kind == ModelKind::lightgcn || kind == ModelKind::embedding; }
+
   [[nodiscard]] Value forward(Value x) const {
+    if (has_learned_rows()) return on_nodes(x, hidden);
     if (const auto types = recorder_of(x).program.types; types && kind != ModelKind::pna) return on_types(x, *types);
     if (!pool) return on_nodes(x, outputs.value_or(hidden));
     const Value graphs = capsule::pool(relu(on_nodes(x, hidden)), *pool);
@@ -137,6 +148,8 @@ struct StockModel {
         return stack(RgatConv{.heads = heads, .dropout = attention_dropout, .edge_features = edge_features});
       case ModelKind::pna:
         return Pna{layers, hidden, width, dropout, edge_features, detail::has_many_relations(types)}.forward(x);
+      case ModelKind::lightgcn: return LightGcn{layers, width}.forward(x);
+      case ModelKind::embedding: return Embedding{width}.forward(x);
       case ModelKind::dcrnn: return Dcrnn{width, layers, hidden, hops}.forward(x);
       case ModelKind::unignn: return UniGnn{layers, hidden, width, dropout}.forward(x);
       case ModelKind::scn: return Scn{layers, hidden, width, dropout}.forward(x);
@@ -153,6 +166,18 @@ struct Preset {
   AnyMethod method{};
 };
 
+namespace detail {
+
+inline Preset preset_of_rows(const Graph& graph, ModelKind kind) {
+  const bool has_relations = given_relations(graph).size() > 1;
+  const StockModel model{.kind = kind, .layers = LightGcn{}.layers, .hidden = has_relations ? 256U : 64U, .dropout = 0};
+  Options options{.learning_rate = 0.01F, .task = TaskKind::link, .link = {.negatives = has_relations ? 1024U : 256U}};
+  if (kind == ModelKind::lightgcn) options.rows.learning_rate = 0.3F;  // Smoothing damps each step.
+  return {model, options};
+}
+
+}  // namespace detail
+
 /// With no `kind`, one that suits the store; docs/defaults.md says which. With no `task`, the one that suits the
 /// labels.
 inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {}, std::optional<TaskKind> task = {}) {
@@ -160,6 +185,7 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   task = detail::kind_for(graph, {.task = task});
   StockModel model{.kind = kind.value_or(detail::model_for(graph, task))};
   Options options{.task = task};
+  if (model.has_learned_rows()) return detail::preset_of_rows(graph, model.kind);
   if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
   if (graph.graphs() != 0) model.pool = Reduce::sum;
   model.edge_features =

@@ -23,7 +23,8 @@ enum class Purpose : std::uint8_t {
   coarsen,
   mix,
   shots,
-  cut
+  cut,
+  rows
 };
 
 class Random {

@@ -1,5 +1,5 @@
 // Links: a node, one of its neighbours and a negative. Some edges are held out of the graph, and each of those is
-// ranked among random nodes by the dot products of their rows.
+// ranked by the dot products of rows: among random nodes here, or among all of them in link_ranking.hpp.
 #pragma once
 
 #include <algorithm>
@@ -23,9 +23,11 @@
 #include <capsule/core/random.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/device/views.hpp>
+#include <capsule/examples/link_ranking.hpp>
 #include <capsule/graph/column_window.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/labelled_edges.hpp>
+#include <capsule/graph/links.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/graph/schema.hpp>
@@ -37,6 +39,7 @@
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/load/options.hpp>
+#include <capsule/load/session.hpp>
 #include <capsule/methods/capsule/drawer.hpp>
 #include <capsule/methods/capsule/sampling.hpp>
 #include <capsule/nn/program/program.hpp>
@@ -94,12 +97,19 @@ class Negatives {
 
 class Links final : public ScoredExamples {
  public:
-  Links(const TaskSetup& setup, const Options& options)
-      : ScoredExamples{setup}, options_{options.link}, random_{options.seed, Purpose::negatives} {
+  Links(const TaskSetup& setup, const HostSession& session)
+      : ScoredExamples{setup},
+        options_{session.options.link},
+        random_{session.options.seed, Purpose::negatives},
+        has_rows_{session.learned.width != 0} {
+    const auto share = [&](Split split, double drawn) { return has_given_links(session.graph, split) ? 0 : drawn; };
+    ranks_all_ = has_rows_ || setup.metric == Metric::recall || setup.metric == Metric::ndcg ||
+                 has_given_links(session.graph, Split::val) || has_given_links(session.graph, Split::test);
+    traits.scales_features = !has_rows_;
     shape = {.ends = 3, .hops_to_ends = 1, .shares_nodes = true};
     traits.has_fixed_edges = false;
     traits.validates_exactly = true;
-    traits.held_out.emplace(options_.val, options_.test, options.seed);
+    traits.held_out.emplace(share(Split::val, options_.val), share(Split::test, options_.test), session.options.seed);
     traits.needs_capsules = {"cannot hide a step's target edges from its messages", "predict links with `Capsules`"};
   }
 
@@ -118,10 +128,17 @@ class Links final : public ScoredExamples {
     require(options.decomposition.subdomains == 0,
             "subdomains drop the edges between them, which a model of links must learn",
             "leave out `Options::decomposition`");
+    require(!ranks_all_ || task->metric != Metric::pr_auc, "links that are ranked among all nodes have no pr-auc",
+            "give `Options::metric` recall, ndcg, mrr, hits or auc");
+    require(has_rows_ || (!options_.decoder && options_.loss == LinkLoss::softmax),
+            "only learned rows have a choice of decoder and of loss",
+            "leave out `LinkOptions::decoder` and `LinkOptions::loss`");
   }
 
   void describe(std::map<std::string, std::string>& settings) const override {
     settings["held-out-edges"] = fmt::format("{},{}", options_.val, options_.test);
+    if (task->metric == Metric::recall || task->metric == Metric::ndcg) settings["top"] = std::to_string(options_.top);
+    if (has_rows_) settings["loss"] = fmt::format("{} of {} negatives", name_of(options_.loss), options_.negatives);
   }
   [[nodiscard]] bool has_validation(const Graph& graph) const override {
     return column_of(graph, stored::pairs(Split::val)).rows != 0;
@@ -129,12 +146,14 @@ class Links final : public ScoredExamples {
   [[nodiscard]] std::vector<Moments> survey(const Graph& /*graph*/, Context& /*context*/) const override { return {}; }
   [[nodiscard]] std::size_t scoring_bytes(const Graph& graph, std::size_t stream_bytes) const override {
     return ScoredExamples::scoring_bytes(graph, stream_bytes) +
-           2 * Arena::charge(std::min(Negatives::most, graph.nodes()) * task->width * sizeof(float));
+           (ranks_all_ ? LinkRanking::bytes_for(graph, task->width, options_.top, stream_bytes)
+                       : 2 * Arena::charge(std::min(Negatives::most, graph.nodes()) * task->width * sizeof(float)));
   }
 
   [[nodiscard]] std::vector<Evaluation> evaluate(const Scorer& scorer, std::span<const Split> splits) const override {
     require(std::ranges::count(splits, Split::train) == 0,
             "the training edges are not scored, since the model sees them", "evaluate val or test");
+    if (ranks_all_) return LinkRanking{scorer}.evaluate(splits, task->metric, popularity_);
     const Graph& graph = scorer.graph();
     Context& context = scorer.context();
     const Negatives pool{graph, random_, context};
@@ -142,7 +161,10 @@ class Links final : public ScoredExamples {
     const auto targets = scorer.set_of(negatives, graph.nodes());
     std::deque<Scoreboards> boards;
     for (const Split split : splits) {
-      targets->insert(read_node_set(open_column(graph, stored::pairs(split), context), graph.nodes()));
+      for (Scanner links{open_column(graph, stored::pairs(split), context)}; !links.done();) {
+        const auto link = links.read<Link>();
+        for (const NodeId end : {link.source, link.target}) targets->insert(end);
+      }
       boards.emplace_back(*task, true, context);
     }
     targets->count();
@@ -162,7 +184,7 @@ class Links final : public ScoredExamples {
     const std::vector<float> zeros(std::max(rows.size(), rivals.size()));
     for (Scoreboards& board : boards) {
       for (Scanner pairs{open_column(graph, stored::pairs(splits[results.size()]), context)}; !pairs.done();) {
-        const auto [target, source] = pairs.read<std::array<NodeId, 2>>();
+        const auto [source, target, relation] = pairs.read<Link>();
         const auto side = sides.at<std::int32_t>(source);
         table.read(target, own);
         table.read(source, std::span{rows}.subspan(width, width));
@@ -186,11 +208,13 @@ class Links final : public ScoredExamples {
 
   [[nodiscard]] std::size_t predict(const Scorer& scorer, const fs::path& path,
                                     const PredictOptions& options) const override {
-    require(options.pairs.empty() == options.embeddings, "a model of links predicts for pairs of nodes",
-            "give `PredictOptions::pairs`, or else `PredictOptions::embeddings`");
-    if (!options.embeddings) return write_pairs(scorer, path, options.pairs);
+    require(std::ranges::count(std::array{options.top != 0, !options.pairs.empty(), options.embeddings}, true) == 1,
+            "a model of links predicts for pairs of nodes",
+            "give `PredictOptions::top`, `PredictOptions::pairs`, or else `PredictOptions::embeddings`");
+    if (!options.pairs.empty()) return write_pairs(scorer, path, options);
     require(!options.split, "the splits of a model of links are of edges, not of nodes",
             "leave out `PredictOptions::split`");
+    if (options.top != 0) return LinkRanking{scorer}.write_top(path, options);
     return write_rows(scorer, *scorer.recording, PredictionFile::Form::embeddings, path, options);
   }
 
@@ -207,20 +231,27 @@ class Links final : public ScoredExamples {
     return scores.mean;
   }
 
+  /// Learned rows are trained to rank, so their scores are no probabilities.
   [[nodiscard]] std::size_t write_pairs(const Scorer& scorer, const fs::path& path,
-                                        std::span<const NodeId> ends) const {
+                                        const PredictOptions& options) const {
+    using enum PredictionFile::Form;
+    const std::span<const NodeId> ends = options.pairs;
+    std::optional<LinkRanking> ranking;
+    if (has_rows_) ranking.emplace(scorer);
+    const std::uint32_t relation = ranking && ranking->has_decoder() ? ranking->relation_named(options.relation) : 0;
     require(ends.size() % 2 == 0, "the last pair has one node", "give a source and a target for each");
     std::optional<PredictionFile> file;
     if (scorer.session->ranks.is_first())
-      file.emplace(path, PredictionFile::Form::pairs, task->names, ends.size() / 2, 1);
+      file.emplace(path, has_rows_ ? scores : pairs, task->names, ends.size() / 2, 1);
     RowLookup table = scorer.tabulate(scorer.set_of(ends, scorer.graph().nodes()));
     RowNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
     std::vector<float> source(task->width);
     std::vector<float> target(task->width);
     for (std::size_t done = 0; file && done < ends.size(); done += 2) {
-      table.read(ends[done], source);
+      ranking ? ranking->query_of(table, ends[done], relation, source) : table.read(ends[done], source);
       table.read(ends[done + 1], target);
-      file->add(ids, ends.subspan(done, 2), std::array{logistic(dot(source, target.data()))});
+      const float score = dot(source, target.data());
+      file->add(ids, ends.subspan(done, 2), std::array{has_rows_ ? score : logistic(score)});
       if (done % 4096 == 0) scorer.context().report({"writing", "pairs", done / 2, ends.size() / 2});
     }
     scorer.publish(file);
@@ -229,6 +260,9 @@ class Links final : public ScoredExamples {
 
   LinkOptions options_;
   Random random_;
+  bool has_rows_;
+  bool ranks_all_ = false;
+  mutable std::array<std::optional<Evaluation>, 3> popularity_;
 };
 
 /// For each seed, one of its neighbours and a negative. The edge to that neighbour is hidden from the batch's messages.

@@ -153,8 +153,9 @@ class ExampleRoute {
       const std::optional<FirstHop> how = aggregation_of(input);
       const fs::path entry = how ? first_hop_entry(session.graph, session.cache, *how) : fs::path{};
       if (how && !Cache::find(entry, first_hop_kind)) return std::nullopt;
-      tables.push_back(how ? open_first_hop(session.graph, entry, session.context)
-                           : open_stored(session.graph, input, session.context));
+      tables.push_back(how                            ? open_first_hop(session.graph, entry, session.context)
+                       : input == InputTable::learned ? session.learned.table()
+                                                      : open_stored(session.graph, input, session.context));
     }
     return tables;
   }
@@ -305,7 +306,7 @@ std::unique_ptr<ExampleRoute<D>> choose_route(const TaskSetup& task, const HostS
                                                ? std::make_unique<TimedLinks>(task, graph, options)
                                                : std::make_unique<TimedExamples>(task, graph, options));
   }
-  if (task.kind == TaskKind::link) return drawn_route<D, LinkDrawer>(std::make_unique<Links>(task, options));
+  if (task.kind == TaskKind::link) return drawn_route<D, LinkDrawer>(std::make_unique<Links>(task, session));
   if (labels_edges(graph)) return labelled_route<D, LabelledEdges>(task, options);
   return labelled_route<D, ScoredExamples>(task, options);
 }

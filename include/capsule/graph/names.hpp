@@ -74,13 +74,18 @@ class NodeNames {
  public:
   /// With `only_own`, it spends no memory on the nodes that stand for edges, and cannot name them.
   NodeNames(const Graph& graph, Context& context, std::size_t memory, bool only_own = false)
-      : types_{node_types(graph)}, first_id_{first_id_of(graph)} {
-    const Bundle& bundle = store_of(graph).bundle;
+      : NodeNames{store_of(graph).bundle, context, memory, only_own ? edge_examples(graph) : 0} {
+    types_ = node_types(graph);
+  }
+
+  /// Of a store or a checkpoint, without so many of the last.
+  NodeNames(const Bundle& bundle, Context& context, std::size_t memory, std::size_t left_out = 0)
+      : first_id_{bundle.has("first_id") ? bundle.number<std::uint64_t>("first_id") : 0} {
     if (!bundle.has(stored::ids)) return;
     Extent ends = bundle.open(stored::ids_ends, context);
     Extent letters = bundle.open(stored::ids, context);
-    if (only_own) {
-      ends.bytes -= edge_examples(graph) * sizeof(std::uint64_t);
+    if (left_out != 0) {
+      ends.bytes -= left_out * sizeof(std::uint64_t);
       letters.bytes = ColumnWindow{ends, page_bytes}.at<std::uint64_t>(ends.bytes / sizeof(std::uint64_t) - 1);
     }
     const std::size_t for_ends = std::min(memory / 2, round_up(ends.bytes, page_bytes));

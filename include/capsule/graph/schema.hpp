@@ -75,6 +75,8 @@ inline constexpr Column feature_moments{"feature_moments", Over::store};
 inline constexpr Column encoding{"encoding", Over::store};
 inline constexpr Column edge_encoding{"edge_encoding", Over::store};
 inline constexpr Column edge_means{"edge_means", Over::store};
+inline constexpr Column val_links{"val_links", Over::store, Form::structure};  // These two: see links.hpp.
+inline constexpr Column test_links{"test_links", Over::store, Form::structure};
 inline constexpr Column label_names{"label_names", Over::store, Form::texts};
 inline constexpr Column label_names_ends{"label_names_ends", Over::store, Form::texts};
 
@@ -110,11 +112,16 @@ inline constexpr std::array all{offsets,
                                 relation_degrees,
                                 typed_features,
                                 example_nodes,
-                                example_times};
+                                example_times,
+                                val_links,
+                                test_links};
 
 constexpr Column split(Split which) { return which == Split::train ? train : which == Split::val ? val : test; }
 
-/// Only an overlay has these: a split's held-out edges, as a target and a source for each, in order of target.
+/// The links that the user has held out. They are no edges of the store.
+constexpr Column given_links(Split which) { return which == Split::val ? val_links : test_links; }
+
+/// Only an overlay has these: a Link for each direction of a split's held-out edges, drawn or given.
 constexpr Column pairs(Split which) { return {which == Split::val ? "val_pairs" : "test_pairs", Over::store}; }
 
 }  // namespace stored

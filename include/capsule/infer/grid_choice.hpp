@@ -167,17 +167,17 @@ class GridChooser {
     largest(grid.block.rows, counts_.rows, spare);
   }
 
-  [[nodiscard]] bool is_made(Link table) const { return !tables_.empty() && !tables_[table.whole].slices.empty(); }
+  [[nodiscard]] bool is_made(Joint table) const { return !tables_.empty() && !tables_[table.whole].slices.empty(); }
 
   [[nodiscard]] bool are_whole() const {
     return std::ranges::all_of(hop_->sources,
-                               [&](Link table) { return !is_made(table) || tables_[table.whole].is_whole(); });
+                               [&](Joint table) { return !is_made(table) || tables_[table.whole].is_whole(); });
   }
 
   /// To read every slice once.
   [[nodiscard]] double bytes_of_scan(std::span<const std::size_t> widths, double if_not_made) const {
     double bytes = 0;
-    for (const Link table : hop_->sources) {
+    for (const Joint table : hop_->sources) {
       if (!is_made(table)) return if_not_made;
       for (std::size_t first = 0; const std::size_t width : widths)
         bytes += real(hop_->slice_of(tables_[table.whole], std::exchange(first, first + width), width).stored_bytes());

@@ -108,8 +108,8 @@ class GridHop {
     Buffers(HostAllocator& host, DeviceAllocator& device, const PlainHop& hop, const Grid& grid)
         : nodes{host.template allocate<NodeId>(grid.window_rows())},
           degrees{{{host, device, grid.window_rows()}, {host, device, grid.window_rows()}}} {
-      for (const Link table : hop.targets) targets.emplace_back(host, device, grid.block.rows * hop.width_of(table));
-      for (const Link table : hop.sources) {
+      for (const Joint table : hop.targets) targets.emplace_back(host, device, grid.block.rows * hop.width_of(table));
+      for (const Joint table : hop.sources) {
         windows.emplace_back(host, device, grid.window_rows() * hop.width_of(table));
         windows.emplace_back(host, device, grid.window_rows() * hop.width_of(table));
       }
@@ -166,7 +166,7 @@ class GridHop {
 
   void run_slice(const TargetBlock& block, const Extent& tiles, std::size_t first_column, Matrix<T> results) {
     const PlainHop hop = hop_.narrowed(results.columns);
-    const auto table_of = [&](Link link) {
+    const auto table_of = [&](Joint link) {
       return hop_.slice_of(in_.tables[link.whole], first_column, results.columns);
     };
     Buffers buffers{context_->arena, *device_, hop, grid_};

@@ -67,7 +67,7 @@ class HeldHop {
         block_{*in.graph, *in.targets, {in.targets->next(0), in.targets->end()}, hop_.edges.on<D>(), tiles, context},
         buffers_{context.arena, device, hop_, in.sources->size(), tiles},
         runner_{device, hop_, {tiles.rows, in.sources->size(), tiles.edges}, Passes::forward} {
-    for (const Link target : hop_.targets)
+    for (const Joint target : hop_.targets)
       targets_.emplace_back(in.tables[target.whole], in.targets->size(), targets_stream(context.stream_bytes()));
     for (std::size_t i = 0; i < hop_.sources.size(); ++i) load_sources(i, piece_rows(in.sources->size(), tiles));
     is_loaded_ = block_.load_next();
@@ -92,7 +92,7 @@ class HeldHop {
     template <class HostAllocator, class DeviceAllocator>
     TileBuffers(HostAllocator& host, DeviceAllocator& device, const PlainHop& hop, BlockSize tiles)
         : edges{host, device, hop.edges, tiles} {
-      for (const Link table : hop.targets) targets.emplace_back(host, device, tiles.rows * hop.width_of(table));
+      for (const Joint table : hop.targets) targets.emplace_back(host, device, tiles.rows * hop.width_of(table));
     }
 
     TileEdges<D> edges;
@@ -106,7 +106,7 @@ class HeldHop {
           pieces{host, device, piece_rows(held, most), staged_widths(hop)},
           tiles{host, device, hop, most},
           zeros{device.template allocate<std::uint32_t>(std::max(most.rows, held))} {
-      for (const Link table : hop.sources)
+      for (const Joint table : hop.sources)
         sources.push_back(allocate_there<D, T>(host, device, held * hop.width_of(table)));
     }
 
@@ -131,7 +131,7 @@ class HeldHop {
   static std::size_t targets_stream(std::size_t stream_bytes) { return round_down(stream_bytes / 2, page_bytes); }
 
   void load_sources(std::size_t which, std::size_t rows_at_once) {
-    const Link table = hop_.sources[which];
+    const Joint table = hop_.sources[which];
     const Matrix<T> held{buffers_.sources[which].data(), in_.sources->size(), hop_.width_of(table)};
     TableReader reader{in_.tables[table.whole], held.rows};
     std::size_t done = 0;

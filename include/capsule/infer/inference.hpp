@@ -172,7 +172,7 @@ class Inference {
   [[nodiscard]] std::vector<std::size_t> widths_of(std::size_t op, Footprint room) const {
     for (const Segment& segment : model_.segments) {
       for (const Hop& hop : segment.hops) {
-        if (std::ranges::count(hop.sources, op, &Link::whole) == 0 ||
+        if (std::ranges::count(hop.sources, op, &Joint::whole) == 0 ||
             hop.reduction().width != model_.whole.ops[op].width)
           continue;
         const HopRoom of_hop{divide(segment, room).of_hops[&hop - segment.hops.data()], hop_disk(segment)};
@@ -190,7 +190,7 @@ class Inference {
   }
 
   [[nodiscard]] bool is_pooled(std::size_t op) const {
-    const auto hears = [&](const Hop& hop) { return std::ranges::count(hop.sources, op, &Link::whole) != 0; };
+    const auto hears = [&](const Hop& hop) { return std::ranges::count(hop.sources, op, &Joint::whole) != 0; };
     return !session_->ranks.is_alone() && std::ranges::any_of(model_.segments, [&](const Segment& segment) {
       return std::ranges::any_of(segment.hops, hears);
     });
@@ -200,15 +200,15 @@ class Inference {
   static std::vector<std::size_t> run_widths(const Program& whole, const Segment& segment) {
     std::vector<std::size_t> widths(whole.ops.size());
     for (const Hop& hop : segment.hops) widths[hop.result] = hop.reduction().width;
-    for (const Link input : segment.inputs) widths[input.whole] = whole.ops[input.whole].width;
-    for (const Link result : segment.results) widths[result.whole] = whole.ops[result.whole].width;
+    for (const Joint input : segment.inputs) widths[input.whole] = whole.ops[input.whole].width;
+    for (const Joint result : segment.results) widths[result.whole] = whole.ops[result.whole].width;
     return widths;
   }
 
   /// The inputs that are read from tables, not heard.
   static std::vector<std::size_t> stored_inputs(const Segment& segment) {
     std::vector<std::size_t> stored;
-    for (const Link input : segment.inputs) {
+    for (const Joint input : segment.inputs) {
       if (std::ranges::count(segment.hops, input.whole, &Hop::result) == 0) stored.push_back(input.whole);
     }
     return stored;
@@ -333,8 +333,8 @@ class Inference {
       for (const std::size_t op : stored) run.send(device, op);
       if (!hops.empty()) run.degrees.send(device, degrees_, run.nodes());
       for (auto stream = hops.begin(); const Hop& hop : segment.hops) stream++->read(run, hop.result);
-      for (const Link input : segment.inputs) executor.loan(input.local).value = run.there(input.whole).data;
-      for (const Link result : segment.results) executor.loan(result.local).value = run.there(result.whole).data;
+      for (const Joint input : segment.inputs) executor.loan(input.local).value = run.there(input.whole).data;
+      for (const Joint result : segment.results) executor.loan(result.local).value = run.there(result.whole).data;
       BatchBuilder builder;
       builder.add_rows({run.send_nodes(device), {}});
       executor.forward(builder.batch, parameters_, std::nullopt);

@@ -138,7 +138,7 @@ class PairRunner {
       if (adds_directly(hop)) return;
       zeros = device.template allocate<std::uint32_t>(std::max(pairs, window_rows));
       results = device.template allocate<T>(pairs * hop.reduction().width);
-      for (const Link table : hop.targets) targets.push_back(device.template allocate<T>(pairs * hop.width_of(table)));
+      for (const Joint table : hop.targets) targets.push_back(device.template allocate<T>(pairs * hop.width_of(table)));
     }
 
     Turns<D, Mirror<D, std::uint32_t>> entries;

@@ -54,15 +54,15 @@ struct PlainHop : Hop {
     }
   }
 
-  [[nodiscard]] std::size_t row_bytes(std::span<const Link> tables) const {
+  [[nodiscard]] std::size_t row_bytes(std::span<const Joint> tables) const {
     std::size_t bytes = 0;
-    for (const Link table : tables) bytes += width_of(table) * sizeof(float);
+    for (const Joint table : tables) bytes += width_of(table) * sizeof(float);
     return bytes;
   }
 
-  [[nodiscard]] std::size_t reading_bytes(std::span<const Link> tables, std::size_t stream_bytes) const {
+  [[nodiscard]] std::size_t reading_bytes(std::span<const Joint> tables, std::size_t stream_bytes) const {
     std::size_t bytes = 0;
-    for (const Link table : tables)
+    for (const Joint table : tables)
       bytes += RowGatherer::bytes_for(std::max(width_of(table), whole_width), stream_bytes);
     return bytes;
   }

@@ -59,6 +59,13 @@ struct Evaluation {
     double baseline = 0;
   };
 
+  struct Ranks {
+    double recall = 0;
+    double ndcg = 0;
+    double mrr = 0;
+    double hits = 0;
+  };
+
   static constexpr double none = std::numeric_limits<double>::quiet_NaN();
 
   double score = none;  ///< That of `Options::metric`.
@@ -78,9 +85,15 @@ struct Evaluation {
   std::vector<Group> by_class{};          ///< Or by target; for a forecast, by step ahead.
   std::vector<Group> by_degree{};   ///< Group g has the degrees of g bits: 0, 1, 2 to 3, ... A graph's is its size.
   std::vector<Period> by_period{};  ///< With times, the earliest first. All are then in one group by degree.
+  // The rest are of links that were ranked among all candidates. The baseline is then popularity.
+  double recall = none;
+  double ndcg = none;
+  std::optional<Ranks> popularity{};  ///< Of ranking the candidates by their training edges.
+  std::size_t ranked_links = 0;       ///< Fewer than are held out, if all would take long.
 
   [[nodiscard]] double of(Metric metric) const {
-    return std::array{loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits}.at(static_cast<std::size_t>(metric));
+    return std::array{loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits, recall, ndcg}.at(
+        static_cast<std::size_t>(metric));
   }
 };
 
@@ -94,6 +107,9 @@ struct PredictOptions {
   /// In a store with times: predict for nodes or pairs as of this time, written as in its tables. Empty: now, unless
   /// the examples have times of their own; see docs/time.md.
   std::string at{};
+  /// For links, so many best targets of each source, or of `nodes`. For classes, so many rows with the highest scores.
+  std::size_t top = 0;
+  std::string relation{};  ///< Of those links, or of the pairs, in a store with several.
 };
 
 /// What a whole job is expected to take: planning, its epochs, and exact scores and predictions. Times are rough.

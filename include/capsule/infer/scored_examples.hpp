@@ -237,7 +237,8 @@ class ScoredExamples : public Examples {
     const PredictedRows all = predicted_rows(scorer.graph(), options.embeddings);
     const Targets targets = targets_for(scorer, options, all.range);
     const std::size_t width = program.output_width();
-    const std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
+    std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
+    if (options.top != 0) rows = std::min(options.top, targets->size());
     std::optional<PredictionFile> file;
     if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width, all.by);
     const auto write = [&](RowNames& ids, NodeId node, std::span<float> row) {
@@ -255,7 +256,7 @@ class ScoredExamples : public Examples {
 
     // Results come in ascending order. They wait in scratch where ids are needed in any other, as those of ends are.
     const bool ascends = std::ranges::adjacent_find(options.nodes, std::greater_equal{}) == options.nodes.end();
-    if (ascends && all.by != RowNames::By::edge && all.by != RowNames::By::moment) {
+    if (ascends && options.top == 0 && all.by != RowNames::By::edge && all.by != RowNames::By::moment) {
       const auto ids = names_for(scorer, context.stream_bytes(), all.by);
       infer_rows(scorer, program, targets, [&](std::span<const NodeId> nodes, Matrix<float> values) {
         for (std::size_t row = 0; row < nodes.size(); ++row) write(*ids, nodes[row], {values.row(row), width});
@@ -263,10 +264,13 @@ class ScoredExamples : public Examples {
     } else {
       RowLookup table = scorer.tabulate(
           targets, width, [&, this](const ResultSink& sink) { infer_rows(scorer, program, targets, sink); });
+      const Buffer<Highest> highest = highest_of(table, *targets, options.top != 0 ? rows : 0, context);
       const auto ids = names_for(scorer, context.arena.available(), all.by);
       std::vector<float> row(width);
       for (std::size_t done = 0, from = 0; done < rows; ++done) {
-        const NodeId node = options.nodes.empty() ? static_cast<NodeId>(targets->next(from)) : options.nodes[done];
+        const NodeId node = options.top != 0        ? highest[done].node
+                            : options.nodes.empty() ? static_cast<NodeId>(targets->next(from))
+                                                    : options.nodes[done];
         from = node + std::size_t{1};
         table.read(node, row);
         write(*ids, node, row);
@@ -278,6 +282,33 @@ class ScoredExamples : public Examples {
   }
 
  private:
+  struct Highest {
+    double score;
+    NodeId node;
+  };
+
+  /// By the positive one of two classes, or else by the likeliest. Of equals, the earlier come first.
+  [[nodiscard]] Buffer<Highest> highest_of(RowLookup& table, const NodeSet& targets, std::size_t count,
+                                           Context& context) const {
+    Buffer<Highest> heap = context.arena.allocate<Highest>(count + 1);
+    if (count == 0) return heap;
+    const auto is_before = [](const Highest& one, const Highest& other) {
+      return one.score > other.score || (one.score == other.score && one.node < other.node);
+    };
+    std::vector<float> row(task->width);
+    std::size_t size = 0;
+    targets.for_each([&, this](NodeId node) {
+      table.read(node, row);
+      const auto likeliest = static_cast<std::size_t>(std::ranges::max_element(row) - row.begin());
+      const auto [of_likeliest, of_positive] = task->probabilities(row, likeliest);
+      heap[size++] = {row.size() == 2 ? of_positive : of_likeliest, node};
+      std::ranges::push_heap(heap.first(size), is_before);
+      if (size > count) std::ranges::pop_heap(heap.first(size--), is_before);
+    });
+    std::ranges::sort_heap(heap.first(size), is_before);
+    return heap;
+  }
+
   /// Those that are listed, or else all of `range`.
   [[nodiscard]] Targets chosen(const Scorer& scorer, std::span<const NodeId> listed, NodeRange range) const {
     const Graph& graph = scorer.graph();

@@ -24,6 +24,7 @@
 #include <capsule/graph/schema.hpp>
 #include <capsule/infer/inference.hpp>
 #include <capsule/infer/shared_records.hpp>
+#include <capsule/infer/weights.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/examples.hpp>
 #include <capsule/load/session.hpp>
@@ -88,8 +89,8 @@ inline Infer on_all_ranks(HostSession& session, std::size_t rows_each, Infer in_
 
 class Scorer {
  public:
-  Scorer(HostSession& of, const Program& recorded, const Examples& examples, Infer infer)
-      : session{&of}, recording{&recorded}, examples_{&examples}, infer_{std::move(infer)} {}
+  Scorer(HostSession& of, const Program& recorded, Weights& held, const Examples& examples, Infer infer)
+      : session{&of}, recording{&recorded}, weights{&held}, examples_{&examples}, infer_{std::move(infer)} {}
 
   [[nodiscard]] const Graph& graph() const { return session->graph; }
   [[nodiscard]] Context& context() const { return session->context; }
@@ -154,6 +155,7 @@ class Scorer {
 
   HostSession* session;
   const Program* recording;
+  Weights* weights;
 
  private:
   const Examples* examples_;

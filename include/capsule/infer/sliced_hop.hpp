@@ -63,7 +63,7 @@ class SlicedHop {
     SlicedTable waiting;
     for (const std::size_t& width : widths) {
       for (const auto* const links : {&hop.sources, &hop.targets}) {
-        for (const Link link : *links) tables_[link.whole] = hop.slice_of(whole[link.whole], waiting.width, width);
+        for (const Joint link : *links) tables_[link.whole] = hop.slice_of(whole[link.whole], waiting.width, width);
       }
       slice_.emplace(device, context, hop.narrowed(width), in, parameters, plan.tiles);
       if (&width == &widths.back()) break;

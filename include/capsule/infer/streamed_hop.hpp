@@ -59,7 +59,7 @@ class StreamedHop {
         GridChooser<D>{plain, counts, in.tables, context.stream_bytes(), room.memory, room.disk}.choose();
     if (choice.reslices) {
       tables_.assign(in.tables.begin(), in.tables.end());
-      for (const Link source : hop.sources) {
+      for (const Joint source : hop.sources) {
         SlicedTable& table = tables_[source.whole];
         if (table.width == hop.reduction().width)
           table = resliced(table, choice.grid.widths, *in.sources, room.memory.host);

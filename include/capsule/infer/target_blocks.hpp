@@ -106,7 +106,7 @@ class TargetBlocks {
   void spill(std::size_t memory) {
     const Arena& arena = context_->arena;
     const auto others = arena.reserve(round_down(minus_or_zero(arena.available(), memory), page_bytes), 1);
-    for (const Link source : hop_->sources) {
+    for (const Joint source : hop_->sources) {
       const RowTable& table = in_->tables[source.whole].slices.front();
       const PagedFile messages = PagedFile::scratch(*context_);
       std::vector<Order> orders;

@@ -37,16 +37,18 @@ inline bool would_run_as_formula(std::string_view text) {
 class PredictionFile {
  public:
   /// What a row holds: a probability for each class; amounts or flags' probabilities; the steps ahead; an embedding; a
-  /// pair's probability; a part, which an .npy has as a vector of int32.
-  enum class Form : std::uint8_t { classes, values, steps, embeddings, pairs, parts };
+  /// pair's probability, or its score; a target's place in a source's top; a part, which an .npy has as a vector of
+  /// int32.
+  enum class Form : std::uint8_t { classes, values, steps, embeddings, pairs, scores, top, parts };
 
   PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width,
                  RowNames::By by = RowNames::By::id)
       : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
+    require(csv_ || form != Form::top, "the top targets are a table of ids", "end the file's name in .csv");
     if (!csv_) {
       write_npy_header(rows, width);
-    } else if (form == Form::pairs) {
-      print("source,target,probability\n");
+    } else if (form >= Form::pairs && form <= Form::top) {
+      pending_ = link_headings.at(static_cast<std::size_t>(form) - static_cast<std::size_t>(Form::pairs));
     } else if (form == Form::classes) {
       print("{},prediction,probability{}\n", RowNames::heading(by), width == 2 ? ",score" : "");
     } else {
@@ -69,7 +71,8 @@ class PredictionFile {
 
   /// Several amounts or flags are headed by their `names`.
   static bool starts_as_predictions(std::string_view start, std::span<const std::string> names) {
-    if (starts_as_npy(start, "<f4") || start.starts_with("source,target,probability\n")) return true;
+    const auto begins = [&](std::string_view heading) { return start.starts_with(heading); };
+    if (starts_as_npy(start, "<f4") || std::ranges::any_of(link_headings, begins)) return true;
     std::vector<std::string> headings{
         ",prediction\n", ",prediction,probability\n", ",prediction,probability,score\n", ",e0\n", ",e0,e1", ",t+1\n",
         ",t+1,t+2"};
@@ -111,12 +114,21 @@ class PredictionFile {
     pending_ += '\n';
   }
 
+  void add_ranked(RowNames& ids, NodeId source, std::size_t rank, NodeId target, float score) {
+    if (pending_.size() >= 64_KiB) flush();
+    print_cells(ids.of({&source, 1}));
+    print(",{},", rank);
+    add(ids, {&target, 1}, {&score, 1});
+  }
+
   void publish() {
     flush();
     draft_.publish();
   }
 
  private:
+  static constexpr std::array<std::string_view, 3> link_headings{"source,target,probability\n", "source,target,score\n",
+                                                                 "source,rank,target,score\n"};
   static constexpr std::string_view npy_mark = "),   }";  // NumPy ends its header with one blank here.
 
   static bool starts_as_npy(std::string_view start, std::string_view type) {

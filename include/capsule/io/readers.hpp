@@ -11,6 +11,7 @@
 #include <capsule/io/datasets/graph_files.hpp>
 #include <capsule/io/datasets/graphsaint.hpp>
 #include <capsule/io/datasets/igb.hpp>
+#include <capsule/io/datasets/interactions.hpp>
 #include <capsule/io/datasets/named_arrays.hpp>
 #include <capsule/io/datasets/ogb.hpp>
 #include <capsule/io/datasets/ogb_graphs.hpp>
@@ -18,6 +19,7 @@
 #include <capsule/io/datasets/table_folder.hpp>
 #include <capsule/io/datasets/triples.hpp>
 #include <capsule/io/datasets/tu.hpp>
+#include <capsule/io/held_out_links.hpp>
 #include <capsule/io/import.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/node_list.hpp>
@@ -48,7 +50,7 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
                                   const Unpacked* unpacked = nullptr) {
   const bool adds_reverses = !options.undirected && options.like.empty() && ogb::lists_edges_once(source);
   options.undirected = options.undirected || adds_reverses;
-  Importer importer{store, options};
+  FileImporter importer{store, options};
   if (adds_reverses)
     importer.context().notice("OGB's loader adds this graph's reverse edges, so `ImportOptions::undirected` is on");
 
@@ -56,9 +58,9 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   if (unpacked != nullptr) importer.note_archive(unpacked->archive(), unpacked->path());
   if (!importer.like() || importer.like()->is_typed()) {
     if (const auto draft = find_database(source, options, importer.context())) return import_draft(*draft, importer);
-    for (const auto find : {find_typed_ogb, find_triples}) {
-      if (const auto schema = find(source, options, importer.context())) return TypedImport{*schema, importer}.run();
-    }
+    auto schema = find_typed_ogb(source, options, importer.context());
+    if (!schema) schema = find_triples(source, importer);
+    if (schema) return TypedImport{*schema, importer}.run();
   }
   if (is_folder(source) && importer.like() && importer.like()->is_typed())
     return TypedImport{schema_in_folder(source, *importer.like()), importer}.run();
@@ -70,8 +72,9 @@ inline ImportReport import_source(const fs::path& source, const fs::path& store,
   for (const auto find : {find_ogb, find_reddit, find_igb}) {
     if (const auto dataset = find(query)) return importer.run(*dataset, dataset->outline);
   }
-  const auto files = !is_there(source) || kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}}
-                                                                            : find_tables(source, query.context);
+  auto files = !is_there(source) || kind_of(source) == FileKind::text ? GraphFiles{.edges = {source}}
+                                                                      : find_interactions(source, importer);
+  if (!files) files = find_tables(source, query.context);
   if (files && unpacked == nullptr) importer.done().dataset.clear();
   if (files) return import_files(*files, importer);
   const Dataset dataset = ArrayDataset{query}.find();
@@ -90,7 +93,7 @@ inline ImportReport import_archive(const fs::path& archive, const fs::path& stor
     const fs::path source = folder.fill(unpacker->context());
     const Traffic unpacking = unpacker->context().traffic();
     unpacker.reset();
-    if (schema != nullptr) move_paths(schema->schema, archive, folder.path());
+    if (schema != nullptr) move_paths(schema->schema, options, archive, folder.path());
     ImportReport report = schema != nullptr ? import_schema(schema->schema, store, options, schema->places, &folder)
                                             : import_source(source, store, options, &folder);
     report.traffic.bytes_read += unpacking.bytes_read;
@@ -138,7 +141,7 @@ inline ImportReport import_graph(const std::filesystem::path& source, const std:
 
 inline ImportReport import_graph(const GraphFiles& files, const std::filesystem::path& store,
                                  const ImportOptions& options = {}) {
-  detail::Importer importer{store, options};
+  detail::FileImporter importer{store, options};
   return detail::import_files(files, importer);
 }
 

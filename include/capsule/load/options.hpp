@@ -27,7 +27,7 @@ namespace capsule {
 enum class TaskKind : std::uint8_t { classification, multilabel, regression, link, forecast };
 
 /// Evaluation says what each means.
-enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits };
+enum class Metric : std::uint8_t { loss, accuracy, f1, auc, pr_auc, mae, rmse, r2, mrr, hits, recall, ndcg };
 
 /// How a full-graph method encodes its edges; docs/layouts.md describes them. No result depends on it.
 enum class EdgeLayout : std::uint8_t { csr, coo, delta, tiled, adaptive };
@@ -46,11 +46,28 @@ enum class Precision : std::uint8_t {
   bfloat16,
 };
 
+/// How learned rows score a link. The last two have a learned row for each relation.
+enum class LinkDecoder : std::uint8_t { dot, distmult, complex };
+
+/// Of a link against its negatives.
+enum class LinkLoss : std::uint8_t { softmax, bpr };
+
 struct LinkOptions {
   double val = 0.05;  ///< The shares of the edges that are held out.
   double test = 0.1;
-  std::size_t negatives = 100;  ///< Random nodes that each held-out edge is ranked among.
-  std::size_t hits = 10;        ///< The k of Hits@k.
+  /// Random nodes that each held-out edge is ranked among; or for learned rows, that the links of a step share.
+  std::size_t negatives = 100;
+  std::size_t hits = 10;  ///< The k of Hits@k.
+  std::size_t top = 20;   ///< The k of Recall@k and NDCG@k.
+  // These two are for learned rows.
+  std::optional<LinkDecoder> decoder{};  ///< Nothing: `complex` if there are several relations, and else `dot`.
+  LinkLoss loss = LinkLoss::softmax;
+};
+
+/// For a model of learned rows, which are trained by Adagrad; see docs/recommend.md.
+struct RowOptions {
+  float learning_rate = 0.1F;
+  float penalty = 0.1F;  ///< Each link adds this much of half the squares of its query and of its target's row.
 };
 
 /// Which of a node's earlier edges an example sees, where they are more than the fanout.
@@ -121,6 +138,7 @@ struct Options {
   /// Of two classes, the one that f1 and pr-auc are about. Nothing: class 1, unless it is over twice as frequent.
   std::optional<std::size_t> positive{};
   LinkOptions link{};
+  RowOptions rows{};
   TimeOptions time{};
   std::size_t window = 12;  ///< The time steps that a forecast sees, which are the model's input columns.
   Decomposition decomposition = Decomposition();  // With braces, GCC 12 destroys it twice if a later member throws.
@@ -146,8 +164,10 @@ inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "del
 inline constexpr std::array<std::string_view, 3> sampler_names{"auto", "labor", "uniform"};
 inline constexpr std::array<std::string_view, 2> neighbour_rule_names{"newest", "uniform"};
 inline constexpr std::array<std::string_view, 3> precision_names{"auto", "float32", "bfloat16"};
-inline constexpr std::array<std::string_view, 10> metric_names{"loss", "accuracy", "f1", "auc", "pr-auc",
-                                                               "mae",  "rmse",     "r2", "mrr", "hits"};
+inline constexpr std::array<std::string_view, 3> decoder_names{"dot", "distmult", "complex"};
+inline constexpr std::array<std::string_view, 2> link_loss_names{"softmax", "bpr"};
+inline constexpr std::array<std::string_view, 12> metric_names{"loss", "accuracy", "f1",  "auc",  "pr-auc", "mae",
+                                                               "rmse", "r2",       "mrr", "hits", "recall", "ndcg"};
 
 constexpr std::string_view name_of(TaskKind kind) { return task_names.at(static_cast<std::size_t>(kind)); }
 constexpr std::string_view name_of(Sampling how) { return sampler_names.at(static_cast<std::size_t>(how)); }
@@ -155,8 +175,11 @@ constexpr std::string_view name_of(Precision kept) { return precision_names.at(s
 constexpr std::string_view name_of(NeighbourRule rule) {
   return neighbour_rule_names.at(static_cast<std::size_t>(rule));
 }
+constexpr std::string_view name_of(LinkDecoder how) { return decoder_names.at(static_cast<std::size_t>(how)); }
+constexpr std::string_view name_of(LinkLoss loss) { return link_loss_names.at(static_cast<std::size_t>(loss)); }
 constexpr std::string_view name_of(Metric metric) { return metric_names.at(static_cast<std::size_t>(metric)); }
 
+inline constexpr std::size_t most_top = 4096;
 inline constexpr std::size_t most_window = 4096;
 inline constexpr std::size_t most_subdomains = 64;  // Each keeps the files of its plan open.
 
@@ -180,6 +203,12 @@ inline Options checked(Options options) {
           fmt::format("links cannot be scored on {:g},{:g} of the edges against {} others", link.val, link.test,
                       link.negatives),
           "give `Options::link` two shares that add up to less than 1, and `LinkOptions::negatives` 1 or more");
+  require(link.top != 0 && link.top <= most_top, fmt::format("the top {} cannot be scored", link.top),
+          fmt::format("give `LinkOptions::top` from 1 to {}", most_top));
+  for (const float rate : {options.rows.learning_rate, options.rows.penalty}) {
+    require(std::isfinite(rate) && rate >= 0, fmt::format("{} is no learning rate or penalty", rate),
+            "give `RowOptions::learning_rate` and `RowOptions::penalty` 0 or more");
+  }
   const Decomposition& cut = options.decomposition;
   const bool has_steps = cut.coarsening + cut.global_steps + cut.coarse_steps + cut.local_steps != 0;
   require(cut.subdomains <= most_subdomains && (cut.subdomains != 0 || !has_steps),

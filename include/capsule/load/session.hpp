@@ -14,6 +14,7 @@
 #include <capsule/core/sizes.hpp>
 #include <capsule/device/device.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/load/learned_rows.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/shard.hpp>
 #include <capsule/plan/cache.hpp>
@@ -78,6 +79,7 @@ struct HostSession {
   DeviceCosts costs;
   Context context;
   Cache cache;
+  LearnedRows learned;
   std::size_t device_limit = 0;
   Propagator propagator;  // A GPU's, for every method that partitions.
 };

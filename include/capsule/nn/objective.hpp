@@ -121,6 +121,13 @@ struct BookLoss {
   }
 };
 
+/// For a kernel that finds its own losses.
+template <class T>
+struct LossSlots {
+  T* losses;
+  std::uint32_t* first_bad_step;
+};
+
 template <class T>
 class Objective {
  public:
@@ -163,12 +170,19 @@ class Objective {
       rows.gradient = {copies_.data() + copies_.size() / 2, count, rows.outputs.columns};
     }
     rule.on_device(device, rows);
-    if (counted) device.add_rows(Matrix<const T>{losses_.data(), count, 1}, sums_.data(), sums_.data() + 1);
+    if (counted) sum_losses(device, count);
     if (ends == 0) return;
     std::uint32_t* const offsets = groups_.data() + ends;
     device.group(batch.examples.data(), ends, outputs.rows, offsets, groups_.data());
     device.aggregate(SparseRows<T>{offsets, offsets + 1, groups_.data(), nullptr, ends},
                      Matrix<const T>{rows.gradient.data, ends, outputs.columns}, {gradient});
+  }
+
+  [[nodiscard]] LossSlots<T> slots() const { return {losses_.data(), &ledger_.data()->first_bad_step}; }
+
+  template <Device D>
+  void sum_losses(D& device, std::size_t count) {
+    device.add_rows(Matrix<const T>{losses_.data(), count, 1}, sums_.data(), sums_.data() + 1);
   }
 
   /// Every few steps, so that rounding loses nothing of a long epoch.

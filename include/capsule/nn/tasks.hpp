@@ -15,6 +15,7 @@
 
 #include <capsule/core/portable.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/links.hpp>
 #include <capsule/load/options.hpp>
 
 namespace capsule {
@@ -189,7 +190,7 @@ namespace detail {
 /// What sets one kind of task apart from another.
 struct TaskTraits {
   std::optional<LabelKind> labels;  // Nothing: an example is its own answer.
-  std::array<Metric, 4> metrics;    // Beside the loss, which fills the rest. The first is the default.
+  std::array<Metric, 6> metrics;    // Beside the loss, which fills the rest. The first is the default.
   std::string_view baseline;
   std::string_view group_score;  // What an Evaluation::Group measures.
   std::string_view output = "label";
@@ -202,7 +203,7 @@ inline const TaskTraits& traits_of(TaskKind kind) {
       {LabelKind::classes, {accuracy, f1, auc, pr_auc}, "majority class", "accuracy"},
       {LabelKind::flags, {f1, accuracy, auc, pr_auc}, "majority class", "accuracy"},
       {LabelKind::numbers, {mae, rmse, r2}, "mean", "mean absolute error"},
-      {std::nullopt, {auc, pr_auc, mrr, hits}, "chance", "reciprocal rank"},
+      {std::nullopt, {auc, pr_auc, mrr, hits, recall, ndcg}, "chance", "reciprocal rank"},
       {LabelKind::numbers, {mae, rmse, r2}, "last value", "mean absolute error", "step ahead", 1},
   }};
   return table.at(static_cast<std::size_t>(kind));
@@ -210,11 +211,17 @@ inline const TaskTraits& traits_of(TaskKind kind) {
 
 inline bool has_amounts(TaskKind kind) { return traits_of(kind).labels == LabelKind::numbers; }
 inline bool has_targets(TaskKind kind) { return has_amounts(kind) || traits_of(kind).labels == LabelKind::flags; }
-inline std::string_view baseline_name(TaskKind kind) { return traits_of(kind).baseline; }
+
+/// It has no labels, and its links are plainly what it is about: they join two types, or have several relations.
+inline bool is_for_links(const Graph& graph) {
+  if (graph.outputs() != 0 || graph.has_times() || schema_of(graph).examples.over != Over::nodes) return false;
+  return node_types(graph).size() > 1 || given_relations(graph).size() > 1 || has_given_links(graph, Split::val) ||
+         has_given_links(graph, Split::test);
+}
 
 inline TaskKind kind_for(const Graph& graph, const Options& options) {
   constexpr std::array kinds{TaskKind::classification, TaskKind::regression, TaskKind::multilabel};
-  if (graph.has_times() && events_of(graph)->examples == Events::Examples::links)
+  if (is_for_links(graph) || (graph.has_times() && events_of(graph)->examples == Events::Examples::links))
     return options.task.value_or(TaskKind::link);
   return options.task.value_or(graph.steps() != 0 ? TaskKind::forecast
                                                   : kinds.at(static_cast<std::size_t>(graph.label_kind())));

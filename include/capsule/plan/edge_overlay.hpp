@@ -21,6 +21,7 @@
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/edge_writer.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/graph/links.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/scans.hpp>
 #include <capsule/graph/typed_rows.hpp>
@@ -28,12 +29,13 @@
 #include <capsule/plan/sides.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/external_sort.hpp>
 #include <capsule/storage/file.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
 
-inline constexpr BundleKind overlay_kind{"edges", 2, "delete that folder, and it will be made again"};
+inline constexpr BundleKind overlay_kind{"edges", 3, "delete that folder, and it will be made again"};
 
 /// A pair's split is a hash of its two nodes: both directions and every repeat go together. Self loops stay.
 class EdgeSplit {
@@ -61,6 +63,7 @@ inline bool has_self_loops(const Graph& graph) { return store_of(graph).bundle.a
 struct EdgeOverlay {
   std::optional<EdgeSplit> links;  // The training nodes are then those that still hear from another; labels are sides.
   StoredLoops loops = StoredLoops::kept;
+  bool adds_reverses = false;  // To a store with no types. Its edges then carry nothing, and none repeats.
 
   /// The least memory in which it can be made.
   [[nodiscard]] std::size_t bytes_for(const Graph& whole) const {
@@ -71,8 +74,8 @@ struct EdgeOverlay {
   /// At most: every edge again, and for links each as a pair too, and a few words for each node.
   [[nodiscard]] std::uint64_t disk_bytes(const Graph& whole) const {
     const std::size_t most_files = whole.is_typed() ? 17 : 12;
-    const std::size_t an_edge =
-        EdgeShape::of(whole).row_bytes() + (links ? 16 : 8) + (whole.is_typed() ? sizeof(float) : 0);
+    const std::size_t an_edge = EdgeShape::of(whole).row_bytes() + (links ? 20 : 8) * (adds_reverses ? 2 : 1) +
+                                (whole.is_typed() ? sizeof(float) : 0);
     std::uint64_t features = 0;  // Of a typed store, all are written again if any are.
     for (const Column column :
          {stored::typed_features, stored::feature_offsets, stored::feature_columns, stored::feature_values})
@@ -83,8 +86,8 @@ struct EdgeOverlay {
 
   /// From here on `cache` serves that graph.
   [[nodiscard]] Graph apply(const Graph& whole, Cache& cache, Context& context) const {
-    const fs::path entry =
-        cache.entry(overlay_kind, fmt::format("{} {}", links ? links->key() : "", static_cast<int>(loops)));
+    const fs::path entry = cache.entry(
+        overlay_kind, fmt::format("{} {} {}", links ? links->key() : "", static_cast<int>(loops), adds_reverses));
     cache.prepare();
     if (!Cache::find(entry, overlay_kind)) write(whole, entry, context);
     cache.build_on(Bundle{entry, overlay_kind}, context);
@@ -117,18 +120,34 @@ struct EdgeOverlay {
   }
 
   /// The held-out pairs, the nodes that still hear from another, and any features that were made from the degrees.
-  static void write_examples(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
+  void write_examples(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) const {
     std::optional<Appender> features;
     if (!whole.is_typed() && has_degree_features(whole, context)) features.emplace(bundle.create(stored::features));
     Appender seeds{bundle.create(stored::train)};
     Appender val{bundle.create(stored::pairs(Split::val))};
     Appender test{bundle.create(stored::pairs(Split::test))};
+    std::vector<std::optional<std::uint32_t>> reverses = reverse_relations(whole);
+    if (adds_reverses) reverses.front() = 0;
+    const auto hold_out = [&](Split split, const Link& link, bool with_reverse) {
+      Appender& out = split == Split::val ? val : test;
+      out.push(link);
+      if (const auto reverse = reverses[link.relation]; reverse && with_reverse)
+        out.push(Link{link.target, link.source, *reverse});
+    };
+    for (const Split split : {Split::val, Split::test}) {
+      if (!has_given_links(whole, split)) continue;
+      for (Scanner given{open_column(whole, stored::given_links(split), context)}; !given.done();)
+        hold_out(split, given.read<Link>(), true);
+    }
+    std::optional<Scanner> relations;
+    if (whole.is_typed()) relations.emplace(open_column(whole, stored::edge_relations, context));
     std::uint64_t degree = 0;
     bool hears = false;
     for (EdgeScan edges{whole, context, "holding out edges"}; const auto piece = edges.next();) {
       for (const NodeId source : piece->sources) {
         const Split split = split_of(source, piece->node);
-        if (split != Split::train) (split == Split::val ? val : test).push(std::array{piece->node, source});
+        const Link link{source, piece->node, relations ? relations->read<std::uint16_t>() : 0U};
+        if (split != Split::train) hold_out(split, link, adds_reverses);
         if (split == Split::train) ++degree, hears = hears || source != piece->node;
       }
       if (!piece->last) continue;
@@ -138,8 +157,8 @@ struct EdgeOverlay {
     context.host_work.add({.edge_visits = whole.edges()});
     if (features) bundle.add<float>(stored::features, features->finish(), DegreeFeatures{}.size());
     bundle.add<NodeId>(stored::train, seeds.finish());
-    bundle.add<NodeId>(stored::pairs(Split::val), val.finish(), 2);
-    bundle.add<NodeId>(stored::pairs(Split::test), test.finish(), 2);
+    bundle.add<NodeId>(stored::pairs(Split::val), val.finish(), Link::words);
+    bundle.add<NodeId>(stored::pairs(Split::test), test.finish(), Link::words);
     for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
   }
 
@@ -185,6 +204,28 @@ struct EdgeOverlay {
     BundleWriter bundle{entry, overlay_kind, context};
     if (links) write_sides(whole, split_of, bundle, context);
     if (links) write_examples(whole, split_of, bundle, context);
+    adds_reverses ? write_both_ways(whole, split_of, bundle, context) : write_edges(whole, split_of, bundle, context);
+    bundle.publish();
+  }
+
+  static void write_both_ways(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) {
+    ExternalSorter sorter{context, minus_or_zero(context.arena.available(), 5 * context.stream_bytes()),
+                          2 * whole.edges()};
+    for_each_link(whole, context, "choosing edges", [&](const Link& link) {
+      if (link.source == link.target || split_of(link.source, link.target) != Split::train) return;
+      sorter.push(SortKey{link.target} << 32U | link.source);
+      sorter.push(SortKey{link.source} << 32U | link.target);
+    });
+    EdgeWriter out{bundle, whole.nodes(), {whole.weighted()}};
+    sorter.drain([&, last = SortKey{0}](std::span<const SortKey> keys) mutable {
+      for (const SortKey key : keys) {
+        if (std::exchange(last, key) != key) out.push(static_cast<NodeId>(key), static_cast<NodeId>(key >> 32U), 1, {});
+      }
+    });
+    out.finish();
+  }
+
+  void write_edges(const Graph& whole, const auto& split_of, BundleWriter& bundle, Context& context) const {
     EdgeWriter out{bundle, whole.nodes(), EdgeShape::of(whole)};
     std::optional<NodeId> looped;
     for_each_edge(whole, context, "choosing edges", [&](NodeId source, NodeId target, float weight, EdgeRow row) {
@@ -198,7 +239,6 @@ struct EdgeOverlay {
     context.host_work.add({.edge_visits = whole.edges()});
     const Extent offsets = out.finish().offsets;
     if (links && whole.is_typed()) write_typed_features(whole, offsets, bundle, context);
-    bundle.publish();
   }
 };
 

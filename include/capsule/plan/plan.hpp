@@ -68,7 +68,9 @@ enum class InputTable : std::uint8_t {
   strengths,
   targets,
   labels,
-  offsets
+  offsets,
+  degrees,
+  learned  // The run's, and not the store's.
 };
 
 constexpr InputTable table_of(FirstHop hop) {
@@ -119,6 +121,15 @@ inline std::vector<OwnColumns> own_columns(InputTable table, const Graph& graph)
 /// One that is not aggregated.
 inline RowTable open_stored(const Graph& graph, InputTable table, Context& context) {
   if (table == InputTable::features) return open_features(graph, context);
+  if (table == InputTable::degrees) {
+    Appender degrees{PagedFile::scratch(context)};
+    Scanner offsets{open_column(graph, stored::offsets, context)};
+    for (auto begin = offsets.read<std::uint64_t>(); !offsets.done();) {
+      const auto end = offsets.read<std::uint64_t>();
+      degrees.push(static_cast<float>(end - std::exchange(begin, end)));
+    }
+    return {degrees.finish(), 1};
+  }
   constexpr std::array columns{stored::strengths, stored::targets, stored::labels, stored::offsets};
   const std::size_t column = static_cast<std::size_t>(table) - static_cast<std::size_t>(InputTable::strengths);
   const std::size_t width = width_of(table, graph);

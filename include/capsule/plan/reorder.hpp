@@ -17,6 +17,7 @@
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/labelled_edges.hpp>
+#include <capsule/graph/links.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/permute_rows.hpp>
@@ -169,6 +170,7 @@ inline std::vector<std::uint32_t> places_by_part(const Graph& graph, Partition p
 inline void reorder(const Graph& graph, Partition partition, const std::filesystem::path& store,
                     ImportOptions options = {}) {
   detail::require_no_times(graph, "reordered, since its rows are read in the order of time");
+  detail::require_no_given_links(graph, "reordered");
   detail::require_nodes_as_examples(graph, "reordered",
                                     "use it as it is: each graph lies together, and is taken whole");
   const std::vector<std::uint32_t> places = detail::places_by_part(graph, std::move(partition));

@@ -24,6 +24,7 @@
 #include <capsule/graph/edge_rows.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/labelled_edges.hpp>
+#include <capsule/graph/links.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/stored_rows.hpp>
@@ -216,6 +217,7 @@ class Update {
   Update(const fs::path& store, Partition* partition)
       : lock_{lock_folder(open(store).path())}, old_{open(store)}, partition_{partition} {
     if (!old_.has_times()) require_nodes_as_examples(old_, "updated", "import all of it again");
+    require_no_given_links(old_, "updated");
     if (partition != nullptr) require_no_times(old_, "partitioned, since its capsules are cut by time");
     if (partition != nullptr && (partition->part_of.size() != own_nodes(old_) || partition->parts > most_parts ||
                                  std::ranges::max(partition->part_of) >= partition->parts)) {

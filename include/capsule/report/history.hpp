@@ -111,6 +111,10 @@ struct History {
   }
 };
 
+inline std::string_view baseline_name(TaskKind kind, const Evaluation& scores) {
+  return scores.popularity ? "popularity" : traits_of(kind).baseline;
+}
+
 /// A score must close more of the gap from the baseline to a perfect one than luck would: about two standard errors.
 inline bool is_trivial(const Evaluation& scores, Metric metric) {
   double examples = 0;
@@ -141,7 +145,7 @@ inline std::string warning_about(const History& history, const Evaluation& score
   if (!is_trivial(scores, metric)) return text;
   return fmt::format(
       "{}{}the model has learnt nothing of use: its {} is {:.4g}, and that of the trivial baseline ({}) {:.4g}", text,
-      text.empty() ? "" : ". And ", name_of(metric), scores.score, baseline_name(kind), scores.baseline);
+      text.empty() ? "" : ". And ", name_of(metric), scores.score, baseline_name(kind, scores), scores.baseline);
 }
 
 }  // namespace capsule::detail

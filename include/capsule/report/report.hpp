@@ -156,7 +156,7 @@ inline void write_report(const fs::path& path, const RunFacts& facts) {
   }
   if (!std::isnan(facts.exact.baseline)) {
     scores += fmt::format("<div><b>{:.4g}</b>{} of the baseline: {}</div>", facts.exact.baseline,
-                          name_of(facts.task->metric), baseline_name(facts.task->kind));
+                          name_of(facts.task->metric), baseline_name(facts.task->kind, facts.exact));
   }
   std::string settings;
   for (const auto& [key, text] : *facts.notes)

@@ -282,7 +282,7 @@ class BundleWriter {
       const std::uint64_t end =
           next < column.parts.size() ? std::min(column.parts[next++].first_page, full_pages) : full_pages;
       if (end - shared.pages <= full_pages - end) break;
-      link(other, part.file(name));
+      link(other, part.file(name), part.file(name));
       shared.parts.push_back(part);
       shared.digest += part.digest - other.digest_from(end, name, part);
       shared.pages = end;
@@ -323,10 +323,12 @@ class BundleWriter {
   }
 
   /// Takes over another bundle's column, if it has it. Columns never change, so the two share its files if they can.
-  void keep(const Bundle& other, std::string_view name) {
-    if (!other.columns().contains(name)) return;
-    for (const ColumnPart& part : other.column(name).parts) link(other, part.file(name));
-    columns_[std::string{name}] = other.column(name);
+  void keep(const Bundle& other, std::string_view name) { keep_as(name, other, name); }
+
+  void keep_as(std::string_view name, const Bundle& other, std::string_view its_name) {
+    if (!other.columns().contains(its_name)) return;
+    for (const ColumnPart& part : other.column(its_name).parts) link(other, part.file(its_name), part.file(name));
+    columns_[std::string{name}] = other.column(its_name);
   }
 
   [[nodiscard]] bool has(std::string_view column) const { return columns_.contains(column); }
@@ -352,6 +354,26 @@ class BundleWriter {
 
   /// For one that an earlier release can read.
   void publish_as(unsigned version) const {
+    write_manifest(version);
+    context_->check_stop();
+    draft_.publish();
+  }
+
+  /// The columns so far, to be read before it is published. Those that are not open by then cannot be.
+  [[nodiscard]] Bundle so_far() const {
+    write_manifest(kind_.version);
+    return {draft_.path(), kind_};
+  }
+
+ private:
+  /// The first pages of an extended column.
+  struct Shared {
+    std::vector<ColumnPart> parts;
+    std::uint64_t pages = 0;
+    std::uint64_t digest = 0;
+  };
+
+  void write_manifest(unsigned version) const {
     std::ostringstream lines;
     lines << fmt::format("capsule {} {}\n", kind_.name, version);
     for (const auto& [name, value] : attributes_) lines << "attribute " << name << ' ' << std::quoted(value) << '\n';
@@ -365,29 +387,21 @@ class BundleWriter {
         lines << fmt::format("part {} {} {} {}\n", name, part.first_page, part.pages, part.digest);
     }
     const std::string text = fmt::format("{}checksum {}\n", lines.str(), hash(lines.str()));
+    std::error_code absent;
+    fs::remove(draft_.path() / "manifest", absent);
     const File manifest = File::create(draft_.path() / "manifest");
     manifest.write(0, std::as_bytes(std::span{text}));
     manifest.sync();
-    context_->check_stop();
-    draft_.publish();
   }
 
- private:
-  /// The first pages of an extended column.
-  struct Shared {
-    std::vector<ColumnPart> parts;
-    std::uint64_t pages = 0;
-    std::uint64_t digest = 0;
-  };
-
-  void link(const Bundle& other, const fs::path& part) const {
-    for (const fs::path& file : {part, PagedFile::sums_path(part)}) {
+  void link(const Bundle& other, const fs::path& its_part, const fs::path& part) const {
+    const std::pair data{other.path() / its_part, draft_.path() / part};
+    for (const auto& [from, to] : {data, {PagedFile::sums_path(data.first), PagedFile::sums_path(data.second)}}) {
       std::error_code failure;
-      fs::create_hard_link(other.path() / file, draft_.path() / file, failure);
+      fs::create_hard_link(from, to, failure);
       if (!failure) continue;
-      if (!fs::copy_file(other.path() / file, draft_.path() / file, failure))
-        throw system_error("copy", other.path() / file, failure.value());
-      File::open(draft_.path() / file).sync();
+      if (!fs::copy_file(from, to, failure)) throw system_error("copy", from, failure.value());
+      File::open(to).sync();
     }
   }
 

@@ -124,6 +124,11 @@ inline Bundle open_checkpoint(const fs::path& path, const Graph& graph, const Pr
           fmt::format("{} holds the parameters [{}], and the model has [{}]", path.string(), bundle.text("parameters"),
                       describe_parameters(program)),
           "build the model that it was trained with, on features of the same width");
+  const std::size_t row_width = bundle.has("rows") ? bundle.column("rows").width : 0;
+  require(row_width == program.learned_width,
+          fmt::format("{} holds learned rows of width {}, and the model's have {}", path.string(), row_width,
+                      program.learned_width),
+          "build the model that it was trained with");
   require(bundle.text("task") == name_of(task),
           fmt::format("{} was trained for {}, not {}", path.string(), bundle.text("task"), name_of(task)),
           "give that task");

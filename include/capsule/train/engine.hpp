@@ -31,6 +31,7 @@
 #include <capsule/load/session.hpp>
 #include <capsule/methods/cluster/lifted_inference.hpp>
 #include <capsule/methods/method.hpp>
+#include <capsule/nn/decoders.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/nn/program/passes.hpp>
@@ -53,7 +54,8 @@ inline void check_model_suits(const Program& program, const ScoredExamples& exam
                               const Options& options) {
   const TaskSetup& task = *examples.task;
   const std::string store = graph.path().string();
-  require(program.learns(), "the model's output depends on no parameter", "give it a layer with weights");
+  require(program.learns() || program.learned_width != 0, "the model's output depends on no parameter",
+          "give it a layer with weights");
   require(!program.diffuses() || !examples.traits.is_sampled,
           "the model diffuses over every edge, and the batches of " + store + " are samples",
           "give it a series or many graphs, or choose another model");
@@ -93,6 +95,23 @@ inline void check_method_suits(std::string_view method, bool lifts, const Progra
           "train it with Clusters and a Lifting");
 }
 
+/// Gives a model of learned rows its decoder, and the metric that suits that.
+inline void complete_model_of_rows(Program& recording, TaskKind task, const Graph& graph, Options& options) {
+  require(task == TaskKind::link && !graph.has_times() && schema_of(graph).examples.over == Over::nodes,
+          "learned rows are for the links of one graph with no times", "say `TaskKind::link`, or choose another model");
+  require(options.communicator.size == 1, "learned rows are trained and scored on one rank only",
+          "start it without mpirun");
+  const auto reverses = reverse_relations(graph);
+  const auto has_reverse = [&](std::uint32_t relation) { return reverses[relation].has_value(); };
+  require(
+      !graph.is_typed() || std::ranges::all_of(given_relations(graph), has_reverse) || compile(recording).hops() == 0,
+      "a LightGCN passes rows both ways, and a relation of " + graph.path().string() + " has no reverse",
+      "import it with `ImportOptions::undirected`, or choose another model");
+  const LinkDecoder decoder = decoder_for(graph, options.link);
+  add_decoder(recording, graph, decoder);
+  if (!options.metric) options.metric = decoder == LinkDecoder::dot ? Metric::recall : Metric::mrr;
+}
+
 template <Device D>
 class Engine final : public Run {
  public:
@@ -130,7 +149,7 @@ class Engine final : public Run {
   }
 
   std::optional<JobPreview> preview_method(std::size_t epochs) override {
-    if (!rule_.preview || graph().has_times()) return std::nullopt;
+    if (!rule_.preview || graph().has_times() || recording.learned_width != 0) return std::nullopt;
     const TrainingPrecision<D> precision{own_session()};
     return rule_.preview(job(epochs, folds));
   }
@@ -224,7 +243,9 @@ class Engine final : public Run {
 };
 
 template <Device D>
-RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& options) {
+RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& given) {
+  Options options = given;
+  if (recipe.recording.learned_width != 0) complete_model_of_rows(recipe.recording, recipe.loss.kind, graph, options);
   return {new Engine<D>{std::move(graph), std::move(recipe), options}, [](Run* run) { delete run; }};
 }
 

@@ -133,6 +133,12 @@ CAPSULE_LINKED std::size_t AnyTrainer::predict(const std::filesystem::path& file
   detail::require(options.at.empty() || run_->graph().has_times(),
                   run_->graph().path().string() + " has no times, so it is the same at any",
                   "leave out `PredictOptions::at`");
+  const bool ranks_links = run_->task.kind == TaskKind::link && !run_->graph().has_times();
+  detail::require(
+      options.top == 0 || ranks_links || (run_->task.kind == TaskKind::classification && !options.embeddings),
+      "there is a top only of classes, and of links with no times", "leave out `PredictOptions::top`");
+  detail::require(options.relation.empty() || (ranks_links && !options.embeddings),
+                  "only links with no times are predicted for a relation", "leave out `PredictOptions::relation`");
   return ranks_.together([&] {
     const std::size_t listed = options.nodes.size() + options.pairs.size();
     const detail::Scorer scorer = run_->scorer(listed);

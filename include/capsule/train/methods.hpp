@@ -15,6 +15,7 @@
 #include <capsule/load/demand.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/batch_method.hpp>
+#include <capsule/methods/buckets/bucket_method.hpp>
 #include <capsule/methods/capsule/planner.hpp>
 #include <capsule/methods/cluster/cluster_feed.hpp>
 #include <capsule/methods/full_graph/full_graph_method.hpp>
@@ -73,6 +74,7 @@ std::optional<Program> on_sparse_rows(const Job<D>& job) {
 
 template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
+  if (job.recording->learned_width != 0) return std::make_unique<buckets::BucketMethod<D>>(job, method.order);
   const auto make_feed = [&](const Demand& demand) { return job.route->make_feed(*job.session, demand, method); };
   // The shortcuts below are chosen by the size of the whole store, and so by its future.
   if (job.session->graph.has_times()) return std::make_unique<BatchMethod<D>>(job, *job.recording, make_feed);

@@ -41,27 +41,42 @@
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/train/checkpoint.hpp>
+#include <capsule/train/first_rows.hpp>
 #include <capsule/train/kept_outputs.hpp>
 
 namespace capsule::detail {
 
 /// The weights of the best epoch. They stand in for the latest when fit() ends, and step aside when it goes on, so that
-/// two calls train as one would.
+/// two calls train as one would. Learned rows go with them.
 class BestWeights {
  public:
-  [[nodiscard]] bool is_held() const { return other_.size() != 0; }
+  explicit BestWeights(LearnedRows& rows) : rows_{&rows} {}
+
+  [[nodiscard]] bool is_held() const { return is_held_; }
 
   void take(Weights& latest, const Arena& arena) {
-    if (!is_held()) other_ = arena.allocate<float>(latest.size());
+    if (!is_held_) other_ = arena.allocate<float>(latest.size());
+    is_held_ = true;
     latest.read(other_.span(), 0);
+    rows_->best = rows_->latest;
   }
 
   void stand_in(Weights& weights) {
     if (is_held() && !std::exchange(stands_in_, true)) weights.swap(other_.span());
+    rows_->best_stands_in = stands_in_;
   }
 
   void step_aside(Weights& weights) {
     if (std::exchange(stands_in_, false)) weights.swap(other_.span());
+    rows_->best_stands_in = false;
+  }
+
+  /// Whichever stand there now, stay.
+  void forget() {
+    if (stands_in_) rows_->latest = rows_->best;
+    rows_->best.reset();
+    rows_->best_stands_in = false;
+    *this = BestWeights{*rows_};
   }
 
   /// The best, or with none the latest, from number `offset` on.
@@ -73,14 +88,20 @@ class BestWeights {
   void save(BundleWriter& checkpoint, Weights& weights) const {
     weights.save(checkpoint, is_held() && !stands_in_ ? "latest" : "weights");
     if (is_held()) checkpoint.write(stands_in_ ? "latest" : "weights", other_.span());
+    rows_->save(checkpoint);
   }
 
   void restore(const Bundle& checkpoint, Weights& weights, Context& context) {
     other_ = load<float>(checkpoint.open("weights", context));
     weights.assign_later(checkpoint.open("latest", context));
+    is_held_ = true;
+    rows_->best = rows_->latest;
+    if (checkpoint.has("latest_rows")) rows_->latest.emplace(checkpoint.open("latest_rows", context));
   }
 
  private:
+  LearnedRows* rows_;
+  bool is_held_ = false;
   Buffer<float> other_;  // The best; or, while those stand in, the latest.
   bool stands_in_ = false;
 };
@@ -95,7 +116,9 @@ class Run {
         recording{std::move(recorded)},
         program{compile(recording)},
         task{kind, TaskSetup::choose_metric(kind, options().metric), program.output_width(), std::move(loss),
-             label_names(graph())} {}
+             label_names(graph())} {
+    program.learned_width = session->learned.width = recording.learned_width;
+  }
 
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -188,7 +211,7 @@ class Run {
                       session->on_host(demand.other_device_bytes) + demand.other_host_bytes(context().stream_bytes()),
                       demand.other_disk_bytes};
     }
-    return {*session, recording, examples(), std::move(infer)};
+    return {*session, recording, *weights, examples(), std::move(infer)};
   }
 
   std::vector<Evaluation> evaluate(std::span<const Split> splits) {
@@ -208,7 +231,8 @@ class Run {
   [[nodiscard]] std::size_t preparation_bytes() const {
     const auto edges = overlay();
     const std::size_t width = std::max(feature_columns_of(graph()), scales_edges() ? edge_runs().back() : 0);
-    return std::max(edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width));
+    return std::max(
+        {edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width), ids_of_rows ? matching_bytes : 0});
   }
 
   /// The graph as the model sees it. Held-out edges go first, so that no scale depends on them.
@@ -227,6 +251,9 @@ class Run {
       session->graph = with_scales(stored, std::move(of_nodes), std::move(of_edges));
     }
     has_scales = true;
+    if (ids_of_rows) match_rows(*session, *ids_of_rows);
+    ids_of_rows.reset();
+    if (recording.learned_width != 0 && !session->learned.latest) draw_rows(*session);
   }
 
   void drop_spoilt_method() {
@@ -284,7 +311,8 @@ class Run {
   Weights* weights = nullptr;
   Weights* optimizer_state = nullptr;
 
-  BestWeights best;
+  BestWeights best{session->learned};
+  std::optional<IdList> ids_of_rows;  // Of a checkpoint of another store, until they are matched to this one.
   bool keeps_best = options().keep_best.value_or(options().validate);
   bool has_scales = false;  // Fitted or loaded, even if there are none.
   History history;
@@ -305,6 +333,7 @@ class Run {
 
   [[nodiscard]] std::optional<EdgeOverlay> overlay() const {
     EdgeOverlay chosen{examples().traits.held_out};
+    chosen.adds_reverses = recording.learned_width != 0 && !graph().is_typed() && !is_undirected(graph());
     if (has_self_loops(graph()) && recording.hops_only_by_gcn())
       chosen.loops = recording.reads_edge_weights() ? StoredLoops::less_one : StoredLoops::dropped;
     return chosen.links || chosen.loops != StoredLoops::kept ? std::optional{chosen} : std::nullopt;

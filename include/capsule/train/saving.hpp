@@ -61,6 +61,7 @@ inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes)
   }
   run.best.save(bundle, *run.weights);
   if (run.optimizer_state->in_use()) run.optimizer_state->save(bundle, "optimizer");
+  if (run.recording.learned_width != 0) save_ids(run.graph(), bundle);
   run.history.save(bundle);
   if (run.method) run.method->save(bundle);
   for (const auto& [name, value] : run.settings(run.task, run.keeps_best)) bundle.set("setting." + name, value);
@@ -70,8 +71,16 @@ inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes)
 }
 
 inline void forget_best(Run& run) {
-  run.best = {};
+  run.best.forget();
   run.history.forget_best();
+}
+
+inline void load_rows(Run& run, const Bundle& bundle) {
+  run.session->learned.load(bundle, run.context());
+  run.ids_of_rows.reset();
+  if (bundle.text("setting.store") == fmt::format("{:016x}", run.graph().fingerprint())) return;
+  run.session->cache.prepare();
+  run.ids_of_rows = ids_in(bundle, bundle.column("rows").rows, run.context());
 }
 
 inline void load_model(Run& run, const Bundle& bundle) {
@@ -95,6 +104,7 @@ inline void load_model(Run& run, const Bundle& bundle) {
   run.task = std::move(task);
   run.weights->assign_later(bundle.open("weights", run.context()));
   forget_best(run);
+  if (run.recording.learned_width != 0) load_rows(run, bundle);
 }
 
 inline void resume_run(Run& run, const fs::path& path) {

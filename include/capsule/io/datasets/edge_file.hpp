@@ -1,4 +1,4 @@
-// A file of edges in any form: a table, an array of pairs, or a sparse matrix.
+// A file of edges in any form: a table, adjacency lists, an array of pairs, or a sparse matrix.
 #pragma once
 
 #include <algorithm>
@@ -21,6 +21,7 @@
 #include <capsule/io/ids/edge_ids.hpp>
 #include <capsule/io/import/settings.hpp>
 #include <capsule/io/table/edge_table.hpp>
+#include <capsule/io/text/adjacency_lists.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -60,9 +61,12 @@ inline const fs::path& only_file(std::span<const fs::path> paths) {
               "join them into one"};
 }
 
-/// It is just one of its three members. Its EdgeIds point into it.
+/// It is just one of its four members. Its EdgeIds point into it.
 struct EdgeFile {
   EdgeFile(std::span<const fs::path> paths, const TableSettings& settings, Context& reading) : context{&reading} {
+    if (paths.size() == 1 && is_table(paths) && is_text_file(paths.front()) && settings.source_column.empty())
+      lists = AdjacencyLists::find(paths.front(), reading, settings.has_lists);
+    if (lists) return;
     if (is_table(paths)) table.emplace(paths, settings, reading);
     if (!table) matrix = find_matrix(only_file(paths), reading);
     if (!table && !matrix) array = array_edges(open_npy(paths.front()));
@@ -73,6 +77,7 @@ struct EdgeFile {
   /// As they are written: a matrix counts its rows and its columns from its first id.
   [[nodiscard]] EdgeIds ids(bool make_nodes = false) const {
     if (table) return table->ids(make_nodes);
+    if (lists) return lists->ids(*context);
     if (array) return ids_of(*array, 0, *context);
     SparseMatrix square = matrix.value();
     square.rows = square.columns = std::max(square.rows, square.columns);
@@ -84,7 +89,7 @@ struct EdgeFile {
     if (table) return table->first_ends();
     std::vector<std::uint64_t> words;
     const auto take = [&](Id id, std::uint64_t end) { return words.push_back(id.word), end == chunk_values; };
-    if (array) static_cast<void>(ids().any_end(take));
+    if (array || lists) static_cast<void>(ids().any_end(take));
     return words;
   }
 
@@ -94,6 +99,7 @@ struct EdgeFile {
 
   Context* context;
   std::optional<EdgeTable> table;
+  std::optional<AdjacencyLists> lists;
   std::optional<EdgePart> array;
   std::optional<SparseMatrix> matrix;
 };

@@ -134,6 +134,8 @@ class FileSet : public Dataset {
     TableOptions& flags = done.options.table;
     const std::string only_type = settings().source_type.empty() ? "node" : settings().source_type;
     const std::vector<std::string> types = clues_.types ? clues_.types.names() : std::vector{only_type};
+    done.options.val_edges = importer_->options().val_edges;
+    done.options.test_edges = importer_->options().test_edges;
     done.files = {.adjacency = files_.adjacency, .series = files_.series, .coordinates = files_.coordinates};
     for (const std::string& type : types) done.schema.nodes.push_back({.name = type});
     NodeSchema& first = done.schema.nodes.front();
@@ -238,7 +240,23 @@ class FileSet : public Dataset {
       }
       importer_->learn(table);
     }
+    if (edges_ && edges_->lists) find_types_of(*edges_->lists);
     if (!adjacency_) clues_.types = NodeTypes{table};
+  }
+
+  void find_types_of(const AdjacencyLists& lists) {
+    TableSettings& table = clues_.settings;
+    importer_->has_lists = true;
+    if (!table.source_type.empty()) return;
+    const std::string name = files_.edges.front().string();
+    require(lists.names_itself,
+            name + " has a list on each line, and it is not clear whether its first id counts what the others do",
+            "say `TableOptions::source_type = \"user\"` `TableOptions::target_type = \"item\"`; or, if it does, give "
+            "both the same type");
+    tell(name, "each line is taken for a user and the user's items");
+    table.source_type = "user";
+    table.target_type = "item";
+    importer_->learn(table);
   }
 
   void open_series(std::span<const fs::path> paths) {

@@ -16,6 +16,7 @@
 #include <capsule/io/arrays/array_set.hpp>
 #include <capsule/io/datasets/table_folder.hpp>
 #include <capsule/io/entry.hpp>
+#include <capsule/io/import/importer.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/inventory.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
@@ -90,7 +91,9 @@ inline void add_labels(const std::array<std::vector<fs::path>, 3>& splits, const
   for (const auto& files : splits) examples.input.files.insert(examples.input.files.end(), files.begin(), files.end());
 }
 
-inline std::optional<GraphSchema> find_in_folder(const fs::path& folder, const TableOptions& given, Context& context) {
+inline std::optional<GraphSchema> find_in_folder(const fs::path& folder, Importer& importer) {
+  const TableOptions& given = importer.given().table;
+  Context& context = importer.context();
   std::vector<fs::path> files = paths_in(folder);
   const auto has_other_edges = [](const fs::path& path) {
     return FileName{path}.has({"edge", "link", "cites"}) && !is_ntriples(path);
@@ -124,23 +127,21 @@ inline std::optional<GraphSchema> find_in_folder(const fs::path& folder, const T
     add_labels(splits, given, schema, context);
     inventory.use("labels", schema.examples->input.files);
   }
-  inventory.tell(context);
-  if (!is_rdf && splits[1].size() + splits[2].size() != 0) {
-    context.notice(
-        fmt::format("{}: only the training triples become edges, so that the others stay unseen; `TaskKind::link` "
-                    "holds out its own",
-                    folder.string()));
+  if (!is_rdf) {
+    importer.hold_out(splits[1], splits[2]);
+    for (const auto& held_out : {splits[1], splits[2]}) inventory.use("held-out links", held_out);
   }
+  inventory.tell(context);
   return schema;
 }
 
 }  // namespace triples
 
 /// A lone table whose columns the user names is read as any other.
-inline std::optional<GraphSchema> find_triples(const fs::path& source, const ImportOptions& options, Context& context) {
-  if (is_folder(source)) return triples::find_in_folder(source, options.table, context);
-  if (!is_there(source) || !named_columns_but({}, options.table).empty()) return std::nullopt;
-  if (!is_ntriples(source) && !is_table_that(source, context, &triples::are_in)) return std::nullopt;
+inline std::optional<GraphSchema> find_triples(const fs::path& source, Importer& importer) {
+  if (is_folder(source)) return triples::find_in_folder(source, importer);
+  if (!is_there(source) || !named_columns_but({}, importer.given().table).empty()) return std::nullopt;
+  if (!is_ntriples(source) && !is_table_that(source, importer.context(), &triples::are_in)) return std::nullopt;
   return triples::schema_of({source});
 }
 

@@ -98,7 +98,7 @@ class Importer {
   [[nodiscard]] std::string record_of(SchemaFile done) const {
     if (unpacked_.empty()) return text_of(done);
     done.dataset = done_.dataset;
-    move_paths(done.schema, unpacked_, done.dataset);
+    move_paths(done.schema, done.options, unpacked_, done.dataset);
     return text_of(done);
   }
 
@@ -150,6 +150,12 @@ class Importer {
   /// For what a table says of itself, and later imports should know.
   void learn(const TableOptions& table) { options_.table = table; }
 
+  /// For files that a data set holds out, unless the user names others.
+  void hold_out(const std::vector<fs::path>& val, const std::vector<fs::path>& test) {
+    if (options_.val_edges.empty()) options_.val_edges = val;
+    if (options_.test_edges.empty()) options_.test_edges = test;
+  }
+
   /// For a source whose features depend on the training labels, as a table's do.
   using Settle = std::function<void(const StoredLabels&, GraphOutline&, ImportReport&)>;
 
@@ -195,7 +201,12 @@ class Importer {
   ImportReport write(const GraphOutline& outline, const std::function<void(const ImportJob&)>& fill) {
     BundleWriter store{path_, store_kind, context_};
     ImportReport report{.nodes = outline.nodes, .graphs = outline.graphs, .feature_width = width_of(outline)};
-    fill({options_, outline, context_, store, report, like_});
+    const ImportJob job{options_, outline, context_, store, report, like_};
+    const bool holds_out = !options_.val_edges.empty() || !options_.test_edges.empty();
+    require(!holds_out || add_links_ != nullptr, "held-out links are read only by an import from files",
+            "leave out `ImportOptions::val_edges` and `ImportOptions::test_edges`");
+    fill(job);
+    if (holds_out) add_links_(job, Graph{{store.so_far(), PreadStorage{}}}, *this);
     check_destination();  // Again: something may have been put there meanwhile.
     // An earlier release would drop the edges' columns, or miss the features.
     const bool is_recent = store.has(stored::edge_ids) || store.has(stored::feature_offsets);
@@ -208,6 +219,11 @@ class Importer {
     report.seconds = watch_.seconds();
     return report;
   }
+
+  bool has_lists = false;  // Its edges came as AdjacencyLists, and so may its held-out links.
+
+ protected:
+  void (*add_links_)(const ImportJob&, const Graph&, const Importer&) = nullptr;
 
  private:
   static std::size_t width_of(const GraphOutline& outline) {

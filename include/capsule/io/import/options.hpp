@@ -105,6 +105,9 @@ struct ImportOptions {
   std::vector<std::string> split_at{};  ///< Where validation begins, and where the test does, in place of `split`.
   std::string frozen_at{};              ///< No example sees anything later.
   bool allow_repeats = false;  ///< In an update, add events even if many have the ends and the times of stored ones.
+  /// Links to validate and to test on, in files like those of the edges. No model hears them.
+  std::vector<std::filesystem::path> val_edges{};
+  std::vector<std::filesystem::path> test_edges{};
 };
 
 /// What some columns of a table were used for, such as "id", "label", "feature (number)" or "not used".

@@ -37,6 +37,7 @@ struct TableSettings : TableOptions {
       : TableOptions{options}, given{options} {}
 
   TableOptions given;
+  bool has_lists = false;  // Lines of whole numbers are AdjacencyLists, however even.
 };
 
 class ImportSettings {

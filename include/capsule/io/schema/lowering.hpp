@@ -16,6 +16,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/datasets/graph_files.hpp>
+#include <capsule/io/held_out_links.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
@@ -297,7 +298,7 @@ inline ImportReport import_untyped(const SchemaFile& file, const fs::path& store
   }
   require(!files.edges.empty() || !files.adjacency.empty(), name + " names no file of edges",
           "add one; a graph that a program gave from memory can only be imported by that program");
-  Importer importer{store, options};
+  FileImporter importer{store, options};
   return FileSet{files, importer, FileSet::Parts::all, {}, own}.run();
 }
 

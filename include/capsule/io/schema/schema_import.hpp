@@ -12,6 +12,7 @@
 
 #include <capsule/core/error.hpp>
 #include <capsule/io/archive/unpack.hpp>
+#include <capsule/io/held_out_links.hpp>
 #include <capsule/io/import/importer.hpp>
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_keys.hpp>
@@ -86,7 +87,7 @@ inline ImportReport import_tables(const GraphSchema& schema, Importer& importer,
 
 inline ImportReport import_schema(const GraphSchema& schema, const fs::path& store, const ImportOptions& options,
                                   const SchemaPlaces& places = {}, const Unpacked* unpacked = nullptr) {
-  Importer importer{store, options_for_schema(options)};
+  FileImporter importer{store, options_for_schema(options)};
   if (unpacked != nullptr) importer.note_archive(unpacked->archive(), unpacked->path());
   return import_tables(schema, importer, places);
 }

@@ -111,6 +111,8 @@ void walk_store(const auto& visit, auto&... options) {
   visit("split", options.split...);
   visit("split_at", options.split_at...);
   visit("frozen_at", options.frozen_at...);
+  visit("val_edges", options.val_edges...);
+  visit("test_edges", options.test_edges...);
   visit("split_index", options.split_index...);
   visit("seed", options.seed...);
   visit("feature_type", options.feature_type...);
@@ -203,7 +205,8 @@ struct Keys<ExampleSchema> {
 };
 
 /// Those that lie under `from` come to lie under `to`.
-inline void move_paths(GraphSchema& schema, const std::filesystem::path& from, const std::filesystem::path& to) {
+inline void move_paths(GraphSchema& schema, ImportOptions& options, const std::filesystem::path& from,
+                       const std::filesystem::path& to) {
   const std::string start = (std::filesystem::absolute(from) / "").string();
   const auto move = [&]<class Value>(std::string_view /*key*/, Value& value) {
     if constexpr (std::same_as<Value, std::vector<std::filesystem::path>>) {
@@ -213,6 +216,7 @@ inline void move_paths(GraphSchema& schema, const std::filesystem::path& from, c
       }
     }
   };
+  walk_store(move, options);
   for (NodeSchema& nodes : schema.nodes) Keys<NodeSchema>::walk(move, nodes);
   for (EdgeSchema& edges : schema.edges) Keys<EdgeSchema>::walk(move, edges);
   if (schema.examples) Keys<ExampleSchema>::walk(move, *schema.examples);

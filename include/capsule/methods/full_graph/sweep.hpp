@@ -217,7 +217,7 @@ class Sweep {
       use(PartRange{first, std::min(first + size, parts.end)});
   }
 
-  void want(std::vector<Want>& wants, Link link, std::optional<Access> values, std::optional<Access> gradients) const {
+  void want(std::vector<Want>& wants, Joint link, std::optional<Access> values, std::optional<Access> gradients) const {
     if (values) wants.push_back({value(link.whole), *values, link.local});
     if (gradients && op_at(link.whole).has_gradient)
       wants.push_back({table::gradient(link.whole), *gradients, link.local, true});
@@ -249,8 +249,8 @@ class Sweep {
   [[nodiscard]] std::vector<Want> row_wants(std::size_t segment, Direction direction) const {
     const auto back = direction == Direction::forward ? std::nullopt : std::optional{Access::update};
     std::vector<Want> wants;
-    for (const Link input : segment_at(segment).inputs) want(wants, input, Access::read, back);
-    for (const Link result : segment_at(segment).results)
+    for (const Joint input : segment_at(segment).inputs) want(wants, input, Access::read, back);
+    for (const Joint result : segment_at(segment).results)
       want(wants, result, direction == Direction::forward ? std::optional{Access::overwrite} : std::nullopt, back);
     return wants;
   }
@@ -266,7 +266,7 @@ class Sweep {
     Executor<D>& executor = on_rows_[segment];
     const std::vector<Want> wants = row_wants(segment, direction);
     const std::vector<Held> slabs = hold_all(wants, part);
-    for (const Link result : direction == Direction::both ? work.results : std::vector<Link>{})
+    for (const Joint result : direction == Direction::both ? work.results : std::vector<Joint>{})
       executor.loan(result.local) = {};
     lend_all(executor, wants, slabs);
     rows_ = {};
@@ -282,7 +282,7 @@ class Sweep {
     }
     if (direction != Direction::forward) {
       executor.backward(pass.gradient);
-      for (const Link result : work.results) {
+      for (const Joint result : work.results) {
         if (op_at(result.whole).has_gradient) tables_->store.discard({table::gradient(result.whole), part});
       }
     }
@@ -328,8 +328,8 @@ class Sweep {
     const auto gradients = back ? std::optional{Access::update} : std::nullopt;
     std::vector<Want> at_sources;
     std::vector<Want> at_targets;
-    for (const Link source : hop.sources) want(at_sources, source, values, gradients);
-    for (const Link target : hop.targets) want(at_targets, target, values, gradients);
+    for (const Joint source : hop.sources) want(at_sources, source, values, gradients);
+    for (const Joint target : hop.targets) want(at_targets, target, values, gradients);
     want(at_targets, {hop.result, hop.program.output}, back ? std::nullopt : std::optional{Access::update}, gradients);
 
     std::vector<std::size_t> windows;

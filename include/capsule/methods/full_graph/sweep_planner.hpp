@@ -98,7 +98,7 @@ class SweepPlanner {
         consider(norm, on_disk(table::value(op_at(norm).operands.front())) / rates.read);
       for (const Hop& hop : segment.hops) {
         double read = on_disk(table::edges);
-        for (const Link source : hop.sources) read += on_disk(table::value(source.whole)) * blocks(plan, s);
+        for (const Joint source : hop.sources) read += on_disk(table::value(source.whole)) * blocks(plan, s);
         consider(hop.result, read / rates.read + work_of(hop.program, graph().edges()).seconds(rates));
       }
     }
@@ -182,7 +182,7 @@ class SweepPlanner {
     for (std::size_t s = 0; s < segments().size(); ++s) {
       for (const std::size_t op : segments()[s].heard())
         add_both(fmt::format("segment {} {}", s + 1, op_at(op).template is<ops::BatchNorm>() ? "norm" : "hop"), op);
-      for (const Link result : segments()[s].results) add_both(fmt::format("segment {} result", s + 1), result.whole);
+      for (const Joint result : segments()[s].results) add_both(fmt::format("segment {} result", s + 1), result.whole);
     }
     return places;
   }
@@ -269,7 +269,7 @@ class SweepPlanner {
     for (const Segment& segment : segments()) {
       tables.insert(segment.reads.begin(), segment.reads.end());
       for (const Hop& hop : segment.hops) {
-        for (const Link source : hop.sources) {
+        for (const Joint source : hop.sources) {
           if (settings_->is_delayed() && model_->varies[source.whole]) plan.history.insert(source.whole);
         }
       }
@@ -292,7 +292,7 @@ class SweepPlanner {
     std::size_t most = 0;
     for (const Hop& hop : segment.hops) {
       std::size_t bytes = plan.tables[table::facts].slab_bytes;
-      for (const Link source : hop.sources) {
+      for (const Joint source : hop.sources) {
         bytes += hop.reduction().is<ops::Aggregate>() ? plan.tables[table::value(source.whole)].slab_bytes
                                                       : slabs_of(plan, source.whole);
       }
@@ -304,8 +304,8 @@ class SweepPlanner {
   /// What streams past a block: the slabs in use, those read ahead and those written behind.
   [[nodiscard]] std::size_t passing_bytes(const SweepPlan& plan, const Segment& segment) const {
     std::size_t rows = plan.tables[table::facts].slab_bytes + plan.tables[table::labels].slab_bytes;
-    for (const Link input : segment.inputs) rows += slabs_of(plan, input.whole);
-    for (const Link result : segment.results) rows += plan.tables[table::value(result.whole)].slab_bytes;
+    for (const Joint input : segment.inputs) rows += slabs_of(plan, input.whole);
+    for (const Joint result : segment.results) rows += plan.tables[table::value(result.whole)].slab_bytes;
     for (const std::size_t norm : segment.norms)
       rows += slabs_of(plan, norm) + slabs_of(plan, op_at(norm).operands.front());
     return std::max(2 * rows, Sweep<D>::steps_in_flight * window_bytes(plan, segment));
@@ -318,7 +318,7 @@ class SweepPlanner {
     for (const Hop& hop : segment.hops) {
       bytes += plan.tables[table::value(hop.result)].slab_bytes;
       std::size_t at_targets = plan.tables[table::facts].slab_bytes + 2 * plan.tables[table::edges].slab_bytes;
-      for (const Link target : hop.targets) at_targets += slabs_of(plan, target.whole);
+      for (const Joint target : hop.targets) at_targets += slabs_of(plan, target.whole);
       most_at_targets = std::max(most_at_targets, at_targets);
     }
     return bytes + most_at_targets;
@@ -434,12 +434,12 @@ class SweepPlanner {
         const double kept = is_last || plan.recomputed.contains(op) ? 0 : 1;
         use(table::value(op), kept, kept);
       }
-      for (const Link input : segment.inputs) {
+      for (const Joint input : segment.inputs) {
         if (std::ranges::count(heard, input.whole) != 0) continue;
         use(table::value(input.whole), is_last ? 1 : 2, 0);
         use(table::gradient(input.whole), 0, 1);
       }
-      for (const Link result : segment.results) {
+      for (const Joint result : segment.results) {
         use(table::value(result.whole), 0, 1);
         use(table::gradient(result.whole), 1, 0);
       }
@@ -455,11 +455,11 @@ class SweepPlanner {
         const double reading = forward + (hop.reduction().is<ops::Aggregate>() ? 0 : backward);
         use(table::edges, forward + backward, 0);
         uses[table::facts].reads += (scans + 1) * (forward + backward);
-        for (const Link target : hop.targets) {
+        for (const Joint target : hop.targets) {
           use(table::value(target.whole), reading, 0);
           use(table::gradient(target.whole), backward, backward);
         }
-        for (const Link source : hop.sources) {
+        for (const Joint source : hop.sources) {
           uses[table::value(source.whole)].reads += scans * reading;
           uses[table::gradient(source.whole)].reads += scans * backward;
           uses[table::gradient(source.whole)].writes += scans * backward;

@@ -50,10 +50,13 @@ Program record_model(const Model& model, std::size_t feature_width, std::size_t 
       index_of(program.ops[index_of(output)].propagates(RelationType::Kind::incidence) ? 1 * output : output);
   require(!space_of(output).is_cells(), "the model's output is on cells", "bring it to the nodes with to_faces()");
   require(!space_of(output).is_edges(), "the model's output is on edges", "bring it to the nodes with to_nodes()");
+  require(recorder.smoothed_rows.value_or(program.output) == program.output, "the model has layers on learned rows",
+          "make Embedding or LightGcn the whole model");
   if (program.types) {
     program.embedding = embedding_of(program);
     program = ByType::of(recorder);
   }
+  if (recorder.smoothed_rows) program.learned_width = program.output_width();
   std::size_t offset = 0;
   for (const bool trained : {true, false}) {
     for (Parameter& parameter : program.parameters) {

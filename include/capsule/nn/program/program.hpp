@@ -129,7 +129,8 @@ struct Program {
   std::vector<InputTable> inputs{};  // The tables whose columns, side by side, make a row of the batch's features.
 
   std::size_t gcn_layers = 0;
-  bool aligns_features = false;  // It brings them to a scale of its own.
+  std::size_t learned_width = 0;  // Of a recording that has learned rows.
+  bool aligns_features = false;   // It brings them to a scale of its own.
 
   std::shared_ptr<const Types> types{};  // Of the store, if it has them.
 

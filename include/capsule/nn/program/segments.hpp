@@ -19,7 +19,7 @@
 namespace capsule::detail {
 
 /// A table, as an operation of the whole program and as one of a piece of it.
-struct Link {
+struct Joint {
   std::size_t whole;
   std::size_t local;
 };
@@ -28,11 +28,11 @@ struct Link {
 struct Hop {
   std::size_t result = 0;
   Program program{};
-  std::vector<Link> sources{};  // The tables that it reads at each end.
-  std::vector<Link> targets{};
+  std::vector<Joint> sources{};  // The tables that it reads at each end.
+  std::vector<Joint> targets{};
 
   [[nodiscard]] const Op& reduction() const { return program.ops[program.output]; }
-  [[nodiscard]] std::size_t width_of(Link table) const { return program.ops[table.local].width; }
+  [[nodiscard]] std::size_t width_of(Joint table) const { return program.ops[table.local].width; }
 };
 
 struct Segment {
@@ -41,8 +41,8 @@ struct Segment {
   std::vector<Hop> hops{};
   std::vector<std::size_t> norms{};
   Program rows{};
-  std::vector<Link> inputs{};
-  std::vector<Link> results{};     // In training the model's output is not one: it is the last segment's `rows.output`.
+  std::vector<Joint> inputs{};
+  std::vector<Joint> results{};    // In training the model's output is not one: it is the last segment's `rows.output`.
   std::set<std::size_t> reads{};   // The tables that it reads, in any way.
   std::set<std::size_t> passes{};  // What it hears or makes that a later segment reads.
 
@@ -267,8 +267,8 @@ class SegmentedProgram {
   }
 
   /// The operation that stands for a table in `program`. It joins the `given` if it is not yet among them.
-  std::size_t give(Program& program, std::vector<Link>& given, std::size_t table, int level) const {
-    if (const auto found = std::ranges::find(given, table, &Link::whole); found != given.end()) return found->local;
+  std::size_t give(Program& program, std::vector<Joint>& given, std::size_t table, int level) const {
+    if (const auto found = std::ranges::find(given, table, &Joint::whole); found != given.end()) return found->local;
     const Op& made = whole.ops[table];
     given.push_back({table, program.add({.kind = ops::Given{},
                                          .width = made.width,
