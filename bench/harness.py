@@ -85,6 +85,7 @@ class Bench:
     sets: Sequence[str] = ()  # These three make the groups on time shorter.
     seeds: int | None = None
     scale: float = 1
+    biggraph: Path | None = None  # a Python that has PyTorch-BigGraph
 
     def on_device(self, flags: str) -> list[str]:
         return [*flags.split(), "--device", self.device]

@@ -27,6 +27,7 @@ from partition_targets import layouts, partitions
 from payment_targets import time_scale
 from publish import HEADING, line_of, publish
 from rank_targets import ranks, shares
+from recommend_targets import recommend, recommend_scale
 from scale_targets import billion, growth, hundredth, large, small_graphs, tight
 from sparse_targets import sparse
 from speed_targets import ablation, accuracy, epoch_speed, larger_graph, micro, sampled
@@ -120,6 +121,8 @@ GROUPS = {
         typed_scale,
         time,
         time_scale,
+        recommend,
+        recommend_scale,
         gat,
         sparse,
         exact,
@@ -154,16 +157,17 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--peer", type=Path)
     parser.add_argument("--graphbolt", type=Path, help="a Python that has DGL 2.3")
+    parser.add_argument("--biggraph", type=Path, help="a Python that has PyTorch-BigGraph")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=(), help="of the group time, only these")
     parser.add_argument("--seeds", type=int, help="for the group time; default: 5")
-    parser.add_argument("--scale", type=float, default=1, help="for the group time_scale, of its 100M payments")
+    parser.add_argument("--scale", type=float, default=1, help="of the graphs of time_scale and recommend_scale")
     parser.add_argument("--write", type=Path, help="a folder of Markdown pages, whose marked tables are replaced")
     parser.add_argument("--allow-misses", action="store_true", help="exit with 1 only if a measurement fails")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.graphbolt, args.device)
     bench = replace(bench, baseline=args.baseline, baseline_name=args.baseline_name)
-    bench = replace(bench, sets=args.sets, seeds=args.seeds, scale=args.scale)
+    bench = replace(bench, sets=args.sets, seeds=args.seeds, scale=args.scale, biggraph=args.biggraph)
 
     print(HEADING, flush=True)
     missed = False

@@ -213,7 +213,8 @@ void check_method_flags(const capsule::Graph& graph, const TrainArguments& argum
   needs_method("--layout-log", !options.layout_log.empty(), {"exact", "delayed"});
   needs_method("--layout-replay", !options.layout_replay.empty(), {"exact", "delayed"});
   needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
-  const bool has_own_batches = graph.steps() != 0 || graph.has_times();  // Their presets set the size.
+  const bool has_own_batches =
+      graph.steps() != 0 || graph.has_times() || arguments.model.has_learned_rows();  // Their presets set the size.
   needs_method("--batch-size", !has_own_batches && options.batch_size != capsule::Options{}.batch_size,
                {"capsule", "cluster"});
   // A run's config.toml spells out the default.

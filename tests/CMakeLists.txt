@@ -130,6 +130,8 @@ if(TARGET capsule_command)
   endif()
   add_test(NAME option_names
            COMMAND ${CAPSULE_PYTHON} -B "${CMAKE_CURRENT_SOURCE_DIR}/cli/option_names.py" $<TARGET_FILE:capsule_command>)
+  add_test(NAME recommend
+           COMMAND ${CAPSULE_PYTHON} -B "${CMAKE_CURRENT_SOURCE_DIR}/cli/recommend.py" $<TARGET_FILE:capsule_command>)
   set(folders "$<TARGET_PROPERTY:capsule_command,INCLUDE_DIRECTORIES>")
   add_test(NAME manual COMMAND_EXPAND_LISTS
            COMMAND ${CAPSULE_PYTHON} -B "${CMAKE_CURRENT_SOURCE_DIR}/manual/check.py" $<TARGET_FILE:capsule_command>

@@ -53,7 +53,8 @@ inline bool has_many_relations(const Types* types) { return types != nullptr && 
 inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
   if (graph.steps() != 0) return ModelKind::dcrnn;
   if (graph.has_times()) return ModelKind::pna;  // Ages are features of the edges.
-  if (task == TaskKind::link && is_for_links(graph)) {
+  const bool has_features = node_types(graph).empty() && !store_of(graph).bundle.has("made_features");
+  if (task == TaskKind::link && is_for_links(graph) && !has_features) {
     const auto reverses = reverse_relations(graph);
     const bool smooths = given_relations(graph).size() == 1 && (!graph.is_typed() || reverses.front());
     return smooths ? ModelKind::lightgcn : ModelKind::embedding;
@@ -171,7 +172,8 @@ namespace detail {
 inline Preset preset_of_rows(const Graph& graph, ModelKind kind) {
   const bool has_relations = given_relations(graph).size() > 1;
   const StockModel model{.kind = kind, .layers = LightGcn{}.layers, .hidden = has_relations ? 256U : 64U, .dropout = 0};
-  Options options{.learning_rate = 0.01F, .task = TaskKind::link, .link = {.negatives = has_relations ? 1024U : 256U}};
+  Options options{.learning_rate = 0.01F, .task = TaskKind::link, .link = {.negatives = has_relations ? 512U : 256U}};
+  if (has_relations) options.batch_size = 256;
   if (kind == ModelKind::lightgcn) options.rows.learning_rate = 0.3F;  // Smoothing damps each step.
   return {model, options};
 }

@@ -77,6 +77,25 @@ TEST_CASE_TEMPLATE_DEFINE("each kind of example with times is the CPU's" * docte
   }
 }
 
+TEST_CASE_TEMPLATE_DEFINE("learned rows are the CPU's, as their partitions come and go" * doctest::test_suite("sweep"),
+                          D, learned_rows_case) {
+  const Stored stored{GraphRecipe{.nodes = 600, .degree = 1}};
+  Options options = typed_steps();
+  options.capsules = 10;
+  options.task = TaskKind::link;
+  options.link = {.negatives = 16, .decoder = LinkDecoder::complex};
+  const Embedding model{64};
+  OutOfCoreTrainer<Embedding, Capsules<>, Cpu, Sgd> reference{stored.graph, model, options};
+  const std::uint64_t table = reference.fit(1).back().loading.spills.bytes_written;
+  using Trainer = OutOfCoreTrainer<Embedding, Capsules<>, D, Sgd>;
+  options.device_memory =
+      D::costs.fixed_bytes + Trainer{stored.graph, model, options}.plan().device_bytes - table / 5 * 2;
+  Trainer trainer{stored.graph, model, options};
+  CHECK(trainer.fit(1).back().loading.spills.bytes_written > table);
+  CHECK(mismatch(trainer.weights(), reference.weights()) < 1e-4);
+  CHECK(mismatch(predicted(trainer, {.embeddings = true}), predicted(reference, {.embeddings = true})) < 1e-4);
+}
+
 TEST_CASE_TEMPLATE_DEFINE("on a typed store, predictions and each method take no more than the least budgets named" *
                               doctest::test_suite("sweep"),
                           D, typed_least_case) {
@@ -112,4 +131,5 @@ TEST_CASE_TEMPLATE_DEFINE("on a typed store, predictions and each method take no
   TEST_CASE_TEMPLATE_INVOKE(typed_models_case, D);  \
   TEST_CASE_TEMPLATE_INVOKE(typed_methods_case, D); \
   TEST_CASE_TEMPLATE_INVOKE(timed_case, D);         \
+  TEST_CASE_TEMPLATE_INVOKE(learned_rows_case, D);  \
   TEST_CASE_TEMPLATE_INVOKE(typed_least_case, D)

@@ -89,6 +89,15 @@ def check_alerts():
     check("other.csv", "id", bank_of(1)["mules"], 50)
 
 
+def check_top_ten():
+    """Nearly all are of their user's genre, the newcomer's too, where by chance a twelfth would be."""
+    with Path("top.csv").open() as text:
+        pairs = [(row["source"][5:], int(row["target"][5:])) for row in csv.DictReader(text)]
+    assert len(pairs) == 6010
+    assert sum(film % 12 == int(user) % 12 for user, film in pairs if user != "ann") > 5900
+    assert all(film % 12 == 0 for user, film in pairs if user == "ann")
+
+
 def check_scripts():
     environment = os.environ | {"PATH": f"{Path(COMMAND).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     shutil.copy(ROOT / "examples/make_bank.py", ".")
@@ -116,6 +125,8 @@ def check_scripts():
             Path("my.capsule").rename("tutorial.capsule")  # The README makes it again.
         if text is PAGES[DATABASES]:
             check_alerts()
+        if text is PAGES[ROOT / "docs/recommend.md"]:
+            check_top_ten()
 
 
 def check_flags():

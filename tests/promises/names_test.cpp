@@ -701,5 +701,23 @@ TEST_CASE("promised: presets") {
   CHECK(OutOfCoreTrainer{ring.graph, model, preset.options, preset.method}.outputs() == 2);
 }
 
+TEST_CASE("promised: learned rows") {
+  const RingStore ring;
+  const ImportOptions unused{.val_edges = {}, .test_edges = {}};
+  const Options options{
+      .task = TaskKind::link,
+      .metric = Metric::ndcg,
+      .link = LinkOptions{.val = 0, .test = 0.3, .top = 5, .decoder = LinkDecoder::distmult, .loss = LinkLoss::bpr},
+      .rows = RowOptions{.learning_rate = 0.1F, .penalty = 0}};
+  OutOfCoreTrainer trainer{ring.graph, LightGcn{.layers = 1, .width = 4}, options};
+  trainer.fit(1);
+  const Evaluation scores = trainer.evaluate();
+  const Evaluation::Ranks popular = scores.popularity.value();
+  CHECK((scores.score == scores.ndcg && scores.baseline == popular.ndcg && scores.recall <= 1 &&
+         scores.ranked_links != 0));
+  CHECK(OutOfCoreTrainer{ring.graph, Embedding{.width = 4}, options}.outputs() == 4);
+  CHECK((PredictOptions{.top = 1, .relation = ""}.top == 1 && unused.val_edges.empty()));
+}
+
 }  // namespace
 }  // namespace promised

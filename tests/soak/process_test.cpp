@@ -18,9 +18,14 @@ namespace capsule::test {
 namespace {
 
 std::vector<std::string> soaked_methods() {
-  std::vector<std::string> methods{"capsule --batch-size 64", "delayed --placement disk", "exact --placement disk",
-                                   "cluster", "capsule --task link"};
-  methods.resize(soak_size(methods.size(), 1));
+  std::vector<std::string> methods{
+      "capsule --norm batch --batch-size 64",
+      "capsule --task link --model lightgcn --decoder distmult --negatives 8 --held-out 0.01,0",
+      "delayed --norm batch --placement disk",
+      "exact --norm batch --placement disk",
+      "cluster --norm batch",
+      "capsule --norm batch --task link"};
+  methods.resize(soak_size(methods.size(), 2));
   return methods;
 }
 
@@ -61,7 +66,7 @@ TEST_CASE("a run that is killed up to 20 times and resumed ends with the weights
     const Watchdog watchdog;
     const Shell shell{GraphRecipe{.nodes = 1500}};
     const std::string train =
-        "train store --hidden 16 --norm batch --capsules 3 --epochs 100 --schedule cosine --keep-best "
+        "train store --hidden 16 --capsules 3 --epochs 100 --schedule cosine --keep-best "
         "--device cpu --checkpoint-seconds 0 --resume --method " +
         method + " --out ";
     const detail::Stopwatch watch;
@@ -82,6 +87,11 @@ TEST_CASE("a run that is killed up to 20 times and resumed ends with the weights
     fmt::print("{}: killed {} times after it had resumed\n", method, resumed);
     CHECK(shell.succeed(train + "broken").report.at("loss") == whole.report.at("loss"));
     CHECK((shell.text_of("broken/model.safetensors") == shell.text_of("whole/model.safetensors")));
+    for (const char* const column : {"rows", "latest_rows", "row_state"}) {
+      const std::filesystem::path file = std::filesystem::path{"checkpoint"} / column;
+      if (std::filesystem::exists(shell.folder / "whole" / file))
+        CHECK((shell.text_of("broken" / file) == shell.text_of("whole" / file)));
+    }
     CHECK(std::ranges::count(shell.text_of("broken/metrics.jsonl"), '\n') == 100);
     CHECK(entries_in(shell.folder / "broken") == entries_in(shell.folder / "whole"));
   }

@@ -49,7 +49,8 @@ class Neighbourhood {
     const auto lists = context.arena.reserve(memory, 1);
     if (!walk(targets, memory)) return false;
 
-    const std::size_t width = width_of(program_->inputs, session_->graph);
+    std::size_t width = 0;
+    for (const RowTable& table : inputs) width += table.width;
     const std::size_t words = nodes_.size() * (width + 4) + sources_.size() * RelationArrays::edge_words(payload()) + 1;
     const std::size_t result_size = targets.size() * program_->ops[program_->output].width;
     const std::size_t buffers = Arena::charge(4 * words) + Arena::charge(4 * result_size);

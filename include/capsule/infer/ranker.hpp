@@ -217,8 +217,10 @@ class Ranker {
 
     Scored* const heap = &best_[query * top_];
     float floor = own.found == top_ ? heap->score : passed_over;
-    for (std::size_t i = 0; i < scores.size(); ++i) {
+    std::uint32_t left = count_of(scores, [=](float score) { return score > floor; });  // Soon there are seldom any.
+    for (std::size_t i = 0; i < scores.size() && left != 0; ++i) {
       if (scores[i] <= floor) continue;
+      --left;
       if (own.found == top_) std::ranges::pop_heap(heap, heap + own.found--, &Scored::is_before);
       heap[own.found++] = {scores[i], nodes[i]};
       std::ranges::push_heap(heap, heap + own.found, &Scored::is_before);
@@ -226,16 +228,21 @@ class Ranker {
     }
 
     pass_over(wanted_of(own), &Standing::node);
-    vectorised(unit_, [&, this](auto /*bytes*/) {
-      const auto count = [&](auto holds) {
-        return sum_over<std::uint32_t>(Solo{}, scores.size(),
-                                       [&](std::size_t i) { return holds(scores[i]) ? 1U : 0U; });
-      };
-      for (Standing& target : wanted_of(own)) {
-        target.higher += count([score = target.score](float rival) { return rival > score; });
-        target.equal += count([score = target.score](float rival) { return rival == score; });
-      }
+    for (Standing& target : wanted_of(own)) {
+      const std::uint32_t reach = count_of(scores, [score = target.score](float rival) { return rival >= score; });
+      if (reach == 0) continue;
+      const std::uint32_t equal = count_of(scores, [score = target.score](float rival) { return rival == score; });
+      target.higher += reach - equal;
+      target.equal += equal;
+    }
+  }
+
+  [[nodiscard]] std::uint32_t count_of(std::span<const float> scores, auto holds) const {
+    std::uint32_t count = 0;
+    vectorised(unit_, [&](auto /*bytes*/) {
+      count = sum_over<std::uint32_t>(Solo{}, scores.size(), [=](std::size_t i) { return holds(scores[i]) ? 1U : 0U; });
     });
+    return count;
   }
 
   const RankedRows* rows_;

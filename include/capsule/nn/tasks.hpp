@@ -212,10 +212,12 @@ inline const TaskTraits& traits_of(TaskKind kind) {
 inline bool has_amounts(TaskKind kind) { return traits_of(kind).labels == LabelKind::numbers; }
 inline bool has_targets(TaskKind kind) { return has_amounts(kind) || traits_of(kind).labels == LabelKind::flags; }
 
-/// It has no labels, and its links are plainly what it is about: they join two types, or have several relations.
+/// It has no labels, and its links are plainly what it is about: they join two types, have several relations, or are
+/// held out.
 inline bool is_for_links(const Graph& graph) {
   if (graph.outputs() != 0 || graph.has_times() || schema_of(graph).examples.over != Over::nodes) return false;
-  return node_types(graph).size() > 1 || given_relations(graph).size() > 1 || has_given_links(graph, Split::val) ||
+  const std::size_t types = node_types(graph).size();
+  return types == 2 || (types == 1 && given_relations(graph).size() > 1) || has_given_links(graph, Split::val) ||
          has_given_links(graph, Split::test);
 }
 

@@ -178,6 +178,7 @@ class BucketMethod final : public TrainingMethod<D> {
     draw.count = draw.links.size() * (batch + 1) / batches - draw.first;
     draw.shuffle = shuffle[~type];
     draw.negatives = Random{options.seed, Purpose::negatives}[turn.step];
+    draw.mean_degree = plan_.mean_degrees[type];
 
     const double epochs_done = static_cast<double>(turn.step) / static_cast<double>(steps_per_epoch());
     const double rate =
@@ -211,7 +212,7 @@ class BucketMethod final : public TrainingMethod<D> {
  private:
   /// The smoothest part of a change comes back whole, and overshoots by all of it at a gain of 2. Rougher parts are
   /// damped twice, and want all the gain that they can get.
-  static constexpr float gain = 1.75F;
+  static constexpr float gain = 1.5F;
 
   struct Epoch {
     struct Held {
@@ -277,10 +278,14 @@ class BucketMethod final : public TrainingMethod<D> {
   [[nodiscard]] DealtTable deal(const Extent& outputs) const {
     Scanner rows{outputs};
     Scanner state{session().learned.state.value().values};
-    return {plan_.partitions, session().graph.nodes(), capacity_.step.width, session().context,
-            [&](std::span<float> record) {
-              rows.read(record.first(record.size() - 1));
-              record.back() = state.read<float>();
+    Scanner offsets{open_column(session().graph, stored::offsets, session().context)};
+    auto begin = offsets.read<std::uint64_t>();
+    const std::size_t width = capacity_.step.width;
+    return {plan_.partitions, session().graph.nodes(), width, session().context, [&](std::span<float> record) {
+              rows.read(record.first(width));
+              record[width + after_row::state] = state.read<float>();
+              const auto end = offsets.read<std::uint64_t>();
+              record[width + after_row::degree] = static_cast<float>(end - std::exchange(begin, end));
             }};
   }
 
@@ -297,7 +302,7 @@ class BucketMethod final : public TrainingMethod<D> {
         if (outputs) outputs->read(std::span{before});
         for (std::size_t c = 0; c < before.size(); ++c) record[c] -= before[c];
         rows.out.append(record.first(before.size()));
-        states.out.push(record.back());
+        states.out.push(record[before.size() + after_row::state]);
       });
       return std::pair{rows.finish(learned.width), states.finish(1)};
     }();

@@ -21,7 +21,14 @@ namespace capsule::detail::buckets {
 
 inline constexpr std::uint32_t unclaimed = ~0U;
 
-/// The two partitions of a capsule. A row is followed by its state, and a place counts through both.
+/// A node's record is its row, and then these.
+namespace after_row {
+inline constexpr std::size_t state = 0;
+inline constexpr std::size_t degree = 1;
+inline constexpr std::size_t floats = 2;
+}  // namespace after_row
+
+/// The records of a capsule's two partitions. A place counts through both.
 struct ResidentRows {
   Partitions partitions;
   std::uint32_t first;  // The partition in `low`.
@@ -33,7 +40,8 @@ struct ResidentRows {
     return partitions.row_of(node) + (partitions.of(node) == first ? 0 : partitions.rows);
   }
   [[nodiscard]] CAPSULE_HOST_DEVICE float* at(std::uint32_t place) const {
-    return place < partitions.rows ? low + place * (width + 1) : high + (place - partitions.rows) * (width + 1);
+    const std::size_t stride = width + after_row::floats;
+    return place < partitions.rows ? low + place * stride : high + (place - partitions.rows) * stride;
   }
 };
 
@@ -46,15 +54,22 @@ struct Draw {
   std::span<const NodeId> low_nodes;
   std::span<const NodeId> high_nodes;
   Random negatives;
+  float mean_degree;  // Of the type.
 
   [[nodiscard]] CAPSULE_HOST_DEVICE std::size_t candidates() const { return low_nodes.size() + high_nodes.size(); }
 };
 
+/// The first `popular` negatives are targets of random links, and the rest are random nodes. Uniform ones alone would
+/// seldom be the nodes that compete (Yang et al., "Mixed Negative Sampling", WWW 2020).
+template <class T>
 struct DrawUses {
   Draw draw;
   ResidentRows resident;
+  std::uint32_t popular;
+  std::uint32_t uniform;
   std::uint32_t* places;
   std::uint32_t* relations;
+  T* stands_for;  // One over the times that a negative's node is expected among them.
 
   /// For each link, and then for each negative.
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
@@ -63,11 +78,18 @@ struct DrawUses {
       relations[i] = link.relation;
       places[i] = resident.place_of(link.target);
       places[draw.count + i] = resident.place_of(link.source);
-    } else {
-      const std::size_t drawn = draw.negatives[i].below(static_cast<std::uint32_t>(draw.candidates()));
-      const std::size_t low = draw.low_nodes.size();
-      places[draw.count + i] = resident.place_of(drawn < low ? draw.low_nodes[drawn] : draw.high_nodes[drawn - low]);
+      return;
     }
+    const std::uint32_t place = places[draw.count + i] = resident.place_of(negative(i - draw.count));
+    const T popularity = resident.at(place)[resident.width + after_row::degree] / draw.mean_degree;
+    stands_for[i - draw.count] =
+        static_cast<T>(draw.candidates()) / (static_cast<T>(uniform) + static_cast<T>(popular) * popularity);
+  }
+
+  [[nodiscard]] CAPSULE_HOST_DEVICE NodeId negative(std::size_t j) const {
+    if (j < popular) return draw.links[draw.negatives[j].below(static_cast<std::uint32_t>(draw.links.size()))].target;
+    const std::size_t drawn = draw.negatives[j].below(static_cast<std::uint32_t>(draw.candidates()));
+    return drawn < draw.low_nodes.size() ? draw.low_nodes[drawn] : draw.high_nodes[drawn - draw.low_nodes.size()];
   }
 };
 
@@ -131,7 +153,7 @@ template <class T>
 struct LossOfLinks {
   LinkRows<T> links;
   LinkLoss kind;
-  T stands_for;  // How many nodes each negative does.
+  const T* stands_for;
   T penalty;
   const T* scores;
   const std::uint32_t* target_places;
@@ -153,9 +175,10 @@ struct LossOfLinks {
     const auto sum_of_row = [=] { return sum_over<T>(team, count, [=](std::size_t j) { return odds[j]; }); };
     T loss = 0;
     if (kind == LinkLoss::softmax) {
-      const T rest = stands_for * sum_of_row();
+      share_out(team, count, [=, weights = stands_for](std::size_t j) { odds[j] *= weights[j]; });
+      const T rest = sum_of_row();
       loss = std::log1p(rest);
-      share_out(team, count, [=, scale = stands_for / (1 + rest)](std::size_t j) { odds[j] *= scale; });
+      share_out(team, count, [=, scale = 1 / (1 + rest)](std::size_t j) { odds[j] *= scale; });
     } else {
       const T share = 1 / static_cast<T>(count);
       loss = share * sum_over<T>(team, count, [=](std::size_t j) { return std::log1p(odds[j]); });
@@ -220,7 +243,7 @@ struct UpdateRows {
     for (std::uint32_t repeat = offsets[use] + 1; repeat < offsets[use + 1]; ++repeat)
       share_out(team, width, [=, more = slopes.row(order[repeat])](std::size_t c) { sum[c] += more[c]; });
     float* const row = resident.at(places[use]);
-    const T before = row[width];
+    const T before = row[width + after_row::state];
     const T state =
         before + sum_over<T>(team, width, [=](std::size_t c) { return sum[c] * sum[c]; }) / static_cast<T>(width);
     team.sync();
@@ -228,7 +251,7 @@ struct UpdateRows {
     if (rate == 0) return;
     const T length = rate / (std::sqrt(state) + static_cast<T>(1e-8));
     share_out(team, width, [=](std::size_t c) { row[c] = static_cast<float>(row[c] - length * sum[c]); });
-    if (team.lane() == 0) row[width] = static_cast<float>(state);
+    if (team.lane() == 0) row[width + after_row::state] = static_cast<float>(state);
   }
 };
 

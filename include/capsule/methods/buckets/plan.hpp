@@ -132,13 +132,22 @@ class Plan {
         visits.push_back({{pair, bucket * types}, {}, {}});
     }
     place_partitions(slots);
+    for (std::size_t type = 0; type < types; ++type) {
+      const auto count_in = [&, this](const std::vector<Run>& runs) {
+        std::uint64_t count = 0;
+        for (std::size_t run = type; run < runs.size(); run += types) count += runs[run].count;
+        return static_cast<float>(count);
+      };
+      mean_degrees.push_back(count_in(link_runs) / std::max(count_in(node_runs), 1.0F));
+    }
   }
 
   Partitions partitions;
   std::size_t types;
   std::vector<Visit> visits;
   std::vector<Run> link_runs;
-  std::vector<Run> node_runs;  // By partition, and then by type.
+  std::vector<Run> node_runs;       // By partition, and then by type.
+  std::vector<float> mean_degrees;  // By type.
   Extent links;
   Extent nodes;
   bool is_cached = false;

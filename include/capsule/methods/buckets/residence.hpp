@@ -27,13 +27,13 @@
 
 namespace capsule::detail::buckets {
 
-/// The table as an epoch works on it: in scratch, one partition after another, each row followed by its state.
+/// The table as an epoch works on it: in scratch, the records of one partition after another.
 class DealtTable {
  public:
   using Records = FunctionRef<void(std::span<float> record)>;
 
   static std::size_t partition_bytes(const Partitions& partitions, std::size_t width) {
-    return round_up(partitions.rows * (width + 1) * sizeof(float), page_bytes);
+    return round_up(partitions.rows * (width + after_row::floats) * sizeof(float), page_bytes);
   }
 
   /// `fill` gives the record of each node in turn.
@@ -47,7 +47,7 @@ class DealtTable {
     std::deque<Appender> out;
     for (std::size_t partition = 0; partition < partitions.count; ++partition)
       out.emplace_back(file, partition * bytes, buffer_bytes(partitions.count - partition));
-    std::vector<float> record(width + 1);
+    std::vector<float> record(width + after_row::floats);
     for (std::size_t node = 0; node < std::size_t{partitions.count} * partitions.rows; ++node) {
       if (node < nodes) fill(record);
       out[partitions.of(static_cast<NodeId>(node))].append(std::span{record});
@@ -60,7 +60,7 @@ class DealtTable {
     std::deque<Scanner> in;
     for (std::size_t partition = 0; partition < partitions_.count; ++partition)
       in.emplace_back(Extent{file, partition * bytes, bytes}, buffer_bytes(partitions_.count - partition));
-    std::vector<float> record(width_ + 1);
+    std::vector<float> record(width_ + after_row::floats);
     for (NodeId node = 0; node < nodes_; ++node) {
       in[partitions_.of(node)].read(std::span{record});
       use(record);

@@ -42,7 +42,7 @@ class Stepper {
         rows_{device.template allocate<T>(shape.uses() * shape.width)},
         slopes_{device.template allocate<T>(shape.uses() * shape.width)},
         queries_{device.template allocate<T>(decodes() ? 2 * shape.links * shape.width : 0)},
-        scores_{device.template allocate<T>(shape.links)},
+        scores_{device.template allocate<T>(shape.links + shape.negatives)},
         rivals_{device.template allocate<T>(shape.links * shape.negatives)},
         scratch_{device.template allocate<T>((partial_sums(shape.links) - 1) * shape.negatives * shape.width)} {}
 
@@ -65,7 +65,11 @@ class Stepper {
     std::uint32_t* const offsets = relations + count;
     const Matrix<T> rows{rows_.data(), uses, width};
     const Matrix<T> slopes{slopes_.data(), uses, width};
-    device.for_each(count + shape_.negatives, DrawUses{draw, resident, places, relations});
+    T* const stands_for = scores_.data() + count;
+    const auto drawn = static_cast<std::uint32_t>(shape_.negatives);
+    const std::uint32_t popular = shape_.loss == LinkLoss::softmax ? drawn / 2 : 0;  // BPR's are uniform by definition.
+    device.for_each(count + drawn,
+                    DrawUses<T>{draw, resident, popular, drawn - popular, places, relations, stands_for});
     device.for_each_row(uses, GatherUses<T>{resident, places, claims_.data(), rows});
 
     const Matrix<T> sources = rows.row_range(count, count);
@@ -78,7 +82,6 @@ class Stepper {
     const LinkRows<T> links{shape_.decoder, rows.row_range(0, count), sources, queries, turn.parameters, relations};
     device.for_each_row(count, ScoreLinks<T>{links, scores_.data()});
     device.multiply(std::array{Product<T>{queries, negatives, true}}, rivals, false, NoEpilogue{});
-    const T stands_for = static_cast<T>(draw.candidates()) / static_cast<T>(shape_.negatives);
     device.for_each_row(count, LossOfLinks<T>{links, shape_.loss, stands_for, shape_.penalty, scores_.data(), places,
                                               places + 2 * count, rivals, slopes.row_range(0, count), query_slopes,
                                               objective.slots(), static_cast<std::uint32_t>(turn.step)});
@@ -111,7 +114,7 @@ class Stepper {
   Buffer<T> rows_;
   Buffer<T> slopes_;
   Buffer<T> queries_;  // And then their gradient.
-  Buffer<T> scores_;
+  Buffer<T> scores_;   // Of the links; and then what each negative stands for.
   Buffer<T> rivals_;
   Buffer<T> scratch_;
 };
