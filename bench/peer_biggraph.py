@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Train PyTorch-BigGraph for one epoch on the edges of make_links.py, save its rows as rows.npy, and print JSON.
 
-It scores by the dot product, with a softmax at both ends. As with capsule, half of the negatives are ends of other edges
-and half are uniform. Only its training is timed.
+It scores by the dot product, with a softmax at both ends. As with capsule, half of the negatives are ends of
+other edges and half are uniform. Only its training is timed.
 """
 
 import argparse
@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     for name in ("nodes", "partitions", "width", "negatives"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--lr", type=float, required=True)
     args = parser.parse_args()
     shutil.rmtree(args.work, ignore_errors=True)
     write_buckets(np.load(args.graph / "edges.npy"), args.nodes, args.partitions, args.work / "edges")
@@ -54,7 +55,7 @@ def main() -> None:
         "global_emb": False,
         "num_batch_negs": args.negatives // 2,
         "num_uniform_negs": args.negatives // 2,
-        "lr": 0.1,
+        "lr": args.lr,
         "eval_fraction": 0,
         "hogwild_delay": 0,
         "workers": len(os.sched_getaffinity(0)),

@@ -77,6 +77,7 @@ def recommend_scale(bench: Bench) -> Iterator[Row]:
     yield Row("the graph", f"{made['nodes']:,} nodes and {made['edges']:,} edges; {table / 1e9:.2f} GB of rows")
 
     flags = f"--task link --model embedding --hidden {WIDTH} --negatives {NEGATIVES} --held-out 0,0 --memory 512MiB"
+    flags += " --row-penalty 0 --row-lr 0.025"
     flags += f" --device-memory {resident / MIB:.0f}MiB" if bench.scale < 1 else ""
     os.sync()
     ours = timed(bench, store, f"{flags} --epochs 1")
@@ -96,8 +97,13 @@ def recommend_scale(bench: Bench) -> Iterator[Row]:
     if bench.biggraph is None:
         return
 
-    shape = {"nodes": made["nodes"], "partitions": math.ceil(2 * table / resident), "width": WIDTH, "negatives": NEGATIVES}
-    words = [f"--{name}={value}" for name, value in shape.items()]
+    shape = {
+        "nodes": made["nodes"],
+        "partitions": math.ceil(2 * table / resident),
+        "width": WIDTH,
+        "negatives": NEGATIVES,
+    }
+    words = [f"--{name}={value}" for name, value in (shape | {"lr": 0.05}).items()]
     peer = run_json(bench.biggraph, HERE / "peer_biggraph.py", graph, bench.work / "biggraph", *words)
     peer_mrr = mrr_of(bench.work / "biggraph/rows.npy", graph)
     shutil.rmtree(bench.work / "biggraph")

@@ -51,8 +51,9 @@ Report times_of(const capsule::Graph& graph) {
 std::vector<capsule::NodeId> read_nodes(const capsule::Graph& graph, const PredictArguments& arguments,
                                         capsule::Options& options) {
   const capsule::detail::Budget budget{options.memory, true};
-  const std::size_t most = budget.bytes() / 32;
-  budget.require(capsule::detail::least_import_bytes(1) + most * sizeof(capsule::NodeId), "to read a list of nodes");
+  const std::size_t to_read = capsule::detail::least_import_bytes(1);
+  budget.require(to_read + capsule::detail::page_bytes, "to read a list of nodes");
+  const std::size_t most = std::min(budget.bytes() / 32, (budget.usable() - to_read) / sizeof(capsule::NodeId));
   capsule::detail::Context context{{budget.bytes() - most * sizeof(capsule::NodeId), true}, 1, options.monitor};
   const capsule::detail::Cache cache{graph, options.cache, context};
   cache.prepare();

@@ -11,6 +11,7 @@
 
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/reach.hpp>
+#include <capsule/io/table/column_encoding.hpp>
 #include <capsule/nn/decoders.hpp>
 
 #include "commands.hpp"
@@ -125,6 +126,7 @@ void check_time_flags(const capsule::Graph& graph, const TrainArguments& argumen
   const capsule::LinkOptions link;
   constexpr std::string_view by_time = "its capsules are cut by time";
   constexpr std::string_view own_past = "each example sees its own past, as --neighbours says";
+  refuse(arguments.model.has_learned_rows(), "--model, or import it without its times", "it cannot have learned rows");
   refuse(is_on_cells(arguments.model), "--model", "it has no clusters to lift");
   refuse(arguments.partitioner.name != plain.partitioner.name, "--partitioner", by_time);
   refuse(arguments.pruner != plain.pruner, "--pruner", own_past);
@@ -142,7 +144,9 @@ void tell_of_rows(const capsule::Graph& graph, const TrainArguments& arguments, 
                           model.hidden, name_of(decoder)));
   if (graph.weighted() || graph.edge_feature_width() != 0)
     console.say("note: every edge counts alike, whatever its weight or features");
-  if (!graph.is_typed() && !store_of(graph).bundle.has("made_features"))
+  const auto columns = capsule::detail::encodings_of(graph, capsule::detail::stored::encoding);
+  if (graph.is_typed() ? std::ranges::count(columns, false, &capsule::detail::ColumnEncoding::is_made) != 0
+                       : !store_of(graph).bundle.has("made_features"))
     console.say("note: the nodes' features are not used; --model sage uses them in place of learned rows");
   if (decoder == capsule::LinkDecoder::dot &&
       options.learning_rate != capsule::preset_for(graph, model.kind).options.learning_rate)
@@ -231,6 +235,11 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   suit_optimizer(graph, arguments);
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
+  if (arguments.given.contains("--held-out") && (capsule::detail::has_given_links(graph, capsule::Split::val) ||
+                                                 capsule::detail::has_given_links(graph, capsule::Split::test))) {
+    console.say(
+        "note: --held-out does not change the store's own held-out links; to train on those, import them as edges");
+  }
   if (arguments.model.has_learned_rows()) {
     tell_of_rows(graph, arguments, console);
     return arguments;

@@ -121,7 +121,9 @@ def check_ratings():
             check_metrics(report, split, scores_of, grouped(wanted), grouped(known))
             if "sage" not in flags:
                 popular = {item: counts[item] for item in in_order}
-                check_metrics(report, f"{split}_popularity", lambda _, popular=popular: popular, grouped(wanted), grouped(known))
+                check_metrics(
+                    report, f"{split}_popularity", lambda _, popular=popular: popular, grouped(wanted), grouped(known)
+                )
         succeed("predict run --top 10 --out top.csv")
         check_top("top.csv", [node for node in rows if node.startswith("user")], scores_of, grouped(train), 10)
     assert (report["metric"], report["baseline"]) == ("recall", "popularity")
@@ -143,10 +145,19 @@ def check_ratings():
     later = [*reversed(table("train.csv")[41:]), ("new", 6, 5), ("new", 12, 5), ("new", "unseen", 5)]
     save("later.csv", [("user_id", "item_id", "stars"), *later])
     succeed(f"import --edges later.csv {types} later")
+    save("ids.txt", [("user:9",)])
+    for flags in ("--store later", "--nodes ids.txt"):
+        line, budget = f"predict flat --top 3 --out top.csv {flags}", "1MiB"
+        for _ in range(2):  # Reading the ids names a budget, and so may the work.
+            if refusal := run(f"{line} --memory {budget}").get("error"):
+                budget = refusal.split()[-1]
+        succeed(f"{line} --memory {budget}")
     matched = embeddings("flat --store later")
     assert all(np.array_equal(row, rows[node]) for node, row in matched.items() if node in rows)
     assert np.allclose(matched["user:new"], (rows["item:6"] + rows["item:12"]) / 2, atol=1e-6)
-    fresh, tuned = (succeed(f"train later --out next --epochs 1 {flags}") for flags in ("--model embedding", "--from flat"))
+    fresh, tuned = (
+        succeed(f"train later --out next --epochs 1 {flags}") for flags in ("--model embedding", "--from flat")
+    )
     assert tuned["loss"][0] < fresh["loss"][0]
     return liked
 
@@ -156,13 +167,18 @@ def check_lists(liked):
     save("lists/train.txt", lines, " ")
     save("lists/test.txt", [(user, *items[:2]) for user, items in liked.items()], " ")
     for name, part in (("train", slice(2, None)), ("test", slice(2))):
-        save(f"{name}.csv", [("user", "item"), *((user, item) for user, items in liked.items() for item in items[part])])
+        save(
+            f"{name}.csv", [("user", "item"), *((user, item) for user, items in liked.items() for item in items[part])]
+        )
     types = "--source-type user --target-type item"
     expected = succeed(f"import --edges train.csv --test-edges test.csv {types} tables")["fingerprint"]
     assert succeed("import lists from_folder")["fingerprint"] == expected
     saved = "\ufeff" + Path("lists/train.txt").read_text().replace("\n", " \r\n").rstrip()
     Path("saved.txt.gz").write_bytes(gzip.compress(saved.encode()))
     assert succeed(f"import --edges saved.txt.gz --test-edges lists/test.txt {types} saved")["fingerprint"] == expected
+    for name in ("train", "test"):
+        save(f"even/{name}.txt", [(user, *items[:5]) for user, items in liked.items()], " ")
+    assert succeed("import even even.capsule")["edges"] == 750
     save("unclear.txt", [(1000 + user, *items) for user, *items in lines], " ")
     check_refused("import --edges unclear.txt unclear", "--source-type user")
     save("broken.txt", [*((user, *range(user % 9 + 1)) for user in range(9000)), (9000, 1, "x")], " ")
@@ -170,7 +186,9 @@ def check_lists(liked):
 
 
 def check_triples():
-    triples = sorted({(f"e{head}", f"r{step}", f"e{(head + step * step) % 40}") for head in range(40) for step in range(5)})
+    triples = sorted(
+        {(f"e{head}", f"r{step}", f"e{(head + step * step) % 40}") for head in range(40) for step in range(5)}
+    )
     triples = [triples[i] for i in RANDOM.permutation(len(triples))]
     splits = {"train": triples[40:], "valid": triples[:20], "test": triples[20:40]}
     for name, rows in splits.items():
@@ -181,7 +199,10 @@ def check_triples():
         return grouped(
             pair
             for head, name, tail in rows
-            for pair in (((f"entity:{head}", name), f"entity:{tail}"), ((f"entity:{tail}", f"rev_{name}"), f"entity:{head}"))
+            for pair in (
+                ((f"entity:{head}", name), f"entity:{tail}"),
+                ((f"entity:{tail}", f"rev_{name}"), f"entity:{head}"),
+            )
         )
 
     for decoder in ("complex", "distmult"):
@@ -211,7 +232,10 @@ def check_triples():
 def check_classes():
     save("edges.csv", [("source", "target"), *RANDOM.integers(60, size=(200, 2))])
     for classes, column in ((2, 3), (3, 2)):
-        save("nodes.csv", [("id", "x", "label"), *((i, RANDOM.random() + i % classes, "abc"[i % classes]) for i in range(60))])
+        save(
+            "nodes.csv",
+            [("id", "x", "label"), *((i, RANDOM.random() + i % classes, "abc"[i % classes]) for i in range(60))],
+        )
         succeed("import --edges edges.csv --features nodes.csv --force people")
         succeed(f"train people --out classes{classes} --epochs 2 --hidden 8")
         succeed(f"predict classes{classes} --out all.csv")

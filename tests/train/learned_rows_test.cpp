@@ -71,9 +71,14 @@ void check_step_on_rows(LinkDecoder decoder, LinkLoss loss) {
   for (int i = 0; i < 9; ++i) objective.links.push_back({any(nodes), any(nodes), any(3)});
   std::vector<NodeId> all(nodes);
   std::iota(all.begin(), all.end(), 0);
-  const buckets::Draw draw{
-      objective.links, 0, 9, {}, std::span{all}.first(5), std::span{all}.subspan(5), {1, detail::Purpose::negatives},
-      9.0F / nodes};
+  const buckets::Draw draw{objective.links,
+                           0,
+                           9,
+                           {9, {}},
+                           std::span{all}.first(5),
+                           std::span{all}.subspan(5),
+                           {1, detail::Purpose::negatives},
+                           9.0F / nodes};
   std::vector<float> degrees(nodes);
   for (const detail::Link& link : objective.links) ++degrees[link.target];
   for (const double degree : degrees) objective.stands_for.push_back(1 / (9.0 / nodes + 9 * degree / 9));

@@ -223,7 +223,7 @@ class LinkRanking {
   static constexpr double fewest_links = 1000;
 
   [[nodiscard]] std::array<std::uint32_t, 2> ends_of(std::uint32_t relation) const {
-    if (!graph_->is_typed()) return {0, static_cast<std::uint32_t>(TypeOfNode::count(*graph_) - 1)};
+    if (!graph_->is_typed()) return {0, static_cast<std::uint32_t>(schema_of(*graph_).relations.front().target_type)};
     const Types::Relation& edges = types_of(*graph_)->relations[relation];
     return {static_cast<std::uint32_t>(edges.source), static_cast<std::uint32_t>(edges.target)};
   }
@@ -240,8 +240,7 @@ class LinkRanking {
   void ask(LinkQueries::Add add, const Link& link, Role role) const {
     const std::uint32_t type = ends_of(link.relation)[1];
     add(link, type, role);
-    if (role != Role::known && TypeOfNode::count(*graph_) == 1 && !has_decoder())
-      add({link.source, link.source, link.relation}, type, Role::known);
+    if (role != Role::known && !has_relations_) add({link.source, link.source, link.relation}, type, Role::known);
   }
 
   void for_each_held_out(Split split, const auto& visit) const {
@@ -317,6 +316,7 @@ class LinkRanking {
   const Options* options_;
   std::size_t width_;
   LinkDecoder decoder_;
+  bool has_relations_ = given_relations(*graph_).size() > 1;
   TypeOfNode type_of_;
   Buffer<float> relations_;
   mutable std::vector<float> source_row_ = std::vector<float>(width_);

@@ -27,7 +27,7 @@
 namespace capsule::detail {
 
 inline void draw_rows(HostSession& session) {
-  constexpr float bound = 0.1F;
+  constexpr float bound = 0.003F;  // Small, since what a rare node starts with stays as noise.
   LearnedRows& learned = session.learned;
   LearnedColumn::Writer rows{session.cache, session.context};
   LearnedColumn::Writer state{session.cache, session.context};

@@ -79,6 +79,7 @@ inline void load_rows(Run& run, const Bundle& bundle) {
   run.session->learned.load(bundle, run.context());
   run.ids_of_rows.reset();
   if (bundle.text("setting.store") == fmt::format("{:016x}", run.graph().fingerprint())) return;
+  run.resting_demand().require(*run.session, 0, [](std::size_t /*memory*/) { return matching_bytes; });
   run.session->cache.prepare();
   run.ids_of_rows = ids_in(bundle, bundle.column("rows").rows, run.context());
 }

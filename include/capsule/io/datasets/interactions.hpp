@@ -16,9 +16,10 @@ namespace capsule::detail {
 inline std::optional<GraphFiles> find_interactions(const fs::path& folder, Importer& importer) {
   if (!is_folder(folder)) return std::nullopt;
   const auto [train, val, test] = triples::files_of_splits(folder);
-  if (train.size() != 1 || !has_ending(train.front(), ".txt") ||
-      !AdjacencyLists::find(train.front(), importer.context()))
-    return std::nullopt;
+  if (train.size() != 1 || !has_ending(train.front(), ".txt")) return std::nullopt;
+  const auto even = AdjacencyLists::find(train.front(), importer.context(), !test.empty());
+  if (!(even && even->are_long) && !AdjacencyLists::find(train.front(), importer.context())) return std::nullopt;
+  importer.has_lists = true;
   if (TableOptions table = importer.options().table; table.source_type.empty()) {
     table.source_type = "user";
     table.target_type = "item";

@@ -302,7 +302,8 @@ inline Adjacency import_edges(const ImportJob& job, const SourceParts& source) {
     job.report.isolated_nodes = count_isolated(adjacency, job.outline.nodes, job.context);
   }
   if (job.options.undirected) job.store.set("undirected", 1);
-  if (job.report.one_directional) {
+  // A store of two types and no labels is for learned rows, which take every edge both ways.
+  if (job.report.one_directional && (job.outline.node_types.empty() || job.report.unlabelled != job.outline.nodes)) {
     job.context.notice(
         "most edges have no reverse, so messages will flow one way only; if the graph is undirected, import it with "
         "`ImportOptions::undirected`");

@@ -120,6 +120,7 @@ class Importer {
   [[nodiscard]] TableSettings table_settings() const {
     TableSettings settings{options_.table};
     settings.given = given_.table;
+    settings.has_lists = has_lists;
     return settings;
   }
 

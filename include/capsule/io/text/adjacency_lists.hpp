@@ -45,6 +45,7 @@ class AdjacencyLists {
     } catch (const RowFault&) {
       return std::nullopt;
     }
+    lists.are_long = sources.size() == lines && lines > 1 && lengths.begin()->first > longest_table_row;
     const bool are_uneven = lengths.size() >= 3 && 4 * commonest <= 3 * lines && sources.size() == lines;
     return expected || are_uneven ? std::optional{lists} : std::nullopt;
   }
@@ -76,8 +77,11 @@ class AdjacencyLists {
   }
 
   bool names_itself = false;  // One of its first lines does, so its sources and its targets count different things.
+  bool are_long = false;      // All are longer than a row of ratings, and no two of them begin alike.
 
  private:
+  static constexpr std::size_t longest_table_row = 4;  // Two ends, a rating and a time.
+
   explicit AdjacencyLists(const fs::path& path) : file_{.path = path, .dialect = {.separator = ' '}} {}
 
   static Id id_in(std::string_view cell) {

@@ -122,13 +122,13 @@ class BucketMethod final : public TrainingMethod<D> {
         smoothing_{compile(*job_.recording)},
         capacity_{reserve_disk(Capacity<D>::solve(job_))},
         plan_{session(), capacity_.partitions, capacity_.most_links, capacity_.residence.slots, order} {
-    summary_ = {.capsules = plan_.partitions.capsules(),
-                .capsule_nodes = std::min(capacity_.step.places, session().graph.nodes()),
-                .cached = plan_.is_cached,
-                .bytes_per_epoch = plan_.links.bytes,
-                .disk_bytes = plan_.disk_bytes,
-                .device_bytes = capacity_.device_bytes(),
-                .prepare_seconds = made_.seconds()};
+    summary_.capsules = plan_.partitions.capsules();
+    summary_.capsule_nodes = std::min(capacity_.step.places, session().graph.nodes());
+    summary_.cached = plan_.is_cached;
+    summary_.bytes_per_epoch = plan_.links.bytes;
+    summary_.disk_bytes = plan_.disk_bytes;
+    summary_.device_bytes = capacity_.device_bytes();
+    summary_.prepare_seconds = made_.seconds();
     for (const Visit& visit : plan_.visits) {
       std::size_t steps = 0;
       for (std::size_t type = 0; type < plan_.types; ++type) steps += steps_of(visit, type);
@@ -176,7 +176,7 @@ class BucketMethod final : public TrainingMethod<D> {
     const std::size_t batches = steps_of(plan_.visits[index], type);
     draw.first = draw.links.size() * batch / batches;
     draw.count = draw.links.size() * (batch + 1) / batches - draw.first;
-    draw.shuffle = shuffle[~type];
+    draw.shuffle = {draw.links.size(), shuffle[~type]};
     draw.negatives = Random{options.seed, Purpose::negatives}[turn.step];
     draw.mean_degree = plan_.mean_degrees[type];
 

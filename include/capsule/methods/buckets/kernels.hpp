@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
 
 #include <capsule/core/portable.hpp>
@@ -45,12 +46,28 @@ struct ResidentRows {
   }
 };
 
+/// A walk with one random stride, which meets each index below `size` once. Links are in order of target, so a batch of
+/// them is spread evenly over the targets; and it costs a tenth of a Permutation.
+struct Stride {
+  Stride() = default;
+  Stride(std::uint64_t count, Random random)
+      : size{count}, start{random[0].bits() % count}, step{count / 3 + random[1].bits() % (count / 3 + 1)} {
+    while (std::gcd(step, size) != 1) ++step;
+  }
+
+  CAPSULE_HOST_DEVICE std::uint64_t operator()(std::uint64_t index) const { return (start + index * step) % size; }
+
+  std::uint64_t size = 1;
+  std::uint64_t start = 0;
+  std::uint64_t step = 0;
+};
+
 /// Some of a bucket's links into one type, and the capsule's nodes of that type.
 struct Draw {
   std::span<const Link> links;
   std::size_t first;  // In the order of `shuffle`.
   std::size_t count;
-  Random shuffle;
+  Stride shuffle;
   std::span<const NodeId> low_nodes;
   std::span<const NodeId> high_nodes;
   Random negatives;
@@ -67,14 +84,19 @@ struct DrawUses {
   ResidentRows resident;
   std::uint32_t popular;
   std::uint32_t uniform;
+  bool weighs;
   std::uint32_t* places;
   std::uint32_t* relations;
-  T* stands_for;  // One over the times that a negative's node is expected among them.
+  T* stands_for;  // If it `weighs`: one over the times that a negative's node is expected among them.
+
+  [[nodiscard]] std::span<const Link> scattered(std::size_t i) const {
+    return draw.links.subspan(draw.shuffle(draw.first + i), 1);
+  }
 
   /// For each link, and then for each negative.
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
     if (i < draw.count) {
-      const Link link = draw.links[Permutation{draw.links.size(), draw.shuffle}(draw.first + i)];
+      const Link link = draw.links[draw.shuffle(draw.first + i)];
       relations[i] = link.relation;
       places[i] = resident.place_of(link.target);
       places[draw.count + i] = resident.place_of(link.source);
@@ -82,8 +104,8 @@ struct DrawUses {
     }
     const std::uint32_t place = places[draw.count + i] = resident.place_of(negative(i - draw.count));
     const T popularity = resident.at(place)[resident.width + after_row::degree] / draw.mean_degree;
-    stands_for[i - draw.count] =
-        static_cast<T>(draw.candidates()) / (static_cast<T>(uniform) + static_cast<T>(popular) * popularity);
+    const T draws = static_cast<T>(uniform) + static_cast<T>(popular) * popularity;
+    stands_for[i - draw.count] = weighs ? static_cast<T>(draw.candidates()) / draws : 1;
   }
 
   [[nodiscard]] CAPSULE_HOST_DEVICE NodeId negative(std::size_t j) const {
@@ -169,22 +191,26 @@ struct LossOfLinks {
     const std::size_t count = rivals.columns;
     T* const odds = rivals.row(link);  // Of each negative against the target, which is no rival of its own.
     share_out(team, count,
-              [=, score = scores[link], own = target_places[link], places = negative_places](std::size_t j) {
-                odds[j] = bounded_exp(odds[j] - score) * static_cast<T>(places[j] != own ? 1 : 0);
+              [=, score = scores[link], own = target_places[link], places = negative_places,
+               weights = stands_for](std::size_t j) {
+                const auto is_rival =
+                    static_cast<int>(smaller(places[j] ^ own, 1U));  // A comparison would not vectorise.
+                odds[j] = bounded_exp(odds[j] - score) * weights[j] * static_cast<T>(is_rival);
               });
     const auto sum_of_row = [=] { return sum_over<T>(team, count, [=](std::size_t j) { return odds[j]; }); };
     T loss = 0;
+    T pull = 0;  // The gradient by its own score.
     if (kind == LinkLoss::softmax) {
-      share_out(team, count, [=, weights = stands_for](std::size_t j) { odds[j] *= weights[j]; });
       const T rest = sum_of_row();
-      loss = std::log1p(rest);
+      loss = std::log(1 + rest);
+      pull = -rest / (1 + rest);
       share_out(team, count, [=, scale = 1 / (1 + rest)](std::size_t j) { odds[j] *= scale; });
     } else {
       const T share = 1 / static_cast<T>(count);
-      loss = share * sum_over<T>(team, count, [=](std::size_t j) { return std::log1p(odds[j]); });
+      loss = share * sum_over<T>(team, count, [=](std::size_t j) { return std::log(1 + odds[j]); });
       share_out(team, count, [=](std::size_t j) { odds[j] *= share / (1 + odds[j]); });
+      pull = -sum_of_row();
     }
-    const T pull = -sum_of_row();
     const T* const query = links.queries.row(link);
     const T* const target = links.targets.row(link);
     share_out(

@@ -67,9 +67,10 @@ class Stepper {
     const Matrix<T> slopes{slopes_.data(), uses, width};
     T* const stands_for = scores_.data() + count;
     const auto drawn = static_cast<std::uint32_t>(shape_.negatives);
-    const std::uint32_t popular = shape_.loss == LinkLoss::softmax ? drawn / 2 : 0;  // BPR's are uniform by definition.
+    const bool is_softmax = shape_.loss == LinkLoss::softmax;
+    const std::uint32_t popular = is_softmax ? drawn / 2 : 0;  // BPR's are uniform by definition.
     device.for_each(count + drawn,
-                    DrawUses<T>{draw, resident, popular, drawn - popular, places, relations, stands_for});
+                    DrawUses<T>{draw, resident, popular, drawn - popular, is_softmax, places, relations, stands_for});
     device.for_each_row(uses, GatherUses<T>{resident, places, claims_.data(), rows});
 
     const Matrix<T> sources = rows.row_range(count, count);

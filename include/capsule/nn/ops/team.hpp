@@ -23,7 +23,9 @@ CAPSULE_HOST_DEVICE T sum_over(Team team, std::size_t count, const Term& term) {
     for (; i + lanes <= count; i += lanes) {
       for (std::size_t lane = 0; lane < lanes; ++lane) sums[lane] += term(i + lane);
     }
-    for (const T part : sums) sum += part;
+    for (std::size_t lane = 0; lane < 8; ++lane) sums[lane] += sums[8 + lane];
+    for (std::size_t lane = 0; lane < 4; ++lane) sums[lane] += sums[4 + lane];
+    sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
   }
   CAPSULE_KEEP_LOOP
   for (; i < count; i += Team::size) sum += term(i);
@@ -52,7 +54,8 @@ CAPSULE_HOST_DEVICE T bounded_exp(T power) {
     const auto biased = static_cast<std::int32_t>(power * 1.44269504F + 127.5F);
     const auto twos = static_cast<float>(biased - 127);
     const float x = power - twos * 0.693359375F + twos * 2.12194440e-4F;
-    const float rest = 1 + x * (1 + x * (0.5F + x * (1 / 6.0F + x * (1 / 24.0F + x * (1 / 120.0F + x / 720)))));
+    const float rest =
+        1 + x * (1 + x * (0.5F + x * (1 / 6.0F + x * (1 / 24.0F + x * (1 / 120.0F + x * (1 / 720.0F))))));
     return rest * std::bit_cast<float>(biased << 23);
   } else {
     return std::exp(smaller<T>(larger<T>(power, -40), 40));
