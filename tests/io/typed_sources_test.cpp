@@ -165,9 +165,12 @@ TEST_CASE_FIXTURE(TypedSourcesFixture, "triples give one typed store, as a table
                 "</m/01> </r/born_in> </m/02> .\n</m/02> </r/part_of> </m/03> .\n</m/04> </r/born_in> </m/02> .\n")) ==
         expected);
   check_replays();
-  CHECK(fingerprint_of(put("kg.tar", packed({{"train.txt", table}, {"test.txt", "/m/09\t/r/x\t/m/01\n"}}, "pax"))) ==
-        expected);
-  CHECK(said("not used: test.txt"));
+  CHECK(fingerprint_of(put("alone.tar", packed({{"train.txt", table}}, "pax"))) == expected);
+  const std::string held_out = "/m/09\t/r/part_of\t/m/01\n/m/02\t/r/x\t/m/01\n/m/04\t/r/part_of\t/m/03\n";
+  run(put("kg.tar", packed({{"train.txt", table}, {"test.txt", held_out}}, "pax")));
+  CHECK((relations() == Counts{{"/r/born_in", 2}, {"/r/part_of", 1}}));
+  CHECK(detail::column_of(open(store), detail::stored::test_links).rows == 1);
+  CHECK(said("2 more are left out"));
   check_replays();
 
   run(GraphFiles{{inputs / "triples.tsv"}});

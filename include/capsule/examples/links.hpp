@@ -210,7 +210,7 @@ class Links final : public ScoredExamples {
                                     const PredictOptions& options) const override {
     require(std::ranges::count(std::array{options.top != 0, !options.pairs.empty(), options.embeddings}, true) == 1,
             "a model of links predicts for pairs of nodes",
-            "give `PredictOptions::top`, `PredictOptions::pairs`, or else `PredictOptions::embeddings`");
+            "give `PredictOptions::pairs` or `PredictOptions::top`, or else `PredictOptions::embeddings`");
     if (!options.pairs.empty()) return write_pairs(scorer, path, options);
     require(!options.split, "the splits of a model of links are of edges, not of nodes",
             "leave out `PredictOptions::split`");

@@ -18,9 +18,9 @@
 
 #include <fmt/core.h>
 
+#include <capsule/io/block_scan.hpp>
 #include <capsule/io/text/numbers.hpp>
 #include <capsule/io/text/rows.hpp>
-#include <capsule/io/text/text_scan.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/hash.hpp>
 #include <capsule/storage/paged_file.hpp>
