@@ -243,10 +243,10 @@ class Engine final : public Run {
 };
 
 template <Device D>
-RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& given) {
-  Options options = given;
-  if (recipe.recording.learned_width != 0) complete_model_of_rows(recipe.recording, recipe.loss.kind, graph, options);
-  return {new Engine<D>{std::move(graph), std::move(recipe), options}, [](Run* run) { delete run; }};
+RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& options) {
+  Options suited = options;
+  if (recipe.recording.learned_width != 0) complete_model_of_rows(recipe.recording, recipe.loss.kind, graph, suited);
+  return {new Engine<D>{std::move(graph), std::move(recipe), suited}, [](Run* run) { delete run; }};
 }
 
 }  // namespace capsule::detail

@@ -268,7 +268,7 @@ class BucketMethod final : public TrainingMethod<D> {
   }
 
   [[nodiscard]] Extent outputs() const {
-    const Extent rows = session().learned.latest.value().values;
+    Extent rows = session().learned.latest.value().values;
     if (!smooths()) return rows;
     Appender out{PagedFile::scratch(session().context)};
     smooth(rows, [&](auto /*nodes*/, Matrix<float> done) { out.append(std::span{done.data, done.row(done.rows)}); });
