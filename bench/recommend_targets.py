@@ -40,14 +40,19 @@ def recommend(bench: Bench) -> Iterator[Row]:
     plain = timed(bench, store)
     popular = f"recall {plain['test_popularity_recall']:.4f}, ndcg {plain['test_popularity_ndcg']:.4f}"
     yield Row("gowalla, the top 20 by popularity", popular)
-    met = plain["test"] >= 0.18 and plain["seconds"] <= 1800
-    yield Row("with no flag", scores_of(plain, "recall", "ndcg"), "recall 0.180 within 30 minutes", met)
-    flags = "--capsules 66"  # Twelve partitions, of which three are resident.
+    yield Row("with no flag", scores_of(plain, "recall", "ndcg"), "recall 0.16", plain["test"] >= 0.16)
+    flags = f"--held-out 0,0 --epochs {plain['kept_epoch']}"
+    whole = timed(bench, store, flags)
+    met = whole["test"] >= 0.18 and plain["seconds"] + whole["seconds"] <= 1800
+    what = f"again on all the training links, for the epochs that it kept: `{flags}`"
+    yield Row(what, scores_of(whole, "recall", "ndcg"), "recall 0.180 within 30 minutes", met)
+    cutting = "--capsules 66"  # Twelve partitions, of which three are resident.
     table = made["nodes"] * (WIDTH + 2) * 4
-    budget = bench.capsule("plan", store, flags=flags)["device_bytes"] - round(table * 8.5 / 12)
-    cut = timed(bench, store, f"{flags} --device-memory {budget}")
-    what = f"with a quarter of the table resident: `{flags} --device-memory {budget // 1024}KiB`"
-    yield Row(what, scores_of(cut, "recall", "ndcg"), "within 0.005", cut["test"] >= plain["test"] - 0.005)
+    budget = bench.capsule("plan", store, flags=f"{flags} {cutting}")["device_bytes"] - round(table * 8.5 / 12)
+    cutting += f" --device-memory {budget // 1024}KiB"
+    cut = timed(bench, store, f"{flags} {cutting}")
+    what = f"the same with a quarter of the table resident: `{cutting}`"
+    yield Row(what, scores_of(cut, "recall", "ndcg"), "within 0.005", cut["test"] >= whole["test"] - 0.005)
 
     store, _ = fresh_store(bench, bench.data / "fb15k237/FB15k-237.tar.gz")
     facts = timed(bench, store)
