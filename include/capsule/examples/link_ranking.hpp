@@ -127,7 +127,7 @@ class LinkRanking {
     {
       RowLookup table = scorer_->tabulate(scorer_->set_of({}, graph_->nodes()));
       std::ranges::transform(asked, results.begin(),
-                             [&](const auto& queries) { return score(queries, rows_in(table)); });
+                             [&, this](const auto& queries) { return score(queries, rows_in(table)); });
     }
     ColumnWindow offsets = scorer_->window_on(stored::offsets);
     const RankedRows by_degree{
