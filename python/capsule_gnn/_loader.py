@@ -70,6 +70,7 @@ class Loader(ABC, Generic[Batch]):
         self._settings: dict[str, Any] = {
             **vars(request),
             "may_prune": pruner == "importance" or (pruner is None and -1 not in request.fanout),
+            "keeps_plan": True,
             "batch_size": self.batch_size,
             "in_order": not shuffle,
             "memory": memory_budget(memory),
@@ -117,12 +118,17 @@ class Loader(ABC, Generic[Batch]):
     @abstractmethod
     def _assemble(self, sizes: _native.Sizes, tensors: Tensors) -> Batch: ...
 
+    def _prepare_epoch(self, number: int) -> None:
+        """May change the request's examples, if it drops the native batches."""
+
     def _epoch(self, number: int) -> Iterator[Batch]:
         if not self:
             return
-        with self._working() as batches:
-            self._latest_pass = this_pass = object()
-            batches.start(number)
+        with self._own_lock():
+            self._prepare_epoch(number)
+            with self._working() as batches:
+                self._latest_pass = this_pass = object()
+                batches.start(number)
         del batches  # It is replaced if it fails, and two would pass the budget.
         try:
             for _ in range(len(self)):
@@ -171,11 +177,16 @@ class Loader(ABC, Generic[Batch]):
         return forms
 
     @contextmanager
-    def _working(self) -> Iterator[_native.Batches]:
-        """After a failure or Ctrl-C, the next loop starts afresh from the cached plan."""
+    def _own_lock(self) -> Iterator[None]:
         if os.getpid() != self._process:
             raise Error("this loader belongs to the parent process; make one in the process that uses it")
         with self._lock, self._allocator.selected():
+            yield
+
+    @contextmanager
+    def _working(self) -> Iterator[_native.Batches]:
+        """After a failure or Ctrl-C, the next loop starts afresh from the cached plan."""
+        with self._own_lock():
             try:
                 if self._batches is None:
                     self._batches = _native.Batches(self._store._graph, **self._settings)

@@ -46,6 +46,7 @@ class Batches:
         fanout: list[int],
         redraws: bool,
         may_prune: bool,
+        keeps_plan: bool,
         batch_size: int,
         in_order: bool,
         memory: int,

@@ -114,6 +114,14 @@ class LinkNeighborLoader(_DataLoader):
             data, Request(examples, negative_count, fanout_of(num_neighbors, "num_neighbors")), transform, options
         )
 
+    def _prepare_epoch(self, number: int) -> None:
+        """Where the links bring every node as a negative, an epoch need only pair them anew."""
+        brought = self._request.examples[:, 2:]
+        if 0 < brought.size < self._store.num_nodes:
+            self._batches = None  # Its plan has only the neighbourhoods of the old ones.
+            self._settings["keeps_plan"] = False
+            _draw_negatives(brought, self._store.num_nodes, number)
+
     def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
         negatives = self.neg_sampling
         if negatives is not None and negatives.is_triplet():
@@ -160,14 +168,15 @@ def _link_examples(store: Store, pairs: Any, negative_count: int, memory: int) -
         ends = [store._nodes(row, "edge_label_index") for row in pairs]
     examples = np.zeros((count, 2 + negative_count), np.uint32)
     examples[:, 0], examples[:, 1] = ends
-    # The same in every run, so that the plan is found in the cache. Other links get other nodes, or a model could tell
-    # the negatives of a test by having met them in training.
-    random = np.random.default_rng(zlib.crc32(examples.ravel().data))
-    for column in examples.T[2:]:
-        # Without repeats while there are enough nodes, so that as many as possible get their turn.
-        drawn = random.choice(store.num_nodes, min(len(column), store.num_nodes), replace=False)
-        column[:] = np.resize(drawn, len(column))
+    # The same in every run, so that the plan is found in the cache.
+    _draw_negatives(examples[:, 2:], store.num_nodes, zlib.crc32(examples.ravel().data))
     return examples
+
+
+def _draw_negatives(brought: NDArray[np.uint32], nodes: int, seed: int) -> None:
+    """Without repeats while there are enough nodes, so that as many as possible get their turn."""
+    drawn = np.random.default_rng(seed).choice(nodes, min(brought.size, nodes), replace=False).astype(np.uint32)
+    brought.T[:] = np.resize(drawn, brought.T.shape)
 
 
 def _link_labels(given: Any, count: int, negatives: NegativeSampling | None) -> torch.Tensor | None:

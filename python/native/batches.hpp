@@ -157,8 +157,8 @@ inline void bind_batches(nb::module_& module) {
 
   const auto construct = [](Batches* self, const Graph& graph, HostArray<const NodeId, 2> examples,
                             size_t negative_count, size_t clusters, std::vector<int> fanout, bool redraws,
-                            bool may_prune, size_t batch_size, bool in_order, size_t memory, size_t device_memory,
-                            size_t disk, size_t threads, size_t capsules,
+                            bool may_prune, bool keeps_plan, size_t batch_size, bool in_order, size_t memory,
+                            size_t device_memory, size_t disk, size_t threads, size_t capsules,
                             const std::optional<std::filesystem::path>& cache, std::optional<int> gpu) {
     const Options options{.memory = memory,
                           .device_memory = device_memory,
@@ -168,15 +168,16 @@ inline void bind_batches(nb::module_& module) {
                           .fanout = std::move(fanout),
                           .batch_size = batch_size,
                           .capsules = capsules};
-    new (self) Batches{graph,
-                       {options, {.negatives = negative_count, .in_order = in_order}, clusters, redraws, may_prune},
-                       std::move(examples),
-                       gpu};
+    new (self) Batches{
+        graph,
+        {options, {.negatives = negative_count, .in_order = in_order}, clusters, redraws, may_prune, keeps_plan},
+        std::move(examples),
+        gpu};
   };
   nb::class_<Batches>{module, "Batches"}
       .def("__init__", construct, "graph"_a, "examples"_a, "negative_count"_a, "clusters"_a, "fanout"_a, "redraws"_a,
-           "may_prune"_a, "batch_size"_a, "in_order"_a, "memory"_a, "device_memory"_a, "disk"_a, "threads"_a,
-           "capsules"_a, "cache"_a.none(), "gpu"_a.none())
+           "may_prune"_a, "keeps_plan"_a, "batch_size"_a, "in_order"_a, "memory"_a, "device_memory"_a, "disk"_a,
+           "threads"_a, "capsules"_a, "cache"_a.none(), "gpu"_a.none())
       .def_prop_ro("plan", [](const Batches& self) { return self.exporter().summary(); })
       .def("__len__", [](const Batches& self) { return self.exporter().batches(); })
       .def(

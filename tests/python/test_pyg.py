@@ -157,15 +157,19 @@ def test_link_labels_need_their_links(store):
     assert batch.edge_label.tolist() == [7, 8, 9]
 
 
-def test_the_negatives_of_held_out_links_are_not_those_of_training(store):
-    def negatives(links):
-        (batch,) = ours.LinkNeighborLoader(store, [1], links, neg_sampling="triplet", batch_size=50)
+def test_a_few_links_get_new_negatives_in_every_epoch(store):
+    loader = ours.LinkNeighborLoader(store, [-1], store.edge_index[:, :50], neg_sampling="triplet", batch_size=50)
+
+    def negatives(seed):
+        torch.manual_seed(seed)
+        (batch,) = loader
+        heard = torch.bincount(batch.edge_index[1], minlength=batch.num_nodes)[batch.dst_neg_index]
+        assert np.array_equal(heard, store.in_degrees()[batch.n_id[batch.dst_neg_index]])
         return set(batch.n_id[batch.dst_neg_index].tolist())
 
-    train, test = store.edge_index[:, :50], store.edge_index[:, 50:100]
-    assert negatives(train) == negatives(train)
+    assert negatives(0) == negatives(0)
     # Two independent draws of 50 nodes share 2500 / num_nodes on average.
-    assert len(negatives(train) & negatives(test)) < 5 * 2500 / store.num_nodes + 5
+    assert len(negatives(0) & negatives(1)) < 5 * 2500 / store.num_nodes + 5
 
 
 @pytest.mark.parametrize("negatives", [("binary", 1), ("binary", 0.5), ("binary", 2.5), ("triplet", 1), ("triplet", 3)])

@@ -35,6 +35,7 @@ struct ExportRequest {
   std::size_t clusters = 0;
   bool redraws = false;
   bool may_prune = true;
+  bool keeps_plan = true;  // In the cache.
 };
 
 struct ExportSizes {
@@ -157,7 +158,8 @@ class Exporter final : public AnyExporter {
     if (request.clusters != 0) {
       source_ = std::make_unique<CountedClusterFeed<D>>(session_, demand_, request.clusters, request.examples.in_order);
     } else {
-      const AnyPruner pruner = request.may_prune ? AnyPruner{} : AnyPruner{NoPruner{}};
+      AnyPruner pruner = request.may_prune ? AnyPruner{} : AnyPruner{NoPruner{}};
+      if (!request.keeps_plan) pruner.cache_key.reset();
       source_ = std::make_unique<Feed<D>>(session_, demand_, AnyCapsules{.pruner = pruner});
     }
     load_splits();
