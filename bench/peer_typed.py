@@ -110,6 +110,10 @@ class Run:
 def check_same_model(model: torch.nn.Module, weights: Path) -> None:
     theirs = {name: rows.shape for name, rows in load_file(weights).items() if "feature_" not in name}
     own = {name: rows.shape for name, rows in model.state_dict().items()}
+    if "embedding.weight" in theirs:  # The encoder's weights for one-hot ids stand for those rows.
+        theirs, own = (
+            {n: s for n, s in both.items() if not n.startswith(("encoder.", "embedding."))} for both in (theirs, own)
+        )
     if differing := sorted({name for name, _ in own.items() ^ theirs.items()}):
         raise SystemExit(f"{weights} is of another model than this script's; they differ in {', '.join(differing[:5])}")
 

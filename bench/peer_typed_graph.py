@@ -1,4 +1,7 @@
-"""A typed capsule store as PyG's HeteroData, with the very inputs, edges and split that capsule trains on."""
+"""A typed capsule store as PyG's HeteroData, with the very features, edges and split that capsule trains on.
+
+A type with no features gets one-hot ids, where capsule learns rows.
+"""
 
 import shlex
 from dataclasses import dataclass
@@ -33,12 +36,13 @@ def listed(store: Store, kind: str) -> list[list[str]]:
 
 def add_nodes(data: HeteroData, store: Store) -> None:
     node, column, value = 0, 0, 0
-    for count, width, name in ((int(count), int(width), name) for count, width, name in listed(store, "type")):
+    for *sizes, name, is_featureless in listed(store, "type"):
+        count, width = map(int, sizes)
         if "typed_features" in store.columns:
             rows = store.column("typed_features", slice(value, value + count * width)).reshape(count, width)
         else:
             rows = store.sparse_features(slice(node, node + count), slice(column, column + width))
-        data[name].x = torch.from_numpy(rows)
+        data[name].x = torch.eye(count) if is_featureless == "1" else torch.from_numpy(rows)
         node, column, value = node + count, column + width, value + count * width
 
 

@@ -12,6 +12,7 @@ from time import perf_counter
 from harness import HERE, MIB, Bench, Report, Row, discard, run_json
 
 WIDTH, NEGATIVES, RIVALS = 64, 100, 10_000
+RATE = 0.1  # Our default. The peer gets the same.
 
 
 def timed(bench: Bench, store: Path, flags: str = "") -> Report:
@@ -82,7 +83,7 @@ def recommend_scale(bench: Bench) -> Iterator[Row]:
     yield Row("the graph", f"{made['nodes']:,} nodes and {made['edges']:,} edges; {table / 1e9:.2f} GB of rows")
 
     flags = f"--task link --model embedding --hidden {WIDTH} --negatives {NEGATIVES} --held-out 0,0 --memory 512MiB"
-    flags += " --row-penalty 0 --row-lr 0.025"
+    flags += " --row-penalty 0"
     flags += f" --device-memory {resident / MIB:.0f}MiB" if bench.scale < 1 else ""
     os.sync()
     ours = timed(bench, store, f"{flags} --epochs 1")
@@ -108,7 +109,7 @@ def recommend_scale(bench: Bench) -> Iterator[Row]:
         "width": WIDTH,
         "negatives": NEGATIVES,
     }
-    words = [f"--{name}={value}" for name, value in (shape | {"lr": 0.05}).items()]
+    words = [f"--{name}={value}" for name, value in (shape | {"lr": RATE}).items()]
     peer = run_json(bench.biggraph, HERE / "peer_biggraph.py", graph, bench.work / "biggraph", *words)
     peer_mrr = mrr_of(bench.work / "biggraph/rows.npy", graph)
     shutil.rmtree(bench.work / "biggraph")

@@ -287,8 +287,8 @@ Report run_plan(const TrainArguments& arguments, Console& console) {
   if (arguments.dry_run) {
     if (!job)
       throw capsule::Error{graph.has_times() ? "the sizes of a job with times are known only once it is planned"
-                           : suited.model.has_learned_rows()
-                               ? "the sizes of a job with learned rows are known only once it is planned"
+                           : suited.model.is_of_rows()
+                               ? "the sizes of a model of learned rows are known only once it is planned"
                                : "only the capsule method knows its sizes before it has cut the graph",
                            "leave out --dry-run"};
     expected.insert(expected.begin(), {{"capsules", job->capsules},

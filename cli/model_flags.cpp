@@ -91,7 +91,12 @@ void add_task_flags(CLI::App& command, capsule::Options& options) {
   add_count(command, "--top", options.link.top, "For links, the k of Recall@k and NDCG@k", capsule::detail::most_top);
 }
 
-void add_row_flags(CLI::App& command, capsule::Options& options) {
+void add_row_flags(CLI::App& command, capsule::StockModel& model, capsule::Options& options) {
+  command
+      .add_option("--row-width", model.row_width,
+                  "Of a learned row for each node, beside its features; default: up to 64 where a type has none, and "
+                  "else 0")
+      ->check(CLI::Range(0, 1 << 16));
   add_named(command, "--decoder", options.link.decoder, numbered<capsule::LinkDecoder>(capsule::detail::decoder_names),
             "How learned rows score a link; default: dot, or complex for several relations");
   add_enum(command, "--loss", options.link.loss,
@@ -164,7 +169,7 @@ void add_training_flags(CLI::App& command, TrainArguments& train) {
   add_count(command, "--window", options.window, "The time steps that a forecast sees", capsule::detail::most_window);
   add_count(command, "--horizon", train.horizon, "The time steps that it gives", capsule::detail::most_window);
   add_task_flags(command, options);
-  add_row_flags(command, options);
+  add_row_flags(command, train.model, options);
   add_time_flags(command, options.time);
   command
       .add_option("--positive", train.positive,

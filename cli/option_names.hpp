@@ -118,6 +118,7 @@ inline constexpr auto option_names = std::to_array<OptionName>({
     {"RowOptions::penalty", "--row-penalty"},
     {"Stack::dropout", "--dropout"},
     {"Stack::hidden", "--hidden"},
+    {"StockModel::row_width", "--row-width"},
     {"TableOptions::dates", "--dates"},
     {"TableOptions::decimal = ','", "--decimal comma"},
     {"TableOptions::decimal = '.'", "--decimal point"},

@@ -45,6 +45,7 @@ constexpr std::array model_flags{"model",
                                  "step",
                                  "hops",
                                  "bases",
+                                 "row-width",
                                  "window",
                                  "horizon",
                                  "subdomains",
@@ -185,7 +186,9 @@ capsule::Notes settings_of(const TrainArguments& arguments) {
   if (model.kind == capsule::ModelKind::rgcn) set("bases", model.bases);
   if (options.link.top != capsule::LinkOptions{}.top) set("top", options.link.top);
   if (options.link.decoder) set("decoder", name_of(*options.link.decoder));
-  if (model.has_learned_rows()) {
+  if (model.row_width != 0 || arguments.given.contains("--row-width")) set("row-width", model.row_width);
+  if (model.row_width != 0) set("row-lr", options.rows.learning_rate);
+  if (model.is_of_rows()) {
     set("loss", name_of(options.link.loss));
     set_all.operator()<float>({{"row-lr", options.rows.learning_rate}, {"row-penalty", options.rows.penalty}});
   }
@@ -274,6 +277,7 @@ std::vector<std::string> continue_from(const fs::path& run, const capsule::Notes
   capsule::Notes now = settings_of(arguments);
   for (const char* const flag : {"no-scale", "no-calibrate"})
     before.try_emplace(flag, now[flag]);  // Format 1 has neither.
+  for (capsule::Notes* const settings : {&before, &now}) settings->try_emplace("row-width", "0");
   for (const auto& setting : before) now.try_emplace(setting.first);
 
   std::vector<std::string> differences;
@@ -315,6 +319,8 @@ TrainArguments with_model_of(const fs::path& run, const capsule::Notes& notes, T
   take("residual", true, model.residual, earlier.model.residual);
   take("weighted", true, model.weighted, earlier.model.weighted);
   take("bases", true, model.bases, earlier.model.bases);
+  take("row-width", true, model.row_width, earlier.model.row_width);
+  arguments.given.insert("--row-width");  // A model with none has no such setting.
   take("decoder", true, options.link.decoder, trained.link.decoder);
   take("loss", false, options.link.loss, trained.link.loss);
   take("hops", true, model.hops, earlier.model.hops);

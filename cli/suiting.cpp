@@ -11,7 +11,6 @@
 
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/reach.hpp>
-#include <capsule/io/table/column_encoding.hpp>
 #include <capsule/nn/decoders.hpp>
 
 #include "commands.hpp"
@@ -52,6 +51,8 @@ void take_preset(const capsule::Graph& graph, TrainArguments& arguments) {
   unless("--row-lr", options.rows.learning_rate, preset.options.rows.learning_rate);
   unless("--mix", options.mix, preset.options.mix);
   unless("--method", arguments.method, method_names.at(preset.method.index()));
+  const bool can_learn_rows = arguments.method == "capsule" && !arguments.optimizer.ends_with("ag2m");
+  unless("--row-width", model.row_width, can_learn_rows ? preset.model.row_width : 0);
   model.outputs = arguments.given.contains("--horizon") ? arguments.horizon : preset.model.outputs;
   if (preset.model.pool) model.pool = arguments.pool;
 }
@@ -87,17 +88,22 @@ void check_model_flags(const capsule::Graph& graph, const TrainArguments& argume
   refuse(model.kind == mdgmix && (model.layers != plain.layers || model.dropout != plain.dropout),
          "takes no --layers or --dropout", "leave them out");
   const capsule::Options& options = arguments.machine.options;
-  refuse(model.has_learned_rows() && options.task != capsule::TaskKind::link, "is a model of links",
+  refuse(model.is_of_rows() && options.task != capsule::TaskKind::link, "is a model of links",
          "give --task link, or choose another --model");
-  refuse(model.has_learned_rows() && (model.dropout != 0 || has_norms || arguments.optimizer.ends_with("ag2m")),
+  refuse(model.is_of_rows() && (model.dropout != 0 || has_norms || arguments.optimizer.ends_with("ag2m")),
          "takes no --dropout, --norm, --residual or AG2m", "leave them out");
-  refuse(model.has_learned_rows() && (arguments.partitioner.name != PartitionerArguments{}.name ||
-                                      arguments.pruner != TrainArguments{}.pruner ||
-                                      std::ranges::count(options.fanout, 10) != std::ssize(options.fanout)),
+  refuse(model.is_of_rows() && (arguments.partitioner.name != PartitionerArguments{}.name ||
+                                arguments.pruner != TrainArguments{}.pruner ||
+                                std::ranges::count(options.fanout, 10) != std::ssize(options.fanout)),
          "uses every edge, and takes no --partitioner, --pruner or --fanout", "leave them out, or give --model sage");
-  refuse(
-      !model.has_learned_rows() && (arguments.given.contains("--row-lr") || arguments.given.contains("--row-penalty")),
-      "has no learned rows, which --row-lr and --row-penalty are for", "give --model lightgcn, or leave them out");
+  refuse(model.is_of_rows() && model.row_width != 0, "takes no --row-width", "give its rows' width as --hidden");
+  refuse(!model.is_of_rows() && model.row_width == 0 && arguments.given.contains("--row-lr"),
+         "has no learned rows, which --row-lr is for", "give --row-width, or leave it out");
+  refuse(!model.is_of_rows() && arguments.given.contains("--row-penalty"), "takes no --row-penalty",
+         "give --model lightgcn, or leave it out");
+  refuse(options.task != capsule::TaskKind::link &&
+             (options.link.decoder || options.link.loss != capsule::LinkOptions{}.loss),
+         "takes no --decoder or --loss, which are for links", "leave them out");
   const auto only_for = [&](std::string_view name, std::string_view flag, bool given) {
     refuse(given && !name_of(model.kind).starts_with(name) && (model.kind != rgat || name != "gat"),
            fmt::format("takes no {}", flag), fmt::format("give --model {}, or leave it out", name));
@@ -126,7 +132,7 @@ void check_time_flags(const capsule::Graph& graph, const TrainArguments& argumen
   const capsule::LinkOptions link;
   constexpr std::string_view by_time = "its capsules are cut by time";
   constexpr std::string_view own_past = "each example sees its own past, as --neighbours says";
-  refuse(arguments.model.has_learned_rows(), "--model, or import it without its times", "it cannot have learned rows");
+  refuse(arguments.model.is_of_rows(), "--model, and give --row-width", "learned rows cannot be its whole model");
   refuse(is_on_cells(arguments.model), "--model", "it has no clusters to lift");
   refuse(arguments.partitioner.name != plain.partitioner.name, "--partitioner", by_time);
   refuse(arguments.pruner != plain.pruner, "--pruner", own_past);
@@ -144,10 +150,10 @@ void tell_of_rows(const capsule::Graph& graph, const TrainArguments& arguments, 
                           model.hidden, name_of(decoder)));
   if (graph.weighted() || graph.edge_feature_width() != 0)
     console.say("note: every edge counts alike, whatever its weight or features");
-  const auto columns = capsule::detail::encodings_of(graph, capsule::detail::stored::encoding);
-  if (graph.is_typed() ? std::ranges::count(columns, false, &capsule::detail::ColumnEncoding::is_made) != 0
+  using capsule::detail::Types;
+  if (graph.is_typed() ? !std::ranges::all_of(capsule::detail::types_of(graph)->nodes, &Types::Node::is_featureless)
                        : !store_of(graph).bundle.has("made_features"))
-    console.say("note: the nodes' features are not used; --model sage uses them in place of learned rows");
+    console.say("note: the nodes' features are not used; --model sage uses them");
   if (decoder == capsule::LinkDecoder::dot &&
       options.learning_rate != capsule::preset_for(graph, model.kind).options.learning_rate)
     console.say("note: this model has no weights for --lr; its rows learn at --row-lr");
@@ -218,7 +224,7 @@ void check_method_flags(const capsule::Graph& graph, const TrainArguments& argum
   needs_method("--layout-replay", !options.layout_replay.empty(), {"exact", "delayed"});
   needs_method("--mix", options.mix != 0, {"capsule", "cluster", "delayed"});
   const bool has_own_batches =
-      graph.steps() != 0 || graph.has_times() || arguments.model.has_learned_rows();  // Their presets set the size.
+      graph.steps() != 0 || graph.has_times() || arguments.model.is_of_rows();  // Their presets set the size.
   needs_method("--batch-size", !has_own_batches && options.batch_size != capsule::Options{}.batch_size,
                {"capsule", "cluster"});
   // A run's config.toml spells out the default.
@@ -235,12 +241,11 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   suit_optimizer(graph, arguments);
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
-  if (arguments.given.contains("--held-out") && (capsule::detail::has_given_links(graph, capsule::Split::val) ||
-                                                 capsule::detail::has_given_links(graph, capsule::Split::test))) {
+  if (arguments.given.contains("--held-out") && capsule::detail::has_given_links(graph)) {
     console.say(
         "note: --held-out does not change the store's own held-out links; to train on those, import them as edges");
   }
-  if (arguments.model.has_learned_rows()) {
+  if (arguments.model.is_of_rows()) {
     tell_of_rows(graph, arguments, console);
     return arguments;
   }
@@ -248,6 +253,15 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
       !arguments.given.contains("--model") && (graph.is_typed() || model.edge_features))
     console.say(
         fmt::format("the model is {}, with {} layers of width {}", name_of(model.kind), model.layers, model.hidden));
+  if (capsule::detail::lacks_features(graph) && !arguments.given.contains("--row-width")) {
+    console.say(arguments.model.row_width != 0
+                    ? fmt::format("nodes with no features get learned rows of width {}", arguments.model.row_width)
+                    : "note: nodes with no features are known only by their degrees, since learned rows need another "
+                      "model, method or optimiser");
+  }
+  if (capsule::detail::lacks_features(graph) && arguments.machine.options.task == capsule::TaskKind::link &&
+      !arguments.given.contains("--model"))
+    console.say("note: --model lightgcn is made for links among nodes with no features, and trains on every edge");
   if (graph.is_typed() && arguments.machine.options.task != capsule::TaskKind::link)
     tell_unreached(graph, arguments.model, console);
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)

@@ -49,6 +49,14 @@ namespace detail {
 /// Into one type: so many that a row with a block for each would be mostly zeros.
 inline bool has_many_relations(const Types* types) { return types != nullptr && types->most_incoming() > 16; }
 
+/// Some nodes of its one graph have only features of import's making. With times, a row would know its node's future
+/// in training, and not afterwards.
+inline bool lacks_features(const Graph& graph) {
+  if (graph.has_times() || graph.graphs() != 0 || graph.steps() != 0) return false;
+  return graph.is_typed() ? std::ranges::any_of(types_of(graph)->nodes, &Types::Node::is_featureless)
+                          : store_of(graph).bundle.has("made_features");
+}
+
 /// The plainest that reads all that the store has.
 inline ModelKind model_for(const Graph& graph, std::optional<TaskKind> task) {
   if (graph.steps() != 0) return ModelKind::dcrnn;
@@ -94,11 +102,15 @@ struct StockModel {
   std::size_t hops = 2;
   bool edge_features = false;  ///< Let a GAT, an RGAT or a PNA see them. A GINE always does.
   std::size_t bases = 0;       ///< Of an R-GCN. Zero, or no fewer than the relations: each has a map of its own.
+  std::size_t row_width = 0;   ///< Of an Embedding that is added to a linear map of the features. Zero: none.
 
-  [[nodiscard]] bool has_learned_rows() const { return kind == ModelKind::lightgcn || kind == ModelKind::embedding; }
+  /// And of nothing else.
+  [[nodiscard]] bool is_of_rows() const { return kind == ModelKind::lightgcn || kind == ModelKind::embedding; }
 
   [[nodiscard]] Value forward(Value x) const {
-    if (has_learned_rows()) return on_nodes(x, hidden);
+    if (is_of_rows()) return on_nodes(x, hidden);
+    if (row_width != 0) x = linear(x, row_width, {"encoder"}) + Embedding{row_width}.forward(x);
+    if (row_width != 0 && kind != ModelKind::pna) x = capsule::dropout(relu(x), dropout);
     if (const auto types = recorder_of(x).program.types; types && kind != ModelKind::pna) return on_types(x, *types);
     if (!pool) return on_nodes(x, outputs.value_or(hidden));
     const Value graphs = capsule::pool(relu(on_nodes(x, hidden)), *pool);
@@ -116,7 +128,7 @@ struct StockModel {
   /// The types' own columns first become rows of one width. Narrow ones need not for a SAGE, whose first hop is then
   /// computed once.
   [[nodiscard]] Value on_types(Value x, const detail::Types& types) const {
-    if (kind != ModelKind::sage || types.most_incoming() * types.widest() > 512)
+    if (row_width == 0 && (kind != ModelKind::sage || types.most_incoming() * types.widest() > 512))
       x = capsule::dropout(relu(linear(x, hidden, {"encoder"})), dropout);
     {
       const detail::InScope scope{recorder_of(x)};
@@ -187,7 +199,7 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   task = detail::kind_for(graph, {.task = task});
   StockModel model{.kind = kind.value_or(detail::model_for(graph, task))};
   Options options{.task = task};
-  if (model.has_learned_rows()) return detail::preset_of_rows(graph, model.kind);
+  if (model.is_of_rows()) return detail::preset_of_rows(graph, model.kind);
   if (task != TaskKind::link) model.outputs = is_series ? Dcrnn{}.horizon : std::max<std::size_t>(graph.outputs(), 1);
   if (graph.graphs() != 0) model.pool = Reduce::sum;
   model.edge_features =
@@ -224,6 +236,7 @@ inline Preset preset_for(const Graph& graph, std::optional<ModelKind> kind = {},
   if (model.kind == ModelKind::rgcn && graph.is_typed() && detail::types_of(graph)->relations.size() > 256)
     model.bases = 16;  // Else a layer has over a million weights.
   if (graph.is_typed() && has_layers && task != TaskKind::link) model.layers = detail::layers_for(graph, model.layers);
+  if (has_layers && detail::lacks_features(graph)) model.row_width = std::min<std::size_t>(model.hidden, 64);
   if (!model.lifting().lift) return {model, options};
   options.mix = 4;  // Few, large clusters cut fewer cells.
   return {model, options, Clusters<AnyPartitioner>{.lifting = model.lifting()}};

@@ -220,6 +220,7 @@ def check_triples():
 
         assert report["metric"] == "mrr"
         check_metrics(report, "test", scores_of, queries(splits["test"]), queries(splits["train"] + splits["valid"]))
+    assert succeed("train kg --out mlp --decoder mlp --hidden 16 --negatives 16 --epochs 3")["metric"] == "mrr"
     check_refused("predict distmult --top 4 --out top.csv", "--relation")
     succeed("predict distmult --top 4 --relation r2 --out top.csv")
     known = {node: queries(splits["train"])[node, "r2"] for node in rows}
@@ -227,6 +228,40 @@ def check_triples():
     save("pairs.csv", [("source", "target"), ("e1", "e5")])
     succeed("predict distmult --pairs pairs.csv --relation r2 --out scores.csv")
     assert abs(float(table("scores.csv")[1][2]) - scores_of(("entity:e1", "r2"))["entity:e5"]) < 1e-5
+
+
+def check_rows_under_layers():
+    """A paper's topic shows only in who wrote it, and authors have no features."""
+    wrote = [(paper, f"a{paper % 3 + 3 * author}") for paper in range(300) for author in RANDOM.choice(10, 2, False)]
+    save("papers.csv", [("id", "pages", "topic"), *((i, RANDOM.random(), "abc"[i % 3]) for i in range(300))])
+    Path("papers.toml").write_text(
+        "[nodes.author]\n[nodes.paper]\nfiles = 'papers.csv'\nid = 'id'\nlabel = 'topic'\n[edges.by]\n"
+        "files = 'wrote.csv'\nsource = { column = 1, type = 'paper' }\ntarget = { column = 2, type = 'author' }\n"
+    )
+    save("wrote.csv", [("paper", "author"), *wrote])
+    succeed("import papers.toml papers")
+    assert succeed("train papers --out topics --dry-run")["capsules"] == 1
+    assert succeed("train papers --out topics --capsules 3 --epochs 30")["test"] > 0.95
+    assert b'"embedding.weight":{"dtype":"F32","shape":[30,64]' in Path("topics/model.safetensors").read_bytes()
+    succeed("predict topics --out before.csv")
+
+    save("wrote.csv", [("paper", "author"), (0, "A new one"), *reversed(wrote)])
+    succeed("import papers.toml more_papers --like papers")
+    assert "1 of the 31 nodes" in succeed("predict topics --store more_papers --out after.csv")["said"]
+    before, after = ([float(line[2]) for line in table(name)[1:]] for name in ("before.csv", "after.csv"))
+    assert np.allclose(before[1::3], after[1::3], atol=1e-5)
+
+    for line in ("papers", "kg --hidden 16", "plain", "plain --model sage"):
+        line = f"train {line} --out tight --force --epochs 1 --cache tight.cache --disk"
+        succeed(f"{line} {run(f'{line} 1KiB')['error'].split()[-1]}")
+    save("strangers.csv", [("user_id", "item_id"), ("x", "y"), ("z", "y")])
+    succeed("import --edges strangers.csv --like plain strangers")
+    check_refused("predict tight --store strangers --embeddings --out rows.csv", "--row-width 0")
+    check_refused("train papers --out tuned --loss bpr", "for links")
+
+    assert "only by their degrees" in succeed("train papers --out degrees --method exact --epochs 1")["said"]
+    succeed("train papers --out tuned --from degrees --epochs 1")
+    check_refused("train papers --out tuned --method exact --row-width 8", "cannot train learned rows")
 
 
 def check_classes():
@@ -247,4 +282,5 @@ def check_classes():
 with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     check_lists(check_ratings())
     check_triples()
+    check_rows_under_layers()
     check_classes()

@@ -96,6 +96,17 @@ TEST_CASE_TEMPLATE_DEFINE("learned rows are the CPU's, as their partitions come 
   CHECK(mismatch(predicted(trainer, {.embeddings = true}), predicted(reference, {.embeddings = true})) < 1e-4);
 }
 
+TEST_CASE_TEMPLATE_DEFINE("learned rows under layers are the CPU's, from capsule to capsule" *
+                              doctest::test_suite("sweep"),
+                          D, row_input_case) {
+  const StoreOfTypes stored;
+  Options options = typed_steps();
+  options.capsules = 3;
+  StockModel model = typed_model(ModelKind::sage, 0);
+  model.row_width = 6;
+  check_typed_training<D>(stored.graph, model, options);
+}
+
 TEST_CASE_TEMPLATE_DEFINE("on a typed store, predictions and each method take no more than the least budgets named" *
                               doctest::test_suite("sweep"),
                           D, typed_least_case) {
@@ -132,4 +143,5 @@ TEST_CASE_TEMPLATE_DEFINE("on a typed store, predictions and each method take no
   TEST_CASE_TEMPLATE_INVOKE(typed_methods_case, D); \
   TEST_CASE_TEMPLATE_INVOKE(timed_case, D);         \
   TEST_CASE_TEMPLATE_INVOKE(learned_rows_case, D);  \
+  TEST_CASE_TEMPLATE_INVOKE(row_input_case, D);     \
   TEST_CASE_TEMPLATE_INVOKE(typed_least_case, D)

@@ -74,6 +74,11 @@ target = { column = "to", type = "account" }
     return edges;
   }
 
+  static Floats of_degree(std::uint64_t degree) {
+    const detail::DegreeFeatures row = detail::degree_features(degree);
+    return {row.begin(), row.end()};
+  }
+
   [[nodiscard]] RowsById rows_by_id() const {
     const Graph graph = open(store);
     const detail::Types all = types();
@@ -197,8 +202,8 @@ TEST_CASE_FIXTURE(SchemaFixture, "a schema in C++ makes the store that its file 
   CHECK((rows_by_id() == RowsById{{"account:ann", {5, 1, 0}},
                                   {"account:bob", {6, 0, 1}},
                                   {"account:cy", {7, 1, 0}},
-                                  {"branch:7", {1, 0}},
-                                  {"branch:9", {0, 1}}}));
+                                  {"branch:7", of_degree(1)},
+                                  {"branch:9", of_degree(1)}}));
   CHECK((detail::count_relations(open(store)) == detail::NamedCounts{{"account_branch", 2}, {"pays", 3}}));
   CHECK(detail::is_undirected(open(store)));
   const GraphSchema schema{
@@ -307,22 +312,20 @@ TEST_CASE_FIXTURE(SchemaFixture, "each table has its own settings") {
   run(toml(detail::replaced(bank, "keys", "encoding = 'cp1252'\nmissing = 'mean'\nnormalize = 'standard'\nkeys") +
            "missing = -1"));
   CHECK((rows_by_id() ==
-         RowsById{{"account:zo\u00EB", {-1}}, {"account:bob", {0}}, {"account:cy", {1}}, {"branch:7", {1}}}));
+         RowsById{{"account:zo\u00EB", {-1}}, {"account:bob", {0}}, {"account:cy", {1}}, {"branch:7", of_degree(3)}}));
   CHECK(std::ranges::count(named_edges(), NamedEdge{"pays", "account:zo\u00EB", "account:bob", {-1}, 1}) == 1);
   check_replay();
   check_refused(toml(detail::replaced(bank, "keys", "encoding = 'cp1252'\nmissing = 0\nkeys")),
                 {"pays.csv, line 2", "missing = 0 or missing = \"mean\""});
 }
 
-TEST_CASE_FIXTURE(SchemaFixture, "a large type with no features gets them from its degrees") {
-  std::string rows = "from,to/";
-  for (std::size_t id = 0; id <= detail::NodeType::most_one_hot; ++id) rows += fmt::format("{},{}/", id % 2, id);
-  put("pays.csv", rows + "0,3");
+TEST_CASE_FIXTURE(SchemaFixture, "a type with no features gets them from its degrees") {
+  put("pays.csv", "from,to/0,3/1,3/1,4/1,5");
   run(toml("[nodes.few]\n[nodes.many]\n[edges.e]\nfiles = 'pays.csv'\nsource.type = 'few'\ntarget.type = 'many'"));
   const RowsById all = rows_by_id();
-  CHECK((all.at("few:1") == Floats{0, 1}));
+  CHECK(std::ranges::equal(all.at("few:1"), detail::degree_features(3)));
   CHECK(std::ranges::equal(all.at("many:3"), detail::degree_features(2)));
-  CHECK(std::ranges::equal(all.at("many:16384"), detail::degree_features(1)));
+  CHECK(std::ranges::equal(all.at("many:5"), detail::degree_features(1)));
 }
 
 TEST_CASE_FIXTURE(SchemaFixture, "a dangling or repeated key is refused with its file, line and key") {
@@ -555,8 +558,8 @@ TEST_CASE_FIXTURE(SchemaFixture, "a store like another has its types, relations,
   const std::uint64_t of_folder = fingerprint_of(inputs / "march");
   CHECK((rows_by_id() == RowsById{{"account:dee", {1, 0, 1}},
                                   {"account:eve", {2, 0, 0}},
-                                  {"branch:4", {0, 0}},
-                                  {"branch:9", {0, 1}},
+                                  {"branch:4", of_degree(1)},
+                                  {"branch:9", of_degree(1)},
                                   {"pays:0", {20, 0, 0, 1}}}));
   CHECK((label_names(open(store)) == Texts{"bad", "good"}));
   CHECK(open(store).classes() == 2);
@@ -600,8 +603,9 @@ TEST_CASE_FIXTURE(SchemaFixture, "flags for one table of edges are lowered to a 
   GraphFiles shop = files("user_id,item_id,price,weight,note/1,1,2,0,x/2,1,3,1,y", "item_id,size/1,9");
   run(shop);
   CHECK(!open(store).weighted());
-  CHECK((rows_by_id() ==
-         RowsById{{"user:1", {1, 0}}, {"user:2", {0, 1}}, {"item:1", {9}}, {"edge:0", {2}}, {"edge:1", {3}}}));
+  CHECK((
+      rows_by_id() ==
+      RowsById{{"user:1", of_degree(1)}, {"user:2", of_degree(1)}, {"item:1", {9}}, {"edge:0", {2}}, {"edge:1", {3}}}));
   CHECK(std::ranges::count(named_edges(), NamedEdge{"rev_edge", "item:1", "user:2", {3}, 1}) == 1);
   check_replay();
   const std::uint64_t first = open(store).fingerprint();

@@ -214,7 +214,12 @@ TEST_CASE_FIXTURE(TypedSourcesFixture, "OGB's typed layout is a typed store") {
   CHECK((types() == Counts{{"author", 2}, {"paper", 4}}));
   CHECK((relations() == Counts{{"writes", 3}, {"cites", 2}}));
   CHECK((stored_edges() == EdgePairs{{0, 3}, {1, 4}, {1, 5}, {2, 3}, {3, 0}, {3, 2}, {4, 1}, {4, 5}, {5, 1}, {5, 4}}));
-  CHECK((column<float>("typed_features") == Floats{1, 0, 0, 1, 0, 1, 0.5, -1, 2, 3, 4, 5}));
+  Floats features{0, 1, 0.5, -1, 2, 3, 4, 5};
+  for (const std::uint64_t papers : {2U, 1U}) {
+    const detail::DegreeFeatures of_author = detail::degree_features(papers);
+    features.insert(features.begin(), of_author.begin(), of_author.end());
+  }
+  CHECK((column<float>("typed_features") == features));
   CHECK((stored_labels() == Ids{-1, -1, 0, 2, 1, 2}));
   CHECK(
       (std::vector{stored_ids("train"), stored_ids("val"), stored_ids("test")} == std::vector<Ids>{{2, 3}, {5}, {4}}));

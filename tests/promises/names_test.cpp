@@ -715,7 +715,9 @@ TEST_CASE("promised: learned rows") {
   const Evaluation::Ranks popular = scores.popularity.value();
   CHECK((scores.score == scores.ndcg && scores.baseline == popular.ndcg && scores.recall <= 1 &&
          scores.ranked_links != 0));
-  CHECK(OutOfCoreTrainer{ring.graph, Embedding{.width = 4}, options}.outputs() == 4);
+  CHECK(OutOfCoreTrainer{ring.graph, Embedding{.width = 4, .all_types = true}, options}.outputs() == 4);
+  CHECK(OutOfCoreTrainer{ring.graph, StockModel{.outputs = 2, .row_width = 4}}.fit(1).size() == 1);
+  CHECK(options.link.decoder != LinkDecoder::mlp);
   CHECK((PredictOptions{.top = 1, .relation = ""}.top == 1 && unused.val_edges.empty()));
 }
 

@@ -40,6 +40,7 @@ TRAINING = [
     "plain --task link --batch-size 512",
     "plain --task link --model lightgcn --negatives 8 --batch-size 512 --capsules 6",
     "typed --task link --model embedding --negatives 8 --batch-size 256 --loss bpr",
+    "plain --row-width 8 --capsules 2",
     "plain --task link --batch-size 512 --model gcn --capsules 2",
     *(f"molecules --model gin --pool {pool}" for pool in ("sum", "mean", "max")),
     "molecules --model gine",

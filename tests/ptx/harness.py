@@ -137,7 +137,7 @@ target = {{ column = "shop", type = "shop" }}
 def write_bank(
     folder: Path, accounts: int = 150, shops: int = 20, *, labels_edges: bool = False, timed: bool = False
 ) -> None:
-    """Two types, and two relations of which one has features. Many shops have one-hot ids in place of features."""
+    """Two types, and two relations of which one has features. Many shops have no features."""
     rng = np.random.default_rng(0)
     kinds = np.arange(accounts) % 3
     senders, receivers = rng.integers(accounts, size=(2, 3 * accounts))

@@ -133,13 +133,16 @@ struct FutureCase {
 
   [[nodiscard]] OutOfCoreTrainer<AnyModel> trainer_on(const TimedGraph& graph, const std::string& name) const {
     const Graph stored = graph.write_to(folder / name);
-    return {stored, timed_model(stored, 0.2F, kind), options};
+    StockModel model = timed_model(stored, 0.2F, kind);
+    model.row_width = row_width;
+    return {stored, model, options};
   }
 
   /// By tag. Of links, also the scores of the validation, whose negatives are drawn.
   [[nodiscard]] std::map<std::size_t, std::vector<float>> predictions(TimedGraph graph, const std::string& name) const {
     auto trainer = trainer_on(graph, name);
-    trainer.load(folder / "checkpoint");
+    // Rows are matched by id, and another future gives the nodes other ids. So they are learned again.
+    row_width != 0 ? static_cast<void>(trainer.fit(1)) : trainer.load(folder / "checkpoint");
     std::map<std::size_t, std::vector<float>> found;
     if (graph.kind == TimedGraph::Kind::links) {
       found[0] = {static_cast<float>(trainer.evaluate(Split::val).loss)};
@@ -168,6 +171,7 @@ struct FutureCase {
   ModelKind kind =
       std::array{ModelKind::pna, ModelKind::pna, ModelKind::sage, ModelKind::gat, ModelKind::gine, ModelKind::rgat}.at(
           dice.below(6));
+  std::size_t row_width = 0;
   Options options{.memory = 64_MiB, .validate = false, .learning_rate = 0.01F};
 };
 
@@ -184,6 +188,21 @@ TEST_CASE("nothing from time t on changes a bit of a prediction up to t") {
     tag_examples(test.data, cut, 0.5, test.dice);
     const auto before = test.predictions(test.data, "before");
     CHECK(before == test.predictions(OtherFuture{test.data, cut, test.dice}.data, "after"));
+  }
+}
+
+TEST_CASE("with learned rows, nothing from a time after the training period changes a bit of a prediction up to it") {
+  for (std::uint64_t seed = 0; seed < soak_size(1000, 24); ++seed) {
+    CAPTURE(seed);
+    FutureCase test{seed};
+    test.row_width = 5;
+    const detail::Time cut = test.data.split_at[1] = TimedGraph::draw_time(test.dice, test.data.split_at[0]);
+    tag_examples(test.data, cut, 0.5, test.dice);
+    const auto before = test.predictions(test.data, "before");
+    CHECK(before == test.predictions(OtherFuture{test.data, cut, test.dice}.data, "after"));
+    if (seed >= 4) continue;
+    test.options.rows.learning_rate = 0;
+    CHECK(before != test.predictions(test.data, "frozen"));
   }
 }
 

@@ -21,11 +21,12 @@ std::vector<std::string> soaked_methods() {
   std::vector<std::string> methods{
       "capsule --norm batch --batch-size 64",
       "capsule --task link --model lightgcn --decoder distmult --negatives 8 --held-out 0.01,0",
+      "capsule --row-width 8 --batch-size 64",
       "delayed --norm batch --placement disk",
       "exact --norm batch --placement disk",
       "cluster --norm batch",
       "capsule --norm batch --task link"};
-  methods.resize(soak_size(methods.size(), 2));
+  methods.resize(soak_size(methods.size(), 3));
   return methods;
 }
 

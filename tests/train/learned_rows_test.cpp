@@ -6,9 +6,11 @@
 #include <complex>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <ranges>
+#include <set>
 #include <vector>
 
 #include <doctest/doctest.h>
@@ -26,103 +28,154 @@ namespace buckets = detail::buckets;
 /// What a step should minimise, written down as in the papers.
 struct LinkObjective {
   static constexpr std::size_t width = 20;
+  static constexpr std::size_t relations = 3;
+  using Row = std::vector<double>;
 
-  buckets::StepShape shape;
-  std::vector<detail::Link> links;
-  std::vector<NodeId> negatives;
-  std::vector<double> stands_for;  // By node.
+  /// The links of one way, which share their negatives.
+  struct Way {
+    std::vector<detail::Link> links;
+    std::vector<NodeId> negatives;
+    std::map<NodeId, double> stands_for;
+  };
 
-  [[nodiscard]] double operator()(const std::vector<double>& rows, const std::vector<double>& relations,
-                                  double penalty) const {
+  LinkDecoder decoder;
+  LinkLoss loss;
+  std::vector<Way> ways{};
+
+  static Row times(const double* weights, const Row& in) {
+    Row out(width);
+    for (std::size_t c = 0; c < width; ++c)
+      out[c] = std::inner_product(in.begin(), in.end(), weights + c * in.size(), 0.0);
+    return out;
+  }
+
+  [[nodiscard]] Row query_of(const Row& source, std::size_t relation, const Row& parameters) const {
+    if (decoder == LinkDecoder::dot) return source;
+    const double* const turn = &parameters[relation * width];
+    Row query(width);
+    std::ranges::transform(source, std::span{turn, width}, query.begin(), std::multiplies{});
+    for (std::size_t c = 0, half = width / 2; c < half && decoder == LinkDecoder::complex; ++c) {
+      const auto product = std::complex{source[c], source[half + c]} * std::complex{turn[c], turn[half + c]};
+      query[c] = product.real();
+      query[half + c] = product.imag();
+    }
+    if (decoder != LinkDecoder::mlp) return query;
+    Row both = source;
+    both.insert(both.end(), query.begin(), query.end());
+    Row hidden = times(&parameters[relations * width], both);
+    for (double& value : hidden) value = std::max(value, 0.0);
+    std::ranges::transform(query, times(&parameters[(relations + 2 * width) * width], hidden), query.begin(),
+                           std::plus{});
+    return query;
+  }
+
+  [[nodiscard]] double operator()(const Row& rows, const Row& parameters, double penalty) const {
     double total = 0;
-    for (const auto [source, target, relation] : links) {
-      std::vector<double> query{&rows[source * width], &rows[source * width] + width};
-      const double* const turn = &relations[relation * width];
-      for (std::size_t c = 0; c < width && shape.decoder == LinkDecoder::distmult; ++c) query[c] *= turn[c];
-      for (std::size_t c = 0, half = width / 2; c < half && shape.decoder == LinkDecoder::complex; ++c) {
-        const auto product = std::complex{query[c], query[half + c]} * std::complex{turn[c], turn[half + c]};
-        query[c] = product.real();
-        query[half + c] = product.imag();
+    for (const auto& [links, negatives, stands_for] : ways) {
+      for (const auto [source, target, relation] : links) {
+        const Row query = query_of({&rows[source * width], &rows[source * width] + width}, relation, parameters);
+        const auto score = [&](NodeId node) {
+          return std::inner_product(query.begin(), query.end(), &rows[node * width], 0.0);
+        };
+        double sum = 0;
+        for (const NodeId negative : negatives) {
+          const double odds = negative == target ? 0 : std::exp(score(negative) - score(target));
+          sum += loss == LinkLoss::softmax ? stands_for.at(negative) * odds : std::log(1 + odds);
+        }
+        total += loss == LinkLoss::softmax ? std::log(1 + sum) : sum / static_cast<double>(negatives.size());
+        for (std::size_t c = 0; c < width; ++c)
+          total += penalty / 2 * (std::pow(query[c], 2) + std::pow(rows[target * width + c], 2));
       }
-      const auto score = [&](NodeId node) {
-        return std::inner_product(query.begin(), query.end(), &rows[node * width], 0.0);
-      };
-      double sum = 0;
-      for (const NodeId negative : negatives) {
-        const double odds = negative == target ? 0 : std::exp(score(negative) - score(target));
-        sum += shape.loss == LinkLoss::softmax ? stands_for[negative] * odds : std::log(1 + odds);
-      }
-      total += shape.loss == LinkLoss::softmax ? std::log(1 + sum) : sum / static_cast<double>(negatives.size());
-      for (std::size_t c = 0; c < width; ++c)
-        total += penalty / 2 * (std::pow(query[c], 2) + std::pow(rows[target * width + c], 2));
     }
     return total;
   }
 };
 
-template <class D>
-void check_step_on_rows(LinkDecoder decoder, LinkLoss loss) {
-  using T = typename D::Scalar;
-  constexpr std::size_t width = LinkObjective::width;
-  constexpr std::uint32_t nodes = 12;
-  Dice dice{3};
-  LinkObjective objective{{9, 18, width, nodes, 3, decoder, loss, 0.25F}, {}, {}, {}};
-  const auto any = [&](std::size_t bound) { return static_cast<NodeId>(dice.below(bound)); };
-  for (int i = 0; i < 9; ++i) objective.links.push_back({any(nodes), any(nodes), any(3)});
-  std::vector<NodeId> all(nodes);
-  std::iota(all.begin(), all.end(), 0);
-  const buckets::Draw draw{objective.links,
-                           0,
-                           9,
-                           {9, {}},
-                           std::span{all}.first(5),
-                           std::span{all}.subspan(5),
-                           {1, detail::Purpose::negatives},
-                           9.0F / nodes};
-  std::vector<float> degrees(nodes);
-  for (const detail::Link& link : objective.links) ++degrees[link.target];
-  for (const double degree : degrees) objective.stands_for.push_back(1 / (9.0 / nodes + 9 * degree / 9));
-  for (std::size_t j = 0; j < 18; ++j) {
-    const bool is_popular = j < 9 && loss == LinkLoss::softmax;
-    objective.negatives.push_back(is_popular ? objective.links[draw.negatives[j].below(9)].target
-                                             : draw.negatives[j].below(nodes));
+/// The even nodes are sources and the odd ones targets. A node's place is its number, and its degree a third of that.
+struct SmallCapsule {
+  static constexpr std::uint32_t nodes = 12;
+  static constexpr std::uint32_t negatives = 6;
+
+  SmallCapsule(std::size_t count, std::size_t ways, Dice& dice) {
+    const auto any = [&](std::size_t bound) { return static_cast<std::uint16_t>(dice.below(bound)); };
+    for (std::size_t i = 0; i < count; ++i)
+      edges.push_back({2U * any(nodes / 2), 2U * any(nodes / 2) + 1, any(3), any(3)});
+    for (std::uint32_t node = 0; node < nodes; ++node) {
+      auto& run = runs.at(node % 2 * 2 + node / 6);
+      run.push_back({node % 6, node / 3 + (run.empty() ? 0 : run.back().degrees)});
+    }
+    draw = {edges, ways,  {runs[2], runs[3], 6}, {runs[0], runs[1], 6},
+            0,     count, {count, {}},           {1, detail::Purpose::negatives}};
   }
 
-  std::vector<float> table(nodes * (width + 2));
-  const buckets::ResidentRows resident{
-      {2, nodes / 2, {2, detail::Purpose::partition}}, 1, table.data(), &table[table.size() / 2], width};
-  const auto row_of = [&](std::size_t node) { return resident.at(resident.place_of(static_cast<NodeId>(node))); };
+  [[nodiscard]] LinkObjective::Way way(std::uint32_t backward, LinkLoss loss) const {
+    LinkObjective::Way made;
+    for (const auto [source, target, relation, reverse] : edges)
+      made.links.push_back(backward != 0 ? detail::Link{target, source, reverse}
+                                         : detail::Link{source, target, relation});
+    std::vector<NodeId> by_degree;
+    for (NodeId node = 1 - backward; node < nodes; node += 2) by_degree.insert(by_degree.end(), node / 3, node);
+    for (NodeId node = 1 - backward; node < nodes; node += 2)
+      made.stands_for[node] = 1 / (3.0 / 6 + 3 * std::floor(node / 3.0) / static_cast<double>(by_degree.size()));
+    for (std::uint32_t j = 0; j < negatives; ++j) {
+      const detail::Random lot = draw.negatives[backward * negatives + j];
+      made.negatives.push_back(j < 3 && loss == LinkLoss::softmax
+                                   ? by_degree[lot.below(static_cast<std::uint32_t>(by_degree.size()))]
+                                   : 2 * lot.below(6) + 1 - backward);
+    }
+    return made;
+  }
+
+  std::vector<buckets::Edge> edges;
+  std::array<std::vector<buckets::CandidateRow>, 4> runs;
+  buckets::Draw draw;
+};
+
+template <class D>
+void check_step_on_rows(LinkDecoder decoder, LinkLoss loss, std::size_t edges, std::uint32_t ways) {
+  using T = typename D::Scalar;
+  constexpr std::size_t width = LinkObjective::width;
+  constexpr std::uint32_t nodes = SmallCapsule::nodes;
+  Dice dice{3};
+  const SmallCapsule capsule{edges, ways, dice};
+  LinkObjective objective{decoder, loss};
+  for (std::uint32_t way = 0; way < ways; ++way) objective.ways.push_back(capsule.way(way, loss));
+  detail::Program model = detail::record_model(Embedding{width}, 1);
+  detail::add_decoder(model, LinkObjective::relations, decoder);
+
+  std::vector<float> table(nodes * (width + 1), 0.5F);
+  const detail::rows::Records records{width, &table[table.size() / 2], nodes / 2, table.data()};
+  const auto row_of = [&](std::size_t node) { return records.at(static_cast<std::uint32_t>(node)); };
   std::vector<double> rows(nodes * width);
-  std::vector<double> relations(3 * width);
+  std::vector<double> weights(model.parameter_count());
   for (std::size_t i = 0; i < rows.size(); ++i)
     rows[i] = row_of(i / width)[i % width] = static_cast<float>(dice.uniform() - 0.5);
-  for (double& value : relations) value = static_cast<float>(2 * dice.uniform() - 1);
-  for (std::size_t node = 0; node < nodes; ++node)
-    std::ranges::copy(std::array{0.5F, degrees[node]}, row_of(node) + width);
+  for (double& value : weights) value = static_cast<float>(dice.uniform() - 0.5);
 
   detail::Context context{{4_MiB, false}, 2};
   D device{context};
-  buckets::Stepper<T> stepper{device, objective.shape};
-  std::vector<T> parameters{relations.begin(), relations.end()};
+  buckets::Stepper<D> stepper{
+      device,
+      {edges, buckets::slices_of<D>(edges), SmallCapsule::negatives, width, nodes, model.decoder.get(), loss, 0.25F}};
+  std::vector<T> parameters{weights.begin(), weights.end()};
   std::vector<T> gradient(parameters.size());
-  stepper.begin(device);
-  stepper.step(device, resident, draw, {0, parameters.data(), gradient.data(), {}}, T{0.5});
+  stepper.step(records, capsule.draw, {0, parameters.data(), gradient.data(), {}}, T{0.5});
   detail::LossTotals totals;
-  stepper.objective.collect(device, totals);
-  CHECK(totals.loss == doctest::Approx(objective(rows, relations, 0)).epsilon(1e-6));
+  stepper.objective().collect(device, totals);
+  CHECK(totals.loss == doctest::Approx(objective(rows, weights, 0)).epsilon(1e-6));
 
   const auto slopes_by = [&](std::vector<double>& values) {
     std::vector<double> slopes;
     for (double& value : values) {
       const double kept = std::exchange(value, value + 1e-6);
-      const double above = objective(rows, relations, 0.25);
+      const double above = objective(rows, weights, 0.25);
       value = kept - 1e-6;
-      slopes.push_back((above - objective(rows, relations, 0.25)) / 2e-6);
+      slopes.push_back((above - objective(rows, weights, 0.25)) / 2e-6);
       value = kept;
     }
     return slopes;
   };
-  CHECK(mismatch(gradient, slopes_by(relations)) < 1e-5);
+  CHECK((weights.empty() || mismatch(gradient, slopes_by(weights)) < 1e-5));
   const std::vector<double> slopes = slopes_by(rows);
   for (std::size_t node = 0; node < nodes; ++node) {
     const double* const own = &slopes[node * width];
@@ -134,14 +187,16 @@ void check_step_on_rows(LinkDecoder decoder, LinkLoss loss) {
 }
 
 TEST_CASE("a step on learned rows is Adagrad's on the finite differences of its loss") {
-  for (const LinkDecoder decoder : {LinkDecoder::dot, LinkDecoder::distmult, LinkDecoder::complex}) {
+  for (const LinkDecoder decoder : {LinkDecoder::dot, LinkDecoder::distmult, LinkDecoder::complex, LinkDecoder::mlp}) {
     for (const LinkLoss loss : {LinkLoss::softmax, LinkLoss::bpr}) {
       CAPTURE(decoder);
       CAPTURE(loss);
-      check_step_on_rows<Cpu>(decoder, loss);
-      check_step_on_rows<CpuDouble>(decoder, loss);
+      check_step_on_rows<Cpu>(decoder, loss, 5, 2);
+      check_step_on_rows<CpuDouble>(decoder, loss, 5, loss == LinkLoss::bpr ? 1 : 2);
     }
   }
+  for (const LinkDecoder decoder : {LinkDecoder::dot, LinkDecoder::distmult})
+    check_step_on_rows<CpuDouble>(decoder, LinkLoss::softmax, 261, 2);  // In two slices.
 }
 
 TEST_CASE("the exponential that vectorises is as good as float32, and bounded") {
@@ -189,37 +244,47 @@ TEST_CASE("a LightGCN is the mean of the powers of the normalised adjacency, whi
   CHECK(mismatch(few, std::span{mean}.subspan(42, 12)) < 1e-6);
 }
 
-TEST_CASE("a plan of buckets has each link once, in a capsule that is on the device") {
+TEST_CASE("a plan of buckets has each edge once, in a capsule that is on the device") {
   const Stored stored{GraphRecipe{.nodes = 500, .hub_degree = 200}};
+  std::multiset<std::pair<NodeId, NodeId>> expected;  // Of a graph with reverses, these stand for all.
+  for (NodeId target = 0; target < 500; ++target) {
+    for (const NodeId source : stored.data.neighbours[target]) {
+      if (source < target) expected.emplace(source, target);
+    }
+  }
   for (const auto [count, slots] : {std::array{1U, 1U}, {3U, 3U}, {7U, 3U}, {7U, 5U}}) {
+    const buckets::Partitions dealt{count, (500 + count - 1) / count, {1, detail::Purpose::partition}};
+    std::map<std::array<std::uint32_t, 2>, NodeId> node_at;
+    for (NodeId node = 0; node < 500; ++node) node_at[{dealt.of(node), dealt.row_of(node)}] = node;
     std::vector<std::size_t> moves;
     for (const AnyLoadOrder& order : {AnyLoadOrder{}, AnyLoadOrder{RandomOrder{}}}) {
       detail::HostSession session{stored.graph, {.memory = 1_MiB}, {}};
-      const buckets::Partitions dealt{count, (500 + count - 1) / count, {1, detail::Purpose::partition}};
       const buckets::Plan plan{session, dealt, 40, slots, order};
-      std::vector<std::vector<NodeId>> heard(500);
+      std::multiset<std::pair<NodeId, NodeId>> found;
       std::map<std::uint32_t, std::uint32_t> held;
       moves.push_back(0);
-      for (const buckets::Visit& visit : plan.visits) {
-        for (const buckets::Move& move : visit.moves) {
-          CHECK((!move.is_early || &visit == plan.visits.data() ||
-                 std::ranges::count((&visit)[-1].slots, move.slot) == 0));
-          held[move.slot] = move.partition;
-          ++moves.back();
+      for (const auto& [bucket, own_slots] : plan.visits) {
+        for (std::size_t side = 0; side < 2; ++side) {
+          const std::uint32_t wanted = bucket.partitions.at(side) + 1;
+          moves.back() += std::exchange(held[own_slots.at(side)], wanted) != wanted ? 1 : 0;
+          REQUIRE(std::ranges::count(held | std::views::values, wanted) == 1);
         }
-        CHECK(std::array{held.at(visit.slots[0]), held.at(visit.slots[1])} == visit.bucket.partitions);
-        const buckets::Run run = plan.link_runs[visit.bucket.first_run];
+        const buckets::Run run = plan.edge_runs[bucket.first_run];
         CHECK(run.count <= 40);
-        for (const auto [source, target, relation] :
-             detail::load<detail::Link>(plan.links.part(run.offset, run.count * sizeof(detail::Link)))) {
-          for (const NodeId end : {source, target})
-            REQUIRE(std::ranges::count(visit.bucket.partitions, dealt.of(end)) != 0);
-          heard[target].push_back(source);
-        }
+        const auto node_of = [&, pair = bucket.partitions](std::uint32_t place) {
+          return node_at.at({pair.at(place / dealt.rows), place % dealt.rows});
+        };
+        for (const buckets::Edge edge :
+             detail::load<buckets::Edge>(plan.edges.part(run.offset, run.count * sizeof(buckets::Edge))))
+          found.emplace(node_of(edge.source), node_of(edge.target));
       }
-      for (std::vector<NodeId>& sources : heard) std::ranges::sort(sources);
-      CHECK((heard == stored.data.neighbours));
+      CHECK((found == expected));
       CHECK(held.size() == slots);
+      CHECK(plan.moves == moves.back());
+      const buckets::Run run = plan.candidate_runs.back();
+      std::size_t degrees = 0;
+      for (const auto [row, sum] : detail::load<buckets::CandidateRow>(plan.candidates.part(run.offset, run.count * 8)))
+        REQUIRE(sum == (degrees += stored.data.neighbours[node_at.at({count - 1, row})].size()));
     }
     if (count == 7 && slots == 3) CHECK(moves[0] < moves[1]);
   }
@@ -277,9 +342,28 @@ TEST_CASE("learned rows beat popularity, keep their best epoch, and resume to th
   OutOfCoreTrainer wider{stored.graph, Embedding{18}, row_options()};
   whole.save(stored.folder / "one");
   CHECK(contains(error_of([&] { wider.load(stored.folder / "one"); }), "build the model"));
-  CHECK(contains(
-      error_of([&] { return OutOfCoreTrainer{stored.graph, Sequential{Embedding{4}, Linear{4, 4}}, options}; }),
-      "the whole model"));
+}
+
+struct OwnDistMult : Embedding {
+  static Value query(Value source, Value relation) { return relation * source; }
+};
+
+struct NarrowQuery : Embedding {
+  static Value query(Value source, Value /*relation*/) { return linear(source, 2); }
+};
+
+TEST_CASE("a model's own query() trains and ranks as ours does") {
+  const Stored stored{GraphRecipe{.nodes = 200}};
+  Options options = row_options();
+  OutOfCoreTrainer own{stored.graph, OwnDistMult{{8}}, options};
+  CHECK(own.parameters().front().name == "decoder.relations");
+  CHECK(contains(error_of([&] { return OutOfCoreTrainer{stored.graph, NarrowQuery{{8}}, options}; }), "2 columns"));
+  options.link.decoder = LinkDecoder::distmult;
+  CHECK(contains(error_of([&] { return OutOfCoreTrainer{stored.graph, OwnDistMult{{8}}, options}; }), "of its own"));
+  OutOfCoreTrainer ours{stored.graph, Embedding{8}, options};
+  own.set_weights(ours.weights());
+  CHECK(own.fit(2).back().loss == ours.fit(2).back().loss);
+  CHECK(own.evaluate().mrr == ours.evaluate().mrr);
 }
 
 TEST_CASE("the ranker gives the top and the places of brute force, with ties, in any memory") {

@@ -92,6 +92,7 @@ TEST_CASE("a type's features that tell its degrees leave out the held-out links"
       }
     };
     data.types.nodes[1].width = detail::DegreeFeatures{}.size();
+    data.types.nodes[1].is_featureless = true;
     make_cards([](const TypedGraph::Edge& /*edge*/) { return true; });
     const ScratchFolder folder;
     detail::Session<Cpu> session{data.write_to(folder / "store"), {.memory = 32_MiB}};

@@ -136,6 +136,19 @@ class BasicCpu {
     });
   }
 
+  /// Calls `chain(device, i)` for each i below `count`, in any order, with a device that is one thread. A chain of
+  /// primitives on a few rows then stays in that core's cache, with no barrier. A device need not have this one.
+  template <class Chain>
+  void for_each_alone(std::size_t count, const Chain& chain) const {
+    pool_->run(count, [&, this](std::size_t i) {
+      ThreadPool one{1};
+      BasicCpu alone = *this;
+      alone.pool_ = &one;
+      alone.is_alone_ = true;
+      chain(alone, i);
+    });
+  }
+
   /// Replaces each value by the sum of those before it.
   void exclusive_scan(std::uint32_t* values, std::size_t count) const {
     std::uint32_t sum = 0;
@@ -297,7 +310,9 @@ class BasicCpu {
 
   /// The right side is packed again for each tile, so tiles are tall unless that would leave threads idle. Both of our
   /// kernels divide 48 rows evenly.
-  static std::size_t tile_rows(std::size_t rows) { return std::clamp<std::size_t>(round_up(rows / 16, 48), 96, 528); }
+  [[nodiscard]] std::size_t tile_rows(std::size_t rows) const {
+    return is_alone_ ? 528 : std::clamp<std::size_t>(round_up(rows / 16, 48), 96, 528);
+  }
 
   template <class Use>
   void for_each_chunk(const GroupChunks& chunks, const Use& use) const {
@@ -409,6 +424,7 @@ class BasicCpu {
   WorkCount* work_;
   VectorUnit unit_;
   bool rounds_ = false;
+  bool is_alone_ = false;
   BlasHold blas_hold_;
 };
 

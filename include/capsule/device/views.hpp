@@ -143,6 +143,13 @@ struct NoEpilogue {
 };
 
 template <class T>
+struct Zero {
+  Matrix<T> out;
+
+  CAPSULE_HOST_DEVICE void operator()(std::size_t row, std::size_t column) const { out(row, column) = 0; }
+};
+
+template <class T>
 struct Fill {
   T* out;
   T value;

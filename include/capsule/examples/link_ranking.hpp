@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,12 +27,13 @@
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/node_set.hpp>
 #include <capsule/infer/link_queries.hpp>
+#include <capsule/infer/query_maker.hpp>
 #include <capsule/infer/ranker.hpp>
 #include <capsule/infer/results.hpp>
 #include <capsule/infer/scorer.hpp>
+#include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/predictions.hpp>
 #include <capsule/load/options.hpp>
-#include <capsule/nn/decoders.hpp>
 
 namespace capsule::detail {
 
@@ -92,7 +94,7 @@ class LinkRanking {
  public:
   /// Beside inference. The table of outputs takes half of what it finds.
   static std::size_t bytes_for(const Graph& graph, std::size_t width, std::size_t top, std::size_t stream_bytes) {
-    return TypeOfNode::bytes_for(graph) + Arena::charge(relation_count(graph) * width * sizeof(float)) +
+    return TypeOfNode::bytes_for(graph) +
            std::max(LinkQueries::least_bytes(stream_bytes),
                     2 * (Ranker::least_bytes(graph.nodes(), width, top, stream_bytes) + 2 * stream_bytes));
   }
@@ -103,21 +105,25 @@ class LinkRanking {
         context_{&scorer.context()},
         options_{&scorer.session->options},
         width_{scorer.recording->output_width()},
-        decoder_{scorer.recording->learned_width != 0 ? decoder_for(*graph_, options_->link) : LinkDecoder::dot},
-        type_of_{*graph_, *context_},
-        relations_{context_->arena.allocate<float>(decoder_ == LinkDecoder::dot ? 0 : scorer.weights->size())} {
-    if (relations_.size() != 0) scorer.weights->read(relations_.span(), 0);
+        type_of_{*graph_, *context_} {
+    if (const auto& decoder = scorer.recording->decoder)
+      decoder_ = std::make_unique<QueryMaker>(*decoder, *scorer.weights, *context_);
     scorer.session->cache.prepare();
   }
 
-  /// `popularity` is kept for each split, since it is the same after every epoch.
+  /// What is the same for a split after every epoch.
+  struct Kept {
+    LinkQueries queries;
+    std::optional<Evaluation> popularity{};
+  };
+
   [[nodiscard]] std::vector<Evaluation> evaluate(std::span<const Split> splits, Metric metric,
-                                                 std::array<std::optional<Evaluation>, 3>& popularity) const {
-    std::vector<LinkQueries> asked;
-    asked.reserve(splits.size());
-    for (const Split split : splits) asked.push_back(held_out(split));
+                                                 std::map<Split, Kept>& kept) const {
+    for (const Split split : splits) {
+      if (!kept.contains(split)) kept.emplace(split, Kept{held_out(split)});
+    }
     std::vector<Evaluation> results(splits.size());
-    if (std::ranges::count(asked, 0U, &LinkQueries::count) == std::ssize(asked)) return results;
+    if (std::ranges::all_of(splits, [&](Split split) { return kept.at(split).queries.count == 0; })) return results;
     const auto score = [this](const LinkQueries& queries, const RankedRows& rows) {
       RankBoard board{options_->link};
       Ranker{queries, rows, type_of_, graph_->nodes(), options_->link.top, *context_}.run(
@@ -126,19 +132,19 @@ class LinkRanking {
     };
     {
       RowLookup table = scorer_->tabulate(scorer_->set_of({}, graph_->nodes()));
-      std::ranges::transform(asked, results.begin(),
-                             [&, this](const auto& queries) { return score(queries, rows_in(table)); });
+      std::ranges::transform(splits, results.begin(),
+                             [&, this](Split split) { return score(kept.at(split).queries, rows_in(table)); });
     }
     ColumnWindow offsets = scorer_->window_on(stored::offsets);
     const RankedRows by_degree{
         1, [](const LinkQuery&, std::span<float> row) { row[0] = 1; },
         [&](NodeId node, std::span<float> row) { row[0] = static_cast<float>(offsets.range(node).second); }};
     for (std::size_t i = 0; i < splits.size(); ++i) {
-      std::optional<Evaluation>& kept = popularity.at(static_cast<std::size_t>(splits[i]));
-      if (!kept) kept = score(asked[i], by_degree);
+      auto& [queries, popular] = kept.at(splits[i]);
+      if (!popular) popular = score(queries, by_degree);
       results[i].score = results[i].of(metric);
-      results[i].baseline = kept->of(metric);
-      results[i].popularity = Evaluation::Ranks{kept->recall, kept->ndcg, kept->mrr, kept->hits};
+      results[i].baseline = popular->of(metric);
+      results[i].popularity = Evaluation::Ranks{popular->recall, popular->ndcg, popular->mrr, popular->hits};
     }
     return results;
   }
@@ -172,7 +178,7 @@ class LinkRanking {
       RowLookup table = scorer_->tabulate(scorer_->set_of({}, graph_->nodes()));
       const RankedRows rows = rows_in(table);
       Ranker{queries, rows, type_of_, graph_->nodes(), options.top, *context_}.run([&](const Answer& answer) {
-        std::fill(std::ranges::copy(answer.top, best.begin()).out, best.end(), Scored{0, no_target});
+        std::fill(std::ranges::copy(answer.top, best.begin()).out, best.end(), Scored{0, no_node});
         sink({&answer.query.source, 1}, {as_floats.data(), 1, as_floats.size()});
       });
     });
@@ -181,7 +187,7 @@ class LinkRanking {
     std::size_t rows = 0;
     const auto write = [&](NodeId source) {
       answers.read(source, as_floats);
-      for (std::size_t rank = 0; rank < best.size() && best[rank].node != no_target; ++rank, ++rows) {
+      for (std::size_t rank = 0; rank < best.size() && best[rank].node != no_node; ++rank, ++rows) {
         if (file) file->add_ranked(ids, source, rank + 1, best[rank].node, best[rank].score);
       }
       context_->check_stop();
@@ -193,9 +199,8 @@ class LinkRanking {
 
   /// What the rows of the targets are multiplied with.
   void query_of(RowLookup& table, NodeId source, std::uint32_t relation, std::span<float> query) const {
-    if (decoder_ == LinkDecoder::dot) return table.read(source, query);
-    table.read(source, source_row_);
-    decode(Solo{}, decoder_, source_row_.data(), &relations_[relation * width_], query.data(), width_);
+    table.read(source, query);
+    if (decoder_) decoder_->turn(query, relation);
   }
 
   /// A store with one needs no name.
@@ -213,10 +218,9 @@ class LinkRanking {
     return static_cast<std::uint32_t>(found - all.begin());
   }
 
-  [[nodiscard]] bool has_decoder() const { return decoder_ != LinkDecoder::dot; }
+  [[nodiscard]] bool has_decoder() const { return decoder_ != nullptr; }
 
  private:
-  static constexpr NodeId no_target = ~NodeId{0};
   // Links times nodes times width. Validation comes after every epoch, and so gets less.
   static constexpr double most_val_work = 1e11;
   static constexpr double most_test_work = 4e12;
@@ -315,11 +319,9 @@ class LinkRanking {
   Context* context_;
   const Options* options_;
   std::size_t width_;
-  LinkDecoder decoder_;
   bool has_relations_ = given_relations(*graph_).size() > 1;
   TypeOfNode type_of_;
-  Buffer<float> relations_;
-  mutable std::vector<float> source_row_ = std::vector<float>(width_);
+  std::unique_ptr<QueryMaker> decoder_;
 };
 
 }  // namespace capsule::detail

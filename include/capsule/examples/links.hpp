@@ -101,10 +101,10 @@ class Links final : public ScoredExamples {
       : ScoredExamples{setup},
         options_{session.options.link},
         random_{session.options.seed, Purpose::negatives},
-        has_rows_{session.learned.width != 0} {
+        has_rows_{session.learned.are_model} {
     const auto share = [&](Split split, double drawn) { return has_given_links(session.graph, split) ? 0 : drawn; };
-    ranks_all_ = has_rows_ || setup.metric == Metric::recall || setup.metric == Metric::ndcg ||
-                 has_given_links(session.graph, Split::val) || has_given_links(session.graph, Split::test);
+    ranks_all_ =
+        has_rows_ || setup.metric == Metric::recall || setup.metric == Metric::ndcg || has_given_links(session.graph);
     traits.scales_features = !has_rows_;
     shape = {.ends = 3, .hops_to_ends = 1, .shares_nodes = true};
     traits.has_fixed_edges = false;
@@ -131,7 +131,7 @@ class Links final : public ScoredExamples {
     require(!ranks_all_ || task->metric != Metric::pr_auc, "links that are ranked among all nodes have no pr-auc",
             "give `Options::metric` recall, ndcg, mrr, hits or auc");
     require(has_rows_ || (!options_.decoder && options_.loss == LinkLoss::softmax),
-            "only learned rows have a choice of decoder and of loss",
+            "only a model that is all learned rows has a choice of decoder and of loss",
             "leave out `LinkOptions::decoder` and `LinkOptions::loss`");
   }
 
@@ -153,7 +153,7 @@ class Links final : public ScoredExamples {
   [[nodiscard]] std::vector<Evaluation> evaluate(const Scorer& scorer, std::span<const Split> splits) const override {
     require(std::ranges::count(splits, Split::train) == 0,
             "the training edges are not scored, since the model sees them", "evaluate val or test");
-    if (ranks_all_) return LinkRanking{scorer}.evaluate(splits, task->metric, popularity_);
+    if (ranks_all_) return LinkRanking{scorer}.evaluate(splits, task->metric, kept_);
     const Graph& graph = scorer.graph();
     Context& context = scorer.context();
     const Negatives pool{graph, random_, context};
@@ -262,7 +262,7 @@ class Links final : public ScoredExamples {
   Random random_;
   bool has_rows_;
   bool ranks_all_ = false;
-  mutable std::array<std::optional<Evaluation>, 3> popularity_;
+  mutable std::map<Split, LinkRanking::Kept> kept_;
 };
 
 /// For each seed, one of its neighbours and a negative. The edge to that neighbour is hidden from the batch's messages.

@@ -27,6 +27,7 @@
 #include <capsule/graph/schema.hpp>
 #include <capsule/infer/first_hop.hpp>
 #include <capsule/infer/inference.hpp>
+#include <capsule/infer/inputs.hpp>
 #include <capsule/infer/neighbourhood.hpp>
 #include <capsule/infer/scored_examples.hpp>
 #include <capsule/infer/scorer.hpp>
@@ -114,16 +115,16 @@ class ExampleRoute {
     const std::size_t device_bytes = session.device_room() - resting.device_bytes;
     for (const Program& variant : {fold_first_hop(recording), recording}) {
       const Program program = compile(variant);
-      const auto inputs = open_inputs(program, session);
-      if (!session.ranks.all(inputs.has_value()) || !inputs) continue;
+      if (!session.ranks.all(has_first_hops(program, session))) continue;
+      const std::vector<RowTable> inputs = open_inputs(program, session);
       const bool few = targets->size() <= std::max<std::size_t>(session.graph.nodes() / 1000, 16);
       if (few && session.ranks.all(!session.ranks.is_first() || Neighbourhood<D>{session, program}.infer(
-                                                                    *targets, *inputs, parameters, device_bytes, sink)))
+                                                                    *targets, inputs, parameters, device_bytes, sink)))
         return;
       session.cache.prepare();
       if (infer_from_sparse(session, recording, parameters, device_bytes, targets, sink)) return;
       const Program narrowed = compile(narrow_first(variant));
-      return Inference<D>{session, narrowed, *inputs, parameters, device_bytes}.run(targets, sink);
+      return Inference<D>{session, narrowed, inputs, parameters, device_bytes}.run(targets, sink);
     }
   }
 
@@ -136,28 +137,18 @@ class ExampleRoute {
     const SparseProducts<D> products{session, split->products, device_bytes};
     if (!session.ranks.all(products.fits())) return false;
     const Program rest = compile(narrow_first(split->rest));
-    std::vector<RowTable> inputs;
-    inputs.reserve(rest.inputs.size());
-    for (const InputTable input : rest.inputs) {
-      inputs.push_back(input == InputTable::features ? products.multiply(parameters)
-                                                     : open_stored(session.graph, input, session.context));
-    }
+    const std::vector<RowTable> inputs =
+        open_inputs(rest, session, InputTable::features, products.multiply(parameters));
     Inference<D>{session, rest, inputs, parameters, device_bytes}.run(targets, sink);
     return true;
   }
 
-  /// The program's input tables, if the cache has those that are aggregates, for every node.
-  static std::optional<std::vector<RowTable>> open_inputs(const Program& program, HostSession& session) {
-    std::vector<RowTable> tables;
-    for (const InputTable input : program.inputs) {
+  /// Whether the cache has the program's inputs that are aggregates, for every node.
+  static bool has_first_hops(const Program& program, const HostSession& session) {
+    return std::ranges::all_of(program.inputs, [&](InputTable input) {
       const std::optional<FirstHop> how = aggregation_of(input);
-      const fs::path entry = how ? first_hop_entry(session.graph, session.cache, *how) : fs::path{};
-      if (how && !Cache::find(entry, first_hop_kind)) return std::nullopt;
-      tables.push_back(how                            ? open_first_hop(session.graph, entry, session.context)
-                       : input == InputTable::learned ? session.learned.table()
-                                                      : open_stored(session.graph, input, session.context));
-    }
-    return tables;
+      return !how || Cache::find(first_hop_entry(session.graph, session.cache, *how), first_hop_kind);
+    });
   }
 
   std::unique_ptr<ScoredExamples> examples_;
@@ -254,7 +245,7 @@ class TimedRoute final : public ExampleRoute<D> {
     const EventIndex index = held_index(session);
     const Targets targets = own_share(session, all);
     if (targets->size() == 0) return;
-    const Program program = summarise_in_maps(compile(recording));
+    const Program program = summarise_in_maps(compile(with_lent_rows(recording)));
     Demand demand = demand_of(program, session.graph, resting);
     demand.fanout.assign(resting.fanout.begin(), resting.fanout.begin() + program.hops());
     demand.labelled = false;

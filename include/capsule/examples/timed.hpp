@@ -77,7 +77,8 @@ class TimedExamples : public ScoredExamples {
             "import it without them to predict links");
     require(!has_links || task->kind == TaskKind::link, store + " has no labels",
             "import it with some, or say `TaskKind::link`");
-    require(!program.scales_sources() && std::ranges::count(program.inputs, InputTable::strengths) == 0,
+    require(!program.scales_sources() && std::ranges::count(program.inputs, InputTable::strengths) == 0 &&
+                std::ranges::count(program.inputs, InputTable::degrees) == 0,
             "the model divides by its neighbours' degrees, which in a store with times are known only a hop further on",
             "choose another model than a GCN");
     require(options.decomposition.subdomains == 0,

@@ -15,6 +15,18 @@
 
 namespace capsule::detail {
 
+/// Calls `visit(node, degree)` for each node in turn. It takes one stream.
+template <class Visit>
+void for_each_degree(const Graph& graph, Context& context, const Visit& visit) {
+  Scanner offsets{open_column(graph, stored::offsets, context)};
+  auto end = offsets.read<std::uint64_t>();
+  for (NodeId node = 0; node < graph.nodes(); ++node) {
+    const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
+    if (end < begin || end > graph.edges()) throw Error{"the store's offsets run past its edges", store_kind.remedy};
+    visit(node, end - begin);
+  }
+}
+
 class Degrees {
  public:
   /// At most.
@@ -27,22 +39,18 @@ class Degrees {
       : codes_{context.arena.allocate<std::uint8_t>(graph.nodes())},
         hubs_before_{context.arena.allocate<std::uint32_t>(graph.nodes() / group + 1)},
         of_hubs_{context.arena.allocate<std::uint32_t>(most_hubs(graph))} {
-    Scanner offsets{open_column(graph, stored::offsets, context)};
-    auto end = offsets.read<std::uint64_t>();
     std::uint32_t hubs = 0;
-    for (std::uint32_t node = 0; node < codes_.size(); ++node) {
+    for_each_degree(graph, context, [&, this](NodeId node, std::uint64_t edges) {
       if (node % group == 0) hubs_before_[node / group] = hubs;
-      const std::uint64_t begin = std::exchange(end, offsets.read<std::uint64_t>());
-      if (end < begin || end > graph.edges()) throw Error{"the store's offsets run past its edges", store_kind.remedy};
-      if (end - begin > std::numeric_limits<std::uint32_t>::max()) {
+      if (edges > std::numeric_limits<std::uint32_t>::max()) {
         throw Error{"a node has 2^32 or more incoming edges",
                     "import with `ImportOptions::undirected`, which drops repeats"};
       }
-      const auto degree = static_cast<std::uint32_t>(end - begin);
+      const auto degree = static_cast<std::uint32_t>(edges);
       codes_[node] = static_cast<std::uint8_t>(degree < hub ? degree : hub + hubs - hubs_before_[node / group]);
       if (degree >= hub) of_hubs_[hubs++] = degree;
       largest_ = std::max(largest_, degree);
-    }
+    });
     // Hubs are usually far fewer than they might be.
     if (Arena::charge(4UL * hubs) > context.arena.available()) return;
     Buffer<std::uint32_t> found = context.arena.allocate<std::uint32_t>(hubs);

@@ -78,9 +78,13 @@ inline bool has_given_links(const Graph& graph, Split split) {
   return store_of(graph).bundle.has(stored::given_links(split));
 }
 
+inline bool has_given_links(const Graph& graph) {
+  return has_given_links(graph, Split::val) || has_given_links(graph, Split::test);
+}
+
 /// For what would give the nodes other numbers.
 inline void require_no_given_links(const Graph& graph, std::string_view done) {
-  require(!has_given_links(graph, Split::val) && !has_given_links(graph, Split::test),
+  require(!has_given_links(graph),
           fmt::format("{} has held-out links of its own, and cannot be {}", graph.path().string(), done),
           "import it again, without `ImportOptions::val_edges` and `ImportOptions::test_edges`");
 }

@@ -19,6 +19,7 @@
 
 #include <fmt/core.h>
 
+#include <capsule/core/error.hpp>
 #include <capsule/storage/bundle.hpp>
 
 namespace capsule {
@@ -44,6 +45,7 @@ struct Types {
     std::string name;
     std::size_t count = 0;
     std::size_t width = 1;
+    bool is_featureless = false;  // Import has made its columns.
 
     bool operator==(const Node&) const = default;
   };
@@ -72,7 +74,9 @@ struct Types {
     Types types;
     for (std::string key; store.has(key = fmt::format("type.{}", types.nodes.size()));) {
       Node& node = types.nodes.emplace_back();
-      std::istringstream{store.text(key)} >> node.count >> node.width >> std::quoted(node.name, '\'');
+      std::istringstream words{store.text(key)};
+      words >> node.count >> node.width >> std::quoted(node.name, '\'') >> node.is_featureless;
+      require(!words.fail(), store.path().string() + " describes a type in another form", "import the graph again");
     }
     for (std::string key, role; store.has(key = fmt::format("relation.{}", types.relations.size()));) {
       Relation& edges = types.relations.emplace_back();
@@ -86,8 +90,9 @@ struct Types {
 
   void write(BundleWriter& store) const {
     const auto quoted = [](const std::string& name) { return (std::ostringstream{} << std::quoted(name, '\'')).str(); };
-    for (std::size_t type = 0; const auto& [name, count, width] : nodes)
-      store.set(fmt::format("type.{}", type++), fmt::format("{} {} {}", count, width, quoted(name)));
+    for (std::size_t type = 0; const auto& [name, count, width, is_featureless] : nodes)
+      store.set(fmt::format("type.{}", type++),
+                fmt::format("{} {} {} {:d}", count, width, quoted(name), is_featureless));
     for (std::size_t relation = 0; const auto& [name, source, target, count, width, role] : relations) {
       store.set(fmt::format("relation.{}", relation++),
                 fmt::format("{} {} {} {} {} {}", source, target, count, width,

@@ -33,6 +33,7 @@
 #include <capsule/io/ids/id_join.hpp>
 #include <capsule/io/ids/id_list.hpp>
 #include <capsule/io/ids/id_map.hpp>
+#include <capsule/io/ids/named_ids.hpp>
 #include <capsule/io/ids/node_ids.hpp>
 #include <capsule/io/import/options.hpp>
 #include <capsule/io/import/settings.hpp>
@@ -54,10 +55,7 @@ inline IdMap id_map_of(std::span<const Graph> graphs, Context& context) {
   IdListWriter list{context};
   for (const Graph& graph : graphs) {
     NodeNames names{graph, context, context.stream_bytes()};
-    for (NodeId node = 0; node < (graph.has_times() ? graph.nodes() : graph.examples()); ++node) {
-      const std::string& name = names.of(node);
-      list.push(name.empty() ? Id{Id::text_flag} : Id::in(name));
-    }
+    list_names(names, {0, graph.has_times() ? graph.nodes() : graph.examples()}, list);
   }
   return {list.finish(), context};
 }

@@ -49,6 +49,12 @@ struct Delivery {
   typename D::Event* features_read = nullptr;  // If there is one, the capsule's rows stay until then, and no longer.
   std::uint64_t bytes_read = 0;                // For its capsule, if it is the capsule's first batch.
   std::uint64_t bytes_uploaded = 0;
+  std::size_t capsule = 0;
+};
+
+struct VisitedCapsule {
+  std::size_t number;  // In the plan.
+  Extent members;
 };
 
 template <Device D>
@@ -74,6 +80,9 @@ class BatchSource {
   [[nodiscard]] virtual double time_reading() const = 0;
   /// In the order of their visits.
   [[nodiscard]] virtual std::span<const CapsuleRecord> capsules() const { return {}; }
+  /// Those from which this rank's batches of a split come.
+  [[nodiscard]] virtual std::vector<VisitedCapsule> visited(Split /*split*/) const { return {}; }
+  [[nodiscard]] std::size_t latest_capsule() const { return held_.value().capsule; }
   [[nodiscard]] const LoaderCounters& counters() const { return counters_; }
 
   virtual void start(const Schedule& schedule, const std::vector<BatchStage>& stages) = 0;

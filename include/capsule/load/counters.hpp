@@ -12,7 +12,7 @@ struct LoaderCounters {
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_uploaded = 0;
   double stall_seconds = 0;  ///< Spent waiting for a batch.
-  Traffic spills{};  ///< Of a full-graph method's activations, gradients and history. `bytes_read` leaves these out.
+  Traffic spills{};          ///< Of learned rows, or of a full-graph method's tables. `bytes_read` leaves these out.
 
   LoaderCounters operator-(const LoaderCounters& before) const {
     return {bytes_read - before.bytes_read, bytes_uploaded - before.bytes_uploaded,

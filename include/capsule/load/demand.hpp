@@ -55,7 +55,8 @@ struct Demand {
   std::size_t host_bytes = 0;
   std::function<std::size_t(const BatchLimits&)> workspace_bytes = [](const BatchLimits&) { return 0UL; };
   std::function<std::size_t(std::size_t memory)> validation_bytes = [](std::size_t) { return 0UL; };  // Of the host.
-  bool edge_values = false;  // Payload describes these four.
+  std::size_t learned_row_bytes = 0;  // Of the device, for each of a capsule's nodes that has such a row.
+  bool edge_values = false;           // Payload describes these four.
   bool edge_ranks = false;
   bool edge_ids = false;
   std::size_t edge_width = 0;

@@ -1,20 +1,25 @@
-// A run's learned rows, on disk: a row for each node, and the one number that Adagrad keeps of it.
+// A run's learned rows, on disk: a row for each node that has one, and the one number that Adagrad keeps of it.
 //
 // A table never changes. Each epoch writes a new one, with checksums, so keeping the best costs nothing, and a
 // checkpoint shares its file.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 
+#include <capsule/core/sizes.hpp>
+#include <capsule/graph/partial_rows.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/storage/bundle.hpp>
 #include <capsule/storage/context.hpp>
+#include <capsule/storage/disk_budget.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -26,8 +31,10 @@ class LearnedColumn {
   /// Append to `out`, and then take the column from finish().
   class Writer {
    public:
-    Writer(const Cache& cache, Context& context)
-        : context_{&context}, bundle_{std::make_shared<BundleWriter>(cache.folder() / name, kind, context)} {}
+    Writer(const Cache& cache, Context& context, std::size_t stream_bytes)
+        : context_{&context},
+          bundle_{std::make_shared<BundleWriter>(cache.folder() / name, kind, context)},
+          out{bundle_->create(name), 0, stream_bytes} {}
 
     LearnedColumn finish(std::size_t width) {
       bundle_->add<float>(name, out.finish(), width);
@@ -42,7 +49,7 @@ class LearnedColumn {
     std::shared_ptr<BundleWriter> bundle_;
 
    public:
-    Appender out{bundle_->create(name)};
+    Appender out;
   };
 
   explicit LearnedColumn(Extent floats) : values{std::move(floats)} {}
@@ -72,26 +79,63 @@ class LearnedColumn {
 };
 
 struct LearnedRows {
-  std::size_t width = 0;  // Zero: the model has none.
-  std::optional<LearnedColumn> latest{};
-  std::optional<LearnedColumn> state{};
-  std::optional<LearnedColumn> best{};
-  bool best_stands_in = false;  // As in BestWeights.
+  /// Takes each row in turn, and then makes them the run's. It has one and a quarter of those streams.
+  class Writer {
+   public:
+    Writer(LearnedRows& learned, const Cache& cache, Context& context, std::size_t stream_bytes)
+        : learned_{&learned}, rows_{cache, context, stream_bytes}, states_{cache, context, stream_bytes / 4} {}
 
-  /// Those that the model has now.
-  [[nodiscard]] RowTable table() const { return {(best && best_stands_in ? best : latest).value().values, width}; }
+    void push(std::span<const float> row, float state) {
+      rows_.out.append(row);
+      states_.out.push(state);
+    }
 
-  void save(BundleWriter& checkpoint) const {
-    if (!latest || !state) return;
-    best.value_or(*latest).save(checkpoint, "rows", width);
-    if (best && best != latest) latest->save(checkpoint, "latest_rows", width);
-    state->save(checkpoint, "row_state", 1);
+    void commit() {
+      std::pair written{rows_.finish(learned_->width), states_.finish(1)};
+      learned_->rows = std::move(written.first);
+      learned_->states = std::move(written.second);
+    }
+
+   private:
+    LearnedRows* learned_;
+    LearnedColumn::Writer rows_;
+    LearnedColumn::Writer states_;
+  };
+
+  std::size_t width = 0;   // Zero: the model has none.
+  bool are_model = false;  // A whole model of links, which buckets train. Else they are an input.
+  NodeRanges owners{};
+  std::optional<LearnedColumn> rows{};
+  std::optional<LearnedColumn> states{};  // Of the latest rows.
+  std::optional<LearnedColumn> other{};   // As in BestWeights.
+
+  /// With a row for every node.
+  [[nodiscard]] RowTable table() const { return {with_zero_rows(rows.value().values, width, owners), width}; }
+
+  /// Of one table and its states.
+  [[nodiscard]] std::uint64_t disk_bytes() const {
+    return DiskBudget::on_disk(owners.size() * width * sizeof(float)) +
+           DiskBudget::on_disk(owners.size() * sizeof(float));
+  }
+
+  /// Two more tables, and a record for each of so many members of capsules, with its route. At most.
+  [[nodiscard]] std::uint64_t disk_to_relay(std::uint64_t members) const {
+    if (width == 0) return 0;
+    return 2 * disk_bytes() + (members + std::min(members, owners.size())) * (width + 8) * sizeof(float) + 1_MiB;
+  }
+
+  void save(BundleWriter& checkpoint, bool other_is_best) const {
+    if (!rows || !states) return;
+    const LearnedColumn spare = other.value_or(*rows);
+    (other_is_best ? spare : *rows).save(checkpoint, "rows", width);
+    if (spare != *rows) (other_is_best ? *rows : spare).save(checkpoint, "latest_rows", width);
+    states->save(checkpoint, "row_state", 1);
   }
 
   /// The checkpoint's model, with the state that it had last.
   void load(const Bundle& checkpoint, Context& context) {
-    latest.emplace(checkpoint.open("rows", context));
-    state.emplace(checkpoint.open("row_state", context));
+    rows.emplace(checkpoint.open("rows", context));
+    states.emplace(checkpoint.open("row_state", context));
   }
 };
 

@@ -46,8 +46,8 @@ enum class Precision : std::uint8_t {
   bfloat16,
 };
 
-/// How learned rows score a link. The last two have a learned row for each relation.
-enum class LinkDecoder : std::uint8_t { dot, distmult, complex };
+/// How learned rows score a link. All but the first have a learned row for each relation.
+enum class LinkDecoder : std::uint8_t { dot, distmult, complex, mlp };
 
 /// Of a link against its negatives.
 enum class LinkLoss : std::uint8_t { softmax, bpr };
@@ -64,7 +64,7 @@ struct LinkOptions {
   LinkLoss loss = LinkLoss::softmax;
 };
 
-/// For a model of learned rows, which are trained by Adagrad; see docs/recommend.md.
+/// For learned rows, which are trained by Adagrad; see docs/recommend.md.
 struct RowOptions {
   float learning_rate = 0.1F;
   float penalty = 0.1F;  ///< Each link adds this much of half the squares of its query and of its target's row.
@@ -164,7 +164,7 @@ inline constexpr std::array<std::string_view, 5> layout_names{"csr", "coo", "del
 inline constexpr std::array<std::string_view, 3> sampler_names{"auto", "labor", "uniform"};
 inline constexpr std::array<std::string_view, 2> neighbour_rule_names{"newest", "uniform"};
 inline constexpr std::array<std::string_view, 3> precision_names{"auto", "float32", "bfloat16"};
-inline constexpr std::array<std::string_view, 3> decoder_names{"dot", "distmult", "complex"};
+inline constexpr std::array<std::string_view, 4> decoder_names{"dot", "distmult", "complex", "mlp"};
 inline constexpr std::array<std::string_view, 2> link_loss_names{"softmax", "bpr"};
 inline constexpr std::array<std::string_view, 12> metric_names{"loss", "accuracy", "f1",  "auc",  "pr-auc", "mae",
                                                                "rmse", "r2",       "mrr", "hits", "recall", "ndcg"};

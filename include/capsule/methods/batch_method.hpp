@@ -25,6 +25,8 @@
 #include <capsule/load/examples.hpp>
 #include <capsule/load/session.hpp>
 #include <capsule/methods/method.hpp>
+#include <capsule/methods/rows/adagrad.hpp>
+#include <capsule/methods/rows/row_input.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/program/executor.hpp>
 #include <capsule/nn/program/passes.hpp>
@@ -46,7 +48,16 @@ class BatchMethod final : public TrainingMethod<D> {
   BatchMethod(Job<D> job, const Program& variant, const MakeFeed& make_feed)
       : job_{std::move(job)},
         program_{compile_for(job_.session->graph, variant)},
-        feed_{make_feed(demand_for(job_, program_))} {}
+        feed_{make_feed(demand_for(job_, program_))} {
+    if (const auto level = level_of_rows(program_)) rows_.emplace(session(), *feed_, *level);
+  }
+
+  /// A subdomain numbers its nodes afresh, so its types end elsewhere than those of the store that was recorded for.
+  static Program compile_for(const Graph& graph, const Program& variant) {
+    Program program = summarise_in_maps(compile(with_lent_rows(variant)));
+    if (program.types && !graph.has_times()) program.types = schema_of(graph).types;
+    return program;
+  }
 
   /// Both outlive the result.
   static Demand demand_for(const Job<D>& job, const Program& program) {
@@ -56,13 +67,19 @@ class BatchMethod final : public TrainingMethod<D> {
              bytes_of<Objective<T>>(limits.rows.front(), copied_width(job), job.task->constant_count()) +
              Arena::charge(gradient_size(program, job.session->options) * sizeof(T));
     };
+    if (const auto level = level_of_rows(program))
+      rows::RowInput<D>::add_needs(job.session->learned.width, *level, demand);
     return demand;
   }
 
   [[nodiscard]] const PlanSummary& summary() const override { return feed_->summary(); }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return feed_->capsules(); }
   [[nodiscard]] std::size_t steps_per_epoch() const override { return feed_->steps_per_epoch(); }
-  [[nodiscard]] LoaderCounters counters() const override { return feed_->counters(); }
+  [[nodiscard]] LoaderCounters counters() const override {
+    LoaderCounters all = feed_->counters();
+    if (rows_) all += rows_->counters();
+    return all;
+  }
 
   EpochEstimate estimate(T* parameters) override {
     const double read_seconds = feed_->time_reading();
@@ -82,8 +99,8 @@ class BatchMethod final : public TrainingMethod<D> {
     }
     stop();
     const Examples& examples = *job_.demand.examples;
-    const std::size_t rows = examples.count(session().graph, Split::train) * examples.rows_each(session().graph);
-    return {fastest * static_cast<double>(rows), read_seconds};
+    const std::size_t seeds = examples.count(session().graph, Split::train) * examples.rows_each(session().graph);
+    return {fastest * static_cast<double>(seeds), read_seconds};
   }
 
   void start(const Schedule& schedule, T* /*parameters*/) override {
@@ -93,6 +110,7 @@ class BatchMethod final : public TrainingMethod<D> {
     stepper_->executor.sample_rows(session().options.sampler == Sampling::labor && feed_->draws_neighbours());
     stepper_->objective.begin(device(), stepper_->constants);
     device().record(stepper_->checked);
+    if (rows_) rows_->start();
     feed_->start(schedule, *job_.stages);
   }
 
@@ -118,6 +136,7 @@ class BatchMethod final : public TrainingMethod<D> {
   void collect(LossTotals& totals) override {
     stepper_->objective.collect(device(), totals);
     totals.examples += std::exchange(stepper_->examples, 0);
+    if (rows_ && !totals.first_bad_step) rows_->end_walk(Split::train);
   }
 
   /// It reads on a stream of its own, which waits only for the check before.
@@ -134,10 +153,12 @@ class BatchMethod final : public TrainingMethod<D> {
     for (std::size_t done = 0; done < examples; done += batch_->size()) {
       next_batch();
       const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
+      if (rows_) stepper_->executor.lend(0, rows_->lend(*batch_));
       stepper_->executor.forward(*batch_, parameters, std::nullopt);
       validation.add(device(), *batch_, stepper_->executor.value(program_.output));
       session().context.report({"validating", "examples", done + batch_->size(), examples});
     }
+    if (rows_) rows_->end_walk(Split::val);
     return validation.finish();
   }
 
@@ -159,6 +180,7 @@ class BatchMethod final : public TrainingMethod<D> {
 
   void stop() override {
     feed_->stop();
+    if (rows_) rows_->stop();
     stepper_.reset();
   }
 
@@ -168,11 +190,10 @@ class BatchMethod final : public TrainingMethod<D> {
   }
 
  private:
-  /// A subdomain numbers its nodes afresh, so its types end elsewhere than those of the store that was recorded for.
-  static Program compile_for(const Graph& graph, const Program& variant) {
-    Program program = summarise_in_maps(compile(variant));
-    if (program.types && !graph.has_times()) program.types = schema_of(graph).types;
-    return program;
+  /// The level of a batch at which it reads learned rows, if it does.
+  static std::optional<std::size_t> level_of_rows(const Program& program) {
+    const std::optional<std::size_t> lent = program.given(0);
+    return lent ? std::optional{static_cast<std::size_t>(program.ops[*lent].level)} : std::nullopt;
   }
 
   /// Where a class is thinned, its weight makes the loss an estimate of that over all the examples.
@@ -211,11 +232,15 @@ class BatchMethod final : public TrainingMethod<D> {
   void run(const Turn<T>& turn) {
     const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
     Executor<D>& executor = stepper_->executor;
+    if (rows_) executor.lend(0, rows_->lend(*batch_));
     executor.forward(*batch_, turn.parameters, turn.masks, turn.again ? nullptr : turn.parameters);
     if (!program_.reads_sparse_features()) feed_->release_features();
     stepper_->objective.add(device(), *job_.loss, *batch_, executor.value(program_.output),
                             executor.gradient(program_.output), !turn.again);
     executor.backward(turn.gradient, batch_->ends_step ? turn.settled : nullptr);
+    if (!rows_ || turn.again) return;
+    rows_->learn(
+        rows::rate_at(session().options, static_cast<double>(turn.step) / static_cast<double>(steps_per_epoch())));
   }
 
   void next_batch() {
@@ -226,6 +251,7 @@ class BatchMethod final : public TrainingMethod<D> {
   Job<D> job_;
   Program program_;
   std::unique_ptr<BatchSource<D>> feed_;
+  std::optional<rows::RowInput<D>> rows_;
   std::unique_ptr<Stepper> stepper_;
   Schedule schedule_;
   const Batch* batch_ = nullptr;

@@ -217,8 +217,7 @@ inline bool has_targets(TaskKind kind) { return has_amounts(kind) || traits_of(k
 inline bool is_for_links(const Graph& graph) {
   if (graph.outputs() != 0 || graph.has_times() || schema_of(graph).examples.over != Over::nodes) return false;
   const std::size_t types = node_types(graph).size();
-  return types == 2 || (types == 1 && given_relations(graph).size() > 1) || has_given_links(graph, Split::val) ||
-         has_given_links(graph, Split::test);
+  return types == 2 || (types == 1 && given_relations(graph).size() > 1) || has_given_links(graph);
 }
 
 inline TaskKind kind_for(const Graph& graph, const Options& options) {

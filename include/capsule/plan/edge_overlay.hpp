@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -162,31 +161,20 @@ struct EdgeOverlay {
     for (const Column split : {stored::val, stored::test}) bundle.write(split, std::span<const NodeId>{});
   }
 
-  /// A type whose rows are the features of its degrees gets those of the edges that stay, which have these `offsets`.
+  /// A type with no features gets those of the degrees of the edges that stay, which have these `offsets`.
   static void write_typed_features(const Graph& whole, const Extent& offsets, BundleWriter& bundle, Context& context) {
     const Types& types = *types_of(whole);
+    if (std::ranges::none_of(types.nodes, &Types::Node::is_featureless)) return;
     TypedNodeRows rows{with_scales(whole, {}), context};
     std::vector<float> row;
-    const auto read_row = [&](NodeId node, std::size_t type) {
-      row.assign(types.nodes[type].width, 0);
-      rows.fill(node, {row.data(), 1, row.size()});
-    };
-    std::vector<bool> is_made(types.nodes.size());
-    ColumnWindow before{open_column(whole, stored::offsets, context), 64_KiB};
-    for (std::size_t type = 0; type < is_made.size(); ++type) {
-      is_made[type] = std::ranges::all_of(std::views::iota(types.first(type), types.first(type + 1)), [&](NodeId node) {
-        read_row(node, type);
-        return std::ranges::equal(row, degree_features(before.range(node).second));
-      });
-    }
-    if (std::ranges::count(is_made, true) == 0) return;
     ColumnWindow after{offsets, 64_KiB};
     TypedRowsWriter out{bundle, types, whole.has_sparse_features(), context};
     for (NodeId node = 0; node < whole.nodes(); ++node) {
-      if (const std::size_t type = types.type_of(node); is_made[type]) {
+      if (const Types::Node& type = types.nodes[types.type_of(node)]; type.is_featureless) {
         out.push(degree_features(after.range(node).second));
       } else {
-        read_row(node, type);
+        row.assign(type.width, 0);
+        rows.fill(node, {row.data(), 1, row.size()});
         out.push(row);
       }
     }

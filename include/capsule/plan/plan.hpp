@@ -17,6 +17,7 @@
 
 #include <capsule/core/sizes.hpp>
 #include <capsule/graph/aggregation.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/row_form.hpp>
 #include <capsule/graph/row_table.hpp>
@@ -123,11 +124,8 @@ inline RowTable open_stored(const Graph& graph, InputTable table, Context& conte
   if (table == InputTable::features) return open_features(graph, context);
   if (table == InputTable::degrees) {
     Appender degrees{PagedFile::scratch(context)};
-    Scanner offsets{open_column(graph, stored::offsets, context)};
-    for (auto begin = offsets.read<std::uint64_t>(); !offsets.done();) {
-      const auto end = offsets.read<std::uint64_t>();
-      degrees.push(static_cast<float>(end - std::exchange(begin, end)));
-    }
+    for_each_degree(graph, context,
+                    [&](NodeId /*node*/, std::uint64_t edges) { degrees.push(static_cast<float>(edges)); });
     return {degrees.finish(), 1};
   }
   constexpr std::array columns{stored::strengths, stored::targets, stored::labels, stored::offsets};

@@ -10,11 +10,15 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <typeinfo>
 #include <variant>
 #include <vector>
 
+#include <fmt/core.h>
+
+#include <capsule/core/error.hpp>
 #include <capsule/plan/lifting.hpp>
 #include <capsule/plan/load_order.hpp>
 #include <capsule/plan/partition/label_propagation.hpp>
@@ -90,6 +94,20 @@ struct AnyLoadOrder {
   std::function<std::vector<std::size_t>(const TransferCosts&)> order;
   std::optional<std::string> cache_key;
 };
+
+namespace detail {
+
+/// `noun` is what the policy puts in order.
+inline std::vector<std::size_t> checked_order(const AnyLoadOrder& policy, const TransferCosts& costs,
+                                              std::string_view noun) {
+  std::vector<std::size_t> order = policy.order(costs);
+  require(std::ranges::is_permutation(order, counting_order(costs.size())),
+          fmt::format("the load order does not name each of the {} {} once", costs.size(), noun),
+          "return a permutation of 0 to costs.size() - 1");
+  return order;
+}
+
+}  // namespace detail
 
 /// Any Lifting, or none.
 struct AnyLifting {

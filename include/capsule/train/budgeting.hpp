@@ -10,6 +10,7 @@
 #include <capsule/device/device.hpp>
 #include <capsule/examples/route.hpp>
 #include <capsule/graph/node_set.hpp>
+#include <capsule/infer/query_maker.hpp>
 #include <capsule/infer/shared_records.hpp>
 #include <capsule/infer/weights.hpp>
 #include <capsule/load/demand.hpp>
@@ -29,16 +30,18 @@ Demand demand_at_rest(const Run& run, const ExampleRoute<D>& route, bool is_trai
   const Ranks& ranks = run.session->ranks;
   const std::size_t shared =
       ranks.is_alone() ? 0 : SharedRecords::host_bytes(ranks) + NodeSet::bytes_for(run.graph().examples());
+  const std::size_t decoding = run.recording.decoder ? QueryMaker::bytes_for(*run.recording.decoder) : 0;
   Demand demand{.examples = &run.examples(),
                 .fanout = run.fanout,
                 .device_bytes = run.weights->bytes() + (is_trained ? run.optimizer_state->bytes() : 0),
                 .host_bytes = run.weights->bytes() + saved_piece_bytes,  // The best weights, and a checkpoint's stream.
-                .other_host_bytes = [&run, shared](std::size_t stream) {
-                  return run.examples().scoring_bytes(run.graph(), stream) + shared;
+                .other_host_bytes = [&run, besides = shared + decoding](std::size_t stream) {
+                  return run.examples().scoring_bytes(run.graph(), stream) + besides;
                 }};
   run.lifts ? add_lifted_needs(run.recording, run.graph(), demand)
             : route.add_needs(run.recording, *run.session, demand);
-  run.context().disk.raise_to(demand.other_disk_bytes / 2 * 3);
+  const LearnedRows& learned = run.session->learned;
+  run.context().disk.raise_to(demand.other_disk_bytes / 2 * 3 + (learned.width != 0 ? 8 * learned.disk_bytes() : 0));
   return demand;
 }
 

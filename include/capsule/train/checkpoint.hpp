@@ -39,8 +39,10 @@ inline std::string describe_parameters(const Program& program) {
 
 /// A hash of all that a recording does, so that two models with the same parameters can still be told apart.
 inline std::string describe_operations(const Program& program) {
+  std::vector<Op> all = program.ops;
+  if (program.decoder) all.insert(all.end(), program.decoder->ops.begin(), program.decoder->ops.end());
   std::string text;
-  for (const Op& op : program.ops) {
+  for (const Op& op : all) {
     ops::Signature is{0};
     op.kind.visit([&](const auto& kind) { is = kind.signature(); });
     text += fmt::format("{} {} {} {} {} {} {};", is.number, op.width, op.space.number(), static_cast<int>(is.how),
@@ -125,9 +127,9 @@ inline Bundle open_checkpoint(const fs::path& path, const Graph& graph, const Pr
                       describe_parameters(program)),
           "build the model that it was trained with, on features of the same width");
   const std::size_t row_width = bundle.has("rows") ? bundle.column("rows").width : 0;
-  require(row_width == program.learned_width,
+  require(row_width == program.rows.width,
           fmt::format("{} holds learned rows of width {}, and the model's have {}", path.string(), row_width,
-                      program.learned_width),
+                      program.rows.width),
           "build the model that it was trained with");
   require(bundle.text("task") == name_of(task),
           fmt::format("{} was trained for {}, not {}", path.string(), bundle.text("task"), name_of(task)),

@@ -54,11 +54,14 @@ inline void check_model_suits(const Program& program, const ScoredExamples& exam
                               const Options& options) {
   const TaskSetup& task = *examples.task;
   const std::string store = graph.path().string();
-  require(program.learns() || program.learned_width != 0, "the model's output depends on no parameter",
+  require(program.learns() || program.reads_learned_rows(), "the model's output depends on no parameter",
           "give it a layer with weights");
   require(!program.diffuses() || !examples.traits.is_sampled,
           "the model diffuses over every edge, and the batches of " + store + " are samples",
           "give it a series or many graphs, or choose another model");
+  require(!program.reads_learned_rows() || examples.traits.is_sampled,
+          "learned rows are for the nodes of one graph, and " + store + " has a series or many graphs",
+          "leave out `StockModel::row_width`");
   examples.check(program, graph, options);
   const TimeOptions& time = options.time;
   require(graph.has_times() || (time.neighbours == NeighbourRule::newest && time.history.empty() && !time.past_labels &&
@@ -84,6 +87,7 @@ inline void check_method_suits(std::string_view method, bool lifts, const Progra
   const auto refuse_if = [&](bool holds, std::string_view cause, std::string_view remedy) {
     if (holds && method != "capsule") throw Error{fmt::format("the {} method {}", method, cause), remedy};
   };
+  refuse_if(program.reads_learned_rows(), "cannot train learned rows", "use `Capsules`, or a model with none");
   if (const auto& refusal = examples.traits.needs_capsules) refuse_if(true, refusal->cause, refusal->remedy);
   refuse_if(options.communicator.size > 1 && method != "cluster", "runs on one rank only",
             "start it without mpirun, or use `Capsules` or `Clusters`");
@@ -96,20 +100,18 @@ inline void check_method_suits(std::string_view method, bool lifts, const Progra
 }
 
 /// Gives a model of learned rows its decoder, and the metric that suits that.
-inline void complete_model_of_rows(Program& recording, TaskKind task, const Graph& graph, Options& options) {
-  require(task == TaskKind::link && !graph.has_times() && schema_of(graph).examples.over == Over::nodes,
-          "learned rows are for the links of one graph with no times", "say `TaskKind::link`, or choose another model");
-  require(options.communicator.size == 1, "learned rows are trained and scored on one rank only",
-          "start it without mpirun");
+inline void complete_model_of_rows(Program& recording, const Graph& graph, Options& options) {
   const auto reverses = reverse_relations(graph);
   const auto has_reverse = [&](std::uint32_t relation) { return reverses[relation].has_value(); };
   require(
       !graph.is_typed() || std::ranges::all_of(given_relations(graph), has_reverse) || compile(recording).hops() == 0,
       "a LightGCN passes rows both ways, and a relation of " + graph.path().string() + " has no reverse",
       "import it with `ImportOptions::undirected`, or choose another model");
-  const LinkDecoder decoder = decoder_for(graph, options.link);
-  add_decoder(recording, graph, decoder);
-  if (!options.metric) options.metric = decoder == LinkDecoder::dot ? Metric::recall : Metric::mrr;
+  require(!recording.decoder || !options.link.decoder, "the model has a decoder of its own",
+          "leave out `LinkOptions::decoder`");
+  if (!recording.decoder) add_decoder(recording, relation_count(graph), decoder_for(graph, options.link));
+  if (!options.metric)
+    options.metric = given_relations(graph).size() > 1 && recording.decoder ? Metric::mrr : Metric::recall;
 }
 
 template <Device D>
@@ -135,6 +137,9 @@ class Engine final : public Run {
             "subsampling weighs the classes, which this task may not", "leave out `TimeOptions::subsample`");
     if (!loss_takes_weights && graph().has_times()) session->options.time.subsample = 1;
     check_method_suits(method_name, lifts, program, examples(), options());
+    require(!program.reads_learned_rows() || (update_.scratch_size == 0 && options().decomposition.subdomains == 0),
+            "AG2m compares gradients, and learned rows move between them",
+            "choose another optimiser, or give `StockModel::row_width` 0");
     check_ranks_agree(session->ranks, settings(task, keeps_best));
     session->options.sampler = choose_sampler(*session, program);
     session->options.precision = choose_precision(own_session(), recording, update_.scratch_size != 0);
@@ -149,9 +154,17 @@ class Engine final : public Run {
   }
 
   std::optional<JobPreview> preview_method(std::size_t epochs) override {
-    if (!rule_.preview || graph().has_times() || recording.learned_width != 0) return std::nullopt;
+    if (!rule_.preview || graph().has_times() || session->learned.are_model) return std::nullopt;
     const TrainingPrecision<D> precision{own_session()};
     return rule_.preview(job(epochs, folds));
+  }
+
+  std::uint64_t least_disk_bytes(std::size_t epochs) override {
+    if (const std::optional<JobPreview> job = preview(epochs)) return job->least_disk_bytes;
+    const LearnedRows& learned = session->learned;
+    const std::uint64_t of_rows = learned.are_model ? buckets::disk_bytes(*session, program.hops() != 0)
+                                                    : learned.disk_bytes() + learned.disk_to_relay(0);
+    return unwritten_overlay_bytes() + (learned.width != 0 ? of_rows + resting_demand().other_disk_bytes : 0);
   }
 
   void forget_method() override {
@@ -245,7 +258,9 @@ class Engine final : public Run {
 template <Device D>
 RunPointer make_engine(Graph graph, Recipe<D> recipe, const Options& options) {
   Options suited = options;
-  if (recipe.recording.learned_width != 0) complete_model_of_rows(recipe.recording, recipe.loss.kind, graph, suited);
+  const bool is_of_rows = is_model_of_rows(recipe.recording, recipe.loss.kind, graph);
+  require(is_of_rows || !recipe.recording.decoder, "a model's query() is for links with no times", "leave it out");
+  if (is_of_rows) complete_model_of_rows(recipe.recording, graph, suited);
   return {new Engine<D>{std::move(graph), std::move(recipe), suited}, [](Run* run) { delete run; }};
 }
 

@@ -109,8 +109,8 @@ class EpochRunner {
       if (totals.first_bad_step) {
         throw Error{
             fmt::format("the loss is not a finite number at step {} of {}", *totals.first_bad_step - first + 1, name),
-            session_->learned.width != 0 ? "lower `RowOptions::learning_rate`"
-                                         : "lower `Options::learning_rate`, and check the features for huge values"};
+            session_->learned.are_model ? "lower `RowOptions::learning_rate`"
+                                        : "lower `Options::learning_rate`, and check the features for huge values"};
       }
       session_->context.report({name, "steps", done, count});
     }

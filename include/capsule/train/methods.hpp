@@ -74,7 +74,7 @@ std::optional<Program> on_sparse_rows(const Job<D>& job) {
 
 template <Device D>
 std::unique_ptr<TrainingMethod<D>> make_capsule_method(const Job<D>& job, const AnyCapsules& method) {
-  if (job.recording->learned_width != 0) return std::make_unique<buckets::BucketMethod<D>>(job, method.order);
+  if (job.session->learned.are_model) return std::make_unique<buckets::BucketMethod<D>>(job, method.order);
   const auto make_feed = [&](const Demand& demand) { return job.route->make_feed(*job.session, demand, method); };
   // The shortcuts below are chosen by the size of the whole store, and so by its future.
   if (job.session->graph.has_times()) return std::make_unique<BatchMethod<D>>(job, *job.recording, make_feed);

@@ -36,7 +36,7 @@ class Previewer {
         session_{job.session},
         graph_{&job.session->graph},
         variant_{&variant},
-        program_{compile(variant)},
+        program_{compile(with_lent_rows(variant))},
         demand_{BatchMethod<D>::demand_for(job, program_)} {}
 
   [[nodiscard]] JobPreview preview(const AnyCapsules& method) const {
@@ -128,13 +128,16 @@ class Previewer {
     size.pack_bytes = std::min(
         size.pack_bytes, Packs::useful_bytes(graph_->nodes() * width_of(spec.inputs, *graph_) * sizeof(float),
                                              minus_or_zero(capacity.ram_tier_bytes, size.bytes), session_->costs));
+    const LearnedRows& learned = session_->learned;
+    const std::size_t all_members = (size.capsules + size.validation_capsules) * spec.limits.nodes;
+    if (learned.width != 0) size.least_bytes += learned.disk_bytes() + learned.disk_to_relay(all_members);
     preview.capsules = size.capsules;
     preview.capsule_nodes = spec.limits.nodes;
     preview.preaggregated = size.first_hop_bytes != 0;
     preview.least_disk_bytes = size.least_bytes;
     preview.disk_bytes = std::max(size.least_bytes, std::min(preview.disk_limit, size.least_bytes + size.pack_bytes));
 
-    const double members = real((size.capsules + size.validation_capsules) * spec.limits.nodes);
+    const double members = real(all_members);
     const std::size_t hop_rows =
         std::min(graph_->nodes(), size.first_hop_bytes / sizeof(float) / graph_->feature_width());
     const double moved =

@@ -58,24 +58,20 @@ class BestWeights {
     if (!is_held_) other_ = arena.allocate<float>(latest.size());
     is_held_ = true;
     latest.read(other_.span(), 0);
-    rows_->best = rows_->latest;
+    rows_->other = rows_->rows;
   }
 
   void stand_in(Weights& weights) {
-    if (is_held() && !std::exchange(stands_in_, true)) weights.swap(other_.span());
-    rows_->best_stands_in = stands_in_;
+    if (is_held() && !std::exchange(stands_in_, true)) swap(weights);
   }
 
   void step_aside(Weights& weights) {
-    if (std::exchange(stands_in_, false)) weights.swap(other_.span());
-    rows_->best_stands_in = false;
+    if (std::exchange(stands_in_, false)) swap(weights);
   }
 
   /// Whichever stand there now, stay.
   void forget() {
-    if (stands_in_) rows_->latest = rows_->best;
-    rows_->best.reset();
-    rows_->best_stands_in = false;
+    rows_->other.reset();
     *this = BestWeights{*rows_};
   }
 
@@ -85,26 +81,41 @@ class BestWeights {
     std::copy_n(&other_[offset], piece.size(), piece.begin());
   }
 
+  /// Likewise.
+  [[nodiscard]] Extent model_rows() const {
+    return (is_held() && !stands_in_ ? rows_->other : rows_->rows).value().values;
+  }
+
   void save(BundleWriter& checkpoint, Weights& weights) const {
     weights.save(checkpoint, is_held() && !stands_in_ ? "latest" : "weights");
     if (is_held()) checkpoint.write(stands_in_ ? "latest" : "weights", other_.span());
-    rows_->save(checkpoint);
+    rows_->save(checkpoint, !stands_in_);
   }
 
   void restore(const Bundle& checkpoint, Weights& weights, Context& context) {
     other_ = load<float>(checkpoint.open("weights", context));
     weights.assign_later(checkpoint.open("latest", context));
     is_held_ = true;
-    rows_->best = rows_->latest;
-    if (checkpoint.has("latest_rows")) rows_->latest.emplace(checkpoint.open("latest_rows", context));
+    rows_->other = rows_->rows;
+    if (checkpoint.has("latest_rows")) rows_->rows.emplace(checkpoint.open("latest_rows", context));
   }
 
  private:
+  void swap(Weights& weights) {
+    weights.swap(other_.span());
+    rows_->rows.swap(rows_->other);
+  }
+
   LearnedRows* rows_;
   bool is_held_ = false;
   Buffer<float> other_;  // The best; or, while those stand in, the latest.
   bool stands_in_ = false;
 };
+
+/// Then no step needs a node's neighbours, and buckets train it.
+inline bool is_model_of_rows(const Program& recording, TaskKind task, const Graph& graph) {
+  return recording.rows.are_output && task == TaskKind::link && !graph.has_times();
+}
 
 /// Gets each epoch as it ends, and says whether to go on.
 using EpochSink = std::function<bool(const EpochReport&)>;
@@ -117,7 +128,9 @@ class Run {
         program{compile(recording)},
         task{kind, TaskSetup::choose_metric(kind, options().metric), program.output_width(), std::move(loss),
              label_names(graph())} {
-    program.learned_width = session->learned.width = recording.learned_width;
+    if (recording.rows.width == 0) return;
+    session->learned = {recording.rows.width, is_model_of_rows(recording, kind, graph()),
+                        owners_of_rows(recording.rows, types_of(graph()), graph().nodes())};
   }
 
   Run(const Run&) = delete;
@@ -129,6 +142,8 @@ class Run {
   virtual std::shared_ptr<MethodState> make_method(std::size_t epochs, std::optional<bool> folding) = 0;
   virtual void forget_method() = 0;
   virtual std::optional<JobPreview> preview_method(std::size_t epochs) = 0;
+  /// As far as it is known before planning.
+  virtual std::uint64_t least_disk_bytes(std::size_t epochs) = 0;
   // These two follow plan().
   virtual EpochEstimate estimate() = 0;
   virtual void train(Duration until, const EpochSink& goes_on) = 0;
@@ -167,9 +182,10 @@ class Run {
     if (lifts) examples().require_some(graph());
     // The method refuses so small a budget too, and names all that is needed.
     if (context().budget.usable() < preparation_bytes()) make_method(epochs, folds);
-    if (const std::uint64_t bytes = unwritten_overlay_bytes();
-        context().disk.is_firm() && bytes > context().disk.limit())
-      context().disk.require(std::max(bytes, preview(epochs).value_or(JobPreview{}).least_disk_bytes), "for this job");
+    // These two are written before a method can name all the disk that it needs.
+    if (DiskBudget& disk = context().disk;
+        disk.is_firm() && (unwritten_overlay_bytes() > disk.limit() || session->learned.width != 0))
+      disk.require(least_disk_bytes(epochs), "for this job");
     prepare_graph();
     require(validates() || (!options().keep_best.value_or(false) && options().patience == 0),
             "keeping the best epoch, or stopping early, needs validation examples",
@@ -201,7 +217,8 @@ class Run {
     if (method) method->unload();
     prepare_graph();
     Infer infer = on_all_ranks(*session, examples().rows_each(graph()), exact_inference(demand));
-    if (const ExampleTraits& traits = examples().traits; traits.is_sampled && traits.has_fixed_edges && !lifts) {
+    if (const ExampleTraits& traits = examples().traits;
+        traits.is_sampled && traits.has_fixed_edges && !lifts && session->learned.width == 0) {
       infer =
           KeptOutputs{session.get(),
                       &recording,
@@ -231,8 +248,13 @@ class Run {
   [[nodiscard]] std::size_t preparation_bytes() const {
     const auto edges = overlay();
     const std::size_t width = std::max(feature_columns_of(graph()), scales_edges() ? edge_runs().back() : 0);
-    return std::max(
-        {edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width), ids_of_rows ? matching_bytes : 0});
+    return std::max({edges ? edges->bytes_for(graph()) : 0, bytes_to_fit_scales(graph(), width),
+                     foreign_rows ? matching_bytes : 0});
+  }
+
+  [[nodiscard]] std::uint64_t unwritten_overlay_bytes() const {
+    const auto edges = overlay();
+    return edges && !store_of(graph()).overlay ? edges->disk_bytes(graph()) : 0;
   }
 
   /// The graph as the model sees it. Held-out edges go first, so that no scale depends on them.
@@ -251,9 +273,9 @@ class Run {
       session->graph = with_scales(stored, std::move(of_nodes), std::move(of_edges));
     }
     has_scales = true;
-    if (ids_of_rows) match_rows(*session, *ids_of_rows);
-    ids_of_rows.reset();
-    if (recording.learned_width != 0 && !session->learned.latest) draw_rows(*session);
+    if (foreign_rows) match_rows(*session, *foreign_rows);
+    foreign_rows.reset();
+    if (session->learned.width != 0 && !session->learned.rows) draw_rows(*session);
   }
 
   void drop_spoilt_method() {
@@ -312,7 +334,7 @@ class Run {
   Weights* optimizer_state = nullptr;
 
   BestWeights best{session->learned};
-  std::optional<IdList> ids_of_rows;  // Of a checkpoint of another store, until they are matched to this one.
+  std::optional<IdList> foreign_rows;  // The ids of those of another store, until they are matched to this one.
   bool keeps_best = options().keep_best.value_or(options().validate);
   bool has_scales = false;  // Fitted or loaded, even if there are none.
   History history;
@@ -333,15 +355,10 @@ class Run {
 
   [[nodiscard]] std::optional<EdgeOverlay> overlay() const {
     EdgeOverlay chosen{examples().traits.held_out};
-    chosen.adds_reverses = recording.learned_width != 0 && !graph().is_typed() && !is_undirected(graph());
+    chosen.adds_reverses = session->learned.are_model && !graph().is_typed() && !is_undirected(graph());
     if (has_self_loops(graph()) && recording.hops_only_by_gcn())
       chosen.loops = recording.reads_edge_weights() ? StoredLoops::less_one : StoredLoops::dropped;
     return chosen.links || chosen.loops != StoredLoops::kept ? std::optional{chosen} : std::nullopt;
-  }
-
-  [[nodiscard]] std::uint64_t unwritten_overlay_bytes() const {
-    const auto edges = overlay();
-    return edges && !store_of(graph()).overlay ? edges->disk_bytes(graph()) : 0;
   }
 
   [[nodiscard]] bool scales_edges() const {

@@ -1,9 +1,11 @@
 // The members of AnyTrainer that save and load: checkpoints, safetensors, plain values and the report.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -61,7 +63,7 @@ inline void write_checkpoint(Run& run, const fs::path& path, const Notes& notes)
   }
   run.best.save(bundle, *run.weights);
   if (run.optimizer_state->in_use()) run.optimizer_state->save(bundle, "optimizer");
-  if (run.recording.learned_width != 0) save_ids(run.graph(), bundle);
+  if (run.recording.rows.width != 0) save_ids(run.graph(), bundle);
   run.history.save(bundle);
   if (run.method) run.method->save(bundle);
   for (const auto& [name, value] : run.settings(run.task, run.keeps_best)) bundle.set("setting." + name, value);
@@ -75,13 +77,23 @@ inline void forget_best(Run& run) {
   run.history.forget_best();
 }
 
+inline bool is_of_store(const Bundle& checkpoint, const Graph& graph) {
+  return checkpoint.text("setting.store") == fmt::format("{:016x}", graph.fingerprint());
+}
+
 inline void load_rows(Run& run, const Bundle& bundle) {
-  run.session->learned.load(bundle, run.context());
-  run.ids_of_rows.reset();
-  if (bundle.text("setting.store") == fmt::format("{:016x}", run.graph().fingerprint())) return;
+  LearnedRows& learned = run.session->learned;
+  const auto types = Types::read(bundle);
+  const std::size_t count = bundle.column("rows").rows;
+  const NodeRanges owners = owners_of_rows(run.recording.rows, types.get(), count);
+  require(owners.size() == count, bundle.path().string() + " holds learned rows of other types than the model's",
+          "build the model that it was trained with");
+  learned.load(bundle, run.context());
+  run.foreign_rows.reset();
+  if (is_of_store(bundle, run.graph())) return;
   run.resting_demand().require(*run.session, 0, [](std::size_t /*memory*/) { return matching_bytes; });
   run.session->cache.prepare();
-  run.ids_of_rows = ids_in(bundle, bundle.column("rows").rows, run.context());
+  run.foreign_rows = ids_in(bundle, owners, run.context());
 }
 
 inline void load_model(Run& run, const Bundle& bundle) {
@@ -89,7 +101,8 @@ inline void load_model(Run& run, const Bundle& bundle) {
                                    {floats_if_any(bundle, "edge_feature_scales")});
   TaskSetup task = task_in(bundle, run.task, run.options());
   if (store_of(scaled).scales_fingerprint() != store_of(run.graph()).scales_fingerprint() ||
-      types_of(scaled) != types_of(run.graph()) || task.metric != run.task.metric) {
+      types_of(scaled) != types_of(run.graph()) || task.metric != run.task.metric ||
+      (run.recording.rows.width != 0 && !is_of_store(bundle, run.graph()))) {
     require(!run.is_in_callback, "a checkpoint of another run was loaded during fit()", "load it between two calls");
     run.forget_method();
     run.session->graph = scaled;
@@ -105,7 +118,7 @@ inline void load_model(Run& run, const Bundle& bundle) {
   run.task = std::move(task);
   run.weights->assign_later(bundle.open("weights", run.context()));
   forget_best(run);
-  if (run.recording.learned_width != 0) load_rows(run, bundle);
+  if (run.recording.rows.width != 0) load_rows(run, bundle);
 }
 
 inline void resume_run(Run& run, const fs::path& path) {
@@ -163,12 +176,25 @@ inline void export_model(Run& run, const fs::path& path) {
   }
   if (!task.shifts.empty()) metadata.emplace("training_shifts", json_list<float>(task.shifts));
 
+  // Rows that are an input follow the weights. Those that are the whole model are its embeddings.
+  Program exported = run.recording;
+  const std::size_t weights = exported.parameter_count();
+  std::optional<Scanner> rows;
+  if (const LearnedRows& learned = run.session->learned; learned.width != 0 && !learned.are_model) {
+    const std::size_t count = learned.owners.size();
+    exported.parameters.push_back(
+        {"embedding.weight", weights, count, learned.width, 0, 0, true, {count, learned.width}});
+    rows.emplace(run.best.model_rows(), Context::smallest_stream_bytes);
+  }
   const ScaleFold scaling = fold_of(run);
   const auto read = [&](std::span<float> piece, std::size_t offset) {
-    run.best.copy_model(*run.weights, piece, offset);
-    scaling.fold(piece, offset);
+    const std::span<float> own = piece.first(std::min(piece.size(), minus_or_zero(weights, offset)));
+    if (rows) rows->read(piece.subspan(own.size()));
+    if (own.empty()) return;
+    run.best.copy_model(*run.weights, own, offset);
+    scaling.fold(own, offset);
   };
-  write_safetensors(path, run.recording, read, unfolded_scales(run, scaling), metadata);
+  write_safetensors(path, exported, read, unfolded_scales(run, scaling), metadata);
 }
 
 }  // namespace detail

@@ -12,6 +12,7 @@
 
 #include <capsule/device/cpu.hpp>
 #include <capsule/graph/event_scan.hpp>
+#include <capsule/nn/decoders.hpp>
 #include <capsule/nn/layers/layers.hpp>
 #include <capsule/nn/optim/optimizers.hpp>
 #include <capsule/nn/program/passes.hpp>
@@ -63,6 +64,9 @@ class OutOfCoreTrainer : public AnyTrainer {
       detail::Program recording =
           detail::record_model(model, detail::input_width(graph, options),
                                types ? types->widest_relation() : graph.edge_feature_width(), types);
+      if constexpr (requires(Value row) { model.query(row, row); })
+        detail::add_decoder(recording, detail::relation_count(graph), "decoder",
+                            [&](Value source, Value relation) { return model.query(source, relation); });
       detail::UpdateRule<D> update{[optimizer](D& device, const auto& step) { optimizer.step(device, step); },
                                    O::state_per_parameter};
       if constexpr (requires { optimizer.scratch_size(update.scratch_size); })

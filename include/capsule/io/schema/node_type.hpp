@@ -1,6 +1,5 @@
-// One type of node: which nodes it has, and their features. A type that is given none gets a column for each of its
-// nodes if they are few, so that a model can learn something of each; and else features from their degrees. Both would
-// tell of the future, so in a store with times it gets one constant.
+// One type of node: which nodes it has, and their features. A type that is given none gets features from its degrees.
+// Those would tell of the future, so in a store with times it gets one constant.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +29,6 @@
 #include <capsule/io/schema/graph_schema.hpp>
 #include <capsule/io/schema/schema_table.hpp>
 #include <capsule/io/table/node_table.hpp>
-#include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
 
@@ -63,8 +61,6 @@ struct Mentions {
 
 class NodeType {
  public:
-  static constexpr std::size_t most_one_hot = 16'384;
-
   NodeType(NodeSchema schema, const Mentions& mentions, Importer& importer, const EarlierStore* earlier)
       : schema_{std::move(schema)},
         source_{fmt::format("[{}]", title_of(schema_)), schema_.input, Over::nodes, importer},
@@ -169,27 +165,25 @@ class NodeType {
       append_json({.name = "constant", .type = name(), .is_made = true}, encoding);
       return 1;
     }
-    made_ = count_ <= most_one_hot ? Made::ids : Made::degrees;
-    // The hash keeps a model from a store in which the same columns stand for other nodes.
-    std::uint64_t bits = 0;
-    if (made_ == Made::ids) for_each_own_id([&](Id id) { bits = hash(std::as_bytes(std::span{&id.word, 1}), bits); });
-    const ColumnEncoding made{.name = made_ == Made::ids ? fmt::format("ids {:016x}", bits) : "degrees",
+    made_ = Made::degrees;
+    const ColumnEncoding made{.name = "degrees",
                               .kind = ColumnEncoding::Kind::list,
-                              .length = made_ == Made::ids ? std::max<std::size_t>(count_, 1) : DegreeFeatures{}.size(),
+                              .length = DegreeFeatures{}.size(),
                               .type = name(),
                               .is_made = true};
     append_json(made, encoding);
-    source_.context().notice(fmt::format(
-        "{} has no features, so {}", source_.title(),
-        made_ == Made::ids ? "each of its nodes gets a column of its own" : "they are made from its degrees"));
+    source_.context().notice(fmt::format("{} has no features, so they are made from its degrees", source_.title()));
     return made.length;
   }
+
+  /// Once its features are settled.
+  [[nodiscard]] bool is_featureless() const { return made_ != Made::no; }
 
   /// Nodes with a constant do not count, since later edges may bring more of them.
   [[nodiscard]] PreparedRows::Density density() const {
     if (const PreparedRows* const rows = source_.features()) return rows->density();
     if (made_ == Made::constant) return {};
-    return {count_, count_ * (made_ == Made::degrees ? 2U : 1U)};
+    return {count_, 2 * count_};
   }
 
   /// `offsets` are the store's. Returns how many gaps were filled.
@@ -199,9 +193,6 @@ class NodeType {
       read_degree_features(
           offsets.part(types.first(type) * sizeof(std::uint64_t), (count_ + 1) * sizeof(std::uint64_t)),
           [&](std::span<const float> row) { out.push(row); });
-    } else if (made_ == Made::ids) {
-      const auto row = source_.context().arena.allocate<float>(types.nodes[type].width);
-      earlier_ != nullptr ? write_earlier_ids(type, row.span(), out) : write_ids(row.span(), out);
     }
     for (std::size_t node = 0; made_ == Made::constant && node < count_; ++node) out.push(std::array{1.0F});
     if (made_ == Made::no && stored_ != 0) earlier_->copy_features(type, source_.context(), out);
@@ -224,7 +215,7 @@ class NodeType {
   }
 
  private:
-  enum class Made : std::uint8_t { no, ids, degrees, constant };
+  enum class Made : std::uint8_t { no, degrees, constant };
 
   static void count_from(std::uint64_t first, std::size_t count, FunctionRef<void(Id)> visit) {
     for (std::size_t row = 0; row < count; ++row) visit({first + row});
@@ -331,7 +322,7 @@ class NodeType {
   std::size_t follow_features(std::size_t type) {
     const std::size_t width = earlier_->types().nodes.at(type).width;
     if (const ColumnEncoding* const made = earlier_->made_for(name())) {
-      made_ = made->name == "degrees" ? Made::degrees : made->name == "constant" ? Made::constant : Made::ids;
+      made_ = made->name == "degrees" ? Made::degrees : Made::constant;
       return width;
     }
     require(!schema_.input.empty() || count_ == stored_,
@@ -344,39 +335,6 @@ class NodeType {
             "give it the same files, or import afresh, without `ImportOptions::like`");
     source_.prepare(count_ - stored_, earlier_->moments_of_type(type, source_.context()));
     return width;
-  }
-
-  void write_ids(std::span<float> row, TypedRowsWriter& out) const {
-    for (std::size_t node = 0; node < count_; ++node) {
-      row[node] = 1;
-      out.push(row);
-      row[node] = 0;
-    }
-  }
-
-  /// Each node gets the row that its id has there.
-  void write_earlier_ids(std::size_t type, std::span<float> row, TypedRowsWriter& out) const {
-    Context& context = source_.context();
-    const NodeId first = earlier_->types().first(type);
-    const IdList known = earlier_->ids_of(type, context);
-    const IdList own = [&, this] {
-      IdListWriter ids{context};
-      for_each_own_id([&](Id id) { ids.push(id); });
-      return ids.finish();
-    }();
-    Scanner places{IdJoin::find(known, own, context)};
-    TypedNodeRows rows{earlier_->graph(), context};
-    std::size_t strangers = 0;
-    while (!places.done()) {
-      std::ranges::fill(row, 0.0F);
-      const auto place = places.read<NodeId>();
-      if (place != no_node) rows.fill(first + place, {row.data(), 1, row.size()});
-      strangers += place == no_node ? 1 : 0;
-      out.push(row);
-    }
-    if (strangers != 0)
-      context.notice(fmt::format("{}: the earlier store lacks {} of its ids, whose features are zeros", source_.title(),
-                                 strangers));
   }
 
   NodeSchema schema_;

@@ -46,7 +46,7 @@ class TypedEncodings {
       nodes.tell(job.report.columns);
       require_room_for(nodes.source());
       types_->nodes[type].width = nodes.settle_features(type, of_nodes, tables_->has_times());
-      ++type;
+      types_->nodes[type++].is_featureless = nodes.is_featureless();
     }
     for (EdgeGroup& group : tables_->groups()) {
       SchemaTable* const table = group.source();

@@ -1,4 +1,4 @@
-// Trains learned rows on every link once an epoch, with only a few partitions of the table on the device.
+// Trains a model of learned rows on every edge once an epoch, with only a few partitions of the table on the device.
 //
 // A LightGCN's output is S W, for the table W and a symmetric smoothing S over the graph. An epoch computes that
 // output exactly, trains it as if it were the table, and then sends its whole change D back: W += gain S D. So the
@@ -24,14 +24,18 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/graph/row_table.hpp>
 #include <capsule/infer/inference.hpp>
+#include <capsule/infer/inputs.hpp>
+#include <capsule/infer/scorer.hpp>
 #include <capsule/load/demand.hpp>
 #include <capsule/load/learned_rows.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/load/shard.hpp>
 #include <capsule/methods/buckets/plan.hpp>
 #include <capsule/methods/buckets/residence.hpp>
 #include <capsule/methods/buckets/stepper.hpp>
 #include <capsule/methods/method.hpp>
-#include <capsule/nn/decoders.hpp>
+#include <capsule/methods/rows/adagrad.hpp>
+#include <capsule/methods/rows/rank_mean.hpp>
 #include <capsule/nn/program/passes.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
@@ -53,15 +57,17 @@ struct Capacity {
         count, static_cast<std::uint32_t>(divide_up(graph.nodes(), count)), {options.seed, Purpose::partition}};
     const std::size_t places = std::size_t{partitions.rows} * (count == 1 ? 1 : 2);
     const std::size_t partition_bytes = DealtTable::partition_bytes(partitions, width);
-    most_links = std::max(partition_bytes / 8 / sizeof(Link), 8 * options.batch_size) + types;
+    const std::size_t kinds = EdgeKinds{graph}.all.size();
+    most_edges = std::max(partition_bytes / 16 / sizeof(Edge), 8 * options.batch_size) + kinds;
     residence = {std::min<std::size_t>(count, fewest_slots), partition_bytes,
-                 round_up(most_links * sizeof(Link) + places * sizeof(NodeId), page_bytes) + 3 * types * page_bytes};
+                 round_up(most_edges * sizeof(Edge) + places * sizeof(CandidateRow), page_bytes) +
+                     (kinds + 2 * types) * page_bytes};
     step = {options.batch_size,
+            slices_of<D>(options.batch_size),
             options.link.negatives,
             width,
             places,
-            relation_count(graph),
-            decoder_for(graph, options.link),
+            job.recording->decoder.get(),
             options.link.loss,
             options.rows.penalty};
     besides =
@@ -91,7 +97,7 @@ struct Capacity {
   }
 
   [[nodiscard]] std::size_t device_bytes() const {
-    return besides + residence.device_bytes() + bytes_of<Stepper<typename D::Scalar>>(step) +
+    return besides + residence.device_bytes() + bytes_of<StepBuffers<typename D::Scalar>>(step) +
            step.uses() * D::costs.bytes_per_index;
   }
 
@@ -106,11 +112,18 @@ struct Capacity {
   }
 
   Partitions partitions{};
-  std::size_t most_links;
+  std::size_t most_edges;
   ResidenceShape residence{};
   StepShape step{};
-  std::size_t besides;  // Of the device: the relations' rows, with their gradient and their optimiser's state.
+  std::size_t besides;  // Of the device: the decoder's weights, with their gradient and their optimiser's state.
 };
+
+/// The plan; and the best table, the latest, the one in work and the next, with two more if it `smooths`.
+inline std::uint64_t disk_bytes(const HostSession& session, bool smooths) {
+  const Graph& graph = session.graph;
+  return (smooths ? 6 : 4) * session.learned.disk_bytes() + 1_MiB +
+         DiskBudget::on_disk(graph.edges() * sizeof(Edge) + graph.nodes() * sizeof(CandidateRow));
+}
 
 template <Device D>
 class BucketMethod final : public TrainingMethod<D> {
@@ -120,25 +133,26 @@ class BucketMethod final : public TrainingMethod<D> {
   BucketMethod(Job<D> job, const AnyLoadOrder& order)
       : job_{std::move(job)},
         smoothing_{compile(*job_.recording)},
-        capacity_{reserve_disk(Capacity<D>::solve(job_))},
-        plan_{session(), capacity_.partitions, capacity_.most_links, capacity_.residence.slots, order} {
+        capacity_{Capacity<D>::solve(job_)},
+        plan_{session(), capacity_.partitions, capacity_.most_edges, capacity_.residence.slots, order} {
     summary_.capsules = plan_.partitions.capsules();
     summary_.capsule_nodes = std::min(capacity_.step.places, session().graph.nodes());
     summary_.cached = plan_.is_cached;
-    summary_.bytes_per_epoch = plan_.links.bytes;
+    summary_.bytes_per_epoch = plan_.edges.bytes + 2 * plan_.moves * capacity_.residence.partition_bytes +
+                               plan_.visits.size() * capacity_.step.places * sizeof(CandidateRow);
     summary_.disk_bytes = plan_.disk_bytes;
     summary_.device_bytes = capacity_.device_bytes();
     summary_.prepare_seconds = made_.seconds();
     for (const Visit& visit : plan_.visits) {
-      std::size_t steps = 0;
-      for (std::size_t type = 0; type < plan_.types; ++type) steps += steps_of(visit, type);
-      first_steps_.push_back(first_steps_.back() + steps);
-      summary_.bytes_per_epoch += 2 * visit.moves.size() * capacity_.residence.partition_bytes;
+      std::size_t batches = 0;
+      for (std::size_t kind = 0; kind < plan_.kinds.all.size(); ++kind) batches += batches_of(visit, kind);
+      first_batches_.push_back(first_batches_.back() + batches);
     }
+    shard_ = session().shard(first_batches_.back(), 1);
   }
 
   [[nodiscard]] const PlanSummary& summary() const override { return summary_; }
-  [[nodiscard]] std::size_t steps_per_epoch() const override { return first_steps_.back(); }
+  [[nodiscard]] std::size_t steps_per_epoch() const override { return shard_.steps(); }
   [[nodiscard]] LoaderCounters counters() const override { return counters_; }
 
   EpochEstimate estimate(T* parameters) override {
@@ -147,12 +161,12 @@ class BucketMethod final : public TrainingMethod<D> {
     epoch_ = std::make_unique<Epoch>(*this);
     const double read_seconds = dealing.seconds() * static_cast<double>(summary_.bytes_per_epoch) /
                                 static_cast<double>(2 * plan_.partitions.count * epoch_->table.bytes);
-    const std::size_t steps = std::min<std::size_t>(first_steps_[1], 8);
     add_gradient({0, parameters, gradient.data(), {}, true});
     const Stopwatch watch;
-    for (std::size_t step = 0; step < steps; ++step) add_gradient({step, parameters, gradient.data(), {}, true});
+    constexpr int trials = 8;
+    for (int trial = 0; trial < trials; ++trial) add_gradient({0, parameters, gradient.data(), {}, true});
     device().synchronize();
-    const double each = watch.seconds() / static_cast<double>(steps);
+    const double each = watch.seconds() / trials;
     stop();
     return {each * static_cast<double>(steps_per_epoch()), read_seconds};
   }
@@ -160,47 +174,33 @@ class BucketMethod final : public TrainingMethod<D> {
   void start(const Schedule& /*schedule*/, T* /*parameters*/) override { stop(); }
 
   void add_gradient(const Turn<T>& turn) override {
-    const Options& options = session().options;
-    const std::size_t step = turn.step % steps_per_epoch();
     if (!epoch_) epoch_ = std::make_unique<Epoch>(*this);
+    const std::size_t batch = shard_.begin_of(turn.step % steps_per_epoch());
+    if (batch == shard_.end()) return;
     Residence<D>& residence = epoch_->held->residence;
-    while (step >= first_steps_[epoch_->entered]) residence.enter(epoch_->entered++);
-
-    // The types take their steps in a random order, so that none has the last word.
-    const std::size_t index = epoch_->entered - 1;
-    const Random shuffle = Random{options.seed, Purpose::shuffle}[turn.step - step + first_steps_[index]];
-    std::size_t batch = Permutation{first_steps_[index + 1] - first_steps_[index], shuffle}(step - first_steps_[index]);
-    std::size_t type = 0;
-    for (; batch >= steps_of(plan_.visits[index], type); ++type) batch -= steps_of(plan_.visits[index], type);
-    Draw draw = residence.of_type(type);
-    const std::size_t batches = steps_of(plan_.visits[index], type);
-    draw.first = draw.links.size() * batch / batches;
-    draw.count = draw.links.size() * (batch + 1) / batches - draw.first;
-    draw.shuffle = {draw.links.size(), shuffle[~type]};
-    draw.negatives = Random{options.seed, Purpose::negatives}[turn.step];
-    draw.mean_degree = plan_.mean_degrees[type];
-
-    const double epochs_done = static_cast<double>(turn.step) / static_cast<double>(steps_per_epoch());
+    const std::size_t index = visit_with(batch);
+    if (std::exchange(epoch_->visit, index) != index) residence.enter(index, visit_with(shard_.end() - 1) + 1);
+    const Draw draw = draw_of(batch, turn.step / steps_per_epoch());
     const double rate =
-        turn.again ? 0 : options.rows.learning_rate * (options.schedule ? options.schedule(epochs_done) : 1);
+        rows::rate_at(session().options, static_cast<double>(turn.step) / static_cast<double>(steps_per_epoch()));
     const Timeline::Mark mark{session().context.timeline, Timeline::Work::compute};
-    epoch_->held->stepper.step(device(), residence.rows(capacity_.step.width), draw, turn, static_cast<T>(rate));
-    epoch_->links += turn.again ? 0 : draw.count;
+    epoch_->held->stepper.step(residence.records(), draw, turn, static_cast<T>(rate));
+    epoch_->links += turn.again ? 0 : draw.count * draw.ways;
   }
 
   void check(LossTotals& totals) override {
-    Objective<T>& objective = epoch_->held->stepper.objective;
+    Objective<T>& objective = epoch_->held->stepper.objective();
     objective.book(device());
     objective.look_for_bad_step(device(), totals);
   }
 
   /// It ends the epoch, whose rows only now become the run's.
   void collect(LossTotals& totals) override {
-    epoch_->held->stepper.objective.collect(device(), totals);
+    epoch_->held->stepper.objective().collect(device(), totals);
     totals.examples += epoch_->links;
     epoch_->held->residence.leave();
     epoch_->held.reset();
-    if (!totals.first_bad_step) take_rows();
+    if (!totals.first_bad_step) smooths() ? take_change() : take_rows();
     stop();
   }
 
@@ -217,58 +217,64 @@ class BucketMethod final : public TrainingMethod<D> {
   struct Epoch {
     struct Held {
       Residence<D> residence;
-      Stepper<T> stepper;
+      Stepper<D> stepper;
     };
 
     explicit Epoch(BucketMethod& method) : outputs{method.outputs()}, table{method.deal(outputs)} {
       held.reset(new Held{{method.session(), method.plan_, table, method.capacity_.residence, method.counters_},
                           {method.device(), method.capacity_.step}});
-      held->stepper.begin(method.device());
     }
 
     Extent outputs;  // As it began.
     DealtTable table;
     std::unique_ptr<Held> held;  // Null before and after its steps, when the table's streams need the memory.
-    std::size_t entered = 0;
+    std::optional<std::size_t> visit;
     std::size_t links = 0;
   };
 
   [[nodiscard]] Session<D>& session() const { return *job_.session; }
   [[nodiscard]] D& device() const { return session().device; }
   [[nodiscard]] bool smooths() const { return smoothing_.hops() != 0; }
-  [[nodiscard]] std::size_t steps_of(const Visit& visit, std::size_t type) const {
-    return divide_up(plan_.link_runs[visit.bucket.first_run + type].count, capacity_.step.links);
+  [[nodiscard]] std::size_t batches_of(const Visit& visit, std::size_t kind) const {
+    return divide_up(plan_.edge_runs[visit.bucket.first_run + kind].count, capacity_.step.edges);
+  }
+  [[nodiscard]] std::size_t visit_with(std::size_t batch) const {
+    return static_cast<std::size_t>(std::ranges::upper_bound(first_batches_, batch) - first_batches_.begin()) - 1;
   }
 
-  /// The plan; and the best table, the latest, the one in work and the next, with two more if it is smoothed.
-  [[nodiscard]] Capacity<D> reserve_disk(const Capacity<D>& capacity) const {
-    DiskBudget& disk = session().context.disk;
-    const std::uint64_t table = DiskBudget::on_disk(capacity.partitions.count * capacity.residence.partition_bytes);
-    const std::uint64_t needed = disk.held() + (smooths() ? 5 : 3) * table + job_.demand.other_disk_bytes +
-                                 DiskBudget::on_disk(session().graph.edges() * sizeof(Link));
-    disk.raise_to(needed / 2 * 3);
-    disk.require(needed, "for the tables of learned rows");
-    return capacity;
+  /// The kinds take their turns in a random order, so that none has the last word.
+  [[nodiscard]] Draw draw_of(std::size_t batch, std::size_t epoch) const {
+    const std::size_t index = visit_with(batch);
+    const Visit& visit = plan_.visits[index];
+    const Random shuffle = Random{session().options.seed, Purpose::shuffle}[epoch][index];
+    const std::size_t first = first_batches_[index];
+    std::size_t turn = Permutation{first_batches_[index + 1] - first, shuffle}(batch - first);
+    std::size_t kind = 0;
+    for (; turn >= batches_of(visit, kind); ++kind) turn -= batches_of(visit, kind);
+    Draw draw = epoch_->held->residence.of_kind(kind);
+    draw.first = draw.edges.size() * turn / batches_of(visit, kind);
+    draw.count = draw.edges.size() * (turn + 1) / batches_of(visit, kind) - draw.first;
+    draw.shuffle = {draw.edges.size(), shuffle[~kind]};
+    draw.negatives = Random{session().options.seed, Purpose::negatives}[epoch][batch];
+    return draw;
   }
 
   /// Gives `sink` S times these rows, in the order of the nodes.
   void smooth(const Extent& rows, const ResultSink& sink) const {
-    std::vector<RowTable> inputs;
-    inputs.reserve(smoothing_.inputs.size());
-    for (const InputTable input : smoothing_.inputs) {
-      inputs.push_back(input == InputTable::learned ? RowTable{rows, capacity_.step.width}
-                                                    : open_stored(session().graph, input, session().context));
-    }
+    const std::vector<RowTable> inputs =
+        open_inputs(smoothing_, session(), InputTable::learned, {rows, capacity_.step.width});
     const auto all = std::make_shared<NodeSet>(session().context.arena, session().graph.nodes());
     all->insert_all();
     all->count();
     device().allow_bfloat16(false);
-    Inference<D>{session(), smoothing_, inputs, nullptr, session().device_room() - capacity_.besides}.run(all, sink);
+    on_all_ranks(session(), 1, [&, this](const Program& program, const Targets& targets, const ResultSink& own) {
+      Inference<D>{session(), program, inputs, nullptr, session().device_room() - capacity_.besides}.run(targets, own);
+    })(smoothing_, all, sink);
     device().allow_bfloat16(session().options.precision == Precision::bfloat16);
   }
 
   [[nodiscard]] Extent outputs() const {
-    Extent rows = session().learned.latest.value().values;
+    Extent rows = session().learned.rows.value().values;
     if (!smooths()) return rows;
     Appender out{PagedFile::scratch(session().context)};
     smooth(rows, [&](auto /*nodes*/, Matrix<float> done) { out.append(std::span{done.data, done.row(done.rows)}); });
@@ -277,49 +283,55 @@ class BucketMethod final : public TrainingMethod<D> {
 
   [[nodiscard]] DealtTable deal(const Extent& outputs) const {
     Scanner rows{outputs};
-    Scanner state{session().learned.state.value().values};
-    Scanner offsets{open_column(session().graph, stored::offsets, session().context)};
-    auto begin = offsets.read<std::uint64_t>();
+    Scanner states{session().learned.states.value().values};
     const std::size_t width = capacity_.step.width;
     return {plan_.partitions, session().graph.nodes(), width, session().context, [&](std::span<float> record) {
               rows.read(record.first(width));
-              record[width + after_row::state] = state.read<float>();
-              const auto end = offsets.read<std::uint64_t>();
-              record[width + after_row::degree] = static_cast<float>(end - std::exchange(begin, end));
+              record[width] = states.read<float>();
             }};
   }
 
-  void take_rows() {
-    Context& context = session().context;
-    LearnedRows& learned = session().learned;
-    std::vector<float> before(learned.width);
-    const auto [trained, state] = [&, this] {
-      LearnedColumn::Writer rows{session().cache, context};
-      LearnedColumn::Writer states{session().cache, context};
-      std::optional<Scanner> outputs;
-      if (smooths()) outputs.emplace(epoch_->outputs);
-      epoch_->table.gather([&](std::span<float> record) {
-        if (outputs) outputs->read(std::span{before});
-        for (std::size_t c = 0; c < before.size(); ++c) record[c] -= before[c];
-        rows.out.append(record.first(before.size()));
-        states.out.push(record[before.size() + after_row::state]);
-      });
-      return std::pair{rows.finish(learned.width), states.finish(1)};
-    }();
-    epoch_.reset();
-    learned.latest = smooths() ? moved_by(trained.values) : trained;
-    learned.state = state;
+  /// Gives `sink` the epoch's rows in turn, as all ranks have left them.
+  void gather(rows::RankMean::Sink sink) const {
+    rows::RankMean mean{session(), std::move(sink)};
+    epoch_->table.gather([&](std::span<float> record) { mean.push(record); });
   }
 
-  [[nodiscard]] LearnedColumn moved_by(const Extent& change) const {
-    LearnedColumn::Writer rows{session().cache, session().context};
-    Scanner latest{session().learned.latest.value().values};
+  [[nodiscard]] LearnedRows::Writer writer() const {
+    return {session().learned, session().cache, session().context, session().context.stream_bytes()};
+  }
+
+  void take_rows() {
+    LearnedRows::Writer out = writer();
+    gather([&](std::span<float> row, float state) { out.push(row, state); });
+    out.commit();
+  }
+
+  void take_change() {
+    Context& context = session().context;
+    std::vector<float> row(capacity_.step.width);
+    const auto [change, new_states] = [&, this] {
+      Appender changes{PagedFile::scratch(context)};
+      Appender states{PagedFile::scratch(context), 0, context.stream_bytes() / 4};
+      Scanner before{epoch_->outputs};
+      gather([&](std::span<float> trained, float state) {
+        for (float& value : trained) value -= before.read<float>();
+        changes.append(trained);
+        states.push(state);
+      });
+      return std::pair{changes.finish(), states.finish()};
+    }();
+    epoch_.reset();
+    LearnedRows::Writer out = writer();
+    Scanner latest{session().learned.rows.value().values, context.stream_bytes() / 2};
+    Scanner states{new_states, context.stream_bytes() / 4};
     smooth(change, [&](auto /*nodes*/, Matrix<float> done) {
-      const std::span<float> values{done.data, done.row(done.rows)};
-      for (float& value : values) value = latest.read<float>() + gain * value;
-      rows.out.append(values);
+      for (std::size_t node = 0; node < done.rows; ++node) {
+        for (std::size_t c = 0; c < row.size(); ++c) row[c] = latest.read<float>() + gain * done(node, c);
+        out.push(row, states.read<float>());
+      }
     });
-    return rows.finish(capacity_.step.width);
+    out.commit();
   }
 
   Stopwatch made_;
@@ -328,7 +340,8 @@ class BucketMethod final : public TrainingMethod<D> {
   Capacity<D> capacity_;
   Plan plan_;
   PlanSummary summary_;
-  std::vector<std::size_t> first_steps_{0};  // Of each visit, and past the last.
+  std::vector<std::size_t> first_batches_{0};  // Of each visit, and past the last.
+  Shard shard_{0, 1, 0, 1};                    // Of the batches.
   LoaderCounters counters_;
   std::unique_ptr<Epoch> epoch_;
 };

@@ -1,5 +1,5 @@
-// The kernels of one step on learned rows. A step uses rows in three parts: its links' targets, their sources, and the
-// negatives that all its links share.
+// The kernels of one step on a model of learned rows. A step takes some edges forward and, if they have reverses,
+// backward too. It uses the rows of their sources, of their targets, and of the negatives that each way shares.
 #pragma once
 
 #include <cmath>
@@ -10,43 +10,16 @@
 
 #include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
+#include <capsule/core/sizes.hpp>
 #include <capsule/device/views.hpp>
-#include <capsule/graph/links.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/methods/buckets/plan.hpp>
-#include <capsule/nn/decoders.hpp>
 #include <capsule/nn/objective.hpp>
 #include <capsule/nn/ops/team.hpp>
 
 namespace capsule::detail::buckets {
 
-inline constexpr std::uint32_t unclaimed = ~0U;
-
-/// A node's record is its row, and then these.
-namespace after_row {
-inline constexpr std::size_t state = 0;
-inline constexpr std::size_t degree = 1;
-inline constexpr std::size_t floats = 2;
-}  // namespace after_row
-
-/// The records of a capsule's two partitions. A place counts through both.
-struct ResidentRows {
-  Partitions partitions;
-  std::uint32_t first;  // The partition in `low`.
-  float* low;
-  float* high;
-  std::size_t width;
-
-  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t place_of(NodeId node) const {
-    return partitions.row_of(node) + (partitions.of(node) == first ? 0 : partitions.rows);
-  }
-  [[nodiscard]] CAPSULE_HOST_DEVICE float* at(std::uint32_t place) const {
-    const std::size_t stride = width + after_row::floats;
-    return place < partitions.rows ? low + place * stride : high + (place - partitions.rows) * stride;
-  }
-};
-
-/// A walk with one random stride, which meets each index below `size` once. Links are in order of target, so a batch of
+/// A walk with one random stride, which meets each index below `size` once. Edges are in order of target, so a batch of
 /// them is spread evenly over the targets; and it costs a tenth of a Permutation.
 struct Stride {
   Stride() = default;
@@ -62,141 +35,117 @@ struct Stride {
   std::uint64_t step = 0;
 };
 
-/// Some of a bucket's links into one type, and the capsule's nodes of that type.
-struct Draw {
-  std::span<const Link> links;
-  std::size_t first;  // In the order of `shuffle`.
-  std::size_t count;
-  Stride shuffle;
-  std::span<const NodeId> low_nodes;
-  std::span<const NodeId> high_nodes;
-  Random negatives;
-  float mean_degree;  // Of the type.
+/// A capsule's nodes of one type, as one list through its two partitions.
+struct Candidates {
+  std::span<const CandidateRow> low;
+  std::span<const CandidateRow> high;
+  std::uint32_t first_high_place = 0;
 
-  [[nodiscard]] CAPSULE_HOST_DEVICE std::size_t candidates() const { return low_nodes.size() + high_nodes.size(); }
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t size() const {
+    return static_cast<std::uint32_t>(low.size() + high.size());
+  }
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t place(std::uint32_t i) const {
+    return i < low.size() ? low[i].row : first_high_place + high[i - low.size()].row;
+  }
+  /// The sum of the degrees of the first so many.
+  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t degrees(std::uint32_t count) const {
+    const std::size_t of_low = smaller<std::size_t>(count, low.size());
+    return (of_low != 0 ? low[of_low - 1].degrees : 0) + (count != of_low ? high[count - of_low - 1].degrees : 0);
+  }
 };
 
-/// The first `popular` negatives are targets of random links, and the rest are random nodes. Uniform ones alone would
+/// Some of a bucket's edges of one kind.
+struct Draw {
+  std::span<const Edge> edges;
+  std::size_t ways = 1;
+  Candidates targets;
+  Candidates sources;
+  std::size_t first = 0;  // In the order of `shuffle`.
+  std::size_t count = 0;
+  Stride shuffle{};
+  Random negatives{};
+};
+
+/// The first `popular` negatives of a way are drawn by their degrees, and the rest are uniform. Those alone would
 /// seldom be the nodes that compete (Yang et al., "Mixed Negative Sampling", WWW 2020).
 template <class T>
 struct DrawUses {
   Draw draw;
-  ResidentRows resident;
   std::uint32_t popular;
   std::uint32_t uniform;
   bool weighs;
   std::uint32_t* places;
-  std::uint32_t* relations;
-  T* stands_for;  // If it `weighs`: one over the times that a negative's node is expected among them.
+  std::uint32_t* relations;  // For each way, of each edge.
+  T* stands_for;             // If it `weighs`: one over the times that a negative's node is expected among them.
 
-  [[nodiscard]] std::span<const Link> scattered(std::size_t i) const {
-    return draw.links.subspan(draw.shuffle(draw.first + i), 1);
+  [[nodiscard]] std::span<const Edge> scattered(std::size_t i) const {
+    return draw.edges.subspan(draw.shuffle(draw.first + i), 1);
   }
 
-  /// For each link, and then for each negative.
+  /// For each edge, and then for each negative.
   CAPSULE_HOST_DEVICE void operator()(std::size_t i) const {
-    if (i < draw.count) {
-      const Link link = draw.links[draw.shuffle(draw.first + i)];
-      relations[i] = link.relation;
-      places[i] = resident.place_of(link.target);
-      places[draw.count + i] = resident.place_of(link.source);
-      return;
-    }
-    const std::uint32_t place = places[draw.count + i] = resident.place_of(negative(i - draw.count));
-    const T popularity = resident.at(place)[resident.width + after_row::degree] / draw.mean_degree;
-    const T draws = static_cast<T>(uniform) + static_cast<T>(popular) * popularity;
-    stands_for[i - draw.count] = weighs ? static_cast<T>(draw.candidates()) / draws : 1;
+    if (i >= draw.count) return add_negative(i - draw.count);
+    const Edge edge = draw.edges[draw.shuffle(draw.first + i)];
+    places[i] = edge.source;
+    places[draw.count + i] = edge.target;
+    relations[i] = edge.relation;
+    relations[draw.count + i] = edge.reverse;
   }
 
-  [[nodiscard]] CAPSULE_HOST_DEVICE NodeId negative(std::size_t j) const {
-    if (j < popular) return draw.links[draw.negatives[j].below(static_cast<std::uint32_t>(draw.links.size()))].target;
-    const std::size_t drawn = draw.negatives[j].below(static_cast<std::uint32_t>(draw.candidates()));
-    return drawn < draw.low_nodes.size() ? draw.low_nodes[drawn] : draw.high_nodes[drawn - draw.low_nodes.size()];
+  CAPSULE_HOST_DEVICE void add_negative(std::size_t j) const {
+    const Candidates from = j < popular + uniform ? draw.targets : draw.sources;
+    const std::uint32_t total = from.degrees(from.size());
+    const auto passes_lot = [&, lot = draw.negatives[j].below(total)](std::uint32_t i) {
+      return from.degrees(i + 1) > lot;
+    };
+    const std::uint32_t drawn = j % (popular + uniform) < popular
+                                    ? first_where<std::uint32_t>(0, from.size(), passes_lot)
+                                    : draw.negatives[j].below(from.size());
+    places[2 * draw.count + j] = from.place(drawn);
+    const T share = static_cast<T>(from.degrees(drawn + 1) - from.degrees(drawn)) / static_cast<T>(total);
+    const T expected = static_cast<T>(uniform) / static_cast<T>(from.size()) + static_cast<T>(popular) * share;
+    stands_for[j] = weighs ? 1 / expected : 1;
   }
 };
 
-/// It also leaves the first use of each place in `claims`.
+/// Rows, with their gradient.
 template <class T>
-struct GatherUses {
-  ResidentRows resident;
-  const std::uint32_t* places;
-  std::uint32_t* claims;
+struct Traced {
   Matrix<T> rows;
+  Matrix<T> slopes;
 
-  template <class Team>
-  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t use) const {
-    if constexpr (Team::size == 1) {
-      const std::uint32_t later = places[smaller(use + 8, rows.rows - 1)];
-      for (std::size_t c = 0; c <= rows.columns; c += 16) ask_for_line(resident.at(later) + c);
-      ask_for_line(claims + later);
-    }
-    if (team.lane() == 0) atomic_min(claims + places[use], static_cast<std::uint32_t>(use));
-    const float* const row = resident.at(places[use]);
-    T* const out = rows.row(use);
-    share_out(team, rows.columns, [=](std::size_t c) { out[c] = row[c]; });
+  [[nodiscard]] Traced range(std::size_t first, std::size_t count) const {
+    return {rows.row_range(first, count), slopes.row_range(first, count)};
   }
 };
 
-/// A row of each for each link. Under the dot product, a query is its source's row.
-template <class T>
-struct LinkRows {
-  LinkDecoder decoder;
-  Matrix<const T> targets;
-  Matrix<const T> sources;
-  Matrix<T> queries;
-  const T* relation_rows;
-  const std::uint32_t* relations;
-
-  [[nodiscard]] CAPSULE_HOST_DEVICE const T* relation(std::size_t link) const {
-    return relation_rows + relations[link] * queries.columns;
-  }
-};
-
-template <class T>
-struct ScoreLinks {
-  LinkRows<T> links;
-  T* scores;
-
-  template <class Team>
-  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t link) const {
-    const std::size_t width = links.queries.columns;
-    T* const query = links.queries.row(link);
-    if (links.decoder != LinkDecoder::dot)
-      decode(team, links.decoder, links.sources.row(link), links.relation(link), query, width);
-    team.sync();
-    const T* const target = links.targets.row(link);
-    const T score = sum_over<T>(team, width, [=](std::size_t c) { return query[c] * target[c]; });
-    if (team.lane() == 0) scores[link] = score;
-  }
-};
-
-/// Turns a link's scores of the negatives into the gradient by them, and starts those by its query and its target.
+/// Turns a link's scores of the negatives into the gradient by them, and adds to those by its query and its target.
 template <class T>
 struct LossOfLinks {
-  LinkRows<T> links;
-  LinkLoss kind;
-  const T* stands_for;
-  T penalty;
-  const T* scores;
+  Traced<T> queries;
+  Traced<T> targets;
+  Matrix<T> rivals;
   const std::uint32_t* target_places;
   const std::uint32_t* negative_places;
-  Matrix<T> rivals;
-  Matrix<T> target_slopes;
-  Matrix<T> query_slopes;
+  const T* stands_for;
+  LinkLoss kind;
+  T penalty;
   LossSlots<T> out;
   std::uint32_t step;
 
   template <class Team>
   CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t link) const {
+    const std::size_t width = queries.rows.columns;
+    const T* const query = queries.rows.row(link);
+    const T* const target = targets.rows.row(link);
+    const T score = sum_over<T>(team, width, [=](std::size_t c) { return query[c] * target[c]; });
     const std::size_t count = rivals.columns;
     T* const odds = rivals.row(link);  // Of each negative against the target, which is no rival of its own.
-    share_out(team, count,
-              [=, score = scores[link], own = target_places[link], places = negative_places,
-               weights = stands_for](std::size_t j) {
-                const auto is_rival =
-                    static_cast<int>(smaller(places[j] ^ own, 1U));  // A comparison would not vectorise.
-                odds[j] = bounded_exp(odds[j] - score) * weights[j] * static_cast<T>(is_rival);
-              });
+    share_out(
+        team, count, [=, own = target_places[link], places = negative_places, weights = stands_for](std::size_t j) {
+          const auto is_rival = static_cast<int>(smaller(places[j] ^ own, 1U));  // A comparison would not vectorise.
+          odds[j] = bounded_exp(odds[j] - score) * weights[j] * static_cast<T>(is_rival);
+        });
     const auto sum_of_row = [=] { return sum_over<T>(team, count, [=](std::size_t j) { return odds[j]; }); };
     T loss = 0;
     T pull = 0;  // The gradient by its own score.
@@ -211,73 +160,15 @@ struct LossOfLinks {
       share_out(team, count, [=](std::size_t j) { odds[j] *= share / (1 + odds[j]); });
       pull = -sum_of_row();
     }
-    const T* const query = links.queries.row(link);
-    const T* const target = links.targets.row(link);
     share_out(
-        team, links.queries.columns,
-        [=, decay = penalty, of_target = target_slopes.row(link), of_query = query_slopes.row(link)](std::size_t c) {
-          of_target[c] = pull * query[c] + decay * target[c];
-          of_query[c] = pull * target[c] + decay * query[c];
+        team, width,
+        [=, decay = penalty, of_target = targets.slopes.row(link), of_query = queries.slopes.row(link)](std::size_t c) {
+          of_target[c] += pull * query[c] + decay * target[c];
+          of_query[c] += pull * target[c] + decay * query[c];
         });
     if (team.lane() != 0) return;
     out.losses[link] = loss;
-    if (!std::isfinite(scores[link])) atomic_min(out.first_bad_step, step);
-  }
-};
-
-/// From the gradient by a query to those by its source and its relation. The last takes the place of the query.
-template <class T>
-struct DecodeBackward {
-  LinkRows<T> links;
-  Matrix<const T> query_slopes;
-  Matrix<T> source_slopes;
-
-  template <class Team>
-  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t link) const {
-    const std::size_t width = query_slopes.columns;
-    const T* const slopes = query_slopes.row(link);
-    decode(team, links.decoder, slopes, links.relation(link), source_slopes.row(link), width, true);
-    decode(team, links.decoder, slopes, links.sources.row(link), links.queries.row(link), width, true);
-  }
-};
-
-struct LookUp {
-  const std::uint32_t* table;
-  const std::uint32_t* places;
-  std::uint32_t* out;
-
-  CAPSULE_HOST_DEVICE void operator()(std::size_t i) const { out[i] = table[places[i]]; }
-};
-
-/// Row-wise Adagrad. The first use of a place sums the gradients of all its uses, in their order, and takes one step.
-template <class T>
-struct UpdateRows {
-  ResidentRows resident;
-  const std::uint32_t* places;
-  const std::uint32_t* offsets;  // These two group the uses by their claims.
-  const std::uint32_t* order;
-  std::uint32_t* claims;
-  Matrix<T> slopes;
-  T rate;
-
-  template <class Team>
-  CAPSULE_HOST_DEVICE void operator()(Team team, std::size_t use) const {
-    if (offsets[use] == offsets[use + 1]) return;
-    const std::size_t width = slopes.columns;
-    T* const sum = slopes.row(use);
-    CAPSULE_KEEP_LOOP
-    for (std::uint32_t repeat = offsets[use] + 1; repeat < offsets[use + 1]; ++repeat)
-      share_out(team, width, [=, more = slopes.row(order[repeat])](std::size_t c) { sum[c] += more[c]; });
-    float* const row = resident.at(places[use]);
-    const T before = row[width + after_row::state];
-    const T state =
-        before + sum_over<T>(team, width, [=](std::size_t c) { return sum[c] * sum[c]; }) / static_cast<T>(width);
-    team.sync();
-    if (team.lane() == 0) claims[places[use]] = unclaimed;
-    if (rate == 0) return;
-    const T length = rate / (std::sqrt(state) + static_cast<T>(1e-8));
-    share_out(team, width, [=](std::size_t c) { row[c] = static_cast<float>(row[c] - length * sum[c]); });
-    if (team.lane() == 0) row[width + after_row::state] = static_cast<float>(state);
+    if (!std::isfinite(score)) atomic_min(out.first_bad_step, step);
   }
 };
 

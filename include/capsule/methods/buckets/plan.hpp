@@ -1,7 +1,7 @@
 // The plan of the bucket method, after PyTorch-BigGraph (Lerer et al., 2019) and Marius (Mohoney et al., 2021).
 //
-// The nodes are dealt to partitions, and a capsule is two of those. A link belongs to the capsule that has both its
-// ends. A capsule's links are cut into buckets that fit the device, and the load order says in which order the capsules
+// The nodes are dealt to partitions, and a capsule is two of those. An edge belongs to the capsule that has both its
+// ends. A capsule's edges are cut into buckets that fit the device, and the load order says in which order the capsules
 // come, and so how many partitions an epoch moves.
 #pragma once
 
@@ -10,20 +10,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <optional>
+#include <numeric>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <capsule/core/error.hpp>
-#include <capsule/core/portable.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
+#include <capsule/graph/degrees.hpp>
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/links.hpp>
 #include <capsule/load/session.hpp>
+#include <capsule/methods/buckets/kinds.hpp>
 #include <capsule/plan/cache.hpp>
 #include <capsule/plan/order/transfer_costs.hpp>
 #include <capsule/plan/policies.hpp>
@@ -41,27 +43,40 @@ struct Partitions {
   std::uint32_t rows;  // Of each.
   Random random;
 
-  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t of(NodeId node) const {
+  [[nodiscard]] std::uint32_t of(NodeId node) const {
     return (node % count + random[node / count].below(count)) % count;
   }
-  [[nodiscard]] CAPSULE_HOST_DEVICE std::uint32_t row_of(NodeId node) const { return node / count; }
+  [[nodiscard]] std::uint32_t row_of(NodeId node) const { return node / count; }
 
   [[nodiscard]] std::size_t capsules() const { return std::max(count * (count - 1) / 2, 1U); }
-  [[nodiscard]] static std::size_t capsule_of(std::uint32_t one, std::uint32_t other) {
-    const auto [low, high] = std::minmax(one, other);
-    return high == 0 ? 0 : high * (high - 1) / 2 + low;
+  [[nodiscard]] static std::size_t capsule_of(std::array<std::uint32_t, 2> pair) {
+    return pair[1] == 0 ? 0 : pair[1] * (pair[1] - 1) / 2 + pair[0];
   }
 
-  /// A link inside a partition goes to any capsule that has it.
-  [[nodiscard]] std::size_t capsule_of(const Link& link) const {
+  /// In ascending order. An edge inside a partition goes to any capsule that has it.
+  [[nodiscard]] std::array<std::uint32_t, 2> holding(const Link& link) const {
     const std::uint32_t one = of(link.source);
-    const std::uint32_t other = of(link.target);
-    if (one != other || count == 1) return capsule_of(one, other);
-    return capsule_of(one, (one + 1 + random[link.source][link.target].below(count - 1)) % count);
+    std::uint32_t other = of(link.target);
+    if (one == other && count != 1) other = (one + 1 + random[link.source][link.target].below(count - 1)) % count;
+    return {std::min(one, other), std::max(one, other)};
   }
 };
 
-/// Records of one type of node, from a page on: the links into such nodes in a bucket, or a partition's nodes.
+/// Its ends are places among the rows of its capsule, those of the lower partition first.
+struct Edge {
+  std::uint32_t source;
+  std::uint32_t target;
+  std::uint16_t relation;
+  std::uint16_t reverse;
+};
+
+/// A node that may be drawn as a negative.
+struct CandidateRow {
+  std::uint32_t row;      // In its partition.
+  std::uint32_t degrees;  // The sum of its own, and of those before it in its run.
+};
+
+/// Records, from a page on: a bucket's edges of one kind, or a partition's candidates of one type.
 struct Run {
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
@@ -69,20 +84,12 @@ struct Run {
 
 struct Bucket {
   std::array<std::uint32_t, 2> partitions;
-  std::size_t first_run;  // It has one for each type.
-};
-
-/// A partition takes the place of another on the device.
-struct Move {
-  std::uint32_t partition;
-  std::uint32_t slot;
-  bool is_early;  // The bucket before needs nothing in that slot, so the move can go beside its steps.
+  std::size_t first_run;  // It has one for each kind of edge.
 };
 
 struct Visit {
   Bucket bucket;
-  std::array<std::uint32_t, 2> slots;
-  std::vector<Move> moves;
+  std::array<std::uint32_t, 2> slots;  // Of its partitions.
 };
 
 /// Lays runs of these counts end to end, and fills them with what `scan(push)` gives to `push(run, record)`. It scans
@@ -94,7 +101,7 @@ Extent distribute(std::span<Run> runs, const PagedFile& file, const Scan& scan) 
   for (Run& run : runs) run.offset = std::exchange(end, end + round_up(run.count * sizeof(Record), page_bytes));
   file.expect(0, end);
   const std::size_t room = whole_pages(minus_or_zero(context.arena.available(), 4 * context.stream_bytes()) / 2);
-  const std::size_t each = whole_pages(std::min(room / runs.size(), 128_KiB));
+  const std::size_t each = whole_pages(std::min(room / std::max<std::size_t>(runs.size(), 1), 128_KiB));
   for (std::size_t first = 0; first < runs.size(); first += room / each) {
     const std::span<const Run> some = runs.subspan(first, std::min(room / each, runs.size() - first));
     StreamBuffers buffers{context.arena, some.size() * each};
@@ -110,96 +117,113 @@ Extent distribute(std::span<Run> runs, const PagedFile& file, const Scan& scan) 
 
 class Plan {
  public:
-  /// No bucket has more than `most_links`, and `slots` partitions are on the device at once.
-  Plan(HostSession& session, Partitions dealt, std::size_t most_links, std::size_t slots, const AnyLoadOrder& order)
-      : partitions{dealt}, types{TypeOfNode::count(session.graph)} {
+  /// No bucket has more than `most_edges`, and `slots` partitions are on the device at once. All ranks make it.
+  Plan(HostSession& session, Partitions dealt, std::size_t most_edges, std::size_t slots, const AnyLoadOrder& order)
+      : partitions{dealt}, types{TypeOfNode::count(session.graph)}, kinds{session.graph} {
     Context& context = session.context;
     session.cache.prepare();
     const fs::path entry =
-        session.cache.entry(kind, fmt::format("{} {} {}", dealt.count, dealt.random.bits(), most_links));
-    is_cached = Cache::find(entry, kind).has_value();
-    if (!is_cached) write(session.graph, most_links, entry, context);
-    const Bundle bundle{entry, kind};
-    links = bundle.open("links", context);
-    nodes = bundle.open("nodes", context);
-    link_runs = read_column<Run>(bundle, context.storage, "link_runs");
-    node_runs = read_column<Run>(bundle, context.storage, "node_runs");
+        session.cache.entry(plan_of_buckets, fmt::format("{} {} {}", dealt.count, dealt.random.bits(), most_edges));
+    is_cached = session.ranks.all(Cache::find(entry, plan_of_buckets).has_value());
+    session.ranks.in_turn([&, this] {
+      if (!Cache::find(entry, plan_of_buckets)) write(session.graph, most_edges, entry, context);
+    });
+    const Bundle bundle{entry, plan_of_buckets};
+    edges = bundle.open("edges", context);
+    candidates = bundle.open("candidates", context);
+    edge_runs = read_column<Run>(bundle, context.storage, "edge_runs");
+    candidate_runs = read_column<Run>(bundle, context.storage, "candidate_runs");
     disk_bytes = bundle.bytes();
     const auto first_buckets = read_column<std::uint64_t>(bundle, context.storage, "first_buckets");
     for (const auto& pair : capsules_in(order, context)) {
-      const std::size_t capsule = Partitions::capsule_of(pair[0], pair[1]);
+      const std::size_t capsule = Partitions::capsule_of(pair);
       for (std::size_t bucket = first_buckets[capsule]; bucket < first_buckets[capsule + 1]; ++bucket)
-        visits.push_back({{pair, bucket * types}, {}, {}});
+        visits.push_back({{pair, bucket * kinds.all.size()}, {}});
     }
+    require(!visits.empty(), session.graph.path().string() + " has no edge left to train on",
+            "hold out fewer of its edges");
     place_partitions(slots);
-    for (std::size_t type = 0; type < types; ++type) {
-      const auto count_in = [&, this](const std::vector<Run>& runs) {
-        std::uint64_t count = 0;
-        for (std::size_t run = type; run < runs.size(); run += types) count += runs[run].count;
-        return static_cast<float>(count);
-      };
-      mean_degrees.push_back(count_in(link_runs) / std::max(count_in(node_runs), 1.0F));
-    }
   }
 
   Partitions partitions;
   std::size_t types;
+  EdgeKinds kinds;
   std::vector<Visit> visits;
-  std::vector<Run> link_runs;
-  std::vector<Run> node_runs;       // By partition, and then by type.
-  std::vector<float> mean_degrees;  // By type.
-  Extent links;
-  Extent nodes;
+  std::vector<Run> edge_runs;
+  std::vector<Run> candidate_runs;  // By partition, and then by type.
+  std::size_t moves = 0;            // Of a partition to the device, in an epoch.
+  Extent edges;
+  Extent candidates;
   bool is_cached = false;
   std::uint64_t disk_bytes = 0;
 
  private:
-  static constexpr BundleKind kind{"buckets", 1, "delete that folder, and it will be made again"};
+  static constexpr BundleKind plan_of_buckets{"buckets", 2, "delete that folder, and it will be made again"};
 
-  void write(const Graph& graph, std::size_t most_links, const fs::path& entry, Context& context) const {
+  void write(const Graph& graph, std::size_t most_edges, const fs::path& entry, Context& context) const {
     const TypeOfNode type_of{graph, context};
-    BundleWriter bundle{entry, kind, context};
-    const auto add = [&]<class Record>(Record /*like*/, const char* name, const char* index, std::vector<Run> runs,
-                                       const auto& scan) {
-      bundle.add<std::uint32_t>(name, distribute<Record>(std::span{runs}, bundle.create(name), scan));
-      bundle.write(index, std::span{runs});
-    };
+    BundleWriter bundle{entry, plan_of_buckets, context};
+    write_candidates(graph, type_of, bundle, context);
+    write_edges(graph, type_of, most_edges, bundle, context);
+    bundle.publish();
+  }
 
-    const auto scan_nodes = [&, this](const auto& push) {
-      for (NodeId node = 0; node < graph.nodes(); ++node) push(partitions.of(node) * types + type_of(node), node);
+  void write_candidates(const Graph& graph, const TypeOfNode& type_of, BundleWriter& bundle, Context& context) const {
+    const auto run_of = [&, this](NodeId node) { return partitions.of(node) * types + type_of(node); };
+    std::vector<Run> runs(partitions.count * types);
+    for (NodeId node = 0; node < graph.nodes(); ++node) ++runs[run_of(node)].count;
+    const auto scan = [&, this](const auto& push) {
+      const std::uint64_t unit = (graph.edges() >> 31U) + 1;  // So that the sums fit.
+      std::vector<std::uint32_t> sums(runs.size());
+      for_each_degree(graph, context, [&, this](NodeId node, std::uint64_t degree) {
+        const std::size_t run = run_of(node);
+        push(run,
+             CandidateRow{partitions.row_of(node), sums[run] += static_cast<std::uint32_t>(divide_up(degree, unit))});
+      });
     };
-    std::vector<Run> of_nodes(partitions.count * types);
-    scan_nodes([&](std::size_t run, NodeId /*node*/) { ++of_nodes[run].count; });
-    add(NodeId{}, "nodes", "node_runs", std::move(of_nodes), scan_nodes);
+    bundle.add<std::uint32_t>("candidates", distribute<CandidateRow>(runs, bundle.create("candidates"), scan));
+    bundle.write("candidate_runs", std::span{runs});
+  }
 
-    // A capsule's links of each type go to its buckets in turn, so that each is a fair sample of them.
-    std::vector<std::uint64_t> counts(partitions.capsules() * types);
-    for_each_link(graph, context, "counting links", [&, this](const Link& link) {
-      ++counts[partitions.capsule_of(link) * types + type_of(link.target)];
+  /// A capsule's edges of each kind go to its buckets in turn, so that each is a fair sample of them.
+  void write_edges(const Graph& graph, const TypeOfNode& type_of, std::size_t most_edges, BundleWriter& bundle,
+                   Context& context) const {
+    const std::size_t each = kinds.all.size();
+    const auto for_each_edge = [&, this](std::string_view task, const auto& visit) {
+      for_each_link(graph, context, task, [&, this](const Link& link) {
+        if (const auto kind = kinds.of(link, type_of)) visit(link, partitions.holding(link), *kind);
+      });
+    };
+    std::vector<std::uint64_t> counts(partitions.capsules() * each);
+    for_each_edge("counting edges", [&](const Link& /*link*/, auto pair, std::size_t kind) {
+      ++counts[Partitions::capsule_of(pair) * each + kind];
     });
     std::vector<std::uint64_t> firsts{0};
-    std::vector<Run> of_links;
-    for (auto own = counts.begin(); own != counts.end(); own += static_cast<std::ptrdiff_t>(types)) {
-      std::uint64_t all = 0;
-      for (const std::uint64_t count : std::span{own, types}) all += count;
-      const std::uint64_t buckets = divide_up(all, most_links - types);
+    std::vector<Run> runs;
+    for (std::size_t capsule = 0; capsule < partitions.capsules(); ++capsule) {
+      const auto own = std::span{counts}.subspan(capsule * each, each);
+      const std::uint64_t buckets = divide_up(std::reduce(own.begin(), own.end()), most_edges - each);
       firsts.push_back(firsts.back() + buckets);
       for (std::uint64_t bucket = 0; bucket < buckets; ++bucket) {
-        for (const std::uint64_t count : std::span{own, types})
-          of_links.push_back({0, (count + buckets - 1 - bucket) / buckets});
+        for (const std::uint64_t count : own) runs.push_back({0, (count + buckets - 1 - bucket) / buckets});
       }
     }
-    add(Link{}, "links", "link_runs", std::move(of_links), [&, this](const auto& push) {
+    const auto scan = [&, this](const auto& push) {
       std::ranges::fill(counts, 0);
-      for_each_link(graph, context, "dealing links", [&, this](const Link& link) {
-        const std::size_t capsule = partitions.capsule_of(link);
-        const std::size_t type = type_of(link.target);
-        const std::uint64_t turn = counts[capsule * types + type]++ % (firsts[capsule + 1] - firsts[capsule]);
-        push((firsts[capsule] + turn) * types + type, link);
+      for_each_edge("dealing edges", [&, this](const Link& link, auto pair, std::size_t kind) {
+        const auto place_of = [&, this](NodeId node) {
+          return partitions.row_of(node) + (partitions.of(node) == pair[0] ? 0 : partitions.rows);
+        };
+        const std::size_t capsule = Partitions::capsule_of(pair);
+        const std::uint64_t turn = counts[capsule * each + kind]++ % (firsts[capsule + 1] - firsts[capsule]);
+        push((firsts[capsule] + turn) * each + kind,
+             Edge{place_of(link.source), place_of(link.target), static_cast<std::uint16_t>(link.relation),
+                  static_cast<std::uint16_t>(kinds.reverse_of(link.relation))});
       });
-    });
+    };
+    bundle.add<std::uint32_t>("edges", distribute<Edge>(runs, bundle.create("edges"), scan));
+    bundle.write("edge_runs", std::span{runs});
     bundle.write("first_buckets", std::span{firsts});
-    bundle.publish();
   }
 
   [[nodiscard]] std::vector<std::array<std::uint32_t, 2>> capsules_in(const AnyLoadOrder& policy,
@@ -217,9 +241,7 @@ class Plan {
         costs.set_shared(a, b, static_cast<std::uint64_t>(shared) * partitions.rows * sizeof(float));
       }
     }
-    const std::vector<std::size_t> order = policy.order(costs);
-    require(std::ranges::is_permutation(order, counting_order(pairs.size())),
-            "the load order does not name every capsule once", "return each number below costs.size() once");
+    const std::vector<std::size_t> order = checked_order(policy, costs, "capsules");
     std::vector<std::array<std::uint32_t, 2>> ordered(order.size());
     std::ranges::transform(order, ordered.begin(), [&](std::size_t capsule) { return pairs[capsule]; });
     return ordered;
@@ -246,7 +268,7 @@ class Plan {
           slot = 0;
           for (std::uint32_t other = 1; other < slots; ++other)
             slot = worth_evicting(other) > worth_evicting(slot) ? other : slot;
-          visit->moves.push_back({partition, slot, worth_evicting(slot).first});
+          ++moves;
           held[slot] = partition;
         }
         visit->slots.at(side) = slot;

@@ -22,6 +22,7 @@
 #include <capsule/load/session.hpp>
 #include <capsule/methods/buckets/kernels.hpp>
 #include <capsule/methods/buckets/plan.hpp>
+#include <capsule/methods/rows/adagrad.hpp>
 #include <capsule/storage/paged_file.hpp>
 #include <capsule/storage/streams.hpp>
 
@@ -33,7 +34,7 @@ class DealtTable {
   using Records = FunctionRef<void(std::span<float> record)>;
 
   static std::size_t partition_bytes(const Partitions& partitions, std::size_t width) {
-    return round_up(partitions.rows * (width + after_row::floats) * sizeof(float), page_bytes);
+    return round_up(partitions.rows * rows::record_floats(width) * sizeof(float), page_bytes);
   }
 
   /// `fill` gives the record of each node in turn.
@@ -47,7 +48,7 @@ class DealtTable {
     std::deque<Appender> out;
     for (std::size_t partition = 0; partition < partitions.count; ++partition)
       out.emplace_back(file, partition * bytes, buffer_bytes(partitions.count - partition));
-    std::vector<float> record(width + after_row::floats);
+    std::vector<float> record(rows::record_floats(width));
     for (std::size_t node = 0; node < std::size_t{partitions.count} * partitions.rows; ++node) {
       if (node < nodes) fill(record);
       out[partitions.of(static_cast<NodeId>(node))].append(std::span{record});
@@ -60,7 +61,7 @@ class DealtTable {
     std::deque<Scanner> in;
     for (std::size_t partition = 0; partition < partitions_.count; ++partition)
       in.emplace_back(Extent{file, partition * bytes, bytes}, buffer_bytes(partitions_.count - partition));
-    std::vector<float> record(width_ + after_row::floats);
+    std::vector<float> record(rows::record_floats(width_));
     for (NodeId node = 0; node < nodes_; ++node) {
       in[partitions_.of(node)].read(std::span{record});
       use(record);
@@ -83,7 +84,7 @@ class DealtTable {
 struct ResidenceShape {
   std::size_t slots;
   std::size_t partition_bytes;
-  std::size_t bucket_bytes;  // With its capsule's nodes.
+  std::size_t bucket_bytes;  // With its capsule's candidates.
 
   [[nodiscard]] std::size_t device_bytes() const { return slots * partition_bytes + 2 * bucket_bytes; }
 };
@@ -105,28 +106,29 @@ class Residence {
     for (Room& room : rooms_) room.memory = session.device.template allocate<std::byte>(shape.bucket_bytes);
   }
 
-  /// The plan's visits come in turn, from the first.
-  void enter(std::size_t index) {
+  /// The visits come in turn, up to `end`.
+  void enter(std::size_t index, std::size_t end) {
     session_->device.synchronize();
     const Stopwatch watch;
     ahead_.wait();
-    if (index == 0 || !session_->options.overlap) bring_early(index);
-    for (const Move& move : plan_->visits[index].moves) {
-      if (!move.is_early) make(move);
-    }
+    if (!index_ || !session_->options.overlap) bring_bucket(index);
+    bring_partitions(index, {});
     counters_->stall_seconds += watch.seconds();
     index_ = index;
-    if (index + 1 < plan_->visits.size() && session_->options.overlap)
-      ahead_ = Background{[this, index] { bring_early(index + 1); }};
+    if (index + 1 == end || !session_->options.overlap) return;
+    ahead_ = Background{[this, index] {
+      bring_bucket(index + 1);
+      bring_partitions(index + 1, plan_->visits[index].slots);
+    }};
   }
 
   /// These two are of the visit that it is in.
-  [[nodiscard]] ResidentRows rows(std::size_t width) const {
-    const Visit& visit = plan_->visits[index_];
+  [[nodiscard]] rows::Records records() const {
+    const auto [low, high] = plan_->visits[index_.value()].slots;
     const auto floats = [this](std::size_t slot) { return view_as<float>(slots_[slot].span()).data(); };
-    return {plan_->partitions, visit.bucket.partitions[0], floats(visit.slots[0]), floats(visit.slots[1]), width};
+    return {session_->learned.width, floats(low), plan_->partitions.rows, floats(high)};
   }
-  [[nodiscard]] const Draw& of_type(std::size_t type) const { return rooms_.at(index_ % 2).draws[type]; }
+  [[nodiscard]] const Draw& of_kind(std::size_t kind) const { return rooms_.at(index_.value() % 2).draws[kind]; }
 
   /// Writes back all that it holds.
   void leave() {
@@ -139,11 +141,11 @@ class Residence {
  private:
   struct Room {
     Buffer<std::byte> memory;
-    std::vector<Draw> draws;  // By type, with nothing drawn yet.
+    std::vector<Draw> draws;  // By kind, with nothing drawn yet.
   };
 
-  void bring_early(std::size_t index) {
-    const Visit& visit = plan_->visits[index];
+  void bring_bucket(std::size_t index) {
+    const Bucket& bucket = plan_->visits[index].bucket;
     Room& room = rooms_.at(index % 2);
     std::span<std::byte> rest = room.memory.span();
     const auto bring = [&, this]<class Record>(const Extent& column, Run run, std::span<const Record>& there) {
@@ -152,24 +154,31 @@ class Residence {
       read(column.file, run.offset, pages);
       there = view_as<const Record>(pages).first(run.count);
     };
-    const auto [low, high] = visit.bucket.partitions;
-    room.draws.assign(plan_->types, {});
-    for (std::size_t type = 0; Draw & draw : room.draws) {
-      bring(plan_->links, plan_->link_runs[visit.bucket.first_run + type], draw.links);
-      if (!draw.links.empty()) bring(plan_->nodes, plan_->node_runs[low * plan_->types + type], draw.low_nodes);
-      if (!draw.links.empty() && high != low)
-        bring(plan_->nodes, plan_->node_runs[high * plan_->types + type], draw.high_nodes);
+    const auto [low, high] = bucket.partitions;
+    std::vector<Candidates> of_types(plan_->types, {{}, {}, plan_->partitions.rows});
+    for (std::size_t type = 0; Candidates & own : of_types) {
+      bring(plan_->candidates, plan_->candidate_runs[low * plan_->types + type], own.low);
+      if (high != low) bring(plan_->candidates, plan_->candidate_runs[high * plan_->types + type], own.high);
       ++type;
     }
-    for (const Move& move : visit.moves) {
-      if (move.is_early) make(move);
+    room.draws.clear();
+    for (std::size_t run = bucket.first_run; const EdgeKind& kind : plan_->kinds.all) {
+      room.draws.push_back({{}, kind.ways, of_types[kind.target], of_types[kind.source]});
+      bring(plan_->edges, plan_->edge_runs[run++], room.draws.back().edges);
     }
   }
 
-  void make(Move move) {
-    write_back(move.slot);
-    read(table_->file, move.partition * table_->bytes, slots_[move.slot].span());
-    held_[move.slot] = move.partition;
+  /// Those whose slots are not `in_use`.
+  void bring_partitions(std::size_t index, std::span<const std::uint32_t> in_use) {
+    const Visit& visit = plan_->visits[index];
+    for (std::size_t side = 0; side < 2; ++side) {
+      const std::uint32_t slot = visit.slots.at(side);
+      const std::uint32_t partition = visit.bucket.partitions.at(side);
+      if (held_[slot] == partition || std::ranges::count(in_use, slot) != 0) continue;
+      write_back(slot);
+      read(table_->file, partition * table_->bytes, slots_[slot].span());
+      held_[slot] = partition;
+    }
   }
 
   void read(const PagedFile& file, std::uint64_t offset, std::span<std::byte> there) {
@@ -213,7 +222,7 @@ class Residence {
   std::vector<Buffer<std::byte>> slots_;
   std::vector<std::optional<std::uint32_t>> held_;  // The partition in each slot.
   std::array<Room, 2> rooms_;
-  std::size_t index_ = 0;
+  std::optional<std::size_t> index_;
   Traffic moved_;
   Background ahead_;  // Last: its destructor waits for the thread.
 };

@@ -162,6 +162,7 @@ class Batcher {
       batch.ends_step = position + seeds.count == shard.end_of(step);
       if (batch.ends_step && spec_->is_typed()) most_seeds = spec_->batch_size;  // There, one hub may overflow a batch.
       if (training && batch.step < first_step) continue;
+      delivery.capsule = capsule;
       delivery.bytes_read = std::exchange(visit.bytes_read, 0);
       delivery.bytes_uploaded = std::exchange(visit.bytes_uploaded, 0);
       emit(std::move(delivery));

@@ -330,7 +330,7 @@ class CapacitySolver {
 
   /// A device with memory of its own has a copy of the reserve, to be uploaded into.
   [[nodiscard]] std::size_t device_bytes(std::size_t nodes, std::size_t rows, std::size_t reserve) const {
-    return demand_->device_bytes +
+    return demand_->device_bytes + std::min(nodes, session_->learned.owners.size()) * demand_->learned_row_bytes +
            bytes_of<ResidentTable>(nodes, row_bytes() / sizeof(float), graph_->feature_width()) +
            Arena::charge(4 * resident_words(nodes)) + batch_bytes(nodes, batch_limits(nodes, rows)) +
            (shared() ? 0 : reserve);

@@ -88,6 +88,13 @@ class Feed final : public BatchSource<D> {
   [[nodiscard]] const BatchLimits& batch_limits() const override { return capacity_.batch; }
   [[nodiscard]] std::span<const CapsuleRecord> capsules() const override { return plan_.capsules; }
 
+  [[nodiscard]] std::vector<VisitedCapsule> visited(Split split) const override {
+    std::vector<VisitedCapsule> own;
+    for (const std::size_t capsule : capsules_met(plan_.capsules, split, shard(split)))
+      own.push_back({capsule, plan_.capsules[capsule].members_in(plan_.members)});
+    return own;
+  }
+
   [[nodiscard]] bool draws_neighbours() const override {
     return std::ranges::count(demand_.fanout, all_neighbours) == 0;
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <span>
 #include <string>
@@ -41,6 +42,15 @@ void for_each_new_row(std::span<const CapsuleRecord> capsules, const Extent& mem
   }
 }
 
+/// Those that have any of a rank's seeds of this split.
+inline std::vector<std::size_t> capsules_met(std::span<const CapsuleRecord> capsules, Split split, const Shard& shard) {
+  std::vector<std::size_t> met;
+  for (std::size_t capsule = 0, before = 0; capsule < capsules.size(); before += capsules[capsule++].seeds(split)) {
+    if (shard.meets(before, capsules[capsule].seeds(split))) met.push_back(capsule);
+  }
+  return met;
+}
+
 class Packs {
  public:
   static constexpr BundleKind kind{"packs", 3, "delete that folder, and it will be made again"};
@@ -55,13 +65,8 @@ class Packs {
   Packs(const Plan& plan, const Shards& shards, std::size_t ram_bytes, HostSession& session) : plan_{&plan} {
     Context& context = session.context;
     const Cache& cache = session.cache;
-    for (std::size_t capsule = 0, train = 0, val = 0; capsule < plan.capsules.size(); ++capsule) {
-      const CapsuleRecord& record = plan.capsules[capsule];
-      if (shards.train.meets(train, record.train_seeds) || shards.val.meets(val, record.val_seeds))
-        visited_.push_back(capsule);
-      train += record.train_seeds;
-      val += record.val_seeds;
-    }
+    std::ranges::set_union(capsules_met(plan.capsules, Split::train, shards.train),
+                           capsules_met(plan.capsules, Split::val, shards.val), std::back_inserter(visited_));
     std::uint64_t tables = 0;
     for (const RowTable& table : plan.tables) tables += round_up(table.extent.bytes, page_bytes);
     const std::uint64_t held_first = round_up(plan.members.bytes, page_bytes) + plan.topology.bytes;
@@ -71,7 +76,9 @@ class Packs {
         kind, fmt::format("{} {} {} {} {} {} {} {}", plan.name, shards.train.begin(), shards.train.end(),
                           shards.val.begin(), shards.val.end(), plan.has_narrow_rows, useful, context.disk.limit()));
     if (open(entry) || useful == 0 || visited_.empty() || plan.tables.empty()) return;
-    make(entry, choose(std::min(useful, context.disk_room() / 8 * 7), useful == unlimited));
+    const std::uint64_t promised =
+        context.disk.is_firm() ? session.learned.disk_to_relay(plan.members.bytes / sizeof(NodeId)) : 0;
+    make(entry, choose(std::min(useful, context.disk_room(promised) / 8 * 7), useful == unlimited));
     open(entry);
     if (std::error_code ignored; !plan.is_cached) fs::remove_all(entry, ignored);
   }

@@ -7,29 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
-
 #include <capsule/core/arena.hpp>
-#include <capsule/core/error.hpp>
 #include <capsule/device/cpu/simd.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/plan/policies.hpp>
 #include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
-
-/// `noun` is what the policy puts in order.
-inline std::vector<std::size_t> checked_order(const AnyLoadOrder& policy, const TransferCosts& costs,
-                                              std::string_view noun) {
-  std::vector<std::size_t> order = policy.order(costs);
-  require(std::ranges::is_permutation(order, counting_order(costs.size())),
-          fmt::format("the load order does not name each of the {} {} once", costs.size(), noun),
-          "return a permutation of 0 to costs.size() - 1");
-  return order;
-}
 
 /// What a row takes, for the nodes of one type.
 struct RowCost {

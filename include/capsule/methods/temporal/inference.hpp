@@ -33,7 +33,7 @@ class TemporalInference {
   using T = typename D::Scalar;
 
  public:
-  /// `demand` is that of the compiled `program`.
+  /// `demand` is that of the compiled `program`, to which any learned rows are lent.
   TemporalInference(Session<D>& session, const Demand& demand, const Program& program, const T* parameters)
       : session_{&session},
         context_{&session.context},
@@ -53,7 +53,8 @@ class TemporalInference {
                                                    NodeSet::bytes_for(graph().nodes()) + 3 * context_->stream_bytes());
       const TemporalBudget budget{session_->device.available(), host_bytes, D::costs.shares_host_memory,
                                   program_->hops(), [this](const BatchLimits& limits) { return batch_bytes(limits); }};
-      TemporalCarver{graph(), index, spec_, budget.for_carving(graph().feature_width() * sizeof(float)), *context_}
+      TemporalCarver{graph(), index, spec_, budget.for_carving((graph().feature_width() + row_width()) * sizeof(float)),
+                     *context_}
           .carve(seeds, unlimited, [&, this](const CarvedCapsule& capsule) { run_capsule(capsule, budget, out); });
       return out.finish();
     }();
@@ -84,11 +85,14 @@ class TemporalInference {
 
  private:
   [[nodiscard]] const Graph& graph() const { return session_->graph; }
+  [[nodiscard]] std::size_t row_width() const { return program_->given(0) ? session_->learned.width : 0; }
 
   [[nodiscard]] std::size_t batch_bytes(const BatchLimits& limits) const {
     return 2 * limits.rows.back() * D::costs.bytes_per_index + workspace_bytes<D>(*program_, limits, Passes::forward) +
            bytes_of<BatchBuffers>(limits, *demand_) + bytes_of<TreeBuffers>(spec_, limits) +
-           (own_slots(spec_, limits) * graph().feature_width() + limits.rows.front() * program_->output_width()) *
+           (row_width() != 0 ? limits.rows.back() * row_width() * sizeof(T) + 2 * page_bytes : 0) +
+           (own_slots(spec_, limits) * (graph().feature_width() + row_width()) +
+            limits.rows.front() * program_->output_width()) *
                sizeof(float);
   }
 
@@ -99,27 +103,38 @@ class TemporalInference {
   }
 
   /// A node's slot is its local id.
-  void load(const CarvedCapsule& capsule, std::uint32_t* block, Matrix<float> rows) const {
+  void load(const CarvedCapsule& capsule, std::uint32_t* block) const {
     std::uint32_t* next = block;
     capsule.write(spec_.seeds, [&, this](std::span<const std::uint32_t> words) {
       send(words, std::exchange(next, next + words.size()));
     });
 
     const BlockOffsets offsets{capsule.record};
-    const std::size_t most =
-        std::max<std::size_t>(std::min(context_->stream_bytes(), 256_KiB) / sizeof(float) / rows.columns, 1);
-    std::vector<NodeId> nodes(most);
-    std::vector<float> values(most * rows.columns);
-    RowGatherer features{open_features(graph(), *context_)};
+    for_each_piece(capsule, 1, [&, this](std::span<NodeId> piece, std::uint32_t first) {
+      send<NodeId>(piece, block + offsets.nodes + first);
+      std::iota(piece.begin(), piece.end(), first);
+      send<NodeId>(piece, block + offsets.slots + first);
+    });
+  }
+
+  void load(const CarvedCapsule& capsule, const RowTable& table, Matrix<float> rows) const {
+    std::vector<float> values;
+    RowGatherer stored{table};
+    for_each_piece(capsule, rows.columns, [&, this](std::span<NodeId> piece, std::uint32_t first) {
+      values.resize(piece.size() * rows.columns);
+      stored.gather(piece, {values.data(), piece.size(), rows.columns});
+      send<float>(values, rows.row(first));
+    });
+  }
+
+  /// Of its members, with the local id of the first.
+  void for_each_piece(const CarvedCapsule& capsule, std::size_t width, const auto& use) const {
+    std::vector<NodeId> nodes(
+        std::max<std::size_t>(std::min(context_->stream_bytes(), 256_KiB) / sizeof(float) / width, 1));
     NodeCursor members{capsule.members};
     for (std::uint32_t done = 0; done < capsule.record.nodes;) {
       const std::span<NodeId> piece = members.take(nodes);
-      features.gather(piece, {values.data(), piece.size(), rows.columns});
-      send<float>(std::span{values}.first(piece.size() * rows.columns), rows.row(done));
-      send<NodeId>(piece, block + offsets.nodes + done);
-      std::iota(piece.begin(), piece.end(), done);
-      send<NodeId>(piece, block + offsets.slots + done);
-      done += static_cast<std::uint32_t>(piece.size());
+      use(piece, std::exchange(done, done + static_cast<std::uint32_t>(piece.size())));
     }
   }
 
@@ -133,18 +148,27 @@ class TemporalInference {
     const Buffer<std::uint32_t> block = device.template allocate<std::uint32_t>(BlockOffsets{capsule.record}.words);
     const Buffer<float> rows = device.template allocate<float>(slots * features);
     const Resident resident{view_of(block.data(), capsule.record), {rows.data(), slots, features}};
-    load(capsule, block.data(), resident.rows);
+    const Buffer<float> learned_rows = device.template allocate<float>(slots * row_width());
+    const Matrix<float> learned{learned_rows.data(), slots, row_width()};
+    const Buffer<T> lent = device.template allocate<T>(limits.rows.back() * row_width());
+    load(capsule, block.data());
+    load(capsule, open_features(graph(), *context_), resident.rows);
+    if (row_width() != 0) load(capsule, session_->learned.table(), learned);
 
     BatchBuffers buffers{device, limits, *demand_};
     buffers.first_own_slot = capsule.record.nodes;
     TreeSampler<D> sampler{device, graph(), spec_, limits};
     Executor<D> executor{device, *program_, limits, Passes::forward};
+    executor.lend(0, {lent.data()});
     const Buffer<float> outputs = context_->arena.template allocate<float>(limits.rows.front() * width);
     for (SeedRange seeds{Permutation{count, {}}}; seeds.first < count; seeds.first += seeds.count) {
       Batch batch;
       seeds.count = std::min(limits.rows.front() / spec_.roots(), count - seeds.first);
       for (double full = 0; (full = sampler.sample(device, resident, seeds, {}, buffers, batch)) > 1;)
         seeds.count = std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(seeds.count) / full));
+      if (row_width() != 0)
+        device.gather(Matrix<const float>(learned), batch.slots.data(),
+                      Matrix<T>{lent.data(), batch.slots.size(), row_width()});
       executor.forward(batch, parameters_, std::nullopt);
       const std::span<float> done = outputs.first(batch.rows.front().size() * width);
       download_floats(device, executor.value(program_->output).data, done);

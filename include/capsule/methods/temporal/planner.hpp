@@ -137,9 +137,10 @@ class TemporalPlanner {
 
   [[nodiscard]] std::string cache_key() const {
     const Options& options = session_->options;
-    return fmt::format("time 1|{}|{} {} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}", order_->cache_key.value_or(""),
-                       budget_.device_bytes(), budget_.host_bytes(), options.capsules, periods(), spec_.seed,
-                       spec_.validation, spec_.differences, name_of(trees_.rule), options.time.past_labels,
+    return fmt::format("time 1|{}|{} {} {} {} {} {} {} {}|{} {} {} {} {} {} {}|{}|{}|{}",
+                       order_->cache_key.value_or(""), budget_.device_bytes(), budget_.host_bytes(),
+                       demand_->learned_row_bytes, options.capsules, periods(), spec_.seed, spec_.validation,
+                       spec_.differences, name_of(trees_.rule), options.time.past_labels,
                        demand_->examples->fingerprint(), trees_.seeds.words(), trees_.row_width, trees_.weighted,
                        trees_.levels, hash(std::as_bytes(std::span{trees_.fanout})),
                        hash(std::as_bytes(std::span{trees_.reaches})), store_of(*graph_).scales_fingerprint());
@@ -152,7 +153,8 @@ class TemporalPlanner {
     Extent all_members;
     {
       const std::size_t slot_map_bytes = bytes_of<SlotMap>(page_bytes) / page_bytes;
-      TemporalCarver carver{*graph_, index, trees_, budget_.for_carving(row_bytes() + slot_map_bytes), *context_};
+      TemporalCarver carver{*graph_, index, trees_,
+                            budget_.for_carving(row_bytes() + slot_map_bytes + demand_->learned_row_bytes), *context_};
       Appender members{bundle.create("members"), 0, context_->stream_bytes() / 2};
       Appender topology{bundle.create("topology")};
       for (const Split split : {Split::train, Split::val}) {
@@ -210,7 +212,8 @@ class TemporalPlanner {
 
     const std::size_t own =
         bytes_of<ResidentTable>(capacity.capsule.nodes, graph_->feature_width(), graph_->feature_width()) +
-        Arena::charge(4 * most_block_words(plan)) + batch_bytes(capacity.batch) + page_bytes;
+        Arena::charge(4 * most_block_words(plan)) + batch_bytes(capacity.batch) + page_bytes +
+        capacity.capsule.nodes * demand_->learned_row_bytes;
     capacity.device_bytes =
         demand_->device_bytes + own + session_->costs.fixed_bytes + reserve - session_->on_host(reserve);
     capacity.ram_tier_bytes = minus_or_zero(

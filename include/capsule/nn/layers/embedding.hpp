@@ -1,5 +1,5 @@
-// Models whose input is a row that is learned for each node. The table of those rows need not fit in memory.
-// docs/recommend.md says how they are trained.
+// A row that is learned for each node. The table of those rows need not fit in memory. docs/recommend.md says how they
+// are trained.
 #pragma once
 
 #include <cstddef>
@@ -12,23 +12,38 @@
 
 namespace capsule {
 
+/// Each node's learned row, whatever it is given. Under other layers it is an input, which may stand beside the
+/// features. Alone it is matrix factorisation, or with a `LinkDecoder` a model of a knowledge graph.
+struct Embedding {
+  std::size_t width = 64;
+  bool all_types = false;  ///< Else, under other layers, types with features get zeros if some type has none.
+
+  [[nodiscard]] Value forward(Value x) const {
+    detail::Recorder& recorder = recorder_of(x);
+    detail::require(width != 0, "a learned row has a width of 0", "give it at least one column");
+    detail::require(recorder.program.rows.width == 0, "the model has two tables of learned rows",
+                    "call Embedding once, and use its value twice");
+    recorder.program.rows = {width, all_types};
+    const Value rows{recorder, {.kind = detail::ops::Input{detail::InputTable::learned}, .width = width}};
+    recorder.smoothed_rows = index_of(rows);
+    return rows;
+  }
+};
+
 /// He et al., SIGIR 2020: the mean of a node's learned row and of `layers` rounds of normalised sums of them. It reads
-/// no features, and is a whole model of links.
+/// no features.
 struct LightGcn {
   std::size_t layers = 2;
   std::size_t width = 64;
 
   [[nodiscard]] Value forward(Value x) const {
-    detail::require(width != 0, "a learned row has a width of 0", "give it at least one column");
     detail::Recorder& recorder = recorder_of(x);
     const detail::InScope scope{recorder};
     scope->merges = true;
-    const auto table = [&](detail::InputTable which, std::size_t columns) {
-      return Value{recorder, {.kind = detail::ops::Input{which}, .width = columns}};
-    };
-    Value rows = table(detail::InputTable::learned, width);
+    Value rows = Embedding{width, true}.forward(x);
     Value sum = rows;
-    const Value scale = inverse(pow(table(detail::InputTable::degrees, 1), 0.5));
+    const Value degrees{recorder, {.kind = detail::ops::Input{detail::InputTable::degrees}, .width = 1}};
+    const Value scale = inverse(pow(degrees, 0.5));
     for (std::size_t layer = 0; layer < layers; ++layer) {
       rows = scale * aggregate(scale * rows, Aggregation::sum);
       sum = sum + rows;
@@ -37,13 +52,6 @@ struct LightGcn {
     recorder.smoothed_rows = index_of(mean);
     return mean;
   }
-};
-
-/// The learned rows as they are: matrix factorisation, or with a `LinkDecoder` a model of a knowledge graph.
-struct Embedding {
-  std::size_t width = 64;
-
-  [[nodiscard]] Value forward(Value x) const { return LightGcn{0, width}.forward(x); }
 };
 
 }  // namespace capsule

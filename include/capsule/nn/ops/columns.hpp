@@ -30,6 +30,8 @@ struct Input {
 
 /// Rows that another program has made, and the caller lends.
 struct Given {
+  std::size_t which = 0;
+
   static constexpr Traits traits{.is_columnwise = true};
   static Signature signature() { return {25}; }
 

@@ -40,6 +40,32 @@ struct Multiply {
   }
 };
 
+/// A row's real parts come first. With a `sign` of -1, the right factor is conjugated.
+template <class T>
+struct ComplexTimes {
+  Matrix<const T> left;
+  Matrix<const T> right;
+  T sign;
+
+  CAPSULE_HOST_DEVICE T operator()(std::size_t row, std::size_t column) const {
+    const std::size_t half = left.columns / 2;
+    if (column < half)
+      return left(row, column) * right(row, column) - sign * left(row, half + column) * right(row, half + column);
+    return left(row, column) * right(row, column - half) + sign * left(row, column - half) * right(row, column);
+  }
+};
+
+struct MultiplyComplex {
+  static constexpr Traits traits{};
+  static Signature signature() { return {40}; }
+
+  static void forward(const auto& pass) { pass.write(ComplexTimes{pass.in(0), pass.in(1), pass.real(1)}); }
+  static void backward(const auto& pass) {
+    pass.back(0, ComplexTimes{pass.incoming, pass.in(1), pass.real(-1)});
+    pass.back(1, ComplexTimes{pass.incoming, pass.in(0), pass.real(-1)});
+  }
+};
+
 /// Each column times its weight. A stride of 0 puts the weights in every row.
 struct Scale {
   static constexpr Traits traits{};

@@ -92,7 +92,10 @@ class Executor {
     }
   }
 
-  /// These three hold until they are changed.
+  /// These four hold until they are changed.
+  void lend(std::size_t given, Loan<T> rows) {
+    if (const auto index = frame_.program->given(given)) frame_.loans[*index] = rows;
+  }
   [[nodiscard]] Loan<T>& loan(std::size_t index) { return frame_.loans[index]; }
   void sample_rows(bool on) { frame_.samples_rows = on; }
   void take_share(Share share) { frame_.share = share; }

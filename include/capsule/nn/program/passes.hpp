@@ -37,6 +37,15 @@ inline Program up_to_embedding(Program recorded) {
   return recorded;
 }
 
+inline void lay_out_parameters(Program& program) {
+  std::size_t offset = 0;
+  for (const bool trained : {true, false}) {
+    for (Parameter& parameter : program.parameters) {
+      if (parameter.trained == trained) parameter.offset = std::exchange(offset, offset + parameter.size());
+    }
+  }
+}
+
 template <Layer Model>
 Program record_model(const Model& model, std::size_t feature_width, std::size_t edge_feature_width = 0,
                      std::shared_ptr<const Types> types = {}) {
@@ -50,19 +59,15 @@ Program record_model(const Model& model, std::size_t feature_width, std::size_t 
       index_of(program.ops[index_of(output)].propagates(RelationType::Kind::incidence) ? 1 * output : output);
   require(!space_of(output).is_cells(), "the model's output is on cells", "bring it to the nodes with to_faces()");
   require(!space_of(output).is_edges(), "the model's output is on edges", "bring it to the nodes with to_nodes()");
-  require(recorder.smoothed_rows.value_or(program.output) == program.output, "the model has layers on learned rows",
-          "make Embedding or LightGcn the whole model");
+  RowUse rows = program.rows;
+  rows.are_output = recorder.smoothed_rows == program.output;
+  rows.all_types = rows.all_types || rows.are_output;
   if (program.types) {
     program.embedding = embedding_of(program);
     program = ByType::of(recorder);
   }
-  if (recorder.smoothed_rows) program.learned_width = program.output_width();
-  std::size_t offset = 0;
-  for (const bool trained : {true, false}) {
-    for (Parameter& parameter : program.parameters) {
-      if (parameter.trained == trained) parameter.offset = std::exchange(offset, offset + parameter.size());
-    }
-  }
+  program.rows = rows;
+  lay_out_parameters(program);
   return std::move(program);
 }
 
@@ -103,6 +108,13 @@ inline Program fold_first_hop(const Program& recorded) {
             .space = op.space,
             .operands = {made.add(op)},
             .activation = dropout};
+  });
+}
+
+/// For a run on batches, whose caller lends the learned rows, and takes their gradient.
+inline Program with_lent_rows(const Program& recorded) {
+  return rewritten(recorded, [](const Op& old, Op& op, Program& /*made*/) {
+    if (old.reads(InputTable::learned)) op = {.kind = ops::Given{}, .width = old.width, .lent = Lent::both};
   });
 }
 
@@ -237,7 +249,8 @@ inline Program compile(Program program) {
   std::map<InputTable, std::size_t> first_columns;
   std::size_t columns = 0;
   for (Op& op : program.ops) {
-    const bool learns = op.bias || (!op.weights.empty() && program.parameters[op.weights.front()].trained);
+    const bool learns =
+        op.is<ops::Given>() || op.bias || (!op.weights.empty() && program.parameters[op.weights.front()].trained);
     op.has_gradient = learns || (!op.detached && std::ranges::any_of(op.operands, [&](std::size_t operand) {
                         return program.ops[operand].has_gradient;
                       }));

@@ -63,7 +63,7 @@ using AnyOperation =
                ops::AtTargets, ops::EdgeWeights, ops::EdgeFeatures, ops::AddedLoops, ops::SumEdges, ops::MaxEdges,
                ops::WeightedSum, ops::SparseDense, ops::DenseByInput, ops::SumWithinHeads, ops::EdgeStatistics,
                ops::Summaries, ops::TypedDense, ops::TypedAffine, ops::SummedDense, ops::DegreeScalers, ops::ToPorts,
-               ops::FromPorts, ops::MappedSummaries>;
+               ops::FromPorts, ops::MappedSummaries, ops::MultiplyComplex>;
 
 /// Which of an operation's buffers are its caller's. Sums and gradients are added to what those hold.
 enum class Lent : std::uint8_t { nothing, gradient, both };
@@ -121,6 +121,13 @@ struct Op {
   [[nodiscard]] bool reads(InputTable table) const { return is<ops::Input>() && as<ops::Input>()->table == table; }
 };
 
+/// What a recording has of an Embedding.
+struct RowUse {
+  std::size_t width = 0;  // Zero: it has none.
+  bool all_types = false;
+  bool are_output = false;  // Smoothed or not, with no layer on them.
+};
+
 struct Program {
   std::vector<Op> ops;  // Operands come first.
   std::vector<Parameter> parameters;
@@ -129,8 +136,9 @@ struct Program {
   std::vector<InputTable> inputs{};  // The tables whose columns, side by side, make a row of the batch's features.
 
   std::size_t gcn_layers = 0;
-  std::size_t learned_width = 0;  // Of a recording that has learned rows.
-  bool aligns_features = false;   // It brings them to a scale of its own.
+  RowUse rows{};
+  std::shared_ptr<const Program> decoder{};  // Compiled. It has the same parameters.
+  bool aligns_features = false;              // It brings them to a scale of its own.
 
   std::shared_ptr<const Types> types{};  // Of the store, if it has them.
 
@@ -176,6 +184,14 @@ struct Program {
     return static_cast<std::size_t>(deepest);
   }
 
+  /// Its ops::Given of that number, unless nothing reads it.
+  [[nodiscard]] std::optional<std::size_t> given(std::size_t which) const {
+    for (std::size_t index = 0; index < ops.size(); ++index) {
+      if (ops[index].is<ops::Given>() && ops[index].as<ops::Given>()->which == which) return index;
+    }
+    return std::nullopt;
+  }
+
   /// The highest of the cells that it has values on.
   [[nodiscard]] std::size_t cell_dimension() const {
     std::size_t highest = 0;
@@ -207,6 +223,10 @@ struct Program {
   }
   [[nodiscard]] bool reads_edge_weights() const {
     return diffuses() || has<ops::EdgeWeights>([](const auto& weights) { return !weights.ones; });
+  }
+
+  [[nodiscard]] bool reads_learned_rows() const {
+    return has<ops::Input>([](const auto& input) { return input.table == InputTable::learned; });
   }
 
   [[nodiscard]] bool reads_sparse_features() const {

@@ -44,7 +44,7 @@ struct Recorder {
   Program program;
   std::uint32_t dropouts = 0;
   std::size_t edge_feature_width = 0;
-  std::optional<std::size_t> smoothed_rows;  // The value that a LightGcn gave.
+  std::optional<std::size_t> smoothed_rows;  // The value that an Embedding or a LightGcn gave.
   std::vector<Scope> scopes = std::vector<Scope>(1);
   std::size_t scope = 0;
   std::vector<std::size_t> op_scopes;
