@@ -58,7 +58,7 @@ class Types:
 
 
 def _entries(attributes: Mapping[str, str], kind: str, fields: int) -> Iterator[list[str]]:
-    """Each has so many fields, and then a quoted name."""
+    """Each has so many fields, and then a quoted name. What follows that is left out."""
     for key in itertools.takewhile(attributes.__contains__, (f"{kind}.{number}" for number in itertools.count())):
         *figures, name = attributes[key].split(" ", fields)
-        yield [*figures, re.sub(r"\\(.)", r"\1", name[1:-1])]
+        yield [*figures, re.sub(r"\\(.)", r"\1", name[1 : name.rindex("'")])]
