@@ -1,4 +1,4 @@
-// The commands, and the arguments that main.cpp gathers for them.
+// The commands, and the arguments that a Program gathers for them.
 #pragma once
 
 #include <array>
@@ -114,6 +114,7 @@ struct PredictArguments {
   bool embeddings = false;
   bool force = false;
   MachineArguments machine{};
+  capsule::TableSink sink{};  // If it is set, `out` is not written.
 };
 
 struct CheckArguments {
@@ -155,8 +156,10 @@ Report run_verify(const std::string& store, Console& console);
 Report run_plan(const TrainArguments& arguments, Console& console);
 Report run_train(const TrainArguments& given, Console& console);
 Report run_predict(const PredictArguments& arguments, Console& console);
-/// It prints its report, since that matters most when it fails. False if it does.
-bool run_check(const CheckArguments& arguments, Console& console);
+/// Where the store that it was trained on is now.
+std::string store_of_run(const std::string& run, Console& console);
+/// If the check fails, its report ends with "error".
+Report run_check(const CheckArguments& arguments, Console& console);
 /// Makes `run` a run with these weights, which were found in another way than by training.
 void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, std::span<const float> weights,
                  RunFolder& run);

@@ -1,12 +1,11 @@
-// The terminal: progress and notices on standard error, the result on standard output, and Ctrl-C.
+// Whom a command speaks to: a terminal, or a Python program.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -38,43 +37,36 @@ using Report = std::vector<std::pair<std::string, Figure>>;
 /// As 1:05, or 2:01:05.
 std::string format_duration(double seconds);
 
+/// As one JSON object.
+std::string json_of(const Report& report);
+
+/// Its members may be called from any thread.
 class Console {
  public:
-  /// From here on, the first Ctrl-C or SIGTERM stops the work cleanly, and the second ends the process.
-  Console(bool json, Caller caller);
+  /// The first two need no action. An account is the library's, of what it has made of the input.
+  enum class Level : std::uint8_t { routine, account, note, warning };
+
+  explicit Console(Caller caller) : caller_{caller} {}
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
-  ~Console();
-
-  /// Any rank but the first says nothing except its failure.
-  void set_rank(std::size_t rank) { rank_ = rank; }
+  virtual ~Console() = default;
 
   [[nodiscard]] capsule::Monitor monitor();
-  /// `message` with the options that the library names in it as the caller writes them. say() and fail() do that.
+  /// `message` with the options that the library names in it as the caller writes them. The next three do that.
   [[nodiscard]] std::string reworded(std::string_view message) const { return in_words_of(caller_, message); }
-  void say(std::string_view line);
-  void print(const Report& report);
-  /// As it is; or for programs, as the one value of an object.
-  void print(const std::string& key, const std::string& text);
-  void fail(std::string_view message);
+  void say(std::string_view line) { write(Level::routine, reworded(line)); }
+  void note(std::string_view line) { write(Level::note, reworded(line)); }
+  void warn(std::string_view line) { write(Level::warning, reworded(line)); }
+
+  /// After it is saved, if it is.
+  virtual void end_epoch(const capsule::EpochReport& /*epoch*/, std::size_t /*last*/, std::string_view /*metric*/) {}
 
  private:
-  void show(const capsule::Progress& progress);
-  void clear_bar();
+  virtual void write(Level level, const std::string& line) = 0;
+  virtual void show(const capsule::Progress& progress) = 0;
+  [[nodiscard]] virtual std::stop_token stop_token() const = 0;
 
-  std::mutex mutex_;
-  std::size_t rank_ = 0;
-  bool json_;
   Caller caller_;
-  bool terminal_;
-  bool bar_shown_ = false;
-  std::string task_;
-  std::uint64_t done_at_start_ = 0;
-  std::uint64_t done_ = 0;
-  double shown_at_ = 0;
-  capsule::detail::Stopwatch task_watch_;
-  std::stop_source interrupted_;
-  std::jthread signal_watcher_;
 };
 
 }  // namespace cli

@@ -85,7 +85,7 @@ Trainer make_cuda_trainer(const capsule::Graph& graph, TrainArguments arguments,
     throw capsule::Error{"some ranks share a GPU, and each would take most of it",
                          "start one rank for each GPU, or give --device-memory"};
   if (!ranks.is_alone() && arguments.machine.nccl && !join_by_nccl(options, ranks, sharers == 1))
-    console.say("note: gradients are summed through the host: NCCL is not installed everywhere, or ranks share a GPU");
+    console.note("gradients are summed through the host: NCCL is not installed everywhere, or ranks share a GPU");
   // A failure ends all speech between the ranks, and they may yet go on together on the CPU. So main() tells of it.
   options.communicator.fail = [](std::string_view /*cause*/) {};
   return trainer_on<capsule::Cuda>(graph, arguments);

@@ -127,7 +127,7 @@ Report tell(const capsule::JobPreview& job, std::size_t epochs, Console& console
                   format_duration(job.seconds), epochs, epochs == 1 ? "" : "s", capsule::format_size(job.disk_bytes),
                   capsule::format_size(job.least_disk_bytes)));
   if (job.disk_limit < job.least_disk_bytes)
-    console.say("note: that is over the disk budget; with --disk given, the job may be refused");
+    console.note("that is over the disk budget; with --disk given, the job may be refused");
   return {{"expected_planning_seconds", job.planning_seconds},
           {"expected_scoring_seconds", job.scoring_seconds},
           {"expected_job_seconds", job.seconds},
@@ -343,7 +343,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   }
   capsule::Notes lineage = checkpoint ? lineage_in(before) : lineage_of(start.notes(), graph, arguments);
   const std::string doubt = lineage.contains("doubt") ? lineage.at("doubt") : "";
-  if (!doubt.empty()) console.say("warning: " + doubt);
+  if (!doubt.empty()) console.warn(doubt);
   const auto differences = checkpoint ? continue_from(run.in_hand(), before, epochs_in(*checkpoint), graph, arguments)
                                       : std::vector<std::string>{};
   last_epoch = arguments.epochs;
@@ -357,7 +357,7 @@ Report run_train(const TrainArguments& given, Console& console) {
       throw capsule::Error{fmt::format("{} has done {} epochs already", arguments.run, done),
                            fmt::format("give --epochs {} or more", done)};
     }
-    for (const std::string& difference : differences) console.say("note: " + difference);
+    for (const std::string& difference : differences) console.note(difference);
     if (checkpoint) console.say(fmt::format("resuming after epoch {}", done));
     plan = made.plan(last_epoch);
   });
@@ -378,13 +378,7 @@ Report run_train(const TrainArguments& given, Console& console) {
   };
   std::size_t saved = resumed;
   capsule::detail::Stopwatch since_checkpoint;
-  EnergyMeter energy{trainer.device != "cpu"};
-  std::optional<double> joules;
-  const auto on_epoch = [&](const capsule::EpochReport& epoch) {
-    joules = energy.joules();
-    const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
-    console.say(
-        fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, last_epoch, epoch.loss, val, epoch.seconds));
+  const auto record = [&](const capsule::EpochReport& epoch) {
     if (saved == resumed) {
       run.begin(save);
       write_record(notes);
@@ -395,6 +389,16 @@ Report run_train(const TrainArguments& given, Console& console) {
     }
     saved = epoch.epoch;
     since_checkpoint = {};
+  };
+  EnergyMeter energy{trainer.device != "cpu"};
+  std::optional<double> joules;
+  const auto on_epoch = [&](const capsule::EpochReport& epoch) {
+    joules = energy.joules();
+    const std::string val = epoch.val ? fmt::format("  val {} {:.4f}", metric, *epoch.val) : "";
+    console.say(
+        fmt::format("epoch {}/{}  loss {:.4f}{}  {:.3g} s", epoch.epoch, last_epoch, epoch.loss, val, epoch.seconds));
+    record(epoch);
+    console.end_epoch(epoch, last_epoch, metric);
   };
   try {
     trainer.fit(counts_epochs ? std::optional{last_epoch - resumed} : std::nullopt, on_epoch);
@@ -458,7 +462,7 @@ Report run_train(const TrainArguments& given, Console& console) {
        {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}});
   // The validation examples have chosen the epoch, and so flatter it.
   std::string warning = trainer.warning(scores[std::isnan(scores[1].score) ? 0 : 1]);
-  if (!warning.empty()) console.say("warning: " + warning);
+  if (!warning.empty()) console.warn(warning);
   if (!doubt.empty()) warning = warning.empty() ? doubt : doubt + ". And " + warning;
   if (!warning.empty()) report.emplace_back("warning", console.reworded(warning));
   return report;
@@ -471,6 +475,12 @@ void save_as_run(const capsule::Graph& graph, const TrainArguments& arguments, s
   run.begin(
       [&](const std::filesystem::path& path) { trainer.save(path, notes_for(arguments.run, graph, arguments, 0, 0)); });
   trainer.export_weights(run / "model.safetensors");
+}
+
+std::string store_of_run(const std::string& run, Console& console) {
+  Ranks alone;
+  RunFolder folder{run, alone};
+  return arguments_from(run, capsule::read_notes(model_in(folder, console)), {.run = run}).store;
 }
 
 Report run_predict(const PredictArguments& arguments, Console& console) {
@@ -500,8 +510,11 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
     chosen.capsules = capsule::detail::divide_up(graph.nodes(), std::stoul(notes.at("step_nodes")));
   }
 
-  capsule::PredictOptions options{
-      .embeddings = arguments.embeddings, .at = arguments.at, .top = arguments.top, .relation = arguments.relation};
+  capsule::PredictOptions options{.embeddings = arguments.embeddings,
+                                  .at = arguments.at,
+                                  .top = arguments.top,
+                                  .relation = arguments.relation,
+                                  .table = arguments.sink};
   for (const auto split : {capsule::Split::train, capsule::Split::val, capsule::Split::test}) {
     if (arguments.split == capsule::detail::name_of(split)) options.split = split;
   }
@@ -513,7 +526,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
 
   const bool is_of_edges = capsule::detail::labels_edges(graph);  // Those keep their order.
   if (store_of(graph).bundle.has("reordered") && !is_of_edges && nodes.empty() && arguments.out.ends_with(".npy"))
-    console.say("note: the rows are in the reordered store's order, not the source's; a .csv has their ids");
+    console.note("the rows are in the reordered store's order, not the source's; a .csv has their ids");
   std::size_t rows = 0;
   const Trainer trainer = start_trainer(graph, trained, ranks, console, [&](Trainer& made) {
     made.load(checkpoint);
@@ -527,7 +540,7 @@ Report run_predict(const PredictArguments& arguments, Console& console) {
           {"peak_rss_bytes", capsule::detail::peak_resident_bytes()}};
 }
 
-bool run_check(const CheckArguments& arguments, Console& console) {
+Report run_check(const CheckArguments& arguments, Console& console) {
   const capsule::detail::Stopwatch watch;
   Ranks alone;
   TrainedModel model{arguments.model, alone, console};
@@ -570,8 +583,7 @@ bool run_check(const CheckArguments& arguments, Console& console) {
     console.say("capsule: " + failure);
     report.emplace_back("error", failure);
   }
-  console.print(report);
-  return found.passed();
+  return report;
 }
 
 }  // namespace cli

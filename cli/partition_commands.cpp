@@ -164,7 +164,7 @@ Report run_update(ImportArguments arguments, std::filesystem::path assignment, C
     if (std::filesystem::last_write_time(usual) >= std::filesystem::last_write_time(old.path() / "manifest")) {
       assignment = usual;
     } else {
-      console.say(usual.string() + " is older than the store, and is left as it is; --assignment would update it");
+      console.note(usual.string() + " is older than the store, and is left as it is; --assignment would update it");
     }
   }
   std::optional<capsule::Partition> partition;

@@ -39,8 +39,8 @@ Report run_pretrain(PretrainArguments arguments, Console& console) {
       capsule::pretrain(sources, capsule::detail::with_shared_options(arguments.mixing, arguments.machine.options));
   run.save_encoder([&](const std::filesystem::path& path) { encoder.save(path); });
   if (std::filesystem::exists(run / "checkpoint"))
-    console.say(fmt::format("note: {} still predicts with its earlier model, until capsule adapt replaces that",
-                            arguments.run));
+    console.note(
+        fmt::format("{} still predicts with its earlier model, until capsule adapt replaces that", arguments.run));
   return {{"sources", sources.size()},
           {"epochs", encoder.losses.size()},
           {"lowest_loss", encoder.losses.empty() ? Figure{} : std::ranges::min(encoder.losses)},

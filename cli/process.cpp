@@ -5,12 +5,10 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <new>
-#include <optional>
-#include <system_error>
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -91,23 +89,6 @@ void settle_process() {
   // A pipe with no reader, or a file that is too large, is then an error like any other.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
   if (capsule::detail::address_limit()) spare_address_space();
-}
-
-std::string message_of(const std::exception& error) {
-  using capsule::detail::memory_remedy;
-  const std::optional<capsule::detail::AddressLimit> limit = capsule::detail::address_limit();
-  const auto* const refusal = dynamic_cast<const std::system_error*>(&error);
-  const std::error_code code = refusal != nullptr ? refusal->code() : std::error_code{};
-  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr || code == std::errc::not_enough_memory)
-    return "out of memory; " + memory_remedy();
-  if (code == std::errc::resource_unavailable_try_again) {
-    return "the system refused a thread; " +
-           (limit ? memory_remedy() : "lower --threads, or raise the limit on processes (ulimit -u)");
-  }
-  // The default budget follows the limit, and a larger one may not fit under it.
-  const std::string message = error.what();
-  const bool lacks_limit = limit && message.find("::memory`") != message.npos && message.find("ulimit") == message.npos;
-  return lacks_limit ? fmt::format("under {}, {}", limit->name(), message) : message;
 }
 
 }  // namespace cli

@@ -156,11 +156,11 @@ void RunFolder::check_spares(const fs::path& earlier) const {
 std::optional<fs::path> RunFolder::find_model(Console& console) {
   std::optional<fs::path> found = find_whole(console);
   if (found && !is_finished(path_)) {
-    console.say(fmt::format(
-        "note: {} is unfinished, so this is the model of its last checkpoint; train --resume goes on with it",
-        path_.string()));
+    console.note(
+        fmt::format("{} is unfinished, so this is the model of its last checkpoint; train --resume goes on with it",
+                    path_.string()));
   } else if (found && has_checkpoint(path_ / "next")) {
-    console.say(fmt::format("note: this is the finished model of {}; a later run there is unfinished", path_.string()));
+    console.note(fmt::format("this is the finished model of {}; a later run there is unfinished", path_.string()));
   }
   return found;
 }
@@ -183,8 +183,7 @@ std::optional<fs::path> RunFolder::find_whole(Console& console) {
     }
   }
   if (damage && !found_) throw capsule::Error{*damage};
-  if (damage && found_)
-    console.say(fmt::format("note: {}. Taking the one before, {}", damage->what(), found_->string()));
+  if (damage && found_) console.note(fmt::format("{}. Taking the one before, {}", damage->what(), found_->string()));
   if (ranks_->all(!found_)) return std::nullopt;
   return ship_folder(found_.value_or(""), *ranks_, shipped_);
 }

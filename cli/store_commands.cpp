@@ -116,9 +116,9 @@ Report run_import(ImportArguments arguments, Console& console) {
           ? capsule::import_graph(arguments.files, store, arguments.options)
           : capsule::import_graph(std::filesystem::path{arguments.paths.front()}, store, arguments.options);
   if (!imported.split_drawn && arguments.options.split != capsule::ImportOptions{}.split) {
-    console.say(arguments.options.split_at.empty()
-                    ? "--split is not used: the source has a split of its own, or no labels"
-                    : "--split is not used, since --split-at is given");
+    console.note(arguments.options.split_at.empty()
+                     ? "--split is not used: the source has a split of its own, or no labels"
+                     : "--split is not used, since --split-at is given");
   }
   Report report = run_info(store);
   // Logs of events are never sorted by node, which these would take.

@@ -149,14 +149,14 @@ void tell_of_rows(const capsule::Graph& graph, const TrainArguments& arguments, 
   console.say(fmt::format("the model is {}: a learned row of width {} for each node, scored by {}", name_of(model.kind),
                           model.hidden, name_of(decoder)));
   if (graph.weighted() || graph.edge_feature_width() != 0)
-    console.say("note: every edge counts alike, whatever its weight or features");
+    console.note("every edge counts alike, whatever its weight or features");
   using capsule::detail::Types;
   if (graph.is_typed() ? !std::ranges::all_of(capsule::detail::types_of(graph)->nodes, &Types::Node::is_featureless)
                        : !store_of(graph).bundle.has("made_features"))
-    console.say("note: the nodes' features are not used; --model sage uses them");
+    console.note("the nodes' features are not used; --model sage uses them");
   if (decoder == capsule::LinkDecoder::dot &&
       options.learning_rate != capsule::preset_for(graph, model.kind).options.learning_rate)
-    console.say("note: this model has no weights for --lr; its rows learn at --row-lr");
+    console.note("this model has no weights for --lr; its rows learn at --row-lr");
 }
 
 /// Nothing else would tell a user that a table plays no part.
@@ -165,12 +165,12 @@ void tell_unreached(const capsule::Graph& graph, const capsule::StockModel& mode
   std::size_t named = 0;
   for (const auto& [name, hops] : capsule::detail::reach_of_tables(*capsule::detail::types_of(graph))) {
     if (hops <= model.layers || named++ >= most_named) continue;
-    console.say(hops == capsule::detail::unlimited
-                    ? fmt::format("note: the model cannot use {}: no edges lead from it to the labels; check the "
-                                  "schema's keys and directions",
-                                  name)
-                    : fmt::format("note: the model cannot use {}, which lies {} hops from the labels; --layers {} does",
-                                  name, hops, hops));
+    console.note(hops == capsule::detail::unlimited
+                     ? fmt::format("the model cannot use {}: no edges lead from it to the labels; check the "
+                                   "schema's keys and directions",
+                                   name)
+                     : fmt::format("the model cannot use {}, which lies {} hops from the labels; --layers {} does",
+                                   name, hops, hops));
   }
 }
 
@@ -242,8 +242,7 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
   check_method_flags(graph, arguments);
   if (!arguments.positive.empty()) arguments.machine.options.positive = class_named(graph, arguments.positive);
   if (arguments.given.contains("--held-out") && capsule::detail::has_given_links(graph)) {
-    console.say(
-        "note: --held-out does not change the store's own held-out links; to train on those, import them as edges");
+    console.note("--held-out does not change the store's own held-out links; to train on those, import them as edges");
   }
   if (arguments.model.is_of_rows()) {
     tell_of_rows(graph, arguments, console);
@@ -254,21 +253,24 @@ TrainArguments suited_to(const capsule::Graph& graph, TrainArguments arguments, 
     console.say(
         fmt::format("the model is {}, with {} layers of width {}", name_of(model.kind), model.layers, model.hidden));
   if (capsule::detail::lacks_features(graph) && !arguments.given.contains("--row-width")) {
-    console.say(arguments.model.row_width != 0
-                    ? fmt::format("nodes with no features get learned rows of width {}", arguments.model.row_width)
-                    : "note: nodes with no features are known only by their degrees, since learned rows need another "
-                      "model, method or optimiser");
+    if (arguments.model.row_width != 0) {
+      console.say(fmt::format("nodes with no features get learned rows of width {}", arguments.model.row_width));
+    } else {
+      console.note(
+          "nodes with no features are known only by their degrees, since learned rows need another "
+          "model, method or optimiser");
+    }
   }
   if (capsule::detail::lacks_features(graph) && arguments.machine.options.task == capsule::TaskKind::link &&
       !arguments.given.contains("--model"))
-    console.say("note: --model lightgcn is made for links among nodes with no features, and trains on every edge");
+    console.note("--model lightgcn is made for links among nodes with no features, and trains on every edge");
   if (graph.is_typed() && arguments.machine.options.task != capsule::TaskKind::link)
     tell_unreached(graph, arguments.model, console);
   if (graph.weighted() && !arguments.model.weighted && arguments.model.kind != capsule::ModelKind::dcrnn)
-    console.say("note: the edges' weights are not used; --model gcn --weighted uses them");
+    console.note("the edges' weights are not used; --model gcn --weighted uses them");
   if ((graph.edge_feature_width() != 0 || graph.has_times()) && !arguments.model.edge_features) {
-    console.say(fmt::format("note: the edges' {}features are not used; --model pna, gine, gat or gatv2 uses them",
-                            graph.has_times() ? "ages and " : ""));
+    console.note(fmt::format("the edges' {}features are not used; --model pna, gine, gat or gatv2 uses them",
+                             graph.has_times() ? "ages and " : ""));
   }
   return arguments;
 }

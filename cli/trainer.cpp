@@ -48,8 +48,8 @@ Trainer start_trainer(const capsule::Graph& graph, TrainArguments arguments, cap
   machine.options.monitor = console.monitor();
   const std::size_t cores = capsule::detail::usable_cores();
   if (!ranks.is_alone() && 2 * cores * ranks.on_machine() < std::thread::hardware_concurrency())
-    console.say(
-        fmt::format("note: mpirun has bound this rank to {} of the machine's cores; --bind-to none frees it", cores));
+    console.note(
+        fmt::format("mpirun has bound this rank to {} of the machine's cores; --bind-to none frees it", cores));
   const auto started = [&](Trainer trainer) {
     first_work(trainer);
     return trainer;

@@ -39,7 +39,8 @@ endif()
 
 add_library(capsule_program_settings INTERFACE)
 target_link_libraries(capsule_program_settings INTERFACE capsule::readers $<TARGET_NAME_IF_EXISTS:capsule::uring>
-                                                         $<TARGET_NAME_IF_EXISTS:capsule::metis>)
+                                                         $<TARGET_NAME_IF_EXISTS:capsule::metis>
+                                                         $<TARGET_NAME_IF_EXISTS:capsule_self_contained>)
 set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${CAPSULE_WERROR}>:-Werror>)
 target_compile_options(capsule_program_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 if(CAPSULE_SANITIZE)

@@ -32,7 +32,7 @@ foreach(capsule_archive_need IN LISTS capsule_archive_STATIC_LIBRARIES)
     list(APPEND capsule_archive_links "${LibArchive_NEEDS_${capsule_archive_need}}")
   endif()
 endforeach()
-set(capsule_is_program "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>")
+set(capsule_is_program "$<OR:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,$<BOOL:${CAPSULE_SELF_CONTAINED}>>")
 list(APPEND capsule_archive_links "-Wl$<COMMA>--pop-state")
 list(JOIN capsule_archive_links "$<SEMICOLON>" capsule_archive_links)
 set_property(TARGET LibArchive::LibArchive PROPERTY INTERFACE_LINK_LIBRARIES

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._store import Error, Store
+from ._nodes import Nodes
+from ._store import Store
+from ._values import Error
 
 # They say how torch's workers share the loading. Our threads do all of it, and no batch depends on them.
 _ABOUT_WORKERS = frozenset(
@@ -33,12 +35,11 @@ _DEFAULTS: dict[str, object] = {
     "edge_dir": "in",
     "replace": False,
     "subgraph_type": "directional",
-    "temporal_strategy": "uniform",
     "timeout": 0,
     "use_ddp": False,
     "use_uva": False,
-    **dict.fromkeys(["batch_sampler", "edge_label_time", "gpu_cache", "input_time", "neighbor_sampler", "prob"]),
-    **dict.fromkeys(["output_device", "sampler", "time_attr", "transform_sampler_output", "weight_attr"]),
+    **dict.fromkeys(["batch_sampler", "gpu_cache", "neighbor_sampler", "prob"]),
+    **dict.fromkeys(["output_device", "sampler", "transform_sampler_output", "weight_attr"]),
     **dict.fromkeys(["collate_fn", "dst_weight", "src_weight", "worker_init_fn"]),
 }
 
@@ -60,7 +61,6 @@ def one_graph(store: object) -> Store:
     if store.num_graphs or store.num_steps:
         held = "many graphs" if store.num_graphs else "a series"
         raise Error(f"{store.path} holds {held}; train on it with capsule_gnn.train")
-    store._require_untyped("a loader's batches")
     return store
 
 
@@ -73,18 +73,15 @@ def positive(count: int, argument: str) -> int:
 def fanout_of(hops: Iterable[int], argument: str) -> list[int]:
     if isinstance(hops, Mapping) or not isinstance(hops, Iterable):
         raise TypeError(f"{argument} is {hops!r}; give a list with a number for each hop")
-    return [-1 if count == -1 else positive(count, f"a hop of {argument}, unless -1 for all,") for count in hops]
+    return [
+        int(count) if count in (0, -1) else positive(count, f"a hop of {argument}, unless 0 or -1 for all,")
+        for count in hops
+    ]
 
 
-def untyped(given: Any) -> Any:
-    """PyG also takes a pair of a type and the nodes or edges. A store's only type is None."""
-    return given[1] if isinstance(given, tuple) and len(given) == 2 and given[0] is None else given
-
-
-def seeds_of(store: Store, given: Any, argument: str) -> NDArray[np.uint32]:
-    """As a column: each example is one node."""
-    nodes = store._nodes(given, argument)
-    ascending = np.sort(nodes)
+def distinct_seeds(nodes: Nodes, given: Any, argument: str) -> NDArray[np.uint32]:
+    seeds = nodes._nodes(given, argument)
+    ascending = np.sort(seeds)
     if (repeated := ascending[1:][ascending[1:] == ascending[:-1]]).size:
         raise Error(f"{argument} holds {repeated[0]} more than once; give each node once")
-    return nodes[:, None]
+    return seeds

@@ -6,10 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from ._sources import npy
-from ._store import Error, Store, memory_budget
+from ._store import Store
+from ._values import Error, memory_budget
 
 
 def infer(
@@ -21,12 +20,14 @@ def infer(
     device: Any = None,
     out: str | PathLike[str] | None = None,
     scratch: str | PathLike[str] | None = None,
-) -> NDArray[Any]:
-    """What `layers` give on the whole graph, in eval mode: a row for each node, in memory or mapped from a file.
+) -> Any:
+    """What `layers` give on the whole graph, in eval mode: a row for each node, in memory or mapped from a file. Of a
+    typed store, a dict of those by type.
 
     layers: a PyG model such as GraphSAGE, GCN, GAT or GIN, or a list of modules and functions. Each is called as its
         signature asks: `(x)`, `(x, edge_index)`, or with a DGL block as `(graph, x)`. One that would not be exact on
-        a part of the graph is refused.
+        a part of the graph is refused. For a typed store: a model from `to_hetero`, or layers of `(x)`, `(x_dict)`,
+        `(x_dict, edge_index_dict)` or `(graph, x_dict)`.
     edge_weight: whether layers with an argument of this name get the store's weights. Left out, they do not.
     memory: the budget, in bytes or like "512MiB".
     device: where the layers are; by default, where their first parameter is.
@@ -35,7 +36,8 @@ def infer(
     """
     if not isinstance(store, Store):
         raise Error(f"store is a {type(store).__name__}; give what capsule_gnn.open returns")
-    store._require_untyped("infer")
+    if store._types and store._types.clock:
+        raise Error(f"{store.path} has times, so each example sees a graph of its own; predict with a NeighborLoader")
     if not isinstance(edge_weight, bool | None):
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
     if out is not None:

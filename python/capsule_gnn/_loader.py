@@ -7,31 +7,18 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import positive, refuse_unsupported
-from ._command import warn
-from ._store import Error, PruningWarning, Store, memory_budget, size_in_bytes
+from ._requests import Forms, Request, Settings, Tensors, TypedRequest
+from ._store import PruningWarning, Store
+from ._values import Error, memory_budget, size_in_bytes, warn
 
 Batch = TypeVar("Batch")
-Tensors = dict[str, torch.Tensor]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The neighbourhoods of examples, each a row of nodes; or clusters. See ExportRequest in train/exporter.hpp."""
-
-    examples: NDArray[np.uint32] = field(default_factory=lambda: np.empty((0, 1), np.uint32))
-    negative_count: int = 0
-    fanout: list[int] = field(default_factory=list)
-    redraws: bool = False
-    clusters: int = 0
 
 
 class Loader(ABC, Generic[Batch]):
@@ -40,7 +27,7 @@ class Loader(ABC, Generic[Batch]):
     def __init__(
         self,
         store: Store,
-        request: Request,
+        request: Request | TypedRequest,
         *,
         batch_size: int = 1,
         shuffle: bool | None = False,
@@ -66,24 +53,25 @@ class Loader(ABC, Generic[Batch]):
         self._request = request
         self._drop_last = drop_last
         self._generator = generator
-        self._allocator = _Allocator(device, pin_memory)
-        self._settings: dict[str, Any] = {
-            **vars(request),
-            "may_prune": pruner == "importance" or (pruner is None and -1 not in request.fanout),
-            "keeps_plan": True,
-            "batch_size": self.batch_size,
-            "in_order": not shuffle,
-            "memory": memory_budget(memory),
-            "device_memory": size_in_bytes(device_memory) or self._allocator.default_memory(),
-            "disk": size_in_bytes(disk),
-            "threads": 0 if threads is None else positive(threads, "threads"),
-            "capsules": positive(capsules, "capsules"),
-            "cache": cache and os.path.abspath(cache),  # noqa: PTH100
-            "gpu": self._allocator.device.index,
-        }
+        self._device = device = _device_named(device)
+        is_typed = isinstance(request, TypedRequest)  # Those are sampled on the host, and then moved.
+        on_host = is_typed and device.type != "cpu"
+        self._allocator = _Allocator(torch.device("cpu") if on_host else device, pin_memory or on_host)
+        self._settings = Settings(
+            batch_size=self.batch_size,
+            in_order=not shuffle,
+            memory=memory_budget(memory),
+            device_memory=size_in_bytes(device_memory) or self._allocator.default_memory(),
+            disk=size_in_bytes(disk),
+            threads=0 if threads is None else positive(threads, "threads"),
+            capsules=positive(capsules, "capsules"),
+            cache=os.path.abspath(cache) if cache else "",  # noqa: PTH100
+            gpu=self._allocator.device.index,
+            may_prune=pruner == "importance" or (pruner is None and -1 not in getattr(request, "fanout", ())),
+        )
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._batches: _native.Batches | None = None
+        self._batches: Any = None
         self._latest_pass: object = None
 
         self._length, self.num_capsules, self.kept_mass = 0, 0, 1.0
@@ -93,7 +81,7 @@ class Loader(ABC, Generic[Batch]):
             self.num_capsules, self.kept_mass = plan.capsules, plan.kept_mass
         if not self:
             warn(f"this {type(self).__name__} has no batches: it was given {len(self.dataset)} examples")
-        elif not request.clusters:
+        elif not request.clusters and not is_typed:
             if plan.dropped_weight:
                 warn(PruningWarning(_pruning_notice(plan)))
             if shuffle and self.num_capsules == self._length > 1:
@@ -116,15 +104,18 @@ class Loader(ABC, Generic[Batch]):
         raise TypeError("a loader cannot be pickled or copied; pass its store, and make a loader where it is used")
 
     @abstractmethod
-    def _assemble(self, sizes: _native.Sizes, tensors: Tensors) -> Batch: ...
+    def _assemble(self, subgraph: Any) -> Batch:
+        """From what the request's `take` gives."""
 
     def _prepare_epoch(self, number: int) -> None:
-        """May change the request's examples, if it drops the native batches."""
+        """May change the request's examples. No epoch is under way."""
 
     def _epoch(self, number: int) -> Iterator[Batch]:
         if not self:
             return
         with self._own_lock():
+            if self._batches is not None:
+                self._batches.stop()
             self._prepare_epoch(number)
             with self._working() as batches:
                 self._latest_pass = this_pass = object()
@@ -146,35 +137,10 @@ class Loader(ABC, Generic[Batch]):
                     "a later loop over this loader has ended this one; make a loader for each loop that is open"
                 )
             with self._working() as batches:
-                sizes = batches.next()
-                assert sizes is not None
-                tensors = {name: self._allocator.empty(*form) for name, form in self._forms(sizes).items()}
-                self._allocator.wait()
-                batches.fill({name: tensor for name, tensor in tensors.items() if tensor.numel()})
-        return self._assemble(sizes, tensors)
-
-    def _forms(self, sizes: _native.Sizes) -> dict[str, tuple[str, tuple[int, ...]]]:
-        """The type and shape of each of ExportArrays."""
-        store, nodes, edges = self._store, sizes.nodes[-1], sizes.edges[-1]
-        forms: dict[str, tuple[str, tuple[int, ...]]] = {
-            "node_ids": ("int64", (nodes,)),
-            "features": ("float32", (nodes, store.num_features)),
-            "masks": ("bool", (3, nodes)),
-            "edge_ends": ("int64", (2, edges)),
-        }
-        if "targets" in store._columns:
-            forms["targets"] = "float32", (nodes, store.num_classes)
-        elif store.num_classes:
-            forms["classes"] = "int64", (nodes,)
-        if store.weighted:
-            forms["edge_weights"] = "float32", (edges,)
-        if store.num_edge_features:
-            forms["edge_features"] = "float32", (edges, store.num_edge_features)
-        if not self._request.clusters:
-            forms["edge_ids"] = "int64", (edges,)
-            forms["example_ids"] = "int64", (sizes.examples,)
-            forms["example_rows"] = "int64", (sizes.examples, self._request.examples.shape[1])
-        return forms
+                subgraph: Any = self._request.take(self._store, batches, self._allocator.allocate)
+        return self._assemble(
+            subgraph if self._allocator.device.type == self._device.type else subgraph.to(self._device)
+        )
 
     @contextmanager
     def _own_lock(self) -> Iterator[None]:
@@ -184,12 +150,12 @@ class Loader(ABC, Generic[Batch]):
             yield
 
     @contextmanager
-    def _working(self) -> Iterator[_native.Batches]:
+    def _working(self) -> Iterator[Any]:
         """After a failure or Ctrl-C, the next loop starts afresh from the cached plan."""
         with self._own_lock():
             try:
                 if self._batches is None:
-                    self._batches = _native.Batches(self._store._graph, **self._settings)
+                    self._batches = self._request.open(self._store, self._settings)
                 yield self._batches
                 for notice in self._batches.take_notices():
                     warn(notice)
@@ -198,20 +164,22 @@ class Loader(ABC, Generic[Batch]):
                 raise
 
 
-class _Allocator:
-    """Makes tensors that the library may write after wait(), from a stream that torch knows nothing of."""
+def _device_named(given: torch.device | str | int | None) -> torch.device:
+    device = torch.device("cpu" if given is None else given)
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda" or not torch.cuda.is_available():
+        raise Error(f"a loader cannot make batches on {device} here; leave out `device`, and move each batch")
+    return device
 
-    def __init__(self, device: torch.device | str | int | None, pinned: bool) -> None:
-        self.device = torch.device("cpu" if device is None else device)
+
+class _Allocator:
+    """Makes tensors that the library may write, from a stream that torch knows nothing of."""
+
+    def __init__(self, device: torch.device, pinned: bool) -> None:
         self._pinned = pinned and torch.cuda.is_available()
-        self._stream = None
-        if self.device.type == "cpu":
-            self.device = torch.device("cpu")
-        elif self.device.type == "cuda" and torch.cuda.is_available():
-            self._stream = torch.cuda.Stream(self.device)
-            self.device = self._stream.device
-        else:
-            raise Error(f"a loader cannot make batches on {self.device} here; leave out `device`, and move each batch")
+        self._stream = None if device.type == "cpu" else torch.cuda.Stream(device)
+        self.device = device if self._stream is None else self._stream.device
 
     def selected(self) -> AbstractContextManager[object]:
         """The library selects its GPU on the thread that calls it. This gives the caller's own back."""
@@ -221,7 +189,13 @@ class _Allocator:
         """A quarter of a GPU, since the model needs the rest. It is the same in every run, as is then the plan."""
         return 0 if self._stream is None else torch.cuda.get_device_properties(self.device).total_memory // 4
 
-    def empty(self, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    def allocate(self, forms: Forms) -> Tensors:
+        tensors = {name: self._empty(*form) for name, form in forms.items()}
+        if self._stream is not None:  # Under torch.use_deterministic_algorithms, torch.empty queues a fill.
+            self._stream.synchronize()
+        return tensors
+
+    def _empty(self, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
         if self._stream is not None:
             # Memory of an idle stream is handed out again only once the streams that were recorded are done with it.
             with torch.cuda.stream(self._stream):
@@ -231,11 +205,6 @@ class _Allocator:
         if self._pinned:
             return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
         return torch.from_numpy(np.empty(shape, dtype))  # NumPy asks for huge pages, which are far quicker to touch.
-
-    def wait(self) -> None:
-        """Under torch.use_deterministic_algorithms, torch.empty queues a fill. Otherwise the stream is idle."""
-        if self._stream is not None:
-            self._stream.synchronize()
 
 
 def _pruning_notice(plan: _native.Plan) -> str:

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -25,43 +25,53 @@ class Graph:
     def gather_features(
         self, nodes: NDArray[np.uint32], places: NDArray[np.int64], out: NDArray[np.float32]
     ) -> None: ...
+    def gather_typed_features(self, nodes: NDArray[np.uint32], zeros: NDArray[np.float32]) -> None: ...
 
-class Sizes:
-    examples: int
-    nodes: list[int]
-    edges: list[int]
+class Columns:
+    def take(self) -> list[tuple[str, int, bytes, bytes]]: ...
+
+def run(words: Sequence[str], tables: Mapping[Path, object], listener: object, predictions: Columns | None) -> str: ...
+def store_of_run(run: Path, listener: object, /) -> Path: ...
+def flags_of(command: str, /) -> list[tuple[str, str, str, str]]: ...
 
 class Plan:
     capsules: int
     kept_mass: float
     dropped_weight: float
 
-class Batches:
-    def __init__(
-        self,
-        graph: Graph,
-        examples: NDArray[np.uint32],
-        negative_count: int,
-        clusters: int,
-        fanout: list[int],
-        redraws: bool,
-        may_prune: bool,
-        keeps_plan: bool,
-        batch_size: int,
-        in_order: bool,
-        memory: int,
-        device_memory: int,
-        disk: int,
-        threads: int,
-        capsules: int,
-        cache: str | PathLike[str] | None,
-        gpu: int | None,
-    ) -> None: ...
+class Sizes:
+    examples: int
+    nodes: list[int]
+    edges: list[int]
+
+class TypedSizes:
+    examples: int
+    nodes: list[list[int]]
+    edges: list[list[int]]
+
+class _AnyBatches:
+    def __init__(self, graph: Graph, request: object, settings: object, /) -> None: ...
     @property
     def plan(self) -> Plan: ...
     def __len__(self) -> int: ...
     def start(self, epoch: int, /) -> None: ...
     def stop(self) -> None: ...
+    def take_notices(self) -> list[str]: ...
+
+class Batches(_AnyBatches):
     def next(self) -> Sizes | None: ...
     def fill(self, arrays: Mapping[str, object]) -> None: ...
-    def take_notices(self) -> list[str]: ...
+
+class TypedBatches(_AnyBatches):
+    def next(self) -> TypedSizes | None: ...
+    def fill(
+        self,
+        types: Sequence[Mapping[str, object]],
+        relations: Sequence[Mapping[str, object]],
+        examples: Mapping[str, object],
+    ) -> None: ...
+
+class Rows:
+    def __init__(self, rows: int, width: int, std: float, seed: int, memory: int, folder: Path, /) -> None: ...
+    def read(self, ids: NDArray[np.int64], out: NDArray[np.float32]) -> None: ...
+    def write(self, ids: NDArray[np.int64], records: NDArray[np.float32], /) -> None: ...

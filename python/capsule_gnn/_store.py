@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-import sys
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -13,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._native import Error as Error
-from ._types import Types
-
-SPLITS = ("train", "val", "test")
+from ._nodes import Nodes
+from ._types import EdgeKey, Types
+from ._values import SPLITS, Error
+from ._views import EdgeType, NodeType
 
 # For what a script asks of a graph in memory.
 _INSTEAD = {
@@ -31,51 +29,7 @@ class PruningWarning(UserWarning):
     """A loader's neighbourhoods did not fit its budget, so its batches lack some of their nodes."""
 
 
-def size_in_bytes(size: float | str | None) -> int:
-    """Zero leaves the choice to the library."""
-    if size is None:
-        return 0
-    if isinstance(size, float) and size.is_integer():  # As 1e9.
-        size = int(size)
-    count = _native.parse_size(size) if isinstance(size, str) else operator.index(size)  # type: ignore[arg-type]
-    if not 0 < count <= 1 << 60:
-        raise Error(f"{size!r} is no budget; give a number of bytes, a size like '512MiB', or None")
-    return count
-
-
-def memory_budget(memory: float | str | None) -> int:
-    """By default a quarter of the command's, since a script has several loaders and a model beside them."""
-    return size_in_bytes(memory) or _native.default_budget() // 4
-
-
-def as_numpy(values: Any) -> NDArray[Any]:
-    """Also takes a torch tensor on any device."""
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-
-
-def is_instance(thing: object, module: str, name: str) -> bool:
-    """Imports nothing: a package that is not loaded has made no object."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(thing, kind)
-
-
-def is_pandas(thing: object) -> bool:
-    return is_instance(thing, "pandas", "Series") or is_instance(thing, "pandas", "DataFrame")
-
-
-def has_own_index(thing: Any) -> bool:
-    """Whether it is a Series or frame whose index says more than where each row is."""
-    if not is_pandas(thing):
-        return False
-    return thing.index.name is not None or not thing.index.equals(sys.modules["pandas"].RangeIndex(len(thing)))
-
-
-def is_mask(given: Any) -> bool:
-    """torch takes its bytes for a mask too."""
-    return str(getattr(given, "dtype", "")) == "torch.uint8" or as_numpy(given).dtype.kind == "b"
-
-
-class Store:
+class Store(Nodes):
     """Opening one reads only its manifest. An array is read from disk each time it is asked for, outside any budget."""
 
     # A script that sets `data.x` must hear that no batch will have it.
@@ -85,7 +39,7 @@ class Store:
         self._graph = _native.Graph(path)
         self._columns = self._graph.columns
         self._attributes = self._graph.attributes
-        self._types = Types.of(self._attributes)
+        self._types = Types.of(self._attributes, self._columns)
 
     def __repr__(self) -> str:
         sizes = f"num_nodes={self.num_nodes}, num_edges={self.num_edges}, num_features={self.num_features}"
@@ -95,6 +49,15 @@ class Store:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise AttributeError(f"a Store has no {name!r}" + (f"; {_INSTEAD[name]}" if name in _INSTEAD else ""))
+
+    def __getitem__(self, key: str | tuple[str, ...]) -> Any:
+        """A NodeType by its name; or an EdgeType by (source, relation, target), by its two ends or by its name."""
+        types = self._typed(key)
+        if isinstance(key, str) and key in types.nodes:
+            return NodeType(self, types.node_named(key))
+        return EdgeType(self, types.relation_named(key))
+
+    __iter__ = None
 
     def __reduce__(self) -> tuple[type[Store], tuple[Path]]:
         return Store, (self.path,)
@@ -123,6 +86,15 @@ class Store:
     def relations(self) -> dict[str, int]:
         """A typed store's, with the number of rows that each was given."""
         return dict(self._types.relations) if self._types else {}
+
+    @property
+    def edge_types(self) -> list[EdgeKey]:
+        """A typed store's relations as PyG names them, with the reverses."""
+        return [relation.key for relation in self._types.directed] if self._types else []
+
+    def metadata(self) -> tuple[list[str], list[EdgeKey]]:
+        """As `to_hetero` takes it."""
+        return list(self.node_types), self.edge_types
 
     @property
     def num_steps(self) -> int:
@@ -170,9 +142,8 @@ class Store:
         """
         if self._types and (self._types.labels_edges or self._types.timed_examples == "links"):
             return np.arange(len(self._examples), dtype=np.int64)
-        if self._types and (labelled := self._types.labelled) is not None:
-            own = self._texts("ids")[self._types.first_labelled :][: self._types.nodes[labelled]]
-            ids = np.array([text[len(labelled) + 1 :] for text in own], dtype=object)
+        if self._types and self._types.labelled is not None:
+            ids = self[self._types.labelled].ids
             return ids[self._read("example_nodes")] if "example_nodes" in self._columns else ids
         if "ids" in self._columns:
             return np.array(self._texts("ids"), dtype=object)
@@ -206,18 +177,6 @@ class Store:
         self._require_untyped("edge_attr")
         return self._read("edge_features").reshape(-1, self.num_edge_features) if self.num_edge_features else None
 
-    @property
-    def train_mask(self) -> NDArray[np.bool_]:
-        return self._mask("train")
-
-    @property
-    def val_mask(self) -> NDArray[np.bool_]:
-        return self._mask("val")
-
-    @property
-    def test_mask(self) -> NDArray[np.bool_]:
-        return self._mask("test")
-
     def split(self, name: str) -> NDArray[np.int64]:
         """The nodes of `train`, `val` or `test`, ascending."""
         if name not in SPLITS:
@@ -225,7 +184,8 @@ class Store:
         return self._read(name).astype(np.int64) - self._examples.start
 
     def in_degrees(self) -> NDArray[np.int64]:
-        self._require_untyped("in_degrees()")
+        if self._types:
+            raise Error(f"{self.path} has types of node and relations; count in store[TYPE].edge_index")
         return np.diff(self._read("offsets")).view(np.int64)
 
     def features(self, nodes: ArrayLike | range | None = None) -> NDArray[np.float32]:
@@ -244,43 +204,22 @@ class Store:
     def _examples(self) -> range:
         return self._types.examples if self._types else range(self._rows("labels"))
 
+    @property
+    def _shown(self) -> str:
+        return str(self.path)
+
+    @property
+    def _mask_size(self) -> int:
+        return len(self._examples)
+
+    def _typed(self, asked: object) -> Types:
+        if self._types is None:
+            raise Error(f"{self.path} has no types, and so no {asked!r}; make it from a schema or a HeteroData")
+        return self._types
+
     def _require_untyped(self, asked: str) -> None:
-        if self._types and self._types.timed_examples:
-            raise Error(
-                f"{self.path} has times, which {asked} would drop, and so show an example its future; "
-                "train on it with capsule_gnn.train, or import it again without its times"
-            )
         if self._types:
-            raise Error(
-                f"{self.path} has types of node and relations, which {asked} would drop; "
-                "train on it with capsule_gnn.train"
-            )
-
-    def _nodes(self, given: Any, argument: str) -> NDArray[np.uint32]:
-        """Checked ids, from ids, a mask, a split's name, or None for all."""
-        if given is None:
-            return np.arange(self.num_nodes, dtype=np.uint32)
-        if isinstance(given, str):
-            return self.split(given).astype(np.uint32)
-        nodes = np.arange(given.start, given.stop, given.step) if isinstance(given, range) else as_numpy(given)
-        if nodes.ndim != 1 or (nodes.size and nodes.dtype.kind not in "biu"):
-            raise Error(f"{argument} is {nodes.dtype} of shape {nodes.shape}; give a vector of node numbers or a mask")
-        if not isinstance(given, range) and is_mask(given):
-            if len(nodes) != self.num_nodes:
-                raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
-            nodes = np.flatnonzero(self._by_id(given) if has_own_index(given) else nodes)
-        for node in (nodes.min(), nodes.max()) if nodes.size else ():
-            if not 0 <= node < self.num_nodes:
-                raise Error(f"{argument} holds {node}; the nodes of {self.path} are 0 to {self.num_nodes - 1}")
-        return nodes.astype(np.uint32)
-
-    def _by_id(self, series: Any) -> NDArray[Any]:
-        """In the order of the nodes, if its index holds their ids; and else as it is."""
-        ids = self.ids
-        index = series.index.map(str) if ids.dtype == object else series.index.to_flat_index()
-        if not index.is_unique or ((rows := index.get_indexer(ids)) < 0).any():
-            return series.to_numpy()
-        return series.to_numpy()[rows]
+            raise Error(f"{self.path} has types of node and relations; ask for store[TYPE].{asked}")
 
     def _rows(self, column: str) -> int:
         return self._columns[column][1]
@@ -293,15 +232,11 @@ class Store:
         self._graph.read_bytes(column, first * width * out.itemsize, out.view(np.uint8))
         return out if width == 1 else out.reshape(count, width)
 
-    def _texts(self, column: str) -> list[str]:
-        letters = self._read(column).tobytes()
-        ends = [0, *self._read(f"{column}_ends").tolist()]
+    def _texts(self, column: str, first: int = 0, count: int | None = None) -> list[str]:
+        start = int(self._read(f"{column}_ends", first - 1, 1)[0]) if first else 0
+        ends = [0, *(self._read(f"{column}_ends", first, count) - np.uint64(start)).tolist()]
+        letters = self._read(column, start, ends[-1]).tobytes()
         return [letters[begin:end].decode(errors="surrogateescape") for begin, end in pairwise(ends)]
-
-    def _mask(self, split: str) -> NDArray[np.bool_]:
-        mask = np.zeros(len(self._examples), np.bool_)
-        mask[self.split(split)] = True
-        return mask
 
 
 def open(path: str | PathLike[str]) -> Store:

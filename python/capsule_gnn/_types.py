@@ -1,64 +1,184 @@
-"""A typed store's types of node and relations, as its manifest has them. See graph/types.hpp."""
+"""A typed store's types of node, relations and times, as its manifest has them. See graph/types.hpp and events.hpp."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-_DIRECTIONS = {"given": 1, "reverse": 1, "undirected": 2}
+import numpy as np
+from numpy.typing import NDArray
+
+from ._values import Error, as_numpy
+
+EdgeKey = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class NodeKind:
+    number: int
+    name: str
+    first: int  # Among all the store's nodes.
+    count: int
+    width: int  # Zero if import has made its features.
+    has_times: bool
+    has_labels: bool
+
+
+@dataclass(frozen=True)
+class Relation:
+    number: int
+    name: str
+    source: NodeKind
+    target: NodeKind
+    count: int  # Of the rows that were given.
+    width: int
+    role: str
+    log: int | None  # In a store with times, the table that has its rows.
+    has_times: bool
+
+    @property
+    def key(self) -> EdgeKey:
+        source, target = self.source.name, self.target.name
+        if self.role == "reverse":
+            return source, "rev_" + _short_name(target, self.name.removeprefix("rev_"), source), target
+        return source, _short_name(source, self.name, target), target
+
+
+def long_name(key: EdgeKey) -> str:
+    """PyG and DGL let relations between other types share a name, and a store does not."""
+    return "__".join(key)
+
+
+def _short_name(source: str, name: str, target: str) -> str:
+    found = re.fullmatch(f"{re.escape(source)}__(.+)__{re.escape(target)}", name)
+    return found[1] if found else name
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Users count in their source's unit, which for dates is the second. The store counts in ticks."""
+
+    has_dates: bool
+    digits: int
+
+    def ticks_of(self, times: Any, argument: str) -> NDArray[np.int64]:
+        """Rounded down."""
+        given = as_numpy(times)
+        if given.dtype.kind in "iu":
+            ticks, is_whole = given.astype(np.int64) * 10**self.digits, np.abs(given / 2**62) < 10.0**-self.digits
+        elif given.dtype.kind == "f":
+            scaled = given.astype(np.float64) * 10**self.digits
+            is_whole = np.abs(scaled) < 2**62
+            ticks = np.floor(np.where(is_whole, scaled + 2 * np.abs(np.spacing(scaled)), 0)).astype(np.int64)
+        elif self.has_dates:
+            dates = np.asarray(times, "datetime64[ns]")
+            ticks, is_whole = dates.astype(np.int64) // 10 ** (9 - self.digits), ~np.isnat(dates)
+        else:
+            raise Error(f"{argument} holds {given.dtype}, and the store's times are numbers; give those")
+        if not is_whole.all():
+            raise Error(f"{argument} holds {given[~is_whole][0]}, which is no time of this store; give each a time")
+        return ticks
+
+    def times_of(self, ticks: Any) -> Any:
+        """Of an array or a tensor: integers, unless the store has fractions."""
+        if self.digits == 0:
+            return ticks
+        return (ticks.double() if hasattr(ticks, "double") else ticks) / 10**self.digits
 
 
 @dataclass(frozen=True)
 class Types:
-    """As the user gave them: with no reverses, and without the nodes that stand for labelled edges."""
+    """Without the type and the relations that stand for labelled edges."""
 
-    nodes: dict[str, int]
-    relations: dict[str, int]
+    kinds: list[NodeKind]
+    directed: list[Relation]
+    """With the reverses."""
     widest: int
     labelled: str | None
     labels_edges: bool
     examples: range
     """The rows of the labels and the splits that are in use: nodes, or in a store with times, all its examples."""
-    first_labelled: int
-    """The first node of the type that has the labels."""
     timed_examples: str | None
-    """In a store with times: moments, nodes, edges or links. See graph/events.hpp."""
-    directed_edges: int
-    widest_relation: int
+    """In a store with times: moments, nodes, edges or links."""
+    clock: Clock | None
 
     @staticmethod
-    def of(attributes: Mapping[str, str]) -> Types | None:
-        nodes = [(name, int(count), int(width)) for count, width, name in _entries(attributes, "type", 2)]
-        if not nodes:
-            return None
-        relations = [
-            (name, int(count), int(width), role)
-            for _, _, count, width, role, name in _entries(attributes, "relation", 5)
-        ]
-        labels_edges = any(role == "source_end" for *_, role in relations)
-        own = nodes[:-1] if labels_edges else nodes
-        starts = [0, *itertools.accumulate(count for _, count, _ in nodes)]
+    def of(attributes: Mapping[str, str], columns: Collection[str]) -> Types | None:
+        timed, rows, *_ = attributes["examples"].split() if "clock" in attributes else (None, "0")
         labelled = int(attributes["labelled_type"]) if "labelled_type" in attributes else None
-        examples = range(starts[-1]) if labelled is None else range(starts[labelled], starts[labelled + 1])
-        kind, rows, *_ = attributes["examples"].split() if "clock" in attributes else (None, "0")
+        kinds: list[NodeKind] = []
+        widths = []
+        for number, ([count, width], name, made) in enumerate(_entries(attributes, "type", 2)):
+            first = kinds[-1].first + kinds[-1].count if kinds else 0
+            own_width, has_times = 0 if made == "1" else int(width), f"node_times.{number}" in columns
+            has_labels = number == labelled and timed in (None, "nodes")
+            kinds.append(NodeKind(number, name, first, int(count), own_width, has_times, has_labels))
+            widths.append(int(width))
+        if not kinds:
+            return None
+        logs = {int(each): log for log, listed in enumerate(_numbered(attributes, "events")) for each in listed.split()}
+        relations = []
+        for number, ([source, target, count, width, role], name, _) in enumerate(_entries(attributes, "relation", 5)):
+            log = logs.get(number - (role == "reverse"))
+            ends, has_times = (kinds[int(source)], kinds[int(target)]), f"events.{log}.times" in columns
+            relations.append(Relation(number, name, *ends, int(count), int(width), role, log, has_times))
+        directed = [relation for relation in relations if not relation.role.endswith("_end")]
+        labels_edges = len(directed) != len(relations)
+        own = kinds[:-1] if labels_edges else kinds
+        first, last = (kinds[0], kinds[-1]) if labelled is None else (kinds[labelled], kinds[labelled])
         return Types(
-            {name: count for name, count, _ in own},
-            {name: count for name, count, _, role in relations if role in ("given", "undirected")},
-            max(width for _, _, width in own),
-            None if labelled is None else nodes[labelled][0],
+            own,
+            directed,
+            max(widths[: len(own)]),
+            None if labelled is None else first.name,
             labels_edges,
-            examples if kind is None else range(int(rows)),
-            examples.start,
-            kind,
-            sum(count * _DIRECTIONS.get(role, 0) for _, count, _, role in relations),
-            max((width for _, _, width, _ in relations), default=0),
+            range(int(rows)) if timed else range(first.first, last.first + last.count),
+            timed,
+            Clock(attributes["clock"] == "dates", int(attributes["clock_digits"])) if timed else None,
         )
 
+    @property
+    def nodes(self) -> dict[str, int]:
+        return {kind.name: kind.count for kind in self.kinds}
 
-def _entries(attributes: Mapping[str, str], kind: str, fields: int) -> Iterator[list[str]]:
-    """Each has so many fields, and then a quoted name. What follows that is left out."""
-    for key in itertools.takewhile(attributes.__contains__, (f"{kind}.{number}" for number in itertools.count())):
-        *figures, name = attributes[key].split(" ", fields)
-        yield [*figures, re.sub(r"\\(.)", r"\1", name[1 : name.rindex("'")])]
+    @property
+    def relations(self) -> dict[str, int]:
+        return {relation.name: relation.count for relation in self.directed if relation.role != "reverse"}
+
+    @property
+    def directed_edges(self) -> int:
+        return sum(relation.count * (2 if relation.role == "undirected" else 1) for relation in self.directed)
+
+    @property
+    def widest_relation(self) -> int:
+        return max((relation.width for relation in self.directed), default=0)
+
+    def node_named(self, name: str) -> NodeKind:
+        for kind in self.kinds:
+            if kind.name == name:
+                return kind
+        raise Error(f"there is no type of node {name!r}; give one of {', '.join(map(repr, self.nodes))}")
+
+    def relation_named(self, key: str | tuple[str, ...]) -> Relation:
+        found = [each for each in self.directed if key in (each.key, each.key[::2], each.key[1], long_name(each.key))]
+        if len(found) == 1:
+            return found[0]
+        known = [*([] if found else self.nodes), *(each.key for each in found or self.directed)]
+        cause = f"{len(found)} relations are" if found else "no type or relation is"
+        raise Error(f"{cause} called {key!r}; give one of {', '.join(map(repr, known[:20]))}")
+
+
+def _numbered(attributes: Mapping[str, str], kind: str) -> Iterator[str]:
+    keys = itertools.takewhile(attributes.__contains__, (f"{kind}.{number}" for number in itertools.count()))
+    return (attributes[key] for key in keys)
+
+
+def _entries(attributes: Mapping[str, str], kind: str, fields: int) -> Iterator[tuple[list[str], str, str]]:
+    """Each has so many fields, a quoted name, and what follows that."""
+    for entry in _numbered(attributes, kind):
+        *figures, rest = entry.split(" ", fields)
+        name, _, after = rest[1:].rpartition("'")
+        yield figures, re.sub(r"\\(.)", r"\1", name), after.strip()

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import zlib
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,168 +13,259 @@ from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
 
 from . import _native
-from ._arguments import fanout_of, one_graph, positive, refuse_unsupported, seeds_of, untyped
-from ._loader import Loader, Request, Tensors
-from ._store import SPLITS, Error, Store, as_numpy, is_mask, is_pandas, memory_budget
+from ._arguments import one_graph, positive, refuse_unsupported
+from ._loader import Loader
+from ._pyg.plain import PlainBatches, as_data
+from ._pyg.sampling import Sampling
+from ._pyg.typed import TypedBatches
+from ._requests import Request, Subgraph, TypedRequest
+from ._store import Store
+from ._types import EdgeKey, Relation
+from ._values import Error, as_numpy, is_mask, is_pandas, memory_budget
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
-_Transform = Callable[[Data], Any] | None
+_Transform = Callable[[Any], Any] | None
+_Fanouts = Iterable[int] | Mapping[EdgeKey, Iterable[int]]
 _PLANNING_BYTES_A_LINK = 28  # At the least: its ends, and a Seed.
-_ATTRIBUTES = {
-    "features": "x",
-    "edge_ends": "edge_index",
-    "edge_weights": "edge_weight",
-    "edge_features": "edge_attr",
-    "classes": "y",
-    "targets": "y",
-    "node_ids": "n_id",
-    "edge_ids": "e_id",
-    "example_ids": "input_id",
-}
 
 
-class _DataLoader(Loader[Data]):
-    def __init__(self, data: Store, request: Request, transform: _Transform, options: dict[str, Any]) -> None:
-        self.data = data
+class _SamplingLoader(Loader[Any]):
+    """Its batches are a Data, or for a typed store a HeteroData."""
+
+    def __init__(
+        self, data: Store, num_neighbors: Any, sampling: Sampling, names_type: bool, transform: _Transform
+    ) -> None:
+        self.data = one_graph(data)
         self.transform = transform
-        super().__init__(data, request, **options)
+        self._maker = (
+            TypedBatches(data, num_neighbors, sampling, names_type)
+            if data._types
+            else PlainBatches(data, num_neighbors, sampling)
+        )
 
-    def _assemble(self, sizes: _native.Sizes, tensors: Tensors) -> Data:
-        batch = Data(**{_ATTRIBUTES[name]: tensor for name, tensor in tensors.items() if name in _ATTRIBUTES})
-        for split, mask in zip(SPLITS, tensors["masks"], strict=True):
-            batch[f"{split}_mask"] = mask
-        if "example_rows" in tensors:
-            batch.num_sampled_nodes = [end - begin for begin, end in pairwise([0, *sizes.nodes])]
-            batch.num_sampled_edges = [end - begin for begin, end in pairwise(sizes.edges)]
-            self._describe_examples(batch, tensors["example_rows"])
+    def _start(self, request: Request | TypedRequest, options: Mapping[str, Any]) -> None:
+        super().__init__(self.data, request, **options)
+
+    def _assemble(self, subgraph: Any) -> Any:
+        batch, examples, rows = self._maker.assemble(subgraph)
+        times = self._maker.seed_times(examples) if isinstance(self._maker, TypedBatches) else None
+        self._describe_examples(batch, examples, rows, times)
         return batch if self.transform is None else self.transform(batch)
 
-    def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
-        """`rows` has each example's nodes, as rows of the batch. Clusters have no examples."""
+    def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
+        """`rows` has each example's nodes, as rows of the batch."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _part_of(batch: Any, key: Any) -> Any:
+        return batch if isinstance(batch, Data) else batch[key]
 
 
-class NeighborLoader(_DataLoader):
-    """`input_nodes` are ids, a mask, a split's name, or None for all. They are the first rows of their batch."""
+class NeighborLoader(_SamplingLoader):
+    """`input_nodes` are ids, a mask, a split's name, or None for all. They are the first rows of their batch.
+
+    For a typed store, give `(TYPE, nodes)` or a type's name. With `time_attr`, a seed sees only what is no later than
+    its `input_time`, and the batch has the times under that name.
+    """
 
     def __init__(
         self,
         data: Store,
-        num_neighbors: Iterable[int],
+        num_neighbors: _Fanouts,
         input_nodes: Any = None,
+        input_time: Any = None,
         *,
+        time_attr: str | None = None,
+        temporal_strategy: str = "uniform",
+        disjoint: bool = False,
         transform: _Transform = None,
         **options: Any,
     ) -> None:
-        input_nodes = untyped(input_nodes)
-        seeds = seeds_of(one_graph(data), input_nodes, "input_nodes")
-        self._masked = isinstance(input_nodes, str) or is_mask(input_nodes)
-        super().__init__(data, Request(seeds, fanout=fanout_of(num_neighbors, "num_neighbors")), transform, options)
+        if isinstance(input_nodes, str) and input_nodes in one_graph(data).node_types:
+            input_nodes = input_nodes, None
+        name, nodes = input_nodes if _is_named(input_nodes) else (None, input_nodes)
+        sampling = Sampling(time_attr, temporal_strategy, disjoint)
+        sampling.require_time_attr(input_time, "input_time")
+        super().__init__(data, num_neighbors, sampling, name is not None, transform)
+        self._type = name
+        self._numbers: torch.Tensor | None = None  # What `input_id` calls the seeds, if not their places.
+        self._labels: torch.Tensor | None = None
+        self._start(self._request_for(nodes, input_time), options)
 
-    def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
-        batch.batch_size = len(rows)
-        if self._masked:  # A place in a mask is a node.
-            batch.input_id = batch.n_id[: len(rows)].clone()
+    def _request_for(self, given: Any, times: Any) -> Request | TypedRequest:
+        data, maker = self.data, self._maker
+        request: Request | TypedRequest
+        if isinstance(maker, PlainBatches):
+            if self._type is not None:
+                data._typed(self._type)
+            request = maker.nodes_request(given)
+            nodes = request.examples[:, 0]
+        else:
+            kind, types = maker.seed_type(self._type), data._typed("batches")
+            self._type = kind.name
+            if types.timed_examples == "moments" and kind.name == types.labelled and isinstance(given, str):
+                if times is not None:
+                    raise Error("the examples of a split have times of their own; leave out input_time")
+                self._numbers = torch.from_numpy(examples := data.split(given))
+                self._labels = torch.from_numpy(data.y[examples])
+                return maker.moments_request(kind, examples)
+            nodes = data[kind.name]._nodes(given, "input_nodes")
+            if times is not None and is_mask(given) and len(times) == kind.count:
+                times = as_numpy(times)[nodes]
+            request = maker.nodes_request(kind, nodes, times)
+        if isinstance(given, str) or is_mask(given):  # A place in a mask is a node.
+            self._numbers = torch.from_numpy(nodes.astype(np.int64))
+        return request
+
+    def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
+        seeds = self._part_of(batch, self._type)
+        seeds.input_id = examples if self._numbers is None else self._numbers[examples.cpu()].to(examples.device)
+        seeds.batch_size, seeds.seed_time = len(examples), times
+        if self._labels is not None:
+            seeds.y = self._labels[examples.cpu()].to(examples.device)
 
 
-class LinkNeighborLoader(_DataLoader):
-    """Samples around both ends of each of `edge_label_index`, or of every edge, and around random negatives."""
+class LinkNeighborLoader(_SamplingLoader):
+    """Samples around both ends of each of `edge_label_index`, or of every edge, and around random negatives.
+
+    For a typed store, give `(EDGE_TYPE, edges)` or an edge type. With `time_attr`, an edge sees only what is no later
+    than its `edge_label_time`.
+    """
 
     def __init__(
         self,
         data: Store,
-        num_neighbors: Iterable[int],
+        num_neighbors: _Fanouts,
         edge_label_index: Any = None,
         edge_label: Any = None,
+        edge_label_time: Any = None,
         *,
         neg_sampling: Any = None,
         neg_sampling_ratio: float | None = None,
+        time_attr: str | None = None,
+        temporal_strategy: str = "uniform",
+        disjoint: bool = False,
         transform: _Transform = None,
         **options: Any,
     ) -> None:
-        if edge_label is not None and untyped(edge_label_index) is None:
-            raise Error(
-                "edge_label is given without edge_label_index, and a store does not keep its edges in the source's "
-                "order; give the edges that the labels belong to as edge_label_index"
-            )
+        if isinstance(edge_label_index, tuple) and all(isinstance(name, str) for name in edge_label_index):
+            edge_label_index = edge_label_index, None
+        key, pairs = edge_label_index if _is_named(edge_label_index) else (None, edge_label_index)
+        sampling = Sampling(time_attr, temporal_strategy, disjoint)
+        sampling.require_time_attr(edge_label_time, "edge_label_time")
+        super().__init__(data, num_neighbors, sampling, key is not None, transform)
         if neg_sampling_ratio:
             neg_sampling = NegativeSampling("binary", neg_sampling_ratio)
         self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
-        negative_count = 0
+        amount = 0
         if negatives is not None:
             weights = {name: getattr(negatives, name, None) for name in ("src_weight", "dst_weight")}
             refuse_unsupported("LinkNeighborLoader's neg_sampling", weights)
-            negative_count = math.ceil(negatives.amount) * (2 if negatives.is_binary() else 1)
-        memory = memory_budget(options.get("memory"))
-        examples = _link_examples(one_graph(data), untyped(edge_label_index), negative_count, memory)
-        self._labels = _link_labels(edge_label, len(examples), negatives)
-        super().__init__(
-            data, Request(examples, negative_count, fanout_of(num_neighbors, "num_neighbors")), transform, options
-        )
+            amount = math.ceil(negatives.amount)
+        is_binary = negatives is not None and negatives.is_binary()
+
+        request: Request | TypedRequest
+        self._key: Any = (None, None, None)
+        if isinstance(self._maker, TypedBatches):
+            relation = self._maker.seed_relation(key)
+            self._key = relation.key
+            brought = [relation.source, relation.target] if is_binary else [relation.target]
+            ends = _typed_ends(data, relation, pairs)
+            request = self._maker.links_request(relation, ends, edge_label_time, brought * amount)
+        else:
+            if key is not None:
+                data._typed(key)
+            if edge_label is not None and pairs is None:
+                raise Error(
+                    "edge_label is given without edge_label_index, and a store does not keep its edges in the source's "
+                    "order; give the edges that the labels belong to as edge_label_index"
+                )
+            count = amount * (2 if is_binary else 1)
+            request = self._maker.links_request(_ends(data, pairs, count, memory_budget(options.get("memory"))), count)
+        self._labels = _link_labels(edge_label, len(request.examples), negatives)
+        self._start(request, options)
 
     def _prepare_epoch(self, number: int) -> None:
-        """Where the links bring every node as a negative, an epoch need only pair them anew."""
-        brought = self._request.examples[:, 2:]
-        if 0 < brought.size < self._store.num_nodes:
+        """Where the links of a plain store bring every node as a negative, an epoch need only pair them anew."""
+        examples = self._request.examples
+        if isinstance(self._maker, PlainBatches):
+            if not 0 < examples[:, 2:].size < self._store.num_nodes:
+                return
             self._batches = None  # Its plan has only the neighbourhoods of the old ones.
-            self._settings["keeps_plan"] = False
-            _draw_negatives(brought, self._store.num_nodes, number)
+            self._settings.keeps_plan = False
+        self._maker.draw_negatives(examples, number)
 
-    def _describe_examples(self, batch: Data, rows: torch.Tensor) -> None:
-        negatives = self.neg_sampling
+    def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
+        negatives, links = self.neg_sampling, self._part_of(batch, self._key)
+        links.input_id = examples
         if negatives is not None and negatives.is_triplet():
-            batch.src_index, batch.dst_pos_index = rows[:, :2].T.contiguous()
-            batch.dst_neg_index = rows[:, 2:].squeeze(-1).contiguous()
+            sources, targets = self._part_of(batch, self._key[0]), self._part_of(batch, self._key[2])
+            sources.src_index, targets.dst_pos_index = rows[:, :2].T.contiguous()
+            targets.dst_neg_index = rows[:, 2:].squeeze(-1).contiguous()
+            sources.seed_time = targets.seed_time = times
             return
-        pairs = rows.view(len(rows), -1, 2).permute(2, 1, 0).reshape(2, -1)  # The given ones come first.
-        labels = None if self._labels is None else self._labels[batch.input_id.cpu()].to(rows.device)
+        pairs = rows.reshape(len(rows), -1, 2).permute(2, 1, 0).reshape(2, -1)  # The given ones come first.
+        labels = None if self._labels is None else self._labels[examples.cpu()].to(rows.device)
         if negatives is not None:
             count = math.ceil(len(rows) * negatives.amount)
             pairs = pairs[:, : len(rows) + count]
             labels = torch.ones(len(rows), device=rows.device) if labels is None else labels
             labels = torch.cat([labels, labels.new_zeros(count, *labels.shape[1:])])
-        batch.edge_label_index, batch.edge_label = pairs.contiguous(), labels
+            times = None if times is None else times.repeat(rows.shape[1] // 2)[: len(labels)]
+        links.edge_label_index, links.edge_label, links.edge_label_time = pairs.contiguous(), labels, times
 
 
-class ClusterLoader(_DataLoader):
+class ClusterLoader(Loader[Any]):
     """ClusterData and ClusterLoader in one: a batch is the subgraph that `batch_size` of `num_parts` parts induce."""
 
     def __init__(self, data: Store, num_parts: int, *, transform: _Transform = None, **options: Any) -> None:
-        most = min(one_graph(data).num_nodes, 1 << 20)
+        if one_graph(data)._types:
+            raise Error(f"{data.path} has types of node and relations, which clusters would drop; use NeighborLoader")
+        most = min(data.num_nodes, 1 << 20)
         if positive(num_parts, "num_parts") > most:
             raise Error(f"num_parts is {num_parts}; give at most {most}")
         if about_sampling := options.keys() & {"capsules", "pruner"}:
             raise TypeError(f"ClusterLoader has no argument {min(about_sampling)!r}")
-        super().__init__(data, Request(clusters=int(num_parts)), transform, options)
+        self.data = data
+        self.transform = transform
+        super().__init__(data, Request(clusters=int(num_parts)), **options)
+
+    def _assemble(self, subgraph: Subgraph) -> Any:
+        return as_data(subgraph) if self.transform is None else self.transform(as_data(subgraph))
 
 
-def _link_examples(store: Store, pairs: Any, negative_count: int, memory: int) -> NDArray[np.uint32]:
-    """A row for each: its source, its target, and the nodes that it brings for negatives."""
-    if pairs is not None:
-        pairs = as_numpy(pairs)
-        if pairs.ndim != 2 or len(pairs) != 2 or pairs.dtype.kind == "b":
-            raise Error(f"edge_label_index is {pairs.dtype} of shape {pairs.shape}; give two rows of node numbers")
-    count = store.num_edges if pairs is None else pairs.shape[1]
+def _is_named(given: Any) -> bool:
+    """Whether it is a pair of a type and its nodes or edges. A plain store's only type is None."""
+    if not isinstance(given, tuple) or len(given) != 2:
+        return False
+    name = given[0]
+    return name is None or isinstance(name, str) or (isinstance(name, tuple) and isinstance(name[0], str))
+
+
+def _two_rows(pairs: Any) -> NDArray[Any]:
+    pairs = as_numpy(pairs)
+    if pairs.ndim != 2 or len(pairs) != 2 or pairs.dtype.kind == "b":
+        raise Error(f"edge_label_index is {pairs.dtype} of shape {pairs.shape}; give two rows of node numbers")
+    return pairs
+
+
+def _ends(store: Store, pairs: Any, negative_count: int, memory: int) -> list[NDArray[np.uint32]]:
+    count = store.num_edges if pairs is None else _two_rows(pairs).shape[1]
     if (needed := count * (_PLANNING_BYTES_A_LINK + 4 * negative_count)) > memory:
         raise Error(
             f"{count} links need more than {_native.format_size(needed)}, and `memory` is "
             f"{_native.format_size(memory)}; give a sample of them as edge_label_index, or raise `memory`"
         )
     if pairs is None:
-        ends = [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
-    else:
-        ends = [store._nodes(row, "edge_label_index") for row in pairs]
-    examples = np.zeros((count, 2 + negative_count), np.uint32)
-    examples[:, 0], examples[:, 1] = ends
-    # The same in every run, so that the plan is found in the cache.
-    _draw_negatives(examples[:, 2:], store.num_nodes, zlib.crc32(examples.ravel().data))
-    return examples
+        return [store._read("sources"), np.repeat(store._nodes(None, ""), store.in_degrees())]
+    return [store._nodes(row, "edge_label_index") for row in _two_rows(pairs)]
 
 
-def _draw_negatives(brought: NDArray[np.uint32], nodes: int, seed: int) -> None:
-    """Without repeats while there are enough nodes, so that as many as possible get their turn."""
-    drawn = np.random.default_rng(seed).choice(nodes, min(brought.size, nodes), replace=False).astype(np.uint32)
-    brought.T[:] = np.resize(drawn, brought.T.shape)
+def _typed_ends(store: Store, relation: Relation, pairs: Any) -> list[NDArray[np.uint32]]:
+    rows = _two_rows(store[relation.key].edge_index if pairs is None else pairs)
+    kinds = relation.source, relation.target
+    return [store[kind.name]._nodes(row, "edge_label_index") for kind, row in zip(kinds, rows, strict=True)]
 
 
 def _link_labels(given: Any, count: int, negatives: NegativeSampling | None) -> torch.Tensor | None:

@@ -1,7 +1,7 @@
 // capsule_gnn._native. The package's Python checks every argument, and is its only caller.
 #include <exception>
-#include <iterator>
 #include <string>
+#include <system_error>
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
@@ -12,20 +12,25 @@
 
 #include "../../cli/option_names.hpp"
 #include "batches.hpp"
+#include "commands.hpp"
+#include "rows.hpp"
 #include "store.hpp"
 
 namespace nb = nanobind;
 
 namespace {
 
-/// A message may quote a path that is not UTF-8.
 void raise_in_python(const std::exception_ptr& thrown, void* type) {
+  const auto raise = [&](const std::exception& error) {
+    const std::string text = cli::in_words_of(cli::Caller::python, cli::message_of(error));
+    PyErr_SetObject(static_cast<PyObject*>(type), capsule::python::as_text(text).ptr());
+  };
   try {
     std::rethrow_exception(thrown);
   } catch (const capsule::Error& error) {
-    const std::string text = cli::in_words_of(cli::Caller::python, error.what());
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-    PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+    raise(error);
+  } catch (const std::system_error& error) {
+    raise(error);
   }
 }
 
@@ -44,4 +49,6 @@ NB_MODULE(_native, module) {
   module.def("default_budget", [] { return capsule::detail::Budget{0, false}.bytes(); });
   capsule::python::bind_store(module);
   capsule::python::bind_batches(module);
+  capsule::python::bind_commands(module);
+  capsule::python::bind_rows(module);
 }

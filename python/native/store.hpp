@@ -21,6 +21,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/graph/row_table.hpp>
+#include <capsule/graph/typed_rows.hpp>
 
 namespace capsule::python {
 
@@ -59,6 +60,15 @@ inline void gather_features(const Graph& graph, const HostArray<const NodeId>& n
   });
 }
 
+/// Of one type of a typed store, at its own width. `nodes` count in the store, and are soonest read if they ascend.
+inline void gather_typed_features(const Graph& graph, const HostArray<const NodeId>& nodes,
+                                  const HostArray<float, 2>& zeros) {
+  const nb::gil_scoped_release released;
+  detail::Context context{reading_budget(), 1};
+  detail::TypedNodeRows rows{graph, context};
+  for (std::size_t i = 0; i < nodes.size(); ++i) rows.fill(nodes(i), {&zeros(i, 0), 1, zeros.shape(1)});
+}
+
 inline void bind_store(nb::module_& module) {
   using nb::literals::operator""_a;
   nb::class_<Graph>{module, "Graph"}
@@ -67,7 +77,8 @@ inline void bind_store(nb::module_& module) {
       .def_prop_ro("columns", &columns_of)
       .def_prop_ro("attributes", [](const Graph& graph) { return store_of(graph).bundle.attributes(); })
       .def("read_bytes", &read_bytes, "column"_a, "offset"_a, "out"_a.noconvert())
-      .def("gather_features", &gather_features, "nodes"_a, "places"_a, "out"_a.noconvert());
+      .def("gather_features", &gather_features, "nodes"_a, "places"_a, "out"_a.noconvert())
+      .def("gather_typed_features", &gather_typed_features, "nodes"_a, "zeros"_a.noconvert());
 }
 
 }  // namespace capsule::python

@@ -62,9 +62,6 @@ TEST_CASE("the library's names of options become flags or keywords, and a user's
         R"(say `feature_columns=["*", "a b:text"]`)");
   const char* const own = "in/`Exact`.csv has '`Options::memory`' and `other`, and a lone `";
   check(own, own, own);
-
-  const Shell shell;
-  shell.check_refused("train store --out run --memory 1MiB --keywords", 1, "raise `memory` to at least");
 }
 
 }  // namespace

@@ -150,7 +150,7 @@ def test_notes_are_warnings_at_the_callers_line(tmp_path, graph, capfd):
 
 
 def test_the_console_script_is_the_command(tmp_path):
-    child = python_with("from capsule_gnn._command import main; main()", "nonsense", stderr=subprocess.PIPE)
+    child = python_with("from capsule_gnn._script import main; main()", "nonsense", stderr=subprocess.PIPE)
     assert "there is no command nonsense" in child.communicate()[1]
     assert child.returncode == 2
 
@@ -307,7 +307,6 @@ def test_pyg(tmp_path, graph):
     assert_array_equal(create(tmp_path / "h", {"edge_index": [[0], [1]], "x": halves}).features(), halves.float())
     assert create(tmp_path / "n", geometric.data.Data(edge_index=data.edge_index, num_nodes=NODES)).num_nodes == NODES
     for source, message in [
-        (data.to_heterogeneous(), "heterogeneous"),
         (geometric.data.Batch.from_data_list([geometric.data.Data(x=halves)] * 2), "batch of graphs"),
         (geometric.data.Data(edge_index=data.edge_index, x=data.x.to_sparse()), r"data\.x is sparse"),
     ]:
@@ -328,8 +327,6 @@ def test_dgl(tmp_path, graph):
     with pytest.warns(UserWarning, match=r"left out: ndata\['age'\], edata\['feat'\]$"):
         assert_holds(create(tmp_path / "s", source.formats("csc")), graph)
 
-    with pytest.raises(Error, match="heterogeneous"):
-        create(tmp_path / "refused", dgl.heterograph({("user", "buys", "item"): ([0], [1])}))
     with pytest.raises(Error, match="batch of graphs"):
         create(tmp_path / "refused", dgl.batch([source, source]))
 
@@ -400,14 +397,14 @@ def test_a_list_column_is_named_as_one(tmp_path, graph, frames, as_table):
 @pytest.mark.parametrize(
     ("key", "cells", "message"),
     [
-        ("edges", {"dst": "stranger"}, "row 40: .* has no node 'stranger'"),
-        ("edges", {"dst": None}, "row 40: an id is empty"),
+        ("edges", {"dst": "stranger"}, "row 41.*: .* has no node 'stranger'"),
+        ("edges", {"dst": None}, "row 41.*: an id is empty"),
         (
             "nodes",
             {"first": np.nan},
-            "row 40: column 'first' has 'nan'; fill such cells with `missing=0` or `missing=\"mean\"`",
+            "row 41: column 'first' is empty; fill such cells with `missing=0` or `missing=\"mean\"`",
         ),
-        ("nodes", {"rest": np.float32([1, 2])}, "row 40: column 'rest' has a list of 2, and earlier rows of 4"),
+        ("nodes", {"rest": np.float32([1, 2])}, "row 41: column 'rest' has a list of 2, and earlier rows of 4"),
     ],
 )
 def test_faults_name_the_row(tmp_path, frames, as_table, key, cells, message):
@@ -421,7 +418,7 @@ def test_faults_name_the_row(tmp_path, frames, as_table, key, cells, message):
 def test_an_empty_row_is_not_passed_over(tmp_path, frames, as_table):
     edges = frames["edges"][["src", "dst"]].copy()
     edges.loc[40] = None
-    with pytest.raises(Error, match="row 40: every cell is empty"):
+    with pytest.raises(Error, match="row 41: column 'src' is empty"):
         create(tmp_path / "s", as_table(edges))
 
 
@@ -429,7 +426,7 @@ def test_an_empty_row_is_not_passed_over(tmp_path, frames, as_table):
 def test_a_text_that_changes_is_announced(tmp_path, as_table, text):
     import pandas
 
-    with pytest.warns(UserWarning, match="column 'dst': texts such as"):
+    with pytest.warns(UserWarning, match="column 'dst': some texts are not kept"):
         store = create(tmp_path / "s", as_table(pandas.DataFrame({"src": ["b"], "dst": [text]})))
     assert text not in store.ids.tolist()
 
@@ -445,8 +442,8 @@ def test_tables_beside_arrays_and_files(tmp_path, graph):
     edges[:100].astype({"w": float}).to_csv(parts[0], sep=";", index=False)
     edges[100:].astype({"w": float}).to_csv(parts[1], sep=";", index=False)
     assert_holds(create(tmp_path / "b", {"edges": parts, **others}), graph)
-    with pytest.raises(Error, match=r"one\.csv cannot be read beside frames"):
-        create(tmp_path / "c", {"edges": parts, "nodes": pandas.DataFrame(graph["x"])})
+    beside_text = others | {"edges": parts, "nodes": pandas.DataFrame(graph["x"]).add_prefix("x")}
+    assert_holds(create(tmp_path / "d", beside_text), graph)
     with pytest.raises(Error, match="the keys edges, x; give"):
         create(tmp_path / "c", {"edges": edges, "x": graph["x"]})
 
@@ -534,7 +531,6 @@ def test_graphbolt_is_read_as_dgl_reads_it(tmp_path, graph):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda metadata: metadata["graph"]["nodes"].append({"type": "item", "num": 1}), "heterogeneous"),
         (lambda metadata: metadata.pop("graph"), "it lacks 'graph'"),
         (lambda metadata: metadata["graph"]["nodes"][0].update(num=9), r"x\.npy has the shape \(60, 5\)"),
         (lambda metadata: metadata["graph"]["edges"][0].update(path="metadata.yaml"), "two node numbers on each"),

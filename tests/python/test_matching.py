@@ -205,8 +205,7 @@ def test_the_keywords_of_types_and_encodings(tmp_path):
     with pytest.raises(Error, match='`encoding="cp1252"`'):
         create(tmp_path / "t", tmp_path / "old.csv")
     assert create(tmp_path / "t", tmp_path / "old.csv", encoding="cp1252").ids.tolist() == ["Gruß", "CAFÉ"]
-    with pytest.raises(TypeError, match="'encoding' is an option for text files"):
-        create(tmp_path / "u", ring_of(["ß", "É"]), encoding="cp1252")
+    assert create(tmp_path / "u", ring_of(["ß", "É"]), encoding="cp1252").ids.tolist() == ["ß", "É"]
 
 
 def test_the_ends_may_be_the_levels_of_an_index(tmp_path):

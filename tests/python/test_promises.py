@@ -11,13 +11,19 @@ SIGNATURES = {
     "Store.split": "self, name",
     "Store.features": "self, nodes=None",
     "Store.in_degrees": "self",
-    "create": "path, source, *, memory=None, **options",
+    "create": "path, source, *, time_attr=True, progress=None, **options",
+    "update": "store, source, *, progress=None, **options",
+    "predict": "run, nodes=None, *, pairs=None, store=None, frame=False, progress=None, **options",
+    "pretrain": "stores, *, out=None, progress=None, **options",
+    "adapt": "encoder, store, *, out=None, progress=None, **options",
     "infer": "store, layers, *, edge_weight=None, memory=None, device=None, out=None, scratch=None",
-    "train": "store, *, out=None, **options",
-    "TrainResult.predict": "self, nodes=None, *, pairs=None, store=None, **options",
-    "pyg.NeighborLoader": "data, num_neighbors, input_nodes=None, *, transform=None, **options",
-    "pyg.LinkNeighborLoader": "data, num_neighbors, edge_label_index=None, edge_label=None,"
-    " *, neg_sampling=None, neg_sampling_ratio=None, transform=None, **options",
+    "train": "store, *, out=None, on_epoch=None, progress=None, **options",
+    "TrainResult.predict": "self, nodes=None, *, pairs=None, store=None, frame=False, progress=None, **options",
+    "pyg.NeighborLoader": "data, num_neighbors, input_nodes=None, input_time=None,"
+    " *, time_attr=None, temporal_strategy='uniform', disjoint=False, transform=None, **options",
+    "pyg.LinkNeighborLoader": "data, num_neighbors, edge_label_index=None, edge_label=None, edge_label_time=None,"
+    " *, neg_sampling=None, neg_sampling_ratio=None, time_attr=None, temporal_strategy='uniform', disjoint=False,"
+    " transform=None, **options",
     "pyg.ClusterLoader": "data, num_parts, *, transform=None, **options",
     "dgl.DataLoader": "graph, indices, graph_sampler, device=None, **options",
 }
@@ -41,21 +47,12 @@ def test_a_call_keeps_its_arguments(name):
 
 
 def test_the_names_stay(random_store):
-    assert set(capsule_gnn.__all__) == {
-        "Error",
-        "PruningWarning",
-        "Store",
-        "TrainResult",
-        "__version__",
-        "create",
-        "infer",
-        "open",
-        "train",
-    }
+    names = "AdaptResult EdgeType Epoch Error NodeType PretrainResult PruningWarning Store TrainResult __version__"
+    assert set(capsule_gnn.__all__) == set(f"{names} adapt create infer open predict pretrain train update".split())
     store = random_store()
     members = "path num_nodes num_edges num_features num_node_features num_classes num_graphs num_steps weighted y"
     members += " train_mask val_mask test_mask split edge_index edge_weight in_degrees features ids label_names"
-    members += " num_edge_features edge_attr node_types relations"
+    members += " num_edge_features edge_attr node_types relations edge_types metadata"
     assert {name for name in dir(store) if not name.startswith("_")} == set(members.split())
     result = capsule_gnn.train(store, epochs=1, hidden=4)
     members = "losses val_scores metric val test baseline report weights path predict"

@@ -101,15 +101,12 @@ def test_what_would_drop_the_times_is_refused(labelled_edges):
     from capsule_gnn.pyg import ClusterLoader, LinkNeighborLoader, NeighborLoader
 
     for attempt in (
-        lambda: store.edge_index,
-        lambda: store.edge_weight,
-        lambda: store.edge_attr,
-        store.in_degrees,
-        store.features,
         lambda: capsule_gnn.infer(store, []),
         lambda: NeighborLoader(store, [2]),
         lambda: LinkNeighborLoader(store, [2]),
-        lambda: ClusterLoader(store, 2),
     ):
-        with pytest.raises(capsule_gnn.Error, match="has times, which"):
+        with pytest.raises(capsule_gnn.Error, match="has times, "):
+            attempt()
+    for attempt in (lambda: store.edge_index, store.in_degrees, store.features, lambda: ClusterLoader(store, 2)):
+        with pytest.raises(capsule_gnn.Error, match="has types of node and relations"):
             attempt()

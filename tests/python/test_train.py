@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from capsule_gnn import Error, create, train
 from capsule_gnn._arguments import one_graph
-from capsule_gnn._command import run
 from numpy.testing import assert_allclose, assert_array_equal
 
 NODES = 120
@@ -156,21 +155,18 @@ def test_misuse_is_refused(store, result):
 
 
 ENDLESS = """
-import logging, os, signal, sys, capsule_gnn
+import logging, signal, sys, capsule_gnn
 signal.signal(signal.SIGINT, signal.default_int_handler)
 logging.basicConfig(level=logging.INFO)
 try:
     capsule_gnn.train(sys.argv[1], out=sys.argv[2], epochs=10**6, hidden=8, device="cpu", threads=1)
 except KeyboardInterrupt:
-    try:
-        os.wait()
-    except ChildProcessError:
-        print("no child is left")
+    print(len(capsule_gnn.train(sys.argv[1], epochs=2, hidden=8, device="cpu").losses), "more epochs")
 """
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["as a notebook does", "as a terminal does"])
-def test_ctrl_c_stops_the_command_cleanly(tmp_path, store, send):
+def test_ctrl_c_stops_a_run_cleanly(tmp_path, store, send):
     with subprocess.Popen(
         [sys.executable, "-B", "-c", ENDLESS, store.path, tmp_path / "run"],
         env=os.environ | {"PYTHONPATH": str(Path(capsule_gnn.__file__).parent.parent)},
@@ -182,15 +178,13 @@ def test_ctrl_c_stops_the_command_cleanly(tmp_path, store, send):
         assert any("epoch 2/" in line for line in child.stderr)
         send(child.pid, signal.SIGINT)
         printed, said = child.communicate(timeout=30)
-    assert printed == "no child is left\n"
+    assert printed == "2 more epochs\n"
     assert "`resume` goes on from there" in said
 
 
 def test_a_series_is_forecast_and_no_loader_takes_it(tmp_path):
-    np.save(tmp_path / "adj.npy", np.roll(np.eye(4), 1, axis=1))
-    np.save(tmp_path / "speed.npy", 10 * np.sin(np.arange(80.0)[:, None] - np.arange(4)))
-    run("import", [tmp_path / "store"], [f"--adjacency={tmp_path}/adj.npy", f"--series={tmp_path}/speed.npy"])
-    series = capsule_gnn.open(tmp_path / "store")
+    speeds = 10 * np.sin(np.arange(80.0)[:, None] - np.arange(4))
+    series = create(tmp_path / "store", {"adjacency": np.roll(np.eye(4), 1, axis=1), "series": speeds})
     assert (series.num_nodes, series.num_steps) == (4, 80)
     assert train(series, window=3, horizon=2, batch_size=8, **SMALL).test < 2
     with pytest.raises(Error, match="holds a series"):

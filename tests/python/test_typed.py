@@ -6,7 +6,7 @@ import subprocess
 import capsule_gnn
 import numpy as np
 import pytest
-from capsule_gnn._command import BINARY
+from capsule_gnn._script import BINARY
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -89,15 +89,12 @@ def test_nodes_of_any_type_are_named_by_id(tmp_path):
 def test_what_would_drop_the_types_is_refused(tmp_path):
     store, _ = bank_in(tmp_path, labels_edges=False)
     pytest.importorskip("torch_geometric")
-    from capsule_gnn.pyg import ClusterLoader, LinkNeighborLoader, NeighborLoader
+    from capsule_gnn.pyg import ClusterLoader
 
     for attempt in (
         lambda: store.edge_index,
         lambda: store.edge_attr,
         store.features,
-        lambda: capsule_gnn.infer(store, []),
-        lambda: NeighborLoader(store, [2]),
-        lambda: LinkNeighborLoader(store, [2]),
         lambda: ClusterLoader(store, 2),
     ):
         with pytest.raises(capsule_gnn.Error, match="has types of node and relations"):

@@ -21,6 +21,8 @@ struct Monitor {
   std::function<void(std::string_view)> log{};
   std::function<void(const Progress&)> progress{};
   std::stop_token stop{};  ///< Once triggered, the work in hand throws Cancelled.
+  /// For the routine lines, such as what each column is used for. Without it, they go to `log`.
+  std::function<void(std::string_view)> info{};
 };
 
 namespace detail {

@@ -156,7 +156,7 @@ class LinkRanking {
             "lower `PredictOptions::top`, or take `PredictOptions::embeddings` to a vector index");
     std::optional<PredictionFile> file;
     if (scorer_->session->ranks.is_first())
-      file.emplace(path, PredictionFile::Form::top, std::vector<std::string>{}, 0, 1);
+      file.emplace(path, PredictionFile::Form::top, std::vector<std::string>{}, 0, 1, RowNames::By::id, options.table);
     const std::uint32_t relation = relation_named(options.relation);
     const Targets sources = sources_of(relation, options.nodes);
     const LinkQueries queries{

@@ -242,7 +242,7 @@ class Links final : public ScoredExamples {
     require(ends.size() % 2 == 0, "the last pair has one node", "give a source and a target for each");
     std::optional<PredictionFile> file;
     if (scorer.session->ranks.is_first())
-      file.emplace(path, has_rows_ ? scores : pairs, task->names, ends.size() / 2, 1);
+      file.emplace(path, has_rows_ ? scores : pairs, task->names, ends.size() / 2, 1, RowNames::By::id, options.table);
     RowLookup table = scorer.tabulate(scorer.set_of(ends, scorer.graph().nodes()));
     RowNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};
     std::vector<float> source(task->width);

@@ -400,7 +400,8 @@ class TimedLinks final : public TimedExamples {
     const Asking asking{*this, {.at = time_of(scorer, options), .pairs = options.pairs}};
     const Targets all = scorer.set_of({}, count);
     std::optional<PredictionFile> file;
-    if (scorer.session->ranks.is_first()) file.emplace(path, PredictionFile::Form::pairs, task->names, count, 1);
+    if (scorer.session->ranks.is_first())
+      file.emplace(path, PredictionFile::Form::pairs, task->names, count, 1, RowNames::By::id, options.table);
     RowLookup table = scorer.tabulate(all, shape.ends * task->width,
                                       [&](const ResultSink& sink) { scorer.infer(*scorer.recording, all, sink); });
     RowNames ids{scorer.graph(), scorer.context(), scorer.context().arena.available()};

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <capsule/core/work.hpp>
+#include <capsule/io/table_sink.hpp>
 #include <capsule/load/counters.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/storage/backend.hpp>
@@ -110,6 +111,7 @@ struct PredictOptions {
   /// For links, so many best targets of each source, or of `nodes`. For classes, so many rows with the highest scores.
   std::size_t top = 0;
   std::string relation{};  ///< Of those links, or of the pairs, in a store with several.
+  TableSink table{};       ///< If it is set, it gets what a .csv would hold, and no file is written.
 };
 
 /// What a whole job is expected to take: planning, its epochs, and exact scores and predictions. Times are rough.

@@ -240,7 +240,7 @@ class ScoredExamples : public Examples {
     std::size_t rows = options.nodes.empty() ? targets->size() : options.nodes.size();
     if (options.top != 0) rows = std::min(options.top, targets->size());
     std::optional<PredictionFile> file;
-    if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width, all.by);
+    if (scorer.session->ranks.is_first()) file.emplace(path, shown, task->names, rows, width, all.by, options.table);
     const auto write = [&](RowNames& ids, NodeId node, std::span<float> row) {
       if (!file) return;
       if (shown == PredictionFile::Form::classes && file->is_table()) {

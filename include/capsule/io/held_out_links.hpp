@@ -89,7 +89,7 @@ class HeldOutLinks {
     require(kept != 0, fmt::format("{} has no link between two nodes of the graph", ids.name),
             "give it the columns and the ids of the edges");
     job_->store.add<NodeId>(stored::given_links(split), links, Link::words);
-    context.notice(fmt::format("{}: {} links to {} on", ids.name, kept, split == Split::val ? "validate" : "test"));
+    context.inform(fmt::format("{}: {} links to {} on", ids.name, kept, split == Split::val ? "validate" : "test"));
     if (kept == rows) return;
     context.notice(fmt::format("{}: {} more are left out, since the graph lacks an end or the relation of each",
                                ids.name, rows - kept));

@@ -56,7 +56,7 @@ class Inventory {
     std::string uses;
     for (const auto& [part, places] : parts_)
       uses += fmt::format("{}{} from {}", uses.empty() ? "" : "; ", part, listed(places));
-    context.notice(fmt::format("{}: {}", source_.string(), uses));
+    context.inform(fmt::format("{}: {}", source_.string(), uses));
     std::vector<fs::path> unused;
     find_unused({}, unused);
     std::ranges::sort(unused);

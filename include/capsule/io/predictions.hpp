@@ -1,4 +1,4 @@
-// Writes a model's results as .npy or .csv, streamed. The file appears whole, or not at all.
+// Writes a model's results as .npy or .csv, or to a TableSink, streamed. A file appears whole, or not at all.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <fmt/core.h>
@@ -21,6 +22,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/names.hpp>
 #include <capsule/io/entry.hpp>
+#include <capsule/io/table_sink.hpp>
 #include <capsule/storage/draft.hpp>
 #include <capsule/storage/file.hpp>
 
@@ -42,27 +44,16 @@ class PredictionFile {
   enum class Form : std::uint8_t { classes, values, steps, embeddings, pairs, scores, top, parts };
 
   PredictionFile(const fs::path& path, Form form, std::vector<std::string> names, std::size_t rows, std::size_t width,
-                 RowNames::By by = RowNames::By::id)
-      : csv_{is_csv(path)}, form_{form}, names_{std::move(names)}, draft_{path}, file_{File::create(draft_.path())} {
-    require(csv_ || form != Form::top, "the top targets are a table of ids", "end the file's name in .csv");
-    if (!csv_) {
+                 RowNames::By by = RowNames::By::id, TableSink sink = {})
+      : is_table_{sink.add_cell || is_csv(path)}, form_{form}, names_{std::move(names)}, sink_{std::move(sink)} {
+    require(is_table_ || form != Form::top, "the top targets are a table of ids", "end the file's name in .csv");
+    if (!sink_.add_cell) file_ = File::create(draft_.emplace(path).path());
+    if (!is_table_) {
       write_npy_header(rows, width);
-    } else if (form >= Form::pairs && form <= Form::top) {
-      pending_ = link_headings.at(static_cast<std::size_t>(form) - static_cast<std::size_t>(Form::pairs));
-    } else if (form == Form::classes) {
-      print("{},prediction,probability{}\n", RowNames::heading(by), width == 2 ? ",score" : "");
-    } else {
-      print("{}", RowNames::heading(by));
-      for (std::size_t column = 0; column < width; ++column) {
-        print(",");
-        print_text(form == Form::parts        ? "part"
-                   : form == Form::embeddings ? fmt::format("e{}", column)
-                   : form == Form::steps      ? fmt::format("t+{}", column + 1)
-                   : width == 1               ? "prediction"
-                                              : name_of_label(column));
-      }
-      print("\n");
+      return;
     }
+    for (const std::string& heading : headings_of(width, by)) sink_.add_cell ? sink_.add_column(heading) : put(heading);
+    end_row();
   }
 
   static bool starts_as_parts(std::string_view start) {
@@ -89,41 +80,46 @@ class PredictionFile {
     return start.starts_with(keys) && std::ranges::any_of(headings, follows_keys);
   }
 
-  [[nodiscard]] bool is_table() const { return csv_; }
+  [[nodiscard]] bool is_table() const { return is_table_; }
 
   void add(RowNames& ids, std::span<const NodeId> nodes, std::span<const float> row) {
-    if (pending_.size() >= 64_KiB) flush();
-    if (!csv_ && form_ == Form::parts)
-      return append(std::span<const std::int32_t>{std::array{static_cast<std::int32_t>(row.front())}});
-    if (!csv_) return append(row);
-    print_cells(ids.of(nodes));
-    for (const float value : row) print(",{}", value);
-    print("\n");
+    if (is_table_) {
+      for (const std::string& id : ids.of(nodes)) put(id);
+      for (const float value : row) put(value);
+    } else if (form_ == Form::parts) {
+      append(std::span<const std::int32_t>{std::array{static_cast<std::int32_t>(row.front())}});
+    } else {
+      append(row);
+    }
+    end_row();
   }
 
   /// A table's row of classes. Of two, the score is the positive one's probability.
   void add_class(RowNames& ids, NodeId node, std::size_t chosen, double probability, std::optional<double> score) {
-    if (pending_.size() >= 64_KiB) flush();
-    print_cells(ids.of({&node, 1}));
-    pending_ += ',';
-    print_text(name_of_label(chosen));
-    std::array<char, 32> digits{','};
-    pending_.append(digits.data(),
-                    std::to_chars(&digits[1], &digits.back(), probability, std::chars_format::general, 6).ptr);
-    if (score) print(",{}", *score);
-    pending_ += '\n';
+    for (const std::string& id : ids.of({&node, 1})) put(id);
+    put(name_of_label(chosen));
+    if (sink_.add_cell) {
+      put(probability);
+    } else {
+      std::array<char, 32> digits{};
+      pending_.append(digits.data(),
+                      std::to_chars(digits.data(), &digits.back(), probability, std::chars_format::general, 6).ptr);
+      pending_ += ',';
+    }
+    if (score) put(*score);
+    end_row();
   }
 
   void add_ranked(RowNames& ids, NodeId source, std::size_t rank, NodeId target, float score) {
-    if (pending_.size() >= 64_KiB) flush();
-    print_cells(ids.of({&source, 1}));
-    print(",{},", rank);
+    for (const std::string& id : ids.of({&source, 1})) put(id);
+    put(rank);
     add(ids, {&target, 1}, {&score, 1});
   }
 
   void publish() {
+    if (!draft_) return;
     flush();
-    draft_.publish();
+    draft_->publish();
   }
 
  private:
@@ -145,6 +141,30 @@ class PredictionFile {
     return ending == ".csv";
   }
 
+  [[nodiscard]] std::vector<std::string> headings_of(std::size_t width, RowNames::By by) const {
+    const bool is_of_links = form_ >= Form::pairs && form_ <= Form::top;
+    const std::string_view keys =
+        is_of_links ? link_headings.at(static_cast<std::size_t>(form_) - static_cast<std::size_t>(Form::pairs))
+                    : RowNames::heading(by);
+    std::vector<std::string> headings(1);
+    for (const char letter : keys.substr(0, keys.find('\n')))
+      letter == ',' ? void(headings.emplace_back()) : headings.back().push_back(letter);
+    if (is_of_links) return headings;
+    if (form_ == Form::classes) {
+      headings.insert(headings.end(), {"prediction", "probability"});
+      if (width == 2) headings.emplace_back("score");
+      return headings;
+    }
+    for (std::size_t column = 0; column < width; ++column) {
+      headings.push_back(form_ == Form::parts        ? "part"
+                         : form_ == Form::embeddings ? fmt::format("e{}", column)
+                         : form_ == Form::steps      ? fmt::format("t+{}", column + 1)
+                         : width == 1                ? "prediction"
+                                                     : name_of_label(column));
+    }
+    return headings;
+  }
+
   [[nodiscard]] std::string name_of_label(std::size_t label) const {
     return label < names_.size() ? names_[label] : std::to_string(label);
   }
@@ -152,12 +172,6 @@ class PredictionFile {
   template <class T>
   void append(std::span<const T> values) {
     pending_.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-  }
-
-  template <class... Args>
-  void print(fmt::format_string<Args...> format, Args&&... args) {
-    // Not format_to: Clang 18 and later cannot link it with a libfmt 9 that GCC built.
-    pending_ += fmt::format(format, std::forward<Args>(args)...);
   }
 
   // A spreadsheet shows a cell that starts with an apostrophe as text, and runs nothing.
@@ -169,21 +183,28 @@ class PredictionFile {
     return quoted ? cell + '"' : cell;
   }
 
-  void print_text(std::string_view text) { pending_ += as_cell(text); }
+  /// In a file, a comma follows it.
+  void put(const TableSink::Cell& cell) {
+    if (sink_.add_cell) return sink_.add_cell(cell);
+    const auto* const text = std::get_if<std::string_view>(&cell);
+    // Not format_to: Clang 18 and later cannot link it with a libfmt 9 that GCC built.
+    pending_ +=
+        text != nullptr ? as_cell(*text) : std::visit([](auto value) { return fmt::format("{}", value); }, cell);
+    pending_ += ',';
+  }
 
-  void print_cells(std::span<const std::string> texts) {
-    for (const std::string& text : texts) {
-      if (&text != texts.data()) pending_ += ',';
-      print_text(text);
-    }
+  void end_row() {
+    if (is_table_ && draft_) pending_.back() = '\n';
+    if (pending_.size() >= 64_KiB) flush();
   }
 
   // Version 1.0: magic, a two-byte length, and a Python literal padded so that the data starts at byte 128.
   void write_npy_header(std::size_t rows, std::size_t width) {
     pending_ = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, 118, 0};
     const bool whole = form_ == Form::parts;
-    print("{:<117}\n", fmt::format("{{'descr': '<{}4', 'fortran_order': False, 'shape': ({},{}{}", whole ? 'i' : 'f',
-                                   rows, whole ? "" : fmt::format(" {}", width), npy_mark));
+    pending_ += fmt::format(
+        "{:<117}\n", fmt::format("{{'descr': '<{}4', 'fortran_order': False, 'shape': ({},{}{}", whole ? 'i' : 'f',
+                                 rows, whole ? "" : fmt::format(" {}", width), npy_mark));
   }
 
   void flush() {
@@ -192,10 +213,11 @@ class PredictionFile {
     pending_.clear();
   }
 
-  bool csv_;
+  bool is_table_;
   Form form_;
   std::vector<std::string> names_;
-  Draft draft_;
+  TableSink sink_;
+  std::optional<Draft> draft_;
   File file_;
   std::string pending_;
   std::uint64_t written_ = 0;

@@ -87,8 +87,9 @@ inline ImportReport import_archive(const fs::path& archive, const fs::path& stor
   const Stopwatch watch;
   std::optional<Importer> unpacker{std::in_place, store, options};  // It refuses a wrong option or store at once.
   const Unpacked folder{archive, store, unpacker->context()};
-  if (options.monitor.log)
-    options.monitor.log = [&folder, log = options.monitor.log](std::string_view line) { log(folder.renamed(line)); };
+  for (auto* const hear : {&options.monitor.log, &options.monitor.info}) {
+    if (*hear) *hear = [&folder, given = *hear](std::string_view line) { given(folder.renamed(line)); };
+  }
   try {
     const fs::path source = folder.fill(unpacker->context());
     const Traffic unpacking = unpacker->context().traffic();

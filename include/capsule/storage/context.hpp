@@ -32,10 +32,9 @@ class Context {
       : budget{granted}, arena{budget.usable()}, pool{budget.threads(threads)}, monitor_{std::move(monitor)} {}
 
   /// Tells the user something, once.
-  [[gnu::noinline]] void notice(std::string_view message) {
-    const std::scoped_lock lock{mutex_};
-    if (monitor_.log && said_.emplace(message).second) monitor_.log(message);
-  }
+  void notice(std::string_view message) { say(monitor_.log, message); }
+  /// Likewise, of something that is as it should be.
+  void inform(std::string_view message) { say(monitor_.info ? monitor_.info : monitor_.log, message); }
 
   /// Long loops call this often: it is also where they notice a request to stop.
   [[gnu::noinline]] void report(const Progress& progress) {
@@ -81,6 +80,11 @@ class Context {
   WorkCount gpu_work;
 
  private:
+  [[gnu::noinline]] void say(const std::function<void(std::string_view)>& hear, std::string_view message) {
+    const std::scoped_lock lock{mutex_};
+    if (hear && said_.emplace(message).second) hear(message);
+  }
+
   Monitor monitor_;
   std::mutex mutex_;
   std::set<std::string, std::less<>> said_;

@@ -14,6 +14,19 @@ from .tables import Table
 
 
 @dataclass(frozen=True)
+class NodeRanges:
+    """The nodes from `starts[i]` on are of the type `types[i]`."""
+
+    starts: NDArray[np.int64]
+    types: NDArray[np.int64]
+
+    def locate(self, nodes: NDArray[np.uint32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each one's type, and its number there."""
+        places = np.searchsorted(self.starts, nodes, "right") - 1
+        return self.types[places], nodes - self.starts[places]
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Target `first + i` hears from `sources[offsets[i] : offsets[i + 1]]`."""
 
@@ -22,10 +35,16 @@ class Chunk:
     sources: NDArray[np.uint32]
     weights: NDArray[np.float32] | None
     out_degrees: NDArray[np.float32] | None  # The targets', in the whole graph.
+    relations: NDArray[np.uint16] | None = None  # These two are a typed store's.
+    ranges: NodeRanges | None = None
 
     @property
     def size(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def targets(self) -> NDArray[np.uint32]:
+        return np.arange(self.first, self.first + self.size, dtype=np.uint32)
 
     @property
     def nodes(self) -> NDArray[np.uint32]:
@@ -41,7 +60,7 @@ class Chunk:
 
     @property
     def held_bytes(self) -> int:
-        arrays = (self.offsets, self.sources, self.weights, self.out_degrees, *self._numbering)
+        arrays = (self.offsets, self.sources, self.weights, self.out_degrees, self.relations, *self._numbering)
         return sum(array.nbytes for array in arrays if array is not None)
 
     @cached_property
@@ -50,7 +69,7 @@ class Chunk:
         outside = rows >= self.size
         others, places = np.unique(self.sources[outside], return_inverse=True)
         rows[outside] = places + self.size
-        return np.concatenate([np.arange(self.first, self.first + self.size, dtype=np.uint32), others]), rows
+        return np.concatenate([self.targets, others]), rows
 
 
 @dataclass(frozen=True)
@@ -115,4 +134,9 @@ class ChunkReader:
         if self._weighted:
             weights = self._store._read("weights", edge, count) if self._store.weighted else np.ones(count, np.float32)
         out_degrees = self.out_degrees.read(first, len(offsets) - 1) if self.out_degrees else None
-        return Chunk(first, offsets - edge, self._store._read("sources", edge, count), weights, out_degrees)
+        relations = ranges = None
+        if types := self._store._types:
+            relations = self._store._read("edge_relations", edge, count)
+            ranges = NodeRanges(np.array([kind.first for kind in types.kinds]), np.arange(len(types.kinds)))
+        sources = self._store._read("sources", edge, count)
+        return Chunk(first, offsets - edge, sources, weights, out_degrees, relations, ranges)

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._store import Error, is_instance
+from .._values import Error, is_instance
 from .chunks import Chunk
 
 Run = Callable[[Tensor, Chunk], Tensor]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._store import Error
+from .._values import Error
 
 
 class EvalMode:

@@ -16,17 +16,20 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.fx import GraphModule
 
-from .._command import warn
 from .._sources import npy
-from .._store import Error, Store
+from .._store import Store
+from .._values import Error, warn
 from . import gather
-from .chunks import ChunkReader
+from .chunks import Chunk, ChunkReader
 from .heap import HeapTrimmer
 from .layers import flatten
 from .modes import EvalMode
-from .probe import PROBE_NODES, Stage, plan_stages, run_steps
+from .probe import Stage, plan_stages, run_steps
 from .tables import Features, FileTable, MemoryTable, Rows, RowType, Table
+from .traced import layers_of
+from .typed import TypedLayers
 
 MIB = 1 << 20
 LEAST_MEMORY = 2 * MIB
@@ -35,7 +38,7 @@ CPU_CHUNK_BYTES = 32 * MIB  # Larger ones fall out of the caches, and malloc map
 
 def run(
     store: Store, given: Any, memory: int, device: Any, edge_weight: bool | None, out: Path | None, scratch: Path
-) -> NDArray[Any]:
+) -> Any:
     layers = list(flatten(given))
     if not layers:
         raise Error("layers is empty; give a model, or a list of modules and functions")
@@ -48,12 +51,30 @@ def run(
         for layer in layers:
             modes.add(layer)
         device = modes.device() if device is None else torch.device(device)
-        sample = store.features(np.linspace(0, store.num_nodes - 1, PROBE_NODES).astype(np.int64))
+        typed = TypedLayers(store._types) if store._types else None
+        if typed:
+            layers = [
+                part for each in layers for part in (layers_of(each) if isinstance(each, GraphModule) else [each])
+            ]
         with modes.watching_calls():
             stages = plan_stages(
-                layers, torch.from_numpy(sample).to(device), weighted, edge_weight is None and store.weighted
+                layers,
+                lambda graph: torch.from_numpy(_trial_rows(store, graph)).to(device),
+                typed,
+                weighted,
+                edge_weight is None and store.weighted,
             )
-        return _Passes(store, stages, memory, device, weighted, scratch, cleanup).run(out)
+        rows = _Passes(store, stages, memory, device, weighted, scratch, cleanup).run(out)
+        return typed.split(rows) if typed else rows
+
+
+def _trial_rows(store: Store, graph: Chunk) -> NDArray[np.float32]:
+    """Rows from all over the store, each of its node's type."""
+    if store._types is None or graph.ranges is None:
+        return store.features(np.linspace(0, store.num_nodes - 1, graph.size).astype(np.int64))
+    firsts, counts = np.array([(kind.first, kind.count) for kind in store._types.kinds]).T
+    types, places = graph.ranges.locate(graph.targets)
+    return Features(store, MIB).at(firsts[types] + places * counts[types] // np.bincount(types)[types])
 
 
 class _Passes:

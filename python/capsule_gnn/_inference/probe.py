@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten
+from torch.overrides import TorchFunctionMode
 
-from .._command import warn
-from .._store import Error
+from .._values import Error, warn
 from .chunks import Chunk, Cost
 from .layers import Layer, Step, describe, is_basic_gnn, parts_of_basic_gnn
 from .tables import RowType
+from .typed import TypedLayers
 
 PROBE_NODES = 40
-CUTS = (0, 1, 2, 9, PROBE_NODES)
+CUTS = (0, 1, 2, 9)
 
-# For what torch does not see: the numbering of a chunk's nodes, DGL's sparse formats, and the kernels' own sorts.
+# For what torch's functions do not return: the numbering of a chunk's nodes, DGL's sparse formats, and the kernels' own sorts.
 UNSEEN_BYTES_PER_EDGE = 128
 UNSEEN_BYTES_PER_TARGET = 128
 
@@ -42,13 +41,19 @@ def run_steps(steps: Sequence[Step], x: Tensor, chunk: Chunk) -> Tensor:
     return x
 
 
-def plan_stages(layers: Sequence[Any], x: Tensor, weighted: bool, overlooked_weights: bool) -> list[Stage]:
-    """`x` holds PROBE_NODES rows of features."""
-    probe = _Probe(weighted)
+def plan_stages(
+    layers: Sequence[Any],
+    features: Callable[[Chunk], Tensor],
+    typed: TypedLayers | None,
+    weighted: bool,
+    overlooked_weights: bool,
+) -> list[Stage]:
+    """`features` gives rows of the store for the nodes of a trial graph."""
+    probe = _Probe(weighted, typed)
     steps: list[Step] = []
-    rows = x
+    rows = x = features(probe.connected)
     for index, layer in enumerate(layers):
-        verify = probe.verify_model if is_basic_gnn(layer) else probe.verify
+        verify = probe.verify_model if is_basic_gnn(layer) and not typed else probe.verify
         way, rows = verify(layer, f"layer {index}", rows)
         steps += way
     if weighted and not probe.weights_are_taken:
@@ -59,22 +64,24 @@ def plan_stages(layers: Sequence[Any], x: Tensor, weighted: bool, overlooked_wei
     stages = []
     starts = [index for index, step in enumerate(steps) if step.is_hop or index == 0]
     for begin, end in pairwise([*starts, len(steps)]):
-        cost = _measure(steps[begin:end], x, weighted)
+        costs = [_measure(steps[begin:end], x, weighted, typing) for typing in (typed.stars() if typed else [replace])]
+        cost = Cost(*map(max, zip(*map(astuple, costs), strict=True)))
         x = run_steps(steps[begin:end], x.clone(), probe.connected)
         stages.append(Stage(steps[begin:end], _row_type(x), cost))
     return stages
 
 
 class _Probe:
-    def __init__(self, weighted: bool) -> None:
+    def __init__(self, weighted: bool, typed: TypedLayers | None) -> None:
         self._random = np.random.default_rng(0)
+        self._typed = typed
         self.connected = self._graph(weighted, isolated=False)
         self._with_isolated = self._graph(weighted, isolated=True)
         self.weights_are_taken = False
 
     def verify(self, given: Any, place: str, x: Tensor) -> tuple[list[Step], Tensor]:
         """The fastest steps that are exact, and the layer's output."""
-        layer = describe(given, place)
+        layer = self._typed.describe(given, place) if self._typed else describe(given, place)
         self.weights_are_taken |= layer.takes_weights
         out = _whole(layer, x, self.connected)
         cases = [(x, self.connected, out), *self._cases_with_noise(layer, x)]
@@ -116,6 +123,8 @@ class _Probe:
 
     def _graph(self, weighted: bool, isolated: bool) -> Chunk:
         """Directed, with a hub, self loops and repeated edges."""
+        if self._typed:
+            return self._typed.trial_graph(self._random, isolated)
         degrees = self._random.integers(1, 5, PROBE_NODES)
         degrees[3] = PROBE_NODES
         if isolated:
@@ -144,7 +153,7 @@ def _whole(layer: Layer, x: Tensor, graph: Chunk) -> Tensor:
 
 
 def _in_chunks(steps: Sequence[Step], x: Tensor, graph: Chunk) -> Tensor:
-    chunks = [_cut(graph, first, end) for first, end in pairwise(CUTS)]
+    chunks = [_cut(graph, first, end) for first, end in pairwise([*CUTS, graph.size])]
     for step in steps:
         wanted = [chunk.nodes if step.is_hop else chunk.nodes[: chunk.size] for chunk in chunks]
         x = torch.cat([step.run(x[nodes.tolist()], chunk) for nodes, chunk in zip(wanted, chunks, strict=True)])
@@ -160,6 +169,7 @@ def _cut(graph: Chunk, first: int, end: int) -> Chunk:
         sources=graph.sources[edges],
         weights=None if graph.weights is None else graph.weights[edges],
         out_degrees=None if graph.out_degrees is None else graph.out_degrees[first:end],
+        relations=None if graph.relations is None else graph.relations[edges],
     )
 
 
@@ -180,32 +190,39 @@ def _row_type(x: Tensor) -> RowType:
         raise Error(f"NumPy cannot hold a layer's output ({error}); put torch.Tensor.float after that layer") from None
 
 
-class _AllocationCounter(TorchDispatchMode):  # type: ignore[misc]
+class _AllocationCounter(TorchFunctionMode):  # type: ignore[misc]
     """Counts nothing as freed: malloc cannot be relied on to use a freed block for the next tensor."""
 
     bytes = 0
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         out = operator(*args, **(kwargs or {}))
         given = _storages((args, kwargs))
         self.bytes += sum(size for address, size in _storages(out).items() if address not in given)
         return out
 
 
+def _tensors_in(values: Any) -> Iterator[Tensor]:
+    if isinstance(values, Tensor):
+        yield values
+    elif isinstance(values, list | tuple | Mapping):
+        for each in values.values() if isinstance(values, Mapping) else values:
+            yield from _tensors_in(each)
+
+
 def _storages(values: Any) -> dict[int, int]:
-    tensors = [value for value in tree_flatten(values)[0] if isinstance(value, Tensor)]
-    storages = [tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided]
+    storages = [tensor.untyped_storage() for tensor in _tensors_in(values) if tensor.layout == torch.strided]
     return {storage.data_ptr(): storage.nbytes() for storage in storages}
 
 
-def _measure(steps: Sequence[Step], x: Tensor, weighted: bool) -> Cost:
+def _measure(steps: Sequence[Step], x: Tensor, weighted: bool, typing: Callable[[Chunk], Chunk]) -> Cost:
     """What a stage allocates is taken to be linear in targets and edges, so three chunks tell it."""
 
     def allocated(targets: int, edges: int) -> int:
         offsets = np.arange(targets + 1) * (edges // targets)
         sources = np.arange(targets, targets + edges, dtype=np.uint32)
         weights = np.ones(edges, np.float32) if weighted else None
-        chunk = Chunk(0, offsets, sources, weights, np.ones(targets, np.float32))
+        chunk = typing(Chunk(0, offsets, sources, weights, np.ones(targets, np.float32)))
         rows = torch.arange(targets + edges if steps[0].is_hop else targets, device=x.device) % len(x)
         with _AllocationCounter() as counter:
             run_steps(steps, x[rows], chunk).clone()  # The copy stands for the one that is written out.

@@ -58,17 +58,26 @@ class Table(Rows):
 
 class Features(Rows):
     def __init__(self, store: Store, window_bytes: int) -> None:
-        self.row = RowType((store.num_features,), np.dtype(np.float32))
+        self.row = RowType((store.num_features,), np.dtype(np.float32))  # Those of a narrower type are padded.
         self._store = store
         self._window_rows = max(window_bytes // (self.row.bytes + 16), 1)
 
     def read(self, first: int, count: int) -> NDArray[Any]:
-        return self._store.features(range(first, first + count))
+        return self.at(np.arange(first, first + count))
 
     def gather(self, nodes: NDArray[np.uint32], into: NDArray[Any]) -> None:
         for done in range(0, len(nodes), self._window_rows):
             window = slice(done, done + self._window_rows)
-            into[window] = self._store.features(nodes[window])
+            into[window] = self.at(nodes[window])
+
+    def at(self, nodes: NDArray[Any]) -> NDArray[np.float32]:
+        if self._store._types is None:
+            return self._store.features(nodes)
+        rows = np.zeros((len(nodes), *self.row.shape), np.float32)
+        for kind in self._store._types.kinds:
+            own = np.flatnonzero((nodes >= kind.first) & (nodes < kind.first + kind.count))
+            rows[own, : kind.width] = self._store[kind.name].features(nodes[own] - kind.first)
+        return rows
 
 
 class MemoryTable(Table):

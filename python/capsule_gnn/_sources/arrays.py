@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
-from .._store import Error, is_pandas
+from .._values import Error, is_pandas
 from . import npy
 from .by_index import arrays_by_index
 from .stage import ImportCall, Stage, announce_left_out
@@ -19,7 +21,7 @@ SPLIT_NAMES = {
     for words in (["train"], ["val", "valid", "validation", "dev"], ["test"])
 }
 _NAMES = {
-    "edges": ("edge_index", "edges", "edge_list", "edgelist"),
+    "edges": ("edge_index", "edges", "edge_list", "edgelist", "adj"),
     "weights": ("edge_weight", "edge_weights", "weights", "weight"),
     "edge features": ("edge_attr", "edge_features", "edge_feat", "edge_feats"),
     "features": (
@@ -44,7 +46,10 @@ def stage_arrays(source: Mapping[str, Any], stage: Stage, shown_as: str = "sourc
     if isinstance(source, dict) and any(map(is_pandas, source.values())):
         source = arrays_by_index(source, chosen, shown_as)
     for part, name in chosen.items():
-        stage_array(name, source[name], shown_as.format(name), stage, rows=nodes if part == "features" else None)
+        if name == "adj" and not is_sparse(source[name]):
+            raise Error(f"{shown_as.format(name)} is dense; give a SciPy matrix, or call it 'adjacency'")
+        called = "adj" if part == "edges" and is_sparse(source[name]) else name
+        stage_array(called, source[name], shown_as.format(name), stage, rows=nodes if part == "features" else None)
     if nodes is not None and "features" not in chosen:
         stage_node_count(nodes, stage)
     return ImportCall(paths=[stage.folder])
@@ -54,13 +59,34 @@ def first_among(names: tuple[str, ...], given: Collection[str]) -> str | None:
     return next((name for name in names if name in given), None)
 
 
+def is_sparse(values: object) -> bool:
+    """Whether it is a SciPy matrix."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
+
+
+def stage_matrix(matrix: Any, stage: Stage) -> ImportCall:
+    return ImportCall(paths=[stage_part(None, matrix, "the matrix", stage)])
+
+
 def stage_array(name: str, values: Any, shown: str, stage: Stage, rows: int | None = None) -> None:
-    array = npy.as_array(values, shown)
+    array = values if is_sparse(values) else npy.as_array(values, shown)
     if rows is not None and tuple(array.shape[:1]) != (rows,):
         raise Error(f"{shown} has the shape {tuple(array.shape)}; give a row for each of the {rows} nodes")
     if name in _NAMES["labels"]:
         stage.labels = str(array.dtype), tuple(array.shape)
-    npy.save(stage.file(f"{name}.npy", shown), array, stage.piece_bytes)
+    stage_part(name, array, shown, stage)
+
+
+def stage_part(name: str | None, values: Any, shown: str, stage: Stage) -> Path:
+    """An array or a SciPy matrix, under that name or any."""
+    ending = ".npz" if is_sparse(values) else ".npy"
+    path = stage.new_file(ending, shown) if name is None else stage.file(name + ending, shown)
+    if is_sparse(values):
+        readable = values if values.format in ("csr", "csc", "coo") else values.tocsr()
+        sys.modules["scipy.sparse"].save_npz(path, readable, compressed=False)
+    else:
+        npy.save(path, npy.as_array(values, shown), stage.piece_bytes)
+    return path
 
 
 def stage_node_count(nodes: int, stage: Stage) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._store import Error, as_numpy, has_own_index, is_pandas
-from .csv import Role
+from .._values import Error, as_numpy, has_own_index, is_pandas
+from .table import Role
 
 _VALUE_HEADINGS = ("label", "labels", "class", "target", "y", "split")
 _GAPS = {"labels": np.nan, "codes": -1}  # For a node that is left out.

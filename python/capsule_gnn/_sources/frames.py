@@ -1,104 +1,122 @@
-"""A pandas DataFrame as a table."""
+"""A pandas frame, or anything with Arrow's stream interface, as a table."""
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .._store import has_own_index
-from .csv import ALTERED_TEXT, Column, Role, is_list, quoted, ragged, text_of
-from .stage import announce_left_out
-
-_CELL_BYTES = 200  # A Python number, its text, and their places in lists.
-_FIRST_ROWS = 16  # They tell how long the texts are.
-_altered = re.compile(ALTERED_TEXT).search
+from .._values import Error, has_own_index, is_instance, is_pandas
+from .stage import Stage, announce_left_out
+from .table import Role, Table, is_list, text_of
 
 
-class FrameTable:
-    def __init__(self, frame: Any, shown: str, role: Role) -> None:
-        self.shown = shown
-        self.columns: list[Column] = []
-        self._values: list[Any] = []
-        self._rows = len(frame)
-        left_out = []
-        named = [(str(name), frame.iloc[:, place].array) for place, name in enumerate(frame.columns)]
-        for place, (name, values) in enumerate([*_index_columns(frame, role, shown), *named]):
-            first: Any = (
-                next((cell for cell in values if not _is_gap(cell)), None) if values.dtype.kind in "OSV" else None
-            )
-            if is_list(first) and not role.of_edges and not role.names_ids(name, place):
-                self.columns.append(Column(name, len(np.ravel(first))))
-            elif values.dtype.kind not in "mc" and not is_list(first) and not isinstance(first, dict | set | bytes):
-                self.columns.append(Column(name))
-            elif role.keeps_as_text(name, place, first):
-                self.columns.append(Column(name, is_exotic=True))
-            else:
-                left_out.append(name)
-                continue
-            self._values.append(values)
-        announce_left_out(left_out, f"{shown}: a store has no place for what these columns hold")
+def is_frame(thing: object) -> bool:
+    return is_pandas(thing) or hasattr(thing, "__arrow_c_stream__")
 
-    def lines(self, piece_bytes: int) -> Iterator[bytes]:
-        cell_bytes = _CELL_BYTES * sum(len(column.headings) for column in self.columns)
-        first, count = 0, min(_FIRST_ROWS, piece_bytes // cell_bytes + 1)
-        while first < self._rows:
-            pairs = zip(self.columns, self._values, strict=True)
-            cells = [self._cells(column, values[first : first + count], first) for column, values in pairs]
-            lines = ("\n".join(map(",".join, zip(*cells, strict=True))) + "\n").encode(errors="surrogateescape")
-            yield lines
-            first += count
-            count = piece_bytes // (cell_bytes + len(lines) // count) + 1
 
-    def _cells(self, column: Column, values: Any, first_row: int) -> list[str]:
-        if column.width is not None:
-            return [self._list_cells(column, cell, row) for row, cell in enumerate(values, first_row)]
-        if values.dtype.kind in "iuf" and not values.isna().any():
-            return list(map(repr, values.to_numpy().tolist()))
-        gap = "nan" if values.dtype.kind == "f" else ""
-        return [gap if is_gap else _cell(column, cell) for cell, is_gap in zip(values, values.isna(), strict=True)]
+def is_column(thing: object) -> bool:
+    kinds = [("pandas", "Series"), ("polars", "Series"), ("pyarrow", "ChunkedArray")]
+    return any(is_instance(thing, *kind) for kind in kinds)
 
-    def _list_cells(self, column: Column, cell: Any, row: int) -> str:
-        values = [np.nan] * len(column.headings) if _is_gap(cell) else np.ravel(cell).tolist()
-        if len(values) != column.width:
-            raise ragged(self, column, row, len(values))
-        return ",".join("" if value is None else _cell(column, value) for value in values)
+
+def table_of(frame: Any, shown: str, role: Role, stage: Stage) -> Table:
+    import pyarrow
+
+    if is_pandas(frame):
+        return _HeldTable(_pandas_columns(frame, role, shown), shown, role, stage)
+    if is_instance(frame, "polars", "DataFrame") or isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
+        held = pyarrow.table(frame)
+        return _HeldTable(list(zip(held.column_names, held.columns, strict=True)), shown, role, stage)
+    return _SpooledTable(frame, shown, role, stage)
+
+
+def _by_name(columns: list[tuple[str, Any]], shown: str) -> dict[str, Any]:
+    named = dict(columns)
+    if len(named) != len(columns):
+        twin = Counter(name for name, _ in columns).most_common(1)[0][0]
+        raise Error(f"{shown} has two columns called {twin!r}; rename one")
+    return named
+
+
+class _HeldTable(Table):
+    def __init__(self, columns: list[tuple[str, Any]], shown: str, role: Role, stage: Stage) -> None:
+        self._columns = _by_name(columns, shown)
+        types = {name: values.type for name, values in self._columns.items()}
+        super().__init__(shown, types, role, stage.piece_bytes)
+
+    def read(self, names: list[str], rows: int) -> Iterator[list[Any]]:
+        import pyarrow
+
+        return (
+            batch.columns for batch in pyarrow.table([self._columns[name] for name in names], names).to_reader(rows)
+        )
+
+
+class _SpooledTable(Table):
+    """A stream may go by only once, and a query that is run again may give its rows in another order. So its batches
+    are kept on disk as they come."""
+
+    def __init__(self, source: Any, shown: str, role: Role, stage: Stage) -> None:
+        import pyarrow
+
+        self._path = stage.new_file("_spooled", shown)
+        try:
+            reader = pyarrow.RecordBatchReader.from_stream(source)
+            with self._path.open("wb") as file, pyarrow.ipc.new_stream(file, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+        except pyarrow.ArrowException as error:
+            raise Error(f"cannot read {shown}: {error}; give a table with named columns") from error
+        types = _by_name([(field.name, field.type) for field in reader.schema], shown)
+        super().__init__(shown, types, role, stage.piece_bytes)
+
+    def read(self, names: list[str], rows: int) -> Iterator[list[Any]]:
+        import pyarrow
+
+        with pyarrow.OSFile(str(self._path)) as file:
+            for batch in pyarrow.ipc.open_stream(file):
+                for first in range(0, len(batch), rows):
+                    yield batch.slice(first, rows).select(names).columns
+
+
+def _pandas_columns(frame: Any, role: Role, shown: str) -> list[tuple[str, Any]]:
+    named = [(str(name), frame.iloc[:, place]) for place, name in enumerate(frame.columns)]
+    return [(name, _as_arrow(values)) for name, values in [*_index_columns(frame, role, shown), *named]]
 
 
 def _index_columns(frame: Any, role: Role, shown: str) -> list[tuple[str, Any]]:
-    """An index with no name gets an empty heading: the command takes that for ids only if the edges fit it."""
+    """An index with no name gets an empty heading: the library takes that for ids only if the edges fit it."""
     index = frame.index
     lacks_ends = role.of_edges and len(frame.columns) + sum(name is not None for name in index.names) < 2
-    if index.names == [None] and not role.of_edges:
-        return [("", index.array)] if has_own_index(frame) else []
+    if index.names == [None] and not role.of_edges and not role.in_schema:
+        return [("", index)] if has_own_index(frame) else []
     levels, left_out = [], []
     for place, name in enumerate(index.names):
         level = index.get_level_values(place)
         if name is None and not (lacks_ends and has_own_index(frame)):
             left_out += [f"level {place}"] if index.nlevels > 1 or level.dtype.kind not in "iu" else []
         elif name is None or name not in frame.columns:
-            levels.append((f"level_{place}" if name is None else str(name), level.array))
+            levels.append((f"level_{place}" if name is None else str(name), level))
     announce_left_out(left_out, f"{shown}: these levels of the index have no name")
     return levels
 
 
-def _is_gap(cell: Any) -> bool:
-    import pandas
+def _as_arrow(values: Any) -> Any:
+    """Numbers are not copied. What Arrow has no type for becomes lists of numbers, or else texts."""
+    import pyarrow
 
-    return pandas.isna(cell) is True
-
-
-def _cell(column: Column, value: Any) -> str:
-    if column.is_exotic:
-        value = text_of(value)
-    if isinstance(value, float | np.floating):
-        return repr(float(value))
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, int | np.integer):
-        return str(value)
-    if isinstance(value, str) and column.altered_text is None and _altered(value):
-        column.altered_text = value
-    return quoted(str(value))
+    try:
+        array = pyarrow.array(values, from_pandas=True)
+        if not isinstance(array.type, pyarrow.BaseExtensionType):
+            return array
+    except (pyarrow.ArrowException, OverflowError, TypeError):
+        pass
+    cells = [None if is_gap else cell for cell, is_gap in zip(values, values.isna(), strict=True)]
+    if all(cell is None or (is_list(cell) and np.asarray(cell).dtype.kind in "biuf") for cell in cells):
+        return pyarrow.array([None if cell is None else np.ravel(cell).astype(float) for cell in cells])
+    texts = pyarrow.array([None if cell is None else text_of(cell) for cell in cells], pyarrow.large_string())
+    is_plain = values.dtype.kind != "c" and not any(is_list(cell) or isinstance(cell, dict | set) for cell in cells)
+    return texts if is_plain else pyarrow.StructArray.from_arrays([texts], ["text"], mask=texts.is_null())

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._store import Error
+from .._values import Error
 from . import npy
-from .arrays import first_among, stage_array, stage_node_count
-from .graph_objects import DGL_NODE_NAMES, DGL_WEIGHT_NAMES, heterogeneous
+from .arrays import SPLIT_NAMES, first_among, stage_array, stage_node_count, stage_part
+from .graph_objects import DGL_NODE_NAMES, DGL_WEIGHT_NAMES, time_name
 from .stage import ImportCall, Stage, announce_left_out
+from .typed import EdgeArrays, NodeArrays, Part, stage_typed
 
 _METADATA = "metadata.yaml"
 _SETS = {"train": "train_set", "val": "validation_set", "test": "test_set"}
@@ -31,13 +32,12 @@ def stage_dataset(folder: Any, stage: Stage) -> ImportCall:
 
     path = Path(folder) / _METADATA
     try:
-        _Dataset(Path(folder), stage).stage(yaml.safe_load(path.read_bytes()))
+        return _Dataset(Path(folder), stage).stage(yaml.safe_load(path.read_bytes()))
     except (yaml.YAMLError, KeyError, IndexError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise Error(
             f"{path} is not as GraphBolt writes it: {cause}; check that DGL's OnDiskDataset loads it"
         ) from error
-    return ImportCall(paths=[stage.folder])
 
 
 class _Dataset:
@@ -46,25 +46,64 @@ class _Dataset:
         self._stage = stage
         self._left_out: list[str] = []
 
-    def stage(self, metadata: _Entry) -> None:
+    def stage(self, metadata: _Entry) -> ImportCall:
         graph = metadata["graph"]
-        if len(graph["nodes"]) > 1 or len(graph["edges"]) > 1:
-            types = [entry.get("type") for entry in graph["nodes"] + graph["edges"]]
-            raise heterogeneous(types, f"keep one of each in {_METADATA}")
-        nodes = graph["nodes"][0]["num"]
         features = (metadata.get("feature_data") or []) + (graph.get("feature_data") or [])
+        if len(graph["nodes"]) > 1 or len(graph["edges"]) > 1:
+            return self._stage_typed(graph, features, metadata.get("tasks") or [])
+        nodes = graph["nodes"][0]["num"]
         of_nodes = {entry["name"]: entry for entry in features if entry["domain"] == "node"}
         of_edges = {entry["name"]: entry for entry in features if entry["domain"] == "edge"}
 
-        self._stage_edges(graph["edges"][0])
+        entry = graph["edges"][0]
+        stage_array("edge_index", self._edges(entry), self._shown(entry), self._stage)
         self._take("edge_weight", DGL_WEIGHT_NAMES, of_edges)
         if not self._take("x", DGL_NODE_NAMES["x"], of_nodes, nodes):
             stage_node_count(nodes, self._stage)
-        if not self._stage_tasks(metadata.get("tasks") or [], nodes):
+        task = self._chosen_task(metadata.get("tasks") or [])
+        splits, labels = self._examples_of(task, nodes)
+        for split, seeds in splits.items():
+            stage_array(f"{split}_idx", seeds, f"the seeds of {_SETS[split]} in {self._folder}", self._stage)
+        if labels is None:
             self._take("y", DGL_NODE_NAMES["y"], of_nodes, nodes)
+        else:
+            stage_part("y", labels, f"the labels in {self._folder}", self._stage)
         self._left_out += [f"the node feature {name!r}" for name in of_nodes]
         self._left_out += [f"the edge feature {name!r}" for name in of_edges]
         announce_left_out(self._left_out)
+        return ImportCall(paths=[self._stage.folder])
+
+    def _stage_typed(self, graph: _Entry, features: list[_Entry], tasks: list[_Entry]) -> ImportCall:
+        """All the features of a type are joined, whatever they are called, but for its labels, times and weights."""
+        nodes = {
+            entry["type"]: NodeArrays(f"the type {entry['type']!r} of {self._folder}", count=entry["num"])
+            for entry in graph["nodes"]
+        }
+        edges = {}
+        for entry in graph["edges"]:
+            sources, targets = self._edges(entry)
+            edges[entry["type"]] = EdgeArrays(self._shown(entry), sources=sources, targets=targets)
+        times = ("time", "timestamp") if self._stage.time_attr is True else (time_name(self._stage),)
+        for entry in features:
+            part: Part = nodes[entry["type"]] if entry["domain"] == "node" else edges[entry["type"]]
+            name, values = entry["name"], self._open(entry)
+            if name in times:
+                part.time = values
+            elif isinstance(part, NodeArrays) and name in DGL_NODE_NAMES["y"]:
+                part.labels = values
+            elif isinstance(part, EdgeArrays) and name in DGL_WEIGHT_NAMES:
+                part.weights = values
+            elif name in ("time", "timestamp") or any(name in names for names in SPLIT_NAMES.values()):
+                self._left_out.append(f"{name!r} of {entry['type']!r}")
+            else:
+                part.features[name] = values
+        if task := self._chosen_task(tasks):
+            labelled = nodes[next(task[key][0]["type"] for key in _SETS.values() if task.get(key))]
+            labelled.splits, labels = self._examples_of(task, labelled.count)
+            labelled.labels = labelled.labels if labels is None else labels
+        announce_left_out(self._left_out)
+        keys = {(*name.split(":", 2),): part for name, part in edges.items()}
+        return stage_typed(nodes, keys, self._stage)
 
     def _take(self, name: str, keys: tuple[str, ...], entries: dict[str, _Entry], rows: int | None = None) -> bool:
         if key := first_among(keys, entries):
@@ -72,13 +111,17 @@ class _Dataset:
             stage_array(name, self._open(entry), self._shown(entry), self._stage, rows)
         return key is not None
 
-    def _stage_edges(self, entry: _Entry) -> None:
+    def _edges(self, entry: _Entry) -> Any:
         if entry["format"] != "csv":
-            return stage_array("edge_index", self._open(entry), self._shown(entry), self._stage)
-        # The command would read the text, but could not join it to an array of weights.
-        npy.write(
-            self._stage.file("edge_index.npy", self._shown(entry)), self._pairs(entry), (2, -1), fortran_order=True
-        )
+            return self._open(entry)
+        return self._written(self._pairs(entry), (2, -1), fortran_order=True)
+
+    def _written(self, pieces: Iterator[NDArray[Any]], shape: tuple[int, ...], *, fortran_order: bool = False) -> Any:
+        """As a map of a file, which is hidden from the library."""
+        path = self._stage.new_file("", str(self._folder))
+        path = path.with_name(f".{path.name}")
+        npy.write(path, pieces, shape, fortran_order=fortran_order)
+        return np.load(path, mmap_mode="r")
 
     def _pairs(self, entry: _Entry) -> Iterator[NDArray[Any]]:
         rows = max(self._stage.piece_bytes // 16, 1)
@@ -95,22 +138,28 @@ class _Dataset:
         except (OSError, ValueError) as error:
             raise Error(f"cannot read {self._shown(entry)}: {error}; give two node numbers on each line") from error
 
-    def _stage_tasks(self, tasks: list[_Entry], nodes: int) -> bool:
-        """Stages the sets of the first task on nodes. Returns whether they have labels."""
+    def _chosen_task(self, tasks: list[_Entry]) -> _Entry:
+        """The first on nodes."""
         chosen = next((task for task in tasks if self._is_on_nodes(task)), {})
         self._left_out += [f"the task {task.get('name')!r}" for task in tasks if task is not chosen]
-        labelled = []
-        for split, items in self._sets_of(chosen).items():
+        sets = [entry for key in _SETS.values() for entry in chosen.get(key) or []]
+        if len({entry.get("type") for entry in sets}) > 1:
+            raise Error(f"the task {chosen.get('name')!r} has seeds of several types; keep one in {_METADATA}")
+        return chosen
+
+    def _examples_of(self, task: _Entry, nodes: int) -> tuple[dict[str, Any], Any]:
+        """The seeds of each split, and a label for each node if the seeds have any."""
+        splits, labelled = {}, []
+        for split, items in self._sets_of(task).items():
             seeds = items.pop("seeds")
-            stage_array(f"{split}_idx", self._open(seeds), self._shown(seeds), self._stage)
+            splits[split] = self._open(seeds)
             if "labels" in items:
                 labelled.append(self._labelled(seeds, items.pop("labels")))
             self._left_out += [f"{name!r} of {_SETS[split]}" for name in items]
-        if labelled:
-            shape = (nodes, *labelled[0][1].shape[1:])
-            shown = f"the labels in {self._folder}"
-            npy.write(self._stage.file("y.npy", shown), _by_node(labelled, shape, self._stage.piece_bytes), shape)
-        return bool(labelled)
+        if not labelled:
+            return splits, None
+        shape = (nodes, *labelled[0][1].shape[1:])
+        return splits, self._written(_by_node(labelled, shape, self._stage.piece_bytes), shape)
 
     @staticmethod
     def _sets_of(task: _Entry) -> dict[str, dict[str, _Entry]]:

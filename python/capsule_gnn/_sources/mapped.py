@@ -6,12 +6,15 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_SHARED_MAP = re.compile(rb"^(\w+)-(\w+) ...s (\w+) \S+ \d+ +(.+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,11 @@ class MappedFile:
     @staticmethod
     def behind(array: NDArray[Any]) -> MappedFile | None:
         """Only a shared map counts: a private one may differ from its file."""
-        for line in Path("/proc/self/maps").read_bytes().split(b"\n")[:-1]:
-            span, access, offset, _device, _inode, *name = line.split(maxsplit=5)
-            begin, end = (int(address, 16) for address in span.split(b"-"))
-            if begin <= array.ctypes.data < end and access.endswith(b"s") and name:
-                path = Path(os.fsdecode(name[0]))
-                return MappedFile(path, begin, end, int(offset, 16)) if path.is_file() else None
+        address = array.ctypes.data
+        for begin, end, offset, name in _SHARED_MAP.findall(Path("/proc/self/maps").read_bytes()):
+            if int(begin, 16) <= address < int(end, 16):
+                path = Path(os.fsdecode(name))
+                return MappedFile(path, int(begin, 16), int(end, 16), int(offset, 16)) if path.is_file() else None
         return None
 
     def is_npy_of(self, array: NDArray[Any]) -> bool:

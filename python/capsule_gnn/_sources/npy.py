@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._store import Error, is_instance
+from .._values import Error, is_instance
 from .mapped import MappedFile
 
 _HEADER_BYTES = 256
@@ -76,11 +76,16 @@ def pieces_of(array: Any, piece_bytes: int) -> Iterator[NDArray[Any]]:
 
 
 def rows_of(array: Any, count: int) -> Iterator[NDArray[Any]]:
-    return _read_in_turn(array, (array[first : first + count] for first in range(0, len(array), count)))
+    """Of an array or a range. An empty one gives one empty piece."""
+    pieces = (array[first : first + count] for first in range(0, max(len(array), 1), count))
+    if isinstance(array, range):
+        return (np.arange(piece.start, piece.stop) for piece in pieces)
+    return _read_in_turn(array, pieces)
 
 
 def _read_in_turn(array: Any, pieces: Iterable[Any]) -> Iterator[NDArray[Any]]:
-    mapped = MappedFile.behind(array) if isinstance(array, np.ndarray) else None
+    is_large = isinstance(array, np.ndarray) and np.abs(array.strides) @ array.shape > 1 << 20
+    mapped = MappedFile.behind(array) if is_large else None
     for piece in pieces:
         yield piece if isinstance(piece, np.ndarray) else _from_torch(piece)
         if mapped:

@@ -1,4 +1,5 @@
-"""Parquet files as a table, read batch by batch. Arrow writes the text too, many times faster than Python would."""
+"""Parquet files as a table, read batch by batch by whichever pyarrow is installed, with pandas' index and the columns
+that folders name."""
 
 from __future__ import annotations
 
@@ -10,12 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from .._store import Error
-from .csv import ALTERED_TEXT, Column, Role, ragged, text_of
+from .._values import Error
 from .stage import announce_left_out
+from .table import Column, Role, Table
 
-_CELL_BYTES = 64  # A value as it is read, as a double, and twice as text.
-_SAMPLE_ROWS = 16
 _UNNAMED_INDEX = "__index_level_0__"
 
 
@@ -55,11 +54,10 @@ def _is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1" or path.suffix == ".parquet"
 
 
-class ParquetTable:
-    def __init__(self, paths: Sequence[Path], role: Role) -> None:
-        self.shown = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+class ParquetTable(Table):
+    def __init__(self, paths: Sequence[Path], role: Role, piece_bytes: int) -> None:
+        shown = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self._parts = [_Part(part, path) for path in paths for part in parts_of(path)]
-        self._role = role
         first = self._parts[0]
         for part in self._parts:
             if part.types.keys() != first.types.keys():
@@ -67,28 +65,17 @@ class ParquetTable:
                     f"{part.path} has the columns {part.listed()}, and {first.path} has "
                     f"{first.listed()}; give the parts of one table the same"
                 )
-        self.columns: list[Column] = []
-        left_out = []
         if role.of_edges and not str(first.types[""]).startswith(("int", "uint")):
-            left_out.append("the index, which has no name")
+            announce_left_out(["the index"], f"{shown}: these have no name")
         has_index = not role.of_edges and not all(part.counts_from_zero for part in self._parts)
-        for place, name in enumerate(name for name in first.types if name or has_index):
-            kind = first.types[name]
-            if _is_scalar(kind):
-                self.columns.append(Column(name))
-            elif _is_list(kind) and _is_scalar(kind.value_type) and not (role.of_edges or role.names_ids(name, place)):
-                values = self._first_value(name)
-                self.columns.append(Column(name, 1 if values is None else len(values)))
-            elif role.keeps_as_text(name, place, self._first_value(name)):
-                self.columns.append(Column(name, is_exotic=True))
-            else:
-                left_out.append(name)
-        announce_left_out(left_out, f"{self.shown}: a store has no place for what these columns hold")
+        types = {name: self._common_type(name) for name in first.types if name or has_index}
+        super().__init__(shown, types, role, piece_bytes)
 
     def keep_index(self) -> None:
         """That of a file which pandas wrote, although it only counts the rows."""
         if len(self._parts) == 1 and self._parts[0].has_range and Column("") not in self.columns:
             self.columns.insert(0, Column(""))
+            self._types[""] = self._parts[0].types[""]
 
     def outline(self) -> Any:
         """A frame of its index and the columns that are named as ids; or None, if it has neither."""
@@ -107,48 +94,21 @@ class ParquetTable:
         frame = pandas.concat(pieces, ignore_index=True)
         return frame if index is None else frame.set_index(index).rename_axis(index or None)
 
-    def lines(self, piece_bytes: int) -> Iterator[bytes]:
-        import pyarrow
-        import pyarrow.csv
-
-        names = [column.name for column in self.columns]
-        cell_bytes = _CELL_BYTES * sum(len(column.headings) for column in self.columns)
-        row = 0
+    def read(self, names: list[str], rows: int) -> Iterator[list[Any]]:
         for part in self._parts:
-            sample = next(part.batches(names, _SAMPLE_ROWS), [])
-            row_bytes = cell_bytes + 4 * sum(values.nbytes for values in sample) // _SAMPLE_ROWS
-            for batch in part.batches(names, piece_bytes // row_bytes + 1):
-                pairs = zip(self.columns, batch, strict=True)
-                cells = [each for column, values in pairs for each in self._cells(column, values, row)]
-                text = pyarrow.BufferOutputStream()
-                options = pyarrow.csv.WriteOptions(include_header=False, batch_size=len(batch[0]))
-                pyarrow.csv.write_csv(pyarrow.record_batch(cells, names=[""] * len(cells)), text, options)
-                yield text.getvalue().to_pybytes()
-                row += len(batch[0])
-        pyarrow.default_memory_pool().release_unused()  # The command needs the budget next.
+            for batch in part.batches(names, rows):
+                types = (self._types[name] for name in names)
+                yield [each if each.type == kind else each.cast(kind) for each, kind in zip(batch, types, strict=True)]
 
-    def _first_value(self, name: str) -> Any:
-        for part in self._parts:
-            for (values,) in part.batches([name], _SAMPLE_ROWS):
-                if values.null_count < len(values):
-                    return next(cell for cell in values if cell.is_valid).as_py()
-        return None
-
-    def _cells(self, column: Column, values: Any, first_row: int) -> list[Any]:
-        if column.width is None:
-            return [_writable(column, values)]
+    def _common_type(self, name: str) -> Any:
+        """Parts that were written apart may differ. Where no type holds them all, a text does."""
         import pyarrow
-        import pyarrow.compute
 
-        lengths = pyarrow.compute.list_value_length(values).fill_null(column.width).to_numpy()
-        for row in np.flatnonzero(lengths != column.width)[:1]:
-            raise ragged(self, column, first_row + row, lengths[row])
-        flat = values.flatten()  # It passes over the rows that are null.
-        is_there = values.is_valid().to_numpy(zero_copy_only=False)
-        places = (np.cumsum(is_there) - 1) * column.width + np.arange(column.width)[:, None]
-        by_column = flat.take(pyarrow.array(places.ravel(), mask=np.tile(~is_there, column.width)))
-        by_column = _writable(column, by_column)
-        return [by_column.slice(place * len(values), len(values)) for place in range(column.width)]
+        schemas = [pyarrow.schema([(name, kind)]) for kind in dict.fromkeys(part.types[name] for part in self._parts)]
+        try:
+            return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pyarrow.ArrowException:
+            return pyarrow.large_string()
 
 
 class _Part:
@@ -215,40 +175,3 @@ class _Part:
 
     def _unreadable(self, error: Exception) -> Error:
         return Error(f"cannot read {self.path}: {str(error).strip()}; copy or make it again")
-
-
-def _is_list(kind: Any) -> bool:
-    from pyarrow import types
-
-    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-
-
-def _is_text(kind: Any) -> bool:
-    return str(kind) in ("string", "large_string", "string_view")
-
-
-def _is_scalar(kind: Any) -> bool:
-    from pyarrow import types
-
-    if types.is_dictionary(kind):
-        return _is_scalar(kind.value_type)
-    numbers = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    return any(test(kind) for test in (*numbers, _is_text, types.is_date, types.is_timestamp, types.is_null))
-
-
-def _writable(column: Column, values: Any) -> Any:
-    import pyarrow
-    import pyarrow.compute
-
-    if column.is_exotic or not _is_scalar(values.type):  # Another part may have another type.
-        values = pyarrow.array([None if cell is None else text_of(cell) for cell in values.to_pylist()], "string")
-    if pyarrow.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pyarrow.types.is_floating(values.type):
-        return values.cast(pyarrow.float64()).fill_null(np.nan)
-    if _is_text(values.type):
-        values = values.cast(pyarrow.string())
-        if column.altered_text is None:
-            altered = values.filter(pyarrow.compute.match_substring_regex(values, ALTERED_TEXT))
-            column.altered_text = altered[0].as_py() if len(altered) else None
-    return values

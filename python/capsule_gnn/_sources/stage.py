@@ -1,4 +1,5 @@
-"""The temporary folder that a source is written to, and the names that its files have in messages."""
+"""What the library is given of a source: arrays as files in a temporary folder, and tables as Arrow streams under
+paths there. Messages call each by the user's name for it."""
 
 from __future__ import annotations
 
@@ -6,29 +7,63 @@ import errno
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._command import warn
-from .._store import Error
+from .._values import Error, warn
 
 _LARGEST_PIECE = 8 << 20  # Larger ones are no faster.
 
 
 class ImportCall(NamedTuple):
-    """How the command is told of the staged files."""
+    """How the command is told of what is staged."""
 
     paths: Sequence[Path] = ()
     flags: Sequence[str] = ()
 
 
+class Stream(ABC):
+    """A table that can be read any number of times."""
+
+    def __init__(self) -> None:
+        self.failure: BaseException | None = None  # Arrow passes on only its text.
+
+    @abstractmethod
+    def fields(self) -> list[tuple[str, Any]]:
+        """Each column's name and Arrow type."""
+
+    @abstractmethod
+    def pieces(self) -> Iterator[list[Any]]:
+        """Some rows of each column at a time."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Says what there is to say, once the library has read it."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        import pyarrow
+
+        schema = pyarrow.schema(self.fields())
+
+        def batches() -> Iterator[Any]:
+            try:
+                for columns in self.pieces():
+                    yield pyarrow.record_batch(columns, schema=schema)
+            except Exception as error:
+                self.failure = error
+                raise
+
+        return pyarrow.RecordBatchReader.from_batches(schema, batches()).__arrow_c_stream__()
+
+
 class Stage:
-    def __init__(self, parent: Path, memory: int, options: Mapping[str, Any]) -> None:
+    def __init__(self, parent: Path, memory: int, options: Mapping[str, Any], time_attr: str | bool = True) -> None:
         self.options = dict(options)  # A source may add to them.
+        self.time_attr = time_attr
         self.piece_bytes = min(memory // 8, _LARGEST_PIECE) if memory else _LARGEST_PIECE  # Converting makes copies.
         self.labels: tuple[str, tuple[int, ...]] | None = None  # The type and shape of the source's array of them.
+        self.tables: dict[Path, Stream] = {}
         self._shown: dict[str, str] = {}
         try:
             self.folder = Path(tempfile.mkdtemp(prefix=".capsule-stage-", dir=parent))
@@ -40,6 +75,11 @@ class Stage:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        for table in self.tables.values():
+            if table.failure is not None and isinstance(error, Error):
+                raise table.failure from None
+            if error is None:
+                table.finish()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise Error(
                 f"cannot copy the source to {self.folder.parent}: {error.strerror}; make room, or give `scratch`"
@@ -50,23 +90,16 @@ class Stage:
         self._shown[name] = shown
         return self.folder / name
 
+    def new_file(self, ending: str, shown: str) -> Path:
+        return self.file(f"part{len(self._shown)}{ending}", shown)
+
+    def stream(self, table: Stream, shown: str) -> Path:
+        self.tables[path := self.new_file("", shown)] = table
+        return path
+
     def reword(self, message: str) -> str:
-        def users_name(found: re.Match[str]) -> str:
-            name, line = found[1], found[2]
-            shown = self._shown.get(name, "the source")
-            return f"{shown}, row {row_on_line(self.folder / name, int(line))}" if line else shown
-
-        return re.sub(re.escape(str(self.folder)) + r"(?:/(\w+\.(?:npy|csv))(?:, line (\d+))?)?", users_name, message)
-
-
-def row_on_line(table: Path, line: int) -> int:
-    """Lines count from 1 and rows from 0, below the header. A quoted cell may span lines."""
-    row, quotes = -1, 0
-    with table.open("rb") as lines:
-        for text in islice(lines, line - 1):
-            quotes += text.count(b'"')
-            row += quotes % 2 == 0
-    return row
+        staged = re.escape(str(self.folder)) + r"(?:/(\w+(?:\.np[yz])?)(?:\.toml(?:, line \d+)?)?)?"
+        return re.sub(staged, lambda found: self._shown.get(found[1], "the source"), message)
 
 
 def announce_left_out(names: Iterable[str], why: str = "a store has no place for these") -> None:

@@ -1,4 +1,4 @@
-"""A graph in tables. Frames and Parquet are staged as CSV, and the command works out what their columns are for."""
+"""A graph in tables. Frames and Parquet go in as Arrow streams, and the library works out what their columns are for."""
 
 from __future__ import annotations
 
@@ -7,13 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._store import Error, has_own_index, is_instance, is_pandas
-from . import csv, npy, parquet
+from .._values import Error, has_own_index, is_pandas
+from . import arrays, frames, parquet
 from .by_index import table_for_nodes
-from .frames import FrameTable
 from .stage import ImportCall, Stage, announce_left_out
+from .table import Column, Role, Table
 
-_FLAGS = {"edges": "--edges", "nodes": "--features", "labels": "--labels", "splits": "--splits"}
+_FLAGS = {
+    "edges": "--edges",
+    "adjacency": "--adjacency",
+    "nodes": "--features",
+    "labels": "--labels",
+    "splits": "--splits",
+    "series": "--series",
+    "coordinates": "--coordinates",
+}
+_GRIDS = ("adjacency", "series", "coordinates")
 _SERIES_HEADINGS = {"labels": "label", "splits": "split"}
 _LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 
@@ -21,10 +30,12 @@ _LABEL_HEADINGS = ("label", "labels", "class", "target", "y")
 def are_tables(source: Mapping[str, Any]) -> bool:
     if not isinstance(source, dict):
         return False
-    if source.keys() <= _FLAGS.keys() and (source.get("nodes") is not None or any(map(is_pandas, source.values()))):
+    if source.keys() <= _FLAGS.keys() and (
+        any(source.get(key) is not None for key in ("nodes", *_GRIDS)) or any(map(frames.is_frame, source.values()))
+    ):
         return True
     values = [source.get(key) for key in _FLAGS if "edges" in source]
-    return any(is_instance(value, "pandas", "DataFrame") or _paths_in(value) for value in values)
+    return any((frames.is_frame(value) and not frames.is_column(value)) or _paths_in(value) for value in values)
 
 
 def stage_edge_table(edges: Any, stage: Stage) -> ImportCall:
@@ -40,55 +51,55 @@ def stage_parquet_folder(folder: Any, stage: Stage) -> ImportCall:
 
 def stage_tables(source: Mapping[str, Any], stage: Stage) -> ImportCall:
     given = {key: value for key, value in source.items() if value is not None}
-    if "edges" not in given or not given.keys() <= _FLAGS.keys():
+    if not given or not given.keys() <= _FLAGS.keys():
         raise Error(
-            f"the source has the keys {', '.join(map(str, given))}; "
-            "give the table 'edges', and any of 'nodes', 'labels' and 'splits'"
+            f"the source has the keys {', '.join(map(str, given))}; give the table 'edges' or 'adjacency', and any of "
+            "'nodes', 'labels', 'splits', 'series' and 'coordinates'"
         )
-    tables: dict[str, csv.Table] = {}
+    tables: dict[str, Table] = {}
     for key in sorted(given, key=list(_FLAGS).index):  # The nodes come before what is matched with them.
-        role = csv.Role(key == "edges", [str(stage.options.get(f"{use}_column")) for use in ("source", "target", "id")])
-        if is_series := is_instance(given[key], "pandas", "Series"):
-            given[key] = given[key].to_frame(_heading_of(given[key], key, stage.options))
+        role = Role(key == "edges", [str(stage.options.get(f"{use}_column")) for use in ("source", "target", "id")])
+        if is_column := frames.is_column(given[key]):
+            given[key] = _as_frame(given[key], key, stage.options)
         if key in _SERIES_HEADINGS and is_pandas(given[key]):
             nodes = tables.get("nodes")
             outline = nodes.outline() if isinstance(nodes, parquet.ParquetTable) else given.get("nodes")
             frame = table_for_nodes(given[key], outline, f"source[{key!r}]", role)
-            given[key] = _in_order(frame) if is_series and not has_own_index(frame) else frame
-        if table := _table_of(key, given[key], role):
+            given[key] = _in_order(frame) if is_column and not has_own_index(frame) else frame
+        if table := _table_of(key, given[key], role, stage):
             tables[key] = table
     _match_pandas_files(tables)
-    if tables:
-        _settle_dialect({key: value for key, value in given.items() if key not in tables}, stage)
-        _name_list_columns(tables, stage.options)
+    _name_list_columns(tables, stage.options)
 
     flags = []
     for key, value in given.items():
         if key in tables:
-            paths = [stage.file(f"{key}.csv", tables[key].shown)]
-            csv.write(paths[0], tables[key], stage.piece_bytes)
-        elif not (paths := _paths_in(value)):
-            paths = [stage.file(f"{key}.npy", f"source[{key!r}]")]
-            npy.save(paths[0], npy.as_array(value, f"source[{key!r}]"), stage.piece_bytes)
+            paths = [stage.stream(tables[key], tables[key].shown)]
+        else:
+            paths = _paths_in(value) or [arrays.stage_part(key, value, f"source[{key!r}]", stage)]
         flags += [f"{_FLAGS[key]}={path.absolute()}" for path in paths]
     return ImportCall(flags=flags)
 
 
 def _in_order(frame: Any) -> Any:
-    """A Series with no ids. As an array, it can stand beside text files. An empty row would be passed over."""
+    """A Series with no ids. As an array, it is read by the rules of arrays."""
     values = frame.to_numpy()[:, 0]
-    return values if values.dtype.kind in "biuf" else frame.astype(object).where(frame.notna(), "NA")
+    return values if values.dtype.kind in "biuf" else frame
 
 
-def _heading_of(series: Any, key: str, options: Mapping[str, Any]) -> Any:
-    if key in _SERIES_HEADINGS and series.name not in (options.get("label_column"), options.get("split_column")):
-        return _SERIES_HEADINGS[key]
-    return _SERIES_HEADINGS.get(key, "value") if series.name is None else series.name
+def _as_frame(column: Any, key: str, options: Mapping[str, Any]) -> Any:
+    import pyarrow
+
+    name = getattr(column, "name", None)
+    if key in _SERIES_HEADINGS and name not in (options.get("label_column"), options.get("split_column")):
+        name = None
+    heading = _SERIES_HEADINGS.get(key, "value") if name in (None, "") else name
+    return column.to_frame(heading) if is_pandas(column) else pyarrow.table({heading: pyarrow.chunked_array(column)})
 
 
-def _match_pandas_files(tables: Mapping[str, csv.Table]) -> None:
+def _match_pandas_files(tables: Mapping[str, Table]) -> None:
     """Beside nodes whose index is in an order of its own, the index 0, 1, 2, ... of a Parquet file may hold ids."""
-    if "nodes" in tables and tables["nodes"].columns[:1] == [csv.Column("")]:
+    if "nodes" in tables and tables["nodes"].columns[:1] == [Column("")]:
         for key in _SERIES_HEADINGS:
             if isinstance(table := tables.get(key), parquet.ParquetTable):
                 table.keep_index()
@@ -99,32 +110,20 @@ def _paths_in(value: Any) -> list[Path]:
     return [Path(each) for each in values] if all(isinstance(each, str | os.PathLike) for each in values) else []
 
 
-def _table_of(key: str, value: Any, role: csv.Role) -> csv.Table | None:
-    """None for an array, and for files that the command reads itself."""
-    if is_pandas(value):
-        return FrameTable(value, f"the frame of {key}", role)
+def _table_of(key: str, value: Any, role: Role, stage: Stage) -> Table | None:
+    """None for an array, and for files that the library reads itself."""
+    if frames.is_frame(value):
+        return frames.table_of(value, f"the frame of {key}", role, stage)
     paths = _paths_in(value)
     if not any(map(parquet.parts_of, paths)):
         return None
     for path in paths:
         if not parquet.parts_of(path):
             raise Error(f"{path} is missing or not Parquet, as the other parts of {key} are; check the path")
-    return parquet.ParquetTable(paths, role)
+    return parquet.ParquetTable(paths, role, stage.piece_bytes)
 
 
-def _settle_dialect(others: Mapping[str, Any], stage: Stage) -> None:
-    """The command takes one dialect for all its tables, so a user's text cannot stand beside ours."""
-    for value in others.values():
-        for path in _paths_in(value):
-            if path.exists() and path.suffix not in (".npy", ".npz", ".json", ".mtx"):
-                raise Error(f"{path} cannot be read beside frames or Parquet; give all the tables as text, or none")
-    for name in (*csv.DIALECT, "no_header", "encoding"):
-        if stage.options.get(name) is not None:
-            raise TypeError(f"{name!r} is an option for text files; leave it out for frames and Parquet")
-    stage.options |= csv.DIALECT
-
-
-def _name_list_columns(tables: Mapping[str, csv.Table], options: dict[str, Any]) -> None:
+def _name_list_columns(tables: Mapping[str, Table], options: dict[str, Any]) -> None:
     """A list column's name stands for all of its columns."""
     lists = {column.name: column.headings for table in tables.values() for column in table.columns if column.width}
     if options.get("label_column") is None:  # Or labels in lists would pass for features.

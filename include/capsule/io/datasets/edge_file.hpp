@@ -94,7 +94,7 @@ struct EdgeFile {
   }
 
   void tell(std::vector<ColumnUse>& report) const {
-    table ? table->tell(report) : context->notice(ids().name + ": edges");
+    table ? table->tell(report) : context->inform(ids().name + ": edges");
   }
 
   Context* context;

@@ -116,7 +116,7 @@ class FileSet : public Dataset {
   [[nodiscard]] const Nodes& nodes() const { return clues_.nodes.value(); }
   [[nodiscard]] bool has_matrix() const { return edges_ && edges_->matrix; }
   [[nodiscard]] EdgeTable* edge_table() { return edges_ && edges_->table ? &*edges_->table : nullptr; }
-  void tell(const std::string& file, std::string_view use) const { context_->notice(fmt::format("{}: {}", file, use)); }
+  void tell(const std::string& file, std::string_view use) const { context_->inform(fmt::format("{}: {}", file, use)); }
 
   [[nodiscard]] GraphClues clues_with(const TableOptions& own) const {
     GraphClues clues = clues_;
@@ -253,7 +253,7 @@ class FileSet : public Dataset {
             name + " has a list on each line, and it is not clear whether its first id counts what the others do",
             "say `TableOptions::source_type = \"user\"` `TableOptions::target_type = \"item\"`; or, if it does, give "
             "both the same type");
-    tell(name, "each line is taken for a user and the user's items");
+    context_->notice(name + ": each line is taken for a user and the user's items");
     table.source_type = "user";
     table.target_type = "item";
     importer_->learn(table);
@@ -296,9 +296,10 @@ class FileSet : public Dataset {
     features.lists_nodes = true;
     if (!features.id) return take_rows_of(table.name(), table.count_rows());
     if (parts_ == Parts::all && settings().given.first_id)
-      tell(table.name(),
-           "it has ids, so `TableOptions::first_id` is not used for it; `TableOptions::id_column = \"none\"` ignores "
-           "them");
+      context_->notice(
+          table.name() +
+          ": it has ids, so `TableOptions::first_id` is not used for it; `TableOptions::id_column = \"none\"` ignores "
+          "them");
     if (const std::size_t id = features.id->place();
         table.has_header() && !is_row_index(table, id) && !digits_in(table.name_of(id)))
       clues_.id_heading = table.name_of(id);

@@ -283,7 +283,7 @@ class Importer {
     if (flags.empty() || role_ == Role::additions) return;
     std::string list;
     for (const std::string& flag : flags) list += (list.empty() ? "--" : ", --") + flag;
-    context_.notice(fmt::format("taken over from {}: {}", like.path().string(), list));
+    context_.inform(fmt::format("taken over from {}: {}", like.path().string(), list));
   }
 
   /// How they were filled and normalised.

@@ -239,7 +239,7 @@ class NodeType {
     if (matrix) first_id_ = source_.options().table.first_id.value_or(matrix->first_id);
     take_rows_of(array.name, array.rows);
     if (!schema_.features) source_.take_features(array);
-    source_.context().notice(fmt::format("{}: a row for each {}, from {}", array.name, name(), first_id_));
+    source_.context().inform(fmt::format("{}: a row for each {}, from {}", array.name, name(), first_id_));
   }
 
   void open_table(const Mentions& mentions) {

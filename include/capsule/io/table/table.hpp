@@ -507,7 +507,9 @@ class ColumnUses {
       for (const std::size_t column : columns) report.back().columns.push_back(table_->name_of(column));
     }
     if (table_->parts().size() > 1) line += "; its parts: " + file_names(table_->parts());
-    table_->context().notice(fmt::format("{}: {}", table_->name(), line));
+    line = fmt::format("{}: {}", table_->name(), line);
+    const auto is_left_out = [](const Group& group) { return group.first.starts_with("not used"); };
+    std::ranges::any_of(groups_, is_left_out) ? table_->context().notice(line) : table_->context().inform(line);
   }
 
  private:

@@ -24,6 +24,7 @@
 #include <capsule/graph/node_set.hpp>
 #include <capsule/methods/capsule/resident.hpp>
 #include <capsule/methods/temporal/event_index.hpp>
+#include <capsule/methods/temporal/query.hpp>
 #include <capsule/methods/temporal/rule.hpp>
 #include <capsule/plan/plan.hpp>
 #include <capsule/storage/streams.hpp>
@@ -111,7 +112,7 @@ class TemporalCarver {
   void carve(const Extent& seeds, std::size_t most, FunctionRef<void(const CarvedCapsule&)> take) {
     const std::size_t seed_bytes = 4 * spec_->seeds.words();
     const std::size_t total = seeds.bytes / seed_bytes;
-    most = std::clamp<std::size_t>(budget_.host_bytes / 16 / sizeof(Asker), 1, std::min(most, most_askers));
+    most = std::clamp<std::size_t>(budget_.host_bytes / 16 / sizeof(Asker), 1, std::min(most, ListQuery::most_askers));
     auto guess = static_cast<double>(most);
     for (std::size_t done = 0, failures = 0; done < total;) {
       context_->report({"carving capsules", "examples", done, total});
@@ -133,8 +134,6 @@ class TemporalCarver {
   }
 
  private:
-  static constexpr unsigned asker_bits = 27;
-  static constexpr std::size_t most_askers = std::size_t{1} << asker_bits;
   static constexpr std::size_t most_edges = std::size_t{1} << 31U;
 
   /// An example, and how many rows it has so far.
@@ -144,65 +143,27 @@ class TemporalCarver {
     std::uint32_t rows;
   };
 
-  /// A node, a hop and an example, so that they sort by node.
-  struct Query {
-    std::uint64_t key;
-
-    static Query of(NodeId node, std::size_t hop, std::size_t asker) {
-      return {std::uint64_t{node} << 32U | hop << asker_bits | asker};
-    }
-    [[nodiscard]] NodeId node() const { return static_cast<NodeId>(key >> 32U); }
-    [[nodiscard]] std::size_t hop() const { return static_cast<std::uint32_t>(key) >> asker_bits; }
-    [[nodiscard]] std::size_t asker() const { return key % most_askers; }
-  };
-
-  /// It grows up to a limit, and past that only counts.
-  class Queries {
-   public:
-    Queries(const Arena& arena, std::size_t limit) : arena_{&arena}, limit_{limit} {}
-
-    void push(Query query) {
-      if (size_ == held_.size() && size_ < limit_) {
-        Buffer<Query> larger = arena_->allocate<Query>(std::min(std::max<std::size_t>(4 * size_, 4096), limit_));
-        std::ranges::copy(held_, larger.begin());
-        held_ = std::move(larger);
-      }
-      if (size_ < limit_) held_[size_] = query;
-      ++size_;
-    }
-
-    [[nodiscard]] std::size_t size() const { return size_; }
-    [[nodiscard]] double fullness() const { return static_cast<double>(size_) / static_cast<double>(limit_); }
-    Query operator[](std::size_t place) const { return held_[place]; }
-    void sort_from(std::size_t first) { std::ranges::sort(held_.first(size_).subspan(first), {}, &Query::key); }
-
-   private:
-    const Arena* arena_;
-    std::size_t limit_;
-    Buffer<Query> held_;
-    std::size_t size_ = 0;
-  };
-
   /// Returns how full the capsule is. Above 1 it is void.
   double try_run(CarvedCapsule& capsule, std::size_t count) {
     const Buffer<Asker> askers = context_->arena.allocate<Asker>(count);
-    Queries queries{context_->arena, budget_.host_bytes / 6 / sizeof(Query)};
+    ListQueries queries{context_->arena, budget_.host_bytes / 6 / sizeof(ListQuery)};
     plant(capsule, askers.span(), queries);
     std::size_t first = 0;
     for (std::size_t hop = 0; hop + 1 < spec_->fanout.size() && queries.fullness() <= 1; ++hop) {
       queries.sort_from(first);
       const std::size_t end = queries.size();
-      for_each_list(
-          queries, std::exchange(first, end), end,
-          [&, this](ListReader& list, std::size_t relation, std::size_t begin, std::size_t stop) {
-            for (; begin < stop; ++begin) {
-              const Query query = queries[begin];
-              const Heard heard = hear(query, askers[query.asker()], earlier(list, relation, askers[query.asker()]));
-              askers[query.asker()].rows += heard.size();
-              for (std::uint32_t k = 0; k < heard.size(); ++k)
-                queries.push(Query::of(read_at<NodeId>(&list[heard[k]][index_entry::source]), hop + 1, query.asker()));
-            }
-          });
+      for_each_list(queries, std::exchange(first, end), end,
+                    [&, this](ListReader& list, std::size_t relation, std::size_t begin, std::size_t stop) {
+                      for (; begin < stop; ++begin) {
+                        const ListQuery query = queries[begin];
+                        const Heard heard =
+                            hear(query, askers[query.asker()], earlier(list, relation, askers[query.asker()]));
+                        askers[query.asker()].rows += heard.size();
+                        for (std::uint32_t k = 0; k < heard.size(); ++k)
+                          queries.push(ListQuery::of(read_at<NodeId>(&list[heard[k]][index_entry::source]), hop + 1,
+                                                     query.asker()));
+                      }
+                    });
       add_level(capsule.trees, askers.span());
     }
     if (queries.fullness() > 1) return queries.fullness();
@@ -228,7 +189,7 @@ class TemporalCarver {
     return std::max(with_others > 1 ? with_others : share(nodes, words), queries.fullness());
   }
 
-  void plant(CarvedCapsule& capsule, std::span<Asker> askers, Queries& queries) const {
+  void plant(CarvedCapsule& capsule, std::span<Asker> askers, ListQueries& queries) const {
     const SeedLayout& layout = spec_->seeds;
     std::vector<std::uint32_t> seed(layout.words());
     Scanner seeds{capsule.seeds};
@@ -239,7 +200,7 @@ class TemporalCarver {
       for (std::size_t end = 0; end < layout.ends; ++end) {
         if (seed[SeedLayout::local(end)] == SeedLayout::unseen) continue;
         capsule.members.insert(seed[SeedLayout::node(end)]);
-        if (!spec_->fanout.empty()) queries.push(Query::of(seed[SeedLayout::node(end)], 0, asker));
+        if (!spec_->fanout.empty()) queries.push(ListQuery::of(seed[SeedLayout::node(end)], 0, asker));
       }
     }
     add_level(capsule.trees, askers);
@@ -259,13 +220,13 @@ class TemporalCarver {
     return Earlier::in([&](Time time) { return list.count_before(time); }, asker.horizon, spec_->reaches[relation]);
   }
 
-  [[nodiscard]] Heard hear(Query query, const Asker& asker, Earlier seen) const {
+  [[nodiscard]] Heard hear(ListQuery query, const Asker& asker, Earlier seen) const {
     return {seen, spec_->fanout[query.hop()], spec_->rule, asker.salt};
   }
 
   /// Calls `visit(list, relation, begin, stop)` for each list that some of the queries [first, end) ask.
   template <class Visit>
-  void for_each_list(const Queries& queries, std::size_t first, std::size_t end, const Visit& visit) const {
+  void for_each_list(const ListQueries& queries, std::size_t first, std::size_t end, const Visit& visit) const {
     const Types& types = *spec_->types;
     const std::size_t entry_bytes = index_entry::row + 4 * (types.widest_relation() + 1);
     const Buffer<std::byte> room = context_->arena.allocate<std::byte>(
@@ -293,7 +254,7 @@ class TemporalCarver {
   }
 
   /// Returns how many. Once they are too many for any capsule, it only counts them.
-  std::uint64_t keep_edges(CarvedCapsule& capsule, std::span<Asker> askers, const Queries& queries) const {
+  std::uint64_t keep_edges(CarvedCapsule& capsule, std::span<Asker> askers, const ListQueries& queries) const {
     Appender lists{PagedFile::scratch(*context_), 0, context_->stream_bytes() / 2};
     Appender sources{PagedFile::scratch(*context_), 0, context_->stream_bytes() / 2};
     Appender rows{PagedFile::scratch(*context_)};
@@ -305,7 +266,7 @@ class TemporalCarver {
                     std::size_t words = 0;
                     const auto want = [&](std::uint32_t rank) { wanted[rank / 64] |= std::uint64_t{1} << (rank % 64); };
                     for (std::size_t place = begin; place < stop; ++place) {
-                      const Query query = queries[place];
+                      const ListQuery query = queries[place];
                       const Earlier seen = earlier(list, relation, askers[query.asker()]);
                       const Heard heard = hear(query, askers[query.asker()], seen);
                       if (query.hop() + 1 == spec_->fanout.size()) askers[query.asker()].rows += heard.size();

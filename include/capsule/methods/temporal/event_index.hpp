@@ -3,6 +3,8 @@
 //
 // An edge is as new as its source, if that is newer than the edge. Its target's time does not count: an example only
 // reaches nodes that it may see, but for its own, which so keeps its keys. Ties stay in the order of their table.
+//
+// A typed store with no times may have one too, in which every edge has always been there.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +34,8 @@
 
 namespace capsule::detail {
 
-/// Where the parts of an entry begin, in bytes. After its row comes its weight, if the store has any.
+/// Where the parts of an entry begin, in bytes. After its row comes its weight, if the store has any; and then
+/// its number, if the index has those.
 namespace index_entry {
 inline constexpr std::size_t time = 0;
 inline constexpr std::size_t source = 8;
@@ -50,22 +53,28 @@ constexpr SortKey key_of(Time time) {
   return static_cast<SortKey>(time) ^ SortKey { 1 } << 63U;
 }
 
+struct IndexContents {
+  bool past_labels = false;
+  bool numbers = false;  // Each edge's place among the rows that its relation was given, in 8 bytes.
+};
+
 class EventIndexWriter {
  public:
-  EventIndexWriter(const Graph& graph, bool past_labels, BundleWriter& bundle, Context& context)
+  EventIndexWriter(const Graph& graph, IndexContents contents, BundleWriter& bundle, Context& context)
       : graph_{&graph},
-        past_labels_{past_labels},
+        contents_{contents},
         bundle_{&bundle},
         context_{&context},
         offsets_{bundle.create("offsets"), 0, context.stream_bytes() / 2},
         entries_{bundle.create("entries")} {}
 
   void write() {
-    const auto types = model_types(*graph_, past_labels_);
+    const auto types = model_types(*graph_, contents_.past_labels);
+    const std::size_t ages = graph_->has_times() ? timed_edge::own : 0;
     for (std::size_t number = 0; const Types::Relation& relation : types->relations) {
       if (!relation.is_end()) {
         write_relation(number,
-                       index_entry::row + 4 * (relation.width - timed_edge::own + (graph_->weighted() ? 1 : 0)));
+                       index_entry::row + 4 * (relation.width - ages + (graph_->weighted() ? 1 : 0)) + number_bytes());
       }
       ++number;
     }
@@ -80,6 +89,7 @@ class EventIndexWriter {
   using Row = std::span<const std::byte>;
   using Scan = std::function<void(FunctionRef<void(Row)>)>;
 
+  [[nodiscard]] std::size_t number_bytes() const { return contents_.numbers ? sizeof(std::uint64_t) : 0; }
   static Time time_of(Row row) { return read_at<Time>(&row[index_entry::time]); }
   static std::uint32_t target_of(Row row) { return read_at<std::uint32_t>(row.last(4).data()); }
 
@@ -94,15 +104,17 @@ class EventIndexWriter {
     const NodeId first_source = types.first(relation.source);
     const bool weighted = graph_->weighted();
 
-    EventReader events{*graph_, table, past_labels_, *context_};
+    EventReader events{*graph_, table, contents_.past_labels, *context_};
     TimeColumn source_times{*graph_, node_times_column(relation.source), *context_, memory};
     std::vector<std::byte> row(entry_bytes + 4);
     const auto put = [&](std::size_t place, const auto& value) { std::memcpy(&row[place], &value, sizeof value); };
-    const auto emit = [&](const Event& event, std::uint32_t source, std::uint32_t target) {
+    std::uint64_t given = 0;
+    const auto emit = [&, this](const Event& event, std::uint32_t source, std::uint32_t target) {
       put(index_entry::time, std::max(event.time, source_times[source]));
       put(index_entry::source, NodeId{first_source + source});
       std::ranges::copy(std::as_bytes(event.row), &row[index_entry::row]);
-      if (weighted) put(entry_bytes - 4, event.weight);
+      if (weighted) put(entry_bytes - number_bytes() - 4, event.weight);
+      if (contents_.numbers) put(entry_bytes - number_bytes(), given);
       put(entry_bytes, target);
       visit(row);
     };
@@ -113,7 +125,60 @@ class EventIndexWriter {
       if (!is_reverse) emit(event, event.source, event.target);
       if (is_reverse || (relation.role == Types::Role::undirected && event.source != event.target))
         emit(event, event.target, event.source);
+      ++given;
     }
+  }
+
+  /// Of a store with no times. Each row has its edge's id in the place of a time.
+  void scan_adjacency(std::size_t number, std::size_t entry_bytes, FunctionRef<void(Row)> visit) const {
+    const Types& types = *types_of(*graph_);
+    const Types::Relation& relation = types.relations[number];
+    const auto open = [this](Column column) {
+      return ColumnWindow{open_column(*graph_, column, *context_), context_->stream_bytes() / 2};
+    };
+    ColumnWindow offsets = open(stored::offsets);
+    ColumnWindow relations = open(stored::edge_relations);
+    ColumnWindow sources = open(stored::sources);
+    ColumnWindow ids = open(stored::edge_ids);
+    auto features = relation.width != 0 ? std::optional{open(stored::edge_features)} : std::nullopt;
+    auto weights = graph_->weighted() ? std::optional{open(stored::weights)} : std::nullopt;
+    std::vector<std::byte> bytes(entry_bytes + 4);
+    const std::span row{bytes};
+    const NodeId first_target = types.first(relation.target);
+    const std::size_t stride = 4 * types.widest_relation();
+    for (std::uint32_t target = 0; target < types.nodes[relation.target].count; ++target) {
+      if (target % 4096 == 0) context_->report({"indexing", "nodes", target, types.nodes[relation.target].count});
+      const auto [first, count] = offsets.range(first_target + target);
+      std::memcpy(&row[entry_bytes], &target, sizeof target);
+      for (std::uint64_t edge = first; edge < first + count; ++edge) {
+        if (relations.at<std::uint16_t>(edge) != number) continue;
+        ids.read(8 * edge, row.subspan(index_entry::time, 8));
+        sources.read(4 * edge, row.subspan(index_entry::source, 4));
+        if (features) features->read(stride * edge, row.subspan(index_entry::row, 4 * relation.width));
+        if (weights) weights->read(4 * edge, row.subspan(entry_bytes - number_bytes() - 4, 4));
+        visit(row);
+      }
+    }
+  }
+
+  /// Ids run on from one table to the next, and so number a relation's rows only by their order.
+  [[nodiscard]] Scan in_order_of_ids(std::size_t number, RowSort sort) const {
+    const std::size_t entry_bytes = sort.row_bytes - 4;
+    const Scan sorted =
+        in_order_of_time([=, this](FunctionRef<void(Row)> visit) { scan_adjacency(number, entry_bytes, visit); }, sort);
+    return [=, this](FunctionRef<void(Row)> visit) {
+      std::vector<std::byte> row(entry_bytes + 4);
+      std::uint64_t given = 0;
+      std::optional<Time> latest;
+      sorted([&, this](Row with_id) {
+        given += latest.value_or(time_of(with_id)) != time_of(with_id) ? 1U : 0U;
+        latest = time_of(with_id);
+        std::ranges::copy(with_id, row.begin());
+        std::memcpy(&row[index_entry::time], &always, sizeof always);
+        std::memcpy(&row[entry_bytes - number_bytes()], &given, number_bytes());
+        visit(row);
+      });
+    };
   }
 
   /// The same rows, from scratch.
@@ -140,6 +205,9 @@ class EventIndexWriter {
     offsets_.push(std::uint64_t{0});
 
     Scan scan = [=, this](FunctionRef<void(Row)> visit) { scan_table(number, entry_bytes, for_times, visit); };
+    const RowSort sort{relation.count * (relation.role == Types::Role::undirected ? 2 : 1), entry_bytes + 4,
+                       scan_bytes};
+    if (!graph_->has_times()) scan = in_order_of_ids(number, sort);
     for (std::uint64_t first = 0, done = 0; first < targets;) {
       const Buffer<std::uint64_t> places =
           context_->arena.allocate<std::uint64_t>(std::min(targets - first, quarter / 8));
@@ -149,7 +217,7 @@ class EventIndexWriter {
         ascends = ascends && std::exchange(latest, time_of(row)) <= time_of(row);
         if (const std::uint64_t own = target_of(row) - first; own < places.size()) ++places[own];
       });
-      if (!ascends) scan = in_order_of_time(scan, {relation.count, entry_bytes + 4, scan_bytes});
+      if (!ascends) scan = in_order_of_time(scan, sort);
 
       std::uint64_t count = 0;
       for (std::uint64_t& place : places) {
@@ -172,7 +240,7 @@ class EventIndexWriter {
   }
 
   const Graph* graph_;
-  bool past_labels_;
+  IndexContents contents_;
   BundleWriter* bundle_;
   Context* context_;
   Appender offsets_;
@@ -185,15 +253,16 @@ struct EventIndex {
   static constexpr BundleKind kind{"index", 1, "delete that folder, and it will be made again"};
 
   /// All ranks call it.
-  static EventIndex find_or_make(HostSession& session) {
-    const bool past_labels = session.options.time.past_labels;
-    const fs::path entry = session.cache.entry(kind, past_labels ? "with labels" : "");
+  static EventIndex find_or_make(HostSession& session, bool with_numbers = false) {
+    const IndexContents contents{session.options.time.past_labels, with_numbers};
+    const fs::path entry = session.cache.entry(
+        kind, fmt::format("{}{}", contents.past_labels ? "with labels" : "", with_numbers ? "with numbers" : ""));
     session.cache.prepare();
     std::optional<EventIndex> index;
     session.ranks.in_turn([&] {
       if (!Cache::find(entry, kind)) {
         BundleWriter made{entry, kind, session.context};
-        EventIndexWriter{session.graph, past_labels, made, session.context}.write();
+        EventIndexWriter{session.graph, contents, made, session.context}.write();
       }
       const Bundle found{entry, kind};
       index = {found, found.open("offsets", session.context), found.open("entries", session.context)};

@@ -1,0 +1,168 @@
+// Grows a batch's subgraph inside a ListCapsule, by the rule of rule.hpp.
+//
+// Disjoint subgraphs are grown one after another, each through all its hops, so that what it touches stays in cache. A
+// framework wants rows by type and then by hop, so each row and edge notes its place among its own kind.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include <capsule/core/arena.hpp>
+#include <capsule/core/error.hpp>
+#include <capsule/graph/graph.hpp>
+#include <capsule/methods/subgraphs/capsule.hpp>
+#include <capsule/methods/subgraphs/deal.hpp>
+#include <capsule/methods/subgraphs/rule.hpp>
+
+namespace capsule::detail {
+
+struct SubgraphSizes {
+  std::size_t examples = 0;
+  std::vector<std::vector<std::size_t>> nodes;  // For each type: its seeds, and those that each hop adds.
+  std::vector<std::vector<std::size_t>> edges;  // For each relation: those of each hop.
+};
+
+/// A batch, as references into its capsule.
+struct SampledSubgraph {
+  struct Row {
+    NodeId node;
+    std::uint32_t place;    // Among the rows of its type and level.
+    std::uint32_t example;  // In the batch, if they are disjoint.
+    std::uint16_t type;
+    std::uint16_t level;
+  };
+
+  struct Edge {
+    std::uint32_t source;  // These two are rows.
+    std::uint32_t target;
+    std::uint32_t listed;  // Among the capsule's edges of its relation.
+    std::uint16_t relation;
+    std::uint16_t hop;
+  };
+
+  SampledSubgraph(std::size_t bytes, const Arena& arena)
+      : rows{arena.allocate<Row>(std::min<std::size_t>(bytes / 2 / sizeof(Row), ~0U))},
+        edges{arena.allocate<Edge>(rows.size())} {}
+
+  Buffer<Row> rows;
+  Buffer<Edge> edges;
+  std::uint32_t row_count = 0;
+  std::uint32_t edge_count = 0;
+  SubgraphSizes sizes;
+  std::vector<std::size_t> examples;
+  std::vector<std::uint32_t> seeds;  // The row of each example's first end, then of each one's second, and so on.
+};
+
+class SubgraphSampler {
+ public:
+  SubgraphSampler(const Graph& graph, const SubgraphRule& rule, std::uint64_t longest_list, const Arena& arena)
+      : types_{types_of(graph)}, rule_{&rule}, picker_{graph, rule, longest_list, arena}, into_(types_->nodes.size()) {
+    for (std::uint16_t number = 0; const Types::Relation& relation : types_->relations) {
+      if (!relation.is_end()) into_[relation.target].push_back({number, static_cast<std::uint16_t>(relation.source)});
+      ++number;
+    }
+  }
+
+  /// The batch that begins at `first` in the run.
+  void sample(const ListCapsule& capsule, const Deal& deal, const ExampleRun& run, std::size_t first,
+              SampledSubgraph& out) {
+    const std::size_t count = std::min(deal.batch_size(), run.count - first);
+    out.row_count = out.edge_count = 0;
+    out.sizes = {count, std::vector(types_->nodes.size(), std::vector<std::size_t>(rule_->hops() + 1)),
+                 std::vector(types_->relations.size(), std::vector<std::size_t>(rule_->hops()))};
+    out.examples.resize(count);
+    out.seeds.clear();
+    for (std::size_t i = 0; i < count; ++i) out.examples[i] = deal.example_at(run, first + i);
+
+    Growth growth{&capsule, &out};
+    for (std::size_t end = 0; end < deal.arity(); ++end) {
+      for (std::size_t i = 0; i < count; ++i) {
+        const NodeId node = deal.ends_of(out.examples[i])[end];
+        const auto type = static_cast<std::uint16_t>(types_->type_of(node));
+        if (rule_->disjoint) growth = {&capsule, &out, out.row_count, static_cast<std::uint32_t>(i)};
+        // A seed that is given twice has two rows, of which its neighbours hear the first.
+        const std::uint32_t before = out.row_count;
+        const std::uint32_t row = growth.row_of(node, type, 0);
+        out.seeds.push_back(row < before && deal.arity() == 1 ? growth.add_row(node, type, 0) : row);
+        if (rule_->disjoint) grow(growth, deal.asker_of(run, first + i, out.examples[i]));
+      }
+    }
+    if (!rule_->disjoint) grow(growth, deal.asker_of(run, first, out.examples.front()));
+  }
+
+ private:
+  struct Incoming {
+    std::uint16_t relation;
+    std::uint16_t source_type;
+  };
+
+  /// One subgraph, whose rows are those from `first_row` on.
+  struct Growth {
+    const ListCapsule* capsule;
+    SampledSubgraph* out;
+    std::uint32_t first_row = 0;
+    std::uint32_t example = 0;
+
+    /// The scratch is never cleared: what it says counts only if that row agrees.
+    [[nodiscard]] std::uint32_t row_of(NodeId node, std::uint16_t type, std::uint16_t level) const {
+      std::uint32_t& row = capsule->scratch[capsule->members.position(node)];
+      if (row - first_row >= out->row_count - first_row || out->rows[row].node != node)
+        row = add_row(node, type, level);
+      return row;
+    }
+
+    [[nodiscard]] std::uint32_t add_row(NodeId node, std::uint16_t type, std::uint16_t level) const {
+      if (out->row_count == out->rows.size()) throw too_large();
+      out->rows[out->row_count] = {node, static_cast<std::uint32_t>(out->sizes.nodes[type][level]++), example, type,
+                                   level};
+      return out->row_count++;
+    }
+
+    void add_edge(const SampledSubgraph::Edge& edge) const {
+      if (out->edge_count == out->edges.size()) throw too_large();
+      out->edges[out->edge_count++] = edge;
+      ++out->sizes.edges[edge.relation][edge.hop];
+    }
+
+    [[nodiscard, gnu::noinline]] Error too_large() const {
+      return {fmt::format("a batch has more than the {} nodes or edges that the memory budget has room for",
+                          out->rows.size()),
+              "raise `Options::memory`, or lower `Options::batch_size` or the number of neighbours"};
+    }
+  };
+
+  void grow(const Growth growth, const ListAsker& asker) {
+    const ListCapsule& capsule = *growth.capsule;
+    std::uint32_t begin = growth.first_row;
+    for (std::uint16_t hop = 0; hop < rule_->hops(); ++hop) {
+      const std::uint32_t end = growth.out->row_count;
+      for (std::uint32_t target = begin; target < end; ++target) {
+        const SampledSubgraph::Row row = growth.out->rows[target];
+        const std::uint32_t position = capsule.asked.position(row.node);
+        for (const Incoming from : into_[row.type]) {
+          const ListCapsule::List list = capsule.list_of(position, from.relation);
+          std::uint32_t near = list.begin;
+          picker_.pick(asker, row.node, hop, from.relation, list.count_before(asker.horizon), [&](std::uint32_t rank) {
+            const std::uint32_t listed = list.find(rank, near);
+            const NodeId source = list.edges[listed][listed_edge::source];
+            growth.add_edge({growth.row_of(source, from.source_type, static_cast<std::uint16_t>(hop + 1)), target,
+                             listed, from.relation, hop});
+          });
+        }
+      }
+      if (!rule_->redraws) begin = end;
+    }
+  }
+
+  const Types* types_;
+  const SubgraphRule* rule_;
+  NeighbourPicker picker_;
+  std::vector<std::vector<Incoming>> into_;  // For each type.
+};
+
+}  // namespace capsule::detail
