@@ -1,7 +1,8 @@
 // Batches of a typed store, with or without times, for another framework. As with an Exporter, it asks for the next
-// one's sizes and has arrays of its own filled. All of it runs on the host, in three stages:
+// one's sizes and has arrays of its own filled. All of it runs on the host, in four stages:
 //
-//   carve    the next capsule, from the index in the cache
+//   carve    the next round of capsules, from the index in the cache onto piles in scratch
+//   load     the next capsule, from its pile and the nodes' columns
 //   sample   the next batches, in the capsule before
 //   fill     on the caller's thread
 //
@@ -9,7 +10,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -32,7 +32,7 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/load/options.hpp>
 #include <capsule/load/session.hpp>
-#include <capsule/methods/subgraphs/carver.hpp>
+#include <capsule/methods/subgraphs/rounds.hpp>
 #include <capsule/methods/subgraphs/sampler.hpp>
 #include <capsule/plan/plan.hpp>
 
@@ -91,34 +91,34 @@ class TypedExporter {
         minus_or_zero(arena.available(), 4 * NodeSet::bytes_for(graph.nodes()) + 4 * request.times.size() +
                                              16 * page_bytes + index_->longest_list() / 4);
     for (std::size_t i = 0; i < 2; ++i) subgraphs_.add({spare / 10, arena});
-    carver_.emplace(session_.graph, *index_, rule_, spare / 5, context);
-    const std::uint64_t all = ListCarver::bytes_of_all(graph);
-    if (request.options.capsules <= 1 && all <= std::min(spare / 5 * 3, most_capsule_bytes)) {
+    const std::uint64_t all = PileLoader::bytes_of_all(graph);
+    if (request.options.capsules <= 1 && all <= std::min(spare / 5 * 3, ListCapsule::most_bytes)) {
+      const Pile pile = ListCarver{session_.graph, *index_, rule_, spare / 5, all, context}.take_all();
       whole_ = std::make_shared<ListCapsule>(graph, all, arena);
-      carver_->take_all(*whole_);
-      usual_batches_ = batches();
+      PileLoader{session_.graph, deal_, spare / 20, context}.load_all(pile, *whole_);
     } else {
       deal_.keep_periods_together(arena);
-      for (std::size_t i = 0; i < 2; ++i) capsules_.add({graph, std::min(spare / 10 * 3, most_capsule_bytes), arena});
-      usual_batches_ = find_usual_batches();
+      rounds_.emplace(session_.graph, *index_, rule_, deal_, spare / 5 * 4, request.options.capsules, context);
     }
-    summary_.capsules = divide_up(batches(), usual_batches_);
+    summary_.capsules = rounds_ ? rounds_->capsules() : 1;
   }
 
   TypedExporter(const TypedExporter&) = delete;
   TypedExporter& operator=(const TypedExporter&) = delete;
   ~TypedExporter() = default;
 
-  /// An epoch may take a few capsules more or fewer than it says.
+  /// An epoch may take a few capsules more than it says.
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
-  [[nodiscard]] std::size_t batches() const { return divide_up(deal_.size(), deal_.batch_size()); }
+  [[nodiscard]] std::size_t batches() const { return deal_.batches(); }
 
   /// Ends any epoch that was left unfinished. Its number seeds its shuffles and draws.
   void start(std::size_t epoch) {
     stop();
     pipeline_.emplace(
-        PipelineOptions{{1, 2}, session_.context.stop_token()}, [=, this](Emit<Carved>& emit) { carve(epoch, emit); },
-        [this](const Carved& carved, Emit<Sampled>& emit) { sample(carved, emit); });
+        PipelineOptions{{rounds_ ? rounds_->round_size() : 1, 1, 2}, session_.context.stop_token()},
+        [=, this](Emit<Pile>& emit) { carve(epoch, emit); },
+        [this](const Pile& pile, Emit<LoadedRun>& emit) { load(pile, emit); },
+        [this](const LoadedRun& loaded, Emit<Sampled>& emit) { sample(loaded, emit); });
   }
 
   void stop() {
@@ -144,69 +144,28 @@ class TypedExporter {
 
  private:
   static constexpr std::size_t overhead_bytes = 2_MiB;  // Stacks, the heap, and the pages of our own code.
-  static constexpr std::size_t least_bytes = 6 * ListCarver::least_bytes;
-  static constexpr std::size_t most_capsule_bytes = 64_GiB;  // So that its edges count in 32 bits.
-
-  struct Carved {
-    std::shared_ptr<const ListCapsule> capsule;
-    ExampleRun run;
-  };
+  static constexpr std::size_t least_bytes = 12_MiB;
 
   struct Sampled {
     std::shared_ptr<const ListCapsule> capsule;
     std::shared_ptr<SampledSubgraph> subgraph;
   };
 
-  [[nodiscard]] std::size_t most_batches() const {
-    return std::max<std::size_t>(batches() / std::max<std::size_t>(session_.options.capsules, 1), 1);
+  void carve(std::size_t epoch, Emit<Pile>& emit) {
+    if (whole_) return emit({{epoch, 0, deal_.size()}, {}});
+    rounds_->carve_epoch(epoch, emit.wait(std::identity{}), [&](Pile pile) { emit(std::move(pile)); });
   }
 
-  /// Tries a run of about `guess` batches, and shorter ones until one fits. `guess` becomes that for the next.
-  ExampleRun carve_some(ListCapsule& capsule, ExampleRun run, std::size_t& guess, const std::stop_token& stop) {
-    for (double power = 1;; power = 2) {  // Examples share more as a run grows, so a second failure cuts deeper.
-      run.count = std::min(guess * deal_.batch_size(), deal_.size() - run.first);
-      const std::size_t tried = divide_up(run.count, deal_.batch_size());
-      const double full = carver_->carve(capsule, deal_, run, stop);
-      if (full > 1 && tried == 1) {
-        const auto needed = static_cast<std::size_t>(1.2 * full * static_cast<double>(session_.context.budget.bytes()));
-        throw Error{"the memory budget has no room for all that one batch hears",
-                    fmt::format("raise `Options::memory` to about {}, or lower `Options::batch_size` or the number "
-                                "of neighbours",
-                                format_size(needed))};
-      }
-      const double factor = std::min(std::pow(0.9 / full, power), 8.0);
-      guess = std::clamp<std::size_t>(static_cast<std::size_t>(static_cast<double>(tried) * factor), 1, most_batches());
-      if (full <= 1) return run;
-    }
+  void load(const Pile& pile, Emit<LoadedRun>& emit) {
+    if (whole_) return emit({whole_, pile.run});
+    rounds_->load(pile, emit.wait(std::identity{}), [&](LoadedRun loaded) { emit(std::move(loaded)); });
   }
 
-  /// Every epoch begins from this, so its capsules do not depend on how far the one before got.
-  std::size_t find_usual_batches() {
-    const auto capsule = capsules_.borrow({});
-    for (std::size_t guess = 1, best = 0;;) {
-      const std::size_t fitted = divide_up(carve_some(*capsule, {}, guess, {}).count, deal_.batch_size());
-      if (fitted <= best || 8 * guess <= 9 * fitted) return std::max(std::min(fitted, guess), best);
-      best = fitted;
-    }
-  }
-
-  void carve(std::size_t epoch, Emit<Carved>& emit) {
-    if (whole_) return emit({whole_, {epoch, 0, deal_.size()}});
-    const std::stop_token stop = emit.wait(std::identity{});
-    std::size_t guess = usual_batches_;
-    for (std::size_t done = 0; done < deal_.size();) {
-      auto capsule = capsules_.borrow(stop);
-      const ExampleRun run = carve_some(*capsule, {epoch, done}, guess, stop);
-      done += run.count;
-      emit({std::move(capsule), run});
-    }
-  }
-
-  void sample(const Carved& carved, Emit<Sampled>& emit) {
-    for (std::size_t first = 0; first < carved.run.count; first += deal_.batch_size()) {
+  void sample(const LoadedRun& loaded, Emit<Sampled>& emit) {
+    for (std::size_t first = 0; first < loaded.run.count; first += deal_.batch_size()) {
       auto subgraph = emit.wait([this](const std::stop_token& stop) { return subgraphs_.borrow(stop); });
-      sampler_->sample(*carved.capsule, deal_, carved.run, first, *subgraph);
-      emit({carved.capsule, std::move(subgraph)});
+      sampler_->sample(*loaded.capsule, deal_, loaded.run, first, *subgraph);
+      emit({loaded.capsule, std::move(subgraph)});
     }
   }
 
@@ -278,16 +237,15 @@ class TypedExporter {
   Deal deal_;
   std::shared_ptr<void> set_aside_;
   std::optional<EventIndex> index_;
-  std::optional<ListCarver> carver_;
   std::optional<SubgraphSampler> sampler_;
-  std::shared_ptr<ListCapsule> whole_;
-  Pool<ListCapsule> capsules_;
+  std::shared_ptr<ListCapsule> whole_;  // It has one of these two.
+  std::optional<Rounds> rounds_;
   Pool<SampledSubgraph> subgraphs_;
-  std::size_t usual_batches_ = 1;  // In a capsule.
   PlanSummary summary_;
   std::optional<Sampled> latest_;
   // Last, since its threads use the rest.
-  std::optional<Pipeline<std::function<void(Emit<Carved>&)>, std::function<void(const Carved&, Emit<Sampled>&)>>>
+  std::optional<Pipeline<std::function<void(Emit<Pile>&)>, std::function<void(const Pile&, Emit<LoadedRun>&)>,
+                         std::function<void(const LoadedRun&, Emit<Sampled>&)>>>
       pipeline_;
 };
 

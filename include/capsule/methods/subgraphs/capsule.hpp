@@ -26,6 +26,10 @@ inline constexpr std::size_t time = 1;  // From here on, it is as in the index.
 inline constexpr std::size_t source = 3;
 inline constexpr std::size_t features = 4;
 inline constexpr std::size_t number_words = 2;  // Its number among its relation's comes last.
+
+inline std::size_t words(const Graph& graph, const Types::Relation& relation) {
+  return features + relation.width + (graph.weighted() ? 1 : 0) + number_words;
+}
 }  // namespace listed_edge
 
 /// How many words a node's row has of each, in this order.
@@ -49,6 +53,8 @@ struct NodeWords {
 };
 
 struct ListCapsule {
+  static constexpr std::size_t most_bytes = 64_GiB;  // So that its edges count in 32 bits.
+
   /// Records of one width, for some of a set's nodes.
   struct Block {
     std::uint32_t* words = nullptr;

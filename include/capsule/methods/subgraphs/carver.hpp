@@ -1,136 +1,119 @@
-// Fills a ListCapsule from the index. Nothing is pruned, so a batch is the same in any budget.
+// Finds the edges that each capsule needs in the index. Nothing is pruned, so any budget gives the same neighbours.
 //
-// Each hop but the last is one pass over the lists that it reaches, in order of node, to learn which nodes the next
-// asks. One more pass asks again for all hops and keeps the edges, and the last reads the nodes' rows.
+// Examples drawn at random touch most of the index's pages, however few they are. So it carves a round of many capsules
+// at once. Each hop but the last is one pass over the lists that it reaches, in order of node, to learn which nodes the
+// next asks. One more pass asks again for all hops, and deals the edges onto a pile for each capsule.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 #include <stop_token>
 #include <utility>
+#include <vector>
 
 #include <capsule/core/arena.hpp>
 #include <capsule/core/error.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/graph/column_window.hpp>
-#include <capsule/graph/event_scan.hpp>
-#include <capsule/graph/typed_rows.hpp>
 #include <capsule/methods/subgraphs/capsule.hpp>
 #include <capsule/methods/subgraphs/deal.hpp>
+#include <capsule/methods/subgraphs/pile.hpp>
 #include <capsule/methods/subgraphs/rule.hpp>
 #include <capsule/methods/temporal/event_index.hpp>
 #include <capsule/methods/temporal/query.hpp>
+#include <capsule/storage/streams.hpp>
 
 namespace capsule::detail {
+
+struct CarvedRound {
+  std::vector<Pile> piles;
+  double fullness = 0;  // Of the carver's own memory. Above 1 there are no piles.
+};
 
 class ListCarver {
  public:
   /// It takes `memory` while it carves, beside two bits for each edge of the longest list.
   ListCarver(const Graph& graph, const EventIndex& index, const SubgraphRule& rule, std::size_t memory,
-             Context& context)
+             std::size_t capsule_bytes, Context& context)
       : graph_{&graph},
         types_{types_of(graph)},
         index_{&index},
         rule_{&rule},
         memory_{memory},
+        capsule_words_{capsule_bytes / 4},
         context_{&context},
         picker_{graph, rule, index.longest_list(), context.arena},
         wanted_{context.arena.allocate<std::uint64_t>(index.longest_list() / 64 + 1)} {}
 
-  static constexpr std::size_t least_bytes = 2_MiB;
+  /// Each is an open file, and is written in pieces that are large enough for a disk.
+  [[nodiscard]] std::size_t most_piles() const { return std::clamp<std::size_t>(memory_ / 4 / 128_KiB, 1, 96); }
 
-  /// Of the capsule that take_all() fills.
-  [[nodiscard]] static std::uint64_t bytes_of_all(const Graph& graph) {
-    const Types& types = *types_of(graph);
-    std::uint64_t words = graph.nodes();
-    for (std::size_t type = 0; type < types.nodes.size(); ++type)
-      words += types.nodes[type].count * NodeWords::of(graph, type).size();
-    for (const Types::Relation& relation : types.relations) {
-      if (relation.is_end()) continue;
-      words += types.nodes[relation.target].count + 1 +
-               relation.count * (relation.role == Types::Role::undirected ? 2 : 1) * edge_words(graph, relation);
-    }
-    return 4 * words;
-  }
-
-  void take_all(ListCapsule& capsule) {
-    begin(capsule, {});
-    capsule.asked.insert_all();
-    capsule.members.insert_all();
-    keep_all(capsule, [this](ListReader& /*list*/, NodeId /*node*/, std::size_t /*relation*/, std::uint32_t size) {
-      for (std::uint32_t rank = 0; rank < size; ++rank) want(rank);
-      return size;
+  Pile take_all() {
+    std::vector<Pile> piles(1);
+    deal_onto(piles, [this](ListReader& list, std::size_t relation, std::span<OpenPile> open) {
+      const std::size_t type = types_->relations[relation].target;
+      for (std::uint32_t node = 0; node < types_->nodes[type].count; ++node) {
+        const std::uint32_t size = list.open(node);
+        for (std::uint32_t rank = 0; rank < size; ++rank) want(rank);
+        put_wanted(list, types_->first(type) + node, relation, size, open.front());
+      }
     });
+    return std::move(piles).front();
   }
 
-  /// Returns how full the capsule is. Above 1 it is void.
-  double carve(ListCapsule& capsule, const Deal& deal, const ExampleRun& run, const std::stop_token& stop) {
-    begin(capsule, stop);
-    const std::size_t most_askers = std::min(memory_ / 8 / sizeof(ListAsker), ListQuery::most_askers);
-    const std::size_t count = deal.asker_number(run.count - 1) + 1;
-    if (count > most_askers) return share(count, most_askers);
+  /// Cuts the round into runs of `run_size` examples, which are whole batches.
+  CarvedRound carve(const Deal& deal, const ExampleRun& round, std::size_t run_size, std::stop_token stop) {
+    stop_ = std::move(stop);
+    const std::size_t most_askers = std::min(memory_ / 16 / sizeof(ListAsker), ListQuery::most_askers);
+    const std::size_t count = deal.asker_number(round.count - 1) + 1;
+    CarvedRound carved{{}, static_cast<double>(count) / static_cast<double>(most_askers)};
+    if (carved.fullness > 1) return carved;
+
     const Buffer<ListAsker> askers = context_->arena.allocate<ListAsker>(count);
-    ListQueries queries{context_->arena, memory_ / 4 / sizeof(ListQuery)};
-    for (std::size_t place = 0; place < run.count; ++place) {
-      const std::size_t example = deal.example_at(run, place);
-      askers[deal.asker_number(place)] = deal.asker_of(run, place, example);
-      for (const NodeId end : deal.ends_of(example)) {
-        capsule.members.insert(end);
-        if (rule_->hops() != 0) queries.push(ListQuery::of(end, 0, deal.asker_number(place)));
+    ListQueries queries{context_->arena, minus_or_zero(memory_ / 8 * 5, list_bytes()) / sizeof(ListQuery) + 1};
+    queries.take_all_room();
+    std::vector<Pile> piles(divide_up(round.count, run_size));
+    for (std::size_t first = 0; Pile & pile : piles) {
+      pile.run = {round.epoch, round.first + first, std::min(run_size, round.count - first)};
+      for (std::size_t place = 0; place < pile.run.count; ++place, ++first) {
+        const std::size_t example = deal.example_at(pile.run, place);
+        askers[deal.asker_number(first)] = deal.asker_of(pile.run, place, example);
+        for (const NodeId end : deal.ends_of(example).first(rule_->hops() == 0 ? 0 : deal.arity()))
+          queries.push(ListQuery::of(end, 0, deal.asker_number(first)));
       }
     }
-    double full = std::max(share(count, most_askers), queries.fullness());
-    for (std::size_t hop = 0, first = 0; hop + 1 < rule_->hops() && full <= 1; ++hop) {
+    carved.fullness = std::max(carved.fullness, queries.fullness());
+    for (std::size_t hop = 0, first = 0; hop + 1 < rule_->hops() && carved.fullness <= 1; ++hop) {
       queries.sort_from(first);
       queries.drop_repeats_from(first);
       const std::size_t end = queries.size();
       ask(queries, std::exchange(first, end), end, askers.span());
-      full = std::max(full, queries.fullness());
+      carved.fullness = std::max(carved.fullness, queries.fullness());
     }
-    if (full > 1) return full;
+    if (carved.fullness > 1) return carved;
 
     queries.sort_from(0);
     queries.drop_repeats_from(0);
-    for (std::size_t place = 0; place < queries.size(); ++place) capsule.asked.insert(queries[place].node());
-    std::size_t next = 0;
-    keep_all(capsule, [&, this](ListReader& list, NodeId node, std::size_t relation, std::uint32_t /*size*/) {
-      if (next == queries.size() || queries[next].node() != node) next = queries.first_of(node, 0, queries.size());
-      std::uint32_t most = 0;
-      for (; next < queries.size() && queries[next].node() == node; ++next) {
-        const ListQuery query = queries[next];
-        const std::uint32_t seen = list.count_before(askers[query.asker()].horizon);
-        picker_.pick(askers[query.asker()], node, query.hop(), relation, seen, [this](auto rank) { want(rank); });
-        if (seen != 0) want(seen - 1);
-        most = std::max(most, seen);
-      }
-      return most;
+    deal_onto(piles, [&, this](ListReader& list, std::size_t relation, std::span<OpenPile> open) {
+      answer(queries, askers.span(), deal.asker_number(run_size), list, relation, open);
     });
-    return std::max(full, share(used_, capsule.words.size()));
+    carved.piles = std::move(piles);
+    return carved;
   }
 
  private:
-  void begin(ListCapsule& capsule, std::stop_token stop) {
-    capsule.asked.clear();
-    capsule.members.clear();
-    std::ranges::fill(wanted_, 0);  // A filling that was stopped may have left some.
-    used_ = 0;
-    stop_ = std::move(stop);
-  }
+  struct OpenPile {
+    Pile* pile;
+    Appender file;
+  };
 
-  static double share(std::size_t part, std::size_t whole) {
-    return static_cast<double>(part) / static_cast<double>(whole);
+  void want(std::uint32_t rank) {
+    wanted_count_ += static_cast<std::uint32_t>(~wanted_[rank / 64] >> (rank % 64) & 1U);
+    wanted_[rank / 64] |= std::uint64_t{1} << (rank % 64);
   }
-
-  static std::size_t edge_words(const Graph& graph, const Types::Relation& relation) {
-    return listed_edge::features + relation.width + (graph.weighted() ? 1 : 0) + listed_edge::number_words;
-  }
-
-  void want(std::uint32_t rank) { wanted_[rank / 64] |= std::uint64_t{1} << (rank % 64); }
 
   void check_stop(std::size_t step) const {
     if (step % 1024 != 0) return;
@@ -138,25 +121,19 @@ class ListCarver {
     if (stop_.stop_requested()) throw Cancelled{};
   }
 
-  /// Null once the capsule is full, from when on it only counts.
-  std::uint32_t* take(ListCapsule& capsule, std::size_t words) {
-    used_ += words;
-    return used_ <= capsule.words.size() ? capsule.words.data() + (used_ - words) : nullptr;
-  }
-
-  [[nodiscard]] Buffer<std::byte> room_for_a_list() const {
-    const std::size_t entry_bytes = 4 * (listed_edge::features + types_->widest_relation() + 3);
-    return context_->arena.allocate<std::byte>(entry_bytes +
-                                               std::min(index_->longest_list() * entry_bytes, memory_ / 16));
+  /// A hub's list that does not fit is searched on the disk, for each query.
+  [[nodiscard]] std::size_t list_bytes() const {
+    const std::size_t entry_bytes = 4 * (listed_edge::features + types_->widest_relation() + 2);
+    return entry_bytes + std::min(index_->longest_list() * entry_bytes, memory_ / 4);
   }
 
   [[nodiscard]] ListReader lists_of(std::size_t relation, std::span<std::byte> room) const {
-    return {*index_, relation, std::min(memory_ / 8, 8_MiB), room};
+    return {*index_, relation, std::min(memory_ / 24, 8_MiB), room};
   }
 
   /// Adds the queries of the next hop, which the queries [first, end) lead to.
   void ask(ListQueries& queries, std::size_t first, std::size_t end, std::span<const ListAsker> askers) {
-    const Buffer<std::byte> room = room_for_a_list();
+    const Buffer<std::byte> room = context_->arena.allocate<std::byte>(list_bytes());
     for (std::size_t relation = 0; relation < types_->relations.size(); ++relation) {
       if (types_->relations[relation].is_end()) continue;
       const std::size_t type = types_->relations[relation].target;
@@ -180,79 +157,68 @@ class ListCarver {
       queries.push(ListQuery::of(queries[place].node(), queries[place].hop() + 1, queries[place].asker()));
   }
 
-  /// `mark(list, node, relation, size)` calls want(), and returns a bound on those ranks.
-  template <class Mark>
-  void keep_all(ListCapsule& capsule, const Mark& mark) {
-    capsule.asked.count();
+  /// `put(list, relation, open)` calls put_wanted() for ascending nodes.
+  template <class Put>
+  void deal_onto(std::span<Pile> piles, const Put& put) {
+    std::ranges::fill(wanted_, 0);  // A round that was stopped may have left some.
+    wanted_count_ = 0;
+    const std::size_t each = whole_pages(std::min(memory_ / 4 / piles.size(), 1_MiB));
+    StreamBuffers buffers{context_->arena, each * piles.size()};
+    std::vector<OpenPile> open;
+    open.reserve(piles.size());
+    for (Pile& pile : piles) {
+      pile.lists.resize(types_->relations.size());
+      open.push_back({&pile, Appender{PagedFile::scratch(*context_), 0, buffers.take(each)}});
+    }
+    const Buffer<std::byte> room = context_->arena.allocate<std::byte>(list_bytes());
     for (std::size_t relation = 0; relation < types_->relations.size(); ++relation) {
-      if (!types_->relations[relation].is_end()) keep_lists(capsule, relation, mark);
+      if (types_->relations[relation].is_end()) continue;
+      for (Pile& pile : piles) ++pile.words;  // The first offset.
+      ListReader list = lists_of(relation, room.span());
+      put(list, relation, std::span{open});
     }
-    capsule.members.count();
-    capsule.scratch = take(capsule, capsule.members.size());
-    for (std::size_t type = 0; type < types_->nodes.size(); ++type) {
-      const std::uint32_t first = capsule.members.position(types_->first(type));
-      const std::size_t width = NodeWords::of(*graph_, type).size();
-      capsule.rows[type] = {take(capsule, width * (capsule.members.position(types_->first(type + 1)) - first)), width,
-                            first};
-    }
-    if (used_ > capsule.words.size()) return;
-    TypedNodeRows features{*graph_, *context_};
-    for (std::size_t type = 0; type < types_->nodes.size(); ++type) read_rows(capsule, type, features);
+    for (auto& [pile, file] : open) pile->written = file.finish();
   }
 
-  template <class Mark>
-  void keep_lists(ListCapsule& capsule, std::size_t relation, const Mark& mark) {
+  /// A node's queries are in order of asker, and so those of one pile are together.
+  void answer(const ListQueries& queries, std::span<const ListAsker> askers, std::size_t askers_of_a_pile,
+              ListReader& list, std::size_t relation, std::span<OpenPile> open) {
     const NodeId first_node = types_->first(types_->relations[relation].target);
-    const NodeId end_node = types_->first(types_->relations[relation].target + 1);
-    const std::uint32_t first = capsule.asked.position(first_node);
-    const std::size_t width = edge_words(*graph_, types_->relations[relation]);
-    std::uint32_t* const offsets = take(capsule, capsule.asked.position(end_node) - first + 1);
-    capsule.lists[relation] = {{offsets, 1, first}, {take(capsule, 0), width}};
-
-    const Buffer<std::byte> room = room_for_a_list();
-    ListReader list = lists_of(relation, room.span());
-    std::uint32_t edges = 0;
-    std::size_t done = 0;
-    for (std::size_t node = capsule.asked.next(first_node); node < end_node; node = capsule.asked.next(node + 1)) {
-      check_stop(done);
-      if (offsets != nullptr) offsets[done] = edges;
-      ++done;
-      const std::uint32_t size = list.open(node - first_node);
-      const std::size_t words = size == 0 ? 0 : divide_up(mark(list, static_cast<NodeId>(node), relation, size), 64);
-      for (std::size_t word = 0; word < words; ++word) {
-        for (std::uint64_t& bits = wanted_[word]; bits != 0; bits &= bits - 1, ++edges) {
-          const auto rank = static_cast<std::uint32_t>(64 * word + std::countr_zero(bits));
-          const std::span<const std::byte> entry = list[rank];
-          capsule.members.insert(read_at<NodeId>(&entry[index_entry::source]));
-          std::uint32_t* const edge = take(capsule, width);
-          if (edge == nullptr) continue;
-          edge[listed_edge::rank] = rank;
-          std::memcpy(edge + listed_edge::time, entry.data(), entry.size());
-        }
+    const std::size_t end = queries.first_of(types_->first(types_->relations[relation].target + 1), 0, queries.size());
+    std::optional<NodeId> opened;
+    for (std::size_t place = queries.first_of(first_node, 0, end); place < end;) {
+      const NodeId node = queries[place].node();
+      if (std::exchange(opened, node) != node) list.open(node - first_node);
+      const std::size_t pile = queries[place].asker() / askers_of_a_pile;
+      const std::size_t end_asker = (pile + 1) * askers_of_a_pile;
+      std::uint32_t most = 0;
+      for (; place < end && queries[place].node() == node && queries[place].asker() < end_asker; ++place) {
+        check_stop(place);
+        ask_for_line(&askers[queries[std::min(place + 8, end - 1)].asker()]);
+        const ListAsker& asker = askers[queries[place].asker()];
+        const std::uint32_t seen = list.count_before(asker.horizon);
+        picker_.pick(asker, node, queries[place].hop(), relation, seen, [this](auto rank) { want(rank); });
+        if (seen != 0) want(seen - 1);
+        most = std::max(most, seen);
       }
+      put_wanted(list, node, relation, most, open[pile]);
     }
-    if (offsets != nullptr) offsets[done] = edges;
   }
 
-  void read_rows(const ListCapsule& capsule, std::size_t type, TypedNodeRows& features) const {
-    const NodeWords own = NodeWords::of(*graph_, type);
-    const NodeId first_node = types_->first(type);
-    const NodeId end_node = own.size() == 0 ? first_node : types_->first(type + 1);
-    TimeColumn times{*graph_, node_times_column(type), *context_, 64_KiB};
-    std::optional<ColumnWindow> labels;
-    if (own.label != 0)
-      labels.emplace(open_column(*graph_, graph_->classes() != 0 ? stored::labels : stored::targets, *context_),
-                     64_KiB);
-    std::size_t done = 0;
-    for (std::size_t node = capsule.members.next(first_node); node < end_node; node = capsule.members.next(node + 1)) {
-      check_stop(done);
-      std::uint32_t* const row = capsule.rows[type][done++];
-      std::fill_n(row, own.features, 0);
-      if (own.features != 0) features.fill(node, {reinterpret_cast<float*>(row), 1, own.features});
-      const Time time = times[node - first_node];
-      std::memcpy(row + own.features, &time, 4 * own.time);
-      const std::size_t example = graph_->has_times() ? node - first_node : node;
-      if (labels) labels->read(example * own.label, std::span{row + own.features + own.time, own.label});
+  /// Their ranks are below `bound`.
+  void put_wanted(ListReader& list, NodeId node, std::size_t relation, std::uint32_t bound, OpenPile& onto) {
+    const Pile::Head head{node, std::exchange(wanted_count_, 0)};
+    const std::span wanted = wanted_.first(divide_up(bound, 64));
+    ++onto.pile->lists[relation];
+    onto.pile->words += 1 + head.edges * listed_edge::words(*graph_, types_->relations[relation]);
+    if (onto.pile->words > capsule_words_) return static_cast<void>(std::ranges::fill(wanted, 0));
+    onto.file.push(head);
+    for (std::size_t word = 0; word < wanted.size(); ++word) {
+      for (std::uint64_t bits = std::exchange(wanted[word], 0); bits != 0; bits &= bits - 1) {
+        const auto rank = static_cast<std::uint32_t>(64 * word + std::countr_zero(bits));
+        onto.file.push(rank);
+        onto.file.append(list[rank]);
+      }
     }
   }
 
@@ -261,10 +227,11 @@ class ListCarver {
   const EventIndex* index_;
   const SubgraphRule* rule_;
   std::size_t memory_;
+  std::size_t capsule_words_;
   Context* context_;
   NeighbourPicker picker_;
   Buffer<std::uint64_t> wanted_;  // Of the list in hand, by rank.
-  std::size_t used_ = 0;          // Of the capsule's words.
+  std::uint32_t wanted_count_ = 0;
   std::stop_token stop_;
 };
 

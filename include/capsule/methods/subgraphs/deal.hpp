@@ -42,6 +42,7 @@ class Deal {
 
   [[nodiscard]] std::size_t size() const { return examples_.size(); }
   [[nodiscard]] std::size_t batch_size() const { return batch_size_; }
+  [[nodiscard]] std::size_t batches() const { return divide_up(size(), batch_size_); }
   [[nodiscard]] std::size_t arity() const { return examples_.arity; }
   [[nodiscard]] std::span<const NodeId> ends_of(std::size_t example) const { return examples_[example]; }
 

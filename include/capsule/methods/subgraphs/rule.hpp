@@ -69,10 +69,8 @@ class NeighbourPicker {
       taken_[rank / 64] |= std::uint64_t{1} << (rank % 64);
       ranks_.push_back(rank);
     }
-    for (const std::uint32_t rank : ranks_) {
-      taken_[rank / 64] = 0;
-      visit(rank);
-    }
+    for (const std::uint32_t rank : ranks_) taken_[rank / 64] = 0;  // First, since a visit may throw.
+    for (const std::uint32_t rank : ranks_) visit(rank);
   }
 
  private:

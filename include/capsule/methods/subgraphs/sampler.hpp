@@ -63,7 +63,7 @@ class SubgraphSampler {
   SubgraphSampler(const Graph& graph, const SubgraphRule& rule, std::uint64_t longest_list, const Arena& arena)
       : types_{types_of(graph)}, rule_{&rule}, picker_{graph, rule, longest_list, arena}, into_(types_->nodes.size()) {
     for (std::uint16_t number = 0; const Types::Relation& relation : types_->relations) {
-      if (!relation.is_end()) into_[relation.target].push_back({number, static_cast<std::uint16_t>(relation.source)});
+      if (!relation.is_end()) into_[relation.target].push_back(number);
       ++number;
     }
   }
@@ -87,7 +87,7 @@ class SubgraphSampler {
         if (rule_->disjoint) growth = {&capsule, &out, out.row_count, static_cast<std::uint32_t>(i)};
         // A seed that is given twice has two rows, of which its neighbours hear the first.
         const std::uint32_t before = out.row_count;
-        const std::uint32_t row = growth.row_of(node, type, 0);
+        const std::uint32_t row = growth.row_of(node, capsule.members.position(node), type, 0);
         out.seeds.push_back(row < before && deal.arity() == 1 ? growth.add_row(node, type, 0) : row);
         if (rule_->disjoint) grow(growth, deal.asker_of(run, first + i, out.examples[i]));
       }
@@ -96,9 +96,10 @@ class SubgraphSampler {
   }
 
  private:
-  struct Incoming {
+  struct Heard {
+    ListCapsule::List list;
+    std::uint32_t target;
     std::uint16_t relation;
-    std::uint16_t source_type;
   };
 
   /// One subgraph, whose rows are those from `first_row` on.
@@ -109,8 +110,9 @@ class SubgraphSampler {
     std::uint32_t example = 0;
 
     /// The scratch is never cleared: what it says counts only if that row agrees.
-    [[nodiscard]] std::uint32_t row_of(NodeId node, std::uint16_t type, std::uint16_t level) const {
-      std::uint32_t& row = capsule->scratch[capsule->members.position(node)];
+    [[nodiscard]] std::uint32_t row_of(NodeId node, std::uint32_t member, std::uint16_t type,
+                                       std::uint16_t level) const {
+      std::uint32_t& row = capsule->scratch[member];
       if (row - first_row >= out->row_count - first_row || out->rows[row].node != node)
         row = add_row(node, type, level);
       return row;
@@ -136,33 +138,57 @@ class SubgraphSampler {
     }
   };
 
+  /// A hop takes three loops, each of which asks for what the next will read.
   void grow(const Growth growth, const ListAsker& asker) {
     const ListCapsule& capsule = *growth.capsule;
+    SampledSubgraph& out = *growth.out;
     std::uint32_t begin = growth.first_row;
     for (std::uint16_t hop = 0; hop < rule_->hops(); ++hop) {
-      const std::uint32_t end = growth.out->row_count;
-      for (std::uint32_t target = begin; target < end; ++target) {
-        const SampledSubgraph::Row row = growth.out->rows[target];
-        const std::uint32_t position = capsule.asked.position(row.node);
-        for (const Incoming from : into_[row.type]) {
-          const ListCapsule::List list = capsule.list_of(position, from.relation);
-          std::uint32_t near = list.begin;
-          picker_.pick(asker, row.node, hop, from.relation, list.count_before(asker.horizon), [&](std::uint32_t rank) {
-            const std::uint32_t listed = list.find(rank, near);
-            const NodeId source = list.edges[listed][listed_edge::source];
-            growth.add_edge({growth.row_of(source, from.source_type, static_cast<std::uint16_t>(hop + 1)), target,
-                             listed, from.relation, hop});
+      const std::uint32_t end = out.row_count;
+      for (std::uint32_t first = begin; first < end; first += targets_at_once) {
+        const std::uint32_t first_edge = out.edge_count;
+        find_lists(capsule, out, first, std::min(first + targets_at_once, end));
+        for (const Heard& heard : heard_) {
+          std::uint32_t near = heard.list.begin;
+          const std::uint32_t seen = heard.list.count_before(asker.horizon);
+          picker_.pick(asker, out.rows[heard.target].node, hop, heard.relation, seen, [&](std::uint32_t rank) {
+            const std::uint32_t listed = heard.list.find(rank, near);
+            const std::uint32_t member = capsule.members.position(heard.list.edges[listed][listed_edge::source]);
+            ask_for_line(&capsule.scratch[member]);
+            growth.add_edge({member, heard.target, listed, heard.relation, hop});
           });
+        }
+        for (SampledSubgraph::Edge& edge : out.edges.first(out.edge_count).subspan(first_edge)) {
+          const NodeId source = capsule.lists[edge.relation].edges[edge.listed][listed_edge::source];
+          const auto type = static_cast<std::uint16_t>(types_->relations[edge.relation].source);
+          edge.source = growth.row_of(source, edge.source, type, static_cast<std::uint16_t>(hop + 1));
         }
       }
       if (!rule_->redraws) begin = end;
     }
   }
 
+  void find_lists(const ListCapsule& capsule, const SampledSubgraph& out, std::uint32_t first, std::uint32_t end) {
+    heard_.clear();
+    for (std::uint32_t target = first; target < end; ++target) {
+      const std::uint32_t position = capsule.asked.position(out.rows[target].node);
+      for (const std::uint16_t relation : into_[out.rows[target].type]) {
+        const ListCapsule::List list = capsule.list_of(position, relation);
+        if (list.begin == list.end) continue;
+        const std::size_t words = std::min<std::size_t>((list.end - list.begin) * list.edges.width, 96);
+        for (std::size_t word = 0; word < words; word += 16) ask_for_line(list.edges[list.begin] + word);
+        heard_.push_back({list, target, relation});
+      }
+    }
+  }
+
+  static constexpr std::uint32_t targets_at_once = 16;
+
   const Types* types_;
   const SubgraphRule* rule_;
   NeighbourPicker picker_;
-  std::vector<std::vector<Incoming>> into_;  // For each type.
+  std::vector<std::vector<std::uint16_t>> into_;  // The relations into each type.
+  std::vector<Heard> heard_;
 };
 
 }  // namespace capsule::detail

@@ -12,26 +12,29 @@
 
 namespace capsule::detail {
 
-/// A node, a hop and an example, so that they sort by node.
+/// A node, an example and a hop, so that they sort in that order.
 struct ListQuery {
-  static constexpr unsigned asker_bits = 27;
-  static constexpr std::size_t most_askers = std::size_t{1} << asker_bits;
-  static constexpr std::size_t most_hops = std::size_t{1} << (32 - asker_bits);
+  static constexpr unsigned hop_bits = 5;
+  static constexpr std::size_t most_hops = std::size_t{1} << hop_bits;
+  static constexpr std::size_t most_askers = std::size_t{1} << (32 - hop_bits);
 
   std::uint64_t key;
 
   static ListQuery of(NodeId node, std::size_t hop, std::size_t asker) {
-    return {std::uint64_t{node} << 32U | hop << asker_bits | asker};
+    return {std::uint64_t{node} << 32U | asker << hop_bits | hop};
   }
   [[nodiscard]] NodeId node() const { return static_cast<NodeId>(key >> 32U); }
-  [[nodiscard]] std::size_t hop() const { return static_cast<std::uint32_t>(key) >> asker_bits; }
-  [[nodiscard]] std::size_t asker() const { return key % most_askers; }
+  [[nodiscard]] std::size_t asker() const { return static_cast<std::uint32_t>(key) >> hop_bits; }
+  [[nodiscard]] std::size_t hop() const { return key % most_hops; }
 };
 
 /// It grows up to a limit, and past that only counts.
 class ListQueries {
  public:
   ListQueries(const Arena& arena, std::size_t limit) : arena_{&arena}, limit_{limit} {}
+
+  /// Before the first push. Growing would hold two copies at once.
+  void take_all_room() { held_ = arena_->allocate<ListQuery>(limit_); }
 
   void push(ListQuery query) {
     if (size_ == held_.size() && size_ < limit_) {
