@@ -81,6 +81,7 @@ class Bench:
     graphbolt: Path | None
     device: str
     baseline: Path | None = None  # another commit's command
+    baseline_package: Path | None = None  # the folder that has its capsule_gnn
     baseline_name: str = ""
     sets: Sequence[str] = ()  # These three make the groups on time shorter.
     seeds: int | None = None

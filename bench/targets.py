@@ -20,7 +20,7 @@ from gpu_targets import gpu
 from harness import HERE, SAGE, Bench, Report, Row, capsules_of
 from import_targets import csv, large_import, many
 from job_targets import gat, headline, shortcuts
-from loader_targets import loader, stock
+from loader_targets import frames, loader, stock, typed_loader, typed_stock
 from method_targets import delayed, exact, methods, spills
 from optimizer_targets import forecast, optimizers
 from partition_targets import layouts, partitions
@@ -131,6 +131,9 @@ GROUPS = {
         methods,
         loader,
         stock,
+        typed_loader,
+        typed_stock,
+        frames,
         ranks,
         shares,
         optimizers,
@@ -153,6 +156,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--capsule", type=Path, default=HERE.parent / "build/release/bin/capsule")
     parser.add_argument("--baseline", type=Path, help="the command of another commit, to run the whole job beside")
+    parser.add_argument("--baseline-package", type=Path, help="the folder that has that commit's capsule_gnn")
     parser.add_argument("--baseline-name", default="the baseline")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--peer", type=Path)
@@ -166,7 +170,9 @@ def main() -> None:
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.capsule.resolve(), args.work, args.data, args.peer, args.graphbolt, args.device)
-    bench = replace(bench, baseline=args.baseline, baseline_name=args.baseline_name)
+    bench = replace(
+        bench, baseline=args.baseline, baseline_package=args.baseline_package, baseline_name=args.baseline_name
+    )
     bench = replace(bench, sets=args.sets, seeds=args.seeds, scale=args.scale, biggraph=args.biggraph)
 
     print(HEADING, flush=True)

@@ -26,8 +26,8 @@ optimizer = torch.optim.Adam(torch.nn.ModuleList([embed, embed_age, *layers, hea
 
 def loader_of(split: str) -> tuple[Any, torch.Tensor]:
     nodes, times, labels = torch.tensor(table.loc[table.split == split, ["node", "time", "label"]].to_numpy()).T
-    options = {"time_attr": "time", "temporal_strategy": "last", "batch_size": 512, "shuffle": split == "train"}
-    return NeighborLoader(data, [8, 4], input_nodes=(entity, nodes), input_time=times, **options), labels.float()
+    options: dict[str, Any] = {"time_attr": "time", "temporal_strategy": "last", "shuffle": split == "train"}
+    return NeighborLoader(data, [8, 4], (entity, nodes), times, batch_size=512, **options), labels.float()
 
 
 def logits_of(batch: Any) -> torch.Tensor:

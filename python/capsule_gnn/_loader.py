@@ -53,10 +53,10 @@ class Loader(ABC, Generic[Batch]):
         self._request = request
         self._drop_last = drop_last
         self._generator = generator
-        self._device = device = _device_named(device)
+        self._device = _device_named(device)
         is_typed = isinstance(request, TypedRequest)  # Those are sampled on the host, and then moved.
-        on_host = is_typed and device.type != "cpu"
-        self._allocator = _Allocator(torch.device("cpu") if on_host else device, pin_memory or on_host)
+        on_host = is_typed and self._device.type != "cpu"
+        self._allocator = _Allocator(torch.device("cpu") if on_host else self._device, pin_memory or on_host)
         self._settings = Settings(
             batch_size=self.batch_size,
             in_order=not shuffle,

@@ -41,8 +41,8 @@ def predict(
 
     run: what `train` or `adapt` gave, or the folder of a run.
     nodes: numbers as in the store's arrays, a mask, a split's name, or None for all. In a typed store, the numbers
-        count in the type or the table of edges that has the labels. Its nodes may also be given by id, as "card:7". They
-        must be, in a store with times whose examples are links or come from a table of their own.
+        count in the type or the table of edges that has the labels. Its nodes may also be given by id, as "card:7".
+        They must be, in a store with times whose examples are links or come from a table of their own.
     pairs: for a model of links, of shape (2, P); in a typed store, ids such as "card:7".
     store: another graph with the same features, or the run's own if it has grown or moved.
     frame: True gives a pandas frame in place of the array, with your ids and the columns of `capsule predict`'s CSV;

@@ -112,10 +112,10 @@ class Types:
         kinds: list[NodeKind] = []
         widths = []
         for number, ([count, width], name, made) in enumerate(_entries(attributes, "type", 2)):
-            first = kinds[-1].first + kinds[-1].count if kinds else 0
+            start = kinds[-1].first + kinds[-1].count if kinds else 0
             own_width, has_times = 0 if made == "1" else int(width), f"node_times.{number}" in columns
             has_labels = number == labelled and timed in (None, "nodes")
-            kinds.append(NodeKind(number, name, first, int(count), own_width, has_times, has_labels))
+            kinds.append(NodeKind(number, name, start, int(count), own_width, has_times, has_labels))
             widths.append(int(width))
         if not kinds:
             return None

@@ -473,6 +473,12 @@ TEST_CASE("promised: a trainer") {
   CHECK(odds[0] + odds[1] == doctest::Approx(1));
   CHECK(trainer.predict(ring.folder / "out.csv",
                         PredictOptions{.split = {}, .nodes = nodes, .embeddings = false, .pairs = {}}) == 1);
+  std::size_t columns = 0;
+  std::vector<std::size_t> kinds;
+  const TableSink table{.add_column = [&](std::string_view /*heading*/) { ++columns; },
+                        .add_cell = [&](const TableSink::Cell& cell) { kinds.push_back(cell.index()); }};
+  CHECK(trainer.predict(ring.folder / "unwritten.csv", PredictOptions{.nodes = nodes, .table = table}) == 1);
+  CHECK((columns >= 2 && kinds.size() == columns && !Monitor{}.info));
 
   trainer.save(ring.folder / "saved", Notes{{"who", "me"}});
   trainer.export_weights(ring.folder / "model.safetensors");

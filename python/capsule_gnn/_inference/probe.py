@@ -21,7 +21,7 @@ from .typed import TypedLayers
 PROBE_NODES = 40
 CUTS = (0, 1, 2, 9)
 
-# For what torch's functions do not return: the numbering of a chunk's nodes, DGL's sparse formats, and the kernels' own sorts.
+# For what torch's functions do not return: the numbering of a chunk's nodes, DGL's sparse formats, and kernels' sorts.
 UNSEEN_BYTES_PER_EDGE = 128
 UNSEEN_BYTES_PER_TARGET = 128
 

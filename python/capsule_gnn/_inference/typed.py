@@ -1,5 +1,5 @@
-"""Layers that take dicts by type. A typed store is still one graph, so the passes see rows that are padded to the widest
-type's, and only the call of a layer takes them apart."""
+"""Layers that take dicts by type. A typed store is still one graph, so the passes see rows that are padded to the
+widest type's, and only the call of a layer takes them apart."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def _stage_attributes(
         relations[key] = EdgeArrays(shown, features, time, sources, targets, weights)
     if isinstance(stage.time_attr, str) and all(part.time is None for part in (*types.values(), *relations.values())):
         raise Error(f"no node or edge of the source has {stage.time_attr!r}; give `time_attr` the name of its times")
-    rest = [part[-2:] for part in (*nodes.values(), *edges.values())]
+    rest = [*(part[1:] for part in nodes.values()), *edges.values()]
     announce_left_out(f"{name!r} of {shown}" for attributes, shown in rest for name in attributes)
     return stage_typed(types, relations, stage)
 

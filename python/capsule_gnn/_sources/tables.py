@@ -1,4 +1,4 @@
-"""A graph in tables. Frames and Parquet go in as Arrow streams, and the library works out what their columns are for."""
+"""A graph in tables. Frames and Parquet go in as Arrow streams, and the library works out their columns' uses."""
 
 from __future__ import annotations
 
