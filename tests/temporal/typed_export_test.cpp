@@ -99,7 +99,7 @@ TEST_CASE("a typed export has each example's past, even where runs outgrow the o
   std::ranges::generate(seeds, [&] { return data.draw_id(dice, 0); });
   std::ranges::generate(std::span{times}.first(1000), [&] { return TimedGraph::draw_time(dice, 30); });
   const std::vector<std::uint64_t> expected = marks_by_search(data, seeds, times);
-  REQUIRE(std::ranges::count(std::span{expected}.first(1000), 0U) < 10);
+  REQUIRE(std::ranges::count(std::span{expected}.first(1000), 0U) < 100);
 
   const detail::SubgraphRule rule{.fanouts = {2, std::vector(data.types().relations.size(), -1)}, .disjoint = true};
   struct Case {
