@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import tempfile
@@ -55,6 +56,7 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
         # Every lookup depends on it, so autograd tells it when all their gradients are in. It follows to() as well.
         self.anchor = torch.nn.Parameter(torch.zeros(0))
         self._gradients: list[tuple[NDArray[np.int64], torch.Tensor]] = []
+        self._complete = self._gradients.copy()
         self._lock = threading.Lock()
         self._hooked: Any = None
         self.reset_parameters()
@@ -108,8 +110,16 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
         self._load(state)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For deepcopy and pickle."""
-        return {**vars(self), "_rows": self.get_extra_state(), "_lock": None, "_gradients": [], "_hooked": None}
+        fresh: dict[str, Any] = {"_lock": None, "_gradients": [], "_complete": [], "_hooked": None}
+        return {**vars(self), "_rows": self.get_extra_state(), **fresh}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Embedding:
+        """The state's rows may be a file's, and a copy of them would be in RAM."""
+        state = self.__getstate__()
+        rows = state.pop("_rows")
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__({**copy.deepcopy(state, memo), "_rows": rows})
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({**state, "_lock": threading.Lock()})
@@ -137,20 +147,27 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
             self._write(ids, records)
 
     def _read(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        if os.getpid() != self._process:
-            raise Error("this Embedding belongs to the parent process, whose file it shares; make one in this process")
         records = np.empty((len(ids), self.embedding_dim + 1), np.float32)
-        with self._lock:
+        with self._own_lock():
             self._rows.read(ids, records)
         return records
 
     def _write(self, ids: NDArray[np.int64], records: NDArray[np.float32]) -> None:
-        with self._lock:
+        with self._own_lock():
             self._rows.write(ids, records)
+
+    def _own_lock(self) -> Any:
+        if os.getpid() != self._process:
+            raise Error("this Embedding belongs to the parent process, whose file it shares; make one in this process")
+        return self._lock
+
+    def _end_pass(self, _: torch.Tensor) -> None:
+        """torch.autograd.grad ends here and takes no step, so the next pass replaces what it found."""
+        self._complete, self._gradients = self._gradients, []
 
     def _step(self, _: torch.Tensor) -> None:
         """One for each row, by the sum of its gradients. A step that has overflowed is left out, as GradScaler does."""
-        taken, self._gradients = self._gradients, []
+        taken, self._complete = self._complete, []
         if not taken or self.lr == 0:
             return
         ids, sums = taken[0]
@@ -169,12 +186,13 @@ class Embedding(torch.nn.Module):  # type: ignore[misc]
     def _hook_anchor(self) -> None:
         """Again if it has been replaced, as a copy's is."""
         if self._hooked is None or self._hooked[0] is not self.anchor:
-            self._hooked = self.anchor, self.anchor.register_post_accumulate_grad_hook(_weakly(self))
+            self.anchor.register_hook(_weakly(self._end_pass))
+            self._hooked = self.anchor, self.anchor.register_post_accumulate_grad_hook(_weakly(self._step))
 
 
-def _weakly(table: Embedding) -> Any:
+def _weakly(method: Any) -> Any:
     """A hook that does not keep the table, and so its file, alive."""
-    step = weakref.WeakMethod(table._step)
+    step = weakref.WeakMethod(method)
     return lambda anchor: (step() or (lambda _: None))(anchor)
 
 

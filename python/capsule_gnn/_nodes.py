@@ -63,10 +63,23 @@ class Nodes(ABC):
             if len(nodes) != self.num_nodes:
                 raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
             nodes = np.flatnonzero(self._by_id(given) if has_own_index(given) else nodes)
+        else:
+            self._refuse_source_ids(given, argument)
         for node in (nodes.min(), nodes.max()) if nodes.size else ():
             if not 0 <= node < self.num_nodes:
                 raise Error(f"{argument} holds {node}; the nodes of {self._shown} are 0 to {self.num_nodes - 1}")
         return nodes.astype(np.uint32)
+
+    def _refuse_source_ids(self, given: Any, argument: str) -> None:
+        """A column of integer ids would pass for the numbers of other nodes."""
+        if not str(getattr(given, "name", "")).lower().endswith("id") or (values := as_numpy(given)).size == 0:
+            return
+        ids, texts = self.ids.astype(str), values.astype(str)
+        if np.isin(texts, ids).all() and not np.array_equal(ids.take(values, mode="clip"), texts):
+            raise Error(
+                f"{argument} is the column {given.name!r}, whose values may be ids or the store's numbers; give "
+                "pandas.Index(store.ids.astype(str)).get_indexer(column.astype(str)) for ids, or column.to_numpy()"
+            )
 
     def _by_id(self, series: Any) -> NDArray[Any]:
         """In the order of the nodes, if its index holds their ids; and else as it is."""

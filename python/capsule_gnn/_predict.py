@@ -146,7 +146,8 @@ def _as_given(name: str, texts: Any) -> Any:
     """A store keeps ids and classes as texts. They are integers again if all were, so that a join finds them."""
     import pyarrow
 
-    for kind in (pyarrow.int64(), *([pyarrow.float64(), pyarrow.timestamp("ns", "UTC")] if name == "time" else [])):
+    times = [pyarrow.float64(), pyarrow.timestamp("ns", "UTC"), pyarrow.timestamp("ns")] if name == "time" else []
+    for kind in (pyarrow.int64(), pyarrow.uint64(), *times):
         try:
             values = texts.cast(kind)
         except pyarrow.ArrowException:
@@ -161,7 +162,9 @@ def _rows_of(store: Store, given: Any, argument: str) -> NDArray[Any]:
         rows, count = as_numpy(given), len(store._examples)
         if rows.dtype.kind == "b" and rows.shape == (count,):
             rows = np.flatnonzero(store._by_id(given) if has_own_index(given) else rows)
-        if rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= count)):
+        elif rows.dtype.kind in "iu":
+            store._refuse_source_ids(given, argument)
+        if rows.size and (rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= count))):
             noun = "graphs" if not store._types else "edges" if store._types.labels_edges else "nodes"
             raise Error(f"{argument} does not fit {count} {noun}; give their numbers from 0, or a mask")
     else:

@@ -47,6 +47,9 @@ class Relation:
         return source, _short_name(source, self.name, target), target
 
 
+_LAST_SECOND = 253_402_300_800
+
+
 def long_name(key: EdgeKey) -> str:
     """PyG and DGL let relations between other types share a name, and a store does not."""
     return "__".join(key)
@@ -72,12 +75,19 @@ class Clock:
         elif given.dtype.kind == "f":
             scaled = given.astype(np.float64) * 10**self.digits
             is_whole = np.abs(scaled) < 2**62
-            ticks = np.floor(np.where(is_whole, scaled + 2 * np.abs(np.spacing(scaled)), 0)).astype(np.int64)
+            ticks = np.rint(np.where(is_whole, scaled, 0)).astype(np.int64)
+            ticks -= self.times_of(ticks).astype(given.dtype) > given  # In its own type, float32's 0.7 is 0.7.
         elif self.has_dates:
-            dates = np.asarray(times, "datetime64[ns]")
-            ticks, is_whole = dates.astype(np.int64) // 10 ** (9 - self.digits), ~np.isnat(dates)
+            seconds, places = np.asarray(times, "datetime64[s]"), -(-self.digits // 3)
+            is_whole = ~np.isnat(seconds) & (np.abs(seconds.astype(np.int64) / 2**62) < 1000.0**-places)
+            fine = np.asarray(times, f"datetime64[{('s', 'ms', 'us', 'ns')[places]}]") if is_whole.all() else seconds
+            ticks = fine.astype(np.int64) // 10 ** (3 * places - self.digits)
         else:
             raise Error(f"{argument} holds {given.dtype}, and the store's times are numbers; give those")
+        if self.has_dates and given.dtype.kind in "iuf" and (given > _LAST_SECOND).any():
+            raise Error(
+                f"{argument} holds {given.max()}, which as seconds is past the year 9999; give seconds or dates"
+            )
         if not is_whole.all():
             raise Error(f"{argument} holds {given[~is_whole][0]}, which is no time of this store; give each a time")
         return ticks

@@ -21,7 +21,7 @@ from ._pyg.typed import TypedBatches
 from ._requests import Request, Subgraph, TypedRequest
 from ._store import Store
 from ._types import EdgeKey, Relation
-from ._values import Error, as_numpy, is_mask, is_pandas, memory_budget
+from ._values import SPLITS, Error, as_numpy, has_own_index, is_mask, is_pandas, memory_budget
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
@@ -84,6 +84,8 @@ class NeighborLoader(_SamplingLoader):
     ) -> None:
         if isinstance(input_nodes, str) and input_nodes in one_graph(data).node_types:
             input_nodes = input_nodes, None
+        if isinstance(input_nodes, str) and len(data.node_types) > 1 and input_nodes not in SPLITS:
+            data._typed("batches").node_named(input_nodes)  # It names the types.
         name, nodes = input_nodes if _is_named(input_nodes) else (None, input_nodes)
         sampling = Sampling(time_attr, temporal_strategy, disjoint)
         sampling.require_time_attr(input_time, "input_time")
@@ -112,7 +114,7 @@ class NeighborLoader(_SamplingLoader):
                 return maker.moments_request(kind, examples)
             nodes = data[kind.name]._nodes(given, "input_nodes")
             if times is not None and is_mask(given) and len(times) == kind.count:
-                times = as_numpy(times)[nodes]
+                times = (data[kind.name]._by_id(times) if has_own_index(times) else as_numpy(times))[nodes]
             request = maker.nodes_request(kind, nodes, times)
         if isinstance(given, str) or is_mask(given):  # A place in a mask is a node.
             self._numbers = torch.from_numpy(nodes.astype(np.int64))

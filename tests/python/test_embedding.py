@@ -82,3 +82,21 @@ print(peak() - before)
 def test_a_table_of_100_mib_stays_near_a_budget_of_16(tmp_path):
     grown = subprocess.run([sys.executable, "-B", "-c", PEAK_GROWTH, tmp_path], capture_output=True, check=True).stdout
     assert int(grown) < 24 << 20
+
+
+def test_gradients_that_were_only_asked_for_are_never_applied():
+    table = capsule_gnn.Embedding(ROWS, WIDTH)
+    before = rows_of(table)
+    torch.autograd.grad(table(torch.tensor([1])).sum(), list(table.parameters()))
+    table(torch.tensor([2])).sum().backward()
+    assert (rows_of(table) != before).any(1).nonzero().tolist() == [[2]]
+
+
+def test_a_copy_never_clones_the_rows_and_a_child_never_writes_them(monkeypatch):
+    table = capsule_gnn.Embedding(ROWS, WIDTH, memory=BUDGETS[0])
+    monkeypatch.setattr(torch.Tensor, "__deepcopy__", None)  # A Parameter has its own.
+    assert torch.equal(rows_of(copy.deepcopy(table)), rows_of(table))
+    state = table.state_dict()
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(capsule_gnn.Error, match="parent process"):
+        table.load_state_dict(state)

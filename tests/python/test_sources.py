@@ -177,3 +177,36 @@ def test_a_typed_graphbolt_folder_whatever_its_features_are_called(tmp_path, edg
     assert_array_equal(store["rates"].edge_attr, arrays["stars"].astype(np.float32))
     assert_array_equal(store["rates"].time, arrays["when"])
     assert (store.split("train").tolist(), store.y[[2, 4, 9]].tolist()) == ([2, 4, 9], [0, 1, 1])
+
+
+def ring_schema(nodes, **keys):
+    ends = {"source": {"column": "a", "type": "n"}, "target": {"column": "b", "type": "n"}}
+    edges = pandas.DataFrame({"a": nodes["id"].to_numpy(), "b": np.roll(nodes["id"], 1)})
+    return {"nodes": {"n": {"files": nodes, "id": "id", **keys}}, "edges": {"to": {"files": edges, **ends}}}
+
+
+def test_a_series_in_a_schema_must_have_its_tables_index(tmp_path):
+    nodes = pandas.DataFrame({"id": [0, 1, 2], "age": [3.0, 1.5, 2.0]}, index=[7, 8, 9])
+    labels = pandas.Series([0, 1, 2], index=[7, 8, 9])
+    assert create(tmp_path / "s", ring_schema(nodes, labels=labels, features=nodes.columns[1:])).y.tolist() == [0, 1, 2]
+    for keys in ({"labels": labels[::-1]}, {"labels": labels, "train": labels[::-1] > 0}):
+        with pytest.raises(Error, match="another index than its table"):
+            create(tmp_path / "t", ring_schema(nodes, **keys))
+
+
+def test_the_bins_of_pandas_cut_are_classes(tmp_path):
+    nodes = pandas.DataFrame({"id": range(4), "band": pandas.cut([1, 7, 2, 8], [0, 5, 10])})
+    store = create(tmp_path / "s", ring_schema(nodes, label="band"))
+    assert [store.label_names[label] for label in store.y] == ["(0, 5]", "(5, 10]"] * 2
+
+
+def test_a_column_of_ids_does_not_pass_for_numbers(tmp_path):
+    nodes = pandas.DataFrame({"id": [2, 1, 0], "age": [0.5, 1.5, 2.5]})
+    own = create(tmp_path / "s", ring_schema(nodes, features=["age"]))["n"]
+    with pytest.raises(Error, match="may be ids or the store's numbers"):
+        own.features(nodes["id"])
+    assert own.features(pandas.Index(own.ids.astype(str)).get_indexer(nodes["id"].astype(str))).ravel().tolist() == [
+        0.5,
+        1.5,
+        2.5,
+    ]

@@ -88,3 +88,10 @@ def test_two_hops_in_one_layer_are_refused(store):
     first, second = (nn.HeteroConv({key: nn.SAGEConv((-1, -1), 3) for key in KEYS}) for _ in range(2))
     with pytest.raises(Error, match="chunks would not be exact"):
         infer(store, lambda x_dict, edge_index_dict: second(first(x_dict, edge_index_dict), edge_index_dict))
+
+
+def test_a_layer_that_would_miss_its_edge_features_is_refused(tmp_path):
+    data = geometric.data.Data(torch.ones(2, 3), torch.tensor([[0, 1], [1, 0]]), edge_attr=torch.rand(2, 2))
+    for name, graph in (("plain", data), ("typed", data.to_heterogeneous())):
+        with pytest.raises(Error, match="gives no edge features"):
+            infer(create(tmp_path / name, graph), [nn.GATConv(3, 2, edge_dim=2)])

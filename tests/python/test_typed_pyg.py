@@ -294,3 +294,61 @@ def test_the_views_of_a_store_have_what_the_source_had(tmp_path):
         for key, arrays in relations.items():
             for member in ("edge_index", "edge_attr", "time"):
                 np.testing.assert_array_equal(getattr(store[key], member), arrays.get(member))
+
+
+def timed_star(path, times, **options):
+    """Each edge leads to the user 0, and to the user 1."""
+    data = geometric.data.HeteroData()
+    data["item"].num_nodes, data["user"].num_nodes = len(times), 2
+    data["item", "to", "user"].edge_index = torch.cartesian_prod(torch.arange(2), torch.arange(len(times))).T.flip(0)
+    data["item", "to", "user"].time = np.tile(times, 2)
+    return create(path, data, **options)
+
+
+def counts_heard(store, times, nodes=None):
+    seeds = "user", [0] * len(times) if nodes is None else nodes
+    batch = next(iter(NeighborLoader(store, [-1], seeds, times, time_attr="time", batch_size=9)))
+    return torch.bincount(batch["to"].edge_index[1], minlength=batch["user"].batch_size).tolist()
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_seed_sees_a_fraction_at_its_time_and_none_just_after(tmp_path, kind):
+    times = np.array([0.7, 1.3, 2.5], kind)
+    store = timed_star(tmp_path / "s", times)
+    assert counts_heard(store, times) == [1, 2, 3]
+    assert counts_heard(store, np.nextafter(times, kind(0))) == [0, 1, 2]
+
+
+def test_far_dates_do_not_wrap_and_finer_units_are_refused(tmp_path):
+    days = np.array(["2024-01-01", "2024-01-03"], "datetime64[D]")
+    store = timed_star(tmp_path / "s", days)
+    assert counts_heard(store, np.array(["1600-01-01", "2024-01-02", "9999-12-31"], "datetime64[D]")) == [0, 1, 2]
+    with pytest.raises(Error, match="give seconds or dates"):
+        counts_heard(store, days.astype("datetime64[ms]").astype(np.int64))
+
+
+def test_the_times_of_a_frame_follow_its_mask(tmp_path):
+    seeds = pytest.importorskip("pandas").DataFrame({"chosen": True, "at": [100, 10]}, index=[1, 0])
+    assert counts_heard(timed_star(tmp_path / "s", np.array([5, 50])), seeds["at"], seeds["chosen"]) == [1, 2]
+
+
+def test_a_reverse_with_no_times_is_refused(tmp_path):
+    data = geometric.data.HeteroData()
+    data["a"].num_nodes = data["b"].num_nodes = 2
+    data["a", "to", "b"].edge_index = torch.tensor([[0, 1], [1, 1]])
+    data = geometric.transforms.ToUndirected()(data)
+    data["to"].time = torch.arange(2)
+    with pytest.raises(Error, match=r"rev_to.* has none"):
+        create(tmp_path / "s", data)
+
+
+def test_shuffled_seeds_hear_the_same_in_any_number_of_capsules(tmp_path):
+    store = timed_star(tmp_path / "s", np.arange(60))
+
+    def heard(capsules):
+        torch.manual_seed(0)
+        seeds = {"input_nodes": ("user", [0] * 40), "input_time": np.arange(20, 60), "time_attr": "time"}
+        loader = NeighborLoader(store, [3], shuffle=True, capsules=capsules, **seeds)
+        return {batch["user"].input_id.item(): batch["to"].e_id.tolist() for batch in loader}
+
+    assert heard(1) == heard(4)

@@ -97,18 +97,23 @@ TEST_CASE("a typed export has each example's past, even where runs outgrow the o
   std::vector<detail::Time> times(seeds.size(), 0);
   Dice dice{4};
   std::ranges::generate(seeds, [&] { return data.draw_id(dice, 0); });
-  std::ranges::generate(std::span{times}.first(1000), [&] { return TimedGraph::draw_time(dice, 30); });
+  std::ranges::generate(std::span{times}.first(2000), [&] { return TimedGraph::draw_time(dice, 30); });
   const std::vector<std::uint64_t> expected = marks_by_search(data, seeds, times);
-  REQUIRE(std::ranges::count(std::span{expected}.first(1000), 0U) < 100);
+  REQUIRE(std::ranges::count(std::span{expected}.first(2000), 0U) < 100);
 
-  const detail::SubgraphRule rule{.fanouts = {2, std::vector(data.types().relations.size(), -1)}, .disjoint = true};
+  // A third hop that draws nothing fills the carver with queries, where else the capsule is full first.
+  const std::vector all(data.types().relations.size(), -1);
+  const std::vector<std::vector<int>> fanouts{all, all, std::vector(all.size(), 0)};
   struct Case {
     std::size_t memory;
     std::size_t capsules;
     bool in_order;
+    std::ptrdiff_t hops = 2;
   };
-  for (const Case& each : {Case{64_MiB, 1, true}, Case{16_MiB, 4, true}, Case{16_MiB, 9, false}}) {
+  for (const Case& each :
+       {Case{64_MiB, 1, true}, Case{16_MiB, 4, true}, Case{16_MiB, 9, false}, Case{16_MiB, 2, true, 3}}) {
     CAPTURE(each.capsules);
+    const detail::SubgraphRule rule{.fanouts = {fanouts.begin(), fanouts.begin() + each.hops}, .disjoint = true};
     const Options options{.memory = each.memory, .batch_size = 25, .capsules = each.capsules};
     detail::TypedExporter exporter{graph, {options, rule, {.nodes = seeds, .in_order = each.in_order}, times}};
     CHECK(exporter.summary().capsules >= each.capsules);

@@ -108,6 +108,8 @@ def _as_arrow(values: Any) -> Any:
     """Numbers are not copied. What Arrow has no type for becomes lists of numbers, or else texts."""
     import pyarrow
 
+    if str(getattr(getattr(values.dtype, "categories", None), "dtype", "")).startswith("interval"):  # From pandas.cut.
+        values = values.map(str, na_action="ignore")
     try:
         array = pyarrow.array(values, from_pandas=True)
         if not isinstance(array.type, pyarrow.BaseExtensionType):

@@ -32,6 +32,8 @@ def as_array(values: Any, shown: str) -> Any:
         values = values.detach().numpy()
     if isinstance(values, np.ma.MaskedArray):
         raise Error(f"{shown} is a masked array; give its gaps a value with filled(), such as NaN, or -1 for a class")
+    if is_instance(values, "polars", "LazyFrame"):
+        raise Error(f"{shown} is a LazyFrame; give its collect()")
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         held = f"holds {array.dtype}" if array.ndim else f"is a {type(values).__name__}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._values import Error
+from .._values import Error, has_own_index, is_mask, is_pandas
 from . import arrays, frames
 from .stage import ImportCall, Stage, Stream
 from .table import Role
@@ -52,9 +52,21 @@ def _lines_of(table: Any, shown: str, stage: Stage) -> Iterator[str]:
     role = Role(False, [str(name) for name in ids], in_schema=True)
     for key, value in table.items():
         if value is not None and key in _FILE_KEYS:
+            _require_same_order(value, key, table.get("files"), f"{shown}[{key!r}]")
             value = _staged(value, shown if key == "files" else f"{shown}[{key!r}]", role, stage)
         if value is not None:
             yield f"{_toml(str(key))} = {_toml(value)}"
+
+
+def _require_same_order(value: Any, key: str, rows: Any, shown: str) -> None:
+    """A Series of labels, codes or a mask goes on as an array, without its index."""
+    if not (frames.is_column(value) and has_own_index(value)) or (is_pandas(rows) and value.index.equals(rows.index)):
+        return
+    if key in ("labels", "splits") or is_mask(value):
+        raise Error(
+            f"{shown} has another index than its table; make it a column of that frame, or, to match by position, "
+            "give its to_numpy()"
+        )
 
 
 def _staged(value: Any, shown: str, role: Role, stage: Stage) -> Any:
@@ -76,7 +88,7 @@ def _toml(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = (f"{_toml(str(key))} = {_toml(each)}" for key, each in value.items() if each is not None)
         return "{ " + ", ".join(pairs) + " }"
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
         return "[" + ", ".join(map(_toml, value)) + "]"
     if isinstance(value, bool | int | float | np.number | np.bool_):
         return str(value).lower()

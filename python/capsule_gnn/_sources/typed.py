@@ -49,6 +49,7 @@ def stage_typed(nodes: Mapping[str, NodeArrays], edges: Mapping[EdgeKey, EdgeArr
         (part.shown for part in nodes.values() if part is not chosen and (part.labels is not None or part.splits)),
         "only one type has labels and splits in a store, and these have them too",
     )
+    _require_times_both_ways(edges)
     uses = Counter(name for _, name, _ in edges)
     schema = {
         "nodes": {name: _node_table(part, part is chosen, stage) for name, part in nodes.items()},
@@ -58,6 +59,17 @@ def stage_typed(nodes: Mapping[str, NodeArrays], edges: Mapping[EdgeKey, EdgeArr
         },
     }
     return stage_schema(schema, stage)
+
+
+def _require_times_both_ways(edges: Mapping[EdgeKey, EdgeArrays]) -> None:
+    for (source, name, target), part in edges.items():
+        reverse = edges.get((target, f"rev_{name}", source))
+        if reverse is not None and (part.time is None) != (reverse.time is None):
+            timed, bare = (reverse, part) if part.time is None else (part, reverse)
+            raise Error(
+                f"{timed.shown} has times and {bare.shown} has none, so it would show each example its future; give "
+                "both their times"
+            )
 
 
 def _node_table(part: NodeArrays, has_labels: bool, stage: Stage) -> dict[str, Any]:
@@ -97,7 +109,10 @@ class _ArrayTable(Stream):
         self.shown = shown
         self._arrays: dict[str, Any] = {}
         for name, values in {**columns, **features}.items():
-            array = values if isinstance(values, range) else npy.as_array(values, f"{name!r} of {shown}")
+            if name == "time" and getattr(getattr(values, "dtype", None), "kind", "") == "M":
+                array: Any = np.asarray(values, getattr(values.dtype, "base", None))  # In UTC, if they have a zone.
+            else:
+                array = values if isinstance(values, range) else npy.as_array(values, f"{name!r} of {shown}")
             shape = (len(array),) if isinstance(array, range) else tuple(array.shape)
             if shape[:1] != (rows,) or (name in columns and math.prod(shape) != rows):
                 raise Error(f"{name!r} of {shown} has the shape {shape}; give it {rows} rows")

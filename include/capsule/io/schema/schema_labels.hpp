@@ -157,14 +157,14 @@ class SchemaLabels {
     Context& context = type.source().context();
     if (!is_table(files)) {
       const Array list = open_npy(only_file(files));
-      context.notice(fmt::format("{}: the {} split", list.name(), name_of(split)));
+      context.inform(fmt::format("{}: the {} split", list.name(), name_of(split)));
       return splits_.push_back(matched_splits({list, type.count(), split}, nodes, context));
     }
     Table table{files, TableUse::node_list, {{.id_column = type.schema().id}}, context};
     if (table.head().first_row != FirstRow::data && table.width() > 1) table.promote_first_row();
     const std::size_t id = find_ids_of(type, table);
     nodes.settle_header(table, std::array{id});
-    context.notice(fmt::format("{}: the {} split, by column {}", table.name(), name_of(split), table.shown_name(id)));
+    context.inform(fmt::format("{}: the {} split, by column {}", table.name(), name_of(split), table.shown_name(id)));
     const NodeColumns listed{&table, IdColumn{table, id, {}}, {id}};
     const auto code = [split](TableRow /*row*/, std::size_t /*column*/) { return static_cast<float>(split); };
     splits_.push_back(coded_splits(table.name(), listed.by_node(nodes, "split", code)));

@@ -61,7 +61,7 @@ class Deal {
   [[nodiscard]] std::size_t asker_number(std::size_t place) const { return disjoint_ ? place : place / batch_size_; }
 
   [[nodiscard]] ListAsker asker_of(const ExampleRun& run, std::size_t place, std::size_t example) const {
-    const Random draws = Random{run.epoch, Purpose::sample}[asker_number(run.first + place)];
+    const Random draws = Random{run.epoch, Purpose::sample}[disjoint_ ? example : asker_number(run.first + place)];
     return {times_.empty() ? never : events_->horizon(std::min(times_[example], never - 1) + 1), draws};
   }
 
