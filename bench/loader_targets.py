@@ -108,10 +108,11 @@ def frames(bench: Bench) -> Iterator[Row]:
     for ids in ("numbers", "texts"):
         job = [bench.peer, HERE / "peer_frames.py", bench.work / "frame.store", "--ids", ids]
         ours = run_json(*job)
+        discard(bench.work / "frame.store")
         yield Row(f"`create` from a pandas frame of 20M edges, with {ids} for ids", f"{ours['seconds']:.1f} s")
         if bench.baseline_package:
             old = run_json("env", f"PYTHONPATH={bench.baseline_package}", *job)
             ratio = old["seconds"] / ours["seconds"]
+            discard(bench.work / "frame.store")
             assert old["edges"] == ours["edges"]
             yield Row(f"the same in {bench.baseline_name}", f"{old['seconds']:.1f} s: {ratio:.1f}x", "3x", ratio >= 3)
-    discard(bench.work / "frame.store")

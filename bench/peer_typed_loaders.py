@@ -113,7 +113,7 @@ def time_loader(args: argparse.Namespace) -> dict[str, float]:
     prepared, growth = time.perf_counter() - began, peak_since_last_asked() - before
     if args.ours is None:
         growth = status_bytes("VmRSS") - before
-        keep_freed_memory()
+    keep_freed_memory()
     epoch = iter(loader)
     if args.ours is None:
         next(epoch)  # Its workers start, and it touches the memory that it will keep.

@@ -81,14 +81,14 @@ class TypedExporter {
     Context& context = session_.context;
     const Arena& arena = context.arena;
     const std::size_t given = overhead_bytes + request.examples.nodes.size_bytes() + request.times.size_bytes();
-    context.budget.require(given + 4 * request.times.size() + 4 * NodeSet::bytes_for(graph.nodes()) + least_bytes,
+    context.budget.require(given + 4 * request.times.size() + 6 * NodeSet::bytes_for(graph.nodes()) + least_bytes,
                            "for these batches of this graph");
     set_aside_ = arena.reserve(given, 1);
     index_ = EventIndex::find_or_make(session_, true);
     sampler_.emplace(session_.graph, rule_, index_->longest_list(), arena);
 
     const std::size_t spare =
-        minus_or_zero(arena.available(), 4 * NodeSet::bytes_for(graph.nodes()) + 4 * request.times.size() +
+        minus_or_zero(arena.available(), 6 * NodeSet::bytes_for(graph.nodes()) + 4 * request.times.size() +
                                              16 * page_bytes + index_->longest_list() / 4);
     for (std::size_t i = 0; i < 2; ++i) subgraphs_.add({spare / 10, arena});
     const std::uint64_t all = PileLoader::bytes_of_all(graph);
@@ -190,9 +190,7 @@ class TypedExporter {
     std::vector<std::pair<NodeId, NodeWords>> kinds;
     for (std::size_t type = 0; type < starts.size(); ++type)
       kinds.emplace_back(types_of(session_.graph)->first(type), NodeWords::of(session_.graph, type));
-    const auto words_of = [&](const SampledSubgraph::Row& row) {
-      return capsule.row_of(capsule.members.position(row.node), row.type);
-    };
+    const auto words_of = [&](const SampledSubgraph::Row& row) { return capsule.row_of(row.member, row.type); };
     for (std::size_t i = 0; i < subgraph.row_count; ++i) {
       ask_for_line(words_of(subgraph.rows[std::min<std::size_t>(i + 16, subgraph.row_count - 1)]));
       SampledSubgraph::Row& row = subgraph.rows[i];

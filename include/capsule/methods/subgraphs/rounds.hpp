@@ -36,10 +36,10 @@ class Rounds {
          std::size_t least_capsules, Context& context)
       : deal_{&deal},
         context_{&context},
-        capsule_bytes_{std::min(memory / 9 * 2, ListCapsule::most_bytes)},
-        carver_{graph, index, rule, memory / 36 * 19 - PileLoader::column_bytes, capsule_bytes_, context},
+        capsule_bytes_{std::min(memory / 6, ListCapsule::most_bytes)},
+        carver_{graph, index, rule, memory / 36 * 17 - PileLoader::column_bytes, capsule_bytes_, context},
         loader_{graph, deal, memory / 64, context} {
-    for (std::size_t i = 0; i < 2; ++i) capsules_.add({graph, capsule_bytes_, context.arena});
+    for (std::size_t i = 0; i < 3; ++i) capsules_.add({graph, capsule_bytes_, context.arena});
     const Trial trial =
         find_run_size(std::max<std::size_t>(deal.batches() / std::max<std::size_t>(least_capsules, 1), 1));
     run_size_ = std::max<std::size_t>(trial.batches, 1) * deal.batch_size();

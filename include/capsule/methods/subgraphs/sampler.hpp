@@ -31,6 +31,7 @@ struct SubgraphSizes {
 struct SampledSubgraph {
   struct Row {
     NodeId node;
+    std::uint32_t member;   // Its position among the capsule's.
     std::uint32_t place;    // Among the rows of its type and level.
     std::uint32_t example;  // In the batch, if they are disjoint.
     std::uint16_t type;
@@ -46,7 +47,7 @@ struct SampledSubgraph {
   };
 
   SampledSubgraph(std::size_t bytes, const Arena& arena)
-      : rows{arena.allocate<Row>(std::min<std::size_t>(bytes / 2 / sizeof(Row), ~0U))},
+      : rows{arena.allocate<Row>(std::min<std::size_t>(bytes / (sizeof(Row) + sizeof(Edge)), ~0U))},
         edges{arena.allocate<Edge>(rows.size())} {}
 
   Buffer<Row> rows;
@@ -87,8 +88,9 @@ class SubgraphSampler {
         if (rule_->disjoint) growth = {&capsule, &out, out.row_count, static_cast<std::uint32_t>(i)};
         // A seed that is given twice has two rows, of which its neighbours hear the first.
         const std::uint32_t before = out.row_count;
-        const std::uint32_t row = growth.row_of(node, capsule.members.position(node), type, 0);
-        out.seeds.push_back(row < before && deal.arity() == 1 ? growth.add_row(node, type, 0) : row);
+        const std::uint32_t member = capsule.members.position(node);
+        const std::uint32_t row = growth.row_of(node, member, type, 0);
+        out.seeds.push_back(row < before && deal.arity() == 1 ? growth.add_row(node, member, type, 0) : row);
         if (rule_->disjoint) grow(growth, deal.asker_of(run, first + i, out.examples[i]));
       }
     }
@@ -114,14 +116,15 @@ class SubgraphSampler {
                                        std::uint16_t level) const {
       std::uint32_t& row = capsule->scratch[member];
       if (row - first_row >= out->row_count - first_row || out->rows[row].node != node)
-        row = add_row(node, type, level);
+        row = add_row(node, member, type, level);
       return row;
     }
 
-    [[nodiscard]] std::uint32_t add_row(NodeId node, std::uint16_t type, std::uint16_t level) const {
+    [[nodiscard]] std::uint32_t add_row(NodeId node, std::uint32_t member, std::uint16_t type,
+                                        std::uint16_t level) const {
       if (out->row_count == out->rows.size()) throw too_large();
-      out->rows[out->row_count] = {node, static_cast<std::uint32_t>(out->sizes.nodes[type][level]++), example, type,
-                                   level};
+      out->rows[out->row_count] = {node,    member, static_cast<std::uint32_t>(out->sizes.nodes[type][level]++),
+                                   example, type,   level};
       return out->row_count++;
     }
 
