@@ -188,6 +188,7 @@ class TypedExporter {
   void fill_nodes(const ListCapsule& capsule, SampledSubgraph& subgraph, const TypedExportArrays& out) const {
     const auto starts = starts_of(subgraph.sizes.nodes);
     std::vector<std::pair<NodeId, NodeWords>> kinds;
+    kinds.reserve(starts.size());
     for (std::size_t type = 0; type < starts.size(); ++type)
       kinds.emplace_back(types_of(session_.graph)->first(type), NodeWords::of(session_.graph, type));
     const auto words_of = [&](const SampledSubgraph::Row& row) { return capsule.row_of(row.member, row.type); };

@@ -96,7 +96,7 @@ class _Probe:
         symptom = f"fails on a part of a graph ({failure!r})" if failure else "gives other rows on a part of a graph"
         raise Error(
             f"{layer.name} {symptom}, so chunks would not be exact; list layers that each take at most one hop, and "
-            "that use no randomness (such as a traced F.dropout), no statistics of all nodes, and no degrees of sources "
+            "that use no randomness (a traced F.dropout has), no statistics of all nodes, and no degrees of sources "
             "(GCNConv and DGL's GraphConv may, as items of their own)"
         ) from failure
 

@@ -45,9 +45,9 @@ class Rounds {
     run_size_ = std::max<std::size_t>(trial.batches, 1) * deal.batch_size();
     // Past a few times the index, a longer round saves little. Two rounds are on the disk at once.
     const std::uint64_t on_disk = std::min(4 * index.entries.bytes, context.disk_room() / 16 * 7);
-    const double most = std::min({0.9 / trial.carver_fullness, static_cast<double>(on_disk / (trial.pile_bytes + 1)),
-                                  static_cast<double>(carver_.most_piles())});
-    round_size_ = std::max<std::size_t>(static_cast<std::size_t>(most), 1);
+    const auto in_memory = static_cast<std::size_t>(0.9 / std::max(trial.carver_fullness, 1e-3));
+    round_size_ =
+        std::clamp<std::size_t>(std::min(in_memory, on_disk / (trial.pile_bytes + 1)), 1, carver_.most_piles());
   }
 
   /// An epoch may take a few more.

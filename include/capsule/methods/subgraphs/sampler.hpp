@@ -146,7 +146,8 @@ class SubgraphSampler {
     const ListCapsule& capsule = *growth.capsule;
     SampledSubgraph& out = *growth.out;
     std::uint32_t begin = growth.first_row;
-    for (std::uint16_t hop = 0; hop < rule_->hops(); ++hop) {
+    const auto hops = static_cast<std::uint16_t>(rule_->hops());
+    for (std::uint16_t hop = 0; hop < hops; ++hop) {
       const std::uint32_t end = out.row_count;
       for (std::uint32_t first = begin; first < end; first += targets_at_once) {
         const std::uint32_t first_edge = out.edge_count;
