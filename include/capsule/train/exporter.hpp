@@ -209,6 +209,7 @@ class Exporter final : public AnyExporter {
 
   [[nodiscard]] Demand demand_of(const ExportRequest& request) const {
     const Graph& graph = session_.graph;
+    require_no_times(graph, "given to a loader, whose batches would show an example its future");
     require_untyped(graph, "given to an Exporter", "give it to a TypedExporter");
     const bool samples = request.clusters == 0;
     // A cluster batch's second relation is the first that has every row as a target.
