@@ -11,22 +11,11 @@
 #include <capsule/graph/graph.hpp>
 #include <capsule/graph/schema.hpp>
 #include <capsule/load/examples.hpp>
+#include <capsule/methods/example_list.hpp>
 #include <capsule/storage/context.hpp>
 #include <capsule/storage/hash.hpp>
 
 namespace capsule::detail {
-
-struct ExampleList {
-  std::span<const NodeId> nodes{};  // `arity` for each example. They must outlive whatever uses them.
-  std::size_t arity = 1;
-  std::size_t negatives = 0;  // See ExampleShape::swapped_ends.
-  bool in_order = false;
-
-  [[nodiscard]] std::size_t size() const { return nodes.size() / arity; }
-  [[nodiscard]] std::span<const NodeId> operator[](std::size_t example) const {
-    return nodes.subspan(example * arity, arity);
-  }
-};
 
 /// `Base` is Examples for a loader, and ScoredExamples for a trainer.
 template <std::derived_from<Examples> Base>

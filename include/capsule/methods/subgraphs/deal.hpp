@@ -11,9 +11,9 @@
 #include <capsule/core/arena.hpp>
 #include <capsule/core/random.hpp>
 #include <capsule/core/sizes.hpp>
-#include <capsule/examples/listed.hpp>
 #include <capsule/graph/events.hpp>
 #include <capsule/graph/graph.hpp>
+#include <capsule/methods/example_list.hpp>
 #include <capsule/methods/subgraphs/rule.hpp>
 
 namespace capsule::detail {
