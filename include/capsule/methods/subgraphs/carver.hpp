@@ -48,8 +48,8 @@ class ListCarver {
         picker_{graph, rule, index.longest_list(), context.arena},
         wanted_{context.arena.allocate<std::uint64_t>(index.longest_list() / 64 + 1)} {}
 
-  /// Each is an open file, and is written in pieces that are large enough for a disk.
-  [[nodiscard]] std::size_t most_piles() const { return std::clamp<std::size_t>(memory_ / 4 / 128_KiB, 1, 96); }
+  /// Each is an open file, with a buffer that is large enough to be written in the background.
+  [[nodiscard]] std::size_t most_piles() const { return std::clamp<std::size_t>(memory_ / 4 / 256_KiB, 1, 96); }
 
   Pile take_all() {
     std::vector<Pile> piles(1);
