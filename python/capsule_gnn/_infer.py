@@ -40,7 +40,7 @@ def infer(
         raise Error(f"{store.path} has times, so each example sees a graph of its own; predict with a NeighborLoader")
     if not isinstance(edge_weight, bool | None):
         raise Error(f"edge_weight is a {type(edge_weight).__name__}; give True to use the store's weights, or False")
-    if _has_edge_features(store) and _reads_edge_features(layers):
+    if store.num_edge_features and _reads_edge_features(layers):
         raise Error("a layer has an `edge_dim`, and infer gives no edge features; predict with a NeighborLoader")
     if out is not None:
         _check_replaceable(Path(out), store)
@@ -50,10 +50,6 @@ def infer(
     from ._inference.passes import run  # It imports torch, which the rest of the package does without.
 
     return run(store, layers, budget, device, edge_weight, None if out is None else Path(out), folder)
-
-
-def _has_edge_features(store: Store) -> bool:
-    return any(each.width for each in store._types.directed) if store._types else store.num_edge_features != 0
 
 
 def _reads_edge_features(layers: Any) -> bool:

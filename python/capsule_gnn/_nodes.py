@@ -62,7 +62,7 @@ class Nodes(ABC):
         if not isinstance(given, range) and is_mask(given):
             if len(nodes) != self.num_nodes:
                 raise Error(f"{argument} is a mask of {len(nodes)}; give one entry for each of {self.num_nodes} nodes")
-            nodes = np.flatnonzero(self._by_id(given) if has_own_index(given) else nodes)
+            nodes = np.flatnonzero(self._by_id(given))
         else:
             self._refuse_source_ids(given, argument)
         for node in (nodes.min(), nodes.max()) if nodes.size else ():
@@ -82,7 +82,9 @@ class Nodes(ABC):
             )
 
     def _by_id(self, series: Any) -> NDArray[Any]:
-        """In the order of the nodes, if its index holds their ids; and else as it is."""
+        """In the order of the nodes, if it has an index that holds their ids; and else as it is."""
+        if not has_own_index(series):
+            return as_numpy(series)
         ids = self.ids
         index = series.index.map(str) if ids.dtype == object else series.index.to_flat_index()
         if not index.is_unique or ((rows := index.get_indexer(ids)) < 0).any():

@@ -13,7 +13,7 @@ from ._library import Listener
 from ._runs import Run, RunLike, StoreLike, TemporaryFolder, folder_of, opened
 from ._sources.stage import Stream
 from ._store import Store
-from ._values import Error, as_numpy, has_own_index
+from ._values import Error, as_numpy
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -161,7 +161,7 @@ def _rows_of(store: Store, given: Any, argument: str) -> NDArray[Any]:
     if store.num_graphs or store._types:  # Its predictions are not of all nodes, as `Store` would check them.
         rows, count = as_numpy(given), len(store._examples)
         if rows.dtype.kind == "b" and rows.shape == (count,):
-            rows = np.flatnonzero(store._by_id(given) if has_own_index(given) else rows)
+            rows = np.flatnonzero(store._by_id(given))
         elif rows.dtype.kind in "iu":
             store._refuse_source_ids(given, argument)
         if rows.size and (rows.dtype.kind not in "iu" or rows.ndim != 1 or np.any((rows < 0) | (rows >= count))):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch_geometric.data import Data
 from torch_geometric.sampler import NegativeSampling
 
 from . import _native
@@ -17,11 +16,11 @@ from ._arguments import one_graph, positive, refuse_unsupported
 from ._loader import Loader
 from ._pyg.plain import PlainBatches, as_data
 from ._pyg.sampling import Sampling
-from ._pyg.typed import TypedBatches
+from ._pyg.typed import TypedBatches, part_of
 from ._requests import Request, Subgraph, TypedRequest
 from ._store import Store
 from ._types import EdgeKey, Relation
-from ._values import SPLITS, Error, as_numpy, has_own_index, is_mask, is_pandas, memory_budget
+from ._values import SPLITS, Error, as_numpy, is_mask, is_pandas, memory_budget
 
 __all__ = ["ClusterLoader", "LinkNeighborLoader", "NeighborLoader"]
 
@@ -56,10 +55,6 @@ class _SamplingLoader(Loader[Any]):
     def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
         """`rows` has each example's nodes, as rows of the batch."""
         raise NotImplementedError
-
-    @staticmethod
-    def _part_of(batch: Any, key: Any) -> Any:
-        return batch if isinstance(batch, Data) else batch[key]
 
 
 class NeighborLoader(_SamplingLoader):
@@ -114,14 +109,14 @@ class NeighborLoader(_SamplingLoader):
                 return maker.moments_request(kind, examples)
             nodes = data[kind.name]._nodes(given, "input_nodes")
             if times is not None and is_mask(given) and len(times) == kind.count:
-                times = (data[kind.name]._by_id(times) if has_own_index(times) else as_numpy(times))[nodes]
+                times = data[kind.name]._by_id(times)[nodes]
             request = maker.nodes_request(kind, nodes, times)
         if isinstance(given, str) or is_mask(given):  # A place in a mask is a node.
             self._numbers = torch.from_numpy(nodes.astype(np.int64))
         return request
 
     def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
-        seeds = self._part_of(batch, self._type)
+        seeds = part_of(batch, self._type)
         seeds.input_id = examples if self._numbers is None else self._numbers[examples.cpu()].to(examples.device)
         seeds.batch_size, seeds.seed_time = len(examples), times
         if self._labels is not None:
@@ -199,10 +194,10 @@ class LinkNeighborLoader(_SamplingLoader):
         self._maker.draw_negatives(examples, number)
 
     def _describe_examples(self, batch: Any, examples: torch.Tensor, rows: torch.Tensor, times: Any) -> None:
-        negatives, links = self.neg_sampling, self._part_of(batch, self._key)
+        negatives, links = self.neg_sampling, part_of(batch, self._key)
         links.input_id = examples
         if negatives is not None and negatives.is_triplet():
-            sources, targets = self._part_of(batch, self._key[0]), self._part_of(batch, self._key[2])
+            sources, targets = part_of(batch, self._key[0]), part_of(batch, self._key[2])
             sources.src_index, targets.dst_pos_index = rows[:, :2].T.contiguous()
             targets.dst_neg_index = rows[:, 2:].squeeze(-1).contiguous()
             sources.seed_time = targets.seed_time = times

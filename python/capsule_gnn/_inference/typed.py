@@ -37,9 +37,10 @@ class TypedLayers:
         before, after = self.shapes, Shapes()
         self.shapes = after  # Its first call fills them in.
         takes_graph = len(names) > 1 and names[0] in DGL_GRAPH_NAMES
-        takes_edges = any(EDGES_NAME.fullmatch(key) or key == "args_dict" for key in [*names[1:], *names[:1]])
+        takes_edges = any(EDGES_NAME.fullmatch(key) or key == "args_dict" for key in names)
+        is_hop = takes_graph or takes_edges
 
-        def call(x: Tensor, chunk: Chunk, is_hop: bool, is_whole: bool = False) -> Tensor:
+        def call(x: Tensor, chunk: Chunk, is_whole: bool = False) -> Tensor:
             parts = _Parts(self.types, chunk, chunk.nodes if is_hop else chunk.targets, x.device)
             rows = {
                 kind: x[parts.rows[kind], : math.prod(shape)].unflatten(1, shape or (1,))
@@ -57,9 +58,7 @@ class TypedLayers:
                 out = {kind: layer(own) for kind, own in rows.items()}
             return parts.join(out, after, name)
 
-        is_hop = takes_graph or takes_edges
-        step = Step(lambda x, chunk: call(x, chunk, is_hop), is_hop)
-        return Layer(name, lambda x, chunk: call(x, chunk, is_hop, is_whole=True), [[step]])
+        return Layer(name, lambda x, chunk: call(x, chunk, is_whole=True), [[Step(call, is_hop)]])
 
     def split(self, rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The last layer's padded rows, as a view for each type that it gives."""

@@ -22,6 +22,10 @@ _OF_NODES = {"ids": "n_id", "examples": "batch", "features": "x", "classes": "y"
 _OF_EDGES = {"ends": "edge_index", "ids": "e_id", "features": "edge_attr", "weights": "edge_weight"}
 
 
+def part_of(batch: Data | HeteroData, key: Any) -> Any:
+    return batch if isinstance(batch, Data) else batch[key]
+
+
 class TypedBatches:
     """With PlainBatches, one of the two ways in which a loader asks for batches and builds them.
 
@@ -116,21 +120,18 @@ class TypedBatches:
         times = {"times": self._sampling.time_attr}
         masks = {f"{split}_mask": f"{split}_mask" for split in SPLITS}
         for kind, tensors, counts in zip(self._types.kinds, subgraph.types, subgraph.nodes, strict=False):
-            part, names = self.part_of(batch, kind.name), _OF_NODES | masks | times
+            part, names = part_of(batch, kind.name), _OF_NODES | masks | times
             for name, tensor in tensors.items():
                 part[names[name]] = tensor
             part.num_sampled_nodes = counts
             if not kind.width:
                 part.num_nodes = sum(counts)
         for key, tensors, counts in zip(self._store.edge_types, subgraph.relations, subgraph.edges, strict=False):
-            part, names = self.part_of(batch, key), _OF_EDGES | times
+            part, names = part_of(batch, key), _OF_EDGES | times
             for name, tensor in tensors.items():
                 part[names[name]] = tensor
             part.num_sampled_edges = counts
         return batch, subgraph.examples["ids"], subgraph.examples["rows"].T
-
-    def part_of(self, batch: Data | HeteroData, key: Any) -> Any:
-        return batch if self._is_plain else batch[key]
 
     def seed_times(self, examples: torch.Tensor) -> torch.Tensor | None:
         if self._types.clock is None:

@@ -120,7 +120,6 @@ class Table(Stream, ABC):
         self._is_checked = True
 
     def finish(self) -> None:
-        super().finish()
         for name in sorted(self._altered):
             warn(
                 f"{self.shown}, column {name!r}: some texts are not kept as they are, since blanks round a text are "
